@@ -1,0 +1,199 @@
+"""Reaching the backend's own code: its interpreter, its import path, and things named as `module:attribute`."""
+
+import argparse
+import contextlib
+import dataclasses
+import importlib
+import inspect
+import os
+import signal
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import import_guard, output
+from .errors import SkillError, Unreadable, WrongCall, describe, did_you_mean
+from .interpreter import restart_under_backend
+from .settings import Backend, Setting, find_backend
+
+if TYPE_CHECKING:
+    import asyncio
+
+_guarded = False
+
+
+def setup_backend_path(flags: argparse.Namespace | None = None, command: Sequence[str] | None = None) -> Backend:
+    """Find the backend and make its code importable.
+
+    If another Python started the skill, this does not return: `command` (a script and its arguments, by default
+    the running one) starts again under the backend's interpreter. So call it before printing or reading stdin.
+    """
+    backend = find_backend(vars(flags) if flags else None)
+    if too_old := restart_under_backend(backend, command or sys.argv):
+        backend = dataclasses.replace(backend, warnings=(*backend.warnings, too_old))
+    sys.dont_write_bytecode = True
+    output.reserve_stdout()
+    return backend
+
+
+def enter_backend(backend: Backend) -> None:
+    """Give the backend's code its path, folder and environment, under the guard. Harmless to repeat."""
+    global _guarded
+    if not _guarded:
+        _guarded = True
+        sys.path[:0] = map(str, _import_roots(backend))
+        os.environ.update(backend.environment)
+        os.chdir(backend.root)
+        import_guard.install(backend.folders, backend.timeout)
+
+
+def load(backend: Backend, setting: Setting) -> Any:
+    """The object that `package.module:attribute` or `path/to/file.py:attribute` names."""
+    where, _, attribute = setting.value.rpartition(":")
+    if not where or not attribute:
+        raise WrongCall(f"{setting.origin}: {setting.value!r} is not module:attribute", "write it like app.graph:graph")
+    enter_backend(backend)
+    name = _module_of_file(backend, dataclasses.replace(setting, value=where)) if where.endswith(".py") else where
+    with running(backend, f"importing {name} ({setting.origin})"):
+        found: Any = importlib.import_module(name)
+        for part in attribute.split("."):
+            if not hasattr(found, part):
+                raise WrongCall(
+                    f"{setting.origin}: {name} has no attribute {attribute!r}{did_you_mean(part, dir(found))}",
+                    "correct the name after the colon",
+                )
+            is_method = isinstance(found, type) and inspect.isfunction(inspect.getattr_static(found, part, None))
+            found = getattr(found() if is_method else found, part)
+    return found
+
+
+def build(found: Any, is_ready: Callable[[Any], bool], exits: contextlib.ExitStack) -> Any:
+    """Call, await and enter `found` until it is what the caller wants. `exits` closes what was entered."""
+    for _ in range(5):
+        if not isinstance(found, type) and is_ready(found):
+            break
+        if inspect.isawaitable(found):
+            found = wait_for(found)
+        elif not isinstance(found, type) and (hasattr(found, "__enter__") or hasattr(found, "__aenter__")):
+            found = enter(found, exits)
+        elif callable(found):
+            found = found(**_factory_arguments(found))
+    return found
+
+
+def enter(manager: Any, exits: contextlib.ExitStack) -> Any:
+    """`with` or `async with`, whichever the object takes."""
+    if hasattr(manager, "__enter__"):
+        return exits.enter_context(manager)
+    entered = wait_for(manager.__aenter__())
+    exits.push(lambda *error: wait_for(manager.__aexit__(*error)))
+    return entered
+
+
+def wait_for(result: Any) -> Any:
+    """The value of a call that may have been async. All awaits share a loop, since pools belong to theirs."""
+    if not inspect.isawaitable(result):
+        return result
+    import asyncio
+
+    async def awaited(awaitable: Awaitable[Any]) -> tuple[Any, SystemExit | None]:
+        try:
+            return await awaitable, None
+        except SystemExit as stop:  # would end the loop's thread and leave us waiting
+            return None, stop
+
+    value, stop = asyncio.run_coroutine_threadsafe(awaited(result), _event_loop()).result()
+    if stop:
+        raise stop
+    return value
+
+
+class _TooSlow(BaseException):
+    """Not an Exception, so that the backend's retry loops do not swallow it."""
+
+
+@contextlib.contextmanager
+def running(backend: Backend, activity: str) -> Iterator[None]:
+    """Run the backend's code within the timeout, and turn whatever it raises into a cause and a remedy."""
+    try:
+        with output.progress(activity), _alarm(backend.timeout):
+            yield
+    except SkillError:
+        raise
+    except _TooSlow:
+        raise Unreadable(f"{activity} took over {backend.timeout:g} s", "raise --timeout") from None
+    except ModuleNotFoundError as error:
+        raise Unreadable(
+            f"{activity} failed under {sys.executable}: {describe(error, backend.root)}",
+            f"if that is not the backend's interpreter, name it with --python; else check the name and {backend.root}",
+        ) from None
+    except (Exception, SystemExit) as error:
+        remedy = "fix that error; if a variable is missing, export it or put it in .env"
+        if "read-only" in str(error) or "readonly" in str(error):
+            remedy = "the backend's code tried to write, which a skill does not allow; name code that only reads"
+        raise Unreadable(f"{activity} raised {describe(error, backend.root)}", remedy) from None
+
+
+@contextlib.contextmanager
+def _alarm(seconds: float) -> Iterator[None]:
+    def too_slow(*_: object) -> None:
+        raise _TooSlow
+
+    if threading.current_thread() is not threading.main_thread() or signal.getitimer(signal.ITIMER_REAL)[0]:
+        yield
+        return
+    before = signal.signal(signal.SIGALRM, too_slow)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+
+
+@cache
+def _event_loop() -> "asyncio.AbstractEventLoop":
+    import asyncio
+
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
+
+
+def _factory_arguments(factory: Callable[..., Any]) -> dict[str, Any]:
+    """A config for a factory that takes one; None for the checkpointer or store that a server would attach."""
+    required = [
+        parameter
+        for parameter in inspect.signature(factory).parameters.values()
+        if parameter.default is parameter.empty
+        and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    ]
+    attached = {parameter.name: None for parameter in required if parameter.name in ("checkpointer", "saver", "store")}
+    others = [parameter.name for parameter in required if parameter.name not in attached]
+    return {**attached, **{name: {"configurable": {}} for name in others[:1]}}
+
+
+def _import_roots(backend: Backend) -> list[Path]:
+    declared = [entry for entry in backend.langgraph_json.get("dependencies", []) if str(entry).startswith(".")]
+    folders = [backend.root, *((backend.root / entry).resolve() for entry in declared), backend.project]
+    roots = [root for folder in folders for root in (folder, folder / "src") if root.is_dir()]
+    # Inside a package, a module such as `types.py` would hide the standard library's.
+    return [root for root in dict.fromkeys(roots) if root == backend.root or not (root / "__init__.py").exists()]
+
+
+def _module_of_file(backend: Backend, setting: Setting) -> str:
+    """The name under which the application itself imports a file: classes in checkpoints are stored under it."""
+    path = setting.path if setting.path.is_file() else dataclasses.replace(setting, base=backend.root).path
+    if not path.is_file():
+        raise WrongCall(f"{setting.origin}: there is no file {setting.path}", "correct the path before the colon")
+    above_package = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
+    sys.path.append(str(above_package))
+    for root in (*path.parents, above_package):
+        parts = path.with_suffix("").relative_to(root).parts
+        is_root = str(root) in sys.path[:-1] and above_package.is_relative_to(root)
+        if is_root and all(part.isidentifier() for part in parts):
+            break
+    return ".".join(parts).removesuffix(".__init__")

@@ -1,0 +1,109 @@
+"""The flags that skills have in common, and the one place where an error becomes an exit code."""
+
+import argparse
+import contextlib
+import os
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+from . import output, times
+from .display import shell_word
+from .errors import STARTED_BY, SkillError, WrongCall, describe
+from .masking import mask_text
+
+T = TypeVar("T")
+
+LAUNCHED_AS = "AGENT_DEBUG_LAUNCHED_AS"
+BACKEND_FLAGS = ("backend", "db", "schema", "graph", "no_graph", "python", "env_file")
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False, **options})
+
+    def error(self, message: str) -> NoReturn:
+        raise WrongCall(message, f"{self.prog} --help lists the options, with examples")
+
+
+def checked(convert: Callable[[str], T]) -> Callable[[str], T]:
+    """An argparse type that keeps the converter's own message."""
+
+    def converted(text: str) -> T:
+        try:
+            return convert(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return converted
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def add_backend_flags(parser: argparse.ArgumentParser) -> None:
+    """Each of these but --backend and --no-graph overrides the setting of the same name."""
+    group = parser.add_argument_group("where to read")
+    group.add_argument("--backend", metavar="DIR", help="the application's folder (default: found from here)")
+    group.add_argument("--db", metavar="URL|FILE", help="a Postgres URL or a SQLite file")
+    group.add_argument("--schema", help="the Postgres schema that holds the tables")
+    graph = group.add_mutually_exclusive_group()
+    graph.add_argument("--graph", metavar="MODULE:ATTRIBUTE", help="the graph, or its name in langgraph.json")
+    graph.add_argument("--no-graph", action="store_true", help="never import the graph")
+    group.add_argument("--python", metavar="PATH", help="the backend's interpreter")
+    group.add_argument("--env-file", metavar="FILE", help="the backend's environment file")
+    group.add_argument(
+        "--timeout",
+        type=checked(times.duration),
+        default="30s",
+        help="for each query and each call into the backend's code (default 30s)",
+    )
+
+
+def add_output_flags(parser: argparse.ArgumentParser, check: str) -> None:
+    group = parser.add_argument_group("output")
+    form = group.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="the same report as data")
+    form.add_argument("--raw-json", action="store_true", help="the full decoded material")
+    group.add_argument("--check", action="store_true", help=f"exit 1 if {check}")
+    group.add_argument("--show-secrets", action="store_true", help="do not mask secrets")
+
+
+def command_line(script: str, args: argparse.Namespace, flags: Sequence[str]) -> str:
+    """How the user started this skill, with those of `flags` that were given: the start of a command to paste."""
+    python = os.environ.get(STARTED_BY, sys.executable)
+    python = "python3" if shutil.which("python3") == python else python
+    words = os.environ[LAUNCHED_AS].split() if LAUNCHED_AS in os.environ else [python, script]
+    for name in flags:
+        if value := getattr(args, name, None):
+            words += [f"--{name.replace('_', '-')}", *([] if value is True else [mask_text(value)])]
+    return " ".join(map(shell_word, words))
+
+
+def run(parser: Parser, command: Callable[[argparse.Namespace], int], argv: Sequence[str] | None) -> int:
+    try:
+        return command(parser.parse_args(argv))
+    except SkillError as error:
+        output.print_error(error)
+        return error.exit_code
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        if os.environ.get("AGENT_DEBUG_TRACEBACK"):
+            raise
+        remedy = "run it again with AGENT_DEBUG_TRACEBACK=1 and report the traceback"
+        output.print_error(SkillError(f"unexpected {describe(error, Path(__file__).parents[1])}", remedy))
+        return SkillError.exit_code
+
+
+def leave(code: int) -> NoReturn:
+    """Exit at once: a pool or thread that the backend started on import could hold the process for ever."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(code)

@@ -1,0 +1,184 @@
+"""Untrusted values as safe text or JSON data: masked, escaped and cut."""
+
+import base64
+import dataclasses
+import json
+import math
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, time
+from typing import Any
+
+from .masking import MASK, is_secret_name, mask_text
+from .values import MAX_DEPTH, Secret, Stored, Undecodable
+
+VALUE_WIDTH = 400
+# A secret that starts before a cut is recognised by what follows the cut.
+_MASK_LOOKAHEAD = 4096
+_VERBATIM = ("_id", "namespace", "command")
+
+
+def escape(text: str) -> str:
+    """Spell out line breaks, control characters and invisible marks, so that text cannot pass for a line of ours."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def cut(text: str, width: int = VALUE_WIDTH) -> str:
+    return text if len(text) <= width else f"{text[:width]}… (+{len(text) - width:,} chars)"
+
+
+def shell_word(word: str) -> str:
+    """Quote for a command that is meant to be pasted."""
+    if word.isprintable():
+        return shlex.quote(word)
+    data = word.encode(errors="surrogateescape")
+    return "$'" + "".join(chr(b) if 32 <= b < 127 and b not in b"'\\" else f"\\x{b:02x}" for b in data) + "'"
+
+
+def listed(items: Sequence[str], width: int = VALUE_WIDTH, separator: str = ", ") -> str:
+    """As many items as fit, then the number of the others; "none" for no items."""
+    shown: list[str] = []
+    used = 0
+    for item in items:
+        used += len(item) + len(separator)
+        if shown and used > width:
+            shown.append(f"… (+{len(items) - len(shown):,} more)")
+            break
+        shown.append(cut(item, max(width, VALUE_WIDTH)))
+    return separator.join(shown) or "none"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def byte_size(size: int | None) -> str:
+    if size is None:
+        return "size unknown"
+    for unit, factor in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= factor:
+            return f"{size / factor:.1f} {unit}"
+    return f"{size} B"
+
+
+@dataclass(frozen=True)
+class Display:
+    """Shows inert values (see `values`) with or without their secrets."""
+
+    show_secrets: bool = False
+
+    def text(self, text: str, width: int = VALUE_WIDTH) -> str:
+        """Stored text without quotes, such as an error message."""
+        head = escape(self._masked(text[: width + _MASK_LOOKAHEAD]))
+        left_out = len(head) - width + max(0, len(text) - width - _MASK_LOOKAHEAD)
+        return head if left_out <= 0 else f"{head[:width]}… (+{left_out:,} chars)"
+
+    def preview(self, value: Any, width: int = VALUE_WIDTH, name: Any = None) -> str:
+        """A Python-like literal. Only as much of the value is visited as fits; `name` is the key that holds it."""
+        text = ""
+        for piece in self._pieces(value, name, width):
+            text += escape(piece)
+            if len(text) > width:
+                return f"{text[:width]}… ({_extent(value)})"
+        return text
+
+    def data(self, value: Any, name: Any = None, _depth: int = 0) -> Any:
+        """The whole value as JSON data. Report records become objects; a stored class is named in `__class__`."""
+        if self._hidden(value, name):
+            return MASK
+        if _depth > MAX_DEPTH:
+            value = Undecodable(f"nested deeper than {MAX_DEPTH} levels")
+        match value:
+            case str():
+                return self._masked(value)
+            case None | int():
+                return value
+            case float():
+                return value if math.isfinite(value) else str(value)
+            case Mapping():
+                return {self._masked(str(key)): self.data(item, key, _depth + 1) for key, item in value.items()}
+            case list() | tuple():
+                return [self.data(item, None, _depth + 1) for item in value]
+            case Secret():
+                return self.data(value.value, None, _depth + 1)
+            case Undecodable():
+                return {"__undecodable__": self._masked(value.reason)}
+            case Stored():
+                fields = value.payload if isinstance(value.payload, Mapping) else {"value": value.payload}
+                return {"__class__": value.class_name, **self.data(fields, None, _depth + 1)}
+            case bytes():
+                masked = self._masked(value.decode("latin-1")).encode("latin-1")
+                return {"__class__": "bytes", "base64": base64.b64encode(masked).decode()}
+            case date() | time():
+                return value.isoformat()
+        if dataclasses.is_dataclass(value):
+            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+            # An id such as `auth:42` must come out as it is, or it cannot be used.
+            return {key: item if key.endswith(_VERBATIM) else self.data(item) for key, item in fields.items()}
+        return self._masked(str(value))
+
+    def _masked(self, text: str) -> str:
+        return text if self.show_secrets else mask_text(text)
+
+    def _hidden(self, value: Any, name: Any) -> bool:
+        if self.show_secrets or value is None or isinstance(value, bool) or (isinstance(value, str) and not value):
+            return False
+        return isinstance(value, Secret) or (isinstance(name, str) and is_secret_name(name))
+
+    def _pieces(self, value: Any, name: Any, width: int) -> Iterator[str]:
+        if self._hidden(value, name):
+            yield MASK
+        elif isinstance(value, str):
+            yield repr(self._masked(value[: width + _MASK_LOOKAHEAD]))
+        elif isinstance(value, bytes):
+            yield repr(self._masked(value[: width + _MASK_LOOKAHEAD].decode("latin-1")).encode("latin-1"))
+        elif isinstance(value, Secret):
+            yield from self._pieces(value.value, None, width)
+        elif isinstance(value, Undecodable):
+            yield f"<undecodable: {self._masked(value.reason)}>"
+        elif isinstance(value, Stored):
+            well_known = value.class_name.startswith(("builtins.", "langchain_core.", "langgraph."))
+            yield f"{value.name if well_known else value.class_name}("
+            if isinstance(value.payload, Mapping):
+                for index, (key, item) in enumerate(value.payload.items()):
+                    yield f"{', ' if index else ''}{key}="
+                    yield from self._pieces(item, key, width)
+            else:
+                yield from self._pieces(value.payload, None, width)
+            yield ")"
+        elif isinstance(value, Mapping):
+            yield "{"
+            for index, (key, item) in enumerate(value.items()):
+                yield ", " if index else ""
+                yield from self._pieces(key, None, width)
+                yield ": "
+                yield from self._pieces(item, key, width)
+            yield "}"
+        elif isinstance(value, list | tuple):
+            yield "["
+            for index, item in enumerate(value):
+                yield ", " if index else ""
+                yield from self._pieces(item, None, width)
+            yield "]"
+        elif value is None or isinstance(value, int | float):
+            yield repr(value)
+        else:
+            yield f"{type(value).__name__}({self.data(value)!r})"
+
+
+def _extent(value: Any) -> str:
+    if isinstance(value, Stored | Secret):
+        return _extent(value.payload if isinstance(value, Stored) else value.value)
+    for kind, noun in ((str, "char"), (bytes, "byte"), (Mapping, "key"), (Sequence, "item")):
+        if isinstance(value, kind):
+            return f"{counted(len(value), noun)} in all"
+    return "cut"
+
+
+def json_size(value: Any) -> int:
+    """The size of a value whose stored bytes cannot be told apart from its neighbours'."""
+    data = Display(show_secrets=True).data(value)
+    return len(json.dumps(data, ensure_ascii=False, separators=(",", ":")).encode(errors="replace"))

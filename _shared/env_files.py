@@ -1,0 +1,27 @@
+"""`.env` files, read as python-dotenv reads them. The backend may not have that package."""
+
+import re
+from collections.abc import Mapping
+
+_LINE = re.compile(
+    r"""^[^\S\n]*(?:export[^\S\n]+)?([A-Za-z_][\w.-]*)[^\S\n]*=([^\S\n]*)
+        (?:'((?:\\'|[^'])*)'|"((?:\\"|[^"])*)"|([^\n]*))""",
+    re.MULTILINE | re.VERBOSE,
+)
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+_REFERENCE = re.compile(r"\$\{([^}:]*)(?::-([^}]*))?\}")
+
+
+def parse(text: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables of one file. `${NAME}` takes the environment's value first, as the backend would see it."""
+    found: dict[str, str] = {}
+    for line in _LINE.finditer(text):
+        name, gap, single, double, bare = line.groups()
+        if single is not None:
+            value = re.sub(r"\\([\\'])", r"\1", single)
+        elif double is not None:
+            value = re.sub(r"\\([\\'\"nrt])", lambda mark: _ESCAPES.get(mark[1], mark[1]), double)
+        else:
+            value = re.sub(r"\s+#.*", "", gap + bare).strip()
+        found[name] = _REFERENCE.sub(lambda ref: environment.get(ref[1], found.get(ref[1], ref[2] or "")), value)
+    return found

@@ -1,0 +1,61 @@
+"""Failures that end a command. Each carries its cause, its remedy and its exit code."""
+
+import difflib
+import importlib
+import os
+import shlex
+import sys
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+
+STARTED_BY = "AGENT_DEBUG_STARTED_BY"
+
+
+class SkillError(Exception):
+    exit_code = 3
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.remedy = remedy
+
+
+class WrongCall(SkillError):
+    """The flags or settings do not say what to read."""
+
+    exit_code = 2
+
+
+class Unreadable(SkillError):
+    """The source could not be read."""
+
+
+def describe(error: BaseException, inside: Path | None = None) -> str:
+    """An exception on one line, with the last place under `inside` that it passed through."""
+    text = f"{type(error).__name__}: {' '.join(str(error).split())}".removesuffix(": ")
+    if inside is not None:
+        for frame in reversed(traceback.extract_tb(error.__traceback__)):
+            path = Path(frame.filename)
+            if path.is_relative_to(inside) and not {"site-packages", "_shared"} & set(path.parts):
+                return f"{text} (at {path.relative_to(inside)}:{frame.lineno})"
+    return text
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f" (did you mean {nearest[0]!r}?)" if nearest else ""
+
+
+def require(module: str, package: str) -> ModuleType:
+    """Import an optional package, or fail with the command that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        # After a restart the Python that started us lends its packages, so the backend's stays as it is.
+        python = os.environ.get(STARTED_BY, sys.executable)
+        raise Unreadable(
+            f"{module} cannot be imported by {sys.executable}: {describe(error)}",
+            f"{shlex.quote(python)} -m pip install {shlex.quote(package)}",
+        ) from None

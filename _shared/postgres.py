@@ -1,0 +1,97 @@
+"""A read-only Postgres session that is safe behind a pooler and on a replica."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from .database_urls import PostgresAddress
+from .errors import Unreadable, require
+from .masking import MASK
+
+_CONNECT_TIMEOUT = 5
+_REMEDIES = (
+    (r"password|authentication|pg_hba|role .* does not exist", "check the user and password in {origin}"),
+    (r"database .* does not exist", "check the database name in {origin}"),
+    (
+        r"permission denied",
+        "as the owner: GRANT USAGE ON SCHEMA ... and SELECT ON ALL TABLES IN SCHEMA ... to this role",
+    ),
+    (r"lock timeout", "another session, such as a migration, has locked the table; try again when it is done"),
+    (r"statement timeout", "narrow the question, or raise --timeout"),
+    (
+        r"prepared statement|unsupported startup",
+        "a pooler such as PgBouncer is in the way; connect to Postgres directly",
+    ),
+    (r"conflict with recovery", "the replica cancelled the query; try again"),
+    (r"resolve host|translate host", "check the host in {origin}; a container's name resolves only in its network"),
+    (r"connect|server closed", "check that the server is running and reachable at the address in {origin}"),
+    (r"", "check {origin}, or name another database with --db"),
+)
+
+
+def identifier(*parts: str) -> str:
+    """A quoted name, for a query that is run with parameters."""
+    return ".".join('"' + part.replace('"', '""').replace("%", "%%") + '"' for part in parts)
+
+
+class Postgres:
+    """Nothing is set for the session, only for a transaction: behind a pooler the session is not ours."""
+
+    def __init__(self, address: PostgresAddress, timeout: float) -> None:
+        self.address = address
+        self.timeout = timeout
+        self.search_path: str | None = None
+        self.psycopg: Any = require("psycopg", "psycopg[binary]")
+        with self.explained("cannot connect to"):
+            defaults = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", _CONNECT_TIMEOUT)}
+            options = {**defaults, **self.psycopg.conninfo.conninfo_to_dict(address.conninfo)}
+            options |= {"fallback_application_name": "agent-debug-skills", "client_encoding": "utf8"}
+            self.connection = self.psycopg.connect(**options, prepare_threshold=None)
+        self.connection.read_only = True
+        self.connection.isolation_level = self.psycopg.IsolationLevel.REPEATABLE_READ
+
+    def begin(self) -> None:
+        """Start the read-only transaction, if none is open. Every query in it sees the same snapshot."""
+        if self.connection.info.transaction_status == self.psycopg.pq.TransactionStatus.IDLE:
+            self.connection.execute(
+                "SELECT set_config('statement_timeout', %s, true), set_config('lock_timeout', '5s', true),"
+                " set_config('jit', 'off', true),"
+                " set_config('search_path', coalesce(%s, current_setting('search_path')), true)",
+                (f"{self.timeout * 1000:.0f}", self.search_path),
+            )
+
+    def use_schema(self, schema: str) -> None:
+        """For code whose SQL names no schema, such as LangGraph's."""
+        self.search_path = '"' + schema.replace('"', '""') + '"'
+        self.query("SELECT set_config('search_path', %s, true)", [self.search_path])
+
+    def release(self) -> None:
+        """Let go of the snapshot and its locks, before something slow."""
+        with contextlib.suppress(self.psycopg.Error):
+            self.connection.rollback()
+
+    def query(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[tuple[Any, ...]]:
+        with self.explained("cannot read"):
+            self.begin()
+            return list(self.connection.execute(sql, parameters, binary=True).fetchall())
+
+    def close(self) -> None:
+        self.release()
+        self.connection.close()
+
+    @contextlib.contextmanager
+    def explained(self, failure: str) -> Iterator[None]:
+        try:
+            yield
+        except self.psycopg.Error as error:
+            reason = " ".join((error.diag.message_primary or str(error).partition("\n")[0]).split())
+            remedy = next(remedy for pattern, remedy in _REMEDIES if re.search(pattern, reason))
+            if isinstance(error, self.psycopg.ProgrammingError) and not error.sqlstate:
+                # libpq quotes the part that it could not parse, and that may be the password.
+                reason = re.sub(r'".*"', f'"{MASK}"', reason)
+                remedy = "correct the connection string in {origin}"
+            raise Unreadable(
+                f"{failure} {self.address.shown}: {reason}", remedy.format(origin=self.address.origin)
+            ) from None

@@ -1,0 +1,165 @@
+"""The backend's folder, and what flags, settings files, langgraph.json and .env files say about it."""
+
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from . import env_files
+from .errors import WrongCall, did_you_mean
+from .text_files import read_text
+
+KNOWN_SETTINGS: dict[str, type] = {
+    **dict.fromkeys(("graph", "db", "schema", "python", "env_file", "step_key", "messages_key"), str),
+    **dict.fromkeys(("reader", "decoder", "saver", "serializer"), str),
+    **dict.fromkeys(("table", "thread_column", "blob_column", "time_column"), str),
+    "expected_fields": list,
+}
+_PROJECT_MARKERS = ("agent-debug.toml", "langgraph.json", "pyproject.toml", "setup.py", "requirements.txt", ".git")
+_STAGE_VARIABLES = ("APP_ENV", "ENVIRONMENT", "ENV", "STAGE")
+_TEMPLATES = {"example", "sample", "template", "dist", "bak", "old", "vault", "enc"}
+
+
+@dataclass(frozen=True)
+class Setting:
+    value: Any
+    origin: str  # the flag or file that gave it
+    base: Path  # what a relative path in it starts from
+
+    @property
+    def from_flag(self) -> bool:
+        return self.origin.startswith("--")
+
+    @property
+    def path(self) -> Path:
+        return Path(os.path.normpath(self.base / os.path.expanduser(self.value)))
+
+
+@dataclass(frozen=True)
+class Backend:
+    root: Path
+    project: Path  # the root, or the folder above it when the application lives under backend/
+    settings: Mapping[str, Setting]
+    langgraph_json: Mapping[str, Any]
+    process_environment: Mapping[str, str]  # as it was before any .env file was loaded
+    timeout: float
+    warnings: tuple[str, ...]
+
+    @property
+    def folders(self) -> list[Path]:
+        return list(dict.fromkeys((self.root, self.project)))
+
+    def get(self, name: str) -> Any:
+        return self.settings[name].value if name in self.settings else None
+
+    @cached_property
+    def env_files(self) -> dict[str, dict[str, str]]:
+        """The variables of each environment file in use, by file name, the strongest first."""
+        named = self.langgraph_json.get("env")
+        if isinstance(named, dict) and "env_file" not in self.settings:
+            return {"langgraph.json": {name: str(value) for name, value in named.items()}, **self._read(self._usual())}
+        if setting := self.settings.get("env_file"):
+            return self._read([setting.path])
+        if isinstance(named, str) and (self.root / named).is_file():
+            return self._read([self.root / named])
+        return self._read(self._usual())
+
+    @cached_property
+    def other_env_files(self) -> dict[str, dict[str, str]]:
+        """The `.env.<stage>` files that nothing selects."""
+        paths = [path for folder in self.folders for path in sorted(folder.glob(".env*")) if path.is_file()]
+        stages = [path for path in paths if path.name.startswith(".env.") or path.name == ".env"]
+        found = self._read([path for path in stages if not _TEMPLATES & set(path.name.split("."))])
+        return {name: variables for name, variables in found.items() if name not in self.env_files}
+
+    @cached_property
+    def environment(self) -> dict[str, str]:
+        """What the backend's code is given. Of several stage files none is taken unless one is selected."""
+        files = self.env_files or (self.other_env_files if len(self.other_env_files) == 1 else {})
+        merged = {name: value for variables in reversed(files.values()) for name, value in variables.items()}
+        return {**merged, **self.process_environment}
+
+    def _usual(self) -> list[Path]:
+        stages = [self.process_environment[name] for name in _STAGE_VARIABLES if name in self.process_environment]
+        names = [*(f".env.{stage}" for stage in stages), ".env.local", ".env"]
+        return [folder / name for folder in self.folders for name in names if (folder / name).is_file()]
+
+    def _read(self, paths: list[Path]) -> dict[str, dict[str, str]]:
+        return {
+            os.path.relpath(path, self.root): env_files.parse(read_text(path), self.process_environment)
+            for path in paths
+        }
+
+
+def find_backend(flags: Mapping[str, Any] | None = None) -> Backend:
+    """Read the settings. A flag with a setting's name wins over agent-debug.toml, and that over pyproject.toml."""
+    flags = flags or {}
+    project = _project_folder(flags.get("backend"))
+    nested = not (project / "langgraph.json").is_file() and (project / "backend/langgraph.json").is_file()
+    root = project / "backend" if nested else project
+    if root.name == "backend" and (root / "langgraph.json").is_file() and not (root / ".git").exists():
+        project = root.parent
+    settings: dict[str, Setting] = {}
+    warnings: list[str] = []
+    for folder in dict.fromkeys((project, root)):
+        for path in (folder / "pyproject.toml", folder / "agent-debug.toml"):
+            settings |= _settings_in(path, warnings)
+    for name in KNOWN_SETTINGS:
+        if flags.get(name) is not None:
+            if flags[name] == "":
+                raise WrongCall(f"--{name.replace('_', '-')} is empty", "give it a value; is a shell variable unset?")
+            settings[name] = Setting(flags[name], f"--{name.replace('_', '-')}", Path.cwd())
+    timeout = flags["timeout"].total_seconds() if flags.get("timeout") else 30.0
+    manifest = _langgraph_json(root / "langgraph.json", warnings)
+    return Backend(root, project, settings, manifest, dict(os.environ), timeout, tuple(warnings))
+
+
+def _project_folder(named: str | None) -> Path:
+    if named is not None:
+        folder = Path(named).expanduser().resolve()
+        if not folder.is_dir():
+            raise WrongCall(f"--backend: {folder} is not a folder", "give the folder of your application")
+        return folder
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        if any(os.path.exists(folder / name) for name in (*_PROJECT_MARKERS, "backend/langgraph.json")):
+            return folder
+        if folder == here and os.path.isfile(folder / ".env"):
+            return folder
+    return here
+
+
+def _settings_in(path: Path, warnings: list[str]) -> dict[str, Setting]:
+    if not path.is_file():
+        return {}
+    try:
+        document = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise WrongCall(f"{path} is not valid TOML: {error}", "correct that line") from None
+    table = document.get("tool", {}).get("agent-debug", {} if path.name == "pyproject.toml" else document)
+    found = {}
+    for spelled, value in table.items():
+        name = spelled.replace("-", "_")
+        if name not in KNOWN_SETTINGS:
+            warnings.append(f"{path.name}: unknown setting {spelled!r}{did_you_mean(name, KNOWN_SETTINGS)}")
+        elif not isinstance(value, KNOWN_SETTINGS[name]):
+            kind = "a list" if KNOWN_SETTINGS[name] is list else "a quoted string"
+            raise WrongCall(f"{path}: {spelled} is not {kind}", f"write it as {kind}")
+        else:
+            found[name] = Setting(value, f"{spelled} in {path.name}", path.parent)
+    return found
+
+
+def _langgraph_json(path: Path, warnings: list[str]) -> Mapping[str, Any]:
+    if not path.is_file():
+        return {}
+    try:
+        document = json.loads(read_text(path))
+    except ValueError as error:
+        warnings.append(f"langgraph.json was ignored, as it is not valid JSON: {error}")
+        return {}
+    return document if isinstance(document, dict) else {}

@@ -1,0 +1,73 @@
+"""Durations and instants, read and written one way."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+_UNITS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|[wdhms])\s*")
+
+
+def duration(text: str) -> timedelta:
+    """`90s`, `15m`, `1h30m`, `2d`; a bare number is seconds."""
+    spelled = text.strip().lower()
+    if re.fullmatch(r"\d+(\.\d+)?", spelled):
+        spelled += "s"
+    if not spelled or _PART.sub("", spelled):
+        raise ValueError(f"{text!r} is not a duration such as 90s, 15m, 1h30m or 2d")
+    try:
+        return timedelta(seconds=sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(spelled)))
+    except OverflowError:
+        raise ValueError(f"{text!r} is too long a duration") from None
+
+
+def instant(text: str) -> datetime:
+    """A duration ago (`2h`), or an ISO date or time, which is UTC unless it names a zone."""
+    try:
+        if _PART.match(text.strip().lower()):
+            return datetime.now(UTC) - duration(text)
+        return aware(datetime.fromisoformat(text.strip()))
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text!r} is neither an age such as 2h nor a time such as 2026-03-31T15:00Z") from None
+
+
+def aware(moment: datetime) -> datetime:
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def stored_time(value: Any) -> datetime | None:
+    """A datetime, ISO text, or epoch seconds down to nanoseconds. A time without a zone stays without one."""
+    try:
+        if isinstance(value, str):
+            if not re.fullmatch(r"\d{9,}(\.\d+)?", value):
+                return datetime.fromisoformat(value.strip().replace(" UTC", "Z"))
+            value = float(value)
+        if isinstance(value, int | float):
+            while 1e11 < value < 1e20:
+                value /= 1000
+            return datetime.fromtimestamp(value, UTC)
+    except (ValueError, OverflowError, OSError):
+        return None
+    return value if isinstance(value, datetime) else None
+
+
+def timestamp(moment: datetime | None) -> str:
+    if moment is None:
+        return "unknown time"
+    return (moment.astimezone(UTC) if moment.tzinfo else moment).isoformat(timespec="seconds")
+
+
+def span(seconds: float) -> str:
+    """The two largest units of a length of time: `3h05m`."""
+    whole = int(seconds)
+    for large, small in ("dh", "hm", "ms"):
+        if whole >= _UNITS[large]:
+            return f"{whole // _UNITS[large]}{large}{whole % _UNITS[large] // _UNITS[small]:02}{small}"
+    return f"{whole}s"
+
+
+def age(moment: datetime | None) -> str:
+    if moment is None or moment.tzinfo is None:
+        return "age unknown"
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    return f"{span(seconds)} ago" if seconds > -1 else f"{span(-seconds)} in the future"
