@@ -1,0 +1,172 @@
+"""What every checkpoint source gives, whatever runtime wrote the data."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Protocol
+
+
+class Storage(StrEnum):
+    """How a key stands in a checkpoint."""
+
+    VALUE = "value"
+    NULL = "null"
+    DELTA = "delta-stored"
+    CLEARED = "no stored value"
+    MISSING = "blob missing"
+    UNDECODABLE = "undecodable"
+    NEVER_WRITTEN = "never written"
+
+
+class Status(StrEnum):
+    FINISHED = "finished"
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"
+    NO_OUTCOME = "no recorded outcome"
+
+
+@dataclass(frozen=True)
+class Field:
+    storage: Storage
+    value: Any = None
+    known: bool = False  # whether `value` is the key's value
+    size: int | None = None  # stored bytes, where they can be told apart from other keys'
+    written_by: tuple[str, ...] = ()
+    written_at: int | None = None  # the step
+    note: str | None = None
+
+    @property
+    def present(self) -> bool:
+        return self.storage not in (Storage.CLEARED, Storage.MISSING, Storage.NEVER_WRITTEN)
+
+
+@dataclass(frozen=True)
+class Task:
+    """What one node did when it was run from a checkpoint."""
+
+    id: str
+    node: str
+    finished: bool = False
+    error: str | None = None
+    interrupts: tuple[Any, ...] = ()
+    answers: tuple[Any, ...] = ()
+    writes: tuple[tuple[str, Any], ...] = ()
+
+
+@dataclass(frozen=True)
+class NodeError:
+    node: str
+    error: str
+    has_output: bool  # a later attempt succeeded, or the failure came after the node's own work
+
+
+def errors_of(tasks: Sequence[Task]) -> tuple[NodeError, ...]:
+    return tuple(NodeError(task.node, task.error, task.finished) for task in tasks if task.error is not None)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    id: str
+    time: datetime | None
+    fields: Mapping[str, Field]
+    parent_id: str | None = None
+    step: int | None = None
+    source: str | None = None  # input, loop, update or fork
+    nodes: tuple[str, ...] = ()  # those that ran to produce it
+    next: tuple[str, ...] | None = None  # None: not recorded
+    tasks: tuple[Task, ...] | None = None  # None: not recorded
+    status: Status | None = None  # None: the thread went on from here, or the runtime records no outcomes
+    superseded: bool = False  # a later checkpoint has this one as its parent
+    input: Any = None  # what the run was started with, at an input checkpoint
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    problem: str | None = None  # why it could not be read at all
+
+
+@dataclass(frozen=True)
+class HistoryLine:
+    id: str
+    time: datetime | None
+    size: int | None
+    changed: tuple[str, ...] | None  # None: there is no readable checkpoint before it to compare with
+    parent_id: str | None = None
+    step: int | None = None
+    source: str | None = None
+    nodes: tuple[str, ...] = ()
+    next: tuple[str, ...] | None = None
+    marks: tuple[str, ...] = ()
+    errors: tuple[NodeError, ...] = ()  # of the step that followed
+
+
+@dataclass(frozen=True)
+class ThreadSummary:
+    thread_id: str
+    status: Status
+    time: datetime | None
+    step: int | None = None
+    next: tuple[str, ...] | None = None
+    detail: str | None = None  # the error, or the node that waits
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    namespace: str
+    parent_namespace: str
+    parent_checkpoint_id: str | None
+    parent_step: int | None
+    checkpoints: int
+    summary: ThreadSummary
+
+
+@dataclass(frozen=True)
+class ThreadFilter:
+    limit: int
+    statuses: frozenset[Status] = frozenset()
+    since: datetime | None = None
+    until: datetime | None = None
+
+
+@dataclass(frozen=True)
+class ThreadList:
+    threads: Sequence[ThreadSummary]
+    total: int | None  # threads in the age range, whatever their status
+    has_more: bool
+
+
+class Thread(Protocol):
+    """One thread, or one subgraph call within it."""
+
+    @property
+    def ids(self) -> Sequence[str]:
+        """Newest first."""
+
+    @property
+    def complete(self) -> bool:
+        """False when the source was asked for fewer checkpoints than it may hold."""
+
+    def warnings(self) -> list[str]: ...
+
+    def checkpoint(self, checkpoint_id: str) -> Checkpoint: ...
+
+    def history(self, ids: Sequence[str]) -> Iterator[HistoryLine]: ...
+
+    def declared_keys(self) -> list[str] | None: ...
+
+
+class Source(Protocol):
+    def origin(self) -> dict[str, str]:
+        """What was read and by whose code, as `label: value`. Ask last: some of it is decided on the way."""
+
+    def thread(self, thread_id: str, namespace: str = "", depth: int | None = None) -> Thread:
+        """`depth` is the number of newest checkpoints that the caller needs; None for all."""
+
+    def threads(self, wanted: ThreadFilter) -> ThreadList | None:
+        """None when the source cannot list its threads."""
+
+    def namespaces(self, thread_id: str) -> list[str]:
+        """Those of the thread's subgraph calls, newest first."""
+
+    def subgraphs(self, thread_id: str, namespaces: Sequence[str]) -> list[Subgraph]: ...
+
+    def elsewhere(self, thread_id: str) -> list[str] | None:
+        """Other schemas that hold the thread. None where there are no schemas to search."""

@@ -1,0 +1,125 @@
+"""Whose code reads the checkpoints: the user's own, LangGraph's, or ours as a last resort."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..backend_imports import build, enter_backend, load, running, wait_for
+from ..database_urls import Address, PostgresAddress
+from ..databases import find_database
+from ..errors import Unreadable, WrongCall
+from ..graphs import LazyGraph
+from ..postgres import Postgres
+from ..settings import Backend, Setting
+from ..sqlite import Sqlite
+from . import formats
+from .decoders import Decoder
+from .entries import Store
+from .langgraph_source import LangGraphSource
+from .own_rows import ReaderRows, TableRows
+from .own_runtime import OwnRuntime, Rows
+from .postgres_store import PostgresStore
+from .records import Source
+from .saver_store import SaverStore, is_saver
+from .sqlite_store import SqliteStore
+
+
+@contextlib.contextmanager
+def open_source(backend: Backend, *, no_graph: bool = False, import_classes: bool = False) -> Iterator[Source]:
+    exits = contextlib.ExitStack()
+    try:
+        if _applies(backend, "reader", unless_flag=("db", "table", "saver")):
+            yield _own_runtime(backend, ReaderRows(backend, backend.settings["reader"], exits))
+        elif _applies(backend, "table", unless_flag=("saver",)):
+            address = find_database(backend)
+            if address is None:
+                raise _no_database(backend, "")
+            yield _own_runtime(backend, TableRows(backend, _connect(backend, address, exits)))
+        else:
+            yield _langgraph(backend, LazyGraph(backend, exits, disabled=no_graph), import_classes, exits)
+    finally:
+        # Whatever the backend's cleanup does, the report has been read.
+        with contextlib.suppress(Unreadable), running(backend, "closing the backend's reader"):
+            exits.close()
+
+
+def _applies(backend: Backend, name: str, unless_flag: tuple[str, ...]) -> bool:
+    """A flag that names one source wins over a setting that names another."""
+    setting = backend.settings.get(name)
+    overridden = any(backend.settings[other].from_flag for other in unless_flag if other in backend.settings)
+    return setting is not None and (setting.from_flag or not overridden)
+
+
+def _own_runtime(backend: Backend, rows: Rows) -> OwnRuntime:
+    setting = backend.settings.get("decoder")
+    if setting is None:
+        label = "best-effort msgpack/JSON, not the backend's own (the `decoder` setting names that)"
+        return OwnRuntime(rows, formats.decode_untagged, label, backend.get("step_key"))
+    decoder = load(backend, setting)
+    if not callable(decoder):
+        raise WrongCall(f"{setting.origin}: {setting.value} is not a function", "name one that takes a blob")
+    label = f"{setting.value} ({setting.origin})"
+    return OwnRuntime(rows, lambda blob: wait_for(decoder(blob)), label, backend.get("step_key"))
+
+
+def _langgraph(backend: Backend, graph: LazyGraph, import_classes: bool, exits: contextlib.ExitStack) -> Source:
+    if import_classes:
+        enter_backend(backend)
+    own: Callable[[], Any] | None = None
+    if serializer := backend.settings.get("serializer"):
+        own = lambda: _built(backend, serializer, "serializer", lambda it: hasattr(it, "loads_typed"), exits)  # noqa: E731
+    decoder = Decoder(own, backend.environment.get("LANGGRAPH_AES_KEY"), import_classes=import_classes)
+    store: Store
+    address = None if _applies(backend, "saver", unless_flag=("db",)) else find_database(backend)
+    if address is not None:
+        database = _connect(backend, address, exits)
+        if isinstance(database, Postgres):
+            store = PostgresStore(database, decoder, backend.get("schema"))
+        else:
+            store = SqliteStore(database, decoder)
+    else:
+        saver, origin = _saver(backend, graph, exits)
+        decoder.own = own or (lambda: saver.serde)
+        store = SaverStore(backend, saver, decoder, origin)
+    return LangGraphSource(store, decoder, graph, backend.get("messages_key") or "messages")
+
+
+def _saver(backend: Backend, graph: LazyGraph, exits: contextlib.ExitStack) -> tuple[Any, str]:
+    if setting := backend.settings.get("saver"):
+        return _built(backend, setting, "saver", is_saver, exits), f"{setting.value}, {setting.origin}"
+    saver: Any = getattr(graph.get(), "checkpointer", None)
+    if not is_saver(saver):
+        raise _no_database(backend, f"; graph: {graph.label if graph.get() is None else 'it has no checkpointer'}")
+    if type(saver).__name__ == "InMemorySaver" and not saver.storage:
+        raise Unreadable(
+            f"no database was found, and the graph {graph.label} keeps its checkpoints in memory",
+            "another process cannot read those; give the application a database, or name its database with --db",
+        )
+    return saver, "the graph's checkpointer"
+
+
+def _built(
+    backend: Backend, setting: Setting, kind: str, is_ready: Callable[[Any], bool], exits: contextlib.ExitStack
+) -> Any:
+    found = load(backend, setting)
+    with running(backend, f"building {setting.value} ({setting.origin})"):
+        found = build(found, is_ready, exits)
+    if not is_ready(found):
+        raise WrongCall(
+            f"{setting.origin}: {setting.value} gives a {type(found).__name__}, not a LangGraph {kind}",
+            f"name a {kind}, or a function that returns one",
+        )
+    return found
+
+
+def _connect(backend: Backend, address: Address, exits: contextlib.ExitStack) -> Postgres | Sqlite:
+    database = Postgres(address, backend.timeout) if isinstance(address, PostgresAddress) else Sqlite(address)
+    exits.callback(database.close)
+    return database
+
+
+def _no_database(backend: Backend, also: str) -> WrongCall:
+    return WrongCall(
+        f"no database was found for {backend.root} in its settings, the environment, .env files or YAML config{also}",
+        "give --db a postgresql:// URL or a SQLite file, or --backend the folder of your application",
+    )
