@@ -1,0 +1,129 @@
+"""One checkpoint, summarised."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from _shared.checkpoints.records import Checkpoint, Field, Storage, errors_of
+from _shared.display import Display, counted, json_size, listed
+from _shared.messages import as_message, is_conversation, unanswered_calls
+from _shared.values import Stored
+
+from . import key_paths
+from .reports import Block, ExpectedKey, KeySummary, NodeInterrupt, PendingWrite, RawBlock
+
+PREVIEW_WIDTH = 160
+
+
+@dataclass(frozen=True)
+class Summariser:
+    display: Display
+    expected: Sequence[str]
+    step_key: str | None
+    messages_key: str | None
+
+    def block(self, checkpoint: Checkpoint, *, raw: bool) -> Block:
+        tasks = checkpoint.tasks or ()
+        asked = [(task, NodeInterrupt(task.node, value, task.answers)) for task in tasks for value in task.interrupts]
+        messages_key = self._messages_key(checkpoint)
+        messages = _messages(checkpoint, messages_key)
+        block = Block(
+            id=checkpoint.id,
+            parent_id=checkpoint.parent_id,
+            created_at=checkpoint.time,
+            step=checkpoint.step,
+            source=checkpoint.source,
+            nodes=checkpoint.nodes,
+            current_step=self._look_up(checkpoint, self.step_key).value if self.step_key else None,
+            status=checkpoint.status,
+            superseded=checkpoint.superseded,
+            keys=[key for key, field in checkpoint.fields.items() if field.present],
+            expected=[self._expected(checkpoint, key) for key in self.expected],
+            next=checkpoint.next or (),
+            next_is_recorded=checkpoint.next is not None,
+            records_outcomes=checkpoint.tasks is not None,
+            errors=errors_of(tasks),
+            interrupts=[interrupt for task, interrupt in asked if not task.finished],
+            answered_interrupts=[interrupt for task, interrupt in asked if task.finished],
+            messages_key=messages_key,
+            message_count=None if messages is None else len(messages),
+            unanswered_tool_calls=None if messages is None else unanswered_calls(messages),
+            pending_writes=[
+                PendingWrite(task.node, key, None if key is None else self.preview(value, key))
+                for task in tasks
+                if task.finished
+                for key, value in task.writes or [(None, None)]
+            ],
+            pending_writes_applied=False,
+            input=None if checkpoint.input is None else self.display.preview(checkpoint.input),
+            fields=[self._summary(key, field) for key, field in checkpoint.fields.items()],
+            problem=checkpoint.problem,
+        )
+        if not raw:
+            return block
+        return RawBlock(
+            **vars(block),
+            values={key: field.value for key, field in checkpoint.fields.items() if field.known},
+            metadata=checkpoint.metadata,
+            raw_input=checkpoint.input,
+            writes=[{"node": task.node, "values": {key: value}} for task in tasks for key, value in task.writes],
+        )
+
+    def preview(self, value: Any, key: str) -> str:
+        plain = self.display.preview(value, PREVIEW_WIDTH, key)
+        if not is_conversation(value) or not plain.startswith("["):
+            return plain
+        return f"{counted(len(value), 'message')}, last: {message_line(value[-1], self.display, PREVIEW_WIDTH)}"
+
+    def _summary(self, key: str, field: Field) -> KeySummary:
+        return KeySummary(
+            key,
+            field.storage,
+            self.preview(field.value, key) if field.known else None,
+            json_size(field.value) if field.size is None and field.known else field.size,
+            field.size is not None,
+            field.written_by,
+            field.written_at,
+            field.note,
+        )
+
+    def _expected(self, checkpoint: Checkpoint, key: str) -> ExpectedKey:
+        storage = self._look_up(checkpoint, key).storage
+        return ExpectedKey(key, storage in (Storage.VALUE, Storage.DELTA), storage)
+
+    def _look_up(self, checkpoint: Checkpoint, path: str) -> key_paths.Lookup:
+        return key_paths.look_up(checkpoint, path, show_secrets=self.display.show_secrets)
+
+    def _messages_key(self, checkpoint: Checkpoint) -> str | None:
+        if self.messages_key or "messages" in checkpoint.fields:
+            return self.messages_key or "messages"
+        found = [key for key, field in checkpoint.fields.items() if is_conversation(field.value)]
+        return found[0] if len(found) == 1 else None
+
+
+def message_line(value: Any, display: Display, width: int) -> str:
+    """A message without its metadata; anything else as a literal."""
+    message = as_message(value)
+    if message is None:
+        return display.preview(value, width)
+    role = f"{message.role} ({value.name})" if isinstance(value, Stored) and "Chunk" in value.name else message.role
+    parts = [display.text(role, 40)]
+    if message.text or not message.requests:
+        parts.append(display.preview(message.text or message.content, width))
+    if message.requests:
+        calls = [
+            f"{display.text(call.name, 80)}({display.preview(call.arguments, width)})" for call in message.requests
+        ]
+        parts.append(f"calls {listed(calls, width)}")
+    return " ".join(parts)
+
+
+def _messages(checkpoint: Checkpoint, key: str | None) -> list[Any] | None:
+    """None when they cannot be counted."""
+    field = checkpoint.fields.get(key or "")
+    if field is None:
+        is_ambiguous = key is None and any(is_conversation(other.value) for other in checkpoint.fields.values())
+        return None if checkpoint.problem or is_ambiguous else []
+    if field.storage is Storage.NULL:
+        return []
+    return field.value if field.known and isinstance(field.value, list) else None

@@ -1,0 +1,170 @@
+"""What the skill found. Field names are the JSON names."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from _shared.checkpoints.records import HistoryLine, NodeError, Status, Storage, Subgraph, ThreadSummary
+from _shared.messages import Unanswered
+
+
+@dataclass(frozen=True)
+class ExpectedKey:
+    key: str
+    present: bool
+    storage: Storage
+
+
+@dataclass(frozen=True)
+class KeySummary:
+    key: str
+    storage: Storage
+    preview: str | None
+    size: int | None
+    size_is_stored: bool  # else it is the value's size as JSON
+    written_by: Sequence[str]
+    written_at_step: int | None
+    note: str | None
+
+
+@dataclass(frozen=True)
+class NodeInterrupt:
+    node: str
+    value: Any
+    answers: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class PendingWrite:
+    node: str
+    key: str | None  # None: the node finished and wrote no key
+    preview: str | None
+
+
+@dataclass(frozen=True)
+class Block:
+    id: str
+    parent_id: str | None
+    created_at: datetime | None
+    step: int | None
+    source: str | None
+    nodes: Sequence[str]
+    current_step: Any  # the value of `step_key`
+    status: Status | None
+    superseded: bool
+    keys: Sequence[str]
+    expected: Sequence[ExpectedKey]
+    next: Sequence[str]
+    next_is_recorded: bool
+    records_outcomes: bool  # if not, empty `errors` and `interrupts` prove nothing
+    errors: Sequence[NodeError]
+    interrupts: Sequence[NodeInterrupt]
+    answered_interrupts: Sequence[NodeInterrupt]
+    messages_key: str | None
+    message_count: int | None
+    unanswered_tool_calls: Sequence[Unanswered] | None
+    pending_writes: Sequence[PendingWrite]
+    pending_writes_applied: bool
+    input: str | None
+    fields: Sequence[KeySummary]
+    problem: str | None
+
+
+@dataclass(frozen=True)
+class RawBlock(Block):
+    values: Mapping[str, Any]
+    metadata: Mapping[str, Any]
+    raw_input: Any
+    writes: Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class AboutThread:
+    thread_id: str
+    namespace: str
+    total: int
+    total_is_exact: bool
+    command: str  # selects this thread again
+
+
+@dataclass(frozen=True)
+class Checkpoints(AboutThread):
+    step_key: str | None
+    expected_from: str | None
+    checkpoints: Sequence[Block]
+    subgraphs: Sequence[Subgraph]
+    subgraph_count: int
+
+
+@dataclass(frozen=True)
+class History(AboutThread):
+    history: Sequence[HistoryLine]
+    older: int  # how many checkpoints follow the last line
+
+
+@dataclass(frozen=True)
+class KeyValue:
+    id: str
+    step: int | None
+    created_at: datetime | None
+    storage: Storage
+    found: bool
+    value: Any
+    note: str | None
+
+
+@dataclass(frozen=True)
+class KeyValues(AboutThread):
+    key: str
+    checkpoints: Sequence[KeyValue]
+
+
+@dataclass(frozen=True)
+class Change:
+    path: str
+    change: str  # added, removed, changed or unknown
+    before: Any
+    after: Any
+
+
+@dataclass(frozen=True)
+class Diff(AboutThread):
+    before_id: str
+    after_id: str
+    before_step: int | None
+    after_step: int | None
+    changes: Sequence[Change]
+    change_count: int
+    unchanged: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Threads:
+    threads: Sequence[ThreadSummary]
+    total: int | None
+    has_more: bool
+    filters: str | None
+    command: str
+
+
+@dataclass(frozen=True)
+class NotFound:
+    thread_id: str
+    other_schemas: Sequence[str] | None
+    newest_threads: Sequence[ThreadSummary] | None
+    subgraphs: Sequence[Subgraph]
+    command: str
+    checkpoints: Sequence[Block] = ()
+    history: Sequence[HistoryLine] = ()
+
+
+Body = Checkpoints | History | KeyValues | Diff | Threads | NotFound
+
+
+@dataclass(frozen=True)
+class Report:
+    origin: Mapping[str, str]
+    warnings: Sequence[str]
+    body: Body
+    check_code: int

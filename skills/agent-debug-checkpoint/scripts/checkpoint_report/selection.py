@@ -1,0 +1,43 @@
+"""Which subgraph call and which checkpoint the user means. Several matches are listed, never guessed between."""
+
+from _shared.checkpoints.records import Source, Thread
+from _shared.display import counted, listed
+from _shared.errors import WrongCall
+from _shared.graphs import node_path
+
+_SHORTEST_PART = 6
+
+
+def select_namespace(source: Source, thread_id: str, wanted: str | None) -> str:
+    if not wanted:
+        return ""
+    known = source.namespaces(thread_id)
+    path = wanted.replace("/", "|").split("|")
+    found = [ns for ns in known if ns == wanted] or [ns for ns in known if node_path(ns) == path]
+    found = found or [ns for ns in known if ":" in wanted and ns.startswith(wanted) and "|" not in ns[len(wanted) :]]
+    if len(found) == 1:
+        return found[0]
+    raise WrongCall(
+        f"--subgraph {wanted!r} matches {counted(len(found), 'call')} in thread {thread_id!r}",
+        f"give one of these, newest first: {listed(found or known, 800)}",
+    )
+
+
+def select_checkpoint(thread: Thread, wanted: str) -> str:
+    if wanted in thread.ids:
+        return wanted
+    if wanted == "latest":
+        return thread.ids[0]
+    found = []
+    if wanted.removeprefix("-").isdecimal():
+        found = [line.id for line in thread.history(thread.ids) if line.step == int(wanted)]
+    if not found and len(wanted) >= _SHORTEST_PART:
+        found = [id_ for id_ in thread.ids if id_.startswith(wanted) or id_.endswith(wanted)]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise WrongCall(f"{wanted!r} matches {len(found)} checkpoints", f"give one of: {listed(found)}")
+    raise WrongCall(
+        f"none of the {counted(len(thread.ids), 'checkpoint')} read has the id or step {wanted!r}",
+        "--history lists them; for one inside a subgraph, add --subgraph",
+    )

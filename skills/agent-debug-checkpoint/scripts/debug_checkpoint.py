@@ -1,0 +1,119 @@
+#!/usr/bin/env python3
+"""Show what is persisted for an agent's thread, and how far it got. Reads only."""
+
+import os
+import sys
+
+sys.path += [os.path.normpath(os.path.join(os.path.realpath(__file__), up)) for up in ("..", "../../../..")]
+
+import argparse
+from collections.abc import Sequence
+
+from _shared import cli, output, times
+from _shared.backend_imports import setup_backend_path
+from _shared.checkpoints.records import Status
+from _shared.checkpoints.sources import open_source
+from _shared.display import Display
+from _shared.errors import WrongCall
+from checkpoint_report import collect, render
+
+EXAMPLES = """examples:
+  %(prog)s --threads --status failed --since 2h
+  %(prog)s --thread-id 1711900000.000100
+  %(prog)s --thread-id T --history
+  %(prog)s --thread-id T --key 'messages[-1].content'
+  %(prog)s --thread-id T --diff 2 latest
+  %(prog)s --thread-id T --db checkpoints.db --expect plan,answer
+
+A CHECKPOINT is an id, the start or end of one, a step number, or `latest`.
+exit codes: 0 a report; 1 --check failed; 2 wrong call; 3 the source could not be read"""
+TABLE_FLAGS = ("table", "thread_column", "blob_column", "time_column")
+CODE_FLAGS = ("reader", "decoder", "saver", "serializer")
+STATUSES = {"no-outcome": Status.NO_OUTCOME, **{status.value: status for status in Status}}
+
+
+def statuses(text: str) -> list[Status]:
+    try:
+        return [
+            STATUSES.get(name.strip()) or STATUSES[name.replace("-", " ").replace("_", " ")] for name in text.split(",")
+        ]
+    except KeyError:
+        raise ValueError(f"{text!r} is not finished, failed, interrupted or no-outcome") from None
+
+
+def make_parser() -> cli.Parser:
+    parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
+    subject = parser.add_mutually_exclusive_group(required=True)
+    subject.add_argument("--thread-id", metavar="T", help="show this thread's newest checkpoints")
+    subject.add_argument("--threads", action="store_true", help="list recent threads with their status")
+    parser.add_argument(
+        "--limit", type=cli.positive, metavar="N", help="default: 3 checkpoints, 20 threads, all history"
+    )
+
+    one = parser.add_argument_group("with --thread-id")
+    view = one.add_mutually_exclusive_group()
+    view.add_argument("--history", action="store_true", help="one line for each checkpoint")
+    view.add_argument("--diff", nargs=2, metavar=("A", "B"), help="what differs between two checkpoints")
+    one.add_argument(
+        "--key", metavar="PATH", help="one value in full, such as messages[-1].content or order.items[0:5]"
+    )
+    one.add_argument("--checkpoint-id", metavar="CHECKPOINT", help="start here instead of at the newest")
+    one.add_argument("--subgraph", metavar="NAMESPACE", help="a subgraph call: its namespace or node name")
+    one.add_argument("--expect", nargs="+", action="extend", metavar="KEY", help="mark these keys present or absent")
+    one.add_argument("--step-key", metavar="KEY", help="the key that holds the current step")
+
+    many = parser.add_argument_group("with --threads")
+    many.add_argument(
+        "--status", type=cli.checked(statuses), action="extend", help="finished,failed,interrupted,no-outcome"
+    )
+    many.add_argument("--since", type=cli.checked(times.instant), help="last active since: 2h, or 2026-03-31T15:00Z")
+    many.add_argument("--older-than", type=cli.checked(times.instant), metavar="AGE", help="not active since")
+
+    cli.add_backend_flags(parser)
+    own = parser.add_argument_group("your own code or table (each is also a setting)")
+    for name in CODE_FLAGS:
+        own.add_argument(f"--{name}", metavar="MODULE:ATTRIBUTE")
+    for name in TABLE_FLAGS:
+        own.add_argument(f"--{name.replace('_', '-')}", metavar="NAME")
+    own.add_argument("--import-classes", action="store_true", help="let the serializer import and run stored classes")
+    cli.add_output_flags(parser, check="a thread failed, a value is damaged, or a key that you expect is absent")
+    return parser
+
+
+def refuse_idle_flags(args: argparse.Namespace) -> None:
+    """A filter that is silently ignored gives a confident wrong answer."""
+    idle = {
+        "--threads": (args.threads, ("history", "diff", "key", "checkpoint_id", "subgraph", "expect")),
+        "--thread-id": (not args.threads, ("status", "since", "older_than")),
+        "--history": (args.history, ("key", "expect")),
+        "--diff": (args.diff, ("checkpoint_id", "expect")),
+    }
+    for mode, (is_on, names) in idle.items():
+        for name in names:
+            if is_on and getattr(args, name):
+                raise WrongCall(f"--{name.replace('_', '-')} does not go with {mode}", "leave one of them out")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    def report_and_print(args: argparse.Namespace) -> int:
+        refuse_idle_flags(args)
+        script = sys.argv[0] if argv is None else __file__
+        backend = setup_backend_path(args, [script, *(sys.argv[1:] if argv is None else argv)])
+        display = Display(args.show_secrets)
+        command = cli.command_line(script, args, (*cli.BACKEND_FLAGS, *CODE_FLAGS, *TABLE_FLAGS, "import_classes"))
+        with (
+            output.progress("reading checkpoints"),
+            open_source(backend, no_graph=args.no_graph, import_classes=args.import_classes) as source,
+        ):
+            report = collect.report(source, backend, args, display, command)
+        if args.json or args.raw_json:
+            output.print_json(display.data({**report.origin, "warnings": report.warnings}) | display.data(report.body))
+        else:
+            output.print_text(render.lines(report, display))
+        return report.check_code if args.check else 0
+
+    return cli.run(make_parser(), report_and_print, argv)
+
+
+if __name__ == "__main__":
+    cli.leave(main())
