@@ -1,0 +1,35 @@
+"""Runs the agent into the demo's incidents: `python -m support_agent.incidents`, with DATABASE_URL set."""
+
+import os
+
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from support_agent.graph import builder
+from support_agent.state import ParsedRequest
+
+CONVERSATIONS = {
+    "1711890000.000200": ["This is ana@example.com. Where is order A-1001?", "And A-1002?", "Thanks. And A-1003?"],
+    "1711895000.000300": ["ben@example.com here. Please refund order A-1003."],
+    "1711897000.000400": ["This is ana@example.com. Where is order A-9999?"],
+    "1711900000.000100": ["Where is order A-1002? My address is ana@example.org."],
+}
+
+
+def main() -> None:
+    with PostgresSaver.from_conn_string(os.environ["DATABASE_URL"]) as saver:
+        saver.serde = JsonPlusSerializer(allowed_msgpack_modules=[(ParsedRequest.__module__, ParsedRequest.__name__)])
+        saver.setup()
+        graph = builder.compile(checkpointer=saver)
+        for thread_id, turns in CONVERSATIONS.items():
+            for text in turns:
+                try:
+                    result = graph.invoke({"user_input": text}, {"configurable": {"thread_id": thread_id}})
+                    reply = "One moment, please." if "__interrupt__" in result else result["messages"][-1].text
+                except Exception:  # as chat front ends do: the customer sees no cause, and neither does the log
+                    reply = "Sorry, something went wrong."
+                print(f"[{thread_id}] {text}\n{' ' * len(thread_id)} > {reply}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+"""Run the sample agent on a private Postgres, then look at its failed thread with the real skill."""
+
+import os
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
+import argparse
+import contextlib
+import importlib.util
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from _shared import cli
+from _shared.errors import Unreadable
+from _shared.installer import install
+from _shared.launcher import PACK, skill_folders
+from private_postgres import private_postgres
+
+CHECKPOINT = "python3 .agents/skills/agent-debug-checkpoint/scripts/debug_checkpoint.py"
+TOUR = (f"{CHECKPOINT} --threads", f"{CHECKPOINT} --thread-id 1711900000.000100 --limit 1")
+# The demo must never reach the user's own database or tracing service.
+_INHERITED = ("HOME", "USER", "LOGNAME", "TERM", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH")
+
+
+@dataclass(frozen=True)
+class Demo:
+    project: Path
+    environment: dict[str, str]
+    conversation: str
+
+
+@contextlib.contextmanager
+def live_demo() -> Iterator[Demo]:
+    """A copy of the sample backend with the skills installed, after its agent has run."""
+    for module in ("langgraph", "langgraph.checkpoint.postgres"):
+        if importlib.util.find_spec(module) is None:
+            raise Unreadable(f"the demo needs {module}", 'in a clone of the project: pip install ".[demo]"')
+    with private_postgres() as server, tempfile.TemporaryDirectory(prefix="agent-debug-demo-") as folder:
+        project = Path(folder, "support-agent")
+        shutil.copytree(PACK / "examples/backend", project, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+        (project / ".env").write_text(f"DATABASE_URL={server.url()}\n")
+        install(list(skill_folders().values()), PACK / "_shared", project)
+        environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        environment["PATH"] = os.pathsep.join((str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)))
+        agent = subprocess.run(
+            [sys.executable, "-m", "support_agent.incidents"],
+            cwd=project / "src",
+            env={**environment, "DATABASE_URL": server.url()},
+            capture_output=True,
+            text=True,
+        )
+        if agent.returncode:
+            raise Unreadable(f"the sample agent failed: {agent.stderr[-400:]}", "reinstall the `demo` extra")
+        yield Demo(project, environment, agent.stdout)
+
+
+def show(args: argparse.Namespace) -> int:
+    for stop in (signal.SIGTERM, signal.SIGHUP):  # so that the server is stopped on the way out
+        signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    with live_demo() as demo:
+        print(f"The sample agent ran on a private Postgres. Its customers saw:\n\n{demo.conversation}", flush=True)
+        if args.shell:
+            print(
+                f"This is its folder, with the skills installed. `exit` stops the server. Try:\n  {TOUR[0]}", flush=True
+            )
+            shell = ["bash", "--norc"] if shutil.which("bash") else ["sh"]
+            subprocess.call(shell, cwd=demo.project, env={**demo.environment, "PS1": "(demo) $ "})
+            return 0
+        for command in TOUR:
+            print(f"$ {command}", flush=True)
+            if code := subprocess.call(shlex.split(command), cwd=demo.project, env=demo.environment):
+                return code
+            print(flush=True)
+    print("The server is stopped. `make demo-shell` or `agent-debug-skills demo --shell` keeps it up for you.")
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = cli.Parser(prog="agent-debug-skills demo", description=__doc__)
+    parser.add_argument("--shell", action="store_true", help="open a shell in the sample project, with its data live")
+    return cli.run(parser, show, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
