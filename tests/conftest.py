@@ -1,0 +1,37 @@
+import itertools
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from private_postgres import private_postgres, system_binaries, wheel_binaries
+from support import Database, absent
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def server():
+    if not (system_binaries() or wheel_binaries()):
+        absent("Postgres")
+    with private_postgres() as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def new_database(server):
+    numbers = itertools.count()
+    return lambda: Database(server, f"test_{next(numbers)}")
+
+
+@pytest.fixture
+def database(new_database):
+    with new_database() as made:
+        yield made
+
+
+@pytest.fixture(autouse=True)
+def outside_the_checkout(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

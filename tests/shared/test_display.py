@@ -1,0 +1,88 @@
+import json
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from _shared import output
+from _shared.display import Display, shell_word
+from _shared.masking import is_secret_name, mask_text
+from _shared.values import Undecodable, inert
+
+WORDS = st.text("abcXYZ 019\n\x1b'\"\\é\u2028")
+DATA = st.recursive(st.none() | st.integers() | WORDS, lambda inner: st.lists(inner) | st.dictionaries(WORDS, inner))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "password",
+        "PGPASSWORD",
+        "db_passwd",
+        "OPENAI_API_KEY",
+        "apiKey",
+        "x-api-key",
+        "accessToken",
+        "token",
+        "Authorization",
+        "aws_secret_access_key",
+        "Set-Cookie",
+    ],
+)
+def test_secret_names(name):
+    assert is_secret_name(name)
+
+
+@pytest.mark.parametrize("name", ["input_tokens", "token_usage", "key", "cache_key", "author", "secretary", "passed"])
+def test_innocent_names(name):
+    assert not is_secret_name(name)
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("redis://:p@s/s@cache:6379/0 is down", "redis://:***@cache:6379/0 is down"),
+        ("postgresql://app:12345@db/x", "postgresql://app:***@db/x"),
+        ("http://host:8080/users/a@b.example", "http://host:8080/users/a@b.example"),
+        ("host=db password='a b' user=app", "host=db password='***' user=app"),
+        ("GET /x?api_key=abc&page=2", "GET /x?api_key=***&page=2"),
+        ('{\\"token\\": \\"abc\\", \\"n\\": 1}', '{\\"token\\": \\"***\\", \\"n\\": 1}'),
+        ("Authorization: Bearer abc.def", "Authorization: ***"),
+        ("Incorrect key sk-proj-0123456789abcdef0123", "Incorrect key ***"),
+        ("max_tokens: 512", "max_tokens: 512"),
+    ],
+)
+def test_secrets_in_text(text, masked):
+    assert mask_text(text) == masked
+    assert mask_text(masked) == masked
+
+
+@given(DATA)
+def test_a_preview_is_the_repr_or_its_announced_start(value):
+    shown = Display().preview(value, 60)
+    assert shown == repr(value) if len(repr(value)) <= 60 else shown.startswith(f"{repr(value)[:60]}… (")
+
+
+@given(DATA)
+def test_json_is_printable_and_whole(value):
+    text = output.json_text(Display().data(value))
+    assert json.loads(text) == value and all(line.isprintable() for line in text.split("\n"))
+
+
+@given(st.lists(st.text(st.characters(exclude_characters="\0", codec="utf-8")), min_size=1, max_size=20))
+def test_bash_reads_back_what_we_quote(words):
+    command = "printf '%s\\0' " + " ".join(map(shell_word, words))
+    assert subprocess.check_output(["bash", "-c", command]).decode().split("\0")[:-1] == words
+
+
+def test_the_cap_counts_what_it_leaves_out(capsys):
+    output.print_text(["x" * 99] * 123)
+    *kept, last = capsys.readouterr().out.splitlines()
+    assert last.startswith(f"… {123 - len(kept)} more lines") and 7800 < len("\n".join([*kept, last])) < 8000
+
+
+def test_a_value_that_holds_itself():
+    loop = []
+    loop.append(loop)
+    assert inert(loop) == [Undecodable("refers to itself")]

@@ -1,0 +1,150 @@
+"""What tests have in common: databases, backends on disk, and skills run as a user runs them."""
+
+import gzip
+import json
+import os
+import site
+import subprocess
+import sys
+import textwrap
+import venv
+from dataclasses import dataclass
+from pathlib import Path
+
+import psycopg
+import pytest
+from langgraph.checkpoint.postgres import PostgresSaver
+
+ROOT = Path(__file__).resolve().parents[1]
+DUMPS = ROOT / "tests/data/checkpoints"
+AES_KEY = "0123456789abcdef"
+READER_PASSWORD = "r3ad-0nly-pw"
+# Nothing of the developer's: no DATABASE_URL, no active environment, no tracing.
+ENVIRONMENT = {"PATH": os.environ["PATH"], "HOME": os.environ.get("HOME", "/")}
+
+
+def absent(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+
+
+class Database:
+    """A fresh database, and a role that may only SELECT in it."""
+
+    def __init__(self, server, name):
+        self.server = server
+        self.name = name
+        with psycopg.connect(server.url(), autocommit=True) as admin:
+            admin.execute(f"CREATE DATABASE {name}")
+            admin.execute(f"CREATE ROLE {name}_reader LOGIN PASSWORD '{READER_PASSWORD}'")
+        self.owner_url = server.url(name)
+        self.url = server.url(name, f"{name}_reader", READER_PASSWORD)
+        self.connection = psycopg.connect(self.owner_url, autocommit=True)
+        self.sql(f"ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {name}_reader")
+        self.sql(f"ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO {name}_reader")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.connection.close()
+
+    def sql(self, statement, parameters=None):
+        cursor = self.connection.execute(statement, parameters)
+        return cursor.fetchall() if cursor.description else None
+
+    def saver(self, **options):
+        saver = PostgresSaver(self.connection, **options)
+        saver.setup()
+        return saver
+
+    def restore(self, dump):
+        with psycopg.connect(self.owner_url, autocommit=True) as session:
+            session.execute(gzip.decompress((DUMPS / f"{dump}.sql.gz").read_bytes()))
+        return self
+
+    def contents(self):
+        tables = self.sql("SELECT oid::regclass::text FROM pg_class WHERE relkind = 'r' AND oid > 16383 ORDER BY 1")
+        return {table: self.sql(f"SELECT xmin::text, t::text FROM {table} t ORDER BY 2") for (table,) in tables}
+
+
+def expected_of(dump):
+    return json.loads(gzip.decompress((DUMPS / f"{dump}.json.gz").read_bytes()))["threads"]
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def lines(self):
+        return self.out.splitlines()
+
+    def line(self, start):
+        """The first line that begins so."""
+        found = [line for line in self.lines if line.startswith(start)]
+        assert found, f"no line starts with {start!r} in:\n{self.out}{self.err}"
+        return found[0]
+
+    @property
+    def data(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+    def is_refusal(self, code, *words):
+        """A line of cause and a line of remedy, and nothing else."""
+        assert (self.code, self.out) == (code, ""), self.out + self.err
+        assert [line.partition(":")[0] for line in self.err.splitlines()[-2:]] == ["error", "remedy"], self.err
+        assert "Traceback" not in self.err and "unexpected" not in self.err
+        assert [word for word in words if word not in self.err] == [], self.err
+        return True
+
+
+def run(command, *, cwd=None, env=None, stdin=None, timeout=120):
+    done = subprocess.run(
+        [*map(str, command)],
+        cwd=cwd,
+        env={**ENVIRONMENT, **(env or {})},
+        input=stdin or "",
+        capture_output=True,
+        encoding="utf-8",
+        timeout=timeout,
+    )
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+def script_of(topic):
+    return ROOT / f"skills/agent-debug-{topic}/scripts/debug_{topic.replace('-', '_')}.py"
+
+
+def checkpoint(*arguments, python=sys.executable, **options):
+    return run([python, script_of("checkpoint"), *arguments], **options)
+
+
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(textwrap.dedent(text) if isinstance(text, str) else json.dumps(text))
+    return folder
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() if path.is_file() else None for path in folder.rglob("*")}
+
+
+def make_environment(folder, packages=()):
+    """A virtual environment that has only the named top-level packages of ours, or all of them for "*"."""
+    venv.create(folder, symlinks=True)
+    (own,) = folder.glob("lib/python*/site-packages")
+    ours = Path(site.getsitepackages()[0])
+    if packages == "*":
+        (own / "all.pth").write_text(str(ours))
+    else:
+        for path in (path for name in packages for path in ours.glob(f"{name}*")):
+            (own / path.name).symlink_to(path)
+    return folder / "bin/python"
+
+
+def thread(thread_id="t", **more):
+    return {"configurable": {"thread_id": thread_id, **more}}

@@ -1,0 +1,119 @@
+"""Each install route, from outside the checkout, reading a real thread."""
+
+import os
+import shutil
+import sys
+import zipfile
+
+import pytest
+
+from _shared.installer import install
+from support import ROOT, make_environment, run, write_files
+
+SKILL = "agent-debug-checkpoint"
+SCRIPT = f"{SKILL}/scripts/debug_checkpoint.py"
+ERROR = "errors: tools: ValueError('lookup backend is down')"
+
+
+@pytest.fixture(scope="module")
+def url(new_database):
+    return new_database().restore("py1_3").url
+
+
+@pytest.fixture
+def backend(url, tmp_path):
+    """Its environment has LangGraph, and has never seen this package."""
+    make_environment(tmp_path / "app/.venv", "*")
+    return write_files(tmp_path / "app", {".env": f"DATABASE_URL={url}"})
+
+
+@pytest.fixture
+def clone(tmp_path):
+    shutil.copytree(ROOT, tmp_path / "clone", symlinks=True, ignore=shutil.ignore_patterns(".*", "*.egg-info", "build"))
+    return tmp_path / "clone"
+
+
+def pip(*arguments, python=sys.executable):
+    done = run([sys.executable, "-m", "pip", "--python", python, *arguments], env=os.environ, timeout=600)
+    assert done.code == 0, done.err
+
+
+def assert_works(python, backend):
+    command = python.with_name("agent-debug-skills")
+    shown = run([command, "checkpoint", "--thread-id", "failed"], cwd=backend)
+    assert ERROR in shown.lines and shown.line("reader:").endswith("PostgresSaver")
+    assert shown.line("every step:") == "every step: agent-debug-skills checkpoint --thread-id failed --history"
+    assert run([command, "install"], cwd=backend).code == 0
+    assert run([command, "chekpoint"]).is_refusal(2, "did you mean 'checkpoint'")
+    shutil.rmtree(python.parents[1])
+    for home in (".agents", ".claude"):
+        assert ERROR in run([sys.executable, f"{home}/skills/{SCRIPT}", "--thread-id", "failed"], cwd=backend).lines
+
+
+def test_a_wheel(clone, backend, tmp_path):
+    pip("wheel", "--no-deps", "-w", tmp_path, clone)
+    (wheel,) = tmp_path.glob("*.whl")
+    packed = {
+        name.removeprefix("agent_debug_skills/")
+        for name in zipfile.ZipFile(wheel).namelist()
+        if ".dist-info" not in name
+    }
+    sources = [path for top in ("_shared", "skills", "examples") for path in (clone / top).rglob("*") if path.is_file()]
+    assert packed == {str(path.relative_to(clone)) for path in sources if path.suffix != ".pyc"}
+    python = make_environment(tmp_path / "tool")
+    pip("install", "--no-deps", wheel, python=python)
+    assert run([python.with_name("agent-debug-skills"), "demo"]).is_refusal(3, ".[demo]")
+    assert_works(python, backend)
+
+
+def test_a_git_url(clone, backend, tmp_path):
+    commit = "git init -q && git add -A && git -c user.name=test -c user.email=test@example.com commit -qm test"
+    assert run(["sh", "-c", commit], cwd=clone).code == 0
+    python = make_environment(tmp_path / "tool")
+    pip("install", "--no-deps", f"git+{clone.as_uri()}", python=python)
+    assert_works(python, backend)
+
+
+def test_one_skill_folder_copied_alone(backend, tmp_path):
+    shutil.copytree(ROOT / "skills" / SKILL, tmp_path / SKILL)
+    assert (
+        ERROR
+        in run([make_environment(tmp_path / "empty"), tmp_path / SCRIPT, "--thread-id", "failed"], cwd=backend).lines
+    )
+
+
+def test_a_clone_without_symlinks(clone, backend, tmp_path):
+    link = clone / "skills" / SKILL / "scripts/_shared"
+    link.unlink()
+    link.write_text("../../../_shared")
+    assert ERROR in run([sys.executable, clone / "skills" / SCRIPT, "--thread-id", "failed"], cwd=backend).lines
+
+
+def test_install_updates_its_own_files_and_nobody_elses(tmp_path):
+    pack = {
+        "a/SKILL.md": "v1",
+        "a/scripts/run.py": "v1",
+        "a/scripts/old.py": "v1",
+        "b/SKILL.md": "v1",
+        "shared/x.py": "v1",
+    }
+    write_files(tmp_path, pack)
+    project = write_files(tmp_path / "project", {".agents/skills/b/SKILL.md": "theirs"})
+    arguments = [tmp_path / "a", tmp_path / "b"], tmp_path / "shared", project
+    outcomes = [line.split(": ")[1] for line in install(*arguments)]
+    assert outcomes == ["installed", "left alone", "installed", "installed"]
+
+    home = write_files(
+        project / ".agents/skills", {"a/SKILL.md": "edited", "a/notes.md": "theirs", "a/new.md": "theirs"}
+    )
+    (tmp_path / "a/scripts/old.py").unlink()
+    write_files(
+        tmp_path, dict.fromkeys(("a/SKILL.md", "a/new.md", "a/scripts/run.py", "b/SKILL.md", "shared/x.py"), "v2")
+    )
+    assert "updated; kept your SKILL.md, new.md" in install(*arguments)[0]
+    assert {str(path.relative_to(home)): path.read_text() for path in home.rglob("*.[mp][dy]")} == {
+        "a/SKILL.md": "edited",
+        **dict.fromkeys(("a/notes.md", "a/new.md", "b/SKILL.md"), "theirs"),
+        **dict.fromkeys(("a/scripts/run.py", "a/scripts/_shared/x.py"), "v2"),
+    }
+    assert install(*arguments)[2].endswith("up to date")

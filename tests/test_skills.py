@@ -1,0 +1,42 @@
+"""Every skill, found by its folder: a valid SKILL.md, whose flags exist and whose quick start shows what it says."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from _shared.launcher import skill_folders
+from demo import live_demo
+from support import make_environment, run, script_of
+
+SKILLS = skill_folders()
+FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
+
+
+@pytest.fixture(scope="module")
+def demo():
+    with live_demo() as live:
+        yield live
+
+
+@pytest.mark.parametrize("topic", SKILLS)
+def test_skill(topic, demo, tmp_path):
+    folder = SKILLS[topic]
+    text = (folder / "SKILL.md").read_text()
+    validated = run([Path(sys.executable).with_name("agentskills"), "validate", folder])
+    assert validated.code == 0, validated.out + validated.err
+    assert 40 <= len(text.splitlines()) <= 90 and "\ndescription: Use when" in text
+    assert all((folder / link).is_file() for link in re.findall(r"\]\(([^)#]+)\)", text))
+
+    usage = run([make_environment(tmp_path / "empty"), script_of(topic), "--help"]).out
+    documented = {flag for page in folder.glob("**/*.md") for flag in FLAG.findall(page.read_text())}
+    assert documented and documented <= set(FLAG.findall(usage))
+
+    commands, promised = re.search(r"## Quick start.*?```bash\n(.*?)```.*?```text\n(.*?)```", text, re.DOTALL).groups()
+    shown = run(["bash", "-ec", commands], cwd=demo.project, env=demo.environment)
+    assert (shown.code, shown.err) == (0, "")
+    remaining = iter(shown.lines)
+    for line in promised.splitlines():  # in order; … stands for what differs from run to run
+        pattern = ".*".join(map(re.escape, line.split("…")))
+        assert any(re.fullmatch(pattern, real) for real in remaining), f"{line!r} is not in:\n{shown.out}"
