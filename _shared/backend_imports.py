@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import import_guard, output
+from . import output
 from .errors import SkillError, Unreadable, WrongCall, describe, did_you_mean
 from .interpreter import restart_under_backend
 from .settings import Backend, Setting, find_backend
@@ -25,8 +25,10 @@ if TYPE_CHECKING:
 _guarded = False
 
 
-def setup_backend_path(flags: argparse.Namespace | None = None, command: Sequence[str] | None = None) -> Backend:
-    """Find the backend and make its code importable.
+def setup_backend_path(
+    flags: argparse.Namespace | None = None, command: Sequence[str] | None = None, *, lazily: bool = False
+) -> Backend:
+    """Find the backend and make its code importable; with `lazily`, that waits for the first `load`.
 
     If another Python started the skill, this does not return: `command` (a script and its arguments, by default
     the running one) starts again under the backend's interpreter. So call it before printing or reading stdin.
@@ -34,8 +36,8 @@ def setup_backend_path(flags: argparse.Namespace | None = None, command: Sequenc
     backend = find_backend(vars(flags) if flags else None)
     if too_old := restart_under_backend(backend, command or sys.argv):
         backend = dataclasses.replace(backend, warnings=(*backend.warnings, too_old))
-    sys.dont_write_bytecode = True
-    output.reserve_stdout()
+    if not lazily:
+        enter_backend(backend)
     return backend
 
 
@@ -43,7 +45,9 @@ def enter_backend(backend: Backend) -> None:
     """Give the backend's code its path, folder and environment, under the guard. Harmless to repeat."""
     global _guarded
     if not _guarded:
-        _guarded = True
+        from . import import_guard
+
+        _guarded = sys.dont_write_bytecode = True
         sys.path[:0] = map(str, _import_roots(backend))
         os.environ.update(backend.environment)
         os.chdir(backend.root)

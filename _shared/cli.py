@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import os
 import shutil
 import sys
@@ -16,6 +17,8 @@ from .masking import mask_text
 
 T = TypeVar("T")
 
+# At the default of 700, the collector takes a fifth of the time that importing LangGraph does.
+_GC_THRESHOLD = 100_000
 LAUNCHED_AS = "AGENT_DEBUG_LAUNCHED_AS"
 BACKEND_FLAGS = ("backend", "db", "schema", "graph", "no_graph", "python", "env_file")
 
@@ -86,6 +89,7 @@ def command_line(script: str, args: argparse.Namespace, flags: Sequence[str]) ->
 
 
 def run(parser: Parser, command: Callable[[argparse.Namespace], int], argv: Sequence[str] | None) -> int:
+    gc.set_threshold(_GC_THRESHOLD)
     try:
         return command(parser.parse_args(argv))
     except SkillError as error:

@@ -1,12 +1,16 @@
 """Which database the backend uses. Several candidates are listed, never guessed between."""
 
+import contextlib
+import os
 import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import quote
 
-from .database_urls import Address, is_database_url, parse_address
+from .database_urls import Address, PostgresAddress, is_database_url, parse_address
 from .errors import WrongCall
+from .postgres import Postgres
 from .settings import Backend, Setting
+from .sqlite import Sqlite
 from .text_files import read_text
 
 _URL_VARIABLE = re.compile(
@@ -14,6 +18,9 @@ _URL_VARIABLE = re.compile(
     r"(URL|URI|DSN|CONN(ECTION)?(_STR(ING)?)?)"
 )
 _SQLITE_VARIABLE = re.compile(r"(LANGGRAPH_)?(SQLITE|CHECKPOINT(S|ER)?)(_DB|_SQLITE)?(_PATH|_FILE)?|(DB|DATABASE)_PATH")
+_LIBPQ_VARIABLES = {
+    f"PG{part}" for part in ("USER", "PASSWORD", "PASSFILE", "SSLMODE", "SSLROOTCERT", "SSLCERT", "SSLKEY")
+}
 _SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 _YAML_FILES = ("config.y*ml", "conf.y*ml", "settings.y*ml", "config/*.y*ml")
 _YAML_SCALAR = re.compile(r"""^( *)([\w-]+):[ \t]*["']?([^\s"'#][^\s"']*)?""", re.MULTILINE)
@@ -41,6 +48,15 @@ def find_database(backend: Backend) -> Address | None:
         if found:
             return next(iter(found.values()))
     return None
+
+
+def connect(backend: Backend, address: Address, exits: contextlib.ExitStack) -> Postgres | Sqlite:
+    """A read-only connection, which `exits` closes."""
+    # libpq completes a URL from PGPASSWORD, PGSSLMODE and the like, and the backend may keep those in .env.
+    os.environ.update({name: value for name, value in backend.environment.items() if name in _LIBPQ_VARIABLES})
+    database = Postgres(address, backend.timeout) if isinstance(address, PostgresAddress) else Sqlite(address)
+    exits.callback(database.close)
+    return database
 
 
 def _in_environment(backend: Backend) -> Iterator[Setting]:

@@ -36,6 +36,8 @@ def is_secret_name(name: str) -> bool:
 
 def mask_text(text: str) -> str:
     """Hide URL passwords, `password=...` and its kin, and keys of well-known shapes."""
+    if len(text) < 15 and ":" not in text and "=" not in text:  # too short for a key of any known shape
+        return text
     if "://" in text:
         text = _URL_PASSWORD.sub(rf"\1{MASK}\2", text)
     text = _KNOWN_SHAPES.sub(MASK, text)

@@ -80,7 +80,7 @@ def unanswered_calls(items: Iterable[Any]) -> list[Unanswered]:
 
 
 def _mappings(items: Any) -> list[Mapping[Any, Any]]:
-    return [fields for item in items if (fields := fields_of(item))] if isinstance(items, list) else []
+    return [fields for item in items if (fields := fields_of(item))] if items and isinstance(items, list) else []
 
 
 def _id(value: Any) -> str | None:

@@ -44,7 +44,7 @@ class Undecodable:
 def fields_of(value: Any) -> Mapping[Any, Any] | None:
     """The entries of a mapping or of a stored object; None for anything else."""
     inner = value.payload if isinstance(value, Stored) else value
-    return inner if isinstance(inner, Mapping) else None
+    return inner if isinstance(inner, dict) else None
 
 
 def find_within(value: Any, kind: type) -> list[Any]:

@@ -1,6 +1,7 @@
 """The backend's serializer, wrapped so that one bad value costs one line."""
 
 import sys
+import warnings
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -100,7 +101,8 @@ class Decoder:
         return None if self.import_classes else _without_imports(self._serializer, hook)
 
     def _standard_serializer(self) -> Any:
-        from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+        with warnings.catch_warnings(record=True):  # LangChain's own filters would override "ignore"
+            from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
         serializer = JsonPlusSerializer()
         serializer.pickle_fallback = self.import_classes

@@ -178,11 +178,3 @@ def in_age_range(time: datetime | None, wanted: ThreadFilter) -> bool:
     if time is None:
         return not (wanted.since or wanted.until)
     return (not wanted.since or time >= wanted.since) and (not wanted.until or time <= wanted.until)
-
-
-def pages(count: int, first: int, largest: int = 500) -> Iterator[slice]:
-    """Slices that grow, since the first few items are usually enough."""
-    start, size = 0, min(first, largest)
-    while start < count:
-        yield slice(start, start + size)
-        start, size = start + size, min(size * 4, largest)

@@ -10,11 +10,10 @@ from ..display import counted, listed
 from ..graphs import LazyGraph, subgraph_of
 from ..values import Undecodable, find_within
 from . import deltas, steps
-from .entries import START, Contents, Entry, Key, Store, pages
+from .entries import START, Contents, Entry, Key, Store
 from .formats import is_snapshot
-from .records import Checkpoint, Field, HistoryLine, Storage, errors_of
+from .records import Checkpoint, Field, HistoryLine, Storage, Task, errors_of
 
-AUTHOR_SEARCH_LIMIT = 5000
 _HISTORY_PAGE = 100
 _NEVER_PERSISTED = ("EphemeralValue", "UntrackedValue", "AnyValue", "Topic")
 
@@ -96,7 +95,7 @@ class LangGraphThread:
             wanted = {*page, *(self.parents[id_] for id_ in page)}
             found = self.store.entries([self._key(id_) for id_ in wanted if id_ in self.parents and id_], details=True)
             for entry in (found[key] for key in map(self._key, page) if key in found):
-                parent = found.get(self._key(entry.parent_id or ""))
+                parent, tasks = found.get(self._key(entry.parent_id or "")), steps.tasks_of(entry)
                 yield HistoryLine(
                     entry.key.id,
                     entry.time,
@@ -107,11 +106,11 @@ class LangGraphThread:
                     entry.source,
                     nodes=steps.nodes_that_ran(entry, parent),
                     next=steps.next_nodes(entry),
-                    marks=tuple(self._marks(entry, entry.key.id in newest_line)),
-                    errors=errors_of(steps.tasks_of(entry)),
+                    marks=tuple(self._marks(entry, tasks, entry.key.id in newest_line)),
+                    errors=errors_of(tasks),
                 )
 
-    def _marks(self, entry: Entry, on_newest_line: bool) -> Iterator[str]:
+    def _marks(self, entry: Entry, tasks: Sequence[Task], on_newest_line: bool) -> Iterator[str]:
         id_ = entry.key.id
         if self.children[id_] > 1:
             yield f"fork point ({self.children[id_]} branches)"
@@ -125,7 +124,7 @@ class LangGraphThread:
             yield "parent is gone"
         if entry.problem:
             yield f"undecodable: {entry.problem}"
-        for task in steps.tasks_of(entry):
+        for task in tasks:
             if task.interrupts:
                 yield f"then {task.node} interrupted{' and was resumed' if task.finished else ''}"
 
@@ -200,22 +199,26 @@ class LangGraphThread:
         return _counts_deltas(key, entry) or bool(parent and _counts_deltas(key, parent))
 
     def _origins(self, entry: Entry, keys: Sequence[str]) -> dict[str, Entry]:
-        """For each key, the oldest ancestor that has its present version."""
-        line = self._ancestry(entry.key.id)[:AUTHOR_SEARCH_LIMIT]
-        origins: dict[str, Entry] = {}
-        open_keys, child = {key for key in keys if key in entry.versions}, entry
-        for page in pages(len(line), 8):
-            self._load(line[page], details=False)
-            for ancestor in (self._brief[id_] for id_ in line[page] if id_ in self._brief):
-                if ancestor.problem:
-                    open_keys = set()
-                settled = {key for key in open_keys if ancestor.versions.get(key) != entry.versions[key]}
-                origins |= dict.fromkeys(settled, child)
-                open_keys, child = open_keys - settled, ancestor
-            if not open_keys:
-                break
-        if child.parent_id is None and self.store.keeps_history and child.source != "loop":
-            origins |= dict.fromkeys(open_keys, child)
+        """For each key, the oldest ancestor that has its present version. Versions only grow, so we can bisect."""
+        line = self._ancestry(entry.key.id)
+        # Of each key: the last position known to have its version, and the first known not to.
+        bounds = {key: (0, len(line)) for key in keys if key in entry.versions}
+        tried = {0}
+        while probes := sorted({it for low, high in bounds.values() for it in _probes(low, high, tried)}):
+            tried.update(probes)
+            self._load([line[position] for position in probes], details=False)
+            for position in probes:
+                ancestor = self._brief.get(line[position])
+                for key, (low, high) in bounds.items():
+                    if ancestor and not ancestor.problem and low < position < high:
+                        is_same = ancestor.versions.get(key) == entry.versions[key]
+                        bounds[key] = (position, high) if is_same else (low, position)
+        origins = {}
+        for key, (low, high) in bounds.items():
+            oldest = self._brief[line[low]]
+            is_first = oldest.parent_id is None and oldest.source != "loop"
+            if high == low + 1 and (high < len(line) or (is_first and self.store.keeps_history)):
+                origins[key] = oldest
         self._load([origin.parent_id for origin in origins.values()], details=True)
         return origins
 
@@ -273,3 +276,9 @@ def _counts_deltas(key: str, entry: Entry, *, updates_only: bool = False) -> boo
     counters = entry.metadata.get("counters_since_delta_snapshot")
     is_counted = isinstance(counters, Mapping) and key in counters
     return is_counted and (not updates_only or key in entry.versions)
+
+
+def _probes(low: int, high: int, tried: set[int]) -> list[int]:
+    """A few untried positions between two others, so that one query does several steps of a bisection."""
+    untried = [position for position in range(low + 1, high) if position not in tried]
+    return untried[:4] + untried[:: len(untried) // 8 + 1] + untried[-2:]

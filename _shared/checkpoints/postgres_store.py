@@ -178,7 +178,7 @@ class PostgresStore:
     @cached_property
     def _saver(self) -> Any:
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings(record=True):
                 from langgraph.checkpoint import postgres
 
                 kind = postgres.ShallowPostgresSaver if self.layout.shallow else postgres.PostgresSaver

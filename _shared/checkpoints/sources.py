@@ -1,17 +1,16 @@
 """Whose code reads the checkpoints: the user's own, LangGraph's, or ours as a last resort."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..backend_imports import build, enter_backend, load, running, wait_for
-from ..database_urls import Address, PostgresAddress
-from ..databases import find_database
+from ..databases import connect, find_database
 from ..errors import Unreadable, WrongCall
 from ..graphs import LazyGraph
 from ..postgres import Postgres
 from ..settings import Backend, Setting
-from ..sqlite import Sqlite
 from . import formats
 from .decoders import Decoder
 from .entries import Store
@@ -26,6 +25,7 @@ from .sqlite_store import SqliteStore
 
 @contextlib.contextmanager
 def open_source(backend: Backend, *, no_graph: bool = False, import_classes: bool = False) -> Iterator[Source]:
+    sys.dont_write_bytecode = True  # what is imported from here on lies in the backend's environment
     exits = contextlib.ExitStack()
     try:
         if _applies(backend, "reader", unless_flag=("db", "table", "saver")):
@@ -34,7 +34,7 @@ def open_source(backend: Backend, *, no_graph: bool = False, import_classes: boo
             address = find_database(backend)
             if address is None:
                 raise _no_database(backend, "")
-            yield _own_runtime(backend, TableRows(backend, _connect(backend, address, exits)))
+            yield _own_runtime(backend, TableRows(backend, connect(backend, address, exits)))
         else:
             yield _langgraph(backend, LazyGraph(backend, exits, disabled=no_graph), import_classes, exits)
     finally:
@@ -72,7 +72,7 @@ def _langgraph(backend: Backend, graph: LazyGraph, import_classes: bool, exits: 
     store: Store
     address = None if _applies(backend, "saver", unless_flag=("db",)) else find_database(backend)
     if address is not None:
-        database = _connect(backend, address, exits)
+        database = connect(backend, address, exits)
         if isinstance(database, Postgres):
             store = PostgresStore(database, decoder, backend.get("schema"))
         else:
@@ -110,12 +110,6 @@ def _built(
             f"name a {kind}, or a function that returns one",
         )
     return found
-
-
-def _connect(backend: Backend, address: Address, exits: contextlib.ExitStack) -> Postgres | Sqlite:
-    database = Postgres(address, backend.timeout) if isinstance(address, PostgresAddress) else Sqlite(address)
-    exits.callback(database.close)
-    return database
 
 
 def _no_database(backend: Backend, also: str) -> WrongCall:

@@ -1,5 +1,6 @@
 """LangGraph's SQLite file: state through the installed saver, and the index by SQL."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -17,13 +18,13 @@ from .entries import (
     Write,
     contents_of,
     in_age_range,
-    pages,
     time_in_id,
     values_in,
     whole_entry,
 )
 from .records import ThreadFilter
 
+_PAGE = 25
 _AT_KEY = "WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
 
 
@@ -68,8 +69,8 @@ class SqliteStore:
         keys = [
             Key(thread, "", id_) for thread, id_ in self.database.query(sql) if in_age_range(time_in_id(id_), wanted)
         ]
-        for page in pages(len(keys), wanted.limit + 1):
-            yield keys[page], len(keys)
+        for start in range(0, len(keys), _PAGE):
+            yield keys[start : start + _PAGE], len(keys)
 
     def namespaces(self, thread_id: str) -> list[tuple[Key, int]]:
         sql = """SELECT checkpoint_ns, max(checkpoint_id), count(*) FROM checkpoints
@@ -100,7 +101,8 @@ class SqliteStore:
     @cached_property
     def _saver(self) -> Any:
         try:
-            from langgraph.checkpoint.sqlite import SqliteSaver
+            with warnings.catch_warnings(record=True):
+                from langgraph.checkpoint.sqlite import SqliteSaver
         except ImportError as error:
             self.reader_label = f"SQL on LangGraph's tables, as its saver cannot be imported ({describe(error)})"
             return None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..values import Stored, Undecodable, fields_of
-from .entries import ERROR, INTERRUPT, RESUME, START, Entry, Write, is_routing
+from .entries import ERROR, INTERRUPT, RESUME, SENDS, START, Entry, Write, is_routing
 from .records import Status, Task
 
 INPUT_TASK = "00000000-0000-0000-0000-000000000000"
@@ -35,11 +35,11 @@ def next_nodes(entry: Entry) -> tuple[str, ...] | None:
     """As `get_state_history` gives them: tasks that finished since are still listed. None if it cannot be told."""
     if entry.problem:
         return None
-    pulled = _started(entry)
+    pulled, known = _started(entry), known_nodes(entry)
     due = []
     for channel in entry.versions:
         if channel in entry.held and _is_ready(channel, entry):
-            seen_by = [node for node in known_nodes(entry) if channel in entry.seen[node]]
+            seen_by = [node for node in known if channel in entry.seen[node]]
             # The functional API starts its entrypoint from __start__, with no node of that name.
             targets = (
                 [target] if (target := _target(channel)) else seen_by or (channel == START and (pulled or [START]))
@@ -47,10 +47,7 @@ def next_nodes(entry: Entry) -> tuple[str, ...] | None:
             due += [node for node in targets or () if _is_newer(entry, channel, node)]
     if entry.format < 3 or _is_hand_built(entry):  # an edge is recorded only once its target has run
         due += pulled
-    sends = entry.sends
-    if sends is None:
-        sends = [UNNAMED_SEND] if entry.updated is None or "__pregel_tasks" in entry.updated else []
-    nodes = (*sends, *dict.fromkeys(due))
+    nodes = (*_sent(entry), *dict.fromkeys(due))
     return None if not nodes and _is_hand_built(entry) else nodes
 
 
@@ -107,7 +104,7 @@ def nodes_that_ran(entry: Entry, parent: Entry | None) -> tuple[str, ...]:
         seen = {node: max(map(_counter, entry.seen[node].values()), default=-9) for node in known_nodes(entry)}
         # A Send leaves no trace in versions_seen, so the last nodes seen there may not be the last to have run.
         return tuple(node for node, counter in seen.items() if counter == newest - 1)
-    sent = [node for node in next_nodes(parent) or () if node in (parent.sends or [UNNAMED_SEND])]
+    sent = _sent(parent)
     pulled = [node for node in known_nodes(entry) if entry.seen[node] and entry.seen[node] != parent.seen.get(node)]
     ran = (*sent, *(node for node in pulled if node not in sent))
     return ran or tuple(dict.fromkeys(task_names(parent).values()))
@@ -176,6 +173,12 @@ def _node_in_path(path: str, entry: Entry) -> str | None:
     if call := _CALL.match(path):  # a @task; its own name is not stored
         return f"task {int(call[2])} of {call[1]}"
     return path if path.startswith("~__pregel_push") else None
+
+
+def _sent(entry: Entry) -> Sequence[str]:
+    if entry.sends is not None:
+        return entry.sends
+    return [UNNAMED_SEND] if entry.updated is None or SENDS in entry.updated else []
 
 
 def _started(entry: Entry) -> list[str]:

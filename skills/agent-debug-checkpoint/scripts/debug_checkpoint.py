@@ -7,15 +7,13 @@ import sys
 sys.path += [os.path.normpath(os.path.join(os.path.realpath(__file__), up)) for up in ("..", "../../../..")]
 
 import argparse
+import re
 from collections.abc import Sequence
 
 from _shared import cli, output, times
 from _shared.backend_imports import setup_backend_path
-from _shared.checkpoints.records import Status
-from _shared.checkpoints.sources import open_source
 from _shared.display import Display
 from _shared.errors import WrongCall
-from checkpoint_report import collect, render
 
 EXAMPLES = """examples:
   %(prog)s --threads --status failed --since 2h
@@ -29,16 +27,15 @@ A CHECKPOINT is an id, the start or end of one, a step number, or `latest`.
 exit codes: 0 a report; 1 --check failed; 2 wrong call; 3 the source could not be read"""
 TABLE_FLAGS = ("table", "thread_column", "blob_column", "time_column")
 CODE_FLAGS = ("reader", "decoder", "saver", "serializer")
-STATUSES = {"no-outcome": Status.NO_OUTCOME, **{status.value: status for status in Status}}
 
 
-def statuses(text: str) -> list[Status]:
-    try:
-        return [
-            STATUSES.get(name.strip()) or STATUSES[name.replace("-", " ").replace("_", " ")] for name in text.split(",")
-        ]
-    except KeyError:
-        raise ValueError(f"{text!r} is not finished, failed, interrupted or no-outcome") from None
+def statuses(text: str) -> list[str]:
+    names = [
+        re.sub(r"[ _-]+", " ", name.strip()).replace("no outcome", "no recorded outcome") for name in text.split(",")
+    ]
+    if not set(names) <= {"finished", "failed", "interrupted", "no recorded outcome"}:
+        raise ValueError(f"{text!r} is not finished, failed, interrupted or no-outcome")
+    return names
 
 
 def make_parser() -> cli.Parser:
@@ -95,10 +92,16 @@ def refuse_idle_flags(args: argparse.Namespace) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    script, *arguments = sys.argv if argv is None else [__file__, *argv]
+
     def report_and_print(args: argparse.Namespace) -> int:
         refuse_idle_flags(args)
-        script = sys.argv[0] if argv is None else __file__
-        backend = setup_backend_path(args, [script, *(sys.argv[1:] if argv is None else argv)])
+        backend = setup_backend_path(args, [script, *arguments], lazily=True)
+        # Only now, so that a restart under the backend's Python does not pay for these twice.
+        from _shared.checkpoints.sources import open_source
+        from checkpoint_report import collect, render
+
+        output.reserve_stdout()
         display = Display(args.show_secrets)
         command = cli.command_line(script, args, (*cli.BACKEND_FLAGS, *CODE_FLAGS, *TABLE_FLAGS, "import_classes"))
         with (
@@ -112,7 +115,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             output.print_text(render.lines(report, display))
         return report.check_code if args.check else 0
 
-    return cli.run(make_parser(), report_and_print, argv)
+    return cli.run(make_parser(), report_and_print, arguments)
 
 
 if __name__ == "__main__":

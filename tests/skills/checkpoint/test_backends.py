@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from support import checkpoint, make_environment, run, snapshot, write_files
+from support import READER_PASSWORD, ROOT, checkpoint, make_environment, run, snapshot, write_files
 
 GRAPH = """
     import contextlib
@@ -249,3 +249,23 @@ def test_an_in_memory_saver_is_named_as_the_cause(tmp_path):
     code = f"{GRAPH}\n    from langgraph.checkpoint.memory import MemorySaver\n    graph.checkpointer = MemorySaver()"
     write_files(tmp_path, {"app.py": code, "langgraph.json": {"graphs": {"a": "app:graph"}}})
     assert checkpoint("--thread-id", "t").is_refusal(3, "in memory")
+
+
+def test_a_password_kept_beside_the_url(url, tmp_path):
+    write_files(tmp_path, {".env": f"DB_URI={url.replace(f':{READER_PASSWORD}', '')}\nPGPASSWORD={READER_PASSWORD}"})
+    assert checkpoint("--threads").line("threads:") == "threads: 1 of 1, newest first"
+
+
+def test_a_script_of_the_users_own_reaches_the_backend(tmp_path):
+    script = f"""
+        import sys
+        sys.path.append({str(ROOT)!r})
+        from _shared.backend_imports import setup_backend_path
+        setup_backend_path()
+        from pkg import where
+        print(where)
+    """
+    module = "import os, sys\nwhere = sys.prefix + os.environ['FROM_FILE']"
+    write_files(tmp_path, {"tools/mine.py": script, "src/pkg.py": module, ".env": "FROM_FILE=!"})
+    make_environment(tmp_path / ".venv")
+    assert run([sys.executable, "tools/mine.py"]).out == f"{tmp_path}/.venv!\n"

@@ -57,7 +57,7 @@ def _limit(args: argparse.Namespace) -> int | None:
 
 def _threads(source: Source, args: argparse.Namespace, command: str) -> Threads:
     # A check must not pass only because the failed thread is beyond the limit.
-    statuses = frozenset(args.status or ([Status.FAILED] if args.check else []))
+    statuses = frozenset(map(Status, args.status or ([Status.FAILED] if args.check else [])))
     wanted = ThreadFilter(args.limit or DEFAULT_THREADS, statuses, args.since, args.older_than)
     found = source.threads(wanted)
     if found is None:
