@@ -113,6 +113,7 @@ def _built(
 
 
 def _no_database(backend: Backend, also: str) -> WrongCall:
+    also += "".join(f"; {warning}" for warning in backend.warnings)
     return WrongCall(
         f"no database was found for {backend.root} in its settings, the environment, .env files or YAML config{also}",
         "give --db a postgresql:// URL or a SQLite file, or --backend the folder of your application",

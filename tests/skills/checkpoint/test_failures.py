@@ -114,3 +114,5 @@ def test_mistyped_paths(refused, tmp_path):
     assert refused("--graph", "src/grph.py:graph").is_refusal(2, "there is no file")
     assert refused("--env-file", ".evn").is_refusal(3, ".evn")
     assert refused().is_refusal(2, "no database was found", "--db")
+    write_files(tmp_path, {"agent-debug.toml": "dbb = 'state.db'"})
+    assert refused().is_refusal(2, "did you mean 'db'")
