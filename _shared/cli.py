@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from . import output, times
-from .display import shell_word
 from .errors import STARTED_BY, SkillError, WrongCall, describe
-from .masking import mask_text
+from .text import shell_word
 
 T = TypeVar("T")
 
@@ -79,6 +78,8 @@ def add_output_flags(parser: argparse.ArgumentParser, check: str) -> None:
 
 def command_line(script: str, args: argparse.Namespace, flags: Sequence[str]) -> str:
     """How the user started this skill, with those of `flags` that were given: the start of a command to paste."""
+    from .masking import mask_text
+
     python = os.environ.get(STARTED_BY, sys.executable)
     python = "python3" if shutil.which("python3") == python else python
     words = os.environ[LAUNCHED_AS].split() if LAUNCHED_AS in os.environ else [python, script]

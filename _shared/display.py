@@ -4,64 +4,18 @@ import base64
 import dataclasses
 import json
 import math
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, time
 from typing import Any
 
 from .masking import MASK, is_secret_name, mask_text
+from .text import VALUE_WIDTH, counted, escape
 from .values import MAX_DEPTH, Secret, Stored, Undecodable
 
-VALUE_WIDTH = 400
 # A secret that starts before a cut is recognised by what follows the cut.
 _MASK_LOOKAHEAD = 4096
 _VERBATIM = ("_id", "namespace", "command")
-
-
-def escape(text: str) -> str:
-    """Spell out line breaks, control characters and invisible marks, so that text cannot pass for a line of ours."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def cut(text: str, width: int = VALUE_WIDTH) -> str:
-    return text if len(text) <= width else f"{text[:width]}… (+{len(text) - width:,} chars)"
-
-
-def shell_word(word: str) -> str:
-    """Quote for a command that is meant to be pasted."""
-    if word.isprintable():
-        return shlex.quote(word)
-    data = word.encode(errors="surrogateescape")
-    return "$'" + "".join(chr(b) if 32 <= b < 127 and b not in b"'\\" else f"\\x{b:02x}" for b in data) + "'"
-
-
-def listed(items: Sequence[str], width: int = VALUE_WIDTH, separator: str = ", ") -> str:
-    """As many items as fit, then the number of the others; "none" for no items."""
-    shown: list[str] = []
-    used = 0
-    for item in items:
-        used += len(item) + len(separator)
-        if shown and used > width:
-            shown.append(f"… (+{len(items) - len(shown):,} more)")
-            break
-        shown.append(cut(item, max(width, VALUE_WIDTH)))
-    return separator.join(shown) or "none"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def byte_size(size: int | None) -> str:
-    if size is None:
-        return "size unknown"
-    for unit, factor in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if size >= factor:
-            return f"{size / factor:.1f} {unit}"
-    return f"{size} B"
 
 
 @dataclass(frozen=True)

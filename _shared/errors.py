@@ -1,11 +1,9 @@
 """Failures that end a command. Each carries its cause, its remedy and its exit code."""
 
-import difflib
 import importlib
 import os
 import shlex
 import sys
-import traceback
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
@@ -34,6 +32,8 @@ class Unreadable(SkillError):
 
 def describe(error: BaseException, inside: Path | None = None) -> str:
     """An exception on one line, with the last place under `inside` that it passed through."""
+    import traceback  # here and below: every start imports this module, and few need these
+
     text = f"{type(error).__name__}: {' '.join(str(error).split())}".removesuffix(": ")
     if inside is not None:
         for frame in reversed(traceback.extract_tb(error.__traceback__)):
@@ -44,6 +44,8 @@ def describe(error: BaseException, inside: Path | None = None) -> str:
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
+    import difflib
+
     nearest = difflib.get_close_matches(name, list(known), n=1)
     return f" (did you mean {nearest[0]!r}?)" if nearest else ""
 

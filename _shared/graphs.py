@@ -7,9 +7,9 @@ from typing import Any
 
 from . import output
 from .backend_imports import build, load, running
-from .display import listed
 from .errors import SkillError, WrongCall, did_you_mean
 from .settings import Backend, Setting
+from .text import listed
 
 
 def declared_graphs(backend: Backend) -> dict[str, Setting]:

@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from .display import listed
 from .errors import Unreadable, WrongCall
+from .text import listed
 
 SKILL_HOMES = (".agents/skills", ".claude/skills")
 MANIFEST = ".agent-debug-manifest.json"

@@ -9,8 +9,8 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
-from .display import Display, escape
 from .errors import SkillError
+from .text import escape
 
 SUMMARY_LIMIT = 8000
 _PROGRESS_AFTER = 2.0
@@ -55,6 +55,8 @@ def print_json(data: Any) -> None:
 
 
 def print_error(error: SkillError, label: str = "error") -> None:
+    from .display import Display
+
     display = Display()
     print(f"{label}: {display.text(error.cause, 1500)}\nremedy: {display.text(error.remedy, 1500)}", file=sys.stderr)
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..display import counted
 from ..errors import describe
 from ..messages import as_message
+from ..text import counted
 from ..values import Stored, Undecodable, fields_of, find_within, inert
 from . import langgraph_private
 from .formats import is_snapshot

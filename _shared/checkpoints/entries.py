@@ -92,6 +92,9 @@ class Store(Protocol):
     def namespaces(self, thread_id: str) -> list[tuple[Key, int]]:
         """The newest checkpoint of each subgraph call, and how many it has; newest first."""
 
+    def failures(self, thread_ids: Sequence[str], namespace: str) -> list[Key] | None:
+        """The checkpoints that have an error row; None if that cannot be asked."""
+
     def contents(self, key: Key) -> Contents: ...
 
     def delta_history(self, key: Key, channel: str) -> Mapping[str, Any] | None:

@@ -1,7 +1,10 @@
 """A LangGraph store as a checkpoint source."""
 
+import dataclasses
+from collections import Counter
 from collections.abc import Sequence
 
+from ..errors import WrongCall
 from ..graphs import LazyGraph
 from . import steps
 from .decoders import Decoder
@@ -31,14 +34,23 @@ class LangGraphSource:
 
     def threads(self, wanted: ThreadFilter) -> ThreadList:
         found: list[ThreadSummary] = []
-        total = None if wanted.statuses else 0
+        total: int | None = 0
         for keys, total in self.store.heads(wanted):
             entries = self.store.entries(keys, details=True)
-            summaries = (_summary(entries[key]) for key in keys if key in entries)
-            found += [summary for summary in summaries if not wanted.statuses or summary.status in wanted.statuses]
+            failures = self.store.failures([key.thread_id for key in keys], "")
+            if failures is None and wanted.with_errors:
+                raise WrongCall("this saver lists too much to search for errors", "filter by --status instead")
+            earlier = Counter(key.thread_id for key in failures or () if key not in entries)
+            for summary in (_summary(entries[key]) for key in keys if key in entries):
+                has_errors = earlier[summary.thread_id] or summary.status is Status.FAILED
+                if (not wanted.statuses or summary.status in wanted.statuses) and (
+                    has_errors or not wanted.with_errors
+                ):
+                    count = None if failures is None else earlier[summary.thread_id]
+                    found.append(dataclasses.replace(summary, earlier_failures=count))
             if len(found) > wanted.limit:
                 return ThreadList(found[: wanted.limit], total, has_more=True)
-        if total is None and wanted.statuses:  # the store filtered them all out, and so counted none
+        if total == 0:  # perhaps the store filtered them all out, and so counted none
             total = next(self.store.heads(ThreadFilter(1, since=wanted.since, until=wanted.until)), ([], 0))[1]
         return ThreadList(found, total, has_more=False)
 

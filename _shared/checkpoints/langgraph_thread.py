@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from ..display import counted, listed
 from ..graphs import LazyGraph, subgraph_of
+from ..text import counted, listed
 from ..values import Undecodable, find_within
 from . import deltas, steps
 from .entries import START, Contents, Entry, Key, Store
@@ -63,11 +63,15 @@ class LangGraphThread:
         channels = self._graph.builder.channels
         return [key for key, channel in channels.items() if type(channel).__name__ not in _NEVER_PERSISTED[:2]]
 
+    def failed_ids(self) -> list[str] | None:
+        found = self.store.failures([self.thread_id], self.namespace) if self.store.keeps_history else None
+        return None if found is None else sorted((key.id for key in found if key.id in self.parents), reverse=True)
+
     def checkpoint(self, checkpoint_id: str) -> Checkpoint:
         self._load([checkpoint_id, self.parents[checkpoint_id]], details=True)
         entry = self._detailed[checkpoint_id]
         contents = self.store.contents(entry.key)
-        tasks = steps.tasks_of(entry, contents.writes)
+        tasks = steps.tasks_of(entry, contents)
         keys = sorted(key for key in {*entry.versions, *contents.values} if steps.is_state_key(key, entry))
         origins = self._origins(entry, keys)
         superseded = bool(self.children[checkpoint_id])

@@ -6,11 +6,11 @@ from datetime import datetime
 from typing import Any
 
 from ..backend_imports import enter, load, running, wait_for
-from ..display import listed
 from ..errors import Unreadable, WrongCall, did_you_mean
 from ..postgres import Postgres, identifier
 from ..settings import Backend, Setting
 from ..sqlite import Sqlite
+from ..text import listed
 from ..times import stored_time
 from .own_runtime import Row
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Protocol
 
-from ..errors import SkillError, describe
+from ..errors import SkillError, WrongCall, describe
 from ..times import aware
 from ..values import Undecodable, fields_of, inert, same
 from .entries import in_age_range
@@ -50,6 +50,8 @@ class OwnRuntime:
         return OwnThread(self, self.rows.recent(thread_id, limit), limit)
 
     def threads(self, wanted: ThreadFilter) -> ThreadList | None:
+        if wanted.statuses or wanted.with_errors:
+            raise WrongCall("these rows record no outcomes to filter by", "list the threads by age: --since")
         listed = self.rows.threads(HISTORY_LIMIT if wanted.until else wanted.limit + 1)
         if listed is None:
             return None
@@ -57,7 +59,6 @@ class OwnRuntime:
             ThreadSummary(thread_id, Status.NO_OUTCOME, time)
             for thread_id, time in listed
             if in_age_range(time and aware(time), wanted)
-            and (not wanted.statuses or Status.NO_OUTCOME in wanted.statuses)
         ]
         return ThreadList(found[: wanted.limit], None, has_more=len(found) > wanted.limit)
 
@@ -93,6 +94,9 @@ class OwnThread:
 
     def declared_keys(self) -> None:
         """Only a graph declares keys."""
+
+    def failed_ids(self) -> None:
+        """Rows hold state, and no errors."""
 
     def checkpoint(self, checkpoint_id: str) -> Checkpoint:
         row = self.rows[checkpoint_id]

@@ -52,10 +52,11 @@ SELECT thread_id, id, total FROM (
         SELECT (checkpoint ->> 'ts')::timestamptz FROM {checkpoints}
         WHERE thread_id = h.thread_id AND checkpoint_ns = '' AND {id} = h.id COLLATE "default"
     ) BETWEEN coalesce(%(since)s::timestamptz, '-infinity') AND coalesce(%(until)s::timestamptz, 'infinity')
-) h WHERE %(any_status)s OR EXISTS (
+) h WHERE (%(any_errors)s OR thread_id IN (SELECT thread_id FROM {checkpoint_writes} WHERE channel = '__error__'))
+AND (%(any_status)s OR EXISTS (
     SELECT FROM {checkpoint_writes} WHERE thread_id = h.thread_id AND checkpoint_ns = ''
     AND checkpoint_id = h.id COLLATE "default" AND channel = ANY(%(channels)s::text[])
-) ORDER BY id DESC, thread_id LIMIT %(limit)s OFFSET %(offset)s"""
+)) ORDER BY id DESC, thread_id LIMIT %(limit)s OFFSET %(offset)s"""
 _MARKERS = {Status.FAILED: ERROR, Status.INTERRUPTED: INTERRUPT}
 _PAGE = 500
 
@@ -128,6 +129,7 @@ class PostgresStore:
     def heads(self, wanted: ThreadFilter) -> Iterator[tuple[list[Key], int | None]]:
         parameters = {
             "any_age": not (wanted.since or wanted.until),
+            "any_errors": not wanted.with_errors,
             "since": wanted.since,
             "until": wanted.until,
             "any_status": not wanted.statuses or not wanted.statuses <= _MARKERS.keys(),
@@ -146,6 +148,11 @@ class PostgresStore:
         sql = """SELECT checkpoint_ns, max({id} COLLATE "C"), count(*) FROM {checkpoints}
                  WHERE thread_id = %s AND checkpoint_ns > '' GROUP BY 1 ORDER BY 2 DESC"""
         return [(Key(thread_id, namespace, id_), count) for namespace, id_, count in self._query(sql, [thread_id])]
+
+    def failures(self, thread_ids: Sequence[str], namespace: str) -> list[Key]:
+        sql = """SELECT DISTINCT thread_id, checkpoint_ns, checkpoint_id FROM {checkpoint_writes}
+                 WHERE thread_id = ANY(%s::text[]) AND checkpoint_ns = %s AND idx < 0 AND channel = %s"""
+        return [Key(*row) for row in self._query(sql, [list(thread_ids), namespace, ERROR])]
 
     def contents(self, key: Key) -> Contents:
         if saved := self._ask_saver("get_tuple", config=key.config):

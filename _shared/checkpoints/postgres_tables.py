@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from ..display import listed
 from ..errors import Unreadable, WrongCall, did_you_mean
 from ..postgres import Postgres
+from ..text import listed
 
 _TABLES = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
 _CATALOG = """

@@ -52,6 +52,7 @@ class Task:
     interrupts: tuple[Any, ...] = ()
     answers: tuple[Any, ...] = ()
     writes: tuple[tuple[str, Any], ...] = ()
+    sent: Any = None  # what a Send gave it in place of the state
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,11 @@ class NodeError:
     node: str
     error: str
     has_output: bool  # a later attempt succeeded, or the failure came after the node's own work
+    sent: Any = None
 
 
 def errors_of(tasks: Sequence[Task]) -> tuple[NodeError, ...]:
-    return tuple(NodeError(task.node, task.error, task.finished) for task in tasks if task.error is not None)
+    return tuple(NodeError(task.node, task.error, task.finished, task.sent) for task in tasks if task.error is not None)
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,7 @@ class ThreadSummary:
     step: int | None = None
     next: tuple[str, ...] | None = None
     detail: str | None = None  # the error, or the node that waits
+    earlier_failures: int | None = None  # steps before the newest in which a node raised
 
 
 @dataclass(frozen=True)
@@ -124,6 +127,7 @@ class ThreadFilter:
     statuses: frozenset[Status] = frozenset()
     since: datetime | None = None
     until: datetime | None = None
+    with_errors: bool = False  # at any step, whatever came after
 
 
 @dataclass(frozen=True)
@@ -151,6 +155,9 @@ class Thread(Protocol):
     def history(self, ids: Sequence[str]) -> Iterator[HistoryLine]: ...
 
     def declared_keys(self) -> list[str] | None: ...
+
+    def failed_ids(self) -> list[str] | None:
+        """The checkpoints from which a node raised, newest first; None if errors are not recorded."""
 
 
 class Source(Protocol):

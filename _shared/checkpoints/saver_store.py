@@ -29,12 +29,14 @@ class SaverStore:
         self.label = f"{type(saver).__name__} ({origin})"
         self.reader_label = f"{type(saver).__module__}.{type(saver).__name__} (its API gives no stored sizes)"
         self._entries: dict[Key, Entry] = {}
+        self._listed_all = False
 
     def links(self, thread_id: str, namespace: str, depth: int | None) -> tuple[dict[str, str | None], bool]:
         limit = None if depth is None else depth + _AUTHOR_DEPTH
         found = self._list({"configurable": {"thread_id": thread_id, "checkpoint_ns": namespace}}, limit)
         links = {entry.key.id: entry.parent_id for entry in found if entry.key.namespace == namespace}
-        return links, limit is None or len(found) < limit
+        self._listed_all = limit is None or len(found) < limit
+        return links, self._listed_all
 
     def entries(self, keys: Sequence[Key], *, details: bool) -> dict[Key, Entry]:
         return {key: self._entries[key] for key in keys if key in self._entries}
@@ -42,7 +44,7 @@ class SaverStore:
     def heads(self, wanted: ThreadFilter) -> Iterator[tuple[list[Key], int | None]]:
         found = self._list(None, SCAN_LIMIT)
         threads = dict.fromkeys(entry.key.thread_id for entry in found)
-        is_all = len(found) < SCAN_LIMIT
+        self._listed_all = is_all = len(found) < SCAN_LIMIT
         if not is_all:  # a saver need not list the newest first, so ask again for each thread that turned up
             self.reader_label += f"; only threads among the first {SCAN_LIMIT:,} checkpoints that it lists"
             configs = [{"configurable": {"thread_id": thread_id, "checkpoint_ns": ""}} for thread_id in threads]
@@ -56,6 +58,12 @@ class SaverStore:
         for entry in self._list({"configurable": {"thread_id": thread_id}}, SCAN_LIMIT // 10):
             by_namespace.setdefault(entry.key.namespace, []).append(entry.key)
         return [(keys[0], len(keys)) for namespace, keys in by_namespace.items() if namespace]
+
+    def failures(self, thread_ids: Sequence[str], namespace: str) -> list[Key] | None:
+        if not self._listed_all:
+            return None
+        failed = (key for key, entry in self._entries.items() if any(it.channel == ERROR for it in entry.writes))
+        return [key for key in failed if key.thread_id in thread_ids and key.namespace == namespace]
 
     def contents(self, key: Key) -> Contents:
         saved = self._call("get_tuple", key.config)

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from ..display import listed
 from ..errors import SkillError, Unreadable, describe
 from ..sqlite import Sqlite
+from ..text import listed
 from . import formats, langgraph_private
 from .decoders import Decoder
 from .entries import (
@@ -78,6 +78,11 @@ class SqliteStore:
         return [
             (Key(thread_id, namespace, id_), count) for namespace, id_, count in self.database.query(sql, [thread_id])
         ]
+
+    def failures(self, thread_ids: Sequence[str], namespace: str) -> list[Key]:
+        sql = "SELECT DISTINCT checkpoint_id FROM writes WHERE thread_id = ? AND checkpoint_ns = ? AND channel = ?"
+        rows = [(it, row) for it in thread_ids for row in self.database.query(sql, [it, namespace, ERROR])]
+        return [Key(thread_id, namespace, row[0]) for thread_id, row in rows]
 
     def contents(self, key: Key) -> Contents:
         if saved := self._ask_saver("get_tuple", config=key.config):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..values import Stored, Undecodable, fields_of
-from .entries import ERROR, INTERRUPT, RESUME, SENDS, START, Entry, Write, is_routing
+from .entries import ERROR, INTERRUPT, RESUME, SENDS, START, Contents, Entry, Write, is_routing
 from .records import Status, Task
 
 INPUT_TASK = "00000000-0000-0000-0000-000000000000"
@@ -51,14 +51,20 @@ def next_nodes(entry: Entry) -> tuple[str, ...] | None:
     return None if not nodes and _is_hand_built(entry) else nodes
 
 
-def tasks_of(entry: Entry, writes: Sequence[Write] | None = None) -> tuple[Task, ...]:
-    """Each task that left a write row on this checkpoint. `writes` are the rows with their values, if at hand."""
+def tasks_of(entry: Entry, contents: Contents | None = None) -> tuple[Task, ...]:
+    """Each task that left a write row on this checkpoint. Without `contents`, of its values only the error."""
     names = task_names(entry)
     rows: dict[str, list[Write]] = {}
-    for write in entry.writes if writes is None else writes:
+    for write in contents.writes if contents else entry.writes:
         if write.task_id in names:
             rows.setdefault(write.task_id, []).append(write)
-    return tuple(_task(entry, task_id, names[task_id], own) for task_id, own in rows.items())
+    sends = contents.values.get(SENDS) if contents else None
+    sent = {}
+    for write in entry.writes:
+        if isinstance(sends, list) and (found := _SEND.fullmatch(write.path)) and int(found[1]) < len(sends):
+            send = getattr(sends[int(found[1])], "payload", None)
+            sent[write.task_id] = send[1] if isinstance(send, list) else (fields_of(send) or {}).get("arg")
+    return tuple(_task(entry, task_id, names[task_id], own, sent.get(task_id)) for task_id, own in rows.items())
 
 
 def task_names(entry: Entry) -> dict[str, str]:
@@ -142,7 +148,7 @@ def error_text(error: Any) -> str:
     return f"{error.name}({error.payload!r})" if isinstance(error, Stored) else str(error)
 
 
-def _task(entry: Entry, task_id: str, node: str, rows: Sequence[Write]) -> Task:
+def _task(entry: Entry, task_id: str, node: str, rows: Sequence[Write], sent: Any) -> Task:
     def listed(channel: str) -> list[Any]:
         values = [row.value for row in rows if row.channel == channel]
         return [item for value in values for item in (value if isinstance(value, list) and value else [value])]
@@ -155,6 +161,7 @@ def _task(entry: Entry, task_id: str, node: str, rows: Sequence[Write]) -> Task:
         error=errors[0] if errors else None,
         interrupts=tuple((fields_of(item) or {}).get("value", item) for item in listed(INTERRUPT)),
         answers=tuple(listed(RESUME)),
+        sent=sent,
         writes=tuple(
             (row.channel, row.value) for row in rows if is_state_key(row.channel, entry) and row.channel != node
         ),

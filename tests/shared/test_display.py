@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from _shared import output
-from _shared.display import Display, shell_word
+from _shared.display import Display
 from _shared.masking import is_secret_name, mask_text
+from _shared.text import shell_word
 from _shared.values import Undecodable, inert
 
 WORDS = st.text("abcXYZ 019\n\x1b'\"\\é\u2028")

@@ -52,7 +52,7 @@ def make_parser() -> cli.Parser:
     view.add_argument("--history", action="store_true", help="one line for each checkpoint")
     view.add_argument("--diff", nargs=2, metavar=("A", "B"), help="what differs between two checkpoints")
     one.add_argument(
-        "--key", metavar="PATH", help="one value in full, such as messages[-1].content or order.items[0:5]"
+        "--key", metavar="PATH", help="one value in full, such as messages[-1].content; also with --threads"
     )
     one.add_argument("--checkpoint-id", metavar="CHECKPOINT", help="start here instead of at the newest")
     one.add_argument("--subgraph", metavar="NAMESPACE", help="a subgraph call: its namespace or node name")
@@ -63,6 +63,7 @@ def make_parser() -> cli.Parser:
     many.add_argument(
         "--status", type=cli.checked(statuses), action="extend", help="finished,failed,interrupted,no-outcome"
     )
+    many.add_argument("--with-errors", action="store_true", help="a node raised at some step, even if it went on")
     many.add_argument("--since", type=cli.checked(times.instant), help="last active since: 2h, or 2026-03-31T15:00Z")
     many.add_argument("--older-than", type=cli.checked(times.instant), metavar="AGE", help="not active since")
 
@@ -80,8 +81,8 @@ def make_parser() -> cli.Parser:
 def refuse_idle_flags(args: argparse.Namespace) -> None:
     """A filter that is silently ignored gives a confident wrong answer."""
     idle = {
-        "--threads": (args.threads, ("history", "diff", "key", "checkpoint_id", "subgraph", "expect")),
-        "--thread-id": (not args.threads, ("status", "since", "older_than")),
+        "--threads": (args.threads, ("history", "diff", "checkpoint_id", "subgraph", "expect")),
+        "--thread-id": (not args.threads, ("status", "since", "older_than", "with_errors")),
         "--history": (args.history, ("key", "expect")),
         "--diff": (args.diff, ("checkpoint_id", "expect")),
     }

@@ -2,9 +2,11 @@
 
 import operator
 import shlex
+import sqlite3
 from typing import Annotated, TypedDict
 
 import pytest
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 
@@ -194,3 +196,25 @@ def test_a_subgraph_called_twice_is_not_guessed(dump):
 )
 def test_wrong_calls(arguments):
     assert checkpoint(*arguments).is_refusal(2)
+
+
+@pytest.mark.parametrize("kind", ["postgres", "sqlite"])
+def test_a_failure_that_a_later_turn_covered_up_is_found(database, tmp_path, kind):
+    saver = database.saver() if kind == "postgres" else SqliteSaver(sqlite3.connect("x.db", check_same_thread=False))
+    db = ["--db", database.url if kind == "postgres" else "x.db"]
+    graph = one_node(saver, lambda state: {"log": [1 / state["log"][-1]]})
+    with pytest.raises(ZeroDivisionError):
+        graph.invoke({"log": [0]}, thread("covered"))
+    for name in ("covered", "healthy"):
+        graph.invoke({"log": [4]}, thread(name))
+    found = checkpoint(*db, "--threads", "--with-errors", "--key", "log", "--check")
+    assert found.line("  'covered'").endswith("finished after step 3 [1 earlier failure]  -> [0, 4, 0.25]")
+    assert (found.code, found.line("threads:")) == (1, "threads: 1 of 2, newest first")
+    assert "n: ZeroDivisionError" in checkpoint(*db, "--thread-id", "covered").line("failed steps before these: 1,")
+    assert "failed steps before these: none" in checkpoint(*db, "--thread-id", "healthy").lines
+
+
+def test_a_failed_send_shows_its_own_input(dump):
+    shown = look(dump, "send_failed")
+    assert shown.line("errors:").endswith("RuntimeError('worker 2 failed') (on the Send of {'i': 2, 'bad': True})")
+    assert [line.count("worker finished") for line in shown.lines if line.startswith("pending")] == [2, 0, 0]

@@ -1,12 +1,14 @@
 """One checkpoint, summarised."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from _shared.checkpoints.records import Checkpoint, Field, Storage, errors_of
-from _shared.display import Display, counted, json_size, listed
+from _shared.display import Display, json_size
+from _shared.masking import is_secret_name
 from _shared.messages import as_message, is_conversation, unanswered_calls
+from _shared.text import counted, listed
 from _shared.values import Stored
 
 from . import key_paths
@@ -25,6 +27,7 @@ class Summariser:
     def block(self, checkpoint: Checkpoint, *, raw: bool) -> Block:
         tasks = checkpoint.tasks or ()
         asked = [(task, NodeInterrupt(task.node, value, task.answers)) for task in tasks for value in task.interrupts]
+        went_through = checkpoint.superseded and sum(task.finished for task in tasks) >= len(checkpoint.next or ())
         messages_key = self._messages_key(checkpoint)
         messages = _messages(checkpoint, messages_key)
         block = Block(
@@ -42,16 +45,16 @@ class Summariser:
             next=checkpoint.next or (),
             next_is_recorded=checkpoint.next is not None,
             records_outcomes=checkpoint.tasks is not None,
-            errors=errors_of(tasks),
+            errors=[replace(it, sent=self._sent(it.sent)) for it in errors_of(tasks)],
             interrupts=[interrupt for task, interrupt in asked if not task.finished],
             answered_interrupts=[interrupt for task, interrupt in asked if task.finished],
             messages_key=messages_key,
             message_count=None if messages is None else len(messages),
             unanswered_tool_calls=None if messages is None else unanswered_calls(messages),
             pending_writes=[
-                PendingWrite(task.node, key, None if key is None else self.preview(value, key))
+                PendingWrite(task.node, task.id, key, None if key is None else self.preview(value, key))
                 for task in tasks
-                if task.finished
+                if task.finished and not went_through
                 for key, value in task.writes or [(None, None)]
             ],
             pending_writes_applied=False,
@@ -70,10 +73,12 @@ class Summariser:
         )
 
     def preview(self, value: Any, key: str) -> str:
-        plain = self.display.preview(value, PREVIEW_WIDTH, key)
-        if not is_conversation(value) or not plain.startswith("["):
-            return plain
-        return f"{counted(len(value), 'message')}, last: {message_line(value[-1], self.display, PREVIEW_WIDTH)}"
+        if is_secret_name(key):
+            return self.display.preview(value, PREVIEW_WIDTH, key)
+        return brief(value, self.display, PREVIEW_WIDTH)
+
+    def _sent(self, value: Any) -> str | None:
+        return None if value is None else self.display.preview(value, PREVIEW_WIDTH)
 
     def _summary(self, key: str, field: Field) -> KeySummary:
         return KeySummary(
@@ -99,6 +104,12 @@ class Summariser:
             return self.messages_key or "messages"
         found = [key for key, field in checkpoint.fields.items() if is_conversation(field.value)]
         return found[0] if len(found) == 1 else None
+
+
+def brief(value: Any, display: Display, width: int) -> str:
+    if is_conversation(value):
+        return f"{counted(len(value), 'message')}, last: {message_line(value[-1], display, width)}"
+    return display.preview(value, width)
 
 
 def message_line(value: Any, display: Display, width: int) -> str:

@@ -4,10 +4,11 @@ import argparse
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from _shared.checkpoints.records import Source, Status, Storage, Thread, ThreadFilter
-from _shared.display import Display, shell_word
+from _shared.checkpoints.records import Checkpoint, Source, Status, Storage, Thread, ThreadFilter
+from _shared.display import Display
 from _shared.errors import WrongCall
 from _shared.settings import Backend
+from _shared.text import shell_word
 from _shared.times import timestamp
 
 from . import differences, key_paths
@@ -57,8 +58,8 @@ def _limit(args: argparse.Namespace) -> int | None:
 
 def _threads(source: Source, args: argparse.Namespace, command: str) -> Threads:
     # A check must not pass only because the failed thread is beyond the limit.
-    statuses = frozenset(map(Status, args.status or ([Status.FAILED] if args.check else [])))
-    wanted = ThreadFilter(args.limit or DEFAULT_THREADS, statuses, args.since, args.older_than)
+    statuses = frozenset(map(Status, args.status or ([Status.FAILED] if args.check and not args.with_errors else [])))
+    wanted = ThreadFilter(args.limit or DEFAULT_THREADS, statuses, args.since, args.older_than, args.with_errors)
     found = source.threads(wanted)
     if found is None:
         raise WrongCall(
@@ -68,7 +69,15 @@ def _threads(source: Source, args: argparse.Namespace, command: str) -> Threads:
     filters = [f"status {' or '.join(sorted(wanted.statuses))}"] if wanted.statuses else []
     filters += [f"last active since {timestamp(wanted.since)}"] if wanted.since else []
     filters += [f"last active before {timestamp(wanted.until)}"] if wanted.until else []
-    return Threads(found.threads, found.total, found.has_more, ", ".join(filters) or None, command)
+    filters += ["with errors at any step"] if wanted.with_errors else []
+    newest = (source.thread(summary.thread_id, depth=1) for summary in found.threads if args.key)
+    values = [_key_value(thread.checkpoint(thread.ids[0]), args) for thread in newest]
+    return Threads(found.threads, found.total, found.has_more, ", ".join(filters) or None, values, command)
+
+
+def _key_value(checkpoint: Checkpoint, args: argparse.Namespace) -> KeyValue:
+    found = key_paths.look_up(checkpoint, args.key, show_secrets=args.show_secrets)
+    return KeyValue(checkpoint.id, checkpoint.step, checkpoint.time, **vars(found))
 
 
 @dataclass(frozen=True)
@@ -83,6 +92,8 @@ class _Reading:
 
     def checkpoints(self) -> Checkpoints:
         read = [self.thread.checkpoint(id_) for id_ in self.ids]
+        failed = self.thread.failed_ids()
+        earlier = [id_ for id_ in failed or () if id_ < self.ids[-1]]
         expected, expected_from = self._expected()
         step_key = self.backend.get("step_key")
         summariser = Summariser(self.display, expected, step_key, self.backend.get("messages_key"))
@@ -98,6 +109,8 @@ class _Reading:
             checkpoints=[summariser.block(checkpoint, raw=self.args.raw_json) for checkpoint in read],
             subgraphs=self.source.subgraphs(self.about.thread_id, listed),
             subgraph_count=len(calls),
+            earlier_failures=None if failed is None else len(earlier),
+            latest_earlier_failure=next(self.thread.history(earlier[:1]), None),
         )
 
     def history(self) -> History:
@@ -105,10 +118,7 @@ class _Reading:
         return History(**vars(self.about), history=list(self.thread.history(self.ids)), older=older)
 
     def key(self) -> KeyValues:
-        values = []
-        for checkpoint in map(self.thread.checkpoint, self.ids):
-            found = key_paths.look_up(checkpoint, self.args.key, show_secrets=self.display.show_secrets)
-            values.append(KeyValue(checkpoint.id, checkpoint.step, checkpoint.time, **vars(found)))
+        values = [_key_value(self.thread.checkpoint(id_), self.args) for id_ in self.ids]
         return KeyValues(**vars(self.about), key=self.args.key, checkpoints=values)
 
     def diff(self) -> Diff:

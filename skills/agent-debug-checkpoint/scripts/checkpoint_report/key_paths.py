@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from _shared.checkpoints.records import Checkpoint, Storage
-from _shared.display import counted, listed
 from _shared.errors import WrongCall, did_you_mean
 from _shared.masking import is_secret_name, mask_text
+from _shared.text import counted, listed
 from _shared.values import Secret, Stored, Undecodable, fields_of
 
 Step = str | int | slice

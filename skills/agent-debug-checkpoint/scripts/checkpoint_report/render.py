@@ -5,13 +5,14 @@ from typing import Any
 
 from _shared import output
 from _shared.checkpoints.records import HistoryLine, ThreadSummary
-from _shared.display import VALUE_WIDTH, Display, byte_size, counted, cut, listed, shell_word
+from _shared.display import Display
 from _shared.messages import is_conversation
+from _shared.text import VALUE_WIDTH, byte_size, counted, cut, listed, shell_word
 from _shared.times import age, timestamp
 from _shared.values import Secret
 
 from . import render_blocks
-from .blocks import message_line
+from .blocks import brief, message_line
 from .reports import AboutThread, Change, Checkpoints, Diff, History, KeyValue, KeyValues, NotFound, Report, Threads
 
 _TEXT_WIDTH = 4000
@@ -65,8 +66,8 @@ def _history_row(line: HistoryLine, display: Display) -> str:
     ran = (
         render_blocks.nodes(line.nodes)
         if line.nodes
-        else f"({line.source})"
-        if line.source not in (None, "loop")
+        else f"({line.source.replace('input', 'new input')})"
+        if line.source and line.source != "loop"
         else "?"
     )
     changed = "unknown" if line.changed is None else listed(line.changed, 120)
@@ -104,7 +105,7 @@ def _key_rows(path: str, found: KeyValue, display: Display, *, in_full: bool) ->
         yield f"{path}: {cut(getattr(value, 'class_name', 'dict'))}, {counted(len(fields), 'key')}"
         yield from (f"  {display.preview(key, 80)}: {display.preview(it, name=key)}" for key, it in fields.items())
     elif is_conversation(value):
-        yield f"{path}: {counted(len(value), 'message')}, last: {message_line(value[-1], display, VALUE_WIDTH)}"
+        yield f"{path}: {brief(value, display, VALUE_WIDTH)}"
     else:
         text = display.preview(value, _TEXT_WIDTH if in_full else VALUE_WIDTH)
         yield f"{path}: {text}"
@@ -144,16 +145,22 @@ def _threads(head: list[str], body: Threads, display: Display) -> list[str]:
         more = [f"… {len(body.threads) - kept:,} more do not fit; --json has them"] * (kept < len(body.threads))
         more += ["more: there are further threads; raise --limit, or filter by --status or --since"] * body.has_more
         first = [f"open one: {body.command} --thread-id={shell_word(t.thread_id)}" for t in body.threads[:1]]
+        if body.filters and "status failed" in body.filters:
+            more.append("not listed: threads that failed and then went on; --with-errors in place of --status has them")
         return more + [line for line in first if len(line) < 1000]
 
+    rows = [_thread_row(thread, display) for thread in body.threads[:1000]]
+    for index, found in enumerate(body.values[:1000]):
+        rows[index] += f"  -> {brief(found.value, display, 120) if found.found else found.storage}"
     total = "" if body.total is None else f" of {body.total:,}"
     head += [f"filters: {body.filters or 'none'}", f"threads: {len(body.threads):,}{total}, newest first"]
-    return _as_many_as_fit(head, [_thread_row(thread, display) for thread in body.threads[:1000]], tail)
+    return _as_many_as_fit(head, rows, tail)
 
 
 def _thread_row(thread: ThreadSummary, display: Display) -> str:
+    earlier = f" [{counted(thread.earlier_failures, 'earlier failure')}]" if thread.earlier_failures else ""
     when = f"{timestamp(thread.time)} ({age(thread.time)})"
-    return f"  {cut(repr(thread.thread_id))}  {when}  {render_blocks.outcome(thread, display)}"
+    return f"  {cut(repr(thread.thread_id))}  {when}  {render_blocks.outcome(thread, display)}{earlier}"
 
 
 def _not_found(body: NotFound, display: Display) -> Iterator[str]:

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from _shared import output
-from _shared.checkpoints.records import Status, Storage, Subgraph, ThreadSummary
-from _shared.display import Display, byte_size, counted, cut, listed, shell_word
+from _shared.checkpoints.records import NodeError, Status, Storage, Subgraph, ThreadSummary
+from _shared.display import Display
+from _shared.text import byte_size, counted, cut, listed, shell_word
 from _shared.times import age, timestamp
 
 from .reports import Block, Checkpoints, KeySummary, NodeInterrupt
@@ -65,10 +66,7 @@ def _block(block: Block, above: Block | None, body: Checkpoints, display: Displa
     if block.problem:
         yield f"undecodable: {display.text(block.problem)}"
     yield f"next: {nodes(block.next) if block.next_is_recorded else 'unknown (not recorded)'}"
-    errors = [
-        f"{cut(it.node)}: {display.text(it.error)}{' (its output is recorded too)' * it.has_output}"
-        for it in block.errors
-    ]
+    errors = [_error(error, display) for error in block.errors]
     interrupts = [_interrupt(interrupt, display) for interrupt in block.interrupts]
     answered = listed([_interrupt(interrupt, display) for interrupt in block.answered_interrupts], detail.width, "; ")
     unknown = None if block.records_outcomes else "unknown (not recorded)"
@@ -135,12 +133,25 @@ def _messages(block: Block, detail: Detail) -> str:
 def _pending(block: Block, detail: Detail) -> str:
     if not block.pending_writes:
         return "none"
-    by_node: dict[str, list[str]] = {}
+    by_task: dict[tuple[str, str], list[str]] = {}
     for write in block.pending_writes:
-        shown = f"{write.key} = {cut(write.preview or '', detail.preview)}" if not block.superseded else write.key
-        by_node.setdefault(write.node, []).append("no key" if write.key is None else str(shown))
-    finished = [f"{node} finished and wrote {listed(keys, detail.width)}" for node, keys in by_node.items()]
+        shown = "no key" if write.key is None else f"{write.key} = {cut(write.preview or '', detail.preview)}"
+        by_task.setdefault((write.node, write.task_id), []).append(shown)
+    finished = [f"{node} finished and wrote {listed(keys, detail.width)}" for (node, _), keys in by_task.items()]
     return f"not applied to the values here: {listed(finished, detail.width, '; ')}"
+
+
+def _error(error: NodeError, display: Display) -> str:
+    sent = "" if error.sent is None else f" (on the Send of {error.sent})"
+    return f"{cut(error.node)}: {display.text(error.error)}{sent}{' (its output is recorded too)' * error.has_output}"
+
+
+def _earlier_failures(body: Checkpoints, display: Display) -> str:
+    line = body.latest_earlier_failure
+    if line is None:
+        return "unknown" if body.earlier_failures is None else "none"
+    errors = listed([_error(error, display) for error in line.errors], separator="; ")
+    return f"{body.earlier_failures}, the latest at --checkpoint-id {cut(line.id)}: {errors}"
 
 
 def _value(field: KeySummary, display: Display, detail: Detail, is_repeated: bool) -> str:
@@ -161,6 +172,7 @@ def _tail(body: Checkpoints, shown: int, display: Display) -> Iterator[str]:
     yield "---"
     if shown < len(body.checkpoints):
         yield f"left out: {len(body.checkpoints) - shown:,} of the checkpoints asked for do not fit; --json has them"
+    yield f"failed steps before these: {_earlier_failures(body, display)}"
     yield f"subgraphs: {counted(body.subgraph_count, 'call') if body.subgraph_count else 'none'}"
     known = {call.namespace for call in body.subgraphs}
     for call in body.subgraphs:

@@ -38,6 +38,7 @@ class NodeInterrupt:
 @dataclass(frozen=True)
 class PendingWrite:
     node: str
+    task_id: str
     key: str | None  # None: the node finished and wrote no key
     preview: str | None
 
@@ -95,6 +96,8 @@ class Checkpoints(AboutThread):
     checkpoints: Sequence[Block]
     subgraphs: Sequence[Subgraph]
     subgraph_count: int
+    earlier_failures: int | None  # steps before the ones shown in which a node raised
+    latest_earlier_failure: HistoryLine | None
 
 
 @dataclass(frozen=True)
@@ -145,6 +148,7 @@ class Threads:
     total: int | None
     has_more: bool
     filters: str | None
+    values: Sequence[KeyValue]  # with --key, one for each thread
     command: str
 
 

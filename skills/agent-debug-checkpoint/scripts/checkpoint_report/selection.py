@@ -1,9 +1,9 @@
 """Which subgraph call and which checkpoint the user means. Several matches are listed, never guessed between."""
 
 from _shared.checkpoints.records import Source, Thread
-from _shared.display import counted, listed
 from _shared.errors import WrongCall
 from _shared.graphs import node_path
+from _shared.text import counted, listed
 
 _SHORTEST_PART = 6
 
