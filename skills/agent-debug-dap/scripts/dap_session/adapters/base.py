@@ -1,0 +1,140 @@
+"""What a session needs to know of an adapter. The defaults are the protocol's; each subclass holds one's quirks."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+from _shared.errors import WrongCall
+
+from ..options import Request
+from ..protocol import Message
+
+Ask = Callable[[str, Message], Message]
+
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages", "vendor", ".pub-cache", ".cargo", ".rustup", "node_modules"}
+
+
+@dataclass(frozen=True)
+class Job:
+    request: Request
+    project: Path
+    home: Path  # the folder of the program's own marker: the project, or a part of it
+    scratch: Path
+    cwd: Path
+    program: Path | None = None
+    arguments: list[str] = field(default_factory=list)
+    environment: dict[str, str] = field(default_factory=dict)  # on top of our own
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to reach the adapter, and what to ask of it."""
+
+    arguments: Message
+    command: list[str] | None = None  # None: it is already listening on `port`
+    port: int | None = None
+    announces_port: bool = False  # it prints the port that it listens on, instead of using stdio
+    holds_back_sigterm: bool = False  # it would die without detaching; the server sees the signal and detaches
+    environment: dict[str, str] = field(default_factory=dict)
+    exception_filters: list[str] = field(default_factory=list)
+    crash_functions: list[str] = field(default_factory=list)
+    setup: list[tuple[str, Message]] = field(default_factory=list)
+    runs_with: str = ""
+
+
+@dataclass(frozen=True)
+class Children:
+    items: list[Message]
+    total: int | None  # None: there are more, and the adapter does not say how many
+    note: str | None = None
+
+
+class Adapter:
+    name: ClassVar[str]
+    languages: ClassVar[str]
+    tool: ClassVar[str]
+    install: ClassVar[str]
+    suffixes: ClassVar[tuple[str, ...]]
+    has_stacks_while_running: ClassVar[bool] = False
+    steps_within_lines: ClassVar[bool] = False
+    empty_value: ClassVar[str] = r"^(\[\]|\{\})$"
+    cut_value: ClassVar[str | None] = None  # how a value ends that the adapter itself has cut short
+    own_traceback_line: ClassVar[str | None] = None
+    ignored_scopes: ClassVar[tuple[str, ...]] = ("Registers",)
+
+    def locate(self, project: Path, request: Request) -> str | None:
+        return shutil.which(self.tool)
+
+    def launch(self, binary: str, job: Job) -> Plan:
+        raise NotImplementedError
+
+    def attach(self, binary: str | None, job: Job) -> Plan:
+        raise NotImplementedError
+
+    def needs_binary_to_attach(self, request: Request) -> bool:
+        return True
+
+    def is_users_file(self, path: str, project: Path) -> bool:
+        return (
+            os.path.isfile(path) and Path(path).is_relative_to(project) and not _LIBRARY_FOLDERS & set(Path(path).parts)
+        )
+
+    def resumes_itself(self, stopped: Message) -> bool:
+        return False
+
+    def is_not_worth_a_stop(self, stopped: Message, frames: list[Message]) -> bool:
+        return False
+
+    def explain(self, stopped: Message, frames: list[Message], ask: Ask) -> tuple[str, str | None]:
+        """The reason for a stop, and its detail."""
+        detail = stopped.get("text") or stopped.get("description")
+        return stopped["reason"], detail if stopped["reason"] in ("exception", "signal") else None
+
+    def frames(self, frames: list[Message]) -> list[Message]:
+        return frames
+
+    def total_frames(self, stack: Message) -> int | None:
+        """Of a stack that was not sent whole. Most adapters give only a guess that there are more."""
+        return None
+
+    def evaluation_error(self, message: str) -> str:
+        return message
+
+    def before_detaching(self, files: set[str]) -> list[tuple[str, Message]]:
+        """Requests that leave an attached program running. `files` have breakpoints."""
+        return []
+
+    def exit_code_in(self, console_text: str) -> int | None:
+        return None
+
+    def evaluation_context(self, expression: str, *, in_full: bool) -> str:
+        return "clipboard" if in_full else "watch"
+
+    def children(self, parent: Message, start: int, count: int, ask: Ask, frame_id: int | None) -> Children:
+        reference, indexed = {"variablesReference": parent["variablesReference"]}, parent.get("indexedVariables")
+        if not indexed:
+            items = self.tidy(ask("variables", reference)["variables"], parent)
+            return Children(items[start : start + count], len(items))
+        page = {"filter": "indexed", "start": start, "count": min(count, indexed - start)}
+        items = ask("variables", reference | page)["variables"][:count] if start < indexed else []
+        return Children(self.tidy(items, parent), indexed)
+
+    def tidy(self, variables: list[Message], parent: Message | None) -> list[Message]:
+        """Without the adapter's noise."""
+        return variables
+
+    def refine(self, variables: list[Message], ask: Ask, frame_id: int | None) -> None:
+        """For those about to be shown: drop references that lead nowhere."""
+        for variable in variables:
+            if re.search(self.empty_value, variable.get("value", "")[:200]):
+                variable["variablesReference"] = 0
+
+
+def program_of(job: Job) -> Path:
+    if job.program is None:
+        raise WrongCall("launch has nothing to run", "give --program, --module, --pytest or --go-test")
+    return job.program

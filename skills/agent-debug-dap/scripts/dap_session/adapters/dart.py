@@ -1,0 +1,86 @@
+"""The Dart SDK's adapter, and Flutter's, which is built on it."""
+
+import re
+import shlex
+from urllib.parse import urlsplit
+
+from _shared.errors import WrongCall
+
+from ..protocol import Message
+from .base import Adapter, Job, Plan, program_of
+
+# The adapter sends no types: a literal shows its own, and anything else prints as its class.
+_LITERALS = {
+    "int": r"-?\d+",
+    "double": r"-?(\d+\.\d+(e[+-]?\d+)?|Infinity|NaN)",
+    "bool": "true|false",
+    "String": '".*',
+    "Null": "null",
+}
+# The adapter calls `dart [options] run FILE`, and `run` does a `pub get` that writes into the project.
+_WITHOUT_RUN = """#!/bin/sh
+past=
+for word do
+  shift
+  case $past$word in -*) ;; run) past=1; continue ;; *) past=1 ;; esac
+  set -- "$@" "$word"
+done
+"""
+
+
+class Dart(Adapter):
+    name = "dart"
+    languages = "Dart"
+    tool = "dart"
+    install = "install the Dart SDK (https://dart.dev/get-dart), or conda-forge's dart-sdk"
+    suffixes = (".dart",)
+    steps_within_lines = True
+    cut_value = '…"$'
+    empty_value = r"\(0 items\)$"
+
+    def launch(self, binary: str, job: Job) -> Plan:
+        launch: Message = {"program": str(program_of(job)), "args": job.arguments, "env": job.environment}
+        if self.name == "dart":
+            tool = job.scratch / "dart"
+            tool.write_text(f'{_WITHOUT_RUN}exec {shlex.quote(binary)} "$@"\n')
+            tool.chmod(0o700)
+            launch |= {"customTool": str(tool), "vmAdditionalArgs": ["--enable-asserts"]}
+            launch |= {"vmServiceInfoFile": str(job.scratch / "vm.json")}
+        return self._plan(binary, job, launch)
+
+    def attach(self, binary: str | None, job: Job) -> Plan:
+        uri = job.request["vm_service"] or (job.request["port"] and f"http://127.0.0.1:{job.request['port']}/")
+        if not uri or urlsplit(uri).hostname not in ("127.0.0.1", "localhost", "::1"):
+            raise WrongCall(
+                "Dart attaches through a VM service on this machine",
+                "start the program with --enable-vm-service, and give --vm-service the URI that it prints",
+            )
+        return self._plan(str(binary), job, {"vmServiceUri": uri})
+
+    def resumes_itself(self, stopped: Message) -> bool:
+        return stopped["reason"] in ("entry", "exit")
+
+    def frames(self, frames: list[Message]) -> list[Message]:
+        return [frame for frame in frames if frame.get("presentationHint") != "label"]  # <asynchronous gap>
+
+    def tidy(self, variables: list[Message], parent: Message | None) -> list[Message]:
+        return [{"type": _type_of(it["value"]), **it} for it in variables]
+
+    def _plan(self, binary: str, job: Job, arguments: Message) -> Plan:
+        libraries = job.request["libraries"]
+        common = {"cwd": str(job.cwd), "debugSdkLibraries": libraries, "debugExternalPackageLibraries": libraries}
+        filters = {"crash": ["Unhandled"], "raised": ["All"]}.get(job.request["stop_on"], [])
+        options = {**common, "showGettersInDebugViews": False, "additionalProjectPaths": [str(job.project)]}
+        return Plan(arguments | options, [binary, "debug_adapter"], exception_filters=filters, runs_with=binary)
+
+
+class Flutter(Dart):
+    name = "flutter"
+    languages = "Flutter"
+    tool = "flutter"
+    install = "install the Flutter SDK (https://docs.flutter.dev/install)"
+
+
+def _type_of(value: str) -> str | None:
+    literal = next((name for name, pattern in _LITERALS.items() if re.fullmatch(pattern, value, re.DOTALL)), None)
+    return literal or value.partition(" (")[0][:80] or None

@@ -1,0 +1,101 @@
+"""Delve."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from _shared.errors import Unreadable
+
+from ..options import Request
+from ..protocol import Message
+from .base import Adapter, Ask, Job, Plan, program_of
+
+_TEST_FAILS = "testing.(*common).Fail"
+
+
+class Go(Adapter):
+    name = "go"
+    languages = "Go"
+    tool = "dlv"
+    install = "go install github.com/go-delve/delve/cmd/dlv@latest"
+    suffixes = (".go",)
+    empty_value = r"^\S* ?(nil( <nil>)?|len: 0, cap: \d+, (\[\]|nil)|\[\]|\{\})$"
+
+    def locate(self, project: Path, request: Request) -> str | None:
+        installed = os.environ.get("GOBIN") or os.path.join(
+            os.environ.get("GOPATH") or os.path.expanduser("~/go"), "bin"
+        )
+        return shutil.which(self.tool) or shutil.which(self.tool, path=installed)
+
+    def launch(self, binary: str, job: Job) -> Plan:
+        test, arguments, cwd = job.request["go_test"], job.arguments, job.cwd
+        program = job.program or job.cwd if test else program_of(job)
+        mode = "test" if test or program.name.endswith("_test.go") else "debug"
+        if program.is_file() and program.suffix != ".go":
+            mode = "exec"
+        elif not shutil.which("go"):
+            raise Unreadable("dlv needs go on PATH to build the program", "install Go, or give --program a built one")
+        folder = program if program.is_dir() else program.parent
+        if mode == "test":
+            pattern = "/".join(f"^{part}$" for part in test.split("/")) if test else "."
+            arguments, cwd = ["-test.v", f"-test.run={pattern}", *arguments], cwd if job.request["cwd"] else folder
+        # One file of a package does not build without the others, unless it is a script beside them.
+        is_script = mode == "debug" and program.is_file() and _count_mains(folder) > 1
+        launch = {
+            "mode": mode,
+            "program": str(program if mode == "exec" or is_script else folder),
+            "dlvCwd": str(folder),
+            "args": arguments,
+            "cwd": str(cwd),
+            "env": job.environment,
+            "output": str(job.scratch / "program"),
+            "outputMode": "remote",
+            "hideSystemGoroutines": True,
+        }
+        stops = job.request["stop_on"] != "none"
+        return Plan(
+            launch,
+            [binary, "dap", "--listen=127.0.0.1:0"],
+            announces_port=True,
+            environment={"GOTMPDIR": str(job.scratch)},
+            exception_filters=["unrecovered-panic", "runtime-fatal-throw"] * stops,
+            crash_functions=[_TEST_FAILS] * (stops and mode == "test"),
+            runs_with=binary,
+        )
+
+    def attach(self, binary: str | None, job: Job) -> Plan:
+        if binary is None:
+            return Plan({"mode": "remote", "hideSystemGoroutines": True}, port=job.request["port"])
+        attach = {"mode": "local", "processId": job.request["pid"], "hideSystemGoroutines": True}
+        return Plan(attach, [binary, "dap", "--listen=127.0.0.1:0"], announces_port=True, runs_with=binary)
+
+    def needs_binary_to_attach(self, request: Request) -> bool:
+        return not request["port"]
+
+    def is_not_worth_a_stop(self, stopped: Message, frames: list[Message]) -> bool:
+        """A subtest's failure marks its parents as failed too."""
+        return [frame["name"] for frame in frames[:2]] == [_TEST_FAILS] * 2
+
+    def explain(self, stopped: Message, frames: list[Message], ask: Ask) -> tuple[str, str | None]:
+        if frames and frames[0]["name"] == _TEST_FAILS:
+            return "exception", "the test failed"
+        if stopped["reason"] == "exception":
+            return "exception", f"{stopped.get('description')}: {stopped.get('text')}"
+        return stopped["reason"], None
+
+    def before_detaching(self, files: set[str]) -> list[tuple[str, Message]]:
+        """A headless dlv keeps its breakpoints, and leaves a stopped program stopped."""
+        cleared = [("setBreakpoints", {"source": {"path": file}, "breakpoints": []}) for file in files]
+        return [*cleared, ("continue", {"threadId": 1})]
+
+    def exit_code_in(self, console_text: str) -> int | None:
+        found = re.search(r"has exited with status (-?\d+)", console_text)
+        return int(found[1]) if found else None
+
+    def tidy(self, variables: list[Message], parent: Message | None) -> list[Message]:
+        return [it for it in variables if not it["name"].startswith(("~r", "len()", "string()"))]
+
+
+def _count_mains(folder: Path) -> int:
+    return sum(b"\nfunc main()" in path.read_bytes() for path in folder.glob("*.go"))

@@ -1,0 +1,118 @@
+"""lldb-dap, for Rust, C and C++."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from _shared.errors import WrongCall
+
+from ..options import Request
+from ..protocol import Message
+from .base import Adapter, Ask, Children, Job, Plan, program_of
+
+_VERSIONED = re.compile(r"lldb-(?:dap|vscode)-?(\d*)")
+_RUST_PANIC = "rust_panic"
+_OPTIONS = {"enableAutoVariableSummaries": True}
+
+
+class Lldb(Adapter):
+    name = "lldb"
+    languages = "Rust, C, C++"
+    tool = "lldb-dap"
+    install = "apt-get install lldb-19, or brew install llvm"
+    suffixes = (".rs", ".c", ".cc", ".cpp", ".cxx")
+    empty_value = r'^(0x0+|<null>|\{\}|(.* )?size=0|None|(0x[0-9a-f]+ )?".*)$'
+
+    def locate(self, project: Path, request: Request) -> str | None:
+        if found := shutil.which(self.tool):
+            return found
+        folders = [*os.get_exec_path(), "/Library/Developer/CommandLineTools/usr/bin", "/opt/homebrew/opt/llvm/bin"]
+        names = [(_VERSIONED.fullmatch(path.name), path) for folder in folders for path in Path(folder).glob("lldb-*")]
+        versions = [(int(name[1] or 0), str(path)) for name, path in names if name and os.access(path, os.X_OK)]
+        return max(versions)[1] if versions else None
+
+    def launch(self, binary: str, job: Job) -> Plan:
+        program = program_of(job)
+        if program.suffix in self.suffixes or not program.is_file():
+            raise WrongCall(
+                f"{program} is not a built program",
+                "build it with debug information (cargo build, or cc -g -O0), and give --program the result",
+            )
+        environment = {"RUST_BACKTRACE": "0", **job.environment}  # it would push a panic's message out of sight
+        launch = {
+            "program": str(program),
+            "args": job.arguments,
+            "cwd": str(job.cwd),
+            "env": [f"{name}={value}" for name, value in environment.items()],  # 19 ignores an object
+            "disableASLR": False,  # many containers forbid turning it off
+            "initCommands": [*_rust_formatters(job, program), "settings set target.input-path /dev/null"],
+        }
+        stop_on = job.request["stop_on"]
+        return Plan(
+            launch | _OPTIONS,
+            [binary],
+            exception_filters=["cpp_throw"] * (stop_on == "raised"),
+            crash_functions=[_RUST_PANIC] * (stop_on != "none"),
+            runs_with=binary,
+        )
+
+    def attach(self, binary: str | None, job: Job) -> Plan:
+        request = job.request
+        target = (
+            {"pid": request["pid"]}
+            if request["pid"]
+            else {"attachCommands": [f"gdb-remote 127.0.0.1:{request['port']}"]}
+        )
+        attach = {**target, **_OPTIONS, "initCommands": _rust_formatters(job, None)}
+        return Plan(
+            attach,
+            [str(binary)],
+            crash_functions=[_RUST_PANIC] * (request["stop_on"] != "none"),
+            runs_with=str(binary),
+            holds_back_sigterm=sys.platform == "linux",
+        )
+
+    def explain(self, stopped: Message, frames: list[Message], ask: Ask) -> tuple[str, str | None]:
+        if frames and _RUST_PANIC in frames[0]["name"]:
+            return "exception", "panic"
+        if "SIGSTOP" in stopped.get("description", ""):
+            return "pause", None
+        return super().explain(stopped, frames, ask)
+
+    def frames(self, frames: list[Message]) -> list[Message]:
+        return [{**it, "name": re.sub(r"::h[0-9a-f]{16}\b", "", it["name"])} for it in frames]
+
+    def evaluation_error(self, message: str) -> str:
+        return re.sub(r"error: (<user expression[^ ]* \d+>:\d+:\d+: )?|\n +\d* \|.*", "", message)
+
+    def evaluation_context(self, expression: str, *, in_full: bool) -> str:
+        return "watch"
+
+    def children(self, parent: Message, start: int, count: int, ask: Ask, frame_id: int | None) -> Children:
+        if parent.get("is_scope") or parent.get("indexedVariables"):
+            return super().children(parent, start, count, ask, frame_id)
+        # An evaluated array does not say that it is one, and all of a large one would never arrive.
+        page = {"variablesReference": parent["variablesReference"], "start": start, "count": count + 1}
+        items = self.tidy(ask("variables", page)["variables"], parent)
+        size = re.search(r"size=(\d+)$|\[(\d+)\]$", f"{parent.get('value')}") or re.search(
+            r"()\[(\d+)\]$", f"{parent.get('type')}"
+        )
+        total = start + len(items) if len(items) <= count else int(size[1] or size[2]) if size else None
+        return Children(items[:count], total)
+
+    def tidy(self, variables: list[Message], parent: Message | None) -> list[Message]:
+        return [it for it in variables if it["name"] != "[raw]"]
+
+
+def _rust_formatters(job: Job, program: Path | None) -> list[str]:
+    """Without them a Vec or a String is a bare address."""
+    folders = (job.project, *(program.parents if program else ()))
+    if not shutil.which("rustc") or not any((folder / "Cargo.toml").is_file() for folder in folders):
+        return []
+    found = subprocess.run(["rustc", "--print", "sysroot"], capture_output=True, text=True, cwd=job.project, timeout=30)
+    etc = Path(found.stdout.strip(), "lib/rustlib/etc")
+    commands = {"lldb_lookup.py": "command script import", "lldb_commands": "command source -s 1"}
+    return [f'{command} "{etc / name}"' for name, command in commands.items() if (etc / name).is_file()]

@@ -1,0 +1,188 @@
+"""Looking into a stopped program: frames, variables and values, within the caps."""
+
+import itertools
+import os
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from _shared.errors import WrongCall
+from _shared.masking import MASK, is_secret_name, mask_text
+from _shared.text import VALUE_WIDTH
+
+from .adapters.base import Ask, Children
+from .protocol import Message, Refused
+from .reports import Frame, Page, Scope, Variable
+from .session import Session
+
+MAX_CHILDREN = 50
+MAX_FRAMES = 30
+_PAGE_CHARS = 5500  # leaves a summary room for the rest
+_SOURCE_RADIUS = 2
+_MASK_LOOKAHEAD = 4096
+
+
+@dataclass(frozen=True)
+class _Behind:
+    variable: Message
+    frame_id: int | None
+    stop: int
+    is_secret: bool
+
+
+class References:
+    """Our own numbers, never used twice: an adapter gives an old number to a new object, or answers with nothing."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._numbers = itertools.count(1)
+        self._known: dict[int, _Behind] = {}
+        self._ours: dict[tuple[int, int], int] = {}
+
+    def add(self, variable: Message, frame_id: int | None, *, is_secret: bool = False) -> int | None:
+        if not variable.get("variablesReference"):
+            return None
+        key = (self.session.stop_count, variable["variablesReference"])
+        if key not in self._ours:
+            self._ours[key] = next(self._numbers)
+        self._known[self._ours[key]] = _Behind(variable, frame_id, self.session.stop_count, is_secret)
+        return self._ours[key]
+
+    def get(self, number: int) -> _Behind:
+        behind = self._known.get(number)
+        if behind is None or behind.stop != self.session.stop_count:
+            cause = (
+                "is stale: the program has moved since it was shown" if behind else "was never shown in this session"
+            )
+            raise WrongCall(f"reference {number} {cause}", "take a fresh one from status, scopes or evaluate")
+        return behind
+
+
+class Inspector:
+    def __init__(self, session: Session, references: References, deadline: float, *, show_secrets: bool) -> None:
+        self.session = session
+        self.adapter = session.adapter
+        self.references = references
+        self.deadline = deadline
+        self.ask: Ask = session.asker(deadline)
+        self.show_secrets = show_secrets
+
+    def within(self, seconds: float) -> "Inspector":
+        deadline = min(self.deadline, time.time() + seconds)
+        return Inspector(self.session, self.references, deadline, show_secrets=self.show_secrets)
+
+    def stack(self, thread: int, start: int, count: int) -> tuple[list[Message], int | None]:
+        """Frames, and how many the thread has, if known. The stop's own are kept: a wedged program is silent."""
+        stop = self.session.stop
+        if (
+            stop
+            and stop.thread == thread
+            and (start + count <= len(stop.frames) or stop.total_frames == len(stop.frames))
+        ):
+            return stop.frames[start : start + count], stop.total_frames
+        # From the top, since tidying drops frames, and so shifts their positions.
+        answer = self.ask("stackTrace", {"threadId": thread, "startFrame": 0, "levels": 2 * (start + count) + 1})
+        frames = self.adapter.frames(answer["stackFrames"])
+        is_all = len(answer["stackFrames"]) <= 2 * (start + count)
+        return frames[start : start + count], len(frames) if is_all else self.adapter.total_frames(answer)
+
+    def frames(self, frames: Sequence[Message], start: int = 0) -> list[Frame]:
+        found = []
+        for position, frame in enumerate(frames, start + 1):
+            path = (frame.get("source") or {}).get("path")
+            path = (
+                os.path.realpath(path)
+                if path and os.path.isabs(path)
+                else path or (frame.get("source") or {}).get("name")
+            )
+            in_project = bool(path) and self.adapter.is_users_file(str(path), self.session.job.project)
+            line, column = (frame.get(name) or None if path else None for name in ("line", "column"))
+            found.append(Frame(position, frame["name"], path, line, column, in_project))
+        return found
+
+    def source(self, frame: Frame) -> list[tuple[int, str]]:
+        if not frame.file or not frame.line or not os.path.isfile(frame.file):
+            return []
+        first = max(1, frame.line - _SOURCE_RADIUS)
+        with open(frame.file, encoding="utf-8-sig", errors="replace") as file:
+            lines = itertools.islice(file, first - 1, frame.line + _SOURCE_RADIUS)
+            return [(number, line.rstrip().expandtabs(4)) for number, line in enumerate(lines, first)]
+
+    def scopes(self, frame: Message) -> list[Message]:
+        scopes = self.ask("scopes", {"frameId": frame["id"]})["scopes"]
+        return [
+            {
+                **{name: scope[name] for name in ("name", "variablesReference")},
+                "is_scope": True,
+                "is_global": scope["name"] == "Globals" or frame["name"] == "<module>",
+            }
+            for scope in scopes
+            if scope["name"] not in self.adapter.ignored_scopes
+        ]
+
+    def scope(self, scope: Message, frame: Message) -> Scope:
+        return Scope(scope["name"], self.references.add(scope, frame["id"]))
+
+    def children(self, parent: Message, frame_id: int | None, start: int) -> Children:
+        found = self.adapter.children(parent, start, MAX_CHILDREN, self.ask, frame_id)
+        self.adapter.refine(found.items, self.ask, frame_id)
+        return found
+
+    def page(
+        self, children: Children, reference: int | None, frame_id: int | None, start: int
+    ) -> tuple[list[Variable], Page]:
+        is_secret = reference is not None and self.references.get(reference).is_secret
+        shown: list[Variable] = []
+        room = _PAGE_CHARS
+        for item in children.items:
+            variable = self.variable(item, frame_id, is_secret=is_secret)
+            if (room := room - len(variable.name) - len(variable.type or "") - len(variable.value) - 45) < 0 and shown:
+                break
+            shown.append(variable)
+        end = start + len(shown)
+        has_more = children.total is None or end < children.total
+        return shown, Page(
+            start, children.total, f"variables --reference {reference} --start {end}" if has_more else None
+        )
+
+    def variable(self, item: Message, frame_id: int | None, *, is_secret: bool = False, start: int = 0) -> Variable:
+        name, value = item["name"], item.get("value", "")
+        is_secret = is_secret or is_secret_name(name) or "Secret" in (item.get("type") or "")
+        reference = self.references.add(item, frame_id, is_secret=is_secret)
+        if (
+            is_secret
+            and not self.show_secrets
+            and not re.fullmatch(r"""None|null|nil|[Tt]rue|[Ff]alse|''|\"\"""", value)
+        ):
+            return Variable(name[:VALUE_WIDTH], item.get("type"), MASK)
+        end = start + VALUE_WIDTH
+        was_cut = bool(self.adapter.cut_value and re.search(self.adapter.cut_value, value[-10:]))
+        if not self.show_secrets:
+            value = mask_text(value[: end + _MASK_LOOKAHEAD]) + value[end + _MASK_LOOKAHEAD :]
+        return Variable(
+            name[:VALUE_WIDTH], item.get("type"), value[start:end], reference, max(int(was_cut), len(value) - end)
+        )
+
+    def evaluate(self, expression: str, frame: Message, start: int | None) -> Variable:
+        context = self.adapter.evaluation_context(expression, in_full=start is not None)
+        try:
+            answer = self.ask("evaluate", {"expression": expression, "frameId": frame["id"], "context": context})
+        except Refused as refusal:
+            raise WrongCall(
+                f"{expression} failed in {frame['name']}: {self.adapter.evaluation_error(str(refusal))}",
+                "correct it, or choose another frame with --frame-id",
+            ) from None
+        items = [{**answer, "name": "result", "value": answer.get("result", "")}]
+        items = self.adapter.tidy(items, None) if start is None else items  # in full, a string may come unquoted
+        self.adapter.refine(items, self.ask, frame["id"])
+        names_a_secret = any(map(is_secret_name, re.findall(r"[A-Za-z_]\w*", expression)))
+        is_secret = names_a_secret and not re.fullmatch(r"\s*(len|type|bool)\([^()]*\)\s*", expression)
+        found = self.variable(items[0], frame["id"], is_secret=is_secret, start=start or 0)
+        return Variable(expression, found.type, found.value, found.reference, found.chars_left_out)
+
+
+def focus(frames: Sequence[Frame], reason: str) -> Frame | None:
+    """Where to look first. A crash or a pause is usually some frames deep in the runtime."""
+    own = (frame for frame in frames if frame.in_project and reason not in ("breakpoint", "step"))
+    return next(own, frames[0] if frames else None)

@@ -1,0 +1,85 @@
+"""Replies that need no live session: adapters, breakpoints for the next one, and how the last one ended."""
+
+import contextlib
+import os
+import signal
+import time
+
+from _shared.errors import SkillError, Unreadable, WrongCall
+
+from . import breakpoints, warden
+from .adapters import ADAPTERS, marker_of
+from .adapters.base import Adapter
+from .client import Reply
+from .options import Request
+from .places import MARKERS, Place
+from .render import reply_for
+from .reports import AdapterState, Report
+from .transcript import Transcript, output_page
+
+
+def answer(place: Place, request: Request) -> Reply:
+    operation, report = request["operation"], Report("none", str(place.project))
+    if operation == "adapters":
+        report.adapters = [_adapter_state(adapter, place, request) for adapter in ADAPTERS.values()]
+        return reply_for(report, request)
+    was_cut_short = _settle(place, request)
+    ended: Reply = place.read("ended") or {}
+    if operation == "breakpoints":
+        saved = [breakpoints.Breakpoint(**fields) for fields in place.read("breakpoints") or ()]
+        report.breakpoints = breakpoints.edited(saved, request)
+        if report.breakpoints != saved:
+            place.create()
+            place.write("breakpoints", [vars(it) for it in report.breakpoints] or None)
+    elif operation == "terminate":
+        report.state, report.reason = ("exited", "terminated by force") if was_cut_short else ("none", "nothing to end")
+    elif operation == "output" and "output" in ended:
+        report.state = "exited"
+        report.output, report.output_page = output_page(Transcript(*ended["output"]), request["start"])
+    elif operation in ("launch", "attach") or (operation == "status" and "lines" in ended):
+        if not ended:
+            raise Unreadable("the session's process died as it started", f"see {place.folder / 'log'}")
+        return ended
+    elif operation != "status":
+        last = f"; the last one ended: {ended['data']['reason']}" if "data" in ended else ""
+        raise WrongCall(f"{place.name} has no session{last}", "start one with launch or attach")
+    elif "error" in ended:
+        report.notes.append(f"the last one did not start: {ended['error'][0]}")
+    return reply_for(report, request)
+
+
+def still_starting(place: Place, request: Request) -> Reply:
+    return reply_for(Report("running", str(place.project), "still starting", ttl_seconds=request["ttl"]), request)
+
+
+def _settle(place: Place, request: Request) -> bool:
+    """Wait for a session that is ending, and end one that cannot. Returns whether there was one."""
+    facts = place.read("session")
+    if facts is None:
+        if place.folder.is_dir():
+            place.becomes_free(min(1.0, (request["deadline"] - time.time()) / 2))
+        return False
+    if request["operation"] == "terminate" and not place.becomes_free(0.05):
+        with contextlib.suppress(OSError):  # the lock is held, so the session is alive and the pid is its own
+            for number in (signal.SIGTERM, signal.SIGCONT):
+                os.kill(facts["warden"], number)
+    lock = place.take_lock((request["deadline"] - time.time()) * 0.8)
+    if lock is None:
+        raise Unreadable(f"the session of {place.name} is still ending", "run this again in a moment")
+    try:
+        if abandoned := place.read("session"):  # both of its processes were killed
+            warden.sweep(abandoned["token"], str(place.folder))
+    finally:
+        os.close(lock)
+    return True
+
+
+def _adapter_state(adapter: Adapter, place: Place, request: Request) -> AdapterState:
+    marker = marker_of(adapter, place.project)
+    try:
+        binary = adapter.locate(place.project, request)
+    except (SkillError, OSError):
+        binary = None
+    usable, markers = bool(marker and binary), MARKERS[adapter.name]
+    name = marker.name if marker else None
+    return AdapterState(adapter.name, adapter.languages, adapter.tool, usable, name, markers, binary, adapter.install)

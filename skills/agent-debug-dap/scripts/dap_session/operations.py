@@ -1,0 +1,347 @@
+"""What each command does to a live session, and the report that it gives."""
+
+import contextlib
+import copy
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from _shared.errors import Unreadable, WrongCall
+from _shared.text import VALUE_WIDTH
+
+from . import breakpoints
+from .adapters.base import Children
+from .inspection import MAX_FRAMES, Inspector, References, focus
+from .options import STEPS, Request
+from .protocol import Gone, Message, NoReply, Refused
+from .reports import Change, Frame, Page, Report, Thread
+from .session import FIRST_FRAMES, Session, Stop
+from .transcript import output_page
+
+TOP_FRAMES = 5
+_OUTPUT_AT_STOP, _OUTPUT_AT_EXIT = 5, 15
+_THREADS_PAGE = 15
+_LOCALS_PATIENCE = 4.0
+_PAUSE_PATIENCE = 1.5
+_WEDGED = "the program does not answer; a __repr__ or property may be hanging"
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """The locals of the last stop, to say what a step changed."""
+
+    place: tuple[object, ...]
+    values: dict[str, Message]
+
+
+class Operations:
+    def __init__(self, session: Session, what: str) -> None:
+        self.session = session
+        self.what = what
+        self.references = References(session)
+        self._output_shown = 0
+        self._notes_shown: set[str] = set()
+        self._seen: _Seen | None = None
+        self._before_step: _Seen | None = None
+
+    def perform(self, request: Request) -> Report:
+        look = Inspector(self.session, self.references, request["deadline"], show_secrets=request["show_secrets"])
+        name = {**dict.fromkeys(STEPS, "resume"), "launch": "start", "attach": "start"}.get(request["operation"])
+        try:
+            report: Report = getattr(self, f"_{name or request['operation']}")(request, look)
+        except Gone:
+            self.session.wait(lambda: self.session.ending, request["deadline"])
+            report = self.summary(look)
+        except NoReply:
+            raise Unreadable(
+                f"no answer within --wait: {_WEDGED}", "try again with a longer --wait, or terminate"
+            ) from None
+        except Refused as refusal:
+            raise Unreadable(
+                f"{self.session.adapter.tool} refused: {refusal}", "see where the program is: status"
+            ) from None
+        fresh = [note for note in list(self.session.notes) if note not in self._notes_shown]
+        self._notes_shown.update(fresh)
+        report.notes += fresh
+        return report
+
+    def summary(self, look: Inspector | None) -> Report:
+        """Where the program is, with all that a stop or an exit shows."""
+        session = self.session
+        if session.failure:
+            raise session.failure
+        stop, report = session.stop, self._bare()
+        if stop and look:
+            self._describe_stop(report, stop, look)
+        if session.ending:
+            report.breakpoints = copy.deepcopy(session.breakpoints)
+        with session.changed:
+            total = session.transcript.total
+            start = total - _OUTPUT_AT_EXIT if session.ending else max(self._output_shown, total - _OUTPUT_AT_STOP)
+            start, lines = session.transcript.read(start, _OUTPUT_AT_EXIT)
+        if lines or session.ending:
+            report.output, report.output_page = lines, Page(start, total)
+        self._output_shown = total
+        return report
+
+    def _bare(self) -> Report:
+        session = self.session
+        stop, report = session.stop, Report("running", str(session.job.project))
+        if session.ending:
+            report.state, report.reason, report.exit_code = "exited", session.ending, session.exit_code
+            if session.exit_code is not None:  # lldb gives a fatal signal's number as if it were an exit code
+                after = session.last_failure and f"after {session.last_failure}"
+                report.detail = after if session.stop_count else "it never stopped"
+            return report
+        report.ttl_seconds = round(max(0, session.expires - time.time()), 1)
+        if stop:
+            report.state, report.reason, report.detail, report.thread = "stopped", stop.reason, stop.detail, stop.thread
+        elif not session.is_started:
+            report.reason = "still starting or building"
+        return report
+
+    def _start(self, request: Request, look: Inspector) -> Report:
+        session = self.session
+        expects_a_stop = not session.is_attached or any(not it.log_message for it in session.breakpoints)
+        session.wait(lambda: session.is_started, look.deadline)
+        if expects_a_stop:
+            self._await_stop(look)
+        report = self._introduced(self.summary(look))
+        report.breakpoints = copy.deepcopy(session.breakpoints) if session.breakpoints or session.ending else None
+        return report
+
+    def _status(self, request: Request, look: Inspector) -> Report:
+        if request["waits"]:
+            self._await_stop(look)
+        report = self._introduced(self.summary(look))
+        report.session, report.server_pid = self.what, os.getpid()
+        report.breakpoints = copy.deepcopy(self.session.breakpoints)
+        return report
+
+    def _introduced(self, report: Report) -> Report:
+        report.runs_with = self.session.plan.runs_with or None
+        return report
+
+    def _resume(self, request: Request, look: Inspector) -> Report:
+        if request["operation"] != "continue" or self.session.stop:
+            stop = self._stopped()
+            if stop.cache.get("locals") is NoReply and not self._answers(stop, look):
+                raise Unreadable(f"cannot go on: {_WEDGED}", "terminate, and launch with a breakpoint elsewhere")
+            self._before_step = None if request["operation"] == "continue" else self._seen
+            resumed = self.session.resume(STEPS[request["operation"]], _thread(request, stop))
+            try:
+                resumed.result(min(look.deadline, time.time() + 1))
+            except NoReply:
+                pass
+            except Refused:
+                self.session.stop = self.session.stop or stop
+                raise
+        self._await_stop(look)
+        return self.summary(look)
+
+    def _pause(self, request: Request, look: Inspector) -> Report:
+        session = self.session
+        if session.is_started and not session.stop and not session.ending:
+            self._before_step = None
+            with contextlib.suppress(NoReply):
+                session.pause(look.deadline)
+            has_stacks = session.adapter.has_stacks_while_running
+            self._await_stop(look.within(min(_PAUSE_PATIENCE, request["wait"] / 3)) if has_stacks else look)
+        report = self.summary(look)
+        if report.state == "running" and session.is_started and session.adapter.has_stacks_while_running:
+            report.reason = "blocked, or in a one-line loop: it did not pause, so there are no variables"
+            self._list_threads(report, look, 0)
+            report.frames = report.threads[0].frames if report.threads else ()
+        elif report.state == "stopped":
+            with contextlib.suppress(NoReply, Refused):
+                self._list_threads(report, look.within(2), 0, unless_alone=True)
+        return report
+
+    def _stack(self, request: Request, look: Inspector) -> Report:
+        report, start = self._bare(), request["start"] or 0
+        if self.session.stop is None and self.session.is_started and self.session.adapter.has_stacks_while_running:
+            report.thread = request["thread"] or look.ask("threads", {})["threads"][0]["id"]
+        else:
+            report.thread = _thread(request, self._stopped())
+        frames, total = look.stack(report.thread, start, MAX_FRAMES)
+        report.frames = look.frames(frames, start)
+        report.frames_page = _frames_page(start, len(frames), total, request["thread"])
+        return report
+
+    def _threads(self, request: Request, look: Inspector) -> Report:
+        report = self._bare()
+        self._list_threads(report, look, request["start"] or 0)
+        return report
+
+    def _scopes(self, request: Request, look: Inspector) -> Report:
+        report, (frame, shown) = self._bare(), self._frame(request, look)
+        scopes = look.scopes(frame)
+        report.frames, report.frame, report.source = [shown], shown.id, look.source(shown)
+        report.scopes = [look.scope(scope, frame) for scope in scopes]
+        children = look.children(scopes[0], frame["id"], 0) if scopes else Children([], 0)
+        reference = report.scopes[0].reference if scopes else None
+        report.locals, report.locals_page = look.page(children, reference, frame["id"], 0)
+        report.notes += [children.note] if children.note else []
+        return report
+
+    def _variables(self, request: Request, look: Inspector) -> Report:
+        self._stopped()
+        report, behind, start = self._bare(), self.references.get(request["reference"]), request["start"] or 0
+        children = look.children(behind.variable, behind.frame_id, start)
+        report.variables, report.variables_page = look.page(children, request["reference"], behind.frame_id, start)
+        report.notes += [children.note] if children.note else []
+        return report
+
+    def _evaluate(self, request: Request, look: Inspector) -> Report:
+        report, (frame, shown) = self._bare(), self._frame(request, look)
+        cache = self._stopped().cache
+        if cache.get("locals") is not NoReply:  # it may change them
+            cache.pop("locals", None)
+        report.frame, report.result = shown.id, look.evaluate(request["expression"], frame, request["start"])
+        if request["start"] and not report.result.value:
+            report.notes.append("the adapter gives no more of this value; evaluate a slice of it")
+        if report.result.chars_left_out:
+            is_ours = len(report.result.value) == VALUE_WIDTH
+            next_start = (request["start"] or 0) + VALUE_WIDTH * is_ours
+            report.notes.append(f"for the next part, add --start {next_start}; it evaluates the expression again")
+        return report
+
+    def _breakpoints(self, request: Request, look: Inspector) -> Report:
+        session = self.session
+        session.place(breakpoints.edited(session.breakpoints, request), look.deadline)
+        # Dart confirms a breakpoint in a later event.
+        session.wait(lambda: all(it.placed or it.message for it in session.breakpoints), look.within(0.5).deadline)
+        report = self._bare()
+        report.breakpoints = copy.deepcopy(session.breakpoints)
+        return report
+
+    def _output(self, request: Request, look: Inspector) -> Report:
+        report = self._bare()
+        with self.session.changed:
+            report.output, report.output_page = output_page(self.session.transcript, request["start"])
+        return report
+
+    def _terminate(self, request: Request, look: Inspector) -> Report:
+        self.session.end("detached; the program keeps running" if self.session.is_attached else "terminated")
+        return self._bare()
+
+    def _await_stop(self, look: Inspector) -> None:
+        self.session.wait(lambda: self.session.stop or self.session.ending, look.deadline)
+
+    def _stopped(self) -> Stop:
+        if stop := self.session.stop:
+            return stop
+        if self.session.ending:
+            raise Gone
+        raise WrongCall("the program is running, and this needs it stopped", "pause it, or wait for a stop: continue")
+
+    def _answers(self, stop: Stop, look: Inspector) -> bool:
+        try:
+            return bool(look.within(1).ask("evaluate", {"expression": "1", "frameId": stop.frames[0]["id"]}))
+        except NoReply:
+            return False
+
+    def _frame(self, request: Request, look: Inspector) -> tuple[Message, Frame]:
+        stop, wanted = self._stopped(), request["frame_id"]
+        thread = _thread(request, stop)
+        frames, total = look.stack(thread, wanted - 1 if wanted else 0, 1 if wanted else FIRST_FRAMES)
+        shown = look.frames(frames, wanted - 1 if wanted else 0)
+        chosen = focus(shown, stop.reason if thread == stop.thread else "pause")
+        if chosen is None:
+            raise WrongCall(f"there is no frame #{wanted or 1}: the stack has {total}", "stack lists the frames")
+        return frames[shown.index(chosen)], chosen
+
+    def _describe_stop(self, report: Report, stop: Stop, look: Inspector) -> None:
+        frames = look.frames(stop.frames)
+        if stop.reason not in ("breakpoint", "step") and not any(frame.in_project for frame in frames):
+            with contextlib.suppress(NoReply, Refused):
+                frames = self._turn_to_users_thread(stop, look.within(2)) or frames
+        chosen = focus(frames, stop.reason)
+        if chosen is None:
+            return
+        report.thread, report.frame, report.source = stop.thread, chosen.id, look.source(chosen)
+        callers = [frame for frame in frames[chosen.id :] if frame.in_project or not chosen.in_project]
+        report.frames = list(dict.fromkeys([frames[0], chosen, *callers]))[:TOP_FRAMES]
+        report.frames_page = Page(0, stop.total_frames, None if len(report.frames) == stop.total_frames else "stack")
+        frame = stop.frames[chosen.id - 1]
+        try:
+            reference, children = self._locals(stop, frame, look)
+        except (NoReply, Refused) as error:
+            report.locals_problem = str(error) if isinstance(error, Refused) else f"{_WEDGED}, or --wait ran out"
+            return
+        report.locals, report.locals_page = look.page(children, reference, frame["id"], 0)
+        depth = None if stop.total_frames is None else stop.total_frames - chosen.id
+        self._seen = _Seen((stop.thread, chosen.name, depth), {item["name"]: item for item in children.items})
+        if self._before_step and self._before_step.place == self._seen.place:
+            report.changed = list(_changes(self._before_step, self._seen, look))
+
+    def _locals(self, stop: Stop, frame: Message, look: Inspector) -> tuple[int | None, Children]:
+        cached = stop.cache.get("locals")
+        if isinstance(cached, tuple):
+            return cached
+        patient = look.within(_LOCALS_PATIENCE if cached is None else 1)
+        stop.cache["locals"] = NoReply
+        try:
+            scopes = patient.scopes(frame)
+            reference = patient.scope(scopes[0], frame).reference if scopes else None
+            found = (reference, patient.children(scopes[0], frame["id"], 0) if reference else Children([], 0))
+        except Refused:
+            del stop.cache["locals"]
+            raise
+        stop.cache["locals"] = found
+        return found
+
+    def _turn_to_users_thread(self, stop: Stop, look: Inspector) -> list[Frame]:
+        """A pause or a deadlock is often reported on a thread of the runtime's."""
+        for thread in look.ask("threads", {})["threads"][:_THREADS_PAGE]:
+            stack, total = look.stack(thread["id"], 0, FIRST_FRAMES)
+            if any(frame.in_project for frame in look.frames(stack)):
+                stop.thread, stop.frames, stop.total_frames = thread["id"], stack, total
+                return look.frames(stack)
+        return []
+
+    def _list_threads(self, report: Report, look: Inspector, start: int, *, unless_alone: bool = False) -> None:
+        everyone = look.ask("threads", {})["threads"]
+        if unless_alone and len(everyone) < 2:
+            return
+        page = everyone[start : start + _THREADS_PAGE]
+        has_stacks = self.session.stop or self.session.adapter.has_stacks_while_running
+        asked = [
+            self.session.send("stackTrace", {"threadId": it["id"], "levels": MAX_FRAMES}) for it in page if has_stacks
+        ]
+        stacks: list[list[Frame]] = [[] for _ in page]
+        for index, pending in enumerate(asked):
+            with contextlib.suppress(NoReply, Refused):
+                frames = look.frames(self.session.adapter.frames(pending.result(look.deadline)["stackFrames"]))
+                stacks[index] = [frame for frame in frames if frame.in_project][:3] or frames[:1]
+        report.threads = [Thread(it["id"], it["name"], stack) for it, stack in zip(page, stacks, strict=True)]
+        end = start + len(page)
+        report.threads_page = Page(start, len(everyone), f"threads --start {end}" if end < len(everyone) else None)
+
+
+def _thread(request: Request, stop: Stop) -> int:
+    return stop.thread if request.get("thread") is None else int(request["thread"])
+
+
+def _frames_page(start: int, count: int, total: int | None, thread: int | None) -> Page:
+    more = f"stack --start {start + count}{'' if thread is None else f' --thread {thread}'}"
+    return Page(start, total, more if total is None or start + count < total else None)
+
+
+def _differ(old: str, new: str) -> bool:
+    """lldb ends a summary with ... when its time for one is up, so the same value may be cut anywhere."""
+    shorter, longer = sorted((old, new), key=lambda text: len(text.removesuffix(", ...}")) - text.endswith("...}"))
+    return old != new and not (
+        shorter.endswith("...}") and longer.startswith(shorter.removesuffix("...}").rstrip(", "))
+    )
+
+
+def _changes(before: _Seen, after: _Seen, look: Inspector) -> Iterator[Change]:
+    def shown(item: Message) -> str:
+        return look.variable({**item, "variablesReference": 0}, None).value
+
+    for name, item in after.values.items():
+        old = before.values.get(name)
+        if old is None or _differ(old.get("value", ""), item.get("value", "")):
+            yield Change(name, shown(old) if old else None, shown(item))

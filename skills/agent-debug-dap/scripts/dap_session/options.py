@@ -1,0 +1,179 @@
+"""The command line, and the request that it becomes."""
+
+import argparse
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from _shared import cli, times
+from _shared.errors import WrongCall
+
+Request = dict[str, Any]
+
+CONVERSATION_VARIABLE = "AGENT_DEBUG_CONVERSATION"
+MAX_TTL = 3600
+STEPS = {"continue": "continue", "step_over": "next", "step_in": "stepIn", "step_out": "stepOut"}
+EXAMPLES = """examples:
+  %(prog)s launch --pytest tests/test_cart.py::test_total
+  %(prog)s launch --program app.py --break 'app.py:42 if total < 0' -- --verbose input.csv
+  %(prog)s launch --go-test TestTotal --program ./cart
+  %(prog)s attach --port 5678 --break app.py:42
+  %(prog)s evaluate --expression 'order.items[:3]' --frame-id 2
+  %(prog)s terminate
+
+exit codes: 0 a reply; 2 wrong call, or no session; 3 the adapter or the session failed"""
+
+
+def seconds(text: str) -> float:
+    length = times.duration(text).total_seconds()
+    if length <= 0:
+        raise ValueError("it must be longer than 0")
+    return length
+
+
+def line_numbers(text: str) -> list[int]:
+    return [cli.positive(part.strip()) for part in text.split(",") if part.strip()]
+
+
+def whole(text: str) -> int:
+    return 0 if text == "0" else cli.positive(text)
+
+
+def _breakpoint_details(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--condition", metavar="EXPRESSION", help="stop only if this is true")
+    parser.add_argument("--hit-count", type=cli.positive, metavar="N", help="stop at the Nth hit only")
+    parser.add_argument("--log-message", metavar="TEXT", help="do not stop; print this, with {expressions} filled in")
+
+
+def _breakpoints(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--file", help="without it, list the breakpoints")
+    parser.add_argument("--lines", type=line_numbers, metavar="7,9", help="these replace the file's breakpoints")
+    parser.add_argument("--add", action="store_true", help="keep the file's other breakpoints")
+    parser.add_argument("--clear", action="store_true", help="remove the file's breakpoints, or all")
+    _breakpoint_details(parser)
+
+
+def _starting(parser: argparse.ArgumentParser, stop_on: str) -> None:
+    parser.add_argument("--break", dest="breaks", action="append", default=[], metavar="'FILE:LINE[ if CONDITION]'")
+    _breakpoint_details(parser)
+    parser.add_argument("--stop-on", choices=("crash", "raised", "none"), default=stop_on, help=f"default: {stop_on}")
+    parser.add_argument("--libraries", action="store_true", help="also step and break in library code")
+    parser.add_argument("--adapter", help="python, go, lldb, dart or flutter; this also waives the project marker")
+    parser.add_argument("--python", metavar="PATH", help="default: .venv, venv, the active environment, PATH")
+    parser.add_argument("--ttl", type=cli.checked(seconds), default="10m", help="the session's life (10m; at most 60m)")
+
+
+def _launch(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--program", metavar="PATH", help="a source file, a Go package, or a built C or Rust program")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--module", help="as python -m")
+    kind.add_argument("--pytest", metavar="TEST_ID", help="stops at the first failure")
+    kind.add_argument("--go-test", metavar="NAME", help="a test in the package --program (default: here)")
+    parser.add_argument("--args", default="", metavar="TEXT", help="the program's arguments; or put them after --")
+    parser.add_argument("--env", action="append", default=[], metavar="NAME=VALUE")
+    parser.add_argument("--cwd", metavar="DIR", help="the program's working directory (default: here)")
+    _starting(parser, "crash")
+
+
+def _attach(parser: argparse.ArgumentParser) -> None:
+    target = parser.add_mutually_exclusive_group(required=True)
+    target.add_argument("--port", type=cli.positive, help="a debug server on 127.0.0.1")
+    target.add_argument("--pid", type=cli.positive)
+    target.add_argument("--vm-service", metavar="URI", help="the loopback URI that a Dart program prints")
+    _starting(parser, "none")
+
+
+def _paged(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--start", type=whole, metavar="N", help="skip this many")
+
+
+def _threaded(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--thread", type=int, metavar="ID", help="default: the one that stopped")
+
+
+def _framed(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--frame-id", type=cli.positive, metavar="N", help="N of #N (default: the one marked *)")
+    _threaded(parser)
+
+
+def _variables(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--reference", type=int, required=True, metavar="N", help="N of [expand: reference N]")
+
+
+def _evaluate(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--expression", required=True, help="it really runs, side effects included")
+
+
+OPERATIONS: dict[str, tuple[str, Sequence[Callable[[argparse.ArgumentParser], None]]]] = {
+    "adapters": ("which debuggers are usable here, and how to install the others", ()),
+    "breakpoints": ("set or list breakpoints, before or during a session", (_breakpoints,)),
+    "launch": ("start a program, and wait for its first stop", (_launch,)),
+    "attach": ("join a running program; it keeps running afterwards", (_attach,)),
+    "status": ("where the program is; with --wait, wait for it to stop", ()),
+    "stack": ("the frames of a thread", (_threaded, _paged)),
+    "threads": ("each thread, with where it is", (_paged,)),
+    "scopes": ("a frame's source and variables", (_framed,)),
+    "variables": ("what is behind a reference", (_variables, _paged)),
+    "evaluate": ("an expression's value in a frame", (_evaluate, _framed, _paged)),
+    "continue": ("run to the next stop", ()),
+    "step_over": ("run one line", (_threaded,)),
+    "step_in": ("go into the call", (_threaded,)),
+    "step_out": ("run to the caller", (_threaded,)),
+    "pause": ("stop a running program where it is", ()),
+    "output": ("what the program printed", (_paged,)),
+    "terminate": ("end the session; an attached program is left running", ()),
+}
+
+
+def _common(parser: argparse.ArgumentParser) -> None:
+    absent = argparse.SUPPRESS  # so that they may stand before or after the operation
+    parser.add_argument("--wait", type=cli.checked(seconds), default=absent, help="reply within this (default 10s)")
+    parser.add_argument(
+        "--conversation", metavar="ID", default=absent, help=f"default: ${CONVERSATION_VARIABLE}, else the project"
+    )
+    parser.add_argument("--backend", metavar="DIR", default=absent, help="the project (default: found from here)")
+    parser.add_argument("--json", action="store_true", default=absent, help="the same reply as data")
+    parser.add_argument("--show-secrets", action="store_true", default=absent, help="do not mask secrets")
+
+
+def make_parser(description: str | None, words: Sequence[str]) -> cli.Parser:
+    """Only operations that `words` mention get their flags: building them all takes longer than a command does."""
+    parser = cli.Parser(description=description, epilog=EXAMPLES)
+    _common(parser)
+    parser.set_defaults(wait=None, conversation=None, backend=None, json=False, show_secrets=False)
+    operations = parser.add_subparsers(dest="operation", required=True, metavar="OPERATION", parser_class=cli.Parser)
+    mentioned = {word.replace("-", "_") for word in words} & OPERATIONS.keys()
+    for name, (summary, adders) in OPERATIONS.items():
+        if name in mentioned or not mentioned:
+            aliases = [name.replace("_", "-")] if "_" in name else []
+            operation = operations.add_parser(name, aliases=aliases, help=summary, description=summary)
+            for add in (*adders, _common):
+                add(operation)
+    return parser
+
+
+def split(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Our own words, and those after `--`, which are the program's."""
+    end = words.index("--") if "--" in words else len(words)
+    own: list[str] = []
+    for word in words[:end]:
+        # argparse would take a value such as `-v` or `-x` for a flag.
+        own += [f"{own.pop()}={word}"] if own and own[-1] in ("--args", "--expression", "--condition") else [word]
+    return own, list(words[end + 1 :])
+
+
+def as_request(args: argparse.Namespace, program_arguments: list[str], started: float) -> Request:
+    request = {**vars(args), "operation": args.operation.replace("-", "_"), "here": os.getcwd()}
+    if program_arguments and args.operation != "launch":
+        raise WrongCall("only launch takes arguments after --", "leave them out")
+    if request.get("ttl", 0) > MAX_TTL:
+        raise WrongCall("--ttl is longer than the most that a session may live", "give 60m or less")
+    wait = args.wait or 10.0
+    request["conversation"] = args.conversation or os.environ.get(CONVERSATION_VARIABLE)
+    return {
+        **request,
+        "arguments": program_arguments,
+        "waits": args.wait is not None,
+        "wait": wait,
+        "deadline": started + wait,
+    }

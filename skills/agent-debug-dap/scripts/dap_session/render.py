@@ -1,0 +1,178 @@
+"""A report as lines of text or as JSON data."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from _shared.display import Display
+from _shared.masking import mask_text
+from _shared.text import counted, cut, listed
+from _shared.times import span
+
+from .breakpoints import Breakpoint
+from .client import Reply
+from .options import Request
+from .reports import AdapterState, Frame, Page, Report, Variable
+
+_STRING_LITERAL = re.compile(r"""["'][^"']{4,}["']""")
+
+
+def reply_for(report: Report, request: Request) -> Reply:
+    display = Display(request["show_secrets"])
+    if report.source and not display.show_secrets:
+        # `token = next(tokens)` is code, and hides nothing.
+        masked = [(number, mask_text(text) if _STRING_LITERAL.search(text) else text) for number, text in report.source]
+        report = replace(report, source=masked)
+    if request["json"]:
+        return {"data": display.data(report) | {"source": report.source}}
+    return {"lines": list(_Text(report, display).lines())}
+
+
+@dataclass(frozen=True)
+class _Text:
+    report: Report
+    display: Display
+
+    def lines(self) -> Iterator[str]:
+        report = self.report
+        if report.adapters is not None:
+            yield f"project: {report.project}"
+            yield from map(_adapter, report.adapters)
+            return
+        yield self._state()
+        for label, text in (("detail", report.detail), ("session", report.session), ("using", report.runs_with)):
+            if text and (label != "detail" or report.frames_page or report.state == "exited"):
+                yield f"{label}: {self.display.text(text)}"
+        if report.breakpoints is not None:
+            yield from self._breakpoints(report.breakpoints)
+        yield from self._place()
+        yield from self._values()
+        if report.threads is not None:
+            yield f"threads: {_extent(report.threads_page, len(report.threads))}"
+            for thread in report.threads:
+                where = " <- ".join(map(self._frame, thread.frames)) or "(no stack while it runs)"
+                yield f"  thread {thread.id} {cut(thread.name, 60)}: {where}"
+            yield from _more(report.threads_page)
+        if report.output is not None and report.output_page:
+            earlier = f"; earlier: output --start {max(0, report.output_page.start - 50)}" * bool(
+                report.output_page.start
+            )
+            yield f"output: {_extent(report.output_page, len(report.output), 'line')}{earlier}"
+            yield from (f"  | {self.display.text(line.expandtabs(4))}" for line in report.output)
+            yield from _more(report.output_page)
+        yield from (f"note: {self.display.text(note)}" for note in report.notes)
+        if report.state == "running" and report.threads is None and not report.frames and report.breakpoints is None:
+            yield "next: continue waits for a stop; pause stops it where it is"
+
+    def _state(self) -> str:
+        report = self.report
+        if report.state == "none":
+            return f"state: no session{f' ({report.reason})' if report.reason else ''}"
+        facts = [report.reason] if report.reason else []
+        if report.exit_code is not None and report.reason == "the program exited":
+            facts = [f"exit code {report.exit_code}"]
+        left = "" if report.ttl_seconds is None else f"; {span(report.ttl_seconds)} left"
+        return f"state: {report.state}{f' ({listed(facts)})' if facts else ''}{left}"
+
+    def _breakpoints(self, breakpoints: Sequence[Breakpoint]) -> Iterator[str]:
+        report = self.report
+        if not breakpoints:
+            yield "breakpoints: none"
+            return
+        placed = f"{sum(bool(it.placed) for it in breakpoints)} of {len(breakpoints)} placed"
+        yield f"breakpoints: {f'{len(breakpoints)} saved for the next launch' if report.state == 'none' else placed}"
+        for it in breakpoints[:30]:
+            facts = [f"moved to line {it.line}"] if it.placed and it.line != it.requested_line else []
+            if it.placed is False:
+                facts.append(f"not placed: {self.display.text(it.message or 'no code there, or not loaded yet', 200)}")
+            wishes = (("if", it.condition), ("at hit", it.hit_count), ("logs", it.log_message))
+            facts += [f"{label} {cut(str(wish), 100)}" for label, wish in wishes if wish]
+            if it.placed and not it.log_message and (it.hits or report.state == "exited"):
+                facts.append(f"hit {counted(it.hits, 'time')}" if it.hits else "never stopped there")
+            yield f"  {self._path(it.file)}:{it.requested_line}{f' ({listed(facts)})' if facts else ''}"
+        if len(breakpoints) > 30:
+            yield f"  … {len(breakpoints) - 30} more; --json has them"
+
+    def _place(self) -> Iterator[str]:
+        report = self.report
+        current = next((frame for frame in report.frames if frame.id == report.frame), None)
+        if current and report.source is not None:
+            yield f"source: {self._path(current.file) if report.source else 'not available'}"
+            for number, text in report.source:
+                yield f"{'>' if number == current.line else ' '}{number:>5}  {cut(text, 160)}".rstrip()
+        if report.frames_page or report.scopes is not None:
+            is_excerpt = report.frames_page is not None and report.frames_page.next_command == "stack"
+            page = report.frames_page
+            extent = f"{len(report.frames)} of {page.total or 'many'}; all: stack" if page and is_excerpt else None
+            yield f"frames: {extent or _extent(page, len(report.frames))}" if page else "frame:"
+            yield from (f"{'* ' if it is current else '  '}{self._frame(it)}" for it in report.frames)
+            yield from _more(None if is_excerpt else page)
+
+    def _values(self) -> Iterator[str]:
+        report = self.report
+        if report.changed is not None:
+            changes = [
+                f"{it.name} = {cut(it.after, 60)} ({'new' if it.before is None else f'was {cut(it.before, 60)}'})"
+                for it in report.changed
+            ]
+            yield f"changed: {listed(changes, 800, '; ')}"
+        if report.locals_problem:
+            yield f"locals: unavailable ({self.display.text(report.locals_problem)})"
+        for label, variables, page in (
+            ("locals", report.locals, report.locals_page),
+            ("variables", report.variables or (), report.variables_page),
+        ):
+            if page:
+                yield f"{label}: {_extent(page, len(variables))}"
+                yield from (f"  {_variable(variable)}" for variable in variables)
+                yield from _more(page)
+                if any(variable.chars_left_out for variable in variables):
+                    yield "  a cut value, part by part: evaluate --expression NAME --start 0"
+        if report.scopes is not None:
+            scopes = [f"{scope.name}{_expand(scope.reference)}" for scope in report.scopes]
+            yield f"scopes: {listed(scopes)}"
+        if report.result:
+            yield _variable(report.result)
+
+    def _frame(self, frame: Frame) -> str:
+        place = ":".join(str(part) for part in (self._path(frame.file), frame.line, frame.column) if part)
+        return f"#{frame.id} {cut(frame.name, 100)} ({place})"
+
+    def _path(self, path: str | None) -> str:
+        if path is None:
+            return "no source"
+        inside = path.removeprefix(os.path.join(self.report.project, ""))
+        return inside if len(inside) <= 100 else f"…{inside[-100:]}"
+
+
+def _variable(variable: Variable) -> str:
+    kind = f" ({cut(variable.type, 80)})" if variable.type else ""
+    rest = f"… (+{counted(variable.chars_left_out, 'char')} or more)" if variable.chars_left_out else ""
+    return f"{cut(variable.name)}{kind} = {variable.value}{rest}{_expand(variable.reference)}"
+
+
+def _expand(reference: int | None) -> str:
+    return f" [expand: reference {reference}]" if reference else ""
+
+
+def _extent(page: Page | None, shown: int, noun: str | None = None) -> str:
+    if page is None or (page.start == 0 and shown == page.total):
+        return "none" if not shown else counted(shown, noun) if noun else str(shown)
+    total = "many" if page.total is None else f"{page.total:,}"
+    return (
+        f"{f'{noun}s ' if noun else ''}{page.start + 1:,}-{page.start + shown:,} of {total}"
+        if shown
+        else f"none here, of {total}"
+    )
+
+
+def _more(page: Page | None) -> Iterator[str]:
+    if page and page.next_command:
+        yield f"  more: {page.next_command}"
+
+
+def _adapter(it: AdapterState) -> str:
+    marker = f"marker {it.marker}" if it.marker else f"no marker ({' or '.join(it.markers)})"
+    binary = f"{it.tool} at {it.binary}" if it.binary else f"{it.tool} not found; to install: {it.install}"
+    return f"{'✓' if it.usable else '✗'} {it.name} ({it.languages}): {marker}; {binary}"

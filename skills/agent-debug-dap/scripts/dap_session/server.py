@@ -1,0 +1,134 @@
+"""The background process: it holds the session, answers commands, and ends with it."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import threading
+import time
+from pathlib import Path
+from typing import NoReturn
+
+from _shared.errors import SkillError, describe
+
+from . import adapters, breakpoints, warden
+from .options import Request
+from .places import Place
+from .protocol import Connection
+from .session import Session
+from .transcript import KEPT_LINES
+
+
+def serve(
+    place: Place, request: Request, facts: Request, listener: socket.socket, to_warden: socket.socket
+) -> NoReturn:
+    try:
+        _Server(place, facts, listener, to_warden).run(request)
+    finally:
+        warden.sweep(facts["token"], str(place.folder), os.getpid())
+    os._exit(0)
+
+
+class _Server:
+    def __init__(self, place: Place, facts: Request, listener: socket.socket, to_warden: socket.socket) -> None:
+        self.place, self.facts, self.listener, self.to_warden = place, facts, listener, to_warden
+        self.handlers: list[threading.Thread] = []
+        self.stop_reason: str | None = None
+        self.limit = time.monotonic() + facts["expires"] - time.time()
+
+    def run(self, request: Request) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda number, _: self._stop_for(f"its process got {signal.Signals(number).name}"))
+        try:
+            self.session = session = self._start(request)
+        except Exception as error:
+            self.place.write("ended", _failure(error))
+            return
+        # While the adapter starts, on another core.
+        from .operations import Operations
+
+        warden.adopt_orphans()  # in case the warden is the one that is killed
+        self.operations = Operations(session, self.facts["what"])
+        for job in (self._accept, self._watch_warden):
+            threading.Thread(target=job, daemon=True).start()
+        while not session.wait(lambda: session.ending, min(self.facts["expires"], time.time() + 0.1)):
+            if time.time() >= self.facts["expires"] or time.monotonic() >= self.limit:
+                self._stop_for("its TTL ran out")
+            if session.plan.holds_back_sigterm and session.process and session.process.has_sigterm_pending():
+                self._stop_for("its adapter got SIGTERM")
+            if self.stop_reason:
+                session.end(f"{self.stop_reason}{'; the program was detached and keeps running' * session.is_attached}")
+        (self.place.scratch / warden.FAREWELL).unlink(missing_ok=True)
+        self._leave_record()
+        give_up = time.time() + 1
+        while (not self.handlers or any(it.is_alive() for it in self.handlers)) and time.time() < give_up:
+            time.sleep(0.005)
+
+    def _start(self, request: Request) -> Session:
+        saved = [breakpoints.Breakpoint(**fields) for fields in self.place.read("breakpoints") or ()]
+        wanted = breakpoints.merged(saved, breakpoints.from_break_flags(request))
+        session = Session(*adapters.prepare(self.place, request), wanted, self.facts["expires"])
+        environment = {**os.environ, warden.MARKER: self.facts["token"]}
+
+        def start() -> None:
+            session.start(environment, self._brief_warden)
+            if session.failure is None:  # they are the session's now
+                self.place.write("breakpoints", None)
+
+        threading.Thread(target=start, daemon=True).start()
+        return session
+
+    def _brief_warden(self, connection: Connection) -> None:
+        socket.send_fds(self.to_warden, [b"."], list(connection.descriptors))
+
+    def _stop_for(self, reason: str) -> None:
+        self.stop_reason = self.stop_reason or reason
+
+    def _watch_warden(self) -> None:
+        with contextlib.suppress(OSError):
+            self.to_warden.recv(1)
+        self._stop_for("its warden process was killed")
+
+    def _accept(self) -> None:
+        while True:
+            handler = threading.Thread(target=self._answer, args=(self.listener.accept()[0],), daemon=True)
+            handler.start()
+            self.handlers = [*(it for it in self.handlers if it.is_alive()), handler]
+
+    def _answer(self, connection: socket.socket) -> None:
+        from .render import reply_for
+
+        with connection, contextlib.suppress(OSError, ValueError):
+            request = json.loads(connection.makefile("rb").readline())
+            try:
+                reply = reply_for(self.operations.perform(request), request)
+            except Exception as error:
+                reply = _failure(error)
+            connection.sendall(json.dumps({**reply, "is_last": self.session.ending is not None}).encode() + b"\n")
+
+    def _leave_record(self) -> None:
+        """For `status` and `output` after the end. It is on disk, so it is always masked."""
+        from _shared.display import Display
+
+        from .render import reply_for
+
+        session = self.session
+        try:
+            report = self.operations.summary(None)
+            report.session = self.facts["what"]
+            record = {
+                form: reply_for(report, {"json": form == "data", "show_secrets": False})[form]
+                for form in ("data", "lines")
+            }
+        except SkillError as error:
+            record = _failure(error)
+        with session.changed:
+            output = Display().data(session.transcript.read(0, KEPT_LINES + 3))
+        self.place.write("ended", {**record, "output": output})
+
+
+def _failure(error: Exception) -> Request:
+    if not isinstance(error, SkillError):
+        error = SkillError(f"unexpected {describe(error, Path(__file__).parent)}", "terminate, and report this line")
+    return {"error": [error.cause, error.remedy], "code": error.exit_code}

@@ -1,0 +1,322 @@
+"""A program under an adapter: its start, its state as events change it, and its end."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from _shared.errors import SkillError, Unreadable, describe
+
+from . import warden
+from .adapter_process import AdapterProcess
+from .adapters.base import Adapter, Ask, Job, Plan
+from .breakpoints import LOG_MARK, Breakpoint
+from .protocol import Connection, Gone, Message, NoReply, Pending, Refused, frame
+from .transcript import Transcript
+
+FIRST_FRAMES = 60
+_INITIALIZE = {
+    "clientID": "agent-debug-dap",
+    "pathFormat": "path",
+    "linesStartAt1": True,
+    "columnsStartAt1": True,
+    "supportsVariableType": True,
+    "supportsVariablePaging": True,
+}
+_HELLO_TIMEOUT = 30.0
+_GOODBYE_TIMEOUT = 3.0
+
+
+@dataclass
+class Stop:
+    thread: int
+    reason: str
+    detail: str | None
+    frames: list[Message]
+    total_frames: int | None
+    cache: dict[str, object] = field(default_factory=dict)
+
+
+class Session:
+    def __init__(self, adapter: Adapter, job: Job, plan: Plan, breakpoints: list[Breakpoint], expires: float) -> None:
+        self.adapter, self.job, self.plan = adapter, job, plan
+        self.breakpoints = breakpoints
+        self.expires = expires
+        self.is_attached = job.request["operation"] == "attach"
+        self.changed = threading.Condition()
+        self.is_started = False
+        self.stop: Stop | None = None
+        self.stop_count = 0
+        self.last_failure: str | None = None
+        self.ending: str | None = None
+        self.failure: SkillError | None = None
+        self.exit_code: int | None = None
+        self.transcript = Transcript(hidden=adapter.own_traceback_line)
+        self.notes: dict[str, None] = {}
+        self.process: AdapterProcess | None = None
+        self.connection: Connection | None = None
+        self._chatter = Transcript()
+        self._capabilities: Message = {}
+        self._is_initialized = False
+        self._epoch = 0  # of the latest stop or resume: what was learnt in an earlier one is stale
+        self._early_answers: dict[int, Message] = {}
+        self._is_over = False
+        self._is_pausing = False
+        self._stepping_from: list[Message] | None = None
+        self._columns: set[int | None] = set()
+
+    def start(self, environment: dict[str, str], on_attach: Callable[[Connection], None]) -> None:
+        try:
+            self.process = AdapterProcess(self.plan, self.job.scratch, environment, self._on_chatter)
+            self.connection = Connection(*self.process.descriptors, self._on_event)
+            hello = {**_INITIALIZE, "adapterID": self.adapter.name}
+            self._capabilities = self.connection.request("initialize", hello, time.time() + _HELLO_TIMEOUT)
+            if self.is_attached:
+                self._leave_farewell()
+                on_attach(self.connection)
+            # Some adapters answer this only after configurationDone, and some announce `initialized` only after it.
+            starting = self.connection.send(self.job.request["operation"], self.plan.arguments)
+            while not self.wait(lambda: self._is_initialized or self.ending is not None, time.time() + 0.02):
+                with contextlib.suppress(NoReply):
+                    starting.result(0)
+            self._configure()
+            starting.result(self.expires)
+        except (Refused, Gone, NoReply, OSError) as error:
+            if not (self._is_over and self.exit_code is not None):
+                self._fail(error)
+        with self.changed:
+            self.is_started = True
+            self.changed.notify_all()
+
+    def asker(self, deadline: float) -> Ask:
+        return lambda command, arguments: self.send(command, arguments).result(deadline)
+
+    def send(self, command: str, arguments: Message) -> Pending:
+        if self.connection is None:
+            raise Gone
+        return self.connection.send(command, arguments)
+
+    def wait(self, condition: Callable[[], object], deadline: float) -> bool:
+        with self.changed:
+            return bool(self.changed.wait_for(condition, max(0, deadline - time.time())))
+
+    def resume(self, command: str, thread: int) -> Pending:
+        with self.changed:
+            self._epoch += 1
+            if self.stop and self.stop.frames:
+                self._stepping_from = self.stop.frames if command == "next" else None
+                self._columns = {self.stop.frames[0].get("column")}
+            self.stop = None
+        return self.send(command, {"threadId": thread})
+
+    def pause(self, deadline: float) -> None:
+        ask = self.asker(deadline)
+        self._is_pausing = True
+        threads = ask("threads", {})["threads"]
+        ask("pause", {"threadId": threads[0]["id"] if threads else 0})
+
+    def place(self, breakpoints: list[Breakpoint], deadline: float) -> None:
+        """Make these the session's breakpoints. The protocol sets a whole file's at a time."""
+        with self.changed:
+            files = {it.file for it in breakpoints if it.placed is None}
+            files |= {it.file for it in self.breakpoints if it not in breakpoints}
+            self.breakpoints = breakpoints
+        self._leave_farewell()
+        if not self._is_initialized:
+            return
+        for file in files:
+            own = [it for it in breakpoints if it.file == file and not self._is_past_the_end(it)]
+            wanted = [it.for_adapter(counts_hits=self._counts_hits) for it in own]
+            try:
+                answers = self.asker(deadline)("setBreakpoints", {"source": {"path": file}, "breakpoints": wanted})
+            except Refused as refusal:
+                answers = {"breakpoints": [{"message": str(refusal)}] * len(own)}
+            with self.changed:
+                for breakpoint, answer in zip(own, answers["breakpoints"], strict=False):
+                    breakpoint.update(answer | self._early_answers.pop(answer.get("id"), {}))
+
+    def end(self, reason: str) -> None:
+        """An attached program is let go. A launched one is killed with everything else, by whoever sweeps."""
+        with self.changed:
+            self._is_over = True
+        if self.is_attached and self.ending is None:
+            ask = self.asker(time.time() + _GOODBYE_TIMEOUT)
+            for request in self._farewell():
+                with contextlib.suppress(Refused, Gone, NoReply):
+                    ask(*request)
+                time.sleep(warden.FAREWELL_PAUSE)
+        self._finish(reason)
+
+    def _farewell(self) -> list[tuple[str, Message]]:
+        first = self.adapter.before_detaching({it.file for it in self.breakpoints}) if self.plan.command is None else []
+        return [*first, ("disconnect", {"terminateDebuggee": False})]
+
+    def _leave_farewell(self) -> None:
+        """For the warden to send, should this process be killed."""
+        if self.is_attached:
+            requests = [{"type": "request", "command": command, "arguments": it} for command, it in self._farewell()]
+            frames = [frame({"seq": number, **request}) for number, request in enumerate(requests, 1 << 30)]
+            (self.job.scratch / warden.FAREWELL).write_bytes(b"\0".join(frames))
+
+    @property
+    def _counts_hits(self) -> bool:
+        return bool(self._capabilities.get("supportsHitConditionalBreakpoints"))
+
+    def _on_chatter(self, text: str) -> None:
+        with self.changed:
+            self._chatter.add(text, "process")
+
+    def _configure(self) -> None:
+        plan = self.plan
+        offered = {it["filter"] for it in self._capabilities.get("exceptionBreakpointFilters", ())}
+        filters = {"filters": [name for name in plan.exception_filters if name in offered]}
+        functions = {"breakpoints": [{"name": name} for name in plan.crash_functions]}
+        optional = [*plan.setup, *[("setExceptionBreakpoints", filters)] * bool(offered)]
+        optional += [("setFunctionBreakpoints", functions)] * bool(plan.crash_functions)
+        sent = [self.send(*request) for request in optional]
+        self.place(self.breakpoints, self.expires)
+        for pending in sent:
+            with contextlib.suppress(Refused):
+                pending.result(self.expires)
+        self.asker(self.expires)("configurationDone", {})
+
+    def _fail(self, error: Exception) -> None:
+        time.sleep(0.1)  # for the adapter's last words
+        with self.changed:
+            last = [line for it in (self._chatter, self.transcript) for line in it.read(it.total - 8, 8)[1] if line]
+        reasons = {Refused: str(error), Gone: "the adapter exited", NoReply: "no debug adapter answered"}
+        cause = " | ".join([reasons.get(type(error)) or describe(error), *last])
+        remedy = "fix what it reports, and launch again"
+        if self.is_attached:
+            remedy = "check that a debug server listens on that port, or that you may trace that pid (ptrace_scope)"
+        self.failure = Unreadable(f"{self.adapter.tool} could not {self.job.request['operation']}: {cause}", remedy)
+        self._finish("it did not start")
+
+    def _finish(self, reason: str) -> None:
+        with self.changed:
+            self._epoch += 1
+            self.stop, self.ending = None, self.ending or reason
+            self.changed.notify_all()
+
+    def _on_event(self, message: Message | None) -> None:
+        event, body = (message["event"], message.get("body") or {}) if message else (None, {})
+        with self.changed:
+            if event == "initialized":
+                self._is_initialized = True
+            elif event == "output":
+                self._on_output(body.get("output", ""), body.get("category", "console"))
+            elif event == "breakpoint":
+                answer = body["breakpoint"]
+                known = [it for it in self.breakpoints if it.id == answer.get("id") and it.placed is not None]
+                for breakpoint in known if body.get("reason") != "removed" else ():
+                    breakpoint.update(answer)
+                if not known:  # it overtook the reply that gives the id
+                    self._early_answers[answer.get("id")] = answer
+            elif event == "stopped" and not self.adapter.resumes_itself(body) and not self._is_over:
+                threading.Thread(target=self._on_stop, args=(body, self._epoch), daemon=True).start()
+            elif event == "process" and body.get("systemProcessId") and not self.is_attached:
+                threading.Thread(target=self._outlive, args=(body["systemProcessId"],), daemon=True).start()
+            elif event == "exited":
+                self.exit_code = body.get("exitCode")
+                threading.Timer(1, self._on_end, ["the program exited"]).start()  # a child may hold up `terminated`
+            elif event in ("terminated", None):
+                reason = "the program exited" if event or self.exit_code is not None else "the debug adapter died"
+                threading.Thread(target=self._on_end, args=(reason,), daemon=True).start()
+            self.changed.notify_all()
+
+    def _on_output(self, text: str, category: str) -> None:
+        if LOG_MARK in text[:40] and category != "stderr":
+            self.transcript.add(text[text.index(LOG_MARK) :].removesuffix("\n") + "\n", "log")
+        elif category in ("stdout", "stderr"):
+            self.transcript.add(text, category)
+        elif category == "important" or "error evaluating condition" in text.lower():
+            if len(self.notes) < 5:
+                self.notes[" ".join(line.strip() for line in text.splitlines() if not line.startswith(" "))] = None
+        elif category != "telemetry":
+            self._chatter.add(text, category)
+            if (code := self.adapter.exit_code_in(text)) is not None:
+                self.exit_code = code
+
+    def _outlive(self, pid: int) -> None:
+        """An adapter reports the exit only when the output ends, and the program's children keep that open."""
+        with contextlib.suppress(ProcessLookupError):
+            while not self.wait(lambda: self.ending, time.time() + 0.2):
+                os.kill(pid, 0)
+        if not self.wait(lambda: self.ending, time.time() + 0.5):
+            warden.kill_orphans(program=pid, spared=self.process and self.process.pid)
+
+    def _on_end(self, reason: str) -> None:
+        self.wait(
+            lambda: self.is_started or self.exit_code is not None, time.time() + 2
+        )  # a failure to start says more
+        with self.changed:
+            if self._is_over:
+                return
+            self._is_over = True
+        if self.exit_code is None:  # dlv gives it only as it disconnects
+            with contextlib.suppress(Refused, Gone, NoReply):
+                self.asker(time.time() + 1)("disconnect", {"terminateDebuggee": not self.is_attached})
+        self._finish(reason)
+
+    def _on_stop(self, stopped: Message, epoch: int) -> None:
+        ask, thread = self.asker(self.expires), stopped.get("threadId", 0)
+        try:
+            stack = ask("stackTrace", {"threadId": thread, "levels": FIRST_FRAMES})
+        except Refused:
+            stack = {}
+        except (Gone, NoReply):
+            return
+        frames = self.adapter.frames(stack.get("stackFrames", []))
+        reason, detail = self.adapter.explain(stopped, frames, ask)
+        with self.changed:
+            if epoch != self._epoch or self.stop is not None:  # each thread may report the same stop
+                return
+            if reason == "step" and self._is_pausing:
+                reason = "pause"
+            is_mid_line = self._is_mid_line(frames) and reason in ("step", "breakpoint")
+            is_wanted = not is_mid_line and not self.adapter.is_not_worth_a_stop(stopped, frames)
+            if is_wanted and self._count_hit(reason, stopped, frames):
+                total = (
+                    len(frames)
+                    if len(stack.get("stackFrames", [])) < FIRST_FRAMES
+                    else self.adapter.total_frames(stack)
+                )
+                self.stop, self._is_pausing = Stop(thread, reason, detail, frames, total), False
+                self.stop_count += 1
+                self.last_failure = detail
+                self.changed.notify_all()
+                return
+        self.resume("next" if is_mid_line else "continue", thread)
+
+    def _is_mid_line(self, frames: list[Message]) -> bool:
+        """A step over that only got to another part of its line. A part seen twice is a loop on one line."""
+        before = self._stepping_from
+        if not (self.adapter.steps_within_lines and before and frames):
+            return False
+        old, new = ([(it["name"], it["line"]) for it in stack] for stack in (before, frames))
+        is_new_part = old == new and frames[0].get("column") not in self._columns
+        self._columns.add(frames[0].get("column"))
+        return is_new_part
+
+    def _count_hit(self, reason: str, stopped: Message, frames: list[Message]) -> bool:
+        """Whether to stay stopped: not every adapter can count hits, and lldb stops at all from the Nth on."""
+        if reason != "breakpoint" or not frames:
+            return True
+        where = (os.path.realpath((frames[0].get("source") or {}).get("path") or ""), frames[0].get("line"))
+        hit = [it for it in self.breakpoints if it.id in (stopped.get("hitBreakpointIds") or ())]
+        stays = []
+        for breakpoint in hit or [it for it in self.breakpoints if (it.file, it.line or it.requested_line) == where]:
+            breakpoint.hits = max(breakpoint.hits + 1, (breakpoint.hit_count or 0) * self._counts_hits)
+            breakpoint.placed, breakpoint.line, breakpoint.message = True, breakpoint.line or where[1], None
+            stays.append(breakpoint.hit_count in (None, breakpoint.hits))
+        return any(stays) or not stays
+
+    def _is_past_the_end(self, breakpoint: Breakpoint) -> bool:
+        """debugpy would move it to the last line and call it placed."""
+        with contextlib.suppress(OSError), open(breakpoint.file, "rb") as file:
+            if breakpoint.requested_line > (length := sum(1 for _ in file)):
+                breakpoint.update({"message": f"the file has only {length} lines"})
+                return True
+        return False

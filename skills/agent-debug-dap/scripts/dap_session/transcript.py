@@ -1,0 +1,57 @@
+"""The end of what a program printed, by line, in bounded memory."""
+
+import re
+from collections import deque
+from collections.abc import Sequence
+from itertools import islice
+
+from _shared.text import VALUE_WIDTH
+
+from .reports import Page
+
+KEPT_LINES = 5000
+_PAGE_LINES, _PAGE_CHARS = 50, 7000
+_LONGEST_LINE = 2000
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+class Transcript:
+    def __init__(self, first: int = 0, lines: Sequence[str] = (), hidden: str | None = None) -> None:
+        """`hidden` matches the debugger's own frames in a traceback; their indented source lines go with them."""
+        self._hidden = re.compile(hidden) if hidden else None
+        self._is_hiding = False
+        self._lines = deque(lines, maxlen=KEPT_LINES)
+        self._open: dict[str, str] = {}  # each stream's unfinished line
+        self._finished = first + len(lines)
+
+    @property
+    def total(self) -> int:
+        return self._finished + sum(map(bool, self._open.values()))
+
+    def add(self, text: str, stream: str) -> None:
+        *whole, rest = (self._open.get(stream, "") + text).split("\n")
+        if self._hidden and stream == "stderr":
+            whole = [line for line in whole if not self._hides(line, self._hidden)]
+        self._lines.extend(line.removesuffix("\r")[:_LONGEST_LINE] for line in whole)
+        self._finished += len(whole)
+        self._open[stream] = rest[:_LONGEST_LINE]
+
+    def read(self, start: int, count: int) -> tuple[int, list[str]]:
+        """The number of the first line returned, which is later than `start` if that one is gone, and the lines."""
+        oldest = self._finished - len(self._lines)
+        start = max(start, oldest)
+        lines = [*self._lines, *filter(None, self._open.values())]
+        return start, [_COLOUR.sub("", line) for line in islice(lines, start - oldest, start - oldest + count)]
+
+    def _hides(self, line: str, hidden: re.Pattern[str]) -> bool:
+        self._is_hiding = bool(hidden.match(line)) or (self._is_hiding and line.startswith("    "))
+        return self._is_hiding
+
+
+def output_page(transcript: Transcript, start: int | None) -> tuple[list[str], Page]:
+    """From `start`, or else the end; as many lines as a summary has room for."""
+    first, lines = transcript.read(transcript.total - _PAGE_LINES if start is None else start, _PAGE_LINES)
+    while sum(min(len(line), VALUE_WIDTH) + 25 for line in lines) > _PAGE_CHARS:
+        first, lines = (first + 1, lines[1:]) if start is None else (first, lines[:-1])
+    end = first + len(lines)
+    return lines, Page(first, transcript.total, f"output --start {end}" if end < transcript.total else None)

@@ -1,0 +1,33 @@
+#!/usr/bin/env python3
+"""Drive a real debugger with one-shot commands. The session lives in the background until it ends or its TTL."""
+
+import os
+import sys
+import time
+
+STARTED = time.time()  # --wait counts from here
+sys.path += [os.path.normpath(os.path.join(os.path.realpath(__file__), up)) for up in ("..", "../../../..")]
+
+import argparse
+from collections.abc import Sequence
+
+from _shared import cli, output
+from dap_session import client, options
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words, program_arguments = options.split(sys.argv[1:] if argv is None else argv)
+
+    def ask_and_print(args: argparse.Namespace) -> int:
+        reply = client.perform(options.as_request(args, program_arguments, STARTED if argv is None else time.time()))
+        if args.json:
+            output.print_json(reply["data"])
+        else:
+            output.print_text(reply["lines"])
+        return 0
+
+    return cli.run(options.make_parser(__doc__, words), ask_and_print, words)
+
+
+if __name__ == "__main__":
+    cli.leave(main())
