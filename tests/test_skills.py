@@ -29,7 +29,9 @@ def test_skill(topic, demo, tmp_path):
     assert 40 <= len(text.splitlines()) <= 90 and "\ndescription: Use when" in text
     assert all((folder / link).is_file() for link in re.findall(r"\]\(([^)#]+)\)", text))
 
-    usage = run([make_environment(tmp_path / "empty"), script_of(topic), "--help"]).out
+    script = [make_environment(tmp_path / "empty"), script_of(topic)]
+    usage = run([*script, "--help"]).out
+    usage += "".join(run([*script, name, "--help"]).out for name in re.findall(r"^    (\w+)(?=  | \(|$)", usage, re.M))
     documented = {flag for page in folder.glob("**/*.md") for flag in FLAG.findall(page.read_text())}
     assert documented and documented <= set(FLAG.findall(usage))
 

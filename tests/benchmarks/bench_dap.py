@@ -1,0 +1,33 @@
+"""The debugger skill against a bare client on the same adapter, and against a bare Python start."""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from measure import median, once, report, side_by_side
+
+from debugging import project_in
+from support import script_of
+
+SKILL = [sys.executable, script_of("dap")]
+
+with tempfile.TemporaryDirectory() as folder, project_in("python", Path(folder)) as dap:
+    launch = [*SKILL, "launch", "--python", sys.executable, "--program", "main.py", "--break", dap.at("product")]
+    bare = [sys.executable, Path(__file__).with_name("bare_dap_client.py").resolve(), "main.py", dap.line("product")]
+    ours, theirs = [], []
+    for _ in range(15):
+        ours.append(once([*launch, "--", "plain"], dap.folder))
+        assert "a (int) = 6" in ours[-1].out
+        once([*SKILL, "terminate"], dap.folder)
+        theirs.append(once(bare, dap.folder))
+        time.sleep(1)  # for its adapter to wind down
+    report("launch to the first stop", median(ours), median(theirs), "1.3x", lambda ratio: ratio <= 1.3)
+
+    once([*launch, "--", "plain"], dap.folder)
+    for words in (["status"], ["stack"], ["evaluate", "--expression", "a * b"]):
+        command, start = side_by_side([*SKILL, *words], [sys.executable, "-c", ""], 31, dap.folder)
+        extra = (command.seconds - start.seconds) * 1000
+        verdict = "met" if extra <= 100 else "MISSED"
+        print(f"{words[0]}: {command} against {start}: {extra:.0f} ms more; target 100 ms: {verdict}")
+    once([*SKILL, "terminate"], dap.folder)

@@ -1,0 +1,107 @@
+"""Sample programs in each language, and the debugger skill run on them."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from support import ROOT, absent, run, script_of
+
+TOOLS = ROOT / ".tools/bin"
+PATH = os.pathsep.join((os.environ["PATH"], str(TOOLS)))
+# Each language's source, program, build command and tools.
+LANGUAGES = {
+    "python": ("main.py", "main.py", None, ()),
+    "go": ("main.go", "main.go", None, ("dlv", "go")),
+    "c": ("main.c", "main", "cc -g -O0 main.c -o main", ("lldb-dap*", "cc")),
+    "rust": ("main.rs", "main", "rustc -g main.rs", ("lldb-dap*", "rustc")),
+    "dart": ("bin/main.dart", "bin/main.dart", None, ("dart",)),
+}
+_KEPT = ("RUSTUP_HOME", "CARGO_HOME", "GOCACHE", "GOROOT")
+
+
+class Project:
+    def __init__(self, language, folder, home):
+        self.source, self.program, build, tools = LANGUAGES[language]
+        for tool in tools:
+            if not any(found for entry in PATH.split(os.pathsep) for found in Path(entry).glob(tool)):
+                absent(tool.rstrip("*"))
+        self.language, self.home = language, home
+        self.folder = shutil.copytree(ROOT / "tests/programs" / language, folder / language)
+        self.env = {name: os.environ[name] for name in _KEPT if name in os.environ}
+        self.env |= {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{PATH}", "AGENT_DEBUG_DAP_HOME": str(home)}
+        if build:
+            assert run(build.split(), cwd=self.folder, env=self.env).code == 0
+
+    def __call__(self, *words, wait="120s", python=sys.executable, **options):
+        waits = ["--wait", wait] if wait and words[0] != "status" else []
+        return run(
+            [python, script_of("dap"), *waits, *words],
+            **{"cwd": self.folder, "env": self.env, "timeout": 150, **options},
+        )
+
+    def line(self, mark, file=None):
+        lines = (self.folder / (file or self.source)).read_text().splitlines()
+        return next(number for number, text in enumerate(lines, 1) if text.endswith((f"# {mark}", f"// {mark}")))
+
+    def at(self, mark):
+        return f"{self.source}:{self.line(mark)}"
+
+    def launch(self, mode, *flags, **options):
+        return self("launch", "--program", self.program, *flags, "--", mode, **options)
+
+    def launch_spinning(self, *flags, mode="spin"):
+        self.launch(mode, *flags, wait="0.5s")
+        assert eventually(lambda: "| spinning" in self("output").out, 120)
+
+    def processes(self):
+        """By the kernel's account: whatever inherited this project's environment, and is not a zombie."""
+        found = {}
+        for entry in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if f"AGENT_DEBUG_DAP_HOME={self.home}\0".encode() in (entry / "environ").read_bytes():
+                    found[int(entry.name)] = (entry / "cmdline").read_bytes().replace(b"\0", b" ").decode()
+        return found
+
+    def leftovers(self):
+        return [path for path in self.home.glob("*/*") if path.name not in ("lock", "log", "ended.json")]
+
+    @contextlib.contextmanager
+    def running(self, *command):
+        """A program that we start, and the debugger does not."""
+        env = {name: value for name, value in {**os.environ, **self.env}.items() if name != "AGENT_DEBUG_DAP_HOME"}
+        with (self.folder / "target.log").open("w") as log:
+            process = subprocess.Popen([*map(str, command)], cwd=self.folder, env=env, stdout=log, stderr=log)
+        try:
+            assert eventually(lambda: "spinning" in (self.folder / "target.log").read_text(), 60)
+            yield process
+        finally:
+            process.terminate()
+            process.wait(30)
+
+
+@contextlib.contextmanager
+def project_in(language, folder):
+    with tempfile.TemporaryDirectory(dir="/tmp") as home:
+        project = Project(language, folder, Path(home))
+        try:
+            yield project
+        finally:
+            project("terminate")
+            assert eventually(lambda: not project.processes()), project.processes()
+            assert [path.read_text() for path in project.home.glob("*/log") if path.read_text()] == []
+
+
+def eventually(condition, seconds=20):
+    give_up = time.monotonic() + seconds
+    while not (result := condition()) and time.monotonic() < give_up:
+        time.sleep(0.05)
+    return result
+
+
+def named(variables):
+    return {variable["name"]: variable for variable in variables}

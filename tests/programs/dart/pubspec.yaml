@@ -1,0 +1,3 @@
+name: sample
+environment:
+  sdk: ^3.0.0
