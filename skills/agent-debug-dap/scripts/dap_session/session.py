@@ -245,7 +245,7 @@ class Session:
             while not self.wait(lambda: self.ending, time.time() + 0.2):
                 os.kill(pid, 0)
         if not self.wait(lambda: self.ending, time.time() + 0.5):
-            warden.kill_orphans(program=pid, spared=self.process and self.process.pid)
+            warden.kill_orphans(program=pid, spared=self.process.pid if self.process else None)
 
     def _on_end(self, reason: str) -> None:
         self.wait(
