@@ -41,7 +41,7 @@ def setup_backend_path(
     return backend
 
 
-def enter_backend(backend: Backend) -> None:
+def enter_backend(backend: Backend, *, may_write: bool = False) -> None:
     """Give the backend's code its path, folder and environment, under the guard. Harmless to repeat."""
     global _guarded
     if not _guarded:
@@ -51,7 +51,7 @@ def enter_backend(backend: Backend) -> None:
         sys.path[:0] = map(str, _import_roots(backend))
         os.environ.update(backend.environment)
         os.chdir(backend.root)
-        import_guard.install(backend.folders, backend.timeout)
+        import_guard.install(backend.folders, backend.timeout, may_write=may_write)
 
 
 def load(backend: Backend, setting: Setting) -> Any:
@@ -146,7 +146,12 @@ def _alarm(seconds: float) -> Iterator[None]:
     def too_slow(*_: object) -> None:
         raise _TooSlow
 
-    if threading.current_thread() is not threading.main_thread() or signal.getitimer(signal.ITIMER_REAL)[0]:
+    is_debugged = "pydevd" in sys.modules  # time at a breakpoint is not the backend's
+    if (
+        is_debugged
+        or threading.current_thread() is not threading.main_thread()
+        or signal.getitimer(signal.ITIMER_REAL)[0]
+    ):
         yield
         return
     before = signal.signal(signal.SIGALRM, too_slow)

@@ -8,11 +8,14 @@ import shutil
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from . import output, times
 from .errors import STARTED_BY, SkillError, WrongCall, describe
 from .text import shell_word
+
+if TYPE_CHECKING:
+    from .settings import Backend
 
 T = TypeVar("T")
 
@@ -48,15 +51,16 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_backend_flags(parser: argparse.ArgumentParser) -> None:
+def add_backend_flags(parser: argparse.ArgumentParser, *, graph: bool = True) -> None:
     """Each of these but --backend and --no-graph overrides the setting of the same name."""
     group = parser.add_argument_group("where to read")
     group.add_argument("--backend", metavar="DIR", help="the application's folder (default: found from here)")
     group.add_argument("--db", metavar="URL|FILE", help="a Postgres URL or a SQLite file")
     group.add_argument("--schema", help="the Postgres schema that holds the tables")
-    graph = group.add_mutually_exclusive_group()
-    graph.add_argument("--graph", metavar="MODULE:ATTRIBUTE", help="the graph, or its name in langgraph.json")
-    graph.add_argument("--no-graph", action="store_true", help="never import the graph")
+    if graph:
+        either = group.add_mutually_exclusive_group()
+        either.add_argument("--graph", metavar="MODULE:ATTRIBUTE", help="the graph, or its name in langgraph.json")
+        either.add_argument("--no-graph", action="store_true", help="never import the graph")
     group.add_argument("--python", metavar="PATH", help="the backend's interpreter")
     group.add_argument("--env-file", metavar="FILE", help="the backend's environment file")
     group.add_argument(
@@ -104,6 +108,22 @@ def run(parser: Parser, command: Callable[[argparse.Namespace], int], argv: Sequ
         remedy = "run it again with AGENT_DEBUG_TRACEBACK=1 and report the traceback"
         output.print_error(SkillError(f"unexpected {describe(error, Path(__file__).parents[1])}", remedy))
         return SkillError.exit_code
+
+
+def run_on_backend(
+    script: str, parser: Parser, command: Callable[[argparse.Namespace, "Backend"], int], argv: Sequence[str] | None
+) -> int:
+    """`run`, under the backend's interpreter and with stdout kept for the report."""
+    started_as, *arguments = sys.argv if argv is None else [script, *argv]
+
+    def on_backend(args: argparse.Namespace) -> int:
+        from .backend_imports import setup_backend_path
+
+        backend = setup_backend_path(args, [started_as, *arguments], lazily=True)
+        output.reserve_stdout()
+        return command(args, backend)
+
+    return run(parser, on_backend, arguments)
 
 
 def leave(code: int) -> NoReturn:

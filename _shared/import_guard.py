@@ -23,19 +23,20 @@ _TRACING_OFF = {
 _READ_ONLY = "-c default_transaction_read_only=on"
 
 
-def install(folders: Sequence[Path], timeout: float) -> None:
-    """From here on: no vendor tracing, read-only databases, no `setup()`, and no file written under `folders`."""
+def install(folders: Sequence[Path], timeout: float, *, may_write: bool = False) -> None:
+    """From here on: no vendor tracing and no `setup()`; unless it `may_write`, read-only databases and `folders`."""
     os.environ.update(_TRACING_OFF)
-    os.environ["PGOPTIONS"] = (
-        f"{os.environ.get('PGOPTIONS', '')} {_READ_ONLY} -c statement_timeout={timeout * 1000:.0f}"
-    )
-    os.environ.setdefault("PGCONNECT_TIMEOUT", "5")
-    _protect_files(folders)
-    _protect_sqlite()
+    patches = _PatchOnImport(may_write)
     for name, module in list(sys.modules.items()):
-        if patch := _patch_for(name):
+        if patch := patches.patch_for(name):
             patch(module)
-    sys.meta_path.insert(0, _PatchOnImport())
+    sys.meta_path.insert(0, patches)
+    if not may_write:
+        limit = f"-c statement_timeout={timeout * 1000:.0f}"
+        os.environ["PGOPTIONS"] = f"{os.environ.get('PGOPTIONS', '')} {_READ_ONLY} {limit}"
+        os.environ.setdefault("PGCONNECT_TIMEOUT", "5")
+        _protect_files(folders)
+        _protect_sqlite()
 
 
 def _protect_files(folders: Sequence[Path]) -> None:
@@ -114,20 +115,20 @@ def _keep_psycopg_read_only(psycopg: Any) -> None:
     psycopg.connect = psycopg.Connection.connect
 
 
-def _patch_for(name: str) -> Callable[[ModuleType], None] | None:
-    if name.startswith(("langgraph.checkpoint.", "langgraph.store.")):
-        return _skip_setup
-    return _keep_psycopg_read_only if name == "psycopg" else None
-
-
 class _PatchOnImport:
     """Patches a module right after the backend imports it, so that we import nothing that it does not."""
 
-    def __init__(self) -> None:
+    def __init__(self, may_write: bool) -> None:
+        self.may_write = may_write
         self.finding: set[str] = set()
 
+    def patch_for(self, name: str) -> Callable[[ModuleType], None] | None:
+        if name.startswith(("langgraph.checkpoint.", "langgraph.store.")):
+            return _skip_setup
+        return _keep_psycopg_read_only if name == "psycopg" and not self.may_write else None
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        patch = _patch_for(name)
+        patch = self.patch_for(name)
         if patch is None or name in self.finding:
             return None
         self.finding.add(name)

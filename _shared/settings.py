@@ -17,7 +17,9 @@ KNOWN_SETTINGS: dict[str, type] = {
     **dict.fromkeys(("graph", "db", "schema", "python", "env_file", "step_key", "messages_key"), str),
     **dict.fromkeys(("reader", "decoder", "saver", "serializer"), str),
     **dict.fromkeys(("table", "thread_column", "blob_column", "time_column"), str),
+    **dict.fromkeys(("merge", "thread_fetcher", "context_builder", "stages"), str),
     "expected_fields": list,
+    "caches": dict,
 }
 _PROJECT_MARKERS = ("agent-debug.toml", "langgraph.json", "pyproject.toml", "setup.py", "requirements.txt", ".git")
 _STAGE_VARIABLES = ("APP_ENV", "ENVIRONMENT", "ENV", "STAGE")
@@ -147,7 +149,7 @@ def _settings_in(path: Path, warnings: list[str]) -> dict[str, Setting]:
         if name not in KNOWN_SETTINGS:
             warnings.append(f"{path.name}: unknown setting {spelled!r}{did_you_mean(name, KNOWN_SETTINGS)}")
         elif not isinstance(value, KNOWN_SETTINGS[name]):
-            kind = "a list" if KNOWN_SETTINGS[name] is list else "a quoted string"
+            kind = {"list": "a list", "dict": "a table"}.get(KNOWN_SETTINGS[name].__name__, "a quoted string")
             raise WrongCall(f"{path}: {spelled} is not {kind}", f"write it as {kind}")
         else:
             found[name] = Setting(value, f"{spelled} in {path.name}", path.parent)

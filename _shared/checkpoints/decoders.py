@@ -1,8 +1,9 @@
 """The backend's serializer, wrapped so that one bad value costs one line."""
 
+import contextlib
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +22,7 @@ class Decoder:
         self.own = own
         self.aes_key = aes_key
         self.import_classes = import_classes
+        self.is_live = False
         self.label = "not needed (no state was decoded; node names and errors are read as plain msgpack or JSON)"
         self.key_problem = f"set {_KEY_VARIABLE}, or name your serializer in the `serializer` setting"
 
@@ -30,6 +32,15 @@ class Decoder:
 
     def loads_typed(self, typed: tuple[str, bytes]) -> Any:
         return self._load(*typed, self._strict, formats.from_extension)
+
+    @contextlib.contextmanager
+    def live(self) -> Iterator[None]:
+        """Meanwhile values are the application's own objects, for its own code to run on."""
+        self.is_live = True
+        try:
+            yield
+        finally:
+            self.is_live = False
 
     def skim(self, tag: str, data: bytes) -> Any:
         """A value that says where a thread stands. Importing LangGraph would take longer than the whole listing."""
@@ -45,6 +56,8 @@ class Decoder:
         if self._serializer is None:
             return formats.decode_tagged(tag, data, hook)
         try:
+            if self.is_live:
+                return self._serializer.loads_typed((tag, data))
             value = (strict or self._serializer).loads_typed((tag, data))
             # The user's own subclass may build objects past our hooks.
             return value if strict and self.own is None else inert(value)

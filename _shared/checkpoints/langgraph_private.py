@@ -42,3 +42,10 @@ def messages_reducer() -> Callable[[Any, Any], Any]:
 
     reducer: Callable[[Any, Any], Any] = message._messages_delta_reducer
     return reducer
+
+
+def unwritten(channel: Any) -> Any:
+    """A fresh channel of the same kind, as the runtime makes one for a key that has no stored value."""
+    from langgraph.channels import base
+
+    return channel.from_checkpoint(vars(base)["MISSING"])

@@ -50,17 +50,17 @@ class LangGraphThread:
             found.append(f"the parent of checkpoint {orphans[0]} is not stored, so earlier history is gone")
         if not self.store.keeps_history:
             found.append("a shallow saver keeps only the latest checkpoint, so history and authors are unknown")
-        newest = self._entry(self.ids[0])
+        newest = self.entry(self.ids[0])
         if newest and newest.format < 3:
             found.append("this old format does not record plain edges: a run stopped between nodes shows no next node")
         return found
 
     def declared_keys(self) -> list[str] | None:
-        if self._graph is None:
+        if self.graph is None:
             return None
-        if not hasattr(self._graph, "builder"):  # an @entrypoint, or a Pregel built by hand
-            return [key for key in self._graph.channels if key != START]
-        channels = self._graph.builder.channels
+        if not hasattr(self.graph, "builder"):  # an @entrypoint, or a Pregel built by hand
+            return [key for key in self.graph.channels if key != START]
+        channels = self.graph.builder.channels
         return [key for key, channel in channels.items() if type(channel).__name__ not in _NEVER_PERSISTED[:2]]
 
     def failed_ids(self) -> list[str] | None:
@@ -93,7 +93,7 @@ class LangGraphThread:
         )
 
     def history(self, ids: Sequence[str]) -> Iterator[HistoryLine]:
-        newest_line = set(self._ancestry(self.ids[0])) if ids else set()
+        newest_line = set(self.ancestry(self.ids[0])) if ids else set()
         for start in range(0, len(ids), _HISTORY_PAGE):
             page = ids[start : start + _HISTORY_PAGE]
             wanted = {*page, *(self.parents[id_] for id_ in page)}
@@ -173,13 +173,13 @@ class LangGraphThread:
         return Field(Storage.CLEARED, note="ephemeral, untracked, or its blob is missing; --graph tells which")
 
     def _delta(self, key: str, entry: Entry) -> Field:
-        history = self.store.delta_history(entry.key, key) or self._walk_deltas(key, entry)
+        history = self.delta_history(key, entry)
         if history.get("seed") is True:
             return Field(
                 Storage.MISSING, note="delta-stored, and the row of its snapshot is gone from checkpoint_blobs"
             )
         if "seed" not in history:
-            oldest = self._entry(self._ancestry(entry.key.id)[-1])
+            oldest = self.entry(self.ancestry(entry.key.id)[-1])
             if self.complete and oldest and (oldest.parent_id or _counts_deltas(key, oldest, updates_only=True)):
                 since = counted(len(history["writes"]), "write")
                 return Field(Storage.DELTA, note=f"{since} remain, but earlier checkpoints are gone: the value is lost")
@@ -187,10 +187,19 @@ class LangGraphThread:
         reduces = hasattr(channel, "replay_writes") or hasattr(channel, "operator")
         return deltas.rebuild(history, channel if reduces else None, holds_messages=key == self.messages_key)
 
+    def delta_history(self, key: str, entry: Entry) -> Mapping[str, Any]:
+        return self.store.delta_history(entry.key, key) or self._walk_deltas(key, entry)
+
+    def turns(self, checkpoint_id: str) -> list[Entry]:
+        """The input checkpoints that led here, oldest first."""
+        line = self.ancestry(checkpoint_id)
+        self._load(line, details=False)
+        return [self._brief[id_] for id_ in reversed(line) if id_ in self._brief and self._brief[id_].source == "input"]
+
     def _walk_deltas(self, key: str, entry: Entry) -> Mapping[str, Any]:
         """What `get_delta_channel_history` does, for a saver that is too old to have it."""
         writes: list[tuple[str, str, Any]] = []
-        for id_ in self._ancestry(entry.key.id)[1:]:
+        for id_ in self.ancestry(entry.key.id)[1:]:
             contents = self.store.contents(self._key(id_))
             writes[:0] = [(write.task_id, key, write.value) for write in contents.writes if write.channel == key]
             if key in contents.values:
@@ -199,12 +208,12 @@ class LangGraphThread:
 
     def _is_delta_nearby(self, key: str, entry: Entry) -> bool:
         """A snapshot resets its counter, so it is the checkpoints around it that tell."""
-        parent = self._entry(entry.parent_id)
+        parent = self.entry(entry.parent_id)
         return _counts_deltas(key, entry) or bool(parent and _counts_deltas(key, parent))
 
     def _origins(self, entry: Entry, keys: Sequence[str]) -> dict[str, Entry]:
         """For each key, the oldest ancestor that has its present version. Versions only grow, so we can bisect."""
-        line = self._ancestry(entry.key.id)
+        line = self.ancestry(entry.key.id)
         # Of each key: the last position known to have its version, and the first known not to.
         bounds = {key: (0, len(line)) for key in keys if key in entry.versions}
         tried = {0}
@@ -227,9 +236,9 @@ class LangGraphThread:
         return origins
 
     @cached_property
-    def _graph(self) -> Any:
+    def graph(self) -> Any:
         """The graph, unless it is not the one that wrote this thread."""
-        newest = self._entry(self.ids[0])
+        newest = self.entry(self.ids[0])
         root = self.lazy_graph.get(newest.metadata.get("graph_id") if newest else None)
         graph = subgraph_of(root, self.namespace) if root is not None else None
         if graph is None or newest is None:
@@ -247,9 +256,10 @@ class LangGraphThread:
         return None if is_foreign else graph
 
     def _channel(self, key: str) -> Any:
-        return None if self._graph is None else self._graph.channels.get(key)
+        return None if self.graph is None else self.graph.channels.get(key)
 
-    def _ancestry(self, checkpoint_id: str) -> list[str]:
+    def ancestry(self, checkpoint_id: str) -> list[str]:
+        """The checkpoint, its parent, and so on."""
         line: dict[str, None] = {}
         current: str | None = checkpoint_id
         while current is not None and current in self.parents and current not in line:
@@ -261,7 +271,7 @@ class LangGraphThread:
         parent = self.parents[checkpoint_id]
         return bool(parent) and parent not in self.parents
 
-    def _entry(self, checkpoint_id: str | None) -> Entry | None:
+    def entry(self, checkpoint_id: str | None) -> Entry | None:
         self._load([checkpoint_id], details=False)
         return self._brief.get(checkpoint_id or "")
 

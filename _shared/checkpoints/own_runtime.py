@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Protocol
 
-from ..errors import SkillError, WrongCall, describe
+from ..errors import SkillError, Unreadable, WrongCall, describe
 from ..times import aware
 from ..values import Undecodable, fields_of, inert, same
 from .entries import in_age_range
@@ -123,6 +123,14 @@ class OwnThread:
             else:
                 changed = None if isinstance(before, Undecodable) else _changed(before, state)
                 yield dataclasses.replace(line, changed=changed, nodes=self._nodes(state))
+
+    def live(self, checkpoint_id: str) -> Any:
+        """The state as the backend's decoder gives it, for the backend's own code to run on."""
+        if isinstance(state := self._state(checkpoint_id), Undecodable):
+            raise Unreadable(
+                f"checkpoint {checkpoint_id} cannot be read: {state.reason}", "choose another --checkpoint-id"
+            )
+        return self.runtime.decode(self.rows[checkpoint_id].blob)
 
     def _state(self, checkpoint_id: str) -> Mapping[str, Any] | Undecodable:
         try:

@@ -70,14 +70,15 @@ class SaverStore:
         if saved is None:
             raise Unreadable(f"{self.label} listed checkpoint {key.id} but does not return it", "try again")
         found = contents_of(saved)
+        if self.saver.serde.is_live:
+            return found
         return Contents(inert(found.values), [write._replace(value=inert(write.value)) for write in found.writes])
 
     def delta_history(self, key: Key, channel: str) -> Mapping[str, Any] | None:
         if not hasattr(self.saver, "get_delta_channel_history"):
             return None
-        history: Mapping[str, Any] = inert(
-            self._call("get_delta_channel_history", config=key.config, channels=[channel])[channel]
-        )
+        found = self._call("get_delta_channel_history", config=key.config, channels=[channel])[channel]
+        history: Mapping[str, Any] = found if self.saver.serde.is_live else inert(found)
         return history
 
     def elsewhere(self, thread_id: str) -> None:

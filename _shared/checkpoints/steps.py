@@ -106,8 +106,8 @@ def nodes_that_ran(entry: Entry, parent: Entry | None) -> tuple[str, ...]:
     if entry.source != "loop" or entry.problem:
         return ()
     if parent is None or not is_one_step(entry, parent) or parent.problem:
-        newest = max(map(_counter, entry.versions.values()), default=0)
-        seen = {node: max(map(_counter, entry.seen[node].values()), default=-9) for node in known_nodes(entry)}
+        newest = max(map(counter_of, entry.versions.values()), default=0)
+        seen = {node: max(map(counter_of, entry.seen[node].values()), default=-9) for node in known_nodes(entry)}
         # A Send leaves no trace in versions_seen, so the last nodes seen there may not be the last to have run.
         return tuple(node for node, counter in seen.items() if counter == newest - 1)
     sent = _sent(parent)
@@ -214,14 +214,14 @@ def _is_ready(channel: str, entry: Entry) -> bool:
 
 def _is_newer(entry: Entry, channel: str, node: str) -> bool:
     seen = entry.seen.get(node, {}).get(channel)
-    return seen is None or _counter(entry.versions[channel]) > _counter(seen)
+    return seen is None or counter_of(entry.versions[channel]) > counter_of(seen)
 
 
 def _is_hand_built(entry: Entry) -> bool:
     return bool(entry.versions) and START not in entry.versions and not any(map(is_routing, entry.versions))
 
 
-def _counter(version: Any) -> int:
+def counter_of(version: Any) -> int:
     digits = str(version).partition(".")[0]
     return int(digits) if digits.isdecimal() else 0
 

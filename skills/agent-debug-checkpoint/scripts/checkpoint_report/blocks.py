@@ -6,10 +6,8 @@ from typing import Any
 
 from _shared.checkpoints.records import Checkpoint, Field, Storage, errors_of
 from _shared.display import Display, json_size
-from _shared.masking import is_secret_name
-from _shared.messages import as_message, is_conversation, unanswered_calls
-from _shared.text import counted, listed
-from _shared.values import Stored
+from _shared.messages import is_conversation, unanswered_calls
+from _shared.previews import brief
 
 from . import key_paths
 from .reports import Block, ExpectedKey, KeySummary, NodeInterrupt, PendingWrite, RawBlock
@@ -73,9 +71,7 @@ class Summariser:
         )
 
     def preview(self, value: Any, key: str) -> str:
-        if is_secret_name(key):
-            return self.display.preview(value, PREVIEW_WIDTH, key)
-        return brief(value, self.display, PREVIEW_WIDTH)
+        return brief(value, self.display, PREVIEW_WIDTH, key)
 
     def _sent(self, value: Any) -> str | None:
         return None if value is None else self.display.preview(value, PREVIEW_WIDTH)
@@ -104,29 +100,6 @@ class Summariser:
             return self.messages_key or "messages"
         found = [key for key, field in checkpoint.fields.items() if is_conversation(field.value)]
         return found[0] if len(found) == 1 else None
-
-
-def brief(value: Any, display: Display, width: int) -> str:
-    if is_conversation(value):
-        return f"{counted(len(value), 'message')}, last: {message_line(value[-1], display, width)}"
-    return display.preview(value, width)
-
-
-def message_line(value: Any, display: Display, width: int) -> str:
-    """A message without its metadata; anything else as a literal."""
-    message = as_message(value)
-    if message is None:
-        return display.preview(value, width)
-    role = f"{message.role} ({value.name})" if isinstance(value, Stored) and "Chunk" in value.name else message.role
-    parts = [display.text(role, 40)]
-    if message.text or not message.requests:
-        parts.append(display.preview(message.text or message.content, width))
-    if message.requests:
-        calls = [
-            f"{display.text(call.name, 80)}({display.preview(call.arguments, width)})" for call in message.requests
-        ]
-        parts.append(f"calls {listed(calls, width)}")
-    return " ".join(parts)
 
 
 def _messages(checkpoint: Checkpoint, key: str | None) -> list[Any] | None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from _shared.checkpoints.records import Checkpoint, Source, Status, Storage, Thread, ThreadFilter
+from _shared.checkpoints.selection import select_checkpoint, select_namespace
 from _shared.display import Display
 from _shared.errors import WrongCall
 from _shared.settings import Backend
@@ -14,7 +15,6 @@ from _shared.times import timestamp
 from . import differences, key_paths
 from .blocks import Summariser
 from .reports import AboutThread, Body, Checkpoints, Diff, History, KeyValue, KeyValues, NotFound, Report, Threads
-from .selection import select_checkpoint, select_namespace
 
 DEFAULT_CHECKPOINTS = 3
 DEFAULT_THREADS = 20

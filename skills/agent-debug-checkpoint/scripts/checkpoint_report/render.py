@@ -7,12 +7,12 @@ from _shared import output
 from _shared.checkpoints.records import HistoryLine, ThreadSummary
 from _shared.display import Display
 from _shared.messages import is_conversation
+from _shared.previews import brief, message_line
 from _shared.text import VALUE_WIDTH, byte_size, counted, cut, listed, shell_word
 from _shared.times import age, timestamp
 from _shared.values import Secret
 
 from . import render_blocks
-from .blocks import brief, message_line
 from .reports import AboutThread, Change, Checkpoints, Diff, History, KeyValue, KeyValues, NotFound, Report, Threads
 
 _TEXT_WIDTH = 4000

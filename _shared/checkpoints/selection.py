@@ -1,9 +1,9 @@
 """Which subgraph call and which checkpoint the user means. Several matches are listed, never guessed between."""
 
-from _shared.checkpoints.records import Source, Thread
-from _shared.errors import WrongCall
-from _shared.graphs import node_path
-from _shared.text import counted, listed
+from ..errors import WrongCall
+from ..graphs import node_path
+from ..text import counted, listed
+from .records import Source, Thread
 
 _SHORTEST_PART = 6
 

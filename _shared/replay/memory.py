@@ -1,0 +1,78 @@
+"""The saver and the store that a replay writes to. Importing this imports LangGraph."""
+
+import copy
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
+from langgraph.store.memory import InMemoryStore
+
+_NAMESPACE_LIMIT = 10_000
+
+
+class _Copies:
+    """A serializer that keeps copies. A real one would run the application's validators once more than its runtime."""
+
+    def __init__(self) -> None:
+        self.kept: list[Any] = []
+
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        self.kept.append(held := [_copied(obj)])
+        return "copy", b"%d" % next(index for index in reversed(range(len(self.kept))) if self.kept[index] is held)
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        return _copied(self.kept[int(data[1])][0])
+
+
+class ReplaySaver(InMemorySaver):
+    def __init__(self) -> None:
+        super().__init__(serde=_Copies())
+        self.outcomes: dict[str, tuple[float, list[tuple[str, Any]]]] = {}
+
+    def put_writes(self, config: Any, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = "") -> None:
+        self.outcomes[task_id] = (time.perf_counter(), [(channel, _copied(value)) for channel, value in writes])
+        super().put_writes(config, writes, task_id, task_path)
+
+
+class ReplayStore(InMemoryStore):
+    """Reads the graph's own store, if it has one, and keeps every write to itself."""
+
+    def __init__(self, real: Any) -> None:
+        super().__init__()
+        self.real = real
+        self.reads = 0
+        self.written: set[tuple[tuple[str, ...], str]] = set()
+
+    def batch(self, ops: Iterable[Any]) -> list[Any]:
+        return [self._one(op) for op in ops]
+
+    async def abatch(self, ops: Iterable[Any]) -> list[Any]:
+        import asyncio
+
+        return await asyncio.to_thread(self.batch, list(ops))
+
+    def _one(self, op: Any) -> Any:
+        own: Any = super().batch([op])[0]
+        if isinstance(op, PutOp):
+            self.written.add((op.namespace, op.key))
+            return own
+        self.reads += 1
+        if self.real is None or (isinstance(op, GetOp) and (op.namespace, op.key) in self.written):
+            return own
+        if isinstance(op, ListNamespacesOp):
+            return sorted({*own, *self.real.batch([op])[0]})
+        if isinstance(op, SearchOp):
+            found = self.real.batch([op._replace(refresh_ttl=False)])[0]
+            return [*own, *(it for it in found if (it.namespace, it.key) not in self.written)][: op.limit]
+        # The Postgres store's `get` is an UPDATE.
+        found = self.real.search(op.namespace, limit=_NAMESPACE_LIMIT, refresh_ttl=False)
+        return next((it for it in found if (it.namespace, it.key) == (op.namespace, op.key)), None)
+
+
+def _copied(value: Any) -> Any:
+    try:
+        return value if isinstance(value, BaseException) else copy.deepcopy(value)
+    except Exception:  # a client or a lock in the state
+        return value

@@ -1,0 +1,126 @@
+"""Answers for model and tool calls: what the thread recorded, and what the user mocks."""
+
+import dataclasses
+import functools
+import inspect
+import json
+import sys
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..backend_imports import load
+from ..checkpoints.records import Checkpoint
+from ..errors import WrongCall, did_you_mean
+from ..messages import as_message
+from ..settings import Backend, Setting
+from ..text_files import read_json_object
+from .guard import Guard
+
+_SECTIONS = ("model", "tools", "functions")
+
+
+@dataclass
+class Recording:
+    replies: dict[str, deque[Any]] = field(default_factory=lambda: defaultdict(deque))  # by node, oldest first
+    results: dict[str, deque[Any]] = field(default_factory=lambda: defaultdict(deque))  # by call
+    mock_replies: deque[Any] = field(default_factory=deque)
+    mock_results: dict[str, Any] = field(default_factory=dict)
+
+    def add(self, checkpoints: Iterable[Checkpoint]) -> None:
+        """The messages that nodes wrote from these checkpoints, given oldest first."""
+        calls: dict[str | None, str] = {}
+        for checkpoint in checkpoints:
+            for value in (it.value for it in checkpoint.fields.values() if isinstance(it.value, list)):
+                calls |= _calls_in(value)
+            for node, item in new_messages(checkpoint):
+                message = as_message(item)
+                calls |= _calls_in([item])
+                if message and message.role == "assistant":
+                    self.replies[node].append(item)
+                elif message and message.role == "tool" and message.answers and message.answers[0] in calls:
+                    self.results[calls[message.answers[0]]].append(item)
+
+
+def call_key(name: str, arguments: Any) -> str:
+    return f"{name}({json.dumps(arguments, sort_keys=True, default=str)})"
+
+
+def new_messages(checkpoint: Checkpoint) -> list[tuple[str, Any]]:
+    """Each message written from a checkpoint, with its node. A subgraph writes back the old ones too."""
+    lists = [it.value for it in checkpoint.fields.values() if isinstance(it.value, list)]
+    known = {message.id for items in lists for item in items if (message := as_message(item)) and message.id}
+    return [
+        (task.node, item)
+        for task in checkpoint.tasks or ()
+        for _, value in task.writes
+        for item in (value if isinstance(value, list) else [value])
+        if (message := as_message(item)) and message.id not in known
+    ]
+
+
+def read_mocks(given: Sequence[str]) -> dict[str, Any]:
+    """Before the backend's folder becomes the working directory."""
+    mocks: dict[str, Any] = {"model": [], "tools": {}, "functions": {}}
+    for text in given:
+        name, is_inline, value = text.partition("=")
+        if is_inline and ":" in name:
+            mocks["functions"][name] = json_or_text(value)
+            continue
+        for section, entries in (read_json_object(f"@{text.removeprefix('@')}", f"--mock {text}") or {}).items():
+            if ":" in section:
+                mocks["functions"][section] = entries
+            elif section == "model":
+                mocks["model"] += entries if isinstance(entries, list) else [entries]
+            elif section in _SECTIONS and isinstance(entries, dict):
+                mocks[section] |= entries
+            else:
+                cause = f"--mock {text}: cannot use {section!r}{did_you_mean(section, _SECTIONS)}"
+                raise WrongCall(
+                    cause, 'write {"model": [replies], "tools": {name: result}, "functions": {name: result}}'
+                )
+    return mocks
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def apply_mocks(backend: Backend, mocks: Mapping[str, Any], guard: Guard) -> Recording:
+    for name, result in mocks["functions"].items():
+        _replace(backend, Setting(name, "--mock", backend.root), result, guard)
+    return Recording(mock_replies=deque(mocks["model"]), mock_results=mocks["tools"])
+
+
+def _replace(backend: Backend, setting: Setting, result: Any, guard: Guard) -> None:
+    where, _, attribute = setting.value.rpartition(":")
+    owner, _, name = attribute.rpartition(".")
+    holder = load(backend, dataclasses.replace(setting, value=f"{where}:{owner}")) if owner else None
+    original = getattr(holder, name, None) if owner else load(backend, setting)
+    if not callable(original):
+        raise WrongCall(f"--mock: {setting.value} is not a function", "name one as module:function=VALUE")
+
+    @functools.wraps(original)
+    def mock(*_: Any, **__: Any) -> Any:
+        guard.mocked.append(f"{setting.value} (--mock)")
+        return result
+
+    @functools.wraps(original)
+    async def async_mock(*_: Any, **__: Any) -> Any:
+        return mock()
+
+    replacement = async_mock if inspect.iscoroutinefunction(original) else mock
+    if owner:
+        setattr(holder, name, replacement)
+    for module in list(sys.modules.values()):  # `from module import function` made copies of the name
+        if isinstance(names := getattr(module, "__dict__", None), dict):
+            names.update({alias: replacement for alias, value in list(names.items()) if value is original})
+
+
+def _calls_in(items: Iterable[Any]) -> dict[str | None, str]:
+    messages = filter(None, map(as_message, items))
+    return {call.id: call_key(call.name, call.arguments) for message in messages for call in message.requests}

@@ -1,0 +1,44 @@
+"""From a skill's flags to a guarded backend that is ready to replay."""
+
+import argparse
+from typing import Any
+
+from ..backend_imports import enter_backend
+from ..checkpoints.langgraph_thread import LangGraphThread
+from ..checkpoints.records import Checkpoint
+from ..settings import Backend
+from ..text_files import read_json_object
+from .doors import Doors
+from .guard import Guard
+from .recording import apply_mocks, read_mocks
+from .runs import Settings, Start
+from .subject import Subject
+
+
+class Replay:
+    """Reads the flags' files at once, while relative paths still mean what the user meant."""
+
+    def __init__(self, backend: Backend, args: argparse.Namespace, *, live: bool = False) -> None:
+        self.backend = backend
+        self.input = read_json_object(args.input, "--input")
+        config = read_json_object(args.config, "--config") or {}
+        context = read_json_object(args.context, "--context")
+        configurable = config.get("configurable", config)
+        self.settings = Settings(args.thread_id or "replay", configurable, context, args.max_steps, not live)
+        self._mocks = read_mocks(args.mock)
+        self._live = live
+        if live:
+            enter_backend(backend, may_write=True)
+
+    def guard(self) -> Doors:
+        """Call it once the thread's source is open, and before the graph is imported."""
+        guard = Guard(live=self._live)
+        enter_backend(self.backend)
+        return Doors(guard, apply_mocks(self.backend, self._mocks, guard))
+
+
+def start_from(subject: Subject, checkpoint: Checkpoint) -> Start:
+    values = subject.live_values(checkpoint)
+    assert isinstance(subject.thread, LangGraphThread)
+    entry: Any = subject.thread.entry(checkpoint.id)
+    return Start(values, entry.versions, entry.seen, entry.metadata)
