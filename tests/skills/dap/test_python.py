@@ -157,6 +157,7 @@ def test_a_deadlock_gives_every_stack(python):
     python.launch_spinning()
     paused = python("pause")
     assert "blocked" in paused.lines[0] and paused.out.count(f"take ({python.at('stuck')})") == 2
+    assert paused.lines.count("    > other.acquire()  # stuck") == 2
     assert python("stack", "--json").data["frames"][0]["line"] == python.line("stuck")
 
 

@@ -150,9 +150,10 @@ class Operations:
             self._await_stop(look.within(min(_PAUSE_PATIENCE, request["wait"] / 3)) if has_stacks else look)
         report = self.summary(look)
         if report.state == "running" and session.is_started and session.adapter.has_stacks_while_running:
-            report.reason = "blocked, or in a one-line loop: it did not pause, so there are no variables"
+            report.reason = "blocked, or in a one-line loop: it did not pause"
             self._list_threads(report, look, 0)
             report.frames = report.threads[0].frames if report.threads else ()
+            report.notes.append("for variables: terminate, and launch with --break on a line before it gets stuck")
         elif report.state == "stopped":
             with contextlib.suppress(NoReply, Refused):
                 self._list_threads(report, look.within(2), 0, unless_alone=True)
@@ -234,7 +235,10 @@ class Operations:
             return stop
         if self.session.ending:
             raise Gone
-        raise WrongCall("the program is running, and this needs it stopped", "pause it, or wait for a stop: continue")
+        raise WrongCall(
+            "the program is running, and this needs it stopped",
+            "pause it; if it is blocked, terminate and launch with an earlier --break",
+        )
 
     def _answers(self, stop: Stop, look: Inspector) -> bool:
         try:
@@ -315,7 +319,11 @@ class Operations:
             with contextlib.suppress(NoReply, Refused):
                 frames = look.frames(self.session.adapter.frames(pending.result(look.deadline)["stackFrames"]))
                 stacks[index] = [frame for frame in frames if frame.in_project][:3] or frames[:1]
-        report.threads = [Thread(it["id"], it["name"], stack) for it, stack in zip(page, stacks, strict=True)]
+        lines = [dict(look.source(stack[0])).get(stack[0].line or 0) if stack else None for stack in stacks]
+        report.threads = [
+            Thread(it["id"], it["name"], stack, line and line.strip())
+            for it, stack, line in zip(page, stacks, lines, strict=True)
+        ]
         end = start + len(page)
         report.threads_page = Page(start, len(everyone), f"threads --start {end}" if end < len(everyone) else None)
 

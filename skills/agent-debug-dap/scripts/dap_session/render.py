@@ -53,6 +53,8 @@ class _Text:
             for thread in report.threads:
                 where = " <- ".join(map(self._frame, thread.frames)) or "(no stack while it runs)"
                 yield f"  thread {thread.id} {cut(thread.name, 60)}: {where}"
+                if thread.source_line:
+                    yield f"    > {self.display.text(thread.source_line, 120)}"
             yield from _more(report.threads_page)
         if report.output is not None and report.output_page:
             earlier = f"; earlier: output --start {max(0, report.output_page.start - 50)}" * bool(
@@ -128,7 +130,7 @@ class _Text:
                 yield from (f"  {_variable(variable)}" for variable in variables)
                 yield from _more(page)
                 if any(variable.chars_left_out for variable in variables):
-                    yield "  a cut value, part by part: evaluate --expression NAME --start 0"
+                    yield "  to read a cut value: evaluate --expression NAME --start 0, then as that says"
         if report.scopes is not None:
             scopes = [f"{scope.name}{_expand(scope.reference)}" for scope in report.scopes]
             yield f"scopes: {listed(scopes)}"

@@ -52,6 +52,7 @@ class Thread:
     id: int
     name: str
     frames: Sequence[Frame]
+    source_line: str | None  # of the first of them
 
 
 @dataclass(frozen=True)
