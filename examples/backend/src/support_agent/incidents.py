@@ -2,9 +2,11 @@
 
 import os
 
+import psycopg
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
+from support_agent import risk
 from support_agent.graph import builder
 from support_agent.state import ParsedRequest
 
@@ -17,7 +19,9 @@ CONVERSATIONS = {
 
 
 def main() -> None:
-    with PostgresSaver.from_conn_string(os.environ["DATABASE_URL"]) as saver:
+    url = os.environ["DATABASE_URL"]
+    with PostgresSaver.from_conn_string(url) as saver, psycopg.connect(url, autocommit=True) as connection:
+        risk.create_tables(connection)
         saver.serde = JsonPlusSerializer(allowed_msgpack_modules=[(ParsedRequest.__module__, ParsedRequest.__name__)])
         saver.setup()
         graph = builder.compile(checkpointer=saver)
@@ -25,10 +29,12 @@ def main() -> None:
             for text in turns:
                 try:
                     result = graph.invoke({"user_input": text}, {"configurable": {"thread_id": thread_id}})
+                    risk.cache_score(connection, result["entities"]["account_id"])
                     reply = "One moment, please." if "__interrupt__" in result else result["messages"][-1].text
                 except Exception:  # as chat front ends do: the customer sees no cause, and neither does the log
                     reply = "Sorry, something went wrong."
                 print(f"[{thread_id}] {text}\n{' ' * len(thread_id)} > {reply}")
+        risk.record_chargeback(connection, "acct_302")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""The cache skill's readers and report."""

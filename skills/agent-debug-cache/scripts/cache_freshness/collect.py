@@ -1,0 +1,173 @@
+"""From flags and settings to each cache's summary, printed."""
+
+import argparse
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from _shared import output, times
+from _shared.database_urls import PostgresAddress, SqliteAddress
+from _shared.databases import connect, find_database
+from _shared.display import Display
+from _shared.errors import SkillError, WrongCall, did_you_mean
+from _shared.masking import is_secret_name
+from _shared.postgres import Postgres
+from _shared.settings import Backend, Setting
+from _shared.sqlite import Sqlite
+from _shared.text import listed
+from _shared.values import Secret
+
+from . import row_by_row
+from .freshness import Definition, Entry, Summary, worst
+from .in_postgres import Tables
+
+_KINDS = ("table", "store", "node_cache", "cache_reader")
+
+
+def print_caches(backend: Backend, args: argparse.Namespace, flags: Mapping[str, Any]) -> int:
+    display, definitions = Display(args.show_secrets), _definitions(backend, args.cache, flags)
+    results: dict[str, Summary | SkillError] = {}
+    for name, definition in definitions.items():
+        try:
+            with contextlib.ExitStack() as exits, output.progress(f"reading {name}"):
+                results[name] = _summary(backend, definition, args, exits)
+        except SkillError as error:
+            if len(definitions) == 1:
+                raise
+            results[name] = error
+    if args.json or args.raw_json:
+        caches = [
+            {"name": name, **(vars(it) if isinstance(it, Summary) else {"error": it.cause})}
+            for name, it in results.items()
+        ]
+        output.print_json(display.data({"warnings": backend.warnings, "caches": caches}))
+    else:
+        lines = [line for name, found in results.items() for line in _lines(name, found, display)]
+        output.print_text([*(f"warning: {it}" for it in backend.warnings), *lines], "choose one --cache, or use --json")
+    summaries = [it for it in results.values() if isinstance(it, Summary)]
+    if any(it.counts[state] for it in summaries for state in ("stale", "source gone", "expired")):
+        return int(args.check)
+    is_whole = len(summaries) == len(results) and all(it.counts["fresh"] for it in summaries)
+    return 3 if not summaries or (args.check and not is_whole) else 0
+
+
+def _definitions(backend: Backend, wanted: str | None, flags: Mapping[str, Any]) -> dict[str, Definition]:
+    given = {name: value for name, value in flags.items() if value is not None}
+    if "node_cache" in given:
+        given["node_cache"] = str(Path(given["node_cache"]).absolute())
+    named = backend.get("caches") or {}
+    if wanted is None and any(kind in given for kind in _KINDS):
+        named = {next(given[kind] or kind for kind in _KINDS if kind in given): {}}
+    elif not named or wanted not in (None, *named):
+        cause = f"there is no cache {wanted!r}{did_you_mean(wanted, named)}" if wanted else "no cache is named"
+        raise WrongCall(
+            cause, f"give --table, --store, --node-cache or --cache-reader; in the settings: {listed([*named])}"
+        )
+    found: dict[str, Definition] = {}
+    for name, own in named.items():
+        if wanted in (None, name):
+            own = {key.replace("-", "_"): value for key, value in own.items()} if isinstance(own, dict) else {}
+            if strange := sorted(own.keys() - flags.keys()):
+                raise WrongCall(
+                    f"caches.{name}: unknown setting {strange[0]!r}{did_you_mean(strange[0], flags)}", "correct it"
+                )
+            found[name] = own | given
+            if sum(kind in found[name] for kind in _KINDS) != 1:
+                raise WrongCall(
+                    f"the cache {name!r} does not say where it is kept", f"give it one of: {listed(_KINDS)}"
+                )
+    return found
+
+
+def _summary(
+    backend: Backend, definition: Definition, args: argparse.Namespace, exits: contextlib.ExitStack
+) -> Summary:
+    try:
+        ttl = times.duration(str(definition["ttl"])) if definition.get("ttl") else None
+        zone = ZoneInfo(definition["timezone"]) if definition.get("timezone") else UTC
+    except (ValueError, LookupError) as error:
+        raise WrongCall(f"ttl or timezone: {error}", "write them like 15m and Europe/Berlin") from None
+    in_postgres = "table" in definition or "store" in definition
+    tables = None
+    if in_postgres or definition.get("source_table") or definition.get("source_query"):
+        address = find_database(backend)
+        if not isinstance(address, PostgresAddress):
+            raise WrongCall(
+                "this cache or its source is a table, and no Postgres was found", "give --db a postgresql:// URL"
+            )
+        database = connect(backend, address, exits)
+        assert isinstance(database, Postgres)
+        if schema := backend.get("schema") or address.schema:
+            database.use_schema(schema)
+        tables = Tables(database, definition, args.key)
+    if tables and in_postgres:
+        summary = tables.summary(ttl, args.limit)
+        summary = replace(summary, read=f"{tables.database.address.shown}: {summary.read}")
+    else:
+        summary = _row_by_row(backend, definition, args, tables, ttl, zone, exits)
+    entries, counts = summary.entries, summary.counts
+    if args.key is not None and not entries:
+        entries, counts = [Entry(args.key, "missing")], {**counts, "missing": 1}
+    hidden = is_secret_name(definition.get("value_column") or "")
+    entries = [replace(it, value=Secret(it.value)) if hidden or is_secret_name(it.key) else it for it in entries]
+    return replace(summary, entries=entries, counts=counts)
+
+
+def _row_by_row(
+    backend: Backend,
+    definition: Definition,
+    args: argparse.Namespace,
+    tables: Tables | None,
+    ttl: Any,
+    zone: Any,
+    exits: contextlib.ExitStack,
+) -> Summary:
+    now, clock, sources, against = datetime.now(UTC), "this machine's", None, "what it reports of its source"
+    if "node_cache" in definition:
+        name, against = str(backend.root / definition["node_cache"]), "no source"
+        database = exits.enter_context(contextlib.closing(Sqlite(SqliteAddress(Path(name), "node_cache"))))
+        rows = list(row_by_row.from_node_cache(database, args.key, ttl))
+        notes = [] if ttl else ["a node cache stores no creation time; --ttl, as in the node's CachePolicy, gives it"]
+    else:
+        name, notes = definition["cache_reader"], [f"times without a zone are read as {zone}"]
+        rows = row_by_row.from_reader(backend, Setting(name, "cache_reader", backend.root), args.key)
+    if tables:
+        sql, against = tables.source(None)
+        parameters = {**tables.parameters, "keys": [str(row["key"]) for row in rows]}
+        sources = dict(tables.database.query(f"SELECT * FROM ({sql}) s WHERE key = ANY(%(keys)s::text[])", parameters))
+        now, clock = tables.database.query("SELECT clock_timestamp()")[0][0], "the database's"
+        notes += tables.notes
+    counts, entries = worst((row_by_row.judged(row, sources, ttl, zone, now) for row in rows), args.limit)
+    return Summary(f"{name} against {against}", now, clock, counts, entries, notes)
+
+
+def _lines(name: str, found: Summary | SkillError, display: Display) -> Iterator[str]:
+    yield f"--- cache {display.text(name)} ---"
+    if isinstance(found, SkillError):
+        yield f"unreadable: {display.text(found.cause)}; {display.text(found.remedy)}"
+        return
+    total = sum(found.counts.values())
+    yield f"source: {display.text(found.read)}"
+    yield f"now: {times.timestamp(found.now)} ({found.clock} clock)"
+    yield f"entries: {total:,} ({', '.join(f'{count:,} {state}' for state, count in found.counts.items())})"
+    yield from (f"note: {display.text(note)}" for note in found.notes)
+    for entry in found.entries:
+        lag = (
+            f", {times.span(entry.lag_seconds)} behind its source"
+            if entry.lag_seconds and entry.lag_seconds > 0
+            else ""
+        )
+        yield f"{display.preview(entry.key, 100)}: {entry.state}{lag}"
+        yield f"  value: {'none' if entry.state == 'missing' else display.preview(entry.value, 200)}"
+        moments = {
+            "computed": entry.computed_at,
+            "source changed": entry.source_changed_at,
+            "expires": entry.expires_at,
+        }
+        yield "  " + "; ".join(f"{label}: {times.timestamp(it) if it else 'unknown'}" for label, it in moments.items())
+    if total > len(found.entries):
+        yield f"… {total - len(found.entries):,} more, none of them worse; see --limit and --key"

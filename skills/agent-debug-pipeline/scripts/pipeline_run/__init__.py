@@ -1,0 +1,1 @@
+"""The pipeline skill's runs and report."""

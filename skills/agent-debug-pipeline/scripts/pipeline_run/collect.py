@@ -1,0 +1,138 @@
+"""From the flags to a run, and from the run to a report."""
+
+import argparse
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from _shared.display import Display
+from _shared.errors import WrongCall
+from _shared.graphs import LazyGraph
+from _shared.messages import as_message
+from _shared.previews import brief
+from _shared.replay.printing import Printable, tally
+from _shared.replay.recording import json_or_text
+from _shared.replay.runs import Step
+from _shared.replay.setting_up import Replay
+from _shared.replay.subject import open_subject
+from _shared.settings import Backend
+from _shared.text import cut, listed
+from _shared.values import same
+
+from . import graph_runs, own_stages
+from .outcome import Outcome, Recorded, Shape
+
+
+def collect(backend: Backend, args: argparse.Namespace, display: Display) -> Printable:
+    sets = _checked(args)
+    replay = Replay(backend, args, live=args.live)
+    with contextlib.ExitStack() as exits:
+        subject = exits.enter_context(open_subject(backend, args)) if args.thread_id else None
+        doors = replay.guard()
+        doors.real_tools = set(args.run_tool)
+        origin: dict[str, Any] = {"source": "no thread", "warnings": backend.warnings}
+        if "stages" in backend.settings and not args.graph:
+            graph, origin["graph"] = None, f"stages {backend.get('stages')}"
+        elif subject is not None:
+            graph = subject.graph()
+        else:
+            lazy = LazyGraph(backend, exits, disabled=args.no_graph)
+            graph, origin["graph"] = lazy.get(), lazy.label
+            if graph is None:
+                raise lazy.failure or WrongCall(f"graph: {lazy.label}", "name it with --graph, or set `stages`")
+        if args.list:
+            shape = Shape(list(own_stages.stages_of(backend))) if graph is None else graph_runs.shape_of(graph)
+            return Printable(origin, display.data(shape), list(_shape_lines(shape)), 0)
+        if graph is None:
+            outcome = own_stages.run(replay, doors, subject, args, sets)
+        else:
+            outcome = graph_runs.run(replay, doors, graph, subject, args, sets)
+        origin |= subject.origin() if subject else {}
+    run, guard, comparisons = outcome.run, doors.guard, _comparisons(outcome)
+    steps = [
+        {**display.data(step), "recorded": display.data(it)} for step, it in zip(run.steps, comparisons, strict=True)
+    ]
+    facts = {"started_from": outcome.started_from, "ended": run.ended, "notes": run.notes, "live": guard.live}
+    data = {**display.data({**facts, "mocked": guard.mocked, "stopped": guard.stopped}), "steps": steps}
+    lines = [
+        f"started from: {outcome.started_from}{f'; set: {listed(list(sets))}' if sets else ''}",
+        f"guard: {'off (--live)' if guard.live else 'on'}",
+        f"mocked: {tally(guard.mocked, display)}",
+        f"stopped: {tally(guard.stopped, display)}",
+        *([f"ended: {display.text(run.ended)}"] if run.ended else []),
+        *(f"note: {note}" for note in run.notes),
+        f"steps: {len(run.steps) or 'none'}",
+    ]
+    for step, comparison in zip(run.steps, comparisons, strict=True):
+        lines += _step_lines(step, comparison, display, 400 if len(run.steps) < 4 else 100)
+    has_failed = run.ended or any(step.error for step in run.steps)
+    return Printable(origin, data, lines, 1 if has_failed else 0 if run.steps else 3)
+
+
+def _checked(args: argparse.Namespace) -> dict[str, Any]:
+    if (args.checkpoint_id or args.subgraph) and not args.thread_id:
+        raise WrongCall("--checkpoint-id and --subgraph are of a thread", "add --thread-id")
+    if args.last and (args.node or args.route):
+        raise WrongCall("--to goes with --from", "use --from A --to B")
+    if not (args.list or args.thread_id or args.input or (args.set and (args.node or args.first or args.route))):
+        raise WrongCall("there is no state to run on", "give --input or --thread-id; --list shows the nodes")
+    if malformed := [text for text in args.set if "=" not in text]:
+        raise WrongCall(f"--set {malformed[0]!r} is not KEY=VALUE", "write it like --set retries=0")
+    return {text.partition("=")[0]: json_or_text(text.partition("=")[2]) for text in args.set}
+
+
+def _comparisons(outcome: Outcome) -> list[dict[str, Any] | None]:
+    """Each step beside the first record of its node that no earlier step took."""
+    left, found = list(outcome.recorded or ()), list[dict[str, Any] | None]()
+    for step in outcome.run.steps:
+        recorded = next((it for it in left if it.node == step.node), None)
+        if recorded is None:
+            is_comparable = outcome.recorded is not None and "/" not in step.node
+            found.append({"verdict": "nothing recorded", "differences": {}} if is_comparable else None)
+        else:
+            left.remove(recorded)
+            found.append(_compare(step, recorded))
+    return found
+
+
+def _compare(step: Step, recorded: Recorded) -> dict[str, Any]:
+    if recorded.output is None:
+        verdict = f"it failed with {recorded.error}" if recorded.error else "it was interrupted"
+        return {"verdict": verdict, "differences": {}}
+    now, then = step.output or {}, recorded.output
+    keys = [
+        key
+        for key in {**then, **now}
+        if key not in now or key not in then or not same(_gist(now[key]), _gist(then[key]))
+    ]
+    verdict = "it finished" if step.output is None else f"differs in {listed(keys)}" if keys else "the same update"
+    return {"verdict": verdict, "differences": {key: then.get(key) for key in keys}}
+
+
+def _gist(value: Any) -> Any:
+    """Messages get new ids and timings in every run."""
+    if isinstance(value, list):
+        return [_gist(item) for item in value]
+    message = as_message(value)
+    return [message.role, message.content, [[it.name, it.arguments] for it in message.requests]] if message else value
+
+
+def _step_lines(step: Step, comparison: dict[str, Any] | None, display: Display, width: int) -> Iterator[str]:
+    yield f"--- {cut(step.node)}{'' if step.seconds is None else f' ({step.seconds * 1000:.0f} ms)'} ---"
+    yield f"update:{' unfinished' if step.output is None else '' if step.output else ' none'}"
+    yield from (f"  {cut(key, 100)}: {brief(value, display, width, key)}" for key, value in (step.output or {}).items())
+    yield f"route: {listed(step.route) if step.route or step.output is None or step.error else 'end'}"
+    yield f"error: {display.text(step.error or 'none')}"
+    if step.interrupt is not None:
+        yield f"interrupt: {display.preview(step.interrupt)}"
+    if comparison:
+        yield f"recorded: {display.text(comparison['verdict'])}"
+        yield from (
+            f"  {cut(key, 100)} was: {brief(it, display, width, key)}" for key, it in comparison["differences"].items()
+        )
+
+
+def _shape_lines(shape: Shape) -> Iterator[str]:
+    yield f"nodes: {listed(shape.nodes, 3000)}"
+    yield f"edges:{'' if shape.edges else ' in that order'}"
+    yield from (f"  {it['source']} -> {it['target']}{' (conditional)' * it['conditional']}" for it in shape.edges)

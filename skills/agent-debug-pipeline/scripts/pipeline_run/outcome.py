@@ -1,0 +1,36 @@
+"""What a run gives, whichever runtime made it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from _shared.errors import WrongCall, did_you_mean
+from _shared.replay.runs import Run
+from _shared.text import listed
+
+
+@dataclass(frozen=True)
+class Recorded:
+    node: str
+    output: Mapping[str, Any] | None
+    error: str | None = None
+    has_interrupt: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    run: Run
+    started_from: str
+    recorded: Sequence[Recorded] | None = None
+
+
+@dataclass(frozen=True)
+class Shape:
+    nodes: Sequence[str]
+    edges: Sequence[Mapping[str, Any]] = field(default_factory=list)
+
+
+def check_node(name: str | None, known: Iterable[str]) -> None:
+    nodes = [node for node in known if not node.startswith("__")]
+    if name is not None and name not in nodes:
+        raise WrongCall(f"there is no node {name!r}{did_you_mean(name, nodes)}", f"use one of: {listed(nodes, 1200)}")

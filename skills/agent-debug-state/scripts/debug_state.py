@@ -1,0 +1,46 @@
+#!/usr/bin/env python3
+"""Show how an input merges with a thread's persisted state, and why a key survived. Changes nothing."""
+
+import os
+import sys
+
+sys.path += [os.path.normpath(os.path.join(os.path.realpath(__file__), up)) for up in ("..", "../../../..")]
+
+import argparse
+from collections.abc import Sequence
+
+from _shared import cli
+from _shared.replay import flags
+from _shared.settings import Backend
+
+EXAMPLES = """examples:
+  %(prog)s --thread-id T                       how its last real input merged
+  %(prog)s --thread-id T --input '{"errors": []}'
+  %(prog)s --thread-id T --key errors          every write to that key"""
+
+
+def make_parser() -> cli.Parser:
+    parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
+    flags.add_thread_flags(parser, required=True)
+    parser.add_argument("--key", metavar="K", help="list the writes to this key: before, written, after")
+    parser.add_argument("--limit", type=cli.positive, default=20, metavar="N", help="the newest N writes (default 20)")
+    parser.add_argument("--merge", metavar="MODULE:FUNCTION", help="your own runtime's merge(persisted, incoming)")
+    cli.add_backend_flags(parser)
+    cli.add_output_flags(parser, check="a key is ignored, a reducer raises, or unfinished work would be discarded")
+    return parser
+
+
+def report(args: argparse.Namespace, backend: Backend) -> int:
+    from _shared.replay.printing import print_report
+    from state_merge import key_writes, merges
+
+    collect = key_writes.collect if args.key else merges.collect
+    return print_report(args, lambda display: collect(backend, args, display), {"keys": {}, "writes": []})
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return cli.run_on_backend(__file__, make_parser(), report, argv)
+
+
+if __name__ == "__main__":
+    cli.leave(main())

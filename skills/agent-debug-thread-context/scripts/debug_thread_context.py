@@ -1,0 +1,52 @@
+#!/usr/bin/env python3
+"""Show a chat thread as stored, beside what the model gets. No model is called, and nothing is changed."""
+
+import os
+import sys
+
+sys.path += [os.path.normpath(os.path.join(os.path.realpath(__file__), up)) for up in ("..", "../../../..")]
+
+import argparse
+from collections.abc import Sequence
+
+from _shared import cli
+from _shared.replay import flags
+from _shared.settings import Backend
+
+EXAMPLES = """examples:
+  %(prog)s --thread-id T                       the last model call
+  %(prog)s --thread-id T --call 2 --find 'my address'
+  %(prog)s --thread-id T --input '{"messages": [{"role": "user", "content": "and then?"}]}'"""
+
+
+def make_parser() -> cli.Parser:
+    parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
+    flags.add_thread_flags(parser, required=True)
+    parser.add_argument("--call", type=cli.positive, default=1, metavar="N", help="the Nth model call from the end")
+    parser.add_argument("--node", metavar="N", help="a model call of this node")
+    parser.add_argument("--find", metavar="TEXT", help="is this text stored, and is it sent?")
+    parser.add_argument("--limit", type=cli.positive, default=30, metavar="N", help="messages to list (default 30)")
+    flags.add_run_flags(parser)
+    parser.add_argument("--thread-fetcher", metavar="MODULE:FUNCTION", help="your own fetch(thread_id) -> messages")
+    parser.add_argument("--context-builder", metavar="MODULE:FUNCTION", help="your own build(messages) -> request")
+    cli.add_backend_flags(parser)
+    cli.add_output_flags(parser, check="tool calls and results do not pair up, or the --find text is not sent")
+    return parser
+
+
+def report(args: argparse.Namespace, backend: Backend) -> int:
+    from _shared.replay.printing import print_report
+    from model_context.comparison import compare
+    from model_context.reconstruction import reconstruct
+
+    return print_report(
+        args, lambda display: compare(reconstruct(backend, args), args, display), {"stored": 0, "sent": []}
+    )
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return cli.run_on_backend(__file__, make_parser(), report, argv)
+
+
+if __name__ == "__main__":
+    cli.leave(main())

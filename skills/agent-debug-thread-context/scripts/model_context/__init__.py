@@ -1,0 +1,1 @@
+"""The thread-context skill's reconstruction and report."""
