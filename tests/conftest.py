@@ -3,8 +3,9 @@ import itertools
 import pytest
 from hypothesis import HealthCheck, settings
 
+from backends import Shop
 from private_postgres import private_postgres, system_binaries, wheel_binaries
-from support import Database, absent
+from support import Database, absent, snapshot
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -35,3 +36,11 @@ def database(new_database):
 @pytest.fixture(autouse=True)
 def outside_the_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shop(new_database, tmp_path_factory):
+    made = Shop(tmp_path_factory.mktemp("shop"), new_database())
+    before = made.database.contents(), snapshot(made.folder)
+    yield made
+    assert (made.database.contents(), snapshot(made.folder)) == before, "a skill changed what it looked at"

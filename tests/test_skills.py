@@ -32,7 +32,9 @@ def test_skill(topic, demo, tmp_path):
     script = [make_environment(tmp_path / "empty"), script_of(topic)]
     usage = run([*script, "--help"]).out
     usage += "".join(run([*script, name, "--help"]).out for name in re.findall(r"^    (\w+)(?=  | \(|$)", usage, re.M))
-    documented = {flag for page in folder.glob("**/*.md") for flag in FLAG.findall(page.read_text())}
+    lines = [line for page in folder.glob("**/*.md") for line in page.read_text().replace("\\\n", "").splitlines()]
+    siblings = [other.name for other in SKILLS.values() if other != folder]
+    documented = {flag for line in lines if not any(name in line for name in siblings) for flag in FLAG.findall(line)}
     assert documented and documented <= set(FLAG.findall(usage))
 
     commands, promised = re.search(r"## Quick start.*?```bash\n(.*?)```.*?```text\n(.*?)```", text, re.DOTALL).groups()
@@ -42,3 +44,13 @@ def test_skill(topic, demo, tmp_path):
     for line in promised.splitlines():  # in order; … stands for what differs from run to run
         pattern = ".*".join(map(re.escape, line.split("…")))
         assert any(re.fullmatch(pattern, real) for real in remaining), f"{line!r} is not in:\n{shown.out}"
+
+
+def test_the_documented_command_stops_inside_a_node_with_a_threads_state(demo):
+    (command,) = re.findall(r"```sh\n(.*?)```", (SKILLS["pipeline"] / "SKILL.md").read_text(), re.DOTALL)
+    try:
+        stop = run(["bash", "-c", command], cwd=demo.project, env=demo.environment)
+    finally:
+        run([sys.executable, script_of("dap"), "terminate"], cwd=demo.project)
+    assert stop.line("* #1").startswith("* #1 supervisor (src/support_agent/graph.py:")
+    assert "ana@example.org" in stop.line("  state (dict)")

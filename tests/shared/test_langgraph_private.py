@@ -3,6 +3,7 @@
 import sqlite3
 
 from langchain_core.messages import AIMessage
+from langgraph.channels import LastValue
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
@@ -36,3 +37,7 @@ def test_sqlite_setup_is_skipped():
     langgraph_private.skip_sqlite_setup(saver, has_task_path=False)
     saver.setup()
     assert saver.conn.execute("SELECT * FROM sqlite_master").fetchall() == []
+
+
+def test_an_unwritten_channel():
+    assert not langgraph_private.unwritten(LastValue(int).from_checkpoint(1)).is_available()
