@@ -53,28 +53,37 @@ def next_nodes(entry: Entry) -> tuple[str, ...] | None:
 
 def tasks_of(entry: Entry, contents: Contents | None = None) -> tuple[Task, ...]:
     """Each task that left a write row on this checkpoint. Without `contents`, of its values only the error."""
-    names = task_names(entry)
+    names, paths = task_names(entry), _task_paths(entry)
     rows: dict[str, list[Write]] = {}
     for write in contents.writes if contents else entry.writes:
         if write.task_id in names:
             rows.setdefault(write.task_id, []).append(write)
     sends = contents.values.get(SENDS) if contents else None
     sent = {}
-    for write in entry.writes:
-        if isinstance(sends, list) and (found := _SEND.fullmatch(write.path)) and int(found[1]) < len(sends):
+    for task_id, path in paths.items():
+        if isinstance(sends, list) and (found := _SEND.fullmatch(path)) and int(found[1]) < len(sends):
             send = getattr(sends[int(found[1])], "payload", None)
-            sent[write.task_id] = send[1] if isinstance(send, list) else (fields_of(send) or {}).get("arg")
-    return tuple(_task(entry, task_id, names[task_id], own, sent.get(task_id)) for task_id, own in rows.items())
+            sent[task_id] = send[1] if isinstance(send, list) else (fields_of(send) or {}).get("arg")
+    in_order = sorted(rows, key=lambda task_id: paths[task_id])  # as the runtime applies them; savers differ
+    return tuple(_task(entry, task_id, names[task_id], rows[task_id], sent.get(task_id)) for task_id in in_order)
+
+
+def _task_paths(entry: Entry) -> dict[str, str]:
+    """By task id: as stored, else recomputed, else empty."""
+    paths = {write.task_id: write.path for write in entry.writes if write.task_id != INPUT_TASK}
+    if paths and not any(paths.values()):
+        recomputed = _paths_by_hash(entry, next_nodes(entry) or ())
+        return {task_id: recomputed.get(task_id, "") for task_id in paths}
+    return paths
 
 
 def task_names(entry: Entry) -> dict[str, str]:
     """Node by task id. Rows of `update_state` and of input belong to no node, and are left out."""
-    paths = {write.task_id: write.path for write in entry.writes if write.task_id != INPUT_TASK}
-    if any(paths.values()):
-        return {task_id: name for task_id, path in paths.items() if (name := _node_in_path(path, entry))}
+    paths = _task_paths(entry)
+    names = {task_id: name for task_id, path in paths.items() if (name := _node_in_path(path, entry))}
+    if not paths or any(write.path for write in entry.writes):
+        return names
     due = next_nodes(entry) or ()
-    by_hash = _hashed_task_ids(entry, due) if paths else {}
-    names = {task_id: by_hash[task_id] for task_id in paths if task_id in by_hash}
     unnamed = [task_id for task_id in paths if task_id not in names]
     unclaimed = Counter(due) - Counter(names.values())
     if len(unclaimed) == 1 and len(unnamed) <= unclaimed.total():
@@ -226,7 +235,7 @@ def counter_of(version: Any) -> int:
     return int(digits) if digits.isdecimal() else 0
 
 
-def _hashed_task_ids(entry: Entry, due: Sequence[str]) -> Mapping[str, str]:
+def _paths_by_hash(entry: Entry, due: Sequence[str]) -> Mapping[str, str]:
     """Where no task path is stored: a task id is a hash of its checkpoint, node, step and triggers."""
     digest: Callable[[bytes], str] = lambda data: hashlib.sha1(data, usedforsecurity=False).hexdigest()  # noqa: E731
     try:
@@ -235,14 +244,16 @@ def _hashed_task_ids(entry: Entry, due: Sequence[str]) -> Mapping[str, str]:
             from xxhash import xxh3_128_hexdigest as digest
     except (ValueError, ImportError):
         return {}
-    candidates = [(node, f"__pregel_push{index}") for index, node in enumerate(entry.sends or ())]
+    candidates = [
+        (node, f"__pregel_push{index}", f"~__pregel_push, {index:010}") for index, node in enumerate(entry.sends or ())
+    ]
     for node in set(due):
         channels = {channel for channel in entry.versions if _target(channel) == node}
         for triggers in ({START}, {f"branch:to:{node}"}, {f"branch:to:{node}", *channels}, channels & entry.held):
-            candidates.append((node, "__pregel_pull" + "".join(sorted(triggers))))
+            candidates.append((node, "__pregel_pull" + "".join(sorted(triggers)), f"~__pregel_pull, {node}"))
     found = {}
-    for node, trigger in candidates:
+    for node, trigger, path in candidates:
         namespace = f"{entry.key.namespace}|{node}" if entry.key.namespace else node
         text = digest(seed + f"{namespace}{(entry.step or 0) + 1}{node}{trigger}".encode())
-        found[f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:32]}"] = node
+        found[f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:32]}"] = path
     return found

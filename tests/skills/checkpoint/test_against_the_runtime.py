@@ -144,6 +144,8 @@ def assert_same(ours, state, seed):
     assert {"log": [], **known} == {key: value for key, value in state.values.items() if key != "messages"}, where
     assert {field.storage for field in ours.fields.values() if not field.known} <= {Storage.CLEARED}, where
     tasks = {task.id: task for task in ours.tasks}
+    sent = [task.id for task in state.tasks if task.path[0] == "__pregel_push" and task.id in tasks]
+    assert [id_ for id_ in tasks if id_ in sent] == sent, where
     for task in state.tasks:
         if task.error or task.interrupts:
             assert tasks[task.id].node == task.name, where
