@@ -1,4 +1,5 @@
 import itertools
+import re
 from datetime import UTC, datetime, timedelta
 from typing import TypedDict
 
@@ -42,6 +43,8 @@ def test_each_state_however_the_time_is_stored(database, kind, spelled):
     assert [(it["key"], it["state"]) for it in found["entries"]] == list(zip("123465", states, strict=True))
     assert found["counts"] == dict.fromkeys(states, 1)
     assert (found["entries"][0]["value"], round(found["entries"][0]["lag_seconds"])) == (10, 3600)
+    shown = skill("cache", "--db", database.url, *TABLES, "--timezone", "Asia/Tokyo", "--key", 1).line("'1'")
+    assert re.fullmatch("'1': stale, (1h00m|59m59s) behind its source, which last changed 1h00m ago", shown)
 
 
 def test_one_key_a_source_query_and_check(database):

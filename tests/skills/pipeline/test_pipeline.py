@@ -43,6 +43,11 @@ def test_an_unrecorded_tool_is_stopped_unless_mocked_or_allowed(shop, tmp_path):
     assert [step["output"]["messages"][0]["content"] for step in steps[2:]] == ["free", "done"]
 
 
+def test_an_input_that_discards_unfinished_work_says_so(shop):
+    shown = shop("pipeline", "typed", "--checkpoint-id", 1, "--input", '{"messages": [["user", "hi"]]}')
+    assert shown.line("note:") == "note: a new input starts over, and discards the unfinished chat"
+
+
 def odd(shop, *arguments):
     return shop("pipeline", "odd", "--input", "{}", *arguments, thread=False)
 

@@ -156,12 +156,7 @@ def _lines(name: str, found: Summary | SkillError, display: Display) -> Iterator
     yield f"entries: {total:,} ({', '.join(f'{count:,} {state}' for state, count in found.counts.items())})"
     yield from (f"note: {display.text(note)}" for note in found.notes)
     for entry in found.entries:
-        lag = (
-            f", {times.span(entry.lag_seconds)} behind its source"
-            if entry.lag_seconds and entry.lag_seconds > 0
-            else ""
-        )
-        yield f"{display.preview(entry.key, 100)}: {entry.state}{lag}"
+        yield f"{display.preview(entry.key, 100)}: {entry.state}{_lag(entry, found.now)}"
         yield f"  value: {'none' if entry.state == 'missing' else display.preview(entry.value, 200)}"
         moments = {
             "computed": entry.computed_at,
@@ -171,3 +166,12 @@ def _lines(name: str, found: Summary | SkillError, display: Display) -> Iterator
         yield "  " + "; ".join(f"{label}: {times.timestamp(it) if it else 'unknown'}" for label, it in moments.items())
     if total > len(found.entries):
         yield f"… {total - len(found.entries):,} more, none of them worse; see --limit and --key"
+
+
+def _lag(entry: Entry, now: datetime) -> str:
+    if entry.state != "stale" or entry.lag_seconds is None or entry.source_changed_at is None:
+        return ""
+    lag = times.span(entry.lag_seconds) if entry.lag_seconds >= 1 else f"{entry.lag_seconds * 1000:.3g} ms"
+    since = (now - entry.source_changed_at).total_seconds()
+    when = f"{times.span(since)} ago" if since >= 0 else "in the future"
+    return f", {lag} behind its source, which last changed {when}"

@@ -15,6 +15,7 @@ from _shared.replay.doors import Doors
 from _shared.replay.runs import Start, run_graph
 from _shared.replay.setting_up import Replay, start_from
 from _shared.replay.subject import Subject
+from _shared.text import listed
 
 from .outcome import Outcome, Recorded, Shape, check_node
 
@@ -65,6 +66,8 @@ def run(
     done = run_graph(replay.backend, graph, start, None if first else replay.input, replay.settings, stop_after)
     if args.route:
         done.notes.append("the node itself did not run, so a route that it gives by Command(goto) is not seen")
+    if subject is not None and not first and replay.input is not None and checkpoint.next:
+        done.notes.append(f"a new input starts over, and discards the unfinished {listed(checkpoint.next)}")
     if last and not any(step.node == last for step in done.steps):
         done.notes.append(f"the run never reached {last}")
     return Outcome(done, started_from, recorded)

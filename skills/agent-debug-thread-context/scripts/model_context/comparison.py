@@ -91,7 +91,11 @@ def compare(found: Reconstruction, args: argparse.Namespace, display: Display) -
     lines += [f"note: {note}" for note in found.notes]
     lines += _listing("stored messages", stored_items, found.stored, args.limit, display)
     added = [it for it in sent_items if it.fate in ("added", "altered")]
-    lines += _listing("sent, and not stored in that form", added, raw_sent, 8, display) if added else []
+    lines += (
+        _listing("sent, and not stored in that form (by place in the request)", added, raw_sent, 8, display)
+        if added
+        else []
+    )
     is_bad = (unpaired["sent"] if request else unpaired["stored"]) or (places and not places["sent"])
     return Printable(found.origin, display.data(data), lines, 1 if is_bad else 0 if request else 3)
 
