@@ -2,6 +2,8 @@
 
 import argparse
 
+from ..cli import positive
+
 
 def add_thread_flags(parser: argparse.ArgumentParser, *, required: bool) -> None:
     parser.add_argument("--thread-id", metavar="T", required=required)
@@ -20,4 +22,6 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
         metavar="FILE|MODULE:FUNCTION=VALUE",
         help='a fixed result; a file holds {"model": [replies], "tools": {name: result}, "functions": {name: result}}',
     )
-    parser.add_argument("--max-steps", type=int, default=25, metavar="N", help="end the run after N steps (default 25)")
+    parser.add_argument(
+        "--max-steps", type=positive, default=25, metavar="N", help="end the run after N steps (default 25)"
+    )

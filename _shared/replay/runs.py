@@ -85,7 +85,9 @@ def run_graph(
     if start.values:
         _seed(saver, graph, start, configurable["thread_id"])
     options = {"stream_mode": "tasks", "subgraphs": True, "durability": "sync", "interrupt_after": stop_after}
-    options |= {"config": {"configurable": configurable, "recursion_limit": settings.max_steps}}
+    # LangGraph allows a resumed run two steps beyond its limit.
+    limit = max(1, settings.max_steps - 2 * (given is None))
+    options |= {"config": {"configurable": configurable, "recursion_limit": limit}}
     options |= {} if settings.context is None else {"context": settings.context}
     begun: dict[str, tuple[str, float]] = {}
 

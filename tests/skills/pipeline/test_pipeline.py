@@ -63,7 +63,7 @@ def test_the_guard_and_the_limits(shop):
     mocked = odd(shop, "--node", "connect", "--mock", "shop:rate=7")
     assert {"  count: 7", "mocked: shop:rate (--mock)", "stopped: none"} <= set(mocked.lines)
     endless = odd(shop, "--from", "again", "--max-steps", 7, "--json").data
-    assert "step limit of 7" in endless["ended"] and 7 <= len(endless["steps"]) <= 9
+    assert "step limit of 7" in endless["ended"] and len(endless["steps"]) == 7
     assert "--timeout" in odd(shop, "--node", "hang", "--timeout", "12s").line("error:")
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import subprocess
 import time
 
 from _shared.errors import SkillError, Unreadable, WrongCall
@@ -78,7 +79,7 @@ def _adapter_state(adapter: Adapter, place: Place, request: Request) -> AdapterS
     marker = marker_of(adapter, place.project)
     try:
         binary = adapter.locate(place.project, request)
-    except (SkillError, OSError):
+    except (SkillError, OSError, subprocess.TimeoutExpired):
         binary = None
     usable, markers = bool(marker and binary), MARKERS[adapter.name]
     name = marker.name if marker else None
