@@ -81,14 +81,20 @@ def _restored(value: Any) -> Any:
     return [_restored(item) for item in value] if isinstance(value, list) else inert(value)
 
 
-def _replay(channel: Any, seed: Any, writes: Sequence[Any]) -> Any:
-    live = channel.from_checkpoint(channel.typ() if seed is _NO_SEED else revive(seed))
+def replayed(channel: Any, seed: Any, writes: Sequence[Any]) -> Any:
+    """The value that a channel holds after these writes. All of them are live objects."""
+    live = channel.from_checkpoint(seed)
     if hasattr(live, "replay_writes"):
-        live.replay_writes([("", "", revive(write)) for write in writes])
+        live.replay_writes([("", "", write) for write in writes])
     else:  # the graph has gone back to a plain reducer since
         for write in writes:
-            live.update([revive(write)])
-    return _restored(live.get())
+            live.update([write])
+    return live.get()
+
+
+def _replay(channel: Any, seed: Any, writes: Sequence[Any]) -> Any:
+    start = channel.typ() if seed is _NO_SEED else revive(seed)
+    return _restored(replayed(channel, start, [revive(write) for write in writes]))
 
 
 def _without_graph(seed: Any, writes: Sequence[Any]) -> tuple[Any, str]:

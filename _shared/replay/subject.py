@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..backend_imports import running
+from ..checkpoints.deltas import replayed
 from ..checkpoints.entries import START
 from ..checkpoints.langgraph_source import LangGraphSource
 from ..checkpoints.langgraph_thread import LangGraphThread
@@ -107,10 +108,5 @@ def _delta_value(channel: Any, key: str, values: dict[str, Any], thread: LangGra
     if key in values:
         return channel.from_checkpoint(values[key]).get()
     history = thread.delta_history(key, entry)
-    live = channel.from_checkpoint(history["seed"] if "seed" in history else channel.typ())
-    if hasattr(live, "replay_writes"):
-        live.replay_writes(history["writes"])
-    else:
-        for _, _, value in history["writes"]:
-            live.update([value])
-    return live.get()
+    seed = history["seed"] if "seed" in history else channel.typ()
+    return replayed(channel, seed, [value for _, _, value in history["writes"]])
