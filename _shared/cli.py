@@ -7,6 +7,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -15,6 +16,7 @@ from .errors import STARTED_BY, SkillError, WrongCall, describe
 from .text import shell_word
 
 if TYPE_CHECKING:
+    from .display import Display
     from .settings import Backend
 
 T = TypeVar("T")
@@ -51,12 +53,13 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_backend_flags(parser: argparse.ArgumentParser, *, graph: bool = True) -> None:
+def add_backend_flags(parser: argparse.ArgumentParser, *, graph: bool = True, database: bool = True) -> None:
     """Each of these but --backend and --no-graph overrides the setting of the same name."""
     group = parser.add_argument_group("where to read")
     group.add_argument("--backend", metavar="DIR", help="the application's folder (default: found from here)")
-    group.add_argument("--db", metavar="URL|FILE", help="a Postgres URL or a SQLite file")
-    group.add_argument("--schema", help="the Postgres schema that holds the tables")
+    if database:
+        group.add_argument("--db", metavar="URL|FILE", help="a Postgres URL or a SQLite file")
+        group.add_argument("--schema", help="the Postgres schema that holds the tables")
     if graph:
         either = group.add_mutually_exclusive_group()
         either.add_argument("--graph", metavar="MODULE:ATTRIBUTE", help="the graph, or its name in langgraph.json")
@@ -89,8 +92,19 @@ def command_line(script: str, args: argparse.Namespace, flags: Sequence[str]) ->
     words = os.environ[LAUNCHED_AS].split() if LAUNCHED_AS in os.environ else [python, script]
     for name in flags:
         if value := getattr(args, name, None):
-            words += [f"--{name.replace('_', '-')}", *([] if value is True else [mask_text(value)])]
+            values = [] if value is True else value if isinstance(value, list) else [value]
+            spelled = [it.isoformat() if isinstance(it, datetime) else str(it) for it in values]
+            words += [f"--{name.replace('_', '-')}", *(it if name.endswith("_id") else mask_text(it) for it in spelled)]
     return " ".join(map(shell_word, words))
+
+
+def head_lines(display: "Display", source: str, skipped: Sequence[str], warnings: Sequence[str]) -> list[str]:
+    """What was read, and what of it was not."""
+    return [
+        f"source: {display.text(source)}",
+        *(f"skipped: {display.text(line, 300)}" for line in skipped[:6]),
+        *(f"warning: {display.text(warning)}" for warning in warnings[:6]),
+    ]
 
 
 def run(parser: Parser, command: Callable[[argparse.Namespace], int], argv: Sequence[str] | None) -> int:

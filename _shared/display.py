@@ -69,10 +69,12 @@ class Display:
             case date() | time():
                 return value.isoformat()
         if dataclasses.is_dataclass(value):
-            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-            # An id such as `auth:42` must come out as it is, or it cannot be used.
-            return {key: item if key.endswith(_VERBATIM) else self.data(item) for key, item in fields.items()}
+            return self.record({field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
         return self._masked(str(value))
+
+    def record(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """A report's own fields. An id such as `auth:42` must come out as it is, or it cannot be used."""
+        return {key: item if key.endswith(_VERBATIM) else self.data(item) for key, item in fields.items()}
 
     def _masked(self, text: str) -> str:
         return text if self.show_secrets else mask_text(text)

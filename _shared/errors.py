@@ -54,7 +54,7 @@ def require(module: str, package: str) -> ModuleType:
     """Import an optional package, or fail with the command that installs it."""
     try:
         return importlib.import_module(module)
-    except ImportError as error:
+    except Exception as error:  # protobuf raises its own when its version does not fit
         # After a restart the Python that started us lends its packages, so the backend's stays as it is.
         python = os.environ.get(STARTED_BY, sys.executable)
         raise Unreadable(

@@ -14,7 +14,8 @@ from .settings import Backend
 
 _LENT_FROM = "AGENT_DEBUG_LENT_FROM"
 # The pack's own dependencies. Never LangGraph: only the backend's copy may speak for the backend.
-_LENT = {"psycopg", "psycopg_binary", "typing_extensions", "msgpack"}
+_LENT = {"psycopg", "psycopg_binary", "typing_extensions", "msgpack", "zstandard"}
+_LENT |= {"opentelemetry.proto", "google.protobuf", "google._upb"}
 
 
 def project_python(folders: Sequence[Path]) -> Path | None:
@@ -79,7 +80,10 @@ class _Lender:
         self.folders = folders
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, self.folders) if name in _LENT else None
+        if name in _LENT:
+            return PathFinder.find_spec(name, [os.path.join(folder, *name.split(".")[:-1]) for folder in self.folders])
+        # An empty namespace, such as `google`, for a lent package to stand in.
+        return ModuleSpec(name, None, is_package=True) if any(it.startswith(f"{name}.") for it in _LENT) else None
 
 
 def _is_running(python: Path) -> bool:

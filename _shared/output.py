@@ -54,6 +54,11 @@ def print_json(data: Any) -> None:
     _write(json_text(data) + "\n")
 
 
+def print_note(line: str) -> None:
+    """A line of ours beside the output of a program that we run."""
+    print(escape(line), file=sys.stderr, flush=True)
+
+
 def print_error(error: SkillError, label: str = "error") -> None:
     from .display import Display
 

@@ -13,14 +13,17 @@ from . import env_files
 from .errors import WrongCall, did_you_mean
 from .text_files import read_text
 
-KNOWN_SETTINGS: dict[str, type] = {
+KNOWN_SETTINGS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("graph", "db", "schema", "python", "env_file", "step_key", "messages_key"), str),
     **dict.fromkeys(("reader", "decoder", "saver", "serializer"), str),
     **dict.fromkeys(("table", "thread_column", "blob_column", "time_column"), str),
     **dict.fromkeys(("merge", "thread_fetcher", "context_builder", "stages"), str),
+    **dict.fromkeys(("trace_service", "thread_attribute", "span_mapper"), str),
+    "traces": (str, list),
     "expected_fields": list,
-    "caches": dict,
+    **dict.fromkeys(("caches", "span_nodes"), dict),
 }
+_KINDS: dict[object, str] = {list: "a list", dict: "a table"}
 _PROJECT_MARKERS = ("agent-debug.toml", "langgraph.json", "pyproject.toml", "setup.py", "requirements.txt", ".git")
 _STAGE_VARIABLES = ("APP_ENV", "ENVIRONMENT", "ENV", "STAGE")
 _TEMPLATES = {"example", "sample", "template", "dist", "bak", "old", "vault", "enc"}
@@ -35,6 +38,11 @@ class Setting:
     @property
     def from_flag(self) -> bool:
         return self.origin.startswith("--")
+
+    @property
+    def values(self) -> list[str]:
+        """Of a setting that takes one string or several."""
+        return [self.value] if isinstance(self.value, str) else [str(item) for item in self.value]
 
     @property
     def path(self) -> Path:
@@ -149,7 +157,7 @@ def _settings_in(path: Path, warnings: list[str]) -> dict[str, Setting]:
         if name not in KNOWN_SETTINGS:
             warnings.append(f"{path.name}: unknown setting {spelled!r}{did_you_mean(name, KNOWN_SETTINGS)}")
         elif not isinstance(value, KNOWN_SETTINGS[name]):
-            kind = {"list": "a list", "dict": "a table"}.get(KNOWN_SETTINGS[name].__name__, "a quoted string")
+            kind = _KINDS.get(KNOWN_SETTINGS[name], "a quoted string")
             raise WrongCall(f"{path}: {spelled} is not {kind}", f"write it as {kind}")
         else:
             found[name] = Setting(value, f"{spelled} in {path.name}", path.parent)

@@ -66,6 +66,19 @@ def span(seconds: float) -> str:
     return f"{whole}s"
 
 
+def elapsed(seconds: float | None) -> str:
+    """As `span`, with a finer grain for what is short."""
+    if seconds is None:
+        return "unknown"
+    return (
+        f"{seconds * 1000:.{seconds < 0.01:d}f}ms"
+        if seconds < 1
+        else f"{seconds:.1f}s"
+        if seconds < 60
+        else span(seconds)
+    )
+
+
 def age(moment: datetime | None) -> str:
     if moment is None or moment.tzinfo is None:
         return "age unknown"

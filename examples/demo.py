@@ -39,7 +39,7 @@ class Demo:
 @contextlib.contextmanager
 def live_demo() -> Iterator[Demo]:
     """A copy of the sample backend with the skills installed, after its agent has run."""
-    for module in ("langgraph", "langgraph.checkpoint.postgres"):
+    for module in ("langgraph", "langgraph.checkpoint.postgres", "openinference"):
         if importlib.util.find_spec(module) is None:
             raise Unreadable(f"the demo needs {module}", 'in a clone of the project: pip install ".[demo]"')
     with private_postgres() as server, tempfile.TemporaryDirectory(prefix="agent-debug-demo-") as folder:
@@ -49,8 +49,10 @@ def live_demo() -> Iterator[Demo]:
         install(list(skill_folders().values()), PACK / "_shared", project)
         environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         environment["PATH"] = os.pathsep.join((str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)))
+        trace = project / ".agents/skills/agent-debug-trace/scripts/debug_trace.py"
+        receive = [sys.executable, str(trace), "receive", "--out", str(project / "traces.jsonl"), "--"]
         agent = subprocess.run(
-            [sys.executable, "-m", "support_agent.incidents"],
+            [*receive, sys.executable, "-m", "support_agent.incidents"],
             cwd=project / "src",
             env={**environment, "DATABASE_URL": server.url()},
             capture_output=True,

@@ -1,11 +1,12 @@
 import itertools
+import subprocess
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from backends import Shop
 from private_postgres import private_postgres, system_binaries, wheel_binaries
-from support import Database, absent, snapshot
+from support import ROOT, Database, absent, snapshot
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -44,3 +45,10 @@ def shop(new_database, tmp_path_factory):
     before = made.database.contents(), snapshot(made.folder)
     yield made
     assert (made.database.contents(), snapshot(made.folder)) == before, "a skill changed what it looked at"
+
+
+@pytest.fixture(scope="session")
+def trace_sets(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("traces")
+    subprocess.run(["tar", "xf", ROOT / "tests/data/traces/sets.tar.xz"], cwd=folder, check=True)
+    return folder

@@ -1,6 +1,9 @@
 """What tests have in common: databases, backends on disk, and skills run as a user runs them."""
 
+import contextlib
 import gzip
+import importlib
+import io
 import json
 import os
 import site
@@ -10,6 +13,7 @@ import textwrap
 import venv
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import psycopg
 import pytest
@@ -148,3 +152,24 @@ def make_environment(folder, packages=()):
 
 def thread(thread_id="t", **more):
     return {"configurable": {"thread_id": thread_id, **more}}
+
+
+def public(name):
+    """Other people's files, which lie beside the checkout if anywhere."""
+    path = ROOT.parent / "shared/data/public" / name
+    return path if path.exists() else pytest.skip(f"{name} is not beside the checkout")
+
+
+def call(topic, *arguments):
+    """A skill in this process, which is ten times quicker. Only for calls that import nothing of a backend."""
+    script = script_of(topic)
+    if str(script.parent) not in sys.path:
+        sys.path.append(str(script.parent))
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        mock.patch.dict(os.environ, ENVIRONMENT, clear=True),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+    ):
+        code = importlib.import_module(script.stem).main([*map(str, arguments)])
+    return Result(code, out.getvalue(), err.getvalue())

@@ -9,6 +9,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from support_agent import risk
 from support_agent.graph import builder
 from support_agent.state import ParsedRequest
+from support_agent.tracing import start_tracing
 
 CONVERSATIONS = {
     "1711890000.000200": ["This is ana@example.com. Where is order A-1001?", "And A-1002?", "Thanks. And A-1003?"],
@@ -20,6 +21,7 @@ CONVERSATIONS = {
 
 def main() -> None:
     url = os.environ["DATABASE_URL"]
+    start_tracing()
     with PostgresSaver.from_conn_string(url) as saver, psycopg.connect(url, autocommit=True) as connection:
         risk.create_tables(connection)
         saver.serde = JsonPlusSerializer(allowed_msgpack_modules=[(ParsedRequest.__module__, ParsedRequest.__name__)])

@@ -12,6 +12,8 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 
 class ScriptedModel(BaseChatModel):
+    model_name: str = "scripted-1"
+
     @property
     def _llm_type(self) -> str:
         return "scripted"
@@ -20,7 +22,16 @@ class ScriptedModel(BaseChatModel):
         return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools])
 
     def _generate(self, messages: list[BaseMessage], *args: Any, **options: Any) -> ChatResult:
-        return ChatResult(generations=[ChatGeneration(message=_reply(messages))])
+        reply = _reply(messages)
+        given, made = sum(map(_tokens, messages)), _tokens(reply)
+        reply.usage_metadata = {"input_tokens": given, "output_tokens": made, "total_tokens": given + made}
+        reply.response_metadata = {"model_name": self.model_name}
+        return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+def _tokens(message: BaseMessage) -> int:
+    """Four characters to a token, and a few for the envelope."""
+    return 4 + len(message.text + str(getattr(message, "tool_calls", ""))) // 4
 
 
 def _reply(messages: list[BaseMessage]) -> AIMessage:

@@ -1,0 +1,179 @@
+"""Model calls, each counted once, and tool calls paired with the requests for them."""
+
+import bisect
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..messages import ToolRequest
+from ..usage import Usage
+from . import contents, conventions
+from .contents import Reply
+from .conventions import Kind, kind_of
+from .records import Span
+from .tree import Forest
+
+_OUTPUT_TOOL = "final_result"  # how pydantic-ai asks for structured output; nothing runs
+_REPLY_WITHIN = 200  # spans after a request
+
+
+@dataclass(eq=False)
+class ModelSpan:
+    span: Span
+    usage: Usage | None
+    model: str | None
+    requests: list[ToolRequest] | None  # None: the reply was not recorded
+    response_id: str | None
+    copies: list[Span] = field(default_factory=list)
+
+    def absorb(self, copy: "ModelSpan") -> None:
+        """One copy may have the cached share, the model's name or the reply that another lacks."""
+        self.copies += [copy.span, *copy.copies]
+        if self.usage and copy.usage:
+            self.usage = Usage(
+                *(mine if mine is not None else it for mine, it in zip(self.usage, copy.usage, strict=True))
+            )
+        self.usage = self.usage or copy.usage
+        self.model = self.model or copy.model
+        self.response_id = self.response_id or copy.response_id
+        self.requests = self.requests or (self.requests if copy.requests is None else copy.requests)
+
+
+@dataclass(eq=False)
+class ToolSpan:
+    name: str
+    span: Span | None  # None: it was requested, and no span shows it running
+    request: ToolRequest | None = None
+    asked_by: ModelSpan | None = None
+    reply: Reply | None = None  # for a call without a span: what the model was told
+    is_repeat: bool = False  # a later span for the same request: a retry, or the run after an approval
+
+    @property
+    def arguments(self) -> Any:
+        """As the model wrote them, if that is recorded: a span may have only a lone argument's value."""
+        if self.request and self.request.arguments is not None:
+            return self.request.arguments
+        return contents.arguments_of(self.span) if self.span else None
+
+
+def model_calls(forest: Forest) -> tuple[list[ModelSpan], int]:
+    """The calls by their start, and how many spans were left out as copies or as totals of other spans."""
+    kinds = {span: kind_of(span) for span in forest.spans}
+    below: dict[Span, list[ModelSpan]] = {}  # the calls under a span, with no tool in between
+    has_usage_below: set[Span | None] = set()
+    calls: list[ModelSpan] = []
+    left_out = 0
+    for span in reversed(forest.spans):
+        inner, usage, parent = below.pop(span, []), conventions.usage(span), forest.parent[span]
+        if kinds[span] is not Kind.MODEL and usage and span in has_usage_below:
+            left_out += 1
+        elif kinds[span] is Kind.MODEL or usage:
+            requests = contents.requests_of(span) if kinds[span] is Kind.MODEL else None
+            call = ModelSpan(span, usage, conventions.model_name(span), requests, contents.response_id(span))
+            counted = [it for it in inner if it.usage]
+            if not inner:
+                calls.append(call)
+                inner = [call]
+            elif len(counted) <= 1 and (kinds[span] is Kind.MODEL or len(inner) == 1):
+                (counted or inner)[0].absorb(call)
+                left_out += 1
+            elif counted:
+                left_out += 1
+            else:  # only the total is known
+                calls.append(call)
+        if usage or span in has_usage_below:
+            has_usage_below.add(parent)
+        if parent and inner and kinds[span] not in (Kind.TOOL, Kind.HANDOFF):
+            held = below.setdefault(parent, inner)
+            if held is not inner:
+                held += inner
+    once = without_twins(sorted(calls, key=lambda call: call.span.start))
+    return once, left_out + len(calls) - len(once)
+
+
+def without_twins(calls: Sequence[ModelSpan]) -> list[ModelSpan]:
+    """Two instrumentors record one call side by side, even in different traces. The one that began first stays."""
+    kept: list[ModelSpan] = []
+    running: dict[object, list[ModelSpan]] = {}
+    for call in calls:
+        if call.usage is None and call.response_id is None:
+            kept.append(call)
+            continue
+        alike = running.setdefault((call.usage.input, call.usage.output) if call.usage else call.response_id, [])
+        alike[:] = [it for it in alike if (it.span.end or 0) >= call.span.start]
+        if twin := next((it for it in alike if _are_twins(it, call)), None):
+            twin.absorb(call)
+        else:
+            alike.append(call)
+            kept.append(call)
+    return kept
+
+
+def _are_twins(earlier: ModelSpan, later: ModelSpan) -> bool:
+    """They overlap in time and have the same counts. So do parallel workers, but those have one instrumentor."""
+    if earlier.response_id and later.response_id and earlier.response_id != later.response_id:
+        return False
+    taken = {(span.scope, span.name) for span in (earlier.span, *earlier.copies)}
+    if (later.span.scope, later.span.name) in taken:
+        return False
+    is_within = (later.span.end or 0) <= (earlier.span.end or 0)
+    return bool(earlier.response_id and later.response_id) or (is_within and earlier.span.scope != later.span.scope)
+
+
+def tool_calls(forest: Forest, models: Sequence[ModelSpan]) -> list[ToolSpan]:
+    """In order. Ids may repeat or be absent, so a span answers the latest open request with its id, else its name."""
+    ran = [span for span in forest.spans if kind_of(span) in (Kind.TOOL, Kind.HANDOFF) and not _is_copy(forest, span)]
+    timeline: list[ModelSpan | Span] = [*models, *ran]
+    timeline.sort(key=lambda it: it.start if isinstance(it, Span) else it.span.start)
+    calls: list[ToolSpan] = []
+    by_id: dict[str | None, list[ToolSpan]] = {}
+    by_name: dict[str, list[ToolSpan]] = {}
+    for item in timeline:
+        if isinstance(item, ModelSpan):
+            asked = [ToolSpan(it.name, None, it, item) for it in item.requests or () if it.name != _OUTPUT_TOOL]
+            calls += asked
+            for call in reversed(asked):
+                by_id.setdefault(call.request.id if call.request else None, []).append(call)
+                by_name.setdefault("" if call.name.startswith("transfer_to_") else call.name, []).append(call)
+            continue
+        name, call_id = conventions.tool_name(item), conventions.call_id(item)
+        same_id = [it for it in by_id.get(call_id, ())[-_REPLY_WITHIN:] if it.name == name] if call_id else []
+        is_handoff = kind_of(item) is Kind.HANDOFF or name.startswith("transfer_to_")
+        named = by_name.get("" if is_handoff else name, [])[-_REPLY_WITHIN:]
+        candidates = same_id or [it for it in named if not (call_id and it.request and it.request.id)]
+        if waiting := [it for it in candidates if it.span is None and it.asked_by is candidates[-1].asked_by] or [
+            it for it in candidates if it.span is None and not same_id
+        ]:
+            arguments = contents.arguments_of(item)
+            exact = [it for it in waiting if it.request and it.request.arguments == arguments]
+            (exact or waiting)[-1].span = item
+        elif same_id:
+            calls.append(ToolSpan(name, item, same_id[-1].request, same_id[-1].asked_by, is_repeat=True))
+        else:
+            calls.append(ToolSpan(name, item))
+    _find_replies(forest, calls)
+    return calls
+
+
+def _is_copy(forest: Forest, span: Span) -> bool:
+    parent = forest.parent[span]
+    if parent is None or kind_of(parent) is not Kind.TOOL:
+        return False
+    ids = {conventions.call_id(parent), conventions.call_id(span)} - {None}
+    return conventions.tool_name(parent) == conventions.tool_name(span) and len(ids) < 2
+
+
+def _find_replies(forest: Forest, calls: Sequence[ToolSpan]) -> None:
+    """A refusal leaves no span. It stands in the output of the node that refused, or in the model's next input."""
+    spans = sorted(forest.spans, key=lambda span: span.start)
+    starts = [span.start for span in spans]
+    for call in calls:
+        if call.span or not call.asked_by or not call.request or call.request.id is None:
+            continue
+        after = bisect.bisect_right(starts, call.asked_by.span.start)
+        for span in spans[after : after + _REPLY_WITHIN]:
+            kind = kind_of(span)
+            if kind in (Kind.MODEL, Kind.OTHER) and span not in call.asked_by.copies:
+                call.reply = contents.replies_in(span, given=kind is Kind.MODEL).get(call.request.id)
+            if call.reply:
+                break

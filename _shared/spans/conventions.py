@@ -1,0 +1,178 @@
+"""Where each instrumentation keeps each fact. Supporting another is mostly adding its keys here."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from ..json_stream import parsed
+from ..usage import Usage, count, usage_of
+from .records import Span
+
+# LangChain's run metadata: a JSON string (OpenInference), or flattened by Phoenix, OpenLLMetry and LangSmith.
+_METADATA = ("metadata.", "traceloop.association.properties.", "langsmith.metadata.")
+_SESSION_KEYS = ("session.id", "gen_ai.conversation.id")
+_KIND_KEYS = ("openinference.span.kind", "langsmith.span.kind", "gen_ai.operation.name", "llm.request.type")
+_MODEL_KINDS = {"llm", "chat", "completion", "text_completion", "generate_content", "embedding", "embeddings"}
+_INPUT = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
+_OUTPUT = ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion")
+_CACHE_READ = (
+    "gen_ai.usage.cache_read.input_tokens",
+    "gen_ai.usage.cache_read_input_tokens",
+    "gen_ai.usage.details.cache_read_tokens",
+    "llm.token_count.prompt_details.cache_read",
+)
+_CACHE_WRITE = (
+    "gen_ai.usage.cache_creation.input_tokens",
+    "gen_ai.usage.cache_write.input_tokens",
+    "gen_ai.usage.cache_creation_input_tokens",
+    "gen_ai.usage.details.cache_write_tokens",
+    "llm.token_count.prompt_details.cache_write",
+)
+_MODEL = ("gen_ai.response.model", "llm.model_name", "gen_ai.request.model", "embedding.model_name")
+_EMITTERS = (  # a part of the scope's name, or else the start of an attribute's
+    ("OpenAI Agents", "openai_agents", "graph.node."),
+    ("pydantic-ai", "pydantic", "pydantic_ai."),
+    ("OpenInference", "openinference", "openinference."),
+    ("LangSmith", "langsmith", "langsmith."),
+    ("OpenLLMetry", "opentelemetry.instrumentation.langchain", "traceloop."),
+    ("OTel GenAI", "genai", "gen_ai."),
+)
+# LangGraph steers by raising these. Two emitters mark the span as an error, and one as fine.
+_SIGNALS = {"GraphInterrupt": "interrupted", "NodeInterrupt": "interrupted", "ParentCommand": "ok"}
+_SIGNALS |= dict.fromkeys(("CancelledError", "GeneratorExit", "KeyboardInterrupt", "GraphDrained"), "unfinished")
+_TRACEBACK = re.compile(r"\s*Traceback \(most recent call last\).*", re.DOTALL)
+_REPR = re.compile(r"([A-Z]\w*)\((.*)\)|([A-Z]\w*(?:Error|Exception|Interrupt|Command)): (.*)", re.DOTALL)
+
+
+class Kind(StrEnum):
+    MODEL = "model"
+    TOOL = "tool"
+    HANDOFF = "handoff"
+    OTHER = "other"
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    ERROR = "error"
+    INTERRUPTED = "interrupted"
+    UNFINISHED = "unfinished"
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    outcome: Outcome
+    cause: str | None = None
+
+
+def thread_keys(own: str | None) -> tuple[str, ...]:
+    """The attributes that a server can be searched by."""
+    return (own,) if own else (*_SESSION_KEYS, *(f"{prefix}thread_id" for prefix in _METADATA[1:]))
+
+
+def threads_of(span: Span, own_key: str | None) -> list[str]:
+    """LangGraph's thread first. An application may give its sessions other ids, and either finds the run."""
+    found = [span.attributes.get(own_key or ""), metadata(span, "thread_id"), *map(span.attributes.get, _SESSION_KEYS)]
+    return [str(it) for it in found if it is not None and it != ""]
+
+
+def metadata(span: Span, name: str) -> Any:
+    attributes = span.attributes
+    if "metadata" in attributes:
+        packed = attributes["metadata"] = parsed(attributes["metadata"])  # kept, to parse it once
+        if isinstance(packed, dict) and name in packed:
+            return packed[name]
+    for prefix in _METADATA:
+        if prefix + name in attributes:
+            return attributes[prefix + name]
+    return None
+
+
+def namespace_of(span: Span) -> str | None:
+    """`research:<task>|draft:<task>`. Everything that runs inside a node carries the node's."""
+    found = metadata(span, "langgraph_checkpoint_ns")
+    if not found and (node := metadata(span, "langgraph_node")):  # an application that passes on only these two
+        return f"{node}:step {metadata(span, 'langgraph_step')}"
+    return str(found) if found else None
+
+
+def agent_of(span: Span) -> str | None:
+    """The name of the agent or task that this span is a run of, in frameworks that have no namespaces."""
+    attributes = span.attributes
+    name = attributes.get("graph.node.id")
+    if attributes.get("gen_ai.provider.name") == "langgraph" or attributes.get("traceloop.span.kind") == "workflow":
+        return None
+    if attributes.get("gen_ai.operation.name") == "invoke_agent" or span.name == "agent run":
+        name = name or first(attributes, "gen_ai.agent.name", "agent_name")
+    elif attributes.get("openinference.span.kind") == "AGENT":
+        name = name or attributes.get("agent.name")
+    elif attributes.get("traceloop.span.kind") in ("task", "agent"):
+        name = name or attributes.get("traceloop.entity.name")
+    return str(name) if name and namespace_of(span) is None else None
+
+
+def kind_of(span: Span) -> Kind:
+    attributes = span.attributes
+    kinds = {str(attributes[key]).lower() for key in (*_KIND_KEYS, "traceloop.span.kind") if key in attributes}
+    if kinds & {"tool", "execute_tool"} or (not kinds and "gen_ai.tool.name" in attributes):
+        return Kind.HANDOFF if span.name.startswith("handoff") and tool_name(span) == span.name else Kind.TOOL
+    if kinds & _MODEL_KINDS or (not kinds and "gen_ai.request.model" in attributes):
+        return Kind.MODEL
+    return Kind.OTHER
+
+
+def tool_name(span: Span) -> str:
+    return str(first(span.attributes, "gen_ai.tool.name", "tool.name", "traceloop.entity.name") or span.name)
+
+
+def call_id(span: Span) -> str | None:
+    found = first(span.attributes, "gen_ai.tool.call.id", "tool_call.id", "tool.id")
+    found = found or metadata(span, "lc_tool_call_id")
+    return str(found) if found else None
+
+
+def model_name(span: Span) -> str | None:
+    names = (*map(span.attributes.get, _MODEL), metadata(span, "ls_model_name"))
+    return next((str(name) for name in names if name and name != "unknown"), None)
+
+
+def usage(span: Span) -> Usage | None:
+    # LangSmith has the cached share only here, and with content hidden all of it.
+    if found := usage_of(parsed(metadata(span, "usage_metadata"))):
+        return found
+    numbers = [count(first(span.attributes, *keys)) for keys in (_INPUT, _CACHE_READ, _CACHE_WRITE, _OUTPUT)]
+    return Usage.reported(*numbers)
+
+
+def emitter_of(span: Span) -> str | None:
+    for name, scope, _ in _EMITTERS:
+        if scope in span.scope:
+            return name
+    return next((name for name, _, key in _EMITTERS if any(it.startswith(key) for it in span.attributes)), None)
+
+
+def ending_of(span: Span) -> Ending:
+    """How the span itself ended, with pauses and handoffs told from failures."""
+    if deferral := span.attributes.get("pydantic_ai.tool.deferral.name"):
+        return Ending(Outcome.INTERRUPTED, str(deferral))
+    raised: Mapping[str, Any] = next((it.attributes for it in reversed(span.events) if it.name == "exception"), {})
+    if span.is_error or raised:
+        kind = str(raised.get("exception.type") or span.attributes.get("error.type") or "").rpartition(".")[2]
+        message = _TRACEBACK.sub("", str(raised.get("exception.message") or span.status_message))
+        if kind in ("", "Exception") and (spelled := _REPR.fullmatch(message)):  # LangSmith's type is always that
+            kind, message = spelled[1] or spelled[3], spelled[2] or spelled[4] or ""
+            message = message if kind == "KeyError" else re.sub(r"^'([^']*)'$", r"\1", message)  # as str() gives it
+        cause = ": ".join(filter(None, (kind, message))) or None
+        if kind in _SIGNALS:
+            return Ending(Outcome(_SIGNALS[kind]), cause)
+        if span.is_error or str(raised.get("exception.escaped")).lower() == "true":
+            return Ending(Outcome.ERROR, cause)
+    return Ending(Outcome.UNFINISHED, "the span has no end") if span.end is None else Ending(Outcome.OK)
+
+
+def first(attributes: Mapping[str, Any], *keys: str) -> Any:
+    for key in keys:
+        if attributes.get(key) is not None:
+            return attributes[key]
+    return None

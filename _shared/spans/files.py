@@ -1,0 +1,140 @@
+"""Trace files, recognised by content, and one thread's or trace's spans out of them without parsing the rest."""
+
+import io
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from datetime import datetime
+
+from ..errors import Unreadable
+from ..input_files import GZIP, ZSTD, InputFile, Skipped, decode_line, expand
+from ..json_stream import json_documents, parsed
+from ..text import counted, listed
+from . import json_forms, protobuf
+from .records import TRACE_ID, Span, hex_id
+
+Keep = Callable[[bytes], bool] | None
+_BINARY = re.compile(rb"[\x00-\x06\x10-\x12]")
+_NEVER_ESCAPED = re.compile(r"[A-Za-z0-9._-]+")
+_JSON_TRACE_ID = re.compile(rb'race_?[iI][dD]"\s*:\s*"([^"]{1,48})"')
+_PROTOBUF_TRACE_ID = re.compile(rb"\x0a\x10(?=(.{16})\x12\x08)", re.DOTALL)
+_LOWER_HEX = re.compile(rb"[0-9x]*[a-f][0-9a-f]*")
+_FEW_TRACES = 8  # up to here, looking for each id is quicker than reading all ids
+_FORMS = "OTLP (protobuf or JSON), console exporter output, or a Jaeger, Tempo, Zipkin or Phoenix export"
+
+
+class TraceFiles:
+    def __init__(self, files: Sequence[InputFile], origin: str) -> None:
+        self.files = files
+        self.origin = origin
+        self.forms: set[str] = set()
+        self.skipped = Skipped()
+
+    @property
+    def label(self) -> str:
+        names = listed([file.name for file in self.files], 200)
+        return f"{names} ({'; '.join(filter(None, (', '.join(sorted(self.forms)), self.origin))) or 'no spans'})"
+
+    def everything(self, since: datetime | None = None) -> Iterator[Span]:
+        """All spans: `since` is for sources that can filter whole traces."""
+        spans = self._read(None)
+        if (first := next(spans, None)) is None:
+            what = self.files[0].name if len(self.files) == 1 else counted(len(self.files), "file")
+            why = listed(self.skipped.lines(), 600, "; ") if self.skipped.found else "it is empty"
+            raise Unreadable(f"no spans in {what}: {why}", f"give {_FORMS}; if it is one, was the exporter flushed?")
+        yield first
+        yield from spans
+
+    def of_thread(self, thread_id: str, holds: Callable[[Span], bool]) -> list[Span]:
+        """Two passes, since some spans of a thread's traces carry no thread id."""
+        needle = max(_NEVER_ESCAPED.findall(thread_id), key=len, default="").encode()
+        return self.of_traces({span.trace_id for span in self._read(lambda data: needle in data) if holds(span)})
+
+    def of_traces(self, trace_ids: Collection[str]) -> list[Span]:
+        if not trace_ids:
+            return []
+        return [span for span in self._read(_mentioning(trace_ids)) if span.trace_id in trace_ids]
+
+    def _read(self, keep: Keep) -> Iterator[Span]:
+        self.skipped = skipped = Skipped()
+        for file in self.files:
+            with file.open(skipped) as stream:
+                head = stream.peek(1)[:65536]
+                if is_binary(head) and (frames := _frames(head, file, stream, skipped)):
+                    for number, data in enumerate(frames, 1):
+                        if keep is None or keep(data):
+                            yield from self._message(data, f"{file.name}, message {number}")
+                else:
+                    for line, document in json_documents(file, stream, skipped, keep):
+                        yield from json_forms.spans_in(document, f"{file.name}:{line}", skipped, self.forms)
+
+    def _message(self, data: bytes, where: str) -> Iterator[Span]:
+        if data.startswith(b"{"):
+            return json_forms.spans_in(parsed(decode_line(data)), where, self.skipped, self.forms)
+        return protobuf.spans_in(data, where, self.skipped, self.forms)
+
+
+def is_binary(head: bytes) -> bool:
+    """Protobuf starts with a newline's byte, and JSON among other output may hold a stray control character."""
+    return bool(_BINARY.search(head)) and not re.match(rb'\s*[{\[][\s{\[]*"\w', head)
+
+
+def _mentioning(trace_ids: Collection[str]) -> Keep:
+    try:
+        raw = {bytes.fromhex(trace_id) for trace_id in trace_ids}
+    except ValueError:
+        return None
+    # Jaeger drops leading zeros.
+    in_hex = [it.lstrip("0").encode() for it in trace_ids]
+
+    def keep(data: bytes) -> bool:
+        if not data.startswith(b"{"):
+            return not raw.isdisjoint(_PROTOBUF_TRACE_ID.findall(data))
+        # One program wrote the line, so its first id tells how all are spelled.
+        if len(raw) <= _FEW_TRACES and (first := _JSON_TRACE_ID.search(data)) and _LOWER_HEX.fullmatch(first[1]):
+            return any(spelled in data for spelled in in_hex)
+        found = {it.decode("latin-1").replace("\\/", "/") for it in _JSON_TRACE_ID.findall(data)}
+        return any(hex_id(it, TRACE_ID) in trace_ids for it in found)
+
+    return keep
+
+
+def _frames(head: bytes, file: InputFile, stream: io.BufferedReader, skipped: Skipped) -> Iterator[bytes] | None:
+    """Messages after a 4-byte length (the collector), after a varint, or unframed: then one resource at a time."""
+
+    def varint() -> bytes:
+        found = b""
+        while (byte := stream.read(1)) and len(found := found + byte) < 10 and byte[0] > 127:
+            pass
+        return found
+
+    def value(spelled: bytes) -> int:
+        return sum((byte & 127) << 7 * place for place, byte in enumerate(spelled))
+
+    def messages(framing: str) -> Iterator[bytes]:
+        while prefix := stream.read(4) if framing == "fixed" else varint():
+            length = varint() if framing == "none" else prefix
+            size = int.from_bytes(length) if framing == "fixed" else value(length)
+            if size > file.limit:
+                raise file.too_large()
+            data = stream.read(size)
+            if len(data) < size or (framing == "none" and (prefix != b"\n" or not length)):
+                skipped.add("cut or damaged protobuf or frame, after which nothing was read", file.name)
+                return
+            if data.startswith((ZSTD, GZIP)) and framing != "none":
+                data = _expanded(data, file, skipped)
+            yield prefix + length + data if framing == "none" else data
+
+    if head[0] < 8 and head[4:].startswith((b"\n", b"{", ZSTD, GZIP)):
+        return messages("fixed")
+    if head[0] == 10:
+        return messages("none")
+    return messages("varint") if re.match(rb"[\x80-\xff]{0,4}[\x00-\x7f]\n", head) else None
+
+
+def _expanded(frame: bytes, file: InputFile, skipped: Skipped) -> bytes:
+    data = bytearray()
+    for piece in expand(io.BytesIO(frame), frame, lambda: skipped.add("cut or damaged compressed data", file.name)):
+        data += piece
+        if len(data) > file.limit:
+            raise file.too_large()
+    return bytes(data)

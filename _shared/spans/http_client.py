@@ -1,0 +1,107 @@
+"""GET requests to a trace server: with a deadline, a size limit, and credentials that go nowhere else."""
+
+import base64
+import contextlib
+import http.client
+import json
+import re
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import unquote, urlencode, urlsplit
+
+from ..errors import Unreadable, WrongCall, describe
+from ..masking import MASK, mask_text
+from ..text import byte_size
+
+HEADERS_VARIABLE = "AGENT_DEBUG_TRACE_HEADERS"
+_HEADER = re.compile(r"\s*([\w-]+)\s*[:=]\s*([ -~]*?)\s*")
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    def redirect_request(self, *_: Any) -> None:
+        """urllib would send our headers on to the new host."""
+
+
+class Client:
+    def __init__(self, url: str, environment: Mapping[str, str], timeout: float, limit: int) -> None:
+        try:
+            parts = urlsplit(url)
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+                raise ValueError
+        except ValueError:
+            raise WrongCall(f"{mask_text(url)} is not an http(s) address", "write it like http://HOST:16686") from None
+        self.shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+        self.timeout = timeout
+        self.limit = limit
+        self.headers = _headers(environment.get(HEADERS_VARIABLE, ""))
+        if parts.username:
+            login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+            self.headers.setdefault("Authorization", f"Basic {base64.b64encode(login.encode()).decode()}")
+        is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
+        self.opener = urllib.request.build_opener(_NoRedirects, urllib.request.ProxyHandler({} if is_local else None))
+
+    def get(
+        self, path: str, query: Mapping[str, Any] | None = None, *, missing_ok: bool = False, json_only: bool = True
+    ) -> Any:
+        url = f"{self.shown}{path}{'?' + urlencode(query) if query else ''}"
+        request = urllib.request.Request(url, headers={"Accept": "application/json", **self.headers})
+        deadline, body = time.monotonic() + self.timeout, bytearray()
+        try:
+            with self.opener.open(request, timeout=self.timeout) as reply:
+                while piece := reply.read1(1 << 20):
+                    body += piece
+                    if time.monotonic() > deadline:
+                        raise TimeoutError
+                    if len(body) > self.limit:
+                        raise Unreadable(f"{self.shown}{path} sent over {byte_size(self.limit)}", "raise --max-mb")
+            return json.loads(body)
+        except urllib.error.HTTPError as error:
+            if error.code == 404 and missing_ok:
+                return None
+            raise self._refusal(path, error) from None
+        except (OSError, http.client.HTTPException) as error:
+            if isinstance(getattr(error, "reason", error), TimeoutError):
+                cause = f"{self.shown}{path} did not answer within {self.timeout:g} s"
+                raise Unreadable(cause, "narrow the search with --since or --service, or raise --timeout") from None
+            cause = f"cannot reach {self.shown}: {getattr(error, 'reason', None) or describe(error)}"
+            raise Unreadable(cause, "check the address, and that the server is running") from None
+        except (ValueError, RecursionError):
+            if json_only:
+                raise Unreadable(f"{self.shown}{path} did not answer with JSON", "check --url and --server") from None
+            return None
+
+    @contextlib.contextmanager
+    def understood(self, server: str) -> Iterator[None]:
+        try:
+            yield
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            cause = f"{self.shown} did not answer as {server} does: {describe(error)}"
+            raise Unreadable(cause, "check --url and --server") from None
+
+    def _refusal(self, path: str, error: urllib.error.HTTPError) -> Unreadable:
+        said = ""
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            said = " ".join(error.read(4000).decode(errors="replace").split())
+        for value in filter(None, self.headers.values()):  # a server may quote what it was sent
+            said = said.replace(value.split()[-1], MASK)
+        remedy = "check --url and --server; a search may need a shorter --since"
+        if error.code in (401, 403):
+            remedy = f"export {HEADERS_VARIABLE}='Authorization: Bearer TOKEN'; Tempo may need X-Scope-OrgID too"
+        elif error.code < 400:
+            remedy = f"redirects are not followed; if you trust {error.headers.get('Location')}, give that as --url"
+        return Unreadable(f"{self.shown}{path} answered {error.code}: {said[:300] or error.reason}", remedy)
+
+
+def _headers(spelled: str) -> dict[str, str]:
+    """`Name: value`, or `name=value` as OTEL_EXPORTER_OTLP_HEADERS has them, apart by commas or lines."""
+    found = {}
+    for entry in filter(str.strip, re.split(r"\n|,(?=\s*[\w-]+\s*[:=])", spelled)):
+        if not (header := _HEADER.fullmatch(entry.replace("%20", " "))):
+            raise WrongCall(
+                f"{HEADERS_VARIABLE} is not a list of headers", "write it like 'Authorization: Bearer TOKEN'"
+            )
+        found[header[1]] = header[2]
+    return found

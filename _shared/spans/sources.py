@@ -1,0 +1,56 @@
+"""Where the traces are: a flag, a setting, or the file that `receive` writes."""
+
+import argparse
+from collections.abc import Callable, Collection, Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Protocol
+
+from ..input_files import MAX_RECORD_MB, Skipped, find_files
+from ..settings import Backend
+from .conventions import thread_keys
+from .files import TraceFiles
+from .records import Span
+
+RECEIVED_FILE = "traces.jsonl"
+_MAX_TRACES = 500
+
+
+class SpanSource(Protocol):
+    skipped: Skipped
+
+    @property
+    def label(self) -> str: ...
+
+    def everything(self, since: datetime | None = None) -> Iterator[Span]:
+        """Never nothing: a source without spans is refused, with the cause. It may give older ones than `since`."""
+
+    def of_thread(self, thread_id: str, holds: Callable[[Span], bool]) -> list[Span]:
+        """The whole of each trace in which a span `holds` the thread."""
+
+    def of_traces(self, trace_ids: Collection[str]) -> list[Span]: ...
+
+
+def find_spans(backend: Backend, args: argparse.Namespace) -> SpanSource | None:
+    max_mb = args.max_mb or MAX_RECORD_MB
+    if args.file:
+        return TraceFiles(find_files(args.file, Path.cwd(), max_mb), "")
+    setting = backend.settings.get("traces")
+    if args.url or (setting and "://" in setting.value):
+        return _server(backend, args, args.url or backend.get("traces"), max_mb)
+    if setting:
+        return TraceFiles(find_files(setting.values, setting.base, max_mb), setting.origin)
+    if (backend.root / RECEIVED_FILE).is_file():
+        return TraceFiles(find_files([RECEIVED_FILE], backend.root, max_mb), "found in the backend's folder")
+    return None
+
+
+def _server(backend: Backend, args: argparse.Namespace, url: str, max_mb: int) -> SpanSource:
+    from . import http_client, servers
+
+    client = http_client.Client(url, backend.environment, backend.timeout, max_mb * 10**6)
+    kind = servers.SERVERS[args.server] if args.server else servers.recognise(client)
+    service = args.service or backend.get("trace_service")
+    return kind(
+        client, service, thread_keys(backend.get("thread_attribute")), args.since, args.max_traces or _MAX_TRACES
+    )

@@ -1,0 +1,88 @@
+"""Spans as a forest, whatever is wrong with their links. Nothing here recurses: a chain may be very deep."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from .conventions import Ending, Outcome, ending_of, threads_of
+from .records import Span
+
+T = TypeVar("T")
+
+
+class Forest:
+    def __init__(self, spans: Iterable[Span]) -> None:
+        by_id: dict[tuple[str, str | None], Span] = {}
+        self.duplicates = 0
+        for span in spans:
+            known = by_id.get((span.trace_id, span.span_id))
+            self.duplicates += known is not None
+            # Some exporters send a span when it starts, and again when it ends.
+            if known is None or (span.end or 0, len(span.attributes)) > (known.end or 0, len(known.attributes)):
+                by_id[span.trace_id, span.span_id] = span
+        ordered = sorted(by_id.values(), key=lambda span: (span.start, span.span_id))
+        self.parent = {span: by_id.get((span.trace_id, span.parent_id)) for span in ordered}
+        self.orphans = [span for span in ordered if span.parent_id and self.parent[span] is None]
+        self.cycles = self._break_cycles()
+        self.children: dict[Span | None, list[Span]] = {}
+        for span, parent in self.parent.items():
+            self.children.setdefault(parent, []).append(span)
+        self.spans: list[Span] = []  # each after its parent, and siblings by their start
+        pending = self.tops[::-1]
+        while pending:
+            self.spans.append(pending.pop())
+            pending += reversed(self.children.get(self.spans[-1], ()))
+        self.endings = {span: ending_of(span) for span in self.spans}
+        self._origin: dict[Span, Span] = {}
+        for span in reversed(self.spans):
+            self._origin[span] = self._find_origin(span)
+
+    @property
+    def tops(self) -> list[Span]:
+        return self.children.get(None, [])
+
+    def inherited(self, own: Callable[[Span], T | None]) -> dict[Span, T | None]:
+        """For each span its own value, or else that of its nearest ancestor with one."""
+        found: dict[Span, T | None] = {}
+        for span in self.spans:
+            value, parent = own(span), self.parent[span]
+            found[span] = found[parent] if value is None and parent else value
+        return found
+
+    def deepest(self, span: Span) -> tuple[Span, Ending]:
+        """Where the error that ended `span` began, and that span's ending."""
+        origin = self._origin[span]
+        return origin, self.endings[origin]
+
+    def only_thread(self, thread_id: str, own_key: str | None) -> "Forest":
+        """Without other threads' runs in the same traces, as when one tick or request serves several."""
+        ours = self.inherited(lambda span: thread_id in threads_of(span, own_key) or None)
+        theirs = self.inherited(lambda span: bool(threads_of(span, own_key)) or None)
+        kept = [span for span in self.spans if ours[span] or not theirs[span]]
+        if len(kept) == len(self.spans):
+            return self
+        forest = Forest(kept)
+        forest.duplicates, lost = self.duplicates, set(self.orphans)
+        forest.orphans = [span for span in forest.orphans if span in lost]
+        return forest
+
+    def _find_origin(self, span: Span) -> Span:
+        """A child's error counts if it is the same one, or the parent names none: another may have been caught."""
+        ending = self.endings[span]
+        if ending.outcome is Outcome.ERROR:
+            for child in sorted(self.children.get(span, ()), key=lambda it: -(it.end or 0)):
+                below = self.endings[self._origin[child]]
+                if below.outcome is Outcome.ERROR and below.cause and (ending.cause or "") in below.cause:
+                    return self._origin[child]
+        return span
+
+    def _break_cycles(self) -> int:
+        walked: dict[Span, Span] = {}
+        cycles = 0
+        for start in self.parent:
+            span: Span | None = start
+            while span is not None and span not in walked:
+                walked[span], span = start, self.parent[span]
+            if span is not None and walked[span] is start:  # this walk has met itself
+                self.parent[span] = None
+                cycles += 1
+        return cycles

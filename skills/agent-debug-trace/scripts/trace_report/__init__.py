@@ -1,0 +1,1 @@
+"""The trace skill: start at `collect`."""
