@@ -53,6 +53,14 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def pairs(given: Sequence[str] | None, flag: str) -> dict[str, str]:
+    """The NAME=VALUE words of a flag."""
+    for word in given or ():
+        if "=" not in word:
+            raise WrongCall(f"{flag}: {word!r} has no =", "write it like NAME=VALUE")
+    return dict(word.split("=", 1) for word in given or ())
+
+
 def add_backend_flags(parser: argparse.ArgumentParser, *, graph: bool = True, database: bool = True) -> None:
     """Each of these but --backend and --no-graph overrides the setting of the same name."""
     group = parser.add_argument_group("where to read")

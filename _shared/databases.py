@@ -59,6 +59,17 @@ def connect(backend: Backend, address: Address, exits: contextlib.ExitStack) -> 
     return database
 
 
+def connect_postgres(backend: Backend, exits: contextlib.ExitStack) -> Postgres:
+    """For what only Postgres has."""
+    address = find_database(backend)
+    if not isinstance(address, PostgresAddress):
+        found = f"{address.shown} is not Postgres" if address else f"no database was found for {backend.root}"
+        raise WrongCall(found, "give --db a postgresql:// URL, or --backend the folder of your application")
+    database = connect(backend, address, exits)
+    assert isinstance(database, Postgres)
+    return database
+
+
 def _in_environment(backend: Backend) -> Iterator[Setting]:
     process = backend.process_environment
     yield from _in_variables(backend, process, "the environment", backend.environment)

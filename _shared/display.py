@@ -11,7 +11,7 @@ from typing import Any
 
 from .masking import MASK, is_secret_name, mask_text
 from .text import VALUE_WIDTH, counted, escape
-from .values import MAX_DEPTH, Secret, Stored, Undecodable
+from .values import MAX_DEPTH, Secret, Shortened, Stored, Undecodable
 
 # A secret that starts before a cut is recognised by what follows the cut.
 _MASK_LOOKAHEAD = 4096
@@ -128,6 +128,8 @@ class Display:
 def _extent(value: Any) -> str:
     if isinstance(value, Stored | Secret):
         return _extent(value.payload if isinstance(value, Stored) else value.value)
+    if isinstance(value, Shortened):
+        return f"{counted(value.length, 'char')} in all"
     for kind, noun in ((str, "char"), (bytes, "byte"), (Mapping, "key"), (Sequence, "item")):
         if isinstance(value, kind):
             return f"{counted(len(value), noun)} in all"

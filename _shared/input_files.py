@@ -32,6 +32,10 @@ class Skipped:
         before, first = self.found.get(reason, (0, where))
         self.found[reason] = before + count, first
 
+    def update(self, other: "Skipped") -> None:
+        for reason, (count, first) in other.found.items():
+            self.add(reason, first, count)
+
     def lines(self) -> list[str]:
         return [f"{reason}: {count:,} (first at {first})" for reason, (count, first) in self.found.items()]
 

@@ -1,10 +1,11 @@
 """Finding the backend's Python, and restarting a skill under it."""
 
+import contextlib
 import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
@@ -16,6 +17,7 @@ _LENT_FROM = "AGENT_DEBUG_LENT_FROM"
 # The pack's own dependencies. Never LangGraph: only the backend's copy may speak for the backend.
 _LENT = {"psycopg", "psycopg_binary", "typing_extensions", "msgpack", "zstandard"}
 _LENT |= {"opentelemetry.proto", "google.protobuf", "google._upb"}
+_LENT |= {"jsonschema", "jsonschema_specifications", "referencing", "rpds", "attr", "attrs"}
 
 
 def project_python(folders: Sequence[Path]) -> Path | None:
@@ -71,6 +73,17 @@ def restart_under_backend(backend: Backend, command: Sequence[str]) -> str | Non
         os.execve(python, [str(python), *command], environment)
     except OSError as error:
         raise WrongCall(f"cannot start {python}: {error.strerror}", "name the backend's Python with --python") from None
+
+
+@contextlib.contextmanager
+def borrowing() -> Iterator[None]:
+    """For importing an optional package of the starting Python's, with whatever it needs that the backend lacks."""
+    before = sys.path[:]
+    sys.path += filter(None, os.environ.get(_LENT_FROM, "").split(os.pathsep))
+    try:
+        yield
+    finally:
+        sys.path[:] = before
 
 
 class _Lender:

@@ -41,6 +41,7 @@ class Postgres:
 
     def __init__(self, address: PostgresAddress, timeout: float) -> None:
         self.address = address
+        self.label = f"{address.shown} ({address.origin})"
         self.timeout = timeout
         self.search_path: str | None = None
         self.psycopg: Any = require("psycopg", "psycopg[binary]")
@@ -76,6 +77,14 @@ class Postgres:
         with self.explained("cannot read"):
             self.begin()
             return list(self.connection.execute(sql, parameters, binary=True).fetchall())
+
+    def stream(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> Iterator[tuple[Any, ...]]:
+        """Rows through a cursor on the server, for more than memory holds."""
+        with self.explained("cannot read"):
+            self.begin()
+            with self.connection.cursor("agent_debug_rows") as cursor:
+                cursor.itersize = 500
+                yield from cursor.execute(sql, parameters)
 
     def close(self) -> None:
         self.release()

@@ -19,11 +19,12 @@ KNOWN_SETTINGS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("table", "thread_column", "blob_column", "time_column"), str),
     **dict.fromkeys(("merge", "thread_fetcher", "context_builder", "stages"), str),
     **dict.fromkeys(("trace_service", "thread_attribute", "span_mapper"), str),
-    "traces": (str, list),
+    **dict.fromkeys(("traces", "tools"), (str, list)),
+    **dict.fromkeys(("token_budget", "token_ceiling", "token_jump"), int),
     "expected_fields": list,
-    **dict.fromkeys(("caches", "span_nodes"), dict),
+    **dict.fromkeys(("caches", "span_nodes", "activity", "loop_allowances", "mcp_servers", "prices"), dict),
 }
-_KINDS: dict[object, str] = {list: "a list", dict: "a table"}
+_KINDS: dict[object, str] = {list: "a list", dict: "a table", int: "a whole number", bool: "true or false"}
 _PROJECT_MARKERS = ("agent-debug.toml", "langgraph.json", "pyproject.toml", "setup.py", "requirements.txt", ".git")
 _STAGE_VARIABLES = ("APP_ENV", "ENVIRONMENT", "ENV", "STAGE")
 _TEMPLATES = {"example", "sample", "template", "dist", "bak", "old", "vault", "enc"}
@@ -126,6 +127,21 @@ def find_backend(flags: Mapping[str, Any] | None = None) -> Backend:
     timeout = flags["timeout"].total_seconds() if flags.get("timeout") else 30.0
     manifest = _langgraph_json(root / "langgraph.json", warnings)
     return Backend(root, project, settings, manifest, dict(os.environ), timeout, tuple(warnings))
+
+
+def checked_table(setting: Setting, known: Mapping[str, Any]) -> dict[str, Any]:
+    """A setting that is a table, with each entry's name and type checked."""
+    if not isinstance(setting.value, dict):
+        raise WrongCall(f"{setting.origin} is not a table", "write it as a table")
+    table = {name.replace("-", "_"): value for name, value in setting.value.items()}
+    for name, value in table.items():
+        if name not in known:
+            cause = f"{setting.origin}: unknown setting {name!r}{did_you_mean(name, known)}"
+            raise WrongCall(cause, f"it takes: {', '.join(known)}")
+        if not isinstance(value, known[name]):
+            kind = _KINDS.get(known[name], "a quoted string")
+            raise WrongCall(f"{setting.origin}: {name} is not {kind}", f"write it as {kind}")
+    return table
 
 
 def _project_folder(named: str | None) -> Path:

@@ -1,8 +1,10 @@
 """Durations and instants, read and written one way."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
+
+from .errors import WrongCall
 
 _UNITS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|[wdhms])\s*")
@@ -29,6 +31,15 @@ def instant(text: str) -> datetime:
         return aware(datetime.fromisoformat(text.strip()))
     except (ValueError, OverflowError):
         raise ValueError(f"{text!r} is neither an age such as 2h nor a time such as 2026-03-31T15:00Z") from None
+
+
+def zone(name: str) -> tzinfo:
+    import zoneinfo
+
+    try:
+        return zoneinfo.ZoneInfo(name)
+    except (ValueError, LookupError, OSError):
+        raise WrongCall(f"there is no time zone {name!r}", "write it like Europe/Berlin or UTC") from None
 
 
 def aware(moment: datetime) -> datetime:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+_ABSURD = 10**12
+
 
 class Usage(NamedTuple):
     """None stands for a count that was not recorded."""
@@ -20,6 +22,11 @@ class Usage(NamedTuple):
         if given is not None and (cached := (read or 0) + (written or 0)) > given:
             given += cached
         return Usage(given, read, written, output)
+
+    @property
+    def spent(self) -> int:
+        """What budgets count: all but cache reads, which grow with the square of a conversation's length."""
+        return (self.input or 0) - (self.cache_read or 0) + (self.output or 0)
 
     def __str__(self) -> str:
         given, read, written, output = ("unknown" if number is None else f"{number:,}" for number in self)
@@ -39,7 +46,7 @@ def total(usages: Iterable[Usage | None]) -> Usage:
 
 def count(value: Any) -> int | None:
     if type(value) is int:
-        return value if value >= 0 else None
+        return value if 0 <= value < _ABSURD else None
     try:
         return None if value is None or isinstance(value, bool) else count(int(float(value)))
     except (TypeError, ValueError, OverflowError):
@@ -50,6 +57,9 @@ def usage_of(fields: Any) -> Usage | None:
     """A usage object of LangChain, OpenAI (chat or responses), Codex or Anthropic."""
     if not isinstance(fields, dict):
         return None
+    if "cacheRead" in fields:  # pi and OpenClaw, with Anthropic's meaning
+        names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+        fields = dict(zip(names, map(fields.get, ("input", "output", "cacheRead", "cacheWrite")), strict=True))
     given = count(fields.get("input_tokens", fields.get("prompt_tokens")))
     output = count(fields.get("output_tokens", fields.get("completion_tokens")))
     read, written = count(fields.get("cache_read_input_tokens")), count(fields.get("cache_creation_input_tokens"))

@@ -41,6 +41,18 @@ class Undecodable:
     reason: str
 
 
+class Shortened(str):
+    """The start of a text that was too long to keep."""
+
+    length: int  # of the whole
+
+    @classmethod
+    def of(cls, text: str, kept: int) -> "Shortened":
+        start = cls(f"{text[:kept]}… (+{len(text) - kept:,} chars)")
+        start.length = len(text)
+        return start
+
+
 def fields_of(value: Any) -> Mapping[Any, Any] | None:
     """The entries of a mapping or of a stored object; None for anything else."""
     inner = value.payload if isinstance(value, Stored) else value

@@ -54,3 +54,19 @@ def test_the_documented_command_stops_inside_a_node_with_a_threads_state(demo):
         run([sys.executable, script_of("dap"), "terminate"], cwd=demo.project)
     assert stop.line("* #1").startswith("* #1 supervisor (src/support_agent/graph.py:")
     assert "ana@example.org" in stop.line("  state (dict)")
+
+
+def test_checkpoints_and_traces_of_the_demo_give_the_same_counts(demo):
+    def counts(source):
+        loops, calls, tokens = (
+            run([sys.executable, script_of(topic), "--json", "--source", source, *more], cwd=demo.project).data
+            for topic, *more in (["loops"], ["tool-calls", "--no-graph"], ["tokens", "--price", "*=1,1"])
+        )
+        found = [(it["run"], it["count"], it["tokens"]) for it in loops["loops"]]
+        unknown = [(it["tool"], it["count"]) for it in calls["unknown"]]
+        jumps = [(it["tokens"], it["cause"]["characters"]) for it in tokens["jumps"] if it["flagged"]]
+        return found, unknown, jumps, calls["outcomes"], tokens["tokens"], tokens["model_calls"], tokens["agents"]
+
+    by_checkpoints = counts("checkpoints")
+    assert by_checkpoints == counts("traces")
+    assert (by_checkpoints[0][0][:2], by_checkpoints[1]) == (("night-export", 7), [("refund_order", 1)])

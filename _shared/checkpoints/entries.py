@@ -1,6 +1,6 @@
 """The index of a LangGraph store: everything about a checkpoint but its state."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, Protocol
@@ -96,6 +96,9 @@ class Store(Protocol):
         """The checkpoints that have an error row; None if that cannot be asked."""
 
     def contents(self, key: Key) -> Contents: ...
+
+    def written(self, keys: Sequence[Key], channels: Collection[str]) -> dict[Key, list[Write]]:
+        """The write rows of some channels, with their values, and without the state that they were added to."""
 
     def delta_history(self, key: Key, channel: str) -> Mapping[str, Any] | None:
         """The saver's own `seed` and `writes`; None if it does not offer them."""

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -41,7 +41,7 @@ FROM {_CHECKPOINT}, jsonb_each_text(CASE WHEN jsonb_typeof(c.checkpoint -> 'chan
                                          THEN c.checkpoint -> 'channel_versions' END) v,
 LATERAL (SELECT * FROM {{checkpoint_blobs}} WHERE {_AT_KEY} AND channel = v.key AND {{version}} OFFSET 0) b"""
 _WRITES = f"""
-SELECT n, task_id, {{path}}, channel, type, CASE WHEN %(all)s OR channel = %(channel)s THEN blob END
+SELECT n, task_id, {{path}}, channel, type, CASE WHEN %(all)s OR channel = ANY(%(channels)s::text[]) THEN blob END
 FROM {_KEYS}, LATERAL (SELECT * FROM {{checkpoint_writes}} WHERE {_AT_KEY} AND checkpoint_id = k.id OFFSET 0) w
 ORDER BY n, {{path}} COLLATE "C", task_id, idx"""
 _HEADS = """
@@ -94,10 +94,10 @@ class PostgresStore:
         if not details:
             return found
         blobs = self._at(_BLOBS, keys, all=False)
-        writes = self._at(_WRITES, keys, all=False, channel=ERROR)
+        writes = self._at(_WRITES, keys, all=False, channels=[ERROR])
         # Before format 4, Sends are kept only as write rows on the parent.
         old = {key: key._replace(id=it.parent_id) for key, it in found.items() if it.format < 4 and it.parent_id}
-        parent_writes = self._at(_WRITES, [*{*old.values()}], all=False, channel=SENDS)
+        parent_writes = self._at(_WRITES, [*{*old.values()}], all=False, channels=[SENDS])
         for key, ((parent_id, checkpoint, metadata, inline_size),) in rows.items():
             inline = values_in(checkpoint)
             own = blobs.get(key, [])
@@ -160,8 +160,16 @@ class PostgresStore:
         values = {name: value for row in self._at(_ENTRIES, [key])[key] for name, value in values_in(row[1]).items()}
         blobs = self._at(_BLOBS, [key], all=True)[key]
         values |= {name: self.decoder.loads_typed((tag, blob)) for name, tag, _, blob in blobs if tag != "empty"}
-        writes = self._at(_WRITES, [key], all=True, channel="")[key]
+        writes = self._at(_WRITES, [key], all=True, channels=[])[key]
         return Contents(values, [Write(row[0], row[1], row[2], self.decoder.loads_typed(row[3:])) for row in writes])
+
+    def written(self, keys: Sequence[Key], channels: Collection[str]) -> dict[Key, list[Write]]:
+        return {
+            key: [
+                Write(row[0], row[1], row[2], self.decoder.loads_typed(row[3:])) for row in rows if row[2] in channels
+            ]
+            for key, rows in self._at(_WRITES, keys, all=False, channels=list(channels)).items()
+        }
 
     def delta_history(self, key: Key, channel: str) -> Mapping[str, Any] | None:
         found = self._ask_saver("get_delta_channel_history", config=key.config, channels=[channel])

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..backend_imports import running, wait_for
@@ -73,6 +73,9 @@ class SaverStore:
         if self.saver.serde.is_live:
             return found
         return Contents(inert(found.values), [write._replace(value=inert(write.value)) for write in found.writes])
+
+    def written(self, keys: Sequence[Key], channels: Collection[str]) -> dict[Key, list[Write]]:
+        return {key: [write for write in self.contents(key).writes if write.channel in channels] for key in keys}
 
     def delta_history(self, key: Key, channel: str) -> Mapping[str, Any] | None:
         if not hasattr(self.saver, "get_delta_channel_history"):

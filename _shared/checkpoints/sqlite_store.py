@@ -1,7 +1,7 @@
 """LangGraph's SQLite file: state through the installed saver, and the index by SQL."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -92,6 +92,14 @@ class SqliteStore:
             Write(row[0], row[1], row[2], self.decoder.loads_typed(row[3:])) for row in self._writes(key, "value")
         ]
         return Contents(values_in(self.decoder.loads_typed(rows[0][1:3])) if rows else {}, writes)
+
+    def written(self, keys: Sequence[Key], channels: Collection[str]) -> dict[Key, list[Write]]:
+        def decoded(rows: list[Any]) -> list[Write]:
+            return [
+                Write(row[0], row[1], row[2], self.decoder.loads_typed(row[3:])) for row in rows if row[2] in channels
+            ]
+
+        return {key: decoded(self._writes(key, "value")) for key in keys}
 
     def delta_history(self, key: Key, channel: str) -> Mapping[str, Any] | None:
         found = self._ask_saver("get_delta_channel_history", config=key.config, channels=[channel])

@@ -7,14 +7,14 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import interrupt
 
-from support_agent.model import ScriptedModel
+from support_agent.model import ScriptedModel, support_reply
 from support_agent.state import ParsedRequest, State
 from support_agent.tools import ACCOUNTS, TOOLS
 
 SYSTEM_PROMPT = "You answer for a web shop. Look an order up before you speak of it."
 CONTEXT_MESSAGES = 6
 
-model = ScriptedModel().bind_tools(TOOLS)
+model = ScriptedModel(script=support_reply).bind_tools(TOOLS)
 
 
 def parse(state: State) -> State:

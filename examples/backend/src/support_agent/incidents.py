@@ -6,7 +6,7 @@ import psycopg
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from support_agent import risk
+from support_agent import night_shift, risk
 from support_agent.graph import builder
 from support_agent.state import ParsedRequest
 from support_agent.tracing import start_tracing
@@ -16,6 +16,11 @@ CONVERSATIONS = {
     "1711895000.000300": ["ben@example.com here. Please refund order A-1003."],
     "1711897000.000400": ["This is ana@example.com. Where is order A-9999?"],
     "1711900000.000100": ["Where is order A-1002? My address is ana@example.org."],
+}
+NIGHT_TASKS = {
+    "night-export": "Wait for the order export.",
+    "night-refund": "Refund the late parcel.",
+    "night-log": "Find out why the payment worker restarted.",
 }
 
 
@@ -36,6 +41,8 @@ def main() -> None:
                 except Exception:  # as chat front ends do: the customer sees no cause, and neither does the log
                     reply = "Sorry, something went wrong."
                 print(f"[{thread_id}] {text}\n{' ' * len(thread_id)} > {reply}")
+        for thread_id, task in NIGHT_TASKS.items():
+            print(f"[{thread_id}] {task}\n{' ' * len(thread_id)} > {night_shift.work(saver, thread_id, task)}")
         risk.record_chargeback(connection, "acct_302")
 
 

@@ -1,7 +1,7 @@
 """Stands in for a language model: the same request always gets the same reply."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -12,6 +12,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 
 class ScriptedModel(BaseChatModel):
+    script: Callable[[list[BaseMessage]], AIMessage]
     model_name: str = "scripted-1"
 
     @property
@@ -22,7 +23,7 @@ class ScriptedModel(BaseChatModel):
         return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools])
 
     def _generate(self, messages: list[BaseMessage], *args: Any, **options: Any) -> ChatResult:
-        reply = _reply(messages)
+        reply = self.script(messages)
         given, made = sum(map(_tokens, messages)), _tokens(reply)
         reply.usage_metadata = {"input_tokens": given, "output_tokens": made, "total_tokens": given + made}
         reply.response_metadata = {"model_name": self.model_name}
@@ -34,7 +35,7 @@ def _tokens(message: BaseMessage) -> int:
     return 4 + len(message.text + str(getattr(message, "tool_calls", ""))) // 4
 
 
-def _reply(messages: list[BaseMessage]) -> AIMessage:
+def support_reply(messages: list[BaseMessage]) -> AIMessage:
     last = messages[-1]
     if isinstance(last, ToolMessage):
         return AIMessage(f"{last.text} Anything else?")

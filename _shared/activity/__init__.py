@@ -1,0 +1,1 @@
+"""Checkpoints, spans, logs and tables -> ToolCall and ModelCall records. Start at `sources`."""

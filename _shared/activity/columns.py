@@ -1,0 +1,72 @@
+"""Which column of the user's own log holds what: by its usual names, or as the user says."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from ..errors import WrongCall, did_you_mean
+
+USUAL = {
+    "run": "run run_id thread_id session_id conversation_id session thread conversation trace_id tick_id",
+    "turn": "turn turn_id user_turn",
+    "time": "time timestamp ts created_at called_at started_at logged_at start_time at datetime created date",
+    "agent": "agent agent_name agent_id",
+    "tool": "tool tool_name function function_name action command_name name",
+    "arguments": "arguments args tool_args tool_arguments tool_input params parameters input",
+    "result": "result tool_result tool_output output observation response",
+    "error": "error is_error error_message exception failed",
+    "status": "status success ok outcome succeeded",
+    "exit_code": "exit_code returncode return_code",
+    "call_id": "tool_call_id call_id tool_use_id",
+    "model": "model model_name",
+    "input_tokens": "input_tokens prompt_tokens tokens_in",
+    "output_tokens": "output_tokens completion_tokens tokens_out",
+    "cache_read": "cache_read_input_tokens cache_read_tokens cache_read cached_tokens cached_input_tokens",
+    "cache_write": "cache_creation_input_tokens cache_write_tokens cache_write cache_creation_tokens",
+    "usage": "usage token_usage usage_metadata",
+    "reply_id": "response_id message_id completion_id model_call_id llm_call_id",
+    "text": "final_message final_answer",
+}
+_TOKENS = {"input_tokens", "output_tokens", "usage"}
+
+
+def check_mapping(mapping: Mapping[str, object]) -> dict[str, str]:
+    for field in mapping.keys() - USUAL.keys():
+        raise WrongCall(f"no field is called {field!r}{did_you_mean(field, USUAL)}", f"map one of: {', '.join(USUAL)}")
+    return {field: str(column) for field, column in mapping.items()}
+
+
+def find_columns(names: Iterable[str], mapping: Mapping[str, str]) -> dict[str, str]:
+    """Field -> column. A mapped one may be a path into an object (`call.name`), and "" turns a field off."""
+    present = {_plain(name): name for name in reversed(list(names))}
+    found = {}
+    for field, column in mapping.items():
+        if _plain(column) in present and column:
+            found[field] = present[_plain(column)]
+        elif "." in column and column.partition(".")[0] in present.values():
+            found[field] = column
+    taken = set(found.values())
+    for field, usual in USUAL.items():
+        candidates = [present[name] for name in map(_plain, usual.split()) if name in present]
+        if field not in mapping and (free := [name for name in candidates if name not in taken]):
+            found[field] = free[0]
+    # Any log has a `name` or an `action`, so those are tools only beside arguments.
+    if (
+        "tool" not in mapping
+        and _plain(found.get("tool", "")) in ("name", "action", "function")
+        and "arguments" not in found
+    ):
+        del found["tool"]
+    return found
+
+
+def is_activity(columns: Mapping[str, str]) -> bool:
+    return (
+        "tool" in columns
+        or not _TOKENS.isdisjoint(columns)
+        or columns.keys() >= {"call_id", "result"}
+        or "text" in columns
+    )
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())

@@ -1,0 +1,1 @@
+"""Measurements over records, shared by a skill and the monitor."""

@@ -1,0 +1,142 @@
+"""Each run's tool calls as a few numbers apiece, so that a million of them fit in memory."""
+
+import difflib
+import functools
+import json
+import re
+import struct
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..activity.records import ERROR, OK, Record, ToolCall
+from .excerpts import excerpt
+
+NO_TIME = -1
+# Timestamps, ids, addresses and durations change in a result that says nothing new. Other numbers are progress.
+_VOLATILE = re.compile(
+    r"\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d[\d:.,]*(?:Z|[+-]\d\d:?\d\d)?"
+    r"|\b\d\d?:\d\d:\d\d(?:[.,]\d+)?|\b1\d{9}(?:\d{3}|\.\d+)?\b"
+    r"|\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b|\b0x[0-9a-fA-F]{6,}|\b(?=\d*[a-f])[0-9a-f]{12,}\b"
+    r"|\b(?:req|msg|call|toolu|run|chatcmpl)[-_](?=[A-Za-z]*\d)\w{6,}|\b\d+(?:\.\d+)? ?(?:[mµn]?s|secs?|seconds?)\b"
+    r"|\b(?i:pid|nonce|chunk id|(?:request|trace|message|correlation)[ _-]?id|(?:duration|elapsed|latency|took)\w*)"
+    r"""["']?[:= ]+["']?[\w.-]+"""
+)
+_EDIT = re.compile(r"(?i)^(?!.*todo).*(edit|patch|replace|write|create_?file)")
+_RECENT_CALLS, _RECENT_CHARACTERS = 10_000, 5_000_000
+_SAMPLES = 30_000
+_SIMILAR_TO = 30
+
+
+class Step(NamedTuple):
+    call: int  # the tool and its arguments
+    result: int
+    error: int  # the tool and its error; 0 for none, and 1 for an edit that worked
+    time: int  # milliseconds
+    turn: int
+    order: int
+    tokens: int  # -1: unknown
+    tool: int
+
+
+WIDTH = len(Step._fields)
+_pack = struct.Struct(f"{WIDTH}q").pack  # several times quicker than extending an array
+
+
+@dataclass(slots=True)
+class Sample:
+    first: ToolCall
+    last_where: str
+
+
+class Repeats:
+    """Masking a result takes longer than parsing it, so that waits until its call is made again."""
+
+    def __init__(self, similarity: float | None = None) -> None:
+        self.similarity = similarity
+        self.runs: dict[str, array[int]] = {}
+        self.tools: dict[str, tuple[int, bool]] = {}
+        self.samples: dict[tuple[int, int], Sample] = {}
+        self._recent: dict[int, tuple[ToolCall, int] | None] = {}  # a call's first time, until its second
+        self._older: dict[int, tuple[ToolCall, int] | None] = {}
+        self._held = 0
+        self._spellings: dict[tuple[str, str], list[str]] = {}
+
+    def read(self, records: Iterable[Record]) -> None:
+        runs, tools, similarity = self.runs, self.tools, self.similarity
+        for call in records:
+            if type(call) is not ToolCall:
+                continue
+            run, tool, arguments, result = call.run, call.tool, call.arguments, call.result
+            steps = runs.get(run) or runs.setdefault(run, array("q"))
+            number, is_edit = tools.get(tool) or tools.setdefault(tool, (len(tools), bool(_EDIT.match(tool[:200]))))
+            if arguments is None:  # hidden, so like no other
+                key = hash((run, len(steps)))
+            elif similarity:
+                key, result = hash((run, tool, self._nearest(call, similarity))), ""
+            else:
+                try:
+                    key = hash((run, tool, frozenset(arguments.items())))
+                except (AttributeError, TypeError):
+                    key = hash((run, tool, _text(arguments)))
+            if type(result) is not str:
+                result = _text(result)
+            error = 1 if is_edit and call.outcome == OK else 0
+            if call.outcome == ERROR and call.result is not None and not similarity:
+                self._keep((error := hash((run, tool, _masked(result))) | 2, 0), call)
+            if key in self._recent or key in self._older:
+                self._keep((key, said := self._repeat(key, steps, result)), call)
+            else:
+                said, self._recent[key] = hash(result), (call, len(steps))
+                self._held += len(result) + _RECENT_CHARACTERS // _RECENT_CALLS
+                if self._held > _RECENT_CHARACTERS:
+                    self._older, self._recent, self._held = self._recent, {}, 0
+            tokens = call.tokens or -1
+            if (asked := call.asked_by) is not None and (usage := asked.usage):
+                tokens = ((usage[0] or 0) + (usage[3] or 0)) // (asked.requests or 1)
+            time = NO_TIME if call.time is None else int(call.time * 1000)
+            steps.frombytes(_pack(key, said, error, time, call.turn, call.order, tokens, number))
+
+    def _repeat(self, key: int, steps: "array[int]", result: str) -> int:
+        first = self._recent.get(key) or self._older.pop(key, None)
+        self._recent[key] = None
+        if first:
+            call, at = first
+            steps[at + 1] = hash("" if self.similarity else _masked(_text(call.result)))
+            self._keep((key, steps[at + 1]), call)
+        return hash(_masked(result))
+
+    def _keep(self, mark: tuple[int, int], call: ToolCall) -> None:
+        """A call that was polled with changing results leaves many samples, so old ones that stood alone make room."""
+        if sample := self.samples.get(mark):
+            sample.last_where = call.where
+            return
+        if len(self.samples) >= _SAMPLES:
+            repeated = [pair for pair in self.samples.items() if pair[1].last_where]
+            self.samples = dict(repeated[: _SAMPLES // 2] + list(self.samples.items())[-_SAMPLES // 4 :])
+        self.samples[mark] = Sample(excerpt(call), "")
+
+    def _nearest(self, call: ToolCall, similarity: float) -> str:
+        text, known = _text(call.arguments)[:1000], self._spellings.setdefault((call.run, call.tool), [])
+        matcher = difflib.SequenceMatcher(None, "", text, autojunk=False)
+        for other in reversed(known):
+            matcher.set_seq1(other)
+            if other == text or (matcher.quick_ratio() >= similarity and matcher.ratio() >= similarity):
+                return other
+        known[:] = [*known[-_SIMILAR_TO:], text]
+        return text
+
+
+@functools.lru_cache(maxsize=64)
+def _masked(result: str) -> str:
+    return _VOLATILE.sub("#", result)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    try:
+        return json.dumps(value, sort_keys=True, default=repr)
+    except (TypeError, ValueError, RecursionError):  # keys of several types
+        return repr(value)

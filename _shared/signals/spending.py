@@ -1,0 +1,280 @@
+"""Where tokens went: totals, each context's growth, and the rate."""
+
+import bisect
+import heapq
+import itertools
+import operator
+import struct
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from ..activity.records import ModelCall, Record, ToolCall
+from ..settings import Backend
+from ..usage import Usage
+from .excerpts import excerpt, moment
+
+BUDGET = 500_000
+JUMP = 20_000
+FACTOR = 3.0
+CEILING = 1_000_000  # an hour
+WINDOW = 1800
+_BASELINE_WINDOWS = 2
+_RESULTS_KEPT = 2000
+_NONE = -1
+_pack = struct.Struct("5q").pack  # a Point
+
+# A model, a time and a usage -> the cost of the input and of the output, or None if the price is unknown.
+Pricer = Callable[[str | None, float | None, Usage], tuple[float, float] | None]
+
+
+def limits(backend: Backend, flags: Mapping[str, Any]) -> tuple[int, int, int]:
+    """The budget, the jump to flag and the ceiling."""
+    budget, jump, ceiling = (flags.get(name) or backend.get(f"token_{name}") for name in ("budget", "jump", "ceiling"))
+    return budget or BUDGET, jump or JUMP, ceiling or CEILING
+
+
+class Sum:
+    """Calls of one model by one agent in one run; or several such, added up."""
+
+    __slots__ = ("calls", "counts", "input_cost", "output_cost", "unpriced", "without_usage")
+
+    def __init__(self) -> None:
+        self.counts: list[int | None] = [None] * 4
+        self.calls = self.without_usage = self.unpriced = 0
+        self.input_cost = self.output_cost = 0.0
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(*self.counts)
+
+    def add(self, other: "Sum") -> None:
+        self.counts = [a if b is None else (a or 0) + b for a, b in zip(self.counts, other.counts, strict=True)]
+        for name in ("calls", "without_usage", "unpriced", "input_cost", "output_cost"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
+
+class Point(NamedTuple):
+    time: int  # milliseconds
+    order: int
+    size: int  # a model call's input tokens, or a result's characters
+    who: int  # the agent, or below zero the tool
+    cost: int  # of the input, in billionths
+
+
+@dataclass(frozen=True)
+class Cause:
+    tool: str
+    characters: int
+    arguments: Any
+    where: str | None
+
+
+@dataclass(frozen=True)
+class Jump:
+    run: str
+    agent: str | None
+    call: int  # counted within the agent's calls of that run
+    time: datetime | None
+    before: int
+    after: int
+    tokens: int
+    flagged: bool
+    cause: Cause | None  # the largest tool result since the call before
+    carried_calls: int  # this one and those after it, until the context lost half of the jump
+    carried_tokens: int
+    carried_cost: float | None
+
+
+@dataclass(frozen=True)
+class Rate:
+    now: datetime | None
+    last_call: datetime | None
+    last_hour: int
+    last_30_minutes: int
+    baseline: int | None  # the mean of the earlier half hours in which anything was spent
+    baseline_windows: int
+    over_baseline: bool | None
+    ceiling: int
+    over_ceiling: bool
+    busiest_hour: int
+    hours: Sequence[int]  # the last 24, oldest first
+
+
+class Spending:
+    def __init__(self, pricer: Pricer | None = None) -> None:
+        self.pricer = pricer
+        self.sums: dict[tuple[str, str | None, str | None], Sum] = {}  # by run, model and agent
+        self.seconds: dict[int, int] = defaultdict(int)  # tokens by time, to ten seconds
+        self._points: dict[str, array[int]] = {}
+        self._agents: dict[str | None, int] = {}
+        self._tools: dict[str, int] = {}
+        self._largest: list[tuple[int, int, int, ToolCall]] = []
+
+    def read(self, records: Iterable[Record]) -> None:
+        sums, points, agents, tools, pricer, seconds = (
+            self.sums,
+            self._points,
+            self._agents,
+            self._tools,
+            self.pricer,
+            self.seconds,
+        )
+        largest = self._largest
+        for record in records:
+            run, time = record.run, record.time
+            if type(record) is ToolCall:
+                if (result := record.result) is None:
+                    continue
+                size, cost = len(result if type(result) is str else str(result)), 0
+                who = tools.get(record.tool) or tools.setdefault(record.tool, -1 - len(tools))
+                if len(largest) < _RESULTS_KEPT:
+                    heapq.heappush(largest, (size, record.order, id(record), excerpt(record)))
+                elif size > largest[0][0]:
+                    heapq.heapreplace(largest, (size, record.order, id(record), excerpt(record)))
+            else:
+                assert type(record) is ModelCall
+                total = sums.get(key := (run, record.model, record.agent)) or sums.setdefault(key, Sum())
+                total.calls += not record.is_correction
+                if (usage := record.usage) is None:
+                    total.without_usage += 1
+                    continue
+                given, read, written, made = usage
+                counts = total.counts
+                if given is not None:
+                    counts[0] = (counts[0] or 0) + given
+                if read is not None:
+                    counts[1] = (counts[1] or 0) + read
+                if written is not None:
+                    counts[2] = (counts[2] or 0) + written
+                if made is not None:
+                    counts[3] = (counts[3] or 0) + made
+                if time is not None:
+                    seconds[int(time) // 10] += (given or 0) - (read or 0) + (made or 0)
+                if pricer and (price := pricer(record.model, time, usage)):
+                    total.input_cost += price[0]
+                    total.output_cost += price[1]
+                    cost = int(price[0] * 1e9)
+                else:
+                    total.unpriced += 1
+                    cost = _NONE
+                if not given:
+                    continue
+                size, who = given, agents.setdefault(record.agent, len(agents))
+            numbers = points.get(run) or points.setdefault(run, array("q"))
+            numbers.frombytes(_pack(_NONE if time is None else int(time * 1000), record.order, size, who, cost))
+
+    def by(self, part: int | None) -> dict[Any, Sum]:
+        """Added up by run (0), model (1) or agent (2); or all together, under None."""
+        found: dict[Any, Sum] = {None: Sum()} if part is None else {}
+        for key, total in self.sums.items():
+            found.setdefault(None if part is None else key[part], Sum()).add(total)
+        return found
+
+    def contexts(self, run: str, by_time: bool) -> dict[str | None, list[int]]:
+        """Each agent's input tokens, call by call."""
+        names, found = list(self._agents), dict[str | None, list[int]]()
+        for point in self._in_order(run, by_time):
+            if point.who >= 0:
+                found.setdefault(names[point.who], []).append(point.size)
+        return found
+
+    def jumps(self, flag_from: int, others: int, by_time: bool) -> list[Jump]:
+        """Every jump from `flag_from` up, and enough smaller ones to make `others`; the largest first."""
+        kept = {(call.run, order): call for _, order, _, call in self._largest}
+        found: list[Jump] = []
+        smallest: list[int] = [0] * others
+        spreads = [(max(sizes) - min(sizes), run) for run in self._points if (sizes := self._sizes(run))]
+        for spread, run in sorted(spreads, reverse=True):
+            if spread < flag_from and (not smallest or spread <= smallest[0]):
+                break
+            sizes = self._sizes(run)
+            if len(self._agents) == 1 and self._is_sorted(run, by_time):  # then its largest jump is quickly known
+                largest = max(map(operator.sub, sizes[1:], sizes), default=0)
+                if largest < flag_from and (not smallest or largest <= smallest[0]):
+                    continue
+            for jump in self._jumps_in(run, by_time, flag_from, smallest, kept):
+                found.append(jump)
+                if smallest:
+                    heapq.heappushpop(smallest, jump.tokens)
+        found.sort(key=lambda jump: -jump.tokens)
+        return [jump for place, jump in enumerate(found) if jump.flagged or place < others]
+
+    def rate(self, now: float | None, factor: float, ceiling: int) -> Rate | None:
+        """None without times. `now` is None for the time of the last call. Idle windows would drag a baseline down."""
+        if not self.seconds:
+            return None
+        last = max(self.seconds) * 10
+        end = int(last if now is None else now) // 10
+        windows: Counter[int] = Counter()
+        for tick, tokens in self.seconds.items():
+            if tick <= end + 30:  # clocks differ a little
+                windows[max(0, end - tick) * 10 // WINDOW] += tokens
+        earlier = [tokens for back, tokens in windows.items() if back and tokens]
+        baseline = sum(earlier) // len(earlier) if len(earlier) >= _BASELINE_WINDOWS else None
+        hour = windows[0] + windows[1]
+        return Rate(
+            *(moment(last if now is None else now), moment(last), hour, windows[0], baseline, len(earlier)),
+            None if baseline is None else windows[0] > factor * baseline,
+            *(ceiling, hour > ceiling),
+            max((tokens + windows[back + 1] for back, tokens in windows.items()), default=0),
+            [windows[2 * back] + windows[2 * back + 1] for back in reversed(range(24))],
+        )
+
+    def _sizes(self, run: str) -> list[int]:
+        numbers = self._points[run]
+        return list(itertools.compress(numbers[2::5], map((-1).__lt__, numbers[3::5])))
+
+    def _is_sorted(self, run: str, by_time: bool) -> bool:
+        columns = [self._points[run][at::5].tolist() for at in ((0, 1) if by_time else (1,))]
+        return all(column == sorted(column) for column in columns)
+
+    def _in_order(self, run: str, by_time: bool) -> list[Point]:
+        numbers = self._points.get(run, array("q"))
+        points = list(map(Point._make, zip(*(numbers[at::5] for at in range(5)), strict=True)))
+        return (
+            sorted(points) if by_time and _NONE not in numbers[::5] else sorted(points, key=lambda point: point.order)
+        )
+
+    def _jumps_in(
+        self, run: str, by_time: bool, flag_from: int, smallest: list[int], kept: dict[tuple[str, int], ToolCall]
+    ) -> Iterator[Jump]:
+        points, agents, tools = self._in_order(run, by_time), list(self._agents), list(self._tools)
+        series: dict[int, list[int]] = {}
+        for at, point in enumerate(points):
+            if point.who >= 0:
+                series.setdefault(point.who, []).append(at)
+        for who, places in series.items():
+            for earlier, later in itertools.pairwise(places):
+                before, point = points[earlier].size, points[later]
+                tokens = point.size - before
+                if tokens < flag_from and (not smallest or tokens <= smallest[0]):
+                    continue
+                number = bisect.bisect_left(places, later)
+                after = (points[at] for at in itertools.islice(places, number, None))
+                carried = list(itertools.takewhile(lambda it: it.size > before + tokens / 2, after))  # noqa: B023
+                costs = [it.cost * min(1, tokens / it.size) / 1e9 for it in carried if it.cost != _NONE]
+                cause = None
+                if results := [it for it in points[earlier:later] if it.who < 0]:
+                    result = max(results, key=lambda it: it.size)
+                    call = kept.get((run, result.order))
+                    cause = Cause(
+                        tools[-1 - result.who], result.size, call and call.arguments, call.where if call else None
+                    )
+                yield Jump(
+                    run,
+                    agents[who],
+                    number + 1,
+                    None if point.time == _NONE else moment(point.time / 1000),
+                    before,
+                    point.size,
+                    tokens,
+                    tokens >= flag_from,
+                    cause,
+                    len(carried),
+                    tokens * len(carried),
+                    sum(costs) if len(costs) == len(carried) else None,
+                )

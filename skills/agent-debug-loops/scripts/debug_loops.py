@@ -1,0 +1,58 @@
+#!/usr/bin/env python3
+"""Tell whether an agent repeats itself, from its checkpoints, traces or logs. Reads only."""
+
+import os
+import sys
+
+sys.path += [os.path.normpath(os.path.join(os.path.realpath(__file__), up)) for up in ("..", "../../../..")]
+
+import argparse
+from collections.abc import Sequence
+
+from _shared import cli, times
+from _shared.activity.flags import add_activity_flags
+from _shared.settings import Backend
+
+EXAMPLES = """examples:
+  %(prog)s                                     the backend's threads of the last 24 hours
+  %(prog)s --file ~/.claude/projects/my-project --since 2d
+  %(prog)s --table tool_calls --column run=job_id --allow 'poll_*=100'
+  %(prog)s --file calls.csv --rule similar"""
+
+
+def make_parser() -> cli.Parser:
+    parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
+    rule = parser.add_argument_group("the rule")
+    rule.add_argument(
+        "--rule",
+        choices=("same", "similar"),
+        default="same",
+        help="same: call and result, or error (default); similar: tool and like arguments, whatever the result",
+    )
+    rule.add_argument(
+        "--more-than", "--threshold", type=cli.positive, default=5, metavar="N", help="a loop (default 5)"
+    )
+    rule.add_argument("--warn-at", type=cli.positive, default=4, metavar="N", help="a warning (default 4)")
+    rule.add_argument("--window-calls", type=cli.positive, default=30, metavar="N", help="within N calls (default 30)")
+    rule.add_argument("--window", type=cli.checked(times.duration), default="10m", help="or this time (default 10m)")
+    rule.add_argument("--similarity", type=float, default=0.8, metavar="0..1", help="for --rule similar (default 0.8)")
+    rule.add_argument("--allow", nargs="+", action="extend", metavar="TOOL=N", help="a polling tool may repeat N times")
+    rule.add_argument("--across-turns", action="store_true", help="go on counting after a user's message or a new tick")
+    parser.add_argument("--limit", type=cli.positive, metavar="N", help="loops and runs to list (default 8; JSON 100)")
+    add_activity_flags(parser)
+    cli.add_output_flags(parser, check="there is a loop; a warning is not one")
+    return parser
+
+
+def report(args: argparse.Namespace, backend: Backend) -> int:
+    from loop_report.report import print_loops
+
+    return print_loops(backend, args, __file__)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return cli.run_on_backend(__file__, make_parser(), report, argv)
+
+
+if __name__ == "__main__":
+    cli.leave(main())

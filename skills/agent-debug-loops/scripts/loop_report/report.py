@@ -1,0 +1,101 @@
+"""From the flags to a printed report."""
+
+import argparse
+import dataclasses
+import heapq
+from collections.abc import Iterator
+
+from _shared import cli, output, times
+from _shared.activity.flags import FLAGS
+from _shared.activity.records import NO_ARGUMENTS
+from _shared.activity.sources import Activity
+from _shared.display import Display
+from _shared.errors import Unreadable, WrongCall
+from _shared.settings import Backend
+from _shared.signals.loops import LOOP, Loop, Rule, allowances_of, diversities, find_loops
+from _shared.signals.repeats import WIDTH, Repeats
+from _shared.text import counted, listed
+
+
+def print_loops(backend: Backend, args: argparse.Namespace, script: str) -> int:
+    if not 0 < args.similarity <= 1:
+        raise WrongCall(f"--similarity {args.similarity} is not above 0 and at most 1", "give a number such as 0.8")
+    allowances = allowances_of({**(backend.get("loop_allowances") or {}), **cli.pairs(args.allow, "--allow")})
+    window = args.window.total_seconds()
+    rule = Rule(args.more_than, args.warn_at, args.window_calls, window, allowances, args.across_turns)
+    activity, repeats = Activity(backend, args), Repeats(args.similarity if args.rule == "similar" else None)
+    with output.progress("reading calls"):
+        repeats.read(activity.records(replies=False))
+        loops = find_loops(repeats, rule, activity.notes.is_unordered)
+        across = []
+        if not (rule.across_turns or repeats.similarity or any(loop.level == LOOP for loop in loops)):
+            across = find_loops(repeats, dataclasses.replace(rule, across_turns=True), activity.notes.is_unordered)
+    calls = sum(map(len, repeats.runs.values())) // WIDTH
+    counts = [sum(loop.level == LOOP for loop in loops), sum(loop.level != LOOP for loop in loops)]
+    is_blind = calls == activity.notes.lacks[NO_ARGUMENTS] and not loops
+    if args.check and is_blind:
+        what = "no tool calls" if not calls else "no tool call's arguments"
+        raise Unreadable(f"nothing to check: {activity.about()['source']} has {what}", "check the source and --since")
+    limit = args.limit or (None if args.raw_json else 100 if args.json else 8)
+    looping = {loop.run for loop in loops}
+    runs = heapq.nsmallest(
+        limit or calls, diversities(repeats), key=lambda it: (it.run not in looping, it.diversity, -it.calls)
+    )
+    over_turns = sum(loop.level == LOOP for loop in across)
+    data = {"calls": calls, "run_count": len(repeats.runs), "rule": _spelled(rule, repeats), "loop_count": counts[0]}
+    data |= {"warning_count": counts[1], "loops_across_turns": over_turns, "loops": loops[:limit], "runs": runs}
+
+    display = Display(args.show_secrets)
+    verdict = f"{counts[0] or 'none'} (warnings: {counts[1] or 'none'})"
+    lines = [
+        f"calls: {calls:,} in {counted(len(repeats.runs), 'run')}",
+        f"rule: {data['rule']}",
+        f"loops: {'unknown, with no arguments to compare' if is_blind and calls else verdict}",
+    ]
+    if over_turns:
+        command = cli.command_line(script, args, (*FLAGS, "thread_id"))
+        lines.append(f"repeated across user turns, and not counted: {over_turns}; see {command} --across-turns")
+    lines += [line for loop in loops[:limit] for line in _loop_lines(loop, display)]
+    if len(loops) > len(loops[:limit]):
+        lines.append(f"… {len(loops) - len(loops[:limit]):,} more; raise --limit")
+    lines.append(f"action diversity (distinct calls / calls), {len(runs):,} of {counted(len(repeats.runs), 'run')}:")
+    lines += [f"  {it.diversity:.2f} ({it.distinct:,}/{it.calls:,})  {it.run[:200]!r}" for it in runs]
+    activity.print(data, lines, "--thread-id narrows it, and --json has them all")
+    return int(args.check and counts[0] > 0)
+
+
+def _spelled(rule: Rule, repeats: Repeats) -> str:
+    counts = f"more than {rule.more_than} times (a warning at {rule.warn_at})"
+    allowed = [f"{tool} {count}" for tool, count in rule.allowances.items()]
+    rest = f"; allowed: {listed(allowed, 150)}" if allowed else ""
+    if repeats.similarity:
+        window = f"{times.span(rule.seconds)} ({rule.calls} calls where there are no times)"
+        return f"one tool with arguments {repeats.similarity:.0%} alike, {counts} in {window}{rest}"
+    turn = "" if rule.across_turns else " of one user turn"
+    return (
+        f"same call and result, or same error, {counts} within {rule.calls} "
+        f"calls or {times.span(rule.seconds)}{turn}{rest}"
+    )
+
+
+def _loop_lines(loop: Loop, display: Display) -> Iterator[str]:
+    over = "at unknown times" if loop.seconds is None else f"over {times.elapsed(loop.seconds)}"
+    yield (
+        f"--- {loop.level}: {display.text(loop.tool, 80)} x{loop.count:,} "
+        f"{over} ({loop.kind}), run {loop.run[:200]!r} ---"
+    )
+    if loop.first_where is not None:
+        variants = f" (the first of {loop.variants:,} variants)" if loop.variants > 1 else ""
+        yield (
+            f"arguments: {'not recorded' if loop.arguments is None else display.preview(loop.arguments, 200)}{variants}"
+        )
+        label = "first result" if loop.kind == "similar arguments" else "unchanged result"
+        yield f"{label}: {'none recorded' if loop.result is None else display.preview(loop.result, 200)}"
+    if loop.cycle:
+        yield f"cycle: {listed([display.text(tool, 60) for tool in loop.cycle], 200, ' -> ')}"
+    if loop.edits_between:
+        yield "between them: a new edit each time"
+    yield f"tokens: {'unknown' if loop.tokens is None else f'{loop.tokens:,} in the model calls that asked for it'}"
+    places = " to ".join(display.text(it, 200) for it in (loop.first_where, loop.last_where) if it)
+    when = f", {times.timestamp(loop.first_time)} to {times.timestamp(loop.last_time)}" if loop.first_time else ""
+    yield f"where: {places or 'not kept among so many repeats; --thread-id shows it'}{when}"

@@ -1,0 +1,60 @@
+"""From the flags to a report."""
+
+import argparse
+import heapq
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from _shared import cli, output
+from _shared.activity.sources import Activity
+from _shared.display import Display
+from _shared.errors import Unreadable
+from _shared.settings import Backend
+from _shared.signals import spending
+from _shared.signals.spending import Spending, Sum
+
+from .prices import Prices
+from .render import token_lines
+from .reports import Budget, Context, Cost, Report, Share
+
+
+def print_tokens(backend: Backend, args: argparse.Namespace) -> int:
+    prices = Prices({**(backend.get("prices") or {}), **cli.pairs(args.price, "--price")})
+    activity, spent = Activity(backend, args), Spending(prices.cost)
+    with output.progress("reading calls"):
+        spent.read(activity.records(outcomes=False))
+    total, runs, by_time = spent.by(None)[None], spent.by(0), activity.notes.is_unordered
+    if args.check and total.calls == total.without_usage:
+        raise Unreadable(f"nothing to check: {activity.about()['source']} has no usage", "check the source and --since")
+    limit = args.limit or (len(spent.sums) + total.calls if args.raw_json else 100 if args.json else 5)
+    budget, jump, ceiling = spending.limits(backend, vars(args))
+    jumps = spent.jumps(jump, min(limit, 100 if args.json or args.raw_json or args.limit else 3), by_time)
+    over = {run: it for run, it in runs.items() if it.usage.spent > budget}
+    now = None if args.now == "last" else args.now.timestamp() if args.now else time.time()
+    shares = _shares(runs, limit)
+    drawn = list(dict.fromkeys((*(it.run for it in jumps if it.flagged), *(it.name for it in shares))))[:limit]
+    report = Report(
+        *(total.calls, total.without_usage, len(runs), total.usage._asdict()),
+        Cost(*_costs(total), total.unpriced, list(prices.origins), prices.unknown, prices.problem or None),
+        Budget(budget, len(over), _shares(over, limit)),
+        spent.rate(now, args.factor, ceiling),
+        *(args.factor, jump, sum(it.flagged for it in jumps), jumps[:limit]),
+        *(shares, _shares(spent.by(1), limit), _shares(spent.by(2), limit)),
+        [Context(run, agent, sizes) for run in drawn for agent, sizes in spent.contexts(run, by_time).items()][:limit],
+    )
+    activity.print(
+        vars(report), token_lines(report, Display(args.show_secrets)), "--thread-id narrows it; --json has all"
+    )
+    is_fast = report.rate is not None and (report.rate.over_baseline or report.rate.over_ceiling)
+    return int(args.check and bool(over or report.flagged_jumps or is_fast))
+
+
+def _costs(total: Sum) -> tuple[float | None, float | None]:
+    is_priced = total.calls > total.unpriced + total.without_usage
+    return (round(total.input_cost, 6), round(total.output_cost, 6)) if is_priced else (None, None)
+
+
+def _shares(sums: Mapping[Any, Sum], limit: int) -> list[Share]:
+    largest = heapq.nlargest(limit, sums.items(), key=lambda pair: pair[1].usage.spent)
+    return [Share(name, it.calls, *it.usage, it.usage.spent, *_costs(it), it.unpriced) for name, it in largest]

@@ -1,0 +1,164 @@
+"""The tools that exist: in the backend's graph, in files, or on MCP servers."""
+
+import argparse
+import contextlib
+import difflib
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from _shared.backend_imports import running
+from _shared.errors import Unreadable, WrongCall
+from _shared.graphs import LazyGraph
+from _shared.settings import Backend
+from _shared.text_files import read_json
+
+from . import mcp_client
+
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+_QUALIFIED = re.compile(r"(?:mcp__)?(.+?)(?:__|[./:])(.+)")
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    home: str  # the server, file or node that has it
+    schema: Any
+    is_served: bool = False  # `home` is a server's name, which clients put before the tool's
+
+
+@dataclass
+class Catalogue:
+    tools: dict[str, list[Tool]] = field(default_factory=dict)
+    origins: list[str] = field(default_factory=list)
+    is_named: bool = True  # False: a graph that was found, and may not be the one that made the calls
+
+    def add(self, origin: str, tools: list[Tool]) -> None:
+        self.origins.append(f"{len(tools):,} from {origin}")
+        for tool in tools:
+            self.tools.setdefault(tool.name, []).append(tool)
+
+    def find(self, called: str) -> Tool | None:
+        if called in self.tools:
+            return self.tools[called][0]
+        for tool in (tool for tools in self.tools.values() for tool in tools if called.endswith(tool.name)):
+            prefix = called.removesuffix(tool.name)
+            is_qualified = prefix.endswith(("_", ".", "/", ":", "-"))
+            if is_qualified and _plain(prefix) in (_plain(tool.home), f"mcp{_plain(tool.home)}"):
+                return tool
+            if not tool.is_served and re.fullmatch(
+                r"mcp__.+__", prefix
+            ):  # a file does not say what its server is called
+                return tool
+        return None
+
+    def nearest(self, called: str) -> Tool | None:
+        """The same name on another server, if there is one."""
+        bare = found[2] if (found := _QUALIFIED.fullmatch(called)) else called
+        name = nearest_name(bare, list(self.tools))
+        return self.tools[name][0] if name else None
+
+
+def nearest_name(called: str, names: list[str]) -> str | None:
+    """By shared words as well as by spelling: an invented name is often a real one's words in another order."""
+
+    def likeness(name: str) -> float:
+        ours, theirs = (sorted(re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+", it[:200]), key=str.lower) for it in (called, name))
+        pairs = ((called[:200], name), ("_".join(ours), "_".join(theirs)))
+        return max(difflib.SequenceMatcher(None, a.lower(), b.lower()).ratio() for a, b in pairs)
+
+    best = max(names, key=likeness, default=None)
+    return best if best and likeness(best) >= 0.4 else None
+
+
+def find_catalogue(backend: Backend, args: argparse.Namespace) -> Catalogue:
+    catalogue, is_flagged = Catalogue(), bool(args.tool_files or args.mcp or args.mcp_config or args.graph)
+    paths = [Path(name).expanduser() for name in args.tool_files or ()]
+    if not is_flagged and (setting := backend.settings.get("tools")):
+        paths = [setting.base / name for name in setting.values]
+    for path in paths:
+        if not (tools := list(_definitions(read_json(f"@{path}", str(path)), path.stem))):
+            raise Unreadable(f"{path} defines no tools", "give OpenAI or Anthropic `tools`, or an MCP tools/list reply")
+        catalogue.add(path.name, tools)
+    for name, command, environment, folder in _servers(backend, args, is_flagged):
+        listed = mcp_client.list_tools(name, command, {**backend.environment, **environment}, folder, backend.timeout)
+        catalogue.add(f"the MCP server {name}", list(_definitions(listed, name, is_served=True)))
+    if args.graph or not is_flagged:
+        catalogue.is_named = bool(args.graph or catalogue.origins)
+        with contextlib.ExitStack() as exits:
+            lazy = LazyGraph(backend, exits, disabled=args.no_graph)
+            if (graph := lazy.get()) is not None:
+                with running(backend, "reading the graph's tools"):
+                    tools = list(_in_graph(graph))
+                if tools:
+                    catalogue.add(lazy.label, tools)
+                elif args.graph:
+                    raise WrongCall(f"{lazy.label} has no ToolNode", "give the tools with --tools FILE")
+    return catalogue
+
+
+def _definitions(document: Any, home: str, is_served: bool = False) -> Iterator[Tool]:
+    if isinstance(document, dict):
+        inner = [document[key] for key in ("result", "tools", "functions") if key in document]
+        if not inner and "name" not in document:  # lists by server
+            for server, tools in document.items():
+                yield from _definitions(tools, server, is_served=True) if isinstance(tools, list | dict) else ()
+        for tools in inner:
+            yield from _definitions(tools, home, is_served)
+    for item in document if isinstance(document, list) else ():
+        item = {"name": item} if isinstance(item, str) else item.get("function", item) if isinstance(item, dict) else {}
+        if isinstance(item, dict) and isinstance(item.get("name"), str):
+            yield Tool(item["name"], home, next((item[key] for key in _SCHEMA_KEYS if key in item), None), is_served)
+
+
+def _servers(
+    backend: Backend, args: argparse.Namespace, is_flagged: bool
+) -> Iterator[tuple[str, list[str], Mapping[str, str], Path]]:
+    named: list[tuple[str, Any, Path]] = []
+    if not is_flagged and (setting := backend.settings.get("mcp_servers")):
+        named += [(name, it, setting.base) for name, it in setting.value.items()]
+    for given in args.mcp or ():
+        found = re.fullmatch(r"([\w.-]+)=(.+)", given, re.DOTALL)
+        named.append((found[1], found[2], Path.cwd()) if found else (f"server{len(named) + 1}", given, Path.cwd()))
+    if args.mcp_config:
+        config = read_json(f"@{args.mcp_config}", args.mcp_config)
+        servers = config.get("mcpServers") or config.get("servers") if isinstance(config, dict) else None
+        if not isinstance(servers, dict):
+            raise WrongCall(f"{args.mcp_config} has no mcpServers", "give a file such as .mcp.json")
+        named += [(name, it, Path(args.mcp_config).resolve().parent) for name, it in servers.items()]
+    for name, server, folder in named:
+        try:
+            if isinstance(server, str):
+                yield name, [shlex.split(server)[0], *shlex.split(server)[1:]], {}, folder
+            else:
+                variables = {key: os.path.expandvars(value) for key, value in server.get("env", {}).items()}
+                yield name, [server["command"], *server.get("args", ())], variables, folder
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise WrongCall(
+                f"the MCP server {name!r} has no command that can be run",
+                "only stdio servers are started; save another's tools/list reply, and give it with --tools",
+            ) from None
+
+
+def _in_graph(graph: Any) -> Iterator[Tool]:
+    from langchain_core.utils.function_calling import convert_to_openai_tool
+
+    for path, inner in [("", graph), *graph.get_subgraphs(recurse=True)]:
+        for name, node in getattr(inner, "nodes", {}).items():
+            runnable = getattr(node, "bound", None)
+            holders = (
+                runnable,
+                getattr(runnable, "runnable", None),
+                getattr(runnable, "bound", None),
+            )  # with fallbacks
+            for tool in (tool for it in holders for tool in getattr(it, "tools_by_name", {}).values()):
+                schema = convert_to_openai_tool(tool)["function"].get("parameters")
+                yield Tool(tool.name, f"node {path.replace('|', '/')}/{name}".replace(" /", " "), schema)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())

@@ -1,0 +1,137 @@
+"""From the flags to a printed report."""
+
+import argparse
+import fnmatch
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from _shared import output, times
+from _shared.activity.records import ERROR, OUTCOMES, UNANSWERED, ToolCall
+from _shared.activity.sources import Activity
+from _shared.display import Display
+from _shared.errors import Unreadable
+from _shared.settings import Backend
+from _shared.signals.excerpts import CallShown, excerpt, shown
+from _shared.text import counted, listed
+
+from .catalogue import find_catalogue
+from .findings import Ending, Findings, Unknown
+
+_SHOWN = 4  # of each kind of finding, in text
+
+
+def print_calls(backend: Backend, args: argparse.Namespace) -> int:
+    activity = Activity(backend, args)
+    records = activity.records()  # finds the files before the graph's import changes the folder
+    limit = args.limit or (None if args.raw_json else 100 if args.json else 10)
+    findings = Findings(catalogue := find_catalogue(backend, args), _filter(args), limit)
+    with output.progress("reading calls"):
+        findings.read(records, lambda: activity.notes.is_unordered)
+    tools: dict[str, dict[str, Any]] = {}
+    for (tool, outcome), count in findings.counts.items():
+        row = tools.setdefault(tool, {"tool": tool, "calls": 0, **dict.fromkeys(OUTCOMES, 0)})
+        row[outcome], row["calls"] = count, row["calls"] + count
+    outcomes = {outcome: sum(row[outcome] for row in tools.values()) for outcome in OUTCOMES}
+    if args.check and not tools:
+        raise Unreadable(
+            f"nothing to check: {activity.about()['source']} has no tool calls", "check the source and --since"
+        )
+    (unknown, unlisted), (failed_runs, endings) = findings.unknown(), findings.endings(limit)
+    whole: Callable[[ToolCall], ToolCall] = (lambda call: call) if args.raw_json else excerpt
+    data = {
+        "calls": sum(outcomes.values()),
+        "outcomes": outcomes,
+        "tool_list": catalogue.origins,
+        "tools": sorted(tools.values(), key=lambda row: -row["calls"]),
+        "unknown": unknown,
+        "unlisted": unlisted,
+        "invalid": sorted(findings.misfits.values(), key=lambda it: -it.count),
+        "schemas_not_checked": [f"{tool}: {why}" for tool, why in findings.schemas.unchecked.items()],
+        "unanswered": [shown(whole(call)) for call in findings.unanswered],
+        "runs_with_failures": failed_runs,
+        "endings": endings,
+        "matching": findings.matching,
+        "listed": [shown(whole(call)) for call in findings.listed],
+    }
+    has_schemas = any(tool.schema and tool.name not in unlisted for tool in map(catalogue.find, tools) if tool)
+    lines = _lines(data, has_schemas, args.limit or _SHOWN, Display(args.show_secrets))
+    activity.print(data, list(lines), "--thread-id and --tool narrow it; --json has them all")
+    return int(args.check and bool(unknown or findings.misfits or outcomes[UNANSWERED]))
+
+
+def _filter(args: argparse.Namespace) -> Callable[[ToolCall], bool] | None:
+    outcome = ERROR if args.failed else args.outcome
+
+    def wanted(call: ToolCall) -> bool:
+        is_named = not args.tool or call.tool == args.tool or fnmatch.fnmatchcase(call.tool, args.tool)
+        return is_named and outcome in (None, call.outcome) and not (args.non_zero and not call.exit_code)
+
+    return wanted if outcome or args.tool or args.non_zero else None
+
+
+def _lines(data: dict[str, Any], has_schemas: bool, most: int, display: Display) -> Iterator[str]:
+    def tally(counts: dict[str, Any]) -> str:
+        return ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in OUTCOMES if counts[outcome]) or "none"
+
+    def rest(total: int, items: Sequence[Any]) -> list[str]:
+        return [f"  … {total - len(items):,} more; raise --limit"] if total > len(items) else []
+
+    yield f"calls: {data['calls']:,} ({tally(data['outcomes'])})"
+    tools = [f"{display.text(row['tool'], 60)} ({tally(row)})" for row in data["tools"]]
+    yield f"by tool: {listed(tools, 900, '; ')}"
+    no_list = "none, so only the runtimes' own replies show an unknown name (--tools, --mcp or --graph gives one)"
+    yield f"tool list: {display.text('; '.join(data['tool_list'])) or no_list}"
+    if data["unlisted"]:
+        names = listed([display.text(name, 60) for name in data["unlisted"]], 200)
+        yield f"called, but not in that graph, so not checked (--graph names another): {names}"
+    yield f"names that do not exist: {len(data['unknown']) or 'none'}"
+    yield from (_unknown_line(it, display) for it in data["unknown"][:most])
+    yield from rest(len(data["unknown"]), data["unknown"][:most])
+    unchecked = (
+        f" (not checked: {display.text(listed(data['schemas_not_checked']))})" if data["schemas_not_checked"] else ""
+    )
+    verdict = len(data["invalid"]) or ("none" if has_schemas else "unknown, with no schemas")
+    yield f"arguments that do not fit: {verdict}{unchecked}"
+    for it in data["invalid"][:most]:
+        problem = f"{display.text(it.field, 80)} {display.text(it.problem, 160)}"
+        yield f"  ✗ {display.text(it.tool, 60)} x{it.count:,}: {problem}; first {_call(it.example, display)}"
+    yield from rest(len(data["invalid"]), data["invalid"][:most])
+    yield f"never answered: {data['outcomes'][UNANSWERED] or 'none'}"
+    yield from (f"  {_call(call, display)}" for call in data["unanswered"][-most:])
+    yield from rest(data["outcomes"][UNANSWERED], data["unanswered"][-most:])
+    yield f"runs with a failure that the same call never made good: {data['runs_with_failures'] or 'none'}"
+    endings = data["endings"][: most - (most == _SHOWN)]
+    yield from (line for ending in endings for line in _ending_lines(ending, display))
+    yield from rest(data["runs_with_failures"], endings)
+    yield f"listed: the last {len(data['listed']):,} of {counted(data['matching'], 'call')}"
+    for call in data["listed"]:
+        yield f"  {times.timestamp(call.time) + ' ' if call.time else ''}{_call(call, display, with_result=True)}"
+
+
+def _unknown_line(it: Unknown, display: Display) -> str:
+    near = "a shell command" if it.kind == "command" else f"nearest: {display.text(it.nearest or 'none', 60)}"
+    notes = [near + (f" (in {display.text(it.server, 60)})" if it.server else "")]
+    notes.append(f"the runtime refused {it.refused:,}" if it.refused else "not in the list")
+    notes += [f"{it.succeeded:,} gave no error, so the list may be incomplete"] if it.succeeded else []
+    return f"  ✗ {display.text(it.tool, 60)} x{it.count:,}: {'; '.join(notes)}; first at {_place(it.example, display)}"
+
+
+def _ending_lines(ending: Ending, display: Display) -> Iterator[str]:
+    said = "none recorded" if ending.final_message is None else display.preview(ending.final_message, 240)
+    yield f"  {ending.run[:200]!r}: {counted(ending.failure_count, 'failure')}; final message: {said}"
+    for failure in sorted(ending.failures, key=lambda it: not it.later_success_with_other_arguments)[::-1][:2]:
+        later = "; the tool later worked with other arguments" if failure.later_success_with_other_arguments else ""
+        yield f"    {_call(failure.call, display, with_result=True, with_run=False)}{later}"
+
+
+def _call(call: CallShown, display: Display, *, with_result: bool = False, with_run: bool = True) -> str:
+    arguments = "?" if call.arguments is None else display.preview(call.arguments, 80)
+    outcome = call.outcome + (f" (exit {call.exit_code})" if call.exit_code else "")
+    result = f" {display.preview(call.result, 100)}" if with_result and call.result is not None else ""
+    place = _place(call, display) if with_run else display.text(call.where, 150)
+    return f"{display.text(call.tool, 60)}({arguments}) -> {outcome}{result} at {place}"
+
+
+def _place(call: CallShown, display: Display) -> str:
+    where = display.text(call.where, 150)
+    return where if call.run.partition("/")[0] in call.where else f"{call.run[:80]!r} {where}"

@@ -1,0 +1,93 @@
+"""Asks an MCP server over stdio for its tools, and for nothing else."""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from _shared.errors import Unreadable
+
+_CLIENT = {"name": "agent-debug-skills", "version": "1"}
+_VERSION = "2025-06-18"
+_MAX_REPLY = 50_000_000
+
+
+def list_tools(
+    name: str, command: Sequence[str], environment: Mapping[str, str], folder: Path, timeout: float
+) -> list[Any]:
+    with tempfile.TemporaryFile() as log:
+        try:
+            with _started(command, environment, folder, log) as process:
+                return _Session(process, time.monotonic() + timeout).tools()
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
+            said = log.read().decode(errors="replace").strip().splitlines()[-1:]
+            cause = f"the MCP server {name!r} gave no tool list: {error}{''.join(f'; it said: {it}' for it in said)}"
+            raise Unreadable(cause, "run its command by hand, or raise --timeout") from None
+
+
+@contextlib.contextmanager
+def _started(command: Sequence[str], environment: Mapping[str, str], folder: Path, log: Any) -> Iterator[Any]:
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log, "bufsize": 0}
+    with subprocess.Popen(command, env=environment, cwd=folder, start_new_session=True, **pipes) as process:
+        try:
+            yield process
+        finally:  # its whole group, since npx and uvx leave a child
+            for number in (signal.SIGTERM, signal.SIGKILL):
+                with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                    os.killpg(process.pid, number)
+                    process.wait(1)
+
+
+class _Session:
+    def __init__(self, process: Any, deadline: float) -> None:
+        self.process, self.deadline = process, deadline
+        self.unread = b""
+        self.sent = 0
+
+    def tools(self) -> list[Any]:
+        self._ask("initialize", {"protocolVersion": _VERSION, "capabilities": {}, "clientInfo": _CLIENT})
+        self._send({"method": "notifications/initialized"})
+        page = self._ask("tools/list", {})
+        tools = list(page["tools"])
+        while page.get("nextCursor"):
+            page = self._ask("tools/list", {"cursor": page["nextCursor"]})
+            tools += page["tools"]
+        return tools
+
+    def _send(self, message: dict[str, Any]) -> None:
+        self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+
+    def _ask(self, method: str, parameters: dict[str, Any]) -> Any:
+        self.sent += 1
+        self._send({"id": self.sent, "method": method, "params": parameters})
+        while True:
+            message = self._next()
+            if "method" in message and "id" in message:  # its own request, which it may wait for
+                refusal = {"error": {"code": -32601, "message": "not supported"}}
+                self._send({"id": message["id"], **({"result": {}} if message["method"] == "ping" else refusal)})
+            elif message.get("id") == self.sent:
+                if "error" in message:
+                    raise ValueError(f"{method} failed with {message['error']}")
+                return message["result"]
+
+    def _next(self) -> dict[str, Any]:
+        while b"\n" not in self.unread:
+            left = self.deadline - time.monotonic()
+            if left <= 0 or not select.select([self.process.stdout], [], [], left)[0]:
+                raise TimeoutError("it did not answer in time")
+            if not (piece := self.process.stdout.read(1 << 20)) or len(self.unread) > _MAX_REPLY:
+                raise ValueError("its reply is too long" if piece else "it ended")
+            self.unread += piece
+        line, _, self.unread = self.unread.partition(b"\n")
+        with contextlib.suppress(ValueError, RecursionError):  # many print a banner
+            if isinstance(message := json.loads(line), dict):
+                return message
+        return {}

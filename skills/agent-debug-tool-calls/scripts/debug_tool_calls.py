@@ -1,0 +1,53 @@
+#!/usr/bin/env python3
+"""List an agent's tool calls, and those that failed, do not exist or fit no schema. Reads only."""
+
+import os
+import sys
+
+sys.path += [os.path.normpath(os.path.join(os.path.realpath(__file__), up)) for up in ("..", "../../../..")]
+
+import argparse
+from collections.abc import Sequence
+
+from _shared import cli
+from _shared.activity.flags import add_activity_flags
+from _shared.settings import Backend
+
+EXAMPLES = """examples:
+  %(prog)s                                     the backend's threads of the last 24 hours, against its graph
+  %(prog)s --thread-id 1711920000.000600 --failed
+  %(prog)s --file run.json --tools tools.json
+  %(prog)s --file session.jsonl --mcp 'files=python files_server.py' --tool 'mcp__*'"""
+
+
+def make_parser() -> cli.Parser:
+    parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
+    which = parser.add_argument_group("which calls to list; the findings are about all")
+    which.add_argument("--tool", metavar="NAME", help="one tool, or a pattern")
+    which.add_argument("--failed", action="store_true", help="error results and non-zero exit codes")
+    which.add_argument("--non-zero", action="store_true", help="non-zero exit codes only")
+    which.add_argument("--outcome", choices=("ok", "error", "declined", "unanswered", "unknown"))
+    which.add_argument("--limit", type=cli.positive, metavar="N", help="the last N (default 10; JSON 100)")
+    real = parser.add_argument_group("the tools that exist (default: the settings, else the backend's graph)")
+    real.add_argument(
+        "--tools", dest="tool_files", nargs="+", metavar="FILE", help="OpenAI, Anthropic or MCP tools/list"
+    )
+    real.add_argument("--mcp", action="append", metavar="NAME=COMMAND", help="start this stdio server and ask it")
+    real.add_argument("--mcp-config", metavar="FILE", help="start the stdio servers under its mcpServers")
+    add_activity_flags(parser, graph=True)
+    cli.add_output_flags(parser, check="a name does not exist, arguments fit no schema, or a call has no answer")
+    return parser
+
+
+def report(args: argparse.Namespace, backend: Backend) -> int:
+    from call_report.collect import print_calls
+
+    return print_calls(backend, args)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return cli.run_on_backend(__file__, make_parser(), report, argv)
+
+
+if __name__ == "__main__":
+    cli.leave(main())

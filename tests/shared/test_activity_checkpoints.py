@@ -1,0 +1,115 @@
+"""Real graphs against a known workload, and real traces against their truth."""
+
+import json
+import operator
+import sqlite3
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import END, START, MessagesState, StateGraph
+
+from _shared.activity import from_spans
+from _shared.checkpoints.decoders import Decoder
+from support import call, thread
+
+CALLS = 7
+
+
+class Appended(TypedDict):
+    messages: Annotated[list, operator.add]
+
+
+class Replaced(TypedDict):
+    messages: list
+
+
+def looping(state_type=MessagesState, trims=False):
+    """Each turn asks seven times for the same thing. No message has an id, and every call has the same one."""
+    made = []
+
+    def written(state, message):
+        old = [RemoveMessage(it.id) for it in state["messages"][:-1]] if trims else []
+        return {"messages": [*(state["messages"] if state_type is Replaced else old), message]}
+
+    def agent(state):
+        made.append(None)
+        calls = [{"name": "poll", "args": {}, "id": "same"}] * bool(len(made) % (CALLS + 1))
+        usage = {"input_tokens": 10, "output_tokens": 1, "total_tokens": 11}
+        return written(state, AIMessage("" if calls else "Done.", tool_calls=calls, usage_metadata=usage))
+
+    graph = StateGraph(state_type).add_node(agent).add_edge(START, "agent").add_edge("tools", "agent")
+    graph.add_node("tools", lambda state: written(state, ToolMessage("queued", tool_call_id="same")))
+    return graph.add_conditional_edges("agent", lambda state: "tools" if state["messages"][-1].tool_calls else END)
+
+
+def nested():
+    return StateGraph(MessagesState).add_node("inner", looping().compile()).add_edge(START, "inner")
+
+
+def counts(database, *flags):
+    loops = call("loops", "--db", database, "--json", *flags).data
+    tokens = call("tokens", "--db", database, "--json", "--price", "*=1,1", *flags).data
+    return loops["calls"], [it["count"] for it in loops["loops"]], tokens["model_calls"], tokens["tokens"]["input"]
+
+
+@pytest.mark.parametrize(
+    ("build", "durability"),
+    [
+        (looping, "sync"),
+        (looping, "async"),
+        (looping, "exit"),
+        (lambda: looping(trims=True), "sync"),
+        (lambda: looping(Appended), "sync"),
+        (nested, "sync"),
+    ],
+    ids=["plain", "async", "exit", "trimmed", "no ids", "subgraph"],
+)
+def test_each_message_counts_once(build, durability, database):
+    graph = build().compile(database.saver())
+    for _ in range(2):
+        graph.invoke({"messages": [{"role": "user", "content": "Go."}]}, thread(), durability=durability)
+    assert counts(database.url) == (14, [7, 7], 16, 160)
+
+
+def test_sqlite_and_a_state_without_a_reducer(tmp_path):
+    with sqlite3.connect(tmp_path / "checkpoints.db", check_same_thread=False) as connection:
+        looping(Replaced).compile(SqliteSaver(connection)).invoke(
+            {"messages": [{"role": "user", "content": "Go."}]}, thread()
+        )
+    assert counts("checkpoints.db", "--thread-id", "t") == (7, [7], 8, 80)
+    assert call("loops", "--db", "checkpoints.db", "--thread-id", "x").is_refusal(2, "no thread 'x'")
+
+
+def test_pruned_history_and_threads_that_are_not_recent(database, monkeypatch):
+    graph = looping().compile(database.saver())
+    for name in ("old", "new"):
+        graph.invoke({"messages": [("user", "Go.")]}, thread(name))
+    database.sql(
+        """UPDATE checkpoints SET checkpoint = checkpoint || '{"ts": "2020-01-01T00:00:00Z"}' WHERE thread_id = 'old'"""
+    )
+    database.sql("UPDATE checkpoint_writes SET type = 'old' WHERE thread_id = 'old'")
+    database.sql("DELETE FROM checkpoints WHERE thread_id = 'new' AND (metadata ->> 'step')::int < 6")
+    decoded, load = [], Decoder.loads_typed
+    monkeypatch.setattr(Decoder, "loads_typed", lambda self, typed: decoded.append(typed[0]) or load(self, typed))
+    assert counts(database.url, "--since", "1h") == (7, [7], 8, 80) and "old" not in decoded
+    assert "cannot be decoded" in call("loops", "--db", database.url, "--thread-id", "old").line("skipped:")
+
+
+@pytest.mark.parametrize("batch", [10_000, 25])
+@pytest.mark.parametrize(
+    "name", ["openinference", "openllmetry", "langsmith", "otel-genai", "pydantic-ai", "openai-agents"]
+)
+def test_traces(name, batch, trace_sets, monkeypatch):
+    monkeypatch.setattr(from_spans, "_BATCH", batch)
+    truth, path = json.loads((trace_sets / name / "truth.json").read_text()), trace_sets / name / "trace.otlp.pb"
+    noted = {
+        it["id"]: (it["name"], it["args"], "ok" if it["outcome"] in ("ok", "handoff") else "error")
+        for it in truth["tool_calls"]
+    }
+    report = call("tool-calls", "--file", path, "--json").data
+    assert [(it["tool"], it["arguments"], it["outcome"]) for it in report["listed"]] == list(noted.values())
+    assert [(it["tool"], it["count"]) for it in report["unknown"]] == [("refund_order", 1)]
+    tokens = call("tokens", "--file", path, "--json", "--price", "*=1,1").data
+    assert (tokens["tokens"]["input"], tokens["run_count"]) == (truth["total_input_tokens"], 1)

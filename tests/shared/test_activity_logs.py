@@ -1,0 +1,212 @@
+"""Each log format, with the traps that miscount it."""
+
+import csv
+import gzip
+import io
+import json
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from _shared.activity.dates import Dates
+from _shared.activity.outcomes import judge
+from _shared.activity.records import Notes
+from logs import START, anthropic, on, openai, rows, when, write_lines
+from support import call
+
+CALLS = [("read", {"path": 'é\u2028;,"\n'}, "x" * 140_000), ("sh", {"cmd": "ls"}, "Error: no"), ("read", {}, "ok")]
+EXPECTED = [(*it, "error" if it[0] == "sh" else "ok") for it in CALLS]
+
+
+def listed(*flags):
+    report = call("tool-calls", "--raw-json", *flags).data
+    return [(it["tool"], it["arguments"], it["result"], it["outcome"]) for it in report["listed"]]
+
+
+def tokens(*flags):
+    report = call("tokens", "--json", "--price", "*=1,1", *flags).data
+    return report["model_calls"], *report["tokens"].values()
+
+
+def test_message_lists_bare_wrapped_and_by_line():
+    for messages in (openai(CALLS), anthropic(CALLS)):
+        for documents in ([messages], [{"messages": messages}], [{"runs": [{"id": 1, "traj": messages}]}], messages):
+            assert listed("--file", write_lines(documents)) == EXPECTED
+    twice = on("loops", [[openai(CALLS), openai(CALLS)]], "--json").data
+    assert (twice["calls"], twice["run_count"]) == (6, 2)
+
+
+@pytest.mark.parametrize("kept", [100, 3])
+def test_a_log_of_requests_counts_history_once(kept):
+    messages = openai(CALLS)
+    for n, message in enumerate(messages):
+        message.update(json.loads(json.dumps(message).replace("call_1", f"call_{n // 2}")))
+    usage = {"prompt_tokens": 100, "completion_tokens": 7, "prompt_tokens_details": {"cached_tokens": 60}}
+    requests = [
+        {"request": {"messages": messages[:n][-kept:]}, "response": {"choices": [{"message": reply}], "usage": usage}}
+        for n, reply in enumerate(messages)
+        if reply["role"] == "assistant"
+    ]
+    assert listed("--file", write_lines(requests)) == EXPECTED and tokens("--file", "log") == (4, 400, 240, None, 28)
+    assert listed("--file", write_lines([{"messages": messages[:n]} for n in (2, 4, 6, 8)])) == EXPECTED
+
+
+def test_claude_code_counts_a_reply_once_at_its_largest():
+    def line(message, output=None, **more):
+        usage = {"input_tokens": 2, "cache_read_input_tokens": 90, "cache_creation_input_tokens": 8}
+        message = message | ({"id": "msg_01" + "x" * 22, "usage": usage | {"output_tokens": output}} if output else {})
+        return {"type": message["role"], "sessionId": "s", "timestamp": when(0), "message": message, **more}
+
+    asked, first, answer, second, other = anthropic([("a", {}, "one"), ("b", {}, "two")])
+    session = [line(asked), line(first, 1), line(answer), line(second, 50), {"type": "summary"}, line(other)]
+    write_lines(session, "logs/2.jsonl")
+    write_lines(session[:3], "logs/1-resumed.jsonl")
+    write_lines([line(second, 50, isSidechain=True, agentId="x", requestId="other")], "logs/subagents.jsonl")
+    assert [it[::2] for it in listed("--file", "logs")] == [("a", "one"), ("b", "two")]
+    assert tokens("--file", "logs") == tokens("--file", "logs/2.jsonl") == (1, 100, 90, 8, 50)
+
+
+def test_codex_totals_repeats_and_forks():
+    def item(kind, **payload):
+        return {"timestamp": when(0), "type": kind, "payload": payload}
+
+    def turn(number, with_last=True):
+        info = {
+            "total_token_usage": {
+                "input_tokens": 100 * number,
+                "cached_input_tokens": 40 * number,
+                "output_tokens": 5 * number,
+            }
+        }
+        info |= (
+            {"last_token_usage": {"input_tokens": 100, "cached_input_tokens": 40, "output_tokens": 5}}
+            if with_last
+            else {}
+        )
+        return [
+            item("response_item", type="function_call", name="shell", call_id=f"c{number}", arguments="{}"),
+            item("response_item", type="function_call_output", call_id=f"c{number}", output="Exit code: 2\nOutput:"),
+            *[item("event_msg", type="token_count", info=info)] * 2,
+        ]
+
+    parent = [item("session_meta", id="p"), *turn(1), *turn(2, with_last=False)]
+    write_lines(parent, "logs/a")
+    write_lines(parent, "logs/archived")
+    write_lines([item("session_meta", id="f", forked_from_id="p"), *parent, *turn(3)], "logs/fork")
+    write_lines([item("session_meta", id="unrelated"), *turn(1)], "logs/other")
+    assert tokens("--file", "logs") == (4, 400, 160, None, 20)
+    assert [it["exit_code"] for it in call("tool-calls", "--file", "logs", "--non-zero", "--json").data["listed"]] == [
+        2
+    ] * 4
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "gzip"])
+def test_csv(separator, encoding):
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=separator)
+    writer.writerows(
+        [["Tool calls, March"], [], ["Session ID", "Created At", "Tool Name", "Args", "Output", "Input Tokens"]]
+    )
+    writer.writerows(
+        ["r", f"13/03/2026 0{n}:00", it[0], json.dumps(it[1]), it[2], "1.234"] for n, it in enumerate(CALLS)
+    )
+    data = text.getvalue() + 'r,"cut'
+    Path("log").write_bytes(gzip.compress(data.encode()) if encoding == "gzip" else data.encode(encoding))
+    assert listed("--file", "log") == EXPECTED and tokens("--file", "log")[1] == 3702
+    assert len(call("loops", "--file", "log", "--json").data["skipped"]) == 2
+
+
+def test_rows_with_other_names_late_results_and_joined_usage():
+    nested = [{"job": 1, "call": {"fn": tool, "with": arguments}, "out": result} for tool, arguments, result in CALLS]
+    assert on("loops", nested).is_refusal(3, "job, call, out", "--column")
+    assert listed("--file", "log", "--column", "tool=call.fn", "arguments=call.with", "result=out") == EXPECTED
+    events = [{"tool": it[0], "args": it[1], "call_id": n} for n, it in enumerate([*CALLS, ("late", {})])]
+    events += [{"call_id": n, "result": it[2]} for n, it in enumerate(CALLS)]
+    assert listed("--file", write_lines(events)) == [*EXPECTED, ("late", {}, None, "unanswered")]
+    joined = rows(CALLS, message_id="m", input_tokens=2, cache_read_input_tokens=98, output_tokens=5)
+    assert tokens("--file", write_lines(joined)) == (1, 100, 98, None, 5)
+    assert on("loops", rows(CALLS), "--since", when(1), "--json").data["calls"] == 2
+    assert on("loops", rows(CALLS), "--thread-id", "rr").is_refusal(2, "did you mean 'r'")
+
+
+def test_a_postgres_table(database):
+    database.sql(
+        'CREATE TABLE "odd; calls" (id serial PRIMARY KEY, job text, at timestamp, "f%n" text, args jsonb, result text)'
+    )
+    for n, (tool, arguments, result) in enumerate([("old", {}, ""), *CALLS]):
+        values = ["2026-03-01 12:00" if n else "2026-03-01 11:00", tool, json.dumps(arguments), result]
+        database.sql("""INSERT INTO "odd; calls" VALUES (DEFAULT, 'j', %s, %s, %s, %s)""", values)
+    flags = ["--db", database.url, "--table", "odd; calls", "--column", "tool=f%n", "run=job", "--thread-id", "j"]
+    assert listed(*flags, "--timezone", "Europe/Berlin", "--since", "2026-03-01T10:30Z") == EXPECTED
+    assert call("tool-calls", *flags, "--json").data["listed"][-1]["where"] == "public.odd; calls, row id=4"
+    assert call("loops", *flags[:4]).is_refusal(2, "--column")
+    assert call("loops", *flags[:3], "odd calls").is_refusal(2, "did you mean")
+
+
+SPELLINGS = ["%Y-%m-%d %H:%M:%S", "%Y/%m/%d %H:%M:%S", "%d.%m.%Y %H:%M:%S", "%d/%m/%y %I:%M:%S %p", "%d-%b-%Y %H:%M:%S"]
+SPELLINGS += ["%a, %d %b %Y %H:%M:%S GMT", "%B %d, %Y %I:%M:%S %p", "%Y-%m-%d %H:%M:%S UTC", "%Y%m%dT%H%M%SZ"]
+
+
+@given(st.integers(0, 10**8), st.sampled_from(SPELLINGS))
+def test_dates(offset, spelling):
+    moment = datetime.fromtimestamp(START, UTC) + timedelta(seconds=offset)
+    seconds = START + offset
+    spelled = (
+        moment.strftime(spelling),
+        seconds,
+        seconds * 1000,
+        str(seconds),
+        str(seconds * 1000),
+        str(25569 + seconds / 86400),
+    )
+    assert {Dates(Notes(), order="dmy").seconds(it, "") for it in spelled} == {seconds}
+
+
+def test_an_ambiguous_date_is_refused_and_a_bad_one_counted():
+    documents = [
+        row | {"timestamp": spelled} for row, spelled in zip(rows(CALLS), ("01/02/2026", "soon", None), strict=True)
+    ]
+    assert on("loops", documents).is_refusal(2, "01/02/2026", "--date-order")
+    report = on("tool-calls", documents, "--date-order", "mdy", "--json").data
+    assert report["listed"][0]["time"].startswith("2026-01-02") and "'soon'" in report["skipped"][0]
+    assert report["cannot_tell"] == ["calls with no time: 2"]
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        ("grep found: error in line 3", "ok"),
+        ("Errors: 0", "ok"),
+        ('{"error": null, "rows": 3}', "ok"),
+        ('{"job": 7, "error": "disk full"}', "ok"),
+        ("Exit code: 0\nError: printed by a test", "ok"),
+        ("ValueError: no", "error"),
+        ("error: pathspec", "error"),
+        ('{"error": "no such order"}', "error"),
+        ('{"output": "", "metadata": {"exit_code": 1}}', "error"),
+        ("Chunk ID: 1a\nWall time: 0.1 seconds\nProcess exited with code 127\n", "error"),
+        ("oops\n[Command failed with exit code 1]", "error"),
+        ("The user doesn't want to proceed with this tool use.", "declined"),
+    ],
+)
+def test_outcomes(result, expected):
+    assert judge(result, None)[0] == expected
+
+
+KEYS = "type role content message messages tool_calls payload id tool args usage input_tokens time run function data"
+WORDS = st.sampled_from(
+    ["user", "assistant", "tool", "response_item", "function_call", "tool_use", "", 7, -1, 1e30, None]
+)
+ODD = st.recursive(
+    WORDS, lambda it: st.lists(it, max_size=3) | st.dictionaries(st.sampled_from(KEYS.split()), it), max_leaves=12
+)
+
+
+@given(st.lists(ODD, max_size=3), st.sampled_from(["loops", "tool-calls", "tokens"]))
+def test_any_json_gives_a_report_or_a_refusal(documents, topic):
+    result = on(topic, documents, *(("--price", "*=1,1") if topic == "tokens" else ()))
+    assert result.line("source:") if result.code == 0 else result.is_refusal(3, "no calls")

@@ -1,0 +1,79 @@
+import genai_prices
+import pytest
+
+from logs import START, on, rows, when
+from support import write_files
+
+
+def calls(sizes, every=1, **more):
+    """The second call's result is large."""
+    made = rows([("read", {"n": n}, "x" * (90_000 if n == 1 else 10)) for n in range(len(sizes))], every, **more)
+    return [
+        {"model": "m", "output_tokens": 10, "input_tokens": size} | row for row, size in zip(made, sizes, strict=True)
+    ]
+
+
+def test_a_jump_its_cause_and_what_carrying_it_cost():
+    documents = calls([1000, 1200, 31_200, 31_500, 32_000, 2000, 21_999])
+    for order in (documents, documents[::-1]):
+        report = on("tokens", order, "--json", "--price", "m=2,10").data
+        jump = report["jumps"][0]
+        assert (report["flagged_jumps"], jump["call"], jump["tokens"], jump["cause"]["arguments"]) == (
+            1,
+            3,
+            30_000,
+            {"n": 1},
+        )
+        assert (jump["carried_calls"], jump["carried_tokens"], jump["carried_cost"]) == (3, 90_000, pytest.approx(0.18))
+        assert report["contexts"][0]["sizes"] == [row["input_tokens"] for row in documents]
+    assert [on("tokens", documents, "--check", "--jump", n).code for n in (30_000, 30_001)] == [1, 0]
+
+
+def test_agents_have_contexts_of_their_own():
+    documents = [row | {"agent": "ab"[n % 2]} for n, row in enumerate(calls([100, 50_000, 110, 50_010]))]
+    report = on("tokens", documents, "--json").data
+    assert report["flagged_jumps"] == 0
+    assert [(it["name"], it["input"]) for it in report["agents"]] == [("b", 100_010), ("a", 210)]
+
+
+def test_the_budget_leaves_cache_reads_out():
+    cached = calls([100_000] * 9, cache_read_tokens=99_000)
+    assert on("tokens", cached, "--check").code == 0 and on("tokens", cached, "--check", "--budget", "9089").code == 1
+    assert on("tokens", calls([100_000] * 5), "--json").data["budget"]["over"][0]["counted"] == 500_050
+
+
+def test_the_baseline_is_of_active_windows():
+    quiet = calls([990] * 4, every=6 * 3600)
+    for size, is_over in ((2990, False), (2991, True)):
+        documents = [*quiet, calls([size])[0] | {"timestamp": when(86_400), "run_id": "now"}]
+        rate = on("tokens", documents, "--json", "--now", when(86_500)).data["rate"]
+        assert (rate["baseline"], rate["last_30_minutes"], rate["over_baseline"]) == (1000, size + 10, is_over)
+    assert on("tokens", quiet[:1], "--now", "last", "--json").data["rate"]["over_baseline"] is None
+    assert [on("tokens", quiet, "--now", "last", "--ceiling", n, "--check").code for n in (999, 1000)] == [1, 0]
+    assert "--now last" in on("tokens", quiet).line("last 24 hours")
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-4-5-20250929", "openai/gpt-4o", "gemini-2.5-pro"])
+def test_costs_are_those_of_genai_prices(model):
+    usages = [
+        {"input_tokens": size, "cache_read_tokens": 700, "output_tokens": 10} for size in (1000, 200_000, 200_001)
+    ]
+    documents = [row | usage for row, usage in zip(calls([0] * 3, model=model), usages, strict=True)]
+    cost = on("tokens", documents, "--json").data["cost"]
+    moment = genai_prices.types.datetime.fromtimestamp(START).astimezone()
+    prices = [
+        genai_prices.calc_price(genai_prices.Usage(**it), model.split("/")[-1], genai_request_timestamp=moment)
+        for it in usages
+    ]
+    for part in ("input", "output"):
+        assert cost[part] == pytest.approx(float(sum(getattr(it, f"{part}_price") for it in prices)), abs=1e-6)
+
+
+def test_what_is_unknown_is_not_zero(tmp_path):
+    assert on("tokens", calls([5])).line("cost:").startswith("cost: unknown for 1 call (m: no price)")
+    assert "cache" in on("tokens", calls([5], cache_read=2), "--price", "m=1,1").line("cost: unknown")
+    write_files(tmp_path, {"agent-debug.toml": "prices.m = { input = 1e5, output = 1e5 }"})
+    assert on("tokens", [*calls([5]), *calls([5], model="other")]).line("cost: at least input $0.50, output $1.00")
+    bare = rows([("a", {}, "")])
+    assert set(on("tokens", bare, "--json").data["tokens"].values()) == {None}
+    assert on("tokens", bare, "--check").is_refusal(3, "no usage") and on("tokens", bare, "--price", "m=x").code == 2
