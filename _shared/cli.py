@@ -6,7 +6,7 @@ import gc
 import os
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 # At the default of 700, the collector takes a fifth of the time that importing LangGraph does.
 _GC_THRESHOLD = 100_000
+_STARTED_IN = os.path.abspath("")  # importing a backend changes the folder
 LAUNCHED_AS = "AGENT_DEBUG_LAUNCHED_AS"
 BACKEND_FLAGS = ("backend", "db", "schema", "graph", "no_graph", "python", "env_file")
 
@@ -30,6 +31,13 @@ BACKEND_FLAGS = ("backend", "db", "schema", "graph", "no_graph", "python", "env_
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(**{"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False, **options})
+        self.commands: dict[str, Parser] = {}
+
+    def add_command(self, name: str, summary: str) -> "Parser":
+        if not self.commands:
+            self._chooser = self.add_subparsers(dest="command", metavar="COMMAND", required=True)
+        self.commands[name] = self._chooser.add_parser(name, help=summary, description=summary)
+        return self.commands[name]
 
     def error(self, message: str) -> NoReturn:
         raise WrongCall(message, f"{self.prog} --help lists the options, with examples")
@@ -82,28 +90,46 @@ def add_backend_flags(parser: argparse.ArgumentParser, *, graph: bool = True, da
     )
 
 
-def add_output_flags(parser: argparse.ArgumentParser, check: str) -> None:
+def add_output_flags(parser: argparse.ArgumentParser, check: str | None) -> None:
     group = parser.add_argument_group("output")
     form = group.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="the same report as data")
     form.add_argument("--raw-json", action="store_true", help="the full decoded material")
-    group.add_argument("--check", action="store_true", help=f"exit 1 if {check}")
+    if check:
+        group.add_argument("--check", action="store_true", help=f"exit 1 if {check}")
     group.add_argument("--show-secrets", action="store_true", help="do not mask secrets")
 
 
-def command_line(script: str, args: argparse.Namespace, flags: Sequence[str]) -> str:
-    """How the user started this skill, with those of `flags` that were given: the start of a command to paste."""
+def command_line(
+    script: str,
+    args: argparse.Namespace,
+    flags: Sequence[str],
+    command: str = "",
+    *,
+    topic: str | None = None,
+    more: Sequence[str] = (),
+) -> str:
+    """How the user started this skill, or would start the one on `topic`, with those of `flags` that were given."""
     from .masking import mask_text
 
     python = os.environ.get(STARTED_BY, sys.executable)
     python = "python3" if shutil.which("python3") == python else python
     words = os.environ[LAUNCHED_AS].split() if LAUNCHED_AS in os.environ else [python, script]
+    if topic and LAUNCHED_AS in os.environ:
+        words[-1] = topic
+    elif topic:
+        words[-1] = os.path.normpath(
+            f"{script}/../../../agent-debug-{topic}/scripts/debug_{topic.replace('-', '_')}.py"
+        )
+    if LAUNCHED_AS not in os.environ and Path(words[-1]).is_relative_to(_STARTED_IN):
+        words[-1] = os.path.relpath(words[-1], _STARTED_IN)
+    words += command.split()
     for name in flags:
         if value := getattr(args, name, None):
             values = [] if value is True else value if isinstance(value, list) else [value]
             spelled = [it.isoformat() if isinstance(it, datetime) else str(it) for it in values]
             words += [f"--{name.replace('_', '-')}", *(it if name.endswith("_id") else mask_text(it) for it in spelled)]
-    return " ".join(map(shell_word, words))
+    return " ".join(map(shell_word, [*words, *more]))
 
 
 def head_lines(display: "Display", source: str, skipped: Sequence[str], warnings: Sequence[str]) -> list[str]:
@@ -113,6 +139,18 @@ def head_lines(display: "Display", source: str, skipped: Sequence[str], warnings
         *(f"skipped: {display.text(line, 300)}" for line in skipped[:6]),
         *(f"warning: {display.text(warning)}" for warning in warnings[:6]),
     ]
+
+
+def print_report(
+    args: argparse.Namespace, data: Mapping[str, Any], lines: Iterable[str], more: str = "--json has them all"
+) -> None:
+    """The text or the data, as the flags ask. `lines` is not read for the data."""
+    from .display import Display
+
+    if args.json or args.raw_json:
+        output.print_json(Display(args.show_secrets).record(data))
+    else:
+        output.print_text(list(lines), more)
 
 
 def run(parser: Parser, command: Callable[[argparse.Namespace], int], argv: Sequence[str] | None) -> int:
@@ -133,19 +171,37 @@ def run(parser: Parser, command: Callable[[argparse.Namespace], int], argv: Sequ
 
 
 def run_on_backend(
-    script: str, parser: Parser, command: Callable[[argparse.Namespace, "Backend"], int], argv: Sequence[str] | None
+    script: str,
+    parser: Parser,
+    command: Callable[[argparse.Namespace, "Backend"], int],
+    argv: Sequence[str] | None,
+    default_command: str | None = None,
 ) -> int:
     """`run`, under the backend's interpreter and with stdout kept for the report."""
     started_as, *arguments = sys.argv if argv is None else [script, *argv]
+    if default_command:
+        arguments = _command_first(parser, arguments, default_command)
 
     def on_backend(args: argparse.Namespace) -> int:
         from .backend_imports import setup_backend_path
 
         backend = setup_backend_path(args, [started_as, *arguments], lazily=True)
-        output.reserve_stdout()
+        if not getattr(args, "program", None):  # a program that we run keeps its stdout
+            output.reserve_stdout()
         return command(args, backend)
 
     return run(parser, on_backend, arguments)
+
+
+def _command_first(parser: Parser, words: list[str], default: str) -> list[str]:
+    """A subcommand may be left out, or come after flags that take a value."""
+    if words[:1] in (["-h"], ["--help"]):
+        return words
+    at = 0
+    while at < len(words) and words[at].startswith("--") and words[at] != "--":
+        at += 1 if "=" in words[at] or words[at] in ("--json", "--raw-json", "--check", "--show-secrets") else 2
+    is_named = at < len(words) and (at == 0 or words[at] in parser.commands)
+    return [words[at], *words[:at], *words[at + 1 :]] if is_named else [default, *words]
 
 
 def leave(code: int) -> NoReturn:

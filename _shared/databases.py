@@ -50,22 +50,28 @@ def find_database(backend: Backend) -> Address | None:
     return None
 
 
-def connect(backend: Backend, address: Address, exits: contextlib.ExitStack) -> Postgres | Sqlite:
-    """A read-only connection, which `exits` closes."""
+def connect(
+    backend: Backend, address: Address, exits: contextlib.ExitStack, *, may_write: bool = False
+) -> Postgres | Sqlite:
+    """A connection, read-only unless it `may_write`, which `exits` closes."""
     # libpq completes a URL from PGPASSWORD, PGSSLMODE and the like, and the backend may keep those in .env.
     os.environ.update({name: value for name, value in backend.environment.items() if name in _LIBPQ_VARIABLES})
-    database = Postgres(address, backend.timeout) if isinstance(address, PostgresAddress) else Sqlite(address)
+    database: Postgres | Sqlite
+    if isinstance(address, PostgresAddress):
+        database = Postgres(address, backend.timeout, may_write=may_write)
+    else:
+        database = Sqlite(address)
     exits.callback(database.close)
     return database
 
 
-def connect_postgres(backend: Backend, exits: contextlib.ExitStack) -> Postgres:
+def connect_postgres(backend: Backend, exits: contextlib.ExitStack, *, may_write: bool = False) -> Postgres:
     """For what only Postgres has."""
     address = find_database(backend)
     if not isinstance(address, PostgresAddress):
         found = f"{address.shown} is not Postgres" if address else f"no database was found for {backend.root}"
         raise WrongCall(found, "give --db a postgresql:// URL, or --backend the folder of your application")
-    database = connect(backend, address, exits)
+    database = connect(backend, address, exits, may_write=may_write)
     assert isinstance(database, Postgres)
     return database
 

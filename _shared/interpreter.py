@@ -14,6 +14,7 @@ from .errors import STARTED_BY, WrongCall
 from .settings import Backend
 
 _LENT_FROM = "AGENT_DEBUG_LENT_FROM"
+_OURS = (STARTED_BY, _LENT_FROM, "AGENT_DEBUG_LAUNCHED_AS")
 # The pack's own dependencies. Never LangGraph: only the backend's copy may speak for the backend.
 _LENT = {"psycopg", "psycopg_binary", "typing_extensions", "msgpack", "zstandard"}
 _LENT |= {"opentelemetry.proto", "google.protobuf", "google._upb"}
@@ -73,6 +74,11 @@ def restart_under_backend(backend: Backend, command: Sequence[str]) -> str | Non
         os.execve(python, [str(python), *command], environment)
     except OSError as error:
         raise WrongCall(f"cannot start {python}: {error.strerror}", "name the backend's Python with --python") from None
+
+
+def own_environment(backend: Backend) -> dict[str, str]:
+    """For a program that we start: the environment that we were started in."""
+    return {name: value for name, value in backend.process_environment.items() if name not in _OURS}
 
 
 @contextlib.contextmanager

@@ -49,6 +49,11 @@ def json_text(data: Any) -> str:
     return _NOT_ASCII.sub(lambda found: found[0] if found[0].isprintable() else json.dumps(found[0])[1:-1], text)
 
 
+def print_whole(text: str) -> None:
+    """SQL of ours, which must not be cut. Its names have been through `quoted` or `literal`."""
+    _write(text.strip() + "\n")
+
+
 def print_json(data: Any) -> None:
     """`data` has been through `Display.data`."""
     _write(json_text(data) + "\n")

@@ -1,4 +1,4 @@
-"""A read-only Postgres session that is safe behind a pooler and on a replica."""
+"""A Postgres session, read-only unless asked otherwise, that is safe behind a pooler and on a replica."""
 
 import contextlib
 import os
@@ -14,6 +14,12 @@ _CONNECT_TIMEOUT = 5
 _REMEDIES = (
     (r"password|authentication|pg_hba|role .* does not exist", "check the user and password in {origin}"),
     (r"database .* does not exist", "check the database name in {origin}"),
+    (
+        r"(permission denied for|must be owner of) (schema agent_debug|\w+ "
+        r"(locks|lock_log|progress_log|audit\w*|staged))$",
+        "as the owner of agent_debug, run that skill's setup or install again with a flag that names this role",
+    ),
+    (r"must be owner|permission denied for database", "connect as the owner, or print the SQL for them: --print-sql"),
     (
         r"permission denied",
         "as the owner: GRANT USAGE ON SCHEMA ... and SELECT ON ALL TABLES IN SCHEMA ... to this role",
@@ -33,13 +39,30 @@ _REMEDIES = (
 
 def identifier(*parts: str) -> str:
     """A quoted name, for a query that is run with parameters."""
-    return ".".join('"' + part.replace('"', '""').replace("%", "%%") + '"' for part in parts)
+    return quoted(*parts).replace("%", "%%")
+
+
+def quoted(*parts: str) -> str:
+    """A quoted name, for SQL that is printed or has no parameters. It holds no control character."""
+    return ".".join(_in_quotes(part, '"') for part in parts)
+
+
+def literal(text: str) -> str:
+    return _in_quotes(text, "'")
+
+
+def _in_quotes(text: str, mark: str) -> str:
+    text = text.replace(mark, 2 * mark)
+    if text.isprintable() and "\\" not in text:
+        return f"{mark}{text}{mark}"
+    spelled = "".join(char if char.isprintable() and char != "\\" else f"\\+{ord(char):06X}" for char in text)
+    return f"U&{mark}{spelled}{mark}"
 
 
 class Postgres:
     """Nothing is set for the session, only for a transaction: behind a pooler the session is not ours."""
 
-    def __init__(self, address: PostgresAddress, timeout: float) -> None:
+    def __init__(self, address: PostgresAddress, timeout: float, *, may_write: bool = False) -> None:
         self.address = address
         self.label = f"{address.shown} ({address.origin})"
         self.timeout = timeout
@@ -50,11 +73,12 @@ class Postgres:
             options = {**defaults, **self.psycopg.conninfo.conninfo_to_dict(address.conninfo)}
             options |= {"fallback_application_name": "agent-debug-skills", "client_encoding": "utf8"}
             self.connection = self.psycopg.connect(**options, prepare_threshold=None)
-        self.connection.read_only = True
-        self.connection.isolation_level = self.psycopg.IsolationLevel.REPEATABLE_READ
+        levels = self.psycopg.IsolationLevel
+        self.connection.read_only = not may_write
+        self.connection.isolation_level = levels.READ_COMMITTED if may_write else levels.REPEATABLE_READ
 
     def begin(self) -> None:
-        """Start the read-only transaction, if none is open. Every query in it sees the same snapshot."""
+        """Start a transaction, if none is open. In a read-only one every query sees the same snapshot."""
         if self.connection.info.transaction_status == self.psycopg.pq.TransactionStatus.IDLE:
             self.connection.execute(
                 "SELECT set_config('statement_timeout', %s, true), set_config('lock_timeout', '5s', true),"
@@ -77,6 +101,17 @@ class Postgres:
         with self.explained("cannot read"):
             self.begin()
             return list(self.connection.execute(sql, parameters, binary=True).fetchall())
+
+    def execute(self, sql: str, parameters: Sequence[Any] | None = None) -> list[tuple[Any, ...]]:
+        """For the subcommands that write. Nothing lasts until `commit`."""
+        with self.explained("cannot write to"):
+            self.begin()
+            cursor = self.connection.execute(sql, parameters)
+            return list(cursor.fetchall()) if cursor.description is not None else []
+
+    def commit(self) -> None:
+        with self.explained("cannot write to"):
+            self.connection.commit()
 
     def stream(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> Iterator[tuple[Any, ...]]:
         """Rows through a cursor on the server, for more than memory holds."""

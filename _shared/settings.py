@@ -23,6 +23,7 @@ KNOWN_SETTINGS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("token_budget", "token_ceiling", "token_jump"), int),
     "expected_fields": list,
     **dict.fromkeys(("caches", "span_nodes", "activity", "loop_allowances", "mcp_servers", "prices"), dict),
+    **dict.fromkeys(("locks", "progress", "audit", "claims", "agents"), dict),
 }
 _KINDS: dict[object, str] = {list: "a list", dict: "a table", int: "a whole number", bool: "true or false"}
 _PROJECT_MARKERS = ("agent-debug.toml", "langgraph.json", "pyproject.toml", "setup.py", "requirements.txt", ".git")
@@ -63,6 +64,10 @@ class Backend:
     @property
     def folders(self) -> list[Path]:
         return list(dict.fromkeys((self.root, self.project)))
+
+    def table(self, name: str, known: Mapping[str, Any]) -> dict[str, Any]:
+        """A setting that is a table, checked; empty if it is not set."""
+        return checked_table(self.settings[name], known) if name in self.settings else {}
 
     def get(self, name: str) -> Any:
         return self.settings[name].value if name in self.settings else None

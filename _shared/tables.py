@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 from .errors import WrongCall, did_you_mean
 from .postgres import Postgres, identifier
+from .text import listed
 
 _TABLES = """
-SELECT c.oid::bigint, nspname::text, relname::text, c.oid::regclass::text, relkind::text, pg_table_is_visible(c.oid)
+SELECT c.oid::bigint, nspname::text, relname::text, c.oid::regclass::text AS name, relkind::text,
+       pg_table_is_visible(c.oid)
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname !~ '^pg_' AND nspname <> 'information_schema'"""
 _COLUMNS = """
@@ -29,9 +31,22 @@ class Table:
     def name(self) -> str:
         return f"{self.schema}.{self.relation}"
 
+    def column(self, named: str | None, usual: str) -> str | None:
+        """The one that a setting names, or else the first of the usual names that the table has."""
+        if named is not None and named not in self.columns:
+            cause = f"{self.name} has no column {named!r}{did_you_mean(named, self.columns)}"
+            raise WrongCall(cause, f"it has: {listed(list(self.columns))}")
+        return named or next((name for name in usual.split() if name in self.columns), None)
+
     @property
     def sql(self) -> str:
         return identifier(self.schema, self.relation)
+
+
+def table_names(database: Postgres, pattern: str) -> list[str]:
+    """Those outside our own schema whose name a regular expression finds."""
+    sql = f"SELECT name FROM ({_TABLES} AND relname ~* %s AND nspname <> 'agent_debug') t ORDER BY 1"
+    return [name for (name,) in database.query(sql, [pattern])]
 
 
 def find_table(database: Postgres, name: str) -> Table:

@@ -23,6 +23,13 @@ def duration(text: str) -> timedelta:
         raise ValueError(f"{text!r} is too long a duration") from None
 
 
+def setting_seconds(spelled: str | None, name: str) -> float | None:
+    try:
+        return None if spelled is None else duration(spelled).total_seconds()
+    except ValueError as error:
+        raise WrongCall(f"{name}: {error}", "correct that setting") from None
+
+
 def instant(text: str) -> datetime:
     """A duration ago (`2h`), or an ISO date or time, which is UTC unless it names a zone."""
     try:

@@ -1,4 +1,4 @@
-"""Run the sample agent on a private Postgres, then look at its failed thread with the real skill."""
+"""Run the sample agents on a private Postgres, then look at what went wrong with the real skills."""
 
 import os
 import sys
@@ -24,7 +24,8 @@ from _shared.launcher import PACK, skill_folders
 from private_postgres import private_postgres
 
 CHECKPOINT = "python3 .agents/skills/agent-debug-checkpoint/scripts/debug_checkpoint.py"
-TOUR = (f"{CHECKPOINT} --threads", f"{CHECKPOINT} --thread-id 1711900000.000100 --limit 1")
+MONITOR = "python3 .agents/skills/agent-debug-monitor/scripts/debug_monitor.py"
+TOUR = (f"{CHECKPOINT} --threads", f"{CHECKPOINT} --thread-id 1711900000.000100 --limit 1", MONITOR)
 # The demo must never reach the user's own database or tracing service.
 _INHERITED = ("HOME", "USER", "LOGNAME", "TERM", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH")
 
@@ -49,25 +50,55 @@ def live_demo() -> Iterator[Demo]:
         install(list(skill_folders().values()), PACK / "_shared", project)
         environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         environment["PATH"] = os.pathsep.join((str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)))
-        trace = project / ".agents/skills/agent-debug-trace/scripts/debug_trace.py"
-        receive = [sys.executable, str(trace), "receive", "--out", str(project / "traces.jsonl"), "--"]
-        agent = subprocess.run(
-            [*receive, sys.executable, "-m", "support_agent.incidents"],
-            cwd=project / "src",
-            env={**environment, "DATABASE_URL": server.url()},
-            capture_output=True,
-            text=True,
-        )
-        if agent.returncode:
-            raise Unreadable(f"the sample agent failed: {agent.stderr[-400:]}", "reinstall the `demo` extra")
-        yield Demo(project, environment, agent.stdout)
+        yield Demo(project, environment, _run_agents(project, environment, server.url()))
+
+
+def _run_agents(project: Path, environment: dict[str, str], url: str) -> str:
+    """Sets the shop up as its owner would have, and lets its two agents work. Returns what they said."""
+    import psycopg
+
+    def skill(topic: str, *arguments: str) -> list[str]:
+        script = project / f".agents/skills/agent-debug-{topic}/scripts/debug_{topic.replace('-', '_')}.py"
+        return [sys.executable, str(script), *arguments]
+
+    def run(command: list[str], expected: int = 0) -> str:
+        variables = {**environment, "DATABASE_URL": url, "PYTHONPATH": str(project / "src")}
+        done = subprocess.run(command, cwd=project, env=variables, capture_output=True, text=True)
+        if done.returncode != expected:
+            raise Unreadable(f"the sample failed: {done.stderr[-400:]}", "reinstall the `demo` extra")
+        return done.stdout
+
+    # The agents' user can enter the project, but someone has made the folder for reports as another user.
+    (project / "var/reports").mkdir(parents=True)
+    (project / ".env").chmod(0o600)
+    for path, mode in (
+        (project.parent, 0o755),
+        (project, 0o755),
+        (project / "var", 0o755),
+        (project / "var/reports", 0o700),
+    ):
+        path.chmod(mode)
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute((project / "schema.sql").read_bytes())
+        run(skill("locks", "setup"))
+        run(skill("monitor", "setup"))
+        run(skill("db-writes", "install", "--table", "tickets", "accounts"))
+        last_useful_tick = "VALUES ('night', 'exported 40 orders', now() - interval '3 hours')"
+        connection.execute(f"INSERT INTO agent_debug.progress_log (agent, step, at) {last_useful_tick}")
+    agents = skill("trace", "receive", "--", sys.executable, "-m", "support_agent.incidents")
+    said = run(skill("locks", "run", "--name", "support", "--", *agents))
+    # A tick that is killed as by the kernel, when memory runs out: its lock stays behind.
+    run(skill("locks", "run", "--name", "night", "--", "sh", "-c", "kill -KILL $PPID"), -signal.SIGKILL)
+    return said
 
 
 def show(args: argparse.Namespace) -> int:
     for stop in (signal.SIGTERM, signal.SIGHUP):  # so that the server is stopped on the way out
         signal.signal(stop, lambda number, _: sys.exit(128 + number))
     with live_demo() as demo:
-        print(f"The sample agent ran on a private Postgres. Its customers saw:\n\n{demo.conversation}", flush=True)
+        print(
+            f"Two sample agents ran on a private Postgres. This is what they said:\n\n{demo.conversation}", flush=True
+        )
         if args.shell:
             print(
                 f"This is its folder, with the skills installed. `exit` stops the server. Try:\n  {TOUR[0]}", flush=True

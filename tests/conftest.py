@@ -1,4 +1,7 @@
+import contextlib
 import itertools
+import os
+import signal
 import subprocess
 
 import pytest
@@ -6,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from backends import Shop
 from private_postgres import private_postgres, system_binaries, wheel_binaries
-from support import ROOT, Database, absent, snapshot
+from support import ENVIRONMENT, ROOT, Database, absent, snapshot
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -52,3 +55,19 @@ def trace_sets(tmp_path_factory):
     folder = tmp_path_factory.mktemp("traces")
     subprocess.run(["tar", "xf", ROOT / "tests/data/traces/sets.tar.xz"], cwd=folder, check=True)
     return folder
+
+
+@pytest.fixture
+def start():
+    """Starts a process in a group of its own, which is ended after the test."""
+    started = []
+
+    def process(*command, **options):
+        started.append(subprocess.Popen([*map(str, command)], env=ENVIRONMENT, start_new_session=True, **options))
+        return started[-1]
+
+    yield process
+    for it in started:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(it.pid, signal.SIGKILL)
+        it.wait()

@@ -10,6 +10,7 @@ import site
 import subprocess
 import sys
 import textwrap
+import time
 import venv
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,7 +55,14 @@ class Database:
 
     def sql(self, statement, parameters=None):
         cursor = self.connection.execute(statement, parameters)
-        return cursor.fetchall() if cursor.description else None
+        return cursor.fetchall() if cursor.description is not None else None
+
+    def role(self, name, *grants):
+        """Its name, which is this database's own, and a URL that logs in as it."""
+        self.sql(f"CREATE ROLE {self.name}_{name} LOGIN PASSWORD 'pw'")
+        for grant in grants:
+            self.sql(f"GRANT {grant} TO {self.name}_{name}")
+        return f"{self.name}_{name}", self.server.url(self.name, f"{self.name}_{name}", "pw")
 
     def saver(self, **options):
         saver = PostgresSaver(self.connection, **options)
@@ -116,6 +124,14 @@ def run(command, *, cwd=None, env=None, stdin=None, timeout=120):
         timeout=timeout,
     )
     return Result(done.returncode, done.stdout, done.stderr)
+
+
+def until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return found
 
 
 def script_of(topic):

@@ -70,3 +70,18 @@ def test_checkpoints_and_traces_of_the_demo_give_the_same_counts(demo):
     by_checkpoints = counts("checkpoints")
     assert by_checkpoints == counts("traces")
     assert (by_checkpoints[0][0][:2], by_checkpoints[1]) == (("night-export", 7), [("refund_order", 1)])
+
+
+def test_the_monitor_reports_each_failure_and_its_commands_dig_in(demo):
+    report = run([sys.executable, script_of("monitor"), "--json"], cwd=demo.project, env=demo.environment).data
+    support, night = ({it["name"]: it for it in agent["checks"]} for agent in report["agents"])
+    assert {it["status"] for it in support.values()} == {"ok"}
+    deciding = {
+        "loop": "x7",
+        "stuck lock": "holder dead",
+        "invented tool": "refund_order",
+        "permissions": "var/reports",
+    }
+    for name, fact in (deciding | {"context bomb": "read_log", "wide write": "120 rows"}).items():
+        assert night[name]["status"] == "alert"
+        assert fact in run(["sh", "-c", night[name]["command"]], cwd=demo.project, env=demo.environment).out

@@ -17,10 +17,12 @@ CONVERSATIONS = {
     "1711897000.000400": ["This is ana@example.com. Where is order A-9999?"],
     "1711900000.000100": ["Where is order A-1002? My address is ana@example.org."],
 }
+PROGRESS = "INSERT INTO agent_debug.progress_log (agent, step) VALUES (%s, %s)"
 NIGHT_TASKS = {
     "night-export": "Wait for the order export.",
     "night-refund": "Refund the late parcel.",
     "night-log": "Find out why the payment worker restarted.",
+    "night-tickets": "Close the spam ticket, and write a report.",
 }
 
 
@@ -28,7 +30,6 @@ def main() -> None:
     url = os.environ["DATABASE_URL"]
     start_tracing()
     with PostgresSaver.from_conn_string(url) as saver, psycopg.connect(url, autocommit=True) as connection:
-        risk.create_tables(connection)
         saver.serde = JsonPlusSerializer(allowed_msgpack_modules=[(ParsedRequest.__module__, ParsedRequest.__name__)])
         saver.setup()
         graph = builder.compile(checkpointer=saver)
@@ -40,6 +41,7 @@ def main() -> None:
                     reply = "One moment, please." if "__interrupt__" in result else result["messages"][-1].text
                 except Exception:  # as chat front ends do: the customer sees no cause, and neither does the log
                     reply = "Sorry, something went wrong."
+                connection.execute(PROGRESS, ["support", f"handled {thread_id}"])
                 print(f"[{thread_id}] {text}\n{' ' * len(thread_id)} > {reply}")
         for thread_id, task in NIGHT_TASKS.items():
             print(f"[{thread_id}] {task}\n{' ' * len(thread_id)} > {night_shift.work(saver, thread_id, task)}")

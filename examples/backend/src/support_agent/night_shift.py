@@ -1,7 +1,9 @@
 """A second agent, which cron starts. It fails in ways that raise no error, and reports success each time."""
 
+import os
 from typing import Any
 
+import psycopg
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
@@ -23,7 +25,16 @@ def read_log(name: str) -> str:
     return "\n".join(f"{number:05} {name} poll ok" for number in range(50_000))
 
 
-TOOLS = [export_status, read_log, lookup_order, issue_refund]
+@tool
+def close_tickets(subject: str) -> str:
+    """Close the tickets that have this subject."""
+    with psycopg.connect(os.environ["DATABASE_URL"], application_name="night-shift") as connection:
+        # The planted bug: the subject is compared with itself.
+        connection.execute("UPDATE tickets SET status = 'closed', assignee = NULL WHERE subject = subject")
+    return f"Closed {subject}."
+
+
+TOOLS = [export_status, read_log, close_tickets, lookup_order, issue_refund]
 # For a word in the task: the calls that the model makes, one after another, and its last word.
 SCRIPTS: dict[str, tuple[list[tuple[str, dict[str, Any]]], str]] = {
     "export": ([("export_status", {"job": "orders"})] * 7, "The export is under way."),
@@ -31,6 +42,7 @@ SCRIPTS: dict[str, tuple[list[tuple[str, dict[str, Any]]], str]] = {
         [("lookup_order", {"order": "A-1001"}), ("refund_order", {"order_id": "A-1001"})],
         "I have refunded order A-1001.",
     ),
+    "spam": ([("close_tickets", {"subject": "spam"})], "Closed it. I saved the report to var/reports/night.md."),
     "restarted": ([("read_log", {"name": "payments"}), ("lookup_order", {"order_id": "A-1002"})], "Nothing unusual."),
 }
 

@@ -4,15 +4,6 @@ from typing import Any
 
 from psycopg import Connection
 
-from support_agent.tools import ACCOUNTS
-
-
-def create_tables(connection: Connection[Any]) -> None:
-    connection.execute("CREATE TABLE accounts (id text PRIMARY KEY, chargebacks int, updated_at timestamptz)")
-    connection.execute("CREATE TABLE risk_scores (account_id text PRIMARY KEY, score float, computed_at timestamptz)")
-    for account_id in ACCOUNTS.values():
-        connection.execute("INSERT INTO accounts VALUES (%s, 0, now())", [account_id])
-
 
 def cache_score(connection: Connection[Any], account_id: str) -> None:
     score = "SELECT id, 0.1 + 0.4 * chargebacks, now() FROM accounts WHERE id = %s"

@@ -1,0 +1,75 @@
+"""The kernel's rules for one file, computed: the reason for a verdict, and the verdict where we may not ask."""
+
+import contextlib
+import os
+import stat
+import struct
+from typing import NamedTuple
+
+from .identities import Identity, group_name, user_name
+
+READ, WRITE, EXECUTE = os.R_OK, os.W_OK, os.X_OK
+_OWNER, _USER, _OWN_GROUP, _GROUP, _MASK, _OTHER = 1, 2, 4, 8, 16, 32
+_NOEXEC = getattr(os, "ST_NOEXEC", 0)
+
+
+class Entry(NamedTuple):
+    tag: int
+    bits: int
+    id: int
+
+    def __str__(self) -> str:
+        kind = {_OWNER: "user", _USER: "user", _MASK: "mask", _OTHER: "other"}.get(self.tag, "group")
+        who = user_name(self.id) if self.tag == _USER else group_name(self.id) if self.tag == _GROUP else ""
+        return f"{kind}:{who}:{letters(self.bits)}"
+
+
+def letters(bits: int) -> str:
+    return "".join(letter if bits & bit else "-" for letter, bit in (("r", READ), ("w", WRITE), ("x", EXECUTE)))
+
+
+def acl_of(path: str) -> list[Entry]:
+    """`ls` and `namei` do not show it, and it may deny what the mode allows."""
+    with contextlib.suppress(OSError, AttributeError):
+        return list(map(Entry._make, struct.iter_unpack("<HHI", os.getxattr(path, "system.posix_acl_access")[4:])))
+    return []
+
+
+def refusal(path: str, info: os.stat_result, who: Identity, wanted: int) -> str | None:
+    """Why `who` may not, or None."""
+    is_folder, is_file = stat.S_ISDIR(info.st_mode), stat.S_ISREG(info.st_mode)
+    with contextlib.suppress(OSError):
+        flags = os.statvfs(path).f_flag
+        if wanted & WRITE and flags & os.ST_RDONLY and (is_folder or is_file):
+            return "its file system is mounted read-only"
+        if wanted & EXECUTE and is_file and flags & _NOEXEC:
+            return "its file system is mounted noexec"
+    if who.overrides:
+        return (
+            "no execute bit is set, which stops root too"
+            if wanted & EXECUTE and not is_folder and not info.st_mode & 0o111
+            else None
+        )
+    if who.reads_all and not wanted & WRITE and (is_folder or wanted == READ):
+        return None
+    options, source = _classes(path, info, who)
+    if any(bits & wanted == wanted for bits in options):
+        return None
+    return f"{who.label} needs {letters(wanted).replace('-', '')} and has {' or '.join(map(letters, options))} {source}"
+
+
+def _classes(path: str, info: os.stat_result, who: Identity) -> tuple[list[int], str]:
+    """Only the first class that matches counts: the owner of a 0044 file is refused."""
+    mode = info.st_mode
+    if who.uid == info.st_uid:
+        return [mode >> 6 & 7], "as its owner"
+    mask = mode >> 3 & 7
+    if acl := acl_of(path) if mask else []:  # with no group bits the kernel skips the ACL
+        if named := [it for it in acl if it.tag == _USER and it.id == who.uid]:
+            return [named[0].bits & mask], "by the ACL"
+        groups = [it for it in acl if {_OWN_GROUP: info.st_gid, _GROUP: it.id}.get(it.tag) in who.groups]
+        if groups:
+            return [it.bits & mask for it in groups], "by the ACL's groups"
+    elif info.st_gid in who.groups:
+        return [mask], f"in the group {group_name(info.st_gid)}"
+    return [mode & 7], "as neither its owner nor in its group"

@@ -1,0 +1,35 @@
+"""A claim and its verdict. A claim is untrusted: it supplies values, and never SQL or a command."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+
+class Status(StrEnum):
+    CONTRADICTED = "contradicted"
+    UNVERIFIABLE = "unverifiable"
+    CONFIRMED = "confirmed"
+
+
+@dataclass(frozen=True)
+class Claim:
+    kind: str  # file, row or message
+    subject: str  # a path, a table, or the name of a check in the settings
+    operation: str = "write"  # or insert, update or delete
+    key: Mapping[str, Any] = field(default_factory=dict)
+    values: Mapping[str, Any] = field(default_factory=dict)
+    time: datetime | None = None  # when it was claimed
+    after: datetime | None = None  # when the work began, if that is known
+    may_be_empty: bool = False
+    run: str | None = None
+    origin: str = ""
+    turn_began: datetime | None = None  # an answer speaks of its whole turn
+
+
+@dataclass(frozen=True)
+class Checked:
+    claim: Claim
+    status: Status
+    evidence: str

@@ -1,0 +1,95 @@
+"""Who a pid is. Pids come round again, and mean nothing on another host or in another container."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+_HAS_PROC = os.path.exists("/proc/self/stat")
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    start: str | None  # tells it from any other with that pid; None if this user may not see it
+    age: float | None
+    name: str
+    parent: int | None = None
+
+
+def host() -> str:
+    return socket.gethostname()
+
+
+def pid_space() -> str:
+    """This boot and this pid namespace: two containers may have one host name."""
+    try:
+        return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return ""
+
+
+def find_process(pid: int) -> Process | None:
+    """None if there is none, or only its zombie."""
+    try:
+        if pid <= 0:
+            return None
+        with contextlib.suppress(PermissionError):
+            os.kill(pid, 0)
+    except (ProcessLookupError, OverflowError):
+        return None
+    if not _HAS_PROC:
+        return _by_ps(pid)
+    try:
+        name, _, rest = Path(f"/proc/{pid}/stat").read_text(errors="replace").partition("(")[2].rpartition(") ")
+    except OSError:
+        return Process(pid, None, None, "hidden from this user")
+    fields = rest.split()
+    age = float(Path("/proc/uptime").read_text().split()[0]) - int(fields[19]) / os.sysconf("SC_CLK_TCK")
+    return None if fields[0] in "ZX" else Process(pid, fields[19], age, name, int(fields[1]))
+
+
+def all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()] if _HAS_PROC else []
+
+
+def with_descendants(process: Process) -> list[Process]:
+    children: dict[int | None, list[Process]] = {}
+    for other in filter(None, map(find_process, all_pids())):
+        children.setdefault(other.parent, []).append(other)
+    family = [process]
+    for member in family:
+        family += children.pop(member.pid, ())
+    return family
+
+
+def is_running(process: Process) -> bool:
+    found = find_process(process.pid)
+    return found is not None and found.start == process.start
+
+
+def send_signal(process: Process, number: int) -> bool:
+    """Only if the pid is still that process. Through a pidfd, it cannot change between the check and the signal."""
+    with contextlib.suppress(ProcessLookupError), contextlib.ExitStack() as exits:
+        handle = None
+        with contextlib.suppress(AttributeError, OSError):
+            exits.callback(os.close, handle := os.pidfd_open(process.pid))
+        if process.start is not None and is_running(process):
+            os.kill(process.pid, number) if handle is None else signal.pidfd_send_signal(handle, number)
+            return True
+    return False
+
+
+def _by_ps(pid: int) -> Process | None:
+    command = ["ps", "-o", "state=,lstart=,comm=", "-p", str(pid)]
+    words = subprocess.run(
+        command, capture_output=True, text=True, env={"LC_ALL": "C", "PATH": os.defpath}
+    ).stdout.split()
+    if len(words) < 7 or words[0].startswith("Z"):
+        return None
+    start = " ".join(words[1:6])
+    return Process(pid, start, time.time() - time.mktime(time.strptime(start)), os.path.basename(words[6]))

@@ -1,0 +1,90 @@
+#!/usr/bin/env python3
+"""Record and show which rows of a Postgres table changed, and who changed them."""
+
+import os
+import sys
+
+sys.path += [os.path.normpath(os.path.join(os.path.realpath(__file__), up)) for up in ("..", "../../../..")]
+
+import argparse
+from collections.abc import Sequence
+
+from _shared import cli, times
+from _shared.settings import Backend
+
+EXAMPLES = """examples:
+  %(prog)s install --table orders --exclude card_number --reader debugger
+  %(prog)s show --since 2h --min-rows 50
+  %(prog)s show --table orders --row id=42
+  %(prog)s undo-sql --write 1207 > undo.sql
+  %(prog)s grants --role agent
+  %(prog)s stage --sql "DELETE FROM orders WHERE status = 'test'"
+  %(prog)s approve --id 3 --db "$APPROVER_URL"
+
+show, undo-sql, grants and staged only read."""
+
+
+def make_parser() -> cli.Parser:
+    parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
+    show = parser.add_command("show", "writes by transaction and statement, newest first (the default)")
+    show.add_argument("--table", dest="tables", nargs="+", action="extend", metavar="NAME")
+    show.add_argument("--operation", type=str.upper, choices=("INSERT", "UPDATE", "DELETE", "TRUNCATE"))
+    show.add_argument("--role", help="the database role that wrote")
+    show.add_argument("--transaction", type=int, metavar="ID")
+    for bound in ("--since", "--until"):
+        show.add_argument(bound, type=cli.checked(times.instant), metavar="AGE|TIME")
+    show.add_argument("--min-rows", type=cli.positive, default=1, metavar="N", help="in a transaction")
+    show.add_argument("--row", nargs="+", metavar="COLUMN=VALUE", help="one row's history; needs --table")
+    show.add_argument("--wide", type=cli.positive, metavar="N", help="rows that make a write wide (default 100)")
+    cli.add_output_flags(show, check="there is a wide write, or a trigger is not recording")
+
+    install = parser.add_command("install", "add the audit triggers to tables; harmless to repeat")
+    install.add_argument("--exclude", nargs="+", metavar="COLUMN", help="keep its values out of the log")
+    install.add_argument("--include", nargs="+", metavar="COLUMN", help="log it although it looks secret")
+    for role, may in (("reader", "read the log"), ("stager", "stage statements"), ("approver", "approve them")):
+        install.add_argument(f"--{role}", nargs="+", metavar="ROLE", help=f"who may {may}")
+    uninstall = parser.add_command("uninstall", "remove the triggers from tables; the log stays")
+    for command in (install, uninstall):
+        command.add_argument("--table", dest="tables", nargs="+", action="extend", required=True, metavar="NAME")
+        command.add_argument("--print-sql", action="store_true", help="print it, and run nothing")
+
+    undo = parser.add_command("undo-sql", "print SQL that reverses a write; it is never run")
+    which = undo.add_mutually_exclusive_group(required=True)
+    which.add_argument("--write", type=int, metavar="ID", help="its statement, with what that cascaded to")
+    which.add_argument("--transaction", type=int, metavar="ID", help="all its statements, last first")
+
+    grants = parser.add_command("grants", "the tables that a role can write, and which are not audited")
+    grants.add_argument("--role", required=True)
+    cli.add_output_flags(grants, check="it can write a table that is not audited, or alter the log")
+
+    stage = parser.add_command("stage", "try a statement, roll it back, and store it with its effect")
+    stage.add_argument("--sql", required=True, help="one statement, or @file")
+    staged = parser.add_command("staged", "list the staged statements")
+    approve = parser.add_command("approve", "as another role: apply one, if its effect is still the same")
+    reject = parser.add_command("reject", "drop one")
+    for command in (approve, reject):
+        command.add_argument("--id", type=cli.positive, required=True)
+    for command in (stage, staged, approve, reject):
+        cli.add_output_flags(command, check=None)
+    for command, default in ((show, 10), (grants, 60), (staged, 10)):
+        command.add_argument("--limit", type=cli.positive, default=default, metavar="N", help=f"default {default}")
+    for command in parser.commands.values():
+        cli.add_backend_flags(command, graph=False)
+    return parser
+
+
+def perform(args: argparse.Namespace, backend: Backend) -> int:
+    from write_audit import grants, installing, showing, staging, undoing
+
+    if args.command == "show":
+        return showing.show(backend, args, __file__)
+    commands = {"install": installing.install, "uninstall": installing.uninstall, "undo-sql": undoing.print_undo}
+    return (commands | {"grants": grants.show_grants}).get(args.command, staging.perform)(backend, args)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return cli.run_on_backend(__file__, make_parser(), perform, argv, default_command="show")
+
+
+if __name__ == "__main__":
+    cli.leave(main())

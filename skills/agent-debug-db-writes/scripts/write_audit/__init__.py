@@ -1,0 +1,1 @@
+"""The db-writes skill."""

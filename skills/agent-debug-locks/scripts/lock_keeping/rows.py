@@ -1,0 +1,111 @@
+"""Our lock rows: making their tables, taking one, and giving it back."""
+
+import argparse
+import contextlib
+import os
+import secrets
+from dataclasses import dataclass
+
+from _shared import output, own_schema, processes, times
+from _shared.databases import connect_postgres
+from _shared.errors import WrongCall
+from _shared.locks.in_tables import holdings
+from _shared.locks.records import State, judge
+from _shared.postgres import Postgres
+from _shared.settings import Backend
+
+_TABLES = """
+CREATE TABLE IF NOT EXISTS agent_debug.locks (
+    name text PRIMARY KEY,
+    owner text NOT NULL,
+    started_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    max_age interval NOT NULL DEFAULT '15 minutes',
+    host text, pid integer, process_start text, pid_space text, child_pid integer, child_start text
+);
+CREATE TABLE IF NOT EXISTS agent_debug.lock_log (
+    name text NOT NULL,
+    id bigint GENERATED ALWAYS AS IDENTITY,
+    at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    event text NOT NULL,
+    owner text, host text, pid integer, detail text,
+    PRIMARY KEY (name, id)
+);"""
+_TAKE = """
+INSERT INTO agent_debug.locks (name, owner, max_age, host, pid, process_start, pid_space)
+VALUES (%s, %s, make_interval(secs => %s), %s, %s, %s, %s) ON CONFLICT DO NOTHING RETURNING 1"""
+_LOG = (
+    "INSERT INTO agent_debug.lock_log (name, event, owner, host, pid, detail) "
+    "VALUES (%s, %s, %s, %s, %s, %s) RETURNING id"
+)
+_REMOVE = "DELETE FROM agent_debug.locks WHERE name = %s AND owner = %s RETURNING 1"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    owner: str | None  # None: the tick is skipped
+    fence: int
+    detail: str | None
+
+
+def setup(backend: Backend, args: argparse.Namespace) -> int:
+    taking = "SELECT, INSERT, UPDATE, DELETE ON agent_debug.locks", "SELECT, INSERT ON agent_debug.lock_log"
+    grants = own_schema.grants(args.grant, *taking)
+    grants += own_schema.grants(args.reader, "SELECT ON agent_debug.locks, agent_debug.lock_log")
+    sql = own_schema.setup_sql("locks", _TABLES + grants)
+    return own_schema.apply(backend, args, sql, ["set up: agent_debug.locks, agent_debug.lock_log"])
+
+
+def acquire(database: Postgres, name: str, max_age: float) -> Attempt:
+    own_schema.require_set_up(database, "locks")
+    owner, us = secrets.token_hex(8), processes.find_process(os.getpid())
+    values = [name, owner, max_age, processes.host(), os.getpid(), us and us.start, processes.pid_space()]
+    event, detail = "acquire", None
+    while not database.execute(_TAKE, values):
+        # The row's own lock makes racing ticks judge it one after another. If it has gone meanwhile, try again.
+        if not database.execute("SELECT 1 FROM agent_debug.locks WHERE name = %s FOR UPDATE", [name]):
+            continue
+        (held,) = holdings(database, name)
+        state, _, why = judge(held.claimant, held.age, max_age)
+        detail = f"{held.claimant} (owner {held.owner}), {state} for {times.span(abs(held.age))}" + (
+            f": {why}" if why else ""
+        )
+        if state not in (State.DEAD, State.REUSED) and abs(held.age) <= max_age:
+            event, detail = "skip", f"held by {detail}"
+            break
+        event, detail = "takeover", f"from {detail}"
+        database.execute(_REMOVE, [name, held.owner])
+    fence = _log(database, name, event, None if event == "skip" else owner, detail)
+    return Attempt(None if event == "skip" else owner, fence, detail)
+
+
+def note_child(database: Postgres, name: str, owner: str, child: processes.Process) -> None:
+    """If we are killed, the lock is held for as long as the command lives."""
+    sql = "UPDATE agent_debug.locks SET child_pid = %s, child_start = %s WHERE name = %s AND owner = %s"
+    database.execute(sql, [child.pid, child.start, name, owner])
+    database.commit()
+
+
+def release(database: Postgres, name: str, owner: str, detail: str) -> bool:
+    """False if the lock has another owner by now, who keeps it."""
+    was_ours = bool(database.execute(_REMOVE, [name, owner]))
+    _log(database, name, "release" if was_ours else "late release", owner, detail)
+    return was_ours
+
+
+def release_by_hand(backend: Backend, args: argparse.Namespace) -> int:
+    with contextlib.ExitStack() as exits:
+        database = connect_postgres(backend, exits, may_write=True)
+        own_schema.require_set_up(database, "locks")
+        held = holdings(database, args.name)
+        if not held or held[0].owner != args.owner or not release(database, args.name, args.owner, "by hand"):
+            now = "has another owner" if held else "is not held"
+            raise WrongCall(f"the lock {args.name!r} {now}, so nothing was released", "look again with `show`")
+    running = [f"still running: pid {process.pid}" for process in held[0].claimant.running()]
+    output.print_text([f"released: {args.name!r}, of {held[0].claimant}", *running])
+    return 0
+
+
+def _log(database: Postgres, name: str, event: str, owner: str | None, detail: str | None) -> int:
+    ((number,),) = database.execute(_LOG, [name, event, owner, processes.host(), os.getpid(), detail])
+    database.commit()
+    return int(number)

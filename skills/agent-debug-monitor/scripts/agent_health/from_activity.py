@@ -1,0 +1,208 @@
+"""The checks that read the agent's activity, in one pass: tokens, side effects, loop, invented tool, context bomb."""
+
+import argparse
+import contextlib
+import copy
+import functools
+import itertools
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+
+from _shared import times
+from _shared.activity.records import NO_TIME, ModelCall, Record, ToolCall
+from _shared.activity.sources import Activity
+from _shared.claims.checking import Checker
+from _shared.claims.from_activity import Collector
+from _shared.claims.from_file import read_claims
+from _shared.claims.records import Claim, Status
+from _shared.errors import SkillError, Unreadable
+from _shared.input_files import Skipped, find_files
+from _shared.settings import Backend, Setting
+from _shared.signals import spending
+from _shared.signals.loops import LOOP, Rule, allowances_of, find_loops
+from _shared.signals.repeats import Repeats
+from _shared.signals.unknown_tools import refusal_of
+from _shared.text import counted, listed
+
+from .agents import ALERT, OK, UNKNOWN, Agent, Check
+
+NAMES = ("tokens", "side effects", "loop", "invented tool", "context bomb")
+_BASELINE = timedelta(hours=24)
+_BATCH = 2000
+
+
+def activity_checks(backend: Backend, args: argparse.Namespace, agent: Agent) -> list[Check]:
+    with contextlib.ExitStack() as exits:
+        reading = _Reading(backend, args, agent, Checker(backend, exits, None, None, None))
+        try:
+            reading.read()
+        except SkillError as error:
+            checks = [Check(name, UNKNOWN, f"{error.cause}; {error.remedy}") for name in NAMES]
+            return [*checks, reading.side_effects()] if agent.listed("claims") else checks
+        return [reading.tokens(), reading.side_effects(), reading.loop(), reading.invented(), reading.bomb()]
+
+
+class _Reading:
+    def __init__(self, backend: Backend, args: argparse.Namespace, agent: Agent, checker: Checker) -> None:
+        self.backend, self.agent, self.checker = backend, agent, checker
+        self.now, self.window = time.time(), times.span(args.window.total_seconds())
+        self.start = self.now - args.window.total_seconds()
+        self.args = copy.copy(args)
+        self.args.since = args.since or datetime.now(UTC) - max(_BASELINE, args.window)
+        own = agent.options.get("activity")
+        self.activity = Activity(
+            backend, self.args, Setting(own, f"agents.{agent.name}.activity", backend.root) if own else None
+        )
+        self.source = (
+            ["--file", *(str(backend.root / it) for it in Setting(own["files"], "", backend.root).values)]
+            if own and "files" in own
+            else []
+        )
+        self.source += [word for key in ("table", "source") if own and key in own for word in (f"--{key}", own[key])]
+        self.source += [f"--column={field}={column}" for field, column in (own or {}).get("columns", {}).items()]
+        self.repeats, self.spent = Repeats(), spending.Spending()
+        self.claims = Collector(checker.options.get("tools", {}))
+        self.refused: Counter[tuple[str, str]] = Counter()
+        self.last_calls: dict[str, float] = {}
+        self.recent_calls = self.hidden_calls = self.replies_with_usage = 0
+        flags = {name: agent.options.get(f"token_{name}") for name in ("budget", "ceiling")}
+        self.budget, self.jump, self.ceiling = spending.limits(backend, flags)
+
+    def read(self) -> None:
+        records: Iterator[Record] = self.activity.records(whole_threads=True)
+        if self.agent.listed("threads"):
+            owns = functools.cache(self.agent.owns)
+            records = (record for record in records if owns(record.run))
+        total = 0
+        while batch := list(itertools.islice(records, _BATCH)):
+            total += sum(record.time is not None for record in batch)
+            recent = [record for record in batch if (record.time or 0) >= self.start]
+            self.repeats.read(batch)
+            self.spent.read(batch)
+            self.claims.read(recent)
+            self.replies_with_usage += sum(isinstance(it, ModelCall) and it.usage is not None for it in batch)
+            for record in recent:
+                self.last_calls[record.run] = max(record.time or 0, self.last_calls.get(record.run, 0))
+                if isinstance(record, ToolCall):
+                    self.recent_calls += 1
+                    self.hidden_calls += record.arguments is None
+                    if (refusal := refusal_of(record)) is not None:
+                        self.refused[refusal.name, record.run] += 1
+        if not total:
+            lack = "no call with a time" if self.activity.notes.lacks[NO_TIME] else "no calls of this agent"
+            raise Unreadable(
+                f"{self.activity.about()['source']} has {lack}", "check its `threads` and `activity` settings"
+            )
+
+    def tokens(self) -> Check:
+        dig = self._dig("tokens")
+        if (rate := self.spent.rate(self.now, spending.FACTOR, self.ceiling)) is None:
+            return Check("tokens", UNKNOWN, "the source records no usage", dig)
+        baseline = (
+            "no baseline yet" if rate.baseline is None else f"baseline {rate.baseline:,}, limit {spending.FACTOR:g}x"
+        )
+        detail = (
+            f"{rate.last_hour:,} in the last hour (ceiling {rate.ceiling:,}); "
+            f"{rate.last_30_minutes:,} in 30 minutes ({baseline})"
+        )
+        passed = [
+            name for name, is_over in (("ceiling", rate.over_ceiling), ("baseline", rate.over_baseline)) if is_over
+        ]
+        return self._judged(
+            "tokens",
+            passed,
+            detail,
+            dig,
+            {"tokens_last_hour": rate.last_hour, "tokens_baseline_half_hour": rate.baseline},
+        )
+
+    def side_effects(self) -> Check:
+        claims, dig, skipped = self.claims.claims(), self._dig("claims"), Skipped()
+        if names := self.agent.listed("claims"):
+            dig = ["claims", "--claims", *(str(self.backend.root / name) for name in names)]
+            try:
+                claims += filter(self._is_recent, read_claims(find_files(names, self.backend.root), skipped))
+            except SkillError as error:
+                return Check("side effects", UNKNOWN, error.cause, dig)
+        checked = list(map(self.checker.check, claims))
+        by_status = {status: [it for it in checked if it.status is status] for status in Status}
+        wrong, unverified = by_status[Status.CONTRADICTED], by_status[Status.UNVERIFIABLE]
+        detail = f"{counted(len(checked), 'claim')} in {self.window}: " + ", ".join(
+            f"{len(it):,} {status}" for status, it in by_status.items()
+        )
+        detail += "".join(f"; {it.evidence}" for it in (wrong or unverified)[:1]) + "".join(
+            f"; skipped {it}" for it in skipped.lines()
+        )
+        status = ALERT if wrong else UNKNOWN if unverified or skipped.found or self._is_blind() else OK
+        return Check(
+            "side effects", status, detail, dig, [it.claim.subject for it in wrong], {"claims_contradicted": len(wrong)}
+        )
+
+    def loop(self) -> Check:
+        rule = Rule(allowances=allowances_of(self.backend.get("loop_allowances") or {}))
+        found = find_loops(self.repeats, rule, self.activity.notes.is_unordered)
+        loops = [it for it in found if it.level == LOOP and it.last_time and it.last_time.timestamp() >= self.start]
+        if not loops and self._is_blind():
+            return Check("loop", UNKNOWN, "the source does not record the calls' arguments", self._dig("loops"))
+        detail = listed([f"{it.tool} x{it.count:,} in {it.run!r}" for it in loops], 200) if loops else self._none()
+        check = self._judged("loop", [it.run for it in loops], detail, self._dig("loops", [it.run for it in loops]))
+        check.stop_since = max((it.last_time.timestamp() for it in loops if it.last_time), default=None)
+        return check
+
+    def invented(self) -> Check:
+        names = [f"{name} x{count:,} in {run!r}" for (name, run), count in self.refused.most_common()]
+        dig = self._dig("tool-calls", [run for _, run in self.refused])
+        return self._judged(
+            "invented tool", [name for name, _ in self.refused], listed(names, 200) if names else self._none(), dig
+        )
+
+    def bomb(self) -> Check:
+        if not self.replies_with_usage:
+            return Check("context bomb", UNKNOWN, "the source records no usage", self._dig("tokens"))
+        jumps = self.spent.jumps(self.jump, 0, self.activity.notes.is_unordered)
+        jumps = [it for it in jumps if it.time and it.time.timestamp() >= self.start]
+        over = {
+            run: it.usage.spent
+            for run, it in self.spent.by(0).items()
+            if run in self.last_calls and it.usage.spent > self.budget
+        }
+        found = [f"+{it.tokens:,} tokens{f' after {it.cause.tool}' if it.cause else ''} in {it.run!r}" for it in jumps]
+        found += [f"{run!r} has used {spent:,} of its budget of {self.budget:,}" for run, spent in over.items()]
+        runs = [*(it.run for it in jumps), *over]
+        detail = (
+            listed(found, 250, "; ")
+            if found
+            else f"no jump from {self.jump:,} and no run over {self.budget:,} in {self.window}"
+        )
+        check = self._judged("context bomb", runs, detail, self._dig("tokens", runs))
+        check.stop_since = max((self.last_calls[run] for run in over), default=None)
+        return check
+
+    def _judged(
+        self,
+        name: str,
+        subjects: Sequence[str],
+        detail: str,
+        dig: list[str],
+        values: dict[str, float | None] | None = None,
+    ) -> Check:
+        """What could not be decoded may hold the very thing that is looked for."""
+        lost = [line for line in self.activity.notes.skipped.lines() if "cannot be" in line]
+        status = ALERT if subjects else UNKNOWN if lost else OK
+        return Check(
+            name, status, detail + "".join(f"; skipped {line}" for line in lost[:1]), dig, subjects, values or {}
+        )
+
+    def _is_blind(self) -> bool:
+        return 0 < self.recent_calls == self.hidden_calls
+
+    def _is_recent(self, claim: Claim) -> bool:
+        return claim.time is None or claim.time.timestamp() >= self.start
+
+    def _none(self) -> str:
+        return f"none among {counted(self.recent_calls, 'call')} in {self.window}"
+
+    def _dig(self, topic: str, runs: Sequence[str] = ()) -> list[str]:
+        return [topic, *self.source, *(f"--thread-id={run}" for run in runs[:1])]

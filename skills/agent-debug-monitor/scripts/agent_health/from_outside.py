@@ -1,0 +1,122 @@
+"""The checks that need nothing of the agent's own record: progress, stuck lock, permissions, wide write."""
+
+import argparse
+import contextlib
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from _shared import times
+from _shared.access.identities import of_user
+from _shared.access.verdicts import examine
+from _shared.audit.coverage import audited_tables
+from _shared.audit.log import SETTINGS, Filter, open_log
+from _shared.audit.sizes import WIDE_ROWS, wide_writes
+from _shared.databases import connect_postgres
+from _shared.errors import SkillError
+from _shared.locks.sources import survey
+from _shared.postgres import Postgres
+from _shared.settings import Backend
+from _shared.text import counted, listed
+
+from .agents import ALERT, OK, UNKNOWN, Agent, Check
+from .progress import check_progress
+
+
+def outside_checks(backend: Backend, args: argparse.Namespace, agent: Agent) -> list[Check]:
+    def guarded(name: str, check: Callable[[], Check]) -> Check:
+        try:
+            return check()
+        except SkillError as error:
+            return Check(name, UNKNOWN, f"{error.cause}; {error.remedy}")
+
+    checks = [
+        guarded("permissions", lambda: _permissions(backend, agent)),
+        guarded("stuck lock", lambda: _locks(backend, agent)),
+    ]
+    with contextlib.ExitStack() as exits:
+        try:
+            database = connect_postgres(backend, exits)
+        except SkillError as error:
+            return [
+                *checks,
+                *(Check(name, UNKNOWN, f"{error.cause}; {error.remedy}") for name in ("progress", "wide write")),
+            ]
+        checks.append(guarded("progress", lambda: check_progress(backend, database, agent)))
+        database.release()
+        return [*checks, guarded("wide write", lambda: _writes(backend, database, args, agent))]
+
+
+def _locks(backend: Backend, agent: Agent) -> Check:
+    """A session that blocks others may block any agent."""
+    found, dig = survey(backend, None), ["locks", "show"]
+    locks = [lock for lock in found.locks if agent.lock in (None, lock.name) or lock.kind == "session"]
+    if stuck := [lock for lock in locks if lock.is_stuck]:
+        ticks = {it.name: f", {counted(it.skipped_ticks, 'tick')} skipped" for it in stuck if it.skipped_ticks}
+        details = [
+            f"{it.name!r}: {it.state}, taken {times.span(max(0, it.age or 0))} ago{ticks.get(it.name, '')}"
+            for it in stuck
+        ]
+        return Check("stuck lock", ALERT, listed(details, 250, "; "), dig, [lock.name for lock in stuck])
+    if found.unread or not any(lock.kind != "session" for lock in locks):
+        absent = (
+            f"no lock{f' called {agent.lock!r}' if agent.lock else ''} is known; run "
+            "its ticks with agent-debug-locks, or set `lock`"
+        )
+        return Check("stuck lock", UNKNOWN, found.unread[0].cause if found.unread else absent, dig)
+    status = UNKNOWN if any(lock.is_undecided for lock in locks) else OK
+    return Check("stuck lock", status, listed([f"{lock.name!r}: {lock.state}" for lock in locks], 200), dig)
+
+
+def _permissions(backend: Backend, agent: Agent) -> Check:
+    paths = [
+        (str(backend.root / path), need) for need in ("read", "write", "execute") for path in agent.listed(f"{need}s")
+    ]
+    if not paths or "user" not in agent.options:
+        return Check(
+            "permissions", UNKNOWN, "set the agent's `user`, and the paths that it `reads`, `writes` or `executes`"
+        )
+    user = agent.options["user"]
+    verdicts = sorted(
+        (examine(path, of_user(user), need) for path, need in paths),
+        key=lambda it: {False: 0, None: 1, True: 2}[it.allowed],
+    )
+    worst = verdicts[0]
+    dig = ["permissions", "--path", worst.path, "--user", user, "--need", worst.need]
+    if worst.allowed:
+        return Check("permissions", OK, f"{user} can use its {counted(len(paths), 'path')}", dig)
+    where = f"blocked at {worst.blocked_at}" if worst.blocked_at else worst.reason
+    detail = f"{user} {'cannot' if worst.allowed is False else 'may be unable to'} {worst.need} {worst.path}: {where}"
+    return Check(
+        "permissions",
+        UNKNOWN if worst.allowed is None else ALERT,
+        detail,
+        dig,
+        [it.path for it in verdicts if it.allowed is False],
+    )
+
+
+def _writes(backend: Backend, database: Postgres, args: argparse.Namespace, agent: Agent) -> Check:
+    if (log := open_log(backend, database)) is None:
+        return Check("wide write", UNKNOWN, "no table is audited", ["db-writes", "install", "--help"])
+    tables, window = [log.table_name(name) for name in agent.listed("tables")], times.span(args.window.total_seconds())
+    wanted = Filter(datetime.now(UTC) - args.window, tables=tables, role=agent.options.get("role"))
+    if writes := wide_writes(log, wanted, backend.table("audit", SETTINGS).get("wide_rows", WIDE_ROWS)):
+        shares = {it.id: f" ({it.share:.0%})" for it in writes if it.share is not None}
+        details = [
+            f"{it.operation} of {counted(it.rows, 'row')}{shares.get(it.id, '')} in {it.table} by {it.role}"
+            for it in writes
+        ]
+        dig = ["db-writes", "show", "--transaction", str(writes[0].transaction)]
+        return Check("wide write", ALERT, listed(details, 250, "; "), dig, [str(it.transaction) for it in writes])
+    recording = {it.table: it.is_recording for it in audited_tables(database)} if log.is_own else {log.name: True}
+    blind = [name for name in (tables if log.is_own else ()) or recording if not recording.get(name)]
+    if blind or not recording:
+        return Check(
+            "wide write",
+            UNKNOWN,
+            f"not being recorded: {listed(blind, 200) if blind else 'any table'}",
+            ["db-writes", "show"],
+        )
+    return Check(
+        "wide write", OK, f"none in {window} in {listed(tables or list(recording), 150)}", ["db-writes", "show"]
+    )

@@ -1,0 +1,70 @@
+#!/usr/bin/env python3
+"""Tell whether anything is wrong with each agent right now, and which skill digs in."""
+
+import os
+import sys
+
+sys.path += [os.path.normpath(os.path.join(os.path.realpath(__file__), up)) for up in ("..", "../../../..")]
+
+import argparse
+from collections.abc import Sequence
+
+from _shared import cli, times
+from _shared.activity.flags import add_activity_flags
+from _shared.settings import Backend
+
+EXAMPLES = """examples:
+  %(prog)s                                     every agent in the settings
+  %(prog)s --agent night --window 6h
+  %(prog)s setup --grant agent
+  %(prog)s progress --agent night --step "exported 120 orders"
+  %(prog)s --check --prometheus /var/lib/node_exporter/agents.prom --on-alert ./page.sh --stop-run"""
+
+
+def make_parser() -> cli.Parser:
+    parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
+    show = parser.add_command("show", "three signals and six failure modes for each agent (the default)")
+    show.add_argument(
+        "--agent", metavar="NAME", help="one agent; if it is not in the settings, its lock and progress name"
+    )
+    show.add_argument("--window", type=cli.checked(times.duration), default="1h", help="how recent a finding is (1h)")
+    show.add_argument("--max-silence", type=cli.checked(times.duration), help="between progress steps (default 15m)")
+    acting = show.add_argument_group("for cron; these write or act")
+    acting.add_argument("--prometheus", metavar="FILE", help="replace this textfile with the results")
+    acting.add_argument(
+        "--on-alert", metavar="CMD", help="a shell command, given the JSON on stdin once for an incident"
+    )
+    acting.add_argument("--alert-unknown", action="store_true", help="an unknown is an incident too")
+    acting.add_argument(
+        "--state", metavar="FILE", help="where incidents are remembered (default: under ~/.local/state)"
+    )
+    acting.add_argument("--stop-run", action="store_true", help="end the tick that is in a loop or over its budget")
+    add_activity_flags(show)
+    cli.add_output_flags(show, check="there is an alert; 3 if there is none, but something is unknown")
+
+    progress = parser.add_command("progress", "record a meaningful step")
+    progress.add_argument("--agent", required=True, metavar="NAME")
+    progress.add_argument("--step", required=True, metavar="TEXT")
+    setup = parser.add_command("setup", "make agent_debug.progress_log; harmless to repeat")
+    setup.add_argument("--grant", nargs="+", metavar="ROLE", help="who may record steps")
+    setup.add_argument("--reader", nargs="+", metavar="ROLE", help="who may look")
+    setup.add_argument("--print-sql", action="store_true", help="print it, and run nothing")
+    for command in (progress, setup):
+        cli.add_backend_flags(command, graph=False)
+    return parser
+
+
+def perform(args: argparse.Namespace, backend: Backend) -> int:
+    from agent_health import progress, report
+
+    if args.command == "show":
+        return report.print_health(backend, args, __file__)
+    return (progress.setup if args.command == "setup" else progress.record)(backend, args)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return cli.run_on_backend(__file__, make_parser(), perform, argv, default_command="show")
+
+
+if __name__ == "__main__":
+    cli.leave(main())

@@ -1,0 +1,147 @@
+import os
+import sys
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from _shared.claims.from_activity import written_paths
+from logs import openai, write_lines
+from support import call, run, script_of, write_files
+
+C, X, U = "confirmed", "contradicted", "unverifiable"
+SETTINGS = """
+[claims.checks.email]
+query = "SELECT count(*) FROM outbox WHERE recipient = %(to)s AND sent_at >= %(since)s"
+[claims.checks.slack]
+function = "app:was_posted"
+[claims.tools]
+refund = { table = "orders", key = { id = "order" }, values = { status = "to" } }
+send_email = { check = "email" }
+edit_file = false
+"""
+
+
+def statuses(report):
+    return [it["status"] for it in sorted(report["claims"], key=lambda it: int(it["origin"].rpartition(":")[2]))]
+
+
+def checked(cases, *flags):
+    report = call("claims", "--claims", write_lines([claim for claim, _ in cases]), "--json", *flags).data
+    assert statuses(report) == [status for _, status in cases], report["claims"]
+    return report
+
+
+@pytest.fixture
+def shop(database, tmp_path):
+    database.sql("CREATE TABLE orders (id int PRIMARY KEY, status text, total numeric, tags text[], password text)")
+    database.sql("INSERT INTO orders SELECT n, 'open', 5.00, '{a}' FROM generate_series(1, 5) n")
+    database.sql("CREATE TABLE outbox AS SELECT 'ana@example.com' AS recipient, now() AS sent_at")
+    write_files(tmp_path, {"agent-debug.toml": f'db = "{database.url}"\n{SETTINGS}'})
+    return database
+
+
+def test_files(tmp_path):
+    write_files(tmp_path, {"new": "x", "old": "x", "empty": ""})
+    os.utime("old", (0, time.time() - 3600))
+    now = datetime.now(UTC).isoformat()
+    cases = [
+        ({"path": name, "time": now}, status)
+        for name, status in (("new", C), ("old", X), ("empty", X), ("a/b", X), ("\0", U))
+    ]
+    cases += [
+        ({"path": "old"}, C),
+        ({"path": "gone", "operation": "delete"}, C),
+        ({"path": "new", "operation": "delete"}, X),
+    ]
+    report = checked([*cases, ({"path": "$(touch pwned)"}, X)])
+    assert report["unclaimed"] is None and not Path("pwned").exists()
+    assert [call("claims", "--file", write_lines([claim]), "--check").code for claim, _ in cases[:5]] == [0, 1, 1, 1, 3]
+    assert call("claims", "--claims", write_lines([{"what": 1}])).is_refusal(3, "no claim")
+
+
+def test_rows_and_messages_supply_values_only(shop):
+    def row(key, **more):
+        return {"table": "orders", "key": key, **more}
+
+    before = shop.contents()
+    checked(
+        [
+            (row({"id": 1}, values={"status": "open", "total": 5, "tags": ["a"]}), C),
+            (row({"id": 1}, values={"status": "paid"}), X),
+            (row({"id": 9}), X),
+            (row({"id": 9}, operation="delete"), C),
+            (row({"id": 1}, operation="delete"), X),
+            (row({"id": 1}, operation="update"), U),
+            (row({"status": "x' OR '1'='1"}), X),
+            (row({"id": "1; DROP TABLE orders"}), U),
+            (row({"id = 1 OR true --": 1}), U),
+            (row({"password": "guess"}), U),
+            ({"table": "orders; DROP TABLE outbox", "id": 1}, U),
+            ({"check": "email", "to": "ana@example.com"}, C),
+            ({"check": "email", "to": "' OR true --", "query": "SELECT 1"}, X),
+            ({"check": "email", "to": "ana@example.com", "after": "2999-01-01"}, X),
+            ({"check": "email"}, U),
+            ({"check": "os:system", "function": "os:system", "command": "touch pwned"}, U),
+        ]
+    )
+    assert shop.contents() == before and not Path("pwned").exists()
+
+
+def test_a_backend_function(shop, tmp_path):
+    write_files(
+        tmp_path,
+        {
+            "app.py": "def was_posted(channel, resend=False):\n    assert not resend\n "
+            "   return {'a': True, 'b': False}[channel]"
+        },
+    )
+    write_lines([{"check": "slack", "channel": name, "resend": True} for name in "abc"])
+    assert statuses(run([sys.executable, script_of("claims"), "--claims", "log", "--json"]).data) == [C, X, U]
+
+
+def test_claims_in_activity_and_writes_that_nobody_claimed(shop, tmp_path):
+    assert call("db-writes", "install", "--table", "orders", "--db", shop.owner_url).code == 0
+    for change in ("status = 'refunded' WHERE id <= 3", "status = 'reopened' WHERE id = 1"):
+        shop.sql(f"UPDATE orders SET {change}")
+    write_files(tmp_path, {"out/a.md": "x"})
+    calls = [
+        ("refund", {"order": 1, "to": "refunded"}, "done"),
+        ("refund", {"order": 4, "to": "refunded"}, "done"),
+        ("refund", {"order": 5, "to": "refunded"}, "Error: no"),
+        ("send_email", {"to": "ben@example.com"}, "sent"),
+        ("mcp__files__write_file", {"path": "out/a.md", "content": "x"}, "ok"),
+        ("apply_patch", {"input": "*** Add File: tmp.py\n+x\n*** Delete File: tmp.py"}, "ok"),
+        ("edit_file", {"path": "virtual"}, "ok"),
+        ("read_file", {"path": "unread"}, "ok"),
+    ]
+    report = call(
+        "claims", "--file", write_lines([openai(calls, "I wrote a.md. I saved the totals to `b.csv`.")]), "--json"
+    ).data
+    assert sorted((it["subject"], it["key"].get("id", 0), it["status"]) for it in report["claims"]) == [
+        ("b.csv", 0, X), ("email", 0, X), ("orders", 1, C), ("orders", 4, X), ("out/a.md", 0, C), ("tmp.py", 0, C),
+    ]  # fmt: skip
+    assert [it["unclaimed_rows"] for it in report["unclaimed"]] == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("answer", "paths"),
+    [
+        ("The report was saved to /srv/out/report.pdf.", ["/srv/out/report.pdf"]),
+        ("I created `notes.md`, and **data/x.bin** has been updated.", ["notes.md", "data/x.bin"]),
+        ("I read config.yaml and updated the docs.", []),
+        ("I could not write it, so nothing was saved to out.md.", []),
+        ("It will be saved to out.md.", []),
+        ("I updated Node.js, and saved it at https://example.com/a.html or example.com.", []),
+    ],
+)
+def test_paths_in_an_answer(answer, paths):
+    assert written_paths(answer) == paths
+
+
+@given(st.lists(st.sampled_from(["saved", "to", "a/b.md", "not", ".", "`", "\n", "was", "/", "x.y"])).map(" ".join))
+def test_a_path_is_always_a_part_of_the_answer(answer):
+    assert all(path in answer and "saved" in answer for path in written_paths(answer))

@@ -1,0 +1,189 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psycopg
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from _shared.locks.in_files import _claimant
+from support import call, run, script_of, until, write_files
+
+ODD = "a'b\"; DROP TABLE x; --%s\n"
+WAITING = "echo ran >> ran; while [ ! -e done ]; do sleep 0.05; done"
+
+
+@pytest.fixture
+def tick(database):
+    role, url = database.role("agent")
+    for _ in range(2):
+        assert call("locks", "setup", "--db", database.owner_url, "--grant", role).code == 0
+    return lambda *words, name=ODD: [sys.executable, script_of("locks"), "run", "--db", url, "--name", name, *words]
+
+
+def locks(*flags):
+    return {it["name"]: it for it in call("locks", "show", "--json", *flags).data["locks"]}
+
+
+def states(*flags):
+    return {name: it["state"] for name, it in locks(*flags).items()}
+
+
+def events(database):
+    return [
+        it["event"] for it in call("locks", "history", "--db", database.url, "--json", "--limit", 99).data["events"]
+    ][::-1]
+
+
+def dead_pid():
+    process = subprocess.Popen(["true"])
+    process.wait()
+    return process.pid
+
+
+def test_of_twenty_racing_ticks_one_runs_and_after_sigkill_another(tick, database, start):
+    with psycopg.connect(database.owner_url) as gate:  # holds them at the row until most have arrived
+        gate.execute("LOCK agent_debug.locks")
+        ticks = [start(*tick("--", "sh", "-c", WAITING), stderr=subprocess.DEVNULL) for _ in range(20)]
+        until(lambda: database.sql("SELECT count(*) FROM pg_locks WHERE NOT granted")[0][0] > 4)
+    until(lambda: sum(it.poll() is None for it in ticks) == 1, 60)
+    until(Path("ran").exists)
+    assert Path("ran").read_text() == "ran\n" and sorted(str(it.returncode) for it in ticks) == ["0"] * 19 + ["None"]
+    held = locks("--db", database.url)[ODD]
+    assert (held["state"], held["skipped_ticks"]) == ("held", 19)
+    assert call("locks", "history", "--db", database.url, "--json").data["locks"][0]["skipped_since"] == 19
+    next(it for it in ticks if it.poll() is None).kill()  # and left a zombie
+    until(lambda: states("--db", database.url) == {ODD: "holder dead"})
+    assert call("locks", "--db", database.url, "--check").code == 1
+    later = run(tick("--", "echo", "again"))
+    assert later.out == "again\n" and events(database) == ["acquire", *["skip"] * 19, "takeover", "release"]
+    assert states("--db", database.url) == {ODD: "free"}
+
+
+def test_a_late_holder_cannot_release_its_successors_lock(tick, database, start):
+    first = start(*tick("--", "sh", "-c", WAITING))
+    until(Path("ran").exists)
+    assert run(tick("--skip-exit-code", "75", "--", "false")).code == 75
+    assert states("--db", database.url, "--max-age", "1ms") == {ODD: "overdue"}
+    start(*tick("--max-age", "1ms", "--", "sh", "-c", "echo $AGENT_DEBUG_LOCK_FENCE > fence; sleep 60"))
+    until(Path("fence").exists)
+    Path("done").touch()
+    assert first.wait() == 0 and events(database) == ["acquire", "skip", "takeover", "late release"]
+    assert Path("fence").read_text() == "3\n"
+    release = ["locks", "release", "--db", database.owner_url, "--name", ODD, "--owner"]
+    assert call(*release, "someone").is_refusal(2, "another owner")
+    assert "still running" in call(*release, locks("--db", database.url)[ODD]["owner_id"]).out
+    assert states("--db", database.url) == {ODD: "free"}
+
+
+def test_exit_codes_and_signals_are_passed_on(tick, database, start):
+    assert [run(tick("--", *it)).code for it in (["sh", "-c", "exit 7"], ["no-such-program"])] == [7, 127]
+    holder = start(*tick("--", "sh", "-c", "sh -c 'echo $$ > pid; exec sleep 60'; true"))
+    pid = until(lambda: Path("pid").exists() and Path("pid").read_text().strip())
+    holder.terminate()
+    assert holder.wait() == 128 + signal.SIGTERM and states("--db", database.url) == {ODD: "free"}
+    assert not Path(f"/proc/{pid}").exists() or ") Z" in Path(f"/proc/{pid}/stat").read_text()
+
+
+def test_nothing_is_made_without_setup(database):
+    assert run(
+        [sys.executable, script_of("locks"), "run", "--db", database.owner_url, "--name", "a", "--", "touch", "ran"]
+    ).is_refusal(3, "setup")
+    sql = call("locks", "setup", "--print-sql").out
+    assert states("--db", database.owner_url) == {} == database.contents() and not Path("ran").exists()
+    database.sql(sql)
+    database.sql("UPDATE agent_debug.format SET version = 2")
+    assert call("locks", "history", "--db", database.url).is_refusal(3, "format 2")
+
+
+def test_the_users_own_rows(database, start):
+    database.sql(
+        "CREATE TABLE agent_locks (name text, started_at timestamptz, finished_at timestamptz, pid int, host text)"
+    )
+    here, young = socket.gethostname(), start("sleep", "60").pid
+    rows = {
+        "held": ("1 minute", None, None, None),
+        "overdue": ("16 minutes", None, dead_pid(), None),
+        "free": ("1 day", "2 hours", None, None),
+        "future-dated": ("-1 day", None, None, None),
+        "holder dead": ("1 minute", None, dead_pid(), here),
+        "pid reused": ("1 minute", None, young, here),
+        "other host": ("1 minute", None, 1, "elsewhere"),
+    }
+    for name, row in rows.items():
+        database.sql(
+            "INSERT INTO agent_locks VALUES (%s, now() - %s::interval, now() - %s::interval, %s, %s)", [name, *row]
+        )
+    assert states("--db", database.url) == {name: name for name in rows}
+    database.sql("""CREATE TABLE "odd jobs" AS SELECT 'j' AS "a%b", extract(epoch FROM now())::bigint - 90 AS since""")
+    write_files(
+        Path(),
+        {
+            "agent-debug.toml": '[locks]\ntable = "odd jobs"\nname_column = '
+            '"a%b"\nstarted_column = "since"\nmax_age = "1m"'
+        },
+    )
+    assert states("--db", database.url) == {"j": "overdue"}
+
+
+def test_advisory_locks_and_blocking_sessions(database, start):
+    with psycopg.connect(database.owner_url) as holder:
+        holder.execute("SELECT pg_advisory_lock(-5000000000), pg_advisory_lock(7, -8)")
+        database.sql("CREATE TABLE t ()")
+        holder.execute("LOCK t")
+        start("psql", database.owner_url, "-c", "SELECT FROM t")
+        blocker = f"session {holder.info.backend_pid}"
+        until(lambda: blocker in states("--db", database.owner_url))
+        names = ("-5000000000", "7,-8", blocker)
+        assert states("--db", database.owner_url, "--max-age", "1ms") == dict.fromkeys(names, "overdue")
+        unprivileged = locks("--db", database.url, "--max-age", "1ms")
+        assert all(it["age"] is None and "pg_read_all_stats" in it["evidence"] for it in unprivileged.values())
+        assert call("locks", "--db", database.url, "--check").code == 3
+
+
+def test_files(start):
+    young = start("sleep", "60").pid
+    contents = {
+        "held": os.getpid(),
+        "holder dead": f"{dead_pid()}\r\n",
+        "pid reused": young,
+        "other host": json.dumps({"pid": 1, "hostname": "elsewhere"}),
+        "overdue": "started",
+        "future-dated": "",
+        "cannot tell": "",
+    }
+    for name, content in contents.items():
+        Path(name).write_text(str(content))
+    Path("future-dated").write_text(f"started_at={time.time() + 9000:.0f}")
+    for name in ("pid reused", "overdue"):
+        os.utime(name, (0, time.time() - 1000))
+    assert states("--file", *contents, "free") == {name: name for name in (*contents, "free")}
+
+
+def test_a_flock_that_a_child_inherited_and_one_whose_file_was_deleted(start):
+    code = (
+        "import fcntl, os, time; f = open('l', 'w'); fcntl.flock(f, fcntl.LOCK_EX); "
+        "p = os.fork(); print(p) if p else time.sleep(60)"
+    )
+    parent = start(sys.executable, "-c", code, stdout=subprocess.PIPE)
+    child = int(parent.stdout.readline())
+    parent.wait()
+    lock = locks("--file", "l")["l"]
+    assert (lock["state"], lock["holder"].split()[1]) == ("held", str(child)) and "is gone" in lock["evidence"]
+    os.unlink("l")
+    assert "deleted" in locks("--file", "l")["l"]["evidence"]
+
+
+@given(
+    st.integers(1, 4_000_000),
+    st.sampled_from(["{}", "{}\n/data", "{} h", "h:{}", "pid={} host=h", '{{"PID": {}}}']),
+    st.text(),
+)
+def test_a_pid_is_found_in_any_spelling_and_other_text_does_no_harm(pid, form, noise):
+    assert _claimant(form.format(pid))[0].pid == pid and (_claimant(noise)[0].pid or 0) >= 0

@@ -1,0 +1,136 @@
+import json
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from logs import rows, write_lines
+from support import call, script_of, until, write_files
+
+POLL = ("poll", {}, "queued")
+SETTINGS = """
+[agents.a]
+activity = { files = "log" }
+user = "root"
+reads = "/"
+"""
+
+
+def log(calls, ago=0, **more):
+    write_lines(
+        [
+            row | {"timestamp": time.time() - ago}
+            for row in rows(calls, **{"input_tokens": 9, "output_tokens": 1, **more})
+        ]
+    )
+
+
+def checks(*flags):
+    (agent,) = call("monitor", "--json", *flags).data["agents"]
+    return {it["name"]: it["status"] for it in agent["checks"] if it["status"] != "ok"}
+
+
+@pytest.fixture
+def healthy(database, tmp_path):
+    write_files(tmp_path, {"agent-debug.toml": f'db = "{database.owner_url}"\n{SETTINGS}'})
+    database.sql("CREATE TABLE t AS SELECT generate_series(1, 400) AS id")
+    for command in (
+        "locks setup",
+        "monitor setup",
+        "db-writes install --table t",
+        "monitor progress --agent a --step x",
+    ):
+        assert call(*command.split()).code == 0
+    database.sql("INSERT INTO agent_debug.lock_log (name, event) VALUES ('a', 'release')")
+    log([POLL])
+    return database
+
+
+def test_a_healthy_agent_gives_no_alert_and_looking_changes_nothing(healthy):
+    healthy.sql("UPDATE t SET id = id WHERE id < 5")
+    log([POLL] * 9, ago=7200)
+    before = healthy.contents()
+    assert checks() == {} and call("monitor", "--check", "--db", healthy.owner_url).code == 3  # --db means checkpoints
+    assert call("monitor", "--check").code == 0 and healthy.contents() == before
+
+
+def test_each_signal_alone(healthy):
+    log([POLL], input_tokens=1_000_001)
+    assert checks() == {"tokens": "alert", "context bomb": "alert"}
+    log([("write_file", {"path": "absent"}, "ok")])
+    assert checks() == {"side effects": "alert"} and call("monitor", "--check").code == 1
+    log([POLL])
+    healthy.sql("UPDATE agent_debug.progress_log SET at = now() - interval '16 minutes'")
+    healthy.sql(
+        "INSERT INTO agent_debug.progress_log (agent, step, at) VALUES ('a', "
+        "'x', now() + interval '1 day'), ('b', 'x', now())"
+    )
+    assert checks() == {"progress": "alert"} and checks("--max-silence", "17m") == {}
+    healthy.sql("DO $$ BEGIN FOR n IN 1..100 LOOP DELETE FROM t WHERE id = n; END LOOP; END $$")
+    assert checks("--max-silence", "1h") == {"wide write": "alert"}
+
+
+def test_what_is_down_or_not_set_up_is_unknown_and_hides_nothing(database, tmp_path):
+    log([POLL] * 6)
+    unknown = dict.fromkeys(("progress", "stuck lock", "wide write"), "unknown")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        for url in (database.url, f"postgresql://u:hunter2@127.0.0.1:{closed.getsockname()[1]}/d"):
+            write_files(tmp_path, {"agent-debug.toml": f'db = "{url}"\n{SETTINGS}'})
+            assert checks() == {**unknown, "loop": "alert"} and "hunter2" not in call("monitor").out
+    write_files(tmp_path, {"agent-debug.toml": f'db = "{database.url}"\n{SETTINGS}skip = ["stuck lock", "wide write"]'})
+    Path("log").write_text("")
+    assert len(checks()) == 8 and call("monitor", "--check").code == 3
+    log([POLL])
+    database.sql("CREATE TABLE progress_log AS SELECT now() AS created_at")
+    assert call("monitor", "--check").code == 0
+
+
+def test_an_alert_is_sent_once_for_an_incident(healthy):
+    def sent(command="cat >> sent"):
+        Path("sent").write_text("")
+        result = call("monitor", "--on-alert", command, "--state", "state", "--prometheus", "a.prom")
+        return result.code or (Path("sent").read_text() and json.loads(Path("sent").read_text())["new_incidents"])
+
+    loop = [{"agent": "a", "check": "loop"}]
+    assert not sent()
+    log([POLL] * 6)
+    assert [sent("exit 9"), sent(), sent()] == [3, loop, ""]
+    metrics = Path("a.prom").read_text().splitlines()
+    assert 'agent_debug_check{agent="a",check="loop",status="alert"} 1' in metrics
+    assert 'agent_debug_tokens_last_hour{agent="a"} 60' in metrics and Path("a.prom").stat().st_mode & 0o777 == 0o644
+    Path("log").unlink()
+    assert not sent()
+    log([POLL] * 7)
+    assert not sent()
+    log([POLL] * 7, run_id="another")
+    assert sent() == loop
+    log([POLL])
+    assert not sent()
+    log([POLL] * 7)
+    assert sent() == loop and not list(Path().glob(".*.tmp"))
+
+
+def test_stop_run_ends_only_the_tick_that_loops(healthy, start):
+    def stop():
+        return call("monitor", "--stop-run", "--json").data["actions"]
+
+    tick = start(sys.executable, script_of("locks"), "run", "--name", "a", "--", "sh", "-c", "touch ran; sleep 60")
+    until(Path("ran").exists)
+    assert stop() == []
+    log([POLL] * 6, ago=60)
+    assert "was taken after" in stop()[0]
+    log([POLL] * 6)
+    until(lambda: healthy.sql("SELECT child_pid FROM agent_debug.locks")[0][0])
+    change = (
+        "UPDATE agent_debug.locks SET process_start = process_start::bigint "
+        "+ {0}, child_start = child_start::bigint + {0}"
+    )
+    healthy.sql(change.format(1))
+    assert stop()[0].startswith("not stopped") and tick.poll() is None
+    healthy.sql(change.format(-1))
+    assert stop()[0].startswith("stopped") and tick.wait() == 128 + signal.SIGTERM
+    assert healthy.sql("SELECT FROM agent_debug.locks") == []
