@@ -188,7 +188,10 @@ def run_on_backend(
         backend = setup_backend_path(args, [started_as, *arguments], lazily=True)
         if not getattr(args, "program", None):  # a program that we run keeps its stdout
             output.reserve_stdout()
-        return command(args, backend)
+        try:
+            return command(args, backend)
+        finally:
+            output.print_unsaid(backend.warnings)
 
     return run(parser, on_backend, arguments)
 

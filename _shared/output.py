@@ -17,6 +17,7 @@ _PROGRESS_AFTER = 2.0
 _NOT_ASCII = re.compile(r"[^\x00-\x7e]")
 
 _report_stream: TextIO | None = None
+_written = ""
 
 
 def reserve_stdout() -> None:
@@ -64,6 +65,13 @@ def print_note(line: str) -> None:
     print(escape(line), file=sys.stderr, flush=True)
 
 
+def print_unsaid(warnings: Sequence[str]) -> None:
+    """A misspelt setting is named on stderr wherever no report has named it."""
+    for warning in warnings:
+        if escape(warning)[:60] not in _written and json.dumps(warning)[1:60] not in _written:
+            print_note(f"warning: {warning}")
+
+
 def print_error(error: SkillError, label: str = "error") -> None:
     from .display import Display
 
@@ -87,6 +95,8 @@ def progress(activity: str) -> Iterator[None]:
 
 
 def _write(text: str) -> None:
+    global _written
+    _written = text[: 4 * SUMMARY_LIMIT]
     stream = _report_stream or sys.stdout
     # The reader may be `head`, which leaves early.
     with contextlib.suppress(BrokenPipeError):

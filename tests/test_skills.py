@@ -49,7 +49,11 @@ def test_skill(topic, demo, tmp_path):
 def test_the_documented_command_stops_inside_a_node_with_a_threads_state(demo):
     (command,) = re.findall(r"```sh\n(.*?)```", (SKILLS["pipeline"] / "SKILL.md").read_text(), re.DOTALL)
     try:
-        stop = run(["bash", "-c", command], cwd=demo.project, env=demo.environment)
+        stop = run(
+            ["bash", "-c", f"SKILL=.agents/skills/agent-debug-pipeline; {command}"],
+            cwd=demo.project,
+            env=demo.environment,
+        )
     finally:
         run([sys.executable, script_of("dap"), "terminate"], cwd=demo.project)
     assert stop.line("* #1").startswith("* #1 supervisor (src/support_agent/graph.py:")

@@ -182,7 +182,8 @@ class LangGraphThread:
             oldest = self.entry(self.ancestry(entry.key.id)[-1])
             if self.complete and oldest and (oldest.parent_id or _counts_deltas(key, oldest, updates_only=True)):
                 since = counted(len(history["writes"]), "write")
-                return Field(Storage.DELTA, note=f"{since} remain, but earlier checkpoints are gone: the value is lost")
+                note = f"{since} remain, but earlier checkpoints are gone: the value is lost"
+                return Field(Storage.DELTA, note=note, is_lost=True)
         channel = self._channel(key)
         reduces = hasattr(channel, "replay_writes") or hasattr(channel, "operator")
         return deltas.rebuild(history, channel if reduces else None, holds_messages=key == self.messages_key)

@@ -35,6 +35,7 @@ class Field:
     written_by: tuple[str, ...] = ()
     written_at: int | None = None  # the step
     note: str | None = None
+    is_lost: bool = False  # delta-stored, and the start of its chain is gone
 
     @property
     def present(self) -> bool:

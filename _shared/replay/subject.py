@@ -100,8 +100,7 @@ def open_subject(backend: Backend, args: argparse.Namespace) -> Iterator[Subject
 
 
 def _is_damaged(field: Any) -> bool:
-    is_lost = field.storage is Storage.DELTA and "the value is lost" in (field.note or "")
-    return is_lost or field.storage in (Storage.MISSING, Storage.UNDECODABLE)
+    return field.is_lost or field.storage in (Storage.MISSING, Storage.UNDECODABLE)
 
 
 def _delta_value(channel: Any, key: str, values: dict[str, Any], thread: LangGraphThread, entry: Any) -> Any:

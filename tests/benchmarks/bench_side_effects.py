@@ -22,7 +22,7 @@ SELECT {0}, {0}, {1}, {1}, table_name, operation, old, new FROM sample, generate
 
 def latency(database, table, folder):
     script = Path(folder, table)
-    script.write_text(f"\\set id random(1, 100000)\nUPDATE {table} SET desk = desk + 1 WHERE id = :id")
+    script.write_text(f"\\set id random(1, 100000)\nUPDATE {table} SET desk = desk + 1 WHERE id = :id;\n")
     command = [system_binaries() / "pgbench", "-n", "-t", "4000", "-f", script, database.owner_url]
     return float(re.search(r"latency average = ([\d.]+)", subprocess.check_output(command, text=True))[1])
 

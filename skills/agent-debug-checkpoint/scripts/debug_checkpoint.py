@@ -11,9 +11,9 @@ import re
 from collections.abc import Sequence
 
 from _shared import cli, output, times
-from _shared.backend_imports import setup_backend_path
 from _shared.display import Display
 from _shared.errors import WrongCall
+from _shared.settings import Backend
 
 EXAMPLES = """examples:
   %(prog)s --threads --status failed --since 2h
@@ -92,31 +92,28 @@ def refuse_idle_flags(args: argparse.Namespace) -> None:
                 raise WrongCall(f"--{name.replace('_', '-')} does not go with {mode}", "leave one of them out")
 
 
+def report(args: argparse.Namespace, backend: Backend) -> int:
+    # Only now, so that a restart under the backend's Python does not pay for these twice.
+    from _shared.checkpoints.sources import open_source
+    from checkpoint_report import collect, render
+
+    refuse_idle_flags(args)
+    display = Display(args.show_secrets)
+    command = cli.command_line(__file__, args, (*cli.BACKEND_FLAGS, *CODE_FLAGS, *TABLE_FLAGS, "import_classes"))
+    with (
+        output.progress("reading checkpoints"),
+        open_source(backend, no_graph=args.no_graph, import_classes=args.import_classes) as source,
+    ):
+        found = collect.report(source, backend, args, display, command)
+    if args.json or args.raw_json:
+        output.print_json(display.data({**found.origin, "warnings": found.warnings}) | display.data(found.body))
+    else:
+        output.print_text(render.lines(found, display))
+    return found.check_code if args.check else 0
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    script, *arguments = sys.argv if argv is None else [__file__, *argv]
-
-    def report_and_print(args: argparse.Namespace) -> int:
-        refuse_idle_flags(args)
-        backend = setup_backend_path(args, [script, *arguments], lazily=True)
-        # Only now, so that a restart under the backend's Python does not pay for these twice.
-        from _shared.checkpoints.sources import open_source
-        from checkpoint_report import collect, render
-
-        output.reserve_stdout()
-        display = Display(args.show_secrets)
-        command = cli.command_line(script, args, (*cli.BACKEND_FLAGS, *CODE_FLAGS, *TABLE_FLAGS, "import_classes"))
-        with (
-            output.progress("reading checkpoints"),
-            open_source(backend, no_graph=args.no_graph, import_classes=args.import_classes) as source,
-        ):
-            report = collect.report(source, backend, args, display, command)
-        if args.json or args.raw_json:
-            output.print_json(display.data({**report.origin, "warnings": report.warnings}) | display.data(report.body))
-        else:
-            output.print_text(render.lines(report, display))
-        return report.check_code if args.check else 0
-
-    return cli.run(make_parser(), report_and_print, arguments)
+    return cli.run_on_backend(__file__, make_parser(), report, argv)
 
 
 if __name__ == "__main__":

@@ -9,9 +9,11 @@ STARTED = time.time()  # --wait counts from here
 sys.path += [os.path.normpath(os.path.join(os.path.realpath(__file__), up)) for up in ("..", "../../../..")]
 
 import argparse
+import contextlib
 from collections.abc import Sequence
 
 from _shared import cli, output
+from _shared.errors import SkillError
 from dap_session import client, options
 
 
@@ -19,6 +21,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     words, program_arguments = options.split(sys.argv[1:] if argv is None else argv)
 
     def ask_and_print(args: argparse.Namespace) -> int:
+        if args.operation in ("launch", "attach", "adapters"):  # the others must be quick, and read no setting
+            from _shared.settings import find_backend
+
+            with contextlib.suppress(SkillError):
+                output.print_unsaid(find_backend({"backend": args.backend}).warnings)
         reply = client.perform(options.as_request(args, program_arguments, STARTED if argv is None else time.time()))
         if args.json:
             output.print_json(reply["data"])

@@ -7,9 +7,12 @@ import sys
 sys.path += [os.path.normpath(os.path.join(os.path.realpath(__file__), up)) for up in ("..", "../../../..")]
 
 import argparse
+import contextlib
 from collections.abc import Sequence
 
-from _shared import cli
+from _shared import cli, output
+from _shared.errors import SkillError
+from _shared.settings import find_backend
 
 EXAMPLES = """examples:
   %(prog)s --path var/reports/night.md --user agent --need write
@@ -39,6 +42,8 @@ def make_parser() -> cli.Parser:
 def report(args: argparse.Namespace) -> int:
     from path_report.report import print_access
 
+    with contextlib.suppress(SkillError, OSError):  # it reads no setting, and the folder may be the one that is closed
+        output.print_unsaid(find_backend({"backend": args.backend}).warnings)
     return print_access(args)
 
 

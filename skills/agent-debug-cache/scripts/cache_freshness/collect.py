@@ -4,18 +4,16 @@ import argparse
 import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from _shared import output, times
-from _shared.database_urls import PostgresAddress, SqliteAddress
-from _shared.databases import connect, find_database
+from _shared.database_urls import SqliteAddress
+from _shared.databases import connect_postgres
 from _shared.display import Display
 from _shared.errors import SkillError, WrongCall, did_you_mean
 from _shared.masking import is_secret_name
-from _shared.postgres import Postgres
 from _shared.settings import Backend, Setting
 from _shared.sqlite import Sqlite
 from _shared.text import listed
@@ -86,22 +84,14 @@ def _definitions(backend: Backend, wanted: str | None, flags: Mapping[str, Any])
 def _summary(
     backend: Backend, definition: Definition, args: argparse.Namespace, exits: contextlib.ExitStack
 ) -> Summary:
-    try:
-        ttl = times.duration(str(definition["ttl"])) if definition.get("ttl") else None
-        zone = ZoneInfo(definition["timezone"]) if definition.get("timezone") else UTC
-    except (ValueError, LookupError) as error:
-        raise WrongCall(f"ttl or timezone: {error}", "write them like 15m and Europe/Berlin") from None
+    seconds = times.setting_seconds(str(definition["ttl"]) if definition.get("ttl") else None, "ttl")
+    ttl = None if seconds is None else timedelta(seconds=seconds)
+    zone = times.zone(definition["timezone"]) if definition.get("timezone") else UTC
     in_postgres = "table" in definition or "store" in definition
     tables = None
     if in_postgres or definition.get("source_table") or definition.get("source_query"):
-        address = find_database(backend)
-        if not isinstance(address, PostgresAddress):
-            raise WrongCall(
-                "this cache or its source is a table, and no Postgres was found", "give --db a postgresql:// URL"
-            )
-        database = connect(backend, address, exits)
-        assert isinstance(database, Postgres)
-        if schema := backend.get("schema") or address.schema:
+        database = connect_postgres(backend, exits)
+        if schema := backend.get("schema") or database.address.schema:
             database.use_schema(schema)
         tables = Tables(database, definition, args.key)
     if tables and in_postgres:

@@ -2,12 +2,12 @@
 
 import os
 import re
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
+from _shared.debuggers import locate
 from _shared.errors import WrongCall
 
 from ..options import Request
@@ -67,7 +67,7 @@ class Adapter:
     ignored_scopes: ClassVar[tuple[str, ...]] = ("Registers",)
 
     def locate(self, project: Path, request: Request) -> str | None:
-        return shutil.which(self.tool)
+        return locate(self.tool)
 
     def launch(self, binary: str, job: Job) -> Plan:
         raise NotImplementedError

@@ -4,6 +4,7 @@ import re
 import shlex
 from urllib.parse import urlsplit
 
+from _shared.debuggers import DEBUGGERS
 from _shared.errors import WrongCall
 
 from ..protocol import Message
@@ -30,9 +31,7 @@ done
 
 class Dart(Adapter):
     name = "dart"
-    languages = "Dart"
-    tool = "dart"
-    install = "install the Dart SDK (https://dart.dev/get-dart), or conda-forge's dart-sdk"
+    languages, tool, install = DEBUGGERS[name]
     suffixes = (".dart",)
     steps_within_lines = True
     cut_value = '…"$'
@@ -76,9 +75,7 @@ class Dart(Adapter):
 
 class Flutter(Dart):
     name = "flutter"
-    languages = "Flutter"
-    tool = "flutter"
-    install = "install the Flutter SDK (https://docs.flutter.dev/install)"
+    languages, tool, install = DEBUGGERS[name]
 
 
 def _type_of(value: str) -> str | None:

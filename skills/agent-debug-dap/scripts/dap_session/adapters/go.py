@@ -1,10 +1,10 @@
 """Delve."""
 
-import os
 import re
 import shutil
 from pathlib import Path
 
+from _shared.debuggers import DEBUGGERS
 from _shared.errors import Unreadable
 
 from ..options import Request
@@ -16,17 +16,9 @@ _TEST_FAILS = "testing.(*common).Fail"
 
 class Go(Adapter):
     name = "go"
-    languages = "Go"
-    tool = "dlv"
-    install = "go install github.com/go-delve/delve/cmd/dlv@latest"
+    languages, tool, install = DEBUGGERS[name]
     suffixes = (".go",)
     empty_value = r"^\S* ?(nil( <nil>)?|len: 0, cap: \d+, (\[\]|nil)|\[\]|\{\})$"
-
-    def locate(self, project: Path, request: Request) -> str | None:
-        installed = os.environ.get("GOBIN") or os.path.join(
-            os.environ.get("GOPATH") or os.path.expanduser("~/go"), "bin"
-        )
-        return shutil.which(self.tool) or shutil.which(self.tool, path=installed)
 
     def launch(self, binary: str, job: Job) -> Plan:
         test, arguments, cwd = job.request["go_test"], job.arguments, job.cwd

@@ -1,38 +1,26 @@
 """lldb-dap, for Rust, C and C++."""
 
-import os
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+from _shared.debuggers import DEBUGGERS
 from _shared.errors import WrongCall
 
-from ..options import Request
 from ..protocol import Message
 from .base import Adapter, Ask, Children, Job, Plan, program_of
 
-_VERSIONED = re.compile(r"lldb-(?:dap|vscode)-?(\d*)")
 _RUST_PANIC = "rust_panic"
 _OPTIONS = {"enableAutoVariableSummaries": True}
 
 
 class Lldb(Adapter):
     name = "lldb"
-    languages = "Rust, C, C++"
-    tool = "lldb-dap"
-    install = "apt-get install lldb-19, or brew install llvm"
+    languages, tool, install = DEBUGGERS[name]
     suffixes = (".rs", ".c", ".cc", ".cpp", ".cxx")
     empty_value = r'^(0x0+|<null>|\{\}|(.* )?size=0|None|(0x[0-9a-f]+ )?".*)$'
-
-    def locate(self, project: Path, request: Request) -> str | None:
-        if found := shutil.which(self.tool):
-            return found
-        folders = [*os.get_exec_path(), "/Library/Developer/CommandLineTools/usr/bin", "/opt/homebrew/opt/llvm/bin"]
-        names = [(_VERSIONED.fullmatch(path.name), path) for folder in folders for path in Path(folder).glob("lldb-*")]
-        versions = [(int(name[1] or 0), str(path)) for name, path in names if name and os.access(path, os.X_OK)]
-        return max(versions)[1] if versions else None
 
     def launch(self, binary: str, job: Job) -> Plan:
         program = program_of(job)

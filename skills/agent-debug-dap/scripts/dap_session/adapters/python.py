@@ -1,14 +1,13 @@
 """debugpy. It may come from any interpreter: the program's own needs nothing installed."""
 
 import contextlib
-import importlib.util
 import json
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
+from _shared.debuggers import DEBUGGERS, locate
 from _shared.errors import Unreadable
 
 from ..options import Request
@@ -25,28 +24,14 @@ _PRESENTATION = {"special": "hide", "function": "inline", "class": "inline", "pr
 
 class Python(Adapter):
     name = "python"
-    languages = "Python"
-    tool = "debugpy"
-    install = f"{sys.executable} -m pip install debugpy"
+    languages, tool, install = DEBUGGERS[name]
     suffixes = (".py",)
     has_stacks_while_running = True
     own_traceback_line = r'  File "[^"]*(/debugpy/|/runpy.py"|<frozen runpy>)'
     empty_value = r"^(\[\]|\{\}|\(\)|\w+\((\[\]|\{\})?\)|defaultdict\(.*, \{\}\))$"
 
     def locate(self, project: Path, request: Request) -> str | None:
-        """The folder of the debugpy package."""
-        if (spec := importlib.util.find_spec("debugpy")) and spec.origin:
-            return os.path.dirname(spec.origin)
-        launcher = shutil.which("agent-debug-skills")
-        pythons = [interpreter(project, request), shutil.which("python3")]
-        pythons += [os.path.join(os.path.dirname(os.path.realpath(launcher)), "python")] if launcher else []
-        probe = "import importlib.util as u; print(u.find_spec('debugpy').submodule_search_locations[0])"
-        for python in dict.fromkeys(pythons):
-            if python and os.access(python, os.X_OK):
-                found = subprocess.run([python, "-c", probe], capture_output=True, text=True, cwd="/", timeout=10)
-                if found.returncode == 0:
-                    return found.stdout.strip()
-        return None
+        return locate(self.tool, interpreter(project, request))
 
     def launch(self, binary: str, job: Job) -> Plan:
         request, python = job.request, interpreter(job.home if _has_environment(job.home) else job.project, job.request)

@@ -1,0 +1,270 @@
+"""Each part of a backend, looked for by the same code that the skills use."""
+
+import argparse
+import contextlib
+import importlib.metadata
+import itertools
+import os
+import platform
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from _shared import debuggers, own_schema
+from _shared.activity.flags import add_activity_flags
+from _shared.activity.sources import Activity
+from _shared.audit.coverage import audited_tables
+from _shared.audit.log import open_log
+from _shared.backend_imports import load
+from _shared.checkpoints.records import ThreadFilter
+from _shared.checkpoints.sources import open_source
+from _shared.database_urls import PostgresAddress
+from _shared.databases import connect, connect_postgres, find_database
+from _shared.errors import STARTED_BY, SkillError, WrongCall, require
+from _shared.forked import in_child
+from _shared.graphs import LazyGraph, declared_graphs
+from _shared.interpreter import backend_python
+from _shared.locks.sources import survey
+from _shared.settings import Backend
+from _shared.spans.sources import find_spans
+from _shared.tables import find_table, table_names
+from _shared.text import counted, listed
+
+_PACKAGES = ("langgraph", "langgraph-checkpoint", "langgraph-checkpoint-postgres", "langgraph-checkpoint-sqlite")
+
+_OWN_CODE = ("merge", "thread_fetcher", "context_builder", "stages", "span_mapper")
+_GRAPH = re.compile(r"^(\w+)\s*(?::[^=\n]+)?= *(?:\w[\w.]*\.compile|create_(?:react_|deep_)?agent)\(", re.MULTILINE)
+_FACTORY = re.compile(
+    r"^(?:async )?def (\w+)\((?:(?!^\S).*\n)*?.*return .*(?:\.compile|create_\w*agent)\(", re.MULTILINE
+)
+_IN_DATABASE = ("saver", "locks", "audit", "progress")
+_MOST_FILES = 2000
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    found: str
+    remedy: str | None = None  # set if it is missing or broken
+    is_broken: bool = False  # it is named or found, and does not work
+
+
+def probe_all(backend: Backend, args: argparse.Namespace) -> dict[str, Finding]:
+    """Each in a child of its own, since an import that hangs or exits must not end the checkup."""
+    probes: dict[str, Callable[[Backend, argparse.Namespace], tuple[str, str | None]]] = {
+        "interpreter": _interpreter,
+        "versions": _versions,
+        "environment": _environment,
+        "graph": _graph,
+        "own code": _own_code,
+        "database": _database,
+        "saver": _saver,
+        "traces": _traces,
+        "logs": _logs,
+        "caches": _caches,
+        "locks": _locks,
+        "audit": _audit,
+        "progress": _progress,
+        "jsonschema": lambda *_: ("found" if require("jsonschema", "jsonschema") else "", None),
+        "debug adapters": _debuggers,
+    }
+    found: dict[str, Finding] = {}
+    for name, probe in probes.items():
+        if name in _IN_DATABASE and found["database"].remedy and not _has_another_source(name, backend, found):
+            found[name] = Finding(name, "unknown without the database", found["database"].remedy)
+            continue
+        try:
+            found[name] = Finding(name, *in_child(lambda: probe(backend, args)))  # noqa: B023
+        except SkillError as error:
+            is_absent = name == "jsonschema" or (name in _IN_DATABASE and isinstance(error, WrongCall))
+            found[name] = Finding(name, error.cause, error.remedy, not is_absent)
+    return found
+
+
+def _has_another_source(name: str, backend: Backend, found: dict[str, Finding]) -> bool:
+    if name == "saver":  # with no database at all, the graph's own checkpointer is tried
+        is_attached = not found["database"].is_broken and not found["graph"].remedy
+        return is_attached or bool(backend.settings.keys() & {"reader", "saver"})
+    return name == "locks" and "files" in (backend.get("locks") or {})
+
+
+def graph_candidates(backend: Backend) -> list[str]:
+    """Read from the source, which is not run."""
+    found: list[str] = []
+    for count, (folder, inner, names) in enumerate(os.walk(backend.root)):
+        skipped = ("tests", "test", "node_modules", "site-packages", "build", "venv")
+        inner[:] = sorted(it for it in inner if it[0] not in "._" and it not in skipped and count < _MOST_FILES)
+        for path in (os.path.join(folder, name) for name in sorted(names) if name.endswith(".py")):
+            with contextlib.suppress(OSError), open(path, errors="replace") as file:
+                text = file.read(200_000) if os.path.isfile(path) else ""
+                if re.search("langgraph|langchain|deepagents", text):
+                    attributes = [
+                        it[1]
+                        for pattern in (_GRAPH, _FACTORY)
+                        for it in pattern.finditer(text)
+                        if "re.compile" not in it[0]
+                    ]
+                    found += [f"{os.path.relpath(path, backend.root)}:{name}" for name in attributes]
+    return found
+
+
+def _interpreter(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
+    python, setting = backend_python(backend), backend.settings.get("python")
+    origin = (
+        setting.origin
+        if setting
+        else "the backend's environment"
+        if python
+        else "it started this; the backend has none"
+    )
+    lender = f"; the pack's own packages from {os.environ[STARTED_BY]}" if STARTED_BY in os.environ else ""
+    return f"{sys.executable}, Python {platform.python_version()} ({origin}){lender}", None
+
+
+def _versions(*_: object) -> tuple[str, str | None]:
+    found = []
+    for name in (*_PACKAGES, "langchain-core", "psycopg"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found.append(f"{name} {importlib.metadata.version(name)}")
+    has_langgraph = any(it.startswith("langgraph ") for it in found)
+    return listed(
+        found
+    ), None if has_langgraph else "if the backend uses LangGraph, name its interpreter: --python PATH"
+
+
+def _environment(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
+    others = f" (not selected: {listed(list(backend.other_env_files))})" if backend.other_env_files else ""
+    return listed(["the process", *backend.env_files]) + others, None
+
+
+def _graph(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]:
+    if args.no_graph:
+        return "not imported (--no-graph)", "leave --no-graph out to check it"
+    if "graph" not in backend.settings and len(declared := declared_graphs(backend)) != 1:
+        if declared:
+            return f"langgraph.json has {listed([*map(repr, declared)])}", 'set graph = "NAME", or give --graph NAME'
+        candidates = graph_candidates(backend)
+        seen = f"; the source has {listed(candidates, 300)}" if candidates else ""
+        return f"none is named{seen}", f'set graph = "{candidates[0] if len(candidates) == 1 else "module:attribute"}"'
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # a failure is reported as a finding
+    with contextlib.ExitStack() as exits:
+        lazy = LazyGraph(backend, exits)
+        graph = lazy.get()
+        if lazy.failure:
+            raise lazy.failure
+        return f"{lazy.label}: {listed([name for name in graph.nodes if not name.startswith('__')], 200)}", None
+
+
+def _own_code(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
+    named = [name for name in _OWN_CODE if name in backend.settings]
+    for name in named:
+        load(backend, backend.settings[name])
+    return listed([f"{name} = {backend.get(name)}" for name in named]), None
+
+
+def _database(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
+    if (address := find_database(backend)) is None:
+        return (
+            "none in the settings, the environment, .env files or YAML config",
+            'set db = "${VARIABLE}", or give --db',
+        )
+    with contextlib.ExitStack() as exits:
+        database = connect(backend, address, exits)
+        if not isinstance(address, PostgresAddress):
+            return f"{address.shown} ({address.origin}), SQLite", None
+        sql = "SELECT split_part(current_setting('server_version'), ' ', 1), current_user::text, pg_is_in_recovery()"
+        ((version, role, is_replica),) = database.query(sql)
+        return f"{address.shown} ({address.origin}), Postgres {version}{', a replica' * is_replica}, as {role}", None
+
+
+def _saver(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    with open_source(backend, no_graph=args.no_graph) as source:
+        listing = source.threads(ThreadFilter(1))
+        state = "it cannot list its threads" if listing is None else "no threads yet"
+        if listing and listing.threads:
+            thread = source.thread(listing.threads[0].thread_id, depth=1)
+            fields = thread.checkpoint(thread.ids[0]).fields.values()
+            if bad := next((it for it in fields if it.storage == "undecodable"), None):
+                raise SkillError(f"the newest thread cannot be decoded: {bad.note}", "do as that says")
+            state = f"{counted(listing.total or 1, 'thread')}, the newest {listing.threads[0].thread_id!r}"
+        origin = source.origin()
+    return "; ".join(filter(None, (state, origin.get("reader"), origin.get("decoder")))), None
+
+
+def _activity_flags(args: argparse.Namespace) -> argparse.Namespace:
+    add_activity_flags(parser := argparse.ArgumentParser())
+    flags = parser.parse_args([])
+    flags.db, flags.max_traces = args.db, 1
+    return flags
+
+
+def _traces(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]:
+    if (source := find_spans(backend, _activity_flags(args))) is None:
+        return (
+            "none is named",
+            'set traces = "FILE or URL"; with no collector, the trace skill\'s `receive` writes a file',
+        )
+    next(source.everything())
+    return source.label, None
+
+
+def _logs(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]:
+    if not (backend.get("activity") or {}).keys() & {"files", "table"}:
+        Activity(backend, _activity_flags(args))  # checks the settings
+        return "none is named", "set files or table under [tool.agent-debug.activity], or give --file"
+    flags = _activity_flags(args)
+    flags.db = None
+    activity = Activity(backend, flags)
+    has_calls = any(itertools.islice(activity.records(), 1))
+    return activity.about()["source"] + ("" if has_calls else ": no calls yet"), None
+
+
+def _caches(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
+    caches = backend.get("caches") or {}
+    tables = [
+        it[key] for it in caches.values() if isinstance(it, dict) for key in ("table", "source_table") if key in it
+    ]
+    with contextlib.ExitStack() as exits:
+        if tables:
+            database = connect_postgres(backend, exits)
+            for name in tables:
+                find_table(database, name)
+    return listed(
+        list(caches)
+    ), None if caches else "describe one under [tool.agent-debug.caches.NAME], or give --table"
+
+
+def _locks(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
+    found = survey(backend, None)
+    for error in found.unread:
+        raise error
+    return listed([it.partition(" in ")[0] for it in found.read]), None
+
+
+def _audit(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
+    with contextlib.ExitStack() as exits:
+        log = open_log(backend, database := connect_postgres(backend, exits))
+        tables = [it.table for it in audited_tables(database) if it.is_recording] if log and log.is_own else []
+        if log is None or (log.is_own and not tables):
+            return "no table is audited", "run the db-writes skill's `install --table NAME`"
+        log.query("SELECT FROM {log} LIMIT 0")
+        return log.name + (f", for {listed(tables, 200)}" if tables else ""), None
+
+
+def _progress(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
+    with contextlib.ExitStack() as exits:
+        database = connect_postgres(backend, exits)
+        named = (backend.get("progress") or {}).get("table")
+        own = ["agent_debug.progress_log"] * own_schema.is_set_up(database, "progress")
+        if not (names := [named] if named else own or table_names(database, "^progress_log$")):
+            return "no progress_log table", "run the monitor skill's `setup`"
+        database.query(f"SELECT FROM {find_table(database, names[0]).sql} LIMIT 0")
+        return names[0], None
+
+
+def _debuggers(*_: object) -> tuple[str, str | None]:
+    places = {it.tool: debuggers.locate(it.tool, os.environ.get(STARTED_BY)) for it in debuggers.DEBUGGERS.values()}
+    found = ", ".join(f"{'✓' if place else '✗'} {tool}" for tool, place in places.items())
+    return found, None if places["debugpy"] else debuggers.DEBUGGERS["python"].install

@@ -1,0 +1,57 @@
+"""For each skill: ready, or the first thing that it lacks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from _shared.settings import Backend
+
+from .probes import Finding
+
+
+@dataclass(frozen=True)
+class Readiness:
+    skill: str
+    ready: bool
+    missing: str | None = None
+    remedy: str | None = None
+
+
+def readiness(backend: Backend, found: Mapping[str, Finding]) -> list[Readiness]:
+    def code(*settings: str) -> str:
+        return "own code" if backend.settings.keys() & set(settings) else "graph"
+
+    chosen = backend.get("activity") or {}
+    activity = (
+        "logs" if chosen.keys() & {"files", "table"} else "traces" if chosen.get("source") == "traces" else "saver"
+    )
+    if activity == "saver" and "source" not in chosen and found["database"].remedy and not found["database"].is_broken:
+        activity = "traces" if found["saver"].remedy and not found["traces"].remedy else activity
+    needs = {
+        "checkpoint": ["saver"],
+        "state": ["saver", code("merge")],
+        "thread-context": ["own code"] if "thread_fetcher" in backend.settings else ["saver", code("context_builder")],
+        "pipeline": [code("stages")],
+        "cache": ["caches"],
+        "trace": ["traces"],
+        "loops": [activity],
+        "tool-calls": [activity, "jsonschema"],
+        "tokens": [activity],
+        "locks": ["locks"],
+        "permissions": [],
+        "db-writes": ["audit"],
+        "claims": [activity],
+        "monitor": [activity, "progress", "audit"],
+        "dap": ["debug adapters"],
+        "doctor": [],
+    }
+    results = []
+    for skill, names in needs.items():
+        lacking = next((found[name] for name in names if found[name].remedy), None)
+        if lacking and found["interpreter"].remedy:
+            lacking = found["interpreter"]
+        elif lacking and lacking.remedy == found["database"].remedy:
+            lacking = found["database"]
+        if lacking is None and skill == "monitor" and "agents" not in backend.settings:
+            lacking = Finding("agents", "", "name each agent's user and paths under [tool.agent-debug.agents.NAME]")
+        results.append(Readiness(skill, lacking is None, *((lacking.name, lacking.remedy) if lacking else ())))
+    return results
