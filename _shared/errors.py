@@ -1,6 +1,7 @@
 """Failures that end a command. Each carries its cause, its remedy and its exit code."""
 
 import importlib
+import importlib.util
 import os
 import shlex
 import sys
@@ -50,6 +51,13 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f" (did you mean {nearest[0]!r}?)" if nearest else ""
 
 
+def _is_lent(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except (ImportError, ValueError):
+        return False
+
+
 def require(module: str, package: str) -> ModuleType:
     """Import an optional package, or fail with the command that installs it."""
     try:
@@ -57,6 +65,8 @@ def require(module: str, package: str) -> ModuleType:
     except Exception as error:  # protobuf raises its own when its version does not fit
         # After a restart the Python that started us lends its packages, so the backend's stays as it is.
         python = os.environ.get(STARTED_BY, sys.executable)
+        if python != sys.executable and _is_lent(module):
+            python = sys.executable  # it is there, but its compiled part is for another version of Python
         raise Unreadable(
             f"{module} cannot be imported by {sys.executable}: {describe(error)}",
             f"{shlex.quote(python)} -m pip install {shlex.quote(package)}",

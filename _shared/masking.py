@@ -15,7 +15,7 @@ _AT_THE_END = re.compile(
     r"(^|_)(\w*token|(access|refresh|auth|api|oauth)_tokens|jwt|pwd|auth|authorization|bearer|cookies?|(db|smtp)_pass)$"
 )
 
-_URL_PASSWORD = re.compile(r"(://[^\s:/?#]{0,256}:)(?!\d+(?:[/?#\s\"',]|$))[^\s\"']{1,512}(@)")
+_URL_PASSWORD = re.compile(r"(://?[^\s:/?#]{0,256}:)(?!\d+(?:[/?#\s\"',]|$))[^\s\"']{1,512}(@)")
 _ASSIGNMENT = re.compile(r"(?<![\w-])([A-Za-z_][\w-]{1,63})\\?[\"']?[ \t]{0,4}[:=][ \t]{0,4}")
 _ASSIGNED = re.compile(
     r"""\\"(?:(?!\\").)*(?:\\")?|"(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)*'?|(?:(?:Bearer|Basic|Token) )?[^\s,;&"')\]}]+"""
@@ -38,7 +38,7 @@ def mask_text(text: str) -> str:
     """Hide URL passwords, `password=...` and its kin, and keys of well-known shapes."""
     if len(text) < 15 and ":" not in text and "=" not in text:  # too short for a key of any known shape
         return text
-    if "://" in text:
+    if ":/" in text:  # a path that was a URL has lost one slash
         text = _URL_PASSWORD.sub(rf"\1{MASK}\2", text)
     text = _KNOWN_SHAPES.sub(MASK, text)
     parts, done = [], 0

@@ -1,6 +1,7 @@
 """Each install route, from outside the checkout, reading a real thread."""
 
 import os
+import re
 import shutil
 import sys
 import zipfile
@@ -8,7 +9,9 @@ import zipfile
 import pytest
 
 from _shared.installer import install
-from support import ROOT, make_environment, run, write_files
+from _shared.launcher import skill_folders
+from debugging import TOOLS
+from support import ROOT, absent, make_environment, run, write_files
 
 SKILL = "agent-debug-checkpoint"
 SCRIPT = f"{SKILL}/scripts/debug_checkpoint.py"
@@ -36,6 +39,11 @@ def clone(tmp_path):
 def pip(*arguments, python=sys.executable):
     done = run([sys.executable, "-m", "pip", "--python", python, *arguments], env=os.environ, timeout=600)
     assert done.code == 0, done.err
+
+
+def quick_start(page, backend, python, **variables):
+    commands = re.search(r"```bash\n(.*?)```", page.read_text(), re.DOTALL)[1].replace("1711900000.000100", "failed")
+    return run(["bash", "-ec", commands], cwd=backend, env={"PATH": f"{python.parent}:{os.defpath}", **variables})
 
 
 def assert_works(python, backend):
@@ -72,6 +80,35 @@ def test_a_git_url(clone, backend, tmp_path):
     python = make_environment(tmp_path / "tool")
     pip("install", "--no-deps", f"git+{clone.as_uri()}", python=python)
     assert_works(python, backend)
+
+
+@pytest.mark.parametrize("agent", ["claude-code", "codex"])
+def test_npx_skills_add(agent, clone, backend, tmp_path):
+    path = os.pathsep.join((str(TOOLS), os.environ["PATH"]))
+    if not re.match(r"v(2[2-9]|[3-9])", run(["sh", "-c", "node --version"], env={"PATH": path}).out):
+        absent("Node.js 22")
+    command = ["npx", "--yes", "skills@1.7.4", "add", clone, "--yes", "--agent", agent, "--skill", "*"]
+    added = run(["env", *command], cwd=backend, env={**os.environ, "PATH": path, "DISABLE_TELEMETRY": "1"}, timeout=600)
+    shutil.rmtree(clone)
+    landed = list(backend.glob(".*/skills/*/SKILL.md"))
+    assert len(landed) == len(skill_folders()), added.out + added.err
+    python = make_environment(tmp_path / "empty")
+    assert all(run([python, *page.parent.glob("scripts/*.py"), "--help"]).line("usage:") for page in landed)
+    assert ERROR in quick_start(next(page for page in landed if page.parent.name == SKILL), backend, python).lines
+
+
+def test_the_layout_of_a_claude_plugin(clone, backend, tmp_path):
+    """Claude Code copies the plugin to a cache, and puts the skill's folder into the page's text."""
+    page = clone / "skills" / SKILL / "SKILL.md"
+    page.write_text(page.read_text().replace("${CLAUDE_SKILL_DIR}", str(page.parent)))
+    assert ERROR in quick_start(page, backend, make_environment(tmp_path / "empty")).lines
+
+
+def test_install_for_all_of_a_users_projects(backend, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    install([skill_folders()["checkpoint"]], ROOT / "_shared", home)
+    page, python = home / ".claude/skills" / SKILL / "SKILL.md", make_environment(tmp_path / "empty")
+    assert ERROR in quick_start(page, backend, python, HOME=str(home)).lines
 
 
 def test_one_skill_folder_copied_alone(backend, tmp_path):

@@ -27,6 +27,7 @@ def test_skill(topic, demo, tmp_path):
     validated = run([Path(sys.executable).with_name("agentskills"), "validate", folder])
     assert validated.code == 0, validated.out + validated.err
     assert 40 <= len(text.splitlines()) <= 90 and "\ndescription: Use when" in text
+    assert not re.search(r"\$(\d|ARGUMENTS)", text), "Claude Code would take that for an argument"
     assert all((folder / link).is_file() for link in re.findall(r"\]\(([^)#]+)\)", text))
 
     script = [make_environment(tmp_path / "empty"), script_of(topic)]

@@ -87,6 +87,8 @@ def _examine(verdict: Verdict, who: Identity, depth: int) -> Verdict:
         for step, is_allowed in zip(steps, answers, strict=True):
             other = "the kernel refuses what its mode allows: an immutable flag, a security module or a remote server"
             step.refusal = None if is_allowed else step.refusal or other
+            if not is_allowed:  # it refuses all that lies behind this too, whatever their own modes
+                break
     if blocker := next((it for it in verdict.components if it.refusal), None):
         verdict.allowed, verdict.blocked_at, verdict.reason = False, blocker.path, blocker.refusal
         if " needs " in (blocker.refusal or ""):

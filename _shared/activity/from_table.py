@@ -15,12 +15,16 @@ from .rows import Rows
 
 def read_table(database: Postgres, name: str, rows: Rows, run: str | None, since: datetime | None) -> Iterator[Record]:
     table = find_table(database, name)
+    timed = [name for name, kind in table.columns.items() if kind.startswith("timestamp")]
+    if len(timed) == 1 and "time" not in rows.mapping:
+        rows.mapping = {**rows.mapping, "time": timed[0]}
     found = find_columns(table.columns, rows.mapping)
     names = list(dict.fromkeys(it if it in table.columns else it.partition(".")[0] for it in found.values()))
     if (shape := rows.shape(names)) is None:
         raise WrongCall(
             f"no column of {table.name} has a usual name for a tool or for tokens: {listed(list(table.columns))}",
-            "map them with --column tool=NAME, or under [tool.agent-debug.activity.columns]",
+            "name those that it has: --column tool=NAME arguments=NAME "
+            "result=NAME run=NAME time=NAME input_tokens=NAME",
         )
     rows.notes.forms.add("Postgres table")
     values = {name: identifier(name) for name in names}

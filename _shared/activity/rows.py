@@ -148,6 +148,8 @@ class Rows:
             for field in self.mapping.keys() - self.columns.keys():
                 if self.mapping[field]:
                     self.notes.remarks[f"no column {self.mapping[field]!r} was found for {field}"] = None
+            if self.columns.keys().isdisjoint(("input_tokens", "output_tokens", "usage")):
+                self.notes.lacks["rows with no column for tokens"] = self.order // 2
             if "run" not in self.columns:
                 self.notes.remarks["no column names the run, so all rows are one; --column run=NAME names it"] = None
         return left

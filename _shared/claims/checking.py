@@ -106,7 +106,7 @@ class Checker:
         if start and changed < start - timedelta(seconds=2):
             return (
                 Status.CONTRADICTED,
-                f"it is older than the work, which began after {times.timestamp(start)}: {found}",
+                f"it has not changed since {times.timestamp(start)} (see --within): {found}",
             )
         return Status.CONFIRMED, found + ("" if start else "; the claim has no time to compare")
 

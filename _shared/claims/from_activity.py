@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,8 @@ class Collector:
     def __init__(self, rules: Mapping[str, Any]) -> None:
         self.rules = {tool: _checked_rule(tool, rule) for tool, rule in rules.items()}
         self.calls = self.replies = 0
+        self.failed: Counter[str] = Counter()  # by tool; with those declined or never answered
+        self.without_rule: Counter[str] = Counter()
         self._claims: dict[object, Claim] = {}
         self._turns: dict[str, tuple[int, float | None]] = {}
         self._answers: dict[tuple[str, int], list[Claim]] = {}
@@ -58,7 +61,10 @@ class Collector:
                 self._turns[record.run] = record.turn, record.time
             if isinstance(record, ToolCall):
                 self.calls += 1
-                for claim in self._of_call(record) if record.outcome in (OK, UNKNOWN) else ():
+                claims = list(self._of_call(record)) if record.outcome in (OK, UNKNOWN) else None
+                if not claims:
+                    (self.failed if claims is None else self.without_rule)[record.tool] += 1
+                for claim in claims or ():
                     self._add(
                         dataclasses.replace(
                             claim, time=moment(record.time), run=record.run, origin=f"{record.tool} at {record.where}"

@@ -79,8 +79,12 @@ def _kernel_lock(path: Path, name: str, info: os.stat_result, max_age: float) ->
         return None
     takers = [int(it[2]) for it in listed if not it[0]]
     holders = holders or list(filter(None, map(processes.find_process, takers)))
-    notes = ["the kernel keeps no time, so the age is the holder's own"]
-    notes += [f"pid {pid} took it and is gone" for pid in takers if pid > 0 and not processes.find_process(pid)]
+    gone = [pid for pid in takers if pid > 0 and not processes.find_process(pid)]
+    notes = [
+        f"pid {pid} took it and is gone; the holder has its descriptor, and keeps the lock until it ends"
+        for pid in gone
+    ]
+    notes.append("the kernel keeps no time, so the age is the holder's own")
     notes += [f"{len(listed) - len(takers)} waiting"] if len(listed) > len(takers) else []
     age = holders[0].age if holders else None
     is_overdue = age is not None and age > max_age

@@ -3,7 +3,7 @@
 import contextlib
 import glob
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from .in_tables import USUAL, mapped_locks, own_locks
 from .records import Lock, State
 
 MAX_AGE = 900.0
+_FOLDERS = (".", "run", "var", "var/run", "var/lock", "tmp", "locks")
 SETTINGS: dict[str, Any] = {"files": (str, list), "table": str, "max_age": str}
 SETTINGS |= {f"{name}_column": str for name in USUAL}
 
@@ -48,6 +49,9 @@ def survey(backend: Backend, max_age: float | None, files: Sequence[str] = (), t
         names = sorted(glob.glob(os.path.expanduser(pattern), root_dir=named.base)) if is_pattern else [pattern]
         found.locks += [file_lock(named.base / os.path.expanduser(name), name, limit) for name in names]
         found.read.append(pattern)
+    if not named.values:
+        found.locks += _found_files(backend, limit)
+        found.read += [f"lock files under {backend.root}"] * bool(found.locks)
     is_asked = table or (backend.settings.get("db") and backend.settings["db"].from_flag)
     if not files or is_asked:
         try:
@@ -59,6 +63,15 @@ def survey(backend: Backend, max_age: float | None, files: Sequence[str] = (), t
             found.unread += [error] if is_asked or not isinstance(error, WrongCall) else []
     found.locks.sort(key=lambda lock: (not lock.is_stuck, lock.state is State.FREE))
     return found
+
+
+def _found_files(backend: Backend, max_age: float) -> Iterator[Lock]:
+    """Only those that are locked or name a holder: `uv.lock` is no lock."""
+    for folder in _FOLDERS:
+        for path in sorted(path for suffix in ("lock", "pid") for path in (backend.root / folder).glob(f"*.{suffix}")):
+            lock = file_lock(path, os.path.relpath(path, backend.root), max_age)
+            if lock.kind == "flock" or (lock.holder and os.path.getsize(path) < 500):
+                yield lock
 
 
 def _in_database(

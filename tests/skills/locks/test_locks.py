@@ -176,6 +176,9 @@ def test_a_flock_that_a_child_inherited_and_one_whose_file_was_deleted(start):
     parent.wait()
     lock = locks("--file", "l")["l"]
     assert (lock["state"], lock["holder"].split()[1]) == ("held", str(child)) and "is gone" in lock["evidence"]
+    os.link("l", "tick.lock")
+    Path("uv.lock").write_text("version = 1")
+    assert states() == {"tick.lock": "held"}
     os.unlink("l")
     assert "deleted" in locks("--file", "l")["l"]["evidence"]
 

@@ -84,6 +84,8 @@ def test_what_is_down_or_not_set_up_is_unknown_and_hides_nothing(database, tmp_p
     write_files(tmp_path, {"agent-debug.toml": f'db = "{database.url}"\n{SETTINGS}skip = ["stuck lock", "wide write"]'})
     Path("log").write_text("")
     assert len(checks()) == 8 and call("monitor", "--check").code == 3
+    write_lines([{"timestamp": time.time(), "input_tokens": 1}])
+    assert {"loop", "invented tool", "side effects"} < checks().keys()
     log([POLL])
     database.sql("CREATE TABLE progress_log AS SELECT now() AS created_at")
     assert call("monitor", "--check").code == 0

@@ -100,6 +100,7 @@ def test_missing_or_unreachable(folder):
     (closed / "there").touch()
     before = snapshot(folder)
     assert verdict(closed / "there") == (True, False, str(closed))
+    assert call("permissions", "--path", closed / "there", "--user", "nobody").out.count("✗") == 1
     assert verdict(closed / "gone") == (False, False, str(closed))
     assert verdict(folder / "gone") == (False, False, None)
     assert verdict(folder / "gone", "--need", "write") == (False, False, str(folder))

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from logs import on, openai, rows
-from support import write_files
+from logs import on, openai, rows, write_lines
+from support import make_environment, run, script_of, write_files
 
 SCHEMA = {
     "type": "object",
@@ -114,3 +114,16 @@ def test_failures_unanswered_calls_and_the_final_message():
     assert (report["matching"], [it["tool"] for it in report["unanswered"]]) == (4, ["mail"])
     assert on("tool-calls", documents, "--non-zero", "--json").data["matching"] == 1
     assert on("tool-calls", documents, "--tool", "p*", "--outcome", "ok", "--json").data["matching"] == 3
+
+
+def test_a_backend_that_cannot_import_jsonschema_has_it_run_by_the_starting_python(tmp_path):
+    make_environment(tmp_path / ".venv")
+    (packages,) = tmp_path.glob(".venv/lib/*/site-packages")
+    write_files(packages, {"rpds.py": "raise ImportError('built for another Python')"})
+    write_files(tmp_path, {"t.json": [{"name": "a", "parameters": SCHEMA}]})
+    log = write_lines(rows([("a", {"id": 1}, ""), ("a", {"id": "1"}, "")]))
+    report = run([sys.executable, script_of("tool-calls"), "--file", log, "--tools", "t.json", "--json"]).data
+    assert ([(it["field"], it["count"]) for it in report["invalid"]], report["schemas_not_checked"]) == (
+        [("id", 1)],
+        [],
+    )

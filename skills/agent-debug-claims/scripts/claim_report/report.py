@@ -22,7 +22,11 @@ from _shared.settings import Backend
 from _shared.text import counted, listed
 
 _MARKS = {Status.CONFIRMED: "✓", Status.CONTRADICTED: "✗", Status.UNVERIFIABLE: "?"}
-_UNCLAIMED_SHOWN = 8
+_UNCLAIMED_SHOWN = 4
+_NOT_CLAIMS = {
+    "failed_calls": "calls that did not succeed, and so claim nothing (see agent-debug-tool-calls)",
+    "calls_without_rule": "calls that no rule makes a claim of, so not checked",
+}
 
 
 def print_claims(backend: Backend, args: argparse.Namespace) -> int:
@@ -42,7 +46,12 @@ def print_claims(backend: Backend, args: argparse.Namespace) -> int:
     lines.append(
         f"claims: {len(checked) or 'none'} ({', '.join(f'{count:,} {status}' for status, count in counts.items())})"
     )
-    since_text = f"audited writes since {times.timestamp(since)} that no claim explains"
+    lines += _claim_lines(shown, display)
+    lines += [f"… {len(checked) - len(shown):,} more; raise --limit"] * (len(checked) > len(shown))
+    for key, label in _NOT_CLAIMS.items():
+        tools = [f"{display.text(tool, 60)} x{count:,}" for tool, count in about.get(key, {}).items()]
+        lines += [f"{label}: {listed(tools, 250)}"] * (key in about)
+    since_text = f"audited writes since {times.timestamp(since)} that no claim explains, by {args.role or 'any role'}"
     lines.append(
         f"{since_text}: {'unknown' if unclaimed is None else len(unclaimed) or 'none'}"
         + (f" ({display.text(problem)})" if problem else "")
@@ -54,8 +63,6 @@ def print_claims(backend: Backend, args: argparse.Namespace) -> int:
             f"at {times.timestamp(it['time'])}"
         )
     lines += ["  … agent-debug-db-writes shows the rest"] * (len(unclaimed or ()) > _UNCLAIMED_SHOWN)
-    lines += _claim_lines(shown, display)
-    lines += [f"… {len(checked) - len(shown):,} more; raise --limit"] * (len(checked) > len(shown))
     rows = [{**display.data(it.claim), "status": it.status, "evidence": it.evidence} for it in shown]
     cli.print_report(args, {**about, **counts, "claims": rows, "unclaimed": unclaimed}, lines)
     if args.check and not counts[Status.CONTRADICTED]:
@@ -68,7 +75,10 @@ def _gathered(backend: Backend, args: argparse.Namespace, checker: Checker) -> t
     if names is None:
         activity, collector = Activity(backend, args), Collector(checker.options.get("tools", {}))
         collector.read(activity.records())
-        about = activity.about()
+        about: dict[str, Any] = activity.about() | {
+            "failed_calls": dict(collector.failed),
+            "calls_without_rule": dict(collector.without_rule),
+        }
         about["source"] += f": {counted(collector.calls, 'tool call')} and {counted(collector.replies, 'model call')}"
         return collector.claims(), {
             **about,

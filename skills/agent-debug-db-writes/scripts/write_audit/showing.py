@@ -89,6 +89,7 @@ def show(backend: Backend, args: argparse.Namespace, script: str) -> int:
             writes = log.writes(wanted, args.limit + 1, args.min_rows)
             data |= {"has_more": len(writes) > args.limit, "writes": (writes := writes[: args.limit])}
             _add_details(log, writes, args.show_secrets)
+            lines += [f"left out: transactions of under {args.min_rows:,} rows"] * (args.min_rows > 1)
             lines.append(
                 f"writes, newest first: {len(writes) or 'none'}"
                 + data["has_more"] * " (there are more; --min-rows finds the large ones)"
@@ -151,7 +152,7 @@ def _write_lines(writes: Sequence[Write], wide_rows: int, display: Display) -> I
     for _, group in itertools.groupby(writes, key=lambda write: (write.began, write.transaction)):
         first, *_ = statements = list(group)[::-1]
         who = f"{first.role or 'an unknown role'}{f' as {first.set_role}' if first.set_role else ''}"
-        who += f" ({first.application})" if first.application else ""
+        who += f" ({first.application})" if first.application else " (its client set no application name)"
         yield f"--- transaction {first.transaction} at {times.timestamp(first.time)} by {display.text(who, 150)} ---"
         for write in statements:
             size = "share unknown"

@@ -7,6 +7,7 @@ import itertools
 import os
 import platform
 import re
+import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from _shared.checkpoints.records import ThreadFilter
 from _shared.checkpoints.sources import open_source
 from _shared.database_urls import PostgresAddress
 from _shared.databases import connect, connect_postgres, find_database
-from _shared.errors import STARTED_BY, SkillError, WrongCall, require
+from _shared.errors import STARTED_BY, SkillError, WrongCall
 from _shared.forked import in_child
 from _shared.graphs import LazyGraph, declared_graphs
 from _shared.interpreter import backend_python
@@ -57,7 +58,7 @@ def probe_all(backend: Backend, args: argparse.Namespace) -> dict[str, Finding]:
         "versions": _versions,
         "environment": _environment,
         "graph": _graph,
-        "own code": _own_code,
+        "functions in the settings": _own_code,
         "database": _database,
         "saver": _saver,
         "traces": _traces,
@@ -66,7 +67,7 @@ def probe_all(backend: Backend, args: argparse.Namespace) -> dict[str, Finding]:
         "locks": _locks,
         "audit": _audit,
         "progress": _progress,
-        "jsonschema": lambda *_: ("found" if require("jsonschema", "jsonschema") else "", None),
+        "jsonschema": _jsonschema,
         "debug adapters": _debuggers,
     }
     found: dict[str, Finding] = {}
@@ -77,7 +78,7 @@ def probe_all(backend: Backend, args: argparse.Namespace) -> dict[str, Finding]:
         try:
             found[name] = Finding(name, *in_child(lambda: probe(backend, args)))  # noqa: B023
         except SkillError as error:
-            is_absent = name == "jsonschema" or (name in _IN_DATABASE and isinstance(error, WrongCall))
+            is_absent = name in _IN_DATABASE and isinstance(error, WrongCall)
             found[name] = Finding(name, error.cause, error.remedy, not is_absent)
     return found
 
@@ -134,8 +135,11 @@ def _versions(*_: object) -> tuple[str, str | None]:
 
 
 def _environment(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
-    others = f" (not selected: {listed(list(backend.other_env_files))})" if backend.other_env_files else ""
-    return listed(["the process", *backend.env_files]) + others, None
+    others = list(backend.other_env_files)
+    if len(others) == 1 and not backend.env_files:
+        return f"the process, {others[0]} (the only such file)", None
+    unused = f" (searched only for a database: {listed(others)})" if others else ""
+    return listed(["the process", *backend.env_files]) + unused, None
 
 
 def _graph(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]:
@@ -144,6 +148,8 @@ def _graph(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]
     if "graph" not in backend.settings and len(declared := declared_graphs(backend)) != 1:
         if declared:
             return f"langgraph.json has {listed([*map(repr, declared)])}", 'set graph = "NAME", or give --graph NAME'
+        if misspelt := [it for it in backend.warnings if "mean 'graph'" in it]:
+            return "none is named", f"correct the spelling: {misspelt[0]}"
         candidates = graph_candidates(backend)
         seen = f"; the source has {listed(candidates, 300)}" if candidates else ""
         return f"none is named{seen}", f'set graph = "{candidates[0] if len(candidates) == 1 else "module:attribute"}"'
@@ -190,7 +196,9 @@ def _saver(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]
                 raise SkillError(f"the newest thread cannot be decoded: {bad.note}", "do as that says")
             state = f"{counted(listing.total or 1, 'thread')}, the newest {listing.threads[0].thread_id!r}"
         origin = source.origin()
-    return "; ".join(filter(None, (state, origin.get("reader"), origin.get("decoder")))), None
+    return "; ".join(
+        filter(None, (state, origin["source"].partition("), ")[2], origin.get("reader"), origin.get("decoder")))
+    ), None
 
 
 def _activity_flags(args: argparse.Namespace) -> argparse.Namespace:
@@ -204,7 +212,7 @@ def _traces(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None
     if (source := find_spans(backend, _activity_flags(args))) is None:
         return (
             "none is named",
-            'set traces = "FILE or URL"; with no collector, the trace skill\'s `receive` writes a file',
+            "give --file or --url, or set `traces`; with no collector, the trace skill's `receive` writes a file",
         )
     next(source.everything())
     return source.label, None
@@ -262,6 +270,13 @@ def _progress(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]
             return "no progress_log table", "run the monitor skill's `setup`"
         database.query(f"SELECT FROM {find_table(database, names[0]).sql} LIMIT 0")
         return names[0], None
+
+
+def _jsonschema(*_: object) -> tuple[str, str | None]:
+    for python in dict.fromkeys((sys.executable, os.environ.get(STARTED_BY, sys.executable))):
+        if subprocess.run([python, "-Pc", "import jsonschema"], capture_output=True).returncode == 0:
+            return f"in {python}", None
+    return "none, so arguments are not checked against schemas", f"{python} -m pip install jsonschema"
 
 
 def _debuggers(*_: object) -> tuple[str, str | None]:

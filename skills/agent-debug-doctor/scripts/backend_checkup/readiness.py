@@ -18,7 +18,7 @@ class Readiness:
 
 def readiness(backend: Backend, found: Mapping[str, Finding]) -> list[Readiness]:
     def code(*settings: str) -> str:
-        return "own code" if backend.settings.keys() & set(settings) else "graph"
+        return "functions in the settings" if backend.settings.keys() & set(settings) else "graph"
 
     chosen = backend.get("activity") or {}
     activity = (
@@ -29,7 +29,9 @@ def readiness(backend: Backend, found: Mapping[str, Finding]) -> list[Readiness]
     needs = {
         "checkpoint": ["saver"],
         "state": ["saver", code("merge")],
-        "thread-context": ["own code"] if "thread_fetcher" in backend.settings else ["saver", code("context_builder")],
+        "thread-context": ["functions in the settings"]
+        if "thread_fetcher" in backend.settings
+        else ["saver", code("context_builder")],
         "pipeline": [code("stages")],
         "cache": ["caches"],
         "trace": ["traces"],

@@ -47,7 +47,8 @@ def print_checkup(args: argparse.Namespace, script: str, command: Sequence[str])
         lines += [f"    remedy: {display.text(it.remedy or '')}"] * (
             it.is_broken or (it.name == "versions" and bool(it.remedy))
         )
-    lines.append(f"--- skills: {sum(it.ready for it in skills)} of {len(skills)} ready ---")
+    rest = "" if all(it.ready for it in skills) else "; the others may work in part, or with flags"
+    lines.append(f"--- skills: {sum(it.ready for it in skills)} of {len(skills)} ready{rest} ---")
     for skill in skills:
         remedy = (
             "see above"

@@ -52,10 +52,13 @@ def show(backend: Backend, args: argparse.Namespace, script: str) -> int:
     found, display = survey(backend, max_age, args.file or (), args.lock_table), Display(args.show_secrets)
     locks = [lock for lock in found.locks if args.name in (None, lock.name)]
     stuck = sum(lock.is_stuck for lock in locks)
+    held = sum(lock.state not in (State.FREE, State.UNKNOWN) for lock in locks)
     unread = [f"{error.cause}; {error.remedy}" for error in found.unread]
     limit = f"{times.span(MAX_AGE)}, or what a tick was started with" if max_age is None else times.span(max_age)
     lines = cli.head_lines(display, listed(found.read, separator="; "), unread, backend.warnings)
-    lines += [f"max age: {limit}", f"locks: {len(locks) or 'none'} (stuck: {stuck or 'none'})"]
+    lines += [f"max age: {limit}", f"locks: {len(locks) or 'none'} (held: {held or 'none'}, stuck: {stuck or 'none'})"]
+    if not args.file and "files" not in (backend.get("locks") or {}):
+        lines.append("not looked at: lock and pid files elsewhere, such as in /tmp or /run; --file names them")
     if args.name and not locks:
         lines.append(f"no lock is called {args.name!r}{did_you_mean(args.name, [it.name for it in found.locks])}")
     for lock in locks[: args.limit]:
@@ -82,7 +85,8 @@ def _lock_lines(lock: Lock, display: Display, release: str) -> Iterator[str]:
             else times.span(max(0, lock.age))
         )
         yield f"    holder: {display.text(lock.holder or 'not recorded', 250)}"
-        yield f"    age: {age}" + (f" ({display.text(lock.evidence)})" if lock.evidence else "")
+        yield f"    age: {age}"
+        yield f"    evidence: {display.text(lock.evidence or 'none')}"
     if lock.skipped_ticks is not None:
         yield f"    ticks skipped since it was taken: {lock.skipped_ticks:,}"
     if lock.is_stuck and lock.owner_id:

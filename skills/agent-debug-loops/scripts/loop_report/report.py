@@ -47,6 +47,10 @@ def print_loops(backend: Backend, args: argparse.Namespace, script: str) -> int:
 
     display = Display(args.show_secrets)
     verdict = f"{counts[0] or 'none'} (warnings: {counts[1] or 'none'})"
+    if cycles := {(loop.run, *sorted(loop.cycle)) for loop in loops if loop.cycle}:
+        verdict += (
+            f"; {sum(bool(loop.cycle) for loop in loops)} of these are the steps of {counted(len(cycles), 'cycle')}"
+        )
     lines = [
         f"calls: {calls:,} in {counted(len(repeats.runs), 'run')}",
         f"rule: {data['rule']}",

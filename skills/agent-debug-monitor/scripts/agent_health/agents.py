@@ -45,6 +45,7 @@ class Check:
     dig: Sequence[str] = ()  # a skill's topic and its arguments
     subjects: Sequence[str] = ("",)  # a new one is a new incident
     values: Mapping[str, float | None] = field(default_factory=dict)
+    source: str | None = None  # of the activity that it read
     stop_since: float | None = None  # the time of the last call that is a reason to stop the tick
 
 

@@ -41,7 +41,16 @@ def activity_checks(backend: Backend, args: argparse.Namespace, agent: Agent) ->
         except SkillError as error:
             checks = [Check(name, UNKNOWN, f"{error.cause}; {error.remedy}") for name in NAMES]
             return [*checks, reading.side_effects()] if agent.listed("claims") else checks
-        return [reading.tokens(), reading.side_effects(), reading.loop(), reading.invented(), reading.bomb()]
+        checks = [reading.tokens(), reading.side_effects(), reading.loop(), reading.invented(), reading.bomb()]
+    source = reading.activity.about()["source"]
+    for check in checks:
+        check.source = source
+        rests_on_calls = check.name in ("loop", "invented tool") or (
+            check.name == "side effects" and not reading.claim_count
+        )
+        if check.status == OK and rests_on_calls and not reading.repeats.runs:
+            check.status, check.detail, check.dig = UNKNOWN, "the source has no tool calls", ()
+    return checks
 
 
 class _Reading:
@@ -66,7 +75,7 @@ class _Reading:
         self.claims = Collector(checker.options.get("tools", {}))
         self.refused: Counter[tuple[str, str]] = Counter()
         self.last_calls: dict[str, float] = {}
-        self.recent_calls = self.hidden_calls = self.replies_with_usage = 0
+        self.recent_calls = self.hidden_calls = self.claim_count = self.replies_with_usage = 0
         flags = {name: agent.options.get(f"token_{name}") for name in ("budget", "ceiling")}
         self.budget, self.jump, self.ceiling = spending.limits(backend, flags)
 
@@ -99,7 +108,7 @@ class _Reading:
     def tokens(self) -> Check:
         dig = self._dig("tokens")
         if (rate := self.spent.rate(self.now, spending.FACTOR, self.ceiling)) is None:
-            return Check("tokens", UNKNOWN, "the source records no usage", dig)
+            return Check("tokens", UNKNOWN, "the source records no usage")
         baseline = (
             "no baseline yet" if rate.baseline is None else f"baseline {rate.baseline:,}, limit {spending.FACTOR:g}x"
         )
@@ -127,6 +136,7 @@ class _Reading:
             except SkillError as error:
                 return Check("side effects", UNKNOWN, error.cause, dig)
         checked = list(map(self.checker.check, claims))
+        self.claim_count = len(checked)
         by_status = {status: [it for it in checked if it.status is status] for status in Status}
         wrong, unverified = by_status[Status.CONTRADICTED], by_status[Status.UNVERIFIABLE]
         detail = f"{counted(len(checked), 'claim')} in {self.window}: " + ", ".join(
@@ -160,7 +170,7 @@ class _Reading:
 
     def bomb(self) -> Check:
         if not self.replies_with_usage:
-            return Check("context bomb", UNKNOWN, "the source records no usage", self._dig("tokens"))
+            return Check("context bomb", UNKNOWN, "the source records no usage")
         jumps = self.spent.jumps(self.jump, 0, self.activity.notes.is_unordered)
         jumps = [it for it in jumps if it.time and it.time.timestamp() >= self.start]
         over = {

@@ -62,7 +62,7 @@ def _locks(backend: Backend, agent: Agent) -> Check:
             f"no lock{f' called {agent.lock!r}' if agent.lock else ''} is known; run "
             "its ticks with agent-debug-locks, or set `lock`"
         )
-        return Check("stuck lock", UNKNOWN, found.unread[0].cause if found.unread else absent, dig)
+        return Check("stuck lock", UNKNOWN, found.unread[0].cause if found.unread else absent)
     status = UNKNOWN if any(lock.is_undecided for lock in locks) else OK
     return Check("stuck lock", status, listed([f"{lock.name!r}: {lock.state}" for lock in locks], 200), dig)
 

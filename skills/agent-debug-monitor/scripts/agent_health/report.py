@@ -29,7 +29,11 @@ def print_health(backend: Backend, args: argparse.Namespace, script: str) -> int
     display, done, failures = Display(args.show_secrets), list[str](), list[SkillError]()
     data: dict[str, Any] = {"time": datetime.now(UTC), "status": status, "warnings": backend.warnings, "actions": done}
     data["agents"] = [
-        {"agent": agent.name, "checks": [display.record(_as_data(check, args, script)) for check in checks]}
+        {
+            "agent": agent.name,
+            "activity": next((it.source for it in checks if it.source), None),
+            "checks": [display.record(_as_data(check, args, script)) for check in checks],
+        }
         for agent, checks in results
     ]
 
@@ -51,6 +55,8 @@ def print_health(backend: Backend, args: argparse.Namespace, script: str) -> int
     lines += map(display.text, done)
     for agent in sorted(data["agents"], key=lambda it: -sum(check["status"] == ALERT for check in it["checks"])):
         lines += _agent_lines(agent, display)
+    threads = cli.command_line(script, args, cli.BACKEND_FLAGS, topic="checkpoint", more=["--threads"])
+    lines.append(f"not checked here, threads that failed or wait: {threads}")
     cli.print_report(args, data, lines, "--agent shows one; --json has them all")
     for failure in failures:
         output.print_error(failure)
@@ -90,6 +96,8 @@ def _agent_lines(agent: dict[str, Any], display: Display) -> Iterator[str]:
         if agent["agent"]
         else "--- all agents (none is named in the settings) ---"
     )
+    only = "; no other log was read" * (not agent["agent"])
+    yield f"activity: {display.text(agent['activity'] or 'none could be read', 300)}{only}"
     said: dict[str, str] = {}
     for check in agent["checks"]:
         earlier = said.setdefault(check["detail"], check["name"])

@@ -3,19 +3,23 @@
 import argparse
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from _shared.backend_imports import running
 from _shared.checkpoints.entries import START
 from _shared.checkpoints.records import Checkpoint
+from _shared.display import Display
 from _shared.errors import WrongCall, did_you_mean
+from _shared.previews import brief
 from _shared.replay import channels
 from _shared.replay.doors import Doors
 from _shared.replay.runs import Start, run_graph
 from _shared.replay.setting_up import Replay, start_from
 from _shared.replay.subject import Subject
 from _shared.text import listed
+from _shared.values import inert
 
 from .outcome import Outcome, Recorded, Shape, check_node
 
@@ -65,12 +69,28 @@ def run(
     stop_after = [first] if args.node or args.route else [last] if last else None
     done = run_graph(replay.backend, graph, start, None if first else replay.input, replay.settings, stop_after)
     if args.route:
+        done.notes.extend(_routers(replay, graph, args.route, start.values, Display(args.show_secrets)))
         done.notes.append("the node itself did not run, so a route that it gives by Command(goto) is not seen")
     if subject is not None and not first and replay.input is not None and checkpoint.next:
         done.notes.append(f"a new input starts over, and discards the unfinished {listed(checkpoint.next)}")
     if last and not any(step.node == last for step in done.steps):
         done.notes.append(f"the run never reached {last}")
     return Outcome(done, started_from, recorded)
+
+
+def _routers(replay: Replay, graph: Any, node: str, values: Mapping[str, Any], display: Display) -> Iterator[str]:
+    """Where each router is, and the values of the state keys that its code names."""
+    builder = channels.builder_of(graph)
+    for name, branch in builder.branches.get(node.rpartition("/")[2], {}).items():
+        function = getattr(branch.path, "func", None) or getattr(branch.path, "afunc", None)
+        if code := getattr(function, "__code__", None):
+            keys = [key for key in builder.channels if key in (*code.co_consts, *code.co_names)]
+            read = [
+                f"{key} is {brief(inert(values[key]), display, 100, key) if key in values else 'not set'}"
+                for key in keys
+            ]
+            place = f"{os.path.relpath(code.co_filename, replay.backend.root)}:{code.co_firstlineno}"
+            yield f"the router is {name} ({place})" + (f"; {listed(read, 300, '; ')}" if read else "")
 
 
 def _into_subgraph(graph: Any, path: str, last: str | None, subject: Subject | None) -> tuple[Any, str, str | None]:

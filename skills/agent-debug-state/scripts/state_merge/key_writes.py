@@ -97,4 +97,9 @@ def _lines(write: KeyWrite, display: Display, width: int) -> Iterator[str]:
         yield f"  … {len(write.written) - 10} more writes; --json has them"
     if not write.written:
         yield f"  written in {', '.join(write.nodes)}: the write itself is not recorded"
-    yield f"  after: {shown(write.after)}"
+    parts = [write.before, *(it.value for it in write.written)]
+    is_sum = all(isinstance(it, list) and it for it in (*parts, write.after)) and len(write.after) == sum(
+        map(len, parts)
+    )
+    is_appended = is_sum and bool(write.written)
+    yield f"  after: {shown(write.after)}{' (the reducer appended the write to what was there)' * is_appended}"

@@ -69,7 +69,8 @@ def compare(found: Reconstruction, args: argparse.Namespace, display: Display) -
         "mocked": guard.mocked if guard else [],
         "stopped": guard.stopped if guard else [],
     }
-    lines = [f"{'reconstruction' if request else 'sent'}: {display.text(found.about, 600)}"]
+    about = display.text(found.about, 600)
+    lines = [f"reconstruction: {about}" if request else f"sent: unknown: {about.removeprefix('none: ')}"]
     before = f", {len(stored)} of them before this call" if found.later else ""
     lines.append(f"stored: {counted(len(stored) + len(found.later), 'message')}{before}")
     if request:

@@ -29,13 +29,17 @@ def token_lines(report: Report, display: Display) -> list[str]:
     lines.append(f"over the budget of {report.budget.limit:,} a conversation (cache reads not counted): {more}{over}")
     lines += _rate_lines(report)
     lines.append(f"context jumps from {report.flag_jumps_from:,}: {report.flagged_jumps or 'none'}")
-    lines += [line for jump in report.jumps for line in _jump_lines(jump, display)]
+    worth_a_line = [it for it in report.jumps if not report.flagged_jumps or 10 * it.tokens >= report.flag_jumps_from]
+    lines += [line for jump in worth_a_line for line in _jump_lines(jump, display)]
     lines.append("context size, call by call:")
     for it in report.contexts:
         sizes = f"{it.sizes[0]:,} to {it.sizes[-1]:,}, peak {max(it.sizes):,}, {counted(len(it.sizes), 'call')}"
         lines.append(f"  {_sparkline(it.sizes)} {sizes}: {_who(it.run, it.agent, display)}")
     for title, shares in (("run", report.runs), ("model", report.models), ("agent", report.agents)):
         rest = report.model_calls - sum(it.calls for it in shares)
+        if len(shares) == 1 and not rest:
+            lines.append(f"by {title}: all in {display.text(shares[0].name or 'one that is not named', 200)}")
+            continue
         lines.append(f"by {title} (calls, input, cache read, cache write, output, input cost + output cost):")
         lines += [
             _share_line(it, repr(it.name[:200]) if title == "run" else display.text(it.name or "not named", 80))
@@ -70,7 +74,9 @@ def _rate_lines(report: Report) -> Iterator[str]:
     )
     windows = counted(rate.baseline_windows, "earlier active half hour")
     verdict = f"baseline unknown ({windows})"
-    if rate.baseline is not None:
+    if not rate.last_30_minutes:
+        verdict = "so there is nothing to compare with the baseline"
+    elif rate.baseline is not None:
         verdict = (
             f"{'over' if rate.over_baseline else 'within'} {report.factor:g}x "
             f"the baseline of {rate.baseline:,} ({windows})"

@@ -84,13 +84,22 @@ def _lines(data: dict[str, Any], has_schemas: bool, most: int, display: Display)
     if data["unlisted"]:
         names = listed([display.text(name, 60) for name in data["unlisted"]], 200)
         yield f"called, but not in that graph, so not checked (--graph names another): {names}"
-    yield f"names that do not exist: {len(data['unknown']) or 'none'}"
-    yield from (_unknown_line(it, display) for it in data["unknown"][:most])
-    yield from rest(len(data["unknown"]), data["unknown"][:most])
+    # A name whose every call worked is likelier missing from the list than invented.
+    worked = [it for it in data["unknown"] if it.succeeded == it.count]
+    invented = [it for it in data["unknown"] if it.succeeded < it.count]
+    yield f"names that do not exist: {len(invented) or 'none'}"
+    yield from (_unknown_line(it, display) for it in invented[:most])
+    yield from rest(len(invented), invented[:most])
+    if worked:
+        yield f"not in the list, but gave no error, so the list may be incomplete: {len(worked)}"
+        yield from (f"  x{it.count:,}, first {_call(it.example, display, with_result=True)}" for it in worked[:most])
+        yield from rest(len(worked), worked[:most])
     unchecked = (
         f" (not checked: {display.text(listed(data['schemas_not_checked']))})" if data["schemas_not_checked"] else ""
     )
-    verdict = len(data["invalid"]) or ("none" if has_schemas else "unknown, with no schemas")
+    verdict = len(data["invalid"]) or (
+        "unknown" if unchecked else "none" if has_schemas else "unknown, with no schemas"
+    )
     yield f"arguments that do not fit: {verdict}{unchecked}"
     for it in data["invalid"][:most]:
         problem = f"{display.text(it.field, 80)} {display.text(it.problem, 160)}"

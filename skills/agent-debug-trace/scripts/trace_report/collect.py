@@ -144,10 +144,13 @@ class _Request:
             for run in runs
         ]
         is_same = all(it.same for it in stretches) if all(run.nodes for run in runs) else None
-        self._print(
-            {"same": is_same, "runs": sides, "stretches": stretches},
-            render.comparison_lines(runs, stretches, self.display),
-        )
+        lines = render.comparison_lines(runs, stretches, self.display)
+        if len(stretches) > 1 and stretches[0].same and runs[1].thread_id:
+            fork = runs[1].nodes[len(stretches[0].first) - 1].node
+            words = [f"--thread-id={runs[1].thread_id[:200]}", f"--route={fork[:200]}"]
+            command = cli.command_line(self.script, args, cli.BACKEND_FLAGS, topic="pipeline", more=words)
+            lines.append(f"B's router where they part, and the state that it read: {command}")
+        self._print({"same": is_same, "runs": sides, "stretches": stretches}, lines)
         return (3 if is_same is None else int(not is_same)) if args.check else 0
 
     def _one_span(self, spans: Iterable[Span]) -> Span:

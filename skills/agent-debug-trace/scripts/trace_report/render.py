@@ -111,7 +111,10 @@ def comparison_lines(runs: Sequence[Run], stretches: Sequence[Stretch], display:
     lines = []
     for mark, run in zip("AB", runs, strict=True):
         lines.append(f"{mark}: {title(run)}: {run.outcome}, {counted(len(run.nodes), 'node run')}")
-        lines += [f"  tokens: {_tokens(run.tokens)}", *(f"  doubt: {display.text(it)}" for it in run.doubts)]
+        lines.append(
+            "  evidence: "
+            f"{listed([display.text(it) for it in run.doubts], separator='; ') if run.doubts else 'no gaps seen'}"
+        )
     if not all(run.nodes for run in runs):
         return [*lines, "paths: unknown, since a run has no node spans"]
     lines.append(f"paths: {'the same' if all(it.same for it in stretches) else 'different'}")

@@ -1,0 +1,63 @@
+import sys
+import tomllib
+
+from _shared.launcher import skill_folders
+from support import READER_PASSWORD, run, script_of, write_files
+
+GRAPH = """
+    from langgraph.graph import START, MessagesState, StateGraph
+
+    def build():
+        flow = StateGraph(MessagesState).add_node("a", lambda state: {}).add_edge(START, "a")
+        return flow.compile()
+"""
+
+
+def doctor(*flags):
+    return run([sys.executable, script_of("doctor"), *flags])
+
+
+def lacking(*flags):
+    report = doctor("--json", *flags).data
+    assert {it["skill"] for it in report["skills"]} == set(skill_folders())
+    return {it["skill"]: it["missing"] for it in report["skills"]}
+
+
+def test_it_leads_from_nothing_to_a_backend_that_works(database, tmp_path):
+    write_files(tmp_path, {"pyproject.toml": "", "app/flow.py": GRAPH})
+    missing = lacking()
+    assert [missing[it] for it in ("checkpoint", "pipeline", "trace", "permissions")] == [
+        "database",
+        "graph",
+        "traces",
+        None,
+    ]
+    database.saver()
+    write_files(tmp_path, {".env": f"POSTGRES_URI={database.url}"})
+    block = doctor("--print-config").out
+    assert tomllib.loads(block)["tool"]["agent-debug"] == {"db": "${POSTGRES_URI}", "graph": "app/flow.py:build"}
+    write_files(tmp_path, {"pyproject.toml": block})
+    missing = lacking()
+    assert [missing[it] for it in ("state", "pipeline", "loops", "db-writes", "monitor")] == [
+        None,
+        None,
+        None,
+        "audit",
+        "progress",
+    ]
+    assert READER_PASSWORD not in doctor("--db", database.url, "--print-config").out
+
+
+def test_it_goes_on_past_all_that_is_broken(tmp_path):
+    settings = 'python = "no/python"\ngraph = "app:graph"\ntrases = "x"\ntraces = "gone"'
+    databases = "DATABASE_URL=sqlite:///a.db\nDB_URI=sqlite:///b.db"
+    write_files(tmp_path, {"agent-debug.toml": settings, "app.py": "raise SystemExit('no key')", ".env": databases})
+    shown = doctor("--check")
+    assert shown.code == 1 and "did you mean 'traces'" in shown.line("warning:")
+    for part, cause in (
+        ("interpreter", "no/python"),
+        ("graph", "no key"),
+        ("database", "2 databases"),
+        ("traces", "gone"),
+    ):
+        assert cause in shown.line(f"{part}: ✗")

@@ -1,0 +1,153 @@
+"""The import directions, and that the manual names what exists."""
+
+import ast
+import functools
+import json
+import re
+import sys
+import tomllib
+from collections import defaultdict
+from pathlib import Path
+
+from _shared.launcher import skill_folders
+from _shared.settings import KNOWN_SETTINGS
+from support import ROOT, call, run, write_files
+
+SKILLS = skill_folders()
+# What each package of `_shared` may import besides its top-level modules. Data goes one way: sources, then records.
+BELOW = {"activity": {"checkpoints", "spans"}, "signals": {"activity"}, "replay": {"checkpoints"}}
+BELOW["claims"] = {"activity", "audit", "signals"}
+PACK_ONLY = {"_shared.launcher", "_shared.installer"}
+
+
+def module_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts)
+
+
+@functools.cache
+def imports_of(path):
+    found = set()
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            above = path.relative_to(ROOT).parts[: -node.level] if node.level else ()
+            base = ".".join(filter(None, (*above, node.module)))
+            found |= {base, *(f"{base}.{alias.name}" for alias in node.names)}
+    return found
+
+
+SHARED = {module_of(path): imports_of(path) for path in ROOT.glob("_shared/**/*.py") if path.stem != "__init__"}
+OWN_FILES = {
+    topic: [it for it in folder.rglob("*.py") if "_shared" not in it.parts] for topic, folder in SKILLS.items()
+}
+OWN_NAMES = {
+    topic: {it.stem for it in (folder / "scripts").iterdir()} - {"_shared"} for topic, folder in SKILLS.items()
+}
+
+
+def test_no_skill_is_imported_by_another_or_by_shared():
+    def tops(names):
+        return {name.partition(".")[0] for name in names}
+
+    for topic, names in OWN_NAMES.items():
+        others = [imports_of(path) for other, paths in OWN_FILES.items() if other != topic for path in paths]
+        assert not any(tops(imported) & names for imported in (*others, *SHARED.values())), topic
+    assert not any("skills" in tops(imported) for imported in SHARED.values())
+
+
+def test_shared_imports_go_one_way():
+    for module, imported in SHARED.items():
+        package = module.split(".")[1] if module.count(".") > 1 else None
+        packages = {name.split(".")[1] for name in imported & SHARED.keys() if name.count(".") > 1}
+        assert packages <= {package, *BELOW.get(package, ())}, module
+
+
+def test_shared_holds_only_what_several_skills_use():
+    users = defaultdict(set)
+    for topic, paths in OWN_FILES.items():
+        pending = [name for path in paths for name in imports_of(path)]
+        while pending:
+            if (name := pending.pop()) in SHARED and topic not in users[name]:
+                users[name].add(topic)
+                pending += SHARED[name]
+    assert {name for name in SHARED if len(users[name]) < 2} == PACK_ONLY
+
+
+def test_one_module_prints_one_connects_and_one_reads_settings():
+    paths = [*ROOT.glob("_shared/**/*.py"), *(path for paths in OWN_FILES.values() for path in paths)]
+
+    def callers(pattern):
+        calls = ((path, node) for path in paths for node in ast.walk(ast.parse(path.read_text())))
+        return {
+            path.name
+            for path, node in calls
+            if isinstance(node, ast.Call) and re.fullmatch(pattern, ast.unparse(node.func))
+        }
+
+    assert callers(r"print|sys\.stdout\.write") == {"output.py"}
+    assert callers(r".*psycopg\.connect") == {"postgres.py"}
+    assert callers(r"tomllib\.loads?") == {"settings.py"}
+
+
+def test_the_manual_has_every_skill_and_setting_and_no_dead_link():
+    readme, settings = (ROOT / "README.md").read_text(), (ROOT / "docs/settings.md").read_text()
+    assert len(SKILLS) == 16 and all(f"{folder.name}/SKILL.md" in readme for folder in SKILLS.values())
+    assert [name for name in KNOWN_SETTINGS if f"`{name}`" not in settings] == []
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        assert page.name == "README.md" or f"docs/{page.name}" in readme
+        for target, anchor in re.findall(r"\]\(([^):#]+)(?:#([\w-]+))?\)", page.read_text()):
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], (page, anchor)
+
+
+def test_the_plugin_manifests_agree_with_the_package():
+    plugin, market = (
+        json.loads((ROOT / f".claude-plugin/{name}.json").read_text()) for name in ("plugin", "marketplace")
+    )
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert (plugin["name"], plugin["version"]) == (project["name"], project["version"])
+    assert [(it["name"], it["source"]) for it in market["plugins"]] == [(plugin["name"], "./")] and market["owner"][
+        "name"
+    ]
+
+
+def test_the_template(database, tmp_path):
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/writing-a-skill.md").read_text(), re.DOTALL))
+    write_files(tmp_path, {".env": f"DATABASE_URL={database.url}"})
+    assert (
+        run(
+            [sys.executable, "-c", "import sys, _shared.launcher as it; sys.exit(it.main())", "install"],
+            env={"PYTHONPATH": str(ROOT)},
+        ).code
+        == 0
+    )
+    assert run(["bash", "-ec", blocks["bash"]]).code == 0
+    skill = write_files(
+        tmp_path / ".agents/skills/debug-jobs",
+        {"scripts/debug_jobs.py": blocks["python"], "SKILL.md": blocks["markdown"]},
+    )
+    database.sql("CREATE TABLE jobs (id int, created_at timestamptz, finished_at timestamptz, last_error text)")
+    database.sql(
+        "INSERT INTO jobs VALUES (7, now() - interval '2 hours', NULL, 'password=hunter2'), (8, now(), now(), NULL)"
+    )
+    shown = run([sys.executable, skill / "scripts/debug_jobs.py", "--check"])
+    assert (shown.code, shown.lines[-1]) == (1, "'7': 2h00m ago, error: 'password=***'")
+    assert run([Path(sys.executable).with_name("agentskills"), "validate", skill]).code == 0
+
+
+def test_the_runbooks_roles_are_enough_and_cannot_write(database):
+    runbook = (ROOT / "docs/runbook.md").read_text()
+    agent, _ = database.role("agent")
+    debugger = f"{database.name}_debugger"
+    database.sql("CREATE TABLE orders (id int)")
+    database.sql(re.search(r"```sql\n(.*?)```", runbook, re.DOTALL)[1].replace("debugger", debugger))
+    for line in re.search(r"```bash\n(.*?)```", runbook, re.DOTALL)[1].splitlines():
+        words = [{"agent": agent, "debugger": debugger}.get(word, word) for word in line.split()[1:]]
+        assert call(*words, "--db", database.owner_url).code == 0, line
+    url = database.server.url(database.name, debugger, "change me")
+    assert [call(*it.split(), "--db", url).code for it in ("locks history", "db-writes show", "db-writes staged")] == [
+        0
+    ] * 3
+    assert "has no step" in call("monitor", "--db", url).line("progress:")
+    assert call("monitor", "progress", "--agent", "a", "--step", "s", "--db", url).code == 3

@@ -1,0 +1,60 @@
+"""The skills that run a backend's code, inside backends on other LangGraph releases that lack this package."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from _shared.installer import install
+from _shared.launcher import skill_folders
+from support import ROOT, make_environment, run, write_files
+
+FILL = """
+    import sys
+    from langgraph.checkpoint.postgres import PostgresSaver
+    from support_agent.graph import builder
+
+    with PostgresSaver.from_conn_string(sys.argv[1]) as saver:
+        saver.setup()
+        graph, config = builder.compile(checkpointer=saver), {"configurable": {"thread_id": "t"}}
+        for text in ("This is ana@example.com. Where is A-1001?", "And A-1002?", "And A-1003?"):
+            graph.invoke({"user_input": text}, config)
+        print(len(graph.get_state(config).values["messages"]))
+        try:
+            graph.invoke({"user_input": "A-1001"}, {"configurable": {"thread_id": "failed"}})
+        except KeyError:
+            pass
+"""
+
+
+# Later releases of langgraph-prebuilt claim to work with 1.0, and cannot be imported there.
+@pytest.mark.parametrize("release", ["langgraph==0.6.*", "langgraph==1.0.* langgraph-prebuilt<1.0.9", "langgraph"])
+def test_inside_a_backend(release, database, tmp_path):
+    backend = shutil.copytree(ROOT / "examples/backend", tmp_path / "app")
+    python = make_environment(backend / ".venv")
+    packages = [*release.split(), "langgraph-checkpoint-postgres", "psycopg[binary]"]
+    uv = [Path(sys.executable).with_name("uv"), "pip", "install", "--python", python]
+    installed = run([*uv, *packages], env=os.environ, timeout=600)
+    assert installed.code == 0, installed.err
+    write_files(backend, {".env": f"DATABASE_URL={database.url}", "src/fill.py": FILL})
+    filled = run([python, "src/fill.py", database.owner_url], cwd=backend)
+    topics = ("checkpoint", "state", "thread-context", "pipeline", "loops")
+    install([skill_folders()[it] for it in topics], ROOT / "_shared", backend)
+    starter = make_environment(tmp_path / "system")
+
+    def skill(topic, *flags):
+        script = f".agents/skills/agent-debug-{topic}/scripts/debug_{topic.replace('-', '_')}.py"
+        return run([starter, script, "--json", *flags], cwd=backend).data
+
+    report = skill("checkpoint", "--thread-id", "t")
+    assert report["checkpoints"][0]["message_count"] == int(filled.out) == 12 and "PostgresSaver" in report["reader"]
+    keys = skill("state", "--thread-id", "t", "--input", '{"user_input": "Hi", "messages": ["Hi"]}')["keys"]
+    assert [keys[name]["effect"] for name in ("user_input", "messages", "entities")] == ["replaced", "merged", "kept"]
+    sent = skill("thread-context", "--thread-id", "t")["sent"]
+    assert [it["role"] for it in sent] == ["system", "user", "assistant", "tool"]
+    (step,) = skill("pipeline", "--thread-id", "failed", "--node", "supervisor")["steps"]
+    routed = str(skill("pipeline", "--thread-id", "t", "--route", "supervisor"))
+    assert "chosen_route (src/support_agent/graph.py:" in routed and "supervisor_route is 'agent'" in routed
+    assert "account_id" in step["error"] and skill("loops")["calls"] == 3
