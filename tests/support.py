@@ -184,6 +184,7 @@ def call(topic, *arguments):
     out, err = io.StringIO(), io.StringIO()
     with (
         mock.patch.dict(os.environ, ENVIRONMENT, clear=True),
+        mock.patch("os.execve", side_effect=AssertionError("a restart would replace the tests' own process")),
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
     ):

@@ -93,7 +93,7 @@ def backend(new_database, tmp_path_factory):
     assert (
         call("db-writes", "install", "--db", database.owner_url, "--table", "cached", "--include", "api_key").code == 0
     )
-    assert call("monitor", "setup", "--db", database.owner_url).code == 0
+    assert call("monitor", "setup", *owner).code == 0
     database.sql("INSERT INTO agent_debug.progress_log (agent, step) VALUES ('a', %s)", [HUGE])
     for number in range(100):
         database.sql("INSERT INTO cached VALUES (%s, %s, '2020-01-01', %s)", [f"k{number}", HUGE, SECRET])

@@ -13,14 +13,11 @@ _RECENT = 64  # replies that may still get lines
 
 
 def recognises(line: Mapping[str, Any]) -> bool:
-    kind = line.get("type")
-    if kind in ("user", "assistant"):
-        return isinstance(line.get("message"), dict)
-    return (
-        isinstance(kind, str)
-        and (kind in _BOOKKEEPING or "sessionId" in line)
-        and not line.keys() & {"tool", "role", "name"}
-    )
+    return line.get("type") in ("user", "assistant") and isinstance(line.get("message"), dict)
+
+
+def is_bookkeeping(line: Mapping[str, Any]) -> bool:
+    return isinstance(kind := line.get("type"), str) and (kind in _BOOKKEEPING or "sessionId" in line)
 
 
 class ClaudeCode:
@@ -34,9 +31,7 @@ class ClaudeCode:
         self.copied: set[str | None] = set()  # calls met again, whose results will be too
 
     def add(self, line: Mapping[str, Any], name: str, number: int) -> None:
-        said = (
-            read_message({"role": line["type"], **line["message"]}) if line["type"] in ("user", "assistant") else None
-        )
+        said = read_message({"role": line["type"], **line["message"]})
         if said is None or said.model == "<synthetic>":
             return
         agent = str(line.get("agentId") or "sidechain") if line.get("isSidechain") else "main"

@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ..input_files import InputFile, decode_line
@@ -17,16 +17,28 @@ from .message_logs import MessageLogs, is_message, messages_in, wrapped
 from .records import Record
 from .rows import Rows, Shape
 
-_SPANS = re.compile(
-    rb'"(resource_?[Ss]pans|resource(Logs|Metrics)|instrumentationLibrarySpans|operationName|localEndpoint|string_value)"\s*:'
-    rb'|"context"\s*:\s*\{\s*"trace_id"'
+# Each form's keys, all of them: a tool's arguments may well have an `operationName`.
+_SPAN_KEYS = (
+    rb'"(resource_?[Ss]pans|resourceLogs|resourceMetrics|instrumentationLibrarySpans|scopeSpans)"\s*:\s*\[',
+    rb'"operationName"\s*: "spanID"\s*:',
+    rb'"(localEndpoint|tags)"\s*: "traceId"\s*: "id"\s*: "timestamp"\s*: "duration"\s*:',
+    rb'"string_value"\s*: "kvlist_value"\s*:',
+    rb'"context"\s*:\s*\{\s*"trace_id" "start_time"\s*:',
 )
 _TITLE_ROWS = 30
 _SHAPES = 1000
 
 
 def holds_spans(head: bytes) -> bool:
-    return bool(_SPANS.search(head)) or (is_binary(head) and (head[0] < 8 or b"\x12\x08" in head))
+    has_keys = any(all(re.search(key, head) for key in keys.split()) for keys in _SPAN_KEYS)
+    return has_keys or (is_binary(head) and (head[0] < 8 or b"\x12\x08" in head))
+
+
+def _is_call(document: dict[str, Any]) -> bool:
+    """A row that names its tool and arguments is one, even if it has a `role` or holds messages."""
+    return not document.keys().isdisjoint(("tool", "tool_name", "toolName")) and "arguments" in find_columns(
+        document, {}
+    )
 
 
 class LogFiles:
@@ -41,28 +53,35 @@ class LogFiles:
 
     def read(self, file: InputFile, stream: io.BufferedReader) -> Iterator[Record]:
         header = self._header(decode_line(stream.peek(1)[:65536]))
-        return self._csv(file, stream, *header) if header else self._json(file, stream)
+        return itertools.chain.from_iterable(self._csv(file, stream, *header) if header else self._json(file, stream))
 
     def finish(self) -> Iterator[Record]:
         return self.ledger.drain(everything=True)
 
-    def _json(self, file: InputFile, stream: io.BufferedReader) -> Iterator[Record]:
+    def _json(self, file: InputFile, stream: io.BufferedReader) -> Iterator[Iterable[Record]]:
         place, shapes, records = f"{file.name}:", self.shapes, self.rows.records
         for line, document in json_documents(file, stream, self.notes.skipped):
             if type(document) is dict and (shape := shapes.get(tuple(document))):
-                yield from records(shape, (*document.values(), None), place, line)
+                yield records(shape, (*document.values(), None), place, line)
             else:
-                yield from self._document(document, file.name, line, "")
+                yield self._document(document, file.name, line, "")
 
     def _document(self, document: Any, name: str, line: int, item: str) -> Iterator[Record]:
         """`item` says which part of the line's document this is, such as `#3`."""
         forms, is_object = self.notes.forms, isinstance(document, dict)
         label = f"{name}{item}" if line == 1 and item else f"{name}:{line}{item}"
-        if is_object and codex.recognises(document):
+        shape = (
+            self.shapes.get(tuple(document)) or self.rows.shape(list(document))
+            if is_object and _is_call(document)
+            else None
+        )
+        if shape:
+            yield from self._row(shape, document, name, f"{line}{item}")
+        elif is_object and codex.recognises(document):
             forms.add("Codex")
             self.codex.add(document, name, line)
         elif is_object and claude_code.recognises(document):
-            forms.add("Claude Code" if "message" in document else "")
+            forms.add("Claude Code")
             self.claude_code.add(document, name, line)
         elif messages := messages_in(document):
             forms.add("message lists")
@@ -71,10 +90,9 @@ class LogFiles:
             forms.add("messages")
             self.messages.add_message(document, name, line)
         elif is_object and (shape := self.shapes.get(tuple(document)) or self.rows.shape(list(document))):
-            forms.add("JSON rows")
-            if len(self.shapes) < _SHAPES:
-                self.shapes[tuple(document)] = shape
-            yield from self.rows.records(shape, (*document.values(), None), f"{name}:", f"{line}{item}")
+            yield from self._row(shape, document, name, f"{line}{item}")
+        elif is_object and claude_code.is_bookkeeping(document):
+            pass
         elif item.count("#") < 3 and (items := list(wrapped(document))):
             for number, inner in enumerate(items, 1):
                 yield from self._document(inner, name, line, f"{item}#{number}")
@@ -82,6 +100,12 @@ class LogFiles:
             keys = f" with the keys {', '.join(list(document)[:8])}" if is_object else ""
             self.notes.skipped.add("JSON in no known form", f"{label}{keys}")
         yield from self.ledger.drain()
+
+    def _row(self, shape: Shape, document: dict[str, Any], name: str, position: str) -> Sequence[Record]:
+        self.notes.forms.add("JSON rows")
+        if len(self.shapes) < _SHAPES:
+            self.shapes[tuple(document)] = shape
+        return self.rows.records(shape, (*document.values(), None), f"{name}:", position)
 
     def _header(self, head: str) -> tuple[int, str] | None:
         """The line of a CSV file's header, after any title, and its separator."""
@@ -94,7 +118,9 @@ class LogFiles:
                 return number, separator
         return None
 
-    def _csv(self, file: InputFile, stream: io.BufferedReader, first: int, separator: str) -> Iterator[Record]:
+    def _csv(
+        self, file: InputFile, stream: io.BufferedReader, first: int, separator: str
+    ) -> Iterator[Iterable[Record]]:
         def lines() -> Iterator[str]:
             for line in file.lines(stream):
                 if len(line) > file.limit:
@@ -125,4 +151,4 @@ class LogFiles:
                 skipped.add("rows with more or fewer fields than the header", f"{place}{line}")
             elif any(row) and row != header:
                 cells = [None if (cell := it.strip()) in ("", "NULL", "\\N") else cell for it in row]
-                yield from self.rows.records(shape, (*cells, *[None] * (len(header) + 1)), place, line)
+                yield self.rows.records(shape, (*cells, *[None] * (len(header) + 1)), place, line)

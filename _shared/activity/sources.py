@@ -63,7 +63,7 @@ class Activity:
 
     def about(self) -> dict[str, Any]:
         notes = self.notes
-        forms = f" ({', '.join(sorted(notes.forms - {''}))})" if notes.forms - {""} else ""
+        forms = f" ({', '.join(sorted(notes.forms - {''}))})" if notes.forms else ""
         since = f", since {times.timestamp(self.args.since)}" if self.args.since else ""
         return {
             "source": f"{self.label}{forms}{since}",
@@ -120,8 +120,12 @@ class Activity:
                 label = self.label
                 yield self._spans(source := TraceFiles(traces, ""))
                 self.label, self.notes.forms = label, self.notes.forms | source.forms
-            if not self.notes.forms - {""}:
-                why = listed(self.notes.skipped.lines(), 600, "; ") if self.notes.skipped.found else "it is empty"
+            if not self.notes.forms:
+                why = (
+                    listed(self.notes.skipped.lines(), 600, "; ")
+                    if self.notes.skipped.found
+                    else "it is empty, or has only bookkeeping"
+                )
                 raise Unreadable(
                     f"no calls in {self.label}: {why}", f"give {_FORMS}; --column tool=NAME maps another name"
                 )

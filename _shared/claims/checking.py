@@ -36,6 +36,7 @@ class Checker:
     ) -> None:
         self.backend, self.exits, self.since = backend, exits, since
         self.options = options = backend.table("claims", SETTINGS)
+        self.is_root_named = bool(root or "root" in options)
         self.root = root or backend.root / os.path.expanduser(options.get("root", ""))
         self.within = timedelta(seconds=within or times.setting_seconds(options.get("within"), "within") or WITHIN)
         self.checks = {
@@ -87,8 +88,14 @@ class Checker:
     def _file(self, claim: Claim, start: datetime | None) -> Finding:
         if not claim.subject:
             return Status.UNVERIFIABLE, "the call has no path"
+        if claim.may_be_virtual and not self.is_root_named:
+            return (
+                Status.UNVERIFIABLE,
+                "deepagents keeps files in the state, a store or a folder; --root names the folder",
+            )
         try:
-            path = self.root / os.path.expanduser(claim.subject)
+            is_inside = claim.may_be_virtual and not Path(claim.subject).is_relative_to(self.root)
+            path = self.root / (claim.subject.lstrip("/") if is_inside else os.path.expanduser(claim.subject))
             info = path.stat()
         except (FileNotFoundError, NotADirectoryError):
             above = next((it for it in reversed(path.parents) if not os.path.lexists(it)), None)

@@ -18,6 +18,7 @@ _FILE_TOOLS = re.compile(
     r"write|(multi|notebook)?edit|(write|edit|create|save|append|replace|appendto|writeto|replacein)file|filewrite"
     r"|(?P<gone>(delete|remove)file|filedelete)|(?P<editor>strreplace(basededittool|editor))"
 )
+_DEEPAGENTS = re.compile(r"Updated file /|Successfully replaced \d+ instance")
 _ROW_TOOLS = re.compile(r"(insert|update|delete|upsert)(row|record)")
 _PATH_KEYS = ("file_path", "path", "filename", "file_name", "filepath", "target_file", "notebook_path", "file")
 _PATCHED = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.+)(?:\n\*\*\* Move to: (.+))?", re.MULTILINE)
@@ -111,7 +112,8 @@ class Collector:
         if (tool := _FILE_TOOLS.fullmatch(name)) and path:
             if not (tool["editor"] and arguments.get("command") == "view") and not arguments.get("dryRun"):
                 is_empty = any(arguments.get(key) == "" for key in ("content", "contents", "text", "file_text"))
-                yield Claim("file", path, "delete" if tool["gone"] else "write", may_be_empty=is_empty)
+                operation, is_virtual = "delete" if tool["gone"] else "write", bool(_DEEPAGENTS.match(str(call.result)))
+                yield Claim("file", path, operation, may_be_empty=is_empty, may_be_virtual=is_virtual)
         elif name == "applypatch":
             for action, old, new in _PATCHED.findall("\n".join(map(str, arguments.values()))):
                 yield Claim("file", new.strip() or old.strip(), "delete" if action == "Delete" else "write")

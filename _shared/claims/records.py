@@ -25,6 +25,7 @@ class Claim:
     may_be_empty: bool = False
     run: str | None = None
     origin: str = ""
+    may_be_virtual: bool = False  # the tool's paths need not be this host's
     turn_began: datetime | None = None  # an answer speaks of its whole turn
 
 

@@ -24,7 +24,7 @@ _VOLATILE = re.compile(
     r"""["']?[:= ]+["']?[\w.-]+"""
 )
 _EDIT = re.compile(r"(?i)^(?!.*todo).*(edit|patch|replace|write|create_?file)")
-_RECENT_CALLS, _RECENT_CHARACTERS = 10_000, 5_000_000
+_CALL_WEIGHT, _RECENT_CHARACTERS = 500, 5_000_000
 _SAMPLES = 30_000
 _SIMILAR_TO = 30
 
@@ -65,6 +65,7 @@ class Repeats:
 
     def read(self, records: Iterable[Record]) -> None:
         runs, tools, similarity = self.runs, self.tools, self.similarity
+        recent, older, held = self._recent, self._older, self._held
         for call in records:
             if type(call) is not ToolCall:
                 continue
@@ -85,18 +86,19 @@ class Repeats:
             error = 1 if is_edit and call.outcome == OK else 0
             if call.outcome == ERROR and call.result is not None and not similarity:
                 self._keep((error := hash((run, tool, _masked(result))) | 2, 0), call)
-            if key in self._recent or key in self._older:
+            if key in recent or key in older:
                 self._keep((key, said := self._repeat(key, steps, result)), call)
             else:
-                said, self._recent[key] = hash(result), (call, len(steps))
-                self._held += len(result) + _RECENT_CHARACTERS // _RECENT_CALLS
-                if self._held > _RECENT_CHARACTERS:
-                    self._older, self._recent, self._held = self._recent, {}, 0
+                said = hash(result)
+                recent[key] = call, len(steps)
+                if (held := held + len(result) + _CALL_WEIGHT) > _RECENT_CHARACTERS:
+                    older, recent, held = self._older, self._recent, _ = recent, {}, 0
             tokens = call.tokens or -1
             if (asked := call.asked_by) is not None and (usage := asked.usage):
                 tokens = ((usage[0] or 0) + (usage[3] or 0)) // (asked.requests or 1)
             time = NO_TIME if call.time is None else int(call.time * 1000)
             steps.frombytes(_pack(key, said, error, time, call.turn, call.order, tokens, number))
+        self._held = held
 
     def _repeat(self, key: int, steps: "array[int]", result: str) -> int:
         first = self._recent.get(key) or self._older.pop(key, None)

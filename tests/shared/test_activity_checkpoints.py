@@ -6,13 +6,15 @@ import sqlite3
 from typing import Annotated, TypedDict
 
 import pytest
+from deepagents import create_deep_agent
+from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 
 from _shared.activity import from_spans
 from _shared.checkpoints.decoders import Decoder
-from support import call, thread
+from support import AES_KEY, call, expected_of, thread, write_files
 
 CALLS = 7
 
@@ -113,3 +115,41 @@ def test_traces(name, batch, trace_sets, monkeypatch):
     assert [(it["tool"], it["count"]) for it in report["unknown"]] == [("refund_order", 1)]
     tokens = call("tokens", "--file", path, "--json", "--price", "*=1,1").data
     assert (tokens["tokens"]["input"], tokens["run_count"]) == (truth["total_input_tokens"], 1)
+
+
+@pytest.mark.parametrize(
+    "dump", ["py0_2", "py0_6", "py1_3", "py1_3_delta", "py1_3_encrypted", "py1_3_shallow", "js1_7"]
+)
+def test_other_releases_and_savers(dump, database, tmp_path):
+    """A turn of the graph that wrote these is four messages: a question, a call, its result and an answer."""
+    write_files(tmp_path, {".env": f"LANGGRAPH_AES_KEY={AES_KEY}" * ("encrypted" in dump)})
+    turns = expected_of(dump)["plain"][""]["get_state"]["message_count"] // 4
+    report = call("tool-calls", "--db", database.restore(dump).url, "--thread-id", "plain", "--json").data
+    assert ([(it["tool"], it["result"]) for it in report["listed"]], report["skipped"]) == (
+        [("lookup", "42")] * turns,
+        [],
+    )
+
+
+def test_deepagents_with_a_subagent(database, tmp_path):
+    class Model(GenericFakeChatModel):
+        def bind_tools(self, *args, **options):
+            return self
+
+    def asking(name, **arguments):
+        return AIMessage("", tool_calls=[{"name": name, "args": arguments, "id": name}])
+
+    task = asking("task", description="plan", subagent_type="general-purpose")
+    replies = [task, asking("write_file", file_path="/plan.md", content="x"), AIMessage("ok"), AIMessage("Done.")]
+    agent = create_deep_agent(Model(messages=iter(replies)), checkpointer=database.saver())
+    agent.invoke({"messages": [{"role": "user", "content": "Go."}]}, thread())
+    listed = call("tool-calls", "--db", database.url, "--json").data["listed"]
+    assert [(it["tool"], it["outcome"], it["agent"]) for it in listed] == [
+        ("task", "ok", "model"),
+        ("write_file", "ok", "tools/model"),
+    ]
+    write_files(tmp_path, {"plan.md": "x"})
+    for flags, status in (((), "unverifiable"), (("--root", tmp_path), "confirmed")):
+        assert [it["status"] for it in call("claims", "--db", database.url, "--json", *flags).data["claims"]] == [
+            status
+        ]

@@ -173,7 +173,7 @@ def test_an_ambiguous_date_is_refused_and_a_bad_one_counted():
     assert on("loops", documents).is_refusal(2, "01/02/2026", "--date-order")
     report = on("tool-calls", documents, "--date-order", "mdy", "--json").data
     assert report["listed"][0]["time"].startswith("2026-01-02") and "'soon'" in report["skipped"][0]
-    assert report["cannot_tell"] == ["calls with no time: 2"]
+    assert report["cannot_tell"] == ["calls with no time: 2", "rows with no column for tokens: 3"]
 
 
 @pytest.mark.parametrize(
@@ -210,3 +210,17 @@ ODD = st.recursive(
 def test_any_json_gives_a_report_or_a_refusal(documents, topic):
     result = on(topic, documents, *(("--price", "*=1,1") if topic == "tokens" else ()))
     assert result.line("source:") if result.code == 0 else result.is_refusal(3, "no calls")
+
+
+@pytest.mark.parametrize(
+    "more", [{"type": "tool", "content": ""}, {"type": "call", "sessionId": "s"}, {"role": "assistant"}]
+)
+def test_a_row_is_not_taken_for_another_format(more):
+    arguments = {"operationName": "q", "messages": [{"role": "user", "content": "hi"}]}
+    documents = [{"toolName": "a", "args": arguments, "history": arguments["messages"], "result": "ok", **more}]
+    assert listed("--file", write_lines(documents)) == [("a", arguments, "ok", "ok")]
+
+
+def test_every_form_of_trace_is_known_for_one(trace_sets):
+    for form in (trace_sets / "forms").iterdir():
+        assert [it[0] for it in listed("--file", form)] == ["lookup_order", "charge_card", "refund_order"], form

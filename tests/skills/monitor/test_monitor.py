@@ -134,5 +134,10 @@ def test_stop_run_ends_only_the_tick_that_loops(healthy, start):
     healthy.sql(change.format(1))
     assert stop()[0].startswith("not stopped") and tick.poll() is None
     healthy.sql(change.format(-1))
+    healthy.sql("INSERT INTO agent_debug.lock_log (name, event) VALUES ('b', 'release')")
+    settings = Path("agent-debug.toml").read_text()
+    Path("agent-debug.toml").write_text(settings.replace("activity = ", "# ") + '[activity]\nfiles = "log"')
+    assert "another agent's" in stop()[0]
+    Path("agent-debug.toml").write_text(settings)
     assert stop()[0].startswith("stopped") and tick.wait() == 128 + signal.SIGTERM
     assert healthy.sql("SELECT FROM agent_debug.locks") == []

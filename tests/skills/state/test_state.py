@@ -89,7 +89,7 @@ def test_writes_to_a_key_show_a_doubling_and_an_empty_write(shop):
         "step 7, turn 3",
         "  before: 3 items ['inner', 'inner', 'inner']",
         f"  written by nested: 4 items {['inner'] * 4}",
-        f"  after: 7 items {['inner'] * 7}",
+        f"  after: 7 items {['inner'] * 7} (the reducer appended the write to what was there)",
     ]
 
 

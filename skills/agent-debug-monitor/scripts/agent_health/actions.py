@@ -18,7 +18,7 @@ from _shared import output, processes
 from _shared.databases import connect_postgres
 from _shared.errors import Unreadable
 from _shared.interpreter import own_environment
-from _shared.locks.in_tables import holdings
+from _shared.locks.in_tables import holdings, known_names
 from _shared.own_schema import require_set_up
 from _shared.settings import Backend
 
@@ -93,19 +93,23 @@ def notify(
     return f"on-alert: run for {len(new)} new" if new else "on-alert: nothing new"
 
 
-def stop_run(backend: Backend, agent: Agent, checks: Sequence[Check]) -> str | None:
-    """Only the tick that made the calls: one that began after them has done nothing wrong."""
+def stop_run(backend: Backend, agent: Agent, checks: Sequence[Check], is_chosen: bool) -> str | None:
+    """Only the tick that made the calls: one that began after them has done nothing wrong.
+
+    `is_chosen` says that flags named this agent's own activity.
+    """
     if not (moments := [check.stop_since for check in checks if check.stop_since]):
         return None
     if agent.lock is None:
         return "not stopped: no agent is named, so no lock is its own"
-    if len(backend.get("agents") or ()) > 1 and not agent.options.keys() & {"threads", "activity"}:
+    with contextlib.ExitStack() as exits:
+        require_set_up(database := connect_postgres(backend, exits), "locks")
+        held, has_company = holdings(database, agent.lock), len(known_names(database)) > 1
+    is_attributed = is_chosen or agent.options.keys() & {"threads", "activity"}
+    if not is_attributed and (has_company or len(backend.get("agents") or ()) > 1):
         return (
             f"not stopped: {agent.name!r} has no `threads` or `activity` setting, so the calls may be another agent's"
         )
-    with contextlib.ExitStack() as exits:
-        require_set_up(database := connect_postgres(backend, exits), "locks")
-        held = holdings(database, agent.lock)
     if not held or max(moments) < time.time() - held[0].age:
         return f"not stopped: {agent.lock!r} " + ("was taken after those calls" if held else "is not held")
     if not (running := held[0].claimant.running()):

@@ -43,8 +43,9 @@ def print_health(backend: Backend, args: argparse.Namespace, script: str) -> int
         except SkillError as error:
             failures.append(error)
 
+    is_chosen = len(results) == 1 and any((args.file, args.url, args.log_table, args.thread_id))
     for agent, checks in results if args.stop_run else ():
-        act(functools.partial(actions.stop_run, backend, agent, checks))
+        act(functools.partial(actions.stop_run, backend, agent, checks, is_chosen))
     if args.prometheus:
         act(lambda: actions.write_prometheus(Path(args.prometheus).absolute(), results))
     if args.on_alert:
