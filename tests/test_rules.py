@@ -90,9 +90,8 @@ def backend(new_database, tmp_path_factory):
         "AS started_at FROM generate_series(1, 200) n",
         [HUGE],
     )
-    assert (
-        call("db-writes", "install", "--db", database.owner_url, "--table", "cached", "--include", "api_key").code == 0
-    )
+    owner = "--backend", folder, "--db", database.owner_url
+    assert call("db-writes", "install", *owner, "--table", "cached", "--include", "api_key").code == 0
     assert call("monitor", "setup", *owner).code == 0
     database.sql("INSERT INTO agent_debug.progress_log (agent, step) VALUES ('a', %s)", [HUGE])
     for number in range(100):

@@ -31,7 +31,8 @@ class Dates:
             if type(value) in (int, float) and 1e9 < value < 1e10:
                 return float(value)
         try:
-            moment = datetime.fromisoformat(value)
+            if (moment := datetime.fromisoformat(value)).tzinfo:
+                return moment.timestamp()
             if value.isdecimal():  # epoch milliseconds may pass for a date without its dashes
                 raise ValueError
         except (TypeError, ValueError):

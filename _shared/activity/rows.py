@@ -75,7 +75,13 @@ class Rows:
         time = self.dates.seconds(time, place)
         order = self.order = self.order + 2
         reply = tokens = None
-        if not self.with_replies and tool and reply_id is None and type(given) is int is type(made) and read is None:
+        if (
+            not self.with_replies
+            and tool
+            and reply_id is None is text
+            and type(given) is int is type(made)
+            and read is None
+        ):
             tokens = given + made if 0 <= given | made < 2**31 else None
         elif given is not None or made is not None or usage is not None or text is not None or (model and not tool):
             if type(given) is int is type(made) and read is None is written and 0 <= given | made < 2**31:

@@ -40,9 +40,10 @@ def limits(backend: Backend, flags: Mapping[str, Any]) -> tuple[int, int, int]:
 class Sum:
     """Calls of one model by one agent in one run; or several such, added up."""
 
-    __slots__ = ("calls", "counts", "input_cost", "output_cost", "unpriced", "without_usage")
+    __slots__ = ("agent_number", "calls", "counts", "input_cost", "output_cost", "unpriced", "without_usage")
 
-    def __init__(self) -> None:
+    def __init__(self, agent_number: int = 0) -> None:
+        self.agent_number = agent_number
         self.counts: list[int | None] = [None] * 4
         self.calls = self.without_usage = self.unpriced = 0
         self.input_cost = self.output_cost = 0.0
@@ -112,7 +113,8 @@ class Spending:
         self._points: dict[str, array[int]] = {}
         self._agents: dict[str | None, int] = {}
         self._tools: dict[str, int] = {}
-        self._largest: list[tuple[int, int, int, ToolCall]] = []
+        self._largest: list[tuple[int, int, ToolCall]] = []
+        self._tie_breaks = itertools.count()
 
     def read(self, records: Iterable[Record]) -> None:
         sums, points, agents, tools, pricer, seconds = (
@@ -123,7 +125,7 @@ class Spending:
             self.pricer,
             self.seconds,
         )
-        largest = self._largest
+        largest, smallest_kept = self._largest, -1
         for record in records:
             run, time = record.run, record.time
             if type(record) is ToolCall:
@@ -131,13 +133,12 @@ class Spending:
                     continue
                 size, cost = len(result if type(result) is str else str(result)), 0
                 who = tools.get(record.tool) or tools.setdefault(record.tool, -1 - len(tools))
-                if len(largest) < _RESULTS_KEPT:
-                    heapq.heappush(largest, (size, record.order, id(record), excerpt(record)))
-                elif size > largest[0][0]:
-                    heapq.heapreplace(largest, (size, record.order, id(record), excerpt(record)))
-            else:
-                assert type(record) is ModelCall
-                total = sums.get(key := (run, record.model, record.agent)) or sums.setdefault(key, Sum())
+                if size > smallest_kept:
+                    heapq.heappush(largest, (size, next(self._tie_breaks), excerpt(record)))
+                    smallest_kept = heapq.heappop(largest)[0] if len(largest) > _RESULTS_KEPT else -1
+            elif type(record) is ModelCall:
+                if (total := sums.get(key := (run, record.model, record.agent))) is None:
+                    total = sums[key] = Sum(agents.setdefault(record.agent, len(agents)))
                 total.calls += not record.is_correction
                 if (usage := record.usage) is None:
                     total.without_usage += 1
@@ -163,7 +164,7 @@ class Spending:
                     cost = _NONE
                 if not given:
                     continue
-                size, who = given, agents.setdefault(record.agent, len(agents))
+                size, who = given, total.agent_number
             numbers = points.get(run) or points.setdefault(run, array("q"))
             numbers.frombytes(_pack(_NONE if time is None else int(time * 1000), record.order, size, who, cost))
 
@@ -184,14 +185,14 @@ class Spending:
 
     def jumps(self, flag_from: int, others: int, by_time: bool) -> list[Jump]:
         """Every jump from `flag_from` up, and enough smaller ones to make `others`; the largest first."""
-        kept = {(call.run, order): call for _, order, _, call in self._largest}
+        kept = {(call.run, call.order): call for _, _, call in self._largest}
         found: list[Jump] = []
         smallest: list[int] = [0] * others
-        spreads = [(max(sizes) - min(sizes), run) for run in self._points if (sizes := self._sizes(run))]
-        for spread, run in sorted(spreads, reverse=True):
-            if spread < flag_from and (not smallest or spread <= smallest[0]):
-                break
+        for run in self._points:
             sizes = self._sizes(run)
+            spread = max(sizes, default=0) - min(sizes, default=0)
+            if spread < flag_from and (not smallest or spread <= smallest[0]):
+                continue
             if len(self._agents) == 1 and self._is_sorted(run, by_time):  # then its largest jump is quickly known
                 largest = max(map(operator.sub, sizes[1:], sizes), default=0)
                 if largest < flag_from and (not smallest or largest <= smallest[0]):

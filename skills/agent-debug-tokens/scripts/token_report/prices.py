@@ -38,7 +38,7 @@ class Prices:
     def cost(self, model: str | None, time: float | None, usage: Usage) -> tuple[float, float] | None:
         given, read, written, made = usage
         if (is_dated := self._dated.get(model)) is not None:
-            key = model, -(-(given or 1) // _TIER), int(time or 0) // _HALF_HOUR if is_dated else 0
+            key = model, ((given or 1) - 1) // _TIER + 1, int(time or 0) // _HALF_HOUR if is_dated else 0
             rates = self._listed.get(key) or self._listed.setdefault(key, self._probe(*key))
         elif model in self._fixed:
             rates = self._fixed[model]

@@ -22,7 +22,7 @@ _SHOWN = 4  # of each kind of finding, in text
 
 def print_calls(backend: Backend, args: argparse.Namespace) -> int:
     activity = Activity(backend, args)
-    records = activity.records()  # finds the files before the graph's import changes the folder
+    records = activity.records(replies=False)  # finds the files before the graph's import changes the folder
     limit = args.limit or (None if args.raw_json else 100 if args.json else 10)
     findings = Findings(catalogue := find_catalogue(backend, args), _filter(args), limit)
     with output.progress("reading calls"):

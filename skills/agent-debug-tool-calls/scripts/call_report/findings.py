@@ -106,14 +106,16 @@ class Findings:
                 if (call.tool, *problem) not in self.misfits:
                     self.misfits[call.tool, *problem] = Misfit(call.tool, *problem, shown(excerpt(call)))
                 self.misfits[call.tool, *problem].count += 1
+            if (run := runs.get(call.run)) and run.last_reply and run.last_reply.order < call.order:
+                run.last_reply = None
             if outcome == ERROR or refusal:
-                run = runs.get(call.run) or runs.setdefault(call.run, _Run())
+                run = run or runs.setdefault(call.run, _Run())
                 run.forgotten += len(run.failures) >= _FAILURES_KEPT
                 run.failures[:] = [*run.failures[1 - _FAILURES_KEPT :], excerpt(call)]
             elif outcome == UNANSWERED:
                 self.unanswered.append(call)
-            elif outcome == OK and (run := runs.get(call.run)):
-                self._succeeded(run, call, by_time())
+            elif run and outcome == OK:
+                self._succeeded(run, call, by_time)
 
     def unknown(self) -> tuple[list[Unknown], list[str]]:
         """The names that do not exist, and the names that a graph lacks although they may be another graph's."""
@@ -141,11 +143,9 @@ class Findings:
         runs.sort(key=lambda pair: all(_worked_later(pair[1], call) for call in pair[1].failures))
         return len(runs), [_ending(name, run) for name, run in runs[:limit]]
 
-    def _succeeded(self, run: _Run, call: ToolCall, by_time: bool) -> None:
-        def is_earlier(failure: ToolCall) -> bool:
-            return failure.tool == call.tool and not (by_time and (failure.time or 0) > (call.time or 0))
-
-        if earlier := [failure for failure in run.failures if is_earlier(failure)]:
+    def _succeeded(self, run: _Run, call: ToolCall, by_time: Callable[[], bool]) -> None:
+        earlier = [it for it in run.failures if it.tool == call.tool]
+        if earlier := earlier and [it for it in earlier if not (by_time() and (it.time or 0) > (call.time or 0))]:
             run.successes[call.tool] = call.order
             run.failures[:] = [
                 it for it in run.failures if it not in earlier or _core(it.arguments) != _core(call.arguments)
@@ -154,9 +154,8 @@ class Findings:
 
 def _core(arguments: Any) -> Any:
     """Without the caption that coding agents write anew for each command."""
-    return (
-        {key: it for key, it in arguments.items() if key != "description"} if isinstance(arguments, dict) else arguments
-    )
+    has_caption = isinstance(arguments, dict) and "description" in arguments
+    return {key: it for key, it in arguments.items() if key != "description"} if has_caption else arguments
 
 
 def _worked_later(run: _Run, call: ToolCall) -> bool:
