@@ -1,5 +1,7 @@
 """The JSON documents in a file: one, one a line, or indented ones among other output."""
 
+import io
+import itertools
 import json
 import re
 from collections.abc import Callable, Generator, Iterator
@@ -11,6 +13,7 @@ DAMAGED = "cut or damaged JSON"
 OTHER_TEXT = "lines that are not JSON"
 
 _scan: Callable[[str, int], tuple[Any, int]] = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
+_BLOCK = 1 << 15
 _LINE_ENDS = ("\n", "\r\n", "")
 _VISIBLE = re.compile(r"[^\s,\x1e\ufeff]")
 _NOT_JSON = re.compile(r'\{ *[^\s"]')  # such as a printed Python dict
@@ -21,11 +24,38 @@ def json_documents(
     file: InputFile, stream: IO[bytes], skipped: Skipped, keep: Callable[[bytes], bool] | None = None
 ) -> Iterator[tuple[int, Any]]:
     """Each object or array, with its line. A document on a line of its own is not parsed if `keep` turns it down."""
-    lines, number, limit = file.lines(stream), 0, file.limit
+    number = 0
+    while block := stream.read(0 if keep else _BLOCK) + stream.readline(file.limit + 1):
+        lines = io.BytesIO(block).readlines()
+        if len(lines[-1]) > file.limit:
+            raise file.too_large()
+        if not keep and len(block) < 2 * _BLOCK and (objects := _one_a_line(lines)):
+            yield from enumerate(objects, number + 1)
+            number += len(lines)
+        else:
+            number = yield from _line_by_line(file, stream, iter(lines), number, skipped, keep)
+
+
+def _one_a_line(lines: list[bytes]) -> list[Any] | None:
+    """Short lines are parsed a fifth quicker together, since they then share their keys."""
+    try:
+        found = json.loads((b"[%b]" % b",".join(lines)).decode())
+    except (ValueError, RecursionError):
+        return None
+    return found if len(found) == len(lines) and set(map(type, found)) == {dict} else None
+
+
+def _line_by_line(
+    file: InputFile,
+    stream: IO[bytes],
+    lines: Iterator[bytes],
+    number: int,
+    skipped: Skipped,
+    keep: Callable[[bytes], bool] | None,
+) -> Generator[tuple[int, Any], None, int]:
+    """Returns the number of the last line read: one in the stream, if a document ran on into it."""
     for line in lines:
         number += 1
-        if len(line) > limit:
-            raise file.too_large()
         if line[0] == 123:  # "{"
             if keep and line.endswith((b"}\n", b"}\r\n")) and not keep(line):
                 continue
@@ -38,7 +68,9 @@ def json_documents(
                 if text[end:] in _LINE_ENDS:
                     yield number, document
                     continue
-        number = yield from _loose_documents(file, _text([line]), lines, number, skipped)
+        more = itertools.chain(lines, file.lines(stream))
+        number = yield from _loose_documents(file, _text([line]), more, number, skipped)
+    return number
 
 
 def parsed(value: Any) -> Any:

@@ -16,6 +16,7 @@ _SPELLED = re.compile(rf"(?:[A-Z]{{3,9}},? (?=\w+[ -]\w+,?[ -]\d))?(\w+)[-/., ]+
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 _SPREADSHEET_DAYS = (20_000, 80_000)
 _EARLIEST = 10**8
+_from_iso = datetime.fromisoformat
 
 
 class Dates:
@@ -31,7 +32,7 @@ class Dates:
             if type(value) in (int, float) and 1e9 < value < 1e10:
                 return float(value)
         try:
-            if (moment := datetime.fromisoformat(value)).tzinfo:
+            if (moment := _from_iso(value)).tzinfo:
                 return moment.timestamp()
             if value.isdecimal():  # epoch milliseconds may pass for a date without its dashes
                 raise ValueError

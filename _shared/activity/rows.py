@@ -75,16 +75,11 @@ class Rows:
         time = self.dates.seconds(time, place)
         order = self.order = self.order + 2
         reply = tokens = None
-        if (
-            not self.with_replies
-            and tool
-            and reply_id is None is text
-            and type(given) is int is type(made)
-            and read is None
-        ):
-            tokens = given + made if 0 <= given | made < 2**31 else None
+        is_plain = type(given) is int is type(made) and read is None is written and 0 <= given | made < 2**30
+        if is_plain and not self.with_replies and tool and reply_id is None is text:
+            tokens = given + made
         elif given is not None or made is not None or usage is not None or text is not None or (model and not tool):
-            if type(given) is int is type(made) and read is None is written and 0 <= given | made < 2**31:
+            if is_plain:
                 usage = _new(Usage, (given, None, None, made))
             else:
                 usage = usage_of(parsed(usage)) or self._usage(

@@ -1,6 +1,7 @@
 """Where tokens went: totals, each context's growth, and the rate."""
 
 import bisect
+import functools
 import heapq
 import itertools
 import operator
@@ -22,13 +23,31 @@ JUMP = 20_000
 FACTOR = 3.0
 CEILING = 1_000_000  # an hour
 WINDOW = 1800
+TIER = 8000  # long prompts cost more from a multiple of this on
 _BASELINE_WINDOWS = 2
 _RESULTS_KEPT = 2000
 _NONE = -1
 _pack = struct.Struct("5q").pack  # a Point
 
-# A model, a time and a usage -> the cost of the input and of the output, or None if the price is unknown.
-Pricer = Callable[[str | None, float | None, Usage], tuple[float, float] | None]
+
+class Rates(NamedTuple):
+    """For one token."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+    def of_input(self, given: int, read: int, written: int) -> float | None:
+        """Without a price for the cache it is unknown: the full rate would be several times off."""
+        if (read and self.cache_read is None) or (written and self.cache_write is None):
+            return None
+        cached = read * (self.cache_read or 0) + written * (self.cache_write or 0)
+        return (given - read - written) * self.input + cached
+
+
+# A model, the prompt's tier and the window since the epoch (0: unknown) -> its rates, if they are known.
+Pricer = Callable[[str | None, int, int], Rates | None]
 
 
 def limits(backend: Backend, flags: Mapping[str, Any]) -> tuple[int, int, int]:
@@ -54,8 +73,11 @@ class Sum:
 
     def add(self, other: "Sum") -> None:
         self.counts = [a if b is None else (a or 0) + b for a, b in zip(self.counts, other.counts, strict=True)]
-        for name in ("calls", "without_usage", "unpriced", "input_cost", "output_cost"):
-            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.calls += other.calls
+        self.without_usage += other.without_usage
+        self.unpriced += other.unpriced
+        self.input_cost += other.input_cost
+        self.output_cost += other.output_cost
 
 
 class Point(NamedTuple):
@@ -106,8 +128,8 @@ class Rate:
 
 
 class Spending:
-    def __init__(self, pricer: Pricer | None = None) -> None:
-        self.pricer = pricer
+    def __init__(self, pricer: Pricer = lambda *_: None) -> None:
+        self._pricer = functools.lru_cache(1000)(pricer)
         self.sums: dict[tuple[str, str | None, str | None], Sum] = {}  # by run, model and agent
         self.seconds: dict[int, int] = defaultdict(int)  # tokens by time, to ten seconds
         self._points: dict[str, array[int]] = {}
@@ -117,17 +139,10 @@ class Spending:
         self._tie_breaks = itertools.count()
 
     def read(self, records: Iterable[Record]) -> None:
-        sums, points, agents, tools, pricer, seconds = (
-            self.sums,
-            self._points,
-            self._agents,
-            self._tools,
-            self.pricer,
-            self.seconds,
-        )
-        largest, smallest_kept = self._largest, -1
+        sums, points, agents, tools = self.sums, self._points, self._agents, self._tools
+        pricer, seconds, largest, smallest_kept = self._pricer, self.seconds, self._largest, -1
         for record in records:
-            run, time = record.run, record.time
+            run, time = record.run, _NONE if record.time is None else int(record.time * 1000)
             if type(record) is ToolCall:
                 if (result := record.result) is None:
                     continue
@@ -145,20 +160,29 @@ class Spending:
                     continue
                 given, read, written, made = usage
                 counts = total.counts
-                if given is not None:
+                if given is None:
+                    given = 0
+                else:
                     counts[0] = (counts[0] or 0) + given
                 if read is not None:
                     counts[1] = (counts[1] or 0) + read
                 if written is not None:
                     counts[2] = (counts[2] or 0) + written
-                if made is not None:
+                if made is None:
+                    made = 0
+                else:
                     counts[3] = (counts[3] or 0) + made
-                if time is not None:
-                    seconds[int(time) // 10] += (given or 0) - (read or 0) + (made or 0)
-                if pricer and (price := pricer(record.model, time, usage)):
-                    total.input_cost += price[0]
-                    total.output_cost += price[1]
-                    cost = int(price[0] * 1e9)
+                if time != _NONE:
+                    seconds[time // 10_000] += given - (read or 0) + made
+                rates = pricer(record.model, given and (given - 1) // TIER, 0 if time < 0 else time // (WINDOW * 1000))
+                if rates and (read or written):
+                    price = rates.of_input(given, read or 0, written or 0)
+                else:
+                    price = given * rates[0] if rates else None
+                if rates and price is not None:
+                    total.input_cost += price
+                    total.output_cost += made * rates[1]
+                    cost = int(price * 1e9)
                 else:
                     total.unpriced += 1
                     cost = _NONE
@@ -166,13 +190,14 @@ class Spending:
                     continue
                 size, who = given, total.agent_number
             numbers = points.get(run) or points.setdefault(run, array("q"))
-            numbers.frombytes(_pack(_NONE if time is None else int(time * 1000), record.order, size, who, cost))
+            numbers.frombytes(_pack(time, record.order, size, who, cost))
 
     def by(self, part: int | None) -> dict[Any, Sum]:
         """Added up by run (0), model (1) or agent (2); or all together, under None."""
         found: dict[Any, Sum] = {None: Sum()} if part is None else {}
         for key, total in self.sums.items():
-            found.setdefault(None if part is None else key[part], Sum()).add(total)
+            name = None if part is None else key[part]
+            (found.get(name) or found.setdefault(name, Sum())).add(total)
         return found
 
     def contexts(self, run: str, by_time: bool) -> dict[str | None, list[int]]:
@@ -189,14 +214,9 @@ class Spending:
         found: list[Jump] = []
         smallest: list[int] = [0] * others
         for run in self._points:
-            sizes = self._sizes(run)
-            spread = max(sizes, default=0) - min(sizes, default=0)
-            if spread < flag_from and (not smallest or spread <= smallest[0]):
+            largest = self._largest_jump_at_most(run, by_time)
+            if largest < flag_from and (not smallest or largest <= smallest[0]):
                 continue
-            if len(self._agents) == 1 and self._is_sorted(run, by_time):  # then its largest jump is quickly known
-                largest = max(map(operator.sub, sizes[1:], sizes), default=0)
-                if largest < flag_from and (not smallest or largest <= smallest[0]):
-                    continue
             for jump in self._jumps_in(run, by_time, flag_from, smallest, kept):
                 found.append(jump)
                 if smallest:
@@ -225,13 +245,14 @@ class Spending:
             [windows[2 * back] + windows[2 * back + 1] for back in reversed(range(24))],
         )
 
-    def _sizes(self, run: str) -> list[int]:
+    def _largest_jump_at_most(self, run: str, by_time: bool) -> int:
+        """Spares most runs a closer look."""
         numbers = self._points[run]
-        return list(itertools.compress(numbers[2::5], map((-1).__lt__, numbers[3::5])))
-
-    def _is_sorted(self, run: str, by_time: bool) -> bool:
-        columns = [self._points[run][at::5].tolist() for at in ((0, 1) if by_time else (1,))]
-        return all(column == sorted(column) for column in columns)
+        sizes = [size for size, who in zip(numbers[2::5], numbers[3::5], strict=True) if who >= 0]
+        columns = [numbers[at::5].tolist() for at in ((0, 1) if by_time else (1,))]
+        if len(self._agents) == 1 and all(column == sorted(column) for column in columns):
+            return max(map(operator.sub, sizes[1:], sizes), default=0)
+        return max(sizes, default=0) - min(sizes, default=0)
 
     def _in_order(self, run: str, by_time: bool) -> list[Point]:
         numbers = self._points.get(run, array("q"))

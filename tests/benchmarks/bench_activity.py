@@ -42,7 +42,7 @@ with tempfile.TemporaryDirectory() as folder:
     write(large, 1_000_000)
     for topic in sys.argv[1:] or ("loops", "tool-calls", "tokens"):
         skill = [sys.executable, script_of(topic), "--json", "--file"]
-        ours, theirs = side_by_side([*skill, large], [sys.executable, "-c", PARSE, large], 1, folder)
+        ours, theirs = side_by_side([*skill, large], [sys.executable, "-c", PARSE, large], 3, folder)
         data = json.loads(ours.out)
         assert data.get("calls", data.get("model_calls")) == 10**6 and data.get("loop_count", 200) == 200
         report(

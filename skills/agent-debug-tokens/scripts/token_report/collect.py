@@ -21,7 +21,7 @@ from .reports import Budget, Context, Cost, Report, Share
 
 def print_tokens(backend: Backend, args: argparse.Namespace) -> int:
     prices = Prices({**(backend.get("prices") or {}), **cli.pairs(args.price, "--price")})
-    activity, spent = Activity(backend, args), Spending(prices.cost)
+    activity, spent = Activity(backend, args), Spending(prices.rates)
     with output.progress("reading calls"):
         spent.read(activity.records(outcomes=False))
     total, runs, by_time = spent.by(None)[None], spent.by(0), activity.notes.is_unordered
@@ -34,13 +34,17 @@ def print_tokens(backend: Backend, args: argparse.Namespace) -> int:
     now = None if args.now == "last" else args.now.timestamp() if args.now else time.time()
     shares = _shares(runs, limit)
     drawn = list(dict.fromkeys((*(it.run for it in jumps if it.flagged), *(it.name for it in shares))))[:limit]
+    models = spent.by(1)
+    unknown = {
+        name or "calls that name no model": prices.why_unknown(name) for name, it in models.items() if it.unpriced
+    }
     report = Report(
         *(total.calls, total.without_usage, len(runs), total.usage._asdict()),
-        Cost(*_costs(total), total.unpriced, list(prices.origins), prices.unknown, prices.problem or None),
+        Cost(*_costs(total), total.unpriced, list(prices.origins), unknown, prices.problem or None),
         Budget(budget, len(over), _shares(over, limit)),
         spent.rate(now, args.factor, ceiling),
         *(args.factor, jump, sum(it.flagged for it in jumps), jumps[:limit]),
-        *(shares, _shares(spent.by(1), limit), _shares(spent.by(2), limit)),
+        *(shares, _shares(models, limit), _shares(spent.by(2), limit)),
         [Context(run, agent, sizes) for run in drawn for agent, sizes in spent.contexts(run, by_time).items()][:limit],
     )
     activity.print(

@@ -3,73 +3,47 @@
 import fnmatch
 import warnings
 from collections.abc import Mapping
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cache, cached_property
+from typing import Any
 
 from _shared.errors import Unreadable, WrongCall, require
 from _shared.interpreter import borrowing
 from _shared.signals.excerpts import moment
-from _shared.usage import Usage
+from _shared.signals.spending import TIER, WINDOW, Rates
 
 _PARTS = ("input", "output", "cache_read", "cache_write")
-# Long prompts cost more from a multiple of this on, and some prices change on the half hour.
-_TIER, _HALF_HOUR = 8000, 1800
-
-
-class Rates(NamedTuple):
-    """For one token."""
-
-    input: float
-    output: float
-    cache_read: float | None = None
-    cache_write: float | None = None
 
 
 class Prices:
     def __init__(self, own: Mapping[str, Any]) -> None:
         self.own = {model: _rates(model, given) for model, given in own.items()}
         self.origins: dict[str, None] = {}
-        self.unknown: dict[str, str] = {}  # by model, why
         self.problem = ""
-        self._fixed: dict[str | None, Rates | None] = {}
-        self._dated: dict[str | None, bool] = {}
-        self._listed: dict[tuple[str | None, int, int], Rates | None] = {}
+        self._found: dict[str | None, Rates | bool | None] = {}  # a flag: it is listed, and whether by date
+        self._listed = cache(self._probe)
 
-    def cost(self, model: str | None, time: float | None, usage: Usage) -> tuple[float, float] | None:
-        given, read, written, made = usage
-        if (is_dated := self._dated.get(model)) is not None:
-            key = model, ((given or 1) - 1) // _TIER + 1, int(time or 0) // _HALF_HOUR if is_dated else 0
-            rates = self._listed.get(key) or self._listed.setdefault(key, self._probe(*key))
-        elif model in self._fixed:
-            rates = self._fixed[model]
-        else:
-            self._look_up(model)
-            return self.cost(model, time, usage)
-        if rates is None:
-            return None
-        if not (read or written):
-            return (given or 0) * rates[0], (made or 0) * rates[1]
-        if (read and rates.cache_read is None) or (written and rates.cache_write is None):
-            self.unknown[str(model)] = (
-                "it used the cache, which has no price"  # the full rate would be several times off
-            )
-            return None
-        cached = (read or 0) * (rates.cache_read or 0) + (written or 0) * (rates.cache_write or 0)
-        return ((given or 0) - (read or 0) - (written or 0)) * rates.input + cached, (made or 0) * rates.output
+    def rates(self, model: str | None, tier: int, window: int) -> Rates | None:
+        if model not in self._found:
+            self._found[model] = self._look_up(model)
+        found = self._found[model]
+        return self._listed(model, tier, window if found else 0) if isinstance(found, bool) else found
 
-    def _look_up(self, model: str | None) -> None:
+    def why_unknown(self, model: str | None) -> str:
+        return "no price" if self._found.get(model) is None else "it used the cache, which has no price"
+
+    def _look_up(self, model: str | None) -> Rates | bool | None:
         patterns = (it for pattern, it in self.own.items() if fnmatch.fnmatchcase(model or "", pattern))
         if rates := self.own.get(model or "") or next(patterns, None):
-            self._fixed[model], self.origins["your prices"] = rates, None
-        elif model and (found := self._calculated(model, None, input_tokens=1)):
-            self._dated[model] = isinstance(found.model.prices, list)
+            self.origins["your prices"] = None
+            return rates
+        if model and (found := self._calculated(model, None, input_tokens=1)):
             self.origins[f"genai-prices {self._library.__version__}, approximate"] = None
-        else:
-            self._fixed[model], self.unknown[model or "calls that name no model"] = None, "no price"
+            return isinstance(found.model.prices, list)
+        return None
 
-    def _probe(self, model: Any, tier: int, half_hour: int) -> Rates | None:
+    def _probe(self, model: Any, tier: int, window: int) -> Rates | None:
         """The library takes far longer for a call than all the rest, so it is asked once for each kind of call."""
-        size, time = tier * _TIER, half_hour * _HALF_HOUR or None
+        size, time = (tier + 1) * TIER, window * WINDOW or None
         parts = ("output_tokens", "cache_read_tokens", "cache_write_tokens")
         plain, *cached = (self._calculated(model, time, input_tokens=size, **{part: size}) for part in parts)
         if plain is None:
