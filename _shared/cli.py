@@ -190,6 +190,9 @@ def run_on_backend(
             output.reserve_stdout()
         try:
             return command(args, backend)
+        except WrongCall as error:
+            is_misspelt = any("unknown setting" in warning for warning in backend.warnings)
+            raise WrongCall(error.cause, error.remedy + "; or correct the unknown setting" * is_misspelt) from None
         finally:
             output.print_unsaid(backend.warnings)
 

@@ -75,5 +75,5 @@ def usage_of(fields: Any) -> Usage | None:
         read = read or count(details.get("cache_read", details.get("cached_tokens")))
         written = written or count(details.get("cache_creation", details.get("cache_write_tokens")))
     if read is None:
-        read = count(fields.get("cached_input_tokens"))
+        read, written = count(fields.get("cached_input_tokens")), count(fields.get("cache_write_input_tokens", written))
     return Usage.reported(given, read, written, output)

@@ -29,8 +29,14 @@ class ClaudeCode:
         self.outputs: dict[int, int] = {}  # of each reply so far
         self.calls: set[int] = set()
         self.copied: set[str | None] = set()  # calls met again, whose results will be too
+        self.file = ""  # the last that had a message
+
+    def is_aside(self, line: Mapping[str, Any], name: str) -> bool:
+        """Each release adds kinds of lines, and some repeat a call or a message in a shape that passes for a row."""
+        return name == self.file and is_bookkeeping(line) and not recognises(line)
 
     def add(self, line: Mapping[str, Any], name: str, number: int) -> None:
+        self.file = name
         said = read_message({"role": line["type"], **line["message"]})
         if said is None or said.model == "<synthetic>":
             return

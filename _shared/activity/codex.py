@@ -12,10 +12,11 @@ from .dates import Dates
 from .records import ModelCall
 
 _KINDS = ("session_meta", "turn_context", "response_item", "event_msg", "compacted", "token_usage_record")
+_ENVELOPE = {"timestamp", "ordinal", "type", "payload"}  # of kinds that later releases add
 
 
 def recognises(line: Mapping[str, Any]) -> bool:
-    return line.get("type") in _KINDS and isinstance(line.get("payload"), dict)
+    return (line.get("type") in _KINDS or line.keys() == _ENVELOPE) and isinstance(line.get("payload"), dict)
 
 
 @dataclass
@@ -28,6 +29,7 @@ class _Rollout:
     total: Usage | None = None
     reply: ModelCall | None = None  # its usage comes after its items
     is_answered: bool = False
+    is_counted: bool = False  # by a record, so the next total says nothing new
     met: Counter[int] = field(default_factory=Counter)
 
 
@@ -59,6 +61,10 @@ class Codex:
                 rollout.reply = self.ledger.reply(rollout.conversation, spot, rollout.model, None)
             rollout.is_answered = False
             self.ledger.extend(rollout.conversation, rollout.reply, said, spot)
+        elif line["type"] == "token_usage_record" and (usage := usage_of(payload.get("usage"))):
+            rollout.is_counted = True
+            if not self._is_replay(rollout, hash((str(payload.get("response_id")), usage))):
+                self._used(rollout, usage, spot)
         elif payload.get("type") == "token_count" and (info := fields_of(payload.get("info"))):
             self._count(rollout, usage_of(info.get("total_token_usage")), usage_of(info.get("last_token_usage")), spot)
 
@@ -71,7 +77,10 @@ class Codex:
 
     def _count(self, rollout: _Rollout, total: Usage | None, last: Usage | None, spot: Spot) -> None:
         before, rollout.total = rollout.total, total or rollout.total
-        if total and (total == before or self._is_replay(rollout, hash((total, last)))):
+        if total and total == before:
+            return
+        is_counted, rollout.is_counted = rollout.is_counted, False
+        if (total and self._is_replay(rollout, hash((total, last)))) or is_counted:
             return
         if last is None and total and before and total.spent >= before.spent:
             last = Usage(
@@ -80,8 +89,11 @@ class Codex:
         elif last is None and (before or not rollout.is_fork):  # a fork opens on its parent's total
             last = total
         if last:
-            reply = rollout.reply or self.ledger.reply(rollout.conversation, spot, rollout.model, None)
-            reply.usage, rollout.reply = last, None
+            self._used(rollout, last, spot)
+
+    def _used(self, rollout: _Rollout, usage: Usage, spot: Spot) -> None:
+        reply = rollout.reply or self.ledger.reply(rollout.conversation, spot, rollout.model, None)
+        reply.usage, rollout.reply = usage, None
 
     def _is_replay(self, rollout: _Rollout, fingerprint: int) -> bool:
         """Only within a family: two ticks of one cron job may have the same counts."""

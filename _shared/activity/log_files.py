@@ -70,12 +70,9 @@ class LogFiles:
         """`item` says which part of the line's document this is, such as `#3`."""
         forms, is_object = self.notes.forms, isinstance(document, dict)
         label = f"{name}{item}" if line == 1 and item else f"{name}:{line}{item}"
-        shape = (
-            self.shapes.get(tuple(document)) or self.rows.shape(list(document))
-            if is_object and _is_call(document)
-            else None
-        )
-        if shape:
+        if is_object and self.claude_code.is_aside(document, name):
+            pass
+        elif is_object and _is_call(document) and (shape := self._shape(document)):
             yield from self._row(shape, document, name, f"{line}{item}")
         elif is_object and codex.recognises(document):
             forms.add("Codex")
@@ -89,7 +86,7 @@ class LogFiles:
         elif is_object and not self.rows.mapping and (is_message(document) or is_message(document.get("message"))):
             forms.add("messages")
             self.messages.add_message(document, name, line)
-        elif is_object and (shape := self.shapes.get(tuple(document)) or self.rows.shape(list(document))):
+        elif is_object and (shape := self._shape(document)):
             yield from self._row(shape, document, name, f"{line}{item}")
         elif is_object and claude_code.is_bookkeeping(document):
             pass
@@ -100,6 +97,9 @@ class LogFiles:
             keys = f" with the keys {', '.join(list(document)[:8])}" if is_object else ""
             self.notes.skipped.add("JSON in no known form", f"{label}{keys}")
         yield from self.ledger.drain()
+
+    def _shape(self, document: dict[str, Any]) -> Shape | None:
+        return self.shapes.get(tuple(document)) or self.rows.shape(list(document))
 
     def _row(self, shape: Shape, document: dict[str, Any], name: str, position: str) -> Sequence[Record]:
         self.notes.forms.add("JSON rows")

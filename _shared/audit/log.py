@@ -41,6 +41,7 @@ class Filter:
     operation: str | None = None
     role: str | None = None
     transaction: int | None = None
+    began_before: datetime | None = None
 
     def sql(self) -> tuple[str, list[Any]]:
         tests: list[tuple[str, list[Any]]] = [
@@ -50,6 +51,7 @@ class Filter:
             ("operation = %s", [self.operation]),
             ("%s IN (role, set_role)", [self.role]),
             ("txid = %s", [self.transaction]),
+            ("began < %s", [self.began_before]),
         ]
         used = [(test, values) for test, values in tests if values[0] is not None]
         return " AND ".join(["true", *(test for test, _ in used)]), [value for _, values in used for value in values]

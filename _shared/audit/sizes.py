@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ..errors import SkillError
 from ..tables import find_table
+from ..text import counted
 from .coverage import audited_tables
 from .log import AuditLog, Filter, Write
 
@@ -51,6 +52,11 @@ def wide_writes(log: AuditLog, wanted: Filter, wide_rows: int) -> list[Write]:
     writes = [Write(*row) for row in log.query(sql, [*values, fewest, *values, fewest])]
     add_shares(log, writes)
     return [write for write in writes if is_wide(write, wide_rows)]
+
+
+def in_words(write: Write) -> str:
+    share = "" if write.share is None else f" ({write.share:.0%})"
+    return f"{write.operation} of {counted(write.rows, 'row')}{share} in {write.table} by {write.role}"
 
 
 def is_wide(write: Write, wide_rows: int) -> bool:

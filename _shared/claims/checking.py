@@ -111,10 +111,8 @@ class Checker:
         if is_file and not info.st_size and not claim.may_be_empty:
             return Status.CONTRADICTED, f"it is empty: {found}"
         if start and changed < start - timedelta(seconds=2):
-            return (
-                Status.CONTRADICTED,
-                f"it has not changed since {times.timestamp(start)} (see --within): {found}",
-            )
+            earliest = f"the write would have been after {times.timestamp(start)} (see --within)"
+            return Status.CONTRADICTED, f"it is older than the claim: {found}, and {earliest}"
         return Status.CONFIRMED, found + ("" if start else "; the claim has no time to compare")
 
     def _message(self, claim: Claim, start: datetime | None) -> Finding:

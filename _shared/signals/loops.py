@@ -45,6 +45,7 @@ class Loop:
     arguments: Any  # of the first call
     variants: int  # of the arguments
     result: Any
+    result_is_identical: bool | None  # or else the same only with its times and ids masked
     cycle: Sequence[str]  # the tools of one round, if it is part of one
     edits_between: bool
     first_time: datetime | None
@@ -184,6 +185,7 @@ class _Turn:
             sample.first.arguments if sample else None,
             variants,
             sample.first.result if sample else None,
+            sample.is_identical if sample else None,
             cycle,
             is_edited,
             *(moment(min(times, default=None)), moment(max(times, default=None))),

@@ -48,6 +48,8 @@ _pack = struct.Struct(f"{WIDTH}q").pack  # several times quicker than extending 
 class Sample:
     first: ToolCall
     last_where: str
+    result: int  # the first one's hash
+    is_identical: bool = True  # no later result differs, even in a masked part
 
 
 class Repeats:
@@ -111,13 +113,14 @@ class Repeats:
 
     def _keep(self, mark: tuple[int, int], call: ToolCall) -> None:
         """A call that was polled with changing results leaves many samples, so old ones that stood alone make room."""
+        result = hash(_text(call.result))
         if sample := self.samples.get(mark):
-            sample.last_where = call.where
+            sample.last_where, sample.is_identical = call.where, sample.is_identical and result == sample.result
             return
         if len(self.samples) >= _SAMPLES:
             repeated = [pair for pair in self.samples.items() if pair[1].last_where]
             self.samples = dict(repeated[: _SAMPLES // 2] + list(self.samples.items())[-_SAMPLES // 4 :])
-        self.samples[mark] = Sample(excerpt(call), "")
+        self.samples[mark] = Sample(excerpt(call), "", result)
 
     def _nearest(self, call: ToolCall, similarity: float) -> str:
         text, known = _text(call.arguments)[:1000], self._spellings.setdefault((call.run, call.tool), [])

@@ -15,7 +15,7 @@ from _shared.activity.dates import Dates
 from _shared.activity.outcomes import judge
 from _shared.activity.records import Notes
 from logs import START, anthropic, on, openai, rows, when, write_lines
-from support import call
+from support import ROOT, call
 
 CALLS = [("read", {"path": 'é\u2028;,"\n'}, "x" * 140_000), ("sh", {"cmd": "ls"}, "Error: no"), ("read", {}, "ok")]
 EXPECTED = [(*it, "error" if it[0] == "sh" else "ok") for it in CALLS]
@@ -67,6 +67,29 @@ def test_claude_code_counts_a_reply_once_at_its_largest():
     write_lines([line(second, 50, isSidechain=True, agentId="x", requestId="other")], "logs/subagents.jsonl")
     assert [it[::2] for it in listed("--file", "logs")] == [("a", "one"), ("b", "two")]
     assert tokens("--file", "logs") == tokens("--file", "logs/2.jsonl") == (1, 100, 90, 8, 50)
+
+
+@pytest.mark.parametrize("program", ["codex", "claude_code"])
+def test_logs_that_the_real_programs_wrote_give_what_the_model_served(program):
+    """A session, its resume and its fork: see remake.py there."""
+    logs = ROOT / "tests/data/coding_agents" / program
+    truth = json.loads((logs.parent / "truth.json").read_text())[program]
+    spent, calls, loops = (call(it, "--file", logs, "--json").data for it in ("tokens", "tool-calls", "loops"))
+    assert (spent["model_calls"], spent["tokens"]) == (truth["model_calls"], {**truth["tokens"], "cache_write": 0})
+    assert (calls["calls"], calls["outcomes"]["error"]) == (truth["calls"], 3)
+    assert calls["skipped"] == calls["notes"] == calls["cannot_tell"] == []
+    assert sorted((it["kind"], it["count"]) for it in calls["unknown"]) == [("command", 1), ("tool", 1)]
+    assert [(it["count"], it["level"]) for it in loops["loops"]] == [(7, "loop")]
+    assert loops["loops"][0]["result_is_identical"] == (program != "codex")  # which numbers its chunks
+
+
+def test_codex_usage_counts_once_from_records_totals_or_both():
+    text = gzip.decompress((ROOT / "tests/data/coding_agents/codex/1.jsonl.gz").read_bytes()).decode()
+    lines = [*map(json.loads, text.splitlines())]
+    records = [it for it in lines if it["payload"].get("type") != "token_count"]
+    totals = [it for it in lines if it["type"] != "token_usage_record"]
+    expected = 14, sum(1000 * n + 7 for n in range(1, 15)), 10_500, 0, 245
+    assert [tokens("--file", write_lines(it)) for it in (lines, records, totals)] == [expected] * 3
 
 
 def test_codex_totals_repeats_and_forks():

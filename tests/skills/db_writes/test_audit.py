@@ -256,3 +256,16 @@ def test_the_users_own_audit_table(database, audit, tmp_path):
     write_files(tmp_path, {"agent-debug.toml": '[audit]\ntable = "versions"'})
     (write,) = audit.writes("--table", "orders")
     assert (write["rows"], write["table_rows"], write["columns"][0]["new"]) == (3, 23, "2")
+
+
+def test_small_writes_do_not_hide_an_earlier_wide_one(database, audit):
+    database.sql(ORDERS)
+    audit.install("orders")
+    ((deleted_in,), *_) = database.sql("DELETE FROM orders WHERE id > 6 RETURNING txid_current()")
+    for number in range(11):
+        database.sql("UPDATE orders SET status = %s WHERE id = 1", [str(number)])
+    lines = audit("show").lines
+    at = lines.index("widest writes in the 24h before those below:")
+    assert lines[at + 1].endswith("DELETE of 17 rows (74%) in public.orders by postgres")
+    assert lines[at + 2].endswith(f"--transaction {deleted_in}")
+    assert audit("show", "--operation", "update").line("widest").endswith("none")

@@ -4,14 +4,14 @@ import argparse
 import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from typing import Any
 
 from _shared import cli, times
 from _shared.audit.coverage import Audited, audited_tables
 from _shared.audit.log import SETTINGS, AuditLog, Filter, Write, open_log
-from _shared.audit.sizes import WIDE_ROWS, add_shares, is_wide, wide_writes
+from _shared.audit.sizes import WIDE_ROWS, add_shares, in_words, is_wide, wide_writes
 from _shared.databases import connect_postgres
 from _shared.display import Display
 from _shared.errors import Unreadable, WrongCall
@@ -20,6 +20,7 @@ from _shared.settings import Backend
 from _shared.text import counted, listed
 
 _SAMPLE = 1000
+_LOOK_BACK = timedelta(hours=24)
 _COLUMNS = """
 WITH sample AS (SELECT id, old, new, changed_secrets FROM {log} WHERE {where} ORDER BY id LIMIT %s)
 SELECT key, count(*), (array_agg(left(old ->> key, 5000) ORDER BY id))[1],
@@ -90,6 +91,9 @@ def show(backend: Backend, args: argparse.Namespace, script: str) -> int:
             data |= {"has_more": len(writes) > args.limit, "writes": (writes := writes[: args.limit])}
             _add_details(log, writes, args.show_secrets)
             lines += [f"left out: transactions of under {args.min_rows:,} rows"] * (args.min_rows > 1)
+            if data["has_more"]:
+                data["earlier_wide_writes"] = earlier = _earlier_wide(log, wanted, writes[-1], wide_rows)
+                lines += _earlier_lines(earlier, args, script, display)
             lines.append(
                 f"writes, newest first: {len(writes) or 'none'}"
                 + data["has_more"] * " (there are more; --min-rows finds the large ones)"
@@ -99,12 +103,33 @@ def show(backend: Backend, args: argparse.Namespace, script: str) -> int:
                 worst := max((it for it in writes if it.operation != "TRUNCATE"), key=lambda it: it.rows, default=None)
             ):
                 lines.append(
-                    f"SQL to reverse one: {cli.command_line(script, args, cli.BACKEND_FLAGS, 'undo-sql')} "
+                    "SQL to reverse the largest of these: "
+                    f"{cli.command_line(script, args, cli.BACKEND_FLAGS, 'undo-sql')} "
                     f"--write {worst.id}"
                 )
         is_alarming = args.check and (wide_writes(log, wanted, wide_rows) or not all(it.is_recording for it in audited))
     cli.print_report(args, data, lines, "--table, --transaction and --limit narrow it; --json has them all")
     return 1 if is_alarming else Unreadable.exit_code if args.check and log.is_own and not audited else 0
+
+
+def _earlier_wide(log: AuditLog, wanted: Filter, last: Write, wide_rows: int) -> list[Write] | None:
+    """A busy table's newest writes hide the one that matters. None if the log is too large to search in time."""
+    before = replace(wanted, since=wanted.since or last.began - _LOOK_BACK, began_before=last.began)
+    try:
+        return wide_writes(log, before, wide_rows)[:5]
+    except Unreadable:
+        log.database.release()
+        return None
+
+
+def _earlier_lines(
+    writes: Sequence[Write] | None, args: argparse.Namespace, script: str, display: Display
+) -> Iterator[str]:
+    found = "unknown; narrow it with --since" if writes is None else "" if writes else "none"
+    yield f"widest writes {'' if args.since else 'in the 24h '}before those below: {found}".rstrip()
+    for it in writes or ():
+        yield f"  {times.timestamp(it.time)} {display.text(in_words(it), 250)}"
+        yield f"    {cli.command_line(script, args, cli.BACKEND_FLAGS, 'show')} --transaction {it.transaction}"
 
 
 def _add_details(log: AuditLog, writes: Sequence[Write], show_secrets: bool) -> None:

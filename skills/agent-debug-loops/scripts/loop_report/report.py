@@ -93,7 +93,9 @@ def _loop_lines(loop: Loop, display: Display) -> Iterator[str]:
         yield (
             f"arguments: {'not recorded' if loop.arguments is None else display.preview(loop.arguments, 200)}{variants}"
         )
-        label = "first result" if loop.kind == "similar arguments" else "unchanged result"
+        label = "unchanged result"
+        if not loop.result_is_identical:
+            label = "first result" if loop.kind == "similar arguments" else "unchanged result, but for times or ids"
         yield f"{label}: {'none recorded' if loop.result is None else display.preview(loop.result, 200)}"
     if loop.cycle:
         yield f"cycle: {listed([display.text(tool, 60) for tool in loop.cycle], 200, ' -> ')}"

@@ -10,7 +10,7 @@ from _shared.access.identities import of_user
 from _shared.access.verdicts import examine
 from _shared.audit.coverage import audited_tables
 from _shared.audit.log import SETTINGS, Filter, open_log
-from _shared.audit.sizes import WIDE_ROWS, wide_writes
+from _shared.audit.sizes import WIDE_ROWS, in_words, wide_writes
 from _shared.databases import connect_postgres
 from _shared.errors import SkillError
 from _shared.locks.sources import survey
@@ -101,11 +101,7 @@ def _writes(backend: Backend, database: Postgres, args: argparse.Namespace, agen
     tables, window = [log.table_name(name) for name in agent.listed("tables")], times.span(args.window.total_seconds())
     wanted = Filter(datetime.now(UTC) - args.window, tables=tables, role=agent.options.get("role"))
     if writes := wide_writes(log, wanted, backend.table("audit", SETTINGS).get("wide_rows", WIDE_ROWS)):
-        shares = {it.id: f" ({it.share:.0%})" for it in writes if it.share is not None}
-        details = [
-            f"{it.operation} of {counted(it.rows, 'row')}{shares.get(it.id, '')} in {it.table} by {it.role}"
-            for it in writes
-        ]
+        details = [*map(in_words, writes)]
         dig = ["db-writes", "show", "--transaction", str(writes[0].transaction)]
         return Check("wide write", ALERT, listed(details, 250, "; "), dig, [str(it.transaction) for it in writes])
     recording = {it.table: it.is_recording for it in audited_tables(database)} if log.is_own else {log.name: True}

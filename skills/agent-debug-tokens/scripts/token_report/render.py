@@ -27,10 +27,10 @@ def token_lines(report: Report, display: Display) -> list[str]:
     over = listed([f"{it.name[:200]!r} ({it.counted:,})" for it in report.budget.over])
     more = f"{counted(report.budget.over_count, 'run')}: " if report.budget.over_count else ""
     lines.append(f"over the budget of {report.budget.limit:,} a conversation (cache reads not counted): {more}{over}")
-    lines += _rate_lines(report)
     lines.append(f"context jumps from {report.flag_jumps_from:,}: {report.flagged_jumps or 'none'}")
     worth_a_line = [it for it in report.jumps if not report.flagged_jumps or 10 * it.tokens >= report.flag_jumps_from]
     lines += [line for jump in worth_a_line for line in _jump_lines(jump, display)]
+    lines += _rate_lines(report)
     lines.append("context size, call by call:")
     for it in report.contexts:
         sizes = f"{it.sizes[0]:,} to {it.sizes[-1]:,}, peak {max(it.sizes):,}, {counted(len(it.sizes), 'call')}"

@@ -149,7 +149,7 @@ class _Request:
             fork = runs[1].nodes[len(stretches[0].first) - 1].node
             words = [f"--thread-id={runs[1].thread_id[:200]}", f"--route={fork[:200]}"]
             command = cli.command_line(self.script, args, cli.BACKEND_FLAGS, topic="pipeline", more=words)
-            lines.append(f"B's router where they part, and the state that it read: {command}")
+            lines.append(f"B's router where they part, and the state that it read (needs the graph): {command}")
         self._print({"same": is_same, "runs": sides, "stretches": stretches}, lines)
         return (3 if is_same is None else int(not is_same)) if args.check else 0
 

@@ -137,7 +137,9 @@ def _tokens(tokens: Tokens) -> str:
 def _not_run(run: Run, display: Display) -> str:
     if not run.not_run_known:
         has_nodes = run.nodes and run.declared_by.startswith(("no nodes", "most nodes"))
-        return f"unknown ({display.text(run.declared_by) if has_nodes else 'no nodes are recorded'})"
+        if not has_nodes:
+            return "unknown (no nodes are recorded)"
+        return f"unknown ({display.text(run.declared_by)}); --compare ID shows what another run did and this did not"
     marks = listed([f"✗ {display.text(name, 80)}" for name in run.not_run])
     unproven = "; not proven, see below" if run.not_run and run.doubts else ""
     return f"{marks} (declared by {display.text(run.declared_by)}{unproven})"
