@@ -14,6 +14,7 @@ _ANYWHERE = re.compile(
 _AT_THE_END = re.compile(
     r"(^|_)(\w*token|(access|refresh|auth|api|oauth)_tokens|jwt|pwd|auth|authorization|bearer|cookies?|(db|smtp)_pass)$"
 )
+SECRET_WORDS = f"{_ANYWHERE.pattern}|{_AT_THE_END.pattern}"  # of a name in lower_snake_case; Postgres reads it too
 
 _URL_PASSWORD = re.compile(r"(://?[^\s:/?#]{0,256}:)(?!\d+(?:[/?#\s\"',]|$))[^\s\"']{1,512}(@)")
 _ASSIGNMENT = re.compile(r"(?<![\w-])([A-Za-z_][\w-]{1,63})\\?[\"']?[ \t]{0,4}[:=][ \t]{0,4}")

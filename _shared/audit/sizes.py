@@ -25,18 +25,24 @@ def add_shares(log: AuditLog, writes: Sequence[Write]) -> None:
         own = sorted((write for write in writes if write.table == name), key=lambda write: write.id)
         if (size := _size_now(log, name, oids.get(name))) is None:
             continue
-        # For each write, the growth from its first row up to the next write's.
+        statements: dict[tuple[int, str | None], list[Write]] = {}  # the rows of one statement's writes may alternate
+        for write in own:
+            statements.setdefault((write.transaction, write.statement), []).append(write)
+        groups = list(statements.values())
+        # For each statement, the growth from its first row up to the next one's.
         sql = (
             f"SELECT width_bucket(id, %s::bigint[]), sum({_GROWTH})::bigint FROM {{log}} WHERE began >= %s AND id >= %s"
         )
         sql += " AND table_name = %s AND operation <> 'UPDATE' GROUP BY 1"
-        growth = dict(log.query(sql, [[it.id for it in own], min(it.began for it in own), own[0].id, name]))
+        growth = dict(log.query(sql, [[it[0].id for it in groups], min(it.began for it in own), own[0].id, name]))
         rows, is_estimate = size
-        for place, write in reversed(list(enumerate(own, 1))):
+        for place, group in reversed(list(enumerate(groups, 1))):
             rows -= growth.get(place, 0)
-            total = rows + write.rows if write.operation == "INSERT" else rows
-            if total >= write.rows > 0 or (is_estimate and total > 0):
-                write.table_rows, write.share, write.is_estimate = total, min(1, write.rows / total), is_estimate
+            after = rows + sum(it.rows * {"INSERT": 1, "DELETE": -1}.get(it.operation, 0) for it in group)
+            for write in group:
+                total = after if write.operation == "INSERT" else rows
+                if total >= write.rows > 0 or (is_estimate and total > 0):
+                    write.table_rows, write.share, write.is_estimate = total, min(1, write.rows / total), is_estimate
 
 
 def wide_writes(log: AuditLog, wanted: Filter, wide_rows: int) -> list[Write]:

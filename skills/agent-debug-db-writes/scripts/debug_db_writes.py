@@ -52,6 +52,7 @@ def make_parser() -> cli.Parser:
     which = undo.add_mutually_exclusive_group(required=True)
     which.add_argument("--write", type=int, metavar="ID", help="its statement, with what that cascaded to")
     which.add_argument("--transaction", type=int, metavar="ID", help="all its statements, last first")
+    undo.add_argument("--fire-triggers", action="store_true", help="leave the tables' own triggers on while it runs")
 
     grants = parser.add_command("grants", "the tables that a role can write, and which are not audited")
     grants.add_argument("--role", required=True)

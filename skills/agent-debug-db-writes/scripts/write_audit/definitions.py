@@ -6,10 +6,13 @@ null from SQL's, rejects a NUL in them, and runs casts that a table's owner has 
 
 from collections.abc import Sequence
 
+from _shared.masking import SECRET_WORDS
 from _shared.postgres import literal, quoted
 
-# The text of dates, intervals and floats depends on these, and the writer's session may have others.
-EXACT_TEXT = {"DateStyle": "'ISO, YMD'", "IntervalStyle": "postgres", "extra_float_digits": "3"}
+# The text of times, intervals and floats depends on these, and the writer's session may have others.
+EXACT_TEXT = {"DateStyle": "'ISO, YMD'", "TimeZone": "'UTC'", "IntervalStyle": "postgres", "extra_float_digits": "3"}
+_WORDS = "regexp_replace(attname, '(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[^A-Za-z]+', '_', 'g')"
+LOOKS_SECRET = f"trim(lower({_WORDS}), '_') ~ {literal(SECRET_WORDS)}"
 _DEFINER = "SECURITY DEFINER SET search_path = pg_catalog, pg_temp"
 _COLUMNS = "agent_debug.audit_log (table_name, operation, old, new, changed_secrets)"
 # Their cast to text is their output, and is quicker.
@@ -61,19 +64,24 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION agent_debug.log_truncate() RETURNS trigger LANGUAGE plpgsql {_DEFINER} AS $$
-DECLARE part record; found bigint; total bigint := 0;
+DECLARE part record; found bigint; total bigint := 0; problem text;
 BEGIN
+    IF NOT EXISTS (SELECT FROM agent_debug.audited WHERE name = TG_ARGV[0]
+                   AND (relation = TG_RELID OR relation IN (SELECT pg_partition_ancestors(TG_RELID))))
+    THEN RETURN NULL; END IF;  -- a partition that was detached
     -- A partition that has this trigger counts its own rows.
     FOR part IN SELECT oid::regclass AS name, reltuples FROM pg_class c
         WHERE relkind = 'r' AND (oid = TG_RELID OR oid IN (SELECT relid FROM pg_partition_tree(TG_RELID))
             AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = TG_NAME))
     LOOP
-        found := part.reltuples;
-        IF found < 5000000 THEN EXECUTE format('SELECT count(*) FROM ONLY %s', part.name) INTO found; END IF;
+        found := greatest(part.reltuples, 0);
+        IF found >= 5000000 OR row_security_active(part.name) THEN problem := 'estimate';
+        ELSE EXECUTE format('SELECT count(*) FROM ONLY %s', part.name) INTO found;
+        END IF;
         total := total + found;
     END LOOP;
-    INSERT INTO agent_debug.audit_log (table_name, operation, truncated, statement)
-    VALUES (TG_ARGV[0], TG_OP, total, 'truncate ' || statement_timestamp());
+    INSERT INTO agent_debug.audit_log (table_name, operation, truncated, statement, problem)
+    VALUES (TG_ARGV[0], TG_OP, total, 'truncate ' || statement_timestamp(), problem);
     RETURN NULL;
 EXCEPTION WHEN OTHERS THEN
     RAISE WARNING 'agent_debug: a TRUNCATE of % was not recorded: %', TG_ARGV[0], SQLERRM;
@@ -92,10 +100,10 @@ BEGIN
            string_agg(format('CASE WHEN concat(ROW(($1).%1$I)) <> concat(ROW(($2).%1$I)) THEN %1$L END', attname), ', ')
                FILTER (WHERE secret)
     INTO names, texts, tests FROM pg_attribute, LATERAL (SELECT attname = ANY(secrets) OR (attname <> ALL(known) AND (
-        attname ~* 'passw|secret|token|credential|(api|private|access).?key' OR attname IN (
+        {LOOKS_SECRET} OR attname IN (
             SELECT attname FROM pg_attribute
             WHERE attrelid = coalesce(pg_partition_root(relation), relation) AND attnum = ANY(places))))) s(secret)
-    WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped;
+    WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v';
     texts := format('SELECT jsonb_object($2, ARRAY[%s]::text[])', texts);
     IF operation <> 'INSERT' THEN EXECUTE texts INTO old USING before, names; END IF;
     IF operation <> 'DELETE' THEN EXECUTE texts INTO new USING after, names; END IF;
@@ -118,7 +126,8 @@ CREATE OR REPLACE FUNCTION agent_debug.effect() RETURNS jsonb LANGUAGE sql {_DEF
                    ORDER BY id))[1] AS example
         FROM done, jsonb_each(new) WHERE value IS DISTINCT FROM old -> key GROUP BY 1, 2, 3
     ) SELECT coalesce(jsonb_agg(w ORDER BY w.table, w.operation), '[]') FROM (
-        SELECT table_name AS table, operation, sum(coalesce(truncated, 1)) AS rows, count(problem) AS unrecorded,
+        SELECT table_name AS table, operation, sum(coalesce(truncated, 1)) AS rows,
+               count(problem) FILTER (WHERE truncated IS NULL) AS unrecorded,
                sum(hashtextextended(was, 0))::text AS digest, (
                    SELECT coalesce(jsonb_object_agg(key, jsonb_build_object('digest', digest, 'example', example)),
                        '{{}}')
@@ -153,8 +162,10 @@ def text_of(value: str) -> str:
     return f"CASE WHEN num_nulls({value}) = 0 THEN concat({value}) END"
 
 
-def row_function(function: str, table: str, columns: dict[str, str], secrets: dict[str, int]) -> str:
-    """`columns` has each one's type, and `secrets` each one's place."""
+def row_function(
+    function: str, table: str, columns: dict[str, str], secrets: dict[str, int], virtual: Sequence[str]
+) -> str:
+    """`columns` has each one's type, and `secrets` each one's place. A virtual column has no value in a trigger."""
 
     def array(items: Sequence[str], kind: str = "text") -> str:
         return f"ARRAY[{', '.join(items)}]::{kind}[]"
@@ -167,7 +178,7 @@ def row_function(function: str, table: str, columns: dict[str, str], secrets: di
         texts = array([text(row, column) for column in logged])
         return f"CASE WHEN TG_OP <> '{unless}' THEN jsonb_object({array([*map(literal, logged)])}, {texts}) END"
 
-    logged = [column for column in columns if column not in secrets]
+    logged = [column for column in columns if column not in secrets and column not in virtual]
     tests = [f"CASE WHEN {text('OLD', it)} IS DISTINCT FROM {text('NEW', it)} THEN {literal(it)} END" for it in secrets]
     changed = f"CASE TG_OP WHEN 'UPDATE' THEN array_remove({array(tests)}, NULL) END" if secrets else "NULL"
     fields = [", ".join(f"{row}.{quoted(column)}" for column in columns) for row in ("OLD", "NEW")]

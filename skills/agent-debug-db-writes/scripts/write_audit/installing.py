@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import hashlib
+import shlex
 from typing import Any
 
 from _shared import own_schema
@@ -23,7 +24,10 @@ FROM (SELECT %s::bigint::oid) r(root), pg_class c JOIN pg_namespace n ON n.oid =
 WHERE relkind <> 'f' AND (c.oid = root OR c.oid IN (SELECT relid FROM pg_partition_tree(root)))
     ORDER BY c.oid <> root, 1, 2"""
 _KNOWN = "SELECT name, function, excluded, included FROM agent_debug.audited WHERE relation = %s::bigint::oid"
-_PLACES = "SELECT attname::text, attnum FROM pg_attribute WHERE attrelid = %s::bigint::oid"
+_PLACES = "SELECT attname::text, attnum, attgenerated = 'v' FROM pg_attribute WHERE attrelid = %s::bigint::oid"
+_IN_THE_WAY = """
+SELECT relation::text, name = %(name)s FROM agent_debug.audited JOIN pg_class c ON c.oid = relation
+WHERE c.oid <> %(oid)s::bigint::oid AND (name = %(name)s OR pg_partition_root(c.oid) = %(oid)s::bigint::oid)"""
 
 
 def install(backend: Backend, args: argparse.Namespace) -> int:
@@ -36,7 +40,8 @@ def install(backend: Backend, args: argparse.Namespace) -> int:
                 f"no column is called {column!r}{did_you_mean(column, columns)}", f"there are: {listed(columns)}"
             )
         pieces = [_for_table(database, table, args) for table in tables]
-    grants = own_schema.grants(args.reader, "SELECT ON agent_debug.audit_log, agent_debug.audited, agent_debug.staged")
+    readable = "audit_log", "audited", "staged", "audit_log_id_seq", "staged_id_seq"  # pg_dump reads sequences
+    grants = own_schema.grants(args.reader, f"SELECT ON {', '.join(f'agent_debug.{it}' for it in readable)}")
     trying = "SELECT ON agent_debug.staged, agent_debug.audited", "EXECUTE ON FUNCTION agent_debug.effect()"
     grants += own_schema.grants(args.stager, *trying, "INSERT (statement, effect) ON agent_debug.staged")
     grants += own_schema.grants(args.approver, *trying, "UPDATE (status, decided_by, decided_at) ON agent_debug.staged")
@@ -76,6 +81,12 @@ def _auditable(database: Postgres, name: str) -> Table:
     )
     if root:
         raise WrongCall(f"{table.name} is a partition", f"install on {root}, which covers all of them")
+    is_set_up = own_schema.is_set_up(database, "audit")
+    for other, has_the_name in database.query(_IN_THE_WAY, {"name": table.name, "oid": table.oid}) if is_set_up else ():
+        why = (
+            f"is still logged as {table.name}" if has_the_name else f"is a partition of {table.name}, audited by itself"
+        )
+        raise WrongCall(f"{other} {why}", f"first run: uninstall --table {shlex.quote(other)}")
     return table
 
 
@@ -92,9 +103,10 @@ def _for_table(database: Postgres, table: Table, args: argparse.Namespace) -> tu
     included = [it for it in table.columns if it in {*included, *(args.include or ())} - {*(args.exclude or ())}]
     named = {*excluded, *(args.exclude or ())}
     secrets = [it for it in table.columns if (it in named or is_secret_name(it)) and it not in included]
-    places, parts = dict(database.query(_PLACES, [table.oid])), database.query(_PARTS, [table.oid])
+    found, parts = database.query(_PLACES, [table.oid]), database.query(_PARTS, [table.oid])
+    places, virtual = {it[0]: it[1] for it in found if it[0] in secrets}, [it[0] for it in found if it[2]]
     spelled, root = quoted("agent_debug", function), quoted(table.schema, table.relation)
-    sql = definitions.row_function(spelled, logged_as, table.columns, {it: places[it] for it in secrets})
+    sql = definitions.row_function(spelled, logged_as, table.columns, places, virtual)
     sql += _without_triggers(parts)
     sql += (
         f"CREATE TRIGGER {ROW_TRIGGER} AFTER INSERT OR UPDATE OR DELETE ON {root} "
@@ -117,7 +129,8 @@ def _for_table(database: Postgres, table: Table, args: argparse.Namespace) -> tu
         f"INSERT INTO agent_debug.audited VALUES ({row})\nON CONFLICT (name) "
         "DO UPDATE SET relation = excluded.relation,"
     )
-    sql += " function = excluded.function, excluded = excluded.excluded, included = excluded.included;\n"
+    sql += " function = excluded.function, excluded = excluded.excluded, included = excluded.included"
+    sql += ";\n" if known else ", installed_at = now();\n"  # it takes the name of a table that was dropped
     notes = [f"left out of the log: {listed(secrets)}", *(["it has no primary key"] if not table.key else [])]
     notes += [f"{len(parts) - 1} partitions; run this again after adding one"] if table.kind == "p" else []
     return sql, f"audited: {table.name} ({'; '.join(notes)})"

@@ -193,10 +193,13 @@ def _write_lines(writes: Sequence[Write], wide_rows: int, display: Display) -> I
 
 
 def _change_lines(write: Write, display: Display) -> Iterator[str]:
-    if write.lacks_values:
+    if write.lacks_values and write.operation != "TRUNCATE":
         yield "    the values of some rows could not be recorded"
     if write.operation == "TRUNCATE":
-        yield "    its rows are not in the log"
+        yield (
+            "    its rows are not in the log"
+            + "; they could not be counted, so that is an estimate" * write.lacks_values
+        )
     elif write.operation != "UPDATE":
         values = {it.column: it.old if write.operation == "DELETE" else it.new for it in write.columns}
         yield f"    first row: {display.preview(values, 250)}"

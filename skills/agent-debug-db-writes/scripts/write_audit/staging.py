@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from _shared import cli, times
-from _shared.audit.coverage import ROW_TRIGGER
+from _shared.audit.coverage import IS_AUDITED
 from _shared.databases import connect_postgres
 from _shared.display import Display
 from _shared.errors import Unreadable, WrongCall
@@ -26,11 +26,9 @@ Effect = list[dict[str, Any]]
 _WRITE = re.compile(r"(?:\s|--[^\n]*\n)*(INSERT|UPDATE|DELETE|MERGE|WITH|TRUNCATE)\b", re.IGNORECASE)
 _UNAUDITED = f"""
 SELECT relid::regclass::text, n_tup_ins + n_tup_upd + n_tup_del FROM pg_stat_xact_user_tables
-WHERE schemaname <> 'agent_debug' AND NOT EXISTS (
-    SELECT FROM pg_trigger WHERE tgrelid = relid AND tgname = '{ROW_TRIGGER}' AND tgenabled IN ('A', 'O'))
+WHERE schemaname <> 'agent_debug' AND NOT {IS_AUDITED.format("relid")}
 UNION ALL SELECT c.oid::regclass::text || ' (TRUNCATE)', 1 FROM pg_locks JOIN pg_class c ON c.oid = relation
-WHERE pid = pg_backend_pid() AND mode = 'AccessExclusiveLock' AND relkind = 'r' AND NOT EXISTS (
-    SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = '{ROW_TRIGGER}' AND tgenabled IN ('A', 'O'))"""
+WHERE pid = pg_backend_pid() AND mode = 'AccessExclusiveLock' AND relkind = 'r' AND NOT {IS_AUDITED.format("c.oid")}"""
 _FIELDS = "id, statement, effect, staged_by, staged_at, status, decided_by"
 
 

@@ -4,43 +4,19 @@ import argparse
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from _shared import output
-from _shared.audit.coverage import audited_tables
-from _shared.audit.log import OWN, AuditLog, Filter, Write, open_log
+from _shared.audit.log import AuditLog, Filter, Write, open_log
 from _shared.databases import connect_postgres
 from _shared.errors import Unreadable, WrongCall
 from _shared.postgres import literal, quoted
 from _shared.settings import Backend
-from _shared.text import escape, listed
+from _shared.text import escape
 
 from .definitions import EXACT_TEXT, text_of
+from .undo_plan import Planner, Step
 
 _MOST_STATEMENTS = 20_000
-_TABLE = """
-SELECT nspname::text, relname::text, relkind = 'r',
-       EXISTS (SELECT FROM pg_constraint WHERE confrelid = c.oid AND confdeltype IN ('c', 'n', 'd')),
-       EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal AND tgname !~ '^agent_debug_')
-FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = %s::bigint::oid"""
-_COLUMNS = """
-SELECT attname::text, format_type(atttypid, atttypmod), attgenerated <> '',
-       EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND indisprimary AND attnum = ANY(indkey))
-FROM pg_attribute WHERE attrelid = %s::bigint::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
-_LOGGED = """
-SELECT key, bool_or(old -> key IS DISTINCT FROM new -> key) FROM {log}, jsonb_object_keys(coalesce(old, new)) key
-WHERE {where} GROUP BY 1"""
-
-
-@dataclass(frozen=True)
-class _Target:
-    name: str
-    only: str
-    types: dict[str, str]  # of the logged columns that it still has
-    key: list[str]
-    writable: list[str]
-    changed: list[str]
-    cautions: list[str]
 
 
 def print_undo(backend: Backend, args: argparse.Namespace) -> int:
@@ -48,28 +24,29 @@ def print_undo(backend: Backend, args: argparse.Namespace) -> int:
         log = open_log(backend, connect_postgres(backend, exits))
         if log is None or not log.is_own:
             raise Unreadable("only our own audit log has values exact enough to restore", "run `install --table NAME`")
-        log.database.query(
-            "SELECT set_config('search_path', 'pg_catalog', true)"
-        )  # so that types come with their schemas
-        oids = {it.table: it.oid for it in audited_tables(log.database)}
-        statements = [[(write, _target(log, write, oids)) for write in group] for group in _statements(log, args)]
+        log.database.query("SELECT set_config('search_path', 'pg_catalog', true)")  # types then come with their schemas
+        planner = Planner(log.database, args.fire_triggers)
+        statements = [steps for writes in _statements(log, args) if (steps := planner.steps(writes))]
+    triggers = [] if args.fire_triggers else [it for table in planner.tables.values() for it in table.triggers]
     lines = [
         "-- Nothing has been run. Each statement reports the rows that it "
         "restored; a row that has changed since is spared.",
-        *(
-            f"-- Caution: {escape(it)}"
-            for it in dict.fromkeys(c for group in statements for _, t in group for c in t.cautions)
-        ),
+        *(f"-- Caution: {escape(it)}" for it in planner.cautions),
         "BEGIN;",
+        "SET LOCAL lock_timeout = '5s';",
         *(f"SET LOCAL {name} = {value};" for name, value in EXACT_TEXT.items()),
+        *(f"ALTER TABLE ONLY {it.table} DISABLE TRIGGER {it.name};" for it in triggers),
     ]
-    for group in statements:
+    for steps in statements:
         # One statement, so that foreign keys are checked when all its tables are back.
-        parts = [f"undo_{write.id} AS (\n{_reversal(write, target)}\n    RETURNING 1)" for write, target in group]
+        parts = [f"undo_{at} AS (\n{_reversal(step)}\n    RETURNING 1)" for at, step in enumerate(steps)]
         counts = [
-            f"SELECT {it.id} AS write, {it.rows} AS written, count(*) AS restored FROM undo_{it.id}" for it, _ in group
+            f"SELECT {it.write} AS write, {it.rows} AS written, count(*) AS restored FROM undo_{at}"
+            for at, it in enumerate(steps)
         ]
         lines.append("WITH " + ",\n".join(parts) + "\n" + "\nUNION ALL ".join(counts) + ";")
+    lines += ["SET CONSTRAINTS ALL IMMEDIATE;"] * bool(triggers)  # a table with checks pending cannot be altered
+    lines += [f"ALTER TABLE ONLY {it.table} ENABLE {'ALWAYS ' * it.is_always}TRIGGER {it.name};" for it in triggers]
     output.print_whole("\n".join([*lines, "COMMIT;"]))
     return 0
 
@@ -95,53 +72,31 @@ def _statements(log: AuditLog, args: argparse.Namespace) -> list[list[Write]]:
     return [list(group) for _, group in itertools.groupby(writes, key=lambda write: write.statement)]
 
 
-def _target(log: AuditLog, write: Write, oids: dict[str, int | None]) -> _Target:
-    if (oid := oids.get(write.table)) is None:
-        raise Unreadable(f"{write.table} was dropped, or is no longer audited", "create it, and run `install` on it")
-    ((schema, relation, is_plain, cascades, has_triggers),) = log.database.query(_TABLE, [oid])
-    where, values = write.where()
-    logged, columns = dict(log.query(_LOGGED.replace("{where}", where), values)), log.database.query(_COLUMNS, [oid])
-    types = {name: kind for name, kind, _, _ in columns if name in logged}
-    key = [name for name, _, _, is_key in columns if is_key]
-    key = key if types.keys() >= set(key) else []
-    writable = [name for name, _, is_generated, _ in columns if name in logged and not is_generated]
-    absent, gone = [row[0] for row in columns if row[0] not in logged], [name for name in logged if name not in types]
-    cautions = {
-        f"the log has no values for {listed(absent)}, which cannot be restored": absent and write.operation != "INSERT",
-        f"it no longer has {listed(gone)}": gone,
-        "deleting its new rows also changes the rows that refer to them": cascades and write.operation == "INSERT",
-        "its own triggers fire again, and may set columns such as updated_at": has_triggers,
-        "it has no key, so running this twice restores deleted rows twice": not key and write.operation == "DELETE",
-    }
-    said = [f"{write.table}: {caution}" for caution, applies in cautions.items() if applies]
-    changed = [name for name in writable if logged[name]]
-    return _Target(quoted(schema, relation), "ONLY " * is_plain, types, key, writable, changed, said)
+def _reversal(step: Step) -> str:
+    target = step.table
 
-
-def _reversal(write: Write, target: _Target) -> str:
     def value(image: str, column: str) -> str:
         return f"(a.{image} ->> {literal(column)})::{target.types[column]}"
 
     def texts(values: Iterator[str]) -> str:
         return f"ARRAY[{', '.join(map(text_of, values))}]::text[]"
 
-    rows = f"began = {literal(write.began.isoformat())} AND id BETWEEN {write.id} AND {write.last_id}"
-    rows += (
-        f" AND txid = {write.transaction} AND table_name = {literal(write.table)} AND operation = '{write.operation}'"
-    )
-    logged, table = f"(SELECT * FROM {OWN} WHERE {rows}) a", target.only + target.name
-    if write.operation == "DELETE":
-        names, values = ", ".join(map(quoted, target.writable)), ", ".join(value("old", it) for it in target.writable)
+    def same_key(image: str) -> list[str]:
+        return [f"t.{quoted(it)} = {value(image, it)}" for it in step.key]
+
+    logged, table = f"({step.source}) a", "ONLY " * target.is_plain + target.sql
+    if step.operation == "DELETE":
+        names, values = ", ".join(map(quoted, step.writable)), ", ".join(value("old", it) for it in step.writable)
+        rest = "ORDER BY id" + " ON CONFLICT DO NOTHING" * bool(step.key)
+        if step.key and target.has_deferrable_key:  # which ON CONFLICT refuses
+            rest = f"WHERE NOT EXISTS (SELECT FROM {table} t WHERE {' AND '.join(same_key('old'))}) ORDER BY id"
         return (
-            f"    INSERT INTO {target.name} ({names}) OVERRIDING SYSTEM VALUE\n    "
-            f"SELECT {values}\n    FROM {logged} ORDER BY id" + (" ON CONFLICT DO NOTHING" if target.key else "")
+            f"    INSERT INTO {target.sql} ({names}) OVERRIDING SYSTEM VALUE\n "
+            f"   SELECT {values}\n    FROM {logged} {rest}"
         )
-    now, then = texts(f"t.{quoted(it)}" for it in target.types), texts(value("new", it) for it in target.types)
-    if target.key:
-        tests: Sequence[str] = [
-            *(f"t.{quoted(it)} = {value('new', it)}" for it in target.key),
-            f"{now}\n      = {then}",
-        ]
+    now, then = texts(f"t.{quoted(it)}" for it in step.writable), texts(value("new", it) for it in step.writable)
+    if step.key:
+        tests: Sequence[str] = [*same_key("new"), f"{now}\n      = {then}"]
     else:  # equal rows are paired off, so that no more of them are touched than were written
         numbered = "SELECT {}, row_number() OVER (PARTITION BY image) AS n FROM (SELECT {}, {} AS image FROM {}) i"
         written = numbered.format("old, image", "old", then, logged)
@@ -151,9 +106,9 @@ def _reversal(write: Write, target: _Target) -> str:
             ["t.tableoid = p.part", "t.ctid = p.place"],
         )
     where = "\n      AND ".join(tests)
-    if write.operation == "INSERT":
+    if step.operation == "INSERT":
         return f"    DELETE FROM {table} t USING {logged}\n    WHERE {where}"
-    if not target.changed:
+    if not step.changed:
         return f"    DELETE FROM {table} WHERE false -- it changed no logged value"
-    settings = ", ".join(f"{quoted(it)} = {value('old', it)}" for it in target.changed)
+    settings = ", ".join(f"{quoted(it)} = {value('old', it)}" for it in step.changed)
     return f"    UPDATE {table} t SET {settings}\n    FROM {logged}\n    WHERE {where}"
