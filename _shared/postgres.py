@@ -9,8 +9,16 @@ from typing import Any
 from .database_urls import PostgresAddress
 from .errors import Unreadable, require
 from .masking import MASK
+from .times import span
 
 _CONNECT_TIMEOUT = 5
+# An idle primary sends nothing, so an old last transaction is a lag only if more is waiting, or nothing can arrive.
+_LAG = """
+SELECT coalesce(extract(epoch FROM now() - pg_last_xact_replay_timestamp())::float8, 'Infinity')
+    WHERE pg_is_in_recovery()
+AND (pg_is_wal_replay_paused() OR pg_last_wal_receive_lsn() > pg_last_wal_replay_lsn()
+    OR NOT EXISTS (TABLE pg_stat_wal_receiver))"""
+_LAG_SLACK = 5
 _REMEDIES = (
     (r"password|authentication|pg_hba|role .* does not exist", "check the user and password in {origin}"),
     (r"database .* does not exist", "check the database name in {origin}"),
@@ -91,6 +99,16 @@ class Postgres:
         """For code whose SQL names no schema, such as LangGraph's."""
         self.search_path = '"' + schema.replace('"', '""') + '"'
         self.query("SELECT set_config('search_path', %s, true)", [self.search_path])
+
+    @property
+    def is_replica(self) -> bool:
+        return bool(self.query("SELECT pg_is_in_recovery()")[0][0])
+
+    def require_current(self) -> None:
+        """For a verdict that rests on something not having happened."""
+        if self.is_replica and (lag := self.query(_LAG)) and lag[0][0] > _LAG_SLACK:
+            by = "" if lag[0][0] == float("inf") else f" by up to {span(lag[0][0])}"
+            raise Unreadable(f"{self.address.shown} is a replica, and is behind{by}", "read the primary, with --db")
 
     def release(self) -> None:
         """Let go of the snapshot and its locks, before something slow."""

@@ -1,6 +1,8 @@
 """The kernel's rules for one file, computed: the reason for a verdict, and the verdict where we may not ask."""
 
 import contextlib
+import functools
+import operator
 import os
 import stat
 import struct
@@ -56,6 +58,20 @@ def refusal(path: str, info: os.stat_result, who: Identity, wanted: int) -> str 
     if any(bits & wanted == wanted for bits in options):
         return None
     return f"{who.label} needs {letters(wanted).replace('-', '')} and has {' or '.join(map(letters, options))} {source}"
+
+
+def widening(path: str, who: Identity, wanted: int) -> tuple[str, list[str]]:
+    """The command that adds to what `who` has, and the other ACL entries that gain by it."""
+    info = os.stat(path)
+    if who.uid == info.st_uid:
+        return f"chmod u+{letters(wanted).replace('-', '')}", []
+    bits, mask = functools.reduce(operator.or_, _classes(path, info, who)[0], wanted), info.st_mode >> 3 & 7
+    others = [
+        it for it in acl_of(path) if it.tag in (_USER, _OWN_GROUP, _GROUP) and (it.tag, it.id) != (_USER, who.uid)
+    ]
+    # Left to itself, setfacl opens the mask to all that any entry has.
+    command = f"setfacl -m u:{who.uid}:{letters(bits)},m::{letters(mask | bits)}"
+    return command, [str(it) for it in others if it.bits & bits & ~mask]
 
 
 def _classes(path: str, info: os.stat_result, who: Identity) -> tuple[list[int], str]:

@@ -12,7 +12,8 @@ from ..forked import in_child
 from ..text import shell_word
 from .identities import Identity, group_name, user_name
 from .kernel import ask_kernel
-from .rules import EXECUTE, READ, WRITE, acl_of, letters, refusal
+from .programs import loader_of, program_of_env
+from .rules import EXECUTE, READ, WRITE, acl_of, refusal, widening
 
 T = TypeVar("T")
 NEEDS = {"read": READ, "write": WRITE, "execute": EXECUTE}
@@ -92,17 +93,15 @@ def _examine(verdict: Verdict, who: Identity, depth: int) -> Verdict:
     if blocker := next((it for it in verdict.components if it.refusal), None):
         verdict.allowed, verdict.blocked_at, verdict.reason = False, blocker.path, blocker.refusal
         if " needs " in (blocker.refusal or ""):
-            bits = letters(blocker.needs).replace("-", "")
-            verdict.fix_command = _fix(blocker, who, bits)
+            command, gainers = widening(blocker.path, who, blocker.needs)
+            verdict.fix_command = f"{command} {shell_word(blocker.path)}"
+            verdict.notes += [f"that change widens the ACL's mask for {', '.join(gainers)} too"] * bool(gainers)
+    elif verdict.allowed and verdict.need == "read" and (last := verdict.components[-1]).mode[0] == "d":
+        if refusal(last.path, os.stat(last.path), who, EXECUTE):
+            verdict.notes.append("they can list this folder, but without x they can open nothing in it")
     elif verdict.allowed and verdict.need == "execute" and final and depth < 4:
         _check_script(verdict, who, final, depth)
     return verdict
-
-
-def _fix(blocker: Component, who: Identity, bits: str) -> str:
-    if blocker.owner == user_name(who.uid):
-        return f"chmod u+{bits} {shell_word(blocker.path)}"
-    return f"setfacl -m u:{who.uid}:{bits} {shell_word(blocker.path)}"
 
 
 def _walk(verdict: Verdict, who: Identity) -> str | None:
@@ -189,9 +188,13 @@ def _check_script(verdict: Verdict, who: Identity, path: str, depth: int) -> Non
     try:
         with open(path, "rb") as file:
             line = os.fsdecode(file.read(256)).partition("\n")[0]
+            loader = loader_of(file)
     except OSError:
         verdict.notes.append("we may not read it, so its #! line was not checked")
         return
+    if loader and (found := check(loader, "execute")).allowed is False:
+        verdict.allowed, verdict.blocked_at = False, found.blocked_at or path
+        verdict.reason = f"its loader {loader} cannot be run, as when it was built for another system: {found.reason}"
     if not line.removeprefix("\ufeff").startswith("#!"):
         return
     words = line[2:].replace("\t", " ").replace("\0", " ").split(" ")
@@ -206,13 +209,13 @@ def _check_script(verdict: Verdict, who: Identity, path: str, depth: int) -> Non
     elif (interpreter := check(words[0], "execute")).allowed is False:
         problem = interpreter.blocked_at or path, f"its interpreter {words[0]} cannot be run: {interpreter.reason}"
         verdict.fix_command = interpreter.fix_command
-    elif words[0].endswith("/env") and len(words) == 2 and not words[1].startswith("-"):
+    elif words[0].endswith("/env") and (program := program_of_env(words[1:])):
         folders = (who.search_path or CRON_PATH).split(":")
-        if not any(check(os.path.join(folder, words[1]), "execute").allowed for folder in folders):
+        if not any(check(os.path.join(folder, program), "execute").allowed for folder in folders):
             anywhere = [*folders, "/usr/local/bin", *os.get_exec_path()]
-            if who.search_path or not any(os.path.exists(os.path.join(it, words[1])) for it in anywhere):
-                problem = path, f"its interpreter {words[1]} is not on the PATH {':'.join(folders)}"
+            if who.search_path or not any(os.path.exists(os.path.join(it, program)) for it in anywhere):
+                problem = path, f"env finds no program called {program!r} on the PATH {':'.join(folders)}"
             else:
-                verdict.notes.append(f"its interpreter {words[1]} is not on cron's PATH, {CRON_PATH}")
+                verdict.notes.append(f"its interpreter {program} is not on cron's PATH, {CRON_PATH}")
     if problem:
         verdict.allowed, (verdict.blocked_at, verdict.reason) = False, problem

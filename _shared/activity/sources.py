@@ -41,6 +41,7 @@ class Activity:
         self.notes = Notes()
         self.label = ""
         self.is_backends_own = not args.file
+        self.db_is_source = bool(args.db)  # not so for a skill that needs the database for other things
         self.since: datetime | None = args.since
         zone = args.timezone or options.get("timezone")
         dates = Dates(self.notes, times.zone(zone) if zone else None, args.date_order or options.get("date_order"))
@@ -94,7 +95,7 @@ class Activity:
         source = "traces" if args.url else args.source
         if args.log_table or (not source and "table" in options):
             return self._table(args.log_table or options["table"])
-        if not source and "files" in options and not args.db:
+        if not source and "files" in options and not self.db_is_source:
             return self._files(find_files(Setting(options["files"], "", Path()).values, self.setting.base, max_mb))
         source = source or options.get("source")
         if source == "traces":

@@ -33,8 +33,9 @@ class Checker:
         root: Path | None,
         within: float | None,
         since: datetime | None,
+        role: str | None,
     ) -> None:
-        self.backend, self.exits, self.since = backend, exits, since
+        self.backend, self.exits, self.since, self.role = backend, exits, since, role
         self.options = options = backend.table("claims", SETTINGS)
         self.is_root_named = bool(root or "root" in options)
         self.root = root or backend.root / os.path.expanduser(options.get("root", ""))
@@ -80,10 +81,10 @@ class Checker:
             log = open_log(self.backend, database)
             if log:
                 log.query("SELECT FROM {log} LIMIT 0")
-            return RowChecks(database, log)
+            return RowChecks(database, log, self.role)
         except SkillError:  # the tables themselves may still be readable
             database.release()
-            return RowChecks(database, None)
+            return RowChecks(database, None, self.role)
 
     def _file(self, claim: Claim, start: datetime | None) -> Finding:
         if not claim.subject:
@@ -100,6 +101,8 @@ class Checker:
         except (FileNotFoundError, NotADirectoryError):
             above = next((it for it in reversed(path.parents) if not os.path.lexists(it)), None)
             gone = f"{path} does not exist" + (f", nor does {above}" if above else "")
+            if claim.may_be_gone and claim.operation != "delete":
+                return Status.UNVERIFIABLE, f"{gone}, but a later command of the run may have moved or removed it"
             return Status.CONFIRMED if claim.operation == "delete" else Status.CONTRADICTED, gone
         except (OSError, ValueError) as error:
             return Status.UNVERIFIABLE, f"it cannot be looked at: {getattr(error, 'strerror', None) or error}"
@@ -110,7 +113,9 @@ class Checker:
             return Status.UNVERIFIABLE if is_new else Status.CONTRADICTED, f"it exists: {found}"
         if is_file and not info.st_size and not claim.may_be_empty:
             return Status.CONTRADICTED, f"it is empty: {found}"
-        if start and changed < start - timedelta(seconds=2):
+        if start and changed < start - timedelta(seconds=2) and claim.operation != "move":
+            if claim.may_be_old:
+                return Status.UNVERIFIABLE, f"it is older than the answer, which may only say where it is: {found}"
             earliest = f"the write would have been after {times.timestamp(start)} (see --within)"
             return Status.CONTRADICTED, f"it is older than the claim: {found}, and {earliest}"
         return Status.CONFIRMED, found + ("" if start else "; the claim has no time to compare")
@@ -124,6 +129,8 @@ class Checker:
                 f"SELECT * FROM ({check['query'].strip().rstrip(';')}\n) found LIMIT 100", bound
             )
             is_no = len(rows) == 1 and len(rows[0]) == 1 and rows[0][0] in (False, None)  # EXISTS or count(*)
+            if is_no or not rows:
+                self.rows.database.require_current()
             gave = f"its query gave {rows[0][0] if is_no else counted(len(rows), 'row')}"
             return Status.CONFIRMED if rows and not is_no else Status.CONTRADICTED, gave
         if "function" not in check:

@@ -21,7 +21,12 @@ _FILE_TOOLS = re.compile(
 _DEEPAGENTS = re.compile(r"Updated file /|Successfully replaced \d+ instance")
 _ROW_TOOLS = re.compile(r"(insert|update|delete|upsert)(row|record)")
 _PATH_KEYS = ("file_path", "path", "filename", "file_name", "filepath", "target_file", "notebook_path", "file")
-_PATCHED = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.+)(?:\n\*\*\* Move to: (.+))?", re.MULTILINE)
+_MOVE_KEYS = ("source source_path src old_path", "destination destination_path dst new_path")
+_PATCHED = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.+)(?:\n\*\*\* Move to: (.+))?(\n\+.)?", re.MULTILINE)
+_REMOVES = re.compile(r"\b(?:rm|mv|unlink)\s")
+_ROW_COUNT = re.compile(
+    r"(?i)^\W*(?:UPDATE|DELETE|INSERT \d+) (\d{1,12})\b|\b(\d{1,12}) rows?\b|(?:row_?count|affected\w*)\W+(\d{1,12})"
+)
 _STATEMENT = re.compile(
     r"""\s*(INSERT|UPDATE|DELETE)\s+(?:INTO\s+|FROM\s+)?(?:ONLY\s+)?((?:"[^"]+"|[\w.])+)""", re.IGNORECASE
 )
@@ -77,7 +82,9 @@ class Collector:
                 if record.text and not record.requests and (paths := written_paths(record.text)):
                     when = {"time": moment(record.time), "turn_began": moment(self._turns[record.run][1])}
                     about: dict[str, Any] = {**when, "run": record.run, "origin": f"the final answer at {record.where}"}
-                    self._answers[record.run, record.turn] = [Claim("file", path, **about) for path in paths]
+                    self._answers[record.run, record.turn] = [
+                        Claim("file", path, may_be_old=is_state, **about) for path, is_state in paths.items()
+                    ]
 
     def claims(self) -> list[Claim]:
         """An answer's `report.md` is the `/srv/out/report.md` that a call of the same run wrote."""
@@ -115,8 +122,14 @@ class Collector:
                 operation, is_virtual = "delete" if tool["gone"] else "write", bool(_DEEPAGENTS.match(str(call.result)))
                 yield Claim("file", path, operation, may_be_empty=is_empty, may_be_virtual=is_virtual)
         elif name == "applypatch":
-            for action, old, new in _PATCHED.findall("\n".join(map(str, arguments.values()))):
-                yield Claim("file", new.strip() or old.strip(), "delete" if action == "Delete" else "write")
+            for action, old, new, has_lines in _PATCHED.findall("\n".join(map(str, arguments.values()))):
+                yield from [Claim("file", old.strip(), "delete")] if new or action == "Delete" else ()
+                if action != "Delete":
+                    yield Claim("file", (new or old).strip(), may_be_empty=action == "Add" and not has_lines)
+        elif name in ("movefile", "renamefile"):
+            old, new = (next((arguments[key] for key in keys.split() if key in arguments), None) for keys in _MOVE_KEYS)
+            if isinstance(old, str) and isinstance(new, str):
+                yield from (Claim("file", old, "delete"), Claim("file", new, "move", may_be_empty=True))
         elif (tool := _ROW_TOOLS.fullmatch(name)) and isinstance(arguments.get("table"), str):
             key, values = (
                 _first_object(arguments, *keys)
@@ -127,18 +140,27 @@ class Collector:
         elif _SQL_TOOLS.match(name) and (
             found := _STATEMENT.match(str(arguments.get("sql") or arguments.get("query")))
         ):
-            yield Claim("row", found[2], found[1].lower())
+            is_upsert = re.search(r"(?i)\bON\s+CONFLICT\b", found.string)
+            count = _ROW_COUNT.search(str(call.result)[:200])
+            rows = int(count[count.lastindex or 0]) if count and "returning" not in found.string.lower() else None
+            yield Claim("row", found[2], "write" if is_upsert else found[1].lower(), rows=rows)
+        elif _REMOVES.search(command := str(arguments.get("command") or arguments.get("cmd"))[:5000]):
+            for identity, it in self._claims.items():
+                if it.kind == "file" and it.run == call.run and Path(it.subject).name in command:
+                    self._claims[identity] = dataclasses.replace(it, may_be_gone=True)
 
 
-def written_paths(answer: str) -> list[str]:
-    paths = []
+def written_paths(answer: str) -> dict[str, bool]:
+    """Each with whether the sentence is in the present tense."""
+    paths: dict[str, bool] = {}
     for sentence in re.split(r"(?<=[.!?;])\s+|\n", answer[:20_000]):
         for found in _WRITTEN.finditer(sentence[:1000]):
             path = found[1] or found[2]
             is_path = _FILE_TYPE.fullmatch(path) or re.match(r"[\w~.]?[\w-]*/", path)
             if is_path and not _DOUBTED.search(sentence[: found.start()]):
-                paths.append(path)
-    return list(dict.fromkeys(paths))
+                is_present = bool(re.search(r"\b(?:is|are|gets?) $", sentence[: found.start()]))
+                paths[path] = is_present and paths.get(path, True)
+    return paths
 
 
 def _checked_rule(tool: str, rule: Any) -> dict[str, Any]:

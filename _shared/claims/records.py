@@ -17,7 +17,7 @@ class Status(StrEnum):
 class Claim:
     kind: str  # file, row or message
     subject: str  # a path, a table, or the name of a check in the settings
-    operation: str = "write"  # or insert, update or delete
+    operation: str = "write"  # or insert, update or delete; for a file, move
     key: Mapping[str, Any] = field(default_factory=dict)
     values: Mapping[str, Any] = field(default_factory=dict)
     time: datetime | None = None  # when it was claimed
@@ -27,6 +27,9 @@ class Claim:
     origin: str = ""
     may_be_virtual: bool = False  # the tool's paths need not be this host's
     turn_began: datetime | None = None  # an answer speaks of its whole turn
+    may_be_old: bool = False  # "it is stored in X" may only describe
+    may_be_gone: bool = False  # a later command moves or removes something of its name
+    rows: int | None = None  # as a statement's result reports them
 
 
 @dataclass(frozen=True)

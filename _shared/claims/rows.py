@@ -3,13 +3,16 @@
 import json
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from .. import times
 from ..audit.coverage import audited_tables
 from ..audit.log import AuditLog, Filter, Write
+from ..audit.sizes import in_words
 from ..errors import WrongCall
+from ..json_stream import parsed
 from ..masking import is_secret_name
 from ..postgres import Postgres, identifier
 from ..tables import Table, find_table
@@ -18,11 +21,14 @@ from .records import Claim, Status
 
 Finding = tuple[Status, str]
 _WRITES = 500
+_ROUNDED = """
+SELECT attname::text, format_type(atttypid, atttypmod) FROM pg_attribute
+WHERE attrelid = %s::bigint::oid AND attnum > 0 AND format_type(atttypid, NULL) ~ '^(numeric|time)'"""
 
 
 class RowChecks:
-    def __init__(self, database: Postgres, log: AuditLog | None) -> None:
-        self.database, self.log = database, log
+    def __init__(self, database: Postgres, log: AuditLog | None, role: str | None) -> None:
+        self.database, self.log, self.role = database, log, role
         self.tables: dict[str, Table] = {}
         self.recording = (
             {it.table for it in audited_tables(database) if it.is_recording} if log and log.is_own else set()
@@ -31,10 +37,21 @@ class RowChecks:
         self.claimed_writes: set[int] = set()
 
     def check(self, claim: Claim, start: datetime | None, end: datetime | None) -> Finding:
+        status, evidence = self._check(claim, start, end)
+        if status is Status.CONTRADICTED:
+            self.database.require_current()
+        return status, evidence
+
+    def _table(self, name: str) -> Table:
+        """With the types that round what is stored in them."""
+        if name not in self.tables:
+            table = find_table(self.database, name)
+            self.tables[name] = replace(table, columns=table.columns | dict(self.database.query(_ROUNDED, [table.oid])))
+        return self.tables[name]
+
+    def _check(self, claim: Claim, start: datetime | None, end: datetime | None) -> Finding:
         try:
-            table = self.tables.get(claim.subject) or self.tables.setdefault(
-                claim.subject, find_table(self.database, claim.subject)
-            )
+            table = self._table(claim.subject)
         except WrongCall as error:
             return Status.UNVERIFIABLE, error.cause
         named = {**claim.key, **claim.values}
@@ -98,7 +115,7 @@ class RowChecks:
         if self.log is None:
             return None
         name, wanted = self.log.table_name(table.name), {**key, **claim.values}
-        where, values = Filter(start, tables=[name]).sql()
+        where, values = Filter(start, tables=[name], role=self.role).sql()
         image = "old" if claim.operation == "delete" else "new"
         operations = ["INSERT", "UPDATE"] if claim.operation == "write" else [claim.operation.upper()]
         match, parameters = _equal(table, wanted, image)
@@ -111,20 +128,38 @@ class RowChecks:
         return f"the audit log has its {rows[0][1]} at {times.timestamp(rows[0][2])} by {rows[0][3]}" if rows else None
 
     def _any_write(self, claim: Claim, table: Table, start: datetime | None, end: datetime | None) -> Finding:
-        if self.log is None or start is None or end is None or claim.operation == "write":
-            return Status.UNVERIFIABLE, "it names no row, so it needs an operation, a time and an audit log"
-        name, operation = self.log.table_name(table.name), claim.operation.upper()
-        if writes := self.log.writes(Filter(start, end, [name], operation), _WRITES):
-            nearest = min(writes, key=lambda it: abs(it.time - (claim.time or end)))
-            self.claimed_writes.add(nearest.id)
-            return (
-                Status.CONFIRMED,
-                f"write {nearest.id}, the nearest in time, is its {operation} of "
-                f"{counted(nearest.rows, 'row')} by {nearest.role}",
-            )
-        if self._was_watched(table, start):
-            return Status.CONTRADICTED, f"the audit log has no {operation} of {name} around that time"
-        return Status.UNVERIFIABLE, f"it names no row, and {name} was not audited at that time"
+        if claim.rows == 0:
+            return Status.CONFIRMED, "its result says that it changed no row, so there is nothing to find"
+        if self.log is None or start is None or end is None:
+            return Status.UNVERIFIABLE, "it names no row, so it needs a time and an audit log"
+        name = self.log.table_name(table.name)
+        operations = ["INSERT", "UPDATE"] if claim.operation == "write" else [claim.operation.upper()]
+        statements: dict[object, list[Write]] = {}
+        for operation in operations:
+            for write in self.log.writes(Filter(start, end, [name], operation, self.role), _WRITES):
+                statements.setdefault((write.transaction, write.statement or write.id), []).append(write)
+
+        def fits(writes: list[Write]) -> bool:
+            return claim.rows in (None, sum(it.rows for it in writes))
+
+        def is_taken(write: Write) -> bool:
+            return write.id in self.claimed_writes or write.id in self.claimed.get((name, write.operation), ())
+
+        if statements:
+            said = claim.time or end
+            writes = min(statements.values(), key=lambda it: (not fits(it), is_taken(it[0]), abs(it[0].time - said)))
+            found = f"write {writes[0].id}, the nearest in time: {' and '.join(map(in_words, writes))}"
+            if not fits(writes):
+                return Status.UNVERIFIABLE, f"no write has its {counted(claim.rows or 0, 'row')}; there is {found}"
+            self.claimed_writes.update(it.id for it in writes)
+            return Status.CONFIRMED, found
+        if not self._was_watched(table, start):
+            return Status.UNVERIFIABLE, f"it names no row, and {name} was not audited at that time"
+        none = (
+            f"the audit log has no {' or '.join(operations)} of {name}"
+            f"{f' by {self.role}' * bool(self.role)} around that time"
+        )
+        return Status.UNVERIFIABLE if claim.operation == "write" and not claim.rows else Status.CONTRADICTED, none
 
     def _was_watched(self, table: Table, start: datetime) -> bool:
         sql = "SELECT name FROM agent_debug.audited WHERE relation = %s::bigint::oid AND installed_at <= %s"
@@ -140,6 +175,7 @@ def _equal(table: Table, values: Mapping[str, Any], image: str | None = None) ->
         kind = {"json": "jsonb", "character": "bpchar", "bit": "varbit"}.get(
             table.columns[name], table.columns[name]
         ).replace("%", "%%")
+        value = parsed(value) if kind == "jsonb" else value  # a tool may be given the JSON's text
         ours = f"({image} ->> %s)" if image else f"t.{identifier(name)}"
         parameters += [name] if image else []
         if value is None:

@@ -12,7 +12,8 @@ from .records import Claimant, Lock, State, judge
 USUAL = {
     "name": "name lock_name key lock_key agent agent_name agent_id job job_name resource id",
     "started": "started_at locked_at acquired_at taken_at",
-    "released": "released_at finished_at ended_at completed_at",
+    "released": "released_at finished_at ended_at completed_at unlocked_at",
+    "expires": "expires_at expire_at lock_until locked_until valid_until",
     "held": "locked is_locked running is_running",
     "holder": "holder owner locked_by",
     "pid": "pid",
@@ -84,12 +85,16 @@ def mapped_locks(database: Postgres, table: Table, options: Mapping[str, Any], m
             f"{table.name} has no started_at column", "name yours as started_column under [tool.agent-debug.locks]"
         )
     sql = {field: identifier(column) if column else "NULL" for field, column in found.items()}
-    start = sql["started"]
-    if table.columns[found["started"]] in ("integer", "bigint", "numeric", "double precision"):
-        start = f"to_timestamp(CASE WHEN {start} > 1e11 THEN {start} / 1000.0 ELSE {start} END)"
-    is_free = f"coalesce(NOT {sql['held']}::boolean, {start} IS NULL OR {sql['released']} >= {sql['started']}, false)"
+    start, released, expiry = (
+        f"to_timestamp(CASE WHEN {sql[it]} > 1e11 THEN {sql[it]} / 1000.0 ELSE {sql[it]} END)"
+        if table.columns.get(found[it] or "") in ("integer", "bigint", "numeric", "double precision")
+        else f"{sql[it]}::timestamptz"
+        for it in ("started", "released", "expires")
+    )
+    is_free = f"coalesce(NOT {sql['held']}::boolean, {start} IS NULL OR {released} >= {start}, false)"
+    is_free += f" OR coalesce({expiry} < clock_timestamp(), false)"
     rows = database.query(
-        f"SELECT {sql['name']}::text, {is_free}, extract(epoch FROM clock_timestamp() - {start}::timestamptz)::float8,"
+        f"SELECT {sql['name']}::text, {is_free}, extract(epoch FROM clock_timestamp() - {start})::float8,"
         f" {sql['holder']}::text, {sql['pid']}::text, {sql['host']}::text FROM {table.sql} ORDER BY 2, 3 DESC LIMIT %s",
         [MOST_ROWS],
     )

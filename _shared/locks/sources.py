@@ -4,7 +4,7 @@ import contextlib
 import glob
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from .records import Lock, State
 
 MAX_AGE = 900.0
 _FOLDERS = (".", "run", "var", "var/run", "var/lock", "tmp", "locks")
+_LOCK_TABLES = "^(?!.*clock)(?!(.*_)?(b|un|dead)lock).*lock"
 SETTINGS: dict[str, Any] = {"files": (str, list), "table": str, "max_age": str}
 SETTINGS |= {f"{name}_column": str for name in USUAL}
 
@@ -31,6 +32,7 @@ class Survey:
     locks: list[Lock] = field(default_factory=list)
     read: list[str] = field(default_factory=list)
     unread: list[SkillError] = field(default_factory=list)
+    is_replica: bool = False  # and so it knows no advisory locks or blocking sessions
 
 
 def configured_max_age(backend: Backend) -> float | None:
@@ -70,6 +72,9 @@ def _found_files(backend: Backend, max_age: float) -> Iterator[Lock]:
     for folder in _FOLDERS:
         for path in sorted(path for suffix in ("lock", "pid") for path in (backend.root / folder).glob(f"*.{suffix}")):
             lock = file_lock(path, os.path.relpath(path, backend.root), max_age)
+            if lock.state is State.OVERDUE and lock.holder and path.suffix == ".pid":
+                why = f"{lock.evidence}; a pid file may be a daemon's, so its age counts only if it is named"
+                lock = replace(lock, state=State.HELD, is_stuck=False, evidence=why)
             if lock.kind == "flock" or (lock.holder and os.path.getsize(path) < 500):
                 yield lock
 
@@ -79,6 +84,7 @@ def _in_database(
 ) -> None:
     def read(label: str, locks: Callable[[], Iterable[Lock]]) -> None:
         try:
+            database.require_current()
             found.locks += list(locks())
             found.read.append(label)
         except SkillError as error:
@@ -86,10 +92,16 @@ def _in_database(
             found.unread.append(error)
 
     limit, table = MAX_AGE if max_age is None else max_age, table or options.get("table")
-    tables = [find_table(database, name) for name in ([table] if table else table_names(database, "(^|_)locks?($|_)"))]
-    read(f"advisory locks and sessions in {database.label}", lambda: session_locks(database, limit))
+    tables = [find_table(database, name) for name in ([table] if table else table_names(database, _LOCK_TABLES))]
+    found.is_replica = database.is_replica
+    if found.is_replica:
+        found.read.append(f"the replica {database.label}")
+    else:
+        read(f"advisory locks and sessions in {database.label}", lambda: session_locks(database, limit))
     if is_set_up(database, "locks"):
         read("agent_debug.locks", lambda: own_locks(database, max_age))
     for it in tables:
-        if table or it.column(None, USUAL["started"]):
+        # A `locked_at` with nothing to name the lock is likelier an account's or a document's.
+        is_named = it.column(None, USUAL["name"]) not in (None, "id")
+        if table or it.column(None, USUAL["started"] if is_named else "started_at"):
             read(it.name, lambda: mapped_locks(database, it, options, limit))  # noqa: B023

@@ -34,7 +34,7 @@ def make_parser() -> cli.Parser:
     parser.add_argument(
         "--within", type=cli.checked(times.duration), help="how long before its claim a write may be (15m)"
     )
-    parser.add_argument("--role", help="list only this database role's unclaimed writes")
+    parser.add_argument("--role", help="the agent's database role: other roles' audited writes are left out")
     parser.add_argument("--limit", type=cli.positive, metavar="N", help="claims to list (default 15; JSON all)")
     add_activity_flags(parser)
     cli.add_output_flags(parser, check="a claim is contradicted")

@@ -4,12 +4,13 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
+import psycopg
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from _shared.claims.from_activity import written_paths
-from logs import openai, write_lines
+from logs import openai, rows, write_lines
 from support import call, run, script_of, write_files
 
 C, X, U = "confirmed", "contradicted", "unverifiable"
@@ -139,9 +140,52 @@ def test_claims_in_activity_and_writes_that_nobody_claimed(shop, tmp_path):
     ],
 )
 def test_paths_in_an_answer(answer, paths):
-    assert written_paths(answer) == paths
+    assert list(written_paths(answer)) == paths
 
 
 @given(st.lists(st.sampled_from(["saved", "to", "a/b.md", "not", ".", "`", "\n", "was", "/", "x.y"])).map(" ".join))
 def test_a_path_is_always_a_part_of_the_answer(answer):
     assert all(path in answer and "saved" in answer for path in written_paths(answer))
+
+
+def in_a_log(calls, *flags):
+    report = call("claims", "--file", write_lines(rows(calls, timestamp=time.time())), "--json", *flags).data
+    return statuses(report), [it["unclaimed_rows"] for it in report["unclaimed"] or ()]
+
+
+def test_what_really_happened_to_files_is_not_contradicted(tmp_path):
+    write_files(tmp_path, {"pkg/__init__.py": "", "hollow.py": "", "final.md": "x", "old.yaml": "x"})
+    for name in ("final.md", "old.yaml"):
+        os.utime(name, (0, 0))
+    calls = [
+        ("apply_patch", {"input": "*** Add File: pkg/__init__.py\n*** End Patch"}, "ok"),
+        ("apply_patch", {"input": "*** Add File: hollow.py\n+x = 1\n*** End Patch"}, "ok"),
+        ("write_file", {"path": "draft.md"}, "ok"),
+        ("move_file", {"source": "draft.md", "destination": "final.md"}, "ok"),
+        ("write_file", {"path": "scratch.py"}, "ok"),
+        ("write_file", {"path": "lost.py"}, "ok"),
+        ("bash", {"command": "python scratch.py && rm scratch.py"}, "ok"),
+    ]
+    assert in_a_log(calls)[0] == [C, X, C, C, U, X]
+    for answer, status in (("The limit is stored in old.yaml.", U), ("I stored the limit in old.yaml.", X)):
+        log = write_lines([{"timestamp": time.time(), "final_message": answer}])
+        assert statuses(call("claims", "--file", log, "--json").data) == [status]
+
+
+def test_a_statement_is_matched_by_its_role_and_its_count(shop):
+    shop.sql("ALTER TABLE orders ADD price numeric(10, 2), ADD meta jsonb")
+    assert call("db-writes", "install", "--table", "orders", "--db", shop.owner_url).code == 0
+    shop.sql("UPDATE agent_debug.audited SET installed_at = now() - interval '1 day'; UPDATE orders SET status = 'x'")
+    role, url = shop.role("agent", "ALL ON orders")
+    statements = [
+        "INSERT INTO orders VALUES (1) ON CONFLICT (id) DO UPDATE SET total = 1",
+        "DELETE FROM orders WHERE false",
+    ]
+    with psycopg.connect(url, autocommit=True) as agent:
+        calls = [("execute_sql", {"sql": it}, agent.execute(it).statusmessage) for it in statements]
+        agent.execute("""INSERT INTO orders (id, price, meta) VALUES (7, 23.988, '{"a": 1}')""")
+    calls.append(("insert_row", {"table": "orders", "values": {"id": 7, "price": 23.988, "meta": '{"a":1}'}}, "ok"))
+    assert in_a_log(calls) == ([C, C, C], [5])
+    invented = [("execute_sql", {"sql": "UPDATE orders SET total = 2"}, f"UPDATE {count}") for count in (3, 5)]
+    assert in_a_log(invented[:1]) == ([U], [5, 1, 1])
+    assert in_a_log(invented[1:], "--role", role) == ([U], [1, 1])

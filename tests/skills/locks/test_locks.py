@@ -190,3 +190,19 @@ def test_a_flock_that_a_child_inherited_and_one_whose_file_was_deleted(start):
 )
 def test_a_pid_is_found_in_any_spelling_and_other_text_does_no_harm(pid, form, noise):
     assert _claimant(form.format(pid))[0].pid == pid and (_claimant(noise)[0].pid or 0) >= 0
+
+
+def test_discovery_finds_job_locks_and_spares_leases_accounts_and_daemons(database, tmp_path):
+    long_ago = "now() - interval '3 hours'"
+    for table, columns in {
+        "cronlock": f"'a' AS name, {long_ago} AS started_at",
+        '"JobLock"': f"'b' AS name, {long_ago} AS started_at",
+        "shedlock": f"'c' AS name, {long_ago} AS locked_at, now() - interval '1 hour' AS lock_until",
+        "account_locks": f"1 AS id, {long_ago} AS locked_at",
+        "time_blocks": f"'d' AS name, {long_ago} AS started_at",
+    }.items():
+        database.sql(f"CREATE TABLE {table} AS SELECT {columns}")
+    write_files(tmp_path, {"run/server.pid": str(os.getpid())})
+    flags = "show", "--db", database.url, "--max-age", "0.001s", "--json"
+    found = {it["name"]: it["state"] for it in call("locks", *flags).data["locks"]}
+    assert found == {"a": "overdue", "b": "overdue", "c": "free", "run/server.pid": "held"}

@@ -1,14 +1,20 @@
+import dataclasses
 import json
+import os
 import signal
 import socket
+import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from logs import rows, write_lines
-from support import call, script_of, until, write_files
+from private_postgres import private_postgres
+from support import Database, call, script_of, until, write_files
 
 POLL = ("poll", {}, "queued")
 SETTINGS = """
@@ -53,7 +59,7 @@ def test_a_healthy_agent_gives_no_alert_and_looking_changes_nothing(healthy):
     healthy.sql("UPDATE t SET id = id WHERE id < 5")
     log([POLL] * 9, ago=7200)
     before = healthy.contents()
-    assert checks() == {} and call("monitor", "--check", "--db", healthy.owner_url).code == 3  # --db means checkpoints
+    assert checks() == {} and call("monitor", "--check", "--db", healthy.owner_url).code == 0
     assert call("monitor", "--check").code == 0 and healthy.contents() == before
 
 
@@ -137,7 +143,66 @@ def test_stop_run_ends_only_the_tick_that_loops(healthy, start):
     healthy.sql("INSERT INTO agent_debug.lock_log (name, event) VALUES ('b', 'release')")
     settings = Path("agent-debug.toml").read_text()
     Path("agent-debug.toml").write_text(settings.replace("activity = ", "# ") + '[activity]\nfiles = "log"')
-    assert "another agent's" in stop()[0]
+    assert "another's" in stop()[0]
+    Path("agent-debug.toml").write_text(settings + SETTINGS.replace("agents.a", "agents.b"))
+    assert ["another's" in it for it in stop()] == [True, True]
     Path("agent-debug.toml").write_text(settings)
     assert stop()[0].startswith("stopped") and tick.wait() == 128 + signal.SIGTERM
     assert healthy.sql("SELECT FROM agent_debug.locks") == []
+
+
+def test_a_shared_log_is_told_apart_by_its_agent_column(healthy):
+    Path("agent-debug.toml").write_text(Path("agent-debug.toml").read_text() + SETTINGS.replace("agents.a", "agents.b"))
+    write_lines([*rows([POLL] * 7, agent="b", timestamp=time.time()), *rows([POLL], agent="a", timestamp=time.time())])
+    assert "loop" not in checks("--agent", "a") and checks("--agent", "b")["loop"] == "alert"
+
+
+def test_what_it_cannot_see_is_not_ok(healthy, tmp_path):
+    settings = Path("agent-debug.toml").read_text()
+    Path("agent-debug.toml").write_text(f'{settings}role = "agnet"')
+    assert checks() == {"wide write": "unknown"}
+    with tempfile.TemporaryDirectory(dir="/tmp") as listable:
+        Path(listable).chmod(0o744)
+        Path("agent-debug.toml").write_text(settings.replace('"root"', '"nobody"').replace('"/"', f'"{listable}"'))
+        assert checks() == {"permissions": "alert"}
+
+
+@pytest.fixture
+def replica(server, start):
+    pid = (server.folder / "data/postmaster.pid").read_text().split()[0]
+    programs, folder = Path(os.readlink(f"/proc/{pid}/exe")).parent, server.folder / "replica"
+    owner = server.folder.stat()
+    options = {"cwd": server.folder} | ({} if os.geteuid() else {"user": owner.st_uid, "group": owner.st_gid})
+    copy = [programs / "pg_basebackup", "-RN", "-c", "fast", "-D", folder, "-d", server.url()]
+    subprocess.run(copy, check=True, **options)
+    start(programs / "postgres", "-D", folder, "-k", folder, "-h", "", "-F", stderr=subprocess.DEVNULL, **options)
+    return dataclasses.replace(server, folder=folder)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the server's programs through /proc")
+class TestOnAReplica:
+    @pytest.fixture
+    def server(self):
+        """Its own, since all of it is copied."""
+        with private_postgres() as started:
+            yield started
+
+    @pytest.fixture
+    def database(self, server):
+        with Database(server, "copied") as made:
+            yield made
+
+    def test_a_lag_makes_verdicts_unknown(self, healthy, replica, monkeypatch):
+        url = replica.url(healthy.name)
+        until(lambda: call("monitor", "--check", "--db", url).code == 0)
+        assert "only the primary knows" in call("locks", "show", "--db", url).out
+        monkeypatch.setattr("_shared.postgres._LAG_SLACK", 0)
+        with psycopg.connect(url, autocommit=True) as session:
+            session.execute("SELECT pg_wal_replay_pause()")
+        healthy.sql("INSERT INTO t VALUES (999)")
+        assert checks("--db", url) == dict.fromkeys(("progress", "stuck lock", "wide write"), "unknown")
+        claims = write_lines([{"table": "t", "key": {"id": 999}}], "claims")
+        found = [
+            call("claims", "--claims", claims, "--db", it, "--json").data["claims"][0] for it in (url, healthy.url)
+        ]
+        assert [it["status"] for it in found] == ["unverifiable", "confirmed"]

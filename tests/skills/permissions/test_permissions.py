@@ -1,5 +1,6 @@
 """The expected values come from really opening, creating and running files as another user."""
 
+import io
 import os
 import random
 import struct
@@ -9,9 +10,12 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from _shared.access import verdicts
 from _shared.access.identities import Identity
+from _shared.access.programs import loader_of
 from _shared.forked import in_child
 from support import absent, call, run, script_of, snapshot, until
 
@@ -120,6 +124,9 @@ def test_missing_or_unreachable(folder):
         ("#!/usr/bin/env no-such", 0o755),
         ("#!/bin/sh", 0o711),
         ("#! /usr/bin/env sh", 0o755),
+        ("#!/usr/bin/env sh -e", 0o755),
+        ("#!/usr/bin/env -S sh -e", 0o755),
+        ("#!/usr/bin/env -S no-such -e", 0o755),
     ],
 )
 def test_scripts(first_line, mode, folder):
@@ -127,6 +134,37 @@ def test_scripts(first_line, mode, folder):
     script.chmod(mode)
     ran = subprocess.run(["env", script], user=USER, group=GROUP, extra_groups=[], capture_output=True)
     assert verdict(script, "--need", "execute") == (True, ran.returncode == 0, str(script) if ran.returncode else None)
+
+
+def test_a_program_whose_loader_is_missing(folder):
+    program = Path("/bin/true").read_bytes()
+    for name, content in (("sound", program), ("foreign", program.replace(b"/ld-", b"/no-", 1))):
+        (folder / name).write_bytes(content)
+        (folder / name).chmod(0o755)
+        assert (
+            verdict(folder / name, "--need", "execute")[1]
+            == (run(["env", folder / name]).code == 0)
+            == (name == "sound")
+        )
+
+
+@given(st.binary(max_size=200))
+def test_any_elf_header_gives_a_loader_or_none(data):
+    assert "\0" not in (loader_of(io.BytesIO(b"\x7fELF\2\1" + data)) or "")
+
+
+def test_the_smallest_change_takes_nothing_away_and_says_who_else_gains(folder):
+    def advice(need):
+        return call("permissions", "--path", folder / "f", "--user", f"{USER}:{GROUP}", "--need", need)
+
+    (folder / "f").touch()
+    (folder / "f").chmod(0o644)
+    assert f"setfacl -m u:{USER}:rw-,m::rw- " in advice("write").out and "note" not in advice("write").out
+    (folder / "f").chmod(0o600)
+    set_acl(folder / "f", 8, 6, 0)
+    assert f"u:{USER}:r--,m::r-- " in advice("read").out and f"group:{SECOND}:rw-" in advice("read").line("note:")
+    folder.chmod(0o744)
+    assert "can open nothing" in call("permissions", "--path", folder, "--user", "nobody").line("note:")
 
 
 def test_a_process_with_its_own_groups_and_mounts(folder, start):

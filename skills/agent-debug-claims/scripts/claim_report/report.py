@@ -33,7 +33,7 @@ def print_claims(backend: Backend, args: argparse.Namespace) -> int:
     display = Display(args.show_secrets)
     with contextlib.ExitStack() as exits, output.progress("checking claims"):
         root = Path(args.root).expanduser().absolute() if args.root else None
-        checker = Checker(backend, exits, root, args.within and args.within.total_seconds(), args.since)
+        checker = Checker(backend, exits, root, args.within and args.within.total_seconds(), args.since, args.role)
         claims, about = _gathered(backend, args, checker)
         checked = sorted(map(checker.check, reversed(claims)), key=lambda it: list(Status).index(it.status))
         starts = [start for start in map(checker.start_of, claims) if start]
@@ -74,6 +74,7 @@ def _gathered(backend: Backend, args: argparse.Namespace, checker: Checker) -> t
     names = args.claim_files or (args.file if args.file and _holds_claims(args.file[0]) else None)
     if names is None:
         activity, collector = Activity(backend, args), Collector(checker.options.get("tools", {}))
+        activity.db_is_source = False
         collector.read(activity.records())
         about: dict[str, Any] = activity.about() | {
             "failed_calls": dict(collector.failed),

@@ -59,6 +59,7 @@ def show(backend: Backend, args: argparse.Namespace, script: str) -> int:
     lines += [f"max age: {limit}", f"locks: {len(locks) or 'none'} (held: {held or 'none'}, stuck: {stuck or 'none'})"]
     if not args.file and "files" not in (backend.get("locks") or {}):
         lines.append("not looked at: lock and pid files elsewhere, such as in /tmp or /run; --file names them")
+    lines += ["not looked at: advisory locks and blocking sessions, which only the primary knows"] * found.is_replica
     if args.name and not locks:
         lines.append(f"no lock is called {args.name!r}{did_you_mean(args.name, [it.name for it in found.locks])}")
     for lock in locks[: args.limit]:
@@ -66,6 +67,7 @@ def show(backend: Backend, args: argparse.Namespace, script: str) -> int:
     if len(locks) > args.limit:
         lines.append(f"… {len(locks) - args.limit:,} more; raise --limit")
     data = {"source": found.read, "skipped": unread, "warnings": backend.warnings, "total": len(locks), "stuck": stuck}
+    data["is_replica"] = found.is_replica
     cli.print_report(args, {**data, "locks": locks if args.raw_json else locks[: args.limit]}, lines)
     is_blind = unread or not locks or any(lock.is_undecided for lock in locks)
     return 0 if not args.check else 1 if stuck else Unreadable.exit_code if is_blind else 0

@@ -50,7 +50,9 @@ class Attempt:
 def setup(backend: Backend, args: argparse.Namespace) -> int:
     taking = "SELECT, INSERT, UPDATE, DELETE ON agent_debug.locks", "SELECT, INSERT ON agent_debug.lock_log"
     grants = own_schema.grants(args.grant, *taking)
-    grants += own_schema.grants(args.reader, "SELECT ON agent_debug.locks, agent_debug.lock_log")
+    grants += own_schema.grants(
+        args.reader, "SELECT ON agent_debug.locks, agent_debug.lock_log, agent_debug.lock_log_id_seq"
+    )
     sql = own_schema.setup_sql("locks", _TABLES + grants)
     return own_schema.apply(backend, args, sql, ["set up: agent_debug.locks, agent_debug.lock_log"])
 

@@ -105,11 +105,11 @@ def stop_run(backend: Backend, agent: Agent, checks: Sequence[Check], is_chosen:
     with contextlib.ExitStack() as exits:
         require_set_up(database := connect_postgres(backend, exits), "locks")
         held, has_company = holdings(database, agent.lock), len(known_names(database)) > 1
-    is_attributed = is_chosen or agent.options.keys() & {"threads", "activity"}
-    if not is_attributed and (has_company or len(backend.get("agents") or ()) > 1):
-        return (
-            f"not stopped: {agent.name!r} has no `threads` or `activity` setting, so the calls may be another agent's"
-        )
+    others = [options for name, options in (backend.get("agents") or {}).items() if name != agent.name]
+    own = {key: agent.options.get(key) for key in ("threads", "activity")}
+    is_own = any(own.values()) and own not in [{key: it.get(key) for key in own} for it in others]
+    if not (is_chosen or is_own) and (has_company or others):
+        return f"not stopped: {agent.name!r} has no `threads` or `activity` of its own, so the calls may be another's"
     if not held or max(moments) < time.time() - held[0].age:
         return f"not stopped: {agent.lock!r} " + ("was taken after those calls" if held else "is not held")
     if not (running := held[0].claimant.running()):

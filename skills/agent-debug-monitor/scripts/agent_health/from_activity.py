@@ -35,7 +35,7 @@ _BATCH = 2000
 
 def activity_checks(backend: Backend, args: argparse.Namespace, agent: Agent) -> list[Check]:
     with contextlib.ExitStack() as exits:
-        reading = _Reading(backend, args, agent, Checker(backend, exits, None, None, None))
+        reading = _Reading(backend, args, agent, Checker(backend, exits, None, None, None, agent.options.get("role")))
         try:
             reading.read()
         except SkillError as error:
@@ -64,11 +64,10 @@ class _Reading:
         self.activity = Activity(
             backend, self.args, Setting(own, f"agents.{agent.name}.activity", backend.root) if own else None
         )
-        self.source = (
-            ["--file", *(str(backend.root / it) for it in Setting(own["files"], "", backend.root).values)]
-            if own and "files" in own
-            else []
-        )
+        self.activity.db_is_source = False
+        files = Setting(self.activity.options.get("files", []), "", self.activity.setting.base)
+        is_needed = files.values and (own or args.db) and not (args.file or args.url or args.log_table or args.source)
+        self.source = ["--file", *(str(files.base / it) for it in files.values)] if is_needed else []
         self.source += [word for key in ("table", "source") if own and key in own for word in (f"--{key}", own[key])]
         self.source += [f"--column={field}={column}" for field, column in (own or {}).get("columns", {}).items()]
         self.repeats, self.spent = Repeats(), spending.Spending()
@@ -84,6 +83,8 @@ class _Reading:
         if self.agent.listed("threads"):
             owns = functools.cache(self.agent.owns)
             records = (record for record in records if owns(record.run))
+        elif others := set(self.backend.get("agents") or ()) - {self.agent.name}:  # a log that several of them share
+            records = (record for record in records if record.agent not in others)
         total = 0
         while batch := list(itertools.islice(records, _BATCH)):
             total += sum(record.time is not None for record in batch)

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import os
 from collections.abc import Callable
 from datetime import UTC, datetime
 
@@ -64,7 +65,8 @@ def _locks(backend: Backend, agent: Agent) -> Check:
         )
         return Check("stuck lock", UNKNOWN, found.unread[0].cause if found.unread else absent)
     status = UNKNOWN if any(lock.is_undecided for lock in locks) else OK
-    return Check("stuck lock", status, listed([f"{lock.name!r}: {lock.state}" for lock in locks], 200), dig)
+    detail = listed([f"{lock.name!r}: {lock.state}" for lock in locks], 200)
+    return Check("stuck lock", status, detail + "; a replica shows no blocking sessions" * found.is_replica, dig)
 
 
 def _permissions(backend: Backend, agent: Agent) -> Check:
@@ -76,6 +78,7 @@ def _permissions(backend: Backend, agent: Agent) -> Check:
             "permissions", UNKNOWN, "set the agent's `user`, and the paths that it `reads`, `writes` or `executes`"
         )
     user = agent.options["user"]
+    paths = [(f"{path}/." if os.path.isdir(path) else path, need) for path, need in paths]  # it must get inside, too
     verdicts = sorted(
         (examine(path, of_user(user), need) for path, need in paths),
         key=lambda it: {False: 0, None: 1, True: 2}[it.allowed],
@@ -104,6 +107,9 @@ def _writes(backend: Backend, database: Postgres, args: argparse.Namespace, agen
         details = [*map(in_words, writes)]
         dig = ["db-writes", "show", "--transaction", str(writes[0].transaction)]
         return Check("wide write", ALERT, listed(details, 250, "; "), dig, [str(it.transaction) for it in writes])
+    database.require_current()
+    if wanted.role and log.is_own and not database.query("SELECT FROM pg_roles WHERE rolname = %s", [wanted.role]):
+        return Check("wide write", UNKNOWN, f"the agent's `role` is {wanted.role!r}, and the database has no such role")
     recording = {it.table: it.is_recording for it in audited_tables(database)} if log.is_own else {log.name: True}
     blind = [name for name in (tables if log.is_own else ()) or recording if not recording.get(name)]
     if blind or not recording:

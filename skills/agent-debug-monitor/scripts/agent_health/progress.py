@@ -36,7 +36,7 @@ WITH RECURSIVE agents(name) AS (
 
 def setup(backend: Backend, args: argparse.Namespace) -> int:
     grants = own_schema.grants(args.grant, "SELECT, INSERT ON agent_debug.progress_log")
-    grants += own_schema.grants(args.reader, "SELECT ON agent_debug.progress_log")
+    grants += own_schema.grants(args.reader, "SELECT ON agent_debug.progress_log, agent_debug.progress_log_id_seq")
     step = "a step from your code: INSERT INTO agent_debug.progress_log (agent, step) VALUES ('NAME', 'what was done')"
     return own_schema.apply(
         backend, args, own_schema.setup_sql("progress", _TABLE + grants), ["set up: agent_debug.progress_log", step]
@@ -62,6 +62,7 @@ def record(backend: Backend, args: argparse.Namespace) -> int:
 
 
 def check_progress(backend: Backend, database: Postgres, agent: Agent) -> Check:
+    database.require_current()
     name, table, columns = _log(backend, database)
     who, at, step = (columns[field] for field in _USUAL)
     everyone = (
