@@ -66,6 +66,13 @@ def is_conversation(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(as_message(item) for item in (value[0], value[-1]))
 
 
+def messages_keys(values: Mapping[str, Any], named: str | None) -> list[str]:
+    """The key that the settings name, else `messages`, else each key that holds a conversation."""
+    if named or "messages" in values:
+        return [named or "messages"]
+    return [key for key, value in values.items() if is_conversation(value)]
+
+
 def unanswered_calls(items: Iterable[Any]) -> list[Unanswered]:
     """Calls with no later result. Some providers repeat ids, so a result answers the latest open call with its id."""
     open_calls: dict[str | None, list[Unanswered]] = {}

@@ -2,15 +2,15 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ..json_stream import parsed
 from ..messages import as_message
 from ..usage import Usage, usage_of
 from ..values import fields_of
-from .outcomes import judge, plain
-from .records import UNANSWERED, ModelCall, Notes, Record, ToolCall
+from .outcomes import judge, plain, replacement
+from .records import DECLINED, UNANSWERED, ModelCall, Notes, Record, ToolCall
 
 _HELD = 512  # records; a log completes a reply over several lines
 
@@ -31,6 +31,7 @@ class Said(NamedTuple):
     results: list[tuple[str | None, Any, bool | None]]  # id, content, whether it is marked as an error
     model: str | None = None
     usage: Usage | None = None
+    author: str | None = None
 
     @property
     def fingerprint(self) -> int:
@@ -42,6 +43,7 @@ class Said(NamedTuple):
 class Conversation:
     run: str
     agent: str | None = None
+    lane: str = ""
     turn: int = 0
     has_new_turn: bool = True
     open: dict[str | None, list[ToolCall]] = field(default_factory=dict)
@@ -62,12 +64,12 @@ def read_message(value: Any) -> Said | None:
         return None
     blocks = [it for it in message.content if isinstance(it, dict)] if isinstance(message.content, list) else []
     calls = [(it.id, it.name, _arguments(it.arguments)) for it in message.requests]
-    calls += [_call(it) for it in blocks if it.get("type") == "toolCall"]
+    calls += [_call(it) for it in blocks if it.get("type") in ("toolCall", "server_tool_use", "mcp_tool_use")]
     calls += [_call(it) for it in (fields.get("function_call"),) if isinstance(it, dict)]
     results = [
         (_id(it.get("tool_use_id")), plain(it.get("content", "")), it.get("is_error"))
         for it in blocks
-        if it.get("type") == "tool_result"
+        if str(it.get("type")).endswith("tool_result")  # those of tools that the provider ran are in the reply
     ]
     if message.role in ("tool", "function", "toolResult") and not results:
         failed = fields.get("isError", fields.get("is_error", fields.get("status") == "error" or None))
@@ -76,7 +78,7 @@ def read_message(value: Any) -> Said | None:
     model = fields.get("model") or about.get("model_name") or about.get("model")
     usages = (fields.get("usage_metadata"), fields.get("usage"), about.get("token_usage"), about.get("usage"))
     usage = next(filter(None, map(usage_of, usages)), None)
-    return Said(message.role, message.id, message.text, calls, results, _id(model), usage)
+    return Said(message.role, message.id, message.text, calls, results, _id(model), usage, _id(fields.get("name")))
 
 
 class Ledger:
@@ -88,7 +90,7 @@ class Ledger:
 
     def add(self, conversation: Conversation, said: Said, spot: Spot) -> ModelCall | None:
         """A result comes in a user's message too, and that is no new turn."""
-        for result in said.results:
+        for result in said.results if said.role != "assistant" else ():
             self.answer(conversation, *result, spot)
         if said.role == "user" and not said.results:
             conversation.has_new_turn = True
@@ -101,7 +103,7 @@ class Ledger:
     def reply(self, conversation: Conversation, spot: Spot, model: str | None, usage: Usage | None) -> ModelCall:
         conversation.turn += conversation.has_new_turn
         conversation.has_new_turn = False
-        self.held.append(reply := ModelCall(*self._common(conversation, spot), model, usage))
+        self.held.append(reply := ModelCall(*self._common(conversation, spot), model, usage, lane=conversation.lane))
         return reply
 
     def extend(self, conversation: Conversation, reply: ModelCall, said: Said, spot: Spot) -> None:
@@ -109,9 +111,21 @@ class Ledger:
             reply.text = f"{reply.text}\n{said.text}" if reply.text else said.text
         for call_id, tool, arguments in said.calls:
             call = ToolCall(*self._common(conversation, spot), tool, arguments, None, UNANSWERED, None, reply)
+            call.lane = reply.lane
             conversation.open.setdefault(call_id, []).append(call)
             self.held.append(call)
             reply.requests += 1
+        for result in said.results:
+            if result[0] in conversation.open:
+                self.answer(conversation, *result, spot)
+
+    def again(self, call: ToolCall, spot: Spot, tool: str, arguments: Any) -> ToolCall:
+        """One more execution for a request that has had one."""
+        where: dict[str, Any] = {**spot._asdict(), "order": next(self.order), "asked_by": None, "exit_code": None}
+        self.held.append(
+            made := replace(call, **where, tool=tool, arguments=arguments, result=None, outcome=UNANSWERED)
+        )
+        return made
 
     def answer(self, conversation: Conversation, call_id: str | None, content: Any, failed: Any, spot: Spot) -> None:
         """Ids repeat in some logs: a result answers the latest reply's first open call with its id."""
@@ -121,6 +135,11 @@ class Ledger:
         calls.remove(call := next(it for it in calls if it.asked_by is calls[-1].asked_by))
         if not calls:
             del conversation.open[call_id]
+        if edited := replacement(content):
+            if edited[0] != call.tool:
+                call.result, call.outcome = content, DECLINED
+                call = self.again(call, spot, *edited[:2])
+            _, call.arguments, content = edited
         call.result = "" if content is None else content
         call.outcome, call.exit_code = judge(content, None if failed is None else bool(failed))
 
@@ -152,13 +171,18 @@ def _response_item(fields: Mapping[str, Any]) -> Said | None:
         return Said(
             "tool", None, "", [], [(_id(fields.get("call_id")), plain(fields.get("output", fields.get("tools"))), None)]
         )
+    if kind in ("mcp_call", "web_search_call", "file_search_call", "code_interpreter_call"):  # the provider ran it
+        call = _call({"name": kind.removesuffix("_call"), "input": fields.get("queries", fields.get("code")), **fields})
+        failed = bool(fields.get("error")) or fields.get("status") == "failed"
+        result = fields.get("error") or fields.get("output") or fields.get("results") or fields.get("outputs")
+        return Said("assistant", None, "", [call], [(call[0], result, failed)])
     if kind in ("function_call", "custom_tool_call", "tool_search_call", "local_shell_call"):
         return Said("assistant", None, "", [_call({"name": kind.removesuffix("_call"), **fields})], [])
     return None
 
 
 def _call(item: Mapping[str, Any]) -> tuple[str | None, str, Any]:
-    arguments = _arguments(item["arguments"]) if "arguments" in item else item.get("input", item.get("action"))
+    arguments = _arguments(item["arguments"]) if "arguments" in item else item.get("action", item.get("input"))
     return _id(item.get("call_id", item.get("id"))), str(item.get("name")), arguments
 
 

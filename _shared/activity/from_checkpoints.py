@@ -13,17 +13,20 @@ from ..checkpoints.langgraph_source import LangGraphSource
 from ..checkpoints.records import Source, ThreadFilter
 from ..errors import WrongCall
 from ..graphs import node_path
-from ..values import Undecodable, fields_of
 from . import records
-from .conversations import Conversation, Ledger, Said, Spot, read_message
+from .conversations import Spot
 from .records import Notes, Record
+from .thread_messages import ThreadMessages
 
 _PAGE = 200
 _ALL = 10**9
+_UNSAVED = (
+    "some steps were not saved: their messages have the next checkpoint's time, and those trimmed before it are lost"
+)
 
 
 def read_checkpoints(
-    source: Source, notes: Notes, messages_key: str, thread_id: str | None, since: datetime | None
+    source: Source, notes: Notes, messages_key: str | None, thread_id: str | None, since: datetime | None
 ) -> Iterator[Record]:
     for name in [thread_id] if thread_id is not None else _active(source, since):
         thread = _Thread(name, notes)
@@ -51,13 +54,10 @@ def _active(source: Source, since: datetime | None) -> list[str]:
     return [thread.thread_id for thread in reversed(found.threads)]
 
 
-class _Thread:
+class _Thread(ThreadMessages):
     def __init__(self, thread_id: str, notes: Notes) -> None:
-        self.conversation = Conversation(thread_id)
-        self.ledger = Ledger(notes)
-        self.ids: set[str] = set()
-        self.counts: Counter[int] = Counter()  # by fingerprint
-        self.nameless: Counter[int] = Counter()  # those of them that were written before they had an id
+        super().__init__(thread_id, notes)
+        self.parallel: set[str] = set()  # tasks of a node that has several in their step
 
     def read_states(self, source: Source) -> bool:
         """For a runtime that keeps only whole states."""
@@ -65,104 +65,80 @@ class _Thread:
         for checkpoint in map(thread.checkpoint, reversed(thread.ids)):
             spot = Spot(_seconds(checkpoint.time), "checkpoint ", checkpoint.id)
             for field in checkpoint.fields.values():
-                self._take(field.value, spot, is_state=True, starts_turns=True)
+                self.take(field.value, spot, is_state=True, starts_turns=True)
         return bool(thread.ids)
 
-    def read_writes(self, source: LangGraphSource, messages_key: str) -> bool:
+    def read_writes(self, source: LangGraphSource, named_key: str | None) -> bool:
         store, thread_id = source.store, self.conversation.run
         namespaces = ["", *source.namespaces(thread_id)]
         keys = [Key(thread_id, name, id_) for name in namespaces for id_ in store.links(thread_id, name, None)[0]]
         entries = {key: entry for page in _pages(keys) for key, entry in store.entries(page, details=True).items()}
         after = {key._replace(id=it.parent_id): it for key, it in sorted(entries.items(), reverse=True) if it.parent_id}
+        messages_key = named_key or "messages"
         keyed = {key.namespace for key, entry in entries.items() if messages_key in entry.versions}
+        for names in map(steps.task_names, entries.values()):
+            counts = Counter(names.values())
+            self.parallel.update(task for task, name in names.items() if counts[name] > 1)
 
         def channels(entry: Entry) -> set[str]:
+            if named_key and entry.key.namespace in keyed:
+                return {named_key}
             named = {*entry.versions, *(write.channel for write in entry.writes)}
-            return (
-                {messages_key}
-                if entry.key.namespace in keyed
-                else {it for it in named if steps.is_state_key(it, entry)}
-            )
+            return {it for it in named if steps.is_state_key(it, entry)}
 
         # A write belongs to the end of its step, so a subgraph's own rows come before its result in the parent.
         moments = [
             (after[key].key.id if key in after else "~", -key.namespace.count(":"), key, True) for key in entries
         ]
         # Where steps were not saved, or were pruned, only the state shows what they did.
-        moments += [(key.id, 1, key, False) for key, it in entries.items() if _has_gap(it, entries)]
+        # So too for an update that forks, whose write rows are dropped as copies.
+        gaps = {key for key, it in entries.items() if _has_gap(it, entries)}
+        moments += [(key.id, 1, key, False) for key, it in entries.items() if key in gaps or it.source == "update"]
         for page in _pages(sorted(moments)):
             wanted = [key for _, _, key, is_write in page if is_write]
             written = store.written(wanted, {name for key in wanted for name in channels(entries[key])})
             for _, _, key, is_write in page:
                 entry, own = entries[key], channels(entries[key])
+                aside = own - {messages_key} if key.namespace in keyed else set()
                 if is_write:
-                    self._step(entry, after.get(key), [it for it in written.get(key, ()) if it.channel in own])
+                    self._step(entry, after.get(key), [it for it in written.get(key, ()) if it.channel in own], aside)
                     continue
-                self.ledger.notes.remarks[
-                    "where steps were not saved, a message has the time of the next checkpoint"
-                ] = None
-                self.conversation.agent = None
-                for value in (value for name, value in store.contents(key).values.items() if name in own):
-                    self._take(value, _spot(entry, entry), is_state=True, starts_turns=not key.namespace)
+                if key in gaps:
+                    self.ledger.notes.remarks[_UNSAVED] = None
+                self.node, self.is_input, self.conversation.lane = None, False, self._lane(key.namespace)
+                for name, value in (pair for pair in store.contents(key).values.items() if pair[0] in own):
+                    spot = _spot(entry, entry)
+                    self.take(value, spot, is_state=True, starts_turns=not key.namespace, is_aside=name in aside)
         return bool(entries)
 
-    def _step(self, entry: Entry, after: Entry | None, writes: Sequence[Write]) -> None:
+    def _step(self, entry: Entry, after: Entry | None, writes: Sequence[Write], aside: set[str]) -> None:
         spot, names, is_root = _spot(entry, after), steps.task_names(entry), not entry.key.namespace
         if entry.problem:
             self.ledger.notes.skipped.add("checkpoints that cannot be decoded", f"{entry.key.id}: {entry.problem}")
         self.conversation.has_new_turn |= is_root and entry.source == "input"
+        self.is_input = entry.source == "input"
         is_resumed = any(write.channel == RESUME for write in entry.writes)
-        for write in writes:
+        for write in sorted(writes, key=lambda it: it.channel in aside):
             node = names.get(write.task_id, START)
-            self.conversation.agent = "/".join([*node_path(entry.key.namespace), node]) if node != START else None
-            self._take(write.value, spot, starts_turns=is_root and (is_resumed or node == START))
+            self.node = "/".join([*node_path(entry.key.namespace), node]) if node != START else None
+            self.conversation.lane = self._lane(entry.key.namespace) + write.task_id * (write.task_id in self.parallel)
+            starts_turns = is_root and (is_resumed or node == START)
+            self.take(write.value, spot, starts_turns=starts_turns, is_aside=write.channel in aside)
         waiting = [
             call for calls in self.conversation.open.values() for call in calls if call.turn == self.conversation.turn
         ]
-        for write in entry.writes:  # a tool that raises leaves no message, only its node's error
-            if write.channel == ERROR and len(waiting) == 1 and "tool" in names.get(write.task_id, ""):
-                waiting[0].result, waiting[0].outcome = steps.error_text(write.value), records.ERROR
+        # A tool that raises leaves no message, only its task's error.
+        errors = [
+            steps.error_text(it.value)
+            for it in entry.writes
+            if it.channel == ERROR and "tool" in names.get(it.task_id, "")
+        ]
+        for call in waiting if len(errors) == len(waiting) else ():
+            call.result, call.outcome = " or ".join(dict.fromkeys(errors)), records.ERROR
 
-    def _take(self, value: Any, spot: Spot, *, starts_turns: bool, is_state: bool = False) -> None:
-        fields = fields_of(value)
-        if fields and len(fields) <= 2 and isinstance(held := fields.get("value", fields.get("__overwrite__")), list):
-            value, is_state = held, True  # an Overwrite, or a delta channel's snapshot
-        items = value if isinstance(value, list) else [value]
-        for item in items:
-            if isinstance(item, Undecodable):
-                self.ledger.notes.skipped.add(
-                    "values that cannot be decoded", f"{spot.place}{spot.position}: {item.reason}"
-                )
-        messages = [said for said in map(read_message, items) if said and said.role != "remove"]
-        for said in self._new(messages, is_state):
-            if said.role != "user" or said.results or starts_turns:
-                self.ledger.add(self.conversation, said, spot)
-
-    def _new(self, messages: Sequence[Said], is_state: bool) -> Iterator[Said]:
-        """A subgraph, or a node without a reducer, writes the history again, and a reducer gives ids only later."""
-        if not messages:
-            return
-        first, here = messages[0], Counter[int]()
-        is_known = first.id in self.ids or first.fingerprint in self.counts
-        has_history = any(it.role in ("user", "system") for it in messages[:-1])
-        is_history = (
-            is_state or has_history or (is_known and len(messages) > 2 and any(it.role != "tool" for it in messages))
-        )
-        for said in messages:
-            mark = said.fingerprint
-            here[mark] += 1
-            if said.id in self.ids:
-                continue
-            if said.id:
-                self.ids.add(said.id)
-                if is_history and self.nameless[mark]:
-                    self.nameless[mark] -= 1
-                    continue
-            elif is_history and here[mark] <= self.counts[mark]:
-                continue
-            self.counts[mark] += 1
-            self.nameless[mark] += not said.id
-            yield said
+    def _lane(self, namespace: str) -> str:
+        tasks = [part.partition(":") for part in namespace.split("|")]
+        return "".join(task for node, _, task in tasks if task in self.parallel or node == "tools")
 
 
 def _has_gap(entry: Entry, entries: dict[Key, Entry]) -> bool:

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 
 from ..spans import contents, conventions
 from ..spans.calls import ModelSpan, ToolSpan, model_calls, tool_calls
-from ..spans.conventions import Outcome
-from ..spans.nodes import Mapper, Nodes
+from ..spans.conventions import Kind, Outcome
+from ..spans.nodes import Mapper, NodeRun, Nodes, graph_call
 from ..spans.records import Span
 from ..spans.tree import Forest
-from .outcomes import judge, plain
-from .records import ERROR, UNANSWERED, ModelCall, Notes, Record, ToolCall
+from .outcomes import judge, plain, replacement
+from .records import ERROR, OK, UNANSWERED, ModelCall, Notes, Record, ToolCall
 
 _BATCH = 10_000  # spans that may come after a trace's root
 
@@ -45,40 +45,62 @@ class SpanRecords:
             runs.setdefault(run, ([], []))[0].append(span)
         for model in models:
             runs[names[model.span]][1].append(model)
+        lanes = _lanes(nodes)
         for run, (own, replies) in runs.items():
-            yield from self._run(run, Forest(own), replies, nodes)
+            yield from self._run(run, Forest(own), replies, nodes, lanes)
 
-    def _run(self, run: str, forest: Forest, models: list[ModelSpan], nodes: Nodes) -> Iterator[Record]:
+    def _count_turns(self, run: str, forest: Forest) -> dict[str, int]:
+        """A trace that begins by running a tool goes on with a turn, as after an approval."""
+        turns = self.turns.setdefault(run, {})
+        for span in sorted(forest.spans, key=lambda span: span.start):
+            if span.trace_id not in turns and (kind := conventions.kind_of(span)) is not Kind.OTHER:
+                last = next(reversed(turns.values()), 0)
+                turns[span.trace_id] = last + (not last or kind is Kind.MODEL or not conventions.call_id(span))
+        return turns
+
+    def _run(
+        self, run: str, forest: Forest, models: list[ModelSpan], nodes: Nodes, lanes: dict[Span, str | None]
+    ) -> Iterator[Record]:
+        turns = self._count_turns(run, forest)
+
         def common(span: Span, offset: int = 0) -> tuple[str, int, float | None, str | None, int, str, str]:
-            turns, owner = self.turns.setdefault(run, {}), nodes.owner[span]
-            turn = turns.setdefault(span.trace_id, len(turns) + 1)
+            turn, owner = turns.setdefault(span.trace_id, next(reversed(turns.values()), 0) + 1), nodes.owner[span]
+            agent = conventions.metadata(span, "lc_agent_name") or (owner and owner.name)
             time = (span.end or span.start) / 1e9 or None
-            return run, turn, time, owner.name if owner else None, span.start + offset, "span ", span.span_id[:8]
+            return run, turn, time, str(agent) if agent else None, span.start + offset, "span ", span.span_id[:8]
 
         replies = {it: ModelCall(*common(it.span), it.model, it.usage, len(it.requests or ())) for it in models}
         for model, reply in replies.items():
+            reply.lane = lanes[model.span] or ""
             reply.text = None if reply.requests else contents.text_of(model.span)
             if model.requests is None:
                 self.notes.lacks["model replies that are hidden, so a call that never ran is not seen"] += 1
         records: list[Record] = list(replies.values())
         made: dict[int, ToolCall] = {}
+        edits: dict[tuple[str | None, str], object] = {}
         keys: list[tuple[str, str, str]] = []
         for number, found in enumerate(tool_calls(forest, models)):
             call_id = found.request.id if found.request else conventions.call_id(found.span) if found.span else None
             keys.append(key := (run, call_id or "", found.name))
             call = made.get(id(found.request)) if found.is_repeat else None
+            is_again = call is not None and call.outcome == OK  # not a retry, but a replay or a fork
+            call = None if is_again else call
             if call is None and found.asked_by is None and (call := self.waiting.pop(key, None)):
                 records.append(call)
             if call is None:
-                span = found.asked_by.span if found.asked_by else found.span
+                span = found.asked_by.span if found.asked_by and not is_again else found.span
                 assert span is not None
-                asked_by = replies[found.asked_by] if found.asked_by else None
+                asked_by = replies[found.asked_by] if found.asked_by and not is_again else None
                 call = ToolCall(
                     *common(span, 1 + number % 1000), found.name, found.arguments, None, UNANSWERED, None, asked_by
                 )
+                call.lane = (asked_by.lane if asked_by else lanes[forest.parent[span] or span]) or ""
                 made[id(found.request)] = call
                 records.append(call)
             _settle(call, found, forest)
+            if edit := replacement(call.result):  # it has the names of the arguments, which a span may lack
+                edits[call_id, edit[0]] = edit[1]
+            call.arguments = edits.get((call_id, call.tool), call.arguments)
             if call.outcome == UNANSWERED and call_id:
                 self.waiting.setdefault(key, call)
             elif self.waiting.get(key) is call:
@@ -87,9 +109,23 @@ class SpanRecords:
         return (record for record in sorted(records, key=lambda record: record.order) if record not in held)
 
 
+def _lanes(nodes: Nodes) -> dict[Span, str | None]:
+    """For each span, the nearest parallel worker or tool that it runs inside."""
+    steps: dict[object, set[str | None]] = {}
+
+    def tasks_beside(run: NodeRun) -> set[str | None]:
+        return steps.setdefault((graph_call(run), run.step, run.name), set())
+
+    for run in nodes.runs:
+        tasks_beside(run).add(run.namespace)
+    workers = {run.span: run.namespace for run in nodes.runs if len(tasks_beside(run)) > 1}
+    return nodes.forest.inherited(lambda it: it.span_id if conventions.kind_of(it) is Kind.TOOL else workers.get(it))
+
+
 def _settle(call: ToolCall, found: ToolSpan, forest: Forest) -> None:
     reply = found.reply
     if found.span:
+        call.arguments = found.arguments if found.request else call.arguments
         call.position, ending = found.span.span_id[:8], forest.endings[found.span]
         if ending.outcome is Outcome.ERROR:
             call.result, call.outcome = ending.cause, ERROR

@@ -80,7 +80,7 @@ class LogFiles:
         elif is_object and claude_code.recognises(document):
             forms.add("Claude Code")
             self.claude_code.add(document, name, line)
-        elif messages := messages_in(document):
+        elif (messages := messages_in(document)) is not None:
             forms.add("message lists")
             self.messages.add_list(document, messages, label)
         elif is_object and not self.rows.mapping and (is_message(document) or is_message(document.get("message"))):

@@ -12,6 +12,10 @@ _FAILED = r"\w++(?:(?<=Error)|(?<=Exception)|(?<=^ERROR)|(?<=^error))[:(]|Error 
 _FAILED += r"|Traceback \(most recent|<tool_use_error>|An error occurred while running|unsupported call:|Unknown tool"
 _DECLINED = r"The user doesn't want to|\[Request interrupted by user|User rejected the tool call"
 _DECLINED += r"|The tool call was denied|(?:exec command |patch )?rejected by user|aborted by user"
+_DECLINED += r"|Note: a human reviewer replaced this tool call"
+_REPLACED = re.compile(
+    r"Note: a human reviewer [^\n]*Executed instead: (\S+) with arguments ([^\n]*)\.\s+Tool response:\n?"
+)
 _START = re.compile(rf"\s*+(?:(?:Error: )?{_HEADER}{_EXIT}|{_FAILED}|({_DECLINED}))")
 _END = re.compile(rf"\[{_EXIT}\]\s*$")
 _EXIT_KEYS = ("exit_code", "exitCode", "returncode")
@@ -27,6 +31,12 @@ def plain(content: Any) -> Any:
     ):
         return "\n".join(block["text"] for block in content)
     return content
+
+
+def replacement(result: Any) -> tuple[str, Any, str] | None:
+    """The tool, arguments and result of what ran, where LangChain's reviewer edited a call."""
+    found = _REPLACED.match(result) if isinstance(result, str) else None
+    return (found[1], parsed(found[2]), result[found.end() :]) if found else None
 
 
 def judge(result: Any, failed: bool | None) -> tuple[str, int | None]:

@@ -29,6 +29,7 @@ class Record:
     order: int  # within the run
     place: str  # with `position` after it, where in the source it stands
     position: int | str
+    lane: str = field(default="", kw_only=True)  # tells parallel workers apart, and each run of an agent that is a tool
 
     @property
     def where(self) -> str:

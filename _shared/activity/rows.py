@@ -17,6 +17,8 @@ _NO = {"false", "f", "0", "no", "n", "falso"}
 _YES = {"true", "t", "1", "yes", "y", "verdadeiro", "wahr"}
 _STATUS = dict.fromkeys((*_YES, "ok", "success", "succeeded", "completed", "done"), OK)
 _STATUS |= dict.fromkeys((*_NO, "error", "err", "failed", "failure", "fail", "timeout", "exception"), ERROR)
+_STATUS |= dict.fromkeys(("errored", "timed_out", "timed out", "crashed", *map(str, range(400, 600))), ERROR)
+_STATUS |= dict.fromkeys(("complete", "successful", "finished", *map(str, range(200, 400))), OK)
 _STATUS |= dict.fromkeys(("declined", "rejected", "denied"), DECLINED)
 _STATUS |= dict.fromkeys(("pending", "running", "started"), UNANSWERED)
 _GROUPED = re.compile(r"\d{1,3}(?:([.,'’\s])\d{3})(?:\1\d{3})*")  # noqa: RUF001
@@ -41,6 +43,7 @@ class Rows:
         self.replies: set[int] = set()
         self.waiting: dict[tuple[str, Any], ToolCall] = {}
         self.has_late_results = False
+        self.odd_status = ""
         # A reader that has no use for these turns them off, which saves a sixth of its time.
         self.with_replies = self.with_outcomes = True
 
@@ -102,7 +105,7 @@ class Rows:
                 if usage is None or time is None:
                     self.notes.note_lacks(reply)
         if call_id is not None and arguments is None and (call := self.waiting.pop((run, str(call_id)), None)):
-            call.result, call.outcome, call.exit_code = _ending(result, error, status, code)
+            call.result, call.outcome, call.exit_code = self._ending(result, error, status, code)
             self.has_late_results = True
         elif tool:
             if type(arguments) is str:
@@ -112,7 +115,7 @@ class Rows:
             elif error is None and status is None and code is None and type(result) is str:
                 outcome, code = judge(result, None)
             else:
-                result, outcome, code = _ending(result, error, status, code)
+                result, outcome, code = self._ending(result, error, status, code)
                 outcome = UNKNOWN if outcome is UNANSWERED and status is None and not shape.has_results else outcome
             call = ToolCall(
                 run,
@@ -154,6 +157,15 @@ class Rows:
             if "run" not in self.columns:
                 self.notes.remarks["no column names the run, so all rows are one; --column run=NAME names it"] = None
         return left
+
+    def _ending(self, result: Any, error: Any, status: Any, code: Any) -> tuple[Any, str, int | None]:
+        result, outcome, code = _ending(result, error, status, code)
+        word = str(status).strip().lower()
+        if word in _STATUS or word in _NOTHING or outcome not in (OK, UNANSWERED) or code is not None:
+            return result, outcome, code
+        self.odd_status = self.odd_status or word[:40]
+        self.notes.lacks[f"outcomes for a status that is not a usual one, such as {self.odd_status!r}"] += 1
+        return result, UNKNOWN, None
 
     def _hold(self, key: tuple[str, Any], call: ToolCall) -> list[Record]:
         done = [self._given_up(key)] if key in self.waiting else []

@@ -40,6 +40,7 @@ class Activity:
         self.options = options = checked_table(self.setting, SETTINGS)
         self.notes = Notes()
         self.label = ""
+        self.is_checkpoints = False
         self.is_backends_own = not args.file
         self.db_is_source = bool(args.db)  # not so for a skill that needs the database for other things
         self.since: datetime | None = args.since
@@ -174,11 +175,12 @@ class Activity:
                 )
         since = self.since or datetime.now(UTC) - _RECENT
         with open_source(backend) as source:
-            yield from read_checkpoints(source, self.notes, backend.get("messages_key") or "messages", thread_id, since)
+            yield from read_checkpoints(source, self.notes, backend.get("messages_key"), thread_id, since)
             origin = source.origin()
         window = (
             "" if thread_id is not None or self.since else ", threads active in the last 24h (--since goes further)"
         )
+        self.is_checkpoints = True
         self.label = f"checkpoints in {origin['source']}{window}"
         if origin.get("decoder", "").startswith("best-effort"):
             self.notes.remarks[f"decoder: {origin['decoder']}"] = None

@@ -4,7 +4,7 @@ import contextlib
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -177,12 +177,19 @@ def _has_async_node(graph: Any) -> bool:
     return False
 
 
+def as_output(writes: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """A task may write a list to one key several times."""
+    output: dict[str, Any] = {}
+    for key, value in writes:
+        output[key] = output[key] + value if isinstance(output.get(key), list) and isinstance(value, list) else value
+    return output
+
+
 def _step(backend: Backend, name: str, begun: float, outcome: Any, ended: str | None) -> Step:
     if outcome is None:
         return Step(name, None, error=ended)
     finished, writes = outcome
-    output: dict[str, Any] = {}
-    route, error, interrupt = [], None, None
+    kept, route, error, interrupt = [], [], None, None
     for channel, value in writes:
         if channel == ERROR:
             error = describe(value, backend.root) if isinstance(value, BaseException) else str(value)
@@ -191,7 +198,7 @@ def _step(backend: Backend, name: str, begun: float, outcome: Any, ended: str | 
         elif is_routing(channel):
             route.append(value.node if channel == SENDS else channel.rpartition(":")[2])
         elif not channel.startswith("__") or channel in ("__root__", "__end__"):
-            again = channel in output and isinstance(output[channel], list) and isinstance(value, list)
-            output[channel] = output[channel] + inert(value) if again else inert(value)
+            kept.append((channel, inert(value)))
+    output = as_output(kept)
     is_done = output or (error is None and interrupt is None)
     return Step(name, output if is_done else None, route, round(max(0, finished - begun), 4), error, interrupt)

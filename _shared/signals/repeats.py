@@ -74,6 +74,8 @@ class Repeats:
             run, tool, arguments, result = call.run, call.tool, call.arguments, call.result
             steps = runs.get(run) or runs.setdefault(run, array("q"))
             number, is_edit = tools.get(tool) or tools.setdefault(tool, (len(tools), bool(_EDIT.match(tool[:200]))))
+            if call.lane:
+                run += call.lane
             if arguments is None:  # hidden, so like no other
                 key = hash((run, len(steps)))
             elif similarity:
@@ -123,7 +125,7 @@ class Repeats:
         self.samples[mark] = Sample(excerpt(call), "", result)
 
     def _nearest(self, call: ToolCall, similarity: float) -> str:
-        text, known = _text(call.arguments)[:1000], self._spellings.setdefault((call.run, call.tool), [])
+        text, known = _text(call.arguments)[:1000], self._spellings.setdefault((call.run + call.lane, call.tool), [])
         matcher = difflib.SequenceMatcher(None, "", text, autojunk=False)
         for other in reversed(known):
             matcher.set_seq1(other)

@@ -133,7 +133,7 @@ class Spending:
         self.sums: dict[tuple[str, str | None, str | None], Sum] = {}  # by run, model and agent
         self.seconds: dict[int, int] = defaultdict(int)  # tokens by time, to ten seconds
         self._points: dict[str, array[int]] = {}
-        self._agents: dict[str | None, int] = {}
+        self._agents: dict[tuple[str | None, str | None, str], int] = {}  # each context: agent, model and lane
         self._tools: dict[str, int] = {}
         self._largest: list[tuple[int, int, ToolCall]] = []
         self._tie_breaks = itertools.count()
@@ -153,7 +153,7 @@ class Spending:
                     smallest_kept = heapq.heappop(largest)[0] if len(largest) > _RESULTS_KEPT else -1
             elif type(record) is ModelCall:
                 if (total := sums.get(key := (run, record.model, record.agent))) is None:
-                    total = sums[key] = Sum(agents.setdefault(record.agent, len(agents)))
+                    total = sums[key] = Sum(agents.setdefault((record.agent, record.model, ""), len(agents)))
                 total.calls += not record.is_correction
                 if (usage := record.usage) is None:
                     total.without_usage += 1
@@ -189,6 +189,8 @@ class Spending:
                 if not given:
                     continue
                 size, who = given, total.agent_number
+                if record.lane:
+                    who = agents.setdefault((record.agent, record.model, record.lane), len(agents))
             numbers = points.get(run) or points.setdefault(run, array("q"))
             numbers.frombytes(_pack(time, record.order, size, who, cost))
 
@@ -200,13 +202,13 @@ class Spending:
             (found.get(name) or found.setdefault(name, Sum())).add(total)
         return found
 
-    def contexts(self, run: str, by_time: bool) -> dict[str | None, list[int]]:
-        """Each agent's input tokens, call by call."""
-        names, found = list(self._agents), dict[str | None, list[int]]()
+    def contexts(self, run: str, by_time: bool) -> list[tuple[str | None, list[int]]]:
+        """Each context's agent, and its input tokens call by call; the largest first."""
+        names, found = self._names[0], dict[int, list[int]]()
         for point in self._in_order(run, by_time):
             if point.who >= 0:
-                found.setdefault(names[point.who], []).append(point.size)
-        return found
+                found.setdefault(point.who, []).append(point.size)
+        return sorted(((names[who], sizes) for who, sizes in found.items()), key=lambda pair: -max(pair[1]))
 
     def jumps(self, flag_from: int, others: int, by_time: bool) -> list[Jump]:
         """Every jump from `flag_from` up, and enough smaller ones to make `others`; the largest first."""
@@ -245,12 +247,18 @@ class Spending:
             [windows[2 * back] + windows[2 * back + 1] for back in reversed(range(24))],
         )
 
+    @functools.cached_property
+    def _names(self) -> tuple[list[str | None], list[str]]:
+        """Of the agents and the tools, by their numbers. Only for use once all is read."""
+        return [agent for agent, _, _ in self._agents], list(self._tools)
+
     def _largest_jump_at_most(self, run: str, by_time: bool) -> int:
         """Spares most runs a closer look."""
         numbers = self._points[run]
         sizes = [size for size, who in zip(numbers[2::5], numbers[3::5], strict=True) if who >= 0]
         columns = [numbers[at::5].tolist() for at in ((0, 1) if by_time else (1,))]
-        if len(self._agents) == 1 and all(column == sorted(column) for column in columns):
+        is_one_context = len(self._agents) == 1 or sum(who >= 0 for who in set(numbers[3::5])) == 1
+        if is_one_context and all(column == sorted(column) for column in columns):
             return max(map(operator.sub, sizes[1:], sizes), default=0)
         return max(sizes, default=0) - min(sizes, default=0)
 
@@ -264,8 +272,8 @@ class Spending:
     def _jumps_in(
         self, run: str, by_time: bool, flag_from: int, smallest: list[int], kept: dict[tuple[str, int], ToolCall]
     ) -> Iterator[Jump]:
-        points, agents, tools = self._in_order(run, by_time), list(self._agents), list(self._tools)
-        series: dict[int, list[int]] = {}
+        points = self._in_order(run, by_time)
+        (agents, tools), series = self._names, dict[int, list[int]]()
         for at, point in enumerate(points):
             if point.who >= 0:
                 series.setdefault(point.who, []).append(at)

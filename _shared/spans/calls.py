@@ -50,10 +50,19 @@ class ToolSpan:
 
     @property
     def arguments(self) -> Any:
-        """As the model wrote them, if that is recorded: a span may have only a lone argument's value."""
-        if self.request and self.request.arguments is not None:
-            return self.request.arguments
-        return contents.arguments_of(self.span) if self.span else None
+        """By the model's request, if that is recorded: a span may have only a lone argument's value."""
+        asked, given = self.request and self.request.arguments, contents.arguments_of(self.span) if self.span else None
+        if not isinstance(asked, dict):
+            return given if asked is None else asked
+        if isinstance(given, str) and len(asked) == 1 and not given.startswith("{"):
+            given = dict.fromkeys(asked, given)
+        return {key: _as_run(it, given.get(key, it)) for key, it in asked.items()} if isinstance(given, dict) else asked
+
+
+def _as_run(asked: Any, given: Any) -> Any:
+    """A person may have edited an argument. One of another type was only converted, and a shorter one was cut."""
+    is_cut = isinstance(asked, str) and len(asked) > 100 and asked.startswith(str(given)[:100])
+    return given if type(given) is type(asked) and not is_cut else asked
 
 
 def model_calls(forest: Forest) -> tuple[list[ModelSpan], int]:
@@ -155,6 +164,11 @@ def tool_calls(forest: Forest, models: Sequence[ModelSpan]) -> list[ToolSpan]:
     return calls
 
 
+def is_structured_output(call: ToolSpan) -> bool:
+    """How LangChain asks for an answer in a schema; nothing runs."""
+    return call.reply is not None and str(call.reply.content).startswith("Returning structured response")
+
+
 def _is_copy(forest: Forest, span: Span) -> bool:
     parent = forest.parent[span]
     if parent is None or kind_of(parent) is not Kind.TOOL:
@@ -177,3 +191,6 @@ def _find_replies(forest: Forest, calls: Sequence[ToolSpan]) -> None:
                 call.reply = contents.replies_in(span, given=kind is Kind.MODEL).get(call.request.id)
             if call.reply:
                 break
+        node, namespace = forest.parent[call.asked_by.span], conventions.namespace_of(call.asked_by.span)
+        while call.reply is None and node and namespace and conventions.namespace_of(node) == namespace:
+            call.reply, node = contents.replies_in(node, given=False).get(call.request.id), forest.parent[node]

@@ -146,7 +146,7 @@ def test_deepagents_with_a_subagent(database, tmp_path):
     listed = call("tool-calls", "--db", database.url, "--json").data["listed"]
     assert [(it["tool"], it["outcome"], it["agent"]) for it in listed] == [
         ("task", "ok", "model"),
-        ("write_file", "ok", "tools/model"),
+        ("write_file", "ok", "general-purpose"),
     ]
     write_files(tmp_path, {"plan.md": "x"})
     for flags, status in (((), "unverifiable"), (("--root", tmp_path), "confirmed")):

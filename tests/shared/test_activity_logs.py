@@ -247,3 +247,66 @@ def test_a_row_is_not_taken_for_another_format(more):
 def test_every_form_of_trace_is_known_for_one(trace_sets):
     for form in (trace_sets / "forms").iterdir():
         assert [it[0] for it in listed("--file", form)] == ["lookup_order", "charge_card", "refund_order"], form
+
+
+def exchanges(count):
+    """A request and its response for each of `count` identical calls, and for the final answer."""
+    messages = openai([("poll", {}, "queued")] * count)
+    for number, (asked, answer) in enumerate(zip(messages[2:-1:2], messages[3::2], strict=True)):
+        asked["tool_calls"][0]["id"] = answer["tool_call_id"] = f"call_{number}"
+    usage = {"prompt_tokens": 10, "completion_tokens": 1}
+    return [
+        {
+            "request": {"messages": messages[:at]},
+            "response": {"object": "chat.completion", "choices": [{"message": messages[at]}], "usage": usage},
+        }
+        for at in range(2, len(messages), 2)
+    ]
+
+
+def outline(documents):
+    calls, spent = (on(it, documents, "--json").data for it in ("tool-calls", "tokens"))
+    assert calls["skipped"] == []
+    return {key: it for key, it in calls["outcomes"].items() if it}, spent["model_calls"], spent["run_count"]
+
+
+@pytest.mark.parametrize("named", [{}, {"session_id": "s"}])
+def test_a_request_that_fails_or_is_made_again_adds_no_history(named):
+    log = [it | named for it in exchanges(7)]
+    refused = {"request": log[3]["request"], "error": {"code": 429}} | named
+    assert outline([*log[:3], refused, refused, *log[3:]]) == outline(log) == ({"ok": 7}, 8, 1)
+    assert outline([*log, log[-1]]) == ({"ok": 7}, 9, 1)
+    assert outline([it["response"] | named for it in log]) == ({"unknown": 7}, 8, 1)
+    apart = [{"session_id": "s", key: it[key]} for it in log for key in ("request", "response")]
+    assert outline(apart) == ({"ok": 7}, 8, 1)
+
+
+def test_responses_that_name_the_previous_one_and_tools_that_the_provider_ran():
+    def exchange(number, given, *output):
+        request = {"input": given, "previous_response_id": f"resp_{number - 1}" if number else None}
+        return {"request": request, "response": {"object": "response", "id": f"resp_{number}", "output": output}}
+
+    asked = {"type": "function_call", "call_id": "c", "name": "poll", "arguments": "{}"}
+    answer = [{"type": "function_call_output", "call_id": "c", "output": "queued"}]
+    remote = {"type": "mcp_call", "id": "m", "name": "refund", "arguments": "{}", "error": "denied"}
+    log = [exchange(0, "Go.", asked), exchange(1, answer, asked), exchange(2, answer, remote)]
+    assert outline(log) == ({"ok": 2, "error": 1}, 3, 1)
+    blocks = [
+        {"type": "mcp_tool_use", "id": "m", "name": "refund", "input": {}},
+        {"type": "mcp_tool_result", "tool_use_id": "m", "is_error": True, "content": "denied"},
+    ]
+    assert outline([[{"role": "user", "content": "Go."}, {"role": "assistant", "content": blocks}]]) == (
+        {"error": 1},
+        1,
+        1,
+    )
+
+
+def test_a_status_that_is_not_known_is_not_ok():
+    log = [
+        row | {"status": it}
+        for row, it in zip(rows([("get", {}, "body")] * 4), (200, 503, "timed_out", "odd"), strict=True)
+    ]
+    report = on("tool-calls", log, "--json").data
+    assert [it["outcome"] for it in report["listed"]] == ["ok", "error", "error", "unknown"]
+    assert "'odd'" in report["cannot_tell"][0]

@@ -61,3 +61,9 @@ def test_it_goes_on_past_all_that_is_broken(tmp_path):
         ("traces", "gone"),
     ):
         assert cause in shown.line(f"{part}: ✗")
+
+
+def test_each_of_several_graphs_is_imported(tmp_path):
+    write_files(tmp_path, {"langgraph.json": {"graphs": {"a": "./a.py:graph", "b": "./b.py:graph"}}, "a.py": "1 / 0"})
+    result = run([sys.executable, script_of("doctor"), "--check"])
+    assert result.code == 1 and "ZeroDivisionError" in result.out

@@ -6,7 +6,7 @@ from typing import Any
 
 from _shared.checkpoints.records import Checkpoint, Field, Storage, errors_of
 from _shared.display import Display, json_size
-from _shared.messages import is_conversation, unanswered_calls
+from _shared.messages import is_conversation, messages_keys, unanswered_calls
 from _shared.previews import brief
 
 from . import key_paths
@@ -96,9 +96,7 @@ class Summariser:
         return key_paths.look_up(checkpoint, path, show_secrets=self.display.show_secrets)
 
     def _messages_key(self, checkpoint: Checkpoint) -> str | None:
-        if self.messages_key or "messages" in checkpoint.fields:
-            return self.messages_key or "messages"
-        found = [key for key, field in checkpoint.fields.items() if is_conversation(field.value)]
+        found = messages_keys({key: field.value for key, field in checkpoint.fields.items()}, self.messages_key)
         return found[0] if len(found) == 1 else None
 
 

@@ -24,7 +24,7 @@ from _shared.database_urls import PostgresAddress
 from _shared.databases import connect, connect_postgres, find_database
 from _shared.errors import STARTED_BY, SkillError, WrongCall
 from _shared.forked import in_child
-from _shared.graphs import LazyGraph, declared_graphs
+from _shared.graphs import LazyGraph, declared_graphs, load_graph
 from _shared.interpreter import backend_python
 from _shared.locks.sources import survey
 from _shared.settings import Backend
@@ -147,6 +147,9 @@ def _graph(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]
         return "not imported (--no-graph)", "leave --no-graph out to check it"
     if "graph" not in backend.settings and len(declared := declared_graphs(backend)) != 1:
         if declared:
+            with contextlib.ExitStack() as exits:
+                for setting in declared.values():
+                    load_graph(backend, setting, exits)
             return f"langgraph.json has {listed([*map(repr, declared)])}", 'set graph = "NAME", or give --graph NAME'
         if misspelt := [it for it in backend.warnings if "mean 'graph'" in it]:
             return "none is named", f"correct the spelling: {misspelt[0]}"

@@ -15,7 +15,7 @@ from _shared.errors import WrongCall, did_you_mean
 from _shared.previews import brief
 from _shared.replay import channels
 from _shared.replay.doors import Doors
-from _shared.replay.runs import Start, run_graph
+from _shared.replay.runs import Start, as_output, run_graph
 from _shared.replay.setting_up import Replay, start_from
 from _shared.replay.subject import Subject
 from _shared.text import listed
@@ -50,7 +50,9 @@ def run(
             later = _onward(subject, checkpoint, 1 if args.node else args.max_steps)
             doors.recording.add(later)
             recorded = [
-                Recorded(task.node, _merged(task.writes) if task.finished else None, task.error, bool(task.interrupts))
+                Recorded(
+                    task.node, as_output(task.writes) if task.finished else None, task.error, bool(task.interrupts)
+                )
                 for each in later
                 for task in each.tasks or ()
             ]
@@ -128,13 +130,6 @@ def _onward(subject: Subject, checkpoint: Checkpoint, steps: int) -> list[Checkp
             break
         found.append(following)
     return found
-
-
-def _merged(writes: tuple[tuple[str, Any], ...]) -> dict[str, Any]:
-    output: dict[str, Any] = {}
-    for key, value in writes:
-        output[key] = output[key] + value if isinstance(output.get(key), list) and isinstance(value, list) else value
-    return output
 
 
 def _changed(graph: Any, start: Start, incoming: Mapping[str, Any] | None, sets: Mapping[str, Any]) -> Start:

@@ -9,7 +9,7 @@ from _shared.backend_imports import load, running, wait_for
 from _shared.checkpoints.langgraph_thread import LangGraphThread
 from _shared.checkpoints.records import Checkpoint
 from _shared.errors import Unreadable, WrongCall
-from _shared.messages import as_message, is_conversation
+from _shared.messages import as_message, messages_keys
 from _shared.replay.doors import Doors, ModelRequest
 from _shared.replay.guard import Guard
 from _shared.replay.recording import new_messages
@@ -126,12 +126,10 @@ def _is_wanted(request: ModelRequest, node: str | None) -> bool:
 
 
 def _messages_key(backend: Backend, checkpoint: Checkpoint) -> str:
-    found = [key for key, it in checkpoint.fields.items() if is_conversation(it.value)]
-    if backend.get("messages_key") or "messages" in checkpoint.fields or not found:
-        return backend.get("messages_key") or "messages"
+    found = messages_keys({key: it.value for key, it in checkpoint.fields.items()}, backend.get("messages_key"))
     if len(found) > 1:
         raise WrongCall(f"several keys hold messages: {', '.join(found)}", "name one in the `messages_key` setting")
-    return found[0]
+    return found[0] if found else "messages"
 
 
 def _stored(backend: Backend, checkpoint: Checkpoint) -> list[Any]:

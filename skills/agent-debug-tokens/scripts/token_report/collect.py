@@ -24,6 +24,10 @@ def print_tokens(backend: Backend, args: argparse.Namespace) -> int:
     activity, spent = Activity(backend, args), Spending(prices.rates)
     with output.progress("reading calls"):
         spent.read(activity.records(outcomes=False))
+    if activity.is_checkpoints:
+        activity.notes.remarks[
+            "a model call whose reply is not in the state, such as a summary's, shows only in traces"
+        ] = None
     total, runs, by_time = spent.by(None)[None], spent.by(0), activity.notes.is_unordered
     if args.check and total.calls == total.without_usage:
         raise Unreadable(f"nothing to check: {activity.about()['source']} has no usage", "check the source and --since")
@@ -45,7 +49,7 @@ def print_tokens(backend: Backend, args: argparse.Namespace) -> int:
         spent.rate(now, args.factor, ceiling),
         *(args.factor, jump, sum(it.flagged for it in jumps), jumps[:limit]),
         *(shares, _shares(models, limit), _shares(spent.by(2), limit)),
-        [Context(run, agent, sizes) for run in drawn for agent, sizes in spent.contexts(run, by_time).items()][:limit],
+        [Context(run, agent, sizes) for run in drawn for agent, sizes in spent.contexts(run, by_time)][:limit],
     )
     activity.print(
         vars(report), token_lines(report, Display(args.show_secrets)), "--thread-id narrows it; --json has all"

@@ -102,7 +102,9 @@ class Findings:
                 name.refused += refusal is not None
                 name.succeeded += outcome == OK and refusal is None
                 name.offered = (refusal and refusal.offered) or name.offered
-            for problem in self.schemas.problems(tool, call.arguments) if tool else ():
+            # An agent that is itself a tool has tools that the graph does not show, perhaps of the same name.
+            is_hidden = call.lane and outcome == OK and tool and tool.home.startswith("node ")
+            for problem in self.schemas.problems(tool, call.arguments) if tool and not is_hidden else ():
                 if (call.tool, *problem) not in self.misfits:
                     self.misfits[call.tool, *problem] = Misfit(call.tool, *problem, shown(excerpt(call)))
                 self.misfits[call.tool, *problem].count += 1

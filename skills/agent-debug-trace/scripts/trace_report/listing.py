@@ -117,7 +117,8 @@ def _note(part: _Part, span: Span, kind: Kind, mapper: Mapper | None) -> None:
 
 
 def _listed(thread_id: str | None, group: list[tuple[str, _Part]], copies: int) -> Listed:
-    trace_id, newest = max(group, key=lambda pair: pair[1].start)
+    decisive = [it for it in group if it[1].has_work or not it[1].root or it[1].root.outcome is not Outcome.OK]
+    trace_id, newest = max(decisive or group, key=lambda pair: pair[1].start)
     endings = [Ending(ending.outcome, ": ".join(filter(None, (node.partition(":")[0], ending.cause))))
                for node, (_, ending) in newest.tasks.items()]  # fmt: skip
     ending = max([*endings, newest.root or Ending(Outcome.OK)], key=lambda it: _RANK[it.outcome])

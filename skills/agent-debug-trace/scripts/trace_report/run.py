@@ -7,7 +7,7 @@ from typing import Any
 
 from _shared import usage
 from _shared.spans import contents, conventions
-from _shared.spans.calls import ModelSpan, ToolSpan, model_calls, tool_calls
+from _shared.spans.calls import ModelSpan, ToolSpan, is_structured_output, model_calls, tool_calls
 from _shared.spans.conventions import Ending, Kind, Outcome
 from _shared.spans.nodes import NodeRun, Nodes, graph_call
 from _shared.spans.records import Span, moment
@@ -37,20 +37,22 @@ def describe_run(nodes: Nodes, thread_id: str | None, declared: Declared, skippe
             seconds = (max(max(it.end or 0, it.start) for it in spans) - starts[trace_id]) / 1e9
             time = moment(starts[trace_id])
             traces.append(Trace(trace_id, time, seconds, ending.outcome, ending.cause, under.get(trace_id, ())))
+    # A trace in which nothing ran, such as that of `update_state`, does not mend a failure.
+    decisive = [it for it in traces if it.trace_id in runs_of or it.calls or it.outcome is not Outcome.OK]
     absent = not_run(declared, nodes)
     return Run(
         thread_id,
         sorted({name for span in forest.spans if (name := conventions.emitter_of(span))}),
         len(forest.spans),
         forest.duplicates,
-        traces[-1].outcome,
+        (decisive or traces)[-1].outcome,
         traces,
         list(_nodes(runs, under, starts)),
         declared.origin,
         absent or [],
         absent is not None,
         doubts_about(nodes, declared, starts, skipped),
-        [_never_run(nodes, call) for call in tools if call.span is None],
+        [_never_run(nodes, call) for call in tools if call.span is None and not is_structured_output(call)],
         sum(call.requests is None for call in models),
         Tokens(*usage.total(it.usage for it in models), len(models), sum(not it.usage for it in models), duplicates),
         list(_unmapped(nodes)),
