@@ -83,11 +83,9 @@ def find_loops(repeats: Repeats, rule: Rule, by_time: bool) -> list[Loop]:
     fewest = min(_ROUNDS, rule.warn_at, rule.more_than + 1, *(it + 1 for it in rule.allowances.values()))
     tools = list(repeats.tools)
     for run, numbers in repeats.runs.items():
-        marks = Counter(zip(numbers[::WIDTH], numbers[1::WIDTH], strict=True))
-        errors = Counter(numbers[2::WIDTH])
-        if max(marks.values()) < fewest and all(
-            count < fewest for error, count in errors.items() if error not in (0, 1)
-        ):
+        errors = [(error,) for error in filter(None, numbers[2::WIDTH]) if error != 1]
+        marks = [*zip(numbers[::WIDTH], numbers[1::WIDTH], strict=True), *errors]
+        if len(marks) - len(set(marks)) + 1 < fewest or max(Counter(marks).values()) < fewest:
             continue
         steps = list(map(Step._make, zip(*(numbers[at::WIDTH] for at in range(WIDTH)), strict=True)))
         is_timed = by_time and NO_TIME not in numbers[3::WIDTH]

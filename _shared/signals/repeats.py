@@ -7,7 +7,7 @@ import re
 import struct
 from array import array
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ..activity.records import ERROR, OK, Record, ToolCall
@@ -41,6 +41,8 @@ class Step(NamedTuple):
 
 
 WIDTH = len(Step._fields)
+# What a repeat cannot tell of the first call: its step, result, place, position and, if only similar, arguments.
+_First = tuple[int, Any, str, int | str, Any]
 _pack = struct.Struct(f"{WIDTH}q").pack  # several times quicker than extending an array
 
 
@@ -60,8 +62,8 @@ class Repeats:
         self.runs: dict[str, array[int]] = {}
         self.tools: dict[str, tuple[int, bool]] = {}
         self.samples: dict[tuple[int, int], Sample] = {}
-        self._recent: dict[int, tuple[ToolCall, int] | None] = {}  # a call's first time, until its second
-        self._older: dict[int, tuple[ToolCall, int] | None] = {}
+        self._recent: dict[int, _First | None] = {}  # a call's first time, until its second
+        self._older: dict[int, _First | None] = {}
         self._held = 0
         self._spellings: dict[tuple[str, str], list[str]] = {}
 
@@ -91,10 +93,10 @@ class Repeats:
             if call.outcome == ERROR and call.result is not None and not similarity:
                 self._keep((error := hash((run, tool, _masked(result))) | 2, 0), call)
             if key in recent or key in older:
-                self._keep((key, said := self._repeat(key, steps, result)), call)
+                self._keep((key, said := self._repeat(key, steps, call, result)), call)
             else:
                 said = hash(result)
-                recent[key] = call, len(steps)
+                recent[key] = len(steps), call.result, call.place, call.position, similarity and arguments
                 if (held := held + len(result) + _CALL_WEIGHT) > _RECENT_CHARACTERS:
                     older, recent, held = self._older, self._recent, _ = recent, {}, 0
             tokens = call.tokens or -1
@@ -104,13 +106,15 @@ class Repeats:
             steps.frombytes(_pack(key, said, error, time, call.turn, call.order, tokens, number))
         self._held = held
 
-    def _repeat(self, key: int, steps: "array[int]", result: str) -> int:
+    def _repeat(self, key: int, steps: "array[int]", call: ToolCall, result: str) -> int:
         first = self._recent.get(key) or self._older.pop(key, None)
         self._recent[key] = None
         if first:
-            call, at = first
-            steps[at + 1] = hash("" if self.similarity else _masked(_text(call.result)))
-            self._keep((key, steps[at + 1]), call)
+            at, said, place, position, arguments = first
+            arguments = arguments if self.similarity else call.arguments
+            steps[at + 1] = hash("" if self.similarity else _masked(_text(said)))
+            earlier = replace(call, arguments=arguments, result=said, place=place, position=position)
+            self._keep((key, steps[at + 1]), earlier)
         return hash(_masked(result))
 
     def _keep(self, mark: tuple[int, int], call: ToolCall) -> None:

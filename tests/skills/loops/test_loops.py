@@ -84,6 +84,8 @@ def test_turns_runs_thresholds_and_allowances(tmp_path):
 def test_the_classic_rule():
     calls = [("search", {"q": f"refund policy for order {n}"}, f"hit {n}") for n in range(6)]
     assert found(rows(calls)) == [] and found(rows(calls), "--rule", "similar") == [("search", 6, "loop")]
+    (loop,) = on("loops", rows(calls), "--json", "--rule", "similar").data["loops"]
+    assert (loop["arguments"], loop["result"], loop["first_where"]) == (*calls[0][1:], "log:1")
     assert found(rows(calls, every=300), "--rule", "similar") == []
     assert (
         found(
