@@ -52,6 +52,8 @@ class Database:
 
     def __exit__(self, *_):
         self.connection.close()
+        with psycopg.connect(self.server.url(), autocommit=True) as admin:  # or a run leaves gigabytes to delete
+            admin.execute(f"DROP DATABASE {self.name} WITH (FORCE)")
 
     def sql(self, statement, parameters=None):
         cursor = self.connection.execute(statement, parameters)
