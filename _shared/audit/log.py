@@ -43,18 +43,24 @@ class Filter:
     transaction: int | None = None
     began_before: datetime | None = None
 
-    def sql(self) -> tuple[str, list[Any]]:
-        tests: list[tuple[str, list[Any]]] = [
-            (f"at >= %s AND began >= %s::timestamptz - interval '{_LONGEST_TRANSACTION}'", [self.since] * 2),
-            ("at <= %s AND began <= %s", [self.until] * 2),
-            ("table_name = ANY(%s::text[])", [list(self.tables) or None]),
-            ("operation = %s", [self.operation]),
-            ("%s IN (role, set_role)", [self.role]),
-            ("txid = %s", [self.transaction]),
-            ("began < %s", [self.began_before]),
-        ]
-        used = [(test, values) for test, values in tests if values[0] is not None]
-        return " AND ".join(["true", *(test for test, _ in used)]), [value for _, values in used for value in values]
+    def sql(self, *, by_index_alone: bool = False) -> tuple[str, list[Any]]:
+        """`by_index_alone` lets more rows through."""
+        tests: dict[str, Any] = {
+            f"began >= %s::timestamptz - interval '{_LONGEST_TRANSACTION}'": self.since,
+            "began <= %s": self.until,
+            "began < %s": self.began_before,
+        }
+        if not by_index_alone:
+            tests |= {
+                "at >= %s": self.since,
+                "at <= %s": self.until,
+                "table_name = ANY(%s::text[])": list(self.tables) or None,
+                "operation = %s": self.operation,
+                "%s IN (role, set_role)": self.role,
+                "txid = %s": self.transaction,
+            }
+        used = {test: value for test, value in tests.items() if value is not None}
+        return " AND ".join(["true", *used]), list(used.values())
 
 
 @dataclass

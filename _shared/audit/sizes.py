@@ -48,14 +48,17 @@ def add_shares(log: AuditLog, writes: Sequence[Write]) -> None:
 def wide_writes(log: AuditLog, wanted: Filter, wide_rows: int) -> list[Write]:
     """A transaction's statements count together: a loop of single-row updates is as wide as one statement."""
     where, values = wanted.sql()
-    sql = f"SELECT began FROM {{log}} WHERE {where} GROUP BY 1 HAVING count(*) >= %s OR bool_or(operation = 'TRUNCATE')"
+    bounds, ends = wanted.sql(by_index_alone=True)
+    # Counted in the index's order: hashing a million transactions would spill to the server's disk.
+    sql = f"""(SELECT began FROM {{log}} WHERE {bounds} GROUP BY 1 HAVING count(*) >= %s ORDER BY 1)
+        UNION ALL SELECT began FROM {{log}} WHERE operation = 'TRUNCATE' AND {where}"""
     sql = f"""SELECT min(id), max(id), table_name, operation, sum(coalesce(truncated, 1))::bigint, min(at), began, txid,
         NULL, role, set_role, application, false FROM {{log}} WHERE began = ANY(ARRAY({sql}))
             AND operation <> 'INSERT' AND {where}
         GROUP BY began, txid, table_name, operation, role, set_role, application
         HAVING count(*) >= %s OR operation = 'TRUNCATE' ORDER BY 5 DESC LIMIT 1000"""
     fewest = min(wide_rows, _WIDE_SHARE_FROM)
-    writes = [Write(*row) for row in log.query(sql, [*values, fewest, *values, fewest])]
+    writes = [Write(*row) for row in log.query(sql, [*ends, fewest, *values, *values, fewest])]
     add_shares(log, writes)
     return [write for write in writes if is_wide(write, wide_rows)]
 

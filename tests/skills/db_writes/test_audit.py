@@ -269,3 +269,6 @@ def test_small_writes_do_not_hide_an_earlier_wide_one(database, audit):
     assert lines[at + 1].endswith("DELETE of 17 rows (74%) in public.orders by postgres")
     assert lines[at + 2].endswith(f"--transaction {deleted_in}")
     assert audit("show", "--operation", "update").line("widest").endswith("none")
+    assert audit("show", "--operation", "truncate", "--check").code == 0
+    database.sql("TRUNCATE orders")
+    assert audit("show", "--operation", "truncate", "--check").code == 1
