@@ -26,6 +26,8 @@ _SPAN_KEYS = (
     rb'"context"\s*:\s*\{\s*"trace_id" "start_time"\s*:',
 )
 _TITLE_ROWS = 30
+# A spreadsheet's sums: the word, then numbers alone. Read as a call, they would double the tokens.
+_TOTALS = re.compile(r"(?i)\s*(?:(?:grand |sub-?)?total[se]?|sum(?:me|a)?|gesamt)[\W\d]*")
 _SHAPES = 1000
 
 
@@ -149,6 +151,8 @@ class LogFiles:
                 return
             if any(row[len(header) :]) or (any(row) and len(row) < len(header) - header.count("")):
                 skipped.add("rows with more or fewer fields than the header", f"{place}{line}")
+            elif _TOTALS.fullmatch("".join(row)):
+                skipped.add("rows of totals", f"{place}{line}")
             elif any(row) and row != header:
                 cells = [None if (cell := it.strip()) in ("", "NULL", "\\N") else cell for it in row]
                 yield self.rows.records(shape, (*cells, *[None] * (len(header) + 1)), place, line)

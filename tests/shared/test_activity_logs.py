@@ -137,10 +137,11 @@ def test_csv(separator, encoding):
     writer.writerows(
         ["r", f"13/03/2026 0{n}:00", it[0], json.dumps(it[1]), it[2], "1.234"] for n, it in enumerate(CALLS)
     )
+    writer.writerows([["Total", "", "", "", "", "3.702"], ["", "", "Sum:", "", "", "3702"]])
     data = text.getvalue() + 'r,"cut'
     Path("log").write_bytes(gzip.compress(data.encode()) if encoding == "gzip" else data.encode(encoding))
     assert listed("--file", "log") == EXPECTED and tokens("--file", "log")[1] == 3702
-    assert len(call("loops", "--file", "log", "--json").data["skipped"]) == 2
+    assert len(call("loops", "--file", "log", "--json").data["skipped"]) == 3
 
 
 def test_rows_with_other_names_late_results_and_joined_usage():
