@@ -20,6 +20,7 @@ MAX_RECORD_MB = 512
 MAX_EXPANSION = 300
 GZIP, ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _BUFFER = 1 << 20
+_FILE_BUFFER = 1 << 23  # a batch of spans fits: `readline` is several times slower on a line that does not
 
 
 @dataclass
@@ -52,7 +53,7 @@ class InputFile:
         """Decompressed; text comes as UTF-8 without a BOM."""
         try:
             raw = io.FileIO(self.spool.fileno(), closefd=False) if self.spool else io.FileIO(self.path)
-            with io.BufferedReader(raw, _BUFFER) as file:
+            with io.BufferedReader(raw, _FILE_BUFFER) as file:
                 file.seek(0)
                 yield _as_utf8(self._decompressed(file, skipped))
         except OSError as error:

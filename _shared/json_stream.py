@@ -26,7 +26,7 @@ def json_documents(
     """Each object or array, with its line. A document on a line of its own is not parsed if `keep` turns it down."""
     number = 0
     while block := stream.read(0 if keep else _BLOCK) + stream.readline(file.limit + 1):
-        lines = io.BytesIO(block).readlines()
+        lines = [block] if keep else io.BytesIO(block).readlines()
         if len(lines[-1]) > file.limit:
             raise file.too_large()
         if not keep and len(block) < 2 * _BLOCK and (objects := _one_a_line(lines)):
