@@ -138,6 +138,8 @@ def running(backend: Backend, activity: str) -> Iterator[None]:
         remedy = "fix that error; if a variable is missing, export it or put it in .env"
         if "read-only" in str(error) or "readonly" in str(error):
             remedy = "the backend's code tried to write, which a skill does not allow; name code that only reads"
+        elif "unsupported startup parameter" in str(error):
+            remedy = "a pooler cannot keep the backend's own connection read-only; export Postgres's direct URL for it"
         raise Unreadable(f"{activity} raised {describe(error, backend.root)}", remedy) from None
 
 

@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from .postgres import APPLICATION
 from .sqlite import connect_read_only
 
 _TRACING_OFF = {
@@ -99,12 +100,18 @@ def _skip_setup(module: ModuleType) -> None:
 
 
 def _keep_psycopg_read_only(psycopg: Any) -> None:
-    """libpq ignores PGOPTIONS when a connection string has options of its own, such as a search_path."""
+    """libpq ignores PGOPTIONS when a connection string has options of its own, such as a search_path.
+
+    The pack's own connections are spared the guard's options, which a pooler refuses: they guard each transaction.
+    """
 
     def guarded(connect: Callable[..., Any]) -> Any:
         def with_options(cls: type, /, conninfo: str = "", **options: Any) -> Any:
             own = options.get("options") or psycopg.conninfo.conninfo_to_dict(conninfo).get("options")
-            if own:
+            if options.get("fallback_application_name") == APPLICATION:
+                if not (own or options.get("service") or os.environ.get("PGSERVICE")):  # a service may have options
+                    options["options"] = os.environ.get("PGOPTIONS", "").partition(_READ_ONLY)[0].strip()
+            elif own:
                 options["options"] = f"{own} {_READ_ONLY}"
             return connect(cls, conninfo, **options)
 

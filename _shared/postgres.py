@@ -11,6 +11,7 @@ from .errors import Unreadable, require
 from .masking import MASK
 from .times import span
 
+APPLICATION = "agent-debug-skills"
 _CONNECT_TIMEOUT = 5
 # An idle primary sends nothing, so an old last transaction is a lag only if more is waiting, or nothing can arrive.
 _LAG = """
@@ -79,7 +80,7 @@ class Postgres:
         with self.explained("cannot connect to"):
             defaults = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", _CONNECT_TIMEOUT)}
             options = {**defaults, **self.psycopg.conninfo.conninfo_to_dict(address.conninfo)}
-            options |= {"fallback_application_name": "agent-debug-skills", "client_encoding": "utf8"}
+            options |= {"fallback_application_name": APPLICATION, "client_encoding": "utf8"}
             self.connection = self.psycopg.connect(**options, prepare_threshold=None)
         levels = self.psycopg.IsolationLevel
         self.connection.read_only = not may_write
