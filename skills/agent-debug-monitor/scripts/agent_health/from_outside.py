@@ -86,9 +86,10 @@ def _permissions(backend: Backend, agent: Agent) -> Check:
     worst = verdicts[0]
     dig = ["permissions", "--path", worst.path, "--user", user, "--need", worst.need]
     if worst.allowed:
-        return Check("permissions", OK, f"{user} can use its {counted(len(paths), 'path')}", dig)
+        return Check("permissions", OK, f"user {user} can use its {counted(len(paths), 'path')}", dig)
     where = f"blocked at {worst.blocked_at}" if worst.blocked_at else worst.reason
-    detail = f"{user} {'cannot' if worst.allowed is False else 'may be unable to'} {worst.need} {worst.path}: {where}"
+    verb = "cannot" if worst.allowed is False else "may be unable to"
+    detail = f"user {user} {verb} {worst.need} {worst.path}: {where}"
     return Check(
         "permissions",
         UNKNOWN if worst.allowed is None else ALERT,
