@@ -11,7 +11,7 @@ from ..input_files import InputFile, decode_line
 from ..json_stream import json_documents
 from ..spans.files import is_binary
 from . import claude_code, codex
-from .columns import find_columns, is_activity
+from .columns import USUAL, find_columns, is_activity
 from .conversations import Ledger
 from .message_logs import MessageLogs, is_message, messages_in, wrapped
 from .records import Record
@@ -26,7 +26,6 @@ _SPAN_KEYS = (
     rb'"context"\s*:\s*\{\s*"trace_id" "start_time"\s*:',
 )
 _TITLE_ROWS = 30
-# A spreadsheet's sums: the word, then numbers alone. Read as a call, they would double the tokens.
 _TOTALS = re.compile(r"(?i)\s*(?:(?:grand |sub-?)?total[se]?|sum(?:me|a)?|gesamt)[\W\d]*")
 _SHAPES = 1000
 
@@ -41,6 +40,14 @@ def _is_call(document: dict[str, Any]) -> bool:
     return not document.keys().isdisjoint(("tool", "tool_name", "toolName")) and "arguments" in find_columns(
         document, {}
     )
+
+
+def _is_totals(row: Sequence[str], shape: Shape, width: int) -> bool:
+    """A spreadsheet's sums, which would double the tokens. A call of a tool named `sum` has arguments or a time."""
+    if not _TOTALS.fullmatch("".join(row)):
+        return False
+    fields = dict(zip(USUAL, shape.pick((*map(str.strip, row), *[None] * (width + 1))), strict=True))
+    return not (fields["arguments"] or fields["time"])
 
 
 class LogFiles:
@@ -151,7 +158,7 @@ class LogFiles:
                 return
             if any(row[len(header) :]) or (any(row) and len(row) < len(header) - header.count("")):
                 skipped.add("rows with more or fewer fields than the header", f"{place}{line}")
-            elif _TOTALS.fullmatch("".join(row)):
+            elif _is_totals(row, shape, len(header)):
                 skipped.add("rows of totals", f"{place}{line}")
             elif any(row) and row != header:
                 cells = [None if (cell := it.strip()) in ("", "NULL", "\\N") else cell for it in row]

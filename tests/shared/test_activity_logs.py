@@ -144,6 +144,12 @@ def test_csv(separator, encoding):
     assert len(call("loops", "--file", "log", "--json").data["skipped"]) == 3
 
 
+@pytest.mark.parametrize("text", ['tool,arguments,result\nsum,"[1, 2]",3', "tool,time,result\nsum,1700000000,3"])
+def test_a_tool_named_sum_is_no_row_of_totals(text):
+    Path("log").write_text(text)
+    assert [it[0] for it in listed("--file", "log")] == ["sum"]
+
+
 def test_rows_with_other_names_late_results_and_joined_usage():
     nested = [{"job": 1, "call": {"fn": tool, "with": arguments}, "out": result} for tool, arguments, result in CALLS]
     assert on("loops", nested).is_refusal(3, "job, call, out", "--column")
