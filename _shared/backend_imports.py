@@ -15,14 +15,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import output
+from .backend.guard.state import guard
 from .errors import SkillError, Unreadable, WrongCall, describe, did_you_mean
 from .interpreter import restart_under_backend
 from .settings import Backend, Setting, find_backend
+from .text import listed
 
 if TYPE_CHECKING:
     import asyncio
 
-_guarded = False
+_has_entered = False
 
 
 def setup_backend_path(
@@ -37,29 +39,59 @@ def setup_backend_path(
     if too_old := restart_under_backend(backend, command or sys.argv):
         backend = dataclasses.replace(backend, warnings=(*backend.warnings, too_old))
     if not lazily:
-        enter_backend(backend)
+        open_for_reader(backend)
     return backend
 
 
 def enter_backend(backend: Backend, *, may_write: bool = False) -> None:
     """Give the backend's code its path, folder and environment, under the guard. Harmless to repeat."""
-    global _guarded
-    if not _guarded:
-        from . import import_guard
+    global _has_entered
+    if not _has_entered:
+        from .backend.guard import phases  # here and below: most commands run no code of the backend's
 
-        _guarded = sys.dont_write_bytecode = True
+        _has_entered = sys.dont_write_bytecode = True
         sys.path[:0] = map(str, _import_roots(backend))
         os.environ.update(backend.environment)
         os.chdir(backend.root)
-        import_guard.install(backend.folders, backend.timeout, may_write=may_write)
+        phases.start(backend, live=may_write)
+
+
+def enter_replay(backend: Backend) -> None:
+    """From here on nothing reaches the network but read-only Postgres, and no program is started."""
+    from .backend.guard import kernel, phases
+
+    enter_backend(backend)
+    phases.close_for_replay()
+    if _event_loop.cache_info().currsize:  # an async reader has started it, before the kernel's rule
+        _event_loop().call_soon_threadsafe(kernel.hold_network)
+
+
+@contextlib.contextmanager
+def offline(backend: Backend) -> Iterator[None]:
+    """For loading code that is no reader, and so has no need of the network."""
+    from .backend.guard import phases
+
+    enter_backend(backend)
+    with phases.importing(backend):
+        yield
+
+
+def open_for_reader(backend: Backend) -> None:
+    from .backend.guard import phases
+
+    enter_backend(backend)
+    phases.open_for_reader()
 
 
 def load(backend: Backend, setting: Setting) -> Any:
-    """The object that `package.module:attribute` or `path/to/file.py:attribute` names."""
+    """The object that `package.module:attribute` or `path/to/file.py:attribute` names.
+
+    It is taken for a reader, to which the network is open, unless it is loaded `offline` or in a replay.
+    """
     where, _, attribute = setting.value.rpartition(":")
     if not where or not attribute:
         raise WrongCall(f"{setting.origin}: {setting.value!r} is not module:attribute", "write it like app.graph:graph")
-    enter_backend(backend)
+    open_for_reader(backend)
     name = _module_of_file(backend, dataclasses.replace(setting, value=where)) if where.endswith(".py") else where
     with running(backend, f"importing {name} ({setting.origin})"):
         found: Any = importlib.import_module(name)
@@ -122,8 +154,9 @@ class _TooSlow(BaseException):
 @contextlib.contextmanager
 def running(backend: Backend, activity: str) -> Iterator[None]:
     """Run the backend's code within the timeout, and turn whatever it raises into a cause and a remedy."""
+    stopped_before = len(guard.stopped)
     try:
-        with output.progress(activity), _alarm(backend.timeout):
+        with output.progress(activity), _alarm(backend.timeout), guard.calling_backend():
             yield
     except SkillError:
         raise
@@ -135,12 +168,15 @@ def running(backend: Backend, activity: str) -> Iterator[None]:
             f"if that is not the backend's interpreter, name it with --python; else check the name and {backend.root}",
         ) from None
     except (Exception, SystemExit) as error:
+        cause = f"{activity} raised {describe(error, backend.root)}"
         remedy = "fix that error; if a variable is missing, export it or put it in .env"
-        if "read-only" in str(error) or "readonly" in str(error):
-            remedy = "the backend's code tried to write, which a skill does not allow; name code that only reads"
-        elif "unsupported startup parameter" in str(error):
-            remedy = "a pooler cannot keep the backend's own connection read-only; export Postgres's direct URL for it"
-        raise Unreadable(f"{activity} raised {describe(error, backend.root)}", remedy) from None
+        if stopped := list(dict.fromkeys(guard.stopped[stopped_before:])):
+            cause += f"; the guard stopped: {listed(stopped, separator='; ')}"
+            remedy = (
+                "if that is why, name code that only reads, since a skill allows no change; "
+                "for an import that must reach a service, set import_may_connect = true"
+            )
+        raise Unreadable(cause, remedy) from None
 
 
 @contextlib.contextmanager

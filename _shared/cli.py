@@ -133,11 +133,14 @@ def command_line(
 
 
 def head_lines(display: "Display", source: str, skipped: Sequence[str], warnings: Sequence[str]) -> list[str]:
-    """What was read, and what of it was not."""
+    """What was read, what of it was not, and what the backend's code was kept from doing."""
+    from .backend.guard.account import guard_lines
+
     return [
         f"source: {display.text(source)}",
         *(f"skipped: {display.text(line, 300)}" for line in skipped[:6]),
         *(f"warning: {display.text(warning)}" for warning in warnings[:6]),
+        *guard_lines(display),
     ]
 
 
@@ -145,10 +148,12 @@ def print_report(
     args: argparse.Namespace, data: Mapping[str, Any], lines: Iterable[str], more: str = "--json has them all"
 ) -> None:
     """The text or the data, as the flags ask. `lines` is not read for the data."""
+    from .backend.guard.account import guard_data
     from .display import Display
 
     if args.json or args.raw_json:
-        output.print_json(Display(args.show_secrets).record(data))
+        display = Display(args.show_secrets)
+        output.print_json(display.record(data) | guard_data(display))
     else:
         output.print_text(list(lines), more)
 
@@ -215,4 +220,6 @@ def leave(code: int) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):
             stream.flush()
+    if state := sys.modules.get("_shared.backend.guard.state"):  # not imported for this: the debugger must start fast
+        state.guard.remove_scratch()
     os._exit(code)

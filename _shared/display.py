@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from datetime import date, time
 from typing import Any
 
-from .masking import MASK, is_secret_name, mask_text
+from .masking import MASK, mask_text, name_of_field, named_items
+from .secret_names import is_secret
 from .text import VALUE_WIDTH, counted, escape
 from .values import MAX_DEPTH, Secret, Shortened, Stored, Undecodable
 
@@ -53,9 +54,12 @@ class Display:
             case float():
                 return value if math.isfinite(value) else str(value)
             case Mapping():
-                return {self._masked(str(key)): self.data(item, key, _depth + 1) for key, item in value.items()}
+                return {
+                    self._masked(str(key)): self.data(item, name_of_field(value, key), _depth + 1)
+                    for key, item in value.items()
+                }
             case list() | tuple():
-                return [self.data(item, None, _depth + 1) for item in value]
+                return [self.data(item, under, _depth + 1) for under, item in named_items(value)]
             case Secret():
                 return self.data(value.value, None, _depth + 1)
             case Undecodable():
@@ -80,9 +84,9 @@ class Display:
         return text if self.show_secrets else mask_text(text)
 
     def _hidden(self, value: Any, name: Any) -> bool:
-        if self.show_secrets or value is None or isinstance(value, bool) or (isinstance(value, str) and not value):
-            return False
-        return isinstance(value, Secret) or (isinstance(name, str) and is_secret_name(name))
+        return not self.show_secrets and (
+            isinstance(value, Secret) or (isinstance(name, str) and is_secret(name, value))
+        )
 
     def _pieces(self, value: Any, name: Any, width: int) -> Iterator[str]:
         if self._hidden(value, name):
@@ -101,7 +105,7 @@ class Display:
             if isinstance(value.payload, Mapping):
                 for index, (key, item) in enumerate(value.payload.items()):
                     yield f"{', ' if index else ''}{key}="
-                    yield from self._pieces(item, key, width)
+                    yield from self._pieces(item, name_of_field(value.payload, key), width)
             else:
                 yield from self._pieces(value.payload, None, width)
             yield ")"
@@ -111,13 +115,13 @@ class Display:
                 yield ", " if index else ""
                 yield from self._pieces(key, None, width)
                 yield ": "
-                yield from self._pieces(item, key, width)
+                yield from self._pieces(item, name_of_field(value, key), width)
             yield "}"
         elif isinstance(value, list | tuple):
             yield "["
-            for index, item in enumerate(value):
+            for index, (under, item) in enumerate(named_items(value)):
                 yield ", " if index else ""
-                yield from self._pieces(item, None, width)
+                yield from self._pieces(item, under, width)
             yield "]"
         elif value is None or isinstance(value, int | float):
             yield repr(value)

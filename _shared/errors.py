@@ -20,6 +20,9 @@ class SkillError(Exception):
         self.cause = cause
         self.remedy = remedy
 
+    def __reduce__(self) -> tuple[type["SkillError"], tuple[str, str]]:
+        return type(self), (self.cause, self.remedy)
+
 
 class WrongCall(SkillError):
     """The flags or settings do not say what to read."""

@@ -1,4 +1,7 @@
-"""Work that changes its process for good (its user, its root, a backend's imports) runs in a child."""
+"""Work that changes its process for good (its user, its root, a backend's imports) runs in a child.
+
+Fork before libpq is used: on macOS it loads system libraries that do not survive a fork.
+"""
 
 import os
 import pickle
@@ -20,9 +23,9 @@ def in_child(work: Callable[[], T]) -> T:
             try:
                 answer = pickle.dumps((work(), None))
             except SkillError as error:
-                answer = pickle.dumps((None, (type(error), error.cause, error.remedy)))
+                answer = pickle.dumps((None, error))
             except Exception as error:
-                answer = pickle.dumps((None, (Unreadable, f"unexpected {describe(error)}", "report this")))
+                answer = pickle.dumps((None, Unreadable(f"unexpected {describe(error)}", "report this")))
             with open(writing, "wb") as pipe:
                 pipe.write(answer)
         finally:
@@ -36,5 +39,5 @@ def in_child(work: Callable[[], T]) -> T:
     result: T
     result, failure = pickle.loads(answer)
     if failure:
-        raise failure[0](*failure[1:])
+        raise failure
     return result

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import output
-from .backend_imports import build, load, running
+from .backend_imports import build, load, offline, running
 from .errors import SkillError, WrongCall, did_you_mean
 from .settings import Backend, Setting
 from .text import listed
@@ -25,10 +25,11 @@ def declared_graphs(backend: Backend) -> dict[str, Setting]:
 
 def load_graph(backend: Backend, setting: Setting, exits: contextlib.ExitStack) -> Any:
     """A compiled graph from an object, a builder, a factory, a method or a context manager, sync or async."""
-    found = load(backend, setting)
-    with running(backend, f"building {setting.value} ({setting.origin})"):
-        found = build(found, lambda it: _is_compiled(it) or _is_builder(it), exits)
-        found = found.compile() if _is_builder(found) else found
+    with offline(backend):
+        found = load(backend, setting)
+        with running(backend, f"building {setting.value} ({setting.origin})"):
+            found = build(found, lambda it: _is_compiled(it) or _is_builder(it), exits)
+            found = found.compile() if _is_builder(found) else found
     if not _is_compiled(found):
         raise WrongCall(
             f"{setting.origin}: {setting.value} gives a {type(found).__name__}, not a graph",

@@ -16,9 +16,8 @@ _MADE_BY = {
     "progress": "agent-debug-monitor setup",
     "audit": "agent-debug-db-writes install --table NAME",
 }
-_HEAD = """
-DO $$ BEGIN
-    PERFORM pg_advisory_xact_lock(hashtext('agent_debug'), 0);
+ONE_AT_A_TIME = "DO $$ BEGIN PERFORM pg_advisory_xact_lock(hashtext('agent_debug'), 0); END $$;\n"
+_HEAD = """DO $$ BEGIN
     IF to_regnamespace('agent_debug') IS NULL THEN CREATE SCHEMA agent_debug; END IF;
 END $$;
 CREATE TABLE IF NOT EXISTS agent_debug.format (part text PRIMARY KEY, version integer NOT NULL);
@@ -53,17 +52,21 @@ def require_set_up(database: Postgres, part: str) -> None:
 
 
 def setup_sql(part: str, body: str) -> str:
-    return _HEAD.format(part=literal(part), version=FORMAT) + body.strip() + "\n"
+    return ONE_AT_A_TIME + _HEAD.format(part=literal(part), version=FORMAT) + body.strip() + "\n"
 
 
 def grants(roles: Sequence[str] | None, *privileges: str) -> str:
     return "".join(f"\nGRANT {privilege} TO {quoted(role)};" for role in roles or () for privilege in privileges)
 
 
+def as_transaction(sql: str) -> str:
+    return f"BEGIN;\nSET LOCAL lock_timeout = '5s';\n{sql.strip()}\nCOMMIT;"
+
+
 def apply(backend: Backend, args: argparse.Namespace, sql: str, done: Sequence[str]) -> int:
     """Runs it in one transaction, or prints it for someone who may."""
     if args.print_sql:
-        output.print_whole(f"BEGIN;\nSET LOCAL lock_timeout = '5s';\n{sql.strip()}\nCOMMIT;")
+        output.print_whole(as_transaction(sql))
         return 0
     with contextlib.ExitStack() as exits:
         database = connect_postgres(backend, exits, may_write=True)

@@ -3,8 +3,8 @@
 from typing import Any
 
 from .display import Display
-from .masking import is_secret_name
 from .messages import as_message, is_conversation
+from .secret_names import is_secret_name
 from .text import counted, listed
 from .values import Stored
 

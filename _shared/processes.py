@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,7 +44,7 @@ def find_process(pid: int) -> Process | None:
     except (ProcessLookupError, OverflowError):
         return None
     if not _HAS_PROC:
-        return _by_ps(pid)
+        return next(iter(_by_ps("-p", str(pid))), None)
     try:
         name, _, rest = Path(f"/proc/{pid}/stat").read_text(errors="replace").partition("(")[2].rpartition(") ")
     except OSError:
@@ -59,7 +60,7 @@ def all_pids() -> list[int]:
 
 def with_descendants(process: Process) -> list[Process]:
     children: dict[int | None, list[Process]] = {}
-    for other in filter(None, map(find_process, all_pids())):
+    for other in filter(None, map(find_process, all_pids())) if _HAS_PROC else _by_ps("-A"):
         children.setdefault(other.parent, []).append(other)
     family = [process]
     for member in family:
@@ -72,8 +73,33 @@ def is_running(process: Process) -> bool:
     return found is not None and found.start == process.start
 
 
+def is_above_us(pid: int) -> bool:
+    """Whether it is the system's first process, this one, or one of those that started this one."""
+    ours: int | None = os.getpid()
+    while ours and ours != pid:
+        process = find_process(ours)
+        ours = process.parent if process else None
+    return pid <= 1 or ours == pid
+
+
+def command_of(pid: int) -> list[str]:
+    """Empty if it cannot be seen. Without /proc, a word that holds a space comes as several."""
+    return _words(pid, "cmdline") if _HAS_PROC else _ps("-ww", "-o", "command=", "-p", str(pid)).split()
+
+
+def variable_of(pid: int, name: str) -> str | None:
+    """From the environment that it was started with."""
+    with_environment = "-E" if sys.platform == "darwin" else "e"
+    words = (
+        _words(pid, "environ") if _HAS_PROC else _ps(with_environment, "-o", "command=", "-p", str(pid), "-ww").split()
+    )
+    return next((word.partition("=")[2] for word in words if word.startswith(f"{name}=")), None)
+
+
 def send_signal(process: Process, number: int) -> bool:
     """Only if the pid is still that process. Through a pidfd, it cannot change between the check and the signal."""
+    if is_above_us(process.pid):
+        return False
     with contextlib.suppress(ProcessLookupError), contextlib.ExitStack() as exits:
         handle = None
         with contextlib.suppress(AttributeError, OSError):
@@ -84,12 +110,23 @@ def send_signal(process: Process, number: int) -> bool:
     return False
 
 
-def _by_ps(pid: int) -> Process | None:
-    command = ["ps", "-o", "state=,lstart=,comm=", "-p", str(pid)]
-    words = subprocess.run(
-        command, capture_output=True, text=True, env={"LC_ALL": "C", "PATH": os.defpath}
-    ).stdout.split()
-    if len(words) < 7 or words[0].startswith("Z"):
-        return None
-    start = " ".join(words[1:6])
-    return Process(pid, start, time.time() - time.mktime(time.strptime(start)), os.path.basename(words[6]))
+def _words(pid: int, file: str) -> list[str]:
+    try:
+        return os.fsdecode(Path(f"/proc/{pid}/{file}").read_bytes()).split("\0")[:-1]
+    except OSError:
+        return []
+
+
+def _ps(*arguments: str) -> str:
+    environment = {"LC_ALL": "C", "PATH": os.defpath}
+    return subprocess.run(["ps", *arguments], capture_output=True, errors="replace", env=environment).stdout
+
+
+def _by_ps(*selection: str) -> list[Process]:
+    found = []
+    for line in _ps("-o", "pid=,ppid=,state=,lstart=,comm=", *selection).splitlines():
+        pid, parent, state, *rest = line.split()
+        start, name = " ".join(rest[:5]), os.path.basename(" ".join(rest[5:]))
+        if not state.startswith("Z"):
+            found.append(Process(int(pid), start, time.time() - time.mktime(time.strptime(start)), name, int(parent)))
+    return found

@@ -22,6 +22,7 @@ KNOWN_SETTINGS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("traces", "tools"), (str, list)),
     **dict.fromkeys(("token_budget", "token_ceiling", "token_jump"), int),
     "expected_fields": list,
+    "import_may_connect": bool,
     **dict.fromkeys(("caches", "span_nodes", "activity", "loop_allowances", "mcp_servers", "prices"), dict),
     **dict.fromkeys(("locks", "progress", "audit", "claims", "agents"), dict),
 }

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
-from sqlite3 import connect  # the real one: the import guard replaces sqlite3.connect
+from sqlite3 import connect  # the real one: the guard replaces sqlite3.connect
 from typing import Any
 
 from .database_urls import SqliteAddress

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from backends import Shop
 from private_postgres import private_postgres, system_binaries, wheel_binaries
-from support import ENVIRONMENT, ROOT, Database, absent, snapshot
+from support import ENVIRONMENT, ROOT, Database, absent, snapshot, until
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -57,17 +57,35 @@ def trace_sets(tmp_path_factory):
     return folder
 
 
+class Group(subprocess.Popen):
+    """Its leader is not reaped before the group is ended: until then, the pid cannot be another's."""
+
+    def poll(self):
+        ended = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        if ended:
+            self.returncode = ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+        return self.returncode
+
+    def wait(self, timeout=None):
+        until(lambda: self.poll() is not None, timeout or 120)
+        return self.poll()
+
+    def end_group(self):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self.wait()
+        os.waitpid(self.pid, 0)
+
+
 @pytest.fixture
 def start():
     """Starts a process in a group of its own, which is ended after the test."""
     started = []
 
     def process(*command, **options):
-        started.append(subprocess.Popen([*map(str, command)], env=ENVIRONMENT, start_new_session=True, **options))
+        started.append(Group([*map(str, command)], env=ENVIRONMENT, start_new_session=True, **options))
         return started[-1]
 
     yield process
     for it in started:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(it.pid, signal.SIGKILL)
-        it.wait()
+        it.end_group()

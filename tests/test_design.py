@@ -17,6 +17,7 @@ SKILLS = skill_folders()
 # What each package of `_shared` may import besides its top-level modules. Data goes one way: sources, then records.
 BELOW = {"activity": {"checkpoints", "spans"}, "signals": {"activity"}, "replay": {"checkpoints"}}
 BELOW["claims"] = {"activity", "audit", "signals"}
+BELOW |= {name: {*BELOW.get(name, ()), "backend"} for name in ("activity", "checkpoints", "replay")}
 PACK_ONLY = {"_shared.launcher", "_shared.installer"}
 
 
@@ -60,7 +61,7 @@ def test_shared_imports_go_one_way():
     for module, imported in SHARED.items():
         package = module.split(".")[1] if module.count(".") > 1 else None
         packages = {name.split(".")[1] for name in imported & SHARED.keys() if name.count(".") > 1}
-        assert packages <= {package, *BELOW.get(package, ())}, module
+        assert packages <= {package, *BELOW.get(package, ["backend"] if package is None else ())}, module
 
 
 def test_shared_holds_only_what_several_skills_use():

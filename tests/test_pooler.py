@@ -1,27 +1,15 @@
 """Behind a real PgBouncer in transaction mode, whose one server connection the application uses too."""
 
-import os
-import shutil
 import sys
-import tempfile
 from pathlib import Path
 
 import psycopg
 import pytest
 from langgraph.graph import START, MessagesState, StateGraph
 
-from support import absent, run, script_of, thread, until, write_files
+from pooler import pooler
+from support import run, script_of, thread, write_files
 
-CONFIGURATION = """
-[databases]
-* = host={server.folder} user=postgres password={server.password}
-[pgbouncer]
-unix_socket_dir = {folder}
-listen_port = 5432
-auth_type = any
-pool_mode = transaction
-default_pool_size = 1
-"""
 APP = """
     from langgraph.graph import START, MessagesState, StateGraph
     graph = StateGraph(MessagesState).add_node("rest", lambda _: {}).add_edge(START, "rest")
@@ -34,16 +22,9 @@ UNION SELECT name FROM pg_prepared_statements"""
 @pytest.fixture
 def pooled(database, start, tmp_path):
     """The pooler's URL, which is also the backend's in the current folder."""
-    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin") or absent("PgBouncer")
     graph = StateGraph(MessagesState).add_node("rest", lambda _: {}).add_edge(START, "rest")
     graph.compile(database.saver()).invoke({"messages": ["Hello."]}, thread())
-    with tempfile.TemporaryDirectory(dir="/tmp") as name:
-        folder, owner = Path(name), database.server.folder.stat()
-        os.chown(folder, owner.st_uid, owner.st_gid)
-        (folder / "ini").write_text(CONFIGURATION.format(server=database.server, folder=folder))
-        start(program, "-q", folder / "ini", user=owner.st_uid)
-        until((folder / ".s.PGSQL.5432").exists)
-        url = f"postgresql://postgres@/{database.name}?host={folder}"
+    with pooler(database, start, "default_pool_size = 1") as url:
         write_files(tmp_path, {"app.py": APP, "agent-debug.toml": 'graph = "app:graph"', ".env": f"DATABASE_URL={url}"})
         yield url
 
@@ -58,9 +39,23 @@ def test_a_skill_that_imports_the_graph_reads_and_leaves_nothing_behind(words, p
         assert application.execute(LEFT_BEHIND).fetchall() == before
 
 
-def test_the_backends_own_connection_is_refused_rather_than_unguarded(pooled, database):
-    connecting = "import os, psycopg\npsycopg.connect(os.environ['DATABASE_URL'])\n"
+def test_the_backends_own_connection_reads_and_leaves_the_application_able_to_write(pooled, database):
+    connecting = """
+import os, psycopg
+connection = psycopg.connect(os.environ['DATABASE_URL'], autocommit=True, prepare_threshold=0)
+assert connection.execute("SHOW transaction_read_only").fetchone() == ("on",)
+"""
     Path("app.py").write_text(connecting + Path("app.py").read_text())
-    command = [sys.executable, script_of("state"), "--thread-id", "t", "--input", "{}"]
-    assert run(command).is_refusal(3, "export Postgres's direct URL")
-    assert run(command, env={"DATABASE_URL": database.url}).code == 0
+    with psycopg.connect(pooled, autocommit=True) as application:
+        before = application.execute(LEFT_BEHIND).fetchall()
+        assert run([sys.executable, script_of("state"), "--thread-id", "t", "--input", "{}"]).code == 0
+        assert application.execute(LEFT_BEHIND).fetchall() == before
+        assert application.execute("SHOW transaction_read_only").fetchone() == ("off",)
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+def test_a_connection_that_cannot_be_made_read_only_is_refused(database, start, tmp_path, driver):
+    with pooler(database, start, "pool_mode = statement") as url:
+        write_files(tmp_path, {"app.py": f"import {driver}; {driver}.connect({url!r})"})
+        result = run([sys.executable, script_of("pipeline"), "--list", "--graph", "app:graph"])
+    assert result.is_refusal(3, "cannot be made read-only", "session or transaction mode")

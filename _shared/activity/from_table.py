@@ -1,16 +1,19 @@
 """The user's own Postgres table or view. The server filters and orders it."""
 
+import itertools
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
 from ..errors import WrongCall
 from ..postgres import Postgres, identifier
-from ..tables import find_table
+from ..tables import Table, find_table
 from ..text import listed
 from .columns import find_columns
 from .records import Record
 from .rows import Rows
+
+_ANY_LENGTH = {"character": "bpchar", "bit": "varbit"}  # a cast to the bare name would keep one character
 
 
 def read_table(database: Postgres, name: str, rows: Rows, run: str | None, since: datetime | None) -> Iterator[Record]:
@@ -33,7 +36,7 @@ def read_table(database: Postgres, name: str, rows: Rows, run: str | None, since
     if kind == "timestamp without time zone":
         zone = str(rows.dates.zone or database.query("SHOW TimeZone")[0][0])
         rows.notes.remarks[f"{time} has no zone, and is read as {zone}; --timezone names another"] = None
-        database.query("SELECT set_config('TimeZone', %s, true)", [zone])
+        database.use_time_zone(zone)
         values[time] += "::timestamptz"
     if kind.startswith("timestamp"):
         order.append(identifier(time))
@@ -45,9 +48,31 @@ def read_table(database: Postgres, name: str, rows: Rows, run: str | None, since
         parameters.append(run)
     order += map(identifier, table.key)  # now() is the same for a whole transaction
     key = f"concat_ws(',', {', '.join(map(identifier, table.key))})" if table.key else "NULL"
-    sql = f"SELECT {', '.join(values.values())}, {key}, NULL FROM {table.sql} WHERE {' AND '.join(conditions)}"
+    selection = f"FROM {table.sql} WHERE {' AND '.join(conditions)}"
+    selection += f" ORDER BY {', '.join(order)}" if order else ""
+    pages = _pages(database, table, f"{', '.join(values.values())}, {key}, NULL", selection, parameters)
     place = f"{table.name}, row {','.join(table.key)}{'=' if table.key else ''}"
-    for number, row in enumerate(
-        database.stream(sql + (f" ORDER BY {', '.join(order)}" if order else ""), parameters), 1
-    ):
+    for number, row in enumerate(itertools.chain.from_iterable(pages), 1):
         yield from rows.records(shape, row, place, row[-2] or number)
+
+
+def _pages(
+    database: Postgres, table: Table, columns: str, selection: str, parameters: list[Any]
+) -> Iterator[list[tuple[Any, ...]]]:
+    """With a primary key, one quick query puts the keys in order, and each page of rows is a query of its own."""
+    if not table.key:
+        yield from database.stream(f"SELECT {columns} {selection}", parameters)
+        return
+    keys, arrays, aliases, matches = [], [], [], []
+    for number, name in enumerate(table.key):
+        alias, kind = f"agent_debug_key_{number}", table.columns[name]
+        keys.append(f"{identifier(name)}::text AS {alias}")
+        arrays.append("%s::text[]")
+        aliases.append(alias)
+        matches.append(f"{identifier(name)} = {alias}::{_ANY_LENGTH.get(kind, kind)}")
+    sql = f"""
+        SELECT found.* FROM unnest({", ".join(arrays)}) WITH ORDINALITY wanted({", ".join(aliases)}, place),
+        LATERAL (SELECT {columns} FROM {table.sql} WHERE {" AND ".join(matches)} OFFSET 0) found
+        ORDER BY wanted.place"""
+    for page in database.stream(f"SELECT {', '.join(keys)} {selection}", parameters):
+        yield database.query(sql, [list(column) for column in zip(*page, strict=True)], binary=False)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import cli, output, times
+from ..backend.guard.account import guard_data
 from ..display import Display
 from ..errors import Unreadable, WrongCall, did_you_mean
 from ..input_files import MAX_RECORD_MB, InputFile, Skipped, find_files
@@ -78,7 +79,7 @@ class Activity:
     def print(self, data: Mapping[str, Any], lines: Sequence[str], how_to_get_more: str) -> None:
         display, about = Display(self.args.show_secrets), self.about()
         if self.args.json or self.args.raw_json:
-            output.print_json(display.record({**about, **data}))
+            output.print_json(display.record({**about, **data}) | guard_data(display))
             return
         head = cli.head_lines(display, about["source"], about["skipped"], about["warnings"])
         head += [f"note: {display.text(note)}" for note in about["notes"][:6]]

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..backend_imports import build, enter_backend, load, running, wait_for
+from ..backend.guard.state import guard
+from ..backend_imports import build, enter_backend, load, open_for_reader, running, wait_for
 from ..databases import connect, find_database
 from ..errors import Unreadable, WrongCall
 from ..graphs import LazyGraph
@@ -87,7 +88,9 @@ def _langgraph(backend: Backend, graph: LazyGraph, import_classes: bool, exits: 
 def _saver(backend: Backend, graph: LazyGraph, exits: contextlib.ExitStack) -> tuple[Any, str]:
     if setting := backend.settings.get("saver"):
         return _built(backend, setting, "saver", is_saver, exits), f"{setting.value}, {setting.origin}"
+    guard.expects_saver = True
     saver: Any = getattr(graph.get(), "checkpointer", None)
+    guard.expects_saver = False
     if not is_saver(saver):
         raise _no_database(backend, f"; graph: {graph.label if graph.get() is None else 'it has no checkpointer'}")
     if type(saver).__name__ == "InMemorySaver" and not saver.storage:
@@ -95,6 +98,7 @@ def _saver(backend: Backend, graph: LazyGraph, exits: contextlib.ExitStack) -> t
             f"no database was found, and the graph {graph.label} keeps its checkpoints in memory",
             "another process cannot read those; give the application a database, or name its database with --db",
         )
+    open_for_reader(backend)
     return saver, "the graph's checkpointer"
 
 

@@ -13,8 +13,8 @@ from ..audit.log import AuditLog, Filter, Write
 from ..audit.sizes import in_words
 from ..errors import WrongCall
 from ..json_stream import parsed
-from ..masking import is_secret_name
 from ..postgres import Postgres, identifier
+from ..secret_names import is_secret
 from ..tables import Table, find_table
 from ..text import counted, cut, listed
 from .records import Claim, Status
@@ -57,7 +57,7 @@ class RowChecks:
         named = {**claim.key, **claim.values}
         if strange := [name for name in named if name not in table.columns]:
             return Status.UNVERIFIABLE, f"{table.name} has no column {listed(strange)}"
-        if any(map(is_secret_name, named)) or None in claim.key.values():
+        if any(is_secret(name, value) for name, value in named.items()) or None in claim.key.values():
             return Status.UNVERIFIABLE, "it names a secret column, or its key has no value"
         if not named:
             return self._any_write(claim, table, start, end)

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..backend.guard.state import guard
 from ..checkpoints.deltas import revive
 from ..values import fields_of, inert
-from .guard import Guard
 from .recording import Recording, call_key
 
 PLACEHOLDER = "[a model reply that the thread did not record]"
@@ -31,8 +31,8 @@ class Caught(BaseException):
 
 
 class Doors:
-    def __init__(self, guard: Guard, recording: Recording) -> None:
-        self.guard = guard
+    def __init__(self, recording: Recording, *, live: bool) -> None:
+        self.live = live
         self.recording = recording
         self.requests: list[ModelRequest] = []
         # When set, no model is ever called: this says whether to end the run at a request.
@@ -77,14 +77,14 @@ class Doors:
         if self.recording.mock_replies:
             reply, how = self.recording.mock_replies.popleft(), "--mock"
             reply = AIMessage(**{"content": "", **reply}) if isinstance(reply, dict) else AIMessage(str(reply))
-        elif recorded and not is_summary and not self.guard.live:
+        elif recorded and not is_summary and not self.live:
             stored = revive(recorded.popleft())
             reply, how = stored if isinstance(stored, AIMessage) else AIMessage(stored.get("content") or ""), "recorded"
         elif self.catches:
             reply, how = AIMessage(PLACEHOLDER), "a placeholder"
         else:  # an in-process model answers; any other meets the guard
             return None
-        self.guard.mocked.append(f"model {name}{f' in {node}' if node else ''} ({how})")
+        self.recording.mocked.append(f"model {name}{f' in {node}' if node else ''} ({how})")
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
     def _tool(self, tool: Any, arguments: Any, *_: Any, tool_call_id: str | None = None, **__: Any) -> Any:
@@ -93,7 +93,7 @@ class Doors:
         if tool.name in self.recording.mock_results:
             result, how = self.recording.mock_results[tool.name], "--mock"
             fields: Mapping[str, Any] = {"content": result if isinstance(result, str) else json.dumps(result)}
-        elif self.guard.live or tool.name in self.real_tools:
+        elif self.live or tool.name in self.real_tools:
             return None
         else:
             # The runtime adds state and other arguments that the model never gave.
@@ -102,11 +102,11 @@ class Doors:
             given = {key: it for key, it in arguments.items() if key not in injected} if injected else arguments
             recorded = self.recording.results[call_key(tool.name, given)]
             if not recorded:
-                raise self.guard.stop(f"tool {tool.name}", ", which has no recorded result; see --mock and --run-tool")
+                raise guard.stop(f"tool {tool.name}", ", which has no recorded result; see --mock and --run-tool")
             stored = fields_of(recorded.popleft()) or {}
             fields = {name: revive(stored[name]) for name in ("content", "artifact", "status") if name in stored}
             result, how = fields.get("content"), "recorded"
-        self.guard.mocked.append(f"tool {tool.name} ({how})")
+        self.recording.mocked.append(f"tool {tool.name} ({how})")
         return _Answer(ToolMessage(**fields, name=tool.name, tool_call_id=tool_call_id) if tool_call_id else result)
 
     def _http(self, request: Any) -> None:

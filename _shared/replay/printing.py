@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import output
+from ..backend.guard.account import guard_data, guard_lines
 from ..display import Display
 from ..text import listed
 from .subject import NoSuchThread
@@ -29,13 +30,13 @@ def print_report(args: argparse.Namespace, collect: Callable[[Display], Printabl
     except NoSuchThread as absent:
         report = Printable({}, {**display.data(absent.data), **empty}, absent.lines, 3)
     if args.json or args.raw_json:
-        output.print_json({**display.data(report.origin), **report.data})
+        output.print_json({**display.data(report.origin), **report.data, **guard_data(display)})
     else:
         head = [
             f"{label}: {display.text(text)}" for label, text in report.origin.items() if label in ("source", "graph")
         ]
         head += [f"warning: {display.text(warning)}" for warning in report.origin.get("warnings", ())]
-        output.print_text([*head, *report.lines])
+        output.print_text([*head, *guard_lines(display), *report.lines])
     return report.check_code if args.check else 0
 
 

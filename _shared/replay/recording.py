@@ -16,7 +16,6 @@ from ..errors import WrongCall, did_you_mean
 from ..messages import as_message
 from ..settings import Backend, Setting
 from ..text_files import read_json_object
-from .guard import Guard
 
 _SECTIONS = ("model", "tools", "functions")
 
@@ -27,6 +26,7 @@ class Recording:
     results: dict[str, deque[Any]] = field(default_factory=lambda: defaultdict(deque))  # by call
     mock_replies: deque[Any] = field(default_factory=deque)
     mock_results: dict[str, Any] = field(default_factory=dict)
+    mocked: list[str] = field(default_factory=list)  # the calls that were answered from here
 
     def add(self, checkpoints: Iterable[Checkpoint]) -> None:
         """The messages that nodes wrote from these checkpoints, given oldest first."""
@@ -90,13 +90,14 @@ def json_or_text(text: str) -> Any:
         return text
 
 
-def apply_mocks(backend: Backend, mocks: Mapping[str, Any], guard: Guard) -> Recording:
+def apply_mocks(backend: Backend, mocks: Mapping[str, Any]) -> Recording:
+    recording = Recording(mock_replies=deque(mocks["model"]), mock_results=mocks["tools"])
     for name, result in mocks["functions"].items():
-        _replace(backend, Setting(name, "--mock", backend.root), result, guard)
-    return Recording(mock_replies=deque(mocks["model"]), mock_results=mocks["tools"])
+        _replace(backend, Setting(name, "--mock", backend.root), result, recording)
+    return recording
 
 
-def _replace(backend: Backend, setting: Setting, result: Any, guard: Guard) -> None:
+def _replace(backend: Backend, setting: Setting, result: Any, recording: Recording) -> None:
     where, _, attribute = setting.value.rpartition(":")
     owner, _, name = attribute.rpartition(".")
     holder = load(backend, dataclasses.replace(setting, value=f"{where}:{owner}")) if owner else None
@@ -106,7 +107,7 @@ def _replace(backend: Backend, setting: Setting, result: Any, guard: Guard) -> N
 
     @functools.wraps(original)
     def mock(*_: Any, **__: Any) -> Any:
-        guard.mocked.append(f"{setting.value} (--mock)")
+        recording.mocked.append(f"{setting.value} (--mock)")
         return result
 
     @functools.wraps(original)

@@ -3,13 +3,12 @@
 import argparse
 from typing import Any
 
-from ..backend_imports import enter_backend
+from ..backend_imports import enter_backend, enter_replay
 from ..checkpoints.langgraph_thread import LangGraphThread
 from ..checkpoints.records import Checkpoint
 from ..settings import Backend
 from ..text_files import read_json_object
 from .doors import Doors
-from .guard import Guard
 from .recording import apply_mocks, read_mocks
 from .runs import Settings, Start
 from .subject import Subject
@@ -32,9 +31,9 @@ class Replay:
 
     def guard(self) -> Doors:
         """Call it once the thread's source is open, and before the graph is imported."""
-        guard = Guard(live=self._live)
-        enter_backend(self.backend)
-        return Doors(guard, apply_mocks(self.backend, self._mocks, guard))
+        if not self._live:
+            enter_replay(self.backend)
+        return Doors(apply_mocks(self.backend, self._mocks), live=self._live)
 
 
 def start_from(subject: Subject, checkpoint: Checkpoint) -> Start:

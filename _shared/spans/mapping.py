@@ -4,7 +4,7 @@ import fnmatch
 import inspect
 from functools import lru_cache
 
-from ..backend_imports import load, wait_for
+from ..backend_imports import load, offline, wait_for
 from ..errors import Unreadable, WrongCall, describe
 from ..settings import Backend
 from .nodes import Mapper
@@ -27,7 +27,8 @@ def find_mapper(backend: Backend) -> Mapper | None:
     setting = backend.settings.get("span_mapper")
     if setting is None:
         return (lambda span: by_name(span.name)) if patterns else None
-    function = load(backend, setting)
+    with offline(backend):
+        function = load(backend, setting)
     if not callable(function):
         raise WrongCall(f"{setting.origin}: {setting.value} is not a function", "name one that takes a span's name")
     arguments = len(inspect.signature(function).parameters)

@@ -1,62 +1,16 @@
 import json
 import subprocess
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from _shared import output
 from _shared.display import Display
-from _shared.masking import is_secret_name, mask_text
 from _shared.text import shell_word
 from _shared.values import Undecodable, inert
 
 WORDS = st.text("abcXYZ 019\n\x1b'\"\\é\u2028")
 DATA = st.recursive(st.none() | st.integers() | WORDS, lambda inner: st.lists(inner) | st.dictionaries(WORDS, inner))
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "password",
-        "PGPASSWORD",
-        "db_passwd",
-        "OPENAI_API_KEY",
-        "apiKey",
-        "x-api-key",
-        "accessToken",
-        "token",
-        "Authorization",
-        "aws_secret_access_key",
-        "Set-Cookie",
-    ],
-)
-def test_secret_names(name):
-    assert is_secret_name(name)
-
-
-@pytest.mark.parametrize("name", ["input_tokens", "token_usage", "key", "cache_key", "author", "secretary", "passed"])
-def test_innocent_names(name):
-    assert not is_secret_name(name)
-
-
-@pytest.mark.parametrize(
-    ("text", "masked"),
-    [
-        ("redis://:p@s/s@cache:6379/0 is down", "redis://:***@cache:6379/0 is down"),
-        ("postgresql://app:12345@db/x", "postgresql://app:***@db/x"),
-        ("http://host:8080/users/a@b.example", "http://host:8080/users/a@b.example"),
-        ("host=db password='a b' user=app", "host=db password='***' user=app"),
-        ("GET /x?api_key=abc&page=2", "GET /x?api_key=***&page=2"),
-        ('{\\"token\\": \\"abc\\", \\"n\\": 1}', '{\\"token\\": \\"***\\", \\"n\\": 1}'),
-        ("Authorization: Bearer abc.def", "Authorization: ***"),
-        ("Incorrect key sk-proj-0123456789abcdef0123", "Incorrect key ***"),
-        ("max_tokens: 512", "max_tokens: 512"),
-    ],
-)
-def test_secrets_in_text(text, masked):
-    assert mask_text(text) == masked
-    assert mask_text(masked) == masked
 
 
 @given(DATA)

@@ -94,6 +94,7 @@ def refuse_idle_flags(args: argparse.Namespace) -> None:
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
     # Only now, so that a restart under the backend's Python does not pay for these twice.
+    from _shared.backend.guard.account import guard_data
     from _shared.checkpoints.sources import open_source
     from checkpoint_report import collect, render
 
@@ -106,7 +107,8 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
     ):
         found = collect.report(source, backend, args, display, command)
     if args.json or args.raw_json:
-        output.print_json(display.data({**found.origin, "warnings": found.warnings}) | display.data(found.body))
+        head = display.data({**found.origin, "warnings": found.warnings}) | guard_data(display)
+        output.print_json(head | display.data(found.body))
     else:
         output.print_text(render.lines(found, display))
     return found.check_code if args.check else 0

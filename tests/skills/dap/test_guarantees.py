@@ -1,5 +1,6 @@
 """One session, a hard TTL, and nothing left behind, however the session ends."""
 
+import json
 import os
 import shutil
 import signal
@@ -12,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from debugging import eventually, named
-from support import absent, run, snapshot, write_files
+from support import absent, run, script_of, snapshot, until, write_files
 
 
 def parent_of(pid):
@@ -23,6 +24,16 @@ def roles(dap):
     server = dap("status", "--json").data["server_pid"]
     (adapter,) = (pid for pid, command in dap.processes().items() if parent_of(pid) == server and "dds" not in command)
     return {"server": server, "warden": parent_of(server), "adapter": adapter}
+
+
+def send(dap, pid, number):
+    """Only to a process of this test's session: the parent of a server whose warden has died is someone else."""
+    handle = os.pidfd_open(pid)
+    try:
+        assert pid in dap.processes()
+        signal.pidfd_send_signal(handle, number)
+    finally:
+        os.close(handle)
 
 
 def assert_nothing_is_left(dap):
@@ -38,7 +49,7 @@ def test_a_signal_leaves_nothing(dap, victim, number):
         dap.launch_spinning()
     else:
         dap.launch("spin", "--break", dap.at("spin"))
-    os.kill(roles(dap)[victim], number)
+    send(dap, roles(dap)[victim], number)
     assert_nothing_is_left(dap)
     assert snapshot(dap.folder) == before
     assert dap("status", "--json").data["state"] in ("exited", "none")
@@ -51,7 +62,7 @@ def test_killing_the_warden_too(dap, victims):
     pids = roles(dap)
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for victim in victims:
-            os.kill(pids[victim], number)
+            send(dap, pids[victim], number)
     if len(victims) == 2:  # nobody is left to clean up, but the next command does
         dap("status")
     assert_nothing_is_left(dap)
@@ -79,7 +90,7 @@ def test_a_child_that_hides_is_ended_too(python):
 def test_the_ttl_is_hard(python, is_frozen):
     left = [python.launch("spin", "--ttl", "8s", "--json", wait="1s").data["ttl_seconds"]]
     if is_frozen:
-        os.kill(eventually(lambda: python("status", "--json").data["server_pid"]), signal.SIGSTOP)
+        send(python, eventually(lambda: python("status", "--json").data["server_pid"]), signal.SIGSTOP)
     else:
         while (reply := python("status", "--json").data)["state"] == "running":
             left.append(reply["ttl_seconds"])
@@ -90,7 +101,7 @@ def test_the_ttl_is_hard(python, is_frozen):
 
 def test_a_frozen_server_can_be_terminated(python):
     python.launch_spinning()
-    os.kill(roles(python)["server"], signal.SIGSTOP)
+    send(python, roles(python)["server"], signal.SIGSTOP)
     assert python("stack", wait="1s").is_refusal(3, "terminate")
     assert python("terminate", wait="6s").lines == ["state: exited (terminated by force)"]
     assert_nothing_is_left(python)
@@ -191,7 +202,7 @@ def test_an_attached_program_outlives_the_session(dap, how):
             if ending == "terminate":
                 assert dap("terminate").lines == ["state: exited (detached; the program keeps running)"]
             else:
-                os.kill(dap("status", "--json").data["server_pid"], ending)
+                send(dap, dap("status", "--json").data["server_pid"], ending)
             assert_nothing_is_left(dap)
             assert not eventually(lambda: target.poll() is not None, 1)
             assert Path(f"/proc/{target.pid}/stat").read_text().rpartition(")")[2].split()[0] in "RS"
@@ -203,7 +214,7 @@ def test_an_attached_program_outlives_a_sigterm_to_its_adapter(dap):
         absent("gdb, or the right to trace another process,")
     with dap.running(*target_for(dap, "--pid")[0]) as target:
         dap("attach", "--pid", target.pid, "--break", dap.at("spin"))
-        os.kill(roles(dap)["adapter"], signal.SIGTERM)
+        send(dap, roles(dap)["adapter"], signal.SIGTERM)
         assert_nothing_is_left(dap)
         assert not eventually(lambda: target.poll() is not None, 1)
 
@@ -217,3 +228,48 @@ def test_attaching_to_nothing(python):
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
         assert python("attach", "--port", ours.getsockname()[1]).is_refusal(3, "Connection refused")
+
+
+def test_a_wardens_pid_that_is_anothers_by_now_is_not_signalled(python, start):
+    python.launch_spinning()
+    pids, stranger = roles(python), start("sleep", "600")
+    (record,) = python.home.glob("*/session.json")
+    facts = record.read_text()
+    record.write_text(json.dumps({**json.loads(facts), "warden": stranger.pid}))
+    send(python, pids["server"], signal.SIGSTOP)
+    assert python("terminate", wait="2s").is_refusal(3, "still ending") and stranger.poll() is None
+    record.write_text(facts)
+
+
+def test_a_group_that_the_adapter_names_is_killed_only_if_it_is_the_sessions(start):
+    stranger = start("sleep", "600")
+    member = start("env", "AGENT_DEBUG_DAP_SESSION=abc", "sleep", "600")
+    until(lambda: Path(f"/proc/{member.pid}/comm").read_text() == "sleep\n")
+    scripts = script_of("dap").parent
+    for token, group in (("abc", stranger), ("a", member), ("abc", member)):
+        assert (stranger.poll(), member.poll()) == (None, None)
+        killing = f"from dap_session.warden import kill_orphans; kill_orphans({token!r}, {group.pid}, None)"
+        assert run([sys.executable, "-c", killing], cwd=scripts).code == 0
+    assert (member.wait(), stranger.poll()) == (-signal.SIGKILL, None)
+
+
+def test_attaching_by_pid_leaves_the_globals_as_they_were(python):
+    if not may_trace():
+        absent("gdb, or the right to trace another process,")
+    program = """
+        import os, time
+        setup, script_dir, decode, json, bytes = range(5)
+        before = None
+        before = dict(globals())
+        print("spinning", flush=True)
+        while not os.path.exists("go"):
+            time.sleep(0.05)  # here
+        print("same:", {**globals(), "before": None} == before, flush=True)
+    """
+    write_files(python.folder, {"main.py": program})
+    with python.running(sys.executable, "main.py") as target:
+        stop = python("attach", "--pid", target.pid, "--break", python.at("here"), "--json").data
+        assert stop["reason"] == "breakpoint"
+        python("terminate")
+        (python.folder / "go").touch()
+        assert target.wait(30) == 0 and "same: True" in (python.folder / "target.log").read_text()

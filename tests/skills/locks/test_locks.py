@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from _shared.locks.in_files import _claimant
-from support import call, run, script_of, until, write_files
+from support import ROOT, call, run, script_of, until, write_files
 
 ODD = "a'b\"; DROP TABLE x; --%s\n"
 WAITING = "echo ran >> ran; while [ ! -e done ]; do sleep 0.05; done"
@@ -206,3 +206,24 @@ def test_discovery_finds_job_locks_and_spares_leases_accounts_and_daemons(databa
     flags = "show", "--db", database.url, "--max-age", "0.001s", "--json"
     found = {it["name"]: it["state"] for it in call("locks", *flags).data["locks"]}
     assert found == {"a": "overdue", "b": "overdue", "c": "free", "run/server.pid": "held"}
+
+
+def test_without_proc_a_lock_is_released_only_when_its_command_has_ended(database, start):
+    assert call("locks", "setup", "--db", database.owner_url).code == 0
+    without_proc = f"""
+import runpy, sys
+sys.path.insert(0, {str(ROOT)!r})
+from _shared import processes
+processes._HAS_PROC = False
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+    worker = "trap 'sleep 1; touch ended; exit' TERM; touch began; while :; do sleep 0.05; done"
+    flags = "run", "--db", database.owner_url, "--name", "job"
+    tick = start(
+        sys.executable, "-c", without_proc, script_of("locks"), *flags, "--", "sh", "-c", 'sh -c "$0"; true', worker
+    )
+    until(lambda: Path("began").exists() and database.sql("SELECT FROM agent_debug.locks WHERE child_pid > 0"))
+    tick.terminate()
+    until(lambda: not database.sql("SELECT FROM agent_debug.locks"))
+    assert Path("ended").exists()

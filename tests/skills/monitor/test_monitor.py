@@ -12,9 +12,10 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from _shared import processes
 from logs import rows, write_lines
 from private_postgres import private_postgres
-from support import Database, call, script_of, until, write_files
+from support import Database, call, run, script_of, until, write_files
 
 POLL = ("poll", {}, "queued")
 SETTINGS = """
@@ -149,6 +150,92 @@ def test_stop_run_ends_only_the_tick_that_loops(healthy, start):
     Path("agent-debug.toml").write_text(settings)
     assert stop()[0].startswith("stopped") and tick.wait() == 128 + signal.SIGTERM
     assert healthy.sql("SELECT FROM agent_debug.locks") == []
+
+
+def forge(database, pid, column="pid"):
+    start = {"pid": "process_start", "child_pid": "child_start"}[column]
+    database.sql("DELETE FROM agent_debug.locks")
+    database.sql(
+        f"INSERT INTO agent_debug.locks (name, owner, started_at, {column}, {start}) "
+        "VALUES ('a', 'forged', now() - interval '1 minute', %s, %s)",
+        [pid, processes.find_process(pid).start],
+    )
+
+
+@pytest.mark.parametrize("column", ["pid", "child_pid"])
+def test_stop_run_does_not_take_the_rows_word(healthy, start, new_database, column):
+    def tick(name, *flags):
+        started = start(sys.executable, script_of("locks"), "run", "--name", name, *flags, "--", "sleep", "60")
+        until(
+            lambda: [it.name for it in processes.with_descendants(processes.find_process(started.pid))][1:] == ["sleep"]
+        )
+        return started
+
+    log([POLL] * 6)
+    with new_database() as other:
+        assert call("locks", "setup", "--db", other.owner_url).code == 0
+        strangers = [
+            start("sleep", "60"),
+            start(sys.executable, "-c", "import time; time.sleep(60)", "debug_locks.py", "run", "--name", "a"),
+            tick("another", "--db", other.owner_url),
+            tick("a", "--db", other.owner_url),
+        ]
+        for pid in (*(it.pid for it in strangers), os.getpid(), 1):
+            forge(healthy, pid, column)
+            assert "neither `locks run`" in call("monitor", "--stop-run", "--json").data["actions"][0]
+        assert [it.poll() for it in strangers] == [None] * 4
+
+
+def test_stop_run_ends_a_command_that_outlived_its_holder(healthy, start):
+    command = "trap '' TERM; touch ran; until [ -e orphaned ]; do sleep 0.1; done; trap - TERM; : >ready; sleep 60"
+    tick = start(sys.executable, script_of("locks"), "run", "--name", "a", "--", "sh", "-c", command)
+    until(lambda: Path("ran").exists() and healthy.sql("SELECT child_pid FROM agent_debug.locks")[0][0])
+    ((child,),) = healthy.sql("SELECT child_pid FROM agent_debug.locks")
+    tick.kill()
+    tick.wait()
+    Path("orphaned").touch()
+    until(Path("ready").exists)
+    log([POLL] * 6)
+    assert call("monitor", "--stop-run", "--json").data["actions"][0].startswith("stopped")
+    assert processes.find_process(child) is None
+
+
+def test_a_monitor_inside_the_tick_does_not_stop_what_runs_it(healthy, start):
+    command = 'while [ ! -e go ]; do sleep 0.05; done; "$0" "$1" --stop-run > report'
+    tick = start(
+        sys.executable,
+        script_of("locks"),
+        "run",
+        "--name",
+        "a",
+        "--",
+        "sh",
+        "-c",
+        command,
+        sys.executable,
+        script_of("monitor"),
+    )
+    until(lambda: healthy.sql("SELECT child_pid FROM agent_debug.locks WHERE child_pid > 0"))
+    log([POLL] * 6)
+    Path("go").touch()
+    assert tick.wait() == 0 and "the one that runs this monitor" in Path("report").read_text()
+
+
+@pytest.mark.parametrize("topic", ["monitor", "doctor"])
+def test_no_process_forks_after_it_has_used_libpq(healthy, topic):
+    """On macOS the child would crash."""
+    Path("agent-debug.toml").write_text(Path("agent-debug.toml").read_text() + SETTINGS.replace("agents.a", "agents.b"))
+    watching = """
+import os, runpy, sys
+def note(event, _):
+    if event == "os.fork":
+        os.write(2, b"forked late\\n" if "psycopg" in sys.modules else b"forked\\n")
+sys.addaudithook(note)
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+    result = run([sys.executable, "-c", watching, script_of(topic)])
+    assert result.code == 0 and set(result.err.splitlines()) == {"forked"}
 
 
 def test_a_shared_log_is_told_apart_by_its_agent_column(healthy):

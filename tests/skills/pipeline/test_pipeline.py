@@ -97,6 +97,7 @@ def test_connections_and_writes_happen_only_when_live(database, tmp_path):
         arguments = ["--graph", "app:graph", "--input", f'{{"port": {port}}}']
         guarded = skill("pipeline", *arguments)
         assert guarded.line("stopped:") == f"stopped: connection to 127.0.0.1:{port}"
+        assert "stopped: write to Postgres (cannot execute INSERT in a read-only transaction)" in guarded.lines
         assert "read-only transaction (at app.py:" in guarded.line("error:")
         with pytest.raises(BlockingIOError):
             ours.accept()

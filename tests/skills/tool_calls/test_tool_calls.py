@@ -85,6 +85,13 @@ def test_a_real_mcp_server(tmp_path):
     assert on("tool-calls", rows(calls), "--mcp-config", ".mcp.json").is_refusal(3, "no key")
 
 
+@pytest.mark.parametrize("off", [{"disabled": True}, {"enabled": False}])
+def test_a_disabled_server_is_not_started(tmp_path, off):
+    write_files(tmp_path, {".mcp.json": {"mcpServers": {"off": {"command": "touch", "args": ["started"], **off}}}})
+    result = on("tool-calls", rows([("lookup", {}, "ok")]), "--mcp-config", ".mcp.json")
+    assert result.code == 0 and "off, which is disabled" in result.out and not (tmp_path / "started").exists()
+
+
 def test_the_runtimes_own_replies():
     replies = [
         "Error: made_up is not a valid tool, try one of [make_up, other].",

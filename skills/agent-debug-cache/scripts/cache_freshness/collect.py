@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from _shared import output, times
+from _shared.backend.guard.account import guard_data, guard_lines
 from _shared.database_urls import SqliteAddress
 from _shared.databases import connect_postgres
 from _shared.display import Display
 from _shared.errors import SkillError, WrongCall, did_you_mean
-from _shared.masking import is_secret_name
+from _shared.secret_names import is_secret, is_secret_name
 from _shared.settings import Backend, Setting
 from _shared.sqlite import Sqlite
 from _shared.text import listed
@@ -42,10 +43,11 @@ def print_caches(backend: Backend, args: argparse.Namespace, flags: Mapping[str,
             {"name": name, **(vars(it) if isinstance(it, Summary) else {"error": it.cause})}
             for name, it in results.items()
         ]
-        output.print_json(display.data({"warnings": backend.warnings, "caches": caches}))
+        output.print_json(display.data({"warnings": backend.warnings, "caches": caches}) | guard_data(display))
     else:
         lines = [line for name, found in results.items() for line in _lines(name, found, display)]
-        output.print_text([*(f"warning: {it}" for it in backend.warnings), *lines], "choose one --cache, or use --json")
+        head = [*(f"warning: {it}" for it in backend.warnings), *guard_lines(display)]
+        output.print_text([*head, *lines], "choose one --cache, or use --json")
     summaries = [it for it in results.values() if isinstance(it, Summary)]
     if any(it.counts[state] for it in summaries for state in ("stale", "source gone", "expired")):
         return int(args.check)
@@ -103,7 +105,7 @@ def _summary(
     if args.key is not None and not entries:
         entries, counts = [Entry(args.key, "missing")], {**counts, "missing": 1}
     hidden = is_secret_name(definition.get("value_column") or "")
-    entries = [replace(it, value=Secret(it.value)) if hidden or is_secret_name(it.key) else it for it in entries]
+    entries = [replace(it, value=Secret(it.value)) if hidden or is_secret(it.key, it.value) else it for it in entries]
     return replace(summary, entries=entries, counts=counts)
 
 

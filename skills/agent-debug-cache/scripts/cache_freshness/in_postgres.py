@@ -35,7 +35,7 @@ class Tables:
         self.notes: list[str] = []
         self.parameters = {"key": key, "store": definition.get("store")}
         if zone := definition.get("timezone"):
-            database.query("SELECT set_config('TimeZone', %s, true)", [zone])
+            database.use_time_zone(zone)
         ((self.zone,),) = database.query("SELECT current_setting('TimeZone')")
 
     def summary(self, ttl: timedelta | None, limit: int) -> Summary:

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from _shared.checkpoints.records import Checkpoint, Storage
-from _shared.masking import is_secret_name
-from _shared.values import Secret, Undecodable, fields_of, same
+from _shared.values import Undecodable, fields_of, same
 
 from . import key_paths
 from .reports import Change
@@ -62,6 +61,5 @@ def _positions_by_id(items: list[Any]) -> dict[Any, int] | None:
 
 
 def _change(path: tuple[Any, ...], change: str, *sides: Any) -> Change:
-    is_secret = any(isinstance(step, str) and is_secret_name(step) for step in path)
-    before, after = (None if side is _ABSENT or side is None else Secret(side) if is_secret else side for side in sides)
+    before, after = (None if side is _ABSENT else key_paths.hidden_if_secret(path, side) for side in sides)
     return Change(key_paths.spell(path), change, before, after)

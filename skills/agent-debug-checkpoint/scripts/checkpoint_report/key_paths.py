@@ -8,7 +8,8 @@ from typing import Any
 
 from _shared.checkpoints.records import Checkpoint, Storage
 from _shared.errors import WrongCall, did_you_mean
-from _shared.masking import is_secret_name, mask_text
+from _shared.masking import mask_text
+from _shared.secret_names import is_secret, is_secret_name
 from _shared.text import counted, listed
 from _shared.values import Secret, Stored, Undecodable, fields_of
 
@@ -73,10 +74,10 @@ def look_up(checkpoint: Checkpoint, path: str, *, show_secrets: bool) -> Lookup:
         return Lookup(Storage.NEVER_WRITTEN, note=_keys_note("the state", str(steps[0]), list(checkpoint.fields)))
     if not field.known:
         return Lookup(field.storage, note=field.note)
-    value, is_secret = field.value, is_secret_name(str(steps[0]))
+    value, is_in_secret = field.value, False
     for depth, step in enumerate(steps[1:], 1):
         while isinstance(value, Stored | Secret):
-            is_secret |= isinstance(value, Secret)
+            is_in_secret |= isinstance(value, Secret)
             value = value.payload if isinstance(value, Stored) else value.value
         if isinstance(value, Undecodable):
             break
@@ -86,11 +87,18 @@ def look_up(checkpoint: Checkpoint, path: str, *, show_secrets: bool) -> Lookup:
             value = _step_into(value, step)
         except (LookupError, TypeError, ValueError):
             return Lookup(Storage.NEVER_WRITTEN, note=_dead_end(value, spell(steps[:depth]), step))
-        is_secret |= isinstance(step, str) and is_secret_name(step)
     if isinstance(value, Undecodable):
         return Lookup(Storage.UNDECODABLE, note=value.reason)
     storage = Storage.NULL if value is None else field.storage
-    return Lookup(storage, True, Secret(value) if is_secret and value is not None else value, field.note)
+    shown = Secret(value) if is_in_secret and value is not None else hidden_if_secret(steps, value)
+    return Lookup(storage, True, shown, field.note)
+
+
+def hidden_if_secret(path: Sequence[Any], value: Any) -> Any:
+    """A value that is shown apart from the names above it."""
+    is_inside_secret = any(isinstance(step, str) and is_secret_name(step) for step in path[:-1])
+    is_hidden = is_inside_secret or (bool(path) and isinstance(path[-1], str) and is_secret(path[-1], value))
+    return Secret(value) if is_hidden and value is not None else value
 
 
 def _step_into(value: Any, step: Step) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from _shared import output
+from _shared.backend.guard.account import guard_lines
 from _shared.checkpoints.records import HistoryLine, ThreadSummary
 from _shared.display import Display
 from _shared.messages import is_conversation
@@ -21,6 +22,7 @@ _TEXT_WIDTH = 4000
 def lines(report: Report, display: Display) -> list[str]:
     head = [f"{label}: {display.text(text)}" for label, text in report.origin.items()]
     head += [f"warning: {display.text(warning)}" for warning in report.warnings]
+    head += guard_lines(display)
     match body := report.body:
         case Checkpoints():
             return render_blocks.fitted([*head, _thread_line(body)], body, display)

@@ -7,8 +7,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from _shared import secret_names
 from _shared.errors import WrongCall
-from _shared.masking import MASK, is_secret_name, mask_text
+from _shared.masking import MASK, mask_text
 from _shared.text import VALUE_WIDTH
 
 from .adapters.base import Ask, Children
@@ -148,7 +149,7 @@ class Inspector:
 
     def variable(self, item: Message, frame_id: int | None, *, is_secret: bool = False, start: int = 0) -> Variable:
         name, value = item["name"], item.get("value", "")
-        is_secret = is_secret or is_secret_name(name) or "Secret" in (item.get("type") or "")
+        is_secret = is_secret or secret_names.is_secret(name, value) or "Secret" in (item.get("type") or "")
         reference = self.references.add(item, frame_id, is_secret=is_secret)
         if (
             is_secret
@@ -176,7 +177,7 @@ class Inspector:
         items = [{**answer, "name": "result", "value": answer.get("result", "")}]
         items = self.adapter.tidy(items, None) if start is None else items  # in full, a string may come unquoted
         self.adapter.refine(items, self.ask, frame["id"])
-        names_a_secret = any(map(is_secret_name, re.findall(r"[A-Za-z_]\w*", expression)))
+        names_a_secret = any(map(secret_names.is_secret_name, re.findall(r"[A-Za-z_]\w*", expression)))
         is_secret = names_a_secret and not re.fullmatch(r"\s*(len|type|bool)\([^()]*\)\s*", expression)
         found = self.variable(items[0], frame["id"], is_secret=is_secret, start=start or 0)
         return Variable(expression, found.type, found.value, found.reference, found.chars_left_out)

@@ -1,11 +1,11 @@
 """Replies that need no live session: adapters, breakpoints for the next one, and how the last one ended."""
 
-import contextlib
 import os
 import signal
 import subprocess
 import time
 
+from _shared import processes
 from _shared.errors import SkillError, Unreadable, WrongCall
 
 from . import breakpoints, warden
@@ -61,9 +61,7 @@ def _settle(place: Place, request: Request) -> bool:
             place.becomes_free(min(1.0, (request["deadline"] - time.time()) / 2))
         return False
     if request["operation"] == "terminate" and not place.becomes_free(0.05):
-        with contextlib.suppress(OSError):  # the lock is held, so the session is alive and the pid is its own
-            for number in (signal.SIGTERM, signal.SIGCONT):
-                os.kill(facts["warden"], number)
+        _wake_warden(place, facts)
     lock = place.take_lock((request["deadline"] - time.time()) * 0.8)
     if lock is None:
         raise Unreadable(f"the session of {place.name} is still ending", "run this again in a moment")
@@ -73,6 +71,15 @@ def _settle(place: Place, request: Request) -> bool:
     finally:
         os.close(lock)
     return True
+
+
+def _wake_warden(place: Place, facts: Request) -> None:
+    """The lock may be held by the server alone, and the warden's pid be another's by now."""
+    process = processes.find_process(facts["warden"])
+    command = " ".join(processes.command_of(process.pid)) if process else ""
+    if process and "warden.py " in command and command.endswith(f" {facts['token']} {place.folder}"):
+        for number in (signal.SIGTERM, signal.SIGCONT):
+            processes.send_signal(process, number)
 
 
 def _adapter_state(adapter: Adapter, place: Place, request: Request) -> AdapterState:

@@ -63,11 +63,13 @@ class Session:
         self._epoch = 0  # of the latest stop or resume: what was learnt in an earlier one is stale
         self._early_answers: dict[int, Message] = {}
         self._is_over = False
+        self._token = ""
         self._is_pausing = False
         self._stepping_from: list[Message] | None = None
         self._columns: set[int | None] = set()
 
     def start(self, environment: dict[str, str], on_attach: Callable[[Connection], None]) -> None:
+        self._token = environment[warden.MARKER]
         try:
             self.process = AdapterProcess(self.plan, self.job.scratch, environment, self._on_chatter)
             self.connection = Connection(*self.process.descriptors, self._on_event)
@@ -245,7 +247,7 @@ class Session:
             while not self.wait(lambda: self.ending, time.time() + 0.2):
                 os.kill(pid, 0)
         if not self.wait(lambda: self.ending, time.time() + 0.5):
-            warden.kill_orphans(program=pid, spared=self.process.pid if self.process else None)
+            warden.kill_orphans(self._token, group=pid, spared=self.process.pid if self.process else None)
 
     def _on_end(self, reason: str) -> None:
         self.wait(

@@ -32,7 +32,7 @@ def sweep(token: str, folder: str, ancestor: int | None = None) -> None:
     """Kill what carries the session's marker or descends from `ancestor`, then remove what the session made."""
     give_up = time.monotonic() + 10
     while True:
-        doomed = _members(f"{MARKER}={token}".encode(), ancestor)
+        doomed = _members(token, ancestor)
         for pid in doomed:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
@@ -50,22 +50,28 @@ def sweep(token: str, folder: str, ancestor: int | None = None) -> None:
             os.unlink(os.path.join(folder, name))
 
 
-def kill_orphans(program: int, spared: int | None) -> None:
-    """Kill what an exited program left running: its process group, and those that we have adopted."""
-    with contextlib.suppress(OSError):
-        os.killpg(program, signal.SIGKILL)
-    for pid, (parent, _) in _processes(b"").items():
-        if parent == os.getpid() and pid != spared:
-            with contextlib.suppress(OSError):
+def kill_orphans(token: str, group: int, spared: int | None) -> None:
+    """Kill what an exited program left running: its process group, and those that we have adopted.
+
+    The group is the adapter's word, so only the session's own processes in it are meant.
+    """
+    for pid, parent in _members(token, os.getpid()).items():
+        with contextlib.suppress(OSError):
+            if pid != spared and (parent == os.getpid() or os.getpgid(pid) == group):
                 os.kill(pid, signal.SIGKILL)
 
 
-def _members(marker: bytes, ancestor: int | None) -> set[int]:
-    table = _processes(marker)
+def _members(token: str, ancestor: int | None) -> dict[int, int]:
+    """The session's processes, each with its parent. Never the system's first, nor one that started us."""
+    table = _processes(f"{MARKER}={token}".encode())
+    pid = os.getpid()
+    while pid in table:
+        pid, _ = table.pop(pid)
+    table.pop(1, None)
     found = {pid for pid, (parent, is_marked) in table.items() if is_marked or parent == ancestor}
     while children := {pid for pid, (parent, _) in table.items() if parent in found} - found:
         found |= children
-    return found - {os.getpid()}
+    return {pid: table[pid][0] for pid in found}
 
 
 def _processes(marker: bytes) -> dict[int, tuple[int, bool]]:
@@ -74,8 +80,8 @@ def _processes(marker: bytes) -> dict[int, tuple[int, bool]]:
         import subprocess
 
         with subprocess.Popen(["ps", "-axEww", "-o", "pid=,ppid=,command="], stdout=subprocess.PIPE) as ps:
-            rows = [(line.split(), marker in line) for line in ps.communicate()[0].splitlines()]
-        return {int(row[0]): (int(row[1]), is_marked) for row, is_marked in rows if int(row[0]) != ps.pid}
+            rows = [line.split() for line in ps.communicate()[0].splitlines()]
+        return {int(row[0]): (int(row[1]), marker in row) for row in rows if int(row[0]) != ps.pid}
     table = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError, IndexError):
@@ -83,7 +89,7 @@ def _processes(marker: bytes) -> dict[int, tuple[int, bool]]:
                 parent = int(stat.read().rpartition(b")")[2].split()[1])
             table[int(name)] = (parent, False)
             with open(f"/proc/{name}/environ", "rb") as environment:
-                table[int(name)] = (parent, marker in environment.read())
+                table[int(name)] = (parent, marker in environment.read().split(b"\0"))
     return table
 
 

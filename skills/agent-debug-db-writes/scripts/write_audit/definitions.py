@@ -6,13 +6,12 @@ null from SQL's, rejects a NUL in them, and runs casts that a table's owner has 
 
 from collections.abc import Sequence
 
-from _shared.masking import SECRET_WORDS
-from _shared.postgres import literal, quoted
+from _shared.postgres import dollar_quoted, literal, quoted
+
+from .secret_columns import LOOKS_SECRET
 
 # The text of times, intervals and floats depends on these, and the writer's session may have others.
 EXACT_TEXT = {"DateStyle": "'ISO, YMD'", "TimeZone": "'UTC'", "IntervalStyle": "postgres", "extra_float_digits": "3"}
-_WORDS = "regexp_replace(attname, '(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[^A-Za-z]+', '_', 'g')"
-LOOKS_SECRET = f"trim(lower({_WORDS}), '_') ~ {literal(SECRET_WORDS)}"
 _DEFINER = "SECURITY DEFINER SET search_path = pg_catalog, pg_temp"
 _COLUMNS = "agent_debug.audit_log (table_name, operation, old, new, changed_secrets)"
 # Their cast to text is their output, and is quicker.
@@ -205,9 +204,8 @@ EXCEPTION WHEN OTHERS THEN
     END;
     RETURN NULL;
 END """
-    tag = next(tag for tag in (f"$body{number or ''}$" for number in range(len(body))) if tag[:-1] not in body)
     settings = "".join(f" SET {name} = {value}" for name, value in EXACT_TEXT.items())
     return (
         f"CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE "
-        f"plpgsql\n{_DEFINER}\n{settings.strip()} AS {tag}{body}{tag};\n"
+        f"plpgsql\n{_DEFINER}\n{settings.strip()} AS {dollar_quoted(body)};\n"
     )

@@ -15,7 +15,8 @@ from _shared.audit.sizes import WIDE_ROWS, add_shares, in_words, is_wide, wide_w
 from _shared.databases import connect_postgres
 from _shared.display import Display
 from _shared.errors import Unreadable, WrongCall
-from _shared.masking import MASK, is_secret_name
+from _shared.masking import MASK
+from _shared.secret_names import is_secret
 from _shared.settings import Backend
 from _shared.text import counted, listed
 
@@ -140,8 +141,8 @@ def _add_details(log: AuditLog, writes: Sequence[Write], show_secrets: bool) -> 
         write.transaction_rows = totals[write.transaction, write.table, write.operation]
         write.rows_sampled = min(write.rows, _SAMPLE)
         for column, rows, old, new, *rest in log.query(_COLUMNS.replace("{where}", where), [*values, _SAMPLE]):
-            if is_secret_name(column) and not show_secrets:
-                old, new = old and MASK, new and MASK
+            if not show_secrets:
+                old, new = (MASK if is_secret(column, value) else value for value in (old, new))
             write.columns.append(Change(column, rows, old, new, *rest))
 
 

@@ -15,9 +15,10 @@ from _shared.audit.coverage import IS_AUDITED
 from _shared.databases import connect_postgres
 from _shared.display import Display
 from _shared.errors import Unreadable, WrongCall
-from _shared.masking import MASK, is_secret_name
+from _shared.masking import MASK
 from _shared.own_schema import require_set_up
 from _shared.postgres import Postgres
+from _shared.secret_names import is_secret
 from _shared.settings import Backend
 from _shared.text import counted, listed
 from _shared.text_files import read_text
@@ -57,11 +58,8 @@ def perform(backend: Backend, args: argparse.Namespace) -> int:
         database.commit()
     staged, display = [Staged(*row) for row in rows], Display(args.show_secrets)
     for column, about in (pair for it in staged for write in it.effect for pair in write["columns"].items()):
-        about["example"] = (
-            [it and MASK for it in about["example"]]
-            if is_secret_name(column) and not args.show_secrets
-            else about["example"]
-        )
+        if not args.show_secrets:
+            about["example"] = [MASK if is_secret(column, value) else value for value in about["example"]]
     lines = [line for it in staged for line in _lines(it, display)] or ["staged: none"]
     cli.print_report(args, {"staged": staged}, [f"database: {database.label}", *lines])
     return 0

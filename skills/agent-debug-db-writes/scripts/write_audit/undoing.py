@@ -24,7 +24,7 @@ def print_undo(backend: Backend, args: argparse.Namespace) -> int:
         log = open_log(backend, connect_postgres(backend, exits))
         if log is None or not log.is_own:
             raise Unreadable("only our own audit log has values exact enough to restore", "run `install --table NAME`")
-        log.database.query("SELECT set_config('search_path', 'pg_catalog', true)")  # types then come with their schemas
+        log.database.use_schema("pg_catalog")  # types then come with their schemas
         planner = Planner(log.database, args.fire_triggers)
         statements = [steps for writes in _statements(log, args) if (steps := planner.steps(writes))]
     triggers = [] if args.fire_triggers else [it for table in planner.tables.values() for it in table.triggers]

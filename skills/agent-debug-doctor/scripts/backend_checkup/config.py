@@ -11,7 +11,8 @@ from _shared.databases import find_database
 from _shared.errors import SkillError
 from _shared.graphs import declared_graphs
 from _shared.interpreter import backend_python
-from _shared.masking import is_secret_name, mask_text
+from _shared.masking import mask_text
+from _shared.secret_names import is_secret_name
 from _shared.settings import Backend
 from _shared.spans.sources import RECEIVED_FILE
 

@@ -17,13 +17,13 @@ from _shared.activity.flags import add_activity_flags
 from _shared.activity.sources import Activity
 from _shared.audit.coverage import audited_tables
 from _shared.audit.log import open_log
-from _shared.backend_imports import load
+from _shared.backend.guard.account import in_guarded_child
+from _shared.backend_imports import load, offline
 from _shared.checkpoints.records import ThreadFilter
 from _shared.checkpoints.sources import open_source
 from _shared.database_urls import PostgresAddress
 from _shared.databases import connect, connect_postgres, find_database
 from _shared.errors import STARTED_BY, SkillError, WrongCall
-from _shared.forked import in_child
 from _shared.graphs import LazyGraph, declared_graphs, load_graph
 from _shared.interpreter import backend_python
 from _shared.locks.sources import survey
@@ -34,7 +34,7 @@ from _shared.text import counted, listed
 
 _PACKAGES = ("langgraph", "langgraph-checkpoint", "langgraph-checkpoint-postgres", "langgraph-checkpoint-sqlite")
 
-_OWN_CODE = ("merge", "thread_fetcher", "context_builder", "stages", "span_mapper")
+_OWN_CODE = ("merge", "context_builder", "stages", "span_mapper", "thread_fetcher")
 _GRAPH = re.compile(r"^(\w+)\s*(?::[^=\n]+)?= *(?:\w[\w.]*\.compile|create_(?:react_|deep_)?agent)\(", re.MULTILINE)
 _FACTORY = re.compile(
     r"^(?:async )?def (\w+)\((?:(?!^\S).*\n)*?.*return .*(?:\.compile|create_\w*agent)\(", re.MULTILINE
@@ -76,7 +76,7 @@ def probe_all(backend: Backend, args: argparse.Namespace) -> dict[str, Finding]:
             found[name] = Finding(name, "unknown without the database", found["database"].remedy)
             continue
         try:
-            found[name] = Finding(name, *in_child(lambda: probe(backend, args)))  # noqa: B023
+            found[name] = Finding(name, *in_guarded_child(lambda: probe(backend, args)))  # noqa: B023
         except SkillError as error:
             is_absent = name in _IN_DATABASE and isinstance(error, WrongCall)
             found[name] = Finding(name, error.cause, error.remedy, not is_absent)
@@ -168,7 +168,8 @@ def _graph(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]
 def _own_code(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
     named = [name for name in _OWN_CODE if name in backend.settings]
     for name in named:
-        load(backend, backend.settings[name])
+        with contextlib.nullcontext() if name == "thread_fetcher" else offline(backend):
+            load(backend, backend.settings[name])
     return listed([f"{name} = {backend.get(name)}" for name in named]), None
 
 

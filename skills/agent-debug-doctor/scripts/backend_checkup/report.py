@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from _shared import cli, output
+from _shared.backend.guard.account import guard_lines
 from _shared.display import Display
 from _shared.errors import SkillError
 from _shared.interpreter import restart_under_backend
@@ -47,6 +48,7 @@ def print_checkup(args: argparse.Namespace, script: str, command: Sequence[str])
         lines += [f"    remedy: {display.text(it.remedy or '')}"] * (
             it.is_broken or (it.name == "versions" and bool(it.remedy))
         )
+    lines += guard_lines(display)
     rest = "" if all(it.ready for it in skills) else "; the others may work in part, or with flags"
     lines.append(f"--- skills: {sum(it.ready for it in skills)} of {len(skills)} ready{rest} ---")
     for skill in skills:

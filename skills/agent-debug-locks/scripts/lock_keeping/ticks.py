@@ -14,6 +14,7 @@ from _shared import output, processes, times
 from _shared.databases import connect_postgres
 from _shared.errors import SkillError
 from _shared.interpreter import own_environment
+from _shared.locks.proof import MARK_VARIABLE, mark_of
 from _shared.locks.sources import MAX_AGE, configured_max_age
 from _shared.settings import Backend
 
@@ -59,6 +60,7 @@ def run_tick(backend: Backend, args: argparse.Namespace) -> int:
         if attempt.owner is None:
             return int(args.skip_exit_code)
         environment = own_environment(backend) | {"AGENT_DEBUG_LOCK_FENCE": str(attempt.fence)}
+        environment[MARK_VARIABLE] = mark_of(args.name, attempt.owner)
         try:
             child = subprocess.Popen(args.program, env=environment, preexec_fn=_dying_with_us())
         except OSError as error:

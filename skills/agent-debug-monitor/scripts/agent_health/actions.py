@@ -19,6 +19,7 @@ from _shared.databases import connect_postgres
 from _shared.errors import Unreadable
 from _shared.interpreter import own_environment
 from _shared.locks.in_tables import holdings, known_names
+from _shared.locks.proof import first_stranger
 from _shared.own_schema import require_set_up
 from _shared.settings import Backend
 
@@ -114,6 +115,10 @@ def stop_run(backend: Backend, agent: Agent, checks: Sequence[Check], is_chosen:
         return f"not stopped: {agent.lock!r} " + ("was taken after those calls" if held else "is not held")
     if not (running := held[0].claimant.running()):
         return f"not stopped: {held[0].claimant} is not a process here that began when the lock says"
+    if stranger := first_stranger(held[0], running):
+        return f"not stopped: the lock names pid {stranger.pid}, which is neither `locks run` for it nor its command"
+    if any(processes.is_above_us(process.pid) for process in running):
+        return f"not stopped: {held[0].claimant} is the system's first process, or the one that runs this monitor"
     family = [member for process in running for member in processes.with_descendants(process)]
     try:
         # The holder passes the signal on and releases its lock. Without it, we tell the command ourselves.

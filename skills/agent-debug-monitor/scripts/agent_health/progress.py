@@ -24,7 +24,11 @@ CREATE TABLE IF NOT EXISTS agent_debug.progress_log (
     step text NOT NULL,
     at timestamptz NOT NULL DEFAULT clock_timestamp()
 );
-CREATE INDEX IF NOT EXISTS progress_log_by_agent ON agent_debug.progress_log (agent, at);"""
+DO $$ BEGIN  -- IF NOT EXISTS would lock the table first
+    IF to_regclass('agent_debug.progress_log_by_agent') IS NULL THEN
+        CREATE INDEX progress_log_by_agent ON agent_debug.progress_log (agent, at);
+    END IF;
+END $$;"""
 # One index probe for each agent, however long the log is.
 _OWN_AGENTS = """
 WITH RECURSIVE agents(name) AS (

@@ -9,6 +9,7 @@ from typing import Any
 
 from _shared import cli, output, times
 from _shared.activity.flags import FLAGS
+from _shared.backend.guard.account import in_guarded_child
 from _shared.display import Display
 from _shared.errors import SkillError, Unreadable
 from _shared.forked import in_child
@@ -67,11 +68,15 @@ def print_health(backend: Backend, args: argparse.Namespace, script: str) -> int
 
 
 def _checks(backend: Backend, args: argparse.Namespace, agent: Agent) -> list[Check]:
-    """The activity is read in a child: that may import the backend, which makes a process unable to write."""
-    skipped, found = agent.listed("skip"), outside_checks(backend, args, agent)
+    """Reading the activity may import the backend, after which a process cannot write, so a child does it.
+
+    A child makes the other checks too: on macOS, a process that has used libpq must not fork.
+    """
+    skipped = agent.listed("skip")
+    found = in_child(lambda: outside_checks(backend, args, agent))
     try:
         if not set(skipped) >= set(from_activity.NAMES):
-            found += in_child(lambda: from_activity.activity_checks(backend, args, agent))
+            found += in_guarded_child(lambda: from_activity.activity_checks(backend, args, agent))
     except SkillError as error:
         found += [Check(name, UNKNOWN, f"{error.cause}; {error.remedy}") for name in from_activity.NAMES]
     by_name = {check.name: check for check in found}

@@ -48,17 +48,16 @@ def collect(backend: Backend, args: argparse.Namespace, display: Display) -> Pri
         else:
             outcome = graph_runs.run(replay, doors, graph, subject, args, sets)
         origin |= subject.origin() if subject else {}
-    run, guard, comparisons = outcome.run, doors.guard, _comparisons(outcome)
+    run, mocked, comparisons = outcome.run, doors.recording.mocked, _comparisons(outcome)
     steps = [
         {**display.data(step), "recorded": display.data(it)} for step, it in zip(run.steps, comparisons, strict=True)
     ]
-    facts = {"started_from": outcome.started_from, "ended": run.ended, "notes": run.notes, "live": guard.live}
-    data = {**display.data({**facts, "mocked": guard.mocked, "stopped": guard.stopped}), "steps": steps}
+    facts = {"started_from": outcome.started_from, "ended": run.ended, "notes": run.notes, "live": args.live}
+    data = {**display.data({**facts, "mocked": mocked, "stopped": []}), "steps": steps}
     lines = [
+        *(["guard: off (--live)", "stopped: none"] if args.live else []),
+        f"mocked: {tally(mocked, display)}",
         f"started from: {outcome.started_from}{f'; set: {listed(list(sets))}' if sets else ''}",
-        f"guard: {'off (--live)' if guard.live else 'on'}",
-        f"mocked: {tally(guard.mocked, display)}",
-        f"stopped: {tally(guard.stopped, display)}",
         *([f"ended: {display.text(run.ended)}"] if run.ended else []),
         *(f"note: {note}" for note in run.notes),
         f"steps: {len(run.steps) or 'none'}",

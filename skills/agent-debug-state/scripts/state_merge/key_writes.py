@@ -9,10 +9,10 @@ from _shared.checkpoints.langgraph_thread import LangGraphThread
 from _shared.checkpoints.records import Checkpoint
 from _shared.display import Display
 from _shared.errors import WrongCall, did_you_mean
-from _shared.masking import is_secret_name
 from _shared.previews import brief
 from _shared.replay.printing import Printable
 from _shared.replay.subject import open_subject
+from _shared.secret_names import is_secret
 from _shared.settings import Backend
 from _shared.text import counted
 from _shared.values import Secret, Undecodable, same
@@ -80,7 +80,7 @@ def _value(checkpoint: Checkpoint | None, key: str) -> Any:
 
 
 def _guarded(key: str, value: Any) -> Any:
-    return Secret(value) if is_secret_name(key) and value is not None else value
+    return Secret(value) if is_secret(key, value) else value
 
 
 def _lines(write: KeyWrite, display: Display, width: int) -> Iterator[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from _shared.backend_imports import load, running, wait_for
+from _shared.backend_imports import enter_replay, load, running, wait_for
 from _shared.checkpoints.entries import START
 from _shared.checkpoints.langgraph_thread import LangGraphThread
 from _shared.checkpoints.own_runtime import OwnThread
@@ -16,7 +16,6 @@ from _shared.errors import Unreadable, WrongCall, describe, did_you_mean
 from _shared.previews import brief
 from _shared.replay import channels
 from _shared.replay.channels import ABSENT
-from _shared.replay.guard import Guard
 from _shared.replay.printing import Printable
 from _shared.replay.subject import Subject, open_subject
 from _shared.settings import Backend
@@ -45,7 +44,7 @@ def collect(backend: Backend, args: argparse.Namespace, display: Display) -> Pri
     incoming: Any = read_json_object(args.input, "--input")
     with open_subject(backend, args) as subject:
         thread, is_real = subject.thread, incoming is None
-        Guard()
+        enter_replay(backend)
         if isinstance(thread, OwnThread):
             keys, checkpoint = _own_merge(subject, thread, incoming), thread.checkpoint(subject.start_id)
             turn, discarded = None, None

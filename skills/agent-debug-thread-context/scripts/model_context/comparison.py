@@ -54,7 +54,6 @@ def compare(found: Reconstruction, args: argparse.Namespace, display: Display) -
     if args.find:
         everything = [*stored, *map(_message, found.later)]
         places = {"stored": _holding(everything, args.find), "sent": _holding(sent, args.find) if request else None}
-    guard = found.guard
     data = {
         "is_reconstruction": request is not None,
         "call": found.about,
@@ -66,8 +65,8 @@ def compare(found: Reconstruction, args: argparse.Namespace, display: Display) -
         "tools": tools,
         "unpaired": unpaired,
         "find": places,
-        "mocked": guard.mocked if guard else [],
-        "stopped": guard.stopped if guard else [],
+        "mocked": found.mocked or [],
+        "stopped": [],
     }
     about = display.text(found.about, 600)
     lines = [f"reconstruction: {about}" if request else f"sent: unknown: {about.removeprefix('none: ')}"]
@@ -87,8 +86,8 @@ def compare(found: Reconstruction, args: argparse.Namespace, display: Display) -
     if places:
         verdicts = [f"{side}: {_where(positions)}" for side, positions in places.items()]
         lines.append(f"find {display.preview(args.find, 80)}: {'; '.join(verdicts)}")
-    if guard:
-        lines += [f"mocked: {tally(guard.mocked, display)}", f"stopped: {tally(guard.stopped, display)}"]
+    if found.mocked is not None:
+        lines.append(f"mocked: {tally(found.mocked, display)}")
     lines += [f"note: {note}" for note in found.notes]
     lines += _listing("stored messages", stored_items, found.stored, args.limit, display)
     added = [it for it in sent_items if it.fate in ("added", "altered")]

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from _shared.backend.guard.state import guard
 from _shared.backend_imports import load, running, wait_for
 from _shared.checkpoints.langgraph_thread import LangGraphThread
 from _shared.checkpoints.records import Checkpoint
 from _shared.errors import Unreadable, WrongCall
 from _shared.messages import as_message, messages_keys
 from _shared.replay.doors import Doors, ModelRequest
-from _shared.replay.guard import Guard
 from _shared.replay.recording import new_messages
 from _shared.replay.runs import run_graph
 from _shared.replay.setting_up import Replay, start_from
@@ -28,7 +28,7 @@ class Reconstruction:
     stored: list[Any]
     request: ModelRequest | None
     about: str  # which call this is, or why there is none
-    guard: Guard | None = None
+    mocked: list[str] | None = None  # None: nothing was replayed
     later: list[Any] = field(default_factory=list)  # stored after the call
     notes: list[str] = field(default_factory=list)
 
@@ -36,7 +36,7 @@ class Reconstruction:
 def reconstruct(backend: Backend, args: argparse.Namespace) -> Reconstruction:
     replay = Replay(backend, args)
     if setting := backend.settings.get("thread_fetcher"):
-        # The fetcher has to reach the chat service, so the guard starts after it.
+        # The fetcher has to reach the chat service, so the network is closed only after it.
         fetch = load(backend, setting)
         with running(backend, setting.value):
             fetched = wait_for(fetch(args.thread_id))
@@ -65,9 +65,9 @@ def _from_graph(replay: Replay, doors: Doors, subject: Subject, args: argparse.N
     doors.install()
     skip, why = args.call - 1, f"no model call was found in the last {_SEARCH_DEPTH} steps"
     for checkpoint in _candidates(subject, args, is_next=is_next):
-        stops_before = len(doors.guard.stopped)
+        stops_before = len(guard.stopped)
         doors.requests.clear()
-        doors.guard.mocked.clear()
+        doors.recording.mocked.clear()
         doors.recording.replies.clear()
         if not is_next:
             doors.recording.add([checkpoint])
@@ -90,15 +90,15 @@ def _from_graph(replay: Replay, doors: Doors, subject: Subject, args: argparse.N
             )
             others = len(doors.requests) - 1
             notes = [*run.notes, *[f"this run made {others} other model calls; see --call and --node"] * bool(others)]
-            return Reconstruction(subject.origin(), stored, request, about, doors.guard, later, notes)
+            return Reconstruction(subject.origin(), stored, request, about, doors.recording.mocked, later, notes)
         skip -= len(requests)
         failure = run.ended or next((f"{step.node} raised {step.error}" for step in run.steps if step.error), None)
         # A node that survives a stopped connection may have been calling its model by a door that we do not know.
-        failure = failure or next((f"the guard stopped a {it}" for it in doors.guard.stopped[stops_before:]), None)
+        failure = failure or next((f"the guard stopped a {it}" for it in guard.stopped[stops_before:]), None)
         if failure and not requests and (is_next or subject.chosen_id or _has_reply(checkpoint, args.node)):
             why = f"the run ended before the model: {failure}; see --config, --context and --mock"
             break
-    return Reconstruction(subject.origin(), _stored(backend, newest), None, f"none: {why}", doors.guard)
+    return Reconstruction(subject.origin(), _stored(backend, newest), None, f"none: {why}", doors.recording.mocked)
 
 
 def _candidates(subject: Subject, args: argparse.Namespace, *, is_next: bool) -> Iterator[Checkpoint]:
@@ -159,5 +159,5 @@ def _own_context(replay: Replay, origin: Mapping[str, Any], thread: Any) -> Reco
     system = [{"role": "system", "content": parts["system"]}] if parts.get("system") else []
     request = ModelRequest(None, "unknown", [*system, *messages], parts.get("tools") or [])
     return Reconstruction(
-        origin, stored, request, f"what {setting.value} builds from the thread as it is now", doors.guard
+        origin, stored, request, f"what {setting.value} builds from the thread as it is now", doors.recording.mocked
     )

@@ -84,7 +84,11 @@ def find_catalogue(backend: Backend, args: argparse.Namespace) -> Catalogue:
         if not (tools := list(_definitions(read_json(f"@{path}", str(path)), path.stem))):
             raise Unreadable(f"{path} defines no tools", "give OpenAI or Anthropic `tools`, or an MCP tools/list reply")
         catalogue.add(path.name, tools)
-    for name, command, environment, folder in _servers(backend, args, is_flagged):
+    for name, server, folder in _servers(backend, args, is_flagged):
+        if isinstance(server, dict) and (server.get("disabled") or server.get("enabled") is False):
+            catalogue.origins.append(f"0 from the MCP server {name}, which is disabled and was not started")
+            continue
+        command, environment = _command_of(name, server)
         listed = mcp_client.list_tools(name, command, {**backend.environment, **environment}, folder, backend.timeout)
         catalogue.add(f"the MCP server {name}", list(_definitions(listed, name, is_served=True)))
     if args.graph or not is_flagged:
@@ -115,9 +119,8 @@ def _definitions(document: Any, home: str, is_served: bool = False) -> Iterator[
             yield Tool(item["name"], home, next((item[key] for key in _SCHEMA_KEYS if key in item), None), is_served)
 
 
-def _servers(
-    backend: Backend, args: argparse.Namespace, is_flagged: bool
-) -> Iterator[tuple[str, list[str], Mapping[str, str], Path]]:
+def _servers(backend: Backend, args: argparse.Namespace, is_flagged: bool) -> list[tuple[str, Any, Path]]:
+    """Each one's name, its command or its entry in a file, and its folder."""
     named: list[tuple[str, Any, Path]] = []
     if not is_flagged and (setting := backend.settings.get("mcp_servers")):
         named += [(name, it, setting.base) for name, it in setting.value.items()]
@@ -130,18 +133,21 @@ def _servers(
         if not isinstance(servers, dict):
             raise WrongCall(f"{args.mcp_config} has no mcpServers", "give a file such as .mcp.json")
         named += [(name, it, Path(args.mcp_config).resolve().parent) for name, it in servers.items()]
-    for name, server, folder in named:
-        try:
-            if isinstance(server, str):
-                yield name, [shlex.split(server)[0], *shlex.split(server)[1:]], {}, folder
-            else:
-                variables = {key: os.path.expandvars(value) for key, value in server.get("env", {}).items()}
-                yield name, [server["command"], *server.get("args", ())], variables, folder
-        except (LookupError, TypeError, ValueError, AttributeError):
-            raise WrongCall(
-                f"the MCP server {name!r} has no command that can be run",
-                "only stdio servers are started; save another's tools/list reply, and give it with --tools",
-            ) from None
+    return named
+
+
+def _command_of(name: str, server: Any) -> tuple[list[str], Mapping[str, str]]:
+    try:
+        if isinstance(server, str):
+            program, *arguments = shlex.split(server)
+            return [program, *arguments], {}
+        variables = {key: os.path.expandvars(value) for key, value in server.get("env", {}).items()}
+        return [server["command"], *server.get("args", ())], variables
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise WrongCall(
+            f"the MCP server {name!r} has no command that can be run",
+            "only stdio servers are started; save another's tools/list reply, and give it with --tools",
+        ) from None
 
 
 def _in_graph(graph: Any) -> Iterator[Tool]:

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from _shared import processes
 from _shared.errors import Unreadable
 
 _CLIENT = {"name": "agent-debug-skills", "version": "1"}
@@ -39,11 +40,19 @@ def _started(command: Sequence[str], environment: Mapping[str, str], folder: Pat
     with subprocess.Popen(command, env=environment, cwd=folder, start_new_session=True, **pipes) as process:
         try:
             yield process
-        finally:  # its whole group, since npx and uvx leave a child
-            for number in (signal.SIGTERM, signal.SIGKILL):
-                with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-                    os.killpg(process.pid, number)
-                    process.wait(1)
+        finally:
+            _end_group(process.pid)
+
+
+def _end_group(leader: int) -> None:
+    """The whole group, since npx and uvx leave a child. The leader is reaped only later, so its pid is still ours."""
+    with contextlib.suppress(OSError):
+        os.killpg(leader, signal.SIGTERM)
+    give_up = time.monotonic() + 1
+    while processes.find_process(leader) and time.monotonic() < give_up:
+        time.sleep(0.01)
+    with contextlib.suppress(OSError):
+        os.killpg(leader, signal.SIGKILL)
 
 
 class _Session:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from _shared import cli, output
+from _shared.backend.guard.account import guard_data
 from _shared.display import Display
 from _shared.errors import Unreadable, WrongCall, did_you_mean
 from _shared.settings import Backend
@@ -180,6 +181,6 @@ class _Request:
                 "skipped": self.source.skipped.lines(),
                 "warnings": self.backend.warnings,
             }
-            output.print_json(self.display.record({**about, **data}))
+            output.print_json(self.display.record({**about, **data}) | guard_data(self.display))
         else:
             output.print_text([*(self._head() if head else ()), *lines])

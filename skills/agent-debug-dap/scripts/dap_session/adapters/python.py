@@ -1,6 +1,7 @@
 """debugpy. It may come from any interpreter: the program's own needs nothing installed."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import shutil
@@ -15,6 +16,7 @@ from ..protocol import Message, Refused
 from .base import Adapter, Ask, Children, Job, Plan, program_of
 
 _PLUGIN = Path(__file__).parents[1] / "in_debuggee/agent_debug_pytest.py"
+_ENTRY = Path(__file__).with_name("debugpy_entry.py")
 _CALLABLES = {"function", "builtin_function_or_method", "method", "method-wrapper", "classmethod", "staticmethod"}
 _DEFINITIONS = {"module", "type", "ABCMeta", "EnumType", "ModelMetaclass", "_TypedDictMeta", "_Feature", *_CALLABLES}
 _CONTAINERS = {"list", "tuple", "dict", "set", "frozenset", "deque", "defaultdict", "OrderedDict", "Counter"}
@@ -70,7 +72,8 @@ class Python(Adapter):
             )
         if sys.platform == "linux" and not shutil.which("gdb"):
             raise Unreadable("debugpy needs gdb to enter a running process", "apt-get install gdb, or attach by --port")
-        return self._plan(binary, {"processId": request["pid"]}, request, _filters(request))
+        plan = self._plan(binary, {"processId": request["pid"]}, request, _filters(request))
+        return dataclasses.replace(plan, command=[sys.executable, "-P", str(_ENTRY), str(binary), "adapter"])
 
     def needs_binary_to_attach(self, request: Request) -> bool:
         return not request["port"]
