@@ -14,12 +14,12 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import output
 from .backend.guard.state import guard
+from .backend.interpreter import restart_under_backend
+from .display import output
+from .display.text import listed
 from .errors import SkillError, Unreadable, WrongCall, describe, did_you_mean
-from .interpreter import restart_under_backend
 from .settings import Backend, Setting, find_backend
-from .text import listed
 
 if TYPE_CHECKING:
     import asyncio

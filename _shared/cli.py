@@ -11,9 +11,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from . import output, times
+from . import times
+from .display import output
+from .display.text import shell_word
 from .errors import STARTED_BY, SkillError, WrongCall, describe
-from .text import shell_word
 
 if TYPE_CHECKING:
     from .display import Display
@@ -110,7 +111,7 @@ def command_line(
     more: Sequence[str] = (),
 ) -> str:
     """How the user started this skill, or would start the one on `topic`, with those of `flags` that were given."""
-    from .masking import mask_text
+    from .display.masking import mask_text
 
     python = os.environ.get(STARTED_BY, sys.executable)
     python = "python3" if shutil.which("python3") == python else python

@@ -9,9 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from . import env_files
 from .errors import WrongCall, did_you_mean
-from .text_files import read_text
+from .files import env
+from .files.small import read_text
 
 KNOWN_SETTINGS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("graph", "db", "schema", "python", "env_file", "step_key", "messages_key"), str),
@@ -107,8 +107,7 @@ class Backend:
 
     def _read(self, paths: list[Path]) -> dict[str, dict[str, str]]:
         return {
-            os.path.relpath(path, self.root): env_files.parse(read_text(path), self.process_environment)
-            for path in paths
+            os.path.relpath(path, self.root): env.parse(read_text(path), self.process_environment) for path in paths
         }
 
 

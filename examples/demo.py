@@ -19,8 +19,8 @@ from dataclasses import dataclass
 
 from _shared import cli
 from _shared.errors import Unreadable
-from _shared.installer import install
-from _shared.launcher import PACK, skill_folders
+from _shared.pack.installer import install
+from _shared.pack.launcher import PACK, skill_folders
 from private_postgres import private_postgres
 
 CHECKPOINT = "python3 .agents/skills/agent-debug-checkpoint/scripts/debug_checkpoint.py"

@@ -9,16 +9,26 @@ import tomllib
 from collections import defaultdict
 from pathlib import Path
 
-from _shared.launcher import skill_folders
+from _shared.pack.launcher import skill_folders
 from _shared.settings import KNOWN_SETTINGS
 from support import ROOT, call, run, write_files
 
 SKILLS = skill_folders()
-# What each package of `_shared` may import besides its top-level modules. Data goes one way: sources, then records.
-BELOW = {"activity": {"checkpoints", "spans"}, "signals": {"activity"}, "replay": {"checkpoints"}}
-BELOW["claims"] = {"activity", "audit", "signals"}
-BELOW |= {name: {*BELOW.get(name, ()), "backend"} for name in ("activity", "checkpoints", "replay")}
-PACK_ONLY = {"_shared.launcher", "_shared.installer"}
+FLOORS = [
+    "pack",
+    "checks",
+    "analysis",
+    "activity replay",
+    "checkpoints spans logs sessions",
+    "events",
+    "backend_imports backend",
+    "databases",
+    "settings",
+    "display files host",
+    "errors times",
+]
+HEIGHT = {name: -number for number, floor in enumerate(FLOORS) for name in floor.split()}
+PACK_ONLY = {"_shared.pack.launcher", "_shared.pack.installer"}
 
 
 def module_of(path):
@@ -57,11 +67,14 @@ def test_no_skill_is_imported_by_another_or_by_shared():
     assert not any("skills" in tops(imported) for imported in SHARED.values())
 
 
-def test_shared_imports_go_one_way():
+def test_each_floor_imports_only_from_those_below():
+    assert {module.split(".")[1] for module in SHARED} <= {*HEIGHT, "cli"}
+    may_import_beside = {"backend", "backend_imports", "files", "times"}
     for module, imported in SHARED.items():
-        package = module.split(".")[1] if module.count(".") > 1 else None
-        packages = {name.split(".")[1] for name in imported & SHARED.keys() if name.count(".") > 1}
-        assert packages <= {package, *BELOW.get(package, ["backend"] if package is None else ())}, module
+        own = module.split(".")[1]
+        others = {name.split(".")[1] for name in imported if name.startswith("_shared.")} & HEIGHT.keys() - {own}
+        for other in others if own != "cli" else ():
+            assert HEIGHT[other] < HEIGHT[own] + (own in may_import_beside), (module, other)
 
 
 def test_shared_holds_only_what_several_skills_use():
@@ -118,7 +131,7 @@ def test_the_template(database, tmp_path):
     write_files(tmp_path, {".env": f"DATABASE_URL={database.url}"})
     assert (
         run(
-            [sys.executable, "-c", "import sys, _shared.launcher as it; sys.exit(it.main())", "install"],
+            [sys.executable, "-c", "import sys, _shared.pack.launcher as it; sys.exit(it.main())", "install"],
             env={"PYTHONPATH": str(ROOT)},
         ).code
         == 0

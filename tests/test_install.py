@@ -8,8 +8,8 @@ import zipfile
 
 import pytest
 
-from _shared.installer import install
-from _shared.launcher import skill_folders
+from _shared.pack.installer import install
+from _shared.pack.launcher import skill_folders
 from debugging import TOOLS
 from support import ROOT, absent, make_environment, run, write_files
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from _shared.installer import install
-from _shared.launcher import skill_folders
+from _shared.pack.installer import install
+from _shared.pack.launcher import skill_folders
 from support import ROOT, make_environment, run, write_files
 
 FILL = """

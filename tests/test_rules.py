@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from _shared.launcher import skill_folders
+from _shared.pack.launcher import skill_folders
 from logs import rows
 from support import READER_PASSWORD, call, make_environment, run, script_of, snapshot, write_files
 from tracing import in_node, line, span

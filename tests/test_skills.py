@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from _shared.launcher import skill_folders
+from _shared.pack.launcher import skill_folders
 from demo import live_demo
 from support import make_environment, run, script_of
 

@@ -1,1 +1,1 @@
-"""Checkpoints, spans, logs and tables -> ToolCall and ModelCall records. Start at `sources`."""
+"""Choosing the source of an agent's events, once for all skills."""

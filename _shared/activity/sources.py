@@ -8,23 +8,23 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from .. import cli, output, times
+from .. import cli, times
 from ..backend.guard.account import guard_data
-from ..display import Display
+from ..display import Display, output
+from ..display.text import listed
 from ..errors import Unreadable, WrongCall, did_you_mean
-from ..input_files import MAX_RECORD_MB, InputFile, Skipped, find_files
+from ..events.records import Notes, Record
+from ..files.inputs import MAX_RECORD_MB, InputFile, Skipped, find_files
+from ..logs.columns import check_mapping
+from ..logs.dates import Dates
+from ..logs.files import LogFiles, holds_spans
+from ..logs.rows import Rows
 from ..settings import Backend, Setting, checked_table
+from ..spans.events import SpanRecords
 from ..spans.files import TraceFiles
 from ..spans.mapping import find_mapper
 from ..spans.selection import by_thread
 from ..spans.sources import SpanSource, find_spans
-from ..text import listed
-from .columns import check_mapping
-from .dates import Dates
-from .from_spans import SpanRecords
-from .log_files import LogFiles, holds_spans
-from .records import Notes, Record
-from .rows import Rows
 
 SETTINGS: dict[str, Any] = {"files": (str, list), "columns": dict}
 SETTINGS |= dict.fromkeys(("table", "source", "timezone", "date_order"), str)
@@ -151,7 +151,7 @@ class Activity:
 
     def _table(self, name: str) -> Iterator[Record]:
         from ..databases import connect_postgres
-        from .from_table import read_table
+        from ..logs.table import read_table
 
         with contextlib.ExitStack() as exits:
             database = connect_postgres(self.backend, exits)
@@ -160,9 +160,9 @@ class Activity:
         yield from self.rows.finish()
 
     def _checkpoints(self, or_traces: bool) -> Iterator[Record]:
+        from ..checkpoints.langgraph.events import read_checkpoints
         from ..checkpoints.sources import open_source
-        from ..databases import find_database
-        from .from_checkpoints import read_checkpoints
+        from ..databases.discovery import find_database
 
         backend, thread_id = self.backend, self.args.thread_id
         if or_traces and not backend.settings.keys() & {"reader", "saver"} and find_database(backend) is None:

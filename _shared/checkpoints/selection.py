@@ -1,8 +1,8 @@
 """Which subgraph call and which checkpoint the user means. Several matches are listed, never guessed between."""
 
+from ..backend.graphs import node_path
+from ..display.text import counted, listed
 from ..errors import WrongCall
-from ..graphs import node_path
-from ..text import counted, listed
 from .records import Source, Thread
 
 _SHORTEST_PART = 6

@@ -5,23 +5,23 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ..backend.graphs import LazyGraph
 from ..backend.guard.state import guard
 from ..backend_imports import build, enter_backend, load, open_for_reader, running, wait_for
-from ..databases import connect, find_database
+from ..databases.discovery import connect, find_database
+from ..databases.postgres import Postgres
 from ..errors import Unreadable, WrongCall
-from ..graphs import LazyGraph
-from ..postgres import Postgres
 from ..settings import Backend, Setting
-from . import formats
-from .decoders import Decoder
-from .entries import Store
-from .langgraph_source import LangGraphSource
-from .own_rows import ReaderRows, TableRows
-from .own_runtime import OwnRuntime, Rows
-from .postgres_store import PostgresStore
+from .custom.rows import ReaderRows, TableRows
+from .custom.runtime import OwnRuntime, Rows
+from .langgraph import formats
+from .langgraph.decoders import Decoder
+from .langgraph.entries import Store
+from .langgraph.source import LangGraphSource
+from .langgraph.stores.postgres import PostgresStore
+from .langgraph.stores.saver import SaverStore, is_saver
+from .langgraph.stores.sqlite import SqliteStore
 from .records import Source
-from .saver_store import SaverStore, is_saver
-from .sqlite_store import SqliteStore
 
 
 @contextlib.contextmanager

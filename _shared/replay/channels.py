@@ -4,7 +4,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-from ..checkpoints.langgraph_private import unwritten
+from ..checkpoints.langgraph.private import unwritten
 from ..errors import WrongCall
 
 ABSENT: Any = object()

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..backend.guard.state import guard
-from ..checkpoints.deltas import revive
-from ..values import fields_of, inert
+from ..checkpoints.langgraph.deltas import revive
+from ..display.values import fields_of, inert
 from .recording import Recording, call_key
 
 PLACEHOLDER = "[a model reply that the thread did not record]"

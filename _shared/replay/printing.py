@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .. import output
 from ..backend.guard.account import guard_data, guard_lines
-from ..display import Display
-from ..text import listed
+from ..display import Display, output
+from ..display.text import listed
 from .subject import NoSuchThread
 
 

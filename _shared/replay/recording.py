@@ -13,9 +13,9 @@ from typing import Any
 from ..backend_imports import load
 from ..checkpoints.records import Checkpoint
 from ..errors import WrongCall, did_you_mean
-from ..messages import as_message
+from ..events.messages import as_message
+from ..files.small import read_json_object
 from ..settings import Backend, Setting
-from ..text_files import read_json_object
 
 _SECTIONS = ("model", "tools", "functions")
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..backend_imports import wait_for
-from ..checkpoints.entries import ERROR, INTERRUPT, SENDS, START, is_routing
-from ..checkpoints.steps import counter_of
+from ..checkpoints.langgraph.entries import ERROR, INTERRUPT, SENDS, START, is_routing
+from ..checkpoints.langgraph.steps import counter_of
+from ..display.values import inert
 from ..errors import describe
 from ..settings import Backend
-from ..values import inert
 from .doors import Caught
 
 _NOT_CONFIG = {"source", "step", "parents", "writes", "run_id", "thread_id"}

@@ -4,10 +4,10 @@ import argparse
 from typing import Any
 
 from ..backend_imports import enter_backend, enter_replay
-from ..checkpoints.langgraph_thread import LangGraphThread
+from ..checkpoints.langgraph.thread import LangGraphThread
 from ..checkpoints.records import Checkpoint
+from ..files.small import read_json_object
 from ..settings import Backend
-from ..text_files import read_json_object
 from .doors import Doors
 from .recording import apply_mocks, read_mocks
 from .runs import Settings, Start

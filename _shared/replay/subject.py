@@ -8,18 +8,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..backend_imports import running
-from ..checkpoints.deltas import replayed
-from ..checkpoints.entries import START
-from ..checkpoints.langgraph_source import LangGraphSource
-from ..checkpoints.langgraph_thread import LangGraphThread
-from ..checkpoints.own_runtime import OwnThread
+from ..checkpoints.custom.runtime import OwnThread
+from ..checkpoints.langgraph.deltas import replayed
+from ..checkpoints.langgraph.entries import START
+from ..checkpoints.langgraph.source import LangGraphSource
+from ..checkpoints.langgraph.thread import LangGraphThread
 from ..checkpoints.records import Checkpoint, Source, Storage, ThreadFilter
 from ..checkpoints.selection import select_checkpoint, select_namespace
 from ..checkpoints.sources import open_source
+from ..display.text import listed
+from ..display.values import Undecodable
 from ..errors import Unreadable, WrongCall
 from ..settings import Backend
-from ..text import listed
-from ..values import Undecodable
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..messages import ToolRequest
-from ..usage import Usage
+from ..events.messages import ToolRequest
+from ..events.usage import Usage
 from . import contents, conventions
 from .contents import Reply
 from .conventions import Kind, kind_of

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..json_stream import parsed
-from ..messages import ToolRequest
+from ..events.messages import ToolRequest
+from ..files.json_stream import parsed
 from .conventions import first
 from .records import Span
 

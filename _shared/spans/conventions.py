@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from ..json_stream import parsed
-from ..usage import Usage, count, usage_of
+from ..events.usage import Usage, count, usage_of
+from ..files.json_stream import parsed
 from .records import Span
 
 # LangChain's run metadata: a JSON string (OpenInference), or flattened by Phoenix, OpenLLMetry and LangSmith.

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
 
+from ..display.text import counted, listed
 from ..errors import Unreadable
-from ..input_files import GZIP, ZSTD, InputFile, Skipped, decode_line, expand
-from ..json_stream import json_documents, parsed
-from ..text import counted, listed
+from ..files.inputs import GZIP, ZSTD, InputFile, Skipped, decode_line, expand
+from ..files.json_stream import json_documents, parsed
 from . import json_forms, protobuf
 from .records import TRACE_ID, Span, hex_id
 

@@ -12,9 +12,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote, urlencode, urlsplit
 
+from ..display.masking import MASK, mask_text
+from ..display.text import byte_size
 from ..errors import Unreadable, WrongCall, describe
-from ..masking import MASK, mask_text
-from ..text import byte_size
 
 HEADERS_VARIABLE = "AGENT_DEBUG_TRACE_HEADERS"
 _HEADER = re.compile(r"\s*([\w-]+)\s*[:=]\s*([ -~]*?)\s*")

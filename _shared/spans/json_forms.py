@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from .. import times
-from ..input_files import Skipped
-from ..json_stream import parsed
+from ..files.inputs import Skipped
+from ..files.json_stream import parsed
 from .records import SPAN_ID, TRACE_ID, Event, Span, hex_id
 
 OTHER_SIGNALS = "metrics or logs"

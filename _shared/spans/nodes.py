@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from ..graphs import node_path
-from ..usage import count
+from ..backend.graphs import node_path
+from ..events.usage import count
 from . import conventions
 from .conventions import Ending, Kind, Outcome, kind_of, metadata, namespace_of
 from .records import Span

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from ..errors import require
-from ..input_files import Skipped
+from ..files.inputs import Skipped
 from .json_forms import OTHER_SIGNALS
 from .records import Event, Span
 

@@ -2,8 +2,8 @@
 
 import itertools
 
+from ..display.text import counted, listed
 from ..errors import WrongCall, did_you_mean
-from ..text import counted, listed
 from .conventions import threads_of
 from .files import TraceFiles
 from .records import TRACE_ID, Span, hex_id

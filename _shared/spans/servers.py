@@ -8,9 +8,9 @@ from typing import Any
 from urllib.parse import quote
 
 from .. import times
+from ..display.text import listed
 from ..errors import Unreadable, WrongCall
-from ..input_files import Skipped
-from ..text import listed
+from ..files.inputs import Skipped
 from . import json_forms
 from .http_client import Client
 from .records import TRACE_ID, Span, hex_id

@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Protocol
 
-from ..input_files import MAX_RECORD_MB, Skipped, find_files
+from ..files.inputs import MAX_RECORD_MB, Skipped, find_files
 from ..settings import Backend
 from .conventions import thread_keys
 from .files import TraceFiles

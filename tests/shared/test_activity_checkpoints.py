@@ -12,8 +12,8 @@ from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 
-from _shared.activity import from_spans
-from _shared.checkpoints.decoders import Decoder
+from _shared.checkpoints.langgraph.decoders import Decoder
+from _shared.spans import events as from_spans
 from support import AES_KEY, call, expected_of, thread, write_files
 
 CALLS = 7

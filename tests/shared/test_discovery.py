@@ -12,10 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from psycopg.conninfo import conninfo_to_dict
 
-from _shared import env_files, times
-from _shared.database_urls import parse_address
-from _shared.databases import find_database
+from _shared import times
+from _shared.databases.discovery import find_database
+from _shared.databases.urls import parse_address
 from _shared.errors import WrongCall
+from _shared.files import env
 from _shared.settings import Setting, find_backend
 from support import write_files
 
@@ -121,7 +122,7 @@ def test_env_files_read_as_python_dotenv_reads_them(lines):
     text = "\n".join(
         f"{name}{mark}{value}{end * ('$' in end)}{mark}{end * ('#' in end)}" for name, value, mark, end in lines
     )
-    assert env_files.parse(text, {}) == dotenv_values(stream=io.StringIO(text))
+    assert env.parse(text, {}) == dotenv_values(stream=io.StringIO(text))
 
 
 @given(st.text("ab@:/?#&= !1", min_size=1).map(lambda text: f"Z{text}Z"), st.booleans())

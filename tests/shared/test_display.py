@@ -4,10 +4,9 @@ import subprocess
 from hypothesis import given
 from hypothesis import strategies as st
 
-from _shared import output
-from _shared.display import Display
-from _shared.text import shell_word
-from _shared.values import Undecodable, inert
+from _shared.display import Display, output
+from _shared.display.text import shell_word
+from _shared.display.values import Undecodable, inert
 
 WORDS = st.text("abcXYZ 019\n\x1b'\"\\é\u2028")
 DATA = st.recursive(st.none() | st.integers() | WORDS, lambda inner: st.lists(inner) | st.dictionaries(WORDS, inner))

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import SecretStr
 
-from _shared.checkpoints import formats
-from _shared.checkpoints.decoders import Decoder
+from _shared.checkpoints.langgraph import formats
+from _shared.checkpoints.langgraph.decoders import Decoder
 from _shared.display import Display
-from _shared.values import Stored, Undecodable, inert, same
+from _shared.display.values import Stored, Undecodable, inert, same
 
 
 @dataclasses.dataclass

@@ -9,35 +9,35 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from _shared.checkpoints import langgraph_private
+from _shared.checkpoints.langgraph import private
 from support import AES_KEY
 
 
 def test_the_hooks_replace_the_serializers_own_on_a_copy():
     for serializer in (JsonPlusSerializer(), EncryptedSerializer.from_pycryptodome_aes(key=AES_KEY.encode())):
-        hardened = langgraph_private.without_imports(serializer, lambda code, data: "ext", lambda fields: "object")
+        hardened = private.without_imports(serializer, lambda code, data: "ext", lambda fields: "object")
         stored = serializer.dumps_typed(AIMessage("x"))
         assert (hardened.loads_typed(stored), hardened.loads_typed(("json", b"{}"))) == ("ext", "object")
         assert serializer.loads_typed(stored) == AIMessage("x")
 
 
 def test_the_snapshot_class():
-    assert f"{_DeltaSnapshot.__module__}.{_DeltaSnapshot.__name__}" == langgraph_private.SNAPSHOT_CLASS
+    assert f"{_DeltaSnapshot.__module__}.{_DeltaSnapshot.__name__}" == private.SNAPSHOT_CLASS
     assert _DeltaSnapshot._fields == ("value",)
 
 
 def test_the_message_reducer():
     edited = AIMessage("new", id="1")
-    assert langgraph_private.messages_reducer()([AIMessage("old", id="1")], [[edited]]) == [edited]
+    assert private.messages_reducer()([AIMessage("old", id="1")], [[edited]]) == [edited]
 
 
 def test_sqlite_setup_is_skipped():
     saver = SqliteSaver(sqlite3.connect(":memory:"))
     assert saver._has_task_path is True
-    langgraph_private.skip_sqlite_setup(saver, has_task_path=False)
+    private.skip_sqlite_setup(saver, has_task_path=False)
     saver.setup()
     assert saver.conn.execute("SELECT * FROM sqlite_master").fetchall() == []
 
 
 def test_an_unwritten_channel():
-    assert not langgraph_private.unwritten(LastValue(int).from_checkpoint(1)).is_available()
+    assert not private.unwritten(LastValue(int).from_checkpoint(1)).is_available()

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from _shared.display import Display
-from _shared.masking import mask_text
-from _shared.secret_names import is_secret_name
+from _shared.display.masking import mask_text
+from _shared.display.secret_names import is_secret_name
 
 # Each @@ stands for the secret. All else in the line must come out as it is.
 MUST_MASK = [

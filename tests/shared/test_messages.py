@@ -1,8 +1,8 @@
 import pytest
 from langchain_core.messages import AIMessage, ToolMessage
 
-from _shared.messages import Unanswered, unanswered_calls
-from _shared.values import inert
+from _shared.display.values import inert
+from _shared.events.messages import Unanswered, unanswered_calls
 
 SHAPES = {
     "langchain": (

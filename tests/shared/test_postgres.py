@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from _shared.database_urls import parse_address
+from _shared.databases.postgres import Postgres
+from _shared.databases.urls import parse_address
 from _shared.errors import Unreadable
-from _shared.postgres import Postgres
 from _shared.settings import Setting
 from support import call, until
 

@@ -9,9 +9,9 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from ...display import Display
+from ...display.text import listed
 from ...errors import SkillError
-from ...forked import in_child
-from ...text import listed
+from ...host.forked import in_child
 from .state import guard
 
 T = TypeVar("T")

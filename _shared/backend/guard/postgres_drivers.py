@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Generator
 from typing import Any
 
-from ...postgres import APPLICATION
+from ...databases.postgres import APPLICATION
 from .network import connecting_to_postgres
 from .read_only import ASK, BEGIN, END, begins_transaction, commands_before, noting_refusals, refuse
 from .state import guard

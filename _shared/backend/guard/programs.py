@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from ... import processes
+from ...host import processes
 from .state import guard
 
 # The standard library and psycopg run these to learn about the machine.

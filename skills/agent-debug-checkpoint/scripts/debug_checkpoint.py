@@ -10,8 +10,8 @@ import argparse
 import re
 from collections.abc import Sequence
 
-from _shared import cli, output, times
-from _shared.display import Display
+from _shared import cli, times
+from _shared.display import Display, output
 from _shared.errors import WrongCall
 from _shared.settings import Backend
 

@@ -12,7 +12,8 @@ import argparse
 import contextlib
 from collections.abc import Sequence
 
-from _shared import cli, output
+from _shared import cli
+from _shared.display import output
 from _shared.errors import SkillError
 from dap_session import client, options
 

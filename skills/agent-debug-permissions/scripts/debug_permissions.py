@@ -10,7 +10,8 @@ import argparse
 import contextlib
 from collections.abc import Sequence
 
-from _shared import cli, output
+from _shared import cli
+from _shared.display import output
 from _shared.errors import SkillError
 from _shared.settings import find_backend
 

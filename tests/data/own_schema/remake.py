@@ -9,7 +9,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from _shared.own_schema import FORMAT
+from _shared.databases.own_schema import FORMAT
 from private_postgres import private_postgres, system_binaries
 from support import Database, call
 

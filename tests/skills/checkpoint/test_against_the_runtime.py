@@ -16,12 +16,12 @@ from langgraph.graph import START, StateGraph
 from langgraph.graph.message import _messages_delta_reducer
 from langgraph.types import Command, Overwrite, Send, interrupt
 
-from _shared.checkpoints.decoders import Decoder
-from _shared.checkpoints.langgraph_source import LangGraphSource
+from _shared.backend.graphs import LazyGraph
+from _shared.checkpoints.langgraph.decoders import Decoder
+from _shared.checkpoints.langgraph.source import LangGraphSource
+from _shared.checkpoints.langgraph.stores.saver import SaverStore
 from _shared.checkpoints.records import Status, Storage, ThreadFilter
-from _shared.checkpoints.saver_store import SaverStore
 from _shared.checkpoints.sources import open_source
-from _shared.graphs import LazyGraph
 from _shared.settings import find_backend
 from support import thread
 

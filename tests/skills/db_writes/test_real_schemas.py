@@ -5,7 +5,7 @@ import subprocess
 import psycopg
 import pytest
 
-from _shared.secret_names import is_secret_name
+from _shared.display.secret_names import is_secret_name
 from private_postgres import system_binaries, wheel_binaries
 
 LEDGER = """

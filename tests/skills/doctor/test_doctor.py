@@ -1,7 +1,7 @@
 import sys
 import tomllib
 
-from _shared.launcher import skill_folders
+from _shared.pack.launcher import skill_folders
 from support import READER_PASSWORD, run, script_of, write_files
 
 GRAPH = """

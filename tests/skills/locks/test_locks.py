@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from _shared.locks.in_files import _claimant
+from _shared.checks.locks.in_files import _claimant
 from support import ROOT, call, run, script_of, until, write_files
 
 ODD = "a'b\"; DROP TABLE x; --%s\n"

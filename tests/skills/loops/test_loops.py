@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from _shared.signals import repeats
+from _shared.analysis import repeats
 from logs import on, openai, rows, when
 from support import call, public, write_files
 

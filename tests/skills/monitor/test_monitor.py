@@ -12,7 +12,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from _shared import processes
+from _shared.host import processes
 from logs import rows, write_lines
 from private_postgres import private_postgres
 from support import Database, call, run, script_of, until, write_files
@@ -283,7 +283,7 @@ class TestOnAReplica:
         url = replica.url(healthy.name)
         until(lambda: call("monitor", "--check", "--db", url).code == 0)
         assert "only the primary knows" in call("locks", "show", "--db", url).out
-        monkeypatch.setattr("_shared.postgres._LAG_SLACK", 0)
+        monkeypatch.setattr("_shared.databases.postgres._LAG_SLACK", 0)
         with psycopg.connect(url, autocommit=True) as session:
             session.execute("SELECT pg_wal_replay_pause()")
         healthy.sql("INSERT INTO t VALUES (999)")

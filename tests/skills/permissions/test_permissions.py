@@ -13,10 +13,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from _shared.access import verdicts
-from _shared.access.identities import Identity
-from _shared.access.programs import loader_of
-from _shared.forked import in_child
+from _shared.checks.permissions import verdicts
+from _shared.checks.permissions.identities import Identity
+from _shared.checks.permissions.programs import loader_of
+from _shared.host.forked import in_child
 from support import absent, call, run, script_of, snapshot, until
 
 USER, GROUP, SECOND = 61_001, 61_002, 61_003

@@ -10,9 +10,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.graph.message import add_messages
 
+from _shared.display.values import inert
 from _shared.replay.channels import ABSENT
 from _shared.settings import find_backend
-from _shared.values import inert
 from backends import OWN_RUNTIME, skill
 from support import make_environment, script_of, thread, write_files
 

@@ -8,17 +8,17 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from _shared import output, times
+from _shared import times
 from _shared.backend.guard.account import guard_data, guard_lines
-from _shared.database_urls import SqliteAddress
 from _shared.databases import connect_postgres
-from _shared.display import Display
+from _shared.databases.sqlite import Sqlite
+from _shared.databases.urls import SqliteAddress
+from _shared.display import Display, output
+from _shared.display.secret_names import is_secret, is_secret_name
+from _shared.display.text import listed
+from _shared.display.values import Secret
 from _shared.errors import SkillError, WrongCall, did_you_mean
-from _shared.secret_names import is_secret, is_secret_name
 from _shared.settings import Backend, Setting
-from _shared.sqlite import Sqlite
-from _shared.text import listed
-from _shared.values import Secret
 
 from . import row_by_row
 from .freshness import Definition, Entry, Summary, worst

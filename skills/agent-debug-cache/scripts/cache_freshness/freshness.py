@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from _shared.display.text import listed
 from _shared.errors import WrongCall, did_you_mean
-from _shared.text import listed
 
 STATES = ("stale", "source gone", "expired", "unknown", "missing", "fresh")  # worst first
 USUAL_COLUMNS = {

@@ -3,7 +3,7 @@
 import json
 from datetime import timedelta
 
-from _shared.postgres import Postgres, identifier
+from _shared.databases.postgres import Postgres, identifier
 
 from .freshness import STATES, Definition, Entry, Summary, column
 

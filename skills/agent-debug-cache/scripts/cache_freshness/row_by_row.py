@@ -5,12 +5,12 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
 
 from _shared.backend_imports import load, running, wait_for
-from _shared.checkpoints.formats import decode_tagged
+from _shared.checkpoints.langgraph.formats import decode_tagged
+from _shared.databases.sqlite import Sqlite
+from _shared.display.values import fields_of, inert
 from _shared.errors import Unreadable
 from _shared.settings import Backend, Setting
-from _shared.sqlite import Sqlite
 from _shared.times import stored_time
-from _shared.values import fields_of, inert
 
 from .freshness import Entry, judge
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from _shared.checkpoints.records import Checkpoint, Field, Storage, errors_of
-from _shared.display import Display, json_size
-from _shared.messages import is_conversation, messages_keys, unanswered_calls
-from _shared.previews import brief
+from _shared.display import Display
+from _shared.display.showing import json_size
+from _shared.events.messages import is_conversation, messages_keys, unanswered_calls
+from _shared.events.previews import brief
 
 from . import key_paths
 from .reports import Block, ExpectedKey, KeySummary, NodeInterrupt, PendingWrite, RawBlock

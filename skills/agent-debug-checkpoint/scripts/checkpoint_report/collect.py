@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from _shared.checkpoints.records import Checkpoint, Source, Status, Storage, Thread, ThreadFilter
 from _shared.checkpoints.selection import select_checkpoint, select_namespace
 from _shared.display import Display
+from _shared.display.text import shell_word
 from _shared.errors import WrongCall
 from _shared.settings import Backend
-from _shared.text import shell_word
 from _shared.times import timestamp
 
 from . import differences, key_paths

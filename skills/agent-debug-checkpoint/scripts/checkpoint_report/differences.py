@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from _shared.checkpoints.records import Checkpoint, Storage
-from _shared.values import Undecodable, fields_of, same
+from _shared.display.values import Undecodable, fields_of, same
 
 from . import key_paths
 from .reports import Change

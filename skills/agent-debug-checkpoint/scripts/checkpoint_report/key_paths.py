@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from _shared.checkpoints.records import Checkpoint, Storage
+from _shared.display.masking import mask_text
+from _shared.display.secret_names import is_secret, is_secret_name
+from _shared.display.text import counted, listed
+from _shared.display.values import Secret, Stored, Undecodable, fields_of
 from _shared.errors import WrongCall, did_you_mean
-from _shared.masking import mask_text
-from _shared.secret_names import is_secret, is_secret_name
-from _shared.text import counted, listed
-from _shared.values import Secret, Stored, Undecodable, fields_of
 
 Step = str | int | slice
 

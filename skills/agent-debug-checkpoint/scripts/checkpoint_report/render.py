@@ -3,15 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from _shared import output
 from _shared.backend.guard.account import guard_lines
 from _shared.checkpoints.records import HistoryLine, ThreadSummary
-from _shared.display import Display
-from _shared.messages import is_conversation
-from _shared.previews import brief, message_line
-from _shared.text import VALUE_WIDTH, byte_size, counted, cut, listed, shell_word
+from _shared.display import Display, output
+from _shared.display.text import VALUE_WIDTH, byte_size, counted, cut, listed, shell_word
+from _shared.display.values import Secret
+from _shared.events.messages import is_conversation
+from _shared.events.previews import brief, message_line
 from _shared.times import age, timestamp
-from _shared.values import Secret
 
 from . import render_blocks
 from .reports import AboutThread, Change, Checkpoints, Diff, History, KeyValue, KeyValues, NotFound, Report, Threads

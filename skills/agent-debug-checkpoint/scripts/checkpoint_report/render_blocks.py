@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from _shared import output
 from _shared.checkpoints.records import NodeError, Status, Storage, Subgraph, ThreadSummary
-from _shared.display import Display
-from _shared.text import byte_size, counted, cut, listed, shell_word
+from _shared.display import Display, output
+from _shared.display.text import byte_size, counted, cut, listed, shell_word
 from _shared.times import age, timestamp
 
 from .reports import Block, Checkpoints, KeySummary, NodeInterrupt

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from _shared.checkpoints.records import HistoryLine, NodeError, Status, Storage, Subgraph, ThreadSummary
-from _shared.messages import Unanswered
+from _shared.events.messages import Unanswered
 
 
 @dataclass(frozen=True)

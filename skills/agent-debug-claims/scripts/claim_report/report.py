@@ -7,19 +7,20 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from _shared import cli, output, processes, times
+from _shared import cli, times
 from _shared.activity.sources import Activity
-from _shared.audit.log import Filter
-from _shared.claims.checking import Checker
-from _shared.claims.from_activity import Collector
-from _shared.claims.from_file import kind_of, read_claims
-from _shared.claims.records import Checked, Claim, Status
-from _shared.display import Display
+from _shared.checks.audit.log import Filter
+from _shared.checks.claims.checking import Checker
+from _shared.checks.claims.from_activity import Collector
+from _shared.checks.claims.from_file import kind_of, read_claims
+from _shared.checks.claims.records import Checked, Claim, Status
+from _shared.display import Display, output
+from _shared.display.text import counted, listed
 from _shared.errors import SkillError, Unreadable
-from _shared.input_files import Skipped, find_files
-from _shared.json_stream import parsed
+from _shared.files.inputs import Skipped, find_files
+from _shared.files.json_stream import parsed
+from _shared.host import processes
 from _shared.settings import Backend
-from _shared.text import counted, listed
 
 _MARKS = {Status.CONFIRMED: "✓", Status.CONTRADICTED: "✗", Status.UNVERIFIABLE: "?"}
 _UNCLAIMED_SHOWN = 4

@@ -7,10 +7,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from _shared import secret_names
+from _shared.display import secret_names
+from _shared.display.masking import MASK, mask_text
+from _shared.display.text import VALUE_WIDTH
 from _shared.errors import WrongCall
-from _shared.masking import MASK, mask_text
-from _shared.text import VALUE_WIDTH
 
 from .adapters.base import Ask, Children
 from .protocol import Message, Refused

@@ -5,8 +5,8 @@ import signal
 import subprocess
 import time
 
-from _shared import processes
 from _shared.errors import SkillError, Unreadable, WrongCall
+from _shared.host import processes
 
 from . import breakpoints, warden
 from .adapters import ADAPTERS, marker_of

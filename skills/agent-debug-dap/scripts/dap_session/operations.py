@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from _shared.display.text import VALUE_WIDTH
 from _shared.errors import Unreadable, WrongCall
-from _shared.text import VALUE_WIDTH
 
 from . import breakpoints
 from .adapters.base import Children

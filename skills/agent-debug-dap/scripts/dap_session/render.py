@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from _shared.display import Display
-from _shared.masking import mask_text
-from _shared.text import counted, cut, listed
+from _shared.display.masking import mask_text
+from _shared.display.text import counted, cut, listed
 from _shared.times import span
 
 from .breakpoints import Breakpoint

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import islice
 
-from _shared.text import VALUE_WIDTH
+from _shared.display.text import VALUE_WIDTH
 
 from .reports import Page
 

@@ -6,7 +6,7 @@ null from SQL's, rejects a NUL in them, and runs casts that a table's owner has 
 
 from collections.abc import Sequence
 
-from _shared.postgres import dollar_quoted, literal, quoted
+from _shared.databases.postgres import dollar_quoted, literal, quoted
 
 from .secret_columns import LOOKS_SECRET
 

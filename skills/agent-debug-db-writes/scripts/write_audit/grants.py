@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from _shared import cli
-from _shared.audit.coverage import IS_AUDITED, Cascade, cascades
+from _shared.checks.audit.coverage import IS_AUDITED, Cascade, cascades
 from _shared.databases import connect_postgres
 from _shared.display import Display
+from _shared.display.text import listed
 from _shared.errors import WrongCall, did_you_mean
 from _shared.settings import Backend
-from _shared.text import listed
 
 # From Postgres 16 on, a member of a role may be unable to become it.
 _ROLES = """

@@ -7,13 +7,13 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from _shared import output, own_schema
-from _shared.databases import connect_postgres
+from _shared.databases import connect_postgres, own_schema
+from _shared.databases.postgres import Postgres, literal, quoted
+from _shared.databases.tables import Table, find_table
+from _shared.display import output
+from _shared.display.text import counted, listed
 from _shared.errors import Unreadable, WrongCall, did_you_mean
-from _shared.postgres import Postgres, literal, quoted
 from _shared.settings import Backend
-from _shared.tables import Table, find_table
-from _shared.text import counted, listed
 
 from . import definitions, secret_columns, triggers
 

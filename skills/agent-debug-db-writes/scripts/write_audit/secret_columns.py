@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Mapping
 
-from _shared import secret_names
-from _shared.postgres import literal
+from _shared.databases.postgres import literal
+from _shared.display import secret_names
 
 # The comment on a row function whose list of columns was made by this rule. Without it, the list is the first rule's.
 RULE = "secret columns: rule 2"

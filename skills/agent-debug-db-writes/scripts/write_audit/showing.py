@@ -9,16 +9,16 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from _shared import cli, times
-from _shared.audit.coverage import Audited, audited_tables
-from _shared.audit.log import SETTINGS, AuditLog, Filter, Write, open_log
-from _shared.audit.sizes import WIDE_ROWS, add_shares, in_words, is_wide, wide_writes
+from _shared.checks.audit.coverage import Audited, audited_tables
+from _shared.checks.audit.log import SETTINGS, AuditLog, Filter, Write, open_log
+from _shared.checks.audit.sizes import WIDE_ROWS, add_shares, in_words, is_wide, wide_writes
 from _shared.databases import connect_postgres
 from _shared.display import Display
+from _shared.display.masking import MASK
+from _shared.display.secret_names import is_secret
+from _shared.display.text import counted, listed
 from _shared.errors import Unreadable, WrongCall
-from _shared.masking import MASK
-from _shared.secret_names import is_secret
 from _shared.settings import Backend
-from _shared.text import counted, listed
 
 _SAMPLE = 1000
 _LOOK_BACK = timedelta(hours=24)

@@ -11,17 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from _shared import cli, times
-from _shared.audit.coverage import IS_AUDITED
+from _shared.checks.audit.coverage import IS_AUDITED
 from _shared.databases import connect_postgres
+from _shared.databases.own_schema import require_set_up
+from _shared.databases.postgres import Postgres
 from _shared.display import Display
+from _shared.display.masking import MASK
+from _shared.display.secret_names import is_secret
+from _shared.display.text import counted, listed
 from _shared.errors import Unreadable, WrongCall
-from _shared.masking import MASK
-from _shared.own_schema import require_set_up
-from _shared.postgres import Postgres
-from _shared.secret_names import is_secret
+from _shared.files.small import read_text
 from _shared.settings import Backend
-from _shared.text import counted, listed
-from _shared.text_files import read_text
 
 Effect = list[dict[str, Any]]
 _WRITE = re.compile(r"(?:\s|--[^\n]*\n)*(INSERT|UPDATE|DELETE|MERGE|WITH|TRUNCATE)\b", re.IGNORECASE)

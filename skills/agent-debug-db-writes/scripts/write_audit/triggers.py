@@ -7,8 +7,8 @@ application's queries queue behind it, and never while it holds another, so it c
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from _shared.audit.coverage import ROW_TRIGGER, STATEMENT_TRIGGER, TRUNCATE_TRIGGER
-from _shared.postgres import Postgres, dollar_quoted, literal, quoted
+from _shared.checks.audit.coverage import ROW_TRIGGER, STATEMENT_TRIGGER, TRUNCATE_TRIGGER
+from _shared.databases.postgres import Postgres, dollar_quoted, literal, quoted
 
 _LOCK_WAIT, _PAUSE_SECONDS = "150ms", 0.5
 _PARTS = """

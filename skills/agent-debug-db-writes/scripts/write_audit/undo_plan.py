@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from _shared.audit.coverage import cascades
-from _shared.audit.log import OWN, Write
+from _shared.checks.audit.coverage import cascades
+from _shared.checks.audit.log import OWN, Write
+from _shared.databases.postgres import Postgres, literal, quoted
+from _shared.display.text import counted, listed
 from _shared.errors import Unreadable
-from _shared.postgres import Postgres, literal, quoted
-from _shared.text import counted, listed
 
 _TABLE = """
 SELECT c.oid::bigint, nspname::text, relname::text, relkind = 'r', installed_at,

@@ -5,13 +5,13 @@ import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 
-from _shared import output
-from _shared.audit.log import AuditLog, Filter, Write, open_log
+from _shared.checks.audit.log import AuditLog, Filter, Write, open_log
 from _shared.databases import connect_postgres
+from _shared.databases.postgres import literal, quoted
+from _shared.display import output
+from _shared.display.text import escape
 from _shared.errors import Unreadable, WrongCall
-from _shared.postgres import literal, quoted
 from _shared.settings import Backend
-from _shared.text import escape
 
 from .definitions import EXACT_TEXT, text_of
 from .undo_plan import Planner, Step

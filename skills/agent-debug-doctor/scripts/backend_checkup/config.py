@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from _shared.database_urls import PostgresAddress
-from _shared.databases import find_database
+from _shared.backend.graphs import declared_graphs
+from _shared.backend.interpreter import backend_python
+from _shared.databases.discovery import find_database
+from _shared.databases.urls import PostgresAddress
+from _shared.display.masking import mask_text
+from _shared.display.secret_names import is_secret_name
 from _shared.errors import SkillError
-from _shared.graphs import declared_graphs
-from _shared.interpreter import backend_python
-from _shared.masking import mask_text
-from _shared.secret_names import is_secret_name
 from _shared.settings import Backend
 from _shared.spans.sources import RECEIVED_FILE
 

@@ -12,25 +12,26 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from _shared import debuggers, own_schema
 from _shared.activity.flags import add_activity_flags
 from _shared.activity.sources import Activity
-from _shared.audit.coverage import audited_tables
-from _shared.audit.log import open_log
+from _shared.backend.graphs import LazyGraph, declared_graphs, load_graph
 from _shared.backend.guard.account import in_guarded_child
+from _shared.backend.interpreter import backend_python
 from _shared.backend_imports import load, offline
 from _shared.checkpoints.records import ThreadFilter
 from _shared.checkpoints.sources import open_source
-from _shared.database_urls import PostgresAddress
-from _shared.databases import connect, connect_postgres, find_database
+from _shared.checks.audit.coverage import audited_tables
+from _shared.checks.audit.log import open_log
+from _shared.checks.locks.sources import survey
+from _shared.databases import own_schema
+from _shared.databases.discovery import connect, connect_postgres, find_database
+from _shared.databases.tables import find_table, table_names
+from _shared.databases.urls import PostgresAddress
+from _shared.display.text import counted, listed
 from _shared.errors import STARTED_BY, SkillError, WrongCall
-from _shared.graphs import LazyGraph, declared_graphs, load_graph
-from _shared.interpreter import backend_python
-from _shared.locks.sources import survey
+from _shared.host import debuggers
 from _shared.settings import Backend
 from _shared.spans.sources import find_spans
-from _shared.tables import find_table, table_names
-from _shared.text import counted, listed
 
 _PACKAGES = ("langgraph", "langgraph-checkpoint", "langgraph-checkpoint-postgres", "langgraph-checkpoint-sqlite")
 

@@ -4,13 +4,13 @@ import argparse
 import dataclasses
 from collections.abc import Sequence
 
-from _shared import cli, output
+from _shared import cli
 from _shared.backend.guard.account import guard_lines
-from _shared.display import Display
+from _shared.backend.interpreter import restart_under_backend
+from _shared.display import Display, output
+from _shared.display.text import escape, listed
 from _shared.errors import SkillError
-from _shared.interpreter import restart_under_backend
 from _shared.settings import find_backend
-from _shared.text import escape, listed
 
 from .config import config_lines
 from .probes import Finding, probe_all

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from _shared import cli, times
+from _shared.checks.locks.in_tables import known_names, skipped_ticks
+from _shared.checks.locks.records import Lock, State
+from _shared.checks.locks.sources import MAX_AGE, configured_max_age, survey
 from _shared.databases import connect_postgres
+from _shared.databases.own_schema import require_set_up
 from _shared.display import Display
+from _shared.display.text import counted, listed, shell_word
 from _shared.errors import Unreadable, WrongCall, did_you_mean
-from _shared.locks.in_tables import known_names, skipped_ticks
-from _shared.locks.records import Lock, State
-from _shared.locks.sources import MAX_AGE, configured_max_age, survey
-from _shared.own_schema import require_set_up
 from _shared.settings import Backend
-from _shared.text import counted, listed, shell_word
 
 _EVENTS = """
 SELECT e.* FROM unnest(%(names)s::text[]) n, LATERAL (

@@ -6,12 +6,14 @@ import os
 import secrets
 from dataclasses import dataclass
 
-from _shared import output, own_schema, processes, times
-from _shared.databases import connect_postgres
+from _shared import times
+from _shared.checks.locks.in_tables import holdings
+from _shared.checks.locks.records import State, judge
+from _shared.databases import connect_postgres, own_schema
+from _shared.databases.postgres import Postgres
+from _shared.display import output
 from _shared.errors import WrongCall
-from _shared.locks.in_tables import holdings
-from _shared.locks.records import State, judge
-from _shared.postgres import Postgres
+from _shared.host import processes
 from _shared.settings import Backend
 
 _TABLES = """

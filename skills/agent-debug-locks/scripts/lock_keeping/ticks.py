@@ -10,12 +10,14 @@ import sys
 import time
 from collections.abc import Callable
 
-from _shared import output, processes, times
+from _shared import times
+from _shared.backend.interpreter import own_environment
+from _shared.checks.locks.proof import MARK_VARIABLE, mark_of
+from _shared.checks.locks.sources import MAX_AGE, configured_max_age
 from _shared.databases import connect_postgres
+from _shared.display import output
 from _shared.errors import SkillError
-from _shared.interpreter import own_environment
-from _shared.locks.proof import MARK_VARIABLE, mark_of
-from _shared.locks.sources import MAX_AGE, configured_max_age
+from _shared.host import processes
 from _shared.settings import Backend
 
 from . import rows

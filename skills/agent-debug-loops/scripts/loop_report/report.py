@@ -5,16 +5,16 @@ import dataclasses
 import heapq
 from collections.abc import Iterator
 
-from _shared import cli, output, times
+from _shared import cli, times
 from _shared.activity.flags import FLAGS
-from _shared.activity.records import NO_ARGUMENTS
 from _shared.activity.sources import Activity
-from _shared.display import Display
+from _shared.analysis.loops import LOOP, Loop, Rule, allowances_of, diversities, find_loops
+from _shared.analysis.repeats import WIDTH, Repeats
+from _shared.display import Display, output
+from _shared.display.text import counted, listed
 from _shared.errors import Unreadable, WrongCall
+from _shared.events.records import NO_ARGUMENTS
 from _shared.settings import Backend
-from _shared.signals.loops import LOOP, Loop, Rule, allowances_of, diversities, find_loops
-from _shared.signals.repeats import WIDTH, Repeats
-from _shared.text import counted, listed
 
 
 def print_loops(backend: Backend, args: argparse.Namespace, script: str) -> int:

@@ -14,13 +14,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from _shared import output, processes
+from _shared.backend.interpreter import own_environment
+from _shared.checks.locks.in_tables import holdings, known_names
+from _shared.checks.locks.proof import first_stranger
 from _shared.databases import connect_postgres
+from _shared.databases.own_schema import require_set_up
+from _shared.display import output
 from _shared.errors import Unreadable
-from _shared.interpreter import own_environment
-from _shared.locks.in_tables import holdings, known_names
-from _shared.locks.proof import first_stranger
-from _shared.own_schema import require_set_up
+from _shared.host import processes
 from _shared.settings import Backend
 
 from .agents import ALERT, OK, UNKNOWN, Agent, Check

@@ -11,20 +11,20 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
 from _shared import times
-from _shared.activity.records import NO_TIME, ModelCall, Record, ToolCall
 from _shared.activity.sources import Activity
-from _shared.claims.checking import Checker
-from _shared.claims.from_activity import Collector
-from _shared.claims.from_file import read_claims
-from _shared.claims.records import Claim, Status
+from _shared.analysis import spending
+from _shared.analysis.loops import LOOP, Rule, allowances_of, find_loops
+from _shared.analysis.repeats import Repeats
+from _shared.analysis.unknown_tools import refusal_of
+from _shared.checks.claims.checking import Checker
+from _shared.checks.claims.from_activity import Collector
+from _shared.checks.claims.from_file import read_claims
+from _shared.checks.claims.records import Claim, Status
+from _shared.display.text import counted, listed
 from _shared.errors import SkillError, Unreadable
-from _shared.input_files import Skipped, find_files
+from _shared.events.records import NO_TIME, ModelCall, Record, ToolCall
+from _shared.files.inputs import Skipped, find_files
 from _shared.settings import Backend, Setting
-from _shared.signals import spending
-from _shared.signals.loops import LOOP, Rule, allowances_of, find_loops
-from _shared.signals.repeats import Repeats
-from _shared.signals.unknown_tools import refusal_of
-from _shared.text import counted, listed
 
 from .agents import ALERT, OK, UNKNOWN, Agent, Check
 

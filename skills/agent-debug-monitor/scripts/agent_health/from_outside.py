@@ -7,17 +7,17 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from _shared import times
-from _shared.access.identities import of_user
-from _shared.access.verdicts import examine
-from _shared.audit.coverage import audited_tables
-from _shared.audit.log import SETTINGS, Filter, open_log
-from _shared.audit.sizes import WIDE_ROWS, in_words, wide_writes
+from _shared.checks.audit.coverage import audited_tables
+from _shared.checks.audit.log import SETTINGS, Filter, open_log
+from _shared.checks.audit.sizes import WIDE_ROWS, in_words, wide_writes
+from _shared.checks.locks.sources import survey
+from _shared.checks.permissions.identities import of_user
+from _shared.checks.permissions.verdicts import examine
 from _shared.databases import connect_postgres
+from _shared.databases.postgres import Postgres
+from _shared.display.text import counted, listed
 from _shared.errors import SkillError
-from _shared.locks.sources import survey
-from _shared.postgres import Postgres
 from _shared.settings import Backend
-from _shared.text import counted, listed
 
 from .agents import ALERT, OK, UNKNOWN, Agent, Check
 from .progress import check_progress

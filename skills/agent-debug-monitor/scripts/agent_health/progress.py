@@ -4,13 +4,14 @@ import argparse
 import contextlib
 from typing import Any
 
-from _shared import output, own_schema, times
-from _shared.databases import connect_postgres
+from _shared import times
+from _shared.databases import connect_postgres, own_schema
+from _shared.databases.postgres import Postgres, identifier
+from _shared.databases.tables import find_table, table_names
+from _shared.display import output
+from _shared.display.text import listed
 from _shared.errors import Unreadable, WrongCall
-from _shared.postgres import Postgres, identifier
 from _shared.settings import Backend
-from _shared.tables import find_table, table_names
-from _shared.text import listed
 
 from .agents import ALERT, OK, UNKNOWN, Agent, Check
 

@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from _shared import cli, output, times
+from _shared import cli, times
 from _shared.activity.flags import FLAGS
 from _shared.backend.guard.account import in_guarded_child
-from _shared.display import Display
+from _shared.display import Display, output
 from _shared.errors import SkillError, Unreadable
-from _shared.forked import in_child
+from _shared.host.forked import in_child
 from _shared.settings import Backend
 
 from . import actions, from_activity

@@ -5,13 +5,13 @@ import functools
 import os
 from collections.abc import Iterator
 
-from _shared import cli, output
-from _shared.access import identities
-from _shared.access.rules import letters
-from _shared.access.verdicts import Verdict, examine, in_its_mounts
-from _shared.display import Display
+from _shared import cli
+from _shared.checks.permissions import identities
+from _shared.checks.permissions.rules import letters
+from _shared.checks.permissions.verdicts import Verdict, examine, in_its_mounts
+from _shared.display import Display, output
+from _shared.display.text import listed
 from _shared.errors import Unreadable, WrongCall
-from _shared.text import listed
 
 from .tree import Item, Tree, survey
 

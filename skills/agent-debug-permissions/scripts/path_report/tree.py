@@ -4,9 +4,9 @@ import os
 import stat
 from dataclasses import dataclass, field
 
-from _shared.access.identities import Identity, group_name, user_name
-from _shared.access.rules import EXECUTE, refusal
-from _shared.access.verdicts import NEEDS
+from _shared.checks.permissions.identities import Identity, group_name, user_name
+from _shared.checks.permissions.rules import EXECUTE, refusal
+from _shared.checks.permissions.verdicts import NEEDS
 
 MOST_ENTRIES = 500_000
 

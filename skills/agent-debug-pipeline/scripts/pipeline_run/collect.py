@@ -5,19 +5,19 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from _shared.backend.graphs import LazyGraph
 from _shared.display import Display
+from _shared.display.text import cut, listed
+from _shared.display.values import same
 from _shared.errors import WrongCall
-from _shared.graphs import LazyGraph
-from _shared.messages import as_message
-from _shared.previews import brief
+from _shared.events.messages import as_message
+from _shared.events.previews import brief
 from _shared.replay.printing import Printable, tally
 from _shared.replay.recording import json_or_text
 from _shared.replay.runs import Step
 from _shared.replay.setting_up import Replay
 from _shared.replay.subject import open_subject
 from _shared.settings import Backend
-from _shared.text import cut, listed
-from _shared.values import same
 
 from . import graph_runs, own_stages
 from .outcome import Outcome, Recorded, Shape

@@ -8,18 +8,18 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from _shared.backend_imports import running
-from _shared.checkpoints.entries import START
+from _shared.checkpoints.langgraph.entries import START
 from _shared.checkpoints.records import Checkpoint
 from _shared.display import Display
+from _shared.display.text import listed
+from _shared.display.values import inert
 from _shared.errors import WrongCall, did_you_mean
-from _shared.previews import brief
+from _shared.events.previews import brief
 from _shared.replay import channels
 from _shared.replay.doors import Doors
 from _shared.replay.runs import Start, as_output, run_graph
 from _shared.replay.setting_up import Replay, start_from
 from _shared.replay.subject import Subject
-from _shared.text import listed
-from _shared.values import inert
 
 from .outcome import Outcome, Recorded, Shape, check_node
 

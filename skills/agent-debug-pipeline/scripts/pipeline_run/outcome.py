@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from _shared.display.text import listed
 from _shared.errors import WrongCall, did_you_mean
 from _shared.replay.runs import Run
-from _shared.text import listed
 
 
 @dataclass(frozen=True)

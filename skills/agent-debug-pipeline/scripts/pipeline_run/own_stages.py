@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from _shared.backend_imports import load, running, wait_for
-from _shared.checkpoints.own_runtime import OwnThread
+from _shared.checkpoints.custom.runtime import OwnThread
+from _shared.display.values import fields_of, inert, same
 from _shared.errors import WrongCall, describe
 from _shared.replay.doors import Doors
 from _shared.replay.runs import Run, Step, within_timeout
 from _shared.replay.setting_up import Replay
 from _shared.replay.subject import Subject
 from _shared.settings import Backend
-from _shared.values import fields_of, inert, same
 
 from .outcome import Outcome, Recorded, check_node
 

@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from _shared.checkpoints.langgraph_thread import LangGraphThread
+from _shared.checkpoints.langgraph.thread import LangGraphThread
 from _shared.checkpoints.records import Checkpoint
 from _shared.display import Display
+from _shared.display.secret_names import is_secret
+from _shared.display.text import counted
+from _shared.display.values import Secret, Undecodable, same
 from _shared.errors import WrongCall, did_you_mean
-from _shared.previews import brief
+from _shared.events.previews import brief
 from _shared.replay.printing import Printable
 from _shared.replay.subject import open_subject
-from _shared.secret_names import is_secret
 from _shared.settings import Backend
-from _shared.text import counted
-from _shared.values import Secret, Undecodable, same
 
 
 @dataclass(frozen=True)

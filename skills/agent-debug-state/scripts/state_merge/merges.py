@@ -7,21 +7,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from _shared.backend_imports import enter_replay, load, running, wait_for
-from _shared.checkpoints.entries import START
-from _shared.checkpoints.langgraph_thread import LangGraphThread
-from _shared.checkpoints.own_runtime import OwnThread
+from _shared.checkpoints.custom.runtime import OwnThread
+from _shared.checkpoints.langgraph.entries import START
+from _shared.checkpoints.langgraph.thread import LangGraphThread
 from _shared.checkpoints.records import Checkpoint
 from _shared.display import Display
+from _shared.display.text import cut, listed
+from _shared.display.values import fields_of, inert, same
 from _shared.errors import Unreadable, WrongCall, describe, did_you_mean
-from _shared.previews import brief
+from _shared.events.previews import brief
+from _shared.files.small import read_json_object
 from _shared.replay import channels
 from _shared.replay.channels import ABSENT
 from _shared.replay.printing import Printable
 from _shared.replay.subject import Subject, open_subject
 from _shared.settings import Backend
-from _shared.text import cut, listed
-from _shared.text_files import read_json_object
-from _shared.values import fields_of, inert, same
 
 _ORDER = ("error", "ignored", "cleared", "replaced", "merged", "new", "kept")
 _VALUES = ("before", "incoming", "after")

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from _shared.display import Display
-from _shared.messages import Message, as_message, unanswered_calls
-from _shared.previews import message_line
+from _shared.display.text import counted, listed
+from _shared.display.values import fields_of
+from _shared.events.messages import Message, as_message, unanswered_calls
+from _shared.events.previews import message_line
 from _shared.replay.printing import Printable, tally
-from _shared.text import counted, listed
-from _shared.values import fields_of
 
 from .reconstruction import Reconstruction
 

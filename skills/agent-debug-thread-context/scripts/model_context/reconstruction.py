@@ -7,17 +7,17 @@ from typing import Any
 
 from _shared.backend.guard.state import guard
 from _shared.backend_imports import load, running, wait_for
-from _shared.checkpoints.langgraph_thread import LangGraphThread
+from _shared.checkpoints.langgraph.thread import LangGraphThread
 from _shared.checkpoints.records import Checkpoint
+from _shared.display.values import fields_of, inert
 from _shared.errors import Unreadable, WrongCall
-from _shared.messages import as_message, messages_keys
+from _shared.events.messages import as_message, messages_keys
 from _shared.replay.doors import Doors, ModelRequest
 from _shared.replay.recording import new_messages
 from _shared.replay.runs import run_graph
 from _shared.replay.setting_up import Replay, start_from
 from _shared.replay.subject import Subject, open_subject
 from _shared.settings import Backend
-from _shared.values import fields_of, inert
 
 _SEARCH_DEPTH = 200
 

@@ -6,13 +6,13 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from _shared import cli, output
+from _shared import cli
 from _shared.activity.sources import Activity
-from _shared.display import Display
+from _shared.analysis import spending
+from _shared.analysis.spending import Spending, Sum
+from _shared.display import Display, output
 from _shared.errors import Unreadable
 from _shared.settings import Backend
-from _shared.signals import spending
-from _shared.signals.spending import Spending, Sum
 
 from .prices import Prices
 from .render import token_lines

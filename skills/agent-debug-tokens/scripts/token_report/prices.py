@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from functools import cache, cached_property
 from typing import Any
 
+from _shared.analysis.excerpts import moment
+from _shared.analysis.spending import TIER, WINDOW, Rates
+from _shared.backend.interpreter import borrowing
 from _shared.errors import Unreadable, WrongCall, require
-from _shared.interpreter import borrowing
-from _shared.signals.excerpts import moment
-from _shared.signals.spending import TIER, WINDOW, Rates
 
 _PARTS = ("input", "output", "cache_read", "cache_write")
 

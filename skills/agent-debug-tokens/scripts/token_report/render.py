@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from _shared import times
+from _shared.analysis.spending import Jump
 from _shared.display import Display
-from _shared.signals.spending import Jump
-from _shared.text import counted, listed
-from _shared.usage import Usage
+from _shared.display.text import counted, listed
+from _shared.events.usage import Usage
 
 from .reports import Cost, Report, Share
 

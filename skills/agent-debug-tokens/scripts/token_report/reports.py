@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from _shared.signals.spending import Jump, Rate
+from _shared.analysis.spending import Jump, Rate
 
 
 @dataclass(frozen=True)

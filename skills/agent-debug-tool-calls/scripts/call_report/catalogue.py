@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from _shared.backend.graphs import LazyGraph
 from _shared.backend_imports import running
 from _shared.errors import Unreadable, WrongCall
-from _shared.graphs import LazyGraph
+from _shared.files.small import read_json
 from _shared.settings import Backend
-from _shared.text_files import read_json
 
 from . import mcp_client
 

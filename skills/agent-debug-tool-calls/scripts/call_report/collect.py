@@ -5,14 +5,14 @@ import fnmatch
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from _shared import output, times
-from _shared.activity.records import ERROR, OUTCOMES, UNANSWERED, ToolCall
+from _shared import times
 from _shared.activity.sources import Activity
-from _shared.display import Display
+from _shared.analysis.excerpts import CallShown, excerpt, shown
+from _shared.display import Display, output
+from _shared.display.text import counted, listed
 from _shared.errors import Unreadable
+from _shared.events.records import ERROR, OUTCOMES, UNANSWERED, ToolCall
 from _shared.settings import Backend
-from _shared.signals.excerpts import CallShown, excerpt, shown
-from _shared.text import counted, listed
 
 from .catalogue import find_catalogue
 from .findings import Ending, Findings, Unknown

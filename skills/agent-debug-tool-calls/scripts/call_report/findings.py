@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from _shared.activity.records import ERROR, OK, UNANSWERED, ModelCall, Record, ToolCall
-from _shared.signals.excerpts import KEPT, CallShown, excerpt, shown
-from _shared.signals.unknown_tools import refusal_of
+from _shared.analysis.excerpts import KEPT, CallShown, excerpt, shown
+from _shared.analysis.unknown_tools import refusal_of
+from _shared.events.records import ERROR, OK, UNANSWERED, ModelCall, Record, ToolCall
 
 from .catalogue import Catalogue, nearest_name
 from .schemas import Schemas

@@ -12,8 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from _shared import processes
 from _shared.errors import Unreadable
+from _shared.host import processes
 
 _CLIENT = {"name": "agent-debug-skills", "version": "1"}
 _VERSION = "2025-06-18"

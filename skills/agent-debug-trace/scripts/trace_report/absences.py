@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from _shared.backend.graphs import LazyGraph
 from _shared.backend_imports import running
+from _shared.display.text import counted, listed
 from _shared.errors import SkillError
-from _shared.graphs import LazyGraph
-from _shared.json_stream import parsed
+from _shared.files.json_stream import parsed
 from _shared.settings import Backend
 from _shared.spans.nodes import NodeRun, Nodes, graph_call
-from _shared.text import counted, listed
 
 _ENDS = ("__start__", "__end__")
 _STEPS_BETWEEN_TURNS = 3  # a new input takes one step, and `__start__` another

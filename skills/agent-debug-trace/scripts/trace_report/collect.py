@@ -5,9 +5,10 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
-from _shared import cli, output
+from _shared import cli
 from _shared.backend.guard.account import guard_data
-from _shared.display import Display
+from _shared.display import Display, output
+from _shared.display.text import counted, listed
 from _shared.errors import Unreadable, WrongCall, did_you_mean
 from _shared.settings import Backend
 from _shared.spans.conventions import Outcome
@@ -19,7 +20,6 @@ from _shared.spans.records import SPAN_ID, Span, hex_id
 from _shared.spans.selection import by_thread, by_trace
 from _shared.spans.sources import find_spans
 from _shared.spans.tree import Forest
-from _shared.text import counted, listed
 
 from . import paths, render
 from .absences import Declared, find_declared

@@ -12,11 +12,11 @@ from collections.abc import Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import IO, Any
 
-from _shared import output
+from _shared.display import output
+from _shared.display.text import counted, shell_word
 from _shared.errors import SkillError, Unreadable, WrongCall, describe, require
-from _shared.input_files import Skipped
+from _shared.files.inputs import Skipped
 from _shared.spans import json_forms, protobuf
-from _shared.text import counted, shell_word
 
 _DEFAULT_PORT = 4318
 _MAX_BODY = 64 * 2**20

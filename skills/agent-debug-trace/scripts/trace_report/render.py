@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from _shared import output, times
-from _shared.display import Display
-from _shared.text import counted, listed, shell_word
-from _shared.usage import Usage
+from _shared import times
+from _shared.display import Display, output
+from _shared.display.text import counted, listed, shell_word
+from _shared.events.usage import Usage
 
 from .listing import Index
 from .paths import Stretch

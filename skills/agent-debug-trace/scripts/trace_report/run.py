@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from _shared import usage
+from _shared.events import usage
 from _shared.spans import contents, conventions
 from _shared.spans.calls import ModelSpan, ToolSpan, is_structured_output, model_calls, tool_calls
 from _shared.spans.conventions import Ending, Kind, Outcome

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
-from _shared.debuggers import locate
 from _shared.errors import WrongCall
+from _shared.host.debuggers import locate
 
 from ..options import Request
 from ..protocol import Message

@@ -4,8 +4,8 @@ import re
 import shlex
 from urllib.parse import urlsplit
 
-from _shared.debuggers import DEBUGGERS
 from _shared.errors import WrongCall
+from _shared.host.debuggers import DEBUGGERS
 
 from ..protocol import Message
 from .base import Adapter, Job, Plan, program_of

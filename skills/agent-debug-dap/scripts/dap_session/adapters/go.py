@@ -4,8 +4,8 @@ import re
 import shutil
 from pathlib import Path
 
-from _shared.debuggers import DEBUGGERS
 from _shared.errors import Unreadable
+from _shared.host.debuggers import DEBUGGERS
 
 from ..options import Request
 from ..protocol import Message

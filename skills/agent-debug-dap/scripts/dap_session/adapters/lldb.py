@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from _shared.debuggers import DEBUGGERS
 from _shared.errors import WrongCall
+from _shared.host.debuggers import DEBUGGERS
 
 from ..protocol import Message
 from .base import Adapter, Ask, Children, Job, Plan, program_of

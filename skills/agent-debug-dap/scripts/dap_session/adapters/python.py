@@ -8,8 +8,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from _shared.debuggers import DEBUGGERS, locate
 from _shared.errors import Unreadable
+from _shared.host.debuggers import DEBUGGERS, locate
 
 from ..options import Request
 from ..protocol import Message, Refused
@@ -173,7 +173,7 @@ class Python(Adapter):
 
 
 def interpreter(project: Path, request: Request) -> str:
-    from _shared.interpreter import backend_python
+    from _shared.backend.interpreter import backend_python
     from _shared.settings import find_backend
 
     found = backend_python(find_backend({"backend": str(project), "python": request.get("python")}))

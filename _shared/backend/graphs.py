@@ -1,0 +1,107 @@
+"""The backend's LangGraph graph, imported only when something asks for it."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from ..backend_imports import build, load, offline, running
+from ..display import output
+from ..display.text import listed
+from ..errors import SkillError, WrongCall, did_you_mean
+from ..settings import Backend, Setting
+
+
+def declared_graphs(backend: Backend) -> dict[str, Setting]:
+    """The Python graphs in langgraph.json, by name."""
+    entries = backend.langgraph_json.get("graphs")
+    found = {}
+    for name, entry in entries.items() if isinstance(entries, dict) else ():
+        target = entry.get("path") if isinstance(entry, dict) else entry
+        if isinstance(target, str) and not target.rpartition(":")[0].endswith((".ts", ".mts", ".js", ".mjs")):
+            found[name] = Setting(target, f"{name!r} in langgraph.json", backend.root)
+    return found
+
+
+def load_graph(backend: Backend, setting: Setting, exits: contextlib.ExitStack) -> Any:
+    """A compiled graph from an object, a builder, a factory, a method or a context manager, sync or async."""
+    with offline(backend):
+        found = load(backend, setting)
+        with running(backend, f"building {setting.value} ({setting.origin})"):
+            found = build(found, lambda it: _is_compiled(it) or _is_builder(it), exits)
+            found = found.compile() if _is_builder(found) else found
+    if not _is_compiled(found):
+        raise WrongCall(
+            f"{setting.origin}: {setting.value} gives a {type(found).__name__}, not a graph",
+            "name a compiled graph, a StateGraph, or a function that returns one",
+        )
+    return found
+
+
+def subgraph_of(graph: Any, namespace: str) -> Any:
+    """The graph that writes under `node:task|node:task`; None if a node calls it where LangGraph cannot see."""
+    path = "|".join(node_path(namespace))
+    return dict(graph.get_subgraphs(recurse=True)).get(path) if path else graph
+
+
+def node_path(namespace: str) -> list[str]:
+    return [part.partition(":")[0] for part in namespace.split("|") if part and not part.isdigit()]
+
+
+class LazyGraph:
+    """A graph that a report can do without. Only one named by a flag ends the command if it fails to load."""
+
+    def __init__(self, backend: Backend, exits: contextlib.ExitStack, *, disabled: bool = False) -> None:
+        self.backend = backend
+        self.exits = exits
+        self.before_import: Callable[[], None] = lambda: None
+        self.failure: SkillError | None = None
+        self._graph: Any = None
+        self._settled = disabled
+        self._choices = {} if disabled else self._candidates()
+        self.label = "not imported (--no-graph)" if disabled else "not imported (not needed)"
+        if not disabled and not self._choices:
+            self.label = "none found (--graph module:attribute names one)"
+
+    def get(self, recorded_name: Any = None) -> Any:
+        """The graph or None. `recorded_name` is the `graph_id` that LangGraph's server stores with a checkpoint."""
+        if self._settled or not self._choices:
+            return self._graph
+        if len(self._choices) > 1 and str(recorded_name) not in self._choices:
+            self.label = f"not chosen: langgraph.json has {listed([*map(repr, self._choices)])}; --graph NAME picks one"
+            return None
+        self._settled = True
+        setting = self._choices.get(str(recorded_name)) or next(iter(self._choices.values()))
+        self.before_import()
+        try:
+            self._graph = load_graph(self.backend, setting, self.exits)
+            self.label = f"{setting.value} ({setting.origin})"
+        except SkillError as error:
+            if setting.from_flag:
+                raise type(error)(error.cause, f"{error.remedy}; or read without the graph: --no-graph") from None
+            self.failure = error
+            self.label = f"not loaded: {error.cause}"
+            output.print_error(error, "warning")
+        return self._graph
+
+    def _candidates(self) -> dict[str, Setting]:
+        declared = declared_graphs(self.backend)
+        setting = self.backend.settings.get("graph")
+        if setting is None:
+            return declared
+        if setting.value in declared:
+            return {setting.value: dataclasses.replace(declared[setting.value], origin=setting.origin)}
+        if ":" not in setting.value:
+            raise WrongCall(
+                f"{setting.origin}: no graph is called {setting.value!r}{did_you_mean(setting.value, declared)}",
+                f"give module:attribute, or a name from langgraph.json: {listed([*map(repr, declared)])}",
+            )
+        return {setting.value: setting}
+
+
+def _is_compiled(found: Any) -> bool:
+    return hasattr(found, "channels") and hasattr(found, "get_state")
+
+
+def _is_builder(found: Any) -> bool:
+    return hasattr(found, "add_node") and hasattr(found, "compile")

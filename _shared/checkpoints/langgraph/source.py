@@ -1,0 +1,99 @@
+"""A LangGraph store as a checkpoint source."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+
+from ...backend.graphs import LazyGraph
+from ...errors import WrongCall
+from ..records import Status, Subgraph, ThreadFilter, ThreadList, ThreadSummary
+from . import steps
+from .decoders import Decoder
+from .entries import Entry, Key, Store
+from .thread import LangGraphThread
+
+
+class LangGraphSource:
+    def __init__(self, store: Store, decoder: Decoder, graph: LazyGraph, messages_key: str) -> None:
+        self.store = store
+        self.decoder = decoder
+        self.graph = graph
+        self.messages_key = messages_key
+        graph.before_import = store.release
+
+    def origin(self) -> dict[str, str]:
+        return {
+            "source": self.store.label,
+            "decoder": self.decoder.label,
+            "reader": self.store.reader_label,
+            "graph": self.graph.label,
+        }
+
+    def thread(self, thread_id: str, namespace: str = "", depth: int | None = None) -> LangGraphThread:
+        return LangGraphThread(self.store, self.graph, self.messages_key, thread_id, namespace, depth)
+
+    def threads(self, wanted: ThreadFilter) -> ThreadList:
+        found: list[ThreadSummary] = []
+        total: int | None = 0
+        for keys, total in self.store.heads(wanted):
+            entries = self.store.entries(keys, details=True)
+            failures = self.store.failures([key.thread_id for key in keys], "")
+            if failures is None and wanted.with_errors:
+                raise WrongCall("this saver lists too much to search for errors", "filter by --status instead")
+            earlier = Counter(key.thread_id for key in failures or () if key not in entries)
+            for summary in (_summary(entries[key]) for key in keys if key in entries):
+                has_errors = earlier[summary.thread_id] or summary.status is Status.FAILED
+                if (not wanted.statuses or summary.status in wanted.statuses) and (
+                    has_errors or not wanted.with_errors
+                ):
+                    count = None if failures is None else earlier[summary.thread_id]
+                    found.append(dataclasses.replace(summary, earlier_failures=count))
+            if len(found) > wanted.limit:
+                return ThreadList(found[: wanted.limit], total, has_more=True)
+        if total == 0:  # perhaps the store filtered them all out, and so counted none
+            total = next(self.store.heads(ThreadFilter(1, since=wanted.since, until=wanted.until)), ([], 0))[1]
+        return ThreadList(found, total, has_more=False)
+
+    def namespaces(self, thread_id: str) -> list[str]:
+        return [key.namespace for key, _ in self.store.namespaces(thread_id)]
+
+    def subgraphs(self, thread_id: str, namespaces: Sequence[str]) -> list[Subgraph]:
+        if not namespaces:
+            return []
+        counts = {key: count for key, count in self.store.namespaces(thread_id) if key.namespace in namespaces}
+        heads = self.store.entries(list(counts), details=True)
+        callers = {key: _caller(entry) for key, entry in heads.items()}
+        parents = self.store.entries([*{key for key in callers.values() if key.id}], details=False)
+        return [
+            Subgraph(
+                key.namespace,
+                callers[key].namespace,
+                callers[key].id or None,
+                parents[callers[key]].step if callers[key] in parents else None,
+                count,
+                _summary(heads[key]),
+            )
+            for key, count in counts.items()
+            if key in heads
+        ]
+
+    def elsewhere(self, thread_id: str) -> list[str] | None:
+        return self.store.elsewhere(thread_id)
+
+
+def _summary(entry: Entry) -> ThreadSummary:
+    status, task = steps.status_of(entry, steps.tasks_of(entry))
+    detail = f"undecodable: {entry.problem}" if entry.problem else None
+    if task is not None:
+        detail = f"{task.node}: {task.error}" if status is Status.FAILED else f"at {task.node}"
+    return ThreadSummary(entry.key.thread_id, status, entry.time, entry.step, steps.next_nodes(entry), detail)
+
+
+def _caller(entry: Entry) -> Key:
+    """The checkpoint from which a subgraph was called: the innermost of its recorded parents."""
+    recorded = entry.metadata.get("parents")
+    parents = (
+        {ns: id_ for ns, id_ in recorded.items() if ns != entry.key.namespace} if isinstance(recorded, dict) else {}
+    )
+    namespace = max(parents, key=len, default=entry.key.namespace.rpartition("|")[0])
+    return Key(entry.key.thread_id, namespace, str(parents.get(namespace, "")))

@@ -1,0 +1,237 @@
+"""LangGraph's Postgres tables: state through the installed saver, and the index by SQL."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from ....databases.postgres import Postgres, identifier
+from ....errors import SkillError, describe
+from ...records import Status, ThreadFilter
+from .. import private
+from ..decoders import Decoder
+from ..entries import (
+    ERROR,
+    INTERRUPT,
+    SENDS,
+    Contents,
+    Entry,
+    Key,
+    Write,
+    contents_of,
+    entry_of,
+    is_routing,
+    send_targets,
+    values_in,
+)
+from .postgres_tables import choose_layout, find_layouts
+
+# The LATERAL ... OFFSET 0 form makes each key an index look-up, whatever the planner believes of a table.
+_KEYS = "unnest(%(threads)s::text[], %(namespaces)s::text[], %(ids)s::text[]) WITH ORDINALITY AS k(thread, ns, id, n)"
+_AT_KEY = "thread_id = k.thread AND checkpoint_ns = k.ns"
+_CHECKPOINT = f"{_KEYS}, LATERAL (SELECT * FROM {{checkpoints}} WHERE {_AT_KEY} AND {{id}} = k.id OFFSET 0) c"
+_ENTRIES = f"""
+SELECT n, {{parent}}, c.checkpoint, c.metadata - 'writes', octet_length(c.checkpoint ->> 'channel_values')
+FROM {_CHECKPOINT}"""
+_BLOBS = f"""
+SELECT n, v.key, b.type, octet_length(b.blob),
+       CASE WHEN %(all)s OR v.key ~ '^(__pregel_tasks$|branch:|join:)' THEN b.blob END
+FROM {_CHECKPOINT}, jsonb_each_text(CASE WHEN jsonb_typeof(c.checkpoint -> 'channel_versions') = 'object'
+                                         THEN c.checkpoint -> 'channel_versions' END) v,
+LATERAL (SELECT * FROM {{checkpoint_blobs}} WHERE {_AT_KEY} AND channel = v.key AND {{version}} OFFSET 0) b"""
+_WRITES = f"""
+SELECT n, task_id, {{path}}, channel, type, CASE WHEN %(all)s OR channel = ANY(%(channels)s::text[]) THEN blob END
+FROM {_KEYS}, LATERAL (SELECT * FROM {{checkpoint_writes}} WHERE {_AT_KEY} AND checkpoint_id = k.id OFFSET 0) w
+ORDER BY n, {{path}} COLLATE "C", task_id, idx"""
+_HEADS = """
+SELECT thread_id, id, total FROM (
+    SELECT *, count(*) OVER () AS total FROM (
+        SELECT thread_id, max({id} COLLATE "C") AS id FROM {checkpoints} WHERE checkpoint_ns = '' GROUP BY 1
+    ) h WHERE %(any_age)s OR (
+        SELECT (checkpoint ->> 'ts')::timestamptz FROM {checkpoints}
+        WHERE thread_id = h.thread_id AND checkpoint_ns = '' AND {id} = h.id COLLATE "default"
+    ) BETWEEN coalesce(%(since)s::timestamptz, '-infinity') AND coalesce(%(until)s::timestamptz, 'infinity')
+) h WHERE (%(any_errors)s OR thread_id IN (SELECT thread_id FROM {checkpoint_writes} WHERE channel = '__error__'))
+AND (%(any_status)s OR EXISTS (
+    SELECT FROM {checkpoint_writes} WHERE thread_id = h.thread_id AND checkpoint_ns = ''
+    AND checkpoint_id = h.id COLLATE "default" AND channel = ANY(%(channels)s::text[])
+)) ORDER BY id DESC, thread_id LIMIT %(limit)s OFFSET %(offset)s"""
+_MARKERS = {Status.FAILED: ERROR, Status.INTERRUPTED: INTERRUPT}
+_PAGE = 500
+
+
+class PostgresStore:
+    def __init__(self, database: Postgres, decoder: Decoder, schema: str | None) -> None:
+        self.database = database
+        self.decoder = decoder
+        self.layouts = find_layouts(database)
+        self.layout = layout = choose_layout(database, self.layouts, schema or database.address.schema)
+        database.use_schema(layout.schema)
+        self.keeps_history = not layout.shallow
+        self.label = f"{database.address.shown} ({database.address.origin}), schema {layout.schema}"
+        if layout.rows_are_filtered:
+            self.label += "; row-level security may hide rows from this role"
+        self.reader_label = "SQL on the index alone"
+        self._names = {
+            **{
+                table: identifier(layout.schema, table)
+                for table in ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
+            },
+            "id": "(checkpoint ->> 'id')" if layout.shallow else "checkpoint_id",
+            "parent": "NULL::text" if layout.shallow else "parent_checkpoint_id",
+            "version": "true" if layout.shallow else "version = v.value",
+            "path": "task_path" if layout.has_task_path else "''::text",
+        }
+
+    def links(self, thread_id: str, namespace: str, depth: int | None) -> tuple[dict[str, str | None], bool]:
+        sql = "SELECT {id}, {parent} FROM {checkpoints} WHERE thread_id = %s AND checkpoint_ns = %s"
+        return dict(sorted(self._query(sql, [thread_id, namespace]), reverse=True)), True
+
+    def entries(self, keys: Sequence[Key], *, details: bool) -> dict[Key, Entry]:
+        rows = self._at(_ENTRIES, keys)
+        found = {key: entry_of(key, *row[:3]) for key, (row,) in rows.items()}
+        if not details:
+            return found
+        blobs = self._at(_BLOBS, keys, all=False)
+        writes = self._at(_WRITES, keys, all=False, channels=[ERROR])
+        # Before format 4, Sends are kept only as write rows on the parent.
+        old = {key: key._replace(id=it.parent_id) for key, it in found.items() if it.format < 4 and it.parent_id}
+        parent_writes = self._at(_WRITES, [*{*old.values()}], all=False, channels=[SENDS])
+        for key, ((parent_id, checkpoint, metadata, inline_size),) in rows.items():
+            inline = values_in(checkpoint)
+            own = blobs.get(key, [])
+            sizes = {name: size or 0 for name, tag, size, _ in own if tag != "empty"}
+            routing = {name: value for name, value in inline.items() if is_routing(name)}
+            routing |= {name: self.decoder.skim(tag, blob) for name, tag, _, blob in own if blob is not None}
+            sent = parent_writes.get(old[key], []) if key in old else []
+            sends = routing.pop(SENDS, None) or [self.decoder.skim(*row[3:]) for row in sent if row[2] == SENDS]
+            # Releases that store nothing inline write a row for every version, if only an 'empty' one.
+            all_are_blobs = isinstance(checkpoint, Mapping) and "channel_values" not in checkpoint
+            found[key] = entry_of(
+                key,
+                parent_id,
+                checkpoint,
+                metadata,
+                held=frozenset({*inline, *sizes}),
+                routing=routing,
+                sends=send_targets(sends),
+                lost=frozenset({*found[key].versions} - {row[0] for row in own} if all_are_blobs else ()),
+                sizes=sizes,
+                size=sum(sizes.values()) + (inline_size or 0),
+                writes=[
+                    Write(task_id, path, channel, None if blob is None else self.decoder.skim(tag, blob))
+                    for task_id, path, channel, tag, blob in writes.get(key, [])
+                ],
+            )
+        return found
+
+    def heads(self, wanted: ThreadFilter) -> Iterator[tuple[list[Key], int | None]]:
+        parameters = {
+            "any_age": not (wanted.since or wanted.until),
+            "any_errors": not wanted.with_errors,
+            "since": wanted.since,
+            "until": wanted.until,
+            "any_status": not wanted.statuses or not wanted.statuses <= _MARKERS.keys(),
+            "channels": [channel for status, channel in _MARKERS.items() if status in wanted.statuses],
+        }
+        offset, limit = 0, wanted.limit + 1
+        while True:
+            rows = self._query(_HEADS, {**parameters, "offset": offset, "limit": limit})
+            for start in range(0, len(rows), _PAGE):
+                yield [Key(thread_id, "", id_) for thread_id, id_, _ in rows[start : start + _PAGE]], rows[0][2]
+            if len(rows) < limit:
+                return
+            offset, limit = offset + limit, max(limit * 10, 2000)
+
+    def namespaces(self, thread_id: str) -> list[tuple[Key, int]]:
+        sql = """SELECT checkpoint_ns, max({id} COLLATE "C"), count(*) FROM {checkpoints}
+                 WHERE thread_id = %s AND checkpoint_ns > '' GROUP BY 1 ORDER BY 2 DESC"""
+        return [(Key(thread_id, namespace, id_), count) for namespace, id_, count in self._query(sql, [thread_id])]
+
+    def failures(self, thread_ids: Sequence[str], namespace: str) -> list[Key]:
+        sql = """SELECT DISTINCT thread_id, checkpoint_ns, checkpoint_id FROM {checkpoint_writes}
+                 WHERE thread_id = ANY(%s::text[]) AND checkpoint_ns = %s AND idx < 0 AND channel = %s"""
+        return [Key(*row) for row in self._query(sql, [list(thread_ids), namespace, ERROR])]
+
+    def contents(self, key: Key) -> Contents:
+        if saved := self._ask_saver("get_tuple", config=key.config):
+            return contents_of(saved)
+        values = {name: value for row in self._at(_ENTRIES, [key])[key] for name, value in values_in(row[1]).items()}
+        blobs = self._at(_BLOBS, [key], all=True)[key]
+        values |= {name: self.decoder.loads_typed((tag, blob)) for name, tag, _, blob in blobs if tag != "empty"}
+        writes = self._at(_WRITES, [key], all=True, channels=[])[key]
+        return Contents(values, [Write(row[0], row[1], row[2], self.decoder.loads_typed(row[3:])) for row in writes])
+
+    def written(self, keys: Sequence[Key], channels: Collection[str]) -> dict[Key, list[Write]]:
+        return {
+            key: [
+                Write(row[0], row[1], row[2], self.decoder.loads_typed(row[3:])) for row in rows if row[2] in channels
+            ]
+            for key, rows in self._at(_WRITES, keys, all=False, channels=list(channels)).items()
+        }
+
+    def delta_history(self, key: Key, channel: str) -> Mapping[str, Any] | None:
+        found = self._ask_saver("get_delta_channel_history", config=key.config, channels=[channel])
+        return found[channel] if found else None
+
+    def elsewhere(self, thread_id: str) -> list[str]:
+        sql = "SELECT FROM {} WHERE thread_id = %s LIMIT 1"
+        return [
+            layout.schema if layout.readable else f"{layout.schema} (perhaps: this role may not read it)"
+            for layout in self.layouts
+            if layout != self.layout
+            and (
+                not layout.readable
+                or self.database.query(sql.format(identifier(layout.schema, "checkpoints")), [thread_id])
+            )
+        ]
+
+    def release(self) -> None:
+        self.database.release()
+
+    @cached_property
+    def _saver(self) -> Any:
+        try:
+            with warnings.catch_warnings(record=True):
+                from langgraph.checkpoint import postgres
+
+                kind = postgres.ShallowPostgresSaver if self.layout.shallow else postgres.PostgresSaver
+                saver: Any = kind(self.database.connection)
+        except (ImportError, AttributeError) as error:
+            self.reader_label = f"SQL on LangGraph's tables, as its saver cannot be imported ({describe(error)})"
+            return None
+        saver.serde = self.decoder
+        private.guard_metadata(saver)
+        self.reader_label = f"{kind.__module__}.{kind.__name__}"
+        return saver
+
+    def _ask_saver(self, method: str, **arguments: Any) -> Any:
+        """None if the saver is absent, lacks the method, or cannot read these tables: then SQL does its part."""
+        if not hasattr(self._saver, method):
+            return None
+        with self.database.explained("cannot read"):
+            try:
+                self.database.begin()
+                return getattr(self._saver, method)(**arguments)
+            except (SkillError, self.database.psycopg.OperationalError):
+                raise
+            except Exception as error:
+                self.database.release()
+                reason = describe(error).partition(" LINE ")[0]
+                self.reader_label = f"SQL on LangGraph's tables, as {type(self._saver).__name__} failed ({reason})"
+                if not self.layout.has_task_path:
+                    self.reader_label += "; the tables are older than the library, and were not migrated"
+                self._saver = None
+                return None
+
+    def _query(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any]) -> list[tuple[Any, ...]]:
+        return self.database.query(sql.format(**self._names), parameters)
+
+    def _at(self, sql: str, keys: Sequence[Key], **parameters: Any) -> dict[Key, list[Any]]:
+        found: dict[Key, list[Any]] = defaultdict(list)
+        if keys:
+            columns = dict(zip(("threads", "namespaces", "ids"), map(list, zip(*keys, strict=True)), strict=True))
+            for row in self._query(sql, {**columns, **parameters}):
+                found[keys[row[0] - 1]].append(row[1:])
+        return found

@@ -1,0 +1,136 @@
+"""LangGraph's SQLite file: state through the installed saver, and the index by SQL."""
+
+import warnings
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from ....databases.sqlite import Sqlite
+from ....display.text import listed
+from ....errors import SkillError, Unreadable, describe
+from ...records import ThreadFilter
+from .. import formats, private
+from ..decoders import Decoder
+from ..entries import ERROR, Contents, Entry, Key, Write, contents_of, in_age_range, time_in_id, values_in, whole_entry
+
+_PAGE = 25
+_AT_KEY = "WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
+
+
+class SqliteStore:
+    keeps_history = True
+
+    def __init__(self, database: Sqlite, decoder: Decoder) -> None:
+        self.database = database
+        self.decoder = decoder
+        self.label = f"{database.address.shown} ({database.address.origin})"
+        self.reader_label = "SQL on the index alone"
+        write_columns = database.columns("writes")
+        if not write_columns or not {"checkpoint_ns", "checkpoint"} <= set(database.columns("checkpoints")):
+            raise Unreadable(
+                f"{database.address.shown} has no LangGraph tables (checkpoints, writes); "
+                f"its tables: {listed(database.tables())}",
+                "check that this is the file that the agent writes to; for tables of your own, use --table",
+            )
+        self.has_task_path = "task_path" in write_columns
+
+    def links(self, thread_id: str, namespace: str, depth: int | None) -> tuple[dict[str, str | None], bool]:
+        sql = "SELECT checkpoint_id, parent_checkpoint_id FROM checkpoints WHERE thread_id = ? AND checkpoint_ns = ?"
+        return dict(self.database.query(f"{sql} ORDER BY 1 DESC", [thread_id, namespace])), True
+
+    def entries(self, keys: Sequence[Key], *, details: bool) -> dict[Key, Entry]:
+        found = {}
+        for key in keys:  # one at a time: each row holds the whole state
+            for parent_id, tag, blob, metadata in self._rows(key):
+                rows = self._writes(key, f"CASE WHEN channel = '{ERROR}' THEN value END") if details else []
+                writes = [
+                    Write(row[0], row[1], row[2], None if row[4] is None else self.decoder.skim(*row[3:]))
+                    for row in rows
+                ]
+                checkpoint, metadata = self.decoder.skim(tag, blob), formats.decode_untagged(metadata)
+                found[key] = whole_entry(key, parent_id, checkpoint, metadata, size=len(blob or b""), writes=writes)
+        return found
+
+    def heads(self, wanted: ThreadFilter) -> Iterator[tuple[list[Key], int | None]]:
+        sql = (
+            "SELECT thread_id, max(checkpoint_id) FROM checkpoints WHERE checkpoint_ns = '' GROUP BY 1 ORDER BY 2 DESC"
+        )
+        keys = [
+            Key(thread, "", id_) for thread, id_ in self.database.query(sql) if in_age_range(time_in_id(id_), wanted)
+        ]
+        for start in range(0, len(keys), _PAGE):
+            yield keys[start : start + _PAGE], len(keys)
+
+    def namespaces(self, thread_id: str) -> list[tuple[Key, int]]:
+        sql = """SELECT checkpoint_ns, max(checkpoint_id), count(*) FROM checkpoints
+                 WHERE thread_id = ? AND checkpoint_ns > '' GROUP BY 1 ORDER BY 2 DESC"""
+        return [
+            (Key(thread_id, namespace, id_), count) for namespace, id_, count in self.database.query(sql, [thread_id])
+        ]
+
+    def failures(self, thread_ids: Sequence[str], namespace: str) -> list[Key]:
+        sql = "SELECT DISTINCT checkpoint_id FROM writes WHERE thread_id = ? AND checkpoint_ns = ? AND channel = ?"
+        rows = [(it, row) for it in thread_ids for row in self.database.query(sql, [it, namespace, ERROR])]
+        return [Key(thread_id, namespace, row[0]) for thread_id, row in rows]
+
+    def contents(self, key: Key) -> Contents:
+        if saved := self._ask_saver("get_tuple", config=key.config):
+            return contents_of(saved)
+        rows = self._rows(key)
+        writes = [
+            Write(row[0], row[1], row[2], self.decoder.loads_typed(row[3:])) for row in self._writes(key, "value")
+        ]
+        return Contents(values_in(self.decoder.loads_typed(rows[0][1:3])) if rows else {}, writes)
+
+    def written(self, keys: Sequence[Key], channels: Collection[str]) -> dict[Key, list[Write]]:
+        def decoded(rows: list[Any]) -> list[Write]:
+            return [
+                Write(row[0], row[1], row[2], self.decoder.loads_typed(row[3:])) for row in rows if row[2] in channels
+            ]
+
+        return {key: decoded(self._writes(key, "value")) for key in keys}
+
+    def delta_history(self, key: Key, channel: str) -> Mapping[str, Any] | None:
+        found = self._ask_saver("get_delta_channel_history", config=key.config, channels=[channel])
+        return found[channel] if found else None
+
+    def elsewhere(self, thread_id: str) -> None:
+        """A file has no other schemas."""
+
+    def release(self) -> None:
+        """No lock is held between queries."""
+
+    @cached_property
+    def _saver(self) -> Any:
+        try:
+            with warnings.catch_warnings(record=True):
+                from langgraph.checkpoint.sqlite import SqliteSaver
+        except ImportError as error:
+            self.reader_label = f"SQL on LangGraph's tables, as its saver cannot be imported ({describe(error)})"
+            return None
+        saver: Any = SqliteSaver(self.database.connection)
+        saver.serde = self.decoder
+        private.guard_metadata(saver)
+        private.skip_sqlite_setup(saver, has_task_path=self.has_task_path)
+        self.reader_label = f"{SqliteSaver.__module__}.SqliteSaver"
+        return saver
+
+    def _ask_saver(self, method: str, **arguments: Any) -> Any:
+        """None if the saver is absent, lacks the method, or cannot read this row: then SQL does its part."""
+        try:
+            return getattr(self._saver, method)(**arguments) if hasattr(self._saver, method) else None
+        except SkillError:
+            raise
+        except Exception as error:
+            self.reader_label = f"SqliteSaver, and SQL where it failed ({describe(error)})"
+            return None
+
+    def _rows(self, key: Key) -> list[Any]:
+        return self.database.query(
+            f"SELECT parent_checkpoint_id, type, checkpoint, metadata FROM checkpoints {_AT_KEY}", key
+        )
+
+    def _writes(self, key: Key, value: str) -> list[Any]:
+        path = "task_path" if self.has_task_path else "''"
+        sql = f"SELECT task_id, {path}, channel, type, {value} FROM writes {_AT_KEY} ORDER BY 2, 1, idx"
+        return self.database.query(sql, key)

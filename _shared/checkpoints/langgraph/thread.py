@@ -1,0 +1,299 @@
+"""One LangGraph thread: its store's index and contents, put together as records."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from ...backend.graphs import LazyGraph, subgraph_of
+from ...display.text import counted, listed
+from ...display.values import Undecodable, find_within
+from ..records import Checkpoint, Field, HistoryLine, Storage, Task, errors_of
+from . import deltas, steps
+from .entries import START, Contents, Entry, Key, Store
+from .formats import is_snapshot
+
+_HISTORY_PAGE = 100
+_NEVER_PERSISTED = ("EphemeralValue", "UntrackedValue", "AnyValue", "Topic")
+
+
+class LangGraphThread:
+    def __init__(
+        self, store: Store, graph: LazyGraph, messages_key: str, thread_id: str, namespace: str, depth: int | None
+    ) -> None:
+        self.store = store
+        self.lazy_graph = graph
+        self.messages_key = messages_key
+        self.thread_id = thread_id
+        self.namespace = namespace
+        self.parents, self.complete = store.links(thread_id, namespace, depth)
+        self.ids = list(self.parents)
+        self.children = Counter(self.parents.values())
+        self._brief: dict[str, Entry] = {}
+        self._detailed: dict[str, Entry] = {}
+        self._notes: list[str] = []
+
+    def warnings(self) -> list[str]:
+        found = list(self._notes)
+        if not self.ids:
+            return found
+        heads = [id_ for id_ in self.ids if not self.children[id_]]
+        if len(heads) > 1:
+            found.append(f"the thread has {len(heads)} heads (a fork, or concurrent runs); --history marks them")
+        if early := [id_ for id_, parent in self.parents.items() if parent and id_ < parent]:
+            found.append(
+                f"checkpoint {early[0]} sorts before its parent (a clock stepped back), "
+                "so the runtime may take an older checkpoint for the latest"
+            )
+        if self.complete and (orphans := [id_ for id_ in self.ids if self._parent_is_gone(id_)]):
+            found.append(f"the parent of checkpoint {orphans[0]} is not stored, so earlier history is gone")
+        if not self.store.keeps_history:
+            found.append("a shallow saver keeps only the latest checkpoint, so history and authors are unknown")
+        newest = self.entry(self.ids[0])
+        if newest and newest.format < 3:
+            found.append("this old format does not record plain edges: a run stopped between nodes shows no next node")
+        return found
+
+    def declared_keys(self) -> list[str] | None:
+        if self.graph is None:
+            return None
+        if not hasattr(self.graph, "builder"):  # an @entrypoint, or a Pregel built by hand
+            return [key for key in self.graph.channels if key != START]
+        channels = self.graph.builder.channels
+        return [key for key, channel in channels.items() if type(channel).__name__ not in _NEVER_PERSISTED[:2]]
+
+    def failed_ids(self) -> list[str] | None:
+        found = self.store.failures([self.thread_id], self.namespace) if self.store.keeps_history else None
+        return None if found is None else sorted((key.id for key in found if key.id in self.parents), reverse=True)
+
+    def checkpoint(self, checkpoint_id: str) -> Checkpoint:
+        self._load([checkpoint_id, self.parents[checkpoint_id]], details=True)
+        entry = self._detailed[checkpoint_id]
+        contents = self.store.contents(entry.key)
+        tasks = steps.tasks_of(entry, contents)
+        keys = sorted(key for key in {*entry.versions, *contents.values} if steps.is_state_key(key, entry))
+        origins = self._origins(entry, keys)
+        superseded = bool(self.children[checkpoint_id])
+        return Checkpoint(
+            checkpoint_id,
+            entry.time,
+            {key: self._field(key, entry, contents, origins.get(key)) for key in keys},
+            entry.parent_id,
+            entry.step,
+            entry.source,
+            nodes=steps.nodes_that_ran(entry, self._detailed.get(entry.parent_id or "")),
+            next=steps.next_nodes(entry),
+            tasks=tasks,
+            status=None if superseded else steps.status_of(entry, tasks)[0],
+            superseded=superseded,
+            input=contents.values.get(START),
+            metadata=entry.metadata,
+            problem=entry.problem,
+        )
+
+    def history(self, ids: Sequence[str]) -> Iterator[HistoryLine]:
+        newest_line = set(self.ancestry(self.ids[0])) if ids else set()
+        for start in range(0, len(ids), _HISTORY_PAGE):
+            page = ids[start : start + _HISTORY_PAGE]
+            wanted = {*page, *(self.parents[id_] for id_ in page)}
+            found = self.store.entries([self._key(id_) for id_ in wanted if id_ in self.parents and id_], details=True)
+            for entry in (found[key] for key in map(self._key, page) if key in found):
+                parent, tasks = found.get(self._key(entry.parent_id or "")), steps.tasks_of(entry)
+                yield HistoryLine(
+                    entry.key.id,
+                    entry.time,
+                    entry.size,
+                    steps.changed_keys(entry, parent),
+                    entry.parent_id,
+                    entry.step,
+                    entry.source,
+                    nodes=steps.nodes_that_ran(entry, parent),
+                    next=steps.next_nodes(entry),
+                    marks=tuple(self._marks(entry, tasks, entry.key.id in newest_line)),
+                    errors=errors_of(tasks),
+                )
+
+    def _marks(self, entry: Entry, tasks: Sequence[Task], on_newest_line: bool) -> Iterator[str]:
+        id_ = entry.key.id
+        if self.children[id_] > 1:
+            yield f"fork point ({self.children[id_]} branches)"
+        if entry.parent_id and self.children[entry.parent_id] > 1:
+            yield f"fork from {entry.parent_id}"
+        if not on_newest_line:
+            yield "other branch" if self.children[id_] else "head of other branch"
+        if entry.parent_id and id_ < entry.parent_id:
+            yield "sorts before its parent"
+        if self.complete and self._parent_is_gone(id_):
+            yield "parent is gone"
+        if entry.problem:
+            yield f"undecodable: {entry.problem}"
+        for task in tasks:
+            if task.interrupts:
+                yield f"then {task.node} interrupted{' and was resumed' if task.finished else ''}"
+
+    def _field(self, key: str, entry: Entry, contents: Contents, origin: Entry | None) -> Field:
+        parent = self._detailed.get(origin.parent_id or "") if origin else None
+        written_by = steps.authors(key, origin, parent) if origin else ()
+        value = contents.values.get(key)
+        if key not in contents.values:
+            found = self._absent(key, entry, origin, written_by)
+        elif isinstance(value, Undecodable):
+            found = Field(Storage.UNDECODABLE, note=value.reason)
+        elif is_snapshot(value) and value:
+            found = Field(Storage.DELTA, value.payload["value"], known=True, note="a snapshot")
+        elif value is True and key not in entry.sizes and self._is_delta_nearby(key, origin or entry):
+            found = Field(Storage.MISSING, note="the row of this delta snapshot is gone from checkpoint_blobs")
+        else:
+            found = Field(Storage.NULL if value is None else Storage.VALUE, value, known=True)
+        if found.known and (damage := find_within(found.value, Undecodable)):
+            found = dataclasses.replace(found, note=f"{counted(len(damage), 'part')} undecodable: {damage[0].reason}")
+        is_exact = origin is not None and (written_by or steps.is_one_step(origin, parent))
+        written_at = origin.step if origin and is_exact else None
+        return dataclasses.replace(found, size=entry.sizes.get(key), written_by=written_by, written_at=written_at)
+
+    def _absent(self, key: str, entry: Entry, origin: Entry | None, written_by: Sequence[str]) -> Field:
+        """A key with a version and no value: delta-stored, cleared, never persisted, or lost."""
+        if _counts_deltas(key, entry) or (entry.metadata.get("delta_writes_versioned") and written_by):
+            return self._delta(key, entry)
+        missing = Field(Storage.MISSING, note="its row is gone from the store; read an earlier checkpoint or a backup")
+        if key in entry.lost:
+            return missing
+        parent = self._detailed.get(origin.parent_id or "") if origin else None
+        if origin and parent and origin.source == "loop" and steps.is_one_step(origin, parent):
+            # Only a value that was meant to be stored leaves a write row.
+            return missing if written_by else Field(Storage.CLEARED, note="ephemeral or untracked")
+        kind = type(self._channel(key)).__name__
+        if kind == "DeltaChannel":
+            return self._delta(key, entry)
+        if kind in ("LastValue", "BinaryOperatorAggregate"):
+            return missing
+        if kind in _NEVER_PERSISTED or not self.store.keeps_history:
+            return Field(Storage.CLEARED, note="ephemeral or untracked")
+        return Field(Storage.CLEARED, note="ephemeral, untracked, or its blob is missing; --graph tells which")
+
+    def _delta(self, key: str, entry: Entry) -> Field:
+        history = self.delta_history(key, entry)
+        if history.get("seed") is True:
+            return Field(
+                Storage.MISSING, note="delta-stored, and the row of its snapshot is gone from checkpoint_blobs"
+            )
+        if "seed" not in history:
+            oldest = self.entry(self.ancestry(entry.key.id)[-1])
+            if self.complete and oldest and (oldest.parent_id or _counts_deltas(key, oldest, updates_only=True)):
+                since = counted(len(history["writes"]), "write")
+                note = f"{since} remain, but earlier checkpoints are gone: the value is lost"
+                return Field(Storage.DELTA, note=note, is_lost=True)
+        channel = self._channel(key)
+        reduces = hasattr(channel, "replay_writes") or hasattr(channel, "operator")
+        return deltas.rebuild(history, channel if reduces else None, holds_messages=key == self.messages_key)
+
+    def delta_history(self, key: str, entry: Entry) -> Mapping[str, Any]:
+        return self.store.delta_history(entry.key, key) or self._walk_deltas(key, entry)
+
+    def turns(self, checkpoint_id: str) -> list[Entry]:
+        """The input checkpoints that led here, oldest first."""
+        line = self.ancestry(checkpoint_id)
+        self._load(line, details=False)
+        return [self._brief[id_] for id_ in reversed(line) if id_ in self._brief and self._brief[id_].source == "input"]
+
+    def _walk_deltas(self, key: str, entry: Entry) -> Mapping[str, Any]:
+        """What `get_delta_channel_history` does, for a saver that is too old to have it."""
+        writes: list[tuple[str, str, Any]] = []
+        for id_ in self.ancestry(entry.key.id)[1:]:
+            contents = self.store.contents(self._key(id_))
+            writes[:0] = [(write.task_id, key, write.value) for write in contents.writes if write.channel == key]
+            if key in contents.values:
+                return {"seed": contents.values[key], "writes": writes}
+        return {"writes": writes}
+
+    def _is_delta_nearby(self, key: str, entry: Entry) -> bool:
+        """A snapshot resets its counter, so it is the checkpoints around it that tell."""
+        parent = self.entry(entry.parent_id)
+        return _counts_deltas(key, entry) or bool(parent and _counts_deltas(key, parent))
+
+    def _origins(self, entry: Entry, keys: Sequence[str]) -> dict[str, Entry]:
+        """For each key, the oldest ancestor that has its present version. Versions only grow, so we can bisect."""
+        line = self.ancestry(entry.key.id)
+        # Of each key: the last position known to have its version, and the first known not to.
+        bounds = {key: (0, len(line)) for key in keys if key in entry.versions}
+        tried = {0}
+        while probes := sorted({it for low, high in bounds.values() for it in _probes(low, high, tried)}):
+            tried.update(probes)
+            self._load([line[position] for position in probes], details=False)
+            for position in probes:
+                ancestor = self._brief.get(line[position])
+                for key, (low, high) in bounds.items():
+                    if ancestor and not ancestor.problem and low < position < high:
+                        is_same = ancestor.versions.get(key) == entry.versions[key]
+                        bounds[key] = (position, high) if is_same else (low, position)
+        origins = {}
+        for key, (low, high) in bounds.items():
+            oldest = self._brief[line[low]]
+            is_first = oldest.parent_id is None and oldest.source != "loop"
+            if high == low + 1 and (high < len(line) or (is_first and self.store.keeps_history)):
+                origins[key] = oldest
+        self._load([origin.parent_id for origin in origins.values()], details=True)
+        return origins
+
+    @cached_property
+    def graph(self) -> Any:
+        """The graph, unless it is not the one that wrote this thread."""
+        newest = self.entry(self.ids[0])
+        root = self.lazy_graph.get(newest.metadata.get("graph_id") if newest else None)
+        graph = subgraph_of(root, self.namespace) if root is not None else None
+        if graph is None or newest is None:
+            if root is not None:
+                self._notes.append("the graph does not expose this subgraph, so its keys and reducers are unknown")
+            return None
+        keys = [key for key in newest.versions if steps.is_state_key(key, newest)]
+        nodes = [node for node in steps.known_nodes(newest) if node != START]
+        strange = [f"key {key!r}" for key in keys if key not in graph.channels]
+        strange_nodes = [f"node {node!r}" for node in nodes if node not in graph.nodes]
+        is_foreign = bool(nodes) and len(strange_nodes) == len(nodes)
+        if strange or strange_nodes:
+            verdict = "it is another graph, and was not used" if is_foreign else "it has changed, or is another graph"
+            self._notes.append(f"the graph lacks this thread's {listed(strange + strange_nodes, 200)}: {verdict}")
+        return None if is_foreign else graph
+
+    def _channel(self, key: str) -> Any:
+        return None if self.graph is None else self.graph.channels.get(key)
+
+    def ancestry(self, checkpoint_id: str) -> list[str]:
+        """The checkpoint, its parent, and so on."""
+        line: dict[str, None] = {}
+        current: str | None = checkpoint_id
+        while current is not None and current in self.parents and current not in line:
+            line[current] = None
+            current = self.parents[current]
+        return list(line)
+
+    def _parent_is_gone(self, checkpoint_id: str) -> bool:
+        parent = self.parents[checkpoint_id]
+        return bool(parent) and parent not in self.parents
+
+    def entry(self, checkpoint_id: str | None) -> Entry | None:
+        self._load([checkpoint_id], details=False)
+        return self._brief.get(checkpoint_id or "")
+
+    def _load(self, ids: Sequence[str | None], *, details: bool) -> None:
+        cache = self._detailed if details else self._brief
+        keys = [self._key(id_) for id_ in dict.fromkeys(ids) if id_ and id_ in self.parents and id_ not in cache]
+        found = {key.id: entry for key, entry in self.store.entries(keys, details=details).items()}
+        cache |= found
+        self._brief |= found
+
+    def _key(self, checkpoint_id: str) -> Key:
+        return Key(self.thread_id, self.namespace, checkpoint_id)
+
+
+def _counts_deltas(key: str, entry: Entry, *, updates_only: bool = False) -> bool:
+    counters = entry.metadata.get("counters_since_delta_snapshot")
+    is_counted = isinstance(counters, Mapping) and key in counters
+    return is_counted and (not updates_only or key in entry.versions)
+
+
+def _probes(low: int, high: int, tried: set[int]) -> list[int]:
+    """A few untried positions between two others, so that one query does several steps of a bisection."""
+    untried = [position for position in range(low + 1, high) if position not in tried]
+    return untried[:4] + untried[:: len(untried) // 8 + 1] + untried[-2:]

@@ -1,0 +1,107 @@
+"""Every lock that the flags, the settings and the backend's database show."""
+
+import contextlib
+import glob
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ... import times
+from ...databases import connect_postgres
+from ...databases.own_schema import is_set_up
+from ...databases.postgres import Postgres
+from ...databases.tables import find_table, table_names
+from ...errors import SkillError, WrongCall
+from ...settings import Backend, Setting
+from .in_files import file_lock
+from .in_sessions import session_locks
+from .in_tables import USUAL, mapped_locks, own_locks
+from .records import Lock, State
+
+MAX_AGE = 900.0
+_FOLDERS = (".", "run", "var", "var/run", "var/lock", "tmp", "locks")
+_LOCK_TABLES = "^(?!.*clock)(?!(.*_)?(b|un|dead)lock).*lock"
+SETTINGS: dict[str, Any] = {"files": (str, list), "table": str, "max_age": str}
+SETTINGS |= {f"{name}_column": str for name in USUAL}
+
+
+@dataclass
+class Survey:
+    locks: list[Lock] = field(default_factory=list)
+    read: list[str] = field(default_factory=list)
+    unread: list[SkillError] = field(default_factory=list)
+    is_replica: bool = False  # and so it knows no advisory locks or blocking sessions
+
+
+def configured_max_age(backend: Backend) -> float | None:
+    return times.setting_seconds(backend.table("locks", SETTINGS).get("max_age"), "max_age")
+
+
+def survey(backend: Backend, max_age: float | None, files: Sequence[str] = (), table: str | None = None) -> Survey:
+    """With no `max_age` given or set, a row of ours is judged by the one that its tick was started with."""
+    options, found = backend.table("locks", SETTINGS), Survey()
+    max_age = configured_max_age(backend) if max_age is None else max_age
+    limit = MAX_AGE if max_age is None else max_age
+    named = Setting(list(files), "", Path.cwd()) if files else Setting(options.get("files", []), "", backend.root)
+    for pattern in named.values:
+        path = named.base / os.path.expanduser(pattern)
+        is_pattern = not path.exists() and glob.escape(pattern) != pattern
+        names = sorted(glob.glob(os.path.expanduser(pattern), root_dir=named.base)) if is_pattern else [pattern]
+        found.locks += [file_lock(named.base / os.path.expanduser(name), name, limit) for name in names]
+        found.read.append(pattern)
+    if not named.values:
+        found.locks += _found_files(backend, limit)
+        found.read += [f"lock files under {backend.root}"] * bool(found.locks)
+    is_asked = table or (backend.settings.get("db") and backend.settings["db"].from_flag)
+    if not files or is_asked:
+        try:
+            with contextlib.ExitStack() as exits:
+                _in_database(connect_postgres(backend, exits), found, table, options, max_age)
+        except SkillError as error:
+            if not found.read:
+                raise
+            found.unread += [error] if is_asked or not isinstance(error, WrongCall) else []
+    found.locks.sort(key=lambda lock: (not lock.is_stuck, lock.state is State.FREE))
+    return found
+
+
+def _found_files(backend: Backend, max_age: float) -> Iterator[Lock]:
+    """Only those that are locked or name a holder: `uv.lock` is no lock."""
+    for folder in _FOLDERS:
+        for path in sorted(path for suffix in ("lock", "pid") for path in (backend.root / folder).glob(f"*.{suffix}")):
+            lock = file_lock(path, os.path.relpath(path, backend.root), max_age)
+            if lock.state is State.OVERDUE and lock.holder and path.suffix == ".pid":
+                why = f"{lock.evidence}; a pid file may be a daemon's, so its age counts only if it is named"
+                lock = replace(lock, state=State.HELD, is_stuck=False, evidence=why)
+            if lock.kind == "flock" or (lock.holder and os.path.getsize(path) < 500):
+                yield lock
+
+
+def _in_database(
+    database: Postgres, found: Survey, table: str | None, options: dict[str, Any], max_age: float | None
+) -> None:
+    def read(label: str, locks: Callable[[], Iterable[Lock]]) -> None:
+        try:
+            database.require_current()
+            found.locks += list(locks())
+            found.read.append(label)
+        except SkillError as error:
+            database.release()
+            found.unread.append(error)
+
+    limit, table = MAX_AGE if max_age is None else max_age, table or options.get("table")
+    tables = [find_table(database, name) for name in ([table] if table else table_names(database, _LOCK_TABLES))]
+    found.is_replica = database.is_replica
+    if found.is_replica:
+        found.read.append(f"the replica {database.label}")
+    else:
+        read(f"advisory locks and sessions in {database.label}", lambda: session_locks(database, limit))
+    if is_set_up(database, "locks"):
+        read("agent_debug.locks", lambda: own_locks(database, max_age))
+    for it in tables:
+        # A `locked_at` with nothing to name the lock is likelier an account's or a document's.
+        is_named = it.column(None, USUAL["name"]) not in (None, "id")
+        if table or it.column(None, USUAL["started"] if is_named else "started_at"):
+            read(it.name, lambda: mapped_locks(database, it, options, limit))  # noqa: B023

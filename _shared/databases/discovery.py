@@ -1,0 +1,138 @@
+"""Which database the backend uses. Several candidates are listed, never guessed between."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from urllib.parse import quote
+
+from ..errors import WrongCall
+from ..files.small import read_text
+from ..settings import Backend, Setting
+from .postgres import Postgres
+from .sqlite import Sqlite
+from .urls import Address, PostgresAddress, is_database_url, parse_address
+
+_URL_VARIABLE = re.compile(
+    r"((LANGGRAPH|AGENT|APP)_)?(CHECKPOINT(S|ER)?_?)?(DATABASE|DB|POSTGRES(QL)?(_DB)?|PG)?_?"
+    r"(URL|URI|DSN|CONN(ECTION)?(_STR(ING)?)?)"
+)
+_SQLITE_VARIABLE = re.compile(r"(LANGGRAPH_)?(SQLITE|CHECKPOINT(S|ER)?)(_DB|_SQLITE)?(_PATH|_FILE)?|(DB|DATABASE)_PATH")
+_LIBPQ_VARIABLES = {
+    f"PG{part}" for part in ("USER", "PASSWORD", "PASSFILE", "SSLMODE", "SSLROOTCERT", "SSLCERT", "SSLKEY")
+}
+_SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
+_YAML_FILES = ("config.y*ml", "conf.y*ml", "settings.y*ml", "config/*.y*ml")
+_YAML_SCALAR = re.compile(r"""^( *)([\w-]+):[ \t]*["']?([^\s"'#][^\s"']*)?""", re.MULTILINE)
+_REFERENCE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}|^\$(\w+)$")
+
+
+def find_database(backend: Backend) -> Address | None:
+    """The flag or setting; else the first kind of place that names any database."""
+    if setting := backend.settings.get("db"):
+        value = setting.value if setting.from_flag else _expand(setting.value, backend.environment)
+        if not value:
+            raise WrongCall(f"{setting.origin}: {setting.value} is not set", "export it, or put it in .env")
+        return parse_address(Setting(value, setting.origin, setting.base))
+    for search in (_in_environment, _in_stage_files, _in_yaml, _in_folder):
+        found: dict[str, Address] = {}
+        for candidate in search(backend):
+            address = parse_address(candidate)
+            found.setdefault(address.identity, address)
+        if len(found) > 1:
+            choices = "; ".join(f"{address.shown} ({address.origin})" for address in found.values())
+            raise WrongCall(
+                f"{len(found)} databases were found: {choices}",
+                'choose with --db or --env-file, or set db = "${VARIABLE}" under [tool.agent-debug]',
+            )
+        if found:
+            return next(iter(found.values()))
+    return None
+
+
+def connect(
+    backend: Backend, address: Address, exits: contextlib.ExitStack, *, may_write: bool = False
+) -> Postgres | Sqlite:
+    """A connection, read-only unless it `may_write`, which `exits` closes."""
+    # libpq completes a URL from PGPASSWORD, PGSSLMODE and the like, and the backend may keep those in .env.
+    os.environ.update({name: value for name, value in backend.environment.items() if name in _LIBPQ_VARIABLES})
+    database: Postgres | Sqlite
+    if isinstance(address, PostgresAddress):
+        database = Postgres(address, backend.timeout, may_write=may_write)
+    else:
+        database = Sqlite(address)
+    exits.callback(database.close)
+    return database
+
+
+def connect_postgres(backend: Backend, exits: contextlib.ExitStack, *, may_write: bool = False) -> Postgres:
+    """For what only Postgres has."""
+    address = find_database(backend)
+    if not isinstance(address, PostgresAddress):
+        found = f"{address.shown} is not Postgres" if address else f"no database was found for {backend.root}"
+        raise WrongCall(found, "give --db a postgresql:// URL, or --backend the folder of your application")
+    database = connect(backend, address, exits, may_write=may_write)
+    assert isinstance(database, Postgres)
+    return database
+
+
+def _in_environment(backend: Backend) -> Iterator[Setting]:
+    process = backend.process_environment
+    yield from _in_variables(backend, process, "the environment", backend.environment)
+    for name, variables in backend.env_files.items():
+        # An exported variable overrides the file's, for the backend as for us.
+        own = {key: value for key, value in variables.items() if key not in process}
+        yield from _in_variables(backend, own, name, {**backend.environment, **own})
+
+
+def _in_stage_files(backend: Backend) -> Iterator[Setting]:
+    if "env_file" not in backend.settings:
+        for name, variables in backend.other_env_files.items():
+            yield from _in_variables(backend, variables, name, {**backend.environment, **variables})
+
+
+def _in_variables(backend: Backend, own: Mapping[str, str], place: str, seen: Mapping[str, str]) -> Iterator[Setting]:
+    for name, value in own.items():
+        if _names_a_database(name, value):
+            yield Setting(value, f"{name} in {place}", backend.root)
+    database = "POSTGRES_DB" if "POSTGRES_DB" in seen else "POSTGRES_DATABASE"
+    # Without a host, these variables beside a URL are only there to set up a Postgres container.
+    is_used = "POSTGRES_HOST" in seen or not any(_names_a_database(*variable) for variable in seen.items())
+    if own.get(database) and is_used:
+        user, password, host, port = (seen.get(f"POSTGRES_{part}", "") for part in ("USER", "PASSWORD", "HOST", "PORT"))
+        login = f"{quote(user, safe='')}:{quote(password, safe='')}@" if user else ""
+        server = f"{quote(host or 'localhost', safe='')}:{port or 5432}"
+        yield Setting(f"postgresql://{login}{server}/{quote(own[database])}", f"POSTGRES_* in {place}", backend.root)
+
+
+def _names_a_database(name: str, value: str) -> bool:
+    if _SQLITE_VARIABLE.fullmatch(name):
+        return value.endswith(_SQLITE_SUFFIXES) or is_database_url(value) or name == "SQLITE_DB_PATH"
+    return bool(_URL_VARIABLE.fullmatch(name)) and (is_database_url(value) or "dbname=" in value)
+
+
+def _in_yaml(backend: Backend) -> Iterator[Setting]:
+    """Scalars are found by their lines: the backend may have no YAML parser, and we need no more than this."""
+    for folder in backend.folders:
+        for path in sorted(path for pattern in _YAML_FILES for path in folder.glob(pattern)):
+            if "example" in path.name:
+                continue
+            above: list[tuple[int, str]] = []
+            for indent, key, written in _YAML_SCALAR.findall(read_text(path)):
+                above = [*(level for level in above if level[0] < len(indent)), (len(indent), key)]
+                name = ".".join(key for _, key in above)
+                value = _expand(written, backend.environment)
+                is_sqlite = value.endswith(_SQLITE_SUFFIXES) and re.search("checkpoint|sqlite|database", name + value)
+                if is_database_url(value) or is_sqlite:
+                    yield Setting(value, f"{name} in {path.relative_to(folder)}", backend.root)
+
+
+def _in_folder(backend: Backend) -> Iterator[Setting]:
+    for pattern in ("checkpoint*", "data/checkpoint*"):
+        for path in sorted(backend.root.glob(pattern)):
+            if path.suffix in _SQLITE_SUFFIXES:
+                yield Setting(str(path), "found in the backend's folder", backend.root)
+
+
+def _expand(text: str, environment: Mapping[str, str]) -> str:
+    return _REFERENCE.sub(lambda found: environment.get(found[1] or found[3]) or found[2] or "", text)

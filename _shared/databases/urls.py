@@ -1,0 +1,105 @@
+"""Connection strings as applications spell them, turned into what libpq or SQLite takes."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from ..display.masking import MASK, mask_text
+from ..errors import WrongCall
+from ..settings import Setting
+
+_POSTGRES_URL = re.compile(r"(?:jdbc:)?postgres(?:ql)?(?:\+\w+)?://(.*)", re.IGNORECASE | re.DOTALL)
+_KEYWORDS = re.compile(r"(^|\s)(host|hostaddr|dbname|service)\s*=")
+_SQLITE_URL = re.compile(r"sqlite(?:\+\w+)?://(?:/)?([^?]*)")
+# The last @ ends the password, which may hold any character, unless that @ is in the query.
+_CREDENTIALS = re.compile(r"([^:/?]*):(?!\d+(?:/[^@?]*)?\?)(.*)@((?:[^@?]*)(?:\?.*)?)", re.DOTALL)
+_SCHEMA_PARAMETERS = ("schema", "currentSchema", "search_path")
+_OTHER_DRIVERS = (
+    "pgbouncer",
+    "prepared_statement_cache_size",
+    "statement_cache_size",
+    "connection_limit",
+    "pool_timeout",
+)
+
+
+@dataclass(frozen=True)
+class PostgresAddress:
+    conninfo: str = field(repr=False)
+    shown: str
+    origin: str
+    password: str = field(default="", repr=False)
+    schema: str | None = None
+
+    @property
+    def identity(self) -> str:
+        """Equal for two spellings of one database, whoever logs in."""
+        place, _, query = self.shown.removeprefix("postgresql://").partition("?")
+        telling = sorted(
+            part for part in query.split("&") if part.startswith(("host=", "port=", "dbname=", "options="))
+        )
+        server = place.rpartition("@")[2].replace(":5432", "").replace("127.0.0.1", "localhost")
+        return f"{server} {telling} {self.schema}"
+
+
+@dataclass(frozen=True)
+class SqliteAddress:
+    path: Path
+    origin: str
+
+    @property
+    def shown(self) -> str:
+        return str(self.path)
+
+    @property
+    def identity(self) -> str:
+        return str(self.path.resolve())
+
+
+Address = PostgresAddress | SqliteAddress
+
+
+def is_database_url(text: str) -> bool:
+    return bool(_POSTGRES_URL.match(text) or _SQLITE_URL.match(text))
+
+
+def parse_address(setting: Setting) -> Address:
+    text = setting.value.strip()
+    if url := _POSTGRES_URL.fullmatch(text):
+        return _postgres_url(url[1], setting.origin)
+    if sqlite := _SQLITE_URL.match(text):
+        text = unquote(sqlite[1])
+    elif "://" in text:
+        raise WrongCall(
+            f"{setting.origin}: {text.partition('://')[0]}:// is neither Postgres nor SQLite",
+            "name your LangGraph saver in the `saver` setting, or your own code in `reader` and `decoder`",
+        )
+    elif _KEYWORDS.search(text):
+        return PostgresAddress(text, mask_text(text), setting.origin)
+    return SqliteAddress(Setting(text, setting.origin, setting.base).path, setting.origin)
+
+
+def _postgres_url(rest: str, origin: str) -> PostgresAddress:
+    user = password = ""
+    if credentials := _CREDENTIALS.fullmatch(rest):
+        user, password, rest = unquote(credentials[1]), unquote(credentials[2]), credentials[3]
+    place, _, query = rest.partition("?")
+    schema, kept = None, []
+    for name, _, value in (part.partition("=") for part in query.split("&") if part):
+        if name in _SCHEMA_PARAMETERS:
+            schema = unquote(value).partition(",")[0]
+        elif name == "ssl":
+            kept.append(f"sslmode={ {'true': 'require', 'false': 'disable'}.get(value.lower(), value) }")
+        elif name not in _OTHER_DRIVERS:
+            # SQLAlchemy writes a space as +, and leaves = bare; libpq takes neither.
+            kept.append(f"{name}={value.replace('+', '%20').replace('=', '%3D') if name == 'options' else value}")
+    tail = f"{place}?{'&'.join(kept)}" if kept else place
+    login = f"{quote(user, safe='')}:{{}}@" if credentials else ""
+    return PostgresAddress(
+        conninfo=f"postgresql://{login.format(quote(password, safe=''))}{tail}",
+        shown=f"postgresql://{login.format(MASK)}{mask_text(tail)}",
+        origin=origin,
+        password=password,
+        schema=schema,
+    )

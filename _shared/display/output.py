@@ -1,0 +1,108 @@
+"""The only module that prints."""
+
+import contextlib
+import json
+import os
+import re
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any, TextIO
+
+from ..errors import SkillError
+from .text import escape
+
+SUMMARY_LIMIT = 8000
+_PROGRESS_AFTER = 2.0
+_NOT_ASCII = re.compile(r"[^\x00-\x7e]")
+
+_report_stream: TextIO | None = None
+_written = ""
+
+
+def reserve_stdout() -> None:
+    """Keep stdout for the report. Whatever else prints from now on, in Python or below it, goes to stderr."""
+    global _report_stream
+    if _report_stream is None and sys.stdout is sys.__stdout__:
+        _report_stream = os.fdopen(os.dup(1), "w", encoding="utf-8")
+        os.dup2(2, 1)
+        sys.stdout = sys.stderr
+
+
+def fits(lines: Sequence[str]) -> bool:
+    return sum(len(escape(line)) + 1 for line in lines) <= SUMMARY_LIMIT
+
+
+def print_text(lines: Sequence[str], how_to_get_more: str = "--json has them all") -> None:
+    """Print a summary, one escaped line for each item, within the character limit."""
+    shown = [escape(line) for line in lines]
+    if not fits(shown):
+        room = SUMMARY_LIMIT - len(how_to_get_more) - 50
+        kept = 0
+        while (room := room - len(shown[kept]) - 1) >= 0:
+            kept += 1
+        shown[kept:] = [f"… {len(shown) - kept:,} more lines; {how_to_get_more}"]
+    _write("\n".join(shown) + "\n")
+
+
+def json_text(data: Any) -> str:
+    text = json.dumps(data, ensure_ascii=False, indent=1)
+    return _NOT_ASCII.sub(lambda found: found[0] if found[0].isprintable() else json.dumps(found[0])[1:-1], text)
+
+
+def print_whole(text: str) -> None:
+    """SQL of ours, which must not be cut. Its names have been through `quoted` or `literal`."""
+    _write(text.strip() + "\n")
+
+
+def print_json(data: Any) -> None:
+    """`data` has been through `Display.data`."""
+    _write(json_text(data) + "\n")
+
+
+def print_note(line: str) -> None:
+    """A line of ours beside the output of a program that we run."""
+    print(escape(line), file=sys.stderr, flush=True)
+
+
+def print_unsaid(warnings: Sequence[str]) -> None:
+    """A misspelt setting is named on stderr wherever no report has named it."""
+    for warning in warnings:
+        if escape(warning)[:60] not in _written and json.dumps(warning)[1:60] not in _written:
+            print_note(f"warning: {warning}")
+
+
+def print_error(error: SkillError, label: str = "error") -> None:
+    from .showing import Display
+
+    display = Display()
+    print(f"{label}: {display.text(error.cause, 1500)}\nremedy: {display.text(error.remedy, 1500)}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def progress(activity: str) -> Iterator[None]:
+    """Tell a person at a terminal what is taking long."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    timer = threading.Timer(_PROGRESS_AFTER, lambda: print(f"{escape(activity)} …", file=sys.stderr))
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _write(text: str) -> None:
+    global _written
+    _written = text[: 4 * SUMMARY_LIMIT]
+    stream = _report_stream or sys.stdout
+    # The reader may be `head`, which leaves early.
+    with contextlib.suppress(BrokenPipeError):
+        if hasattr(stream, "buffer"):  # UTF-8 whatever the locale: the marks are part of the contract
+            stream.flush()
+            stream.buffer.write(text.encode())
+        else:
+            stream.write(text)
+        stream.flush()

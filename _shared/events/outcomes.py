@@ -1,0 +1,84 @@
+"""Whether a tool call failed. The word "error" inside a result is no sign: good results have it more often."""
+
+import re
+from typing import Any
+
+from ..files.json_stream import parsed
+from .records import DECLINED, ERROR, OK
+
+_EXIT = r"(?:Exit code:?|exit_code:|Process exited with code|Command (?:failed with exit|exited with) code) (-?\d+)"
+_HEADER = r"(?:(?:Chunk ID|Wall time|Command): .*\n){0,3}"  # Codex's
+_FAILED = r"\w++(?:(?<=Error)|(?<=Exception)|(?<=^ERROR)|(?<=^error))[:(]|Error (?:executing|invoking|calling|running) "
+_FAILED += r"|Traceback \(most recent|<tool_use_error>|An error occurred while running|unsupported call:|Unknown tool"
+_DECLINED = r"The user doesn't want to|\[Request interrupted by user|User rejected the tool call"
+_DECLINED += r"|The tool call was denied|(?:exec command |patch )?rejected by user|aborted by user"
+_DECLINED += r"|Note: a human reviewer replaced this tool call"
+_REPLACED = re.compile(
+    r"Note: a human reviewer [^\n]*Executed instead: (\S+) with arguments ([^\n]*)\.\s+Tool response:\n?"
+)
+_START = re.compile(rf"\s*+(?:(?:Error: )?{_HEADER}{_EXIT}|{_FAILED}|({_DECLINED}))")
+_END = re.compile(rf"\[{_EXIT}\]\s*$")
+_EXIT_KEYS = ("exit_code", "exitCode", "returncode")
+_WORTH_PARSING = re.compile(r'"(?:error|isError|is_error|exit_code|exitCode|returncode|success|ok|failed)"')
+
+
+def plain(content: Any) -> Any:
+    """Text blocks as their text, so that a result is the same in every provider's envelope."""
+    if (
+        isinstance(content, list)
+        and content
+        and all(isinstance(it, dict) and isinstance(it.get("text"), str) for it in content)
+    ):
+        return "\n".join(block["text"] for block in content)
+    return content
+
+
+def replacement(result: Any) -> tuple[str, Any, str] | None:
+    """The tool, arguments and result of what ran, where LangChain's reviewer edited a call."""
+    found = _REPLACED.match(result) if isinstance(result, str) else None
+    return (found[1], parsed(found[2]), result[found.end() :]) if found else None
+
+
+def judge(result: Any, failed: bool | None) -> tuple[str, int | None]:
+    """The outcome and the exit code. `failed` is the source's own flag; without one, the result's shape decides."""
+    if failed is False:
+        return OK, None
+    code = None
+    if isinstance(result, str):
+        if result[:1] == "{":
+            result = parsed(result) if _WORTH_PARSING.search(result) else None
+        elif sign := _START.match(result) or (result.endswith(("]", "]\n")) and _END.search(result[-80:])):
+            if sign.lastindex == 2:
+                return DECLINED, None
+            code = None if sign[1] is None else int(sign[1][:9])
+            failed = failed or code != 0
+        else:
+            return ERROR if failed else OK, None
+    if isinstance(result, dict):
+        holder = result["metadata"] if isinstance(result.get("metadata"), dict) else result
+        code = next((holder[key] for key in _EXIT_KEYS if type(holder.get(key)) is int), None)
+        marks = (
+            result.get("isError"),
+            result.get("is_error"),
+            result.get("success") is False,
+            result.get("ok") is False,
+        )
+        # A look-up may return a record that has an error of its own, such as a job's. That has more fields.
+        is_error_object = bool(result.get("error")) and result.keys() <= _ERROR_FIELDS
+        failed = failed or bool(code) or any(marks) or is_error_object
+    return ERROR if failed else OK, code
+
+
+_ERROR_FIELDS = {
+    "error",
+    "message",
+    "code",
+    "status",
+    "status_code",
+    "detail",
+    "details",
+    "type",
+    "hint",
+    "result",
+    "data",
+}

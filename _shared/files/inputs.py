@@ -1,0 +1,199 @@
+"""Large files as people have them: compressed, in UTF-16, in folders, on stdin. They are streamed, within limits."""
+
+import codecs
+import contextlib
+import functools
+import io
+import os
+import shutil
+import sys
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+from ..display.text import byte_size
+from ..errors import Unreadable, WrongCall, require
+
+MAX_RECORD_MB = 512
+MAX_EXPANSION = 300
+GZIP, ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_BUFFER = 1 << 20
+_FILE_BUFFER = 1 << 23  # a batch of spans fits: `readline` is several times slower on a line that does not
+
+
+@dataclass
+class Skipped:
+    """What a reader passed over: for each reason, how often and where first."""
+
+    found: dict[str, tuple[int, str]] = field(default_factory=dict)
+
+    def add(self, reason: str, where: str, count: int = 1) -> None:
+        before, first = self.found.get(reason, (0, where))
+        self.found[reason] = before + count, first
+
+    def update(self, other: "Skipped") -> None:
+        for reason, (count, first) in other.found.items():
+            self.add(reason, first, count)
+
+    def lines(self) -> list[str]:
+        return [f"{reason}: {count:,} (first at {first})" for reason, (count, first) in self.found.items()]
+
+
+@dataclass(frozen=True)
+class InputFile:
+    name: str  # as the user would write it
+    path: Path
+    limit: int  # bytes, for one line, document or frame
+    spool: IO[bytes] | None = None  # a pipe's content, so that it can be read twice
+
+    @contextlib.contextmanager
+    def open(self, skipped: Skipped) -> Iterator[io.BufferedReader]:
+        """Decompressed; text comes as UTF-8 without a BOM."""
+        try:
+            raw = io.FileIO(self.spool.fileno(), closefd=False) if self.spool else io.FileIO(self.path)
+            with io.BufferedReader(raw, _FILE_BUFFER) as file:
+                file.seek(0)
+                yield _as_utf8(self._decompressed(file, skipped))
+        except OSError as error:
+            raise Unreadable(
+                f"cannot read {self.name}: {error.strerror}", "check the path and its permissions"
+            ) from None
+
+    def lines(self, stream: IO[bytes]) -> Iterator[bytes]:
+        """A line over the limit comes in pieces of `limit + 1` bytes, for the caller to refuse."""
+        return iter(functools.partial(stream.readline, self.limit + 1), b"")
+
+    def too_large(self) -> Unreadable:
+        return Unreadable(
+            f"{self.name} holds a line, document or frame of over {byte_size(self.limit)}",
+            "if the file is sound and there is memory for it, raise --max-mb",
+        )
+
+    def _decompressed(self, file: "io.BufferedReader[Any]", skipped: Skipped) -> io.BufferedReader:
+        head = file.peek(4)
+        if not head.startswith((GZIP, ZSTD)):
+            return file
+        room = max(self.limit, MAX_EXPANSION * os.fstat(file.fileno()).st_size)
+
+        def pieces() -> Iterator[bytes]:
+            size = 0
+            for piece in expand(file, head, lambda: skipped.add("cut or damaged compressed data", self.name)):
+                if (size := size + len(piece)) > room:
+                    raise Unreadable(
+                        f"{self.name} expands past the limit of {byte_size(room)}",
+                        "if the file is sound, raise --max-mb or decompress it first",
+                    )
+                yield piece
+
+        return io.BufferedReader(_Pieces(pieces()), _BUFFER)
+
+
+def find_files(names: Sequence[str], base: Path, max_mb: int = MAX_RECORD_MB) -> list[InputFile]:
+    """`-` is stdin; a folder stands for the files in and below it, but for hidden ones."""
+    found: dict[Path, InputFile] = {}
+    limit = max_mb * 10**6
+    for name in names:
+        path = base / os.path.expanduser(name)
+        try:
+            if name == "-":
+                found[path] = InputFile("stdin", path, limit, _spooled(sys.stdin.buffer))
+            elif path.is_dir():
+                inside = [file.relative_to(path) for file in _files_under(path)]
+                if not inside:
+                    raise Unreadable(f"the folder {name} holds no files", "check the path")
+                for file in inside:
+                    found.setdefault((path / file).resolve(), InputFile(str(name / file), path / file, limit))
+            elif path.is_file():
+                found.setdefault(path.resolve(), InputFile(name, path, limit))
+            else:
+                with path.open("rb") as pipe:
+                    found[path] = InputFile(name, path, limit, _spooled(pipe))
+        except FileNotFoundError:
+            raise WrongCall(f"there is no file {path}", "check the path") from None
+        except OSError as error:
+            raise Unreadable(f"cannot read {error.filename}: {error.strerror}", "check its permissions") from None
+    return list(found.values())
+
+
+def expand(file: IO[bytes], head: bytes, on_damage: Callable[[], None]) -> Iterator[bytes]:
+    """Gzip members or zstd frames, one after another, as far as they are sound."""
+    new: Callable[[], Any]
+    if head.startswith(GZIP):
+        new, failure, step = functools.partial(zlib.decompressobj, 31), zlib.error, 1 << 14
+    else:
+        zstandard = require("zstandard", "zstandard")
+        # Small steps, since four bytes of zstd can stand for 128 kB.
+        new, failure, step = zstandard.ZstdDecompressor().decompressobj, zstandard.ZstdError, 1 << 9
+    member, data = None, b""
+    try:
+        while data := data or file.read(step):
+            member = member or new()
+            yield member.decompress(data)
+            member, data = (None, member.unused_data) if member.eof else (member, b"")
+    except failure:
+        pass
+    if member is not None:
+        on_damage()
+
+
+def decode_line(line: bytes) -> str:
+    try:
+        return line.decode()
+    except UnicodeDecodeError:
+        return line.decode("cp1252", "replace")
+
+
+class _Pieces(io.RawIOBase):
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self.pieces = pieces
+        self.rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        """Fills the buffer, so that one `peek` sees enough to tell the format."""
+        filled = 0
+        while filled < len(buffer):
+            if not self.rest:
+                if (piece := next(self.pieces, None)) is None:
+                    break
+                self.rest = memoryview(piece)
+            size = min(len(buffer) - filled, len(self.rest))
+            buffer[filled : filled + size], self.rest = self.rest[:size], self.rest[size:]
+            filled += size
+        return filled
+
+
+def _as_utf8(stream: io.BufferedReader) -> io.BufferedReader:
+    head = stream.peek(8)[:8]
+    if head.startswith(codecs.BOM_UTF8):
+        stream.read(3)
+    encoding = "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else None
+    for name, text, zeros in (("utf-16-le", head[::2], head[1::2]), ("utf-16-be", head[1::2], head[::2])):
+        if zeros == bytes(4) and all(text):
+            encoding = name
+    if encoding is None:
+        return stream
+    pieces = codecs.iterdecode(iter(functools.partial(stream.read, _BUFFER), b""), encoding, "replace")
+    return io.BufferedReader(_Pieces(piece.encode() for piece in pieces), _BUFFER)
+
+
+def _files_under(folder: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise error
+
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from (path for name in sorted(names) if name[0] != "." and (path := Path(parent, name)).is_file())
+
+
+def _spooled(pipe: IO[bytes]) -> IO[bytes]:
+    import tempfile
+
+    spool = tempfile.TemporaryFile()  # noqa: SIM115 - it has no name, and lives as long as the command
+    shutil.copyfileobj(pipe, spool)
+    spool.flush()
+    return spool

@@ -1,1 +1,0 @@
-"""Measurements over records, shared by a skill and the monitor."""
