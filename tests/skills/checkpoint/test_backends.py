@@ -158,7 +158,7 @@ def test_importing_a_careless_backend_changes_nothing(database, tmp_path):
     )
     before = database.contents(), snapshot(tmp_path)
     shown = checkpoint("--thread-id", "t", "--graph", "app:graph")
-    assert marks(shown) == ALL_KEYS and "banner" in shown.err and "banner" not in shown.out
+    assert marks(shown) == ALL_KEYS and "banner" in shown.err and "banner" not in shown.lines
     assert (database.contents(), snapshot(tmp_path)) == before
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from _shared.host import processes
 from debugging import eventually, named
 from support import absent, run, script_of, snapshot, until, write_files
 
@@ -28,12 +29,8 @@ def roles(dap):
 
 def send(dap, pid, number):
     """Only to a process of this test's session: the parent of a server whose warden has died is someone else."""
-    handle = os.pidfd_open(pid)
-    try:
-        assert pid in dap.processes()
-        signal.pidfd_send_signal(handle, number)
-    finally:
-        os.close(handle)
+    process = processes.find_process(pid)
+    assert pid in dap.processes() and processes.send_signal(process, number)
 
 
 def assert_nothing_is_left(dap):
