@@ -18,6 +18,7 @@ from .errors import STARTED_BY, SkillError, WrongCall, describe
 
 if TYPE_CHECKING:
     from .display import Display
+    from .display.report import Report
     from .settings import Backend
 
 T = TypeVar("T")
@@ -133,30 +134,42 @@ def command_line(
     return " ".join(map(shell_word, [*words, *more]))
 
 
-def head_lines(display: "Display", source: str, skipped: Sequence[str], warnings: Sequence[str]) -> list[str]:
+def show(args: argparse.Namespace, report: "Report") -> int:
+    """Prints the text or the data, as the flags ask, and gives the exit code."""
+    from .backend.guard.account import guard_data
+    from .display import Display
+
+    display, is_check = Display(args.show_secrets), getattr(args, "check", False)
+    if args.json or args.raw_json:
+        output.print_json(display.record({**report.origin, **report.data}) | guard_data(display))
+    else:
+        head = head_of(report.origin, display) if report.has_head else []
+        output.print_text([*head, *report.lines], report.more)
+    if is_check and report.unknown:
+        output.print_note(f"check: unknown: {display.text(report.unknown)}")
+        return SkillError.exit_code
+    return report.check_code if is_check else 0
+
+
+def head_of(origin: Mapping[str, Any], display: "Display") -> list[str]:
     """What was read, what of it was not, and what the backend's code was kept from doing."""
     from .backend.guard.account import guard_lines
+    from .display.report import origin_lines
 
-    return [
-        f"source: {display.text(source)}",
-        *(f"skipped: {display.text(line, 300)}" for line in skipped[:6]),
-        *(f"warning: {display.text(warning)}" for warning in warnings[:6]),
-        *guard_lines(display),
-    ]
+    return origin_lines(origin, display, guard_lines(display))
+
+
+def head_lines(display: "Display", source: str, skipped: Sequence[str], warnings: Sequence[str]) -> list[str]:
+    return head_of({"source": source, "skipped": skipped, "warnings": warnings}, display)
 
 
 def print_report(
     args: argparse.Namespace, data: Mapping[str, Any], lines: Iterable[str], more: str = "--json has them all"
 ) -> None:
-    """The text or the data, as the flags ask. `lines` is not read for the data."""
-    from .backend.guard.account import guard_data
-    from .display import Display
+    """`show`, for lines that have their head already."""
+    from .display.report import Report
 
-    if args.json or args.raw_json:
-        display = Display(args.show_secrets)
-        output.print_json(display.record(data) | guard_data(display))
-    else:
-        output.print_text(list(lines), more)
+    show(args, Report(data, lines, more=more, has_head=False))
 
 
 def run(parser: Parser, command: Callable[[argparse.Namespace], int], argv: Sequence[str] | None) -> int:
@@ -196,10 +209,15 @@ def run_on_backend(
             output.reserve_stdout()
         try:
             return command(args, backend)
-        except WrongCall as error:
-            is_misspelt = any("unknown setting" in warning for warning in backend.warnings)
-            raise WrongCall(error.cause, error.remedy + "; or correct the unknown setting" * is_misspelt) from None
+        except SkillError as error:
+            backend.failures[:] = [failure for failure in backend.failures if failure is not error]
+            if not isinstance(error, WrongCall):
+                raise
+            also = "; or correct the unknown setting" if backend.unknown_settings else ""
+            raise WrongCall(error.cause, error.remedy + also) from None
         finally:
+            for failure in backend.failures:
+                output.print_error(failure, "warning")
             output.print_unsaid(backend.warnings)
 
     return run(parser, on_backend, arguments)

@@ -4,12 +4,12 @@ import json
 import os
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .errors import WrongCall, did_you_mean
+from .errors import SkillError, WrongCall, did_you_mean
 from .files import env
 from .files.small import read_text
 
@@ -19,7 +19,7 @@ KNOWN_SETTINGS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("table", "thread_column", "blob_column", "time_column"), str),
     **dict.fromkeys(("merge", "thread_fetcher", "context_builder", "stages"), str),
     **dict.fromkeys(("trace_service", "thread_attribute", "span_mapper"), str),
-    **dict.fromkeys(("traces", "tools"), (str, list)),
+    **dict.fromkeys(("traces", "tools", "unknown_tool_replies"), (str, list)),
     **dict.fromkeys(("token_budget", "token_ceiling", "token_jump"), int),
     "expected_fields": list,
     "import_may_connect": bool,
@@ -52,6 +52,12 @@ class Setting:
         return Path(os.path.normpath(self.base / os.path.expanduser(self.value)))
 
 
+class UnknownSetting(str):
+    """The warning about one."""
+
+    name: str
+
+
 @dataclass(frozen=True)
 class Backend:
     root: Path
@@ -61,6 +67,11 @@ class Backend:
     process_environment: Mapping[str, str]  # as it was before any .env file was loaded
     timeout: float
     warnings: tuple[str, ...]
+    failures: list[SkillError] = field(default_factory=list)  # of optional code of the backend's, met while reading
+
+    @property
+    def unknown_settings(self) -> list["UnknownSetting"]:
+        return [warning for warning in self.warnings if isinstance(warning, UnknownSetting)]
 
     @property
     def folders(self) -> list[Path]:
@@ -176,7 +187,9 @@ def _settings_in(path: Path, warnings: list[str]) -> dict[str, Setting]:
     for spelled, value in table.items():
         name = spelled.replace("-", "_")
         if name not in KNOWN_SETTINGS:
-            warnings.append(f"{path.name}: unknown setting {spelled!r}{did_you_mean(name, KNOWN_SETTINGS)}")
+            warning = UnknownSetting(f"{path.name}: unknown setting {spelled!r}{did_you_mean(name, KNOWN_SETTINGS)}")
+            warning.name = name
+            warnings.append(warning)
         elif not isinstance(value, KNOWN_SETTINGS[name]):
             kind = _KINDS.get(KNOWN_SETTINGS[name], "a quoted string")
             raise WrongCall(f"{path}: {spelled} is not {kind}", f"write it as {kind}")

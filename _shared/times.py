@@ -53,6 +53,17 @@ def aware(moment: datetime) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
+def epoch_seconds(moment: datetime | None) -> float | None:
+    return aware(moment).timestamp() if moment else None
+
+
+def from_epoch(seconds: float | None) -> datetime | None:
+    try:
+        return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+    except (ValueError, OverflowError, OSError):
+        return None
+
+
 def stored_time(value: Any) -> datetime | None:
     """A datetime, ISO text, or epoch seconds down to nanoseconds. A time without a zone stays without one."""
     try:

@@ -192,3 +192,16 @@ def call(topic, *arguments):
     ):
         code = importlib.import_module(script.stem).main([*map(str, arguments)])
     return Result(code, out.getvalue(), err.getvalue())
+
+
+def events(*flags):
+    """Those of a source, as the skills get them, in order."""
+    from _shared import cli
+    from _shared.activity.flags import add_activity_flags
+    from _shared.activity.sources import Activity
+    from _shared.settings import find_backend
+
+    add_activity_flags(parser := cli.Parser())
+    args = parser.parse_args([*map(str, flags)])
+    with mock.patch.dict(os.environ, ENVIRONMENT, clear=True):
+        return sorted(Activity(find_backend(vars(args)), args).events(), key=lambda event: (event.thread_id, event.seq))

@@ -77,6 +77,13 @@ def test_each_floor_imports_only_from_those_below():
             assert HEIGHT[other] < HEIGHT[own] + (own in may_import_beside), (module, other)
 
 
+def test_no_reader_imports_the_command_line_or_prints():
+    readers = ("checkpoints", "spans", "logs", "sessions", "events", "analysis", "files")
+    for module, imported in SHARED.items():
+        if module.split(".")[1] in readers and not module.endswith(".flags"):
+            assert not imported & {"_shared.cli", "_shared.display.output"}, module
+
+
 def test_shared_holds_only_what_several_skills_use():
     users = defaultdict(set)
     for topic, paths in OWN_FILES.items():
@@ -165,3 +172,53 @@ def test_the_runbooks_roles_are_enough_and_cannot_write(database):
     ] * 3
     assert "has no step" in call("monitor", "--db", url).line("progress:")
     assert call("monitor", "progress", "--agent", "a", "--step", "s", "--db", url).code == 3
+
+
+RELEASED_IMPORTS = """
+import argparse
+
+from _shared import backend_imports, cli, errors, times
+from _shared.activity.flags import add_activity_flags
+from _shared.activity.sources import Activity
+from _shared.checkpoints.sources import open_source
+from _shared.databases import connect_postgres
+from _shared.display import Display
+from _shared.settings import Backend, Setting
+from _shared.spans.sources import find_spans
+
+
+def report(args: argparse.Namespace, backend: Backend) -> int:
+    assert issubclass(errors.WrongCall, Exception) and issubclass(errors.Unreadable, Exception)
+    assert callable(connect_postgres) and times.duration("1m").seconds == 60
+    activity = Activity(backend, args)
+    calls = [(it.run, it.tool, it.outcome) for it in activity.records(replies=False) if hasattr(it, "tool")]
+    with open_source(backend, no_graph=True) as source:
+        thread = source.thread("t")
+        keys = list(thread.checkpoint(thread.ids[0]).fields)
+    data = {"calls": calls, "keys": keys, "spans": find_spans(backend, args), "about": list(activity.about())}
+    data["loaded"] = backend_imports.load(backend, Setting("own:NAME", "a test", backend.root))
+    data["shown"] = Display().text("password=hunter2"), Display().preview({"a": 1})
+    cli.print_report(args, data, cli.head_lines(Display(), "here", [], []))
+    return 0
+
+
+parser = cli.Parser()
+add_activity_flags(parser)
+cli.add_output_flags(parser, check=None)
+cli.leave(cli.run_on_backend(__file__, parser, report, None))
+"""
+
+
+def test_a_script_on_the_imports_of_the_first_release(database, tmp_path):
+    from langgraph.graph import START, MessagesState, StateGraph
+
+    graph = StateGraph(MessagesState).add_node("rest", lambda _: None).add_edge(START, "rest")
+    asked = {"role": "assistant", "content": "", "tool_calls": [{"id": "1", "name": "look", "args": {}}]}
+    graph.compile(database.saver()).invoke({"messages": [asked]}, {"configurable": {"thread_id": "t"}})
+    write_files(
+        tmp_path, {"mine.py": RELEASED_IMPORTS, "own.py": "NAME = 'own'", ".env": f"DATABASE_URL={database.url}"}
+    )
+    data = run([sys.executable, "mine.py", "--json"], env={"PYTHONPATH": str(ROOT)}).data
+    assert (data["calls"], data["keys"], data["loaded"]) == ([["t", "look", "unanswered"]], ["messages"], "own")
+    assert (data["spans"], data["shown"]) == (None, ["password=***", "{'a': 1}"])
+    assert data["about"] == ["source", "skipped", "warnings", "notes", "cannot_tell"]

@@ -1,8 +1,10 @@
 """The flags that say where an agent's activity is recorded."""
 
 import argparse
+import dataclasses
 
 from .. import cli
+from ..events.selection import Selection
 from ..spans import flags as span_flags
 
 FLAGS = (*cli.BACKEND_FLAGS, *span_flags.FLAGS, "source", "log_table", "column", "timezone", "date_order", "since")
@@ -18,3 +20,10 @@ def add_activity_flags(parser: argparse.ArgumentParser, *, graph: bool = False) 
     group.add_argument("--timezone", metavar="ZONE", help="of times that have none (default UTC, or the database's)")
     group.add_argument("--date-order", choices=("dmy", "mdy"), help="for dates such as 01/02/2026")
     cli.add_backend_flags(parser, graph=graph)
+
+
+def selection_of(args: argparse.Namespace) -> Selection:
+    given = {
+        field.name: getattr(args, field.name) for field in dataclasses.fields(Selection) if hasattr(args, field.name)
+    }
+    return Selection(**given, columns=cli.pairs(args.column, "--column"), prefers_database=bool(args.db))

@@ -1,13 +1,15 @@
 """A call cut down to what a report shows, for keeping many of them."""
 
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
 from ..display.values import Shortened
-from ..events.records import ToolCall
+from ..events.records import UNKNOWN, Event, Note
+from ..times import from_epoch
 
 KEPT = 5000  # characters: what is shown, and enough after it to recognise a secret that the cut runs through
+_ROUTINE = (Note.STEP_TIME, Note.SHARED_STEP, Note.HOLDS_STEPS)
 
 
 @dataclass(frozen=True)
@@ -22,24 +24,37 @@ class CallShown:
     outcome: str
     exit_code: int | None
     where: str
+    notes: list[str]
 
 
-def excerpt(it: ToolCall) -> ToolCall:
-    if not isinstance(it.result, str) or len(it.result) <= KEPT:
-        return it
-    result = Shortened.of(it.result, KEPT)
-    common = it.run, it.turn, it.time, it.agent, it.order, it.place, it.position
-    return ToolCall(*common, it.tool, it.arguments, result, it.outcome, it.exit_code)
+def shortened(value: Any) -> Any:
+    return Shortened.of(value, KEPT) if isinstance(value, str) and len(value) > KEPT else value
 
 
-def shown(it: ToolCall) -> CallShown:
+def excerpt(call: Event) -> Event:
+    result = shortened(call.result)
+    return call if result is call.result else replace(call, result=result)
+
+
+def marks_of(event: Event) -> list[str]:
+    """The notes that a reader would not expect."""
+    marks = [note.value for note in event.notes if note not in _ROUTINE]
+    if event.asked_by and (stop := event.asked_by.bad_stop):
+        marks.append(f"its reply was {stop}")
+    return [*marks, f"abandoned branch {event.branch}"] if event.branch else marks
+
+
+def shown(call: Event) -> CallShown:
     return CallShown(
-        it.run, it.turn, moment(it.time), it.agent, it.tool, it.arguments, it.result, it.outcome, it.exit_code, it.where
+        run=call.thread_id,
+        turn=call.turn,
+        time=from_epoch(call.time),
+        agent=call.agent,
+        tool=call.name or "",
+        arguments=call.arguments,
+        result=call.result,
+        outcome=call.outcome or UNKNOWN,
+        exit_code=call.exit_code,
+        where=call.where,
+        notes=marks_of(call),
     )
-
-
-def moment(seconds: float | None) -> datetime | None:
-    try:
-        return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
-    except (ValueError, OverflowError, OSError):
-        return None

@@ -9,8 +9,8 @@ from datetime import datetime
 from typing import Any
 
 from ..errors import WrongCall
-from .excerpts import moment
-from .repeats import NO_TIME, WIDTH, Repeats, Step
+from ..times import from_epoch
+from .repeats import GOOD_EDIT, NO_ERROR, NO_TIME, WIDTH, Repeats, Step
 
 LOOP, WARN = "loop", "warn"
 _ROUNDS = 3  # of a cycle, for a warning
@@ -41,7 +41,7 @@ class Loop:
     tool: str
     count: int
     level: str
-    kind: str  # same call, same error or similar arguments
+    kind: str  # same call, same error, similar arguments, or of nodes: same steps, same nodes
     arguments: Any  # of the first call
     variants: int  # of the arguments
     result: Any
@@ -81,43 +81,47 @@ def find_loops(repeats: Repeats, rule: Rule, by_time: bool) -> list[Loop]:
     """The worst first. `by_time` is for a source whose rows may come in any order."""
     found: list[Loop] = []
     fewest = min(_ROUNDS, rule.warn_at, rule.more_than + 1, *(it + 1 for it in rule.allowances.values()))
-    tools = list(repeats.tools)
+    names = list(repeats.names)
     for run, numbers in repeats.runs.items():
-        errors = [(error,) for error in filter(None, numbers[2::WIDTH]) if error != 1]
+        errors = [(error,) for error in numbers[2::WIDTH] if error not in (NO_ERROR, GOOD_EDIT)]
         marks = [*zip(numbers[::WIDTH], numbers[1::WIDTH], strict=True), *errors]
         if len(marks) - len(set(marks)) + 1 < fewest or max(Counter(marks).values()) < fewest:
             continue
-        steps = list(map(Step._make, zip(*(numbers[at::WIDTH] for at in range(WIDTH)), strict=True)))
-        is_timed = by_time and NO_TIME not in numbers[3::WIDTH]
-        steps.sort(key=lambda step: (step.time if is_timed else 0, step.order))
+        steps = repeats.steps_of(run)
+        is_timed = by_time and all(step.time != NO_TIME for step in steps)
+        steps.sort(key=lambda step: (step.time if is_timed else 0, step.seq))
         is_whole = rule.across_turns or repeats.similarity
         for _, turn in itertools.groupby(steps, key=lambda step: 0 if is_whole else step.turn):
-            found += _Turn(run, list(turn), repeats, rule, tools).loops(fewest)
+            found += _Turn(run, list(turn), repeats, rule, names).loops(fewest)
     return sorted(found, key=lambda loop: (loop.level != LOOP, -loop.count))
 
 
 class _Turn:
-    def __init__(self, run: str, steps: list[Step], repeats: Repeats, rule: Rule, tools: list[str]) -> None:
-        self.run, self.steps, self.repeats, self.rule, self.tools = run, steps, repeats, rule, tools
+    def __init__(self, run: str, steps: list[Step], repeats: Repeats, rule: Rule, names: list[str]) -> None:
+        self.run = run
+        self.steps = steps
+        self.repeats = repeats
+        self.rule = rule
+        self.names = names
         self.marks = [step[:2] for step in steps]
         seen: set[int] = set()
         self.edits = [0]  # new edits before each step
         for step in steps:
-            self.edits.append(self.edits[-1] + (step.error == 1 and step.call not in seen))
+            self.edits.append(self.edits[-1] + (step.error == GOOD_EDIT and step.call not in seen))
             seen.add(step.call)
 
     def loops(self, fewest: int) -> Iterator[Loop]:
         errors: dict[tuple[int, int], list[int]] = {}
         calls: dict[tuple[int, int], list[int]] = {}
         for at, step in enumerate(self.steps):
-            if step.error in (0, 1):
+            if step.error in (NO_ERROR, GOOD_EDIT):
                 calls.setdefault(self.marks[at], []).append(at)
             else:  # the same failing call is a case of the same error
                 errors.setdefault((step.error, 0), []).append(at)
         for is_error, groups in ((True, errors), (False, calls)):
-            for mark, places in groups.items():
+            for places in groups.values():
                 for episode in self._episodes(places, split_at_edits=not is_error) if len(places) >= fewest else ():
-                    if len(episode) >= fewest and (loop := self._judged(mark, episode, is_error)):
+                    if len(episode) >= fewest and (loop := self._judged(episode, is_error)):
                         yield loop
 
     def _is_near(self, earlier: int, later: int) -> bool:
@@ -157,12 +161,12 @@ class _Turn:
             while end < len(marks) and marks[end] == marks[end - period]:
                 end += 1
             if (rounds := (end - start) // period) > best:
-                best, tools = rounds, [self.tools[step.tool] for step in self.steps[earlier:later]]
+                best, tools = rounds, [self.names[step.tool] for step in self.steps[earlier:later]]
         return (best, tools) if best >= _ROUNDS else (0, [])
 
-    def _judged(self, mark: tuple[int, int], places: list[int], is_error: bool) -> Loop | None:
+    def _judged(self, places: list[int], is_error: bool) -> Loop | None:
         steps = [self.steps[at] for at in places]
-        tool, is_similar = self.tools[steps[0].tool], bool(self.repeats.similarity)
+        tool, is_similar = self.names[steps[0].tool], bool(self.repeats.similarity)
         warn_at, loop_at = self.rule.limits(tool)
         rounds, cycle = (0, []) if is_similar else self._cycle(places)
         most = max(rounds, self._most_in_a_window(places))
@@ -173,21 +177,29 @@ class _Turn:
             return None
         # A test that fails alike after each new edit is worth a look, but the agent is not repeating itself.
         is_edited = is_error and all(self.edits[b] > self.edits[a + 1] for a, b in itertools.pairwise(places))
-        variants, sample = len({step.call for step in steps}), self.repeats.samples.get(mark)
+        sample = next(filter(None, map(self.repeats.sample_of, steps)), None)
         times = [step.time / 1000 for step in steps if step.time != NO_TIME]
         tokens = [step.tokens for step in steps if step.tokens >= 0]
         return Loop(
-            *(self.run, tool, len(places)),
-            LOOP if most >= loop_at and not is_edited else WARN,
-            "similar arguments" if is_similar else "same error" if is_error else "same call",
-            sample.first.arguments if sample else None,
-            variants,
-            sample.first.result if sample else None,
-            sample.is_identical if sample else None,
-            cycle,
-            is_edited,
-            *(moment(min(times, default=None)), moment(max(times, default=None))),
-            max(times) - min(times) if times else None,
-            sum(tokens) if tokens else None,
-            *((sample.first.where, sample.last_where) if sample else (None, None)),
+            run=self.run,
+            tool=tool,
+            count=len(places),
+            level=LOOP if most >= loop_at and not is_edited else WARN,
+            kind="similar arguments" if is_similar else "same error" if is_error else "same call",
+            arguments=sample.arguments if sample else None,
+            variants=len({step.call for step in steps}),
+            result=sample.result if sample else None,
+            result_is_identical=len({step.exact_result for step in steps}) == 1 if sample else None,
+            cycle=cycle,
+            edits_between=is_edited,
+            first_time=from_epoch(min(times, default=None)),
+            last_time=from_epoch(max(times, default=None)),
+            seconds=max(times) - min(times) if times else None,
+            tokens=sum(tokens) if tokens else None,
+            first_where=self._where(steps[0]),
+            last_where=self._where(steps[-1]),
         )
+
+    def _where(self, step: Step) -> str:
+        position = step.position if step.position >= 0 else self.repeats.positions[-1 - step.position]
+        return f"{self.names[step.place]}{position}"

@@ -13,10 +13,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from ..events.records import ModelCall, Record, ToolCall
+from ..events.records import TOOL, Event, Note
 from ..events.usage import Usage
 from ..settings import Backend
-from .excerpts import excerpt, moment
+from ..times import from_epoch
+from .excerpts import excerpt
 
 BUDGET = 500_000
 JUMP = 20_000
@@ -59,10 +60,9 @@ def limits(backend: Backend, flags: Mapping[str, Any]) -> tuple[int, int, int]:
 class Sum:
     """Calls of one model by one agent in one run; or several such, added up."""
 
-    __slots__ = ("agent_number", "calls", "counts", "input_cost", "output_cost", "unpriced", "without_usage")
+    __slots__ = ("calls", "counts", "input_cost", "output_cost", "unpriced", "without_usage")
 
-    def __init__(self, agent_number: int = 0) -> None:
-        self.agent_number = agent_number
+    def __init__(self) -> None:
         self.counts: list[int | None] = [None] * 4
         self.calls = self.without_usage = self.unpriced = 0
         self.input_cost = self.output_cost = 0.0
@@ -71,8 +71,13 @@ class Sum:
     def usage(self) -> Usage:
         return Usage(*self.counts)
 
+    def count(self, usage: Usage) -> None:
+        for place, number in enumerate(usage):
+            if number is not None:
+                self.counts[place] = (self.counts[place] or 0) + number
+
     def add(self, other: "Sum") -> None:
-        self.counts = [a if b is None else (a or 0) + b for a, b in zip(self.counts, other.counts, strict=True)]
+        self.count(other.usage)
         self.calls += other.calls
         self.without_usage += other.without_usage
         self.unpriced += other.unpriced
@@ -135,64 +140,55 @@ class Spending:
         self._points: dict[str, array[int]] = {}
         self._agents: dict[tuple[str | None, str | None, str], int] = {}  # each context: agent, model and lane
         self._tools: dict[str, int] = {}
-        self._largest: list[tuple[int, int, ToolCall]] = []
+        self._largest: list[tuple[int, int, Event]] = []
         self._tie_breaks = itertools.count()
 
-    def read(self, records: Iterable[Record]) -> None:
-        sums, points, agents, tools = self.sums, self._points, self._agents, self._tools
-        pricer, seconds, largest, smallest_kept = self._pricer, self.seconds, self._largest, -1
-        for record in records:
-            run, time = record.run, _NONE if record.time is None else int(record.time * 1000)
-            if type(record) is ToolCall:
-                if (result := record.result) is None:
-                    continue
-                size, cost = len(result if type(result) is str else str(result)), 0
-                who = tools.get(record.tool) or tools.setdefault(record.tool, -1 - len(tools))
-                if size > smallest_kept:
-                    heapq.heappush(largest, (size, next(self._tie_breaks), excerpt(record)))
-                    smallest_kept = heapq.heappop(largest)[0] if len(largest) > _RESULTS_KEPT else -1
-            elif type(record) is ModelCall:
-                if (total := sums.get(key := (run, record.model, record.agent))) is None:
-                    total = sums[key] = Sum(agents.setdefault((record.agent, record.model, ""), len(agents)))
-                total.calls += not record.is_correction
-                if (usage := record.usage) is None:
-                    total.without_usage += 1
-                    continue
-                given, read, written, made = usage
-                counts = total.counts
-                if given is None:
-                    given = 0
-                else:
-                    counts[0] = (counts[0] or 0) + given
-                if read is not None:
-                    counts[1] = (counts[1] or 0) + read
-                if written is not None:
-                    counts[2] = (counts[2] or 0) + written
-                if made is None:
-                    made = 0
-                else:
-                    counts[3] = (counts[3] or 0) + made
-                if time != _NONE:
-                    seconds[time // 10_000] += given - (read or 0) + made
-                rates = pricer(record.model, given and (given - 1) // TIER, 0 if time < 0 else time // (WINDOW * 1000))
-                if rates and (read or written):
-                    price = rates.of_input(given, read or 0, written or 0)
-                else:
-                    price = given * rates[0] if rates else None
-                if rates and price is not None:
-                    total.input_cost += price
-                    total.output_cost += made * rates[1]
-                    cost = int(price * 1e9)
-                else:
-                    total.unpriced += 1
-                    cost = _NONE
-                if not given:
-                    continue
-                size, who = given, total.agent_number
-                if record.lane:
-                    who = agents.setdefault((record.agent, record.model, record.lane), len(agents))
-            numbers = points.get(run) or points.setdefault(run, array("q"))
-            numbers.frombytes(_pack(time, record.order, size, who, cost))
+    def read(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if event.kind == TOOL:
+                if event.result is not None:
+                    self._add_result(event)
+            elif event.is_model_call:
+                self._add_reply(event)
+
+    def _add_result(self, call: Event) -> None:
+        size = len(call.result if isinstance(call.result, str) else str(call.result))
+        if len(self._largest) < _RESULTS_KEPT:
+            heapq.heappush(self._largest, (size, next(self._tie_breaks), excerpt(call)))
+        elif size > self._largest[0][0]:
+            heapq.heapreplace(self._largest, (size, next(self._tie_breaks), excerpt(call)))
+        self._add_point(call, size, self._tools.setdefault(call.name or "", -1 - len(self._tools)), 0)
+
+    def _add_reply(self, reply: Event) -> None:
+        key = reply.thread_id, reply.name, reply.agent
+        total = self.sums.get(key) or self.sums.setdefault(key, Sum())
+        total.calls += Note.MORE_TOKENS not in reply.notes
+        if (usage := reply.usage) is None:
+            total.without_usage += 1
+            return
+        total.count(usage)
+        if reply.time is not None:
+            self.seconds[int(reply.time) // 10] += usage.spent
+        price = self._price(reply, usage, total)
+        if usage.input:
+            context = self._agents.setdefault((reply.agent, reply.name, reply.lane), len(self._agents))
+            self._add_point(reply, usage.input, context, _NONE if price is None else int(price * 1e9))
+
+    def _price(self, reply: Event, usage: Usage, total: Sum) -> float | None:
+        """Adds a call's cost to `total`, and gives that of its input."""
+        given = usage.input or 0
+        rates = self._pricer(reply.name, max(0, given - 1) // TIER, int(reply.time or 0) // WINDOW)
+        price = rates.of_input(given, usage.cache_read or 0, usage.cache_write or 0) if rates else None
+        if rates is None or price is None:
+            total.unpriced += 1
+            return None
+        total.input_cost += price
+        total.output_cost += (usage.output or 0) * rates.output
+        return price
+
+    def _add_point(self, event: Event, size: int, who: int, cost: int) -> None:
+        numbers = self._points.get(event.thread_id) or self._points.setdefault(event.thread_id, array("q"))
+        numbers.frombytes(_pack(_NONE if event.time is None else int(event.time * 1000), event.seq, size, who, cost))
 
     def by(self, part: int | None) -> dict[Any, Sum]:
         """Added up by run (0), model (1) or agent (2); or all together, under None."""
@@ -212,7 +208,7 @@ class Spending:
 
     def jumps(self, flag_from: int, others: int, by_time: bool) -> list[Jump]:
         """Every jump from `flag_from` up, and enough smaller ones to make `others`; the largest first."""
-        kept = {(call.run, call.order): call for _, _, call in self._largest}
+        kept = {(call.thread_id, call.seq): call for _, _, call in self._largest}
         found: list[Jump] = []
         smallest: list[int] = [0] * others
         for run in self._points:
@@ -240,11 +236,17 @@ class Spending:
         baseline = sum(earlier) // len(earlier) if len(earlier) >= _BASELINE_WINDOWS else None
         hour = windows[0] + windows[1]
         return Rate(
-            *(moment(last if now is None else now), moment(last), hour, windows[0], baseline, len(earlier)),
-            None if baseline is None else windows[0] > factor * baseline,
-            *(ceiling, hour > ceiling),
-            max((tokens + windows[back + 1] for back, tokens in windows.items()), default=0),
-            [windows[2 * back] + windows[2 * back + 1] for back in reversed(range(24))],
+            now=from_epoch(last if now is None else now),
+            last_call=from_epoch(last),
+            last_hour=hour,
+            last_30_minutes=windows[0],
+            baseline=baseline,
+            baseline_windows=len(earlier),
+            over_baseline=None if baseline is None else windows[0] > factor * baseline,
+            ceiling=ceiling,
+            over_ceiling=hour > ceiling,
+            busiest_hour=max((tokens + windows[back + 1] for back, tokens in windows.items()), default=0),
+            hours=[windows[2 * back] + windows[2 * back + 1] for back in reversed(range(24))],
         )
 
     @functools.cached_property
@@ -270,7 +272,7 @@ class Spending:
         )
 
     def _jumps_in(
-        self, run: str, by_time: bool, flag_from: int, smallest: list[int], kept: dict[tuple[str, int], ToolCall]
+        self, run: str, by_time: bool, flag_from: int, smallest: list[int], kept: dict[tuple[str, int], Event]
     ) -> Iterator[Jump]:
         points = self._in_order(run, by_time)
         (agents, tools), series = self._names, dict[int, list[int]]()
@@ -295,16 +297,16 @@ class Spending:
                         tools[-1 - result.who], result.size, call and call.arguments, call.where if call else None
                     )
                 yield Jump(
-                    run,
-                    agents[who],
-                    number + 1,
-                    None if point.time == _NONE else moment(point.time / 1000),
-                    before,
-                    point.size,
-                    tokens,
-                    tokens >= flag_from,
-                    cause,
-                    len(carried),
-                    tokens * len(carried),
-                    sum(costs) if len(costs) == len(carried) else None,
+                    run=run,
+                    agent=agents[who],
+                    call=number + 1,
+                    time=None if point.time == _NONE else from_epoch(point.time / 1000),
+                    before=before,
+                    after=point.size,
+                    tokens=tokens,
+                    flagged=tokens >= flag_from,
+                    cause=cause,
+                    carried_calls=len(carried),
+                    carried_tokens=tokens * len(carried),
+                    carried_cost=sum(costs) if len(costs) == len(carried) else None,
                 )

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from ..backend_imports import build, load, offline, running
-from ..display import output
 from ..display.text import listed
 from ..errors import SkillError, WrongCall, did_you_mean
 from ..settings import Backend, Setting
@@ -81,7 +80,7 @@ class LazyGraph:
                 raise type(error)(error.cause, f"{error.remedy}; or read without the graph: --no-graph") from None
             self.failure = error
             self.label = f"not loaded: {error.cause}"
-            output.print_error(error, "warning")
+            self.backend.failures.append(error)
         return self._graph
 
     def _candidates(self) -> dict[str, Setting]:

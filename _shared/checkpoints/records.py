@@ -6,6 +6,9 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Protocol
 
+from ..events.notes import Ability, Notes
+from ..events.records import Event
+
 
 class Storage(StrEnum):
     """How a key stands in a checkpoint."""
@@ -51,9 +54,11 @@ class Task:
     finished: bool = False
     error: str | None = None
     interrupts: tuple[Any, ...] = ()
-    answers: tuple[Any, ...] = ()
+    answers: tuple[Any, ...] = ()  # in order; only the last question is stored
+    unapplied_answers: tuple[Any, ...] = ()  # stored, though the task did not go on
     writes: tuple[tuple[str, Any], ...] = ()
     sent: Any = None  # what a Send gave it in place of the state
+    is_call: bool = False  # a @task, whose caller may catch its error
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,7 @@ class Checkpoint:
     nodes: tuple[str, ...] = ()  # those that ran to produce it
     next: tuple[str, ...] | None = None  # None: not recorded
     tasks: tuple[Task, ...] | None = None  # None: not recorded
+    conflict: Task | None = None  # stands for the tasks whose writes LangGraph refused
     status: Status | None = None  # None: the thread went on from here, or the runtime records no outcomes
     superseded: bool = False  # a later checkpoint has this one as its parent
     input: Any = None  # what the run was started with, at an input checkpoint
@@ -162,6 +168,12 @@ class Thread(Protocol):
 
 
 class Source(Protocol):
+    can_tell: frozenset[Ability]
+
+    @property
+    def is_best_effort(self) -> bool:
+        """Whether values were decoded by our own decoder, for lack of the backend's."""
+
     def origin(self) -> dict[str, str]:
         """What was read and by whose code, as `label: value`. Ask last: some of it is decided on the way."""
 
@@ -170,6 +182,12 @@ class Source(Protocol):
 
     def threads(self, wanted: ThreadFilter) -> ThreadList | None:
         """None when the source cannot list its threads."""
+
+    def thread_ids(self, since: datetime | None) -> list[str] | None:
+        """Of those that were active since then, oldest first. None when the source cannot list them."""
+
+    def events(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Event]:
+        """A thread at a time, each in order."""
 
     def namespaces(self, thread_id: str) -> list[str]:
         """Those of the thread's subgraph calls, newest first."""

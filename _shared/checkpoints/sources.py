@@ -9,7 +9,6 @@ from ..backend.graphs import LazyGraph
 from ..backend.guard.state import guard
 from ..backend_imports import build, enter_backend, load, open_for_reader, running, wait_for
 from ..databases.discovery import connect, find_database
-from ..databases.postgres import Postgres
 from ..errors import Unreadable, WrongCall
 from ..settings import Backend, Setting
 from .custom.rows import ReaderRows, TableRows
@@ -18,14 +17,14 @@ from .langgraph import formats
 from .langgraph.decoders import Decoder
 from .langgraph.entries import Store
 from .langgraph.source import LangGraphSource
-from .langgraph.stores.postgres import PostgresStore
 from .langgraph.stores.saver import SaverStore, is_saver
-from .langgraph.stores.sqlite import SqliteStore
-from .records import Source
+from .langgraph.stores.table import STORES
 
 
 @contextlib.contextmanager
-def open_source(backend: Backend, *, no_graph: bool = False, import_classes: bool = False) -> Iterator[Source]:
+def open_source(
+    backend: Backend, *, no_graph: bool = False, import_classes: bool = False
+) -> Iterator[LangGraphSource | OwnRuntime]:
     sys.dont_write_bytecode = True  # what is imported from here on lies in the backend's environment
     exits = contextlib.ExitStack()
     try:
@@ -55,7 +54,9 @@ def _own_runtime(backend: Backend, rows: Rows) -> OwnRuntime:
     setting = backend.settings.get("decoder")
     if setting is None:
         label = "best-effort msgpack/JSON, not the backend's own (the `decoder` setting names that)"
-        return OwnRuntime(rows, formats.decode_untagged, label, backend.get("step_key"))
+        runtime = OwnRuntime(rows, formats.decode_untagged, label, backend.get("step_key"))
+        runtime.is_best_effort = True
+        return runtime
     decoder = load(backend, setting)
     if not callable(decoder):
         raise WrongCall(f"{setting.origin}: {setting.value} is not a function", "name one that takes a blob")
@@ -63,7 +64,9 @@ def _own_runtime(backend: Backend, rows: Rows) -> OwnRuntime:
     return OwnRuntime(rows, lambda blob: wait_for(decoder(blob)), label, backend.get("step_key"))
 
 
-def _langgraph(backend: Backend, graph: LazyGraph, import_classes: bool, exits: contextlib.ExitStack) -> Source:
+def _langgraph(
+    backend: Backend, graph: LazyGraph, import_classes: bool, exits: contextlib.ExitStack
+) -> LangGraphSource:
     if import_classes:
         enter_backend(backend)
     own: Callable[[], Any] | None = None
@@ -73,16 +76,12 @@ def _langgraph(backend: Backend, graph: LazyGraph, import_classes: bool, exits: 
     store: Store
     address = None if _applies(backend, "saver", unless_flag=("db",)) else find_database(backend)
     if address is not None:
-        database = connect(backend, address, exits)
-        if isinstance(database, Postgres):
-            store = PostgresStore(database, decoder, backend.get("schema"))
-        else:
-            store = SqliteStore(database, decoder)
+        store = STORES[address.kind](backend, address, decoder, exits)
     else:
         saver, origin = _saver(backend, graph, exits)
         decoder.own = own or (lambda: saver.serde)
         store = SaverStore(backend, saver, decoder, origin)
-    return LangGraphSource(store, decoder, graph, backend.get("messages_key") or "messages")
+    return LangGraphSource(store, decoder, graph, backend.get("messages_key"))
 
 
 def _saver(backend: Backend, graph: LazyGraph, exits: contextlib.ExitStack) -> tuple[Any, str]:

@@ -2,99 +2,153 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from enum import Enum, auto
 from typing import Any
 
 from ..display.values import Undecodable, fields_of
-from ..events.ledger import Conversation, Ledger, Said, Spot, read_message
-from ..events.records import UNANSWERED, Notes, ToolCall
+from ..events.ledger import Conversation, Ledger, Location
+from ..events.messages import Message, ToolRequest, ToolResult
+from ..events.notes import Notes
+from ..events.parser import read_message
+from ..events.records import UNANSWERED, Event, Note
+
+
+class Origin(Enum):
+    """How a value came to be stored."""
+
+    WRITE = auto()  # by a node
+    INPUT = auto()  # as a run's input
+    STATE = auto()  # as part of a whole state, which repeats the history
 
 
 class ThreadMessages:
     def __init__(self, thread_id: str, notes: Notes) -> None:
         self.conversation = Conversation(thread_id)
         self.ledger = Ledger(notes)
-        self.node: str | None = None  # that wrote the value in hand
-        self.is_input = False
-        self.ids: set[str] = set()
-        self.counts: Counter[int] = Counter()  # by fingerprint
-        self.nameless: Counter[int] = Counter()  # those of them that were written before they had an id
-        self.asked: dict[str | None, tuple[ToolCall, str, Any]] = {}  # by id; the tool and arguments as last edited
-        self.answered_by: dict[str | None, str | None] = {}  # the node
+        self.answered: list[Event] = []  # calls that got a result since the reader last emptied this
+        self._ids: set[str] = set()
+        self._counts: Counter[int] = Counter()  # by fingerprint
+        self._nameless: Counter[int] = Counter()  # those of them that were written before they had an id
+        self._asked: dict[str | None, tuple[Event, ToolRequest]] = {}  # by id, with the request as last edited
+        self._answered_by: dict[str | None, str | None] = {}  # the node
 
-    def take(
-        self, value: Any, spot: Spot, *, starts_turns: bool, is_state: bool = False, is_aside: bool = False
-    ) -> None:
-        """Beside the messages' own key, only a model's real replies count, and the results that they wait for."""
+    @property
+    def has_messages(self) -> bool:
+        return bool(self._counts)
+
+    def take(self, value: Any, at: Location, origin: Origin, *, starts_turns: bool, is_aside: bool = False) -> bool:
+        """Adds the messages of a value that are new. False if it holds no messages at all.
+
+        `is_aside` is for a key other than the conversation's. Such a key may hold prompts and examples, so only a
+        model's real replies are taken from it, and the results that they wait for.
+        """
         fields = fields_of(value)
         if fields and len(fields) <= 2 and isinstance(held := fields.get("value", fields.get("__overwrite__")), list):
-            value, is_state = held, True  # an Overwrite, or a delta channel's snapshot
-        items = value if isinstance(value, list) else [value]
-        for item in items:
-            if isinstance(item, Undecodable) and not is_aside:
-                self.ledger.notes.skipped.add(
-                    "values that cannot be decoded", f"{spot.place}{spot.position}: {item.reason}"
-                )
-        messages = [said for said in map(read_message, items) if said and said.role != "remove"]
-        if is_aside:
-            waiting = {*self.conversation.open, *(call[0] for it in messages if it.id for call in it.calls)}
-            messages = [
-                it
-                for it in messages
-                if (it.role == "assistant" and it.id) or any(result[0] in waiting for result in it.results)
-            ]
-        for said in messages[-1:]:
-            for call_id, tool, arguments in said.calls if said.id in self.ids else ():
-                self._edit(call_id, tool, arguments)
-        for said in self._new(messages, is_state):
-            if said.role == "assistant" and self.is_input and not (said.usage or said.calls):
-                continue  # history that the run was given, and no model call
-            if said.role != "user" or said.results or starts_turns:
-                self._add(said, spot)
-
-    def _edit(self, call_id: str | None, tool: str, arguments: Any) -> None:
-        """A person or a fork has written a reply again, perhaps with other arguments."""
-        if call_id in self.asked:
-            call = self.asked[call_id][0]
-            self.asked[call_id] = call, tool, arguments
-            if call.outcome == UNANSWERED:
-                call.tool, call.arguments = tool, arguments
-
-    def _add(self, said: Said, spot: Spot) -> None:
-        conversation = self.conversation
-        conversation.agent = (said.author if said.role == "assistant" else None) or self.node
-        for call_id, _, _ in said.results:
-            is_replayed = call_id not in conversation.open and self.node and self.answered_by.get(call_id) == self.node
-            if is_replayed and call_id in self.asked:
-                call, tool, arguments = self.asked[call_id]
-                conversation.open[call_id] = [self.ledger.again(call, spot, tool, arguments)]
-            self.answered_by[call_id] = self.node
-        self.ledger.add(conversation, said, spot)
-        for call_id, tool, arguments in said.calls:
-            if calls := conversation.open.get(call_id):
-                self.asked[call_id] = calls[-1], tool, arguments
-
-    def _new(self, messages: Sequence[Said], is_state: bool) -> Iterator[Said]:
-        """A subgraph, or a node without a reducer, writes the history again, and a reducer gives ids only later."""
+            value = held  # an Overwrite, or a delta channel's snapshot
+            origin = Origin.STATE
+        elif fields and isinstance(fields.get("messages"), list):
+            value = fields["messages"]  # what an @entrypoint was given, returned or saved
+        messages = self._read(value if isinstance(value, list) else [value], at, is_aside)
         if not messages:
+            return False
+        wanted = self._real_replies(messages) if is_aside else [one for one in messages if one.role != "remove"]
+        if wanted and wanted[-1].id in self._ids:
+            self._edit(wanted[-1])
+        for message in self._new(wanted, origin):
+            self._add(message, at, origin, starts_turns)
+        return not is_aside or bool(wanted)
+
+    def _read(self, items: list[Any], at: Location, is_aside: bool) -> list[Message]:
+        messages = []
+        for item in items:
+            if (message := read_message(item)) is not None:
+                messages.append(message)
+            elif isinstance(item, Undecodable) and not is_aside:
+                where = f"{at.place}{at.position}: {item.reason}"
+                self.ledger.notes.skipped.add("values that cannot be decoded", where)
+        return messages
+
+    def _real_replies(self, messages: Sequence[Message]) -> list[Message]:
+        replies = [message for message in messages if message.role == "assistant" and message.id]
+        asked = {call.id for reply in replies for call in reply.requests}
+
+        def is_awaited(message: Message) -> bool:
+            return any(call_id in asked or call_id in self.conversation.open for call_id in message.answers)
+
+        return [message for message in messages if (message.role == "assistant" and message.id) or is_awaited(message)]
+
+    def _edit(self, reply: Message) -> None:
+        """A person or a fork has written a reply again, perhaps with other arguments."""
+        for request in reply.requests:
+            if request.id in self._asked:
+                call = self._asked[request.id][0]
+                self._asked[request.id] = call, request
+                if call.outcome == UNANSWERED:
+                    call.name = request.name
+                    call.arguments = request.arguments
+
+    def _add(self, message: Message, at: Location, origin: Origin, starts_turns: bool) -> None:
+        conversation, had_reply = self.conversation, self.conversation.has_reply
+        conversation.agent = message.author or conversation.path
+        if message.role != "assistant":
+            for result in message.results:
+                self._answer(result, at)
+            if message.role == "tool" or (message.results and not message.text):
+                return
+            message.results = []
+        first = len(self.ledger.held)
+        reply = self.ledger.add(conversation, message, at, starts_turns=starts_turns)
+        if reply is None:
             return
-        first, here = messages[0], Counter[int]()
-        is_known = first.id in self.ids or first.fingerprint in self.counts
-        has_history = any(it.role in ("user", "system") for it in messages[:-1])
-        is_history = (
-            is_state or has_history or (is_known and len(messages) > 2 and any(it.role != "tool" for it in messages))
-        )
-        for said in messages:
-            mark = said.fingerprint
-            here[mark] += 1
-            if said.id in self.ids:
+        is_given = origin is Origin.INPUT and not (message.usage or message.requests)
+        if message.is_hand_made or is_given:
+            reply.note(Note.NOT_A_MODEL_CALL)
+            reply.seconds = None
+        if origin is Origin.INPUT:
+            conversation.has_reply = had_reply
+        if message.requests:
+            calls = [event for event in self.ledger.held[first:] if event.asked_by is reply]
+            for call, request in zip(calls, message.requests, strict=True):
+                self._asked[request.id] = call, request
+
+    def _answer(self, result: ToolResult, at: Location) -> None:
+        """A second result from the same node is a second run of the call, as after a fork."""
+        conversation, node = self.conversation, self.conversation.path
+        call = conversation.open.answer(result.id, result.name)
+        if call is None and node and self._answered_by.get(result.id) == node and result.id in self._asked:
+            earlier, request = self._asked[result.id]
+            call = self.ledger.again(conversation, earlier, at)
+            call.name = request.name
+            call.arguments = request.arguments
+        self._answered_by[result.id] = node
+        if call is None:
+            self.ledger.answer(conversation, result, at)  # which counts it as answering nothing
+        else:
+            self.answered.append(self.ledger.settle(conversation, call, result, at._replace(time=None)))
+
+    def _new(self, messages: Sequence[Message], origin: Origin) -> Iterator[Message]:
+        """A subgraph, or a node without a reducer, writes the history again, and a reducer gives ids only later."""
+        is_history = origin is Origin.STATE or (len(messages) > 1 and self._repeats_history(messages))
+        here: dict[int, int] = {}
+        for message in messages:
+            mark = message.fingerprint
+            here[mark] = here.get(mark, 0) + 1
+            if message.id in self._ids:
                 continue
-            if said.id:
-                self.ids.add(said.id)
-                if is_history and self.nameless[mark]:
-                    self.nameless[mark] -= 1
+            if message.id:
+                self._ids.add(message.id)
+                if is_history and self._nameless[mark]:
+                    self._nameless[mark] -= 1
                     continue
-            elif is_history and here[mark] <= self.counts[mark]:
+            elif is_history and here[mark] <= self._counts[mark]:
                 continue
-            self.counts[mark] += 1
-            self.nameless[mark] += not said.id
-            yield said
+            else:
+                self._nameless[mark] += 1
+            self._counts[mark] += 1
+            yield message
+
+    def _repeats_history(self, messages: Sequence[Message]) -> bool:
+        if any(message.role in ("user", "system") for message in messages[:-1]):
+            return True
+        starts_with_known = messages[0].id in self._ids or messages[0].fingerprint in self._counts
+        return starts_with_known and len(messages) > 2 and any(message.role != "tool" for message in messages)

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ClassVar
 from urllib.parse import quote, unquote
 
 from ..display.masking import MASK, mask_text
@@ -26,6 +27,8 @@ _OTHER_DRIVERS = (
 
 @dataclass(frozen=True)
 class PostgresAddress:
+    kind: ClassVar[str] = "postgres"
+
     conninfo: str = field(repr=False)
     shown: str
     origin: str
@@ -45,6 +48,8 @@ class PostgresAddress:
 
 @dataclass(frozen=True)
 class SqliteAddress:
+    kind: ClassVar[str] = "sqlite"
+
     path: Path
     origin: str
 

@@ -1,6 +1,7 @@
 """Stored values as inert data, so that showing one never runs the application's code."""
 
 import dataclasses
+import json
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -57,6 +58,24 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
     """The entries of a mapping or of a stored object; None for anything else."""
     inner = value.payload if isinstance(value, Stored) else value
     return inner if isinstance(inner, dict) else None
+
+
+def as_text(value: Any) -> str:
+    """A text as it is, and anything else as JSON. The content of a secret type is left out."""
+    if isinstance(value, str):
+        return value
+    try:
+        return json.dumps(value, ensure_ascii=False, default=_as_json)
+    except (TypeError, ValueError, RecursionError):  # a key that JSON cannot have
+        return repr(value)
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Stored):
+        return value.payload
+    if isinstance(value, Undecodable):
+        return f"<undecodable: {value.reason}>"
+    return "***" if isinstance(value, Secret) else str(value)
 
 
 def find_within(value: Any, kind: type) -> list[Any]:

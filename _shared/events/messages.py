@@ -1,13 +1,13 @@
-"""Chat messages in LangChain's, OpenAI's or Anthropic's shape, as one record."""
+"""One message, whatever shape it came in."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from ..display.values import Stored, fields_of
+from ..files.json_stream import parsed
+from .usage import Usage
 
-_ROLES = {"human": "user", "ai": "assistant"}
-_MESSAGE_TYPES = {"human", "ai", "system", "tool", "function", "chat", "remove"}
+Fields = Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,84 +17,82 @@ class ToolRequest:
     arguments: Any
 
 
-@dataclass(frozen=True, slots=True)
-class Message:
-    role: str
+class ToolResult(NamedTuple):
     id: str | None
     content: Any
-    requests: tuple[ToolRequest, ...] = ()
-    answers: tuple[str | None, ...] = ()  # ids of the tool calls whose results it carries
+    failed: bool | None = None  # as the source marks it
+    name: str | None = None
+
+
+@dataclass(slots=True)
+class Message:
+    role: str  # user, assistant, system, tool, remove, or what the source says
+    id: str | None = None
+    content: Any = None
+    text: str = ""
+    requests: list[ToolRequest] = field(default_factory=list)
+    results: list[ToolResult] = field(default_factory=list)
+    model: str | None = None
+    usage: Usage | None = None
+    stop_reason: str | None = None
+    author: str | None = None
+    summary: str | None = None  # of earlier messages, which it replaces
+    attachments: int = 0  # images, sounds and files
+    unknown_parts: tuple[Any, ...] = ()
+    is_malformed: bool = False  # it holds a call that the framework could not parse
+    is_hand_made: bool = False  # its framework marks a model's replies, and did not mark this one
 
     @property
-    def text(self) -> str:
-        if not isinstance(self.content, list):
-            return self.content if isinstance(self.content, str) else ""
-        parts = [block.get("text") if isinstance(block, Mapping) else block for block in self.content]
-        return "".join(part for part in parts if isinstance(part, str))
+    def answers(self) -> tuple[str | None, ...]:
+        return tuple(result.id for result in self.results)
+
+    @property
+    def fingerprint(self) -> int:
+        """Equal for a reply and for that reply sent back as history."""
+        return hash((self.role, self.text, *[(call.id, call.name) for call in self.requests], *self.answers))
+
+    def say(self, text: Any) -> None:
+        if isinstance(text, str):
+            self.text += text
+
+    def ask(self, call_id: Any, name: Any, arguments: Any) -> None:
+        self.requests.append(ToolRequest(as_id(call_id), str(name), {} if arguments == "" else parsed(arguments)))
+
+    def answer(self, call_id: Any, content: Any, failed: Any = None, name: Any = None) -> None:
+        marked = None if failed is None else bool(failed)
+        self.results.append(ToolResult(as_id(call_id), plain(content), marked, as_id(name)))
 
 
-@dataclass(frozen=True, slots=True)
-class Unanswered:
-    id: str | None
-    name: str
-    position: int  # of the message that made the call
+PartReader = Callable[[Message, Fields], None]
 
 
-def as_message(value: Any) -> Message | None:
-    fields = fields_of(value)
-    if fields is None:
-        return None
-    role = fields.get("role") or fields.get("type")
-    if isinstance(value, Stored) and "Message" in value.name and not fields.get("role"):
-        by_class = value.name.partition("Message")[0].lower()
-        role = by_class if by_class in _MESSAGE_TYPES or not isinstance(role, str) else role
-    elif not ("role" in fields or str(role) in _MESSAGE_TYPES) or not fields.keys() & {"content", "tool_calls"}:
-        return None
-    role = role.payload if isinstance(role, Stored) else role  # an enum
-    content = fields.get("content")
-    blocks = _mappings(content)
-    calls = _mappings(fields.get("tool_calls")) + _mappings(fields.get("invalid_tool_calls"))
-    calls = calls or [block for block in blocks if block.get("type") == "tool_use"]
-    answers = [_id(block.get("tool_use_id")) for block in blocks if block.get("type") == "tool_result"]
-    if "tool_call_id" in fields and role == "tool":
-        answers.append(_id(fields["tool_call_id"]))
-    spelled = _ROLES.get(str(role), str(role))
-    return Message(spelled, _id(fields.get("id")), content, tuple(map(_request, calls)), tuple(answers))
-
-
-def is_conversation(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(as_message(item) for item in (value[0], value[-1]))
-
-
-def messages_keys(values: Mapping[str, Any], named: str | None) -> list[str]:
-    """The key that the settings name, else `messages`, else each key that holds a conversation."""
-    if named or "messages" in values:
-        return [named or "messages"]
-    return [key for key, value in values.items() if is_conversation(value)]
-
-
-def unanswered_calls(items: Iterable[Any]) -> list[Unanswered]:
-    """Calls with no later result. Some providers repeat ids, so a result answers the latest open call with its id."""
-    open_calls: dict[str | None, list[Unanswered]] = {}
-    for position, item in enumerate(items):
-        if message := as_message(item):
-            for answered in message.answers:
-                if open_calls.get(answered):
-                    open_calls[answered].pop()
-            for request in message.requests:
-                open_calls.setdefault(request.id, []).append(Unanswered(request.id, request.name, position))
-    return sorted((call for calls in open_calls.values() for call in calls), key=lambda call: call.position)
-
-
-def _mappings(items: Any) -> list[Mapping[Any, Any]]:
-    return [fields for item in items if (fields := fields_of(item))] if items and isinstance(items, list) else []
-
-
-def _id(value: Any) -> str | None:
+def as_id(value: Any) -> str | None:
     return None if value is None else str(value)
 
 
-def _request(call: Mapping[Any, Any]) -> ToolRequest:
-    function = fields_of(call.get("function")) or call
-    arguments = next((function[name] for name in ("args", "arguments", "input") if name in function), None)
-    return ToolRequest(_id(call.get("id")), str(function.get("name")), arguments)
+def first(fields: Fields, *keys: str) -> Any:
+    """The value of the first key that has one."""
+    for key in keys:
+        if (value := fields.get(key)) is not None:
+            return value
+    return None
+
+
+def plain(content: Any) -> Any:
+    """Text blocks as their text, so that a result is the same in every provider's envelope."""
+    if not isinstance(content, list) or not content:
+        return content
+    texts = [block.get("text") if isinstance(block, dict) else None for block in content]
+    return "\n".join(map(str, texts)) if all(isinstance(text, str) for text in texts) else content
+
+
+def text_part(message: Message, part: Fields) -> None:
+    message.say(first(part, "text", "content"))
+
+
+def attachment_part(message: Message, part: Fields) -> None:
+    message.attachments += 1
+
+
+def ignored_part(message: Message, part: Fields) -> None:
+    """Such as the model's reasoning, which the user does not see."""

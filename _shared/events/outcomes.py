@@ -18,19 +18,8 @@ _REPLACED = re.compile(
 )
 _START = re.compile(rf"\s*+(?:(?:Error: )?{_HEADER}{_EXIT}|{_FAILED}|({_DECLINED}))")
 _END = re.compile(rf"\[{_EXIT}\]\s*$")
-_EXIT_KEYS = ("exit_code", "exitCode", "returncode")
-_WORTH_PARSING = re.compile(r'"(?:error|isError|is_error|exit_code|exitCode|returncode|success|ok|failed)"')
-
-
-def plain(content: Any) -> Any:
-    """Text blocks as their text, so that a result is the same in every provider's envelope."""
-    if (
-        isinstance(content, list)
-        and content
-        and all(isinstance(it, dict) and isinstance(it.get("text"), str) for it in content)
-    ):
-        return "\n".join(block["text"] for block in content)
-    return content
+_EXIT_KEYS = ("exit_code", "exitCode", "returncode", "return_code")
+_WORTH_PARSING = re.compile(r'"(?:error|isError|is_error|exit_code|exitCode|return_?code|success|ok|failed)"')
 
 
 def replacement(result: Any) -> tuple[str, Any, str] | None:

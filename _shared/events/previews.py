@@ -6,7 +6,8 @@ from ..display import Display
 from ..display.secret_names import is_secret_name
 from ..display.text import counted, listed
 from ..display.values import Stored
-from .messages import as_message, is_conversation
+from .histories import is_conversation
+from .parser import read_message
 
 
 def brief(value: Any, display: Display, width: int, name: str | None = None) -> str:
@@ -17,7 +18,7 @@ def brief(value: Any, display: Display, width: int, name: str | None = None) -> 
 
 def message_line(value: Any, display: Display, width: int) -> str:
     """A message without its metadata; anything else as a literal."""
-    message = as_message(value)
+    message = read_message(value)
     if message is None:
         return display.preview(value, width)
     role = f"{message.role} ({value.name})" if isinstance(value, Stored) and "Chunk" in value.name else message.role

@@ -15,6 +15,7 @@ from typing import IO, Any
 
 from ..display.text import byte_size
 from ..errors import Unreadable, WrongCall, require
+from .decoding import encoding_of
 
 MAX_RECORD_MB = 512
 MAX_EXPANSION = 300
@@ -24,21 +25,36 @@ _FILE_BUFFER = 1 << 23  # a batch of spans fits: `readline` is several times slo
 
 
 @dataclass
+class Skip:
+    reason: str
+    loses_data: bool  # what was skipped may have held the very thing that is looked for
+    first: str
+    count: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.count:,} (first at {self.first})"
+
+
+@dataclass
 class Skipped:
     """What a reader passed over: for each reason, how often and where first."""
 
-    found: dict[str, tuple[int, str]] = field(default_factory=dict)
+    found: dict[str, Skip] = field(default_factory=dict)
 
-    def add(self, reason: str, where: str, count: int = 1) -> None:
-        before, first = self.found.get(reason, (0, where))
-        self.found[reason] = before + count, first
+    def add(self, reason: str, where: str, count: int = 1, *, loses_data: bool = True) -> None:
+        skip = self.found.setdefault(reason, Skip(reason, loses_data, where))
+        skip.count += count
+        skip.loses_data |= loses_data
 
     def update(self, other: "Skipped") -> None:
-        for reason, (count, first) in other.found.items():
-            self.add(reason, first, count)
+        for skip in other.found.values():
+            self.add(skip.reason, skip.first, skip.count, loses_data=skip.loses_data)
+
+    def lost(self) -> list[Skip]:
+        return [skip for skip in self.found.values() if skip.loses_data]
 
     def lines(self) -> list[str]:
-        return [f"{reason}: {count:,} (first at {first})" for reason, (count, first) in self.found.items()]
+        return [str(skip) for skip in sorted(self.found.values(), key=lambda skip: not skip.loses_data)]
 
 
 @dataclass(frozen=True)
@@ -50,12 +66,12 @@ class InputFile:
 
     @contextlib.contextmanager
     def open(self, skipped: Skipped) -> Iterator[io.BufferedReader]:
-        """Decompressed; text comes as UTF-8 without a BOM."""
+        """Decompressed. `as_text` makes it ready to be read as text."""
         try:
             raw = io.FileIO(self.spool.fileno(), closefd=False) if self.spool else io.FileIO(self.path)
             with io.BufferedReader(raw, _FILE_BUFFER) as file:
                 file.seek(0)
-                yield _as_utf8(self._decompressed(file, skipped))
+                yield self._decompressed(file, skipped)
         except OSError as error:
             raise Unreadable(
                 f"cannot read {self.name}: {error.strerror}", "check the path and its permissions"
@@ -138,13 +154,6 @@ def expand(file: IO[bytes], head: bytes, on_damage: Callable[[], None]) -> Itera
         on_damage()
 
 
-def decode_line(line: bytes) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return line.decode("cp1252", "replace")
-
-
 class _Pieces(io.RawIOBase):
     def __init__(self, pieces: Iterator[bytes]) -> None:
         self.pieces = pieces
@@ -167,15 +176,10 @@ class _Pieces(io.RawIOBase):
         return filled
 
 
-def _as_utf8(stream: io.BufferedReader) -> io.BufferedReader:
-    head = stream.peek(8)[:8]
-    if head.startswith(codecs.BOM_UTF8):
-        stream.read(3)
-    encoding = "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else None
-    for name, text, zeros in (("utf-16-le", head[::2], head[1::2]), ("utf-16-be", head[1::2], head[::2])):
-        if zeros == bytes(4) and all(text):
-            encoding = name
-    if encoding is None:
+def as_text(stream: io.BufferedReader) -> io.BufferedReader:
+    """A stream that is known to be text, as UTF-8 without a BOM. Lines stay bytes, for a quick look at each."""
+    encoding = encoding_of(stream.peek(4)[:4])
+    if encoding == "utf-8":
         return stream
     pieces = codecs.iterdecode(iter(functools.partial(stream.read, _BUFFER), b""), encoding, "replace")
     return io.BufferedReader(_Pieces(piece.encode() for piece in pieces), _BUFFER)

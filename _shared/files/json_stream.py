@@ -7,7 +7,8 @@ import re
 from collections.abc import Callable, Generator, Iterator
 from typing import IO, Any
 
-from .inputs import InputFile, Skipped, decode_line
+from .decoding import decode
+from .inputs import InputFile, Skipped
 
 DAMAGED = "cut or damaged JSON"
 OTHER_TEXT = "lines that are not JSON"
@@ -69,7 +70,7 @@ def _line_by_line(
                     yield number, document
                     continue
         more = itertools.chain(lines, file.lines(stream))
-        number = yield from _loose_documents(file, _text([line]), more, number, skipped)
+        number = yield from _loose_documents(file, _text([line], f"{file.name}:{number}"), more, number, skipped)
     return number
 
 
@@ -106,8 +107,10 @@ def _loose_documents(
                 text, counted, position = text[position:] + more, 0, 0
                 continue
         is_damaged = start == position and not _NOT_JSON.match(text, start)
-        skipped.add(DAMAGED if is_damaged else OTHER_TEXT, f"{file.name}:{number}")
-        position = text.find("\n{", position) + 1 or len(text) if is_damaged else line_end
+        is_being_written = number > 1 and not text.endswith("\n") and line_end == len(text)
+        loses_data = is_damaged and not is_being_written
+        skipped.add(DAMAGED if is_damaged else OTHER_TEXT, f"{file.name}:{number}", loses_data=loses_data)
+        position = (text.find("\n{", position) + 1 or len(text)) if is_damaged else line_end
     return number + text.count("\n", counted, len(text) - 1)
 
 
@@ -121,9 +124,12 @@ def _more(file: InputFile, lines: Iterator[bytes], held: int) -> str:
             raise file.too_large()
         if size > 3 * held or held + size > file.limit:
             break
-    return _text(taken)
+    return _text(taken, file.name)
 
 
-def _text(lines: list[bytes]) -> str:
-    text = decode_line(b"".join(lines))
+def _text(lines: list[bytes], where: str) -> str:
+    data = b"".join(lines)
+    # A line of other output may hold any bytes, and a line that was cut may end inside a character.
+    is_whole_json = data.rstrip().endswith((b"}", b"]", b",", b'"')) and b"\0" not in data[:4]
+    text = decode(data, where) if is_whole_json else data.decode(errors="replace")
     return _LOG_PREFIX.sub("", text) if " | " in text[:200] else text

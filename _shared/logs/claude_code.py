@@ -3,75 +3,124 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..events.ledger import Conversation, Ledger, Spot, read_message
-from ..events.records import ModelCall
+from ..events.ledger import Conversation, Location
+from ..events.messages import Message
+from ..events.parser import read_message
+from ..events.records import Event, Note
 from ..events.usage import Usage
-from .dates import Dates
+from .log import Line, Log
 
 _BOOKKEEPING = {"summary", "system", "progress", "queue-operation", "file-history-snapshot", "attachment"}
+_METADATA = ("version", "cwd", "gitBranch")
 _RECENT = 64  # replies that may still get lines
 
 
-def recognises(line: Mapping[str, Any]) -> bool:
-    return line.get("type") in ("user", "assistant") and isinstance(line.get("message"), dict)
+def _is_bookkeeping(document: Any) -> bool:
+    kind = document.get("type") if isinstance(document, dict) else None
+    return isinstance(kind, str) and (kind in _BOOKKEEPING or "sessionId" in document)
 
 
-def is_bookkeeping(line: Mapping[str, Any]) -> bool:
-    return isinstance(kind := line.get("type"), str) and (kind in _BOOKKEEPING or "sessionId" in line)
+class Bookkeeping:
+    """Lines before a session's first message, which no other format has taken."""
+
+    def __init__(self, log: Log) -> None:
+        """It keeps nothing."""
+
+    def take(self, document: Any, line: Line) -> bool:
+        return _is_bookkeeping(document)
+
+    def finish(self) -> None:
+        """Nothing is held back."""
 
 
 class ClaudeCode:
-    def __init__(self, ledger: Ledger, dates: Dates) -> None:
-        self.ledger = ledger
-        self.dates = dates
-        self.conversations: dict[str, Conversation] = {}
-        self.recent: dict[int, ModelCall] = {}
-        self.outputs: dict[int, int] = {}  # of each reply so far
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self.ledger = log.ledger
+        self.recent: dict[int, Event] = {}
+        self.outputs: dict[int, int] = {}  # the output tokens of each reply so far
         self.calls: set[int] = set()
         self.copied: set[str | None] = set()  # calls met again, whose results will be too
+        self.prompts: set[int] = set()
         self.file = ""  # the last that had a message
 
-    def is_aside(self, line: Mapping[str, Any], name: str) -> bool:
-        """Each release adds kinds of lines, and some repeat a call or a message in a shape that passes for a row."""
-        return name == self.file and is_bookkeeping(line) and not recognises(line)
+    def take(self, document: Any, line: Line) -> bool:
+        if not isinstance(document, dict):
+            return False
+        if document.get("type") not in ("user", "assistant") or not isinstance(document.get("message"), dict):
+            # Each release adds kinds of lines, and some repeat a call in a shape that passes for a row.
+            return line.file == self.file and _is_bookkeeping(document)
+        self.file = line.file
+        message = read_message({"role": document["type"], **document["message"]})
+        if message is None or message.model == "<synthetic>":
+            return True
+        at = Location(self.log.dates.seconds(document.get("timestamp"), line.file), f"{line.file}:", line.number)
+        conversation = self._conversation(document, line)
+        if message.role == "assistant":
+            # A gateway may give every reply one id. Anthropic's are long, and a subagent's copy has another request id.
+            request = None if len(message.id or "") >= 20 else document.get("requestId")
+            self._add_reply(conversation, message, at, hash((message.id, str(request)) if message.id else line))
+        else:
+            self._add_input(conversation, message, at, document)
+        return True
 
-    def add(self, line: Mapping[str, Any], name: str, number: int) -> None:
-        self.file = name
-        said = read_message({"role": line["type"], **line["message"]})
-        if said is None or said.model == "<synthetic>":
+    def finish(self) -> None:
+        """Nothing is held back."""
+
+    def _conversation(self, document: Mapping[str, Any], line: Line) -> Conversation:
+        session = str(document.get("sessionId") or document.get("session_id") or line.file)
+        agent = str(document.get("agentId") or "sidechain") if document.get("isSidechain") else "main"
+        conversation = self.log.conversation(session if agent == "main" else f"{session}/{agent}", agent)
+        if self.log.with_metadata:
+            conversation.metadata = {key: document[key] for key in _METADATA if document.get(key)}
+        return conversation
+
+    def _add_input(self, conversation: Conversation, message: Message, at: Location, line: Mapping[str, Any]) -> None:
+        message.results = [
+            result._replace(failed=bool(result.failed))
+            for result in message.results
+            if result.id not in self.copied or result.id in conversation.open
+        ]
+        if not (message.results or message.text or message.attachments):
             return
-        agent = str(line.get("agentId") or "sidechain") if line.get("isSidechain") else "main"
-        run = str(line.get("sessionId") or line.get("session_id") or name) + ("" if agent == "main" else f"/{agent}")
-        conversation = self.conversations.get(run) or self.conversations.setdefault(run, Conversation(run, agent))
-        spot = Spot(self.dates.seconds(line.get("timestamp"), name), f"{name}:", number)
-        if said.role != "assistant":
-            for call_id, content, failed in said.results:
-                if call_id not in self.copied or call_id in conversation.open:
-                    self.ledger.answer(conversation, call_id, content, bool(failed), spot)
-            conversation.has_new_turn |= not (said.results or line.get("isMeta") or line.get("isCompactSummary"))
-            return
-        # A gateway may give every reply one id. Anthropic's are long, and a subagent's copy has another request id.
-        request = None if len(said.id or "") >= 20 else line.get("requestId")
-        key = hash((said.id, str(request)) if said.id else (name, number))
-        output = said.usage.output or 0 if said.usage else 0
+        if not message.results and line.get("uuid"):
+            prompt = hash((conversation.thread_id, str(line["uuid"]), message.text))
+            if prompt in self.prompts:
+                return
+            self.prompts.add(prompt)
+        if line.get("isCompactSummary"):
+            message.summary = message.text
+        elif line.get("isMeta"):
+            message.role = "system"
+        self.ledger.add(conversation, message, at)
+
+    def _add_reply(self, conversation: Conversation, message: Message, at: Location, key: int) -> None:
+        output = (message.usage and message.usage.output) or 0
         reply = self.recent.get(key)
         if key not in self.outputs:
-            reply = self.recent[key] = self.ledger.reply(conversation, spot, said.model, said.usage)
+            reply = self.recent[key] = self.ledger.reply(conversation, at, message.model, message.usage)
             if len(self.recent) > _RECENT:
                 del self.recent[next(iter(self.recent))]
-        elif reply and reply.place == spot.place:
-            reply.usage = said.usage if said.usage and output >= self.outputs[key] else reply.usage
+        elif reply and reply.place == at.place:
+            if message.usage and output >= self.outputs[key]:
+                reply.usage = message.usage
         elif output > self.outputs[key]:
-            reply = self.ledger.reply(conversation, spot, said.model, Usage(0, 0, 0, output - self.outputs[key]))
-            reply.is_correction = True
+            reply = self._more_tokens(conversation, message, at, output - self.outputs[key])
         else:
-            reply, said = None, said._replace(text="")
+            reply = None
+            message.text = ""
         self.outputs[key] = max(output, self.outputs.get(key, 0))
-        new = [call for call in said.calls if hash((key, call[0])) not in self.calls]
-        self.copied.update(call[0] for call in said.calls if call not in new)
-        self.calls.update(hash((key, call[0])) for call in new)
+        new = [call for call in message.requests if hash((key, call.id)) not in self.calls]
+        self.copied.update(call.id for call in message.requests if call not in new)
+        self.calls.update(hash((key, call.id)) for call in new)
+        message.requests = new
         if new and reply is None:
-            reply = self.ledger.reply(conversation, spot, said.model, Usage(0, 0, 0, 0))
-            reply.is_correction = True
+            reply = self._more_tokens(conversation, message, at, 0)
         if reply:
-            self.ledger.extend(conversation, reply, said._replace(calls=new), spot)
+            self.ledger.extend(conversation, reply, message, at)
+
+    def _more_tokens(self, conversation: Conversation, message: Message, at: Location, output: int) -> Event:
+        """For a reply that was given already, and of which a later copy is more complete."""
+        reply = self.ledger.reply(conversation, at, message.model, Usage(0, 0, 0, output))
+        reply.note(Note.MORE_TOKENS)
+        return reply

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from ..errors import WrongCall, did_you_mean
 
@@ -25,8 +26,40 @@ USUAL = {
     "usage": "usage token_usage usage_metadata",
     "reply_id": "response_id message_id completion_id model_call_id llm_call_id",
     "text": "final_message final_answer",
+    "stop_reason": "stop_reason finish_reason",
+    "seconds": "duration_seconds duration_s latency_seconds elapsed_seconds seconds",
+    "milliseconds": "duration_ms latency_ms elapsed_ms",
+    "metadata": "metadata",
 }
 _TOKENS = {"input_tokens", "output_tokens", "usage"}
+
+
+class Row(NamedTuple):
+    """A row's value for each of the usual fields, in their order."""
+
+    run: Any
+    turn: Any
+    time: Any
+    agent: Any
+    tool: Any
+    arguments: Any
+    result: Any
+    error: Any
+    status: Any
+    exit_code: Any
+    call_id: Any
+    model: Any
+    input_tokens: Any
+    output_tokens: Any
+    cache_read: Any
+    cache_write: Any
+    usage: Any
+    reply_id: Any
+    text: Any
+    stop_reason: Any
+    seconds: Any
+    milliseconds: Any
+    metadata: Any
 
 
 def check_mapping(mapping: Mapping[str, object]) -> dict[str, str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import times
 from ..errors import WrongCall
-from ..events.records import Notes
+from ..events.notes import Notes
 
 _CLOCK = (
     r"(?:[T ,]+(?:at )?(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*([AP]M)?\s*(Z"
@@ -45,7 +45,8 @@ class Dates:
             moment = found
         if moment.tzinfo is None:
             if self.zone is None:
-                self.notes.remarks["times without a zone are read as UTC; --timezone names another"] = None
+                self.notes.has_times_without_zone = True
+                self.notes.remark("times without a zone are read as UTC; --timezone names another")
             moment = moment.replace(tzinfo=self.zone or UTC)
         return moment.timestamp()
 

@@ -1,48 +1,52 @@
-"""OpenAI and Anthropic messages: bare lists, wrapped ones, one to a line, or a request and response to a line."""
+"""Logs of messages: bare lists, wrapped ones, one to a line, or a request and its response to a line."""
 
 import itertools
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..events.ledger import Conversation, Ledger, Said, Spot, read_message
-from ..events.records import UNKNOWN
+from ..events.ledger import Conversation, Location
+from ..events.messages import Message
+from ..events.parser import read_message
+from ..events.records import UNKNOWN, Event
 from ..events.usage import usage_of
-from .dates import Dates
+from .exchanges import REQUEST_KEYS, Response, is_message, messages_in, request_of, response_in
+from .log import Line, Log
 
 _RUN_KEYS = ("thread_id", "session_id", "sessionId", "conversation_id", "run_id")
 _TIME_KEYS = ("timestamp", "created_at", "created", "time", "ts")
-_REQUEST_KEYS = ("request", "body", "kwargs")
-_REPLIES_KEPT, _OPEN_CALLS = 100_000, 100
+_REPLIES_KEPT = 100_000
+_OPEN_CALLS = 100
 
 
-def is_message(value: Any) -> bool:
-    return isinstance(value, dict) and ("role" in value or "type" in value) and read_message(value) is not None
+class MessageLines:
+    """A line that is one message, or has one under `message`."""
+
+    def __init__(self, log: Log) -> None:
+        self.log = log
+
+    def take(self, document: Any, line: Line) -> bool:
+        if not isinstance(document, dict) or self.log.mapping:
+            return False
+        fields = next(filter(is_message, (document.get("message"), document)), None)
+        if (message := read_message(fields)) is None:
+            return False
+        conversation = self.log.conversation(_named(document, _RUN_KEYS) or line.file)
+        conversation.metadata = _metadata(document) or conversation.metadata
+        at = Location(_time(self.log, document, str(line)), f"{line.file}:", line.number)
+        _check_rest(self.log, fields, message, str(line))
+        self.log.ledger.add(conversation, message, at)
+        return True
+
+    def finish(self) -> None:
+        """Nothing is held back."""
 
 
-def messages_in(document: Any) -> list[Any] | None:
-    """The conversation that a document is, or holds under any key."""
-    if isinstance(document, list):
-        return document if any(map(is_message, document[:3])) else None
-    if not isinstance(document, dict):
-        return None
-    inner = [value for key in _REQUEST_KEYS if isinstance(document.get(key), dict) for value in document[key].values()]
-    lists = (it for it in (document.get("messages"), *document.values(), *inner) if isinstance(it, list))
-    answers = [
-        it.get("output") for it in (document, document.get("response")) if isinstance(it, dict) and it.get("object")
-    ]
-    lists = (it for it in lists if it and isinstance(it[0], dict) and not any(it is answer for answer in answers))
-    if found := next(filter(None, map(messages_in, lists)), None):
-        return found
-    if not (_replies(document.get("response"), []) or (document.get("object") and _replies(document, []))):
-        return None
-    asked = _request_of(document).get("input")  # a response with no history
-    return [{"role": "user", "content": asked}] if isinstance(asked, str) else []
-
-
-def _request_of(document: Mapping[str, Any]) -> Mapping[str, Any]:
-    return next((document[key] for key in _REQUEST_KEYS if isinstance(document.get(key), dict)), document)
+class _Item(NamedTuple):
+    number: int
+    fields: Mapping[str, Any]
+    message: Message
 
 
 @dataclass(slots=True)
@@ -53,135 +57,148 @@ class _Reply:
     followed_by: list[int] = field(default_factory=list)  # the fingerprints of the messages read after it
 
 
-class MessageLogs:
-    def __init__(self, ledger: Ledger, dates: Dates) -> None:
-        self.ledger = ledger
-        self.dates = dates
-        self.named: dict[str, Conversation] = {}
+class MessageLists:
+    """A log of requests repeats the whole history each time, so only what is new in a list is taken."""
+
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self.ledger = log.ledger
         self.ends: dict[int, Conversation] = {}  # by a fingerprint of all that was read of it
         self.replies: dict[object, _Reply] = {}  # by its fingerprint, and by its id
 
-    def add_message(self, document: Mapping[str, Any], name: str, line: int) -> None:
-        """A line that is one message, or has one under `message`."""
-        message = document["message"] if is_message(document.get("message")) else document
-        if said := read_message(message):
-            run = _first(document, _RUN_KEYS) or name
-            conversation = self.named.get(run) or self.named.setdefault(run, Conversation(run))
-            self.ledger.add(conversation, said, Spot(self._time(document, f"{name}:{line}"), f"{name}:", line))
-
-    def add_list(self, document: Any, messages: list[Any], label: str) -> None:
-        """A log of requests repeats the whole history each time, so only what is new in it is taken."""
-        wrapper = document if isinstance(document, dict) else {}
-        read = [(number, it, said) for number, it in enumerate(messages, 1) if (said := read_message(it))]
-        if (
-            strange := len(messages)
-            - len(read)
-            - sum(isinstance(it, dict) and it.get("type") == "reasoning" for it in messages)
-        ):
-            self.ledger.notes.skipped.add("items of a message list that are not messages", label, strange)
-        read = [it for it in read if it[2].role not in ("system", "developer")]
-        response = next((it for it in (wrapper.get("response"), wrapper) if _replies(it, messages)), None)
-        run = _first(wrapper, _RUN_KEYS)
-        history = [said for _, _, said in read]
-        is_request = response is not None or not wrapper.keys().isdisjoint(("response", "error", *_REQUEST_KEYS))
-        if is_bare := not (messages or run):  # responses alone are one run, and say nothing of results
-            run = label.rpartition(":")[0] or label
-        conversation, known = self._after_reply(history, run, wrapper) if is_request else (None, 0)
-        if conversation is None and response is None:
-            conversation, known = self._continued(history, run)
-        conversation = conversation or self.named.get(run or "")
-        conversation = conversation or Conversation(run or label, _first(wrapper, ("agent", "agent_name")))
-        if run:
-            self.named[run] = conversation
-        time = self._time(wrapper, label) or (self._time(response, label) if response else None)
-        last, is_open = None, False
-        for number, message, said in read[known:]:
-            if response is not None and said.role == "assistant" and not (said.calls or said.usage):
-                continue  # an example in the prompt, or a reply from before the log
-            spot = Spot(self._time(message, label) or (time if known else None), f"{label}, message ", number)
-            if last and is_open and said.role == "assistant" and "role" not in message:  # items of one response
-                self.ledger.extend(conversation, last, said, spot)
-            else:
-                said = said._replace(model=said.model or _first(wrapper, ("model",)))
-                last = self.ledger.add(conversation, said, spot) or last
-            is_open = message.get("type") in ("function_call", "message") and said.role == "assistant"
-        if response is not None:
-            self._add_response(conversation, response, wrapper, messages, Spot(time, f"{label}, response", ""))
-            for calls in conversation.open.values() if not messages else ():
-                calls[-1].outcome = UNKNOWN
-            if not messages and (is_bare or len(conversation.open) > _OPEN_CALLS):
-                conversation.open.clear()
-            return
-        self.ends[_chain(history)[-1]] = conversation
+    def take(self, document: Any, line: Line) -> bool:
+        if (listed := messages_in(document)) is None:
+            return False
+        wrapper, label = document if isinstance(document, dict) else {}, str(line)
+        items = self._items(listed, label)
+        history = [item for item in items if item.message.role != "system"]
+        response = response_in(wrapper, listed)
+        run = _named(wrapper, _RUN_KEYS)
+        is_bare = not (listed or run)  # responses alone are one run, and say nothing of results
+        if is_bare:
+            run = line.file
+        conversation, known = self._place([item.message for item in history], run, wrapper, response)
+        if conversation is None:
+            conversation = self.log.conversation(run) if run else Conversation(label)
+            conversation.agent = _named(wrapper, ("agent", "agent_name"))
+        conversation.metadata = _metadata(wrapper) or _metadata(request_of(wrapper)) or conversation.metadata
+        time = _time(self.log, wrapper, label) or (_time(self.log, response.fields, label) if response else None)
+        new = history[known:] if conversation.seq else items
+        if response:  # a reply with no calls and no usage is an example in the prompt, or from before the log
+            new = [item for item in new if item.message.role != "assistant" or _is_evidence(item.message)]
+        last = self._add_items(conversation, new, Location(time if known else None, label, ""), wrapper)
+        if response:
+            self._add_response(conversation, response, wrapper, Location(time, f"{label}, response", ""))
+            if not listed:
+                _expect_no_results(conversation, is_bare)
+            return True
+        self.ends[_chain([item.message for item in history])[-1]] = conversation
         if last and not last.usage and (usage := usage_of(wrapper.get("usage"))):
-            last.usage, last.time = usage, last.time or time
-            self.ledger.notes.remarks["usage that stands beside a message list is counted at its last reply"] = None
+            last.usage = usage
+            last.time = last.time or time
+            self.log.notes.remark("usage that stands beside a message list is counted at its last reply")
+        return True
 
-    def _after_reply(
-        self, history: list[Said], run: str | None, wrapper: Mapping[str, Any]
+    def finish(self) -> None:
+        """Nothing is held back."""
+
+    def _items(self, listed: list[Any], label: str) -> list[_Item]:
+        items = []
+        for number, fields in enumerate(listed, 1):
+            if message := read_message(fields):
+                _check_rest(self.log, fields, message, label)
+                items.append(_Item(number, fields, message))
+            elif not (isinstance(fields, dict) and fields.get("type") == "reasoning"):
+                self.ledger.pass_over(fields, "items of a message list that are not messages", label)
+        return items
+
+    def _add_items(
+        self, conversation: Conversation, items: list[_Item], whole: Location, wrapper: Mapping[str, Any]
+    ) -> Event | None:
+        """Gives the last reply. In the Responses API one reply is several items in a row."""
+        last, is_open = None, False
+        for number, fields, message in items:
+            at = Location(_time(self.log, fields, whole.place) or whole.time, f"{whole.place}, message ", number)
+            if last and is_open and message.role == "assistant" and "role" not in fields:
+                self.ledger.extend(conversation, last, message, at)
+            else:
+                message.model = message.model or _named(wrapper, ("model",))
+                last = self.ledger.add(conversation, message, at) or last
+            is_open = fields.get("type") in ("function_call", "message") and message.role == "assistant"
+        return last
+
+    def _place(
+        self, history: list[Message], run: str | None, wrapper: Mapping[str, Any], response: Response | None
     ) -> tuple[Conversation | None, int]:
-        """A request's history may have been trimmed, but ends with an earlier response and what followed it."""
-        last = max((at for at, it in enumerate(history) if it.role == "assistant"), default=-1)
-        key = history[last].fingerprint if last >= 0 else _first(_request_of(wrapper), ("previous_response_id",))
-        reply, named = self.replies.get(key), self.named.get(run or "")
-        if reply is None or (run and reply.conversation is not named):
-            is_exchange = named and _replies(wrapper.get("response") or wrapper, [])
-            return (named, last + 1) if is_exchange else (None, 0)
-        read_before, reply.followed_by = reply.followed_by, [it.fingerprint for it in history[last + 1 :]]
-        same = itertools.takewhile(bool, map(operator.eq, read_before, reply.followed_by))
-        return reply.conversation, last + 1 + sum(same)
-
-    def _continued(self, history: list[Said], run: str | None) -> tuple[Conversation | None, int]:
         """The conversation that a list goes on with, and how many of its messages were read before."""
-        named, chain = self.named.get(run or ""), _chain(history)
-        for known in range(len(history) - (0 if named else 1), 0, -1):
-            if (found := self.ends.get(chain[known])) and (found is named or not run):
+        named = self.log.conversations.get(run or "")
+        if response or not wrapper.keys().isdisjoint(("response", "error", *REQUEST_KEYS)):
+            # A request's history may have been trimmed, but ends with an earlier response and what followed it.
+            last = max((at for at, message in enumerate(history) if message.role == "assistant"), default=-1)
+            key = history[last].fingerprint if last >= 0 else _named(request_of(wrapper), ("previous_response_id",))
+            reply = self.replies.get(key)
+            if reply and (not run or reply.conversation is named):
+                read_before = reply.followed_by
+                reply.followed_by = [message.fingerprint for message in history[last + 1 :]]
+                same = itertools.takewhile(bool, map(operator.eq, read_before, reply.followed_by))
+                return reply.conversation, last + 1 + sum(same)
+            if response:
+                return named, last + 1 if named else 0
+        chain = _chain(history)
+        for known in range(len(history) if named else len(history) - 1, 0, -1):
+            if (earlier := self.ends.get(chain[known])) and (earlier is named or not run):
                 return self.ends.pop(chain[known]), known
         return named, 0
 
     def _add_response(
-        self, conversation: Conversation, response: Mapping[str, Any], wrapper: Any, messages: list[Any], spot: Spot
+        self, conversation: Conversation, response: Response, wrapper: Mapping[str, Any], at: Location
     ) -> None:
-        model = _first(response, ("model",)) or _first(wrapper, ("model",))
-        reply = self.ledger.reply(conversation, spot, model, usage_of(response.get("usage") or wrapper.get("usage")))
+        model = response.model or _named(wrapper, ("model",)) or _named(request_of(wrapper), ("model", "modelId"))
+        reply = self.ledger.reply(conversation, at, model, response.usage or usage_of(wrapper.get("usage")))
+        reply.stop_reason = response.stop_reason
         point = _Reply(conversation)
-        for said in _replies(response, messages):
-            self.ledger.extend(conversation, reply, said, spot)
-            self.replies[said.fingerprint] = point
-        if reply_id := _first(response, ("id",)):
+        for message in response.replies:
+            self.ledger.extend(conversation, reply, message, at)
+            self.replies[message.fingerprint] = point
+        if reply_id := _named(response.fields, ("id",)):
             self.replies[reply_id] = point
         if len(self.replies) > 2 * _REPLIES_KEPT:
             self.replies = dict(list(self.replies.items())[-_REPLIES_KEPT:])
 
-    def _time(self, holder: Mapping[str, Any], where: str) -> float | None:
-        return self.dates.seconds(next(filter(None, map(holder.get, _TIME_KEYS)), None), where)
+
+def _check_rest(log: Log, fields: Any, message: Message, where: str) -> None:
+    """A message with a role that we know may keep its calls under a key that we do not."""
+    if not (message.requests or message.results) and "role" in fields:
+        lists = {key: value for key, value in fields.items() if isinstance(value, list)}
+        log.ledger.check_for_calls({key: lists[key] for key in lists.keys() - {"content", "parts"}}, where)
 
 
-def _replies(response: Any, request: list[Any]) -> list[Said]:
-    if not isinstance(response, dict):
-        return []
-    choices, output = response.get("choices"), response.get("output")
-    items: list[Any] = [response] if response.get("role") == "assistant" else []
-    if isinstance(choices, list) and choices and isinstance(choices[0], dict):
-        items = [choices[0].get("message")]
-    elif isinstance(output, list) and output is not request:
-        items = output
-    return [said for said in map(read_message, items) if said and said.role == "assistant"]
+def _is_evidence(reply: Message) -> bool:
+    return bool(reply.requests or reply.usage)
 
 
-def _chain(history: list[Said]) -> list[int]:
+def _expect_no_results(conversation: Conversation, is_bare: bool) -> None:
+    for call in conversation.open:
+        call.outcome = UNKNOWN
+    if is_bare or len(conversation.open) > _OPEN_CALLS:
+        conversation.open.forget_oldest(len(conversation.open))
+
+
+def _chain(history: list[Message]) -> list[int]:
     chain = [0]
-    for said in history:
-        chain.append(hash((chain[-1], said.fingerprint)))
+    for message in history:
+        chain.append(hash((chain[-1], message.fingerprint)))
     return chain
 
 
-def _first(holder: Mapping[str, Any], keys: tuple[str, ...]) -> str | None:
+def _named(holder: Mapping[str, Any], keys: tuple[str, ...]) -> str | None:
     return next((str(holder[key]) for key in keys if isinstance(holder.get(key), str | int)), None)
 
 
-def wrapped(document: Any) -> Iterator[Any]:
-    """The items of a list, or of the lists of objects that an object holds: an export's runs or rows."""
-    for held in document.values() if isinstance(document, dict) else [document]:
-        if isinstance(held, list) and held and isinstance(held[0], dict | list):
-            yield from held
+def _time(log: Log, holder: Mapping[str, Any], where: str) -> float | None:
+    return log.dates.seconds(next(filter(None, map(holder.get, _TIME_KEYS)), None), where)
+
+
+def _metadata(holder: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    metadata = holder.get("metadata")
+    return metadata if isinstance(metadata, dict) else None

@@ -1,225 +1,235 @@
-"""Rows of the user's own log -> records. This runs a million times, so each shape of row is worked out once."""
+"""Rows of the user's own log as events. Which column holds what is worked out once for each shape of row."""
 
 import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from ..events.outcomes import judge, plain
-from ..events.records import DECLINED, ERROR, OK, UNANSWERED, UNKNOWN, ModelCall, Notes, Record, ToolCall
-from ..events.usage import Usage, count, usage_of
+from ..events.ledger import Conversation, Location
+from ..events.messages import as_id
+from ..events.records import OK, TOOL, UNANSWERED, UNKNOWN, Event
+from ..events.usage import Usage, usage_of
 from ..files.json_stream import parsed
-from .columns import USUAL, find_columns, is_activity
-from .dates import Dates
+from .columns import USUAL, Row, find_columns, is_activity
+from .log import Line, Log
+from .row_values import NOTHING, ending_of, seconds_of, token_count, unusual_status
 
-_NOTHING = {"", "null", "none", "nan", "n/a", "na", "\\n", "-"}
-_NO = {"false", "f", "0", "no", "n", "falso"}
-_YES = {"true", "t", "1", "yes", "y", "verdadeiro", "wahr"}
-_STATUS = dict.fromkeys((*_YES, "ok", "success", "succeeded", "completed", "done"), OK)
-_STATUS |= dict.fromkeys((*_NO, "error", "err", "failed", "failure", "fail", "timeout", "exception"), ERROR)
-_STATUS |= dict.fromkeys(("errored", "timed_out", "timed out", "crashed", *map(str, range(400, 600))), ERROR)
-_STATUS |= dict.fromkeys(("complete", "successful", "finished", *map(str, range(200, 400))), OK)
-_STATUS |= dict.fromkeys(("declined", "rejected", "denied"), DECLINED)
-_STATUS |= dict.fromkeys(("pending", "running", "started"), UNANSWERED)
-_GROUPED = re.compile(r"\d{1,3}(?:([.,'’\s])\d{3})(?:\1\d{3})*")  # noqa: RUF001
-_new = tuple.__new__  # twice as quick as a named tuple's own constructor
+_SHAPES_KEPT = 1000
 _WAITING = 10_000  # calls whose result may come in a later row
 
 
-class Shape(NamedTuple):
-    pick: Callable[[Any], Any]  # a row, with a None added, -> the value of each field
+@dataclass(frozen=True)
+class Shape:
+    pick: Callable[[Sequence[Any]], Sequence[Any]]  # takes a row's values, with a None added
     has_results: bool
     cache_is_apart: bool
+    others: dict[str, int]  # the columns that are no field, and their places
+
+    def read(self, values: Sequence[Any]) -> Row:
+        return Row._make(self.pick(values))
 
 
 class Rows:
-    def __init__(self, notes: Notes, dates: Dates, mapping: Mapping[str, str]) -> None:
-        self.notes = notes
-        self.dates = dates
-        self.mapping = mapping
-        self.columns: dict[str, str] = {}
-        self.order = 0
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self.notes = log.notes
+        self.ledger = log.ledger
+        self.known_shapes: dict[tuple[str, ...], Shape] = {}
+        self.count = 0
         self.turns: dict[str, int] = {}
         self.replies: set[int] = set()
-        self.waiting: dict[tuple[str, Any], ToolCall] = {}
         self.has_late_results = False
-        self.odd_status = ""
-        # A reader that has no use for these turns them off, which saves a sixth of its time.
-        self.with_replies = self.with_outcomes = True
+        self.without_result: deque[Event] = deque()  # in rows that have no column for one
+        self.unusual_status: str | None = None
+
+    @staticmethod
+    def of(log: Log) -> "Rows":
+        """The one reader of a log's rows, whether they come as JSON or as CSV."""
+        if log.rows is None:
+            log.rows = Rows(log)
+        return log.rows
 
     def shape(self, names: Sequence[str]) -> Shape | None:
-        columns = find_columns(names, self.mapping)
+        columns = find_columns(names, self.log.mapping)
         if not is_activity(columns):
             return None
-        self.columns = columns | self.columns
+        self.log.columns = columns | self.log.columns
         self.notes.is_unordered = True
-        paths = {field: columns[field].split(".") for field in columns if columns[field] not in names}
+        paths = {field: column.split(".") for field, column in columns.items() if column not in names}
         roots = {field: paths[field][0] if field in paths else column for field, column in columns.items()}
         flat = operator.itemgetter(*(names.index(roots[field]) if field in roots else -1 for field in USUAL))
 
-        def nested(row: Any) -> list[Any]:
-            return [_dig(value, paths.get(field, ())[1:]) for field, value in zip(USUAL, flat(row), strict=True)]
+        def nested(values: Sequence[Any]) -> list[Any]:
+            return [_dig(value, paths.get(field, ())[1:]) for field, value in zip(USUAL, flat(values), strict=True)]
 
-        spelled = [columns.get(field, "").lower() for field in ("input_tokens", "cache_read", "cache_write")]
-        is_anthropic = "prompt" not in spelled[0] and any(re.search("(read|creation).?input", it) for it in spelled[1:])
         return Shape(
-            nested if paths else flat, bool(columns.keys() & {"result", "error", "status", "exit_code"}), is_anthropic
+            pick=nested if paths else flat,
+            has_results=bool(columns.keys() & {"result", "error", "status", "exit_code"}),
+            cache_is_apart=_is_anthropic(columns),
+            others={name: place for place, name in enumerate(names) if name and name not in roots.values()},
         )
 
-    def records(self, shape: Shape, row: Sequence[Any], place: str, position: int | str) -> Sequence[Record]:
-        (run, turn, time, agent, tool, arguments, result, error, status, code, call_id, model,
-         given, made, read, written, usage, reply_id, text) = shape.pick(row)  # fmt: skip
-        if type(run) is not str:
-            run = place.rstrip(": ").partition(", row")[0] if run is None else str(run)
-        if type(turn) is not int or not 0 <= turn < 2**31:
-            turn = 1 if turn is None else self.turns.setdefault(str(turn), len(self.turns) + 1)
-        if agent is not None:
-            agent = str(agent)
-        time = self.dates.seconds(time, place)
-        order = self.order = self.order + 2
-        reply = tokens = None
-        is_plain = type(given) is int is type(made) and read is None is written and 0 <= given | made < 2**30
-        if is_plain and not self.with_replies and tool and reply_id is None is text:
-            tokens = given + made
-        elif given is not None or made is not None or usage is not None or text is not None or (model and not tool):
-            if is_plain:
-                usage = _new(Usage, (given, None, None, made))
-            else:
-                usage = usage_of(parsed(usage)) or self._usage(
-                    shape, (given, read, written, made), f"{place}{position}"
-                )
-            if reply_id is None or self._is_new(run, reply_id):  # a join of calls to usage repeats it
-                reply = ModelCall(
-                    run,
-                    turn,
-                    time,
-                    agent,
-                    order,
-                    place,
-                    position,
-                    model and str(model),
-                    usage,
-                    1 if tool else 0,
-                    text and str(text),
-                )
-                if usage is None or time is None:
-                    self.notes.note_lacks(reply)
-        if call_id is not None and arguments is None and (call := self.waiting.pop((run, str(call_id)), None)):
-            call.result, call.outcome, call.exit_code = self._ending(result, error, status, code)
+    def add(self, shape: Shape, values: Sequence[Any], place: str, position: int | str) -> None:
+        row = shape.read(values)
+        self.count += 1
+        conversation = self._conversation(row, place)
+        if self.log.with_metadata:
+            conversation.metadata = _metadata(row, shape, values)
+        seconds = None if row.seconds is None and row.milliseconds is None else seconds_of(row)
+        at = Location(self.log.dates.seconds(row.time, place), place, position, seconds)
+        reply = self._reply(conversation, row, shape, at)
+        if row.call_id is not None and row.arguments is None and (call := conversation.open.answer(str(row.call_id))):
             self.has_late_results = True
-        elif tool:
-            if type(arguments) is str:
-                arguments = parsed(arguments)
-            if not self.with_outcomes and type(result) is str:
-                outcome, code = OK, None
-            elif error is None and status is None and code is None and type(result) is str:
-                outcome, code = judge(result, None)
-            else:
-                result, outcome, code = self._ending(result, error, status, code)
-                outcome = UNKNOWN if outcome is UNANSWERED and status is None and not shape.has_results else outcome
-            call = ToolCall(
-                run,
-                turn,
-                time,
-                agent,
-                order + 1,
-                place,
-                position,
-                str(tool),
-                arguments,
-                result,
-                outcome,
-                code,
-                reply,
-                tokens,
-            )
-            if call_id is not None and outcome in (UNANSWERED, UNKNOWN):
-                return [*filter(None, [reply]), *self._hold((run, str(call_id)), call)]
-        else:
-            if reply is None and reply_id is None:
-                self.notes.skipped.add("rows with neither a tool nor tokens", f"{place}{position}")
-            return (reply,) if reply else ()
-        if time is None or arguments is None or result is None:
-            self.notes.note_lacks(call)
-        return (reply, call) if reply else (call,)
+            self._settle(call, row, at)
+        elif row.tool:
+            self._call(conversation, row, shape, at, reply)
+        elif reply is None and row.reply_id is None:
+            self.notes.skipped.add("rows with neither a tool nor tokens", f"{place}{position}", loses_data=False)
 
-    def finish(self) -> list[Record]:
-        left = [self._given_up(key) for key in list(self.waiting)]
-        if self.columns:
-            self.notes.remarks[
-                "columns: " + ", ".join(f"{key}={self.columns[key]}" for key in USUAL if key in self.columns)
-            ] = None
-            for field in self.mapping.keys() - self.columns.keys():
-                if self.mapping[field]:
-                    self.notes.remarks[f"no column {self.mapping[field]!r} was found for {field}"] = None
-            if self.columns.keys().isdisjoint(("input_tokens", "output_tokens", "usage")):
-                self.notes.lacks["rows with no column for tokens"] = self.order // 2
-            if "run" not in self.columns:
-                self.notes.remarks["no column names the run, so all rows are one; --column run=NAME names it"] = None
-        return left
+    def finish(self) -> list[Event]:
+        """The events that were still held back."""
+        self._give_up(len(self.without_result))
+        events = self.ledger.drain(everything=True)
+        self._describe_columns()
+        return events
 
-    def _ending(self, result: Any, error: Any, status: Any, code: Any) -> tuple[Any, str, int | None]:
-        result, outcome, code = _ending(result, error, status, code)
-        word = str(status).strip().lower()
-        if word in _STATUS or word in _NOTHING or outcome not in (OK, UNANSWERED) or code is not None:
-            return result, outcome, code
-        self.odd_status = self.odd_status or word[:40]
-        self.notes.lacks[f"outcomes for a status that is not a usual one, such as {self.odd_status!r}"] += 1
-        return result, UNKNOWN, None
+    def _describe_columns(self) -> None:
+        columns, mapping = self.log.columns, self.log.mapping
+        if not columns:
+            return
+        self.notes.remark("columns: " + ", ".join(f"{key}={columns[key]}" for key in USUAL if key in columns))
+        for field in mapping.keys() - columns.keys():
+            if mapping[field]:
+                self.notes.remark(f"no column {mapping[field]!r} was found for {field}")
+        if columns.keys().isdisjoint(("input_tokens", "output_tokens", "usage")):
+            self.notes.lacks["rows with no column for tokens"] = self.count
+        if "run" not in columns:
+            self.notes.remark("no column names the run, so all rows are one; --column run=NAME names it")
 
-    def _hold(self, key: tuple[str, Any], call: ToolCall) -> list[Record]:
-        done = [self._given_up(key)] if key in self.waiting else []
-        self.waiting[key] = call
-        if len(self.waiting) > 2 * _WAITING:
-            done += [self._given_up(old) for old in list(self.waiting)[:_WAITING]]
-        return done
+    def _conversation(self, row: Row, place: str) -> Conversation:
+        run = place.rstrip(": ").partition(", row")[0] if row.run is None else str(row.run)
+        conversation = self.log.conversation(run)
+        conversation.agent = as_id(row.agent)
+        if type(row.turn) is int and 0 <= row.turn < 2**31:
+            conversation.turn = row.turn
+        elif row.turn is not None:
+            spelled = str(row.turn)
+            is_number = spelled.isdecimal() and len(spelled) < 9
+            conversation.turn = int(spelled) if is_number else self.turns.setdefault(spelled, len(self.turns) + 1)
+        return conversation
 
-    def _given_up(self, key: tuple[str, Any]) -> Record:
-        call = self.waiting.pop(key)
-        call.outcome = UNANSWERED if self.has_late_results else call.outcome
-        self.notes.note_lacks(call)
-        return call
+    def _reply(self, conversation: Conversation, row: Row, shape: Shape, at: Location) -> Event | None:
+        has_tokens = row.input_tokens is not None or row.output_tokens is not None or row.usage is not None
+        if not (has_tokens or row.text is not None or (row.model and not row.tool)):
+            return None
+        if row.reply_id is not None:  # a join of calls to usage repeats it
+            key = hash((conversation.thread_id, str(row.reply_id)))
+            if key in self.replies:
+                return None
+            self.replies.add(key)
+        usage = (row.usage is not None and usage_of(parsed(row.usage))) or self._usage(row, shape, at)
+        reply = self.ledger.reply(conversation, at, as_id(row.model), usage)
+        reply.text = as_id(row.text)
+        reply.stop_reason = as_id(row.stop_reason)
+        if row.tool:
+            reply.requests = 1
+            reply.seconds = None  # the row's duration is the call's
+        return reply
 
-    def _is_new(self, run: str, reply_id: Any) -> bool:
-        known = len(self.replies)
-        self.replies.add(hash((run, str(reply_id))))
-        return len(self.replies) > known
-
-    def _usage(self, shape: Shape, values: Sequence[Any], where: str) -> Usage | None:
-        numbers = []
-        for value in values:
-            if isinstance(value, str):  # counts are whole, so 1.234 and 1,234 are the same
-                value = value.strip()
-                value = re.sub(r"\D", "", value) if _GROUPED.fullmatch(value) else value.replace(",", ".")
-            numbers.append(count(value))
-            if numbers[-1] is None and value is not None and str(value).lower() not in _NOTHING:
-                self.notes.skipped.add("token counts that cannot be read", f"{where}: {str(value)[:40]!r}")
-        given, read, written, made = numbers
+    def _usage(self, row: Row, shape: Shape, at: Location) -> Usage | None:
+        counts = []
+        for value in (row.input_tokens, row.cache_read, row.cache_write, row.output_tokens):
+            number = None if value is None else token_count(value)
+            if number is None and value is not None and str(value).strip().lower() not in NOTHING:
+                where = f"{at.place}{at.position}: {str(value)[:40]!r}"
+                self.notes.skipped.add("token counts that cannot be read", where)
+            counts.append(number)
+        given, read, written, made = counts
         if shape.cache_is_apart and given is not None:
             given += (read or 0) + (written or 0)
         return Usage.reported(given, read, written, made)
 
+    def _call(self, conversation: Conversation, row: Row, shape: Shape, at: Location, reply: Event | None) -> None:
+        call = self.ledger.event(conversation, TOOL, at, str(row.tool))
+        call.call_id = as_id(row.call_id)
+        call.arguments = parsed(row.arguments)
+        call.asked_by = reply
+        self._settle(call, row, at)
+        if call.outcome != UNANSWERED:
+            return
+        if call.call_id is None:
+            call.outcome = UNANSWERED if shape.has_results else UNKNOWN
+            return
+        conversation.open.ask(call.call_id, str(row.tool), call, call.seq)
+        if not shape.has_results:
+            self.without_result.append(call)
+            self._give_up(len(self.without_result) - _WAITING)
 
-def _ending(result: Any, error: Any, status: Any, code: Any) -> tuple[Any, str, int | None]:
-    """The result, the outcome and the exit code, from whichever of the columns a row has."""
-    result, failed = plain(result), None
-    if error is not None:
-        word = str(error).strip().lower()
-        failed = False if word in _NO else None if word in _NOTHING or not error else True
-        if failed and word not in _YES:
-            result = error
-    outcome = None if status is None else _STATUS.get(str(status).strip().lower())
-    if outcome in (DECLINED, UNANSWERED):
-        return result, outcome, None
-    code = None if code is None else int(code) if re.fullmatch(r"-?\d{1,9}", str(code).strip()) else None
-    failed = failed or bool(code) or (outcome == ERROR if outcome else False if code == 0 else failed)
-    if result is None and failed is None:
-        return None, UNANSWERED, None
-    outcome, said = judge(result, failed)
-    return result, outcome, said if code is None else code
+    def _give_up(self, count: int) -> None:
+        """Where no result has ever come in a later row, a call without one is not known to lack it."""
+        for _ in range(count):
+            call = self.without_result.popleft()
+            if call.outcome == UNANSWERED:
+                self.log.conversation(call.thread_id).open.answer(call.call_id)
+                call.outcome = UNANSWERED if self.has_late_results else UNKNOWN
+
+    def _settle(self, call: Event, row: Row, at: Location) -> None:
+        call.result, call.outcome, call.exit_code = ending_of(row)
+        call.seconds = at.seconds
+        if at.seconds is None and call.time and at.time and at.time > call.time:
+            call.seconds = at.time - call.time
+        is_open_to_doubt = row.status is not None and call.outcome in (OK, UNANSWERED) and call.exit_code is None
+        if is_open_to_doubt and (word := unusual_status(row.status)):
+            self.unusual_status = self.unusual_status or word
+            self.notes.lacks[f"outcomes for a status that is not a usual one, such as {self.unusual_status!r}"] += 1
+            call.outcome = UNKNOWN
+
+
+class JsonRows:
+    def __init__(self, log: Log) -> None:
+        self.rows = Rows.of(log)
+
+    def take(self, document: Any, line: Line) -> bool:
+        if not isinstance(document, dict):
+            return False
+        known = self.rows.known_shapes
+        shape = known.get(tuple(document)) or self.rows.shape(list(document))
+        if shape is None:
+            return False
+        if len(known) < _SHAPES_KEPT:
+            known[tuple(document)] = shape
+        self.rows.add(shape, (*document.values(), None), f"{line.file}:", f"{line.number}{line.item}")
+        return True
+
+    def finish(self) -> None:
+        """The files' reader finishes the rows, which CSV gives too."""
+
+
+class CallRows(JsonRows):
+    """A row that names its tool and arguments is one, even if it has a `role` or holds messages."""
+
+    def take(self, document: Any, line: Line) -> bool:
+        names_a_tool = isinstance(document, dict) and not document.keys().isdisjoint(("tool", "tool_name", "toolName"))
+        return names_a_tool and "arguments" in find_columns(document, {}) and super().take(document, line)
+
+
+def _is_anthropic(columns: dict[str, str]) -> bool:
+    """Anthropic's names for the cache's columns mean that the input does not include them."""
+    cache = (columns.get(field, "").lower() for field in ("cache_read", "cache_write"))
+    is_openai = "prompt" in columns.get("input_tokens", "").lower()
+    return not is_openai and any(re.search("(read|creation).?input", name) for name in cache)
+
+
+def _metadata(row: Row, shape: Shape, values: Sequence[Any]) -> dict[str, Any]:
+    others = {name: values[place] for name, place in shape.others.items() if values[place] is not None}
+    named = parsed(row.metadata)
+    return others | named if isinstance(named, dict) else others
 
 
 def _dig(value: Any, path: Sequence[str]) -> Any:
     for key in path:
-        value = value.get(key) if isinstance(value := parsed(value), dict) else None
+        holder = parsed(value)
+        value = holder.get(key) if isinstance(holder, dict) else None
     return value

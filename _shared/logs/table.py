@@ -1,59 +1,76 @@
 """The user's own Postgres table or view. The server filters and orders it."""
 
 import itertools
-from collections.abc import Iterator
-from datetime import datetime
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..databases.postgres import Postgres, identifier
 from ..databases.tables import Table, find_table
 from ..display.text import listed
 from ..errors import WrongCall
-from ..events.records import Record
+from ..events.records import Event
+from ..events.selection import Selection
 from .columns import find_columns
+from .log import Log
 from .rows import Rows
 
+# For a view, the tables under it count too.
+_ROWS_ARE_FILTERED = """
+WITH RECURSIVE under(id) AS (
+    SELECT %s::bigint::oid UNION
+    SELECT refobjid FROM under JOIN pg_rewrite r ON ev_class = id
+    JOIN pg_depend ON objid = r.oid AND classid = 'pg_rewrite'::regclass AND refclassid = 'pg_class'::regclass
+) SELECT bool_or(row_security_active(id)) FROM under"""
 _ANY_LENGTH = {"character": "bpchar", "bit": "varbit"}  # a cast to the bare name would keep one character
 
 
-def read_table(database: Postgres, name: str, rows: Rows, run: str | None, since: datetime | None) -> Iterator[Record]:
-    table = find_table(database, name)
-    timed = [name for name, kind in table.columns.items() if kind.startswith("timestamp")]
-    if len(timed) == 1 and "time" not in rows.mapping:
-        rows.mapping = {**rows.mapping, "time": timed[0]}
-    found = find_columns(table.columns, rows.mapping)
-    names = list(dict.fromkeys(it if it in table.columns else it.partition(".")[0] for it in found.values()))
+def read_table(database: Postgres, name: str, log: Log, selection: Selection) -> Iterator[Event]:
+    table, rows = find_table(database, name), Rows.of(log)
+    timed = [column for column, kind in table.columns.items() if kind.startswith("timestamp")]
+    if len(timed) == 1 and "time" not in log.mapping:
+        log.mapping = {**log.mapping, "time": timed[0]}
+    fields = find_columns(table.columns, log.mapping)
+    used = [column if column in table.columns else column.partition(".")[0] for column in fields.values()]
+    names = list(table.columns if log.with_metadata else dict.fromkeys(used))
     if (shape := rows.shape(names)) is None:
         raise WrongCall(
             f"no column of {table.name} has a usual name for a tool or for tokens: {listed(list(table.columns))}",
             "name those that it has: --column tool=NAME arguments=NAME "
             "result=NAME run=NAME time=NAME input_tokens=NAME",
         )
-    rows.notes.forms.add("Postgres table")
-    values = {name: identifier(name) for name in names}
-    conditions, parameters, order = ["true"], list[Any](), []
-    kind = table.columns.get(time := found.get("time", ""), "")
-    if kind == "timestamp without time zone":
-        zone = str(rows.dates.zone or database.query("SHOW TimeZone")[0][0])
-        rows.notes.remarks[f"{time} has no zone, and is read as {zone}; --timezone names another"] = None
+    log.notes.forms.add("Postgres table")
+    if database.query(_ROWS_ARE_FILTERED, [table.oid])[0][0]:
+        log.notes.hidden = f"row-level security may hide rows of {table.name} from this role"
+    values = {column: identifier(column) for column in names}
+    time = fields.get("time", "")
+    if table.columns.get(time) == "timestamp without time zone":
+        zone = str(log.dates.zone or database.query("SHOW TimeZone")[0][0])
+        log.notes.remark(f"{time} has no zone, and is read as {zone}; --timezone names another")
         database.use_time_zone(zone)
         values[time] += "::timestamptz"
-    if kind.startswith("timestamp"):
-        order.append(identifier(time))
-        if since:
-            conditions.append(f"({identifier(time)} >= %s OR {identifier(time)} IS NULL)")
-            parameters.append(since)
-    if run is not None and found.get("run") in table.columns:
-        conditions.append(f"{identifier(found['run'])}::text = %s")
-        parameters.append(run)
-    order += map(identifier, table.key)  # now() is the same for a whole transaction
     key = f"concat_ws(',', {', '.join(map(identifier, table.key))})" if table.key else "NULL"
-    selection = f"FROM {table.sql} WHERE {' AND '.join(conditions)}"
-    selection += f" ORDER BY {', '.join(order)}" if order else ""
-    pages = _pages(database, table, f"{', '.join(values.values())}, {key}, NULL", selection, parameters)
+    pages = _pages(database, table, f"{', '.join(values.values())}, {key}, NULL", *_wanted(table, fields, selection))
     place = f"{table.name}, row {','.join(table.key)}{'=' if table.key else ''}"
     for number, row in enumerate(itertools.chain.from_iterable(pages), 1):
-        yield from rows.records(shape, row, place, row[-2] or number)
+        rows.add(shape, row, place, row[-2] or number)
+        yield from log.ledger.drain()
+    yield from rows.finish()
+
+
+def _wanted(table: Table, fields: Mapping[str, str], selection: Selection) -> tuple[str, list[Any]]:
+    """The query from its FROM on, and its parameters."""
+    conditions, parameters, order = ["true"], list[Any](), []
+    if table.columns.get(fields.get("time", ""), "").startswith("timestamp"):
+        order.append(time := identifier(fields["time"]))
+        if selection.since:
+            conditions.append(f"({time} >= %s OR {time} IS NULL)")
+            parameters.append(selection.since)
+    if selection.thread_id is not None and fields.get("run") in table.columns:
+        conditions.append(f"{identifier(fields['run'])}::text = %s")
+        parameters.append(selection.thread_id)
+    order += map(identifier, table.key)  # now() is the same for a whole transaction
+    ordering = f" ORDER BY {', '.join(order)}" if order else ""
+    return f"FROM {table.sql} WHERE {' AND '.join(conditions)}{ordering}", parameters
 
 
 def _pages(

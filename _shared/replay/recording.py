@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import itertools
 import json
 import sys
 from collections import defaultdict, deque
@@ -13,7 +14,9 @@ from typing import Any
 from ..backend_imports import load
 from ..checkpoints.records import Checkpoint
 from ..errors import WrongCall, did_you_mean
-from ..events.messages import as_message
+from ..events.messages import Message
+from ..events.pairing import OpenCalls
+from ..events.parser import read_message
 from ..files.small import read_json_object
 from ..settings import Backend, Setting
 
@@ -30,17 +33,23 @@ class Recording:
 
     def add(self, checkpoints: Iterable[Checkpoint]) -> None:
         """The messages that nodes wrote from these checkpoints, given oldest first."""
-        calls: dict[str | None, str] = {}
+        waiting: OpenCalls[str] = OpenCalls()
+        numbers = itertools.count()
+
+        def ask(message: Message | None) -> None:
+            number = next(numbers)
+            for call in message.requests if message else ():
+                waiting.ask(call.id, call.name, call_key(call.name, call.arguments), number)
+
         for checkpoint in checkpoints:
-            for value in (it.value for it in checkpoint.fields.values() if isinstance(it.value, list)):
-                calls |= _calls_in(value)
+            for item in (item for it in checkpoint.fields.values() if isinstance(it.value, list) for item in it.value):
+                ask(read_message(item))
             for node, item in new_messages(checkpoint):
-                message = as_message(item)
-                calls |= _calls_in([item])
+                ask(message := read_message(item))
                 if message and message.role == "assistant":
                     self.replies[node].append(item)
-                elif message and message.role == "tool" and message.answers and message.answers[0] in calls:
-                    self.results[calls[message.answers[0]]].append(item)
+                elif message and message.results and (key := waiting.answer(message.results[0].id)):
+                    self.results[key].append(item)
 
 
 def call_key(name: str, arguments: Any) -> str:
@@ -50,13 +59,13 @@ def call_key(name: str, arguments: Any) -> str:
 def new_messages(checkpoint: Checkpoint) -> list[tuple[str, Any]]:
     """Each message written from a checkpoint, with its node. A subgraph writes back the old ones too."""
     lists = [it.value for it in checkpoint.fields.values() if isinstance(it.value, list)]
-    known = {message.id for items in lists for item in items if (message := as_message(item)) and message.id}
+    known = {message.id for items in lists for item in items if (message := read_message(item)) and message.id}
     return [
         (task.node, item)
         for task in checkpoint.tasks or ()
         for _, value in task.writes
         for item in (value if isinstance(value, list) else [value])
-        if (message := as_message(item)) and message.id not in known
+        if (message := read_message(item)) and message.id not in known
     ]
 
 
@@ -120,8 +129,3 @@ def _replace(backend: Backend, setting: Setting, result: Any, recording: Recordi
     for module in list(sys.modules.values()):  # `from module import function` made copies of the name
         if isinstance(names := getattr(module, "__dict__", None), dict):
             names.update({alias: replacement for alias, value in list(names.items()) if value is original})
-
-
-def _calls_in(items: Iterable[Any]) -> dict[str | None, str]:
-    messages = filter(None, map(as_message, items))
-    return {call.id: call_key(call.name, call.arguments) for message in messages for call in message.requests}

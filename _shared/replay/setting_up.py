@@ -4,7 +4,6 @@ import argparse
 from typing import Any
 
 from ..backend_imports import enter_backend, enter_replay
-from ..checkpoints.langgraph.thread import LangGraphThread
 from ..checkpoints.records import Checkpoint
 from ..files.small import read_json_object
 from ..settings import Backend
@@ -38,6 +37,6 @@ class Replay:
 
 def start_from(subject: Subject, checkpoint: Checkpoint) -> Start:
     values = subject.live_values(checkpoint)
-    assert isinstance(subject.thread, LangGraphThread)
+    assert subject.thread.runtime_name == "LangGraph"
     entry: Any = subject.thread.entry(checkpoint.id)
     return Start(values, entry.versions, entry.seen, entry.metadata)

@@ -11,7 +11,6 @@ from ..backend_imports import running
 from ..checkpoints.custom.runtime import OwnThread
 from ..checkpoints.langgraph.deltas import replayed
 from ..checkpoints.langgraph.entries import START
-from ..checkpoints.langgraph.source import LangGraphSource
 from ..checkpoints.langgraph.thread import LangGraphThread
 from ..checkpoints.records import Checkpoint, Source, Storage, ThreadFilter
 from ..checkpoints.selection import select_checkpoint, select_namespace
@@ -35,9 +34,7 @@ class Subject:
 
     def line(self, checkpoint_id: str) -> list[str]:
         """The checkpoint and those that led to it, newest first."""
-        if isinstance(self.thread, LangGraphThread):
-            return self.thread.ancestry(checkpoint_id)
-        return self.thread.ids[self.thread.ids.index(checkpoint_id) :]
+        return self.thread.ancestry(checkpoint_id)
 
     def origin(self) -> dict[str, Any]:
         return {**self.source.origin(), "warnings": [*self.backend.warnings, *self.thread.warnings()]}
@@ -45,21 +42,19 @@ class Subject:
     def graph(self) -> Any:
         """The graph that wrote this thread."""
         thread = self.thread
-        if not isinstance(thread, LangGraphThread):
+        if thread.runtime_name != "LangGraph":
             raise WrongCall("this thread is not LangGraph's", "name your runtime's functions in the settings")
         if thread.graph is None:
             if thread.lazy_graph.failure:
                 raise thread.lazy_graph.failure
-            cause = [it for it in thread.warnings() if it.startswith("the graph")] or [
-                f"graph: {thread.lazy_graph.label}"
-            ]
-            raise WrongCall(f"this needs the graph that wrote the thread; {cause[0]}", "name it with --graph")
+            cause = thread.graph_problem or f"graph: {thread.lazy_graph.label}"
+            raise WrongCall(f"this needs the graph that wrote the thread; {cause}", "name it with --graph")
         return thread.graph
 
     def live_values(self, checkpoint: Checkpoint) -> dict[str, Any]:
         """Every channel's value, routing included. A damaged state is refused: code run on it would mislead."""
-        thread, source, graph = self.thread, self.source, self.graph()
-        assert isinstance(thread, LangGraphThread) and isinstance(source, LangGraphSource)
+        thread, graph = self.thread, self.graph()
+        assert thread.runtime_name == "LangGraph"
         damage = [f"{key}: {it.storage} ({it.note})" for key, it in checkpoint.fields.items() if _is_damaged(it)]
         entry = thread.entry(checkpoint.id)
         if damage or entry is None or entry.problem:
@@ -68,7 +63,7 @@ class Subject:
                 f"checkpoint {checkpoint.id} cannot be read whole: {cause}", "choose another --checkpoint-id"
             )
         logging.getLogger("langgraph.checkpoint.serde.jsonplus").setLevel(logging.ERROR)
-        with source.decoder.live(), running(self.backend, "decoding the checkpoint"):
+        with thread.store.decoder.live(), running(self.backend, "decoding the checkpoint"):
             values = dict(thread.store.contents(entry.key).values)
             for key, field in checkpoint.fields.items():
                 if field.storage is Storage.DELTA and key in graph.channels:
@@ -93,7 +88,6 @@ def open_subject(backend: Backend, args: argparse.Namespace) -> Iterator[Subject
             newest = listed([repr(it.thread_id) for it in found.threads]) if found else "unknown"
             lines = [f"No checkpoint rows for thread_id={args.thread_id!r}", f"source: {source.origin()['source']}"]
             raise NoSuchThread([*lines, f"newest threads: {newest}"], {**source.origin(), "found": False})
-        assert isinstance(thread, LangGraphThread | OwnThread)
         yield Subject(
             backend, source, thread, select_checkpoint(thread, args.checkpoint_id) if args.checkpoint_id else None
         )

@@ -1,19 +1,21 @@
 """Model calls, each counted once, and tool calls paired with the requests for them."""
 
 import bisect
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..events.messages import ToolRequest
+from ..events.messages import Message, ToolRequest, ToolResult
+from ..events.pairing import OpenCalls
 from ..events.usage import Usage
 from . import contents, conventions
-from .contents import Reply
 from .conventions import Kind, kind_of
 from .records import Span
 from .tree import Forest
 
 _OUTPUT_TOOL = "final_result"  # how pydantic-ai asks for structured output; nothing runs
+_HANDOFF = "transfer_to_"
 _REPLY_WITHIN = 200  # spans after a request
 
 
@@ -22,9 +24,13 @@ class ModelSpan:
     span: Span
     usage: Usage | None
     model: str | None
-    requests: list[ToolRequest] | None  # None: the reply was not recorded
+    reply: Message | None  # None: it was not recorded
     response_id: str | None
     copies: list[Span] = field(default_factory=list)
+
+    @property
+    def requests(self) -> list[ToolRequest] | None:
+        return None if self.reply is None else self.reply.requests
 
     def absorb(self, copy: "ModelSpan") -> None:
         """One copy may have the cached share, the model's name or the reply that another lacks."""
@@ -36,7 +42,8 @@ class ModelSpan:
         self.usage = self.usage or copy.usage
         self.model = self.model or copy.model
         self.response_id = self.response_id or copy.response_id
-        self.requests = self.requests or (self.requests if copy.requests is None else copy.requests)
+        if copy.reply and not self.requests and (copy.requests or not (self.reply and self.reply.text)):
+            self.reply = copy.reply
 
 
 @dataclass(eq=False)
@@ -45,7 +52,7 @@ class ToolSpan:
     span: Span | None  # None: it was requested, and no span shows it running
     request: ToolRequest | None = None
     asked_by: ModelSpan | None = None
-    reply: Reply | None = None  # for a call without a span: what the model was told
+    reply: ToolResult | None = None  # for a call without a span: what the model was told
     is_repeat: bool = False  # a later span for the same request: a retry, or the run after an approval
 
     @property
@@ -77,8 +84,8 @@ def model_calls(forest: Forest) -> tuple[list[ModelSpan], int]:
         if kinds[span] is not Kind.MODEL and usage and span in has_usage_below:
             left_out += 1
         elif kinds[span] is Kind.MODEL or usage:
-            requests = contents.requests_of(span) if kinds[span] is Kind.MODEL else None
-            call = ModelSpan(span, usage, conventions.model_name(span), requests, contents.response_id(span))
+            reply = contents.reply_of(span) if kinds[span] is Kind.MODEL else None
+            call = ModelSpan(span, usage, conventions.model_name(span), reply, contents.response_id(span))
             counted = [it for it in inner if it.usage]
             if not inner:
                 calls.append(call)
@@ -130,38 +137,46 @@ def _are_twins(earlier: ModelSpan, later: ModelSpan) -> bool:
 
 
 def tool_calls(forest: Forest, models: Sequence[ModelSpan]) -> list[ToolSpan]:
-    """In order. Ids may repeat or be absent, so a span answers the latest open request with its id, else its name."""
+    """In order. A later span for a request that has had one is a repeat."""
     ran = [span for span in forest.spans if kind_of(span) in (Kind.TOOL, Kind.HANDOFF) and not _is_copy(forest, span)]
     timeline: list[ModelSpan | Span] = [*models, *ran]
-    timeline.sort(key=lambda it: it.start if isinstance(it, Span) else it.span.start)
+    timeline.sort(key=lambda item: item.start if isinstance(item, Span) else item.span.start)
     calls: list[ToolSpan] = []
-    by_id: dict[str | None, list[ToolSpan]] = {}
-    by_name: dict[str, list[ToolSpan]] = {}
-    for item in timeline:
+    waiting: OpenCalls[ToolSpan] = OpenCalls()
+    latest: dict[str, ToolSpan] = {}  # by id
+    for number, item in enumerate(timeline):
         if isinstance(item, ModelSpan):
-            asked = [ToolSpan(it.name, None, it, item) for it in item.requests or () if it.name != _OUTPUT_TOOL]
-            calls += asked
-            for call in reversed(asked):
-                by_id.setdefault(call.request.id if call.request else None, []).append(call)
-                by_name.setdefault("" if call.name.startswith("transfer_to_") else call.name, []).append(call)
+            for request in item.requests or ():
+                if request.name != _OUTPUT_TOOL:
+                    calls.append(ToolSpan(request.name, None, request, item))
+                    key = _key(request.id, request.name)
+                    waiting.ask(key, _pairing_name(request.name), calls[-1], number)
+                    latest[key or ""] = calls[-1]
             continue
-        name, call_id = conventions.tool_name(item), conventions.call_id(item)
-        same_id = [it for it in by_id.get(call_id, ())[-_REPLY_WITHIN:] if it.name == name] if call_id else []
-        is_handoff = kind_of(item) is Kind.HANDOFF or name.startswith("transfer_to_")
-        named = by_name.get("" if is_handoff else name, [])[-_REPLY_WITHIN:]
-        candidates = same_id or [it for it in named if not (call_id and it.request and it.request.id)]
-        if waiting := [it for it in candidates if it.span is None and it.asked_by is candidates[-1].asked_by] or [
-            it for it in candidates if it.span is None and not same_id
-        ]:
-            arguments = contents.arguments_of(item)
-            exact = [it for it in waiting if it.request and it.request.arguments == arguments]
-            (exact or waiting)[-1].span = item
-        elif same_id:
-            calls.append(ToolSpan(name, item, same_id[-1].request, same_id[-1].asked_by, is_repeat=True))
+        name = conventions.tool_name(item)
+        key = _key(conventions.call_id(item), name)
+        pairing_name = _HANDOFF if kind_of(item) is Kind.HANDOFF else _pairing_name(name)
+        if call := waiting.answer(key, pairing_name, functools.partial(_has_arguments_of, item)):
+            call.span = item
+        elif key in latest:
+            calls.append(ToolSpan(name, item, latest[key].request, latest[key].asked_by, is_repeat=True))
         else:
             calls.append(ToolSpan(name, item))
     _find_replies(forest, calls)
     return calls
+
+
+def _key(call_id: str | None, name: str) -> str | None:
+    return f"{call_id} {name}" if call_id else None
+
+
+def _pairing_name(name: str) -> str:
+    """A handoff's span is not named like its request."""
+    return _HANDOFF if name.startswith(_HANDOFF) else name
+
+
+def _has_arguments_of(span: Span, call: ToolSpan) -> bool:
+    return call.request is not None and call.request.arguments == contents.arguments_of(span)
 
 
 def is_structured_output(call: ToolSpan) -> bool:

@@ -3,10 +3,11 @@
 import ast
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
-from ..events.messages import ToolRequest
+from ..events.messages import Message, ToolResult
+from ..events.parser import read_message, read_part
+from ..events.shapes.openai_chat import read_calls
 from ..files.json_stream import parsed
 from .conventions import first
 from .records import Span
@@ -22,14 +23,11 @@ _OUTPUTS = (
 _FLAT_INPUTS = ("llm.input_messages.", "gen_ai.prompt.")
 _FLAT_OUTPUTS = ("llm.output_messages.", "gen_ai.completion.")
 _FLAT_CALL = re.compile(r"(\d+)\.(?:message\.)?tool_calls\.(\d+)\.(?:tool_call\.)?(?:function\.)?(id|name|arguments)")
+_FLAT_TEXT = re.compile(r"(\d+)\.message\.contents\.\d+\.message_content\.text")
+_FLAT_FIELD = re.compile(r"(\d+)\.(?:message\.)?(role|content|name|tool_call_id)")
+_STOP_REASONS = ("gen_ai.response.finish_reasons", "llm.finish_reason", "gen_ai.completion.0.finish_reason")
 _HIDDEN = "__REDACTED__"
 _RESPONSE_ID = re.compile(r'"id": ?"((?:chatcmpl|cmpl|resp|msg|gen)[-_][\w-]+)"')
-
-
-@dataclass(frozen=True, slots=True)
-class Reply:
-    content: Any
-    is_error: bool = False
 
 
 def input_of(span: Span) -> Any:
@@ -49,28 +47,36 @@ def response_id(span: Span) -> str | None:
     return spelled[1] if spelled else None
 
 
-def requests_of(span: Span) -> list[ToolRequest] | None:
-    """The tool calls in a model's reply; None if the reply was not recorded."""
-    flat: dict[tuple[int, int], dict[str, Any]] = {}
-    for key, value in _flattened(span, _FLAT_OUTPUTS).items():
-        if part := _FLAT_CALL.fullmatch(key):
-            flat.setdefault((int(part[1]), int(part[2])), {})[part[3]] = value
-    output = None if flat and all("arguments" in call for call in flat.values()) else output_of(span)
+def reply_of(span: Span) -> Message | None:
+    """A model's reply; None if it was not recorded."""
+    flat = _flat_messages(span, _FLAT_OUTPUTS)
+    is_whole = flat and all(call.arguments is not None for message in flat for call in message.requests)
+    output = None if is_whole and any(message.requests for message in flat) else output_of(span)
     if not flat and not output:
         return None
-    calls = [call for found in _search(output, _calls) for call in found] or [flat[place] for place in sorted(flat)]
-    return [_request(call) for call in calls if isinstance(call, dict)]
+    nested = [message for message in messages_in(output) if message.role == "assistant"]
+    reply = Message("assistant")
+    reply.requests = [call for message in nested for call in message.requests]
+    reply.requests = reply.requests or [call for message in flat for call in message.requests]
+    reply.text = next((message.text for message in (*flat, *nested) if message.text), "")
+    reply.is_malformed = any(message.is_malformed for message in nested)
+    reasons = first(span.attributes, *_STOP_REASONS) or next(_search(output, _stop_reason), None)
+    reason = reasons[0] if isinstance(reasons, list | tuple) and reasons else reasons
+    reply.stop_reason = str(reason) if reason else None
+    if not (flat or nested):
+        reply.text = output if isinstance(output, str) else ""
+        reply.unknown_parts = (output,)
+    return reply
 
 
-def text_of(span: Span) -> str | None:
-    """What a model said in its reply."""
+def prompt_of(span: Span) -> list[Message]:
+    """The messages that a model or a graph was given."""
+    return _flat_messages(span, _FLAT_INPUTS) or list(messages_in(input_of(span)))
 
-    def said(item: Mapping[str, Any]) -> str | None:
-        is_thought = item.get("type") in ("reasoning", "thinking", "tool_call")
-        texts = (value for key, value in item.items() if key.rpartition(".")[2] in ("content", "text"))
-        return "" if is_thought else next((it for it in texts if isinstance(it, str)), None)
 
-    return next(filter(None, _search(_flattened(span, _FLAT_OUTPUTS) or output_of(span), said)), None)
+def messages_in(value: Any) -> Iterator[Message]:
+    """However deep an instrumentation has wrapped them. A call or a result may stand without its message."""
+    return _search(value, _as_message)
 
 
 def arguments_of(span: Span) -> Any:
@@ -83,24 +89,23 @@ def arguments_of(span: Span) -> Any:
     return found
 
 
-def result_of(span: Span) -> Reply:
-    found = output_of(span)
-    messages: list[tuple[str, Reply]] = list(_search(found, _reply))
-    if messages:
-        return messages[-1][1]
-    if isinstance(found, dict) and "output" in found and found.keys() <= {"output", "kwargs"}:
-        found = found["output"]
-    return Reply(found, isinstance(found, dict) and found.get("isError") is True)
+def result_of(span: Span) -> ToolResult:
+    output = output_of(span)
+    if results := [result for result in _results_in(output) if result.id is not None]:
+        return results[-1]
+    if isinstance(output, dict) and "output" in output and output.keys() <= {"output", "kwargs"}:
+        output = output["output"]
+    return ToolResult(None, output, (isinstance(output, dict) and output.get("isError") is True) or None)
 
 
-def replies_in(span: Span, *, given: bool) -> dict[str, Reply]:
+def replies_in(span: Span, *, given: bool) -> dict[str | None, ToolResult]:
     """The latest tool result for each call id, among what the span was `given` or else what it returned."""
-    found = dict(_search(input_of(span) if given else output_of(span), _reply))
-    flat = _flattened(span, _FLAT_INPUTS) if given else {}
-    for key, value in flat.items():
-        if key.endswith("tool_call_id"):
-            found.setdefault(str(value), Reply(flat.get(key.replace("tool_call_id", "content"))))
-    return found
+    flat = [result for message in _flat_messages(span, _FLAT_INPUTS) for result in message.results] if given else []
+    return {result.id: result for result in (*flat, *_results_in(input_of(span) if given else output_of(span)))}
+
+
+def _results_in(value: Any) -> list[ToolResult]:
+    return [result for message in messages_in(value) for result in message.results]
 
 
 def _content(span: Span, keys: tuple[str, ...], prefixes: tuple[str, ...]) -> Any:
@@ -127,27 +132,38 @@ def _search(value: Any, recognise: Callable[[Mapping[str, Any]], Any]) -> Iterat
             pending.extend(reversed(item.values() if isinstance(item, dict) else item))
 
 
-def _calls(item: Mapping[str, Any]) -> list[Any] | None:
-    if listed := [
-        it for key in ("tool_calls", "invalid_tool_calls") if isinstance(item.get(key), list) for it in item[key]
-    ]:
-        return listed
-    if item.get("type") in ("tool_call", "tool_use", "function_call") and "name" in item:
-        return [item]
-    return [item["function_call"]] if isinstance(item.get("function_call"), dict) else None
+def _as_message(item: Mapping[str, Any]) -> Message | None:
+    if message := read_message(item):
+        return message
+    message = Message("assistant")
+    read_calls(message, item.get("tool_calls"))
+    if not message.requests and "text" not in item:
+        read_part(message, item)
+    if "tool_call_id" in item and "content" in item:
+        message.answer(item["tool_call_id"], item["content"], item.get("status") == "error" or None)
+    return message if message.requests or message.results else None
 
 
-def _request(call: Mapping[str, Any]) -> ToolRequest:
-    function = call["function"] if isinstance(call.get("function"), dict) else call
-    called = first(call, "call_id", "id")
-    arguments = parsed(first(function, "arguments", "args", "input"))
-    return ToolRequest(None if called is None else str(called), str(function.get("name")), arguments)
+def _stop_reason(item: Mapping[str, Any]) -> Any:
+    return first(item, "finish_reason", "stop_reason", "finishReason", "stopReason")
 
 
-def _reply(item: Mapping[str, Any]) -> tuple[str, Reply] | None:
-    is_part = item.get("type") in ("tool_call_response", "function_call_output")
-    answered = first(item, "call_id", "id") if is_part else first(item, "tool_call_id", "tool_use_id")
-    keys = [key for key in ("content", "result", "response", "output") if key in item]
-    if answered is None or not keys:
-        return None
-    return str(answered), Reply(item[keys[0]], item.get("status") == "error" or item.get("is_error") is True)
+def _flat_messages(span: Span, prefixes: tuple[str, ...]) -> list[Message]:
+    """From attributes such as `llm.output_messages.0.message.tool_calls.0.tool_call.function.name`."""
+    fields: dict[int, dict[str, Any]] = {}
+    calls: dict[int, dict[int, dict[str, Any]]] = {}
+    for key, value in _flattened(span, prefixes).items():
+        if call := _FLAT_CALL.fullmatch(key):
+            calls.setdefault(int(call[1]), {}).setdefault(int(call[2]), {})[call[3]] = value
+        elif part := _FLAT_TEXT.fullmatch(key):
+            message = fields.setdefault(int(part[1]), {})
+            message["content"] = f"{message.get('content', '')}{value}"
+        elif field := _FLAT_FIELD.fullmatch(key):
+            fields.setdefault(int(field[1]), {})[field[2]] = value
+    role = "assistant" if prefixes is _FLAT_OUTPUTS else "user"
+    messages = []
+    for place in sorted({*fields, *calls}):
+        listed = [call for _, call in sorted(calls.get(place, {}).items())]
+        own = {"role": role, **fields.get(place, {}), "tool_calls": listed}
+        messages.append(read_message(own | {"role": role} if role == "assistant" else own))
+    return [message for message in messages if message]

@@ -12,6 +12,7 @@ from .records import Span
 
 # LangChain's run metadata: a JSON string (OpenInference), or flattened by Phoenix, OpenLLMetry and LangSmith.
 _METADATA = ("metadata.", "traceloop.association.properties.", "langsmith.metadata.")
+_FRAMEWORK_METADATA = ("langgraph_", "checkpoint_", "ls_", "lc_", "__", "thread_id", "usage_metadata", "LANGSMITH_")
 _SESSION_KEYS = ("session.id", "gen_ai.conversation.id")
 _KIND_KEYS = ("openinference.span.kind", "langsmith.span.kind", "gen_ai.operation.name", "llm.request.type")
 _MODEL_KINDS = {"llm", "chat", "completion", "text_completion", "generate_content", "embedding", "embeddings"}
@@ -87,6 +88,19 @@ def metadata(span: Span, name: str) -> Any:
         if prefix + name in attributes:
             return attributes[prefix + name]
     return None
+
+
+def run_metadata(span: Span) -> dict[str, Any]:
+    """What the application passed with its run, without what frameworks add."""
+    metadata(span, "thread_id")  # which parses the packed form
+    packed = span.attributes.get("metadata")
+    found = dict(packed) if isinstance(packed, dict) else {}
+    for key, value in span.attributes.items():
+        if key.startswith(_METADATA):
+            found[key.removeprefix(next(filter(key.startswith, _METADATA)))] = value
+        elif key in ("user.id", "enduser.id"):
+            found.setdefault("user_id", value)
+    return {name: value for name, value in found.items() if not name.startswith(_FRAMEWORK_METADATA)}
 
 
 def namespace_of(span: Span) -> str | None:

@@ -7,7 +7,8 @@ from datetime import datetime
 
 from ..display.text import counted, listed
 from ..errors import Unreadable
-from ..files.inputs import GZIP, ZSTD, InputFile, Skipped, decode_line, expand
+from ..files.decoding import decode, encoding_of
+from ..files.inputs import GZIP, ZSTD, InputFile, Skipped, as_text, expand
 from ..files.json_stream import json_documents, parsed
 from . import json_forms, protobuf
 from .records import TRACE_ID, Span, hex_id
@@ -22,7 +23,19 @@ _FEW_TRACES = 8  # up to here, looking for each id is quicker than reading all i
 _FORMS = "OTLP (protobuf or JSON), console exporter output, or a Jaeger, Tempo, Zipkin or Phoenix export"
 
 
+# Each form's keys, all of them: a tool's arguments may well have an `operationName`.
+_SPAN_KEYS = (
+    r'"(resource_?[Ss]pans|resourceLogs|resourceMetrics|instrumentationLibrarySpans|scopeSpans)"\s*:\s*\[',
+    r'"operationName"\s*: "spanID"\s*:',
+    r'"(localEndpoint|tags)"\s*: "traceId"\s*: "id"\s*: "timestamp"\s*: "duration"\s*:',
+    r'"string_value"\s*: "kvlist_value"\s*:',
+    r'"context"\s*:\s*\{\s*"trace_id" "start_time"\s*:',
+)
+
+
 class TraceFiles:
+    is_searchable = True
+
     def __init__(self, files: Sequence[InputFile], origin: str) -> None:
         self.files = files
         self.origin = origin
@@ -58,24 +71,40 @@ class TraceFiles:
         self.skipped = skipped = Skipped()
         for file in self.files:
             with file.open(skipped) as stream:
-                head = stream.peek(1)[:65536]
-                if is_binary(head) and (frames := _frames(head, file, stream, skipped)):
-                    for number, data in enumerate(frames, 1):
+                if framing := _framing(stream.peek(1)[:65536]):
+                    for number, data in enumerate(_frames(framing, file, stream, skipped), 1):
                         if keep is None or keep(data):
                             yield from self._message(data, f"{file.name}, message {number}")
                 else:
-                    for line, document in json_documents(file, stream, skipped, keep):
+                    for line, document in json_documents(file, as_text(stream), skipped, keep):
                         yield from json_forms.spans_in(document, f"{file.name}:{line}", skipped, self.forms)
 
     def _message(self, data: bytes, where: str) -> Iterator[Span]:
         if data.startswith(b"{"):
-            return json_forms.spans_in(parsed(decode_line(data)), where, self.skipped, self.forms)
+            return json_forms.spans_in(parsed(decode(data, where)), where, self.skipped, self.forms)
         return protobuf.spans_in(data, where, self.skipped, self.forms)
 
 
-def is_binary(head: bytes) -> bool:
-    """Protobuf starts with a newline's byte, and JSON among other output may hold a stray control character."""
-    return bool(_BINARY.search(head)) and not re.match(rb'\s*[{\[][\s{\[]*"\w', head)
+def holds_spans(head: bytes) -> bool:
+    """By the start of a file."""
+    if framing := _framing(head):
+        return framing == "fixed" or b"\x12\x08" in head
+    text = head.decode(encoding_of(head), "replace")
+    return any(all(re.search(key, text) for key in keys.split()) for keys in _SPAN_KEYS)
+
+
+def _framing(head: bytes) -> str | None:
+    """What stands before each protobuf message: a 4-byte length (the collector), a varint, or none. None for text.
+
+    Protobuf starts with a newline's byte, and JSON among other output may hold a stray control character.
+    """
+    if not _BINARY.search(head) or re.match(rb'\s*[{\[][\s{\[]*"\w|(\xff\xfe|\xfe\xff|\n\0)', head):
+        return None
+    if head[0] < 8 and head[4:].startswith((b"\n", b"{", ZSTD, GZIP)):
+        return "fixed"
+    if head[0] == 10:
+        return "none"
+    return "varint" if re.match(rb"[\x80-\xff]{0,4}[\x00-\x7f]\n", head) else None
 
 
 def _mentioning(trace_ids: Collection[str]) -> Keep:
@@ -98,8 +127,8 @@ def _mentioning(trace_ids: Collection[str]) -> Keep:
     return keep
 
 
-def _frames(head: bytes, file: InputFile, stream: io.BufferedReader, skipped: Skipped) -> Iterator[bytes] | None:
-    """Messages after a 4-byte length (the collector), after a varint, or unframed: then one resource at a time."""
+def _frames(framing: str, file: InputFile, stream: io.BufferedReader, skipped: Skipped) -> Iterator[bytes]:
+    """Each message. Without framing, that is one resource at a time."""
 
     def varint() -> bytes:
         found = b""
@@ -110,25 +139,18 @@ def _frames(head: bytes, file: InputFile, stream: io.BufferedReader, skipped: Sk
     def value(spelled: bytes) -> int:
         return sum((byte & 127) << 7 * place for place, byte in enumerate(spelled))
 
-    def messages(framing: str) -> Iterator[bytes]:
-        while prefix := stream.read(4) if framing == "fixed" else varint():
-            length = varint() if framing == "none" else prefix
-            size = int.from_bytes(length) if framing == "fixed" else value(length)
-            if size > file.limit:
-                raise file.too_large()
-            data = stream.read(size)
-            if len(data) < size or (framing == "none" and (prefix != b"\n" or not length)):
-                skipped.add("cut or damaged protobuf or frame, after which nothing was read", file.name)
-                return
-            if data.startswith((ZSTD, GZIP)) and framing != "none":
-                data = _expanded(data, file, skipped)
-            yield prefix + length + data if framing == "none" else data
-
-    if head[0] < 8 and head[4:].startswith((b"\n", b"{", ZSTD, GZIP)):
-        return messages("fixed")
-    if head[0] == 10:
-        return messages("none")
-    return messages("varint") if re.match(rb"[\x80-\xff]{0,4}[\x00-\x7f]\n", head) else None
+    while prefix := stream.read(4) if framing == "fixed" else varint():
+        length = varint() if framing == "none" else prefix
+        size = int.from_bytes(length) if framing == "fixed" else value(length)
+        if size > file.limit:
+            raise file.too_large()
+        data = stream.read(size)
+        if len(data) < size or (framing == "none" and (prefix != b"\n" or not length)):
+            skipped.add("cut or damaged protobuf or frame, after which nothing was read", file.name)
+            return
+        if data.startswith((ZSTD, GZIP)) and framing != "none":
+            data = _expanded(data, file, skipped)
+        yield prefix + length + data if framing == "none" else data
 
 
 def _expanded(frame: bytes, file: InputFile, skipped: Skipped) -> bytes:

@@ -43,7 +43,7 @@ def spans_in(document: Any, where: str, skipped: Skipped, forms: set[str]) -> It
 
 def _makers(item: Any, pending: list[Any], where: str, skipped: Skipped) -> Iterator[tuple[str, Callable[[], Span]]]:
     if not isinstance(item, dict):
-        skipped.add(UNKNOWN_JSON, where)
+        skipped.add(UNKNOWN_JSON, where, loses_data=False)
     elif resources := _first(item, *_RESOURCES):
         for scoped in (scoped for resource in resources for scoped in _first(resource, *_SCOPES) or ()):
             scope = str((_first(scoped, "scope", "instrumentationLibrary") or {}).get("name") or "")
@@ -58,13 +58,13 @@ def _makers(item: Any, pending: list[Any], where: str, skipped: Skipped) -> Iter
     elif "start_time_unix_nano" in item and "span_id" in item:
         yield "Phoenix JSON", partial(_otlp, item, "")
     elif item.keys() & {"resourceMetrics", "resourceLogs", "resource_metrics", "resource_logs", "severity_number"}:
-        skipped.add(OTHER_SIGNALS, where)
+        skipped.add(OTHER_SIGNALS, where, loses_data=False)
     elif inner := [item[key] for key in _WRAPPERS if isinstance(item.get(key), dict | list)]:
         if str(item.get("status")).upper() in ("PARTIAL", "1"):
             skipped.add("traces that the server returned only in part", where)
         pending += inner
     elif not item.keys() & _RESOURCES:
-        skipped.add(UNKNOWN_JSON, where)
+        skipped.add(UNKNOWN_JSON, where, loses_data=False)
 
 
 def _first(item: Json, *keys: str) -> Any:

@@ -30,7 +30,7 @@ def spans_in(data: bytes, where: str, skipped: Skipped, forms: set[str]) -> Iter
     for scoped in scopes:
         for span in scoped.spans:
             if len(span.trace_id) != 16 or len(span.span_id) != 8:  # the other signals nest in the same way
-                skipped.add(OTHER_SIGNALS, where)
+                skipped.add(OTHER_SIGNALS, where, loses_data=False)
                 continue
             forms.add("OTLP protobuf")
             yield Span(

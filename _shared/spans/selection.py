@@ -5,7 +5,6 @@ import itertools
 from ..display.text import counted, listed
 from ..errors import WrongCall, did_you_mean
 from .conventions import threads_of
-from .files import TraceFiles
 from .records import TRACE_ID, Span, hex_id
 from .sources import SpanSource
 from .tree import Forest
@@ -32,7 +31,7 @@ def by_trace(source: SpanSource, spelled: str) -> Forest:
     """In files the start of an id will do, since reports shorten ids."""
     if spans := source.of_traces([hex_id(spelled, TRACE_ID) or spelled]):
         return Forest(spans)
-    known = {span.trace_id for span in source.everything()} if isinstance(source, TraceFiles) else set()
+    known = {span.trace_id for span in source.everything()} if source.is_searchable else set()
     if len(found := sorted(it for it in known if it.startswith(spelled.lower()))) == 1:
         return Forest(source.of_traces(found))
     raise WrongCall(
@@ -42,7 +41,7 @@ def by_trace(source: SpanSource, spelled: str) -> Forest:
 
 
 def _sample(source: SpanSource) -> list[Span]:
-    return list(itertools.islice(source.everything(), _SAMPLE)) if isinstance(source, TraceFiles) else []
+    return list(itertools.islice(source.everything(), _SAMPLE)) if source.is_searchable else []
 
 
 def _described(source: SpanSource) -> str:

@@ -20,6 +20,7 @@ Found = dict[str, int]  # trace id -> its start, in microseconds
 
 
 class TraceServer:
+    is_searchable = False
     name = ""
     probe = ""  # a path that only this kind of server answers
     lookback: timedelta | None = None

@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Protocol
 
+from ..events.selection import Selection
 from ..files.inputs import MAX_RECORD_MB, Skipped, find_files
 from ..settings import Backend
 from .conventions import thread_keys
@@ -18,6 +19,7 @@ _MAX_TRACES = 500
 
 class SpanSource(Protocol):
     skipped: Skipped
+    is_searchable: bool  # reading all of it costs no more than reading a part
 
     @property
     def label(self) -> str: ...
@@ -31,7 +33,7 @@ class SpanSource(Protocol):
     def of_traces(self, trace_ids: Collection[str]) -> list[Span]: ...
 
 
-def find_spans(backend: Backend, args: argparse.Namespace) -> SpanSource | None:
+def find_spans(backend: Backend, args: Selection | argparse.Namespace) -> SpanSource | None:
     max_mb = args.max_mb or MAX_RECORD_MB
     if args.file:
         return TraceFiles(find_files(args.file, Path.cwd(), max_mb), "")
@@ -45,7 +47,7 @@ def find_spans(backend: Backend, args: argparse.Namespace) -> SpanSource | None:
     return None
 
 
-def _server(backend: Backend, args: argparse.Namespace, url: str, max_mb: int) -> SpanSource:
+def _server(backend: Backend, args: Selection | argparse.Namespace, url: str, max_mb: int) -> SpanSource:
     from . import http_client, servers
 
     client = http_client.Client(url, backend.environment, backend.timeout, max_mb * 10**6)

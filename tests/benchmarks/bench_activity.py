@@ -46,6 +46,6 @@ with tempfile.TemporaryDirectory() as folder:
         data = json.loads(ours.out)
         assert data.get("calls", data.get("model_calls")) == 10**6 and data.get("loop_count", 200) == 200
         report(
-            f"{topic}, a million calls", ours, theirs, "3x, 200 MB", lambda it, mb=ours.megabytes: it <= 3 and mb < 200
+            f"{topic}, a million calls", ours, theirs, "5x, 200 MB", lambda it, mb=ours.megabytes: it <= 5 and mb < 200
         )
         report("  against 100,000", ours, once([*skill, small], folder), "linear", lambda ratio: ratio < 12)

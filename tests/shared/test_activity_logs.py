@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from _shared.events.notes import Notes
 from _shared.events.outcomes import judge
-from _shared.events.records import Notes
 from _shared.logs.dates import Dates
 from logs import START, anthropic, on, openai, rows, when, write_lines
 from support import ROOT, call

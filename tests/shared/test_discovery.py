@@ -15,7 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 from _shared import times
 from _shared.databases.discovery import find_database
 from _shared.databases.urls import parse_address
-from _shared.errors import WrongCall
+from _shared.errors import Unreadable, WrongCall
 from _shared.files import env
 from _shared.settings import Setting, find_backend
 from support import write_files
@@ -96,11 +96,17 @@ def test_flag_then_setting_then_environment_then_file(tmp_path):
     assert found(tmp_path, {}, db=f"{URL}4").shown == f"{SHOWN}4"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 def test_files_as_windows_saves_them(tmp_path, encoding):
     (tmp_path / ".env").write_bytes(f"# café\r\nMINE={URL}\r\n".encode(encoding))
     (tmp_path / "agent-debug.toml").write_bytes("db = '$MINE'\r\n".encode(encoding))
     assert found(tmp_path, {}).conninfo == URL
+
+
+def test_a_file_in_a_legacy_encoding_is_refused_with_the_cause(tmp_path):
+    (tmp_path / ".env").write_bytes(f"# café\r\nDATABASE_URL={URL}\r\n".encode("cp1252"))
+    with pytest.raises(Unreadable, match=r"\.env is not UTF-8 or UTF-16 text: it has the byte 0xe9"):
+        found(tmp_path, {})
 
 
 def test_a_misspelt_setting_is_named(tmp_path):

@@ -2,7 +2,7 @@ import pytest
 from langchain_core.messages import AIMessage, ToolMessage
 
 from _shared.display.values import inert
-from _shared.events.messages import Unanswered, unanswered_calls
+from _shared.events.histories import Unanswered, unanswered_calls
 
 SHAPES = {
     "langchain": (

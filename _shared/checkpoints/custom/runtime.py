@@ -5,13 +5,16 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from ...display.values import Undecodable, fields_of, inert, same
 from ...errors import SkillError, Unreadable, WrongCall, describe
+from ...events.notes import Ability, Notes
+from ...events.records import Event
 from ...times import aware
-from ..langgraph.entries import in_age_range
+from ..langgraph.entries import Entry, in_age_range
 from ..records import Checkpoint, Field, HistoryLine, Status, Storage, Subgraph, ThreadFilter, ThreadList, ThreadSummary
+from .events import thread_events
 
 # `fetch_recent` has no way to ask for everything.
 HISTORY_LIMIT = 10_000
@@ -35,7 +38,10 @@ class Rows(Protocol):
 
 
 class OwnRuntime:
+    can_tell: frozenset[Ability] = frozenset()
+
     def __init__(self, rows: Rows, decode: Callable[[Any], Any], decoder_label: str, step_key: str | None) -> None:
+        self.is_best_effort = False
         self.rows = rows
         self.decode = decode
         self.decoder_label = decoder_label
@@ -62,6 +68,14 @@ class OwnRuntime:
         ]
         return ThreadList(found[: wanted.limit], None, has_more=len(found) > wanted.limit)
 
+    def thread_ids(self, since: datetime | None) -> list[str] | None:
+        listed = self.threads(ThreadFilter(10**9, since=since))
+        return None if listed is None else [thread.thread_id for thread in reversed(listed.threads)]
+
+    def events(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Event]:
+        for thread_id in thread_ids:
+            yield from thread_events(thread_id, self.thread(thread_id), notes)
+
     def namespaces(self, thread_id: str) -> list[str]:
         return []
 
@@ -73,6 +87,8 @@ class OwnRuntime:
 
 
 class OwnThread:
+    runtime_name: Literal["own"] = "own"
+
     def __init__(self, runtime: OwnRuntime, rows: list[Row], limit: int) -> None:
         self.runtime = runtime
         self.complete = len(rows) < limit
@@ -123,6 +139,13 @@ class OwnThread:
             else:
                 changed = None if isinstance(before, Undecodable) else _changed(before, state)
                 yield dataclasses.replace(line, changed=changed, nodes=self._nodes(state))
+
+    def ancestry(self, checkpoint_id: str) -> list[str]:
+        return self.ids[self.ids.index(checkpoint_id) :]
+
+    def turns(self, checkpoint_id: str) -> list[Entry]:
+        """Rows do not say where a turn began."""
+        return []
 
     def live(self, checkpoint_id: str) -> Any:
         """The state as the backend's decoder gives it, for the backend's own code to run on."""

@@ -23,6 +23,7 @@ class Decoder:
         self.aes_key = aes_key
         self.import_classes = import_classes
         self.is_live = False
+        self.is_best_effort = False
         self.label = "not needed (no state was decoded; node names and errors are read as plain msgpack or JSON)"
         self.key_problem = f"set {_KEY_VARIABLE}, or name your serializer in the `serializer` setting"
 
@@ -89,6 +90,7 @@ class Decoder:
                     f"best-effort msgpack/JSON, not the backend's own: {sys.executable} has no LangGraph "
                     f"({describe(error)}); --python names another interpreter"
                 )
+                self.is_best_effort = True
                 return None
         name = f"{type(serializer).__module__}.{type(serializer).__name__}"
         if self.import_classes:
@@ -99,6 +101,7 @@ class Decoder:
             self.label = f"{name} (as it is: it has no strict mode)"
         else:
             self.label = f"best-effort msgpack/JSON: this {name} has no strict mode; --import-classes uses it anyway"
+            self.is_best_effort = True
             return None
         return serializer
 

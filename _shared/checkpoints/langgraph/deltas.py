@@ -6,7 +6,7 @@ from typing import Any
 from ...display.text import counted
 from ...display.values import Stored, Undecodable, fields_of, find_within, inert
 from ...errors import describe
-from ...events.messages import as_message
+from ...events.parser import read_message
 from ..records import Field, Storage
 from . import private
 from .formats import is_snapshot
@@ -114,7 +114,7 @@ def _merge_by_id(seed: Any, writes: Sequence[Any]) -> list[Any]:
         if _OVERWRITE in fields or fields.get("type") == _OVERWRITE or getattr(write, "name", "") == "Overwrite":
             merged, write = {}, fields.get(_OVERWRITE, fields.get("value")) or []
         for item in write if isinstance(write, list) else [write]:
-            message = as_message(item)
+            message = read_message(item)
             if message is None or message.role != "remove":
                 merged[message.id if message and message.id else object()] = item
             elif message.id == _REMOVE_ALL:
@@ -126,4 +126,4 @@ def _merge_by_id(seed: Any, writes: Sequence[Any]) -> list[Any]:
 
 def _are_messages(writes: Sequence[Any]) -> bool:
     items = [item for write in writes for item in (write if isinstance(write, list) else [write])]
-    return bool(items) and all(isinstance(item, Stored) and as_message(item) for item in items)
+    return bool(items) and all(isinstance(item, Stored) and read_message(item) for item in items)

@@ -1,6 +1,6 @@
 """The index of a LangGraph store: everything about a checkpoint but its state."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, Protocol
@@ -8,12 +8,14 @@ from typing import Any, NamedTuple, Protocol
 from ...display.values import Undecodable
 from ...times import stored_time
 from ..records import ThreadFilter
+from .decoders import Decoder
 
 START = "__start__"
 SENDS = "__pregel_tasks"
 ERROR = "__error__"
 INTERRUPT = "__interrupt__"
 RESUME = "__resume__"
+INPUT_TASK = "00000000-0000-0000-0000-000000000000"
 ROUTING_PREFIXES = ("branch:", "join:", "start:")
 
 
@@ -37,7 +39,7 @@ class Write(NamedTuple):
     value: Any = None  # in the index, only an error's
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Entry:
     key: Key
     parent_id: str | None
@@ -74,12 +76,23 @@ class Contents:
     writes: Sequence[Write]
 
 
+@dataclass(frozen=True)
+class History:
+    """All that is needed of a thread to tell what happened in it."""
+
+    thread_id: str
+    entries: Mapping[Key, Entry]  # of every namespace; their writes have their values
+    states: Mapping[Key, Mapping[str, Any]]  # for the checkpoints whose write rows do not tell the whole story
+
+
 class Store(Protocol):
     """Where LangGraph's checkpoints are kept."""
 
     label: str
     reader_label: str
+    decoder: Decoder
     keeps_history: bool
+    hidden: str | None  # why rows may be hidden from us
 
     def links(self, thread_id: str, namespace: str, depth: int | None) -> tuple[dict[str, str | None], bool]:
         """Each checkpoint's parent, newest first, and whether these are all. A store may stop after `depth`."""
@@ -92,13 +105,13 @@ class Store(Protocol):
     def namespaces(self, thread_id: str) -> list[tuple[Key, int]]:
         """The newest checkpoint of each subgraph call, and how many it has; newest first."""
 
-    def failures(self, thread_ids: Sequence[str], namespace: str) -> list[Key] | None:
-        """The checkpoints that have an error row; None if that cannot be asked."""
+    def failures(self, thread_ids: Sequence[str], namespace: str | None) -> list[Key] | None:
+        """The checkpoints that have an error row, in one namespace or in all. None if that cannot be asked."""
 
     def contents(self, key: Key) -> Contents: ...
 
-    def written(self, keys: Sequence[Key], channels: Collection[str]) -> dict[Key, list[Write]]:
-        """The write rows of some channels, with their values, and without the state that they were added to."""
+    def histories(self, thread_ids: Sequence[str]) -> Iterator[History]:
+        """Of those threads that exist."""
 
     def delta_history(self, key: Key, channel: str) -> Mapping[str, Any] | None:
         """The saver's own `seed` and `writes`; None if it does not offer them."""
@@ -107,6 +120,21 @@ class Store(Protocol):
 
     def release(self) -> None:
         """Something slow comes next."""
+
+
+def caller_of(entry: Entry) -> Key:
+    """The checkpoint from which a subgraph was called: the innermost of its recorded parents."""
+    parents = parents_of(entry)
+    namespace = max(parents, key=len, default=entry.key.namespace.rpartition("|")[0])
+    return Key(entry.key.thread_id, namespace, parents.get(namespace, ""))
+
+
+def parents_of(entry: Entry) -> dict[str, str]:
+    """For each graph around a subgraph, the checkpoint from which it was called, by namespace."""
+    recorded = entry.metadata.get("parents")
+    if not isinstance(recorded, dict):
+        return {}
+    return {namespace: str(id_) for namespace, id_ in recorded.items() if namespace != entry.key.namespace}
 
 
 def is_routing(channel: str) -> bool:

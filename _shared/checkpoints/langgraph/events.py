@@ -1,164 +1,364 @@
-"""A thread's messages -> records. They come from the write rows, so one that was trimmed away still counts."""
+"""A thread's checkpoints as events. They come from the write rows, so a message that was trimmed away still counts."""
 
-import itertools
+import functools
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from datetime import datetime
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from ... import times
 from ...backend.graphs import node_path
-from ...errors import WrongCall
+from ...display.values import as_text, fields_of
 from ...events import records
-from ...events.ledger import Spot
-from ...events.records import Notes, Record
-from ..records import Source, ThreadFilter
-from ..thread_messages import ThreadMessages
+from ...events.ledger import Location
+from ...events.notes import Notes
+from ...events.records import OK, STEP, UNANSWERED, USER, Event, Note
+from ...times import epoch_seconds
+from ..records import Status, Task
+from ..thread_messages import Origin, ThreadMessages
 from . import steps
-from .entries import ERROR, RESUME, START, Entry, Key, Write
-from .source import LangGraphSource
+from .entries import INPUT_TASK, SENDS, START, Entry, History, Key, Write
+from .histories import has_gap, parent_key
+from .layout import Layout, was_resumed
+from .stops import Stops
 
-_PAGE = 200
-_ALL = 10**9
 _UNSAVED = (
     "some steps were not saved: their messages have the next checkpoint's time, and those trimmed before it are lost"
 )
+_OWN_METADATA = ("source", "step", "parents", "writes", "thread_id", "counters_since_delta_snapshot")
+_OWN_PREFIXES = ("langgraph_", "checkpoint_", "delta_", "ls_", "__")
 
 
-def read_checkpoints(
-    source: Source, notes: Notes, messages_key: str | None, thread_id: str | None, since: datetime | None
-) -> Iterator[Record]:
-    for name in [thread_id] if thread_id is not None else _active(source, since):
-        thread = _Thread(name, notes)
-        is_found = (
-            thread.read_writes(source, messages_key)
-            if isinstance(source, LangGraphSource)
-            else thread.read_states(source)
-        )
-        if not is_found and thread_id is not None:
-            raise WrongCall(
-                f"{source.origin()['source']} has no thread {thread_id!r}",
-                "agent-debug-checkpoint --threads lists them",
-            )
-        if is_found and not thread.counts:
-            notes.skipped.add("threads whose state holds no messages", repr(name))
-        yield from thread.ledger.drain(everything=True)
+def thread_events(history: History, named_key: str | None, notes: Notes) -> list[Event]:
+    return _Thread(history, named_key, notes).events()
 
 
-def _active(source: Source, since: datetime | None) -> list[str]:
-    wanted = ThreadFilter(_ALL, since=since)
-    if isinstance(source, LangGraphSource):
-        return [key.thread_id for keys, _ in source.store.heads(wanted) for key in keys][::-1]
-    if (found := source.threads(wanted)) is None:
-        raise WrongCall("this reader cannot list its threads", "give --thread-id")
-    return [thread.thread_id for thread in reversed(found.threads)]
+@dataclass(slots=True)
+class _Step:
+    """What the tasks that ran from one checkpoint have in common."""
+
+    entry: Entry
+    result: Entry | None  # the checkpoint that they made
+    names: Mapping[str, str]  # each task's node
+    stopped: Mapping[str, Task]  # every task, if one of them raised or was interrupted
+    place: str
+    number: int | str
+    start: float | None
+    end: float | None  # None: not known
+    is_resumed: bool
+
+    def at(self, task_id: str) -> Location:
+        """A write row has no time. A step that was resumed ran at some time before its end, for an unknown while."""
+        task = self.stopped.get(task_id)
+        if not self.is_resumed:
+            seconds = None if self.end is None or self.start is None else max(0, self.end - self.start)
+            notes = (Note.STEP_TIME, Note.SHARED_STEP) if len(self.names) > 1 else (Note.STEP_TIME,)
+            return Location(self.start, self.place, self.number, seconds, notes)
+        if task and task.error is None and not task.interrupts:  # it had finished when another one stopped
+            return self.first_try()
+        return Location(self.end, self.place, self.number, notes=(Note.END_TIME,))
+
+    def first_try(self) -> Location:
+        return Location(self.start, self.place, self.number, notes=(Note.STEP_TIME,))
 
 
-class _Thread(ThreadMessages):
-    def __init__(self, thread_id: str, notes: Notes) -> None:
-        super().__init__(thread_id, notes)
-        self.parallel: set[str] = set()  # tasks of a node that has several in their step
+class _Thread:
+    def __init__(self, history: History, named_key: str | None, notes: Notes) -> None:
+        self.layout = Layout(history)
+        self.states = history.states
+        self.notes = notes
+        self.messages = ThreadMessages(history.thread_id, notes)
+        self.ledger = self.messages.ledger
+        self.conversation = self.messages.conversation
+        self.stops = Stops(self.messages)
+        self.is_key_named = named_key is not None
+        self.messages_key = (named_key or "messages").partition(".")[0]
+        self.turns: dict[Key, int] = {}  # of the root's checkpoints
+        self.names = {key: steps.task_names(entry) for key, entry in self.layout.entries.items() if entry.writes}
+        self.parallel = {task for names in self.names.values() if len(names) > 1 for task in _twins(names)}
+        self.owners = {_owner(key.namespace) for key in self.layout.entries if key.namespace}
+        self.keyed = {key.namespace for key, entry in self.layout.entries.items() if self._has_messages_key(entry)}
+        self.has_failed = False
 
-    def read_states(self, source: Source) -> bool:
-        """For a runtime that keeps only whole states."""
-        thread = source.thread(self.conversation.run)
-        for checkpoint in map(thread.checkpoint, reversed(thread.ids)):
-            spot = Spot(_seconds(checkpoint.time), "checkpoint ", checkpoint.id)
-            for field in checkpoint.fields.values():
-                self.take(field.value, spot, is_state=True, starts_turns=True)
-        return bool(thread.ids)
+    def events(self) -> list[Event]:
+        for moment in self.layout.moments():
+            entry = self.layout.entries[moment.key]
+            root = self._enter(entry, of_step=not moment.is_state)
+            if moment.is_state:
+                self._add_state(entry)
+            else:
+                self._add_step(entry)
+            self.turns[root] = self.conversation.turn
+        if not self.messages.has_messages:
+            thread = repr(self.conversation.thread_id)
+            self.notes.skipped.add("threads whose state holds no messages", thread, loses_data=False)
+        events = self.ledger.drain(everything=True)
+        if last := next((event for event in reversed(events) if event.branch is None), None):
+            last.ending = self._ending()
+        return events
 
-    def read_writes(self, source: LangGraphSource, named_key: str | None) -> bool:
-        store, thread_id = source.store, self.conversation.run
-        namespaces = ["", *source.namespaces(thread_id)]
-        keys = [Key(thread_id, name, id_) for name in namespaces for id_ in store.links(thread_id, name, None)[0]]
-        entries = {key: entry for page in _pages(keys) for key, entry in store.entries(page, details=True).items()}
-        after = {key._replace(id=it.parent_id): it for key, it in sorted(entries.items(), reverse=True) if it.parent_id}
-        messages_key = named_key or "messages"
-        keyed = {key.namespace for key, entry in entries.items() if messages_key in entry.versions}
-        for names in map(steps.task_names, entries.values()):
-            counts = Counter(names.values())
-            self.parallel.update(task for task, name in names.items() if counts[name] > 1)
+    def _has_messages_key(self, entry: Entry) -> bool:
+        key = self.messages_key
+        is_written = any(write.channel == key for write in entry.writes)
+        return is_written or key in entry.versions or key in self.states.get(entry.key, ())
 
-        def channels(entry: Entry) -> set[str]:
-            if named_key and entry.key.namespace in keyed:
-                return {named_key}
-            named = {*entry.versions, *(write.channel for write in entry.writes)}
-            return {it for it in named if steps.is_state_key(it, entry)}
+    def _enter(self, entry: Entry, *, of_step: bool) -> Key:
+        """Sets the turn, branch and metadata for what comes from a checkpoint. Gives the root's checkpoint."""
+        layout, conversation = self.layout, self.conversation
+        key = layout.roots.get(entry.key, entry.key) if entry.key.namespace else entry.key
+        root = layout.entries.get(key, entry)
+        if key in self.turns:
+            conversation.turn = self.turns[key]
+        elif root.source == "input" and not key.namespace:
+            conversation.has_reply = conversation.seq > 0
+            conversation.start_turn()
+        else:
+            conversation.turn = self.turns.get(parent_key(root), conversation.turn)
+        conversation.branch = layout.branch_of(entry, of_step=of_step)
+        run = (layout.result_of(key) if of_step else None) or root
+        metadata = {name: value for name, value in run.metadata.items() if _is_users(name)}
+        if metadata != conversation.metadata:
+            conversation.metadata = metadata
+        return key
 
-        # A write belongs to the end of its step, so a subgraph's own rows come before its result in the parent.
-        moments = [
-            (after[key].key.id if key in after else "~", -key.namespace.count(":"), key, True) for key in entries
-        ]
-        # Where steps were not saved, or were pruned, only the state shows what they did.
-        # So too for an update that forks, whose write rows are dropped as copies.
-        gaps = {key for key, it in entries.items() if _has_gap(it, entries)}
-        moments += [(key.id, 1, key, False) for key, it in entries.items() if key in gaps or it.source == "update"]
-        for page in _pages(sorted(moments)):
-            wanted = [key for _, _, key, is_write in page if is_write]
-            written = store.written(wanted, {name for key in wanted for name in channels(entries[key])})
-            for _, _, key, is_write in page:
-                entry, own = entries[key], channels(entries[key])
-                aside = own - {messages_key} if key.namespace in keyed else set()
-                if is_write:
-                    self._step(entry, after.get(key), [it for it in written.get(key, ()) if it.channel in own], aside)
-                    continue
-                if key in gaps:
-                    self.ledger.notes.remarks[_UNSAVED] = None
-                self.node, self.is_input, self.conversation.lane = None, False, self._lane(key.namespace)
-                for name, value in (pair for pair in store.contents(key).values.items() if pair[0] in own):
-                    spot = _spot(entry, entry)
-                    self.take(value, spot, is_state=True, starts_turns=not key.namespace, is_aside=name in aside)
-        return bool(entries)
+    def _add_state(self, entry: Entry) -> None:
+        parent, state = self.layout.entries.get(parent_key(entry)), self.states[entry.key]
+        namespace, conversation = entry.key.namespace, self.conversation
+        graph = _graph_path(namespace)
+        at = Location(epoch_seconds(entry.time), f"{graph} step ".lstrip(), "?" if entry.step is None else entry.step)
+        nodes: set[str] = set()
+        if is_after_gap := has_gap(entry, parent):
+            self.notes.remark(_UNSAVED)
+        elif parent and entry.source == "loop":  # another run of the step before it
+            nodes = set(self.names.get(parent.key, {}).values())
+        conversation.path = _join(graph, nodes.pop()) if len(nodes) == 1 else None
+        conversation.lane = self._lane(namespace)
+        for key, value in state.items() if is_after_gap or entry.source != "input" else ():
+            if steps.is_state_key(key, entry):
+                self._take(key, value, at, Origin.STATE, namespace, starts_turns=not namespace)
+        given = state.get(START) if entry.source == "input" and not namespace else None
+        if given is not None and not self.messages.take(given, at, Origin.INPUT, starts_turns=False):
+            self.ledger.event(conversation, USER, at).text = _input_text(given)
+        self.messages.answered.clear()
 
-    def _step(self, entry: Entry, after: Entry | None, writes: Sequence[Write], aside: set[str]) -> None:
-        spot, names, is_root = _spot(entry, after), steps.task_names(entry), not entry.key.namespace
+    def _add_step(self, entry: Entry) -> None:
         if entry.problem:
-            self.ledger.notes.skipped.add("checkpoints that cannot be decoded", f"{entry.key.id}: {entry.problem}")
-        self.conversation.has_new_turn |= is_root and entry.source == "input"
-        self.is_input = entry.source == "input"
-        is_resumed = any(write.channel == RESUME for write in entry.writes)
-        for write in sorted(writes, key=lambda it: it.channel in aside):
-            node = names.get(write.task_id, START)
-            self.node = "/".join([*node_path(entry.key.namespace), node]) if node != START else None
-            self.conversation.lane = self._lane(entry.key.namespace) + write.task_id * (write.task_id in self.parallel)
-            starts_turns = is_root and (is_resumed or node == START)
-            self.take(write.value, spot, starts_turns=starts_turns, is_aside=write.channel in aside)
-        waiting = [
-            call for calls in self.conversation.open.values() for call in calls if call.turn == self.conversation.turn
-        ]
-        # A tool that raises leaves no message, only its task's error.
-        errors = [
-            steps.error_text(it.value)
-            for it in entry.writes
-            if it.channel == ERROR and "tool" in names.get(it.task_id, "")
-        ]
-        for call in waiting if len(errors) == len(waiting) else ():
-            call.result, call.outcome = " or ".join(dict.fromkeys(errors)), records.ERROR
+            self.notes.skipped.add("checkpoints that cannot be decoded", f"{entry.key.id}: {entry.problem}")
+        step = self._step_from(entry)
+        rows: dict[str, list[Write]] = {}
+        for write in entry.writes:
+            rows.setdefault(write.task_id, []).append(write)
+        # A @task's stop comes before its caller's, and an update from outside before the tasks that then ran.
+        for task_id in rows if len(rows) < 2 else sorted(rows, key=lambda task_id: _rank(step, task_id)):
+            self._add_task(step, task_id, rows[task_id])
+        if step.result is None and (entry.writes or entry.versions):
+            self._add_unfinished(step)
+
+    def _step_from(self, entry: Entry) -> _Step:
+        result = self.layout.result_of(entry.key)
+        stopped: dict[str, Task] = {}
+        if any(write.channel in steps.CONTROL for write in entry.writes):
+            root = self.layout.entries.get(self.layout.roots.get(entry.key, entry.key), entry)
+            stopped = {task.id: task for task in steps.tasks_of(entry, root_rows=root.writes)}
+        is_retried = any(task.finished and (task.interrupts or task.error) for task in stopped.values())
+        return _Step(
+            entry,
+            result,
+            names=self.names.get(entry.key, {}),
+            stopped=stopped,
+            place=f"{_graph_path(entry.key.namespace)} step ".lstrip(),
+            number="?" if entry.step is None else entry.step + 1,
+            start=epoch_seconds(entry.time),
+            end=epoch_seconds(result.time) if result and steps.is_one_step(result, entry) else None,
+            is_resumed=result is not None and (is_retried or was_resumed(entry, result)),
+        )
+
+    def _add_task(self, step: _Step, task_id: str, rows: Sequence[Write]) -> None:
+        entry, conversation = step.entry, self.conversation
+        namespace, node = entry.key.namespace, step.names.get(task_id)
+        conversation.path = _join(_graph_path(namespace), node) if node and node != START else None
+        conversation.agent = conversation.path
+        conversation.lane = self._lane(namespace) + (task_id if task_id in self.parallel else "")
+        task, at = step.stopped.get(task_id), step.at(task_id)
+        if task and task.interrupts:
+            is_current = entry.key not in self.layout.children
+            self.stops.add_questions(
+                task, self._owner(step, task), step.first_try(), at._replace(seconds=None), is_current
+            )
+        first = len(self.ledger.held)
+        writes = self._add_writes(step, node, rows, at)
+        for call in self.messages.answered:
+            self._ran_in(call, at)
+            if task and (task.interrupts or task.error):
+                call.note(Note.MAY_HAVE_RUN_AGAIN)
+        self.messages.answered.clear()
+        is_finished = task is None or task.finished
+        if node is None or node == START:
+            self._add_input(step, task_id, writes, at, has_said=len(self.ledger.held) > first)
+        else:
+            self._add_node(step, task or Task(task_id, node, finished=True), writes, at)
+        if is_finished and step.result is None and (note := self._unapplied(entry)):
+            for event in self.ledger.held[first:]:
+                if event.kind in (STEP, records.ASSISTANT):
+                    event.note(note)
+
+    def _add_writes(self, step: _Step, node: str | None, rows: Sequence[Write], at: Location) -> dict[str, Any]:
+        """Takes the messages, and gives the other keys that were written."""
+        entry, namespace = step.entry, step.entry.key.namespace
+        is_input = entry.source == "input"
+        origin = Origin.INPUT if is_input and node in (START, None) else Origin.WRITE
+        starts_turns = not namespace and not is_input and (node is None or bool(step.stopped))
+        wanted = [row for row in rows if row.channel != node or entry.format >= 3]
+        wanted = [row for row in wanted if steps.is_state_key(row.channel, entry)]
+        writes = {}
+        for row in wanted if len(wanted) < 2 else sorted(wanted, key=lambda row: row.channel != self.messages_key):
+            if not self._take(row.channel, row.value, at, origin, namespace, starts_turns=starts_turns):
+                writes[row.channel] = row.value
+        return writes
+
+    def _take(self, key: str, value: Any, at: Location, origin: Origin, namespace: str, *, starts_turns: bool) -> bool:
+        is_aside = key != self.messages_key and namespace in self.keyed
+        if is_aside and self.is_key_named:
+            return False
+        return self.messages.take(value, at, origin, starts_turns=starts_turns, is_aside=is_aside)
+
+    def _add_input(self, step: _Step, task_id: str, writes: Mapping[str, Any], at: Location, has_said: bool) -> None:
+        """The keys that a run's input or an update from outside wrote, beside messages."""
+        entry = step.entry
+        is_update = any(child.source == "update" for child in self.layout.children.get(entry.key, ()))
+        at = at._replace(seconds=None)
+        if entry.key.namespace and not is_update:
+            return
+        if entry.source == "input" and writes and not has_said:
+            self.ledger.event(self.conversation, USER, at).text = _input_text(writes)
+        elif writes or (has_said and entry.source != "input" and (is_update or task_id == INPUT_TASK)):
+            name = "update_state" if is_update else "input" if entry.source == "input" else "Command(update)"
+            self.ledger.event(self.conversation, STEP, at, name).writes = writes
+
+    def _add_node(self, step: _Step, task: Task, writes: Mapping[str, Any], at: Location) -> None:
+        holds_steps = task.id in self.owners or task.node in self.owners
+        is_cancelled = _is_cancelled(task, step)
+        if step.stopped or holds_steps:
+            self._add_error(step, task, is_cancelled)
+        self.conversation.has_reply = True
+        if not task.finished and task.error is None:
+            return
+        event = self.ledger.event(self.conversation, STEP, at, task.node)
+        event.outcome = OK if task.finished else UNANSWERED if is_cancelled else records.ERROR
+        event.seconds = at.seconds
+        event.writes = writes or None
+        if holds_steps:
+            event.note(Note.HOLDS_STEPS)
+
+    def _add_error(self, step: _Step, task: Task, is_cancelled: bool) -> None:
+        is_asking = bool(task.interrupts) and not task.answers  # so its error is from an earlier attempt
+        note = Note.RECOVERED if task.finished or is_asking else Note.CAUGHT if step.result else None
+        own = Task(task.id, task.node) if is_cancelled else task
+        error = self.stops.add_error(own, self._owner(step, task), step.first_try(), note)
+        if error and not task.finished:
+            graph = _graph_path(step.entry.key.namespace)
+            if call := self.stops.blame_call(task, error, self._sent(step.entry, task.id), graph):
+                self._ran_in(call, step.at(task.id))
+
+    def _add_unfinished(self, step: _Step) -> None:
+        """For a step that made no checkpoint: a conflict between its tasks, and the nodes that left no row."""
+        entry, conversation = step.entry, self.conversation
+        if any(child.source != "input" for child in self.layout.children.get(entry.key, ())):
+            return
+        graph = _graph_path(entry.key.namespace)
+        conflict = steps.write_conflict(entry, steps.tasks_of(entry), lambda key: key == self.messages_key or None)
+        if conflict:
+            conversation.path = _join(graph, conflict.node)
+            self.stops.add_error(conflict, _owner(entry.key.namespace), step.first_try(), None)
+            self.has_failed |= entry is self.layout.head
+        due = Counter(steps.next_nodes(entry) or ()) - Counter(step.names.values())
+        for node in due.elements():
+            conversation.path = conversation.agent = _join(graph, node)
+            self.ledger.event(conversation, STEP, step.first_try(), node).outcome = UNANSWERED
+
+    def _ran_in(self, call: Event, at: Location) -> None:
+        """Until now a call had the time and place of the reply that asked for it."""
+        call.time = at.time
+        call.seconds = at.seconds
+        call.path = self.conversation.path
+        call.branch = self.conversation.branch
+        call.notes = (*at.notes, *(note for note in call.notes if note is Note.RAISED and call.outcome != OK))
+        if len(self.messages.answered) > 1:
+            call.note(Note.SHARED_STEP)
+        self.stops.tool_nodes.add(call.path)
+
+    def _unapplied(self, entry: Entry) -> Note | None:
+        """An update keeps the writes of tasks that had finished, and a new input drops them."""
+        followers = {child.source for child in self.layout.children.get(entry.key, ())}
+        if followers - {"input"}:
+            return None
+        root = self.layout.roots.get(entry.key, entry.key)
+        return Note.NEVER_APPLIED if followers or root in self.layout.children else Note.NOT_APPLIED_YET
+
+    def _sent(self, entry: Entry, task_id: str) -> Any:
+        index, parent = steps.send_index(steps.task_paths(entry)[task_id]), self.layout.entries.get(parent_key(entry))
+        sends = [write.value for write in parent.writes if write.channel == SENDS] if parent else []
+        return steps.send_argument(sends[index]) if index is not None and index < len(sends) else None
+
+    def _owner(self, step: _Step, task: Task) -> str:
+        """The task that this one runs in: a @task's caller, or the task that called its graph."""
+        callers = (other.id for other in step.stopped.values() if task.is_call and not other.is_call)
+        return next(callers, _owner(step.entry.key.namespace))
 
     def _lane(self, namespace: str) -> str:
+        if not namespace:
+            return ""
         tasks = [part.partition(":") for part in namespace.split("|")]
         return "".join(task for node, _, task in tasks if task in self.parallel or node == "tools")
 
-
-def _has_gap(entry: Entry, entries: dict[Key, Entry]) -> bool:
-    parent = entries.get(entry.key._replace(id=entry.parent_id or ""))
-    if parent is None:
-        return entry.source != "input" or entry.parent_id is not None
-    is_next = entry.step is not None and parent.step == entry.step - 1
-    return not is_next or (entry.source != "input" and not parent.writes)
-
-
-def _spot(entry: Entry, after: Entry | None) -> Spot:
-    path = "/".join(node_path(entry.key.namespace))
-    step = after.step if after else None if entry.step is None else entry.step + 1
-    return Spot(_seconds((after or entry).time), f"{path} step ".lstrip(), "?" if step is None else step)
+    def _ending(self) -> str | None:
+        head = self.layout.head
+        if head is None or head.problem:
+            return None
+        if self.has_failed:
+            return Status.FAILED.value
+        if not head.versions:  # a store leaves the details out only where nothing was due
+            return Status.FINISHED.value
+        return steps.status_of(head, steps.tasks_of(head))[0].value
 
 
-def _seconds(moment: datetime | None) -> float | None:
-    return times.aware(moment).timestamp() if moment else None
+def _twins(names: Mapping[str, str]) -> list[str]:
+    """The tasks of a node that has several in one step."""
+    counts = Counter(names.values())
+    return [task for task, node in names.items() if counts[node] > 1]
 
 
-def _pages(items: Sequence[Any]) -> Iterator[list[Any]]:
-    remaining = iter(items)
-    return iter(lambda: list(itertools.islice(remaining, _PAGE)), [])
+def _rank(step: _Step, task_id: str) -> int:
+    if task_id not in step.names:
+        return 0
+    return 1 if step.names[task_id].startswith(("task ", "(task ")) else 2
+
+
+def _is_cancelled(task: Task, step: _Step) -> bool:
+    """A sibling's failure cancels async tasks, and that is stored like an error of their own."""
+    cancelled = {other.id for other in step.stopped.values() if (other.error or "").startswith("CancelledError")}
+    return task.id in cancelled and any(other.error and other.id not in cancelled for other in step.stopped.values())
+
+
+def _owner(namespace: str) -> str:
+    """The task that a subgraph runs in, or its node if the namespace has no task id."""
+    last = next((part for part in reversed(namespace.split("|")) if not part.isdigit()), "")
+    return last.partition(":")[2] or last
+
+
+def _graph_path(namespace: str) -> str:
+    return "/".join(node_path(namespace)) if namespace else ""
+
+
+def _join(graph: str, node: str) -> str:
+    return f"{graph}/{node}" if graph else node
+
+
+@functools.lru_cache(maxsize=1000)
+def _is_users(name: str) -> bool:
+    return name not in _OWN_METADATA and not name.startswith(_OWN_PREFIXES)
+
+
+def _input_text(value: Any) -> str:
+    """Of an input that holds no message."""
+    values = list((fields_of(value) or {}).values())
+    return values[0] if len(values) == 1 and isinstance(values[0], str) else as_text(value)

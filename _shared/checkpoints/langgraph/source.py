@@ -2,24 +2,35 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 from ...backend.graphs import LazyGraph
 from ...errors import WrongCall
+from ...events.notes import Ability, Notes
+from ...events.records import Event
 from ..records import Status, Subgraph, ThreadFilter, ThreadList, ThreadSummary
 from . import steps
 from .decoders import Decoder
-from .entries import Entry, Key, Store
+from .entries import Entry, Store, caller_of
+from .events import thread_events
 from .thread import LangGraphThread
 
 
 class LangGraphSource:
-    def __init__(self, store: Store, decoder: Decoder, graph: LazyGraph, messages_key: str) -> None:
+    can_tell = frozenset({Ability.STEPS, Ability.RAISED_ERRORS, Ability.INTERRUPTS})
+
+    def __init__(self, store: Store, decoder: Decoder, graph: LazyGraph, named_key: str | None) -> None:
         self.store = store
         self.decoder = decoder
         self.graph = graph
-        self.messages_key = messages_key
+        self.named_key = named_key
+        self.messages_key = named_key or "messages"
         graph.before_import = store.release
+
+    @property
+    def is_best_effort(self) -> bool:
+        return self.decoder.is_best_effort
 
     def origin(self) -> dict[str, str]:
         return {
@@ -37,12 +48,13 @@ class LangGraphSource:
         total: int | None = 0
         for keys, total in self.store.heads(wanted):
             entries = self.store.entries(keys, details=True)
-            failures = self.store.failures([key.thread_id for key in keys], "")
+            failures = self.store.failures([key.thread_id for key in keys], None)
             if failures is None and wanted.with_errors:
                 raise WrongCall("this saver lists too much to search for errors", "filter by --status instead")
-            earlier = Counter(key.thread_id for key in failures or () if key not in entries)
-            for summary in (_summary(entries[key]) for key in keys if key in entries):
-                has_errors = earlier[summary.thread_id] or summary.status is Status.FAILED
+            earlier = Counter(key.thread_id for key in failures or () if not key.namespace and key not in entries)
+            raised = {key.thread_id for key in failures or ()}
+            for summary in (self._summary(entries[key]) for key in keys if key in entries):
+                has_errors = summary.thread_id in raised or summary.status is Status.FAILED
                 if (not wanted.statuses or summary.status in wanted.statuses) and (
                     has_errors or not wanted.with_errors
                 ):
@@ -54,6 +66,15 @@ class LangGraphSource:
             total = next(self.store.heads(ThreadFilter(1, since=wanted.since, until=wanted.until)), ([], 0))[1]
         return ThreadList(found, total, has_more=False)
 
+    def thread_ids(self, since: datetime | None) -> list[str]:
+        pages = self.store.heads(ThreadFilter(10**9, since=since))
+        return [key.thread_id for keys, _ in pages for key in keys][::-1]
+
+    def events(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Event]:
+        notes.hidden = self.store.hidden
+        for history in self.store.histories(thread_ids):
+            yield from thread_events(history, self.named_key, notes)
+
     def namespaces(self, thread_id: str) -> list[str]:
         return [key.namespace for key, _ in self.store.namespaces(thread_id)]
 
@@ -62,7 +83,7 @@ class LangGraphSource:
             return []
         counts = {key: count for key, count in self.store.namespaces(thread_id) if key.namespace in namespaces}
         heads = self.store.entries(list(counts), details=True)
-        callers = {key: _caller(entry) for key, entry in heads.items()}
+        callers = {key: caller_of(entry) for key, entry in heads.items()}
         parents = self.store.entries([*{key for key in callers.values() if key.id}], details=False)
         return [
             Subgraph(
@@ -71,7 +92,7 @@ class LangGraphSource:
                 callers[key].id or None,
                 parents[callers[key]].step if callers[key] in parents else None,
                 count,
-                _summary(heads[key]),
+                self._summary(heads[key]),
             )
             for key, count in counts.items()
             if key in heads
@@ -80,20 +101,14 @@ class LangGraphSource:
     def elsewhere(self, thread_id: str) -> list[str] | None:
         return self.store.elsewhere(thread_id)
 
+    def _summary(self, entry: Entry) -> ThreadSummary:
+        def has_reducer(key: str) -> bool | None:
+            return self.thread(entry.key.thread_id, entry.key.namespace, 1).has_reducer(key)
 
-def _summary(entry: Entry) -> ThreadSummary:
-    status, task = steps.status_of(entry, steps.tasks_of(entry))
-    detail = f"undecodable: {entry.problem}" if entry.problem else None
-    if task is not None:
-        detail = f"{task.node}: {task.error}" if status is Status.FAILED else f"at {task.node}"
-    return ThreadSummary(entry.key.thread_id, status, entry.time, entry.step, steps.next_nodes(entry), detail)
-
-
-def _caller(entry: Entry) -> Key:
-    """The checkpoint from which a subgraph was called: the innermost of its recorded parents."""
-    recorded = entry.metadata.get("parents")
-    parents = (
-        {ns: id_ for ns, id_ in recorded.items() if ns != entry.key.namespace} if isinstance(recorded, dict) else {}
-    )
-    namespace = max(parents, key=len, default=entry.key.namespace.rpartition("|")[0])
-    return Key(entry.key.thread_id, namespace, str(parents.get(namespace, "")))
+        tasks = steps.tasks_of(entry)
+        conflict = steps.write_conflict(entry, tasks, has_reducer)
+        status, task = (Status.FAILED, conflict) if conflict else steps.status_of(entry, tasks)
+        detail = f"undecodable: {entry.problem}" if entry.problem else None
+        if task is not None:
+            detail = f"{task.node}: {task.error}" if status is Status.FAILED else f"at {task.node}"
+        return ThreadSummary(entry.key.thread_id, status, entry.time, entry.step, steps.next_nodes(entry), detail)

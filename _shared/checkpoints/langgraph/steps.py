@@ -3,17 +3,18 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ...display.values import Stored, Undecodable, fields_of
 from ..records import Status, Task
-from .entries import ERROR, INTERRUPT, RESUME, SENDS, START, Contents, Entry, Write, is_routing
+from .answers import answers_of, values_of
+from .entries import ERROR, INPUT_TASK, INTERRUPT, RESUME, SENDS, START, Contents, Entry, Write, is_routing
 
-INPUT_TASK = "00000000-0000-0000-0000-000000000000"
 UNNAMED_SEND = "(a Send that cannot be decoded)"
-_CONTROL = {ERROR, INTERRUPT, RESUME, "__error_source_node__", "__scheduled__"}
-_INTERNAL = _CONTROL | {START, "__no_writes__"}
+CONTROL = {ERROR, INTERRUPT, RESUME, "__error_source_node__", "__scheduled__"}
+_INTERNAL = CONTROL | {START, "__no_writes__"}
 _NOT_NODES = {"__input__", INTERRUPT, "__snapshot_bumps__"}
 _PULL = re.compile(r"~__pregel_pull, (.*)", re.DOTALL)
 _SEND = re.compile(r"~__pregel_push, (\d+)(, \d+)?")
@@ -51,24 +52,37 @@ def next_nodes(entry: Entry) -> tuple[str, ...] | None:
     return None if not nodes and _is_hand_built(entry) else nodes
 
 
-def tasks_of(entry: Entry, contents: Contents | None = None) -> tuple[Task, ...]:
-    """Each task that left a write row on this checkpoint. Without `contents`, of its values only the error."""
-    names, paths = task_names(entry), _task_paths(entry)
+def tasks_of(
+    entry: Entry, contents: Contents | None = None, root_rows: Sequence[Write] | None = None
+) -> tuple[Task, ...]:
+    """Each task that left a write row on this checkpoint. Without `contents`, of its values only the error.
+
+    `root_rows` is for a subgraph: those of the root's checkpoint from which it was called.
+    """
+    names, paths = task_names(entry), task_paths(entry)
     rows: dict[str, list[Write]] = {}
-    for write in contents.writes if contents else entry.writes:
+    all_rows = contents.writes if contents else entry.writes
+    for write in all_rows:
         if write.task_id in names:
             rows.setdefault(write.task_id, []).append(write)
     sends = contents.values.get(SENDS) if contents else None
     sent = {}
     for task_id, path in paths.items():
-        if isinstance(sends, list) and (found := _SEND.fullmatch(path)) and int(found[1]) < len(sends):
-            send = getattr(sends[int(found[1])], "payload", None)
-            sent[task_id] = send[1] if isinstance(send, list) else (fields_of(send) or {}).get("arg")
+        if isinstance(sends, list) and (index := send_index(path)) is not None and index < len(sends):
+            sent[task_id] = send_argument(sends[index])
     in_order = sorted(rows, key=lambda task_id: paths[task_id])  # as the runtime applies them; savers differ
-    return tuple(_task(entry, task_id, names[task_id], rows[task_id], sent.get(task_id)) for task_id in in_order)
+    root_rows = all_rows if root_rows is None else root_rows
+    return tuple(
+        replace(
+            _task(entry, task_id, names[task_id], rows[task_id], root_rows),
+            sent=sent.get(task_id),
+            is_call=bool(_CALL.match(paths[task_id])) or names[task_id].startswith("(task "),
+        )
+        for task_id in in_order
+    )
 
 
-def _task_paths(entry: Entry) -> dict[str, str]:
+def task_paths(entry: Entry) -> dict[str, str]:
     """By task id: as stored, else recomputed, else empty."""
     paths = {write.task_id: write.path for write in entry.writes if write.task_id != INPUT_TASK}
     if paths and not any(paths.values()):
@@ -79,7 +93,7 @@ def _task_paths(entry: Entry) -> dict[str, str]:
 
 def task_names(entry: Entry) -> dict[str, str]:
     """Node by task id. Rows of `update_state` and of input belong to no node, and are left out."""
-    paths = _task_paths(entry)
+    paths = task_paths(entry)
     names = {task_id: name for task_id, path in paths.items() if (name := _node_in_path(path, entry))}
     if not paths or any(write.path for write in entry.writes):
         return names
@@ -92,9 +106,11 @@ def task_names(entry: Entry) -> dict[str, str]:
     return names | {task_id: f"(task {task_id[:8]})" for task_id in unnamed if unclaimed or task_id in stopped}
 
 
-def status_of(entry: Entry, tasks: Iterable[Task]) -> tuple[Status, Task | None]:
+def status_of(entry: Entry, tasks: Sequence[Task]) -> tuple[Status, Task | None]:
     """The outcome of a checkpoint that nothing follows, and the task that decides it."""
-    failed = [task for task in tasks if task.error is not None]
+    # A @task's error is the run's only if its caller failed too, or has not been heard of.
+    is_caught = any(not task.is_call and task.error is None for task in tasks)
+    failed = [task for task in tasks if task.error is not None and not (task.is_call and is_caught)]
     # A sibling's failure cancels async tasks, and a cancellation is recorded like an error.
     failed.sort(key=lambda task: (task.finished, str(task.error).startswith("CancelledError")))
     waiting = [task for task in tasks if task.interrupts and not task.finished]
@@ -104,6 +120,25 @@ def status_of(entry: Entry, tasks: Iterable[Task]) -> tuple[Status, Task | None]
         if found:
             return status, found[0]
     return (Status.FINISHED if next_nodes(entry) == () else Status.NO_OUTCOME), None
+
+
+def write_conflict(entry: Entry, tasks: Sequence[Task], has_reducer: Callable[[str], bool | None]) -> Task | None:
+    """For a checkpoint that no step followed: two of its tasks wrote a key that takes one value a step.
+
+    LangGraph raises InvalidUpdateError after the tasks have finished, so no row holds the error.
+    """
+    if len(tasks) < max(2, len(next_nodes(entry) or ())) or not all(task.finished for task in tasks):
+        return None
+    writers: dict[str, list[str]] = {}
+    for task in tasks:
+        for key in dict.fromkeys(key for key, _ in task.writes if not task.is_call):
+            writers.setdefault(key, []).append(task.node)
+    for key, nodes in writers.items():
+        if len(nodes) > 1 and not (reduces := has_reducer(key)):
+            why = "which has no reducer" if reduces is False else "which LangGraph refuses for a key with no reducer"
+            error = f"InvalidUpdateError: parallel nodes wrote {key!r}, {why}; no checkpoint followed"
+            return Task("", " and ".join(nodes[:5]), error=error)
+    return None
 
 
 def is_one_step(entry: Entry, parent: Entry | None) -> bool:
@@ -157,24 +192,34 @@ def error_text(error: Any) -> str:
     return f"{error.name}({error.payload!r})" if isinstance(error, Stored) else str(error)
 
 
-def _task(entry: Entry, task_id: str, node: str, rows: Sequence[Write], sent: Any) -> Task:
-    def listed(channel: str) -> list[Any]:
-        values = [row.value for row in rows if row.channel == channel]
-        return [item for value in values for item in (value if isinstance(value, list) and value else [value])]
-
+def _task(entry: Entry, task_id: str, node: str, rows: Sequence[Write], root_rows: Sequence[Write]) -> Task:
     errors = [error_text(row.value) for row in rows if row.channel == ERROR]
+    finished = any(row.channel not in CONTROL for row in rows)
+    namespace = f"{entry.key.namespace}|{node}:{task_id}".lstrip("|")
+    answers = answers_of(namespace, rows, root_rows, went_on=finished)
     return Task(
         task_id,
         node,
-        finished=any(row.channel not in _CONTROL for row in rows),
+        finished=finished,
         error=errors[0] if errors else None,
-        interrupts=tuple((fields_of(item) or {}).get("value", item) for item in listed(INTERRUPT)),
-        answers=tuple(listed(RESUME)),
-        sent=sent,
+        interrupts=tuple((fields_of(item) or {}).get("value", item) for item in values_of(rows, INTERRUPT)),
+        answers=answers.given,
+        unapplied_answers=() if errors else answers.unapplied,
         writes=tuple(
             (row.channel, row.value) for row in rows if is_state_key(row.channel, entry) and row.channel != node
         ),
     )
+
+
+def send_index(path: str) -> int | None:
+    """The place of a task's Send among those of its checkpoint."""
+    send = _SEND.fullmatch(path)
+    return int(send[1]) if send else None
+
+
+def send_argument(send: Any) -> Any:
+    payload = getattr(send, "payload", None)
+    return payload[1] if isinstance(payload, list) else (fields_of(payload) or {}).get("arg")
 
 
 def _node_in_path(path: str, entry: Entry) -> str | None:

@@ -4,21 +4,24 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from ...backend.graphs import LazyGraph, subgraph_of
 from ...display.text import counted, listed
 from ...display.values import Undecodable, find_within
-from ..records import Checkpoint, Field, HistoryLine, Storage, Task, errors_of
+from ..records import Checkpoint, Field, HistoryLine, Status, Storage, Task, errors_of
 from . import deltas, steps
-from .entries import START, Contents, Entry, Key, Store
+from .entries import INTERRUPT, START, Contents, Entry, Key, Store, Write, parents_of
 from .formats import is_snapshot
 
 _HISTORY_PAGE = 100
+_ONE_VALUE_A_STEP = ("LastValue", "EphemeralValue", "UntrackedValue")
 _NEVER_PERSISTED = ("EphemeralValue", "UntrackedValue", "AnyValue", "Topic")
 
 
 class LangGraphThread:
+    runtime_name: Literal["LangGraph"] = "LangGraph"
+
     def __init__(
         self, store: Store, graph: LazyGraph, messages_key: str, thread_id: str, namespace: str, depth: int | None
     ) -> None:
@@ -32,10 +35,10 @@ class LangGraphThread:
         self.children = Counter(self.parents.values())
         self._brief: dict[str, Entry] = {}
         self._detailed: dict[str, Entry] = {}
-        self._notes: list[str] = []
+        self.graph_problem: str | None = None
 
     def warnings(self) -> list[str]:
-        found = list(self._notes)
+        found = [self.graph_problem] if self.graph_problem else []
         if not self.ids:
             return found
         heads = [id_ for id_ in self.ids if not self.children[id_]]
@@ -71,7 +74,9 @@ class LangGraphThread:
         self._load([checkpoint_id, self.parents[checkpoint_id]], details=True)
         entry = self._detailed[checkpoint_id]
         contents = self.store.contents(entry.key)
-        tasks = steps.tasks_of(entry, contents)
+        tasks = steps.tasks_of(entry, contents, self._root_rows(entry, contents))
+        conflict = None if self.children[checkpoint_id] else steps.write_conflict(entry, tasks, self.has_reducer)
+        status = Status.FAILED if conflict else steps.status_of(entry, tasks)[0]
         keys = sorted(key for key in {*entry.versions, *contents.values} if steps.is_state_key(key, entry))
         origins = self._origins(entry, keys)
         superseded = bool(self.children[checkpoint_id])
@@ -85,7 +90,8 @@ class LangGraphThread:
             nodes=steps.nodes_that_ran(entry, self._detailed.get(entry.parent_id or "")),
             next=steps.next_nodes(entry),
             tasks=tasks,
-            status=None if superseded else steps.status_of(entry, tasks)[0],
+            conflict=conflict,
+            status=None if superseded else status,
             superseded=superseded,
             input=contents.values.get(START),
             metadata=entry.metadata,
@@ -114,6 +120,20 @@ class LangGraphThread:
                     errors=errors_of(tasks),
                 )
 
+    def has_reducer(self, key: str) -> bool | None:
+        """None without the graph."""
+        if (channel := self._channel(key)) is None:
+            return key == self.messages_key or None
+        return type(channel).__name__ not in _ONE_VALUE_A_STEP
+
+    def _root_rows(self, entry: Entry, contents: Contents) -> Sequence[Write] | None:
+        """The answer to a subgraph's interrupt is stored with the root."""
+        root_id = parents_of(entry).get("")
+        if root_id is None or not any(write.channel == INTERRUPT for write in contents.writes):
+            return None
+        root = Key(self.thread_id, "", root_id)
+        return self.store.contents(root).writes if self.store.entries([root], details=False) else ()
+
     def _marks(self, entry: Entry, tasks: Sequence[Task], on_newest_line: bool) -> Iterator[str]:
         id_ = entry.key.id
         if self.children[id_] > 1:
@@ -131,6 +151,8 @@ class LangGraphThread:
         for task in tasks:
             if task.interrupts:
                 yield f"then {task.node} interrupted{' and was resumed' if task.finished else ''}"
+            if task.interrupts and task.finished:
+                yield f"{task.node} began again with each resume, so its earlier tool calls may have run again"
 
     def _field(self, key: str, entry: Entry, contents: Contents, origin: Entry | None) -> Field:
         parent = self._detailed.get(origin.parent_id or "") if origin else None
@@ -244,7 +266,7 @@ class LangGraphThread:
         graph = subgraph_of(root, self.namespace) if root is not None else None
         if graph is None or newest is None:
             if root is not None:
-                self._notes.append("the graph does not expose this subgraph, so its keys and reducers are unknown")
+                self.graph_problem = "the graph does not expose this subgraph, so its keys and reducers are unknown"
             return None
         keys = [key for key in newest.versions if steps.is_state_key(key, newest)]
         nodes = [node for node in steps.known_nodes(newest) if node != START]
@@ -253,7 +275,7 @@ class LangGraphThread:
         is_foreign = bool(nodes) and len(strange_nodes) == len(nodes)
         if strange or strange_nodes:
             verdict = "it is another graph, and was not used" if is_foreign else "it has changed, or is another graph"
-            self._notes.append(f"the graph lacks this thread's {listed(strange + strange_nodes, 200)}: {verdict}")
+            self.graph_problem = f"the graph lacks this thread's {listed(strange + strange_nodes, 200)}: {verdict}"
         return None if is_foreign else graph
 
     def _channel(self, key: str) -> Any:

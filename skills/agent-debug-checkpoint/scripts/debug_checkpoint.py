@@ -94,8 +94,8 @@ def refuse_idle_flags(args: argparse.Namespace) -> None:
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
     # Only now, so that a restart under the backend's Python does not pay for these twice.
-    from _shared.backend.guard.account import guard_data
     from _shared.checkpoints.sources import open_source
+    from _shared.display.report import Report
     from checkpoint_report import collect, render
 
     refuse_idle_flags(args)
@@ -106,12 +106,9 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
         open_source(backend, no_graph=args.no_graph, import_classes=args.import_classes) as source,
     ):
         found = collect.report(source, backend, args, display, command)
-    if args.json or args.raw_json:
-        head = display.data({**found.origin, "warnings": found.warnings}) | guard_data(display)
-        output.print_json(head | display.data(found.body))
-    else:
-        output.print_text(render.lines(found, display))
-    return found.check_code if args.check else 0
+    origin = {**found.origin, "warnings": found.warnings}
+    lines = [] if args.json or args.raw_json else render.lines(found, cli.head_of(origin, display), display)
+    return cli.show(args, Report(vars(found.body), lines, origin, check_code=found.check_code, has_head=False))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -44,10 +44,12 @@ def make_parser() -> cli.Parser:
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
-    from _shared.replay.printing import print_report
+    from _shared.display import Display
+    from _shared.replay.printing import replayed
     from pipeline_run.collect import collect
 
-    return print_report(args, lambda display: collect(backend, args, display), {"steps": []})
+    display = Display(args.show_secrets)
+    return cli.show(args, replayed(lambda: collect(backend, args, display), {"steps": []}))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -31,11 +31,13 @@ def make_parser() -> cli.Parser:
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
-    from _shared.replay.printing import print_report
+    from _shared.display import Display
+    from _shared.replay.printing import replayed
     from state_merge import key_writes, merges
 
     collect = key_writes.collect if args.key else merges.collect
-    return print_report(args, lambda display: collect(backend, args, display), {"keys": {}, "writes": []})
+    display = Display(args.show_secrets)
+    return cli.show(args, replayed(lambda: collect(backend, args, display), {"keys": {}, "writes": []}))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

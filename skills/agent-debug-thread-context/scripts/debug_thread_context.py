@@ -35,12 +35,14 @@ def make_parser() -> cli.Parser:
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
-    from _shared.replay.printing import print_report
+    from _shared.display import Display
+    from _shared.replay.printing import replayed
     from model_context.comparison import compare
     from model_context.reconstruction import reconstruct
 
-    return print_report(
-        args, lambda display: compare(reconstruct(backend, args), args, display), {"stored": 0, "sent": []}
+    display = Display(args.show_secrets)
+    return cli.show(
+        args, replayed(lambda: compare(reconstruct(backend, args), args, display), {"stored": 0, "sent": []})
     )
 
 

@@ -22,7 +22,7 @@ EXAMPLES = """examples:
 
 def make_parser() -> cli.Parser:
     parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
-    which = parser.add_argument_group("which calls to list; the findings are about all")
+    which = parser.add_argument_group("which calls the report is about")
     which.add_argument("--tool", metavar="NAME", help="one tool, or a pattern")
     which.add_argument("--failed", action="store_true", help="error results and non-zero exit codes")
     which.add_argument("--non-zero", action="store_true", help="non-zero exit codes only")

@@ -1,13 +1,17 @@
 """LangGraph's Postgres tables: state through the installed saver, and the index by SQL."""
 
+import contextlib
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from ....databases.discovery import connect
 from ....databases.postgres import Postgres, identifier
+from ....databases.urls import PostgresAddress
 from ....errors import SkillError, describe
+from ....settings import Backend
 from ...records import Status, ThreadFilter
 from .. import private
 from ..decoders import Decoder
@@ -17,6 +21,7 @@ from ..entries import (
     SENDS,
     Contents,
     Entry,
+    History,
     Key,
     Write,
     contents_of,
@@ -25,6 +30,7 @@ from ..entries import (
     send_targets,
     values_in,
 )
+from .postgres_scan import Scan
 from .postgres_tables import choose_layout, find_layouts
 
 # The LATERAL ... OFFSET 0 form makes each key an index look-up, whatever the planner believes of a table.
@@ -44,6 +50,10 @@ _WRITES = f"""
 SELECT n, task_id, {{path}}, channel, type, CASE WHEN %(all)s OR channel = ANY(%(channels)s::text[]) THEN blob END
 FROM {_KEYS}, LATERAL (SELECT * FROM {{checkpoint_writes}} WHERE {_AT_KEY} AND checkpoint_id = k.id OFFSET 0) w
 ORDER BY n, {{path}} COLLATE "C", task_id, idx"""
+# Two tasks of the newest step wrote one key, which fails a run without leaving an error row.
+_MAY_CONFLICT = """EXISTS (
+    SELECT FROM {checkpoint_writes} WHERE thread_id = h.thread_id AND checkpoint_ns = ''
+    AND checkpoint_id = h.id COLLATE "default" AND idx >= 0 GROUP BY channel HAVING count(DISTINCT task_id) > 1)"""
 _HEADS = """
 SELECT thread_id, id, total FROM (
     SELECT *, count(*) OVER () AS total FROM (
@@ -52,13 +62,22 @@ SELECT thread_id, id, total FROM (
         SELECT (checkpoint ->> 'ts')::timestamptz FROM {checkpoints}
         WHERE thread_id = h.thread_id AND checkpoint_ns = '' AND {id} = h.id COLLATE "default"
     ) BETWEEN coalesce(%(since)s::timestamptz, '-infinity') AND coalesce(%(until)s::timestamptz, 'infinity')
-) h WHERE (%(any_errors)s OR thread_id IN (SELECT thread_id FROM {checkpoint_writes} WHERE channel = '__error__'))
-AND (%(any_status)s OR EXISTS (
+) h WHERE (%(any_errors)s OR thread_id IN (SELECT thread_id FROM {checkpoint_writes} WHERE channel = '__error__')
+    OR MAY_CONFLICT)
+AND (%(any_status)s OR MAY_CONFLICT OR EXISTS (
     SELECT FROM {checkpoint_writes} WHERE thread_id = h.thread_id AND checkpoint_ns = ''
     AND checkpoint_id = h.id COLLATE "default" AND channel = ANY(%(channels)s::text[])
-)) ORDER BY id DESC, thread_id LIMIT %(limit)s OFFSET %(offset)s"""
+)) ORDER BY id DESC, thread_id LIMIT %(limit)s OFFSET %(offset)s""".replace("MAY_CONFLICT", _MAY_CONFLICT)
 _MARKERS = {Status.FAILED: ERROR, Status.INTERRUPTED: INTERRUPT}
 _PAGE = 500
+
+
+def open_store(
+    backend: Backend, address: PostgresAddress, decoder: Decoder, exits: contextlib.ExitStack
+) -> "PostgresStore":
+    database = connect(backend, address, exits)
+    assert isinstance(database, Postgres)
+    return PostgresStore(database, decoder, backend.get("schema"))
 
 
 class PostgresStore:
@@ -70,8 +89,9 @@ class PostgresStore:
         database.use_schema(layout.schema)
         self.keeps_history = not layout.shallow
         self.label = f"{database.address.shown} ({database.address.origin}), schema {layout.schema}"
-        if layout.rows_are_filtered:
-            self.label += "; row-level security may hide rows from this role"
+        self.hidden = "row-level security may hide rows from this role" if layout.rows_are_filtered else None
+        if self.hidden:
+            self.label += f"; {self.hidden}"
         self.reader_label = "SQL on the index alone"
         self._names = {
             **{
@@ -86,7 +106,7 @@ class PostgresStore:
 
     def links(self, thread_id: str, namespace: str, depth: int | None) -> tuple[dict[str, str | None], bool]:
         sql = "SELECT {id}, {parent} FROM {checkpoints} WHERE thread_id = %s AND checkpoint_ns = %s"
-        return dict(sorted(self._query(sql, [thread_id, namespace]), reverse=True)), True
+        return dict(sorted(self.query(sql, [thread_id, namespace]), reverse=True)), True
 
     def entries(self, keys: Sequence[Key], *, details: bool) -> dict[Key, Entry]:
         rows = self._at(_ENTRIES, keys)
@@ -137,7 +157,7 @@ class PostgresStore:
         }
         offset, limit = 0, wanted.limit + 1
         while True:
-            rows = self._query(_HEADS, {**parameters, "offset": offset, "limit": limit})
+            rows = self.query(_HEADS, {**parameters, "offset": offset, "limit": limit})
             for start in range(0, len(rows), _PAGE):
                 yield [Key(thread_id, "", id_) for thread_id, id_, _ in rows[start : start + _PAGE]], rows[0][2]
             if len(rows) < limit:
@@ -147,28 +167,33 @@ class PostgresStore:
     def namespaces(self, thread_id: str) -> list[tuple[Key, int]]:
         sql = """SELECT checkpoint_ns, max({id} COLLATE "C"), count(*) FROM {checkpoints}
                  WHERE thread_id = %s AND checkpoint_ns > '' GROUP BY 1 ORDER BY 2 DESC"""
-        return [(Key(thread_id, namespace, id_), count) for namespace, id_, count in self._query(sql, [thread_id])]
+        return [(Key(thread_id, namespace, id_), count) for namespace, id_, count in self.query(sql, [thread_id])]
 
-    def failures(self, thread_ids: Sequence[str], namespace: str) -> list[Key]:
+    def failures(self, thread_ids: Sequence[str], namespace: str | None) -> list[Key]:
         sql = """SELECT DISTINCT thread_id, checkpoint_ns, checkpoint_id FROM {checkpoint_writes}
-                 WHERE thread_id = ANY(%s::text[]) AND checkpoint_ns = %s AND idx < 0 AND channel = %s"""
-        return [Key(*row) for row in self._query(sql, [list(thread_ids), namespace, ERROR])]
+                 WHERE thread_id = ANY(%s::text[]) AND checkpoint_ns = coalesce(%s, checkpoint_ns)
+                 AND idx < 0 AND channel = %s"""
+        return [Key(*row) for row in self.query(sql, [list(thread_ids), namespace, ERROR])]
 
     def contents(self, key: Key) -> Contents:
         if saved := self._ask_saver("get_tuple", config=key.config):
             return contents_of(saved)
-        values = {name: value for row in self._at(_ENTRIES, [key])[key] for name, value in values_in(row[1]).items()}
-        blobs = self._at(_BLOBS, [key], all=True)[key]
-        values |= {name: self.decoder.loads_typed((tag, blob)) for name, tag, _, blob in blobs if tag != "empty"}
+        values = self.decoded(*self.stored_values([key]).get(key, ({}, [])))
         writes = self._at(_WRITES, [key], all=True, channels=[])[key]
         return Contents(values, [Write(row[0], row[1], row[2], self.decoder.loads_typed(row[3:])) for row in writes])
 
-    def written(self, keys: Sequence[Key], channels: Collection[str]) -> dict[Key, list[Write]]:
+    def histories(self, thread_ids: Sequence[str]) -> Iterator[History]:
+        return Scan(self).histories(thread_ids)
+
+    def stored_values(self, keys: Sequence[Key]) -> dict[Key, tuple[Mapping[str, Any], list[Any]]]:
+        """Of each checkpoint, the values that it holds inline, and its blobs as name, type, size and bytes."""
+        rows, blobs = self._at(_ENTRIES, keys), self._at(_BLOBS, keys, all=True)
+        return {key: (values_in(row[1]), blobs[key]) for key, (row,) in rows.items()}
+
+    def decoded(self, inline: Mapping[str, Any], blobs: Sequence[Any]) -> dict[str, Any]:
         return {
-            key: [
-                Write(row[0], row[1], row[2], self.decoder.loads_typed(row[3:])) for row in rows if row[2] in channels
-            ]
-            for key, rows in self._at(_WRITES, keys, all=False, channels=list(channels)).items()
+            **inline,
+            **{name: self.decoder.loads_typed((tag, blob)) for name, tag, _, blob in blobs if tag != "empty"},
         }
 
     def delta_history(self, key: Key, channel: str) -> Mapping[str, Any] | None:
@@ -225,13 +250,13 @@ class PostgresStore:
                 self._saver = None
                 return None
 
-    def _query(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any]) -> list[tuple[Any, ...]]:
+    def query(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any]) -> list[tuple[Any, ...]]:
         return self.database.query(sql.format(**self._names), parameters)
 
     def _at(self, sql: str, keys: Sequence[Key], **parameters: Any) -> dict[Key, list[Any]]:
         found: dict[Key, list[Any]] = defaultdict(list)
         if keys:
             columns = dict(zip(("threads", "namespaces", "ids"), map(list, zip(*keys, strict=True)), strict=True))
-            for row in self._query(sql, {**columns, **parameters}):
+            for row in self.query(sql, {**columns, **parameters}):
                 found[keys[row[0] - 1]].append(row[1:])
         return found

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import inspect
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ....backend_imports import running, wait_for
@@ -12,7 +12,8 @@ from ....errors import Unreadable
 from ....settings import Backend
 from ...records import ThreadFilter
 from ..decoders import Decoder
-from ..entries import ERROR, Contents, Entry, Key, Write, contents_of, in_age_range, whole_entry
+from ..entries import ERROR, Contents, Entry, History, Key, Write, contents_of, in_age_range, whole_entry
+from ..histories import one_by_one
 
 # The API gives nothing without decoding whole checkpoints, so a search through them has to stop somewhere.
 SCAN_LIMIT = 2000
@@ -21,11 +22,12 @@ _AUTHOR_DEPTH = 50
 
 class SaverStore:
     keeps_history = True
+    hidden: str | None = None
 
     def __init__(self, backend: Backend, saver: Any, decoder: Decoder, origin: str) -> None:
         self.backend = backend
         self.saver = copy.copy(saver)
-        self.saver.serde = decoder
+        self.saver.serde = self.decoder = decoder
         self.label = f"{type(saver).__name__} ({origin})"
         self.reader_label = f"{type(saver).__module__}.{type(saver).__name__} (its API gives no stored sizes)"
         self._entries: dict[Key, Entry] = {}
@@ -59,11 +61,11 @@ class SaverStore:
             by_namespace.setdefault(entry.key.namespace, []).append(entry.key)
         return [(keys[0], len(keys)) for namespace, keys in by_namespace.items() if namespace]
 
-    def failures(self, thread_ids: Sequence[str], namespace: str) -> list[Key] | None:
+    def failures(self, thread_ids: Sequence[str], namespace: str | None) -> list[Key] | None:
         if not self._listed_all:
             return None
         failed = (key for key, entry in self._entries.items() if any(it.channel == ERROR for it in entry.writes))
-        return [key for key in failed if key.thread_id in thread_ids and key.namespace == namespace]
+        return [key for key in failed if key.thread_id in thread_ids and namespace in (None, key.namespace)]
 
     def contents(self, key: Key) -> Contents:
         saved = self._call("get_tuple", key.config)
@@ -74,8 +76,8 @@ class SaverStore:
             return found
         return Contents(inert(found.values), [write._replace(value=inert(write.value)) for write in found.writes])
 
-    def written(self, keys: Sequence[Key], channels: Collection[str]) -> dict[Key, list[Write]]:
-        return {key: [write for write in self.contents(key).writes if write.channel in channels] for key in keys}
+    def histories(self, thread_ids: Sequence[str]) -> Iterator[History]:
+        return one_by_one(self, thread_ids, lambda key: list(self.contents(key).writes))
 
     def delta_history(self, key: Key, channel: str) -> Mapping[str, Any] | None:
         if not hasattr(self.saver, "get_delta_channel_history"):

@@ -1,24 +1,47 @@
 """LangGraph's SQLite file: state through the installed saver, and the index by SQL."""
 
+import contextlib
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from ....databases.sqlite import Sqlite
+from ....databases.urls import SqliteAddress
 from ....display.text import listed
 from ....errors import SkillError, Unreadable, describe
+from ....settings import Backend
 from ...records import ThreadFilter
 from .. import formats, private
 from ..decoders import Decoder
-from ..entries import ERROR, Contents, Entry, Key, Write, contents_of, in_age_range, time_in_id, values_in, whole_entry
+from ..entries import (
+    ERROR,
+    Contents,
+    Entry,
+    History,
+    Key,
+    Write,
+    contents_of,
+    in_age_range,
+    time_in_id,
+    values_in,
+    whole_entry,
+)
+from ..histories import one_by_one
 
 _PAGE = 25
 _AT_KEY = "WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
 
 
+def open_store(
+    backend: Backend, address: SqliteAddress, decoder: Decoder, exits: contextlib.ExitStack
+) -> "SqliteStore":
+    return SqliteStore(exits.enter_context(contextlib.closing(Sqlite(address))), decoder)
+
+
 class SqliteStore:
     keeps_history = True
+    hidden: str | None = None
 
     def __init__(self, database: Sqlite, decoder: Decoder) -> None:
         self.database = database
@@ -68,27 +91,20 @@ class SqliteStore:
             (Key(thread_id, namespace, id_), count) for namespace, id_, count in self.database.query(sql, [thread_id])
         ]
 
-    def failures(self, thread_ids: Sequence[str], namespace: str) -> list[Key]:
-        sql = "SELECT DISTINCT checkpoint_id FROM writes WHERE thread_id = ? AND checkpoint_ns = ? AND channel = ?"
-        rows = [(it, row) for it in thread_ids for row in self.database.query(sql, [it, namespace, ERROR])]
-        return [Key(thread_id, namespace, row[0]) for thread_id, row in rows]
+    def failures(self, thread_ids: Sequence[str], namespace: str | None) -> list[Key]:
+        sql = "SELECT DISTINCT thread_id, checkpoint_ns, checkpoint_id FROM writes WHERE thread_id = ? AND channel = ?"
+        keys = [Key(*row) for thread_id in thread_ids for row in self.database.query(sql, [thread_id, ERROR])]
+        return [key for key in keys if namespace in (None, key.namespace)]
 
     def contents(self, key: Key) -> Contents:
         if saved := self._ask_saver("get_tuple", config=key.config):
             return contents_of(saved)
         rows = self._rows(key)
-        writes = [
-            Write(row[0], row[1], row[2], self.decoder.loads_typed(row[3:])) for row in self._writes(key, "value")
-        ]
+        writes = self._decoded_writes(key)
         return Contents(values_in(self.decoder.loads_typed(rows[0][1:3])) if rows else {}, writes)
 
-    def written(self, keys: Sequence[Key], channels: Collection[str]) -> dict[Key, list[Write]]:
-        def decoded(rows: list[Any]) -> list[Write]:
-            return [
-                Write(row[0], row[1], row[2], self.decoder.loads_typed(row[3:])) for row in rows if row[2] in channels
-            ]
-
-        return {key: decoded(self._writes(key, "value")) for key in keys}
+    def histories(self, thread_ids: Sequence[str]) -> Iterator[History]:
+        return one_by_one(self, thread_ids, self._decoded_writes)
 
     def delta_history(self, key: Key, channel: str) -> Mapping[str, Any] | None:
         found = self._ask_saver("get_delta_channel_history", config=key.config, channels=[channel])
@@ -124,6 +140,9 @@ class SqliteStore:
         except Exception as error:
             self.reader_label = f"SqliteSaver, and SQL where it failed ({describe(error)})"
             return None
+
+    def _decoded_writes(self, key: Key) -> list[Write]:
+        return [Write(row[0], row[1], row[2], self.decoder.loads_typed(row[3:])) for row in self._writes(key, "value")]
 
     def _rows(self, key: Key) -> list[Any]:
         return self.database.query(

@@ -8,12 +8,12 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from _shared import times
-from _shared.backend.guard.account import guard_data, guard_lines
+from _shared import cli, times
 from _shared.databases import connect_postgres
 from _shared.databases.sqlite import Sqlite
 from _shared.databases.urls import SqliteAddress
 from _shared.display import Display, output
+from _shared.display.report import Report
 from _shared.display.secret_names import is_secret, is_secret_name
 from _shared.display.text import listed
 from _shared.display.values import Secret
@@ -38,16 +38,14 @@ def print_caches(backend: Backend, args: argparse.Namespace, flags: Mapping[str,
             if len(definitions) == 1:
                 raise
             results[name] = error
-    if args.json or args.raw_json:
-        caches = [
-            {"name": name, **(vars(it) if isinstance(it, Summary) else {"error": it.cause})}
-            for name, it in results.items()
-        ]
-        output.print_json(display.data({"warnings": backend.warnings, "caches": caches}) | guard_data(display))
-    else:
-        lines = [line for name, found in results.items() for line in _lines(name, found, display)]
-        head = [*(f"warning: {it}" for it in backend.warnings), *guard_lines(display)]
-        output.print_text([*head, *lines], "choose one --cache, or use --json")
+    caches = [
+        {"name": name, **(vars(result) if isinstance(result, Summary) else {"error": result.cause})}
+        for name, result in results.items()
+    ]
+    lines = (line for name, result in results.items() for line in _lines(name, result, display))
+    cli.show(
+        args, Report({"caches": caches}, lines, {"warnings": backend.warnings}, "choose one --cache, or use --json")
+    )
     summaries = [it for it in results.values() if isinstance(it, Summary)]
     if any(it.counts[state] for it in summaries for state in ("stale", "source gone", "expired")):
         return int(args.check)

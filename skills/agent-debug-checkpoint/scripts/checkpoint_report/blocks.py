@@ -1,17 +1,19 @@
 """One checkpoint, summarised."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from _shared.checkpoints.records import Checkpoint, Field, Storage, errors_of
 from _shared.display import Display
 from _shared.display.showing import json_size
-from _shared.events.messages import is_conversation, messages_keys, unanswered_calls
+from _shared.events.histories import is_conversation, messages_keys, unanswered_calls, value_at
+from _shared.events.parser import read_message
 from _shared.events.previews import brief
+from _shared.events.stops import bad_stop_of
 
 from . import key_paths
-from .reports import Block, ExpectedKey, KeySummary, NodeInterrupt, PendingWrite, RawBlock
+from .reports import BadStop, Block, ExpectedKey, KeySummary, NodeInterrupt, PendingWrite, RawBlock
 
 PREVIEW_WIDTH = 160
 
@@ -44,12 +46,16 @@ class Summariser:
             next=checkpoint.next or (),
             next_is_recorded=checkpoint.next is not None,
             records_outcomes=checkpoint.tasks is not None,
-            errors=[replace(it, sent=self._sent(it.sent)) for it in errors_of(tasks)],
+            errors=[
+                replace(it, sent=self._sent(it.sent))
+                for it in errors_of([*tasks, *filter(None, [checkpoint.conflict])])
+            ],
             interrupts=[interrupt for task, interrupt in asked if not task.finished],
             answered_interrupts=[interrupt for task, interrupt in asked if task.finished],
             messages_key=messages_key,
             message_count=None if messages is None else len(messages),
             unanswered_tool_calls=None if messages is None else unanswered_calls(messages),
+            bad_stops=list(_bad_stops(messages or ())),
             pending_writes=[
                 PendingWrite(task.node, task.id, key, None if key is None else self.preview(value, key))
                 for task in tasks
@@ -103,10 +109,17 @@ class Summariser:
 
 def _messages(checkpoint: Checkpoint, key: str | None) -> list[Any] | None:
     """None when they cannot be counted."""
-    field = checkpoint.fields.get(key or "")
+    field = checkpoint.fields.get(key or "") or checkpoint.fields.get((key or "").partition(".")[0])
     if field is None:
         is_ambiguous = key is None and any(is_conversation(other.value) for other in checkpoint.fields.values())
         return None if checkpoint.problem or is_ambiguous else []
     if field.storage is Storage.NULL:
         return []
-    return field.value if field.known and isinstance(field.value, list) else None
+    messages = value_at({name: other.value for name, other in checkpoint.fields.items()}, key or "")
+    return messages if field.known and isinstance(messages, list) else None
+
+
+def _bad_stops(messages: Sequence[Any]) -> Iterator[BadStop]:
+    for position, message in enumerate(map(read_message, messages)):
+        if message and (note := bad_stop_of(message)):
+            yield BadStop(position, note.value, message.stop_reason, message.usage.output if message.usage else None)

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from _shared.backend.guard.account import guard_lines
 from _shared.checkpoints.records import HistoryLine, ThreadSummary
 from _shared.display import Display, output
 from _shared.display.text import VALUE_WIDTH, byte_size, counted, cut, listed, shell_word
 from _shared.display.values import Secret
-from _shared.events.messages import is_conversation
+from _shared.events.histories import is_conversation
 from _shared.events.previews import brief, message_line
 from _shared.times import age, timestamp
 
@@ -18,10 +17,7 @@ from .reports import AboutThread, Change, Checkpoints, Diff, History, KeyValue, 
 _TEXT_WIDTH = 4000
 
 
-def lines(report: Report, display: Display) -> list[str]:
-    head = [f"{label}: {display.text(text)}" for label, text in report.origin.items()]
-    head += [f"warning: {display.text(warning)}" for warning in report.warnings]
-    head += guard_lines(display)
+def lines(report: Report, head: list[str], display: Display) -> list[str]:
     match body := report.body:
         case Checkpoints():
             return render_blocks.fitted([*head, _thread_line(body)], body, display)

@@ -73,6 +73,8 @@ def _block(block: Block, above: Block | None, body: Checkpoints, display: Displa
     earlier = f" (answered: {answered})" if block.answered_interrupts else ""
     yield f"interrupts: {unknown or _several(interrupts, detail)}{earlier}"
     yield f"messages: {_messages(block, detail)}"
+    if block.bad_stops:
+        yield f"replies cut off, filtered, malformed or empty: {_bad_stops(block, display, detail)}"
     yield f"pending writes: {unknown or _pending(block, detail)}"
     if block.input is not None:
         yield f"input: {cut(block.input, detail.width + 50)}"
@@ -127,6 +129,14 @@ def _messages(block: Block, detail: Detail) -> str:
     calls = [f"{call.name} [{call.id}] in {key}[{call.position}]" for call in block.unanswered_tool_calls]
     where = "" if key == "messages" else f" in {cut(key, 100)}"
     return f"{block.message_count}{where} (unanswered tool calls: {listed(calls, min(detail.width, 400))})"
+
+
+def _bad_stops(block: Block, display: Display, detail: Detail) -> str:
+    places: dict[str, list[str]] = {}
+    for stop in reversed(block.bad_stops):
+        reason = f" (stop_reason {display.text(stop.stop_reason, 40)})" if stop.stop_reason else ""
+        places.setdefault(f"{stop.kind}{reason}", []).append(str(stop.position))
+    return listed([f"{len(at)} {kind} at {listed(at, 40)}" for kind, at in places.items()], detail.width, "; ")
 
 
 def _pending(block: Block, detail: Detail) -> str:

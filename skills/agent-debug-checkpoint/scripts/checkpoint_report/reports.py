@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from _shared.checkpoints.records import HistoryLine, NodeError, Status, Storage, Subgraph, ThreadSummary
-from _shared.events.messages import Unanswered
+from _shared.events.histories import Unanswered
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,16 @@ class PendingWrite:
 
 
 @dataclass(frozen=True)
+class BadStop:
+    """A stored reply that was cut off, filtered, malformed or empty."""
+
+    position: int
+    kind: str
+    stop_reason: str | None
+    output_tokens: int | None
+
+
+@dataclass(frozen=True)
 class Block:
     id: str
     parent_id: str | None
@@ -65,6 +75,7 @@ class Block:
     messages_key: str | None
     message_count: int | None
     unanswered_tool_calls: Sequence[Unanswered] | None
+    bad_stops: Sequence[BadStop]
     pending_writes: Sequence[PendingWrite]
     pending_writes_applied: bool
     input: str | None

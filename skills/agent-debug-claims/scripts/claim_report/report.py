@@ -2,12 +2,14 @@
 
 import argparse
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from _shared import cli, times
+from _shared.activity.flags import selection_of
 from _shared.activity.sources import Activity
 from _shared.checks.audit.log import Filter
 from _shared.checks.claims.checking import Checker
@@ -15,9 +17,11 @@ from _shared.checks.claims.from_activity import Collector
 from _shared.checks.claims.from_file import kind_of, read_claims
 from _shared.checks.claims.records import Checked, Claim, Status
 from _shared.display import Display, output
+from _shared.display.report import Report
 from _shared.display.text import counted, listed
 from _shared.errors import SkillError, Unreadable
-from _shared.files.inputs import Skipped, find_files
+from _shared.events.notes import HIDDEN_CONTENT
+from _shared.files.inputs import Skipped, as_text, find_files
 from _shared.files.json_stream import parsed
 from _shared.host import processes
 from _shared.settings import Backend
@@ -35,14 +39,14 @@ def print_claims(backend: Backend, args: argparse.Namespace) -> int:
     with contextlib.ExitStack() as exits, output.progress("checking claims"):
         root = Path(args.root).expanduser().absolute() if args.root else None
         checker = Checker(backend, exits, root, args.within and args.within.total_seconds(), args.since, args.role)
-        claims, about = _gathered(backend, args, checker)
+        claims, about, doubts = _gathered(backend, args, checker)
         checked = sorted(map(checker.check, reversed(claims)), key=lambda it: list(Status).index(it.status))
         starts = [start for start in map(checker.start_of, claims) if start]
         since = args.since or min(starts, default=datetime.now(UTC) - timedelta(hours=24))
         unclaimed, problem = _unclaimed(checker, Filter(since, role=args.role))
     counts = {status.value: sum(it.status is status for it in checked) for status in Status}
     shown = checked[: args.limit or (None if args.json or args.raw_json else 15)]
-    lines = cli.head_lines(display, about["source"], about["skipped"], backend.warnings)
+    lines = cli.head_lines(display, about["source"], about["skipped"], about.get("warnings", backend.warnings))
     lines.append(f"checked on: {processes.host()}, relative paths from {checker.root}")
     lines.append(
         f"claims: {len(checked) or 'none'} ({', '.join(f'{count:,} {status}' for status, count in counts.items())})"
@@ -65,27 +69,29 @@ def print_claims(backend: Backend, args: argparse.Namespace) -> int:
         )
     lines += ["  … agent-debug-db-writes shows the rest"] * (len(unclaimed or ()) > _UNCLAIMED_SHOWN)
     rows = [{**display.data(it.claim), "status": it.status, "evidence": it.evidence} for it in shown]
-    cli.print_report(args, {**about, **counts, "claims": rows, "unclaimed": unclaimed}, lines)
-    if args.check and not counts[Status.CONTRADICTED]:
-        return 0 if counts[Status.CONFIRMED] else Unreadable.exit_code
-    return int(args.check)
+    data = {**about, **counts, "claims": rows, "unclaimed": unclaimed}
+    code = 1 if counts[Status.CONTRADICTED] else 0 if counts[Status.CONFIRMED] else Unreadable.exit_code
+    unknown = doubts[0] if doubts and code == 0 else None
+    return cli.show(args, Report(data, lines, check_code=code, unknown=unknown, has_head=False))
 
 
-def _gathered(backend: Backend, args: argparse.Namespace, checker: Checker) -> tuple[list[Claim], dict[str, Any]]:
+def _gathered(
+    backend: Backend, args: argparse.Namespace, checker: Checker
+) -> tuple[list[Claim], dict[str, Any], list[str]]:
+    """The claims, what was read, and why some may have been missed."""
     names = args.claim_files or (args.file if args.file and _holds_claims(args.file[0]) else None)
     if names is None:
-        activity, collector = Activity(backend, args), Collector(checker.options.get("tools", {}))
-        activity.db_is_source = False
-        collector.read(activity.records())
+        activity = Activity(backend, dataclasses.replace(selection_of(args), prefers_database=False))
+        collector = Collector(checker.options.get("tools", {}))
+        collector.read(activity.events())
         about: dict[str, Any] = activity.about() | {
             "failed_calls": dict(collector.failed),
             "calls_without_rule": dict(collector.without_rule),
         }
         about["source"] += f": {counted(collector.calls, 'tool call')} and {counted(collector.replies, 'model call')}"
-        return collector.claims(), {
-            **about,
-            "skipped": [*about["skipped"], *(it for it in about["cannot_tell"] if "hidden" in it)],
-        }
+        lacks = activity.notes.lacks
+        about["skipped"] += [f"{what}: {lacks[what]:,}" for what in HIDDEN_CONTENT if lacks[what]]
+        return collector.claims(), about, activity.notes.doubts()
     files, skipped = find_files(names, Path.cwd()), Skipped()
     claims = list(read_claims(files, skipped))
     source = listed([file.name for file in files], 200)
@@ -99,14 +105,14 @@ def _gathered(backend: Backend, args: argparse.Namespace, checker: Checker) -> t
         for it in claims
         if args.thread_id in (None, it.run) and not (args.since and it.time and it.time < args.since)
     ]
-    return claims, {"source": source, "skipped": skipped.lines()}
+    return claims, {"source": source, "skipped": skipped.lines()}, [f"skipped {skip}" for skip in skipped.lost()]
 
 
 def _holds_claims(name: str) -> bool:
     if not Path(name).is_file():
         return False
     with find_files([name], Path.cwd())[0].open(Skipped()) as stream:
-        return kind_of(parsed(stream.readline(100_000).decode(errors="replace"))) is not None
+        return kind_of(parsed(as_text(stream).readline(100_000).decode(errors="replace"))) is not None
 
 
 def _unclaimed(checker: Checker, wanted: Filter) -> tuple[list[dict[str, Any]] | None, str | None]:

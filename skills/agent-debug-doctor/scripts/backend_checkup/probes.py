@@ -12,7 +12,6 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from _shared.activity.flags import add_activity_flags
 from _shared.activity.sources import Activity
 from _shared.backend.graphs import LazyGraph, declared_graphs, load_graph
 from _shared.backend.guard.account import in_guarded_child
@@ -28,7 +27,8 @@ from _shared.databases.discovery import connect, connect_postgres, find_database
 from _shared.databases.tables import find_table, table_names
 from _shared.databases.urls import PostgresAddress
 from _shared.display.text import counted, listed
-from _shared.errors import STARTED_BY, SkillError, WrongCall
+from _shared.errors import STARTED_BY, SkillError, WrongCall, did_you_mean
+from _shared.events.selection import Selection
 from _shared.host import debuggers
 from _shared.settings import Backend
 from _shared.spans.sources import find_spans
@@ -152,7 +152,7 @@ def _graph(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]
                 for setting in declared.values():
                     load_graph(backend, setting, exits)
             return f"langgraph.json has {listed([*map(repr, declared)])}", 'set graph = "NAME", or give --graph NAME'
-        if misspelt := [it for it in backend.warnings if "mean 'graph'" in it]:
+        if misspelt := [unknown for unknown in backend.unknown_settings if did_you_mean(unknown.name, ["graph"])]:
             return "none is named", f"correct the spelling: {misspelt[0]}"
         candidates = graph_candidates(backend)
         seen = f"; the source has {listed(candidates, 300)}" if candidates else ""
@@ -206,15 +206,8 @@ def _saver(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]
     ), None
 
 
-def _activity_flags(args: argparse.Namespace) -> argparse.Namespace:
-    add_activity_flags(parser := argparse.ArgumentParser())
-    flags = parser.parse_args([])
-    flags.db, flags.max_traces = args.db, 1
-    return flags
-
-
 def _traces(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]:
-    if (source := find_spans(backend, _activity_flags(args))) is None:
+    if (source := find_spans(backend, Selection(max_traces=1))) is None:
         return (
             "none is named",
             "give --file or --url, or set `traces`; with no collector, the trace skill's `receive` writes a file",
@@ -224,13 +217,10 @@ def _traces(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None
 
 
 def _logs(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]:
-    if not (backend.get("activity") or {}).keys() & {"files", "table"}:
-        Activity(backend, _activity_flags(args))  # checks the settings
+    activity = Activity(backend, Selection())
+    if not activity.options.keys() & {"files", "table"}:
         return "none is named", "set files or table under [tool.agent-debug.activity], or give --file"
-    flags = _activity_flags(args)
-    flags.db = None
-    activity = Activity(backend, flags)
-    has_calls = any(itertools.islice(activity.records(), 1))
+    has_calls = any(itertools.islice(activity.events(), 1))
     return activity.about()["source"] + ("" if has_calls else ": no calls yet"), None
 
 

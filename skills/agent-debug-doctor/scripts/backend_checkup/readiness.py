@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from _shared.activity.sources import Activity
+from _shared.errors import SkillError
+from _shared.events.selection import Selection
 from _shared.settings import Backend
 
 from .probes import Finding
@@ -16,16 +19,19 @@ class Readiness:
     remedy: str | None = None
 
 
+def _probe_of_activity(backend: Backend) -> str:
+    try:
+        kind = Activity(backend, Selection()).choice().kind
+    except SkillError:
+        return "logs" if "activity" in backend.settings else "saver"
+    return {"checkpoints": "saver", "traces": "traces"}.get(kind, "logs")
+
+
 def readiness(backend: Backend, found: Mapping[str, Finding]) -> list[Readiness]:
     def code(*settings: str) -> str:
         return "functions in the settings" if backend.settings.keys() & set(settings) else "graph"
 
-    chosen = backend.get("activity") or {}
-    activity = (
-        "logs" if chosen.keys() & {"files", "table"} else "traces" if chosen.get("source") == "traces" else "saver"
-    )
-    if activity == "saver" and "source" not in chosen and found["database"].remedy and not found["database"].is_broken:
-        activity = "traces" if found["saver"].remedy and not found["traces"].remedy else activity
+    activity = _probe_of_activity(backend)
     needs = {
         "checkpoint": ["saver"],
         "state": ["saver", code("merge")],

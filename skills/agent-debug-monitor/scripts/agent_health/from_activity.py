@@ -2,27 +2,31 @@
 
 import argparse
 import contextlib
-import copy
+import dataclasses
 import functools
 import itertools
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from _shared import times
+from _shared.activity.flags import selection_of
 from _shared.activity.sources import Activity
 from _shared.analysis import spending
 from _shared.analysis.loops import LOOP, Rule, allowances_of, find_loops
+from _shared.analysis.node_loops import NodeLoops
 from _shared.analysis.repeats import Repeats
-from _shared.analysis.unknown_tools import refusal_of
+from _shared.analysis.unknown_tools import Refusals
 from _shared.checks.claims.checking import Checker
 from _shared.checks.claims.from_activity import Collector
 from _shared.checks.claims.from_file import read_claims
 from _shared.checks.claims.records import Claim, Status
 from _shared.display.text import counted, listed
 from _shared.errors import SkillError, Unreadable
-from _shared.events.records import NO_TIME, ModelCall, Record, ToolCall
+from _shared.events import records
+from _shared.events.notes import NO_TIME
+from _shared.events.records import TOOL, Event
 from _shared.files.inputs import Skipped, find_files
 from _shared.settings import Backend, Setting
 
@@ -31,6 +35,7 @@ from .agents import ALERT, OK, UNKNOWN, Agent, Check
 NAMES = ("tokens", "side effects", "loop", "invented tool", "context bomb")
 _BASELINE = timedelta(hours=24)
 _BATCH = 2000
+_CLOCK_SLACK = 300
 
 
 def activity_checks(backend: Backend, args: argparse.Namespace, agent: Agent) -> list[Check]:
@@ -43,6 +48,8 @@ def activity_checks(backend: Backend, args: argparse.Namespace, agent: Agent) ->
             return [*checks, reading.side_effects()] if agent.listed("claims") else checks
         checks = [reading.tokens(), reading.side_effects(), reading.loop(), reading.invented(), reading.bomb()]
     source = reading.activity.about()["source"]
+    if reading.activity.notes.has_times_without_zone:
+        source += "; times without a zone were read as UTC"
     for check in checks:
         check.source = source
         rests_on_calls = check.name in ("loop", "invented tool") or (
@@ -58,13 +65,11 @@ class _Reading:
         self.backend, self.agent, self.checker = backend, agent, checker
         self.now, self.window = time.time(), times.span(args.window.total_seconds())
         self.start = self.now - args.window.total_seconds()
-        self.args = copy.copy(args)
-        self.args.since = args.since or datetime.now(UTC) - max(_BASELINE, args.window)
+        since = args.since or datetime.now(UTC) - max(_BASELINE, args.window)
+        selection = dataclasses.replace(selection_of(args), since=since, prefers_database=False)
         own = agent.options.get("activity")
-        self.activity = Activity(
-            backend, self.args, Setting(own, f"agents.{agent.name}.activity", backend.root) if own else None
-        )
-        self.activity.db_is_source = False
+        setting = Setting(own, f"agents.{agent.name}.activity", backend.root) if own else None
+        self.activity = Activity(backend, selection, setting)
         files = Setting(self.activity.options.get("files", []), "", self.activity.setting.base)
         is_needed = files.values and (own or args.db) and not (args.file or args.url or args.log_table or args.source)
         self.source = ["--file", *(str(files.base / it) for it in files.values)] if is_needed else []
@@ -73,38 +78,59 @@ class _Reading:
         self.repeats, self.spent = Repeats(), spending.Spending()
         self.claims = Collector(checker.options.get("tools", {}))
         self.refused: Counter[tuple[str, str]] = Counter()
+        self.refusals = Refusals(backend)
+        self.rule = Rule(allowances=allowances_of(backend.get("loop_allowances") or {}))
+        self.nodes = NodeLoops(self.rule)
+        self.worked: set[str | None] = set()
+        self.failed: set[str | None] = set()  # in the window
+        self.newest = 0.0
         self.last_calls: dict[str, float] = {}
         self.recent_calls = self.hidden_calls = self.claim_count = self.replies_with_usage = 0
         flags = {name: agent.options.get(f"token_{name}") for name in ("budget", "ceiling")}
         self.budget, self.jump, self.ceiling = spending.limits(backend, flags)
 
     def read(self) -> None:
-        records: Iterator[Record] = self.activity.records(whole_threads=True)
+        events = self.activity.events(whole_threads=True)
         if self.agent.listed("threads"):
             owns = functools.cache(self.agent.owns)
-            records = (record for record in records if owns(record.run))
+            events = (event for event in events if owns(event.thread_id))
         elif others := set(self.backend.get("agents") or ()) - {self.agent.name}:  # a log that several of them share
-            records = (record for record in records if record.agent not in others)
+            events = (event for event in events if event.agent not in others)
+        events = self.nodes.watch(events)
         total = 0
-        while batch := list(itertools.islice(records, _BATCH)):
-            total += sum(record.time is not None for record in batch)
-            recent = [record for record in batch if (record.time or 0) >= self.start]
+        while batch := list(itertools.islice(events, _BATCH)):
+            total += sum(event.time is not None for event in batch)
             self.repeats.read(batch)
             self.spent.read(batch)
+            self.worked.update(event.name for event in batch if event.kind == TOOL and event.outcome == records.OK)
+            self.replies_with_usage += sum(event.usage is not None for event in batch)
+            self.newest = max(self.newest, *(event.time or 0 for event in batch))
+            recent = [event for event in batch if (event.time or 0) >= self.start]
             self.claims.read(recent)
-            self.replies_with_usage += sum(isinstance(it, ModelCall) and it.usage is not None for it in batch)
-            for record in recent:
-                self.last_calls[record.run] = max(record.time or 0, self.last_calls.get(record.run, 0))
-                if isinstance(record, ToolCall):
-                    self.recent_calls += 1
-                    self.hidden_calls += record.arguments is None
-                    if (refusal := refusal_of(record)) is not None:
-                        self.refused[refusal.name, record.run] += 1
+            for event in recent:
+                self.last_calls[event.thread_id] = max(event.time or 0, self.last_calls.get(event.thread_id, 0))
+                if event.kind == TOOL:
+                    self._count_call(event)
         if not total:
             lack = "no call with a time" if self.activity.notes.lacks[NO_TIME] else "no calls of this agent"
             raise Unreadable(
                 f"{self.activity.about()['source']} has {lack}", "check its `threads` and `activity` settings"
             )
+
+    def _count_call(self, call: Event) -> None:
+        self.recent_calls += 1
+        self.hidden_calls += call.arguments is None
+        if refusal := self.refusals.of(call):
+            self.refused[refusal.name, call.thread_id] += 1
+        elif call.outcome == records.ERROR:
+            self.failed.add(call.name)
+
+    def doubts(self) -> list[str]:
+        """Why finding nothing recent proves nothing."""
+        notes = self.activity.notes
+        is_zone_in_doubt = time.localtime().tm_gmtoff != 0 or self.newest > self.now + _CLOCK_SLACK
+        zone = "times have no zone and were read as UTC, so what is recent is not known; --timezone names it"
+        return [*notes.doubts(), zone] if notes.has_times_without_zone and is_zone_in_doubt else notes.doubts()
 
     def tokens(self) -> Check:
         dig = self._dig("tokens")
@@ -146,14 +172,13 @@ class _Reading:
         detail += "".join(f"; {it.evidence}" for it in (wrong or unverified)[:1]) + "".join(
             f"; skipped {it}" for it in skipped.lines()
         )
-        status = ALERT if wrong else UNKNOWN if unverified or skipped.found or self._is_blind() else OK
+        status = ALERT if wrong else UNKNOWN if unverified or skipped.found or self._is_blind() or self.doubts() else OK
         return Check(
             "side effects", status, detail, dig, [it.claim.subject for it in wrong], {"claims_contradicted": len(wrong)}
         )
 
     def loop(self) -> Check:
-        rule = Rule(allowances=allowances_of(self.backend.get("loop_allowances") or {}))
-        found = find_loops(self.repeats, rule, self.activity.notes.is_unordered)
+        found = [*find_loops(self.repeats, self.rule, self.activity.notes.is_unordered), *self.nodes.loops()]
         loops = [it for it in found if it.level == LOOP and it.last_time and it.last_time.timestamp() >= self.start]
         if not loops and self._is_blind():
             return Check("loop", UNKNOWN, "the source does not record the calls' arguments", self._dig("loops"))
@@ -165,6 +190,10 @@ class _Reading:
     def invented(self) -> Check:
         names = [f"{name} x{count:,} in {run!r}" for (name, run), count in self.refused.most_common()]
         dig = self._dig("tool-calls", [run for _, run in self.refused])
+        unproven = sorted(map(str, self.failed - self.worked))
+        if unproven and not names:
+            detail = f"{listed(unproven, 150)} only ever gave errors, and the monitor has no tool list"
+            return Check("invented tool", UNKNOWN, detail, dig)
         return self._judged(
             "invented tool", [name for name, _ in self.refused], listed(names, 200) if names else self._none(), dig
         )
@@ -199,12 +228,9 @@ class _Reading:
         dig: list[str],
         values: dict[str, float | None] | None = None,
     ) -> Check:
-        """What could not be decoded may hold the very thing that is looked for."""
-        lost = [line for line in self.activity.notes.skipped.lines() if "cannot be" in line]
-        status = ALERT if subjects else UNKNOWN if lost else OK
-        return Check(
-            name, status, detail + "".join(f"; skipped {line}" for line in lost[:1]), dig, subjects, values or {}
-        )
+        doubts = self.doubts()
+        status = ALERT if subjects else UNKNOWN if doubts else OK
+        return Check(name, status, "; ".join([detail, *doubts[:1]]), dig, subjects, values or {})
 
     def _is_blind(self) -> bool:
         return 0 < self.recent_calls == self.hidden_calls

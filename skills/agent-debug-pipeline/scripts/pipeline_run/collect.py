@@ -7,12 +7,13 @@ from typing import Any
 
 from _shared.backend.graphs import LazyGraph
 from _shared.display import Display
+from _shared.display.report import Report
 from _shared.display.text import cut, listed
 from _shared.display.values import same
 from _shared.errors import WrongCall
-from _shared.events.messages import as_message
+from _shared.events.parser import read_message
 from _shared.events.previews import brief
-from _shared.replay.printing import Printable, tally
+from _shared.replay.printing import report_of, tally
 from _shared.replay.recording import json_or_text
 from _shared.replay.runs import Step
 from _shared.replay.setting_up import Replay
@@ -23,7 +24,7 @@ from . import graph_runs, own_stages
 from .outcome import Outcome, Recorded, Shape
 
 
-def collect(backend: Backend, args: argparse.Namespace, display: Display) -> Printable:
+def collect(backend: Backend, args: argparse.Namespace, display: Display) -> Report:
     sets = _checked(args)
     replay = Replay(backend, args, live=args.live)
     with contextlib.ExitStack() as exits:
@@ -42,7 +43,7 @@ def collect(backend: Backend, args: argparse.Namespace, display: Display) -> Pri
                 raise lazy.failure or WrongCall(f"graph: {lazy.label}", "name it with --graph, or set `stages`")
         if args.list:
             shape = Shape(list(own_stages.stages_of(backend))) if graph is None else graph_runs.shape_of(graph)
-            return Printable(origin, display.data(shape), list(_shape_lines(shape)), 0)
+            return report_of(origin, display.data(shape), list(_shape_lines(shape)), 0)
         if graph is None:
             outcome = own_stages.run(replay, doors, subject, args, sets)
         else:
@@ -65,7 +66,7 @@ def collect(backend: Backend, args: argparse.Namespace, display: Display) -> Pri
     for step, comparison in zip(run.steps, comparisons, strict=True):
         lines += _step_lines(step, comparison, display, 400 if len(run.steps) < 4 else 100)
     has_failed = run.ended or any(step.error for step in run.steps)
-    return Printable(origin, data, lines, 1 if has_failed else 0 if run.steps else 3)
+    return report_of(origin, data, lines, 1 if has_failed else 0 if run.steps else 3)
 
 
 def _checked(args: argparse.Namespace) -> dict[str, Any]:
@@ -112,7 +113,7 @@ def _gist(value: Any) -> Any:
     """Messages get new ids and timings in every run."""
     if isinstance(value, list):
         return [_gist(item) for item in value]
-    message = as_message(value)
+    message = read_message(value)
     return [message.role, message.content, [[it.name, it.arguments] for it in message.requests]] if message else value
 
 

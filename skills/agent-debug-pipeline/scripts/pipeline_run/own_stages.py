@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from _shared.backend_imports import load, running, wait_for
-from _shared.checkpoints.custom.runtime import OwnThread
 from _shared.display.values import fields_of, inert, same
 from _shared.errors import WrongCall, describe
 from _shared.replay.doors import Doors
@@ -67,7 +66,7 @@ def _starting_state(subject: Subject | None, first: str) -> tuple[Any, str, list
     if subject is None:
         return {}, "an empty state", None
     thread = subject.thread
-    if not isinstance(thread, OwnThread):
+    if thread.runtime_name != "own":
         raise WrongCall("`stages` takes a thread through `reader` and `decoder`", "set those, or give --input")
     history = list(thread.history(thread.ids[:200]))
     last_run = next((line.parent_id for line in history if first in line.nodes), None)

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from _shared.checkpoints.langgraph.thread import LangGraphThread
 from _shared.checkpoints.records import Checkpoint
 from _shared.display import Display
+from _shared.display.report import Report
 from _shared.display.secret_names import is_secret
 from _shared.display.text import counted
 from _shared.display.values import Secret, Undecodable, same
 from _shared.errors import WrongCall, did_you_mean
 from _shared.events.previews import brief
-from _shared.replay.printing import Printable
+from _shared.replay.printing import report_of
 from _shared.replay.subject import open_subject
 from _shared.settings import Backend
 
@@ -36,7 +36,7 @@ class KeyWrite:
     was_set: bool
 
 
-def collect(backend: Backend, args: argparse.Namespace, display: Display) -> Printable:
+def collect(backend: Backend, args: argparse.Namespace, display: Display) -> Report:
     if args.input:
         raise WrongCall("--key lists recorded writes, and does not go with --input", "leave one of them out")
     key = args.key
@@ -44,7 +44,7 @@ def collect(backend: Backend, args: argparse.Namespace, display: Display) -> Pri
         thread = subject.thread
         history = list(thread.history(subject.line(subject.start_id)))
         changes = [line for line in history if key in (line.changed or ())]
-        turns = [it.step for it in thread.turns(subject.start_id)] if isinstance(thread, LangGraphThread) else []
+        turns = [it.step for it in thread.turns(subject.start_id)]
         writes = []
         for line in reversed(changes[: args.limit]):
             after = thread.checkpoint(line.id)
@@ -69,7 +69,7 @@ def collect(backend: Backend, args: argparse.Namespace, display: Display) -> Pri
         head += "; part of the history is gone or unreadable" * gaps
         lines = [head, *(text for write in writes for text in _lines(write, display, 2000 // max(len(writes), 10)))]
         data = display.data({"key": key, "write_count": len(changes), "writes": writes})
-        return Printable(subject.origin(), data, lines, 0 if changes else 3)
+        return report_of(subject.origin(), data, lines, 0 if changes else 3)
 
 
 def _value(checkpoint: Checkpoint | None, key: str) -> Any:

@@ -12,6 +12,7 @@ from _shared.checkpoints.langgraph.entries import START
 from _shared.checkpoints.langgraph.thread import LangGraphThread
 from _shared.checkpoints.records import Checkpoint
 from _shared.display import Display
+from _shared.display.report import Report
 from _shared.display.text import cut, listed
 from _shared.display.values import fields_of, inert, same
 from _shared.errors import Unreadable, WrongCall, describe, did_you_mean
@@ -19,7 +20,7 @@ from _shared.events.previews import brief
 from _shared.files.small import read_json_object
 from _shared.replay import channels
 from _shared.replay.channels import ABSENT
-from _shared.replay.printing import Printable
+from _shared.replay.printing import report_of
 from _shared.replay.subject import Subject, open_subject
 from _shared.settings import Backend
 
@@ -40,12 +41,12 @@ class KeyMerge:
     written_in_turn: int | None = None
 
 
-def collect(backend: Backend, args: argparse.Namespace, display: Display) -> Printable:
+def collect(backend: Backend, args: argparse.Namespace, display: Display) -> Report:
     incoming: Any = read_json_object(args.input, "--input")
     with open_subject(backend, args) as subject:
         thread, is_real = subject.thread, incoming is None
         enter_replay(backend)
-        if isinstance(thread, OwnThread):
+        if thread.runtime_name == "own":
             keys, checkpoint = _own_merge(subject, thread, incoming), thread.checkpoint(subject.start_id)
             turn, discarded = None, None
         else:
@@ -74,7 +75,7 @@ def collect(backend: Backend, args: argparse.Namespace, display: Display) -> Pri
         }
         data = {**display.data(facts), "keys": {key: _data(key, it, display) for key, it in keys.items()}}
         is_bad = discarded or any(it.effect in ("error", "ignored") for it in keys.values())
-        return Printable(subject.origin(), data, list(_lines(facts, keys, display)), int(bool(is_bad)))
+        return report_of(subject.origin(), data, list(_lines(facts, keys, display)), int(bool(is_bad)))
 
 
 def predict(

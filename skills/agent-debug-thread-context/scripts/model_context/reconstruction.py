@@ -7,11 +7,11 @@ from typing import Any
 
 from _shared.backend.guard.state import guard
 from _shared.backend_imports import load, running, wait_for
-from _shared.checkpoints.langgraph.thread import LangGraphThread
 from _shared.checkpoints.records import Checkpoint
 from _shared.display.values import fields_of, inert
 from _shared.errors import Unreadable, WrongCall
-from _shared.events.messages import as_message, messages_keys
+from _shared.events.histories import messages_keys, value_at
+from _shared.events.parser import read_message
 from _shared.replay.doors import Doors, ModelRequest
 from _shared.replay.recording import new_messages
 from _shared.replay.runs import run_graph
@@ -46,14 +46,14 @@ def reconstruct(backend: Backend, args: argparse.Namespace) -> Reconstruction:
         )
     with open_subject(backend, args) as subject:
         thread = subject.thread
-        if not isinstance(thread, LangGraphThread):
+        if thread.runtime_name == "own":
             state, key = thread.live(subject.start_id), _messages_key(backend, thread.checkpoint(subject.start_id))
             state = state if isinstance(state, Mapping) else vars(state)
             return _own_context(replay, subject.origin(), list(state.get(key) or ()))
         doors = replay.guard()
         if thread.graph is None and not args.graph:
             stored = _stored(backend, thread.checkpoint(subject.start_id))
-            about = "none: without the graph, these are only the stored messages, not what the model gets"
+            about = "without the graph, these are only the stored messages, not what the model gets"
             return Reconstruction(subject.origin(), stored, None, about)
         return _from_graph(replay, doors, subject, args)
 
@@ -81,15 +81,17 @@ def _from_graph(replay: Replay, doors: Doors, subject: Subject, args: argparse.N
             node = request.node or ", ".join(dict.fromkeys(step.node for step in run.steps if step.output is None))
             which = "the next call, with the given input" if is_next else f"call {args.call} from the end"
             about = f"{which}: {request.model} in {node}, from checkpoint {checkpoint.id} (step {checkpoint.step})"
-            known = {message.id for message in map(as_message, stored) if message}
+            known = {message.id for message in map(read_message, stored) if message}
             now = _stored(backend, newest)
             later = (
-                [it for it in now if (message := as_message(it)) and message.id not in known]
+                [it for it in now if (message := read_message(it)) and message.id not in known]
                 if any(known)
                 else now[len(stored) :]
             )
             others = len(doors.requests) - 1
-            notes = [*run.notes, *[f"this run made {others} other model calls; see --call and --node"] * bool(others)]
+            notes = list(run.notes)
+            if others:
+                notes.append(f"this run made {others} other model calls; see --call and --node")
             return Reconstruction(subject.origin(), stored, request, about, doors.recording.mocked, later, notes)
         skip -= len(requests)
         failure = run.ended or next((f"{step.node} raised {step.error}" for step in run.steps if step.error), None)
@@ -98,7 +100,7 @@ def _from_graph(replay: Replay, doors: Doors, subject: Subject, args: argparse.N
         if failure and not requests and (is_next or subject.chosen_id or _has_reply(checkpoint, args.node)):
             why = f"the run ended before the model: {failure}; see --config, --context and --mock"
             break
-    return Reconstruction(subject.origin(), _stored(backend, newest), None, f"none: {why}", doors.recording.mocked)
+    return Reconstruction(subject.origin(), _stored(backend, newest), None, why, doors.recording.mocked)
 
 
 def _candidates(subject: Subject, args: argparse.Namespace, *, is_next: bool) -> Iterator[Checkpoint]:
@@ -114,7 +116,7 @@ def _candidates(subject: Subject, args: argparse.Namespace, *, is_next: bool) ->
 
 
 def _has_reply(checkpoint: Checkpoint, wanted: str | None) -> bool:
-    replies = [node for node, item in new_messages(checkpoint) if (it := as_message(item)) and it.role == "assistant"]
+    replies = [node for node, item in new_messages(checkpoint) if (it := read_message(item)) and it.role == "assistant"]
     return any(node != "__start__" and wanted in (None, node) for node in replies)
 
 
@@ -122,7 +124,7 @@ def _is_wanted(request: ModelRequest, node: str | None) -> bool:
     """A call on the conversation, and not a summary or a one-off prompt: messages from the state have ids."""
     if node or request.is_summary:
         return request.node == node and not request.is_summary
-    return bool(request.tools) or any(message and message.id for message in map(as_message, request.messages))
+    return bool(request.tools) or any(message and message.id for message in map(read_message, request.messages))
 
 
 def _messages_key(backend: Backend, checkpoint: Checkpoint) -> str:
@@ -133,11 +135,13 @@ def _messages_key(backend: Backend, checkpoint: Checkpoint) -> str:
 
 
 def _stored(backend: Backend, checkpoint: Checkpoint) -> list[Any]:
-    found = checkpoint.fields.get(_messages_key(backend, checkpoint))
+    key = _messages_key(backend, checkpoint)
+    found = checkpoint.fields.get(key) or checkpoint.fields.get(key.partition(".")[0])
     if checkpoint.problem or (found and not found.known):
         cause = checkpoint.problem or (found and f"{found.storage}: {found.note}")
         raise Unreadable(f"the stored messages cannot be read: {cause}", "choose another --checkpoint-id")
-    return found.value if found and isinstance(found.value, list) else []
+    messages = value_at({name: field.value for name, field in checkpoint.fields.items()}, key)
+    return messages if isinstance(messages, list) else []
 
 
 def _own_context(replay: Replay, origin: Mapping[str, Any], thread: Any) -> Reconstruction:
@@ -145,7 +149,7 @@ def _own_context(replay: Replay, origin: Mapping[str, Any], thread: Any) -> Reco
     stored = inert(thread["messages"] if isinstance(thread, Mapping) else thread)
     if setting is None:
         return Reconstruction(
-            origin, stored, None, "none: without a `context_builder` setting, these are only the stored messages"
+            origin, stored, None, "without a `context_builder` setting, these are only the stored messages"
         )
     doors = replay.guard()
     build = load(backend, setting)

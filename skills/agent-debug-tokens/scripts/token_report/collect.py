@@ -9,9 +9,11 @@ from typing import Any
 from _shared import cli
 from _shared.activity.sources import Activity
 from _shared.analysis import spending
+from _shared.analysis.bad_stops import BadStops
 from _shared.analysis.spending import Spending, Sum
 from _shared.display import Display, output
 from _shared.errors import Unreadable
+from _shared.events.notes import Ability
 from _shared.settings import Backend
 
 from .prices import Prices
@@ -22,12 +24,11 @@ from .reports import Budget, Context, Cost, Report, Share
 def print_tokens(backend: Backend, args: argparse.Namespace) -> int:
     prices = Prices({**(backend.get("prices") or {}), **cli.pairs(args.price, "--price")})
     activity, spent = Activity(backend, args), Spending(prices.rates)
+    stops = BadStops()
     with output.progress("reading calls"):
-        spent.read(activity.records(outcomes=False))
-    if activity.is_checkpoints:
-        activity.notes.remarks[
-            "a model call whose reply is not in the state, such as a summary's, shows only in traces"
-        ] = None
+        spent.read(stops.watch(activity.events()))
+    if Ability.STEPS in activity.notes.can_tell and Ability.EVERY_MODEL_CALL not in activity.notes.can_tell:
+        activity.notes.remark("a model call whose reply is not in the state, such as a summary's, shows only in traces")
     total, runs, by_time = spent.by(None)[None], spent.by(0), activity.notes.is_unordered
     if args.check and total.calls == total.without_usage:
         raise Unreadable(f"nothing to check: {activity.about()['source']} has no usage", "check the source and --since")
@@ -43,19 +44,30 @@ def print_tokens(backend: Backend, args: argparse.Namespace) -> int:
         name or "calls that name no model": prices.why_unknown(name) for name, it in models.items() if it.unpriced
     }
     report = Report(
-        *(total.calls, total.without_usage, len(runs), total.usage._asdict()),
-        Cost(*_costs(total), total.unpriced, list(prices.origins), unknown, prices.problem or None),
-        Budget(budget, len(over), _shares(over, limit)),
-        spent.rate(now, args.factor, ceiling),
-        *(args.factor, jump, sum(it.flagged for it in jumps), jumps[:limit]),
-        *(shares, _shares(models, limit), _shares(spent.by(2), limit)),
-        [Context(run, agent, sizes) for run in drawn for agent, sizes in spent.contexts(run, by_time)][:limit],
+        model_calls=total.calls,
+        calls_without_usage=total.without_usage,
+        run_count=len(runs),
+        tokens=total.usage._asdict(),
+        cost=Cost(*_costs(total), total.unpriced, list(prices.origins), unknown, prices.problem or None),
+        budget=Budget(budget, len(over), _shares(over, limit)),
+        rate=spent.rate(now, args.factor, ceiling),
+        factor=args.factor,
+        flag_jumps_from=jump,
+        flagged_jumps=sum(jump.flagged for jump in jumps),
+        jumps=jumps[:limit],
+        runs=shares,
+        models=_shares(models, limit),
+        agents=_shares(spent.by(2), limit),
+        contexts=[Context(run, agent, sizes) for run in drawn for agent, sizes in spent.contexts(run, by_time)][:limit],
+        bad_stops=stops.found,
     )
-    activity.print(
-        vars(report), token_lines(report, Display(args.show_secrets)), "--thread-id narrows it; --json has all"
-    )
+    display = Display(args.show_secrets)
+    lines = token_lines(report, display)
+    lines.insert(3, stops.line(display))
     is_fast = report.rate is not None and (report.rate.over_baseline or report.rate.over_ceiling)
-    return int(args.check and bool(over or report.flagged_jumps or is_fast))
+    is_crossed = bool(over or report.flagged_jumps or is_fast)
+    more = "--thread-id narrows it; --json has all"
+    return cli.show(args, activity.report(vars(report), lines, more, is_crossed=is_crossed))
 
 
 def _costs(total: Sum) -> tuple[float | None, float | None]:

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from functools import cache, cached_property
 from typing import Any
 
-from _shared.analysis.excerpts import moment
 from _shared.analysis.spending import TIER, WINDOW, Rates
 from _shared.backend.interpreter import borrowing
 from _shared.errors import Unreadable, WrongCall, require
+from _shared.times import from_epoch
 
 _PARTS = ("input", "output", "cache_read", "cache_write")
 
@@ -58,7 +58,7 @@ class Prices:
             try:
                 with warnings.catch_warnings(record=True):
                     return self._library.calc_price(
-                        self._library.Usage(**usage), name, genai_request_timestamp=moment(time)
+                        self._library.Usage(**usage), name, genai_request_timestamp=from_epoch(time)
                     )
             except (LookupError, ValueError):
                 continue

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from _shared.analysis.bad_stops import BadStop
 from _shared.analysis.spending import Jump, Rate
 
 
@@ -62,3 +63,4 @@ class Report:
     models: Sequence[Share]
     agents: Sequence[Share]
     contexts: Sequence[Context]
+    bad_stops: Sequence[BadStop]

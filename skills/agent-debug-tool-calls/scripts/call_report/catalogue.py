@@ -29,6 +29,7 @@ class Tool:
     home: str  # the server, file or node that has it
     schema: Any
     is_served: bool = False  # `home` is a server's name, which clients put before the tool's
+    is_in_graph: bool = False
 
 
 @dataclass
@@ -114,7 +115,13 @@ def _definitions(document: Any, home: str, is_served: bool = False) -> Iterator[
         for tools in inner:
             yield from _definitions(tools, home, is_served)
     for item in document if isinstance(document, list) else ():
-        item = {"name": item} if isinstance(item, str) else item.get("function", item) if isinstance(item, dict) else {}
+        item = (
+            {"name": item}
+            if isinstance(item, str)
+            else item.get("function", item.get("custom", item))
+            if isinstance(item, dict)
+            else {}
+        )
         if isinstance(item, dict) and isinstance(item.get("name"), str):
             yield Tool(item["name"], home, next((item[key] for key in _SCHEMA_KEYS if key in item), None), is_served)
 
@@ -163,7 +170,9 @@ def _in_graph(graph: Any) -> Iterator[Tool]:
             )  # with fallbacks
             for tool in (tool for it in holders for tool in getattr(it, "tools_by_name", {}).values()):
                 schema = convert_to_openai_tool(tool)["function"].get("parameters")
-                yield Tool(tool.name, f"node {path.replace('|', '/')}/{name}".replace(" /", " "), schema)
+                yield Tool(
+                    tool.name, f"node {path.replace('|', '/')}/{name}".replace(" /", " "), schema, is_in_graph=True
+                )
 
 
 def _plain(name: str) -> str:

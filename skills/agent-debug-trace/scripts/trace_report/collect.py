@@ -6,14 +6,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from _shared import cli
-from _shared.backend.guard.account import guard_data
 from _shared.display import Display, output
+from _shared.display.report import Report
 from _shared.display.text import counted, listed
 from _shared.errors import Unreadable, WrongCall, did_you_mean
 from _shared.settings import Backend
 from _shared.spans.conventions import Outcome
 from _shared.spans.flags import FLAGS
-from _shared.spans.json_forms import OTHER_SIGNALS
 from _shared.spans.mapping import find_mapper
 from _shared.spans.nodes import Nodes
 from _shared.spans.records import SPAN_ID, Span, hex_id
@@ -82,9 +81,7 @@ class _Request:
         return by_trace(self.source, trace_id or "")
 
     def _describe(self, nodes: Nodes, thread_id: str | None, declared: Declared) -> Run:
-        lost = [
-            reason for reason in self.source.skipped.found if not reason.startswith((OTHER_SIGNALS, "lines", "JSON"))
-        ]
+        lost = [skip.reason for skip in self.source.skipped.lost()]
         return describe_run(nodes, thread_id, declared, lost)
 
     def _show(self, nodes: Nodes, thread_id: str | None) -> int:
@@ -171,16 +168,11 @@ class _Request:
     def _command(self, *flags: str) -> str:
         return cli.command_line(self.script, self.args, (*cli.BACKEND_FLAGS, *FLAGS, "since", *flags))
 
+    def _origin(self) -> dict[str, Any]:
+        return {"source": self.source.label, "skipped": self.source.skipped.lines(), "warnings": self.backend.warnings}
+
     def _head(self) -> list[str]:
-        return cli.head_lines(self.display, self.source.label, self.source.skipped.lines(), self.backend.warnings)
+        return cli.head_of(self._origin(), self.display)
 
     def _print(self, data: dict[str, Any], lines: list[str], head: bool = True) -> None:
-        if self.args.json or self.args.raw_json:
-            about = {
-                "source": self.source.label,
-                "skipped": self.source.skipped.lines(),
-                "warnings": self.backend.warnings,
-            }
-            output.print_json(self.display.record({**about, **data}) | guard_data(self.display))
-        else:
-            output.print_text([*(self._head() if head else ()), *lines])
+        cli.show(self.args, Report(data, lines, self._origin(), has_head=head))

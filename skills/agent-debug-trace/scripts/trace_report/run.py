@@ -157,7 +157,7 @@ def _model_call(nodes: Nodes, call: ModelSpan, starts: dict[str, int]) -> Call:
 
 def _tool_call(nodes: Nodes, call: ToolSpan, span: Span, starts: dict[str, int]) -> Call:
     reply = contents.result_of(span)
-    is_refused = reply.is_error and nodes.forest.endings[span].outcome is Outcome.OK
+    is_refused = reply.failed and nodes.forest.endings[span].outcome is Outcome.OK
     ending = Ending(Outcome.ERROR, "its result is marked as an error") if is_refused else None
     kind = conventions.kind_of(span)
     return _call(nodes, span, starts, call.name, kind, ending=ending, arguments=call.arguments, result=reply.content)

@@ -1,0 +1,45 @@
+"""Where an agent's activity is: flags, then the `activity` settings, then its checkpoints, then its traces."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from ..databases.discovery import find_database
+from ..errors import WrongCall
+from ..events.selection import Selection
+from ..settings import Backend, Setting
+from ..spans.sources import RECEIVED_FILE
+
+
+@dataclass(frozen=True)
+class Choice:
+    kind: Literal["files", "table", "traces", "checkpoints"]
+    names: Sequence[str] = ()  # of the files, or of the table
+    base: Path = Path()  # of the files
+
+
+def choose_source(backend: Backend, selection: Selection, options: Mapping[str, Any], base: Path) -> Choice:
+    """`options` are the `activity` settings, and `base` is the folder of the file that has them. Nothing is read."""
+    if sum(map(bool, (selection.file or selection.url, selection.log_table, selection.source))) > 1:
+        raise WrongCall("more than one source is named", "give one of --file, --url, --table and --source")
+    if selection.file:
+        return Choice("files", selection.file, Path.cwd())
+    source = "traces" if selection.url else selection.source
+    if selection.log_table or (not source and "table" in options):
+        return Choice("table", [selection.log_table or options["table"]])
+    if not source and "files" in options and not selection.prefers_database:
+        return Choice("files", Setting(options["files"], "", base).values, base)
+    source = source or options.get("source")
+    if source:
+        return Choice("traces" if source == "traces" else "checkpoints")
+    if backend.settings.keys() & {"reader", "saver"} or find_database(backend) is not None:
+        return Choice("checkpoints")
+    if "traces" in backend.settings or (backend.root / RECEIVED_FILE).is_file():
+        return Choice("traces")
+    if "graph" in backend.settings or backend.langgraph_json:  # its checkpointer may be one that we can read
+        return Choice("checkpoints")
+    raise WrongCall(
+        f"no log is named, and no database was found for {backend.root}",
+        "give --file, --url or --db, or --backend the folder of your application",
+    )

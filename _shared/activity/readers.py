@@ -1,0 +1,130 @@
+"""The events of each kind of source. A reader is imported when it is needed, so that the others cost no time."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from ..display.text import listed
+from ..errors import Unreadable, WrongCall
+from ..events.notes import Notes
+from ..events.records import Event
+from ..events.selection import Selection
+from ..files.inputs import MAX_RECORD_MB, InputFile, Skipped, as_text, find_files
+from ..logs.log import Log
+from ..settings import Backend
+from ..spans.files import TraceFiles, holds_spans
+from ..spans.sources import SpanSource, find_spans
+from .choosing import Choice
+
+_FORMS = "traces, a provider's messages, a Claude Code or Codex log, or CSV or JSON rows with a `tool` column"
+
+
+@dataclass(frozen=True)
+class Reading:
+    backend: Backend
+    selection: Selection
+    choice: Choice
+    log: Log
+
+    @property
+    def notes(self) -> Notes:
+        return self.log.notes
+
+
+def _files(reading: Reading) -> Iterator[Event]:
+    """The files are found at once: importing a backend later changes the working directory."""
+    files = find_files(reading.choice.names, reading.choice.base, reading.selection.max_mb or MAX_RECORD_MB)
+    return _read_files(reading, files)
+
+
+def _read_files(reading: Reading, files: Sequence[InputFile]) -> Iterator[Event]:
+    from ..logs.files import LogFiles
+
+    notes, logs, traces = reading.notes, LogFiles(reading.log), []
+    notes.label = label = listed([file.name for file in files], 200)
+    for file in files:
+        with file.open(skipped := Skipped()) as stream:
+            if holds_spans(stream.peek(1)[:65536] or b" "):
+                traces.append(file)
+                continue
+            yield from logs.read(file, as_text(stream))
+        notes.skipped.update(skipped)
+    yield from logs.finish()
+    if traces:
+        yield from _read_spans(reading, source := TraceFiles(traces, ""))
+        notes.label = label
+        notes.forms |= source.forms
+    if not any(notes.forms):
+        why = (
+            listed(notes.skipped.lines(), 600, "; ") if notes.skipped.found else "it is empty, or has only bookkeeping"
+        )
+        raise Unreadable(f"no calls in {label}: {why}", f"give {_FORMS}; --column tool=NAME maps another name")
+
+
+def _traces(reading: Reading) -> Iterator[Event]:
+    if (source := find_spans(reading.backend, reading.selection)) is None:
+        raise WrongCall("no traces are named", "give --file or --url, or set `traces`")
+    return _read_spans(reading, source)
+
+
+def _read_spans(reading: Reading, source: SpanSource) -> Iterator[Event]:
+    from ..spans.events import SpanEvents
+    from ..spans.mapping import find_mapper
+    from ..spans.selection import by_thread
+
+    own_key, thread_id = reading.backend.get("thread_attribute"), reading.selection.thread_id
+    if thread_id is None:
+        spans = source.everything(reading.selection.since)
+    else:
+        try:
+            spans = iter(by_thread(source, thread_id, own_key).spans)
+        except WrongCall:  # a trace without a thread is a run under its own id
+            if not (trace := source.of_traces([thread_id])):
+                raise
+            spans = iter(trace)
+    yield from SpanEvents(reading.notes, own_key, find_mapper(reading.backend), thread_id).read(spans)
+    reading.notes.label = source.label
+    reading.notes.skipped.update(source.skipped)
+
+
+def _table(reading: Reading) -> Iterator[Event]:
+    from ..databases import connect_postgres
+    from ..logs.table import read_table
+
+    with contextlib.ExitStack() as exits:
+        database, name = connect_postgres(reading.backend, exits), reading.choice.names[0]
+        reading.notes.label = f"{name} in {database.label}"
+        yield from read_table(database, name, reading.log, reading.selection)
+
+
+def _checkpoints(reading: Reading) -> Iterator[Event]:
+    from ..checkpoints.sources import open_source
+
+    selection, notes = reading.selection, reading.notes
+    window = None if selection.thread_id is not None or selection.since else selection.usual_window
+    with open_source(reading.backend) as source:
+        notes.can_tell |= source.can_tell
+        notes.label = f"checkpoints in {source.origin()['source']}"
+        if selection.thread_id is not None:
+            if not source.thread(selection.thread_id, depth=1).ids and not source.namespaces(selection.thread_id):
+                cause = f"{source.origin()['source']} has no thread {selection.thread_id!r}"
+                raise WrongCall(cause, "agent-debug-checkpoint --threads lists them")
+            thread_ids: list[str] | None = [selection.thread_id]
+        else:
+            thread_ids = source.thread_ids(datetime.now(UTC) - window if window else selection.since)
+        if thread_ids is None:
+            raise WrongCall("this reader cannot list its threads", "give --thread-id")
+        yield from source.events(thread_ids, notes)
+        if source.is_best_effort:
+            notes.remark(f"decoder: {source.origin()['decoder']}")
+    if window:
+        notes.label += f", threads active in the last {window.total_seconds() / 3600:g}h (--since goes further)"
+
+
+READERS: dict[str, Callable[[Reading], Iterator[Event]]] = {
+    "files": _files,
+    "table": _table,
+    "traces": _traces,
+    "checkpoints": _checkpoints,
+}

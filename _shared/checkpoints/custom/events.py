@@ -1,0 +1,23 @@
+"""The events of a runtime that keeps only whole states."""
+
+from collections.abc import Iterator
+
+from ...events.ledger import Location
+from ...events.notes import Notes
+from ...events.records import Event
+from ...times import epoch_seconds
+from ..records import Thread
+from ..thread_messages import Origin, ThreadMessages
+
+
+def thread_events(thread_id: str, thread: Thread, notes: Notes) -> Iterator[Event]:
+    messages = ThreadMessages(thread_id, notes)
+    for checkpoint in map(thread.checkpoint, reversed(thread.ids)):
+        if checkpoint.problem:
+            notes.skipped.add("checkpoints that cannot be decoded", f"{checkpoint.id}: {checkpoint.problem}")
+        at = Location(epoch_seconds(checkpoint.time), "checkpoint ", checkpoint.id)
+        for field in checkpoint.fields.values():
+            messages.take(field.value, at, Origin.STATE, starts_turns=True)
+    if thread.ids and not messages.has_messages:
+        notes.skipped.add("threads whose state holds no messages", repr(thread_id), loses_data=False)
+    yield from messages.ledger.drain(everything=True)

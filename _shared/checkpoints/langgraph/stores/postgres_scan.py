@@ -1,0 +1,123 @@
+"""The histories of many threads, with two queries for a page of them and a few more for the unusual checkpoints."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from ..entries import INTERRUPT, SENDS, Entry, History, Key, Write, is_routing, send_targets, time_in_id
+from ..histories import has_gap, parent_key, states_needed
+from ..steps import send_index
+
+if TYPE_CHECKING:
+    from .postgres import PostgresStore
+
+_CHECKPOINTS = """
+SELECT thread_id, checkpoint_ns, {id}, {parent}, checkpoint ->> 'ts', checkpoint ->> 'v', metadata ->> 'step',
+       CASE WHEN jsonb_typeof(metadata) = 'object' THEN (metadata - 'step' - 'writes')::text END,
+       checkpoint #>> '{{versions_seen,__interrupt__}}'
+FROM {checkpoints} WHERE thread_id = ANY(%s::text[])"""
+_WRITES = """
+SELECT thread_id, checkpoint_ns, checkpoint_id, task_id, {path}, channel, type,
+       CASE WHEN channel NOT LIKE 'branch:%%' THEN blob END
+FROM {checkpoint_writes} WHERE thread_id = ANY(%s::text[])
+ORDER BY thread_id, checkpoint_ns, checkpoint_id, task_id, idx"""
+_FIRST_PAGE = 100
+_LARGEST_PAGE = 2000
+_PAGE_BYTES = 80_000_000
+_ROW_BYTES = 700  # that a row takes in memory, beside its blob
+
+
+class Scan:
+    def __init__(self, store: "PostgresStore") -> None:
+        self.store = store
+        self.decoder = store.decoder
+        self.page_bytes = 0
+
+    def histories(self, thread_ids: Sequence[str]) -> Iterator[History]:
+        """A page takes as many threads as would fit, going by the page before."""
+        start, size = 0, _FIRST_PAGE
+        while page := list(thread_ids[start : start + size]):
+            self.page_bytes = 1
+            yield from self._page(page)
+            start += len(page)
+            size = max(1, min(_LARGEST_PAGE, len(page) * _PAGE_BYTES // self.page_bytes))
+
+    def _page(self, thread_ids: list[str]) -> Iterator[History]:
+        threads = self._index(thread_ids)
+        self._add_writes(threads, thread_ids)
+        unusual = [key for entries in threads.values() for key in _in_need_of_details(entries)]
+        for key, detailed in self.store.entries(unusual, details=True).items():
+            detailed.writes = threads[key.thread_id][key].writes
+            threads[key.thread_id][key] = detailed
+        needed = {thread_id: states_needed(entries) for thread_id, entries in threads.items()}
+        stored = self.store.stored_values([key for keys in needed.values() for key in keys])
+        self.page_bytes += sum(size or 0 for _, blobs in stored.values() for _, _, size, _ in blobs)
+        self.store.release()
+        for thread_id in thread_ids:
+            if entries := threads.pop(thread_id, None):
+                self._decode(entries)
+                states = {key: self.store.decoded(*stored.pop(key)) for key in needed[thread_id] if key in stored}
+                yield History(thread_id, entries, states)
+
+    def _index(self, thread_ids: list[str]) -> dict[str, dict[Key, Entry]]:
+        threads: dict[str, dict[Key, Entry]] = {thread_id: {} for thread_id in thread_ids}
+        parsed: dict[str | None, dict[str, Any]] = {None: {}}  # the steps of a run share their metadata
+        rows = self.store.query(_CHECKPOINTS, [thread_ids])
+        self.page_bytes += len(rows) * 2 * _ROW_BYTES
+        for thread_id, namespace, id_, parent_id, time, version, step, metadata, resumed_at in rows:
+            if metadata not in parsed:
+                parsed[metadata] = json.loads(metadata)
+            key = Key(thread_id, namespace, id_)
+            entry = threads[thread_id][key] = Entry(key, parent_id, None, parsed[metadata])
+            try:
+                entry.time = datetime.fromisoformat(time)
+                entry.format = int(version)
+                entry.metadata = {**entry.metadata, "step": int(step)}
+            except (TypeError, ValueError):
+                entry.time = time_in_id(id_)
+                entry.format = 0  # so it is read in full
+            if resumed_at:
+                entry.seen = {INTERRUPT: json.loads(resumed_at)}
+        return threads
+
+    def _add_writes(self, threads: Mapping[str, Mapping[Key, Entry]], thread_ids: list[str]) -> None:
+        """Until `_decode`, a write's value is its type and its bytes."""
+        writes: dict[Any, list[Write]] = {}
+        for row in self.store.query(_WRITES, [thread_ids]):
+            writes.setdefault(row[:3], []).append(Write(row[3], row[4], row[5], row[6:]))
+            self.page_bytes += _ROW_BYTES + len(row[7] or b"")
+        for key, rows in writes.items():
+            if entry := threads[key[0]].get(key):
+                entry.writes = rows if rows[0].task_id == rows[-1].task_id else sorted(rows, key=lambda row: row.path)
+
+    def _decode(self, entries: Mapping[Key, Entry]) -> None:
+        for entry in entries.values():
+            entry.writes = [Write(row.task_id, row.path, row.channel, self._value(row)) for row in entry.writes]
+        for entry in entries.values():
+            if not entry.versions and entry.writes and (parent := entries.get(parent_key(entry))):
+                entry.sends = send_targets([write.value for write in parent.writes if write.channel == SENDS])
+
+    def _value(self, write: Write) -> Any:
+        if write.value[1] is None:
+            return None
+        return self.decoder.skim(*write.value) if write.channel == SENDS else self.decoder.loads_typed(write.value)
+
+
+def _in_need_of_details(entries: Mapping[Key, Entry]) -> Iterator[Key]:
+    """Those whose tasks cannot be named from the write rows alone, or from which a run may not have gone on."""
+    continued = {parent_key(entry) for entry in entries.values() if entry.source == "loop"}
+    for key, entry in entries.items():
+        parent = entries.get(parent_key(entry))
+        is_after_a_step = entry.source == "loop" and not has_gap(entry, parent)
+        if entry.format < 4 or (entry.writes and not any(write.path for write in entry.writes)):
+            yield key
+        elif key not in continued:
+            if (
+                entry.writes
+                or not is_after_a_step
+                or (parent and any(is_routing(row.channel) for row in parent.writes))
+            ):
+                yield key
+        elif not is_after_a_step and any(send_index(write.path) is not None for write in entry.writes):
+            yield key

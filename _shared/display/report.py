@@ -1,0 +1,33 @@
+"""What a skill found, as one value that gives both its text and its JSON."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .showing import Display
+from .text import listed
+
+_LINES_OF_A_KIND = 6
+
+
+@dataclass(frozen=True)
+class Report:
+    data: Mapping[str, Any]  # not masked yet
+    lines: Iterable[str]  # masked; read only for the text
+    # What was read: `source` and other labels, and the lists `skipped`, `warnings`, `notes` and `cannot_tell`.
+    origin: Mapping[str, Any] = field(default_factory=dict)
+    more: str = "--json has them all"  # how to get lines that do not fit
+    check_code: int = 0  # the exit code with --check
+    unknown: str | None = None  # why --check cannot pass, though it found nothing
+    has_head: bool = True  # False: the lines say what was read
+
+
+def origin_lines(origin: Mapping[str, Any], display: Display, guard: Sequence[str]) -> list[str]:
+    def each(label: str, key: str, width: int = 400) -> list[str]:
+        return [f"{label}: {display.text(line, width)}" for line in list(origin.get(key, ()))[:_LINES_OF_A_KIND]]
+
+    lines = [f"{label}: {display.text(text)}" for label, text in origin.items() if isinstance(text, str)]
+    lines += [*each("skipped", "skipped", 300), *each("warning", "warnings"), *guard, *each("note", "notes")]
+    if "cannot_tell" in origin:
+        lines.append(f"not in the source: {listed(origin['cannot_tell'], separator='; ')}")
+    return lines

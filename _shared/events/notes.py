@@ -1,0 +1,63 @@
+"""What a source says about itself. It is complete once its events have been read."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from ..files.inputs import Skipped
+from .records import ASSISTANT, OK, TOOL, UNKNOWN, Event
+
+NO_TIME = "calls with no time"
+NO_USAGE = "model calls with no usage"
+NO_INPUT_COUNT = "model calls with no count of input tokens"
+NO_OUTPUT_COUNT = "model calls with no count of output tokens"
+NO_ARGUMENTS = "tool calls whose arguments are hidden or not recorded"
+NO_RESULT = "tool calls whose result is hidden or not recorded"
+HIDDEN_REPLIES = "model replies that are hidden, so a call that never ran is not seen"
+HIDDEN_CONTENT = (NO_ARGUMENTS, NO_RESULT, HIDDEN_REPLIES)
+
+
+class Ability(StrEnum):
+    """What a source can tell, beyond messages and calls."""
+
+    STEPS = "steps"
+    RAISED_ERRORS = "raised errors"
+    INTERRUPTS = "interrupts"
+    EVERY_MODEL_CALL = "model calls that left no message"
+
+
+@dataclass
+class Notes:
+    label: str = ""
+    can_tell: set[Ability] = field(default_factory=set)
+    forms: set[str] = field(default_factory=set)
+    skipped: Skipped = field(default_factory=Skipped)
+    lacks: Counter[str] = field(default_factory=Counter)
+    remarks: dict[str, None] = field(default_factory=dict)
+    hidden: str | None = None  # why some of the source may be hidden from us
+    is_unordered: bool = False  # rows may come in any order, so their times say what came first
+    has_times_without_zone: bool = False
+
+    def remark(self, text: str) -> None:
+        self.remarks[text] = None
+
+    def doubts(self) -> list[str]:
+        """Why finding nothing proves nothing."""
+        return [*(f"skipped {line}" for line in self.skipped.lost()), *filter(None, [self.hidden])]
+
+    def note_lacks(self, event: Event) -> None:
+        if event.kind == TOOL:
+            if event.arguments is None:
+                self.lacks[NO_ARGUMENTS] += 1
+            if event.result is None and event.outcome in (OK, UNKNOWN):
+                self.lacks[NO_RESULT] += 1
+        elif event.kind != ASSISTANT or not event.is_model_call:
+            return
+        elif event.usage is None:
+            self.lacks[NO_USAGE] += 1
+        elif event.usage.input is None:
+            self.lacks[NO_INPUT_COUNT] += 1
+        elif event.usage.output is None:
+            self.lacks[NO_OUTPUT_COUNT] += 1
+        if event.time is None:
+            self.lacks[NO_TIME] += 1

@@ -1,0 +1,72 @@
+"""Which call a result answers."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Generic, NamedTuple, TypeVar
+
+T = TypeVar("T")
+_SEARCHED = 200  # of the latest ids, for a result that must be matched by name
+
+
+class _Open(NamedTuple, Generic[T]):
+    call_id: str | None
+    name: str
+    reply: int
+    call: T
+
+
+class OpenCalls(Generic[T]):
+    """The calls that wait for a result.
+
+    Ids repeat in some logs, and are absent in others. A result answers a call with its id, or else one with its name.
+    Of several it takes the first of the latest reply.
+    """
+
+    def __init__(self) -> None:
+        self._by_id: dict[str | None, list[_Open[T]]] = {}
+
+    def __iter__(self) -> Iterator[T]:
+        return (waiting.call for same_id in self._by_id.values() for waiting in same_id)
+
+    def __len__(self) -> int:
+        return len(self._by_id)
+
+    def __contains__(self, call_id: str | None) -> bool:
+        return call_id in self._by_id
+
+    def ask(self, call_id: str | None, name: str, call: T, reply: int) -> None:
+        """`reply` is a number that grows with each reply."""
+        self._by_id.setdefault(call_id, []).append(_Open(call_id, name, reply, call))
+
+    def answer(
+        self, call_id: str | None, name: str | None = None, prefer: Callable[[T], bool] | None = None
+    ) -> T | None:
+        candidates = self._candidates(call_id, name)
+        if len(candidates) > 1:
+            latest = max(waiting.reply for waiting in candidates)
+            candidates = [waiting for waiting in candidates if waiting.reply == latest]
+            candidates = [waiting for waiting in candidates if prefer and prefer(waiting.call)] or candidates
+        if not candidates:
+            return None
+        chosen = candidates[0]
+        same_id = self._by_id[chosen.call_id]
+        if len(same_id) == 1:
+            del self._by_id[chosen.call_id]
+        else:
+            same_id[:] = [waiting for waiting in same_id if waiting is not chosen]
+        return chosen.call
+
+    def forget_oldest(self, count: int) -> list[T]:
+        oldest = list(itertools.islice(self._by_id, count))
+        return [waiting.call for call_id in oldest for waiting in self._by_id.pop(call_id)]
+
+    def _candidates(self, call_id: str | None, name: str | None) -> list[_Open[T]]:
+        if call_id is not None and call_id in self._by_id:
+            return self._by_id[call_id]
+        without_id = self._by_id.get(None, [])[-_SEARCHED:]
+        if name is None:
+            return without_id if call_id is None else []
+        if call_id is not None:
+            return [waiting for waiting in without_id if waiting.name == name]
+        latest = list(itertools.islice(reversed(self._by_id.values()), _SEARCHED))
+        return [waiting for same_id in reversed(latest) for waiting in same_id[-_SEARCHED:] if waiting.name == name]

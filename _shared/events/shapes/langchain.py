@@ -1,0 +1,85 @@
+"""LangChain's messages: stored objects, their two serialisations, and the standard content blocks."""
+
+from typing import Any
+
+from ...display.values import Stored, fields_of
+from ..messages import Fields, Message, PartReader, as_id, attachment_part, first, ignored_part, text_part
+from ..usage import usage_of
+from . import openai_chat
+
+_ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool", "function": "tool"}
+_ROLES |= {"remove": "remove", "chat": "chat", "AIMessageChunk": "assistant"}
+_RUN_IDS = ("run-", "lc_run", "chatcmpl", "msg_", "resp_")
+_SUMMARY_START = ("Here is a summary of the conversation", "Summary of the conversation", "Summary of conversation")
+
+
+def envelope(value: Any, fields: Fields) -> Message | None:
+    kind = fields.get("type")
+    if type(value) is Stored and "Message" in value.class_name:
+        kind = _kind_of_class(value.name) or kind
+    elif "lc" in fields and (inner := fields_of(fields.get("kwargs"))):
+        path = fields.get("id")
+        kind = inner.get("type") or (_kind_of_class(str(path[-1])) if isinstance(path, list) and path else None)
+        fields = inner
+    elif (inner := fields_of(fields.get("data"))) and "content" in inner:
+        fields = inner
+    elif "content" not in fields and "tool_calls" not in fields:
+        return None
+    if not isinstance(kind, str) or kind not in _ROLES:
+        return None
+    role = openai_chat.role_of(fields.get("role")) or _ROLES[kind]
+    message = Message(role, as_id(fields.get("id")), fields.get("content"))
+    if role == "assistant":
+        _read_reply(message, fields)
+    elif role == "tool":
+        failed = fields.get("status") == "error" or None
+        message.answer(fields.get("tool_call_id"), message.content, failed, fields.get("name"))
+    elif _is_summary(message, fields):
+        message.summary = ""
+    return message
+
+
+def _kind_of_class(name: str) -> str | None:
+    kind = name.partition("Message")[0].lower()
+    return kind if kind in _ROLES else None
+
+
+def _read_reply(message: Message, fields: Fields) -> None:
+    about = fields_of(fields.get("response_metadata")) or {}
+    extra = fields_of(fields.get("additional_kwargs")) or {}
+    openai_chat.read_calls(message, fields.get("tool_calls"))
+    if invalid := fields.get("invalid_tool_calls"):
+        openai_chat.read_calls(message, invalid)
+        message.is_malformed = True
+    message.author = as_id(fields.get("name"))
+    message.usage = usage_of(fields.get("usage_metadata")) or usage_of(first(about, "token_usage", "usage"))
+    message.model = as_id(first(about, "model_name", "model", "model_id") or fields.get("model"))
+    incomplete = fields_of(about.get("incomplete_details")) or {}
+    reason = incomplete.get("reason") or first(about, "finish_reason", "stop_reason", "stopReason", "done_reason")
+    message.stop_reason = "refusal" if extra.get("refusal") else as_id(getattr(reason, "payload", reason))
+    message.say(extra.get("refusal"))
+    is_marked = message.usage or message.model or message.stop_reason or (message.id or "").startswith(_RUN_IDS)
+    message.is_hand_made = not is_marked
+
+
+def _is_summary(message: Message, fields: Fields) -> bool:
+    extra = fields_of(fields.get("additional_kwargs")) or {}
+    starts_like_one = isinstance(message.content, str) and message.content.startswith(_SUMMARY_START)
+    return extra.get("lc_source") == "summarization" or starts_like_one
+
+
+def _call(message: Message, part: Fields) -> None:
+    message.ask(part.get("id"), part.get("name"), first(part, "args", "arguments"))
+
+
+def _server_result(message: Message, part: Fields) -> None:
+    message.answer(part.get("tool_call_id"), part.get("output"), part.get("status") == "error" or None)
+
+
+PARTS: dict[str, PartReader] = {
+    "text": text_part,
+    **dict.fromkeys(("tool_call", "server_tool_call", "invalid_tool_call"), _call),
+    "server_tool_result": _server_result,
+    **dict.fromkeys(("image", "audio", "video", "file", "media", "text-plain"), attachment_part),
+    **dict.fromkeys(("reasoning", "reasoning_content", "tool_call_chunk", "non_standard"), ignored_part),
+}

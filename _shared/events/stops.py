@@ -1,0 +1,35 @@
+"""Why a model stopped, in every provider's words."""
+
+from .messages import Message
+from .records import Event, Note
+
+_REASONS = {
+    Note.CUT: "length max_tokens max_output_tokens model_length model_context_window_exceeded token_limit incomplete",
+    Note.FILTERED: "content_filter content_filtered refusal safety recitation blocklist prohibited_content spii "
+    "image_safety image_prohibited_content guardrail_intervened error_toxic",
+    Note.MALFORMED: "malformed_function_call malformed_tool_use malformed_model_output unexpected_tool_call",
+}
+_NO_REPLY = {Note.NOT_A_MODEL_CALL, Note.MORE_TOKENS}
+_NOTES = {reason: note for note, reasons in _REASONS.items() for reason in reasons.split()}
+
+
+def note_stop(reply: Event) -> None:
+    """Marks a finished reply that was cut, filtered, malformed or empty. Text that is None was not recorded."""
+    if note := _by_reason(reply.stop_reason):
+        reply.notes = (note, *(other for other in reply.notes if other is not note))
+    elif reply.text is not None and not (reply.requests or reply.text.strip() or _NO_REPLY.intersection(reply.notes)):
+        reply.note(Note.EMPTY)
+
+
+def bad_stop_of(message: Message) -> Note | None:
+    """The same, of a stored message."""
+    if message.role != "assistant" or message.is_hand_made:
+        return Note.MALFORMED if message.is_malformed else None
+    holds_something = message.text.strip() or message.requests or message.attachments or message.unknown_parts
+    return _by_reason(message.stop_reason) or (
+        Note.MALFORMED if message.is_malformed else None if holds_something else Note.EMPTY
+    )
+
+
+def _by_reason(reason: str | None) -> Note | None:
+    return _NOTES.get(reason.rpartition(".")[2].lower()) if reason else None

@@ -1,0 +1,84 @@
+"""What the cells of a row say of a call's outcome and of its tokens, as people and spreadsheets spell it."""
+
+import re
+from typing import Any, NamedTuple
+
+from ..events.messages import plain
+from ..events.outcomes import judge
+from ..events.records import DECLINED, ERROR, OK, UNANSWERED
+from ..events.usage import count
+from .columns import Row
+
+NOTHING = {"", "null", "none", "nan", "n/a", "na", "\\n", "-"}
+_NO = {"false", "f", "0", "no", "n", "falso"}
+_YES = {"true", "t", "1", "yes", "y", "verdadeiro", "wahr"}
+_STATUS = dict.fromkeys((*_YES, "ok", "success", "succeeded", "completed", "done"), OK)
+_STATUS |= dict.fromkeys((*_NO, "error", "err", "failed", "failure", "fail", "timeout", "exception"), ERROR)
+_STATUS |= dict.fromkeys(("errored", "timed_out", "timed out", "crashed", *map(str, range(400, 600))), ERROR)
+_STATUS |= dict.fromkeys(("complete", "successful", "finished", *map(str, range(200, 400))), OK)
+_STATUS |= dict.fromkeys(("declined", "rejected", "denied"), DECLINED)
+_STATUS |= dict.fromkeys(("pending", "running", "started"), UNANSWERED)
+_GROUPED = re.compile(r"\d{1,3}(?:([.,'’\s])\d{3})(?:\1\d{3})*")  # noqa: RUF001
+
+
+class Ending(NamedTuple):
+    result: Any
+    outcome: str
+    exit_code: int | None = None
+
+
+def ending_of(row: Row) -> Ending:
+    """From whichever of result, error, status and exit code a row has."""
+    result = plain(row.result)
+    failed = None if row.error is None else _says_failed(row.error)
+    if failed and _word(row.error) not in _YES:
+        result = row.error
+    status = None if row.status is None else _STATUS.get(_word(row.status))
+    if status in (DECLINED, UNANSWERED):
+        return Ending(result, status)
+    code = None if row.exit_code is None else _exit_code(row.exit_code)
+    if failed or code or status == ERROR:
+        failed = True
+    elif status == OK or code == 0:
+        failed = False
+    if result is None and failed is None:
+        return Ending(None, UNANSWERED)
+    outcome, code_in_result = judge(result, failed)
+    return Ending(result, outcome, code_in_result if code is None else code)
+
+
+def unusual_status(status: Any) -> str | None:
+    word = _word(status)
+    return None if word in _STATUS or word in NOTHING else word[:40]
+
+
+def token_count(value: Any) -> int | None:
+    """Counts are whole, so 1.234 and 1,234 are the same."""
+    if isinstance(value, str):
+        value = value.strip()
+        value = re.sub(r"\D", "", value) if _GROUPED.fullmatch(value) else value.replace(",", ".")
+    return count(value)
+
+
+def seconds_of(row: Row) -> float | None:
+    spelled, unit = (row.milliseconds, 0.001) if row.seconds is None else (row.seconds, 1)
+    try:
+        seconds = float(str(spelled).replace(",", ".")) * unit
+    except ValueError:
+        return None
+    return seconds if 0 <= seconds < 1e9 else None
+
+
+def _says_failed(error: Any) -> bool | None:
+    word = _word(error)
+    if word in _NO:
+        return False
+    return None if word in NOTHING or not error else True
+
+
+def _exit_code(value: Any) -> int | None:
+    return int(value) if re.fullmatch(r"-?\d{1,9}", str(value).strip()) else None
+
+
+def _word(value: Any) -> str:
+    return str(value).strip().lower()
