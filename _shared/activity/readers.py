@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from ..checkpoints.records import Source, ThreadFilter
 from ..display.text import listed
 from ..errors import Unreadable, WrongCall
 from ..events.notes import Notes
@@ -13,6 +14,7 @@ from ..events.selection import Selection
 from ..files.inputs import MAX_RECORD_MB, InputFile, Skipped, as_text, find_files
 from ..logs.log import Log
 from ..settings import Backend
+from ..spans.conventions import threads_of
 from ..spans.files import TraceFiles, holds_spans
 from ..spans.sources import SpanSource, find_spans
 from .choosing import Choice
@@ -78,7 +80,10 @@ def _read_spans(reading: Reading, source: SpanSource) -> Iterator[Event]:
         spans = source.everything(reading.selection.since)
     else:
         try:
-            spans = iter(by_thread(source, thread_id, own_key).spans)
+            own = by_thread(source, thread_id, own_key).spans
+            spans = iter(own)
+            named = [name for span in own for name in threads_of(span, own_key) if name.startswith(thread_id)]
+            thread_id = min(named, key=len)
         except WrongCall:  # a trace without a thread is a run under its own id
             if not (trace := source.of_traces([thread_id])):
                 raise
@@ -101,25 +106,42 @@ def _table(reading: Reading) -> Iterator[Event]:
 def _checkpoints(reading: Reading) -> Iterator[Event]:
     from ..checkpoints.sources import open_source
 
-    selection, notes = reading.selection, reading.notes
-    window = None if selection.thread_id is not None or selection.since else selection.usual_window
+    notes = reading.notes
     with open_source(reading.backend) as source:
         notes.can_tell |= source.can_tell
         notes.label = f"checkpoints in {source.origin()['source']}"
-        if selection.thread_id is not None:
-            if not source.thread(selection.thread_id, depth=1).ids and not source.namespaces(selection.thread_id):
-                cause = f"{source.origin()['source']} has no thread {selection.thread_id!r}"
-                raise WrongCall(cause, "agent-debug-checkpoint --threads lists them")
-            thread_ids: list[str] | None = [selection.thread_id]
-        else:
-            thread_ids = source.thread_ids(datetime.now(UTC) - window if window else selection.since)
-        if thread_ids is None:
-            raise WrongCall("this reader cannot list its threads", "give --thread-id")
+        thread_ids = _choose_threads(source, reading.selection, notes)
+        notes.threads_to_read = len(thread_ids)
         yield from source.events(thread_ids, notes)
         if source.is_best_effort:
             notes.remark(f"decoder: {source.origin()['decoder']}")
+
+
+def _choose_threads(source: Source, selection: Selection, notes: Notes) -> Sequence[str]:
+    if (wanted := selection.thread_id) is not None:
+        if source.thread(wanted, depth=1).ids or source.namespaces(wanted):
+            return [wanted]
+        if len(starting := source.threads_starting(wanted)) == 1:
+            return starting
+        remedy = f"give one of: {listed([*map(repr, starting)])}" if starting else "agent-debug-search finds threads"
+        raise WrongCall(f"{source.origin()['source']} has no thread {wanted!r}", remedy)
+    window = None if selection.since or selection.until else selection.usual_window
+    since = datetime.now(UTC) - window if window else selection.since
+    if (thread_ids := source.thread_ids(since)) is None:
+        raise WrongCall("this reader cannot list its threads", "give --thread-id")
     if window:
         notes.label += f", threads active in the last {window.total_seconds() / 3600:g}h (--since goes further)"
+    notes.threads_in_window = len(thread_ids)
+    if since is None or selection.mentions or selection.most_threads:
+        notes.threads_in_store = len(thread_ids) if since is None else source.thread_count()
+    if not thread_ids and (newest := source.threads(ThreadFilter(1))) and newest.threads:
+        notes.last_activity = newest.threads[0].time
+    wanted_ids = source.narrowed(thread_ids, selection.mentions, selection.meta)
+    if since is None and selection.most_threads and (older := len(wanted_ids) - selection.most_threads) > 0:
+        notes.threads_in_window -= older
+        notes.remark(f"{older:,} older threads were not read; --since goes further")
+        return wanted_ids[older:]
+    return wanted_ids
 
 
 READERS: dict[str, Callable[[Reading], Iterator[Event]]] = {

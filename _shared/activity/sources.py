@@ -36,21 +36,20 @@ class Activity:
         zone = selection.timezone or options.get("timezone")
         dates = Dates(self.notes, times.zone(zone) if zone else None, selection.date_order or options.get("date_order"))
         mapping = check_mapping({**options.get("columns", {}), **selection.columns})
-        self._log = Log(self.notes, dates, mapping, selection.with_metadata)
+        self._log = Log(self.notes, dates, mapping, selection.with_metadata or bool(selection.meta))
 
     def choice(self) -> Choice:
         return choose_source(self.backend, self.selection, self.options, self.setting.base)
 
     def events(self, *, whole_threads: bool = False) -> Iterator[Event]:
-        """With `whole_threads`, what is older than `since` comes too where it was read anyway."""
+        """With `whole_threads`, events that the selection does not hold come too, where they were read anyway."""
         selection, choice = self.selection, self.choice()
         events = READERS[choice.kind](Reading(self.backend, selection, choice, self._log))
         if selection.thread_id is not None:
             events = self._of_thread(events, selection.thread_id)
-        if selection.since is None or whole_threads:
+        if whole_threads or not (selection.since or selection.until or selection.meta):
             return events
-        start = selection.since.timestamp()
-        return (event for event in events if event.time is None or event.time >= start)
+        return filter(selection.holds, events)
 
     def records(self, *, whole_threads: bool = False, replies: bool = True, outcomes: bool = True) -> Iterator[Record]:
         """Only the tool calls and the model calls. `replies` and `outcomes` change nothing."""
@@ -59,7 +58,10 @@ class Activity:
     def about(self) -> dict[str, Any]:
         notes = self.notes
         forms = f" ({', '.join(sorted(filter(None, notes.forms)))})" if any(notes.forms) else ""
-        since = f", since {times.timestamp(self.selection.since)}" if self.selection.since else ""
+        selection = self.selection
+        since = f", since {times.timestamp(selection.since)}" if selection.since else ""
+        since += f", until {times.timestamp(selection.until)}" if selection.until else ""
+        since += "".join(f", {key}={value}" for key, value in selection.meta.items())
         return {
             "source": f"{notes.label}{forms}{since}",
             "skipped": notes.skipped.lines(),
@@ -77,13 +79,19 @@ class Activity:
     def _of_thread(self, events: Iterator[Event], thread_id: str) -> Iterator[Event]:
         """A subagent's thread is named `session/agent`, and belongs to the session."""
         others: dict[str, None] = {}
+        starting: dict[str, list[Event]] = {}  # threads whose id only starts so
         is_found, prefix = False, f"{thread_id}/"
         for event in events:
             if event.thread_id == thread_id or event.thread_id.startswith(prefix):
                 is_found = True
                 yield event
+            elif event.thread_id.startswith(thread_id) and not is_found and len(starting) < 2:
+                session = thread_id + event.thread_id.removeprefix(thread_id).partition("/")[0]
+                starting.setdefault(session, []).append(event)
             elif len(others) < 1000:
                 others[event.thread_id] = None
-        if others and not is_found:
+        if len(starting) == 1 and not is_found:
+            yield from starting.popitem()[1]
+        elif (others or starting) and not is_found:
             cause = f"{self.notes.label} has no run {thread_id!r}{did_you_mean(thread_id, others)}"
-            raise WrongCall(cause, f"it has {listed([*map(repr, others)])}")
+            raise WrongCall(cause, f"it has {listed([*map(repr, dict.fromkeys((*starting, *others)))])}")

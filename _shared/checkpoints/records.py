@@ -186,6 +186,14 @@ class Source(Protocol):
     def thread_ids(self, since: datetime | None) -> list[str] | None:
         """Of those that were active since then, oldest first. None when the source cannot list them."""
 
+    def thread_count(self) -> int | None: ...
+
+    def threads_starting(self, prefix: str) -> list[str]:
+        """A few of those whose id starts so."""
+
+    def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
+        """Without threads that certainly lack one of the texts or of the metadata, where the store can tell."""
+
     def events(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Event]:
         """A thread at a time, each in order."""
 

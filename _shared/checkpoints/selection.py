@@ -1,4 +1,4 @@
-"""Which subgraph call and which checkpoint the user means. Several matches are listed, never guessed between."""
+"""Which thread, subgraph call and which checkpoint the user means. Several matches are listed, never guessed between."""
 
 from ..backend.graphs import node_path
 from ..display.text import counted, listed
@@ -6,6 +6,14 @@ from ..errors import WrongCall
 from .records import Source, Thread
 
 _SHORTEST_PART = 6
+
+
+def select_thread(source: Source, wanted: str) -> str:
+    """The start of an id will do, if only one thread has it."""
+    if not wanted or source.thread(wanted, depth=1).ids or source.namespaces(wanted):
+        return wanted
+    found = source.threads_starting(wanted)
+    return found[0] if len(found) == 1 else wanted
 
 
 def select_namespace(source: Source, thread_id: str, wanted: str | None) -> str:

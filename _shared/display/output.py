@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TextIO
 
 from ..errors import SkillError
@@ -80,18 +80,28 @@ def print_error(error: SkillError, label: str = "error") -> None:
 
 
 @contextlib.contextmanager
-def progress(activity: str) -> Iterator[None]:
-    """Tell a person at a terminal what is taking long."""
+def progress(activity: str, how_far: Callable[[], str] = str) -> Iterator[None]:
+    """Tell a person at a terminal what is taking long, on a line that is wiped at the end."""
     if not sys.stderr.isatty():
         yield
         return
-    timer = threading.Timer(_PROGRESS_AFTER, lambda: print(f"{escape(activity)} …", file=sys.stderr))
-    timer.daemon = True
-    timer.start()
+    done = threading.Event()
+
+    def tell() -> None:
+        if done.wait(_PROGRESS_AFTER):
+            return
+        while not done.is_set():
+            print(f"\r{escape(activity)} … {how_far()}\x1b[K", end="", file=sys.stderr, flush=True)
+            done.wait(0.5)
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+    teller = threading.Thread(target=tell, daemon=True)
+    teller.start()
     try:
         yield
     finally:
-        timer.cancel()
+        done.set()
+        teller.join()
 
 
 def _write(text: str) -> None:

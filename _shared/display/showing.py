@@ -12,7 +12,7 @@ from typing import Any
 from .masking import MASK, mask_text, name_of_field, named_items
 from .secret_names import is_secret
 from .text import VALUE_WIDTH, counted, escape
-from .values import MAX_DEPTH, Secret, Shortened, Stored, Undecodable
+from .values import MAX_DEPTH, Masked, Secret, Shortened, Stored, Undecodable
 
 # A secret that starts before a cut is recognised by what follows the cut.
 _MASK_LOOKAHEAD = 4096
@@ -47,6 +47,8 @@ class Display:
         if _depth > MAX_DEPTH:
             value = Undecodable(f"nested deeper than {MAX_DEPTH} levels")
         match value:
+            case Masked():
+                return value
             case str():
                 return self._masked(value)
             case None | int():

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 VALUE_WIDTH = 400
+_BARS = "▁▂▃▄▅▆▇█"
 
 
 def escape(text: str) -> str:
@@ -49,3 +50,10 @@ def byte_size(size: int | None) -> str:
         if size >= factor:
             return f"{size / factor:.1f} {unit}"
     return f"{size} B"
+
+
+def sparkline(values: Sequence[float], width: int = 60) -> str:
+    """From zero, so that slow growth does not look like a jump. A bar for several values shows their largest."""
+    step, top = -(-len(values) // width), max(values) or 1
+    bars = (max(values[at : at + step]) for at in range(0, len(values), step))
+    return "".join(_BARS[round(value / top * (len(_BARS) - 1))] if value > 0 else "·" for value in bars)

@@ -42,6 +42,10 @@ class Undecodable:
     reason: str
 
 
+class Masked(list[Any]):
+    """JSON data whose secrets are masked already, so that ids in it stay as they are."""
+
+
 class Shortened(str):
     """The start of a text that was too long to keep."""
 

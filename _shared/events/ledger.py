@@ -57,6 +57,7 @@ class Ledger:
         self.notes = notes
         self.held: list[Event] = []
         self.waiting: list[Event] = []
+        self.complete: list[Event] = []  # from a reader that needs no pairing
         self.next_sweep = _HELD
         self.unread_calls = 0
         self.stray_results = 0
@@ -180,8 +181,12 @@ class Ledger:
 
     def drain(self, *, everything: bool = False) -> list[Event]:
         """The events that are complete."""
-        if everything:
-            ready = self.waiting + self.held
+        if self.complete and not everything:
+            ready = self.complete
+            self.complete = []
+        elif everything:
+            ready = self.complete + self.waiting + self.held
+            self.complete = []
             self.held = []
             self.waiting = []
         elif len(self.held) > 2 * _HELD:

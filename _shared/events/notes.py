@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import StrEnum
 
 from ..files.inputs import Skipped
@@ -37,6 +38,15 @@ class Notes:
     hidden: str | None = None  # why some of the source may be hidden from us
     is_unordered: bool = False  # rows may come in any order, so their times say what came first
     has_times_without_zone: bool = False
+    # Of a store that lists its threads
+    threads_in_store: int | None = None
+    threads_in_window: int | None = None
+    threads_to_read: int = 0
+    threads_read: int = 0
+    last_activity: datetime | None = None  # if no thread is in the window
+
+    def progress(self) -> str:
+        return f"{self.threads_read:,} of {self.threads_to_read:,} threads" if self.threads_to_read else ""
 
     def remark(self, text: str) -> None:
         self.remarks[text] = None

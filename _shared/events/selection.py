@@ -4,12 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from ..display.values import as_text
+from .records import Event
+
 
 @dataclass(frozen=True)
 class Selection:
     thread_id: str | None = None
     since: datetime | None = None
     usual_window: timedelta | None = timedelta(hours=24)  # of checkpoints, where nothing else narrows them
+    until: datetime | None = None
+    meta: Mapping[str, str] = field(default_factory=dict)
+    most_threads: int | None = None  # of checkpoints, the newest, where no time narrows them
+    mentions: Sequence[str] = ()  # a store may leave out a thread that certainly lacks one of these texts
     with_metadata: bool = False
 
     source: str | None = None  # checkpoints or traces
@@ -26,3 +33,22 @@ class Selection:
     server: str | None = None
     service: str | None = None
     max_traces: int | None = None
+
+    def holds(self, event: Event) -> bool:
+        metadata = event.metadata or {}
+        for key, value in self.meta.items():
+            if key not in metadata or fold(as_text(metadata[key])) != fold(value):
+                return False
+        return self.is_in_window(event)
+
+    def is_in_window(self, event: Event) -> bool:
+        """An event with no time is in every window."""
+        if event.time is None:
+            return True
+        is_early = self.since is not None and event.time < self.since.timestamp()
+        return not is_early and (self.until is None or event.time <= self.until.timestamp())
+
+
+def fold(text: str) -> str:
+    """For comparing in any letter case."""
+    return text.lower() if text.isascii() else text.replace("İ", "i").lower().replace("ß", "ss").replace("ς", "σ")  # noqa: RUF001

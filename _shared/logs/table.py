@@ -66,7 +66,7 @@ def _wanted(table: Table, fields: Mapping[str, str], selection: Selection) -> tu
             conditions.append(f"({time} >= %s OR {time} IS NULL)")
             parameters.append(selection.since)
     if selection.thread_id is not None and fields.get("run") in table.columns:
-        conditions.append(f"{identifier(fields['run'])}::text = %s")
+        conditions.append(f"starts_with({identifier(fields['run'])}::text, %s)")
         parameters.append(selection.thread_id)
     order += map(identifier, table.key)  # now() is the same for a whole transaction
     ordering = f" ORDER BY {', '.join(order)}" if order else ""

@@ -13,7 +13,7 @@ from ..checkpoints.langgraph.deltas import replayed
 from ..checkpoints.langgraph.entries import START
 from ..checkpoints.langgraph.thread import LangGraphThread
 from ..checkpoints.records import Checkpoint, Source, Storage, ThreadFilter
-from ..checkpoints.selection import select_checkpoint, select_namespace
+from ..checkpoints.selection import select_checkpoint, select_namespace, select_thread
 from ..checkpoints.sources import open_source
 from ..display.text import listed
 from ..display.values import Undecodable
@@ -82,6 +82,7 @@ class NoSuchThread(Exception):
 @contextlib.contextmanager
 def open_subject(backend: Backend, args: argparse.Namespace) -> Iterator[Subject]:
     with open_source(backend, no_graph=args.no_graph) as source:
+        args.thread_id = select_thread(source, args.thread_id)
         thread = source.thread(args.thread_id, select_namespace(source, args.thread_id, args.subgraph))
         if not thread.ids:
             found = source.threads(ThreadFilter(5))

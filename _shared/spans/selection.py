@@ -12,9 +12,18 @@ from .tree import Forest
 _SAMPLE = 20_000  # spans to look at for the error's sake
 
 
+def whole_id(source: SpanSource, start: str, own_key: str | None) -> str | None:
+    """The id of the one thread that starts so."""
+    spans = source.everything() if source.is_searchable else ()
+    found = {thread for span in spans for thread in threads_of(span, own_key)[:1] if thread.startswith(start)}
+    return found.pop() if len(found) == 1 else None
+
+
 def by_thread(source: SpanSource, thread_id: str, own_key: str | None) -> Forest:
     if spans := source.of_thread(thread_id, lambda span: thread_id in threads_of(span, own_key)):
         return Forest(spans).only_thread(thread_id, own_key)
+    if (whole := whole_id(source, thread_id, own_key)) and whole != thread_id:
+        return by_thread(source, whole, own_key)
     remedy = "look further back with --since; without --thread-id, the runs are listed"
     known: list[str] = []
     if sample := _sample(source):

@@ -72,8 +72,19 @@ class OwnRuntime:
         listed = self.threads(ThreadFilter(10**9, since=since))
         return None if listed is None else [thread.thread_id for thread in reversed(listed.threads)]
 
+    def thread_count(self) -> int | None:
+        thread_ids = self.thread_ids(None)
+        return None if thread_ids is None else len(thread_ids)
+
+    def threads_starting(self, prefix: str) -> list[str]:
+        return [thread_id for thread_id in self.thread_ids(None) or () if thread_id.startswith(prefix)]
+
+    def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
+        return thread_ids
+
     def events(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Event]:
         for thread_id in thread_ids:
+            notes.threads_read += 1
             yield from thread_events(thread_id, self.thread(thread_id), notes)
 
     def namespaces(self, thread_id: str) -> list[str]:

@@ -110,6 +110,11 @@ class Store(Protocol):
 
     def contents(self, key: Key) -> Contents: ...
 
+    def threads_starting(self, prefix: str) -> list[str]: ...
+
+    def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
+        """As `Source.narrowed`."""
+
     def histories(self, thread_ids: Sequence[str]) -> Iterator[History]:
         """Of those threads that exist."""
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from ...backend.graphs import LazyGraph
@@ -70,9 +70,19 @@ class LangGraphSource:
         pages = self.store.heads(ThreadFilter(10**9, since=since))
         return [key.thread_id for keys, _ in pages for key in keys][::-1]
 
+    def thread_count(self) -> int | None:
+        return next(self.store.heads(ThreadFilter(1)), ([], 0))[1]
+
+    def threads_starting(self, prefix: str) -> list[str]:
+        return self.store.threads_starting(prefix)
+
+    def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
+        return self.store.narrowed(thread_ids, mentions, meta)
+
     def events(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Event]:
         notes.hidden = self.store.hidden
         for history in self.store.histories(thread_ids):
+            notes.threads_read += 1
             yield from thread_events(history, self.named_key, notes)
 
     def namespaces(self, thread_id: str) -> list[str]:

@@ -30,6 +30,7 @@ from ..entries import (
     send_targets,
     values_in,
 )
+from . import postgres_filters
 from .postgres_scan import Scan
 from .postgres_tables import choose_layout, find_layouts
 
@@ -181,6 +182,18 @@ class PostgresStore:
         values = self.decoded(*self.stored_values([key]).get(key, ({}, [])))
         writes = self._at(_WRITES, [key], all=True, channels=[])[key]
         return Contents(values, [Write(row[0], row[1], row[2], self.decoder.loads_typed(row[3:])) for row in writes])
+
+    def threads_starting(self, prefix: str) -> list[str]:
+        sql = "SELECT DISTINCT thread_id FROM {checkpoints} WHERE starts_with(thread_id, %s) LIMIT 10"
+        return [thread_id for (thread_id,) in self.query(sql, [prefix])]
+
+    def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
+        if meta:
+            thread_ids = postgres_filters.with_metadata(self.query, thread_ids, meta)
+        # A serializer of the user's own may compress or encrypt a value, and still call it msgpack.
+        for text in mentions if self.decoder.own is None else ():
+            thread_ids = postgres_filters.mentioning(self.query, thread_ids, text)
+        return thread_ids
 
     def histories(self, thread_ids: Sequence[str]) -> Iterator[History]:
         return Scan(self).histories(thread_ids)

@@ -76,6 +76,13 @@ class SaverStore:
             return found
         return Contents(inert(found.values), [write._replace(value=inert(write.value)) for write in found.writes])
 
+    def threads_starting(self, prefix: str) -> list[str]:
+        keys, total = next(self.heads(ThreadFilter(SCAN_LIMIT)))
+        return [] if total is None else [key.thread_id for key in keys if key.thread_id.startswith(prefix)]
+
+    def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
+        return thread_ids
+
     def histories(self, thread_ids: Sequence[str]) -> Iterator[History]:
         return one_by_one(self, thread_ids, lambda key: list(self.contents(key).writes))
 

@@ -103,6 +103,13 @@ class SqliteStore:
         writes = self._decoded_writes(key)
         return Contents(values_in(self.decoder.loads_typed(rows[0][1:3])) if rows else {}, writes)
 
+    def threads_starting(self, prefix: str) -> list[str]:
+        sql = "SELECT DISTINCT thread_id FROM checkpoints WHERE substr(thread_id, 1, ?) = ? LIMIT 10"
+        return [thread_id for (thread_id,) in self.database.query(sql, [len(prefix), prefix])]
+
+    def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
+        return thread_ids
+
     def histories(self, thread_ids: Sequence[str]) -> Iterator[History]:
         return one_by_one(self, thread_ids, self._decoded_writes)
 

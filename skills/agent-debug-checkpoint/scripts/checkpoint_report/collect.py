@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from _shared.checkpoints.records import Checkpoint, Source, Status, Storage, Thread, ThreadFilter
-from _shared.checkpoints.selection import select_checkpoint, select_namespace
+from _shared.checkpoints.selection import select_checkpoint, select_namespace, select_thread
 from _shared.display import Display
 from _shared.display.text import shell_word
 from _shared.errors import WrongCall
@@ -27,6 +27,7 @@ def report(source: Source, backend: Backend, args: argparse.Namespace, display: 
     if args.threads:
         body: Body = _threads(source, args, command)
         return Report(source.origin(), backend.warnings, body, _check_code(body))
+    args.thread_id = select_thread(source, args.thread_id)
     namespace = select_namespace(source, args.thread_id, args.subgraph)
     limit = _limit(args)
     thread = source.thread(args.thread_id, namespace, None if args.checkpoint_id or args.diff else limit)

@@ -33,6 +33,7 @@ def readiness(backend: Backend, found: Mapping[str, Finding]) -> list[Readiness]
 
     activity = _probe_of_activity(backend)
     needs = {
+        **{skill: [activity] for skill in ("search", "transcript", "failures", "latency")},
         "checkpoint": ["saver"],
         "state": ["saver", code("merge")],
         "thread-context": ["functions in the settings"]

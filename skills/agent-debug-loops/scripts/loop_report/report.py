@@ -28,7 +28,7 @@ def print_loops(backend: Backend, args: argparse.Namespace, script: str) -> int:
     rule = Rule(args.more_than, args.warn_at, args.window_calls, window, allowances, args.across_turns)
     activity, repeats = Activity(backend, args), Repeats(args.similarity if args.rule == "similar" else None)
     nodes, stops = NodeLoops(rule), BadStops()
-    with output.progress("reading calls"):
+    with output.progress("reading calls", activity.notes.progress):
         repeats.read(nodes.watch(stops.watch(activity.events())))
         of_tools = find_loops(repeats, rule, activity.notes.is_unordered)
         loops = sorted([*of_tools, *nodes.loops()], key=lambda loop: (loop.level != LOOP, -loop.count))

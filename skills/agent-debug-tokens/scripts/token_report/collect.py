@@ -25,7 +25,7 @@ def print_tokens(backend: Backend, args: argparse.Namespace) -> int:
     prices = Prices({**(backend.get("prices") or {}), **cli.pairs(args.price, "--price")})
     activity, spent = Activity(backend, args), Spending(prices.rates)
     stops = BadStops()
-    with output.progress("reading calls"):
+    with output.progress("reading calls", activity.notes.progress):
         spent.read(stops.watch(activity.events()))
     if Ability.STEPS in activity.notes.can_tell and Ability.EVERY_MODEL_CALL not in activity.notes.can_tell:
         activity.notes.remark("a model call whose reply is not in the state, such as a summary's, shows only in traces")

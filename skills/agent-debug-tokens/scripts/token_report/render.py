@@ -1,17 +1,14 @@
 """The report as lines."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from _shared import times
 from _shared.analysis.spending import Jump
 from _shared.display import Display
-from _shared.display.text import counted, listed
+from _shared.display.text import counted, listed, sparkline
 from _shared.events.usage import Usage
 
 from .reports import Cost, Report, Share
-
-_BARS = "▁▂▃▄▅▆▇█"
-_SPARK = 60
 
 
 def token_lines(report: Report, display: Display) -> list[str]:
@@ -34,7 +31,7 @@ def token_lines(report: Report, display: Display) -> list[str]:
     lines.append("context size, call by call:")
     for it in report.contexts:
         sizes = f"{it.sizes[0]:,} to {it.sizes[-1]:,}, peak {max(it.sizes):,}, {counted(len(it.sizes), 'call')}"
-        lines.append(f"  {_sparkline(it.sizes)} {sizes}: {_who(it.run, it.agent, display)}")
+        lines.append(f"  {sparkline(it.sizes)} {sizes}: {_who(it.run, it.agent, display)}")
     for title, shares in (("run", report.runs), ("model", report.models), ("agent", report.agents)):
         rest = report.model_calls - sum(it.calls for it in shares)
         if len(shares) == 1 and not rest:
@@ -83,7 +80,7 @@ def _rate_lines(report: Report) -> Iterator[str]:
         )
     yield f"last 30 minutes: {rate.last_30_minutes:,}, {verdict}"
     idle = "" if rate.last_hour else f" (last call {times.timestamp(rate.last_call)}; --now last measures up to it)"
-    yield f"last 24 hours: {_sparkline(rate.hours)}{idle}"
+    yield f"last 24 hours: {sparkline(rate.hours)}{idle}"
 
 
 def _jump_lines(jump: Jump, display: Display) -> Iterator[str]:
@@ -116,10 +113,3 @@ def _share_line(it: Share, name: str) -> str:
     return (
         f"  {it.calls:>5,} {numbers}  {'at least ' if it.calls_without_price and it.input_cost else ''}{cost}  {name}"
     )
-
-
-def _sparkline(values: Sequence[int]) -> str:
-    """From zero, so that slow growth does not look like a jump. A bar for several calls shows their largest."""
-    step, top = -(-len(values) // _SPARK), max(values) or 1
-    bars = (max(values[at : at + step]) for at in range(0, len(values), step))
-    return "".join(_BARS[round(value / top * (len(_BARS) - 1))] if value > 0 else "·" for value in bars)

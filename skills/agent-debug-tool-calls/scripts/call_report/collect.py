@@ -30,7 +30,7 @@ def print_calls(backend: Backend, args: argparse.Namespace) -> int:
     catalogue = find_catalogue(backend, args)
     wanted = Wanted(args.tool, ERROR if args.failed or args.non_zero else args.outcome, args.non_zero)
     findings = Findings(catalogue, Refusals(backend), wanted, limit)
-    with output.progress("reading calls"):
+    with output.progress("reading calls", activity.notes.progress):
         findings.read(stops.watch(events), lambda: activity.notes.is_unordered)
     tools: dict[str, dict[str, Any]] = {}
     for (tool, outcome), count in findings.counts.items():

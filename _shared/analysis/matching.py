@@ -1,0 +1,65 @@
+"""Finding a text in an event, in any letter case."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..display import Display
+from ..display.values import as_text, find_within
+from ..events.records import TOOL, Event
+from ..events.selection import fold
+from ..files.json_stream import parsed
+
+_AROUND = 4200  # characters to mask on each side of a match, so that a secret beside it is recognised
+
+
+class Finder:
+    def __init__(self, text: str) -> None:
+        self.wanted = fold(text)
+
+    def in_event(self, event: Event) -> tuple[str, Any] | None:
+        """The part that holds it, and that part's value."""
+        for part, value in _parts(event):
+            if value is not None and self.holds(value):
+                return part, value
+        return None
+
+    def holds(self, value: Any) -> bool:
+        return any(self.wanted in fold(text) for text in _spellings(value))
+
+    def context(self, value: Any, display: Display, width: int) -> str:
+        """The match with what is around it, masked and escaped."""
+        safe = value if isinstance(value, str) else display.data(value)
+        for text in _spellings(safe):
+            if (place := self._place(text)) is None:
+                continue
+            start = max(0, place - _AROUND)
+            masked = display.data(text[start : place + len(self.wanted) + _AROUND])
+            if (place := self._place(masked)) is not None:
+                first = max(0, place - width // 3)
+                last = first + width + len(self.wanted)
+                return f"{'…' if start or first else ''}{masked[first:last]!r}{'…' if last < len(masked) else ''}"
+        return "(in a masked value)"
+
+    def _place(self, text: str) -> int | None:
+        place = fold(text).find(self.wanted)
+        if place < 0:
+            return None
+        return place - (len(fold(text[:place])) - place)  # folding makes ß two letters
+
+
+def _parts(event: Event) -> Iterator[tuple[str, Any]]:
+    yield "text", event.text
+    if event.kind == TOOL:
+        yield "arguments", event.arguments
+        yield "result", event.result
+        yield "name", event.name
+    yield "writes", event.writes
+
+
+def _spellings(value: Any) -> Iterator[str]:
+    """As it is, and where JSON has escaped a quote, a line break or a letter, as that reads."""
+    yield (text := as_text(value))
+    if "\\" in text:
+        for inner in find_within(parsed(value), str):
+            if inner is not value:
+                yield from _spellings(inner)

@@ -1,0 +1,82 @@
+"""A lasting shift in a series of durations."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from ..times import from_epoch
+
+_FEWEST = 8  # samples on each side
+_SIGMAS = 4.5
+_RATIO = 1.5
+_SECONDS = 0.02
+RULE = (
+    f"at least {_FEWEST} samples on each side, a rank test beyond {_SIGMAS} sigma, medians {_RATIO}x and "
+    f"{_SECONDS * 1000:.0f}ms apart, and the latest samples still on the new side"
+)
+
+
+class Sample(NamedTuple):
+    time: float
+    seconds: float
+    thread: int
+
+
+@dataclass(frozen=True)
+class Shift:
+    at: datetime | None  # the first sample after it
+    before: float  # the medians
+    after: float
+
+
+def find_shift(samples: Sequence[Sample]) -> Shift | None:
+    """`samples` are in order of time."""
+    values = [sample.seconds for sample in samples]
+    if len(values) < 2 * _FEWEST or max(values) - min(values) < _SECONDS or (split := _likeliest_split(values)) is None:
+        return None
+    split = _sharpened(values, split)
+    before, after = statistics.median(values[:split]), statistics.median(values[split:])
+    low, high = sorted((before, after))
+    if high < _RATIO * low or high - low < _SECONDS:
+        return None
+    latest = statistics.median(values[-max(_FEWEST, (len(values) - split) // 5) :])
+    if (latest > _between(before, after)) != (after > before):
+        return None
+    # One slow conversation at the end is no change in the system.
+    sides = [len({sample.thread for sample in side}) for side in (samples[:split], samples[split:])]
+    if min(sides) < min(5, sum(sides) // 4):
+        return None
+    return Shift(from_epoch(samples[split].time), round(before, 6), round(after, 6))
+
+
+def _likeliest_split(values: Sequence[float]) -> int | None:
+    """By Mann and Whitney's rank sum at each possible place, which outliers do not sway."""
+    count, ranks, below = len(values), {}, 0
+    for value, ties in itertools.groupby(sorted(values)):
+        number = len(list(ties))
+        ranks[value] = below + (number - count) / 2
+        below += number
+    best, best_sigmas = None, _SIGMAS
+    for split, total in enumerate(itertools.accumulate(map(ranks.__getitem__, values[:-_FEWEST])), 1):
+        if (
+            split >= _FEWEST
+            and (sigmas := abs(total) / math.sqrt(split * (count - split) * (count + 1) / 12)) > best_sigmas
+        ):
+            best, best_sigmas = split, sigmas
+    return best
+
+
+def _sharpened(values: Sequence[float], split: int) -> int:
+    """The place that leaves the fewest samples on the wrong side of the level between the two medians."""
+    before, after = statistics.median(values[:split]), statistics.median(values[split:])
+    level = _between(before, after)
+    votes = list(itertools.accumulate(1 if (value > level) == (before > level) else -1 for value in values))
+    return max(range(_FEWEST, len(values) - _FEWEST + 1), key=lambda place: votes[place - 1])
+
+
+def _between(one: float, other: float) -> float:
+    return math.sqrt(max(one, 0.001) * max(other, 0.001))

@@ -1,0 +1,89 @@
+"""Leaving out in Postgres the threads that cannot match. A thread of which that is not certain is kept."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ....events.selection import fold
+
+Query = Callable[[str, Mapping[str, Any]], list[tuple[Any, ...]]]
+
+_PAGE = 10_000
+_WORD = re.compile(r"[a-z0-9_@]+")
+# What an event's text may hold though no stored string does: numbers are binary, and these are spelled by us.
+_NOT_STORED = "true false null infinity nan attachments undecodable invalidupdateerror"
+_FOLD_TO_ASCII = {"s": "ßẞ", "i": "İ", "k": "\N{KELVIN SIGN}"}
+
+
+def _holds(text: str) -> str:
+    return f'(SELECT low LIKE ALL(%(words)s::text[]) OR low ~ %(others)s FROM lower({text} COLLATE "C") low)'
+
+
+_ESCAPED = "encode(blob, 'escape')"
+_BLOB_MAY_HOLD = f"(type NOT IN ('msgpack', 'json', 'null', 'empty') OR {_holds(_ESCAPED)})"
+# The write rows tell all that happened in a thread whose steps are all there, one after another, each with its rows.
+_BY_ROWS = f"""
+WITH saved AS (
+    SELECT thread_id, count(*) FILTER (WHERE metadata ->> 'source' = 'loop') AS steps,
+           count(*) FILTER (WHERE metadata ->> 'source' = 'input') AS inputs,
+           bool_or(metadata ->> 'source' NOT IN ('loop', 'input'))
+               OR count(*)::text IS DISTINCT FROM (max((metadata -> 'step')::numeric) + 2)::text AS is_irregular,
+           bool_or({_holds("metadata::text")}) AS holds
+    FROM {{checkpoints}} WHERE thread_id = ANY(%(threads)s::text[]) GROUP BY thread_id, checkpoint_ns
+), written AS (
+    SELECT thread_id, count(*) FILTER (WHERE idx = 0) AS steps,
+           count(*) FILTER (WHERE idx = 0 AND {{path}} LIKE '%%\\_\\_start\\_\\_') AS inputs,
+           bool_or(channel NOT LIKE 'branch:%%' AND ({_BLOB_MAY_HOLD} OR {_holds("channel")})) AS holds
+    FROM {{checkpoint_writes}} WHERE thread_id = ANY(%(threads)s::text[]) GROUP BY thread_id
+)
+SELECT thread_id, bool_or(s.holds OR w.holds) IS TRUE,
+       (bool_or(is_irregular) OR sum(s.steps) > max(w.steps) OR sum(s.inputs) > max(w.inputs)) IS NOT FALSE
+FROM saved s LEFT JOIN written w USING (thread_id) GROUP BY thread_id"""
+_BY_STATES = f"""
+SELECT thread_id FROM {{checkpoint_blobs}} WHERE thread_id = ANY(%(threads)s::text[]) AND {_BLOB_MAY_HOLD}
+UNION SELECT thread_id FROM {{checkpoints}}
+WHERE thread_id = ANY(%(threads)s::text[]) AND {_holds("(checkpoint ->> 'channel_values')")}"""
+_BY_METADATA = """
+SELECT DISTINCT thread_id FROM {checkpoints} WHERE thread_id = ANY(%(threads)s::text[]) AND metadata ? %(key)s
+AND (lower(metadata ->> %(key)s COLLATE "C") = %(value)s OR metadata ->> %(key)s ~ '[^ -~]'
+     OR jsonb_typeof(metadata -> %(key)s) NOT IN ('string', 'boolean') AND %(is_plain)s IS NOT TRUE)"""
+
+
+def with_metadata(query: Query, thread_ids: Sequence[str], meta: Mapping[str, str]) -> list[str]:
+    for key, value in meta.items():
+        wanted = {"key": key, "value": fold(value), "is_plain": value.isalnum() and value != "null"}
+        kept = {row[0] for page in _pages(thread_ids) for row in query(_BY_METADATA, {**wanted, "threads": page})}
+        thread_ids = [thread_id for thread_id in thread_ids if thread_id in kept]
+    return list(thread_ids)
+
+
+def mentioning(query: Query, thread_ids: Sequence[str], text: str) -> Sequence[str]:
+    """By the text's longest words: whatever joins them may be spelled otherwise in the store."""
+    words = [word for word in _WORD.findall(fold(text)) if re.search("[g-z]", word) and word not in _NOT_STORED]
+    words = sorted((word for word in words if len(word) > 2 and not word[0].isdigit()), key=len, reverse=True)[:3]
+    if not words:
+        return thread_ids
+    wanted = {"words": [f"%{word}%" for word in words], "others": _other_spellings("".join(words))}
+    kept = {thread_id for thread_id in thread_ids if fold(text) in fold(thread_id)}
+    for page in _pages(thread_ids):
+        rows = query(_BY_ROWS, {**wanted, "threads": page})
+        kept.update(thread_id for thread_id, holds, _ in rows if holds)
+        if irregular := [thread_id for thread_id, holds, is_irregular in rows if is_irregular and not holds]:
+            kept.update(thread_id for (thread_id,) in query(_BY_STATES, {**wanted, "threads": irregular}))
+    return [thread_id for thread_id in thread_ids if thread_id in kept]
+
+
+def _other_spellings(letters: str) -> str:
+    """A pattern for the characters that match one of these letters: as they are, as escaped bytes, and as in JSON."""
+    characters = "".join(others for letter, others in _FOLD_TO_ASCII.items() if letter in letters)
+    spellings = [
+        spelling
+        for character in characters
+        for spelling in (character, "".join(f"\\{byte:o}" for byte in character.encode()), json.dumps(character)[1:-1])
+    ]
+    return "|".join(spelling.replace("\\", "\\\\") for spelling in spellings) or "^\\\\{9}$"
+
+
+def _pages(thread_ids: Sequence[str]) -> list[list[str]]:
+    return [list(thread_ids[start : start + _PAGE]) for start in range(0, len(thread_ids), _PAGE)]

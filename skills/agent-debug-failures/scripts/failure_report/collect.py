@@ -1,0 +1,99 @@
+"""From the flags to a report."""
+
+import argparse
+from collections.abc import Iterator, Sequence
+
+from _shared import cli, times
+from _shared.activity.flags import SOURCE_FLAGS, whole_selection_of
+from _shared.activity.sources import Activity
+from _shared.analysis.failures import Failures
+from _shared.analysis.splits import Splits, values_line
+from _shared.display import Display, output
+from _shared.display.report import Report
+from _shared.display.text import counted, listed, sparkline
+from _shared.errors import Unreadable
+from _shared.events.notes import Ability
+from _shared.settings import Backend
+
+from .groups import Group, group_of, title_of
+
+
+def failures(backend: Backend, args: argparse.Namespace, script: str) -> Report:
+    activity, splits, display = Activity(backend, whole_selection_of(args)), Splits(args.by), Display(args.show_secrets)
+    found = Failures(splits)
+    with output.progress("reading", activity.notes.progress):
+        found.read(activity.events())
+    threads = len(found.last_turns)
+    if args.check and not threads:
+        raise Unreadable(
+            f"nothing to check: {activity.about()['source']} has no events", "check the source and --since"
+        )
+    if Ability.RAISED_ERRORS not in activity.notes.can_tell:
+        activity.notes.remark("this source records no raised errors, only results and replies")
+    by_key, values = found.groups(), splits.values()
+    span = (found.first, found.last) if found.first and found.last else None
+    limit = args.limit or (None if args.raw_json else 100 if args.json else 10)
+    groups = [group_of(key, group, span, values) for key, group in list(by_key.items())[:limit]]
+    count = sum(map(len, by_key.values()))
+    failing = len({failure.thread_id for group in by_key.values() for failure in group})
+    data = {"thread_count": threads, "failure_count": count, "failing_threads": failing, "group_count": len(by_key)}
+
+    period = f", {' to '.join(times.timestamp(times.from_epoch(end)) for end in span)}" if span else ""
+    nothing = "none in what could be read" if activity.notes.doubts() else "none" if threads else "unknown"
+    summary = (
+        f"{count:,} in {counted(failing, 'thread')} ({failing / max(1, threads):.1%}), {counted(len(by_key), 'group')}"
+    )
+    lines = [
+        f"threads: {threads:,}{period}",
+        f"failures: {summary if count else nothing}",
+        *values_line(splits, display),
+    ]
+    tail = [f"open an example: {cli.command_line(script, args, SOURCE_FLAGS, topic='transcript')} --thread-id ID"]
+    head, shown = cli.head_of(activity.about(), display), 0
+    for group in groups:
+        block = list(_group_lines(group, args.by, display))
+        if shown and not output.fits([*head, *lines, *block, *tail, " " * 900]):
+            break
+        lines += block
+        shown += 1
+    if rest := [
+        f"{len(group):,} x {display.text(title_of(key), 100)}"
+        for key, group in list(by_key.items())[shown : shown + 50]
+    ]:
+        lines.append(
+            f"… {len(by_key) - shown:,} smaller groups; --limit and --json have them: {listed(rest, 700, '; ')}"
+        )
+    lines += tail if groups else []
+    is_crossed = bool(args.check) and (
+        failing > float(args.check[:-1]) / 100 * threads if args.check.endswith("%") else count > int(args.check)
+    )
+    return activity.report(
+        {**data, "values": values, "groups": groups}, lines, "--json has them all", is_crossed=is_crossed
+    )
+
+
+def _group_lines(group: Group, key: str | None, display: Display) -> Iterator[str]:
+    yield f"--- {display.text(title_of((group.kind, group.path, group.tool, group.message)), 300)} ---"
+    facts = [f"{counted(group.count, 'time')} in {counted(group.threads, 'thread')}"]
+    if group.recovered:
+        facts.append(f"{group.recovered:,} recovered")
+    if group.first_seen:
+        facts.append(f"first {times.timestamp(group.first_seen)}, last {times.timestamp(group.last_seen)}")
+    yield f"{', '.join(facts)}{f'  {sparkline(group.over_time)}' if group.first_seen else ''}"
+    if group.follows and 2 * group.after_another >= group.count:
+        how_many = "only ever" if group.only_follows else f"{group.after_another:,} of them"
+        yield f"{how_many} after an earlier failure in its thread, most often: {display.text(group.follows, 150)}"
+    if key:
+        yield f"by {display.text(key, 40)}: {listed(_shares(group, display), 400, '; ')}"
+    yield f"examples: {listed([repr(thread[:80]) for thread in group.examples], 260)}"
+    if group.example_text != group.message:
+        yield f"  turn {group.example_turn} of the first: {display.text(group.example_text, 200)}"
+    if group.example_reply:
+        yield f"  then it said: {display.preview(group.example_reply, 160)}"
+
+
+def _shares(group: Group, display: Display) -> Sequence[str]:
+    return [
+        f"{display.text(share.value or 'not set', 60)}: {share.count:,} in {share.threads:,} of {counted(share.of_threads or share.threads, 'thread')}"
+        for share in group.by
+    ]

@@ -1,0 +1,43 @@
+#!/usr/bin/env python3
+"""Show what is slow, by node, tool and model, and since when. Reads only."""
+
+import os
+import sys
+
+sys.path += [os.path.normpath(os.path.join(os.path.realpath(__file__), up)) for up in ("..", "../../../..")]
+
+import argparse
+from collections.abc import Sequence
+
+from _shared import cli
+from _shared.activity.flags import add_activity_flags
+from _shared.settings import Backend
+
+EXAMPLES = """examples:
+  %(prog)s
+  %(prog)s --by release
+  %(prog)s --thread-id T
+  %(prog)s --source traces --since 6h"""
+
+
+def make_parser() -> cli.Parser:
+    parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
+    parser.add_argument("--by", metavar="KEY", help="split each row by a key of the metadata, `tool` or `model`")
+    parser.add_argument("--limit", type=cli.positive, metavar="N", help="rows of each kind (default 8; JSON 100)")
+    add_activity_flags(parser, usual="of all threads")
+    cli.add_output_flags(parser, check="something has become slower, and stayed so")
+    return parser
+
+
+def report(args: argparse.Namespace, backend: Backend) -> int:
+    from latency_report.collect import latency
+
+    return cli.show(args, latency(backend, args, __file__))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return cli.run_on_backend(__file__, make_parser(), report, argv)
+
+
+if __name__ == "__main__":
+    cli.leave(main())

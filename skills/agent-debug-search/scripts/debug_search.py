@@ -1,0 +1,50 @@
+#!/usr/bin/env python3
+"""Find the threads that said something, belong to a user or called a tool; or ask their events in SQL. Reads only."""
+
+import os
+import sys
+
+sys.path += [os.path.normpath(os.path.join(os.path.realpath(__file__), up)) for up in ("..", "../../../..")]
+
+import argparse
+from collections.abc import Sequence
+
+from _shared import cli
+from _shared.activity.flags import add_activity_flags
+from _shared.settings import Backend
+
+EXAMPLES = """examples:
+  %(prog)s --find 'charged twice'
+  %(prog)s --meta user_id=u_17 --since 2d
+  %(prog)s --tool issue_refund --failed
+  %(prog)s --sql "SELECT name, count(*) FROM events WHERE kind = 'tool' GROUP BY 1"
+  %(prog)s --since 1d --export events.jsonl"""
+
+
+def make_parser() -> cli.Parser:
+    parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
+    which = parser.add_argument_group("which threads; a thread must meet them all")
+    which.add_argument("--find", action="append", metavar="TEXT", help="in any letter case; may be given again")
+    which.add_argument("--tool", metavar="NAME", help="it called this tool, or one of this pattern")
+    which.add_argument("--failed", action="store_true", help="and that call failed; without --tool, any call or node")
+    what = parser.add_argument_group("what to do with their events")
+    what.add_argument("--sql", metavar="QUERY", help="ask the table `events`, in SQLite's dialect, within --timeout")
+    what.add_argument("--export", metavar="FILE", help="write them to a new file, as JSON lines")
+    parser.add_argument("--limit", type=cli.positive, metavar="N", help="threads (default 10; JSON 100) or rows")
+    add_activity_flags(parser, usual="of all threads")
+    cli.add_output_flags(parser, check="a thread or a row is found")
+    return parser
+
+
+def report(args: argparse.Namespace, backend: Backend) -> int:
+    from thread_search.collect import search
+
+    return cli.show(args, search(backend, args, __file__))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return cli.run_on_backend(__file__, make_parser(), report, argv)
+
+
+if __name__ == "__main__":
+    cli.leave(main())

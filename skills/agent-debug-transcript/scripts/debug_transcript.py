@@ -1,0 +1,54 @@
+#!/usr/bin/env python3
+"""Show what happened in one thread, in order, a line an event. Reads only."""
+
+import os
+import sys
+
+sys.path += [os.path.normpath(os.path.join(os.path.realpath(__file__), up)) for up in ("..", "../../../..")]
+
+import argparse
+from collections.abc import Sequence
+
+from _shared import cli
+from _shared.activity.flags import add_activity_flags
+from _shared.settings import Backend
+
+EXAMPLES = """examples:
+  %(prog)s --thread-id 1711900000.000100
+  %(prog)s --thread-id T --turn 3
+  %(prog)s --thread-id T --find 'refund'
+  %(prog)s --thread-id T --event 17
+  %(prog)s --file session.jsonl --last 2"""
+
+
+def numbers(text: str) -> range:
+    first, _, last = text.removeprefix("#").partition("-")
+    if not first.isdecimal() or not (last or first).isdecimal():
+        raise ValueError(f"{text!r} is neither a number such as 17 nor a range such as 5-20")
+    return range(int(first), int(last or first) + 1)
+
+
+def make_parser() -> cli.Parser:
+    parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
+    part = parser.add_argument_group("which part (default: all that fits)")
+    part.add_argument("--turn", type=cli.positive, metavar="N", help="one turn")
+    part.add_argument("--last", type=cli.positive, metavar="N", help="the last N turns")
+    part.add_argument("--find", metavar="TEXT", help="the events that hold this, in any letter case, and those around")
+    part.add_argument("--event", type=cli.checked(numbers), metavar="N|A-B", help="one event in full, or a range")
+    add_activity_flags(parser, usual="of the backend")
+    cli.add_output_flags(parser, check="an event has a mark, or the thread failed")
+    return parser
+
+
+def report(args: argparse.Namespace, backend: Backend) -> int:
+    from thread_transcript.collect import transcript
+
+    return cli.show(args, transcript(backend, args, __file__))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return cli.run_on_backend(__file__, make_parser(), report, argv)
+
+
+if __name__ == "__main__":
+    cli.leave(main())
