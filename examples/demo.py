@@ -15,6 +15,7 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from _shared import cli
@@ -23,9 +24,13 @@ from _shared.pack.installer import install
 from _shared.pack.launcher import PACK, skill_folders
 from private_postgres import private_postgres
 
-CHECKPOINT = "python3 .agents/skills/agent-debug-checkpoint/scripts/debug_checkpoint.py"
-MONITOR = "python3 .agents/skills/agent-debug-monitor/scripts/debug_monitor.py"
-TOUR = (f"{CHECKPOINT} --threads", f"{CHECKPOINT} --thread-id 1711900000.000100 --limit 1", MONITOR)
+TOUR = (
+    ("A customer writes that they never got their money. Which thread is that?", "search --find 'never got my money'"),
+    ("What happened in it?", "transcript --thread-id fd430b56"),
+    ("How often does that happen, and since when?", "failures --by release --limit 2"),
+    ("Another thread failed. How far did it get?", "checkpoint --thread-id 1711900000.000100 --limit 1"),
+    ("Is anything wrong right now?", "monitor"),
+)
 # The demo must never reach the user's own database or tracing service.
 _INHERITED = ("HOME", "USER", "LOGNAME", "TERM", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH")
 
@@ -78,13 +83,15 @@ def _run_agents(project: Path, environment: dict[str, str], url: str) -> str:
         (project / "var/reports", 0o700),
     ):
         path.chmod(mode)
-    with psycopg.connect(url, autocommit=True) as connection:
+    with psycopg.connect(url, autocommit=True) as connection, ThreadPoolExecutor() as pool:
+        busy_day = pool.submit(run, [sys.executable, "-m", "support_agent.busy_day"])
         connection.execute((project / "schema.sql").read_bytes())
         run(skill("locks", "setup"))
         run(skill("monitor", "setup"))
         run(skill("db-writes", "install", "--table", "tickets", "accounts"))
         last_useful_tick = "VALUES ('night', 'exported 40 orders', now() - interval '3 hours')"
         connection.execute(f"INSERT INTO agent_debug.progress_log (agent, step, at) {last_useful_tick}")
+        busy_day.result()
     agents = skill("trace", "receive", "--", sys.executable, "-m", "support_agent.incidents")
     said = run(skill("locks", "run", "--name", "support", "--", *agents))
     # A tick that is killed as by the kernel, when memory runs out: its lock stays behind.
@@ -92,22 +99,30 @@ def _run_agents(project: Path, environment: dict[str, str], url: str) -> str:
     return said
 
 
+def _command(call: str) -> str:
+    topic, _, flags = call.partition(" ")
+    return f"python3 .agents/skills/agent-debug-{topic}/scripts/debug_{topic}.py {flags}".strip()
+
+
 def show(args: argparse.Namespace) -> int:
     for stop in (signal.SIGTERM, signal.SIGHUP):  # so that the server is stopped on the way out
         signal.signal(stop, lambda number, _: sys.exit(128 + number))
     with live_demo() as demo:
         print(
-            f"Two sample agents ran on a private Postgres. This is what they said:\n\n{demo.conversation}", flush=True
+            f"Sample agents ran on a private Postgres: 200 web chats, and then these.\n\n{demo.conversation}",
+            flush=True,
         )
         if args.shell:
             print(
-                f"This is its folder, with the skills installed. `exit` stops the server. Try:\n  {TOUR[0]}", flush=True
+                f"This is its folder, with the skills. `exit` stops the server. Try:\n  {_command(TOUR[0][1])}",
+                flush=True,
             )
             shell = ["bash", "--norc"] if shutil.which("bash") else ["sh"]
             subprocess.call(shell, cwd=demo.project, env={**demo.environment, "PS1": "(demo) $ "})
             return 0
-        for command in TOUR:
-            print(f"$ {command}", flush=True)
+        for question, call in TOUR:
+            command = _command(call)
+            print(f"# {question}\n$ {command}", flush=True)
             if code := subprocess.call(shlex.split(command), cwd=demo.project, env=demo.environment):
                 return code
             print(flush=True)

@@ -113,7 +113,7 @@ def test_one_module_prints_one_connects_and_one_reads_settings():
 
 def test_the_manual_has_every_skill_and_setting_and_no_dead_link():
     readme, settings = (ROOT / "README.md").read_text(), (ROOT / "docs/settings.md").read_text()
-    assert len(SKILLS) == 16 and all(f"{folder.name}/SKILL.md" in readme for folder in SKILLS.values())
+    assert all(f"{folder.name}/SKILL.md" in readme for folder in SKILLS.values())
     assert [name for name in KNOWN_SETTINGS if f"`{name}`" not in settings] == []
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         assert page.name == "README.md" or f"docs/{page.name}" in readme

@@ -44,6 +44,10 @@ caches.c = { table = "cached", ttl = "1s" }
 agents.a = {}
 """
 CALLS = {
+    "search": "--source checkpoints --find forged",
+    "transcript": "--source checkpoints --thread-id t",
+    "failures": "--by model --limit 500",
+    "latency": "--source traces --limit 500",
     "checkpoint": "--thread-id t",
     "state": "--thread-id t --input {}",
     "thread-context": "--thread-id t",

@@ -2,8 +2,9 @@
 
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..display.masking import mask_text
 from ..display.values import as_text
@@ -17,6 +18,7 @@ _KEPT = 1000
 _VARYING = re.compile(
     r"[\w.+-]+@[\w-]+\.[\w.]+|\b(?:call|toolu|req|msg|run|chatcmpl)[-_][\w-]{6,}"
     r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|(?<![\w-])[\w-]*\d[\w-]*(?:[.:,]\d\w*)*"
+    r"|(?:(?<=[Rr]equest[ =])|(?<=[ _][Ii][Dd][ =])|(?<=[ _][Ii][Dd]: ))(?:[A-Z]{6,}|[a-f]{6,})\b"
 )
 GroupKey = tuple[str, str | None, str | None, str]  # kind, path, tool, message
 
@@ -32,6 +34,7 @@ class Failure:
     seq: int
     time: float | None
     value: str | None  # of the key to split by
+    metadata: Mapping[str, Any] | None
     call_id: str | None = None
     is_recovered: bool = False
     reply: str | None = None  # the last of its turn, after it
@@ -87,7 +90,8 @@ class Failures:
         def failure(kind: str, text: str) -> Failure:
             tool = event.name if event.kind == TOOL else None
             place = event.path or tool or event.agent
-            return Failure(kind, place, tool, text[:_KEPT], event.thread_id, event.turn, event.seq, event.time, value)
+            where = event.thread_id, event.turn, event.seq, event.time
+            return Failure(kind, place, tool, text[:_KEPT], *where, value=value, metadata=event.metadata)
 
         if event.kind == ERROR:
             error = failure(RAISED, event.text or "")
@@ -126,6 +130,12 @@ class Failures:
         if thread.waiting_turn == self.last_turns[thread_id]:
             explained.add(thread.waiting_turn)
         yield from (call for call in thread.unanswered if call.turn not in explained)
+
+
+def title_of(key: GroupKey) -> str:
+    kind, path, tool, message = key
+    place = f"{path} ({tool})" if tool and tool != path else path
+    return f"{kind} in {place or 'the run'}: {message}"
 
 
 def _follow_up(thread: _Thread, event: Event) -> None:

@@ -1,17 +1,20 @@
 """How long nodes, tools and models took. Waiting for a person has no duration in the events, so it is in no figure."""
 
+import heapq
 import math
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..events.records import ASSISTANT, STEP, TOOL, UNANSWERED, Event, Note
-from .shifts import Sample, Shift, find_shift
+from .shifts import Sample
 from .splits import Splits
 
 _KINDS = {STEP: "node", TOOL: "tool", ASSISTANT: "model"}
 _NO_TIME = -1.0
+_SLOWEST = 5
 
 
 @dataclass
@@ -23,13 +26,11 @@ class Series:
     untimed: int = 0  # resumed, or not timed by the source
     shared: int = 0  # their time is that of a step which ran others too
     holds_steps: bool = False
+    slowest: list[tuple[float, int, Any]] = field(default_factory=list)  # a heap of calls' seconds and arguments
 
     def samples(self) -> list[Sample]:
         timed = zip(self.times, self.seconds, self.threads, strict=True)
         return sorted(Sample(*sample) for sample in timed if sample[0] != _NO_TIME)
-
-    def shift(self) -> Shift | None:
-        return find_shift(self.samples())
 
 
 class Latency:
@@ -53,6 +54,9 @@ class Latency:
             series.threads.append(self.threads.setdefault(event.thread_id, len(self.threads)))
             if self.splits.key:
                 series.values.append(value)
+            if kind == "tool":
+                call = event.seconds, len(series.seconds), event.arguments
+                (heapq.heappush if len(series.slowest) < _SLOWEST else heapq.heappushpop)(series.slowest, call)
             series.shared += Note.SHARED_STEP in event.notes
             series.holds_steps |= Note.HOLDS_STEPS in event.notes
 

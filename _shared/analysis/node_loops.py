@@ -1,6 +1,6 @@
 """Nodes that go round without calling a tool, such as a supervisor that keeps choosing one worker."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..events.records import ASSISTANT, INTERRUPT, OK, STEP, TOOL, UNANSWERED, Event
@@ -35,6 +35,9 @@ class NodeLoops:
             elif kind == ASSISTANT and event.path is not None:
                 self._stretch.append(event)
             yield event
+
+    def read(self, events: Iterable[Event]) -> None:
+        deque(self.watch(events), maxlen=0)
 
     def loops(self) -> list[Loop]:
         self._close()

@@ -14,6 +14,8 @@ _FEWEST = 8  # samples on each side
 _SIGMAS = 4.5
 _RATIO = 1.5
 _SECONDS = 0.02
+_SLOW = 3  # times the median
+_SLOW_SECONDS = 0.2
 RULE = (
     f"at least {_FEWEST} samples on each side, a rank test beyond {_SIGMAS} sigma, medians {_RATIO}x and "
     f"{_SECONDS * 1000:.0f}ms apart, and the latest samples still on the new side"
@@ -31,6 +33,47 @@ class Shift:
     at: datetime | None  # the first sample after it
     before: float  # the medians
     after: float
+
+
+@dataclass(frozen=True)
+class TailShift:
+    """More calls are slow than before, though most are as quick as ever."""
+
+    at: datetime | None  # the first slow one
+    over: float  # the seconds from which one is slow
+    slow_before: int
+    of_before: int
+    slow_after: int
+    of_after: int
+    slow_median: float
+
+
+def find_tail_shift(samples: Sequence[Sample]) -> TailShift | None:
+    """By the likelihood ratio of two rates of slow samples against one."""
+    if len(samples) < 2 * _FEWEST:
+        return None
+    usual = statistics.median(sample.seconds for sample in samples)
+    over = max(_SLOW * usual, usual + _SLOW_SECONDS)
+    places = [place for place, sample in enumerate(samples) if sample.seconds > over]
+    slow, count = len(places), len(samples)
+    candidates = [
+        (_likelihood(before, place) + _likelihood(slow - before, count - place), before, place)
+        for before, place in enumerate(places[: max(0, slow - _FEWEST + 1)])
+        if place >= _FEWEST and (slow - before) / (count - place) > _SLOW * before / place
+    ]
+    if not candidates:
+        return None
+    likelihood, before, place = max(candidates)
+    later = [samples[index] for index in places[before:]]
+    is_over = places[-1] < count - (count - place) // 3
+    if 2 * (likelihood - _likelihood(slow, count)) < _SIGMAS**2 or is_over or len({it.thread for it in later}) < 5:
+        return None
+    median = round(statistics.median(sample.seconds for sample in later), 6)
+    return TailShift(from_epoch(later[0].time), round(over, 6), before, place, len(later), count - place, median)
+
+
+def _likelihood(hits: int, tries: int) -> float:
+    return sum(part * math.log(part / tries) for part in (hits, tries - hits) if part)
 
 
 def find_shift(samples: Sequence[Sample]) -> Shift | None:

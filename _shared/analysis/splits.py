@@ -1,8 +1,10 @@
 """The values of a `--by` key: a key of the runs' metadata, or `tool` or `model`."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from ..display import Display
 from ..display.text import counted, listed
@@ -10,6 +12,8 @@ from ..display.values import as_text
 from ..errors import WrongCall, did_you_mean
 from ..events.records import TOOL, Event
 from ..times import from_epoch, timestamp
+
+_MOST_VALUES = 1000
 
 
 @dataclass(frozen=True)
@@ -25,17 +29,18 @@ class Splits:
 
     def __init__(self, key: str | None) -> None:
         self.key = key
-        self.keys: set[str] = set()  # of all metadata
         self._threads: dict[str | None, set[str]] = defaultdict(set)
         self._first: dict[str | None, float] = {}
         self._last: dict[str | None, float] = {}
         self._models: dict[str, str | None] = {}  # each thread's latest
         self._metadata: object = None
+        self.runs = 0
+        self._runs_with: dict[str, Counter[str]] = defaultdict(Counter)  # by key and value
 
     def value_of(self, event: Event) -> str | None:
         if event.metadata is not self._metadata:
             self._metadata = event.metadata
-            self.keys.update(event.metadata or ())
+            self._count_run(event.metadata or {})
         if self.key is None:
             return None
         value = self._look_up(self.key, event)
@@ -45,6 +50,16 @@ class Splits:
                 self._first[value] = min(event.time, self._first.get(value, event.time))
                 self._last[value] = max(event.time, self._last.get(value, event.time))
         return value
+
+    @property
+    def keys(self) -> Collection[str]:
+        """Of all metadata."""
+        return self._runs_with.keys()
+
+    def share_of(self, key: str, value: str) -> float | None:
+        """Of all runs, those with this metadata. None for a key with too many values, such as an id."""
+        counts = self._runs_with[key]
+        return counts[value] / self.runs if len(counts) < _MOST_VALUES else None
 
     def values(self) -> list[Value]:
         """In the order in which they first appeared."""
@@ -58,6 +73,12 @@ class Splits:
             )
             for value in sorted(self._threads, key=lambda value: self._first.get(value, 0))
         ]
+
+    def _count_run(self, metadata: Mapping[str, Any]) -> None:
+        self.runs += 1
+        for key, value in metadata.items():
+            if len(counts := self._runs_with[key]) < _MOST_VALUES:
+                counts[as_text(value)] += 1
 
     def _look_up(self, key: str, event: Event) -> str | None:
         if event.metadata and key in event.metadata:
@@ -75,7 +96,8 @@ def values_line(splits: Splits, display: Display) -> list[str]:
         keys = [display.text(key, 40) for key in sorted(splits.keys)]
         return [f"--by can split by: {listed([*keys, 'tool', 'model'], 200)}"]
     values = [
-        f"{display.text(value.value or 'not set', 60)} ({counted(value.threads, 'thread')}, first seen {timestamp(value.first_seen)})"
+        f"{display.text(value.value or 'not set', 60)} "
+        f"({counted(value.threads, 'thread')}, first seen {timestamp(value.first_seen)})"
         for value in splits.values()[:50]
     ]
     return [f"{display.text(splits.key, 40)}: {listed(values, 600, '; ')}"]

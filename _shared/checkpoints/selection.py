@@ -1,4 +1,4 @@
-"""Which thread, subgraph call and which checkpoint the user means. Several matches are listed, never guessed between."""
+"""Which thread, subgraph call and checkpoint the user means. Several matches are listed, never guessed between."""
 
 from ..backend.graphs import node_path
 from ..display.text import counted, listed

@@ -22,6 +22,7 @@ class Ability(StrEnum):
     """What a source can tell, beyond messages and calls."""
 
     STEPS = "steps"
+    DUE_STEPS = "steps that were due and never ran"
     RAISED_ERRORS = "raised errors"
     INTERRUPTS = "interrupts"
     EVERY_MODEL_CALL = "model calls that left no message"

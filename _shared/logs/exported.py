@@ -33,7 +33,7 @@ class Exported:
         if event.kind == ASSISTANT:
             self.replies[event.seq] = event
         elif event.kind == STEP:
-            self.log.notes.can_tell |= {Ability.STEPS, Ability.RAISED_ERRORS, Ability.INTERRUPTS}
+            self.log.notes.can_tell |= {Ability.STEPS, Ability.DUE_STEPS, Ability.RAISED_ERRORS, Ability.INTERRUPTS}
         event.asked_by = self.replies.get(reply_seq)
         self.log.ledger.complete.append(event)
         return True

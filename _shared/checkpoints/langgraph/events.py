@@ -147,7 +147,6 @@ class _Thread:
         rows: dict[str, list[Write]] = {}
         for write in entry.writes:
             rows.setdefault(write.task_id, []).append(write)
-        # A @task's stop comes before its caller's, and an update from outside before the tasks that then ran.
         for task_id in rows if len(rows) < 2 else sorted(rows, key=lambda task_id: _rank(step, task_id)):
             self._add_task(step, task_id, rows[task_id])
         if step.result is None and (entry.writes or entry.versions):
@@ -328,8 +327,9 @@ def _twins(names: Mapping[str, str]) -> list[str]:
 
 
 def _rank(step: _Step, task_id: str) -> int:
+    """A @task's stop comes before its caller's. A Command comes before the tasks that it resumed; an update, after."""
     if task_id not in step.names:
-        return 0
+        return 0 if task_id == INPUT_TASK else 3
     return 1 if step.names[task_id].startswith(("task ", "(task ")) else 2
 
 

@@ -18,7 +18,7 @@ from .thread import LangGraphThread
 
 
 class LangGraphSource:
-    can_tell = frozenset({Ability.STEPS, Ability.RAISED_ERRORS, Ability.INTERRUPTS})
+    can_tell = frozenset({Ability.STEPS, Ability.DUE_STEPS, Ability.RAISED_ERRORS, Ability.INTERRUPTS})
 
     def __init__(self, store: Store, decoder: Decoder, graph: LazyGraph, named_key: str | None) -> None:
         self.store = store

@@ -23,7 +23,7 @@ EXAMPLES = """examples:
 
 def make_parser() -> cli.Parser:
     parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
-    show = parser.add_command("show", "three signals and six failure modes for each agent (the default)")
+    show = parser.add_command("show", "every check, for each agent (the default)")
     show.add_argument(
         "--agent", metavar="NAME", help="one agent; if it is not in the settings, its lock and progress name"
     )

@@ -213,7 +213,7 @@ def test_without_proc_a_lock_is_released_only_when_its_command_has_ended(databas
     without_proc = f"""
 import runpy, sys
 sys.path.insert(0, {str(ROOT)!r})
-from _shared import processes
+from _shared.host import processes
 processes._HAS_PROC = False
 del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")

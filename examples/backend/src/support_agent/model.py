@@ -26,7 +26,7 @@ class ScriptedModel(BaseChatModel):
         reply = self.script(messages)
         given, made = sum(map(_tokens, messages)), _tokens(reply)
         reply.usage_metadata = {"input_tokens": given, "output_tokens": made, "total_tokens": given + made}
-        reply.response_metadata = {"model_name": self.model_name}
+        reply.response_metadata |= {"model_name": self.model_name}
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
 

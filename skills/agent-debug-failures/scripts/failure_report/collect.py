@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from _shared import cli, times
 from _shared.activity.flags import SOURCE_FLAGS, whole_selection_of
 from _shared.activity.sources import Activity
-from _shared.analysis.failures import Failures
+from _shared.analysis.failures import Failures, title_of
 from _shared.analysis.splits import Splits, values_line
 from _shared.display import Display, output
 from _shared.display.report import Report
@@ -15,7 +15,7 @@ from _shared.errors import Unreadable
 from _shared.events.notes import Ability
 from _shared.settings import Backend
 
-from .groups import Group, group_of, title_of
+from .groups import Group, group_of
 
 
 def failures(backend: Backend, args: argparse.Namespace, script: str) -> Report:
@@ -33,7 +33,7 @@ def failures(backend: Backend, args: argparse.Namespace, script: str) -> Report:
     by_key, values = found.groups(), splits.values()
     span = (found.first, found.last) if found.first and found.last else None
     limit = args.limit or (None if args.raw_json else 100 if args.json else 10)
-    groups = [group_of(key, group, span, values) for key, group in list(by_key.items())[:limit]]
+    groups = [group_of(key, group, span, splits) for key, group in list(by_key.items())[:limit]]
     count = sum(map(len, by_key.values()))
     failing = len({failure.thread_id for group in by_key.values() for failure in group})
     data = {"thread_count": threads, "failure_count": count, "failing_threads": failing, "group_count": len(by_key)}
@@ -83,6 +83,13 @@ def _group_lines(group: Group, key: str | None, display: Display) -> Iterator[st
     if group.follows and 2 * group.after_another >= group.count:
         how_many = "only ever" if group.only_follows else f"{group.after_another:,} of them"
         yield f"{how_many} after an earlier failure in its thread, most often: {display.text(group.follows, 150)}"
+    common = [
+        f"{display.text(name, 40)}={display.preview(value, 60, name)}"
+        for name, value in group.in_common.items()
+        if name != key
+    ]
+    if common:
+        yield f"all of them, unlike other runs, have: {listed(common, 200)}"
     if key:
         yield f"by {display.text(key, 40)}: {listed(_shares(group, display), 400, '; ')}"
     yield f"examples: {listed([repr(thread[:80]) for thread in group.examples], 260)}"
@@ -94,6 +101,7 @@ def _group_lines(group: Group, key: str | None, display: Display) -> Iterator[st
 
 def _shares(group: Group, display: Display) -> Sequence[str]:
     return [
-        f"{display.text(share.value or 'not set', 60)}: {share.count:,} in {share.threads:,} of {counted(share.of_threads or share.threads, 'thread')}"
+        f"{display.text(share.value or 'not set', 60)}: "
+        f"{share.count:,} in {share.threads:,} of {counted(share.of_threads or share.threads, 'thread')}"
         for share in group.by
     ]

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from _shared.analysis.failures import Failure, GroupKey
-from _shared.analysis.splits import Value
-from _shared.display.values import Masked
+from _shared.analysis.failures import Failure, GroupKey, title_of
+from _shared.analysis.splits import Splits
+from _shared.display.values import Masked, as_text
 from _shared.times import from_epoch
 
 BUCKETS = 24
 _EXAMPLES = 3
+_CHANCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,11 @@ class Group:
     only_follows: bool
     over_time: Sequence[int]
     by: Sequence[Share]
+    in_common: Mapping[str, str]  # metadata that all of its runs have, and that chance does not explain
 
 
-def group_of(
-    key: GroupKey, failures: Sequence[Failure], span: tuple[float, float] | None, values: Sequence[Value]
-) -> Group:
+def group_of(key: GroupKey, failures: Sequence[Failure], span: tuple[float, float] | None, splits: Splits) -> Group:
+    values = splits.values()
     kind, path, tool, message = key
     moments = [failure.time for failure in failures if failure.time is not None]
     threads = list(dict.fromkeys(failure.thread_id for failure in reversed(failures)))
@@ -70,13 +71,19 @@ def group_of(
         only_follows=earlier.total() == len(failures),
         over_time=_histogram(moments, span) if span else [],
         by=_shares(failures, {value.value: value.threads for value in values}) if values else [],
+        in_common=_in_common(failures, len(threads), splits),
     )
 
 
-def title_of(key: GroupKey) -> str:
-    kind, path, tool, message = key
-    place = f"{path} ({tool})" if tool and tool != path else path
-    return f"{kind} in {place or 'the run'}: {message}"
+def _in_common(failures: Sequence[Failure], threads: int, splits: Splits) -> dict[str, str]:
+    first = {key: as_text(value) for key, value in (failures[0].metadata or {}).items()}
+    return {
+        key: value
+        for key, value in first.items()
+        if threads >= _EXAMPLES
+        and (splits.share_of(key, value) or 0) ** threads < _CHANCE
+        and all(as_text((failure.metadata or {}).get(key)) == value for failure in failures)
+    }
 
 
 def _histogram(moments: Sequence[float], span: tuple[float, float]) -> list[int]:

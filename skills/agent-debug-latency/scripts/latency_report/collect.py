@@ -38,7 +38,7 @@ def latency(backend: Backend, args: argparse.Namespace, script: str) -> Report:
         notes.remark(_BY_STEPS)
     values, thread_ids = splits.values(), list(timed.threads)
     groups = [group_of(*key, series, thread_ids, values) for key, series in timed.series.items() if series.seconds]
-    groups.sort(key=lambda group: (_KINDS.index(group.kind), group.shift is None, -group.total))
+    groups.sort(key=lambda group: (_KINDS.index(group.kind), not (group.shift or group.tail_shift), -group.total))
     if args.check and not groups:
         raise Unreadable(f"nothing to check: {activity.about()['source']} has no durations", "try --source traces")
     limit = args.limit or (None if args.raw_json else 100 if args.json else 8)
@@ -54,7 +54,8 @@ def latency(backend: Backend, args: argparse.Namespace, script: str) -> Report:
         "slowest_threads": [{"thread_id": name, "seconds": round(seconds, 6)} for name, seconds in slowest],
     }
     lines = [
-        f"threads with durations: {len(thread_ids) or 'none'}; not timed (resumed, or the source has no time): {untimed or 'none'}"
+        f"threads with durations: {len(thread_ids) or 'none'}; "
+        f"not timed (resumed, or the source has no time): {untimed or 'none'}"
     ]
     if own is not None and slowest:
         lines += _thread_lines(own, sum(seconds for _, seconds in slowest), display)
@@ -65,16 +66,25 @@ def latency(backend: Backend, args: argparse.Namespace, script: str) -> Report:
     if own is None:
         threads = [f"{name[:80]!r} {times.elapsed(seconds)}" for name, seconds in slowest]
         lines.append(f"slowest threads, by the time in which anything ran: {listed(threads, 500)}")
-    is_slower = any(group.shift and group.shift.after > group.shift.before for group in groups)
+    is_slower = any(group.tail_shift or (group.shift and group.shift.after > group.shift.before) for group in groups)
     return activity.report(data, lines, "--limit narrows it; --json has them all", is_crossed=is_slower)
 
 
 def _shift_lines(groups: Sequence[Group], display: Display) -> Iterator[str]:
     shifted = [(group, group.shift) for group in groups if group.shift]
-    yield f"lasting shifts: {len(shifted) or ('none' if groups else 'unknown')} (rule: {shifts.RULE})"
+    tails = [(group, group.tail_shift) for group in groups if group.tail_shift]
+    yield f"lasting shifts: {len(shifted) + len(tails) or ('none' if groups else 'unknown')} (rule: {shifts.RULE})"
     for group, shift in sorted(shifted, key=lambda pair: -abs(pair[1].after - pair[1].before))[:8]:
         medians = f"median {times.elapsed(shift.before)} before, {times.elapsed(shift.after)} after"
         yield f"  {group.kind} {display.text(group.name, 80)} at {times.timestamp(shift.at)}: {medians}"
+    for group, tail in tails[:4]:
+        yield (
+            f"  {group.kind} {display.text(group.name, 80)} at {times.timestamp(tail.at)}: only some are slower. "
+            f"Over {times.elapsed(tail.over)}: {tail.slow_before:,} of {tail.of_before:,} before, "
+            f"{tail.slow_after:,} of {tail.of_after:,} after (their median {times.elapsed(tail.slow_median)})"
+        )
+        if group.slowest_arguments:
+            yield f"    the slowest: {listed([display.preview(given, 100) for given in group.slowest_arguments], 400)}"
 
 
 def _table(kind: str, groups: Sequence[Group], limit: int | None, display: Display) -> Iterator[str]:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from _shared.analysis.latency import Series, percentile
-from _shared.analysis.shifts import Shift
+from _shared.analysis.shifts import Shift, TailShift, find_shift, find_tail_shift
 from _shared.analysis.splits import Value
 
 
@@ -26,6 +27,8 @@ class Group:
     max: float
     total: float
     shift: Shift | None
+    tail_shift: TailShift | None  # only where the median did not shift
+    slowest_arguments: Sequence[Any]
     slowest_thread_id: str
     untimed: int
     shared: int
@@ -34,7 +37,8 @@ class Group:
 
 
 def group_of(kind: str, name: str, series: Series, threads: Sequence[str], values: Sequence[Value]) -> Group:
-    ordered = sorted(series.seconds)
+    ordered, samples = sorted(series.seconds), series.samples()
+    shift = find_shift(samples)
     by_value: dict[str | None, list[float]] = {value.value: [] for value in values}
     for value, seconds in zip(series.values, series.seconds, strict=False):
         by_value.setdefault(value, []).append(seconds)
@@ -46,7 +50,9 @@ def group_of(kind: str, name: str, series: Series, threads: Sequence[str], value
         p95=round(percentile(ordered, 0.95), 6),
         max=round(ordered[-1], 6),
         total=round(sum(ordered), 6),
-        shift=series.shift(),
+        shift=shift,
+        tail_shift=None if shift else find_tail_shift(samples),
+        slowest_arguments=[arguments for _, _, arguments in sorted(series.slowest, reverse=True)],
         slowest_thread_id=threads[series.threads[series.seconds.index(ordered[-1])]],
         untimed=series.untimed,
         shared=series.shared,

@@ -78,9 +78,8 @@ def notify(
         for agent, check in ((agent, check) for agent, checks in results for check in checks):
             key = json.dumps([agent.name, check.name])
             marks = list(check.subjects) if check.status == ALERT else []
-            marks += ["(unknown)"] * (
-                with_unknown and check.status == UNKNOWN and check.name not in agent.listed("skip")
-            )
+            if with_unknown and check.status == UNKNOWN and check.name not in agent.listed("skip"):
+                marks.append("(unknown)")
             marks = [hashlib.sha256(mark.encode(errors="replace")).hexdigest()[:16] for mark in marks]
             if set(marks) - set(known.get(key, ())):
                 new.append((key, marks, {"agent": agent.name, "check": check.name}))
@@ -133,7 +132,7 @@ def stop_run(backend: Backend, agent: Agent, checks: Sequence[Check], is_chosen:
                 processes.send_signal(process, signal.SIGKILL)
     except PermissionError:
         return f"not stopped: this user may not signal {held[0].claimant}"
-    return f"stopped: the tick that held {agent.lock!r}, {held[0].claimant}{', by SIGKILL' * bool(left)}"
+    return f"stopped: the tick that held {agent.lock!r}, {held[0].claimant}{', by SIGKILL' if left else ''}"
 
 
 def _run(backend: Backend, command: str, data: Mapping[str, Any]) -> str | None:

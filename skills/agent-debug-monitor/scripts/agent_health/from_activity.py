@@ -1,18 +1,11 @@
-"""The checks that read the agent's activity, in one pass: tokens, side effects, loop, invented tool, context bomb."""
+"""The checks on an agent's recent calls: tokens, side effects, loop, invented tool, context bomb."""
 
 import argparse
-import contextlib
-import dataclasses
-import functools
-import itertools
 import time
 from collections import Counter
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
 
 from _shared import times
-from _shared.activity.flags import selection_of
-from _shared.activity.sources import Activity
 from _shared.analysis import spending
 from _shared.analysis.loops import LOOP, Rule, allowances_of, find_loops
 from _shared.analysis.node_loops import NodeLoops
@@ -23,59 +16,42 @@ from _shared.checks.claims.from_activity import Collector
 from _shared.checks.claims.from_file import read_claims
 from _shared.checks.claims.records import Claim, Status
 from _shared.display.text import counted, listed
-from _shared.errors import SkillError, Unreadable
+from _shared.errors import SkillError
 from _shared.events import records
-from _shared.events.notes import NO_TIME
+from _shared.events.notes import Notes
 from _shared.events.records import TOOL, Event
 from _shared.files.inputs import Skipped, find_files
-from _shared.settings import Backend, Setting
+from _shared.settings import Backend
 
 from .agents import ALERT, OK, UNKNOWN, Agent, Check
 
 NAMES = ("tokens", "side effects", "loop", "invented tool", "context bomb")
-_BASELINE = timedelta(hours=24)
-_BATCH = 2000
 _CLOCK_SLACK = 300
 
 
-def activity_checks(backend: Backend, args: argparse.Namespace, agent: Agent) -> list[Check]:
-    with contextlib.ExitStack() as exits:
-        reading = _Reading(backend, args, agent, Checker(backend, exits, None, None, None, agent.options.get("role")))
-        try:
-            reading.read()
-        except SkillError as error:
-            checks = [Check(name, UNKNOWN, f"{error.cause}; {error.remedy}") for name in NAMES]
-            return [*checks, reading.side_effects()] if agent.listed("claims") else checks
-        checks = [reading.tokens(), reading.side_effects(), reading.loop(), reading.invented(), reading.bomb()]
-    source = reading.activity.about()["source"]
-    if reading.activity.notes.has_times_without_zone:
-        source += "; times without a zone were read as UTC"
-    for check in checks:
-        check.source = source
-        rests_on_calls = check.name in ("loop", "invented tool") or (
-            check.name == "side effects" and not reading.claim_count
-        )
-        if check.status == OK and rests_on_calls and not reading.repeats.runs:
-            check.status, check.detail, check.dig = UNKNOWN, "the source has no tool calls", ()
-    return checks
+class Calls:
+    """`source` has the flags by which another skill reads the same activity."""
 
-
-class _Reading:
-    def __init__(self, backend: Backend, args: argparse.Namespace, agent: Agent, checker: Checker) -> None:
-        self.backend, self.agent, self.checker = backend, agent, checker
-        self.now, self.window = time.time(), times.span(args.window.total_seconds())
+    def __init__(
+        self,
+        backend: Backend,
+        args: argparse.Namespace,
+        agent: Agent,
+        *,
+        checker: Checker,
+        notes: Notes,
+        source: Sequence[str],
+    ) -> None:
+        self.backend = backend
+        self.agent = agent
+        self.checker = checker
+        self.notes = notes
+        self.source = source
+        self.now = time.time()
+        self.window = times.span(args.window.total_seconds())
         self.start = self.now - args.window.total_seconds()
-        since = args.since or datetime.now(UTC) - max(_BASELINE, args.window)
-        selection = dataclasses.replace(selection_of(args), since=since, prefers_database=False)
-        own = agent.options.get("activity")
-        setting = Setting(own, f"agents.{agent.name}.activity", backend.root) if own else None
-        self.activity = Activity(backend, selection, setting)
-        files = Setting(self.activity.options.get("files", []), "", self.activity.setting.base)
-        is_needed = files.values and (own or args.db) and not (args.file or args.url or args.log_table or args.source)
-        self.source = ["--file", *(str(files.base / it) for it in files.values)] if is_needed else []
-        self.source += [word for key in ("table", "source") if own and key in own for word in (f"--{key}", own[key])]
-        self.source += [f"--column={field}={column}" for field, column in (own or {}).get("columns", {}).items()]
-        self.repeats, self.spent = Repeats(), spending.Spending()
+        self.repeats = Repeats()
+        self.spent = spending.Spending()
         self.claims = Collector(checker.options.get("tools", {}))
         self.refused: Counter[tuple[str, str]] = Counter()
         self.refusals = Refusals(backend)
@@ -89,33 +65,29 @@ class _Reading:
         flags = {name: agent.options.get(f"token_{name}") for name in ("budget", "ceiling")}
         self.budget, self.jump, self.ceiling = spending.limits(backend, flags)
 
-    def read(self) -> None:
-        events = self.activity.events(whole_threads=True)
-        if self.agent.listed("threads"):
-            owns = functools.cache(self.agent.owns)
-            events = (event for event in events if owns(event.thread_id))
-        elif others := set(self.backend.get("agents") or ()) - {self.agent.name}:  # a log that several of them share
-            events = (event for event in events if event.agent not in others)
-        events = self.nodes.watch(events)
-        total = 0
-        while batch := list(itertools.islice(events, _BATCH)):
-            total += sum(event.time is not None for event in batch)
-            self.repeats.read(batch)
-            self.spent.read(batch)
-            self.worked.update(event.name for event in batch if event.kind == TOOL and event.outcome == records.OK)
-            self.replies_with_usage += sum(event.usage is not None for event in batch)
-            self.newest = max(self.newest, *(event.time or 0 for event in batch))
-            recent = [event for event in batch if (event.time or 0) >= self.start]
-            self.claims.read(recent)
-            for event in recent:
-                self.last_calls[event.thread_id] = max(event.time or 0, self.last_calls.get(event.thread_id, 0))
-                if event.kind == TOOL:
-                    self._count_call(event)
-        if not total:
-            lack = "no call with a time" if self.activity.notes.lacks[NO_TIME] else "no calls of this agent"
-            raise Unreadable(
-                f"{self.activity.about()['source']} has {lack}", "check its `threads` and `activity` settings"
-            )
+    def read(self, batch: Sequence[Event]) -> None:
+        self.nodes.read(batch)
+        self.repeats.read(batch)
+        self.spent.read(batch)
+        self.worked.update(event.name for event in batch if event.kind == TOOL and event.outcome == records.OK)
+        self.replies_with_usage += sum(event.usage is not None for event in batch)
+        self.newest = max([self.newest, *(event.time or 0 for event in batch)])
+        recent = [event for event in batch if (event.time or 0) >= self.start]
+        self.claims.read(recent)
+        for event in recent:
+            self.last_calls[event.thread_id] = max(event.time or 0, self.last_calls.get(event.thread_id, 0))
+            if event.kind == TOOL:
+                self._count_call(event)
+
+    def checks(self) -> list[Check]:
+        checks = [self.tokens(), self.side_effects(), self.loop(), self.invented(), self.bomb()]
+        resting_on_calls = ("loop", "invented tool", *(() if self.claim_count else ("side effects",)))
+        return [
+            Check(check.name, UNKNOWN, "the source has no tool calls", values=check.values)
+            if check.status == OK and check.name in resting_on_calls and not self.repeats.runs
+            else check
+            for check in checks
+        ]
 
     def _count_call(self, call: Event) -> None:
         self.recent_calls += 1
@@ -127,7 +99,7 @@ class _Reading:
 
     def doubts(self) -> list[str]:
         """Why finding nothing recent proves nothing."""
-        notes = self.activity.notes
+        notes = self.notes
         is_zone_in_doubt = time.localtime().tm_gmtoff != 0 or self.newest > self.now + _CLOCK_SLACK
         zone = "times have no zone and were read as UTC, so what is recent is not known; --timezone names it"
         return [*notes.doubts(), zone] if notes.has_times_without_zone and is_zone_in_doubt else notes.doubts()
@@ -178,7 +150,7 @@ class _Reading:
         )
 
     def loop(self) -> Check:
-        found = [*find_loops(self.repeats, self.rule, self.activity.notes.is_unordered), *self.nodes.loops()]
+        found = [*find_loops(self.repeats, self.rule, self.notes.is_unordered), *self.nodes.loops()]
         loops = [it for it in found if it.level == LOOP and it.last_time and it.last_time.timestamp() >= self.start]
         if not loops and self._is_blind():
             return Check("loop", UNKNOWN, "the source does not record the calls' arguments", self._dig("loops"))
@@ -201,7 +173,7 @@ class _Reading:
     def bomb(self) -> Check:
         if not self.replies_with_usage:
             return Check("context bomb", UNKNOWN, "the source records no usage")
-        jumps = self.spent.jumps(self.jump, 0, self.activity.notes.is_unordered)
+        jumps = self.spent.jumps(self.jump, 0, self.notes.is_unordered)
         jumps = [it for it in jumps if it.time and it.time.timestamp() >= self.start]
         over = {
             run: it.usage.spent

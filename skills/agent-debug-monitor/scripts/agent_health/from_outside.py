@@ -14,12 +14,14 @@ from _shared.checks.locks.sources import survey
 from _shared.checks.permissions.identities import of_user
 from _shared.checks.permissions.verdicts import examine
 from _shared.databases import connect_postgres
+from _shared.databases.discovery import find_database
 from _shared.databases.postgres import Postgres
+from _shared.databases.urls import PostgresAddress
 from _shared.display.text import counted, listed
 from _shared.errors import SkillError
 from _shared.settings import Backend
 
-from .agents import ALERT, OK, UNKNOWN, Agent, Check
+from .agents import ALERT, OK, UNKNOWN, Agent, Check, NotSetUp
 from .progress import check_progress
 
 
@@ -28,7 +30,7 @@ def outside_checks(backend: Backend, args: argparse.Namespace, agent: Agent) -> 
         try:
             return check()
         except SkillError as error:
-            return Check(name, UNKNOWN, f"{error.cause}; {error.remedy}")
+            return _unknown(backend, name, error)
 
     checks = [
         guarded("permissions", lambda: _permissions(backend, agent)),
@@ -40,11 +42,20 @@ def outside_checks(backend: Backend, args: argparse.Namespace, agent: Agent) -> 
         except SkillError as error:
             return [
                 *checks,
-                *(Check(name, UNKNOWN, f"{error.cause}; {error.remedy}") for name in ("progress", "wide write")),
+                *(_unknown(backend, name, error) for name in ("progress", "wide write")),
             ]
         checks.append(guarded("progress", lambda: check_progress(backend, database, agent)))
         database.release()
         return [*checks, guarded("wide write", lambda: _writes(backend, database, args, agent))]
+
+
+def _unknown(backend: Backend, name: str, error: SkillError) -> Check:
+    try:
+        needs_postgres = name != "permissions" and not isinstance(find_database(backend), PostgresAddress)
+    except SkillError:
+        needs_postgres = False
+    is_set_up = not (isinstance(error, NotSetUp) or needs_postgres)
+    return Check(name, UNKNOWN, f"{error.cause}; {error.remedy}", is_set_up=is_set_up)
 
 
 def _locks(backend: Backend, agent: Agent) -> Check:
@@ -63,10 +74,14 @@ def _locks(backend: Backend, agent: Agent) -> Check:
             f"no lock{f' called {agent.lock!r}' if agent.lock else ''} is known; run "
             "its ticks with agent-debug-locks, or set `lock`"
         )
-        return Check("stuck lock", UNKNOWN, found.unread[0].cause if found.unread else absent)
+        return Check(
+            "stuck lock", UNKNOWN, found.unread[0].cause if found.unread else absent, is_set_up=bool(found.unread)
+        )
     status = UNKNOWN if any(lock.is_undecided for lock in locks) else OK
     detail = listed([f"{lock.name!r}: {lock.state}" for lock in locks], 200)
-    return Check("stuck lock", status, detail + "; a replica shows no blocking sessions" * found.is_replica, dig)
+    return Check(
+        "stuck lock", status, f"{detail}; a replica shows no blocking sessions" if found.is_replica else detail, dig
+    )
 
 
 def _permissions(backend: Backend, agent: Agent) -> Check:
@@ -75,7 +90,10 @@ def _permissions(backend: Backend, agent: Agent) -> Check:
     ]
     if not paths or "user" not in agent.options:
         return Check(
-            "permissions", UNKNOWN, "set the agent's `user`, and the paths that it `reads`, `writes` or `executes`"
+            "permissions",
+            UNKNOWN,
+            "set the agent's `user`, and the paths that it `reads`, `writes` or `executes`",
+            is_set_up=False,
         )
     user = agent.options["user"]
     paths = [(f"{path}/." if os.path.isdir(path) else path, need) for path, need in paths]  # it must get inside, too
@@ -101,7 +119,7 @@ def _permissions(backend: Backend, agent: Agent) -> Check:
 
 def _writes(backend: Backend, database: Postgres, args: argparse.Namespace, agent: Agent) -> Check:
     if (log := open_log(backend, database)) is None:
-        return Check("wide write", UNKNOWN, "no table is audited", ["db-writes", "install", "--help"])
+        return Check("wide write", UNKNOWN, "no table is audited", ["db-writes", "install", "--help"], is_set_up=False)
     tables, window = [log.table_name(name) for name in agent.listed("tables")], times.span(args.window.total_seconds())
     wanted = Filter(datetime.now(UTC) - args.window, tables=tables, role=agent.options.get("role"))
     if writes := wide_writes(log, wanted, backend.table("audit", SETTINGS).get("wide_rows", WIDE_ROWS)):

@@ -13,7 +13,7 @@ from _shared.display.text import listed
 from _shared.errors import Unreadable, WrongCall
 from _shared.settings import Backend
 
-from .agents import ALERT, OK, UNKNOWN, Agent, Check
+from .agents import ALERT, OK, UNKNOWN, Agent, Check, NotSetUp
 
 _USUAL = {"agent": "agent agent_name agent_id name", "time": "at created_at logged_at timestamp ts time"}
 _USUAL["step"] = "step action message description"
@@ -113,7 +113,7 @@ def _log(backend: Backend, database: Postgres) -> tuple[str, str, dict[str, str]
     )
     if len(names := names or table_names(database, "^progress_log$")) != 1:
         cause = f"there are {len(names)} tables called progress_log" if names else "there is no progress_log table"
-        raise Unreadable(cause, "run `setup`, or name yours under [tool.agent-debug.progress]")
+        raise (Unreadable if names else NotSetUp)(cause, "run `setup`, or name yours under [tool.agent-debug.progress]")
     table = find_table(database, names[0])
     found = {field: table.column(options.get(f"{field}_column"), usual) for field, usual in _USUAL.items()}
     if found["time"] is None:

@@ -2,7 +2,7 @@
 
 import argparse
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -15,27 +15,32 @@ from _shared.errors import SkillError, Unreadable
 from _shared.host.forked import in_child
 from _shared.settings import Backend
 
-from . import actions, from_activity
-from .agents import ALERT, MODES, OK, SIGNALS, UNKNOWN, Agent, Check, find_agents
+from . import actions, from_activity, reading
+from .agents import ALERT, CHECKS, OK, TRENDS, UNKNOWN, Agent, Check, Health, find_agents
 from .from_outside import outside_checks
+from .render import agent_lines, status_line
 
-_READS_ACTIVITY = ("tokens", "claims", "loops", "tool-calls")
+_READS_ACTIVITY = ("tokens", "claims", "loops", "tool-calls", "failures", "latency", "transcript")
+_SKIPPED = "skipped in the settings"
 
 
 def print_health(backend: Backend, args: argparse.Namespace, script: str) -> int:
-    with output.progress("checking"):
-        results = [(agent, _checks(backend, args, agent)) for agent in find_agents(backend, args)]
+    healths = _examine(backend, args)
+    results = [(health.agent, health.checks) for health in healths]
     counted = [check.status for agent, checks in results for check in checks if check.name not in agent.listed("skip")]
     status = ALERT if ALERT in counted else UNKNOWN if UNKNOWN in counted or not counted else OK
     display, done, failures = Display(args.show_secrets), list[str](), list[SkillError]()
     data: dict[str, Any] = {"time": datetime.now(UTC), "status": status, "warnings": backend.warnings, "actions": done}
     data["agents"] = [
         {
-            "agent": agent.name,
-            "activity": next((it.source for it in checks if it.source), None),
-            "checks": [display.record(_as_data(check, args, script)) for check in checks],
+            "agent": health.agent.name,
+            "activity": health.activity,
+            "last_activity": times.from_epoch(health.last_activity),
+            "idle": health.is_idle,
+            "checks": [display.record(_as_data(check, args, script)) for check in health.checks],
+            "not_checked": [{"name": name, "reason": reason} for name, reason in health.not_checked.items()],
         }
-        for agent, checks in results
+        for health in healths
     ]
 
     def act(action: Callable[[], str | None]) -> None:
@@ -53,12 +58,10 @@ def print_health(backend: Backend, args: argparse.Namespace, script: str) -> int
         state = Path(args.state).absolute() if args.state else None
         act(lambda: actions.notify(backend, args.on_alert, state, results, display.record(data), args.alert_unknown))
     lines = cli.head_lines(display, f"{backend.root}, at {times.timestamp(data['time'])}", (), backend.warnings)
-    lines.append(f"status: {status} ({', '.join(f'{counted.count(it)} {it}' for it in (ALERT, UNKNOWN, OK))})")
+    lines.append(status_line(data, counted))
     lines += map(display.text, done)
     for agent in sorted(data["agents"], key=lambda it: -sum(check["status"] == ALERT for check in it["checks"])):
-        lines += _agent_lines(agent, display)
-    threads = cli.command_line(script, args, cli.BACKEND_FLAGS, topic="checkpoint", more=["--threads"])
-    lines.append(f"not checked here, threads that failed or wait: {threads}")
+        lines += agent_lines(agent, display)
     cli.print_report(args, data, lines, "--agent shows one; --json has them all")
     for failure in failures:
         output.print_error(failure)
@@ -67,23 +70,32 @@ def print_health(backend: Backend, args: argparse.Namespace, script: str) -> int
     return Unreadable.exit_code if failures or (args.check and status == UNKNOWN) else 0
 
 
-def _checks(backend: Backend, args: argparse.Namespace, agent: Agent) -> list[Check]:
+def _examine(backend: Backend, args: argparse.Namespace) -> list[Health]:
     """Reading the activity may import the backend, after which a process cannot write, so a child does it.
 
     A child makes the other checks too: on macOS, a process that has used libpq must not fork.
     """
+    agents = find_agents(backend, args)
+    healths = {agent.name: Health(agent, not_checked=dict.fromkeys(TRENDS, _SKIPPED)) for agent in agents}
+    watched = [agent for agent in agents if not set(agent.listed("skip")) >= set(from_activity.NAMES)]
+    for group in reading.by_source(watched):
+        try:
+            found = in_guarded_child(functools.partial(reading.read_health, backend, args, group))
+        except SkillError as error:
+            found = [reading.unread(agent, f"{error.cause}; {error.remedy}") for agent in group]
+        healths |= {health.agent.name: health for health in found}
+    for health in healths.values():
+        outside = in_child(functools.partial(outside_checks, backend, args, health.agent))
+        health.checks = _in_order(health.agent, [*health.checks, *outside])
+        health.not_checked |= {name: _SKIPPED for name in TRENDS if name in health.agent.listed("skip")}
+    return list(healths.values())
+
+
+def _in_order(agent: Agent, checks: list[Check]) -> list[Check]:
     skipped = agent.listed("skip")
-    found = in_child(lambda: outside_checks(backend, args, agent))
-    try:
-        if not set(skipped) >= set(from_activity.NAMES):
-            found += in_guarded_child(lambda: from_activity.activity_checks(backend, args, agent))
-    except SkillError as error:
-        found += [Check(name, UNKNOWN, f"{error.cause}; {error.remedy}") for name in from_activity.NAMES]
-    by_name = {check.name: check for check in found}
-    return [
-        Check(name, UNKNOWN, "skipped in the settings") if name in skipped else by_name[name]
-        for name in (*SIGNALS, *MODES)
-    ]
+    by_name = {check.name: check for check in checks if check.name not in skipped}
+    by_name |= {name: Check(name, UNKNOWN, _SKIPPED) for name in skipped if name not in TRENDS}
+    return [by_name[name] for name in CHECKS if name in by_name]
 
 
 def _as_data(check: Check, args: argparse.Namespace, script: str) -> dict[str, Any]:
@@ -93,21 +105,5 @@ def _as_data(check: Check, args: argparse.Namespace, script: str) -> dict[str, A
         subcommand = words.pop(0) if words and not words[0].startswith("-") else ""
         flags = FLAGS if topic in _READS_ACTIVITY else () if topic == "permissions" else cli.BACKEND_FLAGS
         command = cli.command_line(script, args, flags, subcommand, topic=topic, more=words)
-    return {"name": check.name, "status": check.status, "detail": check.detail, "command": command, **check.values}
-
-
-def _agent_lines(agent: dict[str, Any], display: Display) -> Iterator[str]:
-    yield (
-        f"--- agent {agent['agent'][:100]!r} ---"
-        if agent["agent"]
-        else "--- all agents (none is named in the settings) ---"
-    )
-    only = "; no other log was read" * (not agent["agent"])
-    yield f"activity: {display.text(agent['activity'] or 'none could be read', 300)}{only}"
-    said: dict[str, str] = {}
-    for check in agent["checks"]:
-        earlier = said.setdefault(check["detail"], check["name"])
-        is_repeat = earlier != check["name"] and check["status"] == UNKNOWN and len(check["detail"]) > 60
-        yield f"{check['name']}: {check['status']} ({f'as {earlier}' if is_repeat else display.text(check['detail'])})"
-        if check["command"] and check["status"] != OK:
-            yield f"    {check['command'][:600]}"
+    about = {"name": check.name, "status": check.status, "detail": check.detail, "command": command}
+    return {**about, "set_up": check.is_set_up, "has_findings": check.has_findings, **check.values}

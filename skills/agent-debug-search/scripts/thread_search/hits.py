@@ -76,7 +76,7 @@ class Hits:
     def found(self) -> dict[str, Hit]:
         """The latest match first."""
         hits = [pair for pair in self.threads.items() if pair[1].is_selected and len(pair[1].met) == self.criteria]
-        return dict(sorted(reversed(hits), key=lambda pair: -pair[1].last_time))
+        return dict(sorted(hits, key=lambda pair: pair[1].last_time)[::-1])
 
     def _examine(self, hit: Hit, event: Event) -> None:
         has_new_metadata = not hit.is_selected or (event.metadata and event.metadata != hit.metadata)

@@ -43,7 +43,8 @@ class EventTable:
         order = "time, seq" if by_time else "seq"
         execute("CREATE TABLE numbers (id INTEGER PRIMARY KEY, thread_id, old, new)")
         execute(
-            f"""INSERT INTO numbers SELECT rowid, thread_id, seq, row_number() OVER (PARTITION BY thread_id ORDER BY {order})
+            f"""INSERT INTO numbers SELECT rowid, thread_id, seq,
+                row_number() OVER (PARTITION BY thread_id ORDER BY {order})
             FROM unordered WHERE thread_id IN (SELECT value FROM json_each(?))""",
             [json.dumps([_storable(thread_id) for thread_id in thread_ids])],
         )
