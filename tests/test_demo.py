@@ -14,6 +14,8 @@ DEMO = [sys.executable, ROOT / "examples/demo.py"]
 def test_the_demo_shows_the_failed_thread_and_cleans_up():
     shown = run(DEMO, env={"DATABASE_URL": "sqlite:///the-users-own.db"})
     assert "errors: supervisor: KeyError('account_id')" in shown.lines and shown.code == 0
+    assert "--thread-id=fd430b56" in shown.line("  open:") and '"ok": false' in shown.line("#3 ")
+    assert shown.line("13 times in 13 threads")
     assert not Path(re.search(r"host=(\S+)", shown.out)[1]).exists()
 
 

@@ -83,7 +83,7 @@ def backend(new_database, tmp_path_factory):
         "agent-debug.toml": SETTINGS,
         ".env": f"DATABASE_URL={database.url}",
         "log": "".join(json.dumps(it) + "\n" for it in log),
-        "spans": line(*(span(n, name=NASTY, error=HUGE, at=n, **in_node(f"n{n}", n)) for n in range(1, 200))),
+        "spans": line(*(span(n, name=NASTY, error=HUGE, at=n, **in_node(f"n{n}{NASTY}", n)) for n in range(1, 200))),
         **{f"tree/{n}{NASTY.partition('postgres')[0]}": "" for n in range(200)},
     }
     write_files(folder, files)

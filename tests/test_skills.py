@@ -72,6 +72,13 @@ def test_checkpoints_and_traces_of_the_demo_give_the_same_counts(demo):
         jumps = [(it["tokens"], it["cause"]["characters"]) for it in tokens["jumps"] if it["flagged"]]
         return found, unknown, jumps, calls["outcomes"], tokens["tokens"], tokens["model_calls"], tokens["agents"]
 
+    def calls_and_errors(source):
+        query = """SELECT thread_id, kind, name, arguments, outcome FROM events
+                   WHERE kind IN ('tool', 'error') ORDER BY 1, 2, seq"""
+        flags = "--since", "1h", "--source", source, "--sql", query, "--json"
+        return run([sys.executable, script_of("search"), *flags], cwd=demo.project).data["rows"]
+
+    assert len(calls_and_errors("checkpoints")) == 18 and calls_and_errors("checkpoints") == calls_and_errors("traces")
     by_checkpoints = counts("checkpoints")
     assert by_checkpoints == counts("traces")
     assert (by_checkpoints[0][0][:2], by_checkpoints[1]) == (("night-export", 7), [("refund_order", 1)])

@@ -35,6 +35,7 @@ class Failure:
     time: float | None
     value: str | None  # of the key to split by
     metadata: Mapping[str, Any] | None
+    arguments: Any = None
     call_id: str | None = None
     is_recovered: bool = False
     reply: str | None = None  # the last of its turn, after it
@@ -91,7 +92,9 @@ class Failures:
             tool = event.name if event.kind == TOOL else None
             place = event.path or tool or event.agent
             where = event.thread_id, event.turn, event.seq, event.time
-            return Failure(kind, place, tool, text[:_KEPT], *where, value=value, metadata=event.metadata)
+            return Failure(
+                kind, place, tool, text[:_KEPT], *where, value=value, metadata=event.metadata, arguments=event.arguments
+            )
 
         if event.kind == ERROR:
             error = failure(RAISED, event.text or "")
@@ -120,6 +123,7 @@ class Failures:
         for failure in thread.failures:
             if call := thread.raised.get(failure.call_id) if failure.call_id else None:
                 failure.tool = call.name
+                failure.arguments = call.arguments
                 failure.value = call.name if self.splits.key == "tool" else failure.value
             causes = (other for other in ended if other.turn == failure.turn and other.seq < failure.seq)
             if failure.kind != STOPPED or not any(

@@ -11,10 +11,11 @@ from typing import Any
 from ..events.records import ASSISTANT, STEP, TOOL, UNANSWERED, Event, Note
 from .shifts import Sample
 from .splits import Splits
+from .traits import Traits
 
 _KINDS = {STEP: "node", TOOL: "tool", ASSISTANT: "model"}
 _NO_TIME = -1.0
-_SLOWEST = 5
+_SLOWEST = 30
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Series:
     untimed: int = 0  # resumed, or not timed by the source
     shared: int = 0  # their time is that of a step which ran others too
     holds_steps: bool = False
+    arguments: Traits = field(default_factory=Traits)
     slowest: list[tuple[float, int, Any]] = field(default_factory=list)  # a heap of calls' seconds and arguments
 
     def samples(self) -> list[Sample]:
@@ -55,6 +57,7 @@ class Latency:
             if self.splits.key:
                 series.values.append(value)
             if kind == "tool":
+                series.arguments.add(event.arguments)
                 call = event.seconds, len(series.seconds), event.arguments
                 (heapq.heappush if len(series.slowest) < _SLOWEST else heapq.heappushpop)(series.slowest, call)
             series.shared += Note.SHARED_STEP in event.notes

@@ -1,10 +1,8 @@
 """The values of a `--by` key: a key of the runs' metadata, or `tool` or `model`."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
 from ..display import Display
 from ..display.text import counted, listed
@@ -12,8 +10,7 @@ from ..display.values import as_text
 from ..errors import WrongCall, did_you_mean
 from ..events.records import TOOL, Event
 from ..times import from_epoch, timestamp
-
-_MOST_VALUES = 1000
+from .traits import Traits
 
 
 @dataclass(frozen=True)
@@ -34,13 +31,12 @@ class Splits:
         self._last: dict[str | None, float] = {}
         self._models: dict[str, str | None] = {}  # each thread's latest
         self._metadata: object = None
-        self.runs = 0
-        self._runs_with: dict[str, Counter[str]] = defaultdict(Counter)  # by key and value
+        self.runs = Traits()  # their metadata
 
     def value_of(self, event: Event) -> str | None:
         if event.metadata is not self._metadata:
             self._metadata = event.metadata
-            self._count_run(event.metadata or {})
+            self.runs.add(event.metadata)
         if self.key is None:
             return None
         value = self._look_up(self.key, event)
@@ -51,20 +47,10 @@ class Splits:
                 self._last[value] = max(event.time, self._last.get(value, event.time))
         return value
 
-    @property
-    def keys(self) -> Collection[str]:
-        """Of all metadata."""
-        return self._runs_with.keys()
-
-    def share_of(self, key: str, value: str) -> float | None:
-        """Of all runs, those with this metadata. None for a key with too many values, such as an id."""
-        counts = self._runs_with[key]
-        return counts[value] / self.runs if len(counts) < _MOST_VALUES else None
-
     def values(self) -> list[Value]:
         """In the order in which they first appeared."""
         if self.key and self._threads and self._threads.keys() == {None}:
-            known = [*sorted(self.keys), "tool", "model"]
+            known = [*sorted(self.runs.counts), "tool", "model"]
             cause = f"no run has the metadata {self.key!r}{did_you_mean(self.key, known)}"
             raise WrongCall(cause, f"give --by one of: {listed(known)}")
         return [
@@ -73,12 +59,6 @@ class Splits:
             )
             for value in sorted(self._threads, key=lambda value: self._first.get(value, 0))
         ]
-
-    def _count_run(self, metadata: Mapping[str, Any]) -> None:
-        self.runs += 1
-        for key, value in metadata.items():
-            if len(counts := self._runs_with[key]) < _MOST_VALUES:
-                counts[as_text(value)] += 1
 
     def _look_up(self, key: str, event: Event) -> str | None:
         if event.metadata and key in event.metadata:
@@ -93,7 +73,7 @@ class Splits:
 def values_line(splits: Splits, display: Display) -> list[str]:
     """When each value first appeared; or, with no key chosen, the keys that there are."""
     if splits.key is None:
-        keys = [display.text(key, 40) for key in sorted(splits.keys)]
+        keys = [display.text(key, 40) for key in sorted(splits.runs.counts)]
         return [f"--by can split by: {listed([*keys, 'tool', 'model'], 200)}"]
     values = [
         f"{display.text(value.value or 'not set', 60)} "

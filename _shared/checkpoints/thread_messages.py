@@ -120,6 +120,7 @@ class ThreadMessages:
             call = self.ledger.again(conversation, earlier, at)
             call.name = request.name
             call.arguments = request.arguments
+            call.note(Note.RAN_AGAIN)
         self._answered_by[result.id] = node
         if call is None:
             self.ledger.answer(conversation, result, at)  # which counts it as answering nothing

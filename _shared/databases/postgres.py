@@ -32,33 +32,32 @@ SELECT coalesce(extract(epoch FROM now() - pg_last_xact_replay_timestamp())::flo
 AND (pg_is_wal_replay_paused() OR pg_last_wal_receive_lsn() > pg_last_wal_replay_lsn()
     OR NOT EXISTS (TABLE pg_stat_wal_receiver))"""
 _LAG_SLACK = 5
+_GRANT = "as the owner: GRANT USAGE ON SCHEMA ... and SELECT ON ALL TABLES IN SCHEMA ... to this role"
+_LOCKED = (
+    "another session holds the table, such as a migration, a vacuum or an open transaction; try again when it is "
+    "done. The locks skill shows who it is"
+)
+_POOLER = "a pooler such as PgBouncer is in the way; connect to Postgres directly"
+_OURS = r"(schema agent_debug|\w+ (locks|lock_log|progress_log|audit\w*|staged))$"
+# By SQLSTATE, and by words where that is not enough: libpq gives no SQLSTATE for a failure to connect.
 _REMEDIES = (
-    (r"password|authentication|pg_hba|role .* does not exist", "check the user and password in {origin}"),
-    (r"database .* does not exist", "check the database name in {origin}"),
     (
-        r"(permission denied for|must be owner of) (schema agent_debug|\w+ "
-        r"(locks|lock_log|progress_log|audit\w*|staged))$",
+        "42501",
+        _OURS,
         "as the owner of agent_debug, run that skill's setup or install again with a flag that names this role",
     ),
-    (r"must be owner|permission denied for database", "connect as the owner, or print the SQL for them: --print-sql"),
-    (
-        r"permission denied",
-        "as the owner: GRANT USAGE ON SCHEMA ... and SELECT ON ALL TABLES IN SCHEMA ... to this role",
-    ),
-    (
-        r"lock timeout|could not obtain lock|deadlock detected",
-        "another session holds the table, such as a migration, a vacuum or an open transaction; try again when it is "
-        "done. The locks skill shows who it is",
-    ),
-    (r"statement timeout", "narrow the question, or raise --timeout"),
-    (
-        r"prepared statement|unsupported startup",
-        "a pooler such as PgBouncer is in the way; connect to Postgres directly",
-    ),
-    (r"conflict with recovery", "the replica cancelled the query; try again"),
-    (r"resolve host|translate host", "check the host in {origin}; a container's name resolves only in its network"),
-    (r"connect|server closed", "check that the server is running and reachable at the address in {origin}"),
-    (r"", "check {origin}, or name another database with --db"),
+    ("42501", "must be owner|for database", "connect as the owner, or print the SQL for them: --print-sql"),
+    ("42501", "", _GRANT),
+    ("55P03|40P01", "", _LOCKED),
+    ("57014", "", "narrow the question, or raise --timeout"),
+    ("26000|42P05", "", _POOLER),
+    ("40001", "recovery", "the replica cancelled the query; try again"),
+    ("", "password|authentication|pg_hba|role .* does not exist", "check the user and password in {origin}"),
+    ("", "database .* does not exist", "check the database name in {origin}"),
+    ("", "unsupported startup", _POOLER),
+    ("", "resolve host|translate host", "check the host in {origin}; a container's name resolves only in its network"),
+    ("", "connect|server closed", "check that the server is running and reachable at the address in {origin}"),
+    ("", "", "check {origin}, or name another database with --db"),
 )
 
 
@@ -240,7 +239,11 @@ class Postgres:
                     "check the server and the network to it, or raise --timeout",
                 ) from None
             reason = " ".join((error.diag.message_primary or str(error).partition("\n")[0]).split())
-            remedy = next(remedy for pattern, remedy in _REMEDIES if re.search(pattern, reason))
+            remedy = next(
+                remedy
+                for state, words, remedy in _REMEDIES
+                if re.match(state, error.sqlstate or "") and re.search(words, reason)
+            )
             if isinstance(error, self.psycopg.ProgrammingError) and not error.sqlstate:
                 # libpq quotes the part that it could not parse, and that may be the password.
                 reason = re.sub(r'".*"', f'"{MASK}"', reason)

@@ -28,6 +28,6 @@ def origin_lines(origin: Mapping[str, Any], display: Display, guard: Sequence[st
 
     lines = [f"{label}: {display.text(text)}" for label, text in origin.items() if isinstance(text, str)]
     lines += [*each("skipped", "skipped", 300), *each("warning", "warnings"), *guard, *each("note", "notes")]
-    if "cannot_tell" in origin:
+    if origin.get("cannot_tell"):
         lines.append(f"not in the source: {listed(origin['cannot_tell'], separator='; ')}")
     return lines

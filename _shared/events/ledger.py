@@ -167,6 +167,14 @@ class Ledger:
         repeat.outcome = UNANSWERED
         return repeat
 
+    def move_after(self, event: Event, other: Event) -> None:
+        """Both are still held, and of one conversation."""
+        first, last = self.held.index(event), self.held.index(other)
+        numbers = [moved.seq for moved in self.held[first : last + 1]]
+        self.held.insert(last, self.held.pop(first))
+        for moved, number in zip(self.held[first : last + 1], numbers, strict=True):
+            moved.seq = number
+
     def pass_over(self, value: Any, reason: str, where: str) -> None:
         """Counts something that was not understood."""
         if not self.check_for_calls(value, where):

@@ -40,6 +40,7 @@ class Note(StrEnum):
     NOT_A_MODEL_CALL = "no model call"
     MORE_TOKENS = "more tokens of an earlier reply"
     MAY_HAVE_RUN_AGAIN = "may have run again"
+    RAN_AGAIN = "the same call ran again"
     RAISED = "raised"
     STEP_RAISED = "its step raised"
     CAUGHT = "caught"

@@ -58,16 +58,16 @@ class Entry:
     sizes: Mapping[str, int] = field(default_factory=dict)
     size: int | None = None
     writes: Sequence[Write] = ()
+    # These follow from the fields above.
+    parent: Key = field(init=False)
+    step: int | None = field(init=False)
+    source: str | None = field(init=False)
 
-    @property
-    def step(self) -> int | None:
-        step = self.metadata.get("step")
-        return step if isinstance(step, int) else None
-
-    @property
-    def source(self) -> str | None:
-        source = self.metadata.get("source")
-        return source if isinstance(source, str) else None
+    def __post_init__(self) -> None:
+        step, source = self.metadata.get("step"), self.metadata.get("source")
+        self.parent = Key(self.key.thread_id, self.key.namespace, self.parent_id or "")
+        self.step = step if isinstance(step, int) else None
+        self.source = source if isinstance(source, str) else None
 
 
 @dataclass(frozen=True)

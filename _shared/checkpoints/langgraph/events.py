@@ -17,7 +17,7 @@ from ..records import Status, Task
 from ..thread_messages import Origin, ThreadMessages
 from . import steps
 from .entries import INPUT_TASK, SENDS, START, Entry, History, Key, Write
-from .histories import has_gap, parent_key
+from .histories import has_gap
 from .layout import Layout, was_resumed
 from .stops import Stops
 
@@ -76,8 +76,12 @@ class _Thread:
         self.names = {key: steps.task_names(entry) for key, entry in self.layout.entries.items() if entry.writes}
         self.parallel = {task for names in self.names.values() if len(names) > 1 for task in _twins(names)}
         self.owners = {_owner(key.namespace) for key in self.layout.entries if key.namespace}
-        self.keyed = {key.namespace for key, entry in self.layout.entries.items() if self._has_messages_key(entry)}
+        self.keyed = set[str]()  # the namespaces that have the messages' key
+        for key, entry in self.layout.entries.items():
+            if key.namespace not in self.keyed and self._has_messages_key(entry):
+                self.keyed.add(key.namespace)
         self.has_failed = False
+        self.run_metadata: Mapping[str, Any] | None = None  # as stored; the steps of a run may share one
 
     def events(self) -> list[Event]:
         for moment in self.layout.moments():
@@ -112,16 +116,18 @@ class _Thread:
             conversation.has_reply = conversation.seq > 0
             conversation.start_turn()
         else:
-            conversation.turn = self.turns.get(parent_key(root), conversation.turn)
+            conversation.turn = self.turns.get(root.parent, conversation.turn)
         conversation.branch = layout.branch_of(entry, of_step=of_step)
         run = (layout.result_of(key) if of_step else None) or root
-        metadata = {name: value for name, value in run.metadata.items() if _is_users(name)}
-        if metadata != conversation.metadata:
-            conversation.metadata = metadata
+        if run.metadata is not self.run_metadata:
+            self.run_metadata = run.metadata
+            metadata = {name: value for name, value in run.metadata.items() if _is_users(name)}
+            if metadata != conversation.metadata:
+                conversation.metadata = metadata
         return key
 
     def _add_state(self, entry: Entry) -> None:
-        parent, state = self.layout.entries.get(parent_key(entry)), self.states[entry.key]
+        parent, state = self.layout.entries.get(entry.parent), self.states[entry.key]
         namespace, conversation = entry.key.namespace, self.conversation
         graph = _graph_path(namespace)
         at = Location(epoch_seconds(entry.time), f"{graph} step ".lstrip(), "?" if entry.step is None else entry.step)
@@ -143,13 +149,15 @@ class _Thread:
     def _add_step(self, entry: Entry) -> None:
         if entry.problem:
             self.notes.skipped.add("checkpoints that cannot be decoded", f"{entry.key.id}: {entry.problem}")
+        if not (entry.writes or entry.versions):
+            return
         step = self._step_from(entry)
         rows: dict[str, list[Write]] = {}
         for write in entry.writes:
             rows.setdefault(write.task_id, []).append(write)
         for task_id in rows if len(rows) < 2 else sorted(rows, key=lambda task_id: _rank(step, task_id)):
             self._add_task(step, task_id, rows[task_id])
-        if step.result is None and (entry.writes or entry.versions):
+        if step.result is None:
             self._add_unfinished(step)
 
     def _step_from(self, entry: Entry) -> _Step:
@@ -206,8 +214,9 @@ class _Thread:
         is_input = entry.source == "input"
         origin = Origin.INPUT if is_input and node in (START, None) else Origin.WRITE
         starts_turns = not namespace and not is_input and (node is None or bool(step.stopped))
-        wanted = [row for row in rows if row.channel != node or entry.format >= 3]
-        wanted = [row for row in wanted if steps.is_state_key(row.channel, entry)]
+        wanted = [row for row in rows if steps.is_state_key(row.channel, entry)]
+        if entry.format < 3:
+            wanted = [row for row in wanted if row.channel != node]
         writes = {}
         for row in wanted if len(wanted) < 2 else sorted(wanted, key=lambda row: row.channel != self.messages_key):
             if not self._take(row.channel, row.value, at, origin, namespace, starts_turns=starts_turns):
@@ -280,7 +289,12 @@ class _Thread:
         call.seconds = at.seconds
         call.path = self.conversation.path
         call.branch = self.conversation.branch
-        call.notes = (*at.notes, *(note for note in call.notes if note is Note.RAISED and call.outcome != OK))
+        call.metadata = self.conversation.metadata
+        kept = (Note.RAN_AGAIN,) if call.outcome == OK else (Note.RAN_AGAIN, Note.RAISED)
+        call.notes = (*at.notes, *(note for note in call.notes if note in kept))
+        approval = self.stops.last_answer
+        if approval and approval.seq > call.seq and not (approval.path or "").startswith(call.path or ""):
+            self.ledger.move_after(call, approval)
         if len(self.messages.answered) > 1:
             call.note(Note.SHARED_STEP)
         self.stops.tool_nodes.add(call.path)
@@ -294,7 +308,7 @@ class _Thread:
         return Note.NEVER_APPLIED if followers or root in self.layout.children else Note.NOT_APPLIED_YET
 
     def _sent(self, entry: Entry, task_id: str) -> Any:
-        index, parent = steps.send_index(steps.task_paths(entry)[task_id]), self.layout.entries.get(parent_key(entry))
+        index, parent = steps.send_index(steps.task_paths(entry)[task_id]), self.layout.entries.get(entry.parent)
         sends = [write.value for write in parent.writes if write.channel == SENDS] if parent else []
         return steps.send_argument(sends[index]) if index is not None and index < len(sends) else None
 

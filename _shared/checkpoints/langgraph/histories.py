@@ -6,10 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from .entries import START, Entry, History, Key, Store, Write
 
 
-def parent_key(entry: Entry) -> Key:
-    return Key(entry.key.thread_id, entry.key.namespace, entry.parent_id or "")
-
-
 def has_gap(entry: Entry, parent: Entry | None) -> bool:
     """Whether steps before this checkpoint were not saved, or were pruned."""
     if parent is None:
@@ -24,10 +20,10 @@ def states_needed(entries: Mapping[Key, Entry]) -> list[Key]:
     After a gap only the state shows what was done. An update's rows are dropped as copies when it forks. A step that
     two runs raced through has the rows of one. An @entrypoint's input is no write at all.
     """
-    runs = Counter(parent_key(entry) for entry in entries.values() if entry.source == "loop")
+    runs = Counter(entry.parent for entry in entries.values() if entry.source == "loop")
     needed = []
     for key, entry in entries.items():
-        parent, source = parent_key(entry), entry.source
+        parent, source = entry.parent, entry.source
         is_raced = source == "loop" and runs[parent] > 1
         is_argument = source == "input" and not any(map(_is_by_start, entry.writes))
         if has_gap(entry, entries.get(parent)) or source == "update" or is_raced or is_argument:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from ...events.parser import read_message
 from .entries import INPUT_TASK, INTERRUPT, Entry, History, Key, Write, parents_of
-from .histories import parent_key
 from .steps import CONTROL
 
 _NO_STEP = ("input", "update", "fork")  # the sources of checkpoints that no step made
@@ -28,19 +27,25 @@ class Layout:
         self.children: dict[Key, list[Entry]] = defaultdict(list)
         self.roots: dict[Key, Key] = {}  # for a subgraph's checkpoint, the root's from which it was called
         self._last_inside: dict[Key, str] = {}
+        self._first_results: dict[Key, Entry] = {}
         for key, entry in entries.items():
             if entry.parent_id:
-                self.children[parent_key(entry)].append(entry)
+                self.children[entry.parent].append(entry)
             for namespace, id_ in parents_of(entry).items() if key.namespace else ():
                 caller = Key(key.thread_id, namespace, id_)
                 self._last_inside[caller] = max(key.id, self._last_inside.get(caller, ""))
                 if not namespace:
                     self.roots[key] = caller
+            if entry.parent_id and entry.source not in _NO_STEP:
+                self._first_results.setdefault(entry.parent, entry)
+        self._results = dict(self._first_results)
         for key, children in self.children.items():
             if len(children) > 1 and key in entries:
                 written = _message_ids(write.value for write in entries[key].writes)
                 children.sort(key=lambda child: written.isdisjoint(self._ids_in_state(child)))
-            if key in entries and self.result_of(key) is None and any(child.source == "update" for child in children):
+                if key in self._results:
+                    self._results[key] = next(child for child in children if child.source not in _NO_STEP)
+            if key not in self._results and key in entries and any(child.source == "update" for child in children):
                 entries[key].writes = _with_updates_apart(entries[key].writes)
         own = [key for key in entries if not key.namespace]
         self.head = entries[own[-1]] if own else None
@@ -49,20 +54,14 @@ class Layout:
     def moments(self) -> list[Moment]:
         moments = [Moment(key.id, 1, key, is_state=True) for key in self.history.states]
         for key in self.entries:
-            result = self.result_of(key)
-            end = self._first_result_id(key) if result else max(key.id, self._last_inside.get(key, "")) + "~"
+            result = self._first_results.get(key)
+            end = result.key.id if result else max(key.id, self._last_inside.get(key, "")) + "~"
             moments.append(Moment(end, -key.namespace.count("|") - bool(key.namespace), key, is_state=False))
         return sorted(moments)
 
     def result_of(self, key: Key) -> Entry | None:
         """The checkpoint that the step from this one made; None if the step did not end."""
-        for child in self.children.get(key, ()):
-            if child.source not in _NO_STEP:
-                return child
-        return None
-
-    def _first_result_id(self, key: Key) -> str:
-        return min(child.key.id for child in self.children[key] if child.source not in _NO_STEP)
+        return self._results.get(key)
 
     def branch_of(self, entry: Entry, *, of_step: bool) -> str | None:
         """The head of the abandoned branch that a checkpoint is on, or the step from it."""
@@ -87,7 +86,7 @@ class Layout:
             if key not in self.entries:
                 return
             yield key
-            key = parent_key(self.entries[key])
+            key = self.entries[key].parent
 
 
 def _message_ids(values: Iterable[Any]) -> set[str]:

@@ -1,5 +1,6 @@
 """Where a LangGraph run stands, worked out from the index alone: next nodes, tasks, status and changes."""
 
+import functools
 import hashlib
 import re
 from collections import Counter
@@ -94,7 +95,7 @@ def task_paths(entry: Entry) -> dict[str, str]:
 def task_names(entry: Entry) -> dict[str, str]:
     """Node by task id. Rows of `update_state` and of input belong to no node, and are left out."""
     paths = task_paths(entry)
-    names = {task_id: name for task_id, path in paths.items() if (name := _node_in_path(path, entry))}
+    names = {task_id: name for task_id, path in paths.items() if (name := _pulled(path) or _node_in_path(path, entry))}
     if not paths or any(write.path for write in entry.writes):
         return names
     due = next_nodes(entry) or ()
@@ -236,6 +237,13 @@ def _node_in_path(path: str, entry: Entry) -> str | None:
     return path if path.startswith("~__pregel_push") else None
 
 
+@functools.lru_cache(maxsize=1000)
+def _pulled(path: str) -> str | None:
+    """The node of a task that an edge started."""
+    pull = _PULL.fullmatch(path)
+    return pull[1] if pull and not _HANDLER.fullmatch(path) else None
+
+
 def _sent(entry: Entry) -> Sequence[str]:
     if entry.sends is not None:
         return entry.sends
@@ -243,8 +251,7 @@ def _sent(entry: Entry) -> Sequence[str]:
 
 
 def _started(entry: Entry) -> list[str]:
-    found = (_PULL.fullmatch(write.path) for write in entry.writes if not _HANDLER.fullmatch(write.path))
-    return list(dict.fromkeys(pull[1] for pull in found if pull))
+    return list(dict.fromkeys(filter(None, (_pulled(write.path) for write in entry.writes))))
 
 
 def _target(channel: str) -> str | None:

@@ -24,6 +24,7 @@ class Stops:
         self.ledger = messages.ledger
         self.conversation = messages.conversation
         self.tool_nodes: set[str | None] = set()  # that have answered a call
+        self.last_answer: Event | None = None
         self._inside: dict[str, list[Event]] = {}  # by the task that a subgraph ran in
 
     def add_questions(self, task: Task, owner: str, asked: Location, answered: Location, is_current: bool) -> None:
@@ -100,7 +101,7 @@ class Stops:
         return question
 
     def _answer(self, value: Any, at: Location) -> Event:
-        answer = self.ledger.event(self.conversation, RESUME, at)
+        answer = self.last_answer = self.ledger.event(self.conversation, RESUME, at)
         if value is NOT_RECORDED:
             answer.note(Note.NOT_RECORDED)
         else:

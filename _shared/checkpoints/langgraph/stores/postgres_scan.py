@@ -1,12 +1,14 @@
 """The histories of many threads, with two queries for a page of them and a few more for the unusual checkpoints."""
 
+import itertools
 import json
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from ..entries import INTERRUPT, SENDS, Entry, History, Key, Write, is_routing, send_targets, time_in_id
-from ..histories import has_gap, parent_key, states_needed
+from ..histories import has_gap, states_needed
 from ..steps import send_index
 
 if TYPE_CHECKING:
@@ -23,7 +25,7 @@ SELECT thread_id, checkpoint_ns, checkpoint_id, task_id, {path}, channel, type,
 FROM {checkpoint_writes} WHERE thread_id = ANY(%s::text[])
 ORDER BY thread_id, checkpoint_ns, checkpoint_id, task_id, idx"""
 _FIRST_PAGE = 100
-_LARGEST_PAGE = 2000
+_LARGEST_PAGE = 1000
 _PAGE_BYTES = 80_000_000
 _ROW_BYTES = 700  # that a row takes in memory, beside its blob
 
@@ -73,7 +75,7 @@ class Scan:
             try:
                 entry.time = datetime.fromisoformat(time)
                 entry.format = int(version)
-                entry.metadata = {**entry.metadata, "step": int(step)}
+                entry.step = int(step)
             except (TypeError, ValueError):
                 entry.time = time_in_id(id_)
                 entry.format = 0  # so it is read in full
@@ -83,32 +85,37 @@ class Scan:
 
     def _add_writes(self, threads: Mapping[str, Mapping[Key, Entry]], thread_ids: list[str]) -> None:
         """Until `_decode`, a write's value is its type and its bytes."""
-        writes: dict[Any, list[Write]] = {}
-        for row in self.store.query(_WRITES, [thread_ids]):
-            writes.setdefault(row[:3], []).append(Write(row[3], row[4], row[5], row[6:]))
-            self.page_bytes += _ROW_BYTES + len(row[7] or b"")
-        for key, rows in writes.items():
+        rows = self.store.query(_WRITES, [thread_ids])
+        self.page_bytes += _ROW_BYTES * len(rows) + sum(len(row[7]) for row in rows if row[7])
+        for key, own in itertools.groupby(rows, key=operator.itemgetter(0, 1, 2)):
             if entry := threads[key[0]].get(key):
-                entry.writes = rows if rows[0].task_id == rows[-1].task_id else sorted(rows, key=lambda row: row.path)
+                writes = [
+                    Write(task, path, channel, None if blob is None else (tag, blob))
+                    for _, _, _, task, path, channel, tag, blob in own
+                ]
+                entry.writes = (
+                    writes if writes[0].task_id == writes[-1].task_id else sorted(writes, key=lambda row: row.path)
+                )
 
     def _decode(self, entries: Mapping[Key, Entry]) -> None:
         for entry in entries.values():
-            entry.writes = [Write(row.task_id, row.path, row.channel, self._value(row)) for row in entry.writes]
+            entry.writes = [row if row.value is None else self._decoded(row) for row in entry.writes]
         for entry in entries.values():
-            if not entry.versions and entry.writes and (parent := entries.get(parent_key(entry))):
+            is_sent = any("__pregel_push" in write.path for write in entry.writes)
+            if is_sent and not entry.versions and (parent := entries.get(entry.parent)):
                 entry.sends = send_targets([write.value for write in parent.writes if write.channel == SENDS])
 
-    def _value(self, write: Write) -> Any:
-        if write.value[1] is None:
-            return None
-        return self.decoder.skim(*write.value) if write.channel == SENDS else self.decoder.loads_typed(write.value)
+    def _decoded(self, write: Write) -> Write:
+        task_id, path, channel, stored = write
+        value = self.decoder.skim(*stored) if channel == SENDS else self.decoder.loads_typed(stored)
+        return Write(task_id, path, channel, value)
 
 
 def _in_need_of_details(entries: Mapping[Key, Entry]) -> Iterator[Key]:
     """Those whose tasks cannot be named from the write rows alone, or from which a run may not have gone on."""
-    continued = {parent_key(entry) for entry in entries.values() if entry.source == "loop"}
+    continued = {entry.parent for entry in entries.values() if entry.source == "loop"}
     for key, entry in entries.items():
-        parent = entries.get(parent_key(entry))
+        parent = entries.get(entry.parent)
         is_after_a_step = entry.source == "loop" and not has_gap(entry, parent)
         if entry.format < 4 or (entry.writes and not any(write.path for write in entry.writes)):
             yield key

@@ -1,13 +1,14 @@
 """From the flags to a report."""
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from _shared import cli, times
 from _shared.activity.flags import SOURCE_FLAGS, whole_selection_of
 from _shared.activity.sources import Activity
 from _shared.analysis.failures import Failures, title_of
 from _shared.analysis.splits import Splits, values_line
+from _shared.analysis.traits import in_words
 from _shared.display import Display, output
 from _shared.display.report import Report
 from _shared.display.text import counted, listed, sparkline
@@ -15,14 +16,15 @@ from _shared.errors import Unreadable
 from _shared.events.notes import Ability
 from _shared.settings import Backend
 
+from .calls import Calls
 from .groups import Group, group_of
 
 
 def failures(backend: Backend, args: argparse.Namespace, script: str) -> Report:
     activity, splits, display = Activity(backend, whole_selection_of(args)), Splits(args.by), Display(args.show_secrets)
-    found = Failures(splits)
+    found, calls = Failures(splits), Calls()
     with output.progress("reading", activity.notes.progress):
-        found.read(activity.events())
+        found.read(calls.watch(activity.events()))
     threads = len(found.last_turns)
     if args.check and not threads:
         raise Unreadable(
@@ -33,7 +35,7 @@ def failures(backend: Backend, args: argparse.Namespace, script: str) -> Report:
     by_key, values = found.groups(), splits.values()
     span = (found.first, found.last) if found.first and found.last else None
     limit = args.limit or (None if args.raw_json else 100 if args.json else 10)
-    groups = [group_of(key, group, span, splits) for key, group in list(by_key.items())[:limit]]
+    groups = [group_of(key, group, span, splits, calls) for key, group in list(by_key.items())[:limit]]
     count = sum(map(len, by_key.values()))
     failing = len({failure.thread_id for group in by_key.values() for failure in group})
     data = {"thread_count": threads, "failure_count": count, "failing_threads": failing, "group_count": len(by_key)}
@@ -47,6 +49,7 @@ def failures(backend: Backend, args: argparse.Namespace, script: str) -> Report:
         f"threads: {threads:,}{period}",
         f"failures: {summary if count else nothing}",
         *values_line(splits, display),
+        *_status_lines(calls.statuses(), display),
     ]
     tail = [f"open an example: {cli.command_line(script, args, SOURCE_FLAGS, topic='transcript')} --thread-id ID"]
     head, shown = cli.head_of(activity.about(), display), 0
@@ -68,8 +71,20 @@ def failures(backend: Backend, args: argparse.Namespace, script: str) -> Report:
         failing > float(args.check[:-1]) / 100 * threads if args.check.endswith("%") else count > int(args.check)
     )
     return activity.report(
-        {**data, "values": values, "groups": groups}, lines, "--json has them all", is_crossed=is_crossed
+        {**data, "values": values, "statuses": calls.statuses(), "groups": groups},
+        lines,
+        "--json has them all",
+        is_crossed=is_crossed,
     )
+
+
+def _status_lines(statuses: Mapping[str, Mapping[str, int]], display: Display) -> Iterator[str]:
+    tools = []
+    for tool, counts in statuses.items():
+        words = [f"{display.text(word)} x{count:,}" for word, count in counts.items()]
+        tools.append(f"{display.text(tool, 60)}: {listed(words, 120)}")
+    if tools:
+        yield f"not counted, results whose `status` varies: {listed(tools, 400, '; ')}"
 
 
 def _group_lines(group: Group, key: str | None, display: Display) -> Iterator[str]:
@@ -83,13 +98,8 @@ def _group_lines(group: Group, key: str | None, display: Display) -> Iterator[st
     if group.follows and 2 * group.after_another >= group.count:
         how_many = "only ever" if group.only_follows else f"{group.after_another:,} of them"
         yield f"{how_many} after an earlier failure in its thread, most often: {display.text(group.follows, 150)}"
-    common = [
-        f"{display.text(name, 40)}={display.preview(value, 60, name)}"
-        for name, value in group.in_common.items()
-        if name != key
-    ]
-    if common:
-        yield f"all of them, unlike other runs, have: {listed(common, 200)}"
+    if common := {**group.common_metadata, **group.common_arguments}:
+        yield f"all of them, unlike the rest, have: {in_words(common, display)}"
     if key:
         yield f"by {display.text(key, 40)}: {listed(_shares(group, display), 400, '; ')}"
     yield f"examples: {listed([repr(thread[:80]) for thread in group.examples], 260)}"

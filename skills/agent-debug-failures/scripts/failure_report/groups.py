@@ -4,15 +4,17 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from _shared.analysis.failures import Failure, GroupKey, title_of
 from _shared.analysis.splits import Splits
-from _shared.display.values import Masked, as_text
+from _shared.display.values import Masked
 from _shared.times import from_epoch
+
+from .calls import Calls
 
 BUCKETS = 24
 _EXAMPLES = 3
-_CHANCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,13 @@ class Group:
     only_follows: bool
     over_time: Sequence[int]
     by: Sequence[Share]
-    in_common: Mapping[str, str]  # metadata that all of its runs have, and that chance does not explain
+    common_metadata: Mapping[str, Sequence[Any]]  # that all of them have, and that chance does not explain
+    common_arguments: Mapping[str, Sequence[Any]]
 
 
-def group_of(key: GroupKey, failures: Sequence[Failure], span: tuple[float, float] | None, splits: Splits) -> Group:
+def group_of(
+    key: GroupKey, failures: Sequence[Failure], span: tuple[float, float] | None, splits: Splits, calls: Calls
+) -> Group:
     values = splits.values()
     kind, path, tool, message = key
     moments = [failure.time for failure in failures if failure.time is not None]
@@ -71,19 +76,9 @@ def group_of(key: GroupKey, failures: Sequence[Failure], span: tuple[float, floa
         only_follows=earlier.total() == len(failures),
         over_time=_histogram(moments, span) if span else [],
         by=_shares(failures, {value.value: value.threads for value in values}) if values else [],
-        in_common=_in_common(failures, len(threads), splits),
+        common_metadata=splits.runs.in_common([failure.metadata for failure in failures], len(threads)),
+        common_arguments=calls.arguments[tool].in_common([failure.arguments for failure in failures], len(threads)),
     )
-
-
-def _in_common(failures: Sequence[Failure], threads: int, splits: Splits) -> dict[str, str]:
-    first = {key: as_text(value) for key, value in (failures[0].metadata or {}).items()}
-    return {
-        key: value
-        for key, value in first.items()
-        if threads >= _EXAMPLES
-        and (splits.share_of(key, value) or 0) ** threads < _CHANCE
-        and all(as_text((failure.metadata or {}).get(key)) == value for failure in failures)
-    }
 
 
 def _histogram(moments: Sequence[float], span: tuple[float, float]) -> list[int]:

@@ -11,6 +11,7 @@ from _shared.activity.sources import Activity
 from _shared.analysis import shifts
 from _shared.analysis.latency import Latency
 from _shared.analysis.splits import Splits, values_line
+from _shared.analysis.traits import in_words
 from _shared.display import Display, output
 from _shared.display.report import Report
 from _shared.display.text import counted, listed
@@ -83,8 +84,8 @@ def _shift_lines(groups: Sequence[Group], display: Display) -> Iterator[str]:
             f"Over {times.elapsed(tail.over)}: {tail.slow_before:,} of {tail.of_before:,} before, "
             f"{tail.slow_after:,} of {tail.of_after:,} after (their median {times.elapsed(tail.slow_median)})"
         )
-        if group.slowest_arguments:
-            yield f"    the slowest: {listed([display.preview(given, 100) for given in group.slowest_arguments], 400)}"
+        if group.slow_arguments:
+            yield f"    the slowest, unlike the rest, have: {in_words(group.slow_arguments, display)}"
 
 
 def _table(kind: str, groups: Sequence[Group], limit: int | None, display: Display) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """What is said of each node, tool and model. Field names are the JSON names, and times are seconds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,7 @@ class Group:
     total: float
     shift: Shift | None
     tail_shift: TailShift | None  # only where the median did not shift
-    slowest_arguments: Sequence[Any]
+    slow_arguments: Mapping[str, Sequence[Any]]  # that the slow calls of a tail shift have in common
     slowest_thread_id: str
     untimed: int
     shared: int
@@ -39,6 +39,8 @@ class Group:
 def group_of(kind: str, name: str, series: Series, threads: Sequence[str], values: Sequence[Value]) -> Group:
     ordered, samples = sorted(series.seconds), series.samples()
     shift = find_shift(samples)
+    tail = None if shift else find_tail_shift(samples)
+    slow = [arguments for seconds, _, arguments in series.slowest if tail and seconds > tail.over]
     by_value: dict[str | None, list[float]] = {value.value: [] for value in values}
     for value, seconds in zip(series.values, series.seconds, strict=False):
         by_value.setdefault(value, []).append(seconds)
@@ -51,8 +53,8 @@ def group_of(kind: str, name: str, series: Series, threads: Sequence[str], value
         max=round(ordered[-1], 6),
         total=round(sum(ordered), 6),
         shift=shift,
-        tail_shift=None if shift else find_tail_shift(samples),
-        slowest_arguments=[arguments for _, _, arguments in sorted(series.slowest, reverse=True)],
+        tail_shift=tail,
+        slow_arguments=series.arguments.in_common(slow, len(slow)),
         slowest_thread_id=threads[series.threads[series.seconds.index(ordered[-1])]],
         untimed=series.untimed,
         shared=series.shared,

@@ -24,7 +24,7 @@ from _shared.settings import Backend
 from .hits import Hit, Hits, ShownMatch
 from .table import Answer, EventTable
 
-_CELL = 200
+_CELL = 400
 
 
 def search(backend: Backend, args: argparse.Namespace, script: str) -> Report:
@@ -46,7 +46,7 @@ def search(backend: Backend, args: argparse.Namespace, script: str) -> Report:
         data, lines = _coverage(activity, hits, len(found))
         if table:
             data["event_count"] = table.finish(found, activity.notes.is_unordered)
-            lines.append(f"events: {data['event_count']:,} in {counted(len(found), 'thread')}")
+            lines[0] += f"; in the table: {data['event_count']:,} events of {counted(len(found), 'thread')}"
         if table and file:
             file.writelines(json.dumps({**row, FORMAT_KEY: FORMAT}).encode() + b"\n" for row in table.all_rows())
             lines.append(f"written: {args.export}; every skill reads it with --file")
@@ -62,6 +62,8 @@ def search(backend: Backend, args: argparse.Namespace, script: str) -> Report:
         command = cli.command_line(script, args, SOURCE_FLAGS, topic="transcript")
         data["threads"] = Masked(_thread_data(*pair, command, display) for pair in shown)
         lines.append(f"threads: {len(found) or 'none'}{_statuses(found)}")
+        if not found and len(" ".join(texts).split()) > 1:
+            lines.append("each --find must be there exactly, so try one word; a name may be only in an email address")
         lines += [
             line
             for (_, hit), thread in zip(shown, data["threads"], strict=True)
@@ -117,7 +119,9 @@ def _match_data(match: ShownMatch, display: Display) -> dict[str, Any]:
 def _thread_lines(thread: Mapping[str, Any], hit: Hit, display: Display) -> Iterator[str]:
     detail = f": {display.text(thread['detail'], 150)}" if thread["detail"] else ""
     metadata = [
-        f"{display.text(key, 40)}={display.preview(value, 60, key)}" for key, value in (hit.metadata or {}).items()
+        f"{display.text(key, 40)}={display.preview(value, 60, key)}"
+        for key, value in (hit.metadata or {}).items()
+        if key != "run_id"
     ]
     about = listed([counted(thread["turns"], "turn"), *metadata], 200)
     yield f"--- {thread['thread_id'][:200]!r} ({about}) {thread['status']}{detail} ---"

@@ -15,11 +15,11 @@ from _shared.display.text import counted, listed
 from _shared.display.values import Masked
 from _shared.errors import Unreadable, WrongCall
 from _shared.events import usage
-from _shared.events.records import FAILED, USER, Event
+from _shared.events.records import FAILED, SUMMARY, USER, Event
 from _shared.events.serial import as_data, in_order, with_text
 from _shared.settings import Backend
 
-from .fitting import Page
+from .fitting import RUN_ID, Page
 from .lines import in_full
 from .marks import marks_of
 from .rows import FOUND, Row, rows_of
@@ -108,6 +108,8 @@ def _around_matches(rows: Sequence[Row], matches: set[int]) -> list[int]:
     wanted, asked = set[int](), 0
     for place, row in enumerate(rows):
         asked = place if row.event.kind == USER else asked
+        if row.event.kind == SUMMARY and wanted:  # what was found before it, the model may not know after it
+            wanted.add(place)
         if row.event.seq in matches:
             row.rank = FOUND
             wanted.update(range(max(0, place - _AROUND), min(len(rows), place + _AROUND + 3)), [asked])
@@ -136,8 +138,23 @@ def _header(events: Sequence[Event], ending: Ending, marks: dict[int, list[str]]
         for mark in found:
             turns.setdefault(mark, []).append(str(turn))
     marked = [f"{mark} in turn {listed(numbers, 60)}" for mark, numbers in turns.items()]
+    summaries = [str(turn) for turn in dict.fromkeys(event.turn for event in events if event.kind == SUMMARY)]
+    marked += [f"history summarised in turn {listed(summaries, 60)}"] if summaries else []
+    changed = [f"{display.text(key, 40)} in turn {turn}" for key, turn in _changed_keys(events).items()]
     return [
         f"thread: {events[0].thread_id[:200]!r} ({', '.join(facts)})",
         f"ended: {ending.status} in turn {ending.turn}{when}{detail}",
         f"marks: {listed(marked, 800, '; ')}",
+        *([f"metadata that changed: {listed(changed, 300)}"] if changed else []),
     ]
+
+
+def _changed_keys(events: Sequence[Event]) -> dict[str, int]:
+    """With the turn of the first change. A thread that passes to another user shows here."""
+    first: dict[str, Any] = {}
+    changed: dict[str, int] = {}
+    for event in events:
+        for key, value in (event.metadata or {}).items():
+            if first.setdefault(key, value) != value and key != RUN_ID:
+                changed.setdefault(key, event.turn)
+    return changed

@@ -16,6 +16,7 @@ from .rows import Row
 _WIDTHS = (400, 200, 120)
 _MOST_ROWS = 400  # more than ever fit
 _PAUSE = 60  # seconds
+RUN_ID = "run_id"  # differs in every run, so it is left to --event and --json
 
 
 class Page:
@@ -88,5 +89,6 @@ class Page:
     def _changed(self, now: Mapping[str, Any] | None, before: Mapping[str, Any] | None) -> str:
         display, earlier = self.display, before or {}
         changed = {key: value for key, value in (now or {}).items() if key not in earlier or earlier[key] != value}
+        changed.pop(RUN_ID, None)
         pairs = [f"{display.text(key, 40)}={display.preview(value, 60, key)}" for key, value in changed.items()]
         return listed(pairs, 300) if pairs else ""

@@ -27,7 +27,7 @@ from .rows import Row
 
 _USUAL_STOPS = {"stop", "end_turn", "tool_calls", "tool_use", "tooluse", "completed", "function_call", "stop_sequence"}
 _SAID_IN_THE_LINE = {"error", "failed call", "declined", "no result", "never finished", "abandoned branch"}
-_SHOWN_NOTES = (Note.CAUGHT, Note.RECOVERED, Note.RAISED, Note.NOT_A_MODEL_CALL)
+_SHOWN_NOTES = (Note.CAUGHT, Note.RECOVERED, Note.NOT_A_MODEL_CALL)
 _FULL_LINE = 2000
 
 
@@ -36,7 +36,8 @@ def line_of(row: Row, display: Display, width: int, finder: Finder | None) -> st
     depth = (event.path or "").count("/") + (event.kind == TOOL)
     marks = [mark for mark in marks_of(event) if mark not in _SAID_IN_THE_LINE]
     marks += [note.value for note in event.notes if note in _SHOWN_NOTES]
-    marks += [f"abandoned branch {display.text(event.branch, 40)}"] if event.branch else []
+    marks += ["raised, so no result is stored"] if Note.RAISED in event.notes else []
+    marks += [f"abandoned branch {display.text(event.branch[-6:])}"] if event.branch else []
     line = f"#{event.seq} {'  ' * min(depth, 8)}{_content(row, display, width)}"
     line += f" [{'; '.join(marks)}]" if marks else ""
     if row.round > 1:

@@ -12,7 +12,14 @@ from _shared.events.records import (
     Note,
 )
 
-_NOTES = (*BAD_STOPS, Note.MAY_HAVE_RUN_AGAIN, Note.STEP_RAISED, Note.NEVER_APPLIED, Note.NOT_APPLIED_YET)
+_NOTES = (
+    *BAD_STOPS,
+    Note.MAY_HAVE_RUN_AGAIN,
+    Note.RAN_AGAIN,
+    Note.STEP_RAISED,
+    Note.NEVER_APPLIED,
+    Note.NOT_APPLIED_YET,
+)
 _OUTCOMES = {
     (TOOL, ERROR): "failed call",
     (TOOL, DECLINED): "declined",
