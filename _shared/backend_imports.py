@@ -50,7 +50,7 @@ def enter_backend(backend: Backend, *, may_write: bool = False) -> None:
         from .backend.guard import phases  # here and below: most commands run no code of the backend's
 
         _has_entered = sys.dont_write_bytecode = True
-        sys.path[:0] = map(str, _import_roots(backend))
+        sys.path[:0] = map(str, import_roots(backend))
         os.environ.update(backend.environment)
         os.chdir(backend.root)
         phases.start(backend, live=may_write)
@@ -92,7 +92,7 @@ def load(backend: Backend, setting: Setting) -> Any:
     if not where or not attribute:
         raise WrongCall(f"{setting.origin}: {setting.value!r} is not module:attribute", "write it like app.graph:graph")
     open_for_reader(backend)
-    name = _module_of_file(backend, dataclasses.replace(setting, value=where)) if where.endswith(".py") else where
+    name = module_of_file(backend, dataclasses.replace(setting, value=where)) if where.endswith(".py") else where
     with running(backend, f"importing {name} ({setting.origin})"):
         found: Any = importlib.import_module(name)
         for part in attribute.split("."):
@@ -106,17 +106,31 @@ def load(backend: Backend, setting: Setting) -> Any:
     return found
 
 
-def build(found: Any, is_ready: Callable[[Any], bool], exits: contextlib.ExitStack) -> Any:
-    """Call, await and enter `found` until it is what the caller wants. `exits` closes what was entered."""
+def build(
+    found: Any, is_ready: Callable[[Any], bool], exits: contextlib.ExitStack, steps: list[str] | None = None
+) -> Any:
+    """Call, await and enter `found` until it is what the caller wants. `exits` closes what was entered.
+
+    `steps` gets each of those as a Python expression, with `{}` for the value so far.
+    """
+    steps = [] if steps is None else steps
     for _ in range(5):
         if not isinstance(found, type) and is_ready(found):
             break
         if inspect.isawaitable(found):
+            steps.append("await {}")
             found = wait_for(found)
         elif not isinstance(found, type) and (hasattr(found, "__enter__") or hasattr(found, "__aenter__")):
+            steps.append(
+                "exits.enter_context({})" if hasattr(found, "__enter__") else "await exits.enter_async_context({})"
+            )
             found = enter(found, exits)
         elif callable(found):
-            found = found(**_factory_arguments(found))
+            from .backend.factories import arguments_for, spelled
+
+            arguments = arguments_for(found)
+            steps.append(f"{{}}({spelled(arguments)})")
+            found = found(**arguments)
     return found
 
 
@@ -210,28 +224,17 @@ def _event_loop() -> "asyncio.AbstractEventLoop":
     return loop
 
 
-def _factory_arguments(factory: Callable[..., Any]) -> dict[str, Any]:
-    """A config for a factory that takes one; None for the checkpointer or store that a server would attach."""
-    required = [
-        parameter
-        for parameter in inspect.signature(factory).parameters.values()
-        if parameter.default is parameter.empty
-        and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+def import_roots(backend: Backend) -> list[Path]:
+    declared = [
+        entry for entry in backend.langgraph_json.get("dependencies", []) if (backend.root / str(entry)).is_dir()
     ]
-    attached = {parameter.name: None for parameter in required if parameter.name in ("checkpointer", "saver", "store")}
-    others = [parameter.name for parameter in required if parameter.name not in attached]
-    return {**attached, **{name: {"configurable": {}} for name in others[:1]}}
-
-
-def _import_roots(backend: Backend) -> list[Path]:
-    declared = [entry for entry in backend.langgraph_json.get("dependencies", []) if str(entry).startswith(".")]
     folders = [backend.root, *((backend.root / entry).resolve() for entry in declared), backend.project]
     roots = [root for folder in folders for root in (folder, folder / "src") if root.is_dir()]
     # Inside a package, a module such as `types.py` would hide the standard library's.
     return [root for root in dict.fromkeys(roots) if root == backend.root or not (root / "__init__.py").exists()]
 
 
-def _module_of_file(backend: Backend, setting: Setting) -> str:
+def module_of_file(backend: Backend, setting: Setting) -> str:
     """The name under which the application itself imports a file: classes in checkpoints are stored under it."""
     path = setting.path if setting.path.is_file() else dataclasses.replace(setting, base=backend.root).path
     if not path.is_file():

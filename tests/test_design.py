@@ -118,7 +118,7 @@ def test_the_manual_has_every_skill_and_setting_and_no_dead_link():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         assert page.name == "README.md" or f"docs/{page.name}" in readme
         for target, anchor in re.findall(r"\]\(([^):#]+)(?:#([\w-]+))?\)", page.read_text()):
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(errors="replace"), re.MULTILINE)
             assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], (page, anchor)
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from _shared.pack.installer import install
 from _shared.pack.launcher import skill_folders
-from support import ROOT, make_environment, run, write_files
+from support import ROOT, make_environment, run, script_of, write_files
 
 FILL = """
     import sys
@@ -40,7 +40,7 @@ def test_inside_a_backend(release, database, tmp_path):
     assert installed.code == 0, installed.err
     write_files(backend, {".env": f"DATABASE_URL={database.url}", "src/fill.py": FILL})
     filled = run([python, "src/fill.py", database.owner_url], cwd=backend)
-    topics = ("checkpoint", "state", "thread-context", "pipeline", "loops")
+    topics = ("checkpoint", "state", "thread-context", "pipeline", "loops", "resume")
     install([skill_folders()[it] for it in topics], ROOT / "_shared", backend)
     starter = make_environment(tmp_path / "system")
 
@@ -58,3 +58,18 @@ def test_inside_a_backend(release, database, tmp_path):
     routed = str(skill("pipeline", "--thread-id", "t", "--route", "supervisor"))
     assert "chosen_route (src/support_agent/graph.py:" in routed and "supervisor_route is 'agent'" in routed
     assert "account_id" in step["error"] and skill("loops")["calls"] == 3
+    assert [it["verdict"] for it in skill("resume")["threads"]] == ["ready"]
+    assert skill("checkpoint", "--thread-id", "t", "--export", "t.db")["checkpoint_count"] == 24
+
+
+def test_a_release_that_is_too_old_to_replay_is_named(tmp_path):
+    python = make_environment(tmp_path / ".venv")
+    uv = [Path(sys.executable).with_name("uv"), "pip", "install", "--python", python, "langgraph==0.3.21"]
+    assert run(uv, env=os.environ, timeout=600).code == 0
+    source = """
+    from langgraph.graph import START, MessagesState, StateGraph
+    graph = StateGraph(MessagesState).add_node("a", lambda _: None).add_edge(START, "a")
+    """
+    write_files(tmp_path, {"app.py": source, "requirements.txt": ""})
+    flags = "--graph", "app:graph", "--input", '{"messages": ["hi"]}'
+    assert run([sys.executable, script_of("pipeline"), *flags]).is_refusal(3, "LangGraph 0.6 or newer", "0.3.21")

@@ -33,7 +33,9 @@ APP = f"""
         from langgraph.checkpoint.postgres import PostgresSaver
         with PostgresSaver.from_conn_string(sys.argv[1]) as saver:
             saver.setup()
-            graph.compile(saver).invoke({{"messages": [HUGE] * 100}}, {{"configurable": {{"thread_id": "t"}}}})
+            asked = {{"role": "assistant", "content": "", "tool_calls": [{{"name": HUGE, "args": {{}}, "id": "1"}}]}}
+            config = {{"configurable": {{"thread_id": "t"}}}}
+            graph.compile(saver).invoke({{"messages": [asked] + [HUGE] * 100}}, config)
 """
 SETTINGS = """
 graph = "app:graph"
@@ -47,11 +49,12 @@ CALLS = {
     "search": "--source checkpoints --find forged",
     "transcript": "--source checkpoints --thread-id t",
     "failures": "--by model --limit 500",
-    "latency": "--source traces --limit 500",
+    "latency": "--limit 500",
     "checkpoint": "--thread-id t",
     "state": "--thread-id t --input {}",
     "thread-context": "--thread-id t",
     "pipeline": "--thread-id t --node work",
+    "resume": "--thread-id t",
     "cache": "--limit 500",
     "trace": "--no-graph",
     "loops": "--limit 500",
@@ -73,7 +76,8 @@ def backend(new_database, tmp_path_factory):
     calls = [("write_file", {"path": f"{NASTY}{n // 6}", "api_key": SECRET}, HUGE[:2000]) for n in range(600)]
     calls += [(f"{NASTY}{n // 6}", {"note": NASTY}, f"Error: {NASTY}") for n in range(600)]
     log = [
-        it | {"input_tokens": n % 2 * 90_000 + 1, "agent": NASTY, "model": NASTY} for n, it in enumerate(rows(calls))
+        it | {"input_tokens": n % 2 * 90_000 + 1, "agent": NASTY, "model": NASTY, "seconds": 1}
+        for n, it in enumerate(rows(calls))
     ]
     files = {
         "app.py": APP,
@@ -83,7 +87,7 @@ def backend(new_database, tmp_path_factory):
         "agent-debug.toml": SETTINGS,
         ".env": f"DATABASE_URL={database.url}",
         "log": "".join(json.dumps(it) + "\n" for it in log),
-        "spans": line(*(span(n, name=NASTY, error=HUGE, at=n, **in_node(f"n{n}{NASTY}", n)) for n in range(1, 200))),
+        "spans": line(*(span(n, name=NASTY, error=HUGE, at=n, **in_node(f"n{n}", n)) for n in range(1, 200))),
         **{f"tree/{n}{NASTY.partition('postgres')[0]}": "" for n in range(200)},
     }
     write_files(folder, files)

@@ -1,6 +1,7 @@
 """Every skill, found by its folder: a valid SKILL.md, whose flags exist and whose quick start shows what it says."""
 
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -97,3 +98,15 @@ def test_the_monitor_reports_each_failure_and_its_commands_dig_in(demo):
     for name, fact in (deciding | {"context bomb": "read_log", "wide write": "120 rows"}).items():
         assert night[name]["status"] == "alert"
         assert fact in run(["sh", "-c", night[name]["command"]], cwd=demo.project, env=demo.environment).out
+
+
+def test_the_demos_key_error_becomes_a_test_that_passes_once_it_is_fixed(demo, tmp_path):
+    project = shutil.copytree(demo.project, tmp_path / "copy", ignore=shutil.ignore_patterns(".agents", ".claude"))
+    flags = "--thread-id", "1711900000.000100", "--node", "supervisor", "--write-test", "test_supervisor.py"
+    assert run([sys.executable, script_of("pipeline"), *flags], cwd=project).code == 0
+    (project / ".env").unlink()
+    test = [sys.executable, "-B", "-m", "pytest", "-q", "test_supervisor.py"]
+    assert "KeyError: 'account_id'" in run(test, cwd=project).out
+    graph = project / "src/support_agent/graph.py"
+    graph.write_text(graph.read_text().replace('["account_id"].startswith', '.get("account_id", "").startswith'))
+    assert run(test, cwd=project).code == 0

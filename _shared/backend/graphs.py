@@ -22,13 +22,16 @@ def declared_graphs(backend: Backend) -> dict[str, Setting]:
     return found
 
 
-def load_graph(backend: Backend, setting: Setting, exits: contextlib.ExitStack) -> Any:
+def load_graph(backend: Backend, setting: Setting, exits: contextlib.ExitStack, steps: list[str] | None = None) -> Any:
     """A compiled graph from an object, a builder, a factory, a method or a context manager, sync or async."""
+    steps = [] if steps is None else steps
     with offline(backend):
         found = load(backend, setting)
         with running(backend, f"building {setting.value} ({setting.origin})"):
-            found = build(found, lambda it: _is_compiled(it) or _is_builder(it), exits)
-            found = found.compile() if _is_builder(found) else found
+            found = build(found, lambda it: _is_compiled(it) or _is_builder(it), exits, steps)
+            if _is_builder(found):
+                steps.append("{}.compile()")
+                found = found.compile()
     if not _is_compiled(found):
         raise WrongCall(
             f"{setting.origin}: {setting.value} gives a {type(found).__name__}, not a graph",
@@ -55,25 +58,28 @@ class LazyGraph:
         self.exits = exits
         self.before_import: Callable[[], None] = lambda: None
         self.failure: SkillError | None = None
+        self.setting: Setting | None = None  # of the graph that was loaded
+        self.steps: list[str] = []  # that built it
         self._graph: Any = None
         self._settled = disabled
-        self._choices = {} if disabled else self._candidates()
+        self.choices = {} if disabled else self._candidates()
         self.label = "not imported (--no-graph)" if disabled else "not imported (not needed)"
-        if not disabled and not self._choices:
+        if not disabled and not self.choices:
             self.label = "none found (--graph module:attribute names one)"
 
     def get(self, recorded_name: Any = None) -> Any:
         """The graph or None. `recorded_name` is the `graph_id` that LangGraph's server stores with a checkpoint."""
-        if self._settled or not self._choices:
+        if self._settled or not self.choices:
             return self._graph
-        if len(self._choices) > 1 and str(recorded_name) not in self._choices:
-            self.label = f"not chosen: langgraph.json has {listed([*map(repr, self._choices)])}; --graph NAME picks one"
+        if len(self.choices) > 1 and str(recorded_name) not in self.choices:
+            self.label = f"not chosen: langgraph.json has {listed([*map(repr, self.choices)])}; --graph NAME picks one"
             return None
         self._settled = True
-        setting = self._choices.get(str(recorded_name)) or next(iter(self._choices.values()))
+        setting = self.choices.get(str(recorded_name)) or next(iter(self.choices.values()))
         self.before_import()
         try:
-            self._graph = load_graph(self.backend, setting, self.exits)
+            self._graph = load_graph(self.backend, setting, self.exits, self.steps)
+            self.setting = setting
             self.label = f"{setting.value} ({setting.origin})"
         except SkillError as error:
             if setting.from_flag:

@@ -58,6 +58,7 @@ class Task:
     unapplied_answers: tuple[Any, ...] = ()  # stored, though the task did not go on
     writes: tuple[tuple[str, Any], ...] = ()
     sent: Any = None  # what a Send gave it in place of the state
+    route: tuple[str, ...] = ()  # the nodes that it made due
     is_call: bool = False  # a @task, whose caller may catch its error
 
 
@@ -162,6 +163,9 @@ class Thread(Protocol):
     def history(self, ids: Sequence[str]) -> Iterator[HistoryLine]: ...
 
     def declared_keys(self) -> list[str] | None: ...
+
+    def missing_nodes(self) -> list[str]:
+        """Those that are due at the newest checkpoint, and that the graph does not have."""
 
     def failed_ids(self) -> list[str] | None:
         """The checkpoints from which a node raised, newest first; None if errors are not recorded."""

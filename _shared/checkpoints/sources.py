@@ -43,6 +43,14 @@ def open_source(
             exits.close()
 
 
+def require_langgraph(source: object, what: str) -> LangGraphSource:
+    if not isinstance(source, LangGraphSource):
+        raise WrongCall(
+            f"{what} needs LangGraph's checkpoints, and these are another runtime's", "see agent-debug-transcript"
+        )
+    return source
+
+
 def _applies(backend: Backend, name: str, unless_flag: tuple[str, ...]) -> bool:
     """A flag that names one source wins over a setting that names another."""
     setting = backend.settings.get(name)

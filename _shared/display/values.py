@@ -22,6 +22,7 @@ class Stored:
 
     class_name: str
     payload: Any
+    form: tuple[Any, ...] = dataclasses.field(default=(), compare=False, repr=False)  # how its store encoded it
 
     @property
     def name(self) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
 from ..display.values import fields_of
@@ -18,12 +19,30 @@ class Unanswered:
     position: int  # of the message that made the call
 
 
-@dataclass(frozen=True, slots=True)
-class Unasked:
-    """A result that answers no call."""
+class Rule(StrEnum):
+    """What providers refuse in a history."""
 
-    id: str | None
-    position: int
+    NO_RESULT = "a call with no result"
+    NO_CALL = "a result with no call"
+    LATE_RESULT = "a result that does not directly follow its call"
+
+
+@dataclass(frozen=True, slots=True)
+class Breach:
+    rule: Rule
+    call_id: str | None
+    name: str | None
+    call_at: int | None  # the positions of the messages
+    result_at: int | None
+    is_trailing: bool = False  # a call of the last reply, after which come only results: it may yet get its own
+
+    def __str__(self) -> str:
+        if self.rule is Rule.NO_CALL:
+            return f"result [{self.call_id}] at {self.result_at} has no call"
+        if self.rule is Rule.NO_RESULT:
+            return f"call {self.name} [{self.call_id}] at {self.call_at} has no result"
+        call = f"{self.name} [{self.call_id}] at {self.call_at}"
+        return f"the result of {call} does not directly follow its call: it is at {self.result_at}"
 
 
 def is_conversation(value: Any) -> bool:
@@ -52,19 +71,37 @@ def value_at(values: Mapping[str, Any], key: str) -> Any:
     return value
 
 
-def unpaired(items: Iterable[Any]) -> tuple[list[Unanswered], list[Unasked]]:
+def breaches(items: Iterable[Any]) -> list[Breach]:
+    """The results of a reply's calls must come straight after it, each once, before any other message."""
     waiting: OpenCalls[Unanswered] = OpenCalls()
-    unasked = []
-    for position, message in enumerate(map(read_message, items)):
-        if message is None:
+    found = []
+    latest = -1  # where the last message that is no result begins
+    was_call_item = False
+    for position, item in enumerate(items):
+        if (message := read_message(item)) is None:
             continue
+        is_call_item = bool(message.requests) and _is_call_item(item)
+        if (message.requests or not message.results) and not (is_call_item and was_call_item):
+            latest = position
+        was_call_item = is_call_item
         for request in message.requests:
             waiting.ask(request.id, request.name, Unanswered(request.id, request.name, position), position)
         for result in message.results:
-            if waiting.answer(result.id, result.name) is None:
-                unasked.append(Unasked(result.id, position))
-    return sorted(waiting, key=lambda call: call.position), unasked
+            if (call := waiting.answer(result.id, result.name)) is None:
+                found.append(Breach(Rule.NO_CALL, result.id, result.name, None, position))
+            elif call.position < latest and message.role != "assistant":  # in a reply, it is the provider's own
+                found.append(Breach(Rule.LATE_RESULT, call.id, call.name, call.position, position))
+    open_calls = sorted(waiting, key=lambda call: call.position)
+    return [
+        Breach(Rule.NO_RESULT, it.id, it.name, it.position, None, it.position >= latest) for it in open_calls
+    ] + found
 
 
 def unanswered_calls(items: Iterable[Any]) -> list[Unanswered]:
-    return unpaired(items)[0]
+    unanswered = (breach for breach in breaches(items) if breach.rule is Rule.NO_RESULT)
+    return [Unanswered(breach.call_id, breach.name or "", breach.call_at or 0) for breach in unanswered]
+
+
+def _is_call_item(item: Any) -> bool:
+    """OpenAI's Responses API has an item for each call of one reply."""
+    return str((fields_of(item) or {}).get("type")).endswith("_call")

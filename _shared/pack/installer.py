@@ -35,7 +35,7 @@ def _files(folder: Path) -> dict[str, bytes]:
     found = {}
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if name not in ("__pycache__", "_shared")]
-        for path in (Path(parent, name) for name in names if name.endswith((".py", ".md"))):
+        for path in (Path(parent, name) for name in names if name.endswith((".py", ".md", ".txt"))):
             found[path.relative_to(folder).as_posix()] = path.read_bytes()
     return found
 

@@ -9,9 +9,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..backend.graphs import node_path
 from ..backend.guard.state import guard
 from ..checkpoints.langgraph.deltas import revive
 from ..display.values import fields_of, inert
+from ..events.parser import read_message
+from .commands import command_of, may_give_command
 from .recording import Recording, call_key
 
 PLACEHOLDER = "[a model reply that the thread did not record]"
@@ -26,6 +29,15 @@ class ModelRequest:
     is_summary: bool = False
 
 
+@dataclass(frozen=True)
+class Unrecorded:
+    """A model call that the model itself was left to answer."""
+
+    path: str
+    model: str
+    stops_before: int  # of the guard's
+
+
 class Caught(BaseException):
     """Ends the run at a model's door. Not an Exception, so that no fallback or retry takes it for a failure."""
 
@@ -38,6 +50,8 @@ class Doors:
         # When set, no model is ever called: this says whether to end the run at a request.
         self.catches: Callable[[ModelRequest], bool] | None = None
         self.real_tools: set[str] = set()
+        self.unrecorded: list[Unrecorded] = []
+        self.graph: Any = None  # that is replayed
 
     def install(self) -> None:
         if "langchain_core" in sys.modules:
@@ -67,29 +81,35 @@ class Doors:
         from langchain_core.outputs import ChatGeneration, ChatResult
 
         metadata = getattr(run_manager, "metadata", None) or {}
-        node = str(metadata.get("langgraph_checkpoint_ns", "")).partition(":")[0] or None
+        path = "/".join(node_path(str(metadata.get("langgraph_checkpoint_ns", ""))))
+        node = path.partition("/")[0] or None
         name = getattr(model, "model_name", None) or getattr(model, "model", None) or type(model).__name__
         tools = options.get("tools") or options.get("functions") or []
         is_summary = metadata.get("lc_source") == "summarization"
         request = ModelRequest(node, str(name), inert(messages), inert(list(tools)), is_summary)
         self._note(request)
-        recorded = self.recording.replies[node or ""]
+        recorded = self.recording.of_node(self.recording.replies, path)
+        summaries = self.recording.of_node(self.recording.summaries, path)
         if self.recording.mock_replies:
             reply, how = self.recording.mock_replies.popleft(), "--mock"
             reply = AIMessage(**{"content": "", **reply}) if isinstance(reply, dict) else AIMessage(str(reply))
-        elif recorded and not is_summary and not self.live:
+        elif summaries and (is_summary or not recorded) and not self.live:
+            reply, how = AIMessage(summaries.popleft()), "recorded"
+        elif recorded and not is_summary and not self.live and _fits(recorded[0], options):
             stored = revive(recorded.popleft())
             reply, how = stored if isinstance(stored, AIMessage) else AIMessage(stored.get("content") or ""), "recorded"
         elif self.catches:
             reply, how = AIMessage(PLACEHOLDER), "a placeholder"
         else:  # an in-process model answers; any other meets the guard
+            self.unrecorded.append(Unrecorded(path, str(name), len(guard.stopped)))
             return None
-        self.recording.mocked.append(f"model {name}{f' in {node}' if node else ''} ({how})")
+        self.recording.mocked.append(f"model {name}{f' in {path}' if path else ''} ({how})")
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
-    def _tool(self, tool: Any, arguments: Any, *_: Any, tool_call_id: str | None = None, **__: Any) -> Any:
+    def _tool(self, tool: Any, arguments: Any, *_: Any, tool_call_id: str | None = None, **options: Any) -> Any:
         from langchain_core.messages import ToolMessage
 
+        answer = None
         if tool.name in self.recording.mock_results:
             result, how = self.recording.mock_results[tool.name], "--mock"
             fields: Mapping[str, Any] = {"content": result if isinstance(result, str) else json.dumps(result)}
@@ -103,11 +123,18 @@ class Doors:
             recorded = self.recording.results[call_key(tool.name, given)]
             if not recorded:
                 raise guard.stop(f"tool {tool.name}", ", which has no recorded result; see --mock and --run-tool")
-            stored = fields_of(recorded.popleft()) or {}
+            answer = recorded.popleft()
+            stored = fields_of(answer.message) or {}
             fields = {name: revive(stored[name]) for name in ("content", "artifact", "status") if name in stored}
             result, how = fields.get("content"), "recorded"
         self.recording.mocked.append(f"tool {tool.name} ({how})")
-        return _Answer(ToolMessage(**fields, name=tool.name, tool_call_id=tool_call_id) if tool_call_id else result)
+        if not tool_call_id:
+            return _Answer(result)
+        message = ToolMessage(**fields, name=tool.name, tool_call_id=tool_call_id)
+        if answer is None or self.graph is None or not may_give_command(tool):
+            return _Answer(message)
+        namespace = (options.get("config") or {}).get("metadata", {}).get("langgraph_checkpoint_ns", "")
+        return _Answer(command_of(answer, message, self.graph, "/".join(node_path(namespace)) != answer.path))
 
     def _http(self, request: Any) -> None:
         try:
@@ -131,6 +158,17 @@ class Doors:
 @dataclass(frozen=True)
 class _Answer:
     value: Any  # which may be None
+
+
+def _fits(reply: Any, options: Mapping[str, Any]) -> bool:
+    """A call for structured output cannot have given a reply in prose. That one is of a later call in the node."""
+    message = read_message(reply)
+    if message is None or not (
+        options.get("response_format") or options.get("tool_choice") not in (None, "auto", "none")
+    ):
+        return True
+    offered = str(options.get("tools") or "")
+    return any(call.name in offered for call in message.requests) or message.text.lstrip().startswith(("{", "["))
 
 
 def _before(owner: Any, name: str, answer: Callable[..., Any]) -> None:

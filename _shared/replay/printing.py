@@ -16,6 +16,8 @@ def replayed(collect: Callable[[], Report], empty: Mapping[str, Any]) -> Report:
         with output.progress("running the backend's code"):
             return collect()
     except NoSuchThread as absent:
+        if not absent.lines:  # from a child, which was to write a file
+            raise
         return Report({**absent.data, **empty}, absent.lines, check_code=3, has_head=False)
 
 

@@ -3,70 +3,143 @@
 import dataclasses
 import functools
 import inspect
-import itertools
 import json
+import re
 import sys
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..backend.graphs import node_path
 from ..backend_imports import load
-from ..checkpoints.records import Checkpoint
+from ..checkpoints.langgraph.entries import START
+from ..checkpoints.records import Checkpoint, Task
+from ..display.values import fields_of
 from ..errors import WrongCall, did_you_mean
 from ..events.messages import Message
-from ..events.pairing import OpenCalls
 from ..events.parser import read_message
 from ..files.small import read_json_object
 from ..settings import Backend, Setting
+from .subject import Subject
 
 _SECTIONS = ("model", "tools", "functions")
+# What LangChain and deepagents put around a model's summary.
+_SUMMARY_FRAME = re.compile(r"\A(Here is a summary[^\n]*\n\n|.*?<summary>\n)|\n</summary>\Z", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Result:
+    """A tool's recorded message, and the rest of what its task wrote."""
+
+    message: Any
+    rest: Sequence[tuple[str, Any]]  # live rows; for the first result of a task, and else none
+    path: str  # of the task's node
+    is_from_inside: bool  # the task ran a subgraph, which holds no result: the tool's Command was for its parent
 
 
 @dataclass
 class Recording:
-    replies: dict[str, deque[Any]] = field(default_factory=lambda: defaultdict(deque))  # by node, oldest first
-    results: dict[str, deque[Any]] = field(default_factory=lambda: defaultdict(deque))  # by call
+    """Replies and summaries are by the path of their node, oldest first."""
+
+    replies: dict[str, deque[Any]] = field(default_factory=lambda: defaultdict(deque))
+    summaries: dict[str, deque[str]] = field(default_factory=lambda: defaultdict(deque))
+    results: dict[str, deque[Result]] = field(default_factory=lambda: defaultdict(deque))  # by call
     mock_replies: deque[Any] = field(default_factory=deque)
     mock_results: dict[str, Any] = field(default_factory=dict)
     mocked: list[str] = field(default_factory=list)  # the calls that were answered from here
 
-    def add(self, checkpoints: Iterable[Checkpoint]) -> None:
-        """The messages that nodes wrote from these checkpoints, given oldest first."""
-        waiting: OpenCalls[str] = OpenCalls()
-        numbers = itertools.count()
-
-        def ask(message: Message | None) -> None:
-            number = next(numbers)
-            for call in message.requests if message else ():
-                waiting.ask(call.id, call.name, call_key(call.name, call.arguments), number)
-
+    def add(self, subject: Subject, checkpoints: Iterable[Checkpoint]) -> None:
+        """What nodes wrote from these checkpoints, given oldest first, and what their subgraphs wrote."""
+        taking = _Taking(self, subject)
+        own = len(node_path(getattr(subject.thread, "namespace", "")))
         for checkpoint in checkpoints:
-            for item in (item for it in checkpoint.fields.values() if isinstance(it.value, list) for item in it.value):
-                ask(read_message(item))
-            for node, item in new_messages(checkpoint):
-                ask(message := read_message(item))
-                if message and message.role == "assistant":
-                    self.replies[node].append(item)
-                elif message and message.results and (key := waiting.answer(message.results[0].id)):
-                    self.results[key].append(item)
+            taking.note_calls(checkpoint)
+            called = subject.called_from(checkpoint.id)
+            for inner in sorted(called, key=lambda inner: -inner.namespace.count("|")):
+                for id_ in reversed(inner.ancestry(inner.ids[0])):
+                    taking.take(inner, inner.checkpoint(id_), node_path(inner.namespace)[own:], ())
+            taking.take(subject.thread, checkpoint, [], [inner.namespace for inner in called])
+
+    def copy(self) -> "Recording":
+        """A replay uses its answers up."""
+        copied = Recording(mock_replies=deque(self.mock_replies), mock_results=self.mock_results)
+        for name in ("replies", "summaries", "results"):
+            getattr(copied, name).update({key: deque(items) for key, items in getattr(self, name).items()})
+        return copied
+
+    def of_node(self, kind: dict[str, deque[Any]], path: str) -> deque[Any]:
+        """A subgraph that keeps no checkpoints leaves its replies with the node around it."""
+        while path and not kind.get(path):
+            path = path.rpartition("/")[0]
+        return kind.get(path, deque())
+
+
+class _Taking:
+    def __init__(self, recording: Recording, subject: Subject) -> None:
+        self.recording = recording
+        self.subject = subject
+        self.calls: dict[str | None, str] = {}  # by id
+        self.taken: set[object] = set()
+
+    def note_calls(self, checkpoint: Checkpoint) -> None:
+        for item in (item for it in checkpoint.fields.values() if isinstance(it.value, list) for item in it.value):
+            self._note(read_message(item))
+
+    def take(self, thread: Any, checkpoint: Checkpoint, graph: Sequence[str], called: Sequence[str]) -> None:
+        self.note_calls(checkpoint)
+        for task in checkpoint.tasks or ():
+            path = "/".join([*graph, task.node])
+            is_first_result = True
+            is_from_inside = any(namespace.endswith(task.id) for namespace in called)
+            for item in _written(checkpoint, task) if task.node != START else ():
+                self._note(message := read_message(item))
+                mark = message and (message.answers or message.id, self.calls.get(next(iter(message.answers), "")))
+                if message is None or (is_from_inside and mark in self.taken):
+                    continue
+                self.taken.add(mark)
+                if message.summary is not None:
+                    self.recording.summaries[path].append(_SUMMARY_FRAME.sub("", message.summary))
+                elif message.role == "assistant" and not message.is_hand_made:
+                    self.recording.replies[path].append(item)
+                elif message.results and (key := self.calls.get(message.results[0].id)):
+                    rest = self._live_rows(thread, checkpoint.id, task.id) if is_first_result else []
+                    self.recording.results[key].append(Result(item, rest, path, is_from_inside))
+                    is_first_result = False
+
+    def _note(self, message: Message | None) -> None:
+        for call in message.requests if message else ():
+            self.calls[call.id] = call_key(call.name, call.arguments)
+
+    def _live_rows(self, thread: Any, checkpoint_id: str, task_id: str) -> list[tuple[str, Any]]:
+        writes = self.subject.live(thread, checkpoint_id)[1].writes
+        return [(write.channel, write.value) for write in writes if write.task_id == task_id]
 
 
 def call_key(name: str, arguments: Any) -> str:
     return f"{name}({json.dumps(arguments, sort_keys=True, default=str)})"
 
 
+def as_output(writes: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """A task may write a list to one key several times."""
+    output: dict[str, Any] = {}
+    for key, value in writes:
+        output[key] = output[key] + value if isinstance(output.get(key), list) and isinstance(value, list) else value
+    return output
+
+
 def new_messages(checkpoint: Checkpoint) -> list[tuple[str, Any]]:
-    """Each message written from a checkpoint, with its node. A subgraph writes back the old ones too."""
+    """Each message written from a checkpoint, with its node."""
+    return [(task.node, item) for task in checkpoint.tasks or () for item in _written(checkpoint, task)]
+
+
+def _written(checkpoint: Checkpoint, task: Task) -> list[Any]:
+    """A subgraph writes back the old messages too. A summary may stand in a key of its own."""
     lists = [it.value for it in checkpoint.fields.values() if isinstance(it.value, list)]
     known = {message.id for items in lists for item in items if (message := read_message(item)) and message.id}
-    return [
-        (task.node, item)
-        for task in checkpoint.tasks or ()
-        for _, value in task.writes
-        for item in (value if isinstance(value, list) else [value])
-        if (message := read_message(item)) and message.id not in known
-    ]
+    values = [(fields_of(value) or {}).get("summary_message", value) for _, value in task.writes]
+    items = (item for value in values for item in (value if isinstance(value, list) else [value]))
+    return [item for item in items if (message := read_message(item)) and message.id not in known]
 
 
 def read_mocks(given: Sequence[str]) -> dict[str, Any]:

@@ -1,22 +1,28 @@
 """One run of a graph on an in-memory copy of a checkpoint, and the steps that it took."""
 
 import contextlib
+import importlib.metadata
+import inspect
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ..backend_imports import wait_for
-from ..checkpoints.langgraph.entries import ERROR, INTERRUPT, SENDS, START, is_routing
-from ..checkpoints.langgraph.steps import counter_of
+from ..checkpoints.langgraph.entries import ERROR, INTERRUPT, is_routing
+from ..checkpoints.langgraph.steps import route_of
+from ..display.text import listed
 from ..display.values import inert
-from ..errors import describe
+from ..errors import Unreadable, describe
 from ..settings import Backend
 from .doors import Caught
+from .recording import as_output
+from .starts import Start, seed
 
 _NOT_CONFIG = {"source", "step", "parents", "writes", "run_id", "thread_id"}
+_OLDEST = (0, 6)
 
 
 @dataclass(frozen=True)
@@ -27,22 +33,6 @@ class Step:
     seconds: float | None = None
     error: str | None = None
     interrupt: Any = None
-
-
-@dataclass(frozen=True)
-class Start:
-    """The state that a run begins from, with LangGraph's bookkeeping for it."""
-
-    values: Mapping[str, Any] = field(default_factory=dict)
-    versions: Mapping[str, Any] = field(default_factory=dict)
-    seen: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    metadata: Mapping[str, Any] = field(default_factory=dict)
-
-    def at(self, node: str) -> "Start":
-        """The same state, with this node due and nothing else. A Send that was waiting for it is kept."""
-        sends = [send for send in self.values.get(SENDS) or () if getattr(send, "node", None) == node]
-        state = {key: value for key, value in self.values.items() if not is_routing(key) and key != START}
-        return Start({**state, **({SENDS: sends} if sends else {f"branch:to:{node}": None})}, metadata=self.metadata)
 
 
 @dataclass(frozen=True)
@@ -74,21 +64,14 @@ def run_graph(
     """`given` is an input, or None to go on from `start`. `stop_after` names nodes, or is "*" for one step."""
     from langgraph.errors import GraphRecursionError
 
-    from .memory import ReplaySaver, ReplayStore
-
-    saver, store = ReplaySaver(), ReplayStore(graph.store)
-    copy = graph.copy({"checkpointer": saver, "store": store, "cache": None, "interrupt_before_nodes": ()})
-    stored = {
-        key: it for key, it in start.metadata.items() if key not in _NOT_CONFIG and isinstance(it, str | int | float)
-    }
-    configurable = {**stored, **settings.configurable, "thread_id": settings.thread_id}
-    if start.values:
-        _seed(saver, graph, start, configurable["thread_id"])
+    copy = copy_of(graph, start, settings.thread_id)
+    saver, store, configurable = copy.checkpointer, copy.store, configurable_of(start, settings)
+    context, notes = context_of(graph, start, settings)
     options = {"stream_mode": "tasks", "subgraphs": True, "durability": "sync", "interrupt_after": stop_after}
     # LangGraph allows a resumed run two steps beyond its limit.
-    limit = max(1, settings.max_steps - 2 * (given is None))
+    limit = max(1, settings.max_steps - 2 * (given is None or bool(start.exact)))
     options |= {"config": {"configurable": configurable, "recursion_limit": limit}}
-    options |= {} if settings.context is None else {"context": settings.context}
+    options |= {} if context is None else {"context": context}
     begun: dict[str, tuple[str, float]] = {}
 
     def note(namespace: Sequence[str], event: Mapping[str, Any]) -> None:
@@ -122,10 +105,10 @@ def run_graph(
     steps = [_step(backend, name, at, saver.outcomes.get(id_), ended) for id_, (name, at) in list(begun.items())]
     if isinstance(error, GraphRecursionError):
         steps = [step for step in steps if step.output is not None]
-    notes = ["the graph has no store of its own, so its store reads found nothing"] * bool(
-        store.reads and not store.real
-    )
-    notes += [f"{len(store.written)} store items were written to memory only"] * bool(store.written)
+    if store.reads and not store.real:
+        notes.append("the graph has no store of its own, so its store reads found nothing")
+    if store.written:
+        notes.append(f"{len(store.written)} store items were written to memory only")
     return Run(steps, None if any(step.error == ended for step in steps) else ended, notes)
 
 
@@ -147,26 +130,46 @@ def within_timeout(backend: Backend, work: Callable[[], object]) -> BaseExceptio
     return raised[0] if raised else None
 
 
-def _seed(saver: Any, graph: Any, start: Start, thread_id: str) -> None:
-    from langgraph.checkpoint.base import empty_checkpoint
+def copy_of(graph: Any, start: Start, thread_id: str) -> Any:
+    """The graph on an in-memory saver and store, with the thread's state."""
+    from .memory import ReplaySaver, ReplayStore
 
-    def version(stored: Any) -> str:  # the in-memory saver's own form
-        return f"{counter_of(stored):032}.0"
+    installed = importlib.metadata.version("langgraph")
+    if tuple(map(int, installed.split(".")[:2])) < _OLDEST:
+        raise Unreadable(
+            f"a replay needs LangGraph 0.6 or newer, and {sys.executable} has {installed}",
+            "name another interpreter with --python; the skills that only read work with this one",
+        )
+    saver = ReplaySaver()
+    seed(saver, graph, start, thread_id)
+    store = ReplayStore(graph.store)
+    return graph.copy({"checkpointer": saver, "store": store, "cache": None, "interrupt_before_nodes": ()})
 
-    values = dict(start.values)
-    for key in (key for key in values if type(graph.channels.get(key)).__name__ == "LastValueAfterFinish"):
-        values[key] = values[key] or (None, True)  # a node with defer=True
-    versions = {key: version(start.versions.get(key, 1)) for key in {*start.versions, *values}}
-    seen = {node: {key: version(it) for key, it in keys.items()} for node, keys in start.seen.items()}
-    checkpoint = {
-        **empty_checkpoint(),
-        "v": 4,
-        "channel_values": values,
-        "channel_versions": versions,
-        "versions_seen": seen,
+
+def configurable_of(start: Start, settings: Settings) -> dict[str, Any]:
+    stored = {
+        key: it for key, it in start.metadata.items() if key not in _NOT_CONFIG and isinstance(it, str | int | float)
     }
-    config = {"configurable": {"thread_id": thread_id, "checkpoint_ns": ""}}
-    saver.put(config, checkpoint, {"source": "loop", "step": start.metadata.get("step", 0), "parents": {}}, versions)
+    return {**stored, **settings.configurable, "thread_id": settings.thread_id}
+
+
+def context_of(graph: Any, start: Start, settings: Settings) -> tuple[Mapping[str, Any] | None, list[str]]:
+    """The runtime context, and what is to be said of it. A server copies its scalars into the metadata."""
+    schema = getattr(graph, "context_schema", None)
+    if schema is None:
+        return settings.context, []
+    fields = [name for kind in getattr(schema, "__mro__", ()) for name in inspect.get_annotations(kind)]
+    fields = list(getattr(schema, "model_fields", fields))
+    known = {name: value for name, value in configurable_of(start, settings).items() if name in fields}
+    context = {**known, **(settings.context or {})}
+    if not (others := [name for name in fields if name not in context]):
+        return context, []
+    lack = "the run's own context is not stored" if start.versions or start.metadata else "no context was given"
+    try:
+        schema(**context)
+    except (TypeError, ValueError):
+        return settings.context, [f"{lack}, and {schema.__name__} lacks defaults for {listed(others)}; see --context"]
+    return context, [f"{lack}, so {schema.__name__}'s defaults were used for {listed(others)}; see --context"]
 
 
 def _has_async_node(graph: Any) -> bool:
@@ -177,27 +180,17 @@ def _has_async_node(graph: Any) -> bool:
     return False
 
 
-def as_output(writes: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """A task may write a list to one key several times."""
-    output: dict[str, Any] = {}
-    for key, value in writes:
-        output[key] = output[key] + value if isinstance(output.get(key), list) and isinstance(value, list) else value
-    return output
-
-
 def _step(backend: Backend, name: str, begun: float, outcome: Any, ended: str | None) -> Step:
     if outcome is None:
         return Step(name, None, error=ended)
     finished, writes = outcome
-    kept, route, error, interrupt = [], [], None, None
+    kept, route, error, interrupt = [], route_of(writes), None, None
     for channel, value in writes:
         if channel == ERROR:
             error = describe(value, backend.root) if isinstance(value, BaseException) else str(value)
         elif channel == INTERRUPT:
             interrupt = inert(getattr(value[0], "value", value[0]))
-        elif is_routing(channel):
-            route.append(value.node if channel == SENDS else channel.rpartition(":")[2])
-        elif not channel.startswith("__") or channel in ("__root__", "__end__"):
+        elif not (is_routing(channel) or channel.startswith("__")) or channel in ("__root__", "__end__"):
             kept.append((channel, inert(value)))
     output = as_output(kept)
     is_done = output or (error is None and interrupt is None)

@@ -3,14 +3,17 @@
 import argparse
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 from ..backend_imports import running
 from ..checkpoints.custom.runtime import OwnThread
 from ..checkpoints.langgraph.deltas import replayed
-from ..checkpoints.langgraph.entries import START
+from ..checkpoints.langgraph.entries import START, Contents, Entry, Key, Store, parents_of
+from ..checkpoints.langgraph.source import LangGraphSource
 from ..checkpoints.langgraph.thread import LangGraphThread
 from ..checkpoints.records import Checkpoint, Source, Storage, ThreadFilter
 from ..checkpoints.selection import select_checkpoint, select_namespace, select_thread
@@ -51,6 +54,31 @@ class Subject:
             raise WrongCall(f"this needs the graph that wrote the thread; {cause}", "name it with --graph")
         return thread.graph
 
+    def called_from(self, checkpoint_id: str) -> list[LangGraphThread]:
+        """The subgraph calls that the step from this checkpoint made, at any depth, oldest first."""
+        thread, source = self.thread, self.source
+        assert thread.runtime_name == "LangGraph" and isinstance(source, LangGraphSource)
+        return [
+            source.thread(thread.thread_id, entry.key.namespace)
+            for entry in reversed(self._subgraph_heads)
+            if parents_of(entry).get(thread.namespace) == checkpoint_id
+        ]
+
+    @cached_property
+    def _subgraph_heads(self) -> list[Entry]:
+        assert self.thread.runtime_name == "LangGraph"
+        keys = [key for key, _ in self.thread.store.namespaces(self.thread.thread_id)]
+        entries = self.thread.store.entries(keys, details=False)
+        return [entries[key] for key in keys if key in entries]
+
+    def live(self, thread: LangGraphThread | OwnThread, checkpoint_id: str) -> tuple[Entry, Contents]:
+        """A checkpoint and its write rows as they are stored, as the application's own objects."""
+        assert thread.runtime_name == "LangGraph"
+        key = Key(thread.thread_id, thread.namespace, checkpoint_id)
+        entry = thread.store.entries([key], details=True)[key]
+        with decoding_live(self.backend, thread.store):
+            return entry, thread.store.contents(key)
+
     def live_values(self, checkpoint: Checkpoint) -> dict[str, Any]:
         """Every channel's value, routing included. A damaged state is refused: code run on it would mislead."""
         thread, graph = self.thread, self.graph()
@@ -62,8 +90,7 @@ class Subject:
             raise Unreadable(
                 f"checkpoint {checkpoint.id} cannot be read whole: {cause}", "choose another --checkpoint-id"
             )
-        logging.getLogger("langgraph.checkpoint.serde.jsonplus").setLevel(logging.ERROR)
-        with thread.store.decoder.live(), running(self.backend, "decoding the checkpoint"):
+        with decoding_live(self.backend, thread.store):
             values = dict(thread.store.contents(entry.key).values)
             for key, field in checkpoint.fields.items():
                 if field.storage is Storage.DELTA and key in graph.channels:
@@ -74,9 +101,11 @@ class Subject:
         return {key: value for key, value in values.items() if key in graph.channels or key == START}
 
 
-class NoSuchThread(Exception):
-    def __init__(self, lines: list[str], data: dict[str, Any]) -> None:
-        self.lines, self.data = lines, data
+class NoSuchThread(WrongCall):
+    """Where a report is printed, it stands for one."""
+
+    lines: Sequence[str] = ()
+    data: Mapping[str, Any] = MappingProxyType({})
 
 
 @contextlib.contextmanager
@@ -88,10 +117,22 @@ def open_subject(backend: Backend, args: argparse.Namespace) -> Iterator[Subject
             found = source.threads(ThreadFilter(5))
             newest = listed([repr(it.thread_id) for it in found.threads]) if found else "unknown"
             lines = [f"No checkpoint rows for thread_id={args.thread_id!r}", f"source: {source.origin()['source']}"]
-            raise NoSuchThread([*lines, f"newest threads: {newest}"], {**source.origin(), "found": False})
+            absent = NoSuchThread(
+                f"{source.origin()['source']} has no thread {args.thread_id!r}", f"the newest: {newest}"
+            )
+            absent.lines = [*lines, f"newest threads: {newest}"]
+            absent.data = {**source.origin(), "found": False}
+            raise absent
         yield Subject(
             backend, source, thread, select_checkpoint(thread, args.checkpoint_id) if args.checkpoint_id else None
         )
+
+
+@contextlib.contextmanager
+def decoding_live(backend: Backend, store: Store) -> Iterator[None]:
+    logging.getLogger("langgraph.checkpoint.serde.jsonplus").setLevel(logging.ERROR)
+    with store.decoder.live(), running(backend, "decoding the checkpoint"):
+        yield
 
 
 def _is_damaged(field: Any) -> bool:

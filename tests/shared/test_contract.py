@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
 
 import shapes
-from _shared.events.histories import unpaired
+from _shared.events.histories import unanswered_calls
 from _shared.events.pairing import OpenCalls
 from _shared.events.parser import read_message
 from _shared.events.usage import Usage, usage_of
@@ -207,7 +207,7 @@ def test_no_value_breaks_the_parser(word, fields):
     for value in (fields, {**fields, "role": word}, {**fields, "type": word}):
         message = read_message(value)
         assert message is None or (isinstance(message.text, str) and isinstance(message.fingerprint, int))
-        calls, _ = unpaired([value])
+        calls = unanswered_calls([value])
         assert len(calls) <= (len(message.requests) if message else 0)
 
 

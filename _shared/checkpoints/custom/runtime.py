@@ -119,6 +119,9 @@ class OwnThread:
     def warnings(self) -> list[str]:
         return []
 
+    def missing_nodes(self) -> list[str]:
+        return []
+
     def declared_keys(self) -> None:
         """Only a graph declares keys."""
 

@@ -31,6 +31,11 @@ class Decoder:
     def is_langgraph(self) -> bool:
         return self._serializer is not None
 
+    @property
+    def serializer(self) -> Any:
+        """The backend's own, as it is."""
+        return self._serializer
+
     def loads_typed(self, typed: tuple[str, bytes]) -> Any:
         return self._load(*typed, self._strict, formats.from_extension)
 

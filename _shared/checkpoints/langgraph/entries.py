@@ -110,6 +110,9 @@ class Store(Protocol):
 
     def contents(self, key: Key) -> Contents: ...
 
+    def states(self, keys: Sequence[Key]) -> Iterator[tuple[Key, Mapping[str, Any]]]:
+        """The values of many checkpoints, without their write rows."""
+
     def threads_starting(self, prefix: str) -> list[str]: ...
 
     def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:

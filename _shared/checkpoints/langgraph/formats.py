@@ -19,7 +19,7 @@ ExtHook = Callable[[int, bytes], Any]
 MAX_EXPANDED_BYTES = 500_000_000
 _OBJECTS = range(6)  # each holds a module, a class name and a payload
 _MODELS = (4, 5)
-_ARRAY, _SNAPSHOT, _TRANSCRIPT = 6, 7, 8
+ARRAY, SNAPSHOT, _TRANSCRIPT = 6, 7, 8
 # Built by constructors of our choosing, never by one that the blob names.
 _STANDARD: dict[str, Callable[[Any], Any]] = {
     "datetime.datetime": datetime.fromisoformat,
@@ -40,13 +40,13 @@ def from_extension(code: int, data: bytes) -> Any:
     """LangGraph's own hook turns what it cannot build into None. This one never does."""
     try:
         if code in _OBJECTS:
-            module, name, payload, *_ = unpack(data, from_extension)
-            return _instance(f"{module}.{name}", payload, is_wrapper=code == 0)
-        if code == _SNAPSHOT:
+            module, name, payload, *method = unpack(data, from_extension)
+            return _instance(f"{module}.{name}".lstrip("."), payload, is_wrapper=code == 0, form=(code, *method))
+        if code == SNAPSHOT:
             return Stored(SNAPSHOT_CLASS, {"value": unpack(data, from_extension)})
-        if code == _ARRAY:
-            dtype, shape, _, content = unpack(data, from_extension)
-            return Stored("numpy.ndarray", {"dtype": dtype, "shape": shape, "data": content})
+        if code == ARRAY:
+            dtype, shape, order, content = unpack(data, from_extension)
+            return Stored("numpy.ndarray", {"dtype": dtype, "shape": shape, "data": content}, (code, order))
     except (ValueError, TypeError) as error:
         return Undecodable(f"msgpack extension {code} is damaged: {describe(error)}")
     if code == _TRANSCRIPT:
@@ -129,16 +129,16 @@ def decode_untagged(blob: Any) -> Any:
     return value
 
 
-def _instance(class_name: str, payload: Any, *, is_wrapper: bool) -> Any:
+def _instance(class_name: str, payload: Any, *, is_wrapper: bool, form: tuple[Any, ...] = ()) -> Any:
     if class_name in _STANDARD:
         try:
             return _STANDARD[class_name](payload)
         except (ValueError, TypeError, AttributeError, ArithmeticError):
-            return Stored(class_name, payload)
+            return Stored(class_name, payload, form)
     name = class_name.rpartition(".")[2]
     # A secret type is stored as its class and its clear text, like an enum: only the name tells them apart.
     is_secret = is_wrapper and any(word in name.lower() for word in ("secret", "password", "credential"))
-    return Stored(class_name, Secret(payload) if is_secret else payload)
+    return Stored(class_name, Secret(payload) if is_secret else payload, form)
 
 
 @cache

@@ -4,14 +4,26 @@ import functools
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ...display.values import Stored, Undecodable, fields_of
 from ..records import Status, Task
 from .answers import answers_of, values_of
-from .entries import ERROR, INPUT_TASK, INTERRUPT, RESUME, SENDS, START, Contents, Entry, Write, is_routing
+from .entries import (
+    ERROR,
+    INPUT_TASK,
+    INTERRUPT,
+    RESUME,
+    SENDS,
+    START,
+    Contents,
+    Entry,
+    Write,
+    is_routing,
+    send_targets,
+)
 
 UNNAMED_SEND = "(a Send that cannot be decoded)"
 CONTROL = {ERROR, INTERRUPT, RESUME, "__error_source_node__", "__scheduled__"}
@@ -51,6 +63,24 @@ def next_nodes(entry: Entry) -> tuple[str, ...] | None:
         due += pulled
     nodes = (*_sent(entry), *dict.fromkeys(due))
     return None if not nodes and _is_hand_built(entry) else nodes
+
+
+def due_nodes(entry: Entry) -> list[str]:
+    """The nodes that a resume would run: those that are next, less those whose task has finished."""
+    finished = Counter(task.node for task in tasks_of(entry) if task.finished and not task.is_call)
+    due = Counter(next_nodes(entry) or ())
+    return [node for node in (due - finished) or due if node != UNNAMED_SEND]
+
+
+def route_of(rows: Iterable[tuple[str, Any]]) -> tuple[str, ...]:
+    """The nodes that a task's writes make due. A Send may be live, or as it is stored."""
+    routing = ((channel, value) for channel, value in rows if is_routing(channel))
+    return tuple(
+        getattr(value, "node", None) or (send_targets([value]) or [UNNAMED_SEND])[0]
+        if channel == SENDS
+        else channel.rpartition(":")[2]
+        for channel, value in routing
+    )
 
 
 def tasks_of(
@@ -205,6 +235,7 @@ def _task(entry: Entry, task_id: str, node: str, rows: Sequence[Write], root_row
         error=errors[0] if errors else None,
         interrupts=tuple((fields_of(item) or {}).get("value", item) for item in values_of(rows, INTERRUPT)),
         answers=answers.given,
+        route=route_of((row.channel, row.value) for row in rows),
         unapplied_answers=() if errors else answers.unapplied,
         writes=tuple(
             (row.channel, row.value) for row in rows if is_state_key(row.channel, entry) and row.channel != node

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from ...backend.graphs import LazyGraph, subgraph_of
 from ...display.text import counted, listed
 from ...display.values import Undecodable, find_within
+from ...errors import did_you_mean
 from ..records import Checkpoint, Field, HistoryLine, Status, Storage, Task, errors_of
 from . import deltas, steps
 from .entries import INTERRUPT, START, Contents, Entry, Key, Store, Write, parents_of
@@ -41,6 +42,9 @@ class LangGraphThread:
         found = [self.graph_problem] if self.graph_problem else []
         if not self.ids:
             return found
+        for node in self.missing_nodes() if "graph" in vars(self) else ():  # only if it was imported anyway
+            nearest = did_you_mean(node, [name for name in self.graph.nodes if name != START])
+            found.append(f"the graph has no node {node!r}{nearest}, which is due, so this thread cannot resume")
         heads = [id_ for id_ in self.ids if not self.children[id_]]
         if len(heads) > 1:
             found.append(f"the thread has {len(heads)} heads (a fork, or concurrent runs); --history marks them")
@@ -65,6 +69,11 @@ class LangGraphThread:
             return [key for key in self.graph.channels if key != START]
         channels = self.graph.builder.channels
         return [key for key, channel in channels.items() if type(channel).__name__ not in _NEVER_PERSISTED[:2]]
+
+    def missing_nodes(self) -> list[str]:
+        self._load(self.ids[:1], details=True)
+        due = steps.due_nodes(self._detailed[self.ids[0]])
+        return [node for node in due if node not in self.graph.nodes] if due and self.graph is not None else []
 
     def failed_ids(self) -> list[str] | None:
         found = self.store.failures([self.thread_id], self.namespace) if self.store.keeps_history else None

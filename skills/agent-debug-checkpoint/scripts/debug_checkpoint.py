@@ -22,6 +22,8 @@ EXAMPLES = """examples:
   %(prog)s --thread-id T --key 'messages[-1].content'
   %(prog)s --thread-id T --diff 2 latest
   %(prog)s --thread-id T --db checkpoints.db --expect plan,answer
+  %(prog)s --thread-id T --export incident.db --redact 'Ana Silva'
+  %(prog)s --sizes --older-than 90d
 
 A CHECKPOINT is an id, the start or end of one, a step number, or `latest`.
 exit codes: 0 a report; 1 --check failed; 2 wrong call; 3 the source could not be read"""
@@ -40,9 +42,10 @@ def statuses(text: str) -> list[str]:
 
 def make_parser() -> cli.Parser:
     parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
-    subject = parser.add_mutually_exclusive_group(required=True)
+    subject = parser.add_mutually_exclusive_group()
     subject.add_argument("--thread-id", metavar="T", help="show this thread's newest checkpoints")
     subject.add_argument("--threads", action="store_true", help="list recent threads with their status")
+    parser.add_argument("--sizes", action="store_true", help="bytes by table, thread and key; of all, or --thread-id")
     parser.add_argument(
         "--limit", type=cli.positive, metavar="N", help="default: 3 checkpoints, 20 threads, all history"
     )
@@ -51,6 +54,10 @@ def make_parser() -> cli.Parser:
     view = one.add_mutually_exclusive_group()
     view.add_argument("--history", action="store_true", help="one line for each checkpoint")
     view.add_argument("--diff", nargs=2, metavar=("A", "B"), help="what differs between two checkpoints")
+    view.add_argument("--export", metavar="FILE", help="write it, masked, to a new SQLite file that --db opens")
+    one.add_argument(
+        "--redact", nargs="*", action="extend", metavar="TEXT", help="with --export: replace emails, phones and these"
+    )
     one.add_argument(
         "--key", metavar="PATH", help="one value in full, such as messages[-1].content; also with --threads"
     )
@@ -65,7 +72,9 @@ def make_parser() -> cli.Parser:
     )
     many.add_argument("--with-errors", action="store_true", help="a node raised at some step, even if it went on")
     many.add_argument("--since", type=cli.checked(times.instant), help="last active since: 2h, or 2026-03-31T15:00Z")
-    many.add_argument("--older-than", type=cli.checked(times.instant), metavar="AGE", help="not active since")
+    many.add_argument(
+        "--older-than", type=cli.checked(times.instant), metavar="AGE", help="not active since; also with --sizes"
+    )
 
     cli.add_backend_flags(parser)
     own = parser.add_argument_group("your own code or table (each is also a setting)")
@@ -74,15 +83,24 @@ def make_parser() -> cli.Parser:
     for name in TABLE_FLAGS:
         own.add_argument(f"--{name.replace('_', '-')}", metavar="NAME")
     own.add_argument("--import-classes", action="store_true", help="let the serializer import and run stored classes")
-    cli.add_output_flags(parser, check="a thread failed, a value is damaged, or a key that you expect is absent")
+    cli.add_output_flags(
+        parser, check="a thread failed or cannot go on, a value is damaged, or a key that you expect is absent"
+    )
     return parser
 
 
 def refuse_idle_flags(args: argparse.Namespace) -> None:
     """A filter that is silently ignored gives a confident wrong answer."""
+    if not (args.thread_id is not None or args.threads or args.sizes):
+        raise WrongCall("one of the arguments --thread-id --threads --sizes is required", "--help lists the options")
+    if args.redact is not None and not args.export:
+        raise WrongCall("--redact goes with --export", "add --export FILE")
+    views = ("history", "diff", "checkpoint_id", "subgraph", "expect", "key")
     idle = {
-        "--threads": (args.threads, ("history", "diff", "checkpoint_id", "subgraph", "expect")),
-        "--thread-id": (not args.threads, ("status", "since", "older_than", "with_errors")),
+        "--sizes": (args.sizes, (*views, "threads", "export", "status", "since", "with_errors")),
+        "--export": (args.export, views),
+        "--threads": (args.threads, ("history", "diff", "checkpoint_id", "subgraph", "expect", "export")),
+        "--thread-id": (not (args.threads or args.sizes), ("status", "since", "older_than", "with_errors")),
         "--history": (args.history, ("key", "expect")),
         "--diff": (args.diff, ("checkpoint_id", "expect")),
     }
@@ -100,6 +118,15 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
 
     refuse_idle_flags(args)
     display = Display(args.show_secrets)
+    if args.export:
+        from checkpoint_report.export import export
+
+        return cli.show(args, export(backend, args))
+    if args.sizes:
+        from checkpoint_report.sizes import sizes
+
+        with output.progress("adding up"), open_source(backend, no_graph=True) as source:
+            return cli.show(args, sizes(source, args, backend.warnings, display))
     command = cli.command_line(__file__, args, (*cli.BACKEND_FLAGS, *CODE_FLAGS, *TABLE_FLAGS, "import_classes"))
     with (
         output.progress("reading checkpoints"),

@@ -30,6 +30,7 @@ def make_parser() -> cli.Parser:
     show.add_argument("--window", type=cli.checked(times.duration), default="1h", help="how recent a finding is (1h)")
     show.add_argument("--max-silence", type=cli.checked(times.duration), help="between progress steps (default 15m)")
     acting = show.add_argument_group("for cron; these write or act")
+    acting.add_argument("--html", metavar="FILE", help="write one page: the checks, and the last 24 hours as charts")
     acting.add_argument("--prometheus", metavar="FILE", help="replace this textfile with the results")
     acting.add_argument(
         "--on-alert", metavar="CMD", help="a shell command, given the JSON on stdin once for an incident"

@@ -17,7 +17,9 @@ EXAMPLES = """examples:
   %(prog)s --list
   %(prog)s --node parse --input '{"user_input": "where is order A-1001?"}'
   %(prog)s --thread-id T --node supervisor --set 'entities={"account_id": "acct_1"}'
-  %(prog)s --thread-id T --from parse --to supervisor --mock app.crm:find_account=null"""
+  %(prog)s --thread-id T --from parse --to supervisor --mock app.crm:find_account=null
+  %(prog)s --thread-id T --resume true
+  %(prog)s --thread-id T --node supervisor --write-test tests/test_supervisor.py"""
 
 
 def make_parser() -> cli.Parser:
@@ -27,6 +29,8 @@ def make_parser() -> cli.Parser:
     what.add_argument("--node", metavar="N", help="run this node alone; outer/inner for one in a subgraph")
     what.add_argument("--from", dest="first", metavar="A", help="start at this node")
     what.add_argument("--route", "--route-after", metavar="N", help="run only the routing after this node")
+    what.add_argument("--resume", metavar="VALUE", help="answer the question that the thread waits on; JSON or text")
+    parser.add_argument("--write-test", metavar="FILE", help="with --node: write a pytest file that replays this step")
     parser.add_argument("--to", dest="last", metavar="B", help="stop after this node")
     flags.add_thread_flags(parser, required=False)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="replace a key; JSON or text")
@@ -46,10 +50,15 @@ def make_parser() -> cli.Parser:
 def report(args: argparse.Namespace, backend: Backend) -> int:
     from _shared.display import Display
     from _shared.replay.printing import replayed
+    from pipeline_run import regression
     from pipeline_run.collect import collect
 
     display = Display(args.show_secrets)
-    return cli.show(args, replayed(lambda: collect(backend, args, display), {"steps": []}))
+    if args.write_test:
+        return cli.show(
+            args, replayed(lambda: regression.write(args, lambda: collect(backend, args, display)), {"steps": []})
+        )
+    return cli.show(args, replayed(lambda: collect(backend, args, display)[0], {"steps": []}))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -7,6 +7,7 @@ import sys
 sys.path += [os.path.normpath(os.path.join(os.path.realpath(__file__), up)) for up in ("..", "../../../..")]
 
 import argparse
+import dataclasses
 from collections.abc import Sequence
 
 from _shared import cli
@@ -35,6 +36,7 @@ def make_parser() -> cli.Parser:
     part.add_argument("--last", type=cli.positive, metavar="N", help="the last N turns")
     part.add_argument("--find", metavar="TEXT", help="the events that hold this, in any letter case, and those around")
     part.add_argument("--event", type=cli.checked(numbers), metavar="N|A-B", help="one event in full, or a range")
+    parser.add_argument("--html", metavar="FILE", help="write it as one page that needs no network")
     add_activity_flags(parser, usual="of the backend")
     cli.add_output_flags(parser, check="an event has a mark, or the thread failed")
     return parser
@@ -43,7 +45,16 @@ def make_parser() -> cli.Parser:
 def report(args: argparse.Namespace, backend: Backend) -> int:
     from thread_transcript.collect import transcript
 
-    return cli.show(args, transcript(backend, args, __file__))
+    if not args.html:
+        return cli.show(args, transcript(backend, args, __file__))
+    from _shared.backend.guard.account import in_guarded_child
+    from _shared.display import Display, pages
+    from _shared.files.new import write_page
+    from thread_transcript.page import render
+
+    found = in_guarded_child(lambda: transcript(backend, args, __file__))  # it may run the backend's serializer
+    path = write_page(args.html, render(Display(args.show_secrets).record({**found.origin, **found.data})), pages.MARK)
+    return cli.show(args, dataclasses.replace(found, lines=[*found.lines, f"written: {path}"]))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

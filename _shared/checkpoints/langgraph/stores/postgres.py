@@ -183,6 +183,9 @@ class PostgresStore:
         writes = self._at(_WRITES, [key], all=True, channels=[])[key]
         return Contents(values, [Write(row[0], row[1], row[2], self.decoder.loads_typed(row[3:])) for row in writes])
 
+    def states(self, keys: Sequence[Key]) -> Iterator[tuple[Key, Mapping[str, Any]]]:
+        return ((key, self.decoded(*stored)) for key, stored in self.stored_values(keys).items())
+
     def threads_starting(self, prefix: str) -> list[str]:
         sql = "SELECT DISTINCT thread_id FROM {checkpoints} WHERE starts_with(thread_id, %s) LIMIT 10"
         return [thread_id for (thread_id,) in self.query(sql, [prefix])]

@@ -76,6 +76,9 @@ class SaverStore:
             return found
         return Contents(inert(found.values), [write._replace(value=inert(write.value)) for write in found.writes])
 
+    def states(self, keys: Sequence[Key]) -> Iterator[tuple[Key, Mapping[str, Any]]]:
+        return ((key, self.contents(key).values) for key in keys)
+
     def threads_starting(self, prefix: str) -> list[str]:
         keys, total = next(self.heads(ThreadFilter(SCAN_LIMIT)))
         return [] if total is None else [key.thread_id for key in keys if key.thread_id.startswith(prefix)]

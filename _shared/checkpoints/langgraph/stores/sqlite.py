@@ -103,6 +103,9 @@ class SqliteStore:
         writes = self._decoded_writes(key)
         return Contents(values_in(self.decoder.loads_typed(rows[0][1:3])) if rows else {}, writes)
 
+    def states(self, keys: Sequence[Key]) -> Iterator[tuple[Key, Mapping[str, Any]]]:
+        return ((key, self.contents(key).values) for key in keys)
+
     def threads_starting(self, prefix: str) -> list[str]:
         sql = "SELECT DISTINCT thread_id FROM checkpoints WHERE substr(thread_id, 1, ?) = ? LIMIT 10"
         return [thread_id for (thread_id,) in self.database.query(sql, [len(prefix), prefix])]

@@ -7,7 +7,7 @@ from typing import Any
 from _shared.checkpoints.records import Checkpoint, Field, Storage, errors_of
 from _shared.display import Display
 from _shared.display.showing import json_size
-from _shared.events.histories import is_conversation, messages_keys, unanswered_calls, value_at
+from _shared.events.histories import breaches, is_conversation, messages_keys, unanswered_calls, value_at
 from _shared.events.parser import read_message
 from _shared.events.previews import brief
 from _shared.events.stops import bad_stop_of
@@ -55,6 +55,7 @@ class Summariser:
             messages_key=messages_key,
             message_count=None if messages is None else len(messages),
             unanswered_tool_calls=None if messages is None else unanswered_calls(messages),
+            misplaced_results=[str(breach) for breach in breaches(messages or ()) if breach.result_at is not None],
             bad_stops=list(_bad_stops(messages or ())),
             pending_writes=[
                 PendingWrite(task.node, task.id, key, None if key is None else self.preview(value, key))

@@ -110,6 +110,7 @@ class _Reading:
             checkpoints=[summariser.block(checkpoint, raw=self.args.raw_json) for checkpoint in read],
             subgraphs=self.source.subgraphs(self.about.thread_id, listed),
             subgraph_count=len(calls),
+            missing_nodes=self.thread.missing_nodes() if expected_from == "the graph" or self.args.check else [],
             earlier_failures=None if failed is None else len(earlier),
             latest_earlier_failure=next(self.thread.history(earlier[:1]), None),
         )
@@ -166,7 +167,8 @@ def _check_code(body: Body) -> int:
             is_damaged = newest.problem or any(field.storage in _DAMAGED for field in newest.fields)
             # A graph may declare keys that only some runs write.
             lacks_keys = body.expected_from != "the graph" and not all(key.present for key in newest.expected)
-            return int(bool(newest.status is Status.FAILED or is_damaged or lacks_keys))
+            is_stuck = newest.misplaced_results or body.missing_nodes
+            return int(bool(newest.status is Status.FAILED or is_damaged or lacks_keys or is_stuck))
         case History():
             return int(any(line.errors for line in body.history))
         case KeyValues():

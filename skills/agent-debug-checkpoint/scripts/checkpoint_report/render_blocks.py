@@ -72,7 +72,9 @@ def _block(block: Block, above: Block | None, body: Checkpoints, display: Displa
     yield f"errors: {unknown or _several(errors, detail)}"
     earlier = f" (answered: {answered})" if block.answered_interrupts else ""
     yield f"interrupts: {unknown or _several(interrupts, detail)}{earlier}"
-    yield f"messages: {_messages(block, detail)}"
+    yield f"messages: {_messages(block, display, detail)}"
+    if block.misplaced_results:
+        yield f"providers refuse this history: {_several([*map(display.text, block.misplaced_results)], detail)}"
     if block.bad_stops:
         yield f"replies cut off, filtered, malformed or empty: {_bad_stops(block, display, detail)}"
     yield f"pending writes: {unknown or _pending(block, detail)}"
@@ -122,11 +124,13 @@ def _interrupt(interrupt: NodeInterrupt, display: Display) -> str:
     return f"{cut(interrupt.node)}: {display.preview(interrupt.value)}{answers}"
 
 
-def _messages(block: Block, detail: Detail) -> str:
+def _messages(block: Block, display: Display, detail: Detail) -> str:
     if block.message_count is None or block.unanswered_tool_calls is None:
         return "unknown (unanswered tool calls: unknown)"
     key = block.messages_key or "messages"
-    calls = [f"{call.name} [{call.id}] in {key}[{call.position}]" for call in block.unanswered_tool_calls]
+    calls = [
+        f"{display.text(call.name, 80)} [{call.id}] in {key}[{call.position}]" for call in block.unanswered_tool_calls
+    ]
     where = "" if key == "messages" else f" in {cut(key, 100)}"
     return f"{block.message_count}{where} (unanswered tool calls: {listed(calls, min(detail.width, 400))})"
 

@@ -75,6 +75,7 @@ class Block:
     messages_key: str | None
     message_count: int | None
     unanswered_tool_calls: Sequence[Unanswered] | None
+    misplaced_results: Sequence[str]
     bad_stops: Sequence[BadStop]
     pending_writes: Sequence[PendingWrite]
     pending_writes_applied: bool
@@ -107,6 +108,7 @@ class Checkpoints(AboutThread):
     checkpoints: Sequence[Block]
     subgraphs: Sequence[Subgraph]
     subgraph_count: int
+    missing_nodes: Sequence[str]  # that are due, and that today's graph lacks
     earlier_failures: int | None  # steps before the ones shown in which a node raised
     latest_earlier_failure: HistoryLine | None
 

@@ -40,6 +40,7 @@ def readiness(backend: Backend, found: Mapping[str, Finding]) -> list[Readiness]
         if "thread_fetcher" in backend.settings
         else ["saver", code("context_builder")],
         "pipeline": [code("stages")],
+        "resume": ["saver", "graph"],
         "cache": ["caches"],
         "trace": ["traces"],
         "loops": [activity],

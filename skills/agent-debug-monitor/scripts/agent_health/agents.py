@@ -62,6 +62,7 @@ class Health:
     activity: str | None = None  # what was read
     last_activity: float | None = None
     is_idle: bool = False  # nothing happened within the window
+    hours: Sequence[Any] = ()
 
 
 class NotSetUp(Unreadable):

@@ -20,6 +20,7 @@ from _shared.settings import Backend, Setting
 
 from .agents import TRENDS, UNKNOWN, Agent, Check, Health
 from .from_activity import NAMES, Calls
+from .hours import Hours
 from .trends import Trends
 
 _BASELINE = timedelta(hours=24)
@@ -66,11 +67,13 @@ class _Watch:
         self.is_own = _owner_of_events(backend, agent)
         self.calls = Calls(backend, args, agent, checker=checker, notes=activity.notes, source=source)
         self.trends = Trends(self.calls.now, args.window.total_seconds(), agent.max_silence, source)
+        self.hours = Hours(self.calls.now, times.epoch_seconds(activity.selection.since) or 0)
 
     def read(self, batch: list[Event]) -> None:
         own = batch if self.is_own is None else list(filter(self.is_own, batch))
         self.calls.read(own)
         self.trends.read(own)
+        self.hours.read(own)
 
     def health(self) -> Health:
         notes, source = self.activity.notes, self.activity.about()["source"]
@@ -90,6 +93,7 @@ class _Watch:
             not_checked={check.name: check.detail for check in trends if check.status == UNKNOWN},
             activity=source + zone,
             last_activity=self.calls.newest,
+            hours=self.hours.series(self.trends),
             is_idle=self.calls.newest < self.calls.start,
         )
 

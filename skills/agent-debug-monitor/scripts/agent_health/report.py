@@ -11,11 +11,13 @@ from _shared import cli, times
 from _shared.activity.flags import FLAGS
 from _shared.backend.guard.account import in_guarded_child
 from _shared.display import Display, output
+from _shared.display.pages import MARK
 from _shared.errors import SkillError, Unreadable
+from _shared.files.new import write_page
 from _shared.host.forked import in_child
 from _shared.settings import Backend
 
-from . import actions, from_activity, reading
+from . import actions, from_activity, page, reading
 from .agents import ALERT, CHECKS, OK, TRENDS, UNKNOWN, Agent, Check, Health, find_agents
 from .from_outside import outside_checks
 from .render import agent_lines, status_line
@@ -37,6 +39,7 @@ def print_health(backend: Backend, args: argparse.Namespace, script: str) -> int
             "activity": health.activity,
             "last_activity": times.from_epoch(health.last_activity),
             "idle": health.is_idle,
+            "hours": health.hours,
             "checks": [display.record(_as_data(check, args, script)) for check in health.checks],
             "not_checked": [{"name": name, "reason": reason} for name, reason in health.not_checked.items()],
         }
@@ -54,6 +57,8 @@ def print_health(backend: Backend, args: argparse.Namespace, script: str) -> int
         act(functools.partial(actions.stop_run, backend, agent, checks, is_chosen))
     if args.prometheus:
         act(lambda: actions.write_prometheus(Path(args.prometheus).absolute(), results))
+    if args.html:
+        act(lambda: f"written: {write_page(args.html, page.render(display.record(data)), MARK)}")
     if args.on_alert:
         state = Path(args.state).absolute() if args.state else None
         act(lambda: actions.notify(backend, args.on_alert, state, results, display.record(data), args.alert_unknown))

@@ -3,16 +3,16 @@
 import argparse
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from _shared.backend.graphs import LazyGraph
 from _shared.display import Display
 from _shared.display.report import Report
 from _shared.display.text import cut, listed
-from _shared.display.values import same
 from _shared.errors import WrongCall
-from _shared.events.parser import read_message
 from _shared.events.previews import brief
+from _shared.replay.doors import Doors
 from _shared.replay.printing import report_of, tally
 from _shared.replay.recording import json_or_text
 from _shared.replay.runs import Step
@@ -20,13 +20,15 @@ from _shared.replay.setting_up import Replay
 from _shared.replay.subject import open_subject
 from _shared.settings import Backend
 
-from . import graph_runs, own_stages
-from .outcome import Outcome, Recorded, Shape
+from . import graph_runs, own_stages, regression
+from .comparing import Comparison, comparisons, own_up
+from .outcome import Outcome, Shape
 
 
-def collect(backend: Backend, args: argparse.Namespace, display: Display) -> Report:
-    sets = _checked(args)
-    replay = Replay(backend, args, live=args.live)
+def collect(backend: Backend, args: argparse.Namespace, display: Display) -> tuple[Report, dict[Path, bytes]]:
+    """The report, and the files of --write-test."""
+    sets, test_path = _checked(args), Path(args.write_test or "").absolute()
+    replay, files = Replay(backend, args, live=args.live), dict[Path, bytes]()
     with contextlib.ExitStack() as exits:
         subject = exits.enter_context(open_subject(backend, args)) if args.thread_id else None
         doors = replay.guard()
@@ -43,35 +45,54 @@ def collect(backend: Backend, args: argparse.Namespace, display: Display) -> Rep
                 raise lazy.failure or WrongCall(f"graph: {lazy.label}", "name it with --graph, or set `stages`")
         if args.list:
             shape = Shape(list(own_stages.stages_of(backend))) if graph is None else graph_runs.shape_of(graph)
-            return report_of(origin, display.data(shape), list(_shape_lines(shape)), 0)
+            return report_of(origin, display.data(shape), list(_shape_lines(shape)), 0), files
+        if graph is None and (args.resume is not None or args.write_test):
+            raise WrongCall("--resume and --write-test need a LangGraph graph", "name it with --graph")
         if graph is None:
             outcome = own_stages.run(replay, doors, subject, args, sets)
+        elif subject is not None and args.resume is not None:
+            outcome = graph_runs.resume(replay, doors, graph, subject, args)
         else:
             outcome = graph_runs.run(replay, doors, graph, subject, args, sets)
+        if subject is not None and args.write_test:
+            files = regression.files_of(test_path, replay, doors, subject, outcome, args)
         origin |= subject.origin() if subject else {}
-    run, mocked, comparisons = outcome.run, doors.recording.mocked, _comparisons(outcome)
-    steps = [
-        {**display.data(step), "recorded": display.data(it)} for step, it in zip(run.steps, comparisons, strict=True)
-    ]
+    return _report(origin, outcome, doors, args, display), files
+
+
+def _report(
+    origin: dict[str, Any], outcome: Outcome, doors: Doors, args: argparse.Namespace, display: Display
+) -> Report:
+    run, mocked = outcome.run, doors.recording.mocked
+    is_cut_short = own_up(run, doors, has_thread=bool(args.thread_id))
+    compared = list(zip(run.steps, comparisons(outcome), strict=True))
+    steps = [{**display.data(step), "recorded": display.data(comparison)} for step, comparison in compared]
     facts = {"started_from": outcome.started_from, "ended": run.ended, "notes": run.notes, "live": args.live}
     data = {**display.data({**facts, "mocked": mocked, "stopped": []}), "steps": steps}
+    keys = [text.partition("=")[0] for text in args.set]
     lines = [
         *(["guard: off (--live)", "stopped: none"] if args.live else []),
         f"mocked: {tally(mocked, display)}",
-        f"started from: {outcome.started_from}{f'; set: {listed(list(sets))}' if sets else ''}",
+        f"started from: {outcome.started_from}{f'; set: {listed(keys)}' if keys else ''}",
         *([f"ended: {display.text(run.ended)}"] if run.ended else []),
-        *(f"note: {note}" for note in run.notes),
+        *(f"note: {display.text(note, 600)}" for note in run.notes),
         f"steps: {len(run.steps) or 'none'}",
     ]
-    for step, comparison in zip(run.steps, comparisons, strict=True):
+    for step, comparison in compared:
         lines += _step_lines(step, comparison, display, 400 if len(run.steps) < 4 else 100)
     has_failed = run.ended or any(step.error for step in run.steps)
-    return report_of(origin, data, lines, 1 if has_failed else 0 if run.steps else 3)
+    return report_of(origin, data, lines, 3 if is_cut_short else 1 if has_failed else 0 if run.steps else 3)
 
 
 def _checked(args: argparse.Namespace) -> dict[str, Any]:
     if (args.checkpoint_id or args.subgraph) and not args.thread_id:
         raise WrongCall("--checkpoint-id and --subgraph are of a thread", "add --thread-id")
+    if args.resume is not None and (not args.thread_id or args.subgraph or args.input or args.set):
+        raise WrongCall(
+            "--resume answers a whole thread as it is", "give --thread-id, and no --subgraph, --input or --set"
+        )
+    if args.write_test and not (args.thread_id and args.node and not args.live):
+        raise WrongCall("--write-test is for one step of a thread", "give --thread-id and --node, and no --live")
     if args.last and (args.node or args.route):
         raise WrongCall("--to goes with --from", "use --from A --to B")
     if not (args.list or args.thread_id or args.input or (args.set and (args.node or args.first or args.route))):
@@ -81,43 +102,7 @@ def _checked(args: argparse.Namespace) -> dict[str, Any]:
     return {text.partition("=")[0]: json_or_text(text.partition("=")[2]) for text in args.set}
 
 
-def _comparisons(outcome: Outcome) -> list[dict[str, Any] | None]:
-    """Each step beside the first record of its node that no earlier step took."""
-    left, found = list(outcome.recorded or ()), list[dict[str, Any] | None]()
-    for step in outcome.run.steps:
-        recorded = next((it for it in left if it.node == step.node), None)
-        if recorded is None:
-            is_comparable = outcome.recorded is not None and "/" not in step.node
-            found.append({"verdict": "nothing recorded", "differences": {}} if is_comparable else None)
-        else:
-            left.remove(recorded)
-            found.append(_compare(step, recorded))
-    return found
-
-
-def _compare(step: Step, recorded: Recorded) -> dict[str, Any]:
-    if recorded.output is None:
-        verdict = f"it failed with {recorded.error}" if recorded.error else "it was interrupted"
-        return {"verdict": verdict, "differences": {}}
-    now, then = step.output or {}, recorded.output
-    keys = [
-        key
-        for key in {**then, **now}
-        if key not in now or key not in then or not same(_gist(now[key]), _gist(then[key]))
-    ]
-    verdict = "it finished" if step.output is None else f"differs in {listed(keys)}" if keys else "the same update"
-    return {"verdict": verdict, "differences": {key: then.get(key) for key in keys}}
-
-
-def _gist(value: Any) -> Any:
-    """Messages get new ids and timings in every run."""
-    if isinstance(value, list):
-        return [_gist(item) for item in value]
-    message = read_message(value)
-    return [message.role, message.content, [[it.name, it.arguments] for it in message.requests]] if message else value
-
-
-def _step_lines(step: Step, comparison: dict[str, Any] | None, display: Display, width: int) -> Iterator[str]:
+def _step_lines(step: Step, comparison: Comparison | None, display: Display, width: int) -> Iterator[str]:
     yield f"--- {cut(step.node)}{'' if step.seconds is None else f' ({step.seconds * 1000:.0f} ms)'} ---"
     yield f"update:{' unfinished' if step.output is None else '' if step.output else ' none'}"
     yield from (f"  {cut(key, 100)}: {brief(value, display, width, key)}" for key, value in (step.output or {}).items())
@@ -126,9 +111,9 @@ def _step_lines(step: Step, comparison: dict[str, Any] | None, display: Display,
     if step.interrupt is not None:
         yield f"interrupt: {display.preview(step.interrupt)}"
     if comparison:
-        yield f"recorded: {display.text(comparison['verdict'])}"
+        yield f"recorded: {display.text(comparison.verdict, 500)}"
         yield from (
-            f"  {cut(key, 100)} was: {brief(it, display, width, key)}" for key, it in comparison["differences"].items()
+            f"  {cut(key, 100)} was: {brief(it, display, width, key)}" for key, it in comparison.differences.items()
         )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from _shared.backend_imports import running
-from _shared.checkpoints.langgraph.entries import START
+from _shared.checkpoints.langgraph.entries import INPUT_TASK, INTERRUPT, START, Contents
 from _shared.checkpoints.records import Checkpoint
 from _shared.display import Display
 from _shared.display.text import listed
@@ -17,8 +17,10 @@ from _shared.errors import WrongCall, did_you_mean
 from _shared.events.previews import brief
 from _shared.replay import channels
 from _shared.replay.doors import Doors
-from _shared.replay.runs import Start, as_output, run_graph
-from _shared.replay.setting_up import Replay, start_from
+from _shared.replay.recording import as_output, json_or_text
+from _shared.replay.runs import run_graph
+from _shared.replay.setting_up import Replay, exact_start, start_from
+from _shared.replay.starts import Start
 from _shared.replay.subject import Subject
 
 from .outcome import Outcome, Recorded, Shape, check_node
@@ -48,10 +50,14 @@ def run(
         start, started_from = start_from(subject, checkpoint), f"checkpoint {checkpoint.id} (step {checkpoint.step})"
         if not args.route and (first in (checkpoint.next or ()) if first else replay.input is None):
             later = _onward(subject, checkpoint, 1 if args.node else args.max_steps)
-            doors.recording.add(later)
+            doors.recording.add(subject, later)
             recorded = [
                 Recorded(
-                    task.node, as_output(task.writes) if task.finished else None, task.error, bool(task.interrupts)
+                    task.node,
+                    as_output(task.writes) if task.finished else None,
+                    task.error,
+                    bool(task.interrupts),
+                    route=task.route if _records_routes(subject, each) else None,
                 )
                 for each in later
                 for task in each.tasks or ()
@@ -67,7 +73,9 @@ def run(
         graph = graph.copy(
             {"nodes": {**graph.nodes, first: graph.nodes[first].copy({"bound": RunnableLambda(lambda _: None)})}}
         )
+    doors.graph = graph
     doors.install()
+    answers = doors.recording.copy()
     stop_after = [first] if args.node or args.route else [last] if last else None
     done = run_graph(replay.backend, graph, start, None if first else replay.input, replay.settings, stop_after)
     if args.route:
@@ -77,7 +85,32 @@ def run(
         done.notes.append(f"a new input starts over, and discards the unfinished {listed(checkpoint.next)}")
     if last and not any(step.node == last for step in done.steps):
         done.notes.append(f"the run never reached {last}")
-    return Outcome(done, started_from, recorded)
+    return Outcome(done, started_from, recorded, start, answers)
+
+
+def resume(replay: Replay, doors: Doors, graph: Any, subject: Subject, args: argparse.Namespace) -> Outcome:
+    """What `Command(resume=...)` would do, with the earlier answers and the subgraphs as they stand."""
+    from langgraph.types import Command
+
+    checkpoint = subject.thread.checkpoint(subject.start_id)
+    if not any(task.interrupts for task in checkpoint.tasks or ()):
+        raise WrongCall("no question waits for an answer there", "leave --resume out, or choose a --checkpoint-id")
+    start = exact_start(subject, checkpoint)
+    if checkpoint.superseded:  # it was answered since, so the question is put back as it stood
+        (entry, contents), *_ = start.exact
+        asking = {write.task_id for write in contents.writes if write.channel == INTERRUPT} | {INPUT_TASK}
+        kept = [write for write in contents.writes if write.task_id not in asking or write.channel == INTERRUPT]
+        start = dataclasses.replace(start, exact=[(entry, Contents(contents.values, kept))])
+    doors.graph = graph
+    doors.install()
+    answer = Command[str](resume=json_or_text(args.resume))
+    done = run_graph(replay.backend, graph, start, answer, replay.settings, [args.last] if args.last else None)
+    return Outcome(done, f"checkpoint {checkpoint.id} (step {checkpoint.step}), with the answer")
+
+
+def _records_routes(subject: Subject, checkpoint: Checkpoint) -> bool:
+    entry = subject.thread.entry(checkpoint.id) if subject.thread.runtime_name == "LangGraph" else None
+    return entry is not None and entry.format >= 3
 
 
 def _routers(replay: Replay, graph: Any, node: str, values: Mapping[str, Any], display: Display) -> Iterator[str]:

@@ -6,7 +6,9 @@ from typing import Any
 
 from _shared.display.text import listed
 from _shared.errors import WrongCall, did_you_mean
+from _shared.replay.recording import Recording
 from _shared.replay.runs import Run
+from _shared.replay.starts import Start
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,7 @@ class Recorded:
     output: Mapping[str, Any] | None
     error: str | None = None
     has_interrupt: bool = False
+    route: Sequence[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Outcome:
     run: Run
     started_from: str
     recorded: Sequence[Recorded] | None = None
+    start: Start = field(default_factory=Start)
+    answers: Recording = field(default_factory=Recording)  # as they were before the run
 
 
 @dataclass(frozen=True)

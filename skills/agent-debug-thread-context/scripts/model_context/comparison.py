@@ -9,7 +9,7 @@ from _shared.display import Display
 from _shared.display.report import Report
 from _shared.display.text import counted, listed
 from _shared.display.values import as_text, fields_of
-from _shared.events.histories import unpaired
+from _shared.events.histories import breaches
 from _shared.events.previews import message_line
 from _shared.replay.printing import report_of, tally
 
@@ -81,7 +81,8 @@ class _Comparison:
         if found.request:
             yield from self._sent_lines(display)
         for side, problems in self.unpaired.items():
-            yield f"unpaired tool calls, {side}: {'unknown' if problems is None else listed(problems, 500, '; ')}"
+            shown = [*map(display.text, problems or ())]
+            yield f"unpaired tool calls, {side}: {'unknown' if problems is None else listed(shown, 500, '; ')}"
         if self.places:
             verdicts = [f"{side}: {_where(positions)}" for side, positions in self.places.items()]
             yield f"find {display.preview(args.find, 80)}: {'; '.join(verdicts)}"
@@ -131,9 +132,7 @@ def _tool_name(tool: Any) -> str:
 
 
 def _unpaired(items: Sequence[Any]) -> list[str]:
-    calls, results = unpaired(items)
-    problems = [f"call {call.name} [{call.id}] at {call.position} has no result" for call in calls]
-    return problems + [f"result [{result.id}] at {result.position} has no call" for result in results]
+    return [str(breach) for breach in breaches(items)]
 
 
 def _holding(messages: Sequence[Read], text: str) -> list[int]:

@@ -62,6 +62,7 @@ def _from_graph(replay: Replay, doors: Doors, subject: Subject, args: argparse.N
     graph, backend, is_next = subject.graph(), subject.backend, replay.input is not None
     newest = subject.thread.checkpoint(subject.thread.ids[0])
     doors.catches = lambda request: is_next and _is_wanted(request, args.node)
+    doors.graph = graph
     doors.install()
     skip, why = args.call - 1, f"no model call was found in the last {_SEARCH_DEPTH} steps"
     for checkpoint in _candidates(subject, args, is_next=is_next):
@@ -69,8 +70,9 @@ def _from_graph(replay: Replay, doors: Doors, subject: Subject, args: argparse.N
         doors.requests.clear()
         doors.recording.mocked.clear()
         doors.recording.replies.clear()
+        doors.recording.summaries.clear()
         if not is_next:
-            doors.recording.add([checkpoint])
+            doors.recording.add(subject, [checkpoint])
         run = run_graph(
             backend, graph, start_from(subject, checkpoint), replay.input, replay.settings, None if is_next else "*"
         )

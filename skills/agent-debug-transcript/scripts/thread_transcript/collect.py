@@ -49,11 +49,15 @@ def transcript(backend: Backend, args: argparse.Namespace, script: str) -> Repor
         "event_count": len(events),
         "marks": [{"turn": turn, "marks": found} for turn, found in marks.items()],
     }
-    if args.json or args.raw_json:
+    if args.json or args.raw_json or args.html:
         near = {rows[place].event.seq for place in wanted} | matches
         listed_events = [event for event in chosen if not finder or event.seq in near]
-        data["events"] = Masked(with_text(display.record(as_data(event))) for event in listed_events)
-        return activity.report(data, [], _MORE, is_crossed=bool(marks) or ending.status == FAILED)
+        data["events"] = Masked(
+            with_text(display.record(as_data(event))) | {"marks": marks_of(event)} for event in listed_events
+        )
+        return activity.report(
+            data, _header(events, ending, marks, display), _MORE, is_crossed=bool(marks) or ending.status == FAILED
+        )
     lines = _header(events, ending, marks, display)
     if finder:
         lines.append(f"events that hold {display.preview(args.find, 80)}: {len(matches) or 'none'}")

@@ -1,0 +1,176 @@
+"""One step of a thread as a pytest file and its fixture. The test needs nothing of ours."""
+
+import argparse
+import base64
+import dataclasses
+import json
+import os
+import re
+import string
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from _shared.backend.guard.account import in_guarded_child
+from _shared.backend_imports import import_roots, module_of_file
+from _shared.checkpoints.langgraph import encoding
+from _shared.checkpoints.langgraph.entries import SENDS, is_routing
+from _shared.display.report import Report
+from _shared.display.scrubbing import Scrubber
+from _shared.display.values import Stored, Undecodable, fields_of, inert
+from _shared.errors import WrongCall
+from _shared.events.parser import read_message
+from _shared.files.new import new_file, require_new
+from _shared.replay.commands import command_of
+from _shared.replay.doors import Doors
+from _shared.replay.runs import configurable_of, context_of
+from _shared.replay.setting_up import Replay
+from _shared.replay.subject import Subject
+
+from .outcome import Outcome
+
+FORMAT = 1
+_TEMPLATE = Path(__file__).with_name("test_template.txt")
+
+
+def write(args: argparse.Namespace, collect: Callable[[], tuple[Report, dict[Path, bytes]]]) -> Report:
+    """The backend's code runs in a child, since a process that has run it may write no file."""
+    test = require_new(args.write_test)
+    if test.suffix != ".py":
+        raise WrongCall(f"--write-test: {test.name} is no Python file", "name one like tests/test_supervisor.py")
+    fixture = require_new(test.with_suffix(".json"))
+    report, files = in_guarded_child(collect)
+    with new_file(test) as test_file, new_file(fixture) as fixture_file:
+        test_file.write(files[test])
+        fixture_file.write(files[fixture])
+    has_raised = json.loads(files[fixture])["expected"] is None
+    lines = [
+        f"written: {test}, and its fixture {fixture.name}; read that before you commit it, as only secrets are masked",
+        "it needs: pytest and the backend's own packages; no database, no network and nothing of this pack",
+        "it passes when the step no longer raises"
+        if has_raised
+        else "the step did not raise, so the test holds it to `expected` in the fixture: put the right update there",
+    ]
+    data = {**report.data, "written": [str(test), str(fixture)]}
+    return dataclasses.replace(report, data=data, lines=[*lines, *report.lines])
+
+
+def files_of(
+    test: Path, replay: Replay, doors: Doors, subject: Subject, outcome: Outcome, args: argparse.Namespace
+) -> dict[Path, bytes]:
+    fixture = _fixture(replay, doors, outcome, args)
+    return {
+        test: _source(test, replay, subject, args.node).encode(),
+        test.with_suffix(".json"): json.dumps(fixture, indent=1, ensure_ascii=False).encode(errors="replace") + b"\n",
+    }
+
+
+def _fixture(replay: Replay, doors: Doors, outcome: Outcome, args: argparse.Namespace) -> dict[str, Any]:
+    scrub, start, answers = Scrubber(args.show_secrets), outcome.start, outcome.answers
+    recorded = next((it for it in outcome.recorded or () if it.node == args.node), None)
+    replies = [
+        {"content": reply} if not isinstance(reply, dict) else {"content": "", **reply}
+        for reply in answers.mock_replies
+    ]
+    replies += [_reply(item) for items in answers.replies.values() for item in items]
+    results: dict[str, list[Any]] = {name: [{"content": _as_text(it)}] for name, it in answers.mock_results.items()}
+    for key, items in answers.results.items():
+        results[key] = [_result(item, doors.graph) for item in items]
+    fixture = {
+        "state": {key: inert(value) for key, value in start.values.items() if key != SENDS and not is_routing(key)},
+        "due": {key: inert(value) for key, value in start.values.items() if is_routing(key)},
+        "configurable": configurable_of(start, replay.settings),
+        "context": context_of(doors.graph, start, replay.settings)[0],
+        "replies": replies,
+        "summaries": [{"content": text} for texts in answers.summaries.values() for text in texts],
+        "results": [[key, result] for key, items in results.items() for result in items],
+        "real_tools": sorted(doors.real_tools),
+        "functions": replay.mocks["functions"],
+    }
+    expected = recorded.output if recorded and recorded.output is not None else None
+    about = {"format": FORMAT, "recorded_error": scrub(recorded.error) if recorded else None}
+    return about | {"expected": _as_json(scrub(expected))} | {key: _as_json(scrub(it)) for key, it in fixture.items()}
+
+
+def _reply(item: Any) -> dict[str, Any]:
+    fields = fields_of(item) or {}
+    return {
+        name: fields[name] for name in ("content", "tool_calls", "additional_kwargs") if fields.get(name) is not None
+    }
+
+
+def _result(result: Any, graph: Any) -> dict[str, Any]:
+    from langchain_core.messages import ToolMessage
+
+    stored, read = fields_of(result.message) or {}, read_message(result.message)
+    fields = {name: stored[name] for name in ("content", "artifact", "status") if stored.get(name) is not None}
+    message = ToolMessage("", tool_call_id=read.answers[0] if read else "")
+    if (command := command_of(result, message, graph, is_inside=False)) is message:
+        return fields
+    update = {
+        key: inert(value) for key, value in command.update.items() if not (isinstance(value, list) and message in value)
+    }
+    key = next((key for key in command.update if key not in update), "messages")
+    return fields | {"command": {"messages_key": key, "update": update, "goto": inert(command.goto)}}
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _as_json(value: Any) -> Any:
+    """An object is the call that makes it: {"__call__": "module:Class", "args": [], "kwargs": {}}."""
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, Mapping):
+        return _call("builtins:dict", [[list(pair) for pair in value.items()]])
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    if isinstance(value, bytes):
+        return _call("base64:b64decode", [base64.b64encode(value).decode()])
+    if isinstance(value, Undecodable):
+        raise WrongCall(f"the state holds a value that cannot be written: {value.reason}", "replace it with --set")
+    return value if (stored := encoding.as_stored(value)) is None else _instance(stored)
+
+
+def _instance(stored: Stored) -> dict[str, Any]:
+    name, (code, *method) = ":".join(stored.class_name.rsplit(".", 1)), stored.form
+    if code == encoding.BY_METHOD:
+        return _call(f"{name}.{method[0]}", [stored.payload])
+    if code in (encoding.ONE_ARGUMENT, encoding.POSITIONAL):
+        return _call(name, stored.payload if code == encoding.POSITIONAL else [stored.payload])
+    is_message = read_message(stored) is not None
+    fields = {key: item for key, item in stored.payload.items() if not is_message or item or key == "content"}
+    return {"__call__": name, "kwargs": _as_json(fields)}
+
+
+def _call(name: str, arguments: list[Any]) -> dict[str, Any]:
+    return {"__call__": name, "args": _as_json(arguments)}
+
+
+def _source(test: Path, replay: Replay, subject: Subject, node: str) -> str:
+    backend, thread = replay.backend, subject.thread
+    assert thread.runtime_name == "LangGraph" and thread.lazy_graph.setting is not None
+    setting = thread.lazy_graph.setting
+    where, _, attribute = setting.value.rpartition(":")
+    module = module_of_file(backend, dataclasses.replace(setting, value=where)) if where.endswith(".py") else where
+    steps = list(thread.lazy_graph.steps)
+    if thread.namespace:
+        path = "|".join(part.partition(":")[0] for part in thread.namespace.split("|") if not part.isdigit())
+        steps.append(f"dict({{}}.get_subgraphs(recurse=True))[{path!r}]")
+    building = "".join(f"\n        graph = {step.replace('{}', 'graph', 1)}" for step in steps)
+    return string.Template(_TEMPLATE.read_text()).substitute(
+        name=re.sub(r"\W+", "_", node, flags=re.ASCII),
+        node=repr(node),
+        graph=repr(f"{module}:{attribute}"),
+        building=building,
+        more_imports="from types import SimpleNamespace\n" if "SimpleNamespace" in building else "",
+        roots=repr([os.path.relpath(root, test.parent) for root in import_roots(backend)]),
+        keys=repr(
+            sorted(
+                name
+                for name in backend.environment
+                if name.endswith("_API_KEY") and name not in backend.process_environment
+            )
+        ),
+    )

@@ -1,0 +1,49 @@
+#!/usr/bin/env python3
+"""Tell whether threads can go on under today's code, and print a script that mends a broken history. Reads only."""
+
+import os
+import sys
+
+sys.path += [os.path.normpath(os.path.join(os.path.realpath(__file__), up)) for up in ("..", "../../../..")]
+
+import argparse
+from collections.abc import Sequence
+
+from _shared import cli, times
+from _shared.settings import Backend
+
+EXAMPLES = """examples:
+  %(prog)s                                  every thread that waits, failed, stopped or holds a broken history
+  %(prog)s --check                          before a deploy
+  %(prog)s --thread-id T
+  %(prog)s --thread-id T --repair > repair.py"""
+
+
+def make_parser() -> cli.Parser:
+    parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
+    parser.add_argument("--thread-id", metavar="T", help="one thread; the start of its id will do")
+    parser.add_argument("--repair", action="store_true", help="print a script that mends this thread's history")
+    parser.add_argument("--since", type=cli.checked(times.instant), help="threads last active since: 2h, or a time")
+    parser.add_argument("--limit", type=cli.positive, metavar="N", help="threads to list (default 10; JSON all)")
+    cli.add_backend_flags(parser)
+    cli.add_output_flags(parser, check="a thread is blocked; 3 if none is, but one is unknown")
+    return parser
+
+
+def report(args: argparse.Namespace, backend: Backend) -> int:
+    from _shared.display import output
+    from resume_check import repair
+    from resume_check.report import verdicts
+
+    if not args.repair:
+        return cli.show(args, verdicts(backend, args, __file__))
+    output.print_whole(repair.script(backend, args))
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return cli.run_on_backend(__file__, make_parser(), report, argv)
+
+
+if __name__ == "__main__":
+    cli.leave(main())

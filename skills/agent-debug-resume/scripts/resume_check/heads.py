@@ -1,0 +1,65 @@
+"""The newest checkpoint of many threads, with what it holds."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from _shared.checkpoints.langgraph import steps
+from _shared.checkpoints.langgraph.entries import Entry, Key
+from _shared.checkpoints.langgraph.formats import is_snapshot
+from _shared.checkpoints.langgraph.source import LangGraphSource
+from _shared.checkpoints.records import Storage
+from _shared.display.values import Undecodable
+from _shared.events.histories import Breach, breaches, messages_keys, value_at
+
+_BATCH_BYTES = 20_000_000
+
+
+@dataclass(frozen=True)
+class Head:
+    entry: Entry
+    values: Mapping[str, Any]
+    breaches: Sequence[Breach]
+    damage: Sequence[str]  # why some of it cannot be read
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the thread is anything but finished, with a history that providers take."""
+        return bool(self.breaches or self.damage or self.entry.writes or steps.next_nodes(self.entry) != ())
+
+
+def heads_of(source: LangGraphSource, keys: Sequence[Key]) -> Iterator[Head]:
+    entries = source.store.entries(keys, details=True)
+    for batch in _batches(list(entries.values())):
+        for key, values in source.store.states(batch):
+            yield _head(source, entries[key], values)
+
+
+def messages_key(source: LangGraphSource, values: Mapping[str, Any]) -> str | None:
+    """Of several lists of messages, none is known to go to a provider."""
+    keys = messages_keys(values, source.named_key)
+    return keys[0] if len(keys) == 1 else None
+
+
+def _batches(entries: Sequence[Entry]) -> Iterator[list[Key]]:
+    batch, size = list[Key](), 0
+    for entry in entries:
+        if batch and size + (entry.size or 0) > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append(entry.key)
+        size += entry.size or 0
+    yield batch
+
+
+def _head(source: LangGraphSource, entry: Entry, values: Mapping[str, Any]) -> Head:
+    damage = [entry.problem] if entry.problem else []
+    damage += [f"{key}: {value.reason}" for key, value in values.items() if isinstance(value, Undecodable)]
+    name = source.messages_key
+    if name in entry.versions and (values.get(name, True) is True or is_snapshot(values[name])):
+        field = source.thread(entry.key.thread_id, entry.key.namespace).checkpoint(entry.key.id).fields[name]
+        values = {**values, name: field.value}
+        damage += [] if field.known or field.storage is Storage.CLEARED else [f"{name}: {field.storage}, {field.note}"]
+    key = messages_key(source, values)
+    messages = value_at(values, key) if key else None
+    return Head(entry, values, breaches(messages) if isinstance(messages, list) else (), damage)

@@ -1,0 +1,218 @@
+"""From a thread's newest checkpoints, its subgraphs' too, to a verdict."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from _shared.backend.graphs import node_path, subgraph_of
+from _shared.checkpoints.langgraph import steps
+from _shared.checkpoints.langgraph.entries import SENDS, START, Entry, History, Key, caller_of
+from _shared.checkpoints.langgraph.source import LangGraphSource
+from _shared.checkpoints.records import Status, Task
+from _shared.display.text import listed
+from _shared.errors import did_you_mean
+from _shared.events.parser import read_message
+from _shared.events.raised import name_and_text
+from _shared.replay.subject import decoding_live
+from _shared.settings import Backend
+
+from . import values
+from .graphs import Graphs
+from .heads import Head, heads_of
+from .reruns import calls_before_interrupt
+from .verdicts import BLOCKED, CAUTION, UNKNOWN, Reason, Verdict
+
+_TAKES_ONE_VALUE = ("LastValue", "EphemeralValue", "UntrackedValue")
+
+
+@dataclass(frozen=True)
+class _Level:
+    """The root graph of a thread, or a subgraph call that is under way in it."""
+
+    head: Head
+    tasks: Sequence[Task]
+    due: Sequence[str]
+    graph: Any  # None: not known
+    has_inner: bool
+
+    def path(self, node: str) -> str:
+        return "/".join([*node_path(self.head.entry.key.namespace), node])
+
+
+class Judge:
+    def __init__(self, backend: Backend, source: LangGraphSource, graphs: Graphs) -> None:
+        self.backend = backend
+        self.source = source
+        self.graphs = graphs
+
+    def verdicts(self, heads: Sequence[Head]) -> Iterator[Verdict]:
+        """For a page of threads, in a few queries."""
+        roots = {head.entry.key.thread_id: head for head in heads}
+        histories = {history.thread_id: history for history in self.source.store.histories(list(roots))}
+        keys = [key for name, history in histories.items() for key in _under_way(history, roots[name].entry.key)]
+        inner = defaultdict(list)
+        for head in heads_of(self.source, keys):
+            inner[head.entry.key.thread_id].append(head)
+        levels = {name: self._levels(history, [roots[name], *inner[name]]) for name, history in histories.items()}
+        live = self._live([level for own in levels.values() for level in own])
+        for name, own in levels.items():
+            entry = own[0].head.entry
+            verdict = Verdict(name, steps.status_of(entry, own[0].tasks)[0], entry.time)
+            verdict.due = [level.path(node) for level in own for node in level.due if not level.has_inner]
+            for level in own:
+                verdict.reasons += self._reasons(level, histories[name], own[0].graph, live.get(level.head.entry.key))
+            verdict.reasons = list(dict.fromkeys(verdict.reasons))
+            yield verdict
+
+    def _levels(self, history: History, heads: Sequence[Head]) -> list[_Level]:
+        root = heads[0].entry
+        name = self.graphs.name_for(root) if steps.due_nodes(root) or heads[0].breaches else None
+        graph = self.graphs.loaded[name] if name else None
+        root_rows = history.entries.get(root.key, root).writes
+        callers = {caller_of(head.entry).namespace for head in heads[1:]}
+        levels = []
+        for head in heads:
+            key = head.entry.key
+            head.entry.writes = history.entries.get(key, head.entry).writes  # these have their values
+            own = None if graph is None else subgraph_of(graph, key.namespace)
+            tasks = steps.tasks_of(head.entry, root_rows=root_rows)
+            levels.append(_Level(head, tasks, steps.due_nodes(head.entry), own, key.namespace in callers))
+        return levels
+
+    def _live(self, levels: Sequence[_Level]) -> dict[Key, list[Reason]]:
+        """The backend's classes are built only where there are some."""
+
+        def is_needed(level: _Level) -> bool:
+            nodes = [level.graph.nodes[node] for node in level.due if node in level.graph.nodes]
+            return any(getattr(node, "mapper", None) for node in nodes) or values.has_own_classes(
+                dict(level.head.values)
+            )
+
+        wanted = {level.head.entry.key: level for level in levels if level.graph is not None and is_needed(level)}
+        if not wanted:
+            return {}
+        with decoding_live(self.backend, self.source.store):
+            return {key: list(_of_values(wanted[key], live)) for key, live in self.source.store.states(list(wanted))}
+
+    def _reasons(self, level: _Level, history: History, root: Any, of_values: list[Reason] | None) -> Iterator[Reason]:
+        yield from (Reason(UNKNOWN, "a stored value cannot be read", problem) for problem in level.head.damage)
+        if level.graph is not None:
+            yield from _of_nodes(level)
+        elif level.due and root is None:
+            yield Reason(UNKNOWN, "its graph is not known", self.graphs.why_none())
+        elif level.due and level.path("").split("/")[0] in root.nodes:
+            yield Reason(UNKNOWN, f"the subgraph in {level.path('')[:-1]} is called where LangGraph cannot see it")
+        if steps.next_nodes(level.head.entry) is None and not level.head.damage:
+            yield Reason(UNKNOWN, "which node is due is not recorded")
+        yield from of_values or ()
+        yield from _of_history(level, history)
+        yield from () if level.has_inner else _of_tasks(level)
+
+
+def _under_way(history: History, root: Key) -> list[Key]:
+    """The newest checkpoint of each subgraph call that the root's unfinished tasks have made, at any depth."""
+    newest = {key.namespace: key for key in sorted(history.entries) if key.namespace}
+    open_keys = {root}
+    for namespace in sorted(newest, key=len):
+        entry = history.entries[newest[namespace]]
+        if (caller := caller_of(entry)) in open_keys and caller in history.entries:
+            finished = [task.id for task in steps.tasks_of(history.entries[caller]) if task.finished]
+            open_keys |= set() if any(task_id in namespace for task_id in finished) else {entry.key}
+    return sorted(open_keys - {root})
+
+
+def _of_nodes(level: _Level) -> Iterator[Reason]:
+    graph, entry = level.graph, level.head.entry
+    known = [node for node in graph.nodes if node != START]
+    for node in level.due:
+        if node not in graph.nodes:
+            unused = [name for name in known if not entry.seen.get(name)]
+            nearest = did_you_mean(node, known) or f" (nodes that this thread has not run: {listed(unused, 150)})"
+            yield Reason(BLOCKED, f"the node that is due, {level.path(node)!r}, no longer exists{nearest}")
+    for channel in entry.held:
+        if channel.startswith("join:") and channel not in graph.channels and channel.rpartition(":")[2] in level.due:
+            yield Reason(BLOCKED, f"the edge that made {level.path(channel.rpartition(':')[2])!r} due no longer exists")
+    conflict = steps.write_conflict(
+        entry, level.tasks, lambda key: type(graph.channels.get(key)).__name__ not in _TAKES_ONE_VALUE
+    )
+    if conflict:
+        yield Reason(BLOCKED, "the finished writes of its last step conflict", conflict.error or "")
+
+
+def _of_values(level: _Level, live: Mapping[str, Any]) -> Iterator[Reason]:
+    stored, graph = level.head.values, level.graph
+    for key in (key for key in stored if key in live and (key in graph.channels or key == SENDS)):
+        yield from values.lost_classes(key, stored[key], live[key])
+    is_whole = not level.head.damage and not level.head.entry.metadata.get("counters_since_delta_snapshot")
+    for node in level.due if is_whole else ():
+        if node in graph.nodes and node != START and node not in (level.head.entry.sends or ()):
+            yield from values.refused_input(graph, node, live)
+
+
+def _of_history(level: _Level, history: History) -> Iterator[Reason]:
+    """The calls of the last reply may yet be answered, unless the model itself is next."""
+    trailing = [breach for breach in level.head.breaches if breach.is_trailing]
+    will_answer = bool(trailing and set(level.due) - _model_nodes(history, level.head.entry.key.namespace))
+    is_patched = (
+        not level.due and level.graph is not None and any("PatchToolCalls" in node for node in level.graph.nodes)
+    )
+    where = f"in {level.path('')[:-1]}, " if level.head.entry.key.namespace else ""
+    for breach in level.head.breaches:
+        if is_patched and breach.result_at is None:
+            yield Reason(CAUTION, "a call has no result, and the graph's middleware will add one", str(breach))
+        elif not (breach.is_trailing and will_answer):
+            yield Reason(BLOCKED, f"providers refuse its history: {breach.rule}", f"{where}{breach}", not where)
+    names = listed([breach.name or "" for breach in trailing], 150)
+    if will_answer and not where and not any(task.interrupts and not task.finished for task in level.tasks):
+        yield Reason(CAUTION, "a new message instead of a resume would leave a call with no result", names, True)
+    if will_answer and len(trailing) > 1 and not level.head.entry.sends and not level.has_inner:
+        for node in (node for node in level.due if _runs_tools(level.graph, node)):
+            yield Reason(CAUTION, f"all calls of {level.path(node)} run again, those that had finished too", names)
+
+
+def _of_tasks(level: _Level) -> Iterator[Reason]:
+    status, deciding = steps.status_of(level.head.entry, level.tasks)
+    for task in (task for task in level.tasks if not task.finished):
+        node = level.path(task.node)
+        if task.unapplied_answers:
+            how = "the run ended before it was used, so whoever answered may think that it went on"
+            yield Reason(BLOCKED, f"an answer for {node} was stored and never applied", how)
+        spec = level.graph.nodes.get(task.node) if level.graph is not None else None
+        if task.interrupts and spec and (calls := calls_before_interrupt(spec)):
+            yield Reason(
+                CAUTION, f"{node} starts over, so what it calls before it asks will run again", listed(calls, 150)
+            )
+        elif task.answers:
+            yield Reason(CAUTION, f"{node} starts over, so what it did after its earlier answers will run again")
+    if status is Status.FAILED and deciding:
+        name, text = name_and_text(deciding.error or "")
+        yield Reason(CAUTION, f"{level.path(deciding.node)} raised {name or 'an error'}, and may again", text)
+    elif status is Status.NO_OUTCOME and level.due:
+        yield Reason(
+            CAUTION,
+            f"{listed([*map(level.path, level.due)])} left no outcome: it may be running, or be half done",
+        )
+
+
+def _runs_tools(graph: Any, node: str) -> bool:
+    spec = graph.nodes.get(node) if graph is not None else None
+    return hasattr(getattr(spec, "bound", None), "tools_by_name") or node == "tools"
+
+
+def _model_nodes(history: History, namespace: str) -> set[str]:
+    """Those that have been the first to write a reply, and have never written a tool's result."""
+    asking, answering, seen = set[str | None](), set[str | None](), set[object]()
+    own: list[Entry] = [entry for key, entry in sorted(history.entries.items()) if key.namespace == namespace]
+    for entry in own:
+        names = steps.task_names(entry)
+        for write in entry.writes:
+            for message in filter(
+                None, map(read_message, write.value if isinstance(write.value, list) else [write.value])
+            ):
+                if message.results:
+                    answering.add(names.get(write.task_id))
+                elif message.role == "assistant" and seen.isdisjoint(mark := {message.id or message.fingerprint}):
+                    seen |= mark
+                    asking.add(names.get(write.task_id))
+    return {node for node in asking - answering if node}

@@ -1,0 +1,125 @@
+"""A transcript's data as a page."""
+
+import itertools
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from _shared import times
+from _shared.display.pages import Html, bar_chart, page, tag
+from _shared.display.text import counted, cut
+from _shared.display.values import as_text
+from _shared.events.records import ASSISTANT, ERROR, FINISHED, STEP, TOOL, USER
+from _shared.files.json_stream import parsed
+
+Event = Mapping[str, Any]
+_LONGEST = 10_000  # characters of one value
+
+
+def render(data: Mapping[str, Any]) -> str:
+    """`data` is the masked JSON report."""
+    events = data["events"]
+    turns = [(turn, list(own)) for turn, own in itertools.groupby(events, key=lambda event: event["turn"])]
+    status = tag("b", data["status"], kind="good" if data["status"] == FINISHED else "bad")
+    counts = f"; {counted(data['turns'], 'turn')}, {counted(data['event_count'], 'event')}"
+    marks = [
+        tag("a", f"turn {marked['turn']}: {', '.join(marked['marks'])}", href=f"#turn-{marked['turn']}", kind="tag bad")
+        for marked in data["marks"][:60]
+    ]
+    body = [
+        tag("p", "Ended: ", status, f" ({cut(data['detail'])})" if data["detail"] else None, counts),
+        tag("p", "Marks:", marks or " none", " …" if len(data["marks"]) > len(marks) else None),
+        *_context_chart(events),
+        *_waterfall(turns),
+        *(_turn(turn, own) for turn, own in turns),
+    ]
+    return page(f"Thread {cut(data['thread_id'], 200)}", data, body)
+
+
+def _context_chart(events: Sequence[Event]) -> Iterator[Html]:
+    sizes = [(event["input_tokens"], event) for event in events if event["input_tokens"] is not None]
+    if not sizes:
+        yield tag("p", "Context size: not recorded", kind="dim")
+        return
+    bars = [(size, f"#{event['seq']}, turn {event['turn']}: {size:,} tokens") for size, event in sizes]
+    caption = f"Context size: input tokens of each model call, at most {max(size for size, _ in sizes):,}"
+    yield bar_chart(caption, bars, (f"first {sizes[0][0]:,}", f"last {sizes[-1][0]:,}"))
+
+
+def _waterfall(turns: Sequence[tuple[int, Sequence[Event]]]) -> Iterator[Html]:
+    """The time in which nothing ran is left out, so that an hour's wait does not flatten the rest."""
+    timed = [event for _, own in turns for event in own if event["seconds"] is not None and event["time"]]
+    told = {(event["path"], event["time"]) for event in timed if event["kind"] != STEP}
+    timed = [event for event in timed if event["kind"] != STEP or (event["path"], event["time"]) not in told]
+    spans, idle, end = [], 0.0, 0.0
+    for start, _, event in sorted((datetime.fromisoformat(it["time"]).timestamp(), it["seq"], it) for it in timed):
+        idle += max(0, start - end)
+        end = max(end, start + event["seconds"])
+        spans.append((start - idle, event))
+    if not spans:
+        yield tag("p", "Waterfall: no durations are recorded", kind="dim")
+        return
+    whole = (end - idle) or 1
+    lanes = [_lane(event, start / whole, event["seconds"] / whole) for start, event in spans]
+    summary = tag("summary", f"Waterfall: {times.elapsed(end - idle)} of work, with the waits left out")
+    yield tag("details", summary, lanes, open="open" if len(lanes) <= 30 else None)
+
+
+def _lane(event: Event, start: float, share: float) -> Html:
+    kind = "bar bad" if event["marks"] else "bar dim" if event["kind"] == STEP else "bar"
+    bar = tag("div", tag("div", kind=kind, style=f"margin-left:{start:.2%};width:{share:.2%}"))
+    name = event["name"] if event["kind"] == TOOL else event["path"] or event["name"]
+    label = tag("a", f"#{event['seq']} {cut(name or event['kind'], 80)}", href=f"#event-{event['seq']}")
+    return tag("div", label, bar, tag("span", times.elapsed(event["seconds"]), kind="dim"), kind="lane")
+
+
+def _turn(turn: int, events: Sequence[Event]) -> Html:
+    first = events[0]
+    about = [
+        (first["time"] or "")[:19].replace("T", " "),
+        *(f"{key}={cut(as_text(value), 80)}" for key, value in (first["metadata"] or {}).items()),
+    ]
+    heading = tag("h2", f"Turn {turn} ", tag("span", cut(" · ".join(filter(None, about)), 600), kind="dim"))
+    return tag("section", heading, map(_event, events), id=f"turn-{turn}")
+
+
+def _event(event: Event) -> Html:
+    kind, depth = event["kind"], min((event["path"] or "").count("/"), 5)
+    marks = [tag("span", mark, kind="tag bad") for mark in event["marks"]]
+    if kind == STEP and not (event["text"] or set(event["marks"])):
+        return tag("div", id=f"event-{event['seq']}")
+    who = (
+        (event["path"] or event["agent"] or kind)
+        if kind == ASSISTANT
+        else " in ".join(filter(None, (kind, event["path"])))
+    )
+    facts = [f"#{event['seq']}", "" if kind == TOOL else who, *_figures(event)]
+    head = [tag("span", " · ".join(filter(None, facts)), kind="dim"), marks]
+    place = {"id": f"event-{event['seq']}", "style": f"margin-left:{depth * 14}px" if depth else None}
+    looks = f"card{' said' if kind == USER and not depth else ''}{' marked' if marks else ''}"
+    if kind == TOOL:
+        call = tag("code", f"{event['name']}({cut(as_text(event['arguments']), 100)}) ")
+        parts = [_value("arguments", event["arguments"]), _value("result", event["result"])]
+        return tag("details", tag("summary", call, head), parts, kind=looks, open="open" if marks else None, **place)
+    if kind == STEP:
+        return tag("details", tag("summary", head), _value("wrote", event["text"]), kind=looks, **place)
+    text = (
+        tag("div", cut(event["text"], _LONGEST), kind="text bad" if kind == ERROR else "text")
+        if event["text"]
+        else None
+    )
+    return tag("div", head, text, kind=looks if text or marks else None, **place)
+
+
+def _figures(event: Event) -> Iterator[str]:
+    if event["input_tokens"] is not None:
+        yield f"{event['input_tokens']:,} in, {event['output_tokens'] or 0:,} out"
+    if event["seconds"] is not None:
+        yield times.elapsed(event["seconds"])
+
+
+def _value(label: str, value: Any) -> list[Html]:
+    structure = parsed(value)
+    text = json.dumps(structure, indent=1, ensure_ascii=False) if isinstance(structure, dict | list) else as_text(value)
+    return [tag("div", label, kind="dim"), tag("pre", "none" if value is None else cut(text, _LONGEST))]
