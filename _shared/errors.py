@@ -34,6 +34,10 @@ class Unreadable(SkillError):
     """The source could not be read."""
 
 
+class NotThere(Unreadable):
+    """The database was read, and holds no tables of the kind that was looked for."""
+
+
 def describe(error: BaseException, inside: Path | None = None) -> str:
     """An exception on one line, with the last place under `inside` that it passed through."""
     import traceback  # here and below: every start imports this module, and few need these

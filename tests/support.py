@@ -205,3 +205,12 @@ def events(*flags):
     args = parser.parse_args([*map(str, flags)])
     with mock.patch.dict(os.environ, ENVIRONMENT, clear=True):
         return sorted(Activity(find_backend(vars(args)), args).events(), key=lambda event: (event.thread_id, event.seq))
+
+
+def install_into(folder, *packages):
+    """A virtual environment with these packages and no others. Gives its Python."""
+    python = make_environment(folder)
+    uv = [Path(sys.executable).with_name("uv"), "pip", "install", "--python", python]
+    installed = run([*uv, *packages], env=os.environ, timeout=600)
+    assert installed.code == 0, installed.err
+    return python

@@ -1,15 +1,13 @@
 """The skills that run a backend's code, inside backends on other LangGraph releases that lack this package."""
 
-import os
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
 from _shared.pack.installer import install
 from _shared.pack.launcher import skill_folders
-from support import ROOT, make_environment, run, script_of, write_files
+from support import ROOT, install_into, make_environment, run, script_of, write_files
 
 FILL = """
     import sys
@@ -33,11 +31,7 @@ FILL = """
 @pytest.mark.parametrize("release", ["langgraph==0.6.*", "langgraph==1.0.* langgraph-prebuilt<1.0.9", "langgraph"])
 def test_inside_a_backend(release, database, tmp_path):
     backend = shutil.copytree(ROOT / "examples/backend", tmp_path / "app")
-    python = make_environment(backend / ".venv")
-    packages = [*release.split(), "langgraph-checkpoint-postgres", "psycopg[binary]"]
-    uv = [Path(sys.executable).with_name("uv"), "pip", "install", "--python", python]
-    installed = run([*uv, *packages], env=os.environ, timeout=600)
-    assert installed.code == 0, installed.err
+    python = install_into(backend / ".venv", *release.split(), "langgraph-checkpoint-postgres", "psycopg[binary]")
     write_files(backend, {".env": f"DATABASE_URL={database.url}", "src/fill.py": FILL})
     filled = run([python, "src/fill.py", database.owner_url], cwd=backend)
     topics = ("checkpoint", "state", "thread-context", "pipeline", "loops", "resume")
@@ -63,9 +57,7 @@ def test_inside_a_backend(release, database, tmp_path):
 
 
 def test_a_release_that_is_too_old_to_replay_is_named(tmp_path):
-    python = make_environment(tmp_path / ".venv")
-    uv = [Path(sys.executable).with_name("uv"), "pip", "install", "--python", python, "langgraph==0.3.21"]
-    assert run(uv, env=os.environ, timeout=600).code == 0
+    install_into(tmp_path / ".venv", "langgraph==0.3.21")
     source = """
     from langgraph.graph import START, MessagesState, StateGraph
     graph = StateGraph(MessagesState).add_node("a", lambda _: None).add_edge(START, "a")

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from ..databases.discovery import find_database
 from ..errors import WrongCall
 from ..events.selection import Selection
+from ..sessions.stores import find_store
 from ..settings import Backend, Setting
 from ..spans.sources import RECEIVED_FILE
 
@@ -33,7 +33,7 @@ def choose_source(backend: Backend, selection: Selection, options: Mapping[str, 
     source = source or options.get("source")
     if source:
         return Choice("traces" if source == "traces" else "checkpoints")
-    if backend.settings.keys() & {"reader", "saver"} or find_database(backend) is not None:
+    if backend.settings.keys() & {"reader", "saver"} or find_store(backend) is not None:
         return Choice("checkpoints")
     if "traces" in backend.settings or (backend.root / RECEIVED_FILE).is_file():
         return Choice("traces")

@@ -41,10 +41,19 @@ def _files(reading: Reading) -> Iterator[Event]:
 
 
 def _read_files(reading: Reading, files: Sequence[InputFile]) -> Iterator[Event]:
+    from ..checkpoints.sessions import SessionSource
     from ..logs.files import LogFiles
+    from ..sessions.files import sort_out
 
     notes, logs, traces = reading.notes, LogFiles(reading.log), []
     notes.label = label = listed([file.name for file in files], 200)
+    stores, files = sort_out(files)
+    for store in stores:
+        notes.forms.add(store.runtime)
+        notes.can_tell |= store.can_tell
+        yield from SessionSource(store, label).events(list(store.files), notes)
+        if not store.decoder.is_own:
+            notes.remark(f"decoder: {store.decoder.label}")
     for file in files:
         with file.open(skipped := Skipped()) as stream:
             if holds_spans(stream.peek(1)[:65536] or b" "):
@@ -109,7 +118,9 @@ def _checkpoints(reading: Reading) -> Iterator[Event]:
     notes = reading.notes
     with open_source(reading.backend) as source:
         notes.can_tell |= source.can_tell
-        notes.label = f"checkpoints in {source.origin()['source']}"
+        notes.label = (
+            f"{'sessions' if 'runtime' in (origin := source.origin()) else 'checkpoints'} in {origin['source']}"
+        )
         thread_ids = _choose_threads(source, reading.selection, notes)
         notes.threads_to_read = len(thread_ids)
         yield from source.events(thread_ids, notes)

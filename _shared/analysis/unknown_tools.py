@@ -23,6 +23,7 @@ _TOOL_REPLIES = (
     r"|does(?: not|n't) exist|unknown)",
     rf"{_THING} (?:not found|does not exist|not registered):? (?:\{{'tool_name': )?NAME{_END}",
     rf"NAME: (?:unknown|no such|unrecogni[sz]ed) {_THING}",
+    r"Invoking NAME\(\)` failed as no tool with that name",
 )
 _COMMAND_REPLIES = [
     re.compile(pattern, re.MULTILINE)
@@ -32,7 +33,7 @@ _COMMAND_REPLIES = [
         r"sh: \d+: (?P<name>[\w.+-]+): not found",
     )
 ]
-_OFFERED = re.compile(r"(?:try one of \[|Available tools: )([^\]\n]*)")
+_OFFERED = re.compile(r"(?:try one of \[|Available tools: |The tools you can call are: )([^\]\n]*)")
 _SHORT = 400
 
 
@@ -67,6 +68,8 @@ class Refusals:
     def _names_it(self, call: Event, tool: str, reply: str) -> bool:
         if Note.RAISED in call.notes and reply in (f"KeyError({tool!r})", f"KeyError: {tool!r}"):
             return True  # a hand-written node looked the name up
+        if reply.startswith("Error: The requested tool does not exist"):
+            return True  # Agno does not name it
         if any(wording.replace("{tool}", tool.casefold()) in reply.casefold() for wording in self._own):
             return True
         if tool.rpartition("__")[2] not in reply:

@@ -9,7 +9,8 @@ from ..backend.graphs import LazyGraph
 from ..backend.guard.state import guard
 from ..backend_imports import build, enter_backend, load, open_for_reader, running, wait_for
 from ..databases.discovery import connect, find_database
-from ..errors import Unreadable, WrongCall
+from ..errors import NotThere, Unreadable, WrongCall
+from ..sessions.stores import find_store, in_dev_folder, open_sessions
 from ..settings import Backend, Setting
 from .custom.rows import ReaderRows, TableRows
 from .custom.runtime import OwnRuntime, Rows
@@ -18,13 +19,14 @@ from .langgraph.decoders import Decoder
 from .langgraph.entries import Store
 from .langgraph.source import LangGraphSource
 from .langgraph.stores.saver import SaverStore, is_saver
-from .langgraph.stores.table import STORES
+from .langgraph.stores.table import OF_SAVERS, STORES
+from .sessions import SessionSource
 
 
 @contextlib.contextmanager
 def open_source(
     backend: Backend, *, no_graph: bool = False, import_classes: bool = False
-) -> Iterator[LangGraphSource | OwnRuntime]:
+) -> Iterator[LangGraphSource | OwnRuntime | SessionSource]:
     sys.dont_write_bytecode = True  # what is imported from here on lies in the backend's environment
     exits = contextlib.ExitStack()
     try:
@@ -36,7 +38,7 @@ def open_source(
                 raise _no_database(backend, "")
             yield _own_runtime(backend, TableRows(backend, connect(backend, address, exits)))
         else:
-            yield _langgraph(backend, LazyGraph(backend, exits, disabled=no_graph), import_classes, exits)
+            yield _of_runtime(backend, LazyGraph(backend, exits, disabled=no_graph), import_classes, exits)
     finally:
         # Whatever the backend's cleanup does, the report has been read.
         with contextlib.suppress(Unreadable), running(backend, "closing the backend's reader"):
@@ -72,9 +74,9 @@ def _own_runtime(backend: Backend, rows: Rows) -> OwnRuntime:
     return OwnRuntime(rows, lambda blob: wait_for(decoder(blob)), label, backend.get("step_key"))
 
 
-def _langgraph(
+def _of_runtime(
     backend: Backend, graph: LazyGraph, import_classes: bool, exits: contextlib.ExitStack
-) -> LangGraphSource:
+) -> LangGraphSource | SessionSource:
     if import_classes:
         enter_backend(backend)
     own: Callable[[], Any] | None = None
@@ -82,13 +84,25 @@ def _langgraph(
         own = lambda: _built(backend, serializer, "serializer", lambda it: hasattr(it, "loads_typed"), exits)  # noqa: E731
     decoder = Decoder(own, backend.environment.get("LANGGRAPH_AES_KEY"), import_classes=import_classes)
     store: Store
-    address = None if _applies(backend, "saver", unless_flag=("db",)) else find_database(backend)
+    address = None if _applies(backend, "saver", unless_flag=("db",)) else find_store(backend)
     if address is not None:
-        store = STORES[address.kind](backend, address, decoder, exits)
+        try:
+            store = STORES[address.kind](backend, address, decoder, exits)
+        except NotThere:
+            if found := open_sessions(backend, address, exits):
+                return SessionSource(found[0], f"{address.shown} ({address.origin})", found[1])
+            # Under `langgraph dev`, the database in .env is only the application's own.
+            if "db" in backend.settings or (folder := next(in_dev_folder(backend), None)) in (None, address):
+                raise
+            store = STORES["folder"](backend, folder, decoder, exits)
     else:
         saver, origin = _saver(backend, graph, exits)
         decoder.own = own or (lambda: saver.serde)
-        store = SaverStore(backend, saver, decoder, origin)
+        modules = [kind.__module__ for kind in type(saver).__mro__]
+        opener = next(
+            (opener for name, opener in OF_SAVERS.items() if any(it.startswith(name) for it in modules)), None
+        )
+        store = opener(saver, decoder, origin) if opener else SaverStore(backend, saver, decoder, origin)
     return LangGraphSource(store, decoder, graph, backend.get("messages_key"))
 
 

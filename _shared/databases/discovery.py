@@ -11,7 +11,7 @@ from ..files.small import read_text
 from ..settings import Backend, Setting
 from .postgres import Postgres
 from .sqlite import Sqlite
-from .urls import Address, PostgresAddress, is_database_url, parse_address
+from .urls import Address, PostgresAddress, SqliteAddress, is_database_url, parse_address
 
 _URL_VARIABLE = re.compile(
     r"((LANGGRAPH|AGENT|APP)_)?(CHECKPOINT(S|ER)?_?)?(DATABASE|DB|POSTGRES(QL)?(_DB)?|PG)?_?"
@@ -59,8 +59,10 @@ def connect(
     database: Postgres | Sqlite
     if isinstance(address, PostgresAddress):
         database = Postgres(address, backend.timeout, may_write=may_write)
-    else:
+    elif isinstance(address, SqliteAddress):
         database = Sqlite(address)
+    else:
+        raise WrongCall(f"{address.shown} has no tables", "give --db a postgresql:// URL or a SQLite file")
     exits.callback(database.close)
     return database
 

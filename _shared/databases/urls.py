@@ -15,6 +15,8 @@ _KEYWORDS = re.compile(r"(^|\s)(host|hostaddr|dbname|service)\s*=")
 _SQLITE_URL = re.compile(r"sqlite(?:\+\w+)?://(?:/)?([^?]*)")
 # The last @ ends the password, which may hold any character, unless that @ is in the query.
 _CREDENTIALS = re.compile(r"([^:/?]*):(?!\d+(?:/[^@?]*)?\?)(.*)@((?:[^@?]*)(?:\?.*)?)", re.DOTALL)
+_STORE_SCHEMES = {"http": "http", "https": "http", "redis": "redis", "rediss": "redis"}
+_STORE_SCHEMES |= {"mongodb": "mongodb", "mongodb+srv": "mongodb"}
 _SCHEMA_PARAMETERS = ("schema", "currentSchema", "search_path")
 _OTHER_DRIVERS = (
     "pgbouncer",
@@ -62,7 +64,24 @@ class SqliteAddress:
         return str(self.path.resolve())
 
 
-Address = PostgresAddress | SqliteAddress
+@dataclass(frozen=True)
+class StoreAddress:
+    """A store of threads that takes no SQL."""
+
+    kind: str  # folder, http, redis or mongodb
+    location: str = field(repr=False)
+    origin: str
+
+    @property
+    def shown(self) -> str:
+        return mask_text(self.location)
+
+    @property
+    def identity(self) -> str:
+        return self.shown
+
+
+Address = PostgresAddress | SqliteAddress | StoreAddress
 
 
 def is_database_url(text: str) -> bool:
@@ -75,14 +94,17 @@ def parse_address(setting: Setting) -> Address:
         return _postgres_url(url[1], setting.origin)
     if sqlite := _SQLITE_URL.match(text):
         text = unquote(sqlite[1])
+    elif kind := _STORE_SCHEMES.get(text.partition("://")[0].lower()):
+        return StoreAddress(kind, text, setting.origin)
     elif "://" in text:
         raise WrongCall(
-            f"{setting.origin}: {text.partition('://')[0]}:// is neither Postgres nor SQLite",
+            f"{setting.origin}: {text.partition('://')[0]}:// is no kind of store that is known",
             "name your LangGraph saver in the `saver` setting, or your own code in `reader` and `decoder`",
         )
     elif _KEYWORDS.search(text):
         return PostgresAddress(text, mask_text(text), setting.origin)
-    return SqliteAddress(Setting(text, setting.origin, setting.base).path, setting.origin)
+    path = Setting(text, setting.origin, setting.base).path
+    return StoreAddress("folder", str(path), setting.origin) if path.is_dir() else SqliteAddress(path, setting.origin)
 
 
 def _postgres_url(rest: str, origin: str) -> PostgresAddress:

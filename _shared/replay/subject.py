@@ -17,6 +17,7 @@ from ..checkpoints.langgraph.source import LangGraphSource
 from ..checkpoints.langgraph.thread import LangGraphThread
 from ..checkpoints.records import Checkpoint, Source, Storage, ThreadFilter
 from ..checkpoints.selection import select_checkpoint, select_namespace, select_thread
+from ..checkpoints.sessions import SessionSource
 from ..checkpoints.sources import open_source
 from ..display.text import listed
 from ..display.values import Undecodable
@@ -83,6 +84,10 @@ class Subject:
         """Every channel's value, routing included. A damaged state is refused: code run on it would mislead."""
         thread, graph = self.thread, self.graph()
         assert thread.runtime_name == "LangGraph"
+        if thread.store.lacks:
+            raise WrongCall(
+                f"code cannot be run on this thread: {thread.store.lacks}", "give --db the server's own store"
+            )
         damage = [f"{key}: {it.storage} ({it.note})" for key, it in checkpoint.fields.items() if _is_damaged(it)]
         entry = thread.entry(checkpoint.id)
         if damage or entry is None or entry.problem:
@@ -111,6 +116,11 @@ class NoSuchThread(WrongCall):
 @contextlib.contextmanager
 def open_subject(backend: Backend, args: argparse.Namespace) -> Iterator[Subject]:
     with open_source(backend, no_graph=args.no_graph) as source:
+        if isinstance(source, SessionSource):
+            raise WrongCall(
+                f"this needs a graph, and these are sessions of {source.store.runtime}",
+                "agent-debug-transcript shows one",
+            )
         args.thread_id = select_thread(source, args.thread_id)
         thread = source.thread(args.thread_id, select_namespace(source, args.thread_id, args.subgraph))
         if not thread.ids:

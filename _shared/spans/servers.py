@@ -11,8 +11,8 @@ from .. import times
 from ..display.text import listed
 from ..errors import Unreadable, WrongCall
 from ..files.inputs import Skipped
+from ..host.http import Client
 from . import json_forms
-from .http_client import Client
 from .records import TRACE_ID, Span, hex_id
 
 PAGE = 100

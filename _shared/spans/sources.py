@@ -48,9 +48,10 @@ def find_spans(backend: Backend, args: Selection | argparse.Namespace) -> SpanSo
 
 
 def _server(backend: Backend, args: Selection | argparse.Namespace, url: str, max_mb: int) -> SpanSource:
-    from . import http_client, servers
+    from ..host import http
+    from . import servers
 
-    client = http_client.Client(url, backend.environment, backend.timeout, max_mb * 10**6)
+    client = http.Client(url, backend.environment, backend.timeout, max_mb * 10**6)
     kind = servers.SERVERS[args.server] if args.server else servers.recognise(client)
     service = args.service or backend.get("trace_service")
     return kind(

@@ -14,7 +14,8 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 sql = '''SELECT c.thread_id, c.checkpoint, b.type, b.blob FROM (
     SELECT DISTINCT ON (thread_id) * FROM checkpoints WHERE checkpoint_ns = '' ORDER BY thread_id, checkpoint_id DESC
 ) c, jsonb_each_text(c.checkpoint -> 'channel_versions') v, checkpoint_blobs b
-WHERE type <> 'empty' AND (b.thread_id, b.checkpoint_ns, b.channel, b.version) = (c.thread_id, '', v.key, v.value)'''
+WHERE b.type <> 'empty'
+AND (b.thread_id, b.checkpoint_ns, b.channel, b.version) = (c.thread_id, '', v.key, v.value)'''
 serializer = JsonPlusSerializer()
 print(len({row[0] for row in psycopg.connect(sys.argv[1]).execute(sql) if serializer.loads_typed(row[2:])}))
 """

@@ -17,6 +17,7 @@ _UNDER_THE_GUARD: dict[str, Patch] = {
     "psycopg2": postgres_drivers.guard_psycopg2,
     "asyncpg": postgres_drivers.guard_asyncpg,
     "pg8000.core": postgres_drivers.refuse_pg8000,
+    "pymongo.synchronous.collection": lambda module: _skip_indexes(module.Collection),
     "uvloop": network.use_asyncios_loop,
     "grpc": network.close_grpc_channels,
     "grpc.aio": network.close_grpc_channels,
@@ -49,6 +50,11 @@ def _skip_setup(module: ModuleType) -> None:
         if isinstance(member, type) and member.__module__ == module.__name__:
             for name in {"setup", "asetup"} & set(vars(member)):
                 setattr(member, name, async_setup if inspect.iscoroutinefunction(vars(member)[name]) else setup)
+
+
+def _skip_indexes(collection: Any) -> None:
+    """The MongoDB saver makes its indexes when it is built, and with them any database that is not there."""
+    collection.create_index = lambda *_, **__: ""
 
 
 class _PatchOnImport:

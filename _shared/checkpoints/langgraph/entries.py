@@ -92,6 +92,8 @@ class Store(Protocol):
     reader_label: str
     decoder: Decoder
     keeps_history: bool
+    can_be_written: bool  # by a script that opens its saver
+    lacks: str | None  # what it does not give of a checkpoint, if it gives only a picture of one
     hidden: str | None  # why rows may be hidden from us
 
     def links(self, thread_id: str, namespace: str, depth: int | None) -> tuple[dict[str, str | None], bool]:

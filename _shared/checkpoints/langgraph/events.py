@@ -182,7 +182,9 @@ class _Thread:
     def _add_task(self, step: _Step, task_id: str, rows: Sequence[Write]) -> None:
         entry, conversation = step.entry, self.conversation
         namespace, node = entry.key.namespace, step.names.get(task_id)
-        conversation.path = _join(_graph_path(namespace), node) if node and node != START else None
+        conversation.path = (
+            _join(_graph_path(namespace), node) if node and node != START else _graph_path(namespace) or None
+        )
         conversation.agent = conversation.path
         conversation.lane = self._lane(namespace) + (task_id if task_id in self.parallel else "")
         task, at = step.stopped.get(task_id), step.at(task_id)

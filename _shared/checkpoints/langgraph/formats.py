@@ -1,5 +1,6 @@
 """LangGraph's msgpack and JSON envelopes as inert values, and a best-effort decoder built from them."""
 
+import base64
 import json
 import zlib
 from collections.abc import Callable
@@ -62,7 +63,7 @@ def skipping_models(code: int, data: bytes) -> Any:
 def from_json_object(fields: dict[str, Any]) -> Any:
     """LangChain's `{"lc": ...}` envelopes, from JavaScript and from older Python releases."""
     if fields.get("lc") not in (1, 2):
-        return fields
+        return _from_redis_mark(fields)
     kind, path = fields.get("type"), fields.get("id")
     if kind == "undefined":
         return None
@@ -127,6 +128,17 @@ def decode_untagged(blob: Any) -> Any:
     if not is_json and not isinstance(decode_tagged("msgpack", data[:-1], skipping_models), Undecodable):
         return Undecodable("neither JSON nor msgpack; name your own function in the `decoder` setting")
     return value
+
+
+def _from_redis_mark(fields: dict[str, Any]) -> Any:
+    """The Redis saver's own envelopes."""
+    if fields.get("__send__") is True:
+        return Stored("langgraph.types.Send", [fields.get("node"), fields.get("arg")], (1,))
+    if fields.get("__interrupt__") is True:
+        return Stored("langgraph.types.Interrupt", {"value": fields.get("value"), "id": fields.get("id")})
+    if fields.get("__delta_snapshot__") is True:
+        return Stored(SNAPSHOT_CLASS, {"value": fields.get("value")})
+    return base64.b64decode(fields["__bytes__"]) if fields.keys() == {"__bytes__"} else fields
 
 
 def _instance(class_name: str, payload: Any, *, is_wrapper: bool, form: tuple[Any, ...] = ()) -> Any:

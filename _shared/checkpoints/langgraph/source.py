@@ -14,6 +14,7 @@ from . import steps
 from .decoders import Decoder
 from .entries import Entry, Store, caller_of
 from .events import thread_events
+from .stores.by_thread import ByThread
 from .thread import LangGraphThread
 
 
@@ -67,6 +68,8 @@ class LangGraphSource:
         return ThreadList(found, total, has_more=False)
 
     def thread_ids(self, since: datetime | None) -> list[str]:
+        if isinstance(self.store, ByThread):  # its heads would fetch each thread
+            return self.store.thread_ids(since)[::-1]
         pages = self.store.heads(ThreadFilter(10**9, since=since))
         return [key.thread_id for keys, _ in pages for key in keys][::-1]
 
@@ -81,6 +84,8 @@ class LangGraphSource:
 
     def events(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Event]:
         notes.hidden = self.store.hidden
+        if self.store.lacks:
+            notes.remark(self.store.lacks)
         for history in self.store.histories(thread_ids):
             notes.threads_read += 1
             yield from thread_events(history, self.named_key, notes)

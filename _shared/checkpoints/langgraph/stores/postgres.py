@@ -82,6 +82,9 @@ def open_store(
 
 
 class PostgresStore:
+    can_be_written = True
+    lacks: str | None = None
+
     def __init__(self, database: Postgres, decoder: Decoder, schema: str | None) -> None:
         self.database = database
         self.decoder = decoder

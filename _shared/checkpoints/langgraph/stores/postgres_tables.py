@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ....databases.postgres import Postgres
 from ....display.text import listed
-from ....errors import Unreadable, WrongCall, did_you_mean
+from ....errors import NotThere, Unreadable, WrongCall, did_you_mean
 
 _TABLES = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
 _CATALOG = """
@@ -41,7 +41,7 @@ def choose_layout(database: Postgres, layouts: list[Layout], schema: str | None)
     """The named schema, else the one that the backend's own SQL would reach, else the only one."""
     names = [layout.schema for layout in layouts]
     if not layouts:
-        raise Unreadable(
+        raise NotThere(
             f"{database.address.shown} has no LangGraph tables ({', '.join(_TABLES)}) in any schema",
             f"check that {database.address.origin} is the database that the agent writes to (a dev server may keep "
             "state in memory); for tables of your own, use --table or the `reader` and `decoder` settings",

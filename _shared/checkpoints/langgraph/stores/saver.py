@@ -21,7 +21,8 @@ _AUTHOR_DEPTH = 50
 
 
 class SaverStore:
-    keeps_history = True
+    keeps_history = can_be_written = True
+    lacks: str | None = None
     hidden: str | None = None
 
     def __init__(self, backend: Backend, saver: Any, decoder: Decoder, origin: str) -> None:

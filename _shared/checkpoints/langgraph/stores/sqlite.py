@@ -9,7 +9,7 @@ from typing import Any
 from ....databases.sqlite import Sqlite
 from ....databases.urls import SqliteAddress
 from ....display.text import listed
-from ....errors import SkillError, Unreadable, describe
+from ....errors import NotThere, SkillError, Unreadable, describe
 from ....settings import Backend
 from ...records import ThreadFilter
 from .. import formats, private
@@ -40,7 +40,8 @@ def open_store(
 
 
 class SqliteStore:
-    keeps_history = True
+    keeps_history = can_be_written = True
+    lacks: str | None = None
     hidden: str | None = None
 
     def __init__(self, database: Sqlite, decoder: Decoder) -> None:
@@ -49,8 +50,14 @@ class SqliteStore:
         self.label = f"{database.address.shown} ({database.address.origin})"
         self.reader_label = "SQL on the index alone"
         write_columns = database.columns("writes")
-        if not write_columns or not {"checkpoint_ns", "checkpoint"} <= set(database.columns("checkpoints")):
+        if "thread_ts" in database.columns("checkpoints"):
             raise Unreadable(
+                f"{database.address.shown} has the columns thread_ts and parent_ts of LangGraph's saver before 0.2, "
+                "which is not supported",
+                "read it with that release's own SqliteSaver",
+            )
+        if not write_columns or not {"checkpoint_ns", "checkpoint"} <= set(database.columns("checkpoints")):
+            raise NotThere(
                 f"{database.address.shown} has no LangGraph tables (checkpoints, writes); "
                 f"its tables: {listed(database.tables())}",
                 "check that this is the file that the agent writes to; for tables of your own, use --table",

@@ -68,6 +68,11 @@ def _read(backend: Backend, args: argparse.Namespace) -> tuple[bytes, dict[str, 
     scrub = Scrubber(args.show_secrets, redactor) if redactor else Scrubber(args.show_secrets)
     with output.progress("copying"), open_source(backend, no_graph=True, import_classes=args.import_classes) as opened:
         source = require_langgraph(opened, "--export")
+        if source.store.lacks:
+            raise WrongCall(
+                f"this thread cannot be copied whole: {source.store.lacks}",
+                "agent-debug-search --export writes its events",
+            )
         thread_id = select_thread(source, args.thread_id)
         namespaces = ["", *source.namespaces(thread_id)]
         keys = [

@@ -9,7 +9,7 @@ from typing import Any
 from _shared.backend.graphs import declared_graphs
 from _shared.backend.interpreter import backend_python
 from _shared.databases.discovery import find_database
-from _shared.databases.urls import PostgresAddress
+from _shared.databases.urls import SqliteAddress
 from _shared.display.masking import mask_text
 from _shared.display.secret_names import is_secret_name
 from _shared.errors import SkillError
@@ -61,7 +61,7 @@ def _database(backend: Backend, named: str | None) -> Iterator[str]:
         yield f"db = {_toml(named)}"
     elif variable and not named:
         yield f'db = "${{{variable[1]}}}"'
-    elif address and not isinstance(address, PostgresAddress):
+    elif isinstance(address, SqliteAddress):
         yield f"db = {_toml(_relative(backend, address.path))}"
     else:
         found = f"  # {address.shown} was found by {address.origin}" if address else ""

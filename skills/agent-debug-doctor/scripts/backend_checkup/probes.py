@@ -23,18 +23,20 @@ from _shared.checks.audit.coverage import audited_tables
 from _shared.checks.audit.log import open_log
 from _shared.checks.locks.sources import survey
 from _shared.databases import own_schema
-from _shared.databases.discovery import connect, connect_postgres, find_database
+from _shared.databases.discovery import connect, connect_postgres
 from _shared.databases.tables import find_table, table_names
-from _shared.databases.urls import PostgresAddress
+from _shared.databases.urls import PostgresAddress, StoreAddress
 from _shared.display.text import counted, listed
 from _shared.errors import STARTED_BY, SkillError, WrongCall, did_you_mean
 from _shared.events.selection import Selection
 from _shared.host import debuggers
+from _shared.sessions.stores import find_store
 from _shared.settings import Backend
 from _shared.spans.sources import find_spans
 
 _PACKAGES = ("langgraph", "langgraph-checkpoint", "langgraph-checkpoint-postgres", "langgraph-checkpoint-sqlite")
 
+_RUNTIMES = ("openai-agents", "google-adk", "pydantic-ai-slim", "agno", "strands-agents")
 _OWN_CODE = ("merge", "context_builder", "stages", "span_mapper", "thread_fetcher")
 _GRAPH = re.compile(r"^(\w+)\s*(?::[^=\n]+)?= *(?:\w[\w.]*\.compile|create_(?:react_|deep_)?agent)\(", re.MULTILINE)
 _FACTORY = re.compile(
@@ -126,10 +128,10 @@ def _interpreter(backend: Backend, _: argparse.Namespace) -> tuple[str, str | No
 
 def _versions(*_: object) -> tuple[str, str | None]:
     found = []
-    for name in (*_PACKAGES, "langchain-core", "psycopg"):
+    for name in (*_PACKAGES, "langchain-core", *_RUNTIMES, "psycopg"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found.append(f"{name} {importlib.metadata.version(name)}")
-    has_langgraph = any(it.startswith("langgraph ") for it in found)
+    has_langgraph = any(it.split()[0] in ("langgraph", *_RUNTIMES) for it in found)
     return listed(
         found
     ), None if has_langgraph else "if the backend uses LangGraph, name its interpreter: --python PATH"
@@ -175,11 +177,13 @@ def _own_code(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]
 
 
 def _database(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
-    if (address := find_database(backend)) is None:
+    if (address := find_store(backend)) is None:
         return (
             "none in the settings, the environment, .env files or YAML config",
             'set db = "${VARIABLE}", or give --db',
         )
+    if isinstance(address, StoreAddress):
+        return f"{address.shown} ({address.origin})", None
     with contextlib.ExitStack() as exits:
         database = connect(backend, address, exits)
         if not isinstance(address, PostgresAddress):

@@ -90,7 +90,7 @@ class Judge:
             )
 
         wanted = {level.head.entry.key: level for level in levels if level.graph is not None and is_needed(level)}
-        if not wanted:
+        if not wanted or self.source.store.lacks:
             return {}
         with decoding_live(self.backend, self.source.store):
             return {key: list(_of_values(wanted[key], live)) for key, live in self.source.store.states(list(wanted))}
@@ -105,6 +105,8 @@ class Judge:
             yield Reason(UNKNOWN, f"the subgraph in {level.path('')[:-1]} is called where LangGraph cannot see it")
         if steps.next_nodes(level.head.entry) is None and not level.head.damage:
             yield Reason(UNKNOWN, "which node is due is not recorded")
+        if level.due and self.source.store.lacks:
+            yield Reason(UNKNOWN, "its stored classes cannot be checked", self.source.store.lacks)
         yield from of_values or ()
         yield from _of_history(level, history)
         yield from () if level.has_inner else _of_tasks(level)

@@ -14,7 +14,7 @@ from _shared.checkpoints.langgraph.entries import START
 from _shared.checkpoints.langgraph.source import LangGraphSource
 from _shared.checkpoints.sources import open_source, require_langgraph
 from _shared.databases.discovery import find_database
-from _shared.databases.urls import PostgresAddress
+from _shared.databases.urls import SqliteAddress
 from _shared.display import output
 from _shared.display.text import listed
 from _shared.display.values import inert
@@ -86,6 +86,8 @@ def script(backend: Backend, args: argparse.Namespace) -> str:
             raise WrongCall(
                 f"--repair needs the graph that wrote the thread; {graphs.why_none()}", "name it with --graph"
             )
+        if not source.store.can_be_written:
+            raise WrongCall(f"{source.store.label} is written only by its owner", "make the update through that")
         if not source.store.keeps_history:
             raise WrongCall("a shallow saver would replace the only checkpoint", "move to PostgresSaver first")
         thread.graph = graph = graphs.loaded[name]
@@ -118,7 +120,7 @@ def _flags(backend: Backend, args: argparse.Namespace) -> dict[str, str]:
     flags |= {"env_file": os.path.abspath(args.env_file)} if args.env_file else {}
     flags |= {"schema": args.schema} if args.schema else {}
     if args.db and (address := find_database(backend)):
-        flags["db"] = address.shown if isinstance(address, PostgresAddress) else str(address.path.absolute())
+        flags["db"] = str(address.path.absolute()) if isinstance(address, SqliteAddress) else address.shown
     return flags
 
 

@@ -1,4 +1,4 @@
-"""GET requests to a trace server: with a deadline, a size limit, and credentials that go nowhere else."""
+"""Requests that read from a server: with a deadline, a size limit, and credentials that go nowhere else."""
 
 import base64
 import contextlib
@@ -16,7 +16,6 @@ from ..display.masking import MASK, mask_text
 from ..display.text import byte_size
 from ..errors import Unreadable, WrongCall, describe
 
-HEADERS_VARIABLE = "AGENT_DEBUG_TRACE_HEADERS"
 _HEADER = re.compile(r"\s*([\w-]+)\s*[:=]\s*([ -~]*?)\s*")
 
 
@@ -26,7 +25,16 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 class Client:
-    def __init__(self, url: str, environment: Mapping[str, str], timeout: float, limit: int) -> None:
+    def __init__(
+        self,
+        url: str,
+        environment: Mapping[str, str],
+        timeout: float,
+        limit: int,
+        *,
+        variable: str = "AGENT_DEBUG_TRACE_HEADERS",
+    ) -> None:
+        """`variable` is the one that holds the headers to send."""
         try:
             parts = urlsplit(url)
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -36,7 +44,9 @@ class Client:
         self.shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
         self.timeout = timeout
         self.limit = limit
-        self.headers = _headers(environment.get(HEADERS_VARIABLE, ""))
+        self.variable = variable
+        self.hint = "check --url and --server"
+        self.headers = _headers(environment.get(variable, ""), variable)
         if parts.username:
             login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
             self.headers.setdefault("Authorization", f"Basic {base64.b64encode(login.encode()).decode()}")
@@ -44,10 +54,20 @@ class Client:
         self.opener = urllib.request.build_opener(_NoRedirects, urllib.request.ProxyHandler({} if is_local else None))
 
     def get(
-        self, path: str, query: Mapping[str, Any] | None = None, *, missing_ok: bool = False, json_only: bool = True
+        self,
+        path: str,
+        query: Mapping[str, Any] | None = None,
+        *,
+        missing_ok: bool = False,
+        json_only: bool = True,
+        search: Any = None,
     ) -> Any:
+        """With `search` it is a POST, for a server that takes its questions as JSON."""
         url = f"{self.shown}{path}{'?' + urlencode(query) if query else ''}"
         request = urllib.request.Request(url, headers={"Accept": "application/json", **self.headers})
+        if search is not None:
+            request.data = json.dumps(search).encode()
+            request.add_header("Content-Type", "application/json")
         deadline, body = time.monotonic() + self.timeout, bytearray()
         try:
             with self.opener.open(request, timeout=self.timeout) as reply:
@@ -70,7 +90,7 @@ class Client:
             raise Unreadable(cause, "check the address, and that the server is running") from None
         except (ValueError, RecursionError):
             if json_only:
-                raise Unreadable(f"{self.shown}{path} did not answer with JSON", "check --url and --server") from None
+                raise Unreadable(f"{self.shown}{path} did not answer with JSON", self.hint) from None
             return None
 
     @contextlib.contextmanager
@@ -79,7 +99,7 @@ class Client:
             yield
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             cause = f"{self.shown} did not answer as {server} does: {describe(error)}"
-            raise Unreadable(cause, "check --url and --server") from None
+            raise Unreadable(cause, self.hint) from None
 
     def _refusal(self, path: str, error: urllib.error.HTTPError) -> Unreadable:
         said = ""
@@ -87,21 +107,23 @@ class Client:
             said = " ".join(error.read(4000).decode(errors="replace").split())
         for value in filter(None, self.headers.values()):  # a server may quote what it was sent
             said = said.replace(value.split()[-1], MASK)
-        remedy = "check --url and --server; a search may need a shorter --since"
+        remedy = f"{self.hint}; a search may need a shorter --since"
         if error.code in (401, 403):
-            remedy = f"export {HEADERS_VARIABLE}='Authorization: Bearer TOKEN'; Tempo may need X-Scope-OrgID too"
+            remedy = f"export {self.variable}='Authorization: Bearer TOKEN'; Tempo may need X-Scope-OrgID too"
         elif error.code < 400:
             remedy = f"redirects are not followed; if you trust {error.headers.get('Location')}, give that as --url"
         return Unreadable(f"{self.shown}{path} answered {error.code}: {said[:300] or error.reason}", remedy)
 
 
-def _headers(spelled: str) -> dict[str, str]:
-    """`Name: value`, or `name=value` as OTEL_EXPORTER_OTLP_HEADERS has them, apart by commas or lines."""
+def _headers(spelled: str, variable: str) -> dict[str, str]:
+    """`Name: value`, or a percent-encoded `name=value` as OpenTelemetry has them, apart by commas or lines."""
     found = {}
     for entry in filter(str.strip, re.split(r"\n|,(?=\s*[\w-]+\s*[:=])", spelled)):
-        if not (header := _HEADER.fullmatch(entry.replace("%20", " "))):
-            raise WrongCall(
-                f"{HEADERS_VARIABLE} is not a list of headers", "write it like 'Authorization: Bearer TOKEN'"
+        if not (
+            header := _HEADER.fullmatch(
+                unquote(entry) if re.match(r"\s*[\w-]+\s*=", entry) else entry.replace("%20", " ")
             )
+        ):
+            raise WrongCall(f"{variable} is not a list of headers", "write it like 'Authorization: Bearer TOKEN'")
         found[header[1]] = header[2]
     return found

@@ -1,0 +1,107 @@
+"""The collections of LangGraph's MongoDB saver, read with the backend's driver and serializer.
+
+The saver itself is not built: its constructor makes indexes, and with them a mistyped database.
+"""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from ....databases.urls import StoreAddress
+from ....display.masking import mask_text
+from ....display.text import listed
+from ....errors import Unreadable, WrongCall, describe, require
+from ....settings import Backend
+from ...records import ThreadFilter
+from ..decoders import Decoder
+from ..entries import Key, time_in_id
+from .by_thread import ByThread, Saved, StoredWrite
+
+_USUAL_DATABASE = "checkpointing_db"
+_NEWEST = [
+    {"$match": {"checkpoint_ns": ""}},
+    {"$group": {"_id": "$thread_id", "id": {"$max": "$checkpoint_id"}}},
+    {"$sort": {"id": -1}},
+]
+
+
+def open_store(backend: Backend, address: StoreAddress, decoder: Decoder, exits: contextlib.ExitStack) -> ByThread:
+    """The database is that of --schema, else the URL's, else the saver's usual one."""
+    pymongo, milliseconds = require("pymongo", "pymongo"), int(backend.timeout * 1000)
+    with _explained(address.shown):
+        options = {"timeoutMS": milliseconds, "serverSelectionTimeoutMS": min(5000, milliseconds)}
+        client = exits.enter_context(pymongo.MongoClient(address.location, appname="agent-debug-skills", **options))
+        named = backend.get("schema") or client.get_default_database(_USUAL_DATABASE).name
+        database = client[named]
+        label = f"{address.shown} ({address.origin}), database {named}"
+        if database.checkpoints.find_one({}, {"_id": True}) is None:
+            others = [name for name in client.list_database_names() if name not in ("admin", "config", "local")]
+            raise Unreadable(
+                f"{label} has no checkpoints; the databases are: {listed(others)}", "name one with --schema"
+            )
+    return ByThread(_Collections(database.checkpoints, database.checkpoint_writes, label, decoder), decoder)
+
+
+def of_saver(saver: Any, decoder: Decoder, origin: str) -> ByThread:
+    checkpoints = saver.checkpoint_collection
+    label = f"{type(saver).__name__} ({origin}), database {checkpoints.database.name}"
+    if type(checkpoints).__name__.startswith("Async"):
+        raise WrongCall(f"{label} has an async client", "give --db its mongodb:// URL")
+    return ByThread(_Collections(checkpoints, saver.writes_collection, label, decoder), decoder)
+
+
+class _Collections:
+    reader_label = "pymongo, on the saver's collections"
+
+    def __init__(self, checkpoints: Any, writes: Any, label: str, decoder: Decoder) -> None:
+        self.checkpoints = checkpoints
+        self.writes = writes
+        self.label = label
+        self.decoder = decoder
+
+    def heads(self, wanted: ThreadFilter) -> list[tuple[Key, datetime | None]]:
+        with _explained(self.label):
+            rows = list(self.checkpoints.aggregate(_NEWEST))
+        return [(Key(str(row["_id"]), "", row["id"]), time_in_id(row["id"])) for row in rows]
+
+    def saved(self, thread_id: str) -> list[Saved]:
+        with _explained(self.label):
+            checkpoints, rows = (list(each.find({"thread_id": thread_id})) for each in (self.checkpoints, self.writes))
+        writes = defaultdict(list)
+        for row in sorted(rows, key=lambda row: row["idx"]):
+            write = StoredWrite(
+                row["task_id"], row.get("task_path") or "", row["channel"], row["type"], bytes(row["value"])
+            )
+            writes[row["checkpoint_ns"], row["checkpoint_id"]].append(write)
+        return [self._saved(thread_id, row, writes[row["checkpoint_ns"], row["checkpoint_id"]]) for row in checkpoints]
+
+    def loads(self, decoder: Decoder, tag: str, data: Any) -> Any:
+        return decoder.loads_typed((tag, data))
+
+    def _saved(self, thread_id: str, row: Any, writes: list[StoredWrite]) -> Saved:
+        key, data = Key(thread_id, row["checkpoint_ns"], row["checkpoint_id"]), bytes(row["checkpoint"])
+        metadata = self._metadata(row.get("metadata"))
+        return Saved(
+            key, row.get("parent_checkpoint_id"), lambda loads: loads(row["type"], data), metadata, writes, len(data)
+        )
+
+    def _metadata(self, stored: Any) -> Any:
+        """Each leaf is serialised on its own, so that it can be searched for. Older savers wrote bare JSON."""
+        if isinstance(stored, dict):
+            return {key: self._metadata(item) for key, item in stored.items()}
+        if isinstance(stored, bytes):
+            return self.decoder.skim("json", stored)
+        return (
+            self.decoder.skim(stored[0], bytes(stored[1])) if isinstance(stored, list) and len(stored) == 2 else stored
+        )
+
+
+@contextlib.contextmanager
+def _explained(label: str) -> Iterator[None]:
+    try:
+        yield
+    except require("pymongo.errors", "pymongo").PyMongoError as error:
+        cause = f"cannot read {label}: {mask_text(describe(error))[:300]}"
+        raise Unreadable(cause, "check the URL, the user's right to read, and that the server is running") from None

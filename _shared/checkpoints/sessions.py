@@ -1,0 +1,187 @@
+"""Another runtime's sessions as a source. A session has one checkpoint: how it stands now."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from ..display.values import as_text
+from ..events import records
+from ..events.notes import Notes
+from ..events.records import Event
+from ..files.json_stream import parsed
+from ..sessions.session import Session, SessionStore
+from .langgraph.entries import in_age_range
+from .records import (
+    Checkpoint,
+    Field,
+    HistoryLine,
+    Status,
+    Storage,
+    Subgraph,
+    Task,
+    ThreadFilter,
+    ThreadList,
+    ThreadSummary,
+    errors_of,
+)
+
+_LATEST = "latest"
+_PAGE = 100
+
+
+class SessionSource:
+    def __init__(self, store: SessionStore, place: str, hidden: str | None = None) -> None:
+        self.store = store
+        self.place = place
+        self.hidden = hidden
+        self.can_tell = store.can_tell
+
+    @property
+    def is_best_effort(self) -> bool:
+        return not self.store.decoder.is_own
+
+    def origin(self) -> dict[str, str]:
+        source = f"{self.place}, {self.store.label} of {self.store.runtime}"
+        return {"source": source, "decoder": self.store.decoder.label, "runtime": self.store.runtime}
+
+    def thread(self, thread_id: str, namespace: str = "", depth: int | None = None) -> "SessionThread":
+        found = self.store.read([thread_id], Notes()) if thread_id in self._times else iter(())
+        return SessionThread(next(found, None), self._times.get(thread_id), self.store.cannot_tell)
+
+    def threads(self, wanted: ThreadFilter) -> ThreadList:
+        names = [name for name, time in self._times.items() if time is None or in_age_range(time, wanted)]
+        pages = (names[start : start + _PAGE] for start in range(0, len(names), _PAGE))
+        threads = (
+            SessionThread(it, self._times[it.thread_id], "") for page in pages for it in self.store.read(page, Notes())
+        )
+        matching = (
+            thread.summary()
+            for thread in threads
+            if (not wanted.statuses or thread.status in wanted.statuses) and (thread.errors or not wanted.with_errors)
+        )
+        found = list(itertools.islice(matching, wanted.limit + 1))
+        return ThreadList(found[: wanted.limit], len(names), has_more=len(found) > wanted.limit)
+
+    def thread_ids(self, since: datetime | None) -> list[str]:
+        return [name for name, time in reversed(self._times.items()) if not since or time is None or time >= since]
+
+    def thread_count(self) -> int:
+        return len(self._times)
+
+    def threads_starting(self, prefix: str) -> list[str]:
+        return [name for name in self._times if name.startswith(prefix)][:10]
+
+    def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
+        return thread_ids
+
+    def events(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Event]:
+        notes.hidden = self.hidden
+        notes.remark(f"{self.store.runtime}: {self.store.cannot_tell}")
+        for session in self.store.read(thread_ids, notes):
+            notes.threads_read += 1
+            yield from session.events
+
+    def namespaces(self, thread_id: str) -> list[str]:
+        return []
+
+    def subgraphs(self, thread_id: str, namespaces: Sequence[str]) -> list[Subgraph]:
+        return []
+
+    def elsewhere(self, thread_id: str) -> None:
+        """One store is read."""
+
+    @cached_property
+    def _times(self) -> dict[str, datetime | None]:
+        return dict(self.store.threads())
+
+
+class SessionThread:
+    complete = True
+
+    def __init__(self, session: Session | None, time: datetime | None, cannot_tell: str) -> None:
+        self.session = session
+        self.time = time
+        self.cannot_tell = cannot_tell
+        self.ids = [_LATEST] if session else []
+        self.events = [event for event in session.events if event.branch is None] if session else []
+        self.errors = [event for event in self.events if event.kind == records.ERROR]
+
+    @property
+    def status(self) -> Status:
+        said = [event for event in self.events if event.kind != records.STEP]
+        is_answered = bool(said) and said[-1].kind == records.ASSISTANT and not said[-1].requests
+        recorded = self.session.ending if self.session else None
+        return Status(recorded) if recorded else Status.FINISHED if is_answered else Status.NO_OUTCOME
+
+    def summary(self) -> ThreadSummary:
+        assert self.session is not None
+        task = next(iter(self._tasks()), None)
+        detail = None
+        if task and self.status in (Status.FAILED, Status.INTERRUPTED):
+            detail = f"{task.node}: {task.error}" if task.error else f"at {task.node}"
+        earlier = len(self.errors) - (self.status is Status.FAILED)
+        return ThreadSummary(self.session.thread_id, self.status, self.time, detail=detail, earlier_failures=earlier)
+
+    def warnings(self) -> list[str]:
+        skipped = [f"skipped {line}" for line in self.session.notes.skipped.lines()] if self.session else []
+        return [f"a session keeps only its present state; {self.cannot_tell}", *skipped] if self.session else []
+
+    def checkpoint(self, checkpoint_id: str) -> Checkpoint:
+        assert self.session is not None
+        state = {**self.session.state, "messages": list(_messages(self.events))}
+        fields = {
+            key: Field(Storage.NULL if value is None else Storage.VALUE, value, known=True)
+            for key, value in sorted(state.items())
+        }
+        metadata = self.session.conversation.metadata or {}
+        return Checkpoint(_LATEST, self.time, fields, tasks=self._tasks(), status=self.status, metadata=metadata)
+
+    def history(self, ids: Sequence[str]) -> Iterator[HistoryLine]:
+        return (HistoryLine(id_, self.time, None, None, errors=errors_of(self._tasks())) for id_ in ids)
+
+    def declared_keys(self) -> None:
+        """Only a graph declares keys."""
+
+    def missing_nodes(self) -> list[str]:
+        return []
+
+    def failed_ids(self) -> None:
+        """There are no earlier checkpoints."""
+
+    def _tasks(self) -> tuple[Task, ...]:
+        """What waits for an answer, and the last error, even if the session went on after it."""
+        waiting = [it for it in self.events if it.kind == records.INTERRUPT and it.outcome == records.UNANSWERED]
+        waiting = waiting if self.status is Status.INTERRUPTED else []
+        failed = [
+            it
+            for it in self.events
+            if it.kind == records.ERROR or (it.kind == records.TOOL and it.outcome == records.ERROR)
+        ]
+        tasks = [Task(str(it.seq), it.name or "", interrupts=(parsed(it.text),)) for it in waiting]
+        for last in failed[-1:]:
+            place = last.name if last.kind == records.TOOL else last.path
+            went_on = "" if self.status is Status.FAILED else f" (in turn {last.turn}; the session went on)"
+            tasks.append(Task(str(last.seq), place or "the run", error=f"{last.text or as_text(last.result)}{went_on}"))
+        return tuple(tasks)
+
+
+def _messages(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
+    """The conversation itself, without its inner agents, in OpenAI's chat form."""
+    own = [event for event in events if "/" not in (event.path or "")]
+    calls: dict[int, list[Event]] = {}
+    for event in own:
+        if event.asked_by:
+            calls.setdefault(event.asked_by.seq, []).append(event)
+    for event in own:
+        if event.kind in (records.USER, records.SYSTEM):
+            yield {"role": event.kind, "content": event.text}
+        elif event.kind == records.ASSISTANT:
+            asked = calls.get(event.seq, [])
+            listed = [{"id": call.call_id, "name": call.name, "args": call.arguments} for call in asked]
+            yield {"role": "assistant", "content": event.text, "tool_calls": listed, "finish_reason": event.stop_reason}
+            answered = (call for call in asked if call.result is not None and records.Note.RAISED not in call.notes)
+            yield from (
+                {"role": "tool", "tool_call_id": it.call_id, "name": it.name, "content": it.result} for it in answered
+            )

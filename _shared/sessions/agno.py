@@ -1,0 +1,129 @@
+"""Agno's sessions. Agno 3 has a row for each run, and Agno 2 a list of them in the session's row."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ..display.values import as_text
+from ..events.messages import Message
+from ..events.notes import Ability, Notes
+from ..events.parser import read_message
+from ..events.records import FINISHED, NO_OUTCOME
+from ..events.usage import usage_of
+from .session import Decoder, Listing, Session, loaded
+from .tables import Table, beside, moment_of, newest_first
+
+_ENDINGS = {"COMPLETED": FINISHED, "CANCELLED": NO_OUTCOME, "RUNNING": NO_OUTCOME, "PENDING": NO_OUTCOME}
+Children = dict[str, list[Any]]  # runs, by the run that started them
+
+
+def find(tables: Sequence[Table]) -> Iterator["Store"]:
+    for table in tables:
+        if table.has("session_id", "session_type", "session_data", "created_at", "updated_at"):
+            yield Store(table, beside(table, tables, "session_id", "run_data", "run_index"))
+
+
+class Store:
+    runtime = "Agno"
+    can_tell = frozenset({Ability.INTERRUPTS, Ability.RAISED_ERRORS})
+    cannot_tell = "times are whole seconds, and an agent that a tool runs by itself has a session of its own"
+
+    def __init__(self, table: Table, runs: Table | None) -> None:
+        self.table = table
+        self.runs = runs
+        self.label = str(table)
+        self.decoder = Decoder(
+            "agno", "agno.models.message:Message", lambda kind, data: kind.from_dict(dict(data)).to_dict()
+        )
+
+    def threads(self) -> Listing:
+        rows = self.table.rows(["session_id", "updated_at", "created_at"])
+        return newest_first([(name, moment_of(updated or created)) for name, updated, created in rows])
+
+    def read(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Session]:
+        own_rows = self.runs.of_threads("session_id", thread_ids, ["run_data"], ["run_index"]) if self.runs else None
+        columns = ["session_data", *map(self.table.first, ("user_id", "metadata", "runs"))]
+        for thread_id, rows in self.table.of_threads("session_id", thread_ids, columns):
+            stored = [loaded(data) for (data,) in next(own_rows)[1]] if own_rows else []
+            for data, user_id, metadata, listed in rows:
+                session = Session(thread_id, notes)
+                session.state = (loaded(data) or {}).get("session_state") or {}
+                about = {**({"user_id": user_id} if user_id else {}), **(loaded(metadata) or {})}
+                self._add_runs(session, [*(loaded(listed) or ()), *stored], about)
+                yield session
+
+    def _add_runs(self, session: Session, stored: Sequence[Any], about: Mapping[str, Any]) -> None:
+        if not all(isinstance(run, dict) for run in stored):
+            session.skip("runs that are not JSON")
+        runs = {run.get("run_id"): run for run in stored if isinstance(run, dict)}
+        for run in list(runs.values()):
+            for inner in (*(run.get("member_responses") or ()), *(run.get("step_executor_runs") or ())):
+                runs.setdefault(inner.get("run_id"), {"parent_run_id": run.get("run_id"), **inner})
+        children: Children = defaultdict(list)
+        for run in runs.values():
+            children[run["parent_run_id"] if run.get("parent_run_id") in runs else ""].append(run)
+        for run in children[""]:
+            session.conversation.metadata = {**about, **(run.get("metadata") or {})}
+            self._add_run(session, run, children, "")
+            session.ending = session.ending or _ENDINGS.get(str(run.get("status")).upper())
+
+    def _add_run(self, session: Session, run: Mapping[str, Any], children: Children, outer: str) -> None:
+        """A member's task is no turn of the user's."""
+        name = next(
+            filter(None, map(run.get, ("agent_name", "team_name", "workflow_name", "agent_id", "team_id"))), "agent"
+        )
+        path, conversation, members = (
+            f"{outer}/{name}".lstrip("/"),
+            session.conversation,
+            children.pop(run.get("run_id") or "-", []),
+        )
+        seconds = {
+            tool.get("tool_call_id"): (tool.get("metrics") or {}).get("duration") for tool in run.get("tools") or ()
+        }
+        messages = [self.decoder(stored) for stored in run.get("messages") or () if not stored.get("from_history")]
+        if not messages and (given := run.get("input")):
+            messages = [
+                {
+                    "role": "user",
+                    "content": as_text(given.get("input_content", given) if isinstance(given, dict) else given),
+                }
+            ]
+        for stored in messages:
+            if members and str(stored.get("tool_name")).startswith(("delegate_", "transfer_task", "forward_task")):
+                self._add_run(session, members.pop(0), children, path)
+            conversation.agent = name
+            conversation.path = path if outer or stored.get("role") not in ("user", "system") else None
+            conversation.lane = str(run.get("run_id")) if outer else ""
+            self._add_message(session, stored, run, seconds, starts_turns=not outer)
+        for member in members:
+            self._add_run(session, member, children, path)
+        conversation.path = path
+        status, at = str(run.get("status")).upper(), session.at(run.get("created_at"))
+        if status == "PAUSED":
+            session.ask_for_open_calls()
+        elif status == "ERROR":
+            session.fail(None, as_text(run.get("content") or "the run failed"), at)
+
+    def _add_message(
+        self, session: Session, stored: Any, run: Mapping[str, Any], seconds: Mapping[Any, Any], *, starts_turns: bool
+    ) -> None:
+        metrics, message = stored.get("metrics") or {}, read_message(stored)
+        at = session.at(stored.get("created_at") or run.get("created_at"), metrics.get("duration"))
+        if message is None or message.role != "tool":
+            if message and message.role == "assistant":
+                message.model = run.get("model")
+                message.usage = usage_of(metrics)
+            session.add(message, at, starts_turns=starts_turns)
+            return
+        for result in _results(stored, message):
+            if call := session.ledger.answer(session.conversation, result, at._replace(time=None)):
+                call.seconds = seconds.get(call.call_id)
+
+
+def _results(stored: Mapping[str, Any], message: Message) -> list[Any]:
+    """For Gemini, the results of one reply's calls are stored as one message."""
+    if stored.get("tool_call_id") is None and stored.get("tool_calls"):
+        message.results = []
+        for part in stored["tool_calls"]:
+            message.answer(part.get("tool_call_id"), part.get("content"), name=part.get("tool_name"))
+    return [result._replace(failed=stored.get("tool_call_error") or None) for result in message.results]

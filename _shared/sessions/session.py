@@ -1,0 +1,159 @@
+"""One conversation of any runtime, while it is read and after."""
+
+import importlib
+import importlib.metadata
+import json
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Protocol
+
+from ..display.values import as_text
+from ..events.ledger import Conversation, Ledger, Location
+from ..events.messages import Message
+from ..events.notes import Ability, Notes
+from ..events.records import ERROR, FAILED, INTERRUPT, INTERRUPTED, OK, RESUME, UNANSWERED, Event, Note
+from ..times import epoch_seconds, stored_time
+
+Listing = list[tuple[str, datetime | None]]  # thread ids with their last activity, newest first
+
+
+class Session:
+    def __init__(self, thread_id: str, notes: Notes) -> None:
+        self.thread_id = thread_id
+        self.notes = notes
+        self.conversation = Conversation(thread_id)
+        self.ledger = Ledger(notes)
+        self.state: dict[str, Any] = {}
+        self.ending: str | None = None  # where the store records it
+        self.position = 0
+
+    def at(self, time: Any = None, seconds: float | None = None) -> Location:
+        """The next place in the session. A time without a zone is UTC."""
+        self.position += 1
+        return Location(seconds_of(time), "message ", self.position, seconds)
+
+    def add(self, message: Message | None, at: Location, *, starts_turns: bool = True) -> Event | None:
+        if message is None:
+            self.skip("stored messages in no known form")
+            return None
+        self.ending = None
+        return self.ledger.add(self.conversation, message, at, starts_turns=starts_turns)
+
+    def skip(self, reason: str) -> None:
+        self.notes.skipped.add(reason, f"{self.thread_id!r}, message {self.position}")
+
+    def fail(self, name: str | None, text: str, at: Location, *, blames_call: bool = False) -> None:
+        error = self.ledger.event(self.conversation, ERROR, at, name)
+        error.text = f"{name}: {text}" if name else text
+        self.conversation.has_reply = True
+        self.ending = FAILED
+        if blames_call and len(calls := self.open_calls()) == 1:
+            calls[0].result = error.text
+            calls[0].outcome = ERROR
+            calls[0].note(Note.RAISED)
+            error.call_id = calls[0].call_id
+
+    def ask(self, tool: str | None, question: Any, at: Location) -> Event:
+        asked = self.ledger.event(self.conversation, INTERRUPT, at, tool)
+        asked.path = asked.path or tool
+        asked.text = as_text(question)
+        asked.outcome = UNANSWERED
+        self.ending = INTERRUPTED
+        return asked
+
+    def answer(self, asked: Event, answer: Any, at: Location) -> None:
+        asked.outcome = OK
+        self.ledger.event(self.conversation, RESUME, at).text = as_text(answer)
+        self.ending = None
+        for call in self.open_calls():  # its time so far was a person's
+            call.time = at.time
+
+    def ask_for_open_calls(self) -> None:
+        """For a runtime that stores a call without its result only when it pauses."""
+        for call in self.open_calls():
+            at = Location(call.time, call.place, call.position)
+            self.ask(call.name, {"tool": call.name, "arguments": call.arguments}, at)
+
+    def open_calls(self) -> list[Event]:
+        turn = self.conversation.turn
+        return [call for call in self.conversation.open if call.turn == turn and call.outcome == UNANSWERED]
+
+    @cached_property
+    def events(self) -> list[Event]:
+        """Once all of it is read."""
+        events = self.ledger.drain(everything=True)
+        if last := next((event for event in reversed(events) if event.branch is None), None):
+            last.ending = self.ending
+        return events
+
+
+class SessionStore(Protocol):
+    runtime: str
+    label: str
+    can_tell: frozenset[Ability]
+    cannot_tell: str
+    decoder: "Decoder"
+
+    def threads(self) -> Listing: ...
+
+    def read(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Session]: ...
+
+
+class Decoder:
+    """The runtime's own, where the backend has it. It gives JSON data again, in the form of the installed release."""
+
+    def __init__(self, package: str = "", name: str = "", use: Callable[[Any, Any], Any] | None = None) -> None:
+        self.package = package
+        self.name = name  # module:attribute
+        self.use = use
+        self.refused = 0
+
+    @property
+    def is_own(self) -> bool:
+        return self.use is None or self._own is not None
+
+    @property
+    def label(self) -> str:
+        if self.use is None:
+            return "json.loads, as the runtime's own"
+        if self._own is None:
+            return f"plain JSON, not the runtime's own decoder: {sys.executable} has no {self.package}"
+        return self.name.replace(":", ".") + (
+            f"; {self.refused:,} that it refused were read as JSON" if self.refused else ""
+        )
+
+    def __call__(self, data: Any) -> Any:
+        if self.use is None or self._own is None:
+            return data
+        try:
+            return self.use(self._own, data)
+        except Exception:  # written by a release that this one cannot read
+            self.refused += 1
+            return data
+
+    @cached_property
+    def _own(self) -> Any:
+        module, _, attribute = self.name.partition(":")
+        try:
+            importlib.metadata.version(self.package)  # a folder of the backend's may have the same name
+            with warnings.catch_warnings(record=True):
+                return getattr(importlib.import_module(module), attribute)
+        except Exception:
+            return None
+
+
+def loaded(stored: Any) -> Any:
+    """JSON from a column, which some runtimes encode twice. None if it is not JSON."""
+    try:
+        while isinstance(stored, str | bytes):
+            stored = json.loads(stored)
+    except (ValueError, RecursionError):
+        return None
+    return stored
+
+
+def seconds_of(time: Any) -> float | None:
+    return time if time is None or isinstance(time, float) else epoch_seconds(stored_time(time))

@@ -1,0 +1,83 @@
+"""Which runtime's sessions a database or a folder holds, and where a backend keeps them."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..databases.discovery import connect, find_database
+from ..databases.urls import Address, SqliteAddress, StoreAddress, parse_address
+from ..display.text import listed
+from ..errors import SkillError, WrongCall
+from ..files.inputs import find_files
+from ..settings import Backend, Setting
+from . import adk, agno, chat_tables, files, openai_agents, pydantic_ai
+from .session import SessionStore
+from .tables import tables_of
+
+_IN_TABLES = (openai_agents.find, adk.find, agno.find, chat_tables.find, pydantic_ai.find)
+DEV_FOLDER = ".langgraph_api"
+_SQLITE_FILES = [
+    f"{folder}*.{suffix}"
+    for folder in ("", "tmp/", "data/", ".adk/", "*/.adk/")
+    for suffix in ("db", "sqlite", "sqlite3")
+]
+_FOLDERS = (".strands", "sessions", "chats", "conversations", "history")
+_STORE_VARIABLE = re.compile(r"(\w+_)?(REDIS|MONGO|MONGODB|DB|DATABASE)_(URL|URI|CONNECTION_STRING)")
+
+
+def find_store(backend: Backend) -> Address | None:
+    """The backend's database; else what lies in its folder; else a Redis or MongoDB, which may be only its cache."""
+    if address := find_database(backend):
+        return address
+    for search in (in_dev_folder, _in_folder, _in_variables):
+        if len(found := list(search(backend))) > 1:
+            raise WrongCall(f"{len(found)} stores were found: {listed([it.shown for it in found])}", "choose with --db")
+        if found:
+            return found[0]
+    return None
+
+
+def in_dev_folder(backend: Backend) -> Iterator[Address]:
+    if (folder := backend.root / DEV_FOLDER).is_dir():
+        yield StoreAddress("folder", str(folder), "left by `langgraph dev`")
+
+
+def open_sessions(
+    backend: Backend, address: Address, exits: contextlib.ExitStack
+) -> tuple[SessionStore, str | None] | None:
+    """With why some rows may be hidden. Of several stores, `schema` chooses by a schema's or a table's name."""
+    stores: list[SessionStore]
+    hidden = None
+    if isinstance(address, StoreAddress):
+        is_empty = address.kind != "folder" or not any(Path(address.location).glob("[!.]*"))
+        stores = [] if is_empty else [*files.sort_out(find_files([address.location], Path()))[0]]
+    else:
+        tables = tables_of(connect(backend, address, exits))
+        stores = [store for find in _IN_TABLES for store in find(tables)]
+        if any(table.is_filtered and any(store.label.startswith(str(table)) for store in stores) for table in tables):
+            hidden = "row-level security may hide rows from this role"
+    if wanted := backend.get("schema") or getattr(address, "schema", None):
+        stores = [store for store in stores if wanted in re.split(r"[.,]", store.label)]
+    if len(stores) > 1:
+        names = listed([f"{store.label} ({store.runtime})" for store in stores])
+        raise WrongCall(f"{address.shown} has several stores: {names}", "give --schema the schema or the table of one")
+    return (stores[0], hidden) if stores else None
+
+
+def _in_folder(backend: Backend) -> Iterator[Address]:
+    origin = "found in the backend's folder"
+    paths = [path for pattern in _SQLITE_FILES for path in sorted(backend.root.glob(pattern)) if path.is_file()]
+    folders = [path for name in _FOLDERS if (path := backend.root / name).is_dir()]
+    addresses: list[Address] = [SqliteAddress(path, origin) for path in paths]
+    for address in addresses + [StoreAddress("folder", str(path), origin) for path in folders]:
+        with contextlib.ExitStack() as exits, contextlib.suppress(SkillError):
+            if open_sessions(backend, address, exits):
+                yield address
+
+
+def _in_variables(backend: Backend) -> Iterator[Address]:
+    named = {value: name for name, value in backend.environment.items() if _STORE_VARIABLE.fullmatch(name)}
+    for value, name in named.items():
+        if value.startswith(("redis://", "rediss://", "mongodb://", "mongodb+srv://")):
+            yield parse_address(Setting(value, name, backend.root))

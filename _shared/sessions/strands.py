@@ -1,0 +1,76 @@
+"""Strands' sessions: a file for each message, or one snapshot, for each agent of a session."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..events.notes import Ability
+from ..events.parser import read_message
+from ..events.usage import usage_of
+from .session import Decoder, Session
+
+RUNTIME = "Strands"
+CAN_TELL = frozenset({Ability.INTERRUPTS})
+CANNOT_TELL = "no model, raised errors or inner agents are stored; a snapshot has no times"
+_FILE = re.compile(
+    r"/session_([^/]+)/(?:session\.json|agents/agent_[^/]+/(?:agent|messages/message_\d+)\.json|multi_agents/.*)$"
+    r"|/([^/]+)/scopes/[^/]+/[^/]+/snapshots/.*\.json$"
+)
+
+
+def new_decoder() -> Decoder:
+    return Decoder("strands-agents", "strands.types.session:SessionMessage", _decode)
+
+
+def session_of(path: Path) -> str | None:
+    """The id of the session that a file belongs to, by the folders above it."""
+    found = _FILE.search(path.absolute().as_posix())
+    return found[1] or found[2] if found else None
+
+
+def add_files(session: Session, documents: Sequence[tuple[Path, Any]], decoder: Decoder) -> None:
+    agents: dict[str, list[Any]] = {}
+    states: dict[str, Mapping[str, Any]] = {}
+    for path, document in documents:
+        if path.name.startswith("message_"):
+            agents.setdefault(path.parts[-3].removeprefix("agent_"), []).append(decoder(document))
+        elif path.name == "agent.json":
+            states[path.parts[-2].removeprefix("agent_")] = {**document, **document.get("_internal_state", {})}
+        elif path.name == "snapshot_latest.json":
+            states[path.parts[-3]] = {**document["data"], "updated_at": document.get("created_at")}
+            listed = enumerate(document["data"].get("messages") or ())
+            agents[path.parts[-3]] = [{"message": message, "message_id": number} for number, message in listed]
+    for agent in sorted({*agents, *states}):
+        session.conversation.agent = agent
+        session.conversation.lane = agent if len(agents) > 1 else ""
+        for stored in sorted(agents.get(agent, ()), key=lambda stored: stored["message_id"]):
+            _add_message(session, stored)
+        _add_state(session, states.get(agent, {}))
+
+
+def _decode(kind: Any, data: Any) -> Any:
+    return {**data, "message": kind.from_dict(data).to_message()}
+
+
+def _add_message(session: Session, stored: Mapping[str, Any]) -> None:
+    fields = stored.get("redact_message") or stored["message"]
+    about, message = fields.get("metadata") or {}, read_message(fields)
+    seconds = ((about.get("metrics") or {}).get("latencyMs") or 0) / 1000 or None
+    if message and message.role == "assistant":
+        message.usage = usage_of(about.get("usage"))
+    at = session.at(stored.get("created_at"), seconds)
+    session.add(message, at._replace(time=at.time - seconds) if at.time and seconds else at)
+
+
+def _add_state(session: Session, state: Mapping[str, Any]) -> None:
+    """A pause repeats the last reply and its usage, which are left out."""
+    session.state |= state.get("state") or {}
+    if removed := (state.get("conversation_manager_state") or {}).get("removed_message_count"):
+        session.notes.remark("the model no longer sees the oldest messages of some sessions")
+        if "messages" in state:
+            session.notes.skipped.add("messages that a snapshot's window has dropped", repr(session.thread_id), removed)
+    pause = state.get("interrupt_state") or {}
+    for question in pause.get("interrupts", {}).values() if pause.get("activated") else ():
+        if question.get("response") is None:
+            session.ask(question.get("name"), question.get("reason"), session.at(state.get("updated_at")))

@@ -1,0 +1,28 @@
+"""Three runtimes themselves, at pinned releases, each in an environment of its own."""
+
+import pytest
+
+from strict_agent import skill
+from support import ROOT, install_into, run
+from truths import assert_agrees
+
+
+@pytest.mark.parametrize(
+    ("runtime", "packages", "decoder", "name"),
+    [
+        ("openai_agents", "openai-agents==0.28.0", "json.loads", "OpenAI Agents SDK"),
+        ("adk", "google-adk==2.17.1 sqlalchemy[asyncio] aiosqlite", "google.adk.events.Event", "Google ADK"),
+        ("pydantic_ai", "pydantic-ai-slim==2.82.0", "pydantic_ai.messages.ModelMessagesTypeAdapter", "Pydantic AI"),
+    ],
+)
+def test_what_it_wrote_is_read_with_its_own_decoder_and_without(runtime, packages, decoder, name, tmp_path):
+    python = install_into(tmp_path / "installed", *packages.split())
+    written = run([python, "-P", ROOT / "tests/programs/runtimes.py", runtime])
+    assert written.code == 0, written.err
+    assert_agrees()
+    own, plain = (
+        skill("search", "--sql", "SELECT * FROM events", "--json", *it).data for it in (["--python", python], [])
+    )
+    assert own["rows"] == plain["rows"] and not any(note.startswith("decoder") for note in own["notes"])
+    checkup = skill("doctor", "--python", python).line("saver:")
+    assert name in checkup and checkup.partition("; ")[2].count(decoder) == 1 and "refused" not in checkup
