@@ -19,7 +19,7 @@ from ..spans.files import TraceFiles, holds_spans
 from ..spans.sources import SpanSource, find_spans
 from .choosing import Choice
 
-_FORMS = "traces, a provider's messages, a Claude Code or Codex log, or CSV or JSON rows with a `tool` column"
+_FORMS = "traces, a provider's messages, a coding agent's log, or CSV or JSON rows with a `tool` column"
 
 
 @dataclass(frozen=True)

@@ -83,5 +83,5 @@ def _unwrapped(document: Any) -> tuple[list[Any], dict[str, Any]]:
     """The items of a list, or of the lists of objects that an object holds; and the objects beside those lists."""
     held = document if isinstance(document, dict) else {"": document}
     lists = [value for value in held.values() if isinstance(value, list) and value]
-    items = [item for value in lists if isinstance(value[0], dict | list) for item in value]
+    items = [item for value in lists if isinstance(value[0] or value[-1], dict | list) for item in value]
     return items, {key: value for key, value in held.items() if isinstance(value, dict)}

@@ -46,3 +46,8 @@ class FormatReader(Protocol):
 
     def finish(self) -> None:
         """All files have been read."""
+
+
+def objects_in(items: Any) -> list[Mapping[str, Any]]:
+    """The objects of what should be a list of them."""
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []

@@ -139,6 +139,7 @@ def _are_twins(earlier: ModelSpan, later: ModelSpan) -> bool:
 def tool_calls(forest: Forest, models: Sequence[ModelSpan]) -> list[ToolSpan]:
     """In order. A later span for a request that has had one is a repeat."""
     ran = [span for span in forest.spans if kind_of(span) in (Kind.TOOL, Kind.HANDOFF) and not _is_copy(forest, span)]
+    ran += _named_like_requests(forest, models, ran)
     timeline: list[ModelSpan | Span] = [*models, *ran]
     timeline.sort(key=lambda item: item.start if isinstance(item, Span) else item.span.start)
     calls: list[ToolSpan] = []
@@ -164,6 +165,15 @@ def tool_calls(forest: Forest, models: Sequence[ModelSpan]) -> list[ToolSpan]:
             calls.append(ToolSpan(name, item))
     _find_replies(forest, calls)
     return calls
+
+
+def _named_like_requests(forest: Forest, models: Sequence[ModelSpan], marked: Sequence[Span]) -> list[Span]:
+    """Plain spans that stand for tools. Where a node has its tool's name, the inner span is the tool's."""
+    names = {request.name for model in models for request in model.requests or ()}
+    names -= {conventions.tool_name(span) for span in marked}
+    found = [span for span in forest.spans if span.name in names and conventions.may_be_a_tool(span)]
+    outer = {parent for span in found if (parent := forest.parent[span]) and parent.name == span.name}
+    return [span for span in found if span not in outer]
 
 
 def _key(call_id: str | None, name: str) -> str | None:

@@ -15,10 +15,12 @@ from .records import Span
 _INPUTS = (
     *("gen_ai.tool.call.arguments", "tool_arguments", "gcp.vertex.agent.tool_call_args", "input.value"),
     *("gen_ai.input.messages", "gen_ai.prompt", "traceloop.entity.input", "gcp.vertex.agent.llm_request"),
+    *("langfuse.observation.input", "ai.toolCall.args", "ai.prompt.messages", "ai.prompt", "gen_ai.tool.args"),
 )
 _OUTPUTS = (
     *("gen_ai.tool.call.result", "tool_response", "gcp.vertex.agent.tool_response", "gen_ai.output.messages"),
     *("output.value", "gen_ai.completion", "traceloop.entity.output", "gcp.vertex.agent.llm_response", "final_result"),
+    *("langfuse.observation.output", "ai.toolCall.result", "ai.response.text", "gen_ai.output"),
 )
 _FLAT_INPUTS = ("llm.input_messages.", "gen_ai.prompt.")
 _FLAT_OUTPUTS = ("llm.output_messages.", "gen_ai.completion.")
@@ -49,7 +51,7 @@ def response_id(span: Span) -> str | None:
 
 def reply_of(span: Span) -> Message | None:
     """A model's reply; None if it was not recorded."""
-    flat = _flat_messages(span, _FLAT_OUTPUTS)
+    flat = _flat_messages(span, _FLAT_OUTPUTS) or _vercel_reply(span)
     is_whole = flat and all(call.arguments is not None for message in flat for call in message.requests)
     output = None if is_whole and any(message.requests for message in flat) else output_of(span)
     if not flat and not output:
@@ -146,6 +148,18 @@ def _as_message(item: Mapping[str, Any]) -> Message | None:
 
 def _stop_reason(item: Mapping[str, Any]) -> Any:
     return first(item, "finish_reason", "stop_reason", "finishReason", "stopReason")
+
+
+def _vercel_reply(span: Span) -> list[Message]:
+    """The AI SDK's own attributes, from before it followed OpenTelemetry's conventions."""
+    text, calls = span.attributes.get("ai.response.text"), parsed(span.attributes.get("ai.response.toolCalls"))
+    if text is None and calls is None:
+        return []
+    reply = Message("assistant", text=str(text or ""))
+    for call in calls if isinstance(calls, list) else ():
+        if isinstance(call, dict):
+            read_part(reply, {**call, "type": "tool-call"})
+    return [reply]
 
 
 def _flat_messages(span: Span, prefixes: tuple[str, ...]) -> list[Message]:

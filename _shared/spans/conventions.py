@@ -11,11 +11,34 @@ from ..files.json_stream import parsed
 from .records import Span
 
 # LangChain's run metadata: a JSON string (OpenInference), or flattened by Phoenix, OpenLLMetry and LangSmith.
-_METADATA = ("metadata.", "traceloop.association.properties.", "langsmith.metadata.")
+_METADATA = (
+    "metadata.",
+    "traceloop.association.properties.",
+    "langsmith.metadata.",
+    "langfuse.observation.metadata.",
+    "langfuse.trace.metadata.",
+    "ai.telemetry.metadata.",
+)
 _FRAMEWORK_METADATA = ("langgraph_", "checkpoint_", "ls_", "lc_", "__", "thread_id", "usage_metadata", "LANGSMITH_")
 _SESSION_KEYS = ("session.id", "gen_ai.conversation.id")
-_KIND_KEYS = ("openinference.span.kind", "langsmith.span.kind", "gen_ai.operation.name", "llm.request.type")
-_MODEL_KINDS = {"llm", "chat", "completion", "text_completion", "generate_content", "embedding", "embeddings"}
+_KIND_KEYS = (
+    "openinference.span.kind",
+    "langsmith.span.kind",
+    "gen_ai.operation.name",
+    "llm.request.type",
+    "traceloop.span.kind",
+    "langfuse.observation.type",
+)
+_MODEL_KINDS = {
+    "generation",
+    "llm",
+    "chat",
+    "completion",
+    "text_completion",
+    "generate_content",
+    "embedding",
+    "embeddings",
+}
 _INPUT = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
 _OUTPUT = ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion")
 _CACHE_READ = (
@@ -23,6 +46,7 @@ _CACHE_READ = (
     "gen_ai.usage.cache_read_input_tokens",
     "gen_ai.usage.details.cache_read_tokens",
     "llm.token_count.prompt_details.cache_read",
+    "ai.usage.cachedInputTokens",
 )
 _CACHE_WRITE = (
     "gen_ai.usage.cache_creation.input_tokens",
@@ -30,14 +54,25 @@ _CACHE_WRITE = (
     "gen_ai.usage.cache_creation_input_tokens",
     "gen_ai.usage.details.cache_write_tokens",
     "llm.token_count.prompt_details.cache_write",
+    "ai.usage.inputTokenDetails.cacheWriteTokens",
 )
-_MODEL = ("gen_ai.response.model", "llm.model_name", "gen_ai.request.model", "embedding.model_name")
+_MODEL = (
+    "gen_ai.response.model",
+    "llm.model_name",
+    "gen_ai.request.model",
+    "embedding.model_name",
+    "langfuse.observation.model.name",
+)
+_TOOL_NAME = ("gen_ai.tool.name", "ai.toolCall.name")
+_MERGED = "(merged tools)"  # ADK's span for the results of parallel calls, each of which has its own
 _EMITTERS = (  # a part of the scope's name, or else the start of an attribute's
     ("OpenAI Agents", "openai_agents", "graph.node."),
     ("pydantic-ai", "pydantic", "pydantic_ai."),
     ("OpenInference", "openinference", "openinference."),
     ("LangSmith", "langsmith", "langsmith."),
     ("OpenLLMetry", "opentelemetry.instrumentation.langchain", "traceloop."),
+    ("Langfuse", "langfuse", "langfuse."),
+    ("Vercel AI SDK", "vercel", "ai.operationId"),
     ("OTel GenAI", "genai", "gen_ai."),
 )
 # LangGraph steers by raising these. Two emitters mark the span as an error, and one as fine.
@@ -69,7 +104,7 @@ class Ending:
 
 def thread_keys(own: str | None) -> tuple[str, ...]:
     """The attributes that a server can be searched by."""
-    return (own,) if own else (*_SESSION_KEYS, *(f"{prefix}thread_id" for prefix in _METADATA[1:]))
+    return (own,) if own else (*_SESSION_KEYS, *(f"{prefix}thread_id" for prefix in _METADATA))
 
 
 def threads_of(span: Span, own_key: str | None) -> list[str]:
@@ -128,20 +163,27 @@ def agent_of(span: Span) -> str | None:
 
 def kind_of(span: Span) -> Kind:
     attributes = span.attributes
-    kinds = {str(attributes[key]).lower() for key in (*_KIND_KEYS, "traceloop.span.kind") if key in attributes}
-    if kinds & {"tool", "execute_tool"} or (not kinds and "gen_ai.tool.name" in attributes):
+    kinds = {str(attributes[key]).lower() for key in _KIND_KEYS if key in attributes}
+    if kinds & {"tool", "execute_tool"} or (kinds <= {"span"} and first(attributes, *_TOOL_NAME)):
+        if tool_name(span) == _MERGED:
+            return Kind.OTHER
         return Kind.HANDOFF if span.name.startswith("handoff") and tool_name(span) == span.name else Kind.TOOL
     if kinds & _MODEL_KINDS or (not kinds and "gen_ai.request.model" in attributes):
         return Kind.MODEL
     return Kind.OTHER
 
 
+def may_be_a_tool(span: Span) -> bool:
+    """Langfuse's older integrations, and its JavaScript one, record a tool as a plain span."""
+    return str(span.attributes.get("langfuse.observation.type")).lower() == "span"
+
+
 def tool_name(span: Span) -> str:
-    return str(first(span.attributes, "gen_ai.tool.name", "tool.name", "traceloop.entity.name") or span.name)
+    return str(first(span.attributes, *_TOOL_NAME, "tool.name", "traceloop.entity.name") or span.name)
 
 
 def call_id(span: Span) -> str | None:
-    found = first(span.attributes, "gen_ai.tool.call.id", "tool_call.id", "tool.id")
+    found = first(span.attributes, "gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id")
     found = found or metadata(span, "lc_tool_call_id")
     return str(found) if found else None
 
@@ -155,8 +197,22 @@ def usage(span: Span) -> Usage | None:
     # LangSmith has the cached share only here, and with content hidden all of it.
     if found := usage_of(parsed(metadata(span, "usage_metadata"))):
         return found
+    if isinstance(details := parsed(span.attributes.get("langfuse.observation.usage_details")), dict):
+        return _langfuse_usage(details)
     numbers = [count(first(span.attributes, *keys)) for keys in (_INPUT, _CACHE_READ, _CACHE_WRITE, _OUTPUT)]
     return Usage.reported(*numbers)
+
+
+def _langfuse_usage(details: Mapping[str, Any]) -> Usage | None:
+    """Its counts do not overlap: the input is the sum of all with `input` in their names."""
+
+    def total(*words: str) -> int | None:
+        counts = [count(value) or 0 for key, value in details.items() if any(word in key for word in words)]
+        return sum(counts) if counts else None
+
+    if "prompt_tokens" in details:  # the provider's own object, which the server converts
+        return usage_of(details)
+    return Usage.reported(total("input"), total("cache_read", "cached"), total("cache_creation"), total("output"))
 
 
 def emitter_of(span: Span) -> str | None:

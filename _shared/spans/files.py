@@ -20,7 +20,7 @@ _JSON_TRACE_ID = re.compile(rb'race_?[iI][dD]"\s*:\s*"([^"]{1,48})"')
 _PROTOBUF_TRACE_ID = re.compile(rb"\x0a\x10(?=(.{16})\x12\x08)", re.DOTALL)
 _LOWER_HEX = re.compile(rb"[0-9x]*[a-f][0-9a-f]*")
 _FEW_TRACES = 8  # up to here, looking for each id is quicker than reading all ids
-_FORMS = "OTLP (protobuf or JSON), console exporter output, or a Jaeger, Tempo, Zipkin or Phoenix export"
+_FORMS = "OTLP, console output, or an export of Jaeger, Tempo, Zipkin, Phoenix, LangSmith or Langfuse"
 
 
 # Each form's keys, all of them: a tool's arguments may well have an `operationName`.
@@ -28,6 +28,9 @@ _SPAN_KEYS = (
     r'"(resource_?[Ss]pans|resourceLogs|resourceMetrics|instrumentationLibrarySpans|scopeSpans)"\s*:\s*\[',
     r'"operationName"\s*: "spanID"\s*:',
     r'"(localEndpoint|tags)"\s*: "traceId"\s*: "id"\s*: "timestamp"\s*: "duration"\s*:',
+    r'"run_type"\s*: "start_time"\s*: "(trace_id|parent_run_id|inputs|extra)"\s*:',
+    r'"parentObservationId"\s*: "startTime"\s*:',
+    r'^\s*\{\s*"trace"\s*:\s*\{ "(projectId|observations)"\s*:',
     r'"string_value"\s*: "kvlist_value"\s*:',
     r'"context"\s*:\s*\{\s*"trace_id" "start_time"\s*:',
 )

@@ -1,13 +1,13 @@
-"""Spans from a JSON document: OTLP in its dialects, Jaeger, Zipkin, Phoenix and the console exporter."""
+"""Spans from a JSON document: OTLP in its dialects, Jaeger, Zipkin, Phoenix, the console exporter and exports."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from .. import times
 from ..files.inputs import Skipped
 from ..files.json_stream import parsed
-from .records import SPAN_ID, TRACE_ID, Event, Span, hex_id
+from . import exports
+from .records import SPAN_ID, TRACE_ID, Event, Span, hex_id, nanoseconds
 
 OTHER_SIGNALS = "metrics or logs"
 UNKNOWN_JSON = "JSON that holds no spans"
@@ -16,7 +16,7 @@ BAD_SPANS = "malformed spans"
 Json = Mapping[str, Any]
 _RESOURCES = ("resourceSpans", "resource_spans", "batches")
 _SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "instrumentation_library_spans")
-_WRAPPERS = ("data", "result", "trace", "spans", "traces")
+_WRAPPERS = ("data", "result", "trace", "spans", "traces", "runs")
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
 
@@ -51,6 +51,14 @@ def _makers(item: Any, pending: list[Any], where: str, skipped: Skipped) -> Iter
                 yield "OTLP/JSON", partial(_otlp, span, scope)
     elif "operationName" in item:
         yield "Jaeger JSON", partial(_jaeger, item)
+    elif "run_type" in item and "start_time" in item:
+        yield "LangSmith runs", partial(exports.langsmith_run, item)
+        pending += item.get("child_runs") or ()
+    elif isinstance(item.get("observations"), list):
+        for observation in item["observations"]:
+            yield "Langfuse export", partial(exports.langfuse_observation, observation, item.get("trace") or item)
+    elif item.keys() >= {"traceId", "type", "startTime"}:
+        yield "Langfuse export", partial(exports.langfuse_observation, item, {})
     elif "traceId" in item and "id" in item:
         yield "Zipkin JSON", partial(_zipkin, item)
     elif "start_time" in item and ("context" in item or "context.span_id" in item):
@@ -189,18 +197,13 @@ def _sdk(span: Json) -> Span:
     return Span(
         *_ids(context["trace_id"], context["span_id"], span.get("parent_id")),
         str(span.get("name") or ""),
-        _nanoseconds(span["start_time"]) or 0,
-        _nanoseconds(span.get("end_time")),
+        nanoseconds(span["start_time"]) or 0,
+        nanoseconds(span.get("end_time")),
         (status or span).get("status_code") == "ERROR",
         str(status.get("description") or span.get("status_message") or ""),
         attributes,
         tuple(
-            _event(it.get("name"), _nanoseconds(it.get("timestamp")), it.get("attributes") or {})
+            _event(it.get("name"), nanoseconds(it.get("timestamp")), it.get("attributes") or {})
             for it in span.get("events") or ()
         ),
     )
-
-
-def _nanoseconds(spelled: Any) -> int | None:
-    found = times.stored_time(spelled)
-    return None if found is None else round(times.aware(found).timestamp() * 1e6) * 1000

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from .. import times
+
 _HEX = re.compile(r"[0-9a-f]+")
 TRACE_ID, SPAN_ID = 32, 16  # hex digits
 
@@ -60,3 +62,8 @@ def moment(nanoseconds: int | None) -> datetime | None:
         return datetime.fromtimestamp(nanoseconds / 1e9, UTC) if nanoseconds else None
     except (ValueError, OverflowError, OSError):
         return None
+
+
+def nanoseconds(spelled: Any) -> int | None:
+    found = times.stored_time(spelled)
+    return None if found is None else round(times.aware(found).timestamp() * 1e6) * 1000

@@ -1,9 +1,11 @@
 """Jaeger, Tempo and Phoenix. They do the filtering; each is one small class."""
 
 import json
+import re
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import cached_property, partial
 from typing import Any
 from urllib.parse import quote
 
@@ -16,13 +18,14 @@ from . import json_forms
 from .records import TRACE_ID, Span, hex_id
 
 PAGE = 100
+_TEMPO_WINDOW = (168 * 3600 - 2) * 10**6  # its limit by default, less what rounding to seconds may add
 Found = dict[str, int]  # trace id -> its start, in microseconds
 
 
 class TraceServer:
     is_searchable = False
     name = ""
-    probe = ""  # a path that only this kind of server answers
+    probes: tuple[str, ...] = ()  # paths that only this kind of server answers
     lookback: timedelta | None = None
 
     def __init__(self, client: Client, group: str | None, keys: Sequence[str], since: datetime | None, most: int):
@@ -33,6 +36,7 @@ class TraceServer:
         self.most = most
         self.skipped = Skipped()
         self.has_searched = False
+        self.received: dict[str, list[Span]] = {}
 
     @property
     def label(self) -> str:
@@ -70,11 +74,17 @@ class TraceServer:
     def _spans(self, document: Any) -> list[Span]:
         return list(json_forms.spans_in(document, self.client.shown, self.skipped, set())) if document else []
 
-    def _in_windows(self, ask: Callable[[int, int], Found], grain: int) -> Found:
+    def _first_of(self, paths: Sequence[str], trace_id: str) -> list[Span]:
+        replies = (self.client.get(path + quote(trace_id, safe=""), missing_ok=True) for path in paths)
+        return self._spans(next(filter(None, replies), None))
+
+    def _in_windows(self, ask: Callable[[int, int], Found], grain: int, longest: int | None = None) -> Found:
         """Neither Jaeger nor Tempo has a cursor or promises an order, so a full page splits its time window."""
         assert self.since is not None
         found: Found = {}
-        windows = [(int(self.since.timestamp() * 1e6), int((time.time() + 60) * 1e6))]
+        first, last = int(self.since.timestamp() * 1e6), int((time.time() + 60) * 1e6)
+        step = longest or max(1, last - first)
+        windows = [(max(first, end - step), end) for end in reversed(range(last, first, -step))]
         while windows and len(found) <= self.most:
             start, end = windows.pop()
             page = ask(start, end)
@@ -95,33 +105,58 @@ class TraceServer:
 
 
 class Jaeger(TraceServer):
-    """The API behind Jaeger's own UI: v3 cannot filter by attribute."""
+    """By its v3 API, or by the one behind its old UI while it has that: v3 could not filter by attribute at first."""
 
-    name, probe, lookback = "Jaeger", "/api/services", timedelta(days=30)
+    name, probes, lookback = "Jaeger", ("/api/v3/services", "/api/services"), timedelta(days=30)
+
+    def of_thread(self, thread_id: str, holds: Callable[[Span], bool]) -> list[Span]:
+        """It cannot search inside OpenInference's `metadata`, so for an id that is only there, we look."""
+        if spans := super().of_thread(thread_id, holds):
+            return spans
+        traces = (self.fetch(trace_id) for trace_id in self._newest(None))
+        return [span for spans in traces if any(map(holds, spans)) for span in spans]
 
     def search(self, thread_id: str | None) -> Found:
-        services = self._chosen(self.client.get(self.probe)["data"] or [], "service")
-        filters = [{"tags": json.dumps({key: thread_id})} for key in self.thread_keys] if thread_id else [{}]
+        old = self._old_services
+        services = old["data"] if old else self.client.get("/api/v3/services").get("services")
+        filters = [json.dumps({key: thread_id}) for key in self.thread_keys] if thread_id else [""]
         found: Found = {}
-        for service in services:
+        for service in self._chosen(services or [], "service"):
             for tags in filters if service == self.group or not service.startswith("jaeger") else ():
-                found |= self._in_windows(self._asker({"service": service, "limit": PAGE, **tags}), grain=1)
+                found |= self._in_windows(partial(self._ask_old if old else self._ask_v3, service, tags), grain=1)
         return found
 
     def fetch(self, trace_id: str) -> list[Span]:
-        return self._spans(self.client.get(f"/api/traces/{quote(trace_id, safe='')}", missing_ok=True))
+        """A search gives whole traces, which need not be asked for again."""
+        if trace_id in self.received:
+            return self.received[trace_id]
+        return self._first_of(["/api/traces/"] if self._old_services else ["/api/v3/traces/", "/api/traces/"], trace_id)
 
-    def _asker(self, query: dict[str, Any]) -> Callable[[int, int], Found]:
-        def ask(start: int, end: int) -> Found:
-            traces = self.client.get("/api/traces", {**query, "start": start, "end": end})["data"] or ()
-            return {_trace_id(it): min(int(span["startTime"]) for span in it["spans"]) for it in traces}
+    @cached_property
+    def _old_services(self) -> Any:
+        return self.client.get("/api/services", missing_ok=True, json_only=False)
 
-        return ask
+    def _ask_old(self, service: str, tags: str, start: int, end: int) -> Found:
+        query = {"service": service, "limit": PAGE, "start": start, "end": end} | ({"tags": tags} if tags else {})
+        return self._keep(self.client.get("/api/traces", query)["data"])
+
+    def _ask_v3(self, service: str, tags: str, start: int, end: int) -> Found:
+        earliest, latest = (datetime.fromtimestamp(time / 1e6, UTC).isoformat() for time in (start, end))
+        query = {"service_name": service, "search_depth": PAGE, "start_time_min": earliest, "start_time_max": latest}
+        query |= {"attributes": tags} if tags else {}
+        named = {f"query.{key}": value for key, value in query.items()}
+        return self._keep(self.client.get("/api/v3/traces", named, missing_ok=True))  # 404: it found none
+
+    def _keep(self, reply: Any) -> Found:
+        traces: dict[str, list[Span]] = {}
+        for span in self._spans(reply):
+            traces.setdefault(span.trace_id, []).append(span)
+        self.received |= traces
+        return {trace_id: min(span.start for span in spans) // 1000 for trace_id, spans in traces.items()}
 
 
 class Tempo(TraceServer):
-    # A week is the longest search that Tempo allows by default.
-    name, probe, lookback = "Tempo", "/api/search/tags", timedelta(days=7) - timedelta(minutes=2)
+    name, probes, lookback = "Tempo", ("/api/search/tags",), timedelta(days=7) - timedelta(minutes=2)
 
     def search(self, thread_id: str | None) -> Found:
         def literal(text: str) -> str:
@@ -129,7 +164,9 @@ class Tempo(TraceServer):
 
         clauses = [f"resource.service.name = {literal(self.group)}"] if self.group else []
         if thread_id:
-            clauses.append("(" + " || ".join(f"span.{key} = {literal(thread_id)}" for key in self.thread_keys) + ")")
+            packed = f".*{re.sub('[^A-Za-z0-9-]', '.', json.dumps(thread_id)[1:-1])}.*"  # in OpenInference's JSON
+            tests = [f"span.{key} = {literal(thread_id)}" for key in self.thread_keys]
+            clauses.append(f"({' || '.join(tests)} || span.metadata =~ {literal(packed)})")
 
         def ask(start: int, end: int) -> Found:
             query = {
@@ -141,15 +178,14 @@ class Tempo(TraceServer):
             traces = self.client.get("/api/search", query).get("traces") or ()
             return {_trace_id(it): int(it.get("startTimeUnixNano", 0)) // 1000 for it in traces}
 
-        return self._in_windows(ask, grain=10**6)
+        return self._in_windows(ask, grain=10**6, longest=_TEMPO_WINDOW)
 
     def fetch(self, trace_id: str) -> list[Span]:
-        paths = (f"/api/{version}traces/{quote(trace_id, safe='')}" for version in ("v2/", ""))
-        return self._spans(next(filter(None, (self.client.get(path, missing_ok=True) for path in paths)), None))
+        return self._first_of(("/api/v2/traces/", "/api/traces/"), trace_id)
 
 
 class Phoenix(TraceServer):
-    name, probe = "Phoenix", "/v1/projects"
+    name, probes = "Phoenix", ("/v1/projects",)
     _paths: list[str] | None = None
 
     def search(self, thread_id: str | None) -> Found:
@@ -174,7 +210,7 @@ class Phoenix(TraceServer):
 
     def _projects(self) -> list[str]:
         if self._paths is None:
-            ids = {it["name"]: it["id"] for page in self._pages(self.probe, {}) for it in page}
+            ids = {it["name"]: it["id"] for page in self._pages("/v1/projects", {}) for it in page}
             self._paths = [f"/v1/projects/{quote(ids[it], safe='')}/spans" for it in self._chosen([*ids], "project")]
         return self._paths
 
@@ -182,7 +218,7 @@ class Phoenix(TraceServer):
         cursors: list[str] = []
         while True:
             cursor = {"cursor": cursors[-1]} if cursors else {}
-            reply = self.client.get(path, {**query, "limit": PAGE if path == self.probe else 1000, **cursor})
+            reply = self.client.get(path, {**query, "limit": PAGE if path in self.probes else 1000, **cursor})
             yield reply["data"]
             if not reply.get("next_cursor") or reply["next_cursor"] in cursors:
                 return
@@ -195,7 +231,7 @@ SERVERS = {kind.name.lower(): kind for kind in (Jaeger, Tempo, Phoenix)}
 def recognise(client: Client) -> type[TraceServer]:
     for kind in SERVERS.values():
         # A UI answers any path with its page, so only JSON counts.
-        if isinstance(client.get(kind.probe, missing_ok=True, json_only=False), dict):
+        if any(isinstance(client.get(path, missing_ok=True, json_only=False), dict) for path in kind.probes):
             return kind
     raise Unreadable(
         f"{client.shown} does not answer as Jaeger, Tempo or Phoenix",

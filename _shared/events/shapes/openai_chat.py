@@ -17,7 +17,8 @@ def envelope(value: Any, fields: Fields) -> Message | None:
         return None
     message = Message(role, as_id(fields.get("id")), first(fields, "content", "parts"))
     if role == "assistant":
-        read_calls(message, fields.get("tool_calls"))
+        extra = fields_of(fields.get("additional_kwargs")) or {}  # Langfuse's form of LangChain's message
+        read_calls(message, fields.get("tool_calls") or extra.get("tool_calls"))
         read_calls(message, [fields.get("function_call")])
         message.author = as_id(fields.get("name"))
         message.model = as_id(fields.get("model"))

@@ -85,6 +85,25 @@ def test_a_real_mcp_server(tmp_path):
     assert on("tool-calls", rows(calls), "--mcp-config", ".mcp.json").is_refusal(3, "no key")
 
 
+NEW_SERVER = """
+    import json, sys
+    for asked in map(json.loads, sys.stdin):
+        given = asked["params"]
+        pages = {None: {"tools": [{"name": "first"}], "nextCursor": ""}, "": {"tools": [{"name": "lookup"}]}}
+        reply = {"result": pages[given.get("cursor")]} if "_meta" in given else {"error": {"code": -32022}}
+        print(json.dumps({"id": asked["id"], **reply}), flush=True)
+"""
+
+
+def test_a_server_without_a_handshake_beside_one_that_cannot_be_asked(tmp_path):
+    servers = {"new": {"command": sys.executable, "args": ["${UNSET_FOLDER:-.}/new.py"]}, "far": {"url": "http://far"}}
+    write_files(tmp_path, {"new.py": NEW_SERVER, ".cursor/mcp.json": {"mcpServers": servers}})
+    calls = [(name, {}, "Error: no") for name in ("lookup", "mcp__far__find", "mcp__new__made_up")]
+    report = on("tool-calls", rows(calls), "--mcp-config", ".cursor/mcp.json", "--json").data
+    assert report["tool_list"][0] == "2 from the MCP server new" and "'far'" in report["tool_list"][1]
+    assert ([it["tool"] for it in report["unknown"]], report["unlisted"]) == (["mcp__new__made_up"], ["mcp__far__find"])
+
+
 @pytest.mark.parametrize("off", [{"disabled": True}, {"enabled": False}])
 def test_a_disabled_server_is_not_started(tmp_path, off):
     write_files(tmp_path, {".mcp.json": {"mcpServers": {"off": {"command": "touch", "args": ["started"], **off}}}})

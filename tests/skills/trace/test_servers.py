@@ -122,6 +122,32 @@ def test_tempo(has_v2):
     assert ["only in part" in it for it in report["skipped"]] == [True] * has_v2
 
 
+def test_tempo_is_searched_a_week_at_a_time():
+    windows = []
+
+    def tempo(path, query, _):
+        windows.extend([(int(query["start"]), int(query["end"]))] if path == "/api/search" else [])
+        return {"traces": []} if path.startswith("/api/search") else None
+
+    with mock_server(tempo) as url:
+        assert call("trace", "--url", url, "--since", "20d").is_refusal(3, "has no traces")
+    assert len(windows) == 3 and all(end - start <= 168 * 3600 for start, end in windows)
+    assert windows[0][1] - windows[2][0] >= 20 * 86400 and windows[0][0] <= windows[1][1]
+
+
+@pytest.mark.parametrize("attribute", [{"session.id": "t1"}, {"metadata": '{"thread_id": "t1"}'}])
+def test_jaeger_with_only_its_v3_api(attribute):
+    document = json.loads(line(span(1, **attribute, **tokens(23)), span(1, trace=2, **tokens(5))))
+
+    def jaeger(path, query, _):
+        if path == "/api/v3/traces" and query["query.service_name"] == "agent" and query["query.start_time_min"]:
+            return {"result": document} if json.loads(query.get("query.attributes", "{}")) in ({}, attribute) else None
+        return {"services": ["agent"]} if path == "/api/v3/services" else None
+
+    with mock_server(jaeger) as url:
+        assert call("trace", "--url", url, "--thread-id", "t1", "--json").data["tokens"]["input"] == 23
+
+
 def test_phoenix_with_paging_and_a_token(trace_sets):
     saved = json.loads((trace_sets / "forms/phoenix-spans.json").read_text())["data"]
 

@@ -3,21 +3,20 @@
 import argparse
 import contextlib
 import difflib
-import os
 import re
-import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from _shared.backend.graphs import LazyGraph
 from _shared.backend_imports import running
-from _shared.errors import Unreadable, WrongCall
+from _shared.errors import SkillError, Unreadable, WrongCall
 from _shared.files.small import read_json
 from _shared.settings import Backend
 
 from . import mcp_client
+from .mcp_servers import Server, named_servers
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _QUALIFIED = re.compile(r"(?:mcp__)?(.+?)(?:__|[./:])(.+)")
@@ -37,6 +36,12 @@ class Catalogue:
     tools: dict[str, list[Tool]] = field(default_factory=dict)
     origins: list[str] = field(default_factory=list)
     is_named: bool = True  # False: a graph that was found, and may not be the one that made the calls
+    unasked: list[str] = field(default_factory=list)  # servers whose tools are not known
+
+    def may_lack(self, called: str) -> bool:
+        """Whether the tool may be on a server that could not be asked."""
+        server = re.fullmatch(r"mcp__(.+?)__.+", called)
+        return any(server is None or _plain(server[1]) == _plain(name) for name in self.unasked)
 
     def add(self, origin: str, tools: list[Tool]) -> None:
         self.origins.append(f"{len(tools):,} from {origin}")
@@ -85,13 +90,7 @@ def find_catalogue(backend: Backend, args: argparse.Namespace) -> Catalogue:
         if not (tools := list(_definitions(read_json(f"@{path}", str(path)), path.stem))):
             raise Unreadable(f"{path} defines no tools", "give OpenAI or Anthropic `tools`, or an MCP tools/list reply")
         catalogue.add(path.name, tools)
-    for name, server, folder in _servers(backend, args, is_flagged):
-        if isinstance(server, dict) and (server.get("disabled") or server.get("enabled") is False):
-            catalogue.origins.append(f"0 from the MCP server {name}, which is disabled and was not started")
-            continue
-        command, environment = _command_of(name, server)
-        listed = mcp_client.list_tools(name, command, {**backend.environment, **environment}, folder, backend.timeout)
-        catalogue.add(f"the MCP server {name}", list(_definitions(listed, name, is_served=True)))
+    _add_servers(catalogue, backend, named_servers(backend, args, is_flagged))
     if args.graph or not is_flagged:
         catalogue.is_named = bool(args.graph or catalogue.origins)
         with contextlib.ExitStack() as exits:
@@ -104,6 +103,26 @@ def find_catalogue(backend: Backend, args: argparse.Namespace) -> Catalogue:
                 elif args.graph:
                     raise WrongCall(f"{lazy.label} has no ToolNode", "give the tools with --tools FILE")
     return catalogue
+
+
+def _add_servers(catalogue: Catalogue, backend: Backend, servers: list[Server]) -> None:
+    """A server that cannot be asked is a note, unless that leaves no list at all."""
+    errors = []
+    for server in servers:
+        if server.is_disabled:
+            catalogue.origins.append(f"0 from the MCP server {server.name}, which is disabled and was not started")
+            continue
+        try:
+            command, environment = server.command(backend.environment)
+            listed = mcp_client.list_tools(server.name, command, environment, server.folder, backend.timeout)
+        except SkillError as error:
+            errors.append(error)
+            catalogue.unasked.append(server.name)
+            catalogue.origins.append(f"none, since {error.cause}")
+        else:
+            catalogue.add(f"the MCP server {server.name}", list(_definitions(listed, server.name, is_served=True)))
+    if errors and not catalogue.tools:
+        raise errors[0]
 
 
 def _definitions(document: Any, home: str, is_served: bool = False) -> Iterator[Tool]:
@@ -124,37 +143,6 @@ def _definitions(document: Any, home: str, is_served: bool = False) -> Iterator[
         )
         if isinstance(item, dict) and isinstance(item.get("name"), str):
             yield Tool(item["name"], home, next((item[key] for key in _SCHEMA_KEYS if key in item), None), is_served)
-
-
-def _servers(backend: Backend, args: argparse.Namespace, is_flagged: bool) -> list[tuple[str, Any, Path]]:
-    """Each one's name, its command or its entry in a file, and its folder."""
-    named: list[tuple[str, Any, Path]] = []
-    if not is_flagged and (setting := backend.settings.get("mcp_servers")):
-        named += [(name, it, setting.base) for name, it in setting.value.items()]
-    for given in args.mcp or ():
-        found = re.fullmatch(r"([\w.-]+)=(.+)", given, re.DOTALL)
-        named.append((found[1], found[2], Path.cwd()) if found else (f"server{len(named) + 1}", given, Path.cwd()))
-    if args.mcp_config:
-        config = read_json(f"@{args.mcp_config}", args.mcp_config)
-        servers = config.get("mcpServers") or config.get("servers") if isinstance(config, dict) else None
-        if not isinstance(servers, dict):
-            raise WrongCall(f"{args.mcp_config} has no mcpServers", "give a file such as .mcp.json")
-        named += [(name, it, Path(args.mcp_config).resolve().parent) for name, it in servers.items()]
-    return named
-
-
-def _command_of(name: str, server: Any) -> tuple[list[str], Mapping[str, str]]:
-    try:
-        if isinstance(server, str):
-            program, *arguments = shlex.split(server)
-            return [program, *arguments], {}
-        variables = {key: os.path.expandvars(value) for key, value in server.get("env", {}).items()}
-        return [server["command"], *server.get("args", ())], variables
-    except (LookupError, TypeError, ValueError, AttributeError):
-        raise WrongCall(
-            f"the MCP server {name!r} has no command that can be run",
-            "only stdio servers are started; save another's tools/list reply, and give it with --tools",
-        ) from None
 
 
 def _in_graph(graph: Any) -> Iterator[Tool]:

@@ -93,7 +93,7 @@ def _lines(data: dict[str, Any], has_schemas: bool, most: int, display: Display)
     yield f"tool list: {display.text('; '.join(data['tool_list'])) or no_list}"
     if data["unlisted"]:
         names = listed([display.text(name, 60) for name in data["unlisted"]], 200)
-        yield f"called, but not in that graph, so not checked (--graph names another): {names}"
+        yield f"called, but not in that list, so not checked (--graph or --tools names more): {names}"
     # A name whose every call worked is likelier missing from the list than invented.
     worked = [it for it in data["unknown"] if it.succeeded == it.count]
     invented = [it for it in data["unknown"] if it.succeeded < it.count]

@@ -184,7 +184,7 @@ class Findings:
         worked = sorted(self._worked)
         found, unlisted = list[Unknown](), list[str]()
         for (called, kind), name in sorted(self._names.items(), key=lambda pair: -pair[1].count):
-            if not name.refused and (is_partial or is_foreign):
+            if not name.refused and (is_partial or is_foreign or self.catalogue.may_lack(called)):
                 unlisted.append(called)
                 continue
             nearest = server = None

@@ -16,7 +16,13 @@ from _shared.errors import Unreadable
 from _shared.host import processes
 
 _CLIENT = {"name": "agent-debug-skills", "version": "1"}
-_VERSION = "2025-06-18"
+_HANDSHAKE = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": _CLIENT}
+_META = {  # since 2026-07-28 there is no handshake, and each request says this
+    "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+    "io.modelcontextprotocol/clientCapabilities": {},
+    "io.modelcontextprotocol/clientInfo": _CLIENT,
+}
+_NO_SUCH_METHOD = -32601
 _MAX_REPLY = 50_000_000
 
 
@@ -55,6 +61,12 @@ def _end_group(leader: int) -> None:
         os.killpg(leader, signal.SIGKILL)
 
 
+class _Refused(ValueError):
+    def __init__(self, method: str, error: Any) -> None:
+        super().__init__(f"{method} failed with {error}")
+        self.code = error.get("code") if isinstance(error, dict) else None
+
+
 class _Session:
     def __init__(self, process: Any, deadline: float) -> None:
         self.process, self.deadline = process, deadline
@@ -62,12 +74,23 @@ class _Session:
         self.sent = 0
 
     def tools(self) -> list[Any]:
-        self._ask("initialize", {"protocolVersion": _VERSION, "capabilities": {}, "clientInfo": _CLIENT})
-        self._send({"method": "notifications/initialized"})
-        page = self._ask("tools/list", {})
-        tools = list(page["tools"])
-        while page.get("nextCursor"):
-            page = self._ask("tools/list", {"cursor": page["nextCursor"]})
+        """The handshake is tried first: a new server refuses it at once, and an old one may hang on anything else."""
+        try:
+            self._ask("initialize", _HANDSHAKE)
+            self._send({"method": "notifications/initialized"})
+            common = {}
+        except _Refused:
+            common = {"_meta": _META}
+        try:
+            page = self._ask("tools/list", common)
+        except _Refused as refusal:
+            if refusal.code == _NO_SUCH_METHOD:  # it offers only resources or prompts
+                return []
+            raise
+        tools, cursors = list(page["tools"]), [None]
+        while (cursor := page.get("nextCursor")) not in cursors:  # an empty one is a cursor too
+            cursors.append(cursor)
+            page = self._ask("tools/list", {**common, "cursor": cursor})
             tools += page["tools"]
         return tools
 
@@ -80,11 +103,11 @@ class _Session:
         while True:
             message = self._next()
             if "method" in message and "id" in message:  # its own request, which it may wait for
-                refusal = {"error": {"code": -32601, "message": "not supported"}}
+                refusal = {"error": {"code": _NO_SUCH_METHOD, "message": "not supported"}}
                 self._send({"id": message["id"], **({"result": {}} if message["method"] == "ping" else refusal)})
             elif message.get("id") == self.sent:
                 if "error" in message:
-                    raise ValueError(f"{method} failed with {message['error']}")
+                    raise _Refused(method, message["error"])
                 return message["result"]
 
     def _next(self) -> dict[str, Any]:
