@@ -12,7 +12,7 @@ from pathlib import Path
 from support import ROOT, absent, run, script_of
 
 TOOLS = ROOT / ".tools/bin"
-PATH = os.pathsep.join((os.environ["PATH"], str(TOOLS)))
+PATH = os.pathsep.join((str(ROOT / ".tools/rust/bin"), os.environ["PATH"], str(TOOLS)))
 # Each language's source, program, build command and tools.
 LANGUAGES = {
     "python": ("main.py", "main.py", None, ()),
@@ -26,7 +26,7 @@ _KEPT = ("RUSTUP_HOME", "CARGO_HOME", "GOCACHE", "GOROOT")
 
 class Project:
     def __init__(self, language, folder, home):
-        self.source, self.program, build, tools = LANGUAGES[language]
+        self.source, self.program, _, tools = LANGUAGES[language]
         for tool in tools:
             if not any(found for entry in PATH.split(os.pathsep) for found in Path(entry).glob(tool)):
                 absent(tool.rstrip("*"))
@@ -34,8 +34,11 @@ class Project:
         self.folder = shutil.copytree(ROOT / "tests/programs" / language, folder / language)
         self.env = {name: os.environ[name] for name in _KEPT if name in os.environ}
         self.env |= {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{PATH}", "AGENT_DEBUG_DAP_HOME": str(home)}
-        if build:
-            assert run(build.split(), cwd=self.folder, env=self.env).code == 0
+        self.build()
+
+    def build(self):
+        if command := LANGUAGES[self.language][2]:
+            assert run(command.split(), cwd=self.folder, env=self.env).code == 0
 
     def __call__(self, *words, wait="120s", python=sys.executable, **options):
         waits = ["--wait", wait] if wait and words[0] != "status" else []

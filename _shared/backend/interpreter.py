@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import sys
+import tomllib
 from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -22,8 +23,10 @@ _LENT |= {"jsonschema", "jsonschema_specifications", "referencing", "rpds", "att
 
 
 def project_python(folders: Sequence[Path]) -> Path | None:
-    """`.venv`, `venv`, the active environment, then Poetry's."""
+    """`.venv`, `venv`, a uv workspace's, the active environment, then Poetry's."""
     environments = [folder / name for folder in folders for name in (".venv", "venv")]
+    uv_folder = os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv"
+    environments += [workspace / uv_folder for workspace in map(workspace_of, folders) if workspace]
     environments += [Path(os.environ[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(name)]
     if os.environ.get("CONDA_DEFAULT_ENV") == "base" and os.environ.get("CONDA_PREFIX"):
         environments.pop()  # active in every shell, so it says nothing about this project
@@ -35,6 +38,19 @@ def project_python(folders: Sequence[Path]) -> Path | None:
             found = _ask(["poetry", "env", "info", "--path"], folder)
             if found and os.access(Path(found, "bin/python"), os.X_OK):
                 return Path(found, "bin/python")
+    return None
+
+
+def workspace_of(folder: Path) -> Path | None:
+    """The uv workspace that has this folder as a member."""
+    for root in folder.parents:
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            workspace = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["uv"]["workspace"]
+            members, excluded = (
+                {path for pattern in workspace.get(key, ()) for path in root.glob(pattern)}
+                for key in ("members", "exclude")
+            )
+            return root if folder in members - excluded else None
     return None
 
 

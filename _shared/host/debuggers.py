@@ -1,5 +1,6 @@
 """Where each debug adapter is, and what installs it."""
 
+import functools
 import importlib.util
 import os
 import re
@@ -9,6 +10,9 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+_ASK_FOR_DEBUGPY = """import sys, importlib.util
+found = importlib.util.find_spec("debugpy")
+print(*sys.version_info[:2], *(found.submodule_search_locations if found else ()))"""
 _VERSIONED_LLDB = re.compile(r"lldb-(?:dap|vscode)-?(\d*)")
 
 
@@ -28,7 +32,7 @@ DEBUGGERS = {
 
 
 def locate(tool: str, python: str | None = None) -> str | None:
-    """A program, or for debugpy its folder. That may be any interpreter's, and `python` is one more to ask."""
+    """A program, or for debugpy its folder. That is `python`'s own if it has one, or else any interpreter's."""
     if tool == "debugpy":
         return _debugpy(python)
     if found := shutil.which(tool):
@@ -39,19 +43,29 @@ def locate(tool: str, python: str | None = None) -> str | None:
     return _newest_lldb() if tool == "lldb-dap" else None
 
 
+@functools.cache
+def debugpy_of(python: str) -> tuple[tuple[int, int] | None, str | None]:
+    """An interpreter's version, and the folder of its own debugpy."""
+    try:
+        said = subprocess.run([python, "-c", _ASK_FOR_DEBUGPY], capture_output=True, text=True, cwd="/", timeout=10)
+        major, minor, *folder = said.stdout.strip().split(maxsplit=2)
+        return (int(major), int(minor)), folder[0] if folder else None
+    except (OSError, ValueError, subprocess.TimeoutExpired):
+        return None, None
+
+
 def _debugpy(python: str | None) -> str | None:
+    if python and (own := debugpy_of(python)[1]):
+        return own
     if (spec := importlib.util.find_spec("debugpy")) and spec.origin:
         return os.path.dirname(spec.origin)
+    others = filter(None, (shutil.which("python3"), packs_python()))
+    return next(filter(None, (debugpy_of(other)[1] for other in others)), None)
+
+
+def packs_python() -> str | None:
     launcher = shutil.which("agent-debug-skills")
-    pythons = [python, shutil.which("python3")]
-    pythons += [os.path.join(os.path.dirname(os.path.realpath(launcher)), "python")] if launcher else []
-    probe = "import importlib.util as u; print(u.find_spec('debugpy').submodule_search_locations[0])"
-    for other in dict.fromkeys(pythons):
-        if other and os.access(other, os.X_OK):
-            found = subprocess.run([other, "-c", probe], capture_output=True, text=True, cwd="/", timeout=10)
-            if found.returncode == 0:
-                return found.stdout.strip()
-    return None
+    return launcher and os.path.join(os.path.dirname(os.path.realpath(launcher)), "python")
 
 
 def _newest_lldb() -> str | None:

@@ -11,6 +11,14 @@ from debugging import project_in
 from support import script_of
 
 SKILL = [sys.executable, script_of("dap")]
+WORKERS = """
+import asyncio
+async def worker(number, jobs):
+    await jobs.get()
+loop, jobs = asyncio.new_event_loop(), asyncio.Queue()
+workers = [loop.create_task(worker(number, jobs)) for number in range(1000)]
+loop.run_forever()
+"""
 
 with tempfile.TemporaryDirectory() as folder, project_in("python", Path(folder)) as dap:
     launch = [*SKILL, "launch", "--python", sys.executable, "--program", "main.py", "--break", dap.at("product")]
@@ -30,4 +38,13 @@ with tempfile.TemporaryDirectory() as folder, project_in("python", Path(folder))
         extra = (command.seconds - start.seconds) * 1000
         verdict = "met" if extra <= 100 else "MISSED"
         print(f"{words[0]}: {command} against {start}: {extra:.0f} ms more; target 100 ms: {verdict}")
+    once([*SKILL, "terminate"], dap.folder)
+
+    (dap.folder / "main.py").write_text(WORKERS)
+    once([*SKILL, "launch", "--python", sys.executable, "--program", "main.py", "--wait", "5s"], dap.folder)
+    once([*SKILL, "pause"], dap.folder)
+    count = [*SKILL, "evaluate", "--expression", "len(asyncio.all_tasks(loop))"]
+    ours, theirs = side_by_side([*SKILL, "tasks"], count, 15, dap.folder)
+    assert "tasks: 1,000" in ours.out and "= 1000" in theirs.out
+    report("tasks", ours, theirs, "3x", lambda ratio: ratio <= 3)
     once([*SKILL, "terminate"], dap.folder)

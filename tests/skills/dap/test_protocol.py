@@ -7,6 +7,11 @@ from support import script_of
 
 sys.path.append(str(script_of("dap").parent))
 
+import ast
+import graphlib
+from pathlib import Path
+
+import dap_session
 from dap_session.protocol import frame, unframe
 from dap_session.transcript import Transcript
 
@@ -31,3 +36,19 @@ def test_output_is_the_same_lines_however_it_arrives(lines, ending, size):
     for piece in in_pieces(ending.join(lines), size):
         transcript.add(piece, "stdout")
     assert transcript.read(0, 5000) == (0, lines)
+
+
+def test_the_modules_import_one_another_in_no_circle():
+    folder, imports = Path(dap_session.__file__).parent, {}
+    for path in folder.rglob("*.py"):
+        nodes = [
+            node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom) and node.level
+        ]
+        targets = [
+            (node, name)
+            for node in nodes
+            for name in ([node.module] if node.module else [it.name for it in node.names])
+        ]
+        key = path.parent if path.stem == "__init__" else path.with_suffix("")
+        imports[key] = {path.parents[node.level - 1] / name.replace(".", "/") for node, name in targets}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) > 25

@@ -4,14 +4,19 @@ import os
 import re
 from dataclasses import dataclass
 
+from _shared.display.text import listed
 from _shared.errors import WrongCall
+from _shared.files.project import source_files
 
-from .options import Request
+from .messages import Request
+from .places import project_folder
 from .protocol import Message
 
 # Adapters send log messages in the same category as their own chatter; this tells them apart.
 LOG_MARK = "[log] "
 _LOCATION = re.compile(r"(.+?):(\d+)(?: +if +(.+))?", re.DOTALL)
+_FUNCTION = re.compile(r"((?:[\w()*/]+(?:\.|::))*[A-Za-z_]\w*)(?: +if +(.+))?", re.DOTALL)
+_SOURCE_NAME = re.compile(r".*\.(py|go|rs|c|cc|cpp|cxx|h|dart)")
 
 
 @dataclass
@@ -26,10 +31,22 @@ class Breakpoint:
     message: str | None = None
     hits: int = 0
     id: int | None = None
+    function: str | None = None  # with one, `file` is empty until its place is known
+    is_unknown: bool = False  # no one function has that name
+    is_temporary: bool = False
+
+    def as_requested(self) -> "Breakpoint":
+        """Without what a session made of it. A function may have moved."""
+        file, line = ("", 0) if self.function else (self.file, self.requested_line)
+        return Breakpoint(file, line, self.condition, self.hit_count, self.log_message, function=self.function)
+
+    def is_at_function(self, frame_name: str) -> bool:
+        return bool(self.function and re.search(rf"(^|[ .:/]){re.escape(self.function)}($|[(<])", frame_name))
 
     def for_adapter(self, *, counts_hits: bool) -> Message:
         wanted = {
-            "line": self.requested_line,
+            "line": self.requested_line if self.file else None,
+            "name": None if self.file else self.function,
             "condition": self.condition,
             "hitCondition": str(self.hit_count) if self.hit_count and counts_hits else None,
             "logMessage": self.log_message and f"{LOG_MARK}{self.log_message}",
@@ -43,13 +60,19 @@ class Breakpoint:
         self.message = None if self.placed or answer.get("reason") == "pending" else answer.get("message")
 
 
+def at_place(text: str, request: Request, flag: str) -> Breakpoint:
+    if (location := _LOCATION.fullmatch(text)) and int(location[2]):
+        return _checked(request, location[1], int(location[2]), location[3])
+    if (named := _FUNCTION.fullmatch(text)) and not _SOURCE_NAME.fullmatch(named[1]):
+        wishes = named[2] or request.get("condition"), request.get("hit_count"), request.get("log_message")
+        return Breakpoint("", 0, *wishes, function=named[1])
+    raise WrongCall(
+        f"{flag} {text!r} is not FILE:LINE or a function", "write it like app.py:42, total or 'app.py:42 if n > 3'"
+    )
+
+
 def from_break_flags(request: Request) -> list[Breakpoint]:
-    found = []
-    for text in request["breaks"]:
-        location = _LOCATION.fullmatch(text)
-        if location is None or not int(location[2]):
-            raise WrongCall(f"--break {text!r} is not FILE:LINE", "write it like app.py:42 or 'app.py:42 if n > 3'")
-        found.append(_checked(request, location[1], int(location[2]), location[3]))
+    found = [at_place(text, request, "--break") for text in request["breaks"]]
     if not found and (request["condition"] or request["hit_count"] or request["log_message"]):
         raise WrongCall("there is no breakpoint to apply that to", "add --break FILE:LINE")
     return found
@@ -57,7 +80,11 @@ def from_break_flags(request: Request) -> list[Breakpoint]:
 
 def edited(current: list[Breakpoint], request: Request) -> list[Breakpoint]:
     """The breakpoints after a `breakpoints` command."""
-    name, lines = request["file"], request["lines"]
+    if request["function"]:
+        if request["clear"]:
+            return [it for it in current if it.function != request["function"]]
+        return merged(current, [at_place(request["function"], request, "--function")])
+    name, lines = request["file"] or "", request["lines"]
     has_details = request["condition"] or request["hit_count"] or request["log_message"]
     if (lines is not None and not name) or (has_details and not lines) or (request["clear"] and lines):
         raise WrongCall("these flags name no breakpoints to set", "give --file F --lines 7,9, or --clear [--file F]")
@@ -69,17 +96,24 @@ def edited(current: list[Breakpoint], request: Request) -> list[Breakpoint]:
 
 
 def merged(older: list[Breakpoint], newer: list[Breakpoint]) -> list[Breakpoint]:
-    return list({(it.file, it.requested_line): it for it in (*older, *newer)}.values())
+    return list({it.function or (it.file, it.requested_line): it for it in (*older, *newer)}.values())
 
 
 def _resolve(request: Request, name: str) -> str:
     bases = (request["here"], request.get("cwd") or "", request["backend"] or "")
     paths = [os.path.realpath(os.path.join(request["here"], base, os.path.expanduser(name))) for base in bases]
-    return next(filter(os.path.isfile, paths), paths[0])
+    if found := next(filter(os.path.isfile, paths), None):
+        return found
+    project = project_folder(request["backend"])
+    matches = [] if os.path.isabs(name) else [it for it in source_files(project) if it.endswith(os.sep + name)]
+    if len(matches) > 1:
+        choices = listed([os.path.relpath(it, project) for it in matches], 300)
+        raise WrongCall(f"{len(matches)} files are called {name}", f"give one of: {choices}")
+    return os.path.realpath(matches[0]) if matches else paths[0]
 
 
 def _checked(request: Request, name: str, line: int, condition: str | None) -> Breakpoint:
-    path, condition = _resolve(request, name), condition or request["condition"]
+    path, condition = _resolve(request, name), condition or request.get("condition")
     if not os.path.isfile(path):
         raise WrongCall(f"there is no file {path}", "give the path of the source file")
     if condition and path.endswith(".py"):
@@ -87,4 +121,4 @@ def _checked(request: Request, name: str, line: int, condition: str | None) -> B
             compile(condition.strip(), "<condition>", "eval")
         except SyntaxError as error:
             raise WrongCall(f"the condition {condition!r} is not Python: {error.msg}", "correct it") from None
-    return Breakpoint(path, line, condition, request["hit_count"], request["log_message"])
+    return Breakpoint(path, line, condition, request.get("hit_count"), request.get("log_message"))

@@ -3,28 +3,34 @@
 import json
 import socket
 import time
-from typing import Any
 
 from _shared.errors import SkillError, Unreadable, WrongCall
 
-from .options import Request
+from .messages import Reply, Request
 from .places import Place, project_folder
-
-Reply = dict[str, Any]
 
 
 def perform(request: Request) -> Reply:
     place = Place(request["conversation"], project_folder(request["backend"]))
     operation = request["operation"]
-    if operation in ("launch", "attach"):
+    if operation == "restart":
+        from .daemon import start_again
+
+        live = _raising(_ask(place, request) or {})  # a live session ends, and says how it began
+        request = start_again(place, request, live.get("recipe"))
+    elif operation in ("launch", "attach"):
         from .daemon import start_session
 
-        start_session(place, request)
+        start_session(place, request, time.time() + request["ttl"])
     reply = None if operation == "adapters" else _ask(place, request)
     if reply is None:
         from .offline import answer
 
         reply = answer(place, request)
+    return _raising(reply)
+
+
+def _raising(reply: Reply) -> Reply:
     if "error" in reply:
         raise (WrongCall if reply["code"] == WrongCall.exit_code else SkillError)(*reply["error"])
     return reply

@@ -4,17 +4,34 @@ import os
 import socket
 import sys
 import time
+from collections.abc import Sequence
 from typing import NoReturn
 
 from _shared.errors import Unreadable, WrongCall
 from _shared.times import span
 
 from . import warden
-from .options import Request
+from .messages import Facts, Recipe, Request
 from .places import HOME_VARIABLE, Place
 
 
-def start_session(place: Place, request: Request) -> None:
+def start_again(place: Place, restart: Request, recipe: Recipe | None) -> Request:
+    """Returns the launch that it made. Without a live session's `recipe`, the last one's is used."""
+    recipe = recipe or (place.read("ended") or {}).get("recipe")
+    if recipe is None:
+        cause = f"{place.name} has no launch to repeat; one whose arguments hold a secret is forgotten when it ends"
+        raise WrongCall(cause, "start one with launch")
+    if recipe["expires"] <= time.time():
+        raise WrongCall("the session's TTL has run out, and restart does not renew it", "start another with launch")
+    request: Request = {**recipe["request"], "breaks": [], "condition": None, "hit_count": None, "log_message": None}
+    request |= {"json": restart["json"], "show_secrets": restart["show_secrets"], "has_piped_input": False}
+    request |= {"wait": restart["wait"], "deadline": restart["deadline"], "ttl": recipe["expires"] - time.time()}
+    os.chdir(request["here"])
+    start_session(place, request, recipe["expires"], recipe["breakpoints"])
+    return request
+
+
+def start_session(place: Place, request: Request, expires: float, breakpoints: Sequence[object] = ()) -> None:
     """Returns with the control socket listening. The lock decides a race."""
     place.create()
     lock = place.take_lock(patience=min(0.3, request["wait"] / 4))
@@ -23,7 +40,9 @@ def start_session(place: Place, request: Request) -> None:
     try:
         if abandoned := place.read("session"):  # its warden was killed too
             warden.sweep(abandoned["token"], str(place.folder))
-        facts = {"what": _what(request), "token": os.urandom(12).hex(), "expires": time.time() + request["ttl"]}
+        facts = Facts(what=_what(request), token=os.urandom(12).hex(), expires=expires)
+        if breakpoints:
+            place.write("breakpoints", [*breakpoints, *(place.read("breakpoints") or ())])
         place.write("ended", None)
         with socket.socket(socket.AF_UNIX) as listener:
             place.socket.unlink(missing_ok=True)
@@ -43,7 +62,7 @@ def start_session(place: Place, request: Request) -> None:
         os.close(lock)
 
 
-def _become_warden(place: Place, request: Request, facts: Request, lock: int, listener: socket.socket) -> NoReturn:
+def _become_warden(place: Place, request: Request, facts: Facts, lock: int, listener: socket.socket) -> NoReturn:
     try:
         os.setsid()
         if pid := os.fork():
@@ -76,8 +95,8 @@ def _become_warden(place: Place, request: Request, facts: Request, lock: int, li
 
 
 def _what(request: Request) -> str:
-    names = ("pytest", "go_test", "module", "program", "port", "pid")
-    target = " ".join(f"--{name.replace('_', '-')} {request[name]}" for name in names if request.get(name))
+    names = ("pytest", "go_test", "cargo_test", "module", "program", "port", "pid")
+    target = " ".join(f"--{name.replace('_', '-')} {request.get(name)}" for name in names if request.get(name))
     return f"{request['operation']} {target}".strip()
 
 

@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from _shared.display import secret_names
 from _shared.display.masking import MASK, mask_text
@@ -20,6 +20,7 @@ from .session import Session
 MAX_CHILDREN = 50
 MAX_FRAMES = 30
 _PAGE_CHARS = 5500  # leaves a summary room for the rest
+_DEEP_CHARS = 7000
 _SOURCE_RADIUS = 2
 _MASK_LOOKAHEAD = 4096
 
@@ -110,6 +111,11 @@ class Inspector:
             lines = itertools.islice(file, first - 1, frame.line + _SOURCE_RADIUS)
             return [(number, line.rstrip().expandtabs(4)) for number, line in enumerate(lines, first)]
 
+    def source_line(self, frames: Sequence[Frame]) -> str | None:
+        """Of the first frame."""
+        line = dict(self.source(frames[0])).get(frames[0].line or 0) if frames else None
+        return line and line.strip()
+
     def scopes(self, frame: Message) -> list[Message]:
         scopes = self.ask("scopes", {"frameId": frame["id"]})["scopes"]
         return [
@@ -128,7 +134,7 @@ class Inspector:
     def children(self, parent: Message, frame_id: int | None, start: int) -> Children:
         found = self.adapter.children(parent, start, MAX_CHILDREN, self.ask, frame_id)
         self.adapter.refine(found.items, self.ask, frame_id)
-        return found
+        return replace(found, note=found.note or self.adapter.note_on(found.items))
 
     def page(
         self, children: Children, reference: int | None, frame_id: int | None, start: int
@@ -138,7 +144,7 @@ class Inspector:
         room = _PAGE_CHARS
         for item in children.items:
             variable = self.variable(item, frame_id, is_secret=is_secret)
-            if (room := room - len(variable.name) - len(variable.type or "") - len(variable.value) - 45) < 0 and shown:
+            if (room := room - _size([variable])) < 0 and shown:
                 break
             shown.append(variable)
         end = start + len(shown)
@@ -149,20 +155,26 @@ class Inspector:
 
     def variable(self, item: Message, frame_id: int | None, *, is_secret: bool = False, start: int = 0) -> Variable:
         name, value = item["name"], item.get("value", "")
-        is_secret = is_secret or secret_names.is_secret(name, value) or "Secret" in (item.get("type") or "")
+        is_secret = is_secret or _is_secret(name, value) or "Secret" in (item.get("type") or "")
         reference = self.references.add(item, frame_id, is_secret=is_secret)
         if (
             is_secret
             and not self.show_secrets
             and not re.fullmatch(r"""None|null|nil|[Tt]rue|[Ff]alse|''|\"\"""", value)
         ):
-            return Variable(name[:VALUE_WIDTH], item.get("type"), MASK)
+            return Variable(name[:VALUE_WIDTH], item.get("type"), MASK, is_masked=True)
         end = start + VALUE_WIDTH
         was_cut = bool(self.adapter.cut_value and re.search(self.adapter.cut_value, value[-10:]))
+        original = value
         if not self.show_secrets:
             value = mask_text(value[: end + _MASK_LOOKAHEAD]) + value[end + _MASK_LOOKAHEAD :]
         return Variable(
-            name[:VALUE_WIDTH], item.get("type"), value[start:end], reference, max(int(was_cut), len(value) - end)
+            name[:VALUE_WIDTH],
+            item.get("type"),
+            value[start:end],
+            reference,
+            max(int(was_cut), len(value) - end),
+            value[:end] != original[:end],
         )
 
     def evaluate(self, expression: str, frame: Message, start: int | None) -> Variable:
@@ -170,17 +182,60 @@ class Inspector:
         try:
             answer = self.ask("evaluate", {"expression": expression, "frameId": frame["id"], "context": context})
         except Refused as refusal:
-            raise WrongCall(
-                f"{expression} failed in {frame['name']}: {self.adapter.evaluation_error(str(refusal))}",
-                "correct it, or choose another frame with --frame-id",
-            ) from None
+            raise failed(expression, frame["name"], self.adapter.evaluation_error(str(refusal))) from None
         items = [{**answer, "name": "result", "value": answer.get("result", "")}]
         items = self.adapter.tidy(items, None) if start is None else items  # in full, a string may come unquoted
         self.adapter.refine(items, self.ask, frame["id"])
-        names_a_secret = any(map(secret_names.is_secret_name, re.findall(r"[A-Za-z_]\w*", expression)))
+        return self.result(expression, items[0], frame["id"], start)
+
+    def result(self, expression: str, item: Message, frame_id: int | None, start: int | None) -> Variable:
+        names = re.findall(r"[A-Za-z_]\w*", expression)
+        names_a_secret = any(_is_secret(name, item["value"]) for name in names)
         is_secret = names_a_secret and not re.fullmatch(r"\s*(len|type|bool)\([^()]*\)\s*", expression)
-        found = self.variable(items[0], frame["id"], is_secret=is_secret, start=start or 0)
-        return Variable(expression, found.type, found.value, found.reference, found.chars_left_out)
+        found = self.variable(item, frame_id, is_secret=is_secret, start=start or 0)
+        return replace(found, name=expression)
+
+    def expanded(self, variables: Sequence[Variable], depth: int) -> list[Variable]:
+        """With their children down to `depth`, level by level while there is room."""
+        inside: dict[int, tuple[list[Variable], Page]] = {}
+        level, room = list(variables), _DEEP_CHARS - _size(variables)
+        for _ in range(depth - 1):
+            parents, level = [it.reference for it in level if it.reference and it.reference not in inside], []
+            for reference in parents:
+                behind = self.references.get(reference)
+                page = self.page(self.children(behind.variable, behind.frame_id, 0), reference, behind.frame_id, 0)
+                if (room := room - _size(page[0])) < 0:
+                    break
+                inside[reference] = page
+                level += page[0]
+
+        def with_children(variable: Variable) -> Variable:
+            if variable.reference not in inside:
+                return variable
+            children, page = inside.pop(variable.reference)  # once, since an object may hold itself
+            more = page.next_command is not None
+            return replace(variable, children=[with_children(it) for it in children], more_children=more)
+
+        return [with_children(it) for it in variables]
+
+
+def failed(expression: str, function: str, error: str) -> WrongCall:
+    remedy = "correct it, or choose another frame with --frame-id"
+    if re.search(r"\bawait\b", expression):
+        remedy = (
+            "an await runs on a new event loop, so what is tied to the program's fails; step over the program's own"
+        )
+    return WrongCall(f"{expression} failed in {function}: {error}", remedy)
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """A number under a name like `token` is a lexer's or a count."""
+    is_number = re.fullmatch(r"-?[\d.]+", value) and not re.search(r"(?i)pass|pwd|secret|pin|otp|cvv|key", name)
+    return secret_names.is_secret(name, value) and not (is_number and len(value) < 6)
+
+
+def _size(variables: Sequence[Variable]) -> int:
+    return sum(len(it.name) + len(it.type or "") + len(it.value) + 45 for it in variables)
 
 
 def focus(frames: Sequence[Frame], reason: str) -> Frame | None:

@@ -11,8 +11,7 @@ from _shared.host import processes
 from . import breakpoints, warden
 from .adapters import ADAPTERS, marker_of
 from .adapters.base import Adapter
-from .client import Reply
-from .options import Request
+from .messages import Facts, Reply, Request
 from .places import MARKERS, Place
 from .render import reply_for
 from .reports import AdapterState, Report
@@ -73,7 +72,7 @@ def _settle(place: Place, request: Request) -> bool:
     return True
 
 
-def _wake_warden(place: Place, facts: Request) -> None:
+def _wake_warden(place: Place, facts: Facts) -> None:
     """The lock may be held by the server alone, and the warden's pid be another's by now."""
     process = processes.find_process(facts["warden"])
     command = " ".join(processes.command_of(process.pid)) if process else ""

@@ -4,20 +4,21 @@ import contextlib
 import copy
 import os
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
 
-from _shared.display.text import VALUE_WIDTH
+from _shared.display.text import VALUE_WIDTH, listed
 from _shared.errors import Unreadable, WrongCall
 
-from . import breakpoints
+from . import breakpoints, child_processes
 from .adapters.base import Children
+from .changes import Seen, changes
 from .inspection import MAX_FRAMES, Inspector, References, focus
-from .options import STEPS, Request
+from .messages import Request
+from .options import STEPS
 from .protocol import Gone, Message, NoReply, Refused
-from .reports import Change, Frame, Page, Report, Thread
+from .reports import Frame, Page, Report, Thread
 from .session import FIRST_FRAMES, Session, Stop
 from .transcript import output_page
+from .waiting import ROOM, Waiting
 
 TOP_FRAMES = 5
 _OUTPUT_AT_STOP, _OUTPUT_AT_EXIT = 5, 15
@@ -27,14 +28,6 @@ _PAUSE_PATIENCE = 1.5
 _WEDGED = "the program does not answer; a __repr__ or property may be hanging"
 
 
-@dataclass(frozen=True)
-class _Seen:
-    """The locals of the last stop, to say what a step changed."""
-
-    place: tuple[object, ...]
-    values: dict[str, Message]
-
-
 class Operations:
     def __init__(self, session: Session, what: str) -> None:
         self.session = session
@@ -42,8 +35,11 @@ class Operations:
         self.references = References(session)
         self._output_shown = 0
         self._notes_shown: set[str] = set()
-        self._seen: _Seen | None = None
-        self._before_step: _Seen | None = None
+        self._seen: Seen | None = None
+        self._before_step: Seen | None = None
+        self._left: str | None = None  # the function that is being stepped out of
+        self._blocked_at: int | None = None  # the count of stops when a pause found it blocked
+        self._displaced: list[breakpoints.Breakpoint] = []  # by `continue --to`
 
     def perform(self, request: Request) -> Report:
         look = Inspector(self.session, self.references, request["deadline"], show_secrets=request["show_secrets"])
@@ -74,6 +70,10 @@ class Operations:
         stop, report = session.stop, self._bare()
         if stop and look:
             self._describe_stop(report, stop, look)
+            with contextlib.suppress(NoReply):
+                self._drop_temporary(look)
+        elif warning := child_processes.warning(session):
+            report.notes.append(warning)
         if session.ending:
             report.breakpoints = copy.deepcopy(session.breakpoints)
         with session.changed:
@@ -109,6 +109,8 @@ class Operations:
             self._await_stop(look)
         report = self._introduced(self.summary(look))
         report.breakpoints = copy.deepcopy(session.breakpoints) if session.breakpoints or session.ending else None
+        if request.get("has_piped_input"):
+            report.notes.append("what was piped in does not reach the program; give --stdin FILE")
         return report
 
     def _status(self, request: Request, look: Inspector) -> Report:
@@ -124,11 +126,21 @@ class Operations:
         return report
 
     def _resume(self, request: Request, look: Inspector) -> Report:
+        if target := request.get("to"):
+            self._break_once(breakpoints.at_place(target, request, "--to"), look)
         if request["operation"] != "continue" or self.session.stop:
             stop = self._stopped()
             if stop.cache.get("locals") is NoReply and not self._answers(stop, look):
                 raise Unreadable(f"cannot go on: {_WEDGED}", "terminate, and launch with a breakpoint elsewhere")
-            self._before_step = None if request["operation"] == "continue" else self._seen
+            self._before_step = self._left = None
+            if request["operation"] == "step_out" and stop.frames:
+                self._left = stop.frames[0]["name"]
+            if request["operation"] != "continue":
+                if "locals" not in stop.cache:  # an `evaluate` may have changed them, and the step did not
+                    self._describe_stop(self._bare(), stop, look)
+                self._before_step = self._seen
+            if self._before_step and request["operation"] != "step_out":
+                self._before_step.look_inside(look)
             resumed = self.session.resume(STEPS[request["operation"]], _thread(request, stop))
             try:
                 resumed.result(min(look.deadline, time.time() + 1))
@@ -140,32 +152,86 @@ class Operations:
         self._await_stop(look)
         return self.summary(look)
 
+    def _break_once(self, target: breakpoints.Breakpoint, look: Inspector) -> None:
+        self._drop_temporary(look)
+        session, before = self.session, self.session.breakpoints
+        target.is_temporary = True
+        session.place(breakpoints.merged(before, [target]), look.deadline)
+        self._displaced = [it for it in before if it not in session.breakpoints]
+        if target.message:
+            self._drop_temporary(look)
+            raise WrongCall(f"it cannot stop there: {target.message}", "give --to a line with a statement")
+
+    def _drop_temporary(self, look: Inspector) -> None:
+        kept = [it for it in self.session.breakpoints if not it.is_temporary]
+        if len(kept) < len(self.session.breakpoints):
+            self.session.place([*kept, *self._displaced], look.deadline)
+
     def _pause(self, request: Request, look: Inspector) -> Report:
-        session = self.session
+        session, can_be_probed = self.session, self.session.adapter.can_be_probed
         if session.is_started and not session.stop and not session.ending:
-            self._before_step = None
+            self._before_step = self._left = None
             with contextlib.suppress(NoReply):
                 session.pause(look.deadline)
-            has_stacks = session.adapter.has_stacks_while_running
-            self._await_stop(look.within(min(_PAUSE_PATIENCE, request["wait"] / 3)) if has_stacks else look)
+            self._await_stop(look.within(min(_PAUSE_PATIENCE, request["wait"] / 3)) if can_be_probed else look)
+            if can_be_probed and not session.stop and not session.ending:
+                session.withdraw_pause(look.deadline)
+                self._blocked_at = session.stop_count
         report = self.summary(look)
-        if report.state == "running" and session.is_started and session.adapter.has_stacks_while_running:
+        if report.state == "running" and session.is_started and can_be_probed:
             report.reason = "blocked, or in a one-line loop: it did not pause"
-            self._list_threads(report, look, 0)
+            Waiting(look).add_threads(report, 0, ROOM // 2)
             report.frames = report.threads[0].frames if report.threads else ()
-            report.notes.append("for variables: terminate, and launch with --break on a line before it gets stuck")
+            self._add_any_tasks(report, look, ROOM // 2)
+            report.notes.append("evaluate and scopes work in these frames: --thread ID or --task NAME, --frame-id N")
         elif report.state == "stopped":
             with contextlib.suppress(NoReply, Refused):
                 self._list_threads(report, look.within(2), 0, unless_alone=True)
+                if can_be_probed:
+                    self._add_any_tasks(report, look.within(2), ROOM // 3)
         return report
+
+    def _add_any_tasks(self, report: Report, look: Inspector, room: int) -> None:
+        Waiting(look).add_tasks(report, 0, room)
+        if not report.task_count:
+            report.tasks = report.tasks_page = report.task_count = None
+
+    def _tasks(self, request: Request, look: Inspector) -> Report:
+        self._check_for_tasks()
+        report = self._bare()
+        Waiting(look).add_tasks(report, request["start"] or 0, ROOM, request["task"])
+        return report
+
+    def _check_for_tasks(self) -> None:
+        if not self.session.adapter.can_be_probed:
+            raise WrongCall("only Python programs have asyncio tasks", "use threads, which lists goroutines too")
+        if not self.session.is_started:
+            raise WrongCall("the program is still starting", "wait for it: status --wait 10s")
+
+    def _probed_stack(self, request: Request, look: Inspector) -> list[Message] | None:
+        """The frames of a task, or of a thread that the debugger does not hold. None for one that it does."""
+        session, thread = self.session, request.get("thread")
+        if request.get("task"):
+            self._check_for_tasks()
+            return list(Waiting(look).stack(request)["frames"])
+        if not (session.adapter.can_be_probed and session.is_started) or session.ending:
+            return None
+        if session.stop:
+            is_wanted = thread not in (None, session.stop.thread)
+        else:  # the frames of a program that runs are gone before they are shown
+            is_wanted = thread is not None or request["operation"] == "stack" or self._blocked_at == session.stop_count
+        found = Waiting(look).stack(request) if is_wanted else None
+        return None if found is None or (found["is_held"] and session.stop) else list(found["frames"])
 
     def _stack(self, request: Request, look: Inspector) -> Report:
         report, start = self._bare(), request["start"] or 0
-        if self.session.stop is None and self.session.is_started and self.session.adapter.has_stacks_while_running:
+        total: int | None
+        if (probed := self._probed_stack(request, look)) is not None:
             report.thread = request["thread"] or look.ask("threads", {})["threads"][0]["id"]
+            frames, total = probed[start : start + MAX_FRAMES], len(probed)
         else:
             report.thread = _thread(request, self._stopped())
-        frames, total = look.stack(report.thread, start, MAX_FRAMES)
+            frames, total = look.stack(report.thread, start, MAX_FRAMES)
         report.frames = look.frames(frames, start)
         report.frames_page = _frames_page(start, len(frames), total, request["thread"])
         return report
@@ -176,7 +242,11 @@ class Operations:
         return report
 
     def _scopes(self, request: Request, look: Inspector) -> Report:
-        report, (frame, shown) = self._bare(), self._frame(request, look)
+        report = self._bare()
+        if (probed := self._probed_stack(request, look)) is not None:
+            Waiting(look).add_frame(report, request, probed)
+            return report
+        frame, shown = self._frame(request, look)
         scopes = look.scopes(frame)
         report.frames, report.frame, report.source = [shown], shown.id, look.source(shown)
         report.scopes = [look.scope(scope, frame) for scope in scopes]
@@ -190,16 +260,22 @@ class Operations:
         self._stopped()
         report, behind, start = self._bare(), self.references.get(request["reference"]), request["start"] or 0
         children = look.children(behind.variable, behind.frame_id, start)
-        report.variables, report.variables_page = look.page(children, request["reference"], behind.frame_id, start)
+        variables, report.variables_page = look.page(children, request["reference"], behind.frame_id, start)
+        report.variables = look.expanded(variables, request["depth"])
         report.notes += [children.note] if children.note else []
         return report
 
     def _evaluate(self, request: Request, look: Inspector) -> Report:
-        report, (frame, shown) = self._bare(), self._frame(request, look)
-        cache = self._stopped().cache
-        if cache.get("locals") is not NoReply:  # it may change them
-            cache.pop("locals", None)
-        report.frame, report.result = shown.id, look.evaluate(request["expression"], frame, request["start"])
+        report = self._bare()
+        if (probed := self._probed_stack(request, look)) is not None:
+            Waiting(look).add_frame(report, request, probed)
+        else:
+            frame, shown = self._frame(request, look)
+            cache = self._stopped().cache
+            if cache.get("locals") is not NoReply:  # it may change them
+                cache.pop("locals", None)
+            report.frame, report.result = shown.id, look.evaluate(request["expression"], frame, request["start"])
+        assert report.result is not None
         if request["start"] and not report.result.value:
             report.notes.append("the adapter gives no more of this value; evaluate a slice of it")
         if report.result.chars_left_out:
@@ -237,7 +313,7 @@ class Operations:
             raise Gone
         raise WrongCall(
             "the program is running, and this needs it stopped",
-            "pause it; if it is blocked, terminate and launch with an earlier --break",
+            "pause it first",
         )
 
     def _answers(self, stop: Stop, look: Inspector) -> bool:
@@ -276,9 +352,26 @@ class Operations:
             return
         report.locals, report.locals_page = look.page(children, reference, frame["id"], 0)
         depth = None if stop.total_frames is None else stop.total_frames - chosen.id
-        self._seen = _Seen((stop.thread, chosen.name, depth), {item["name"]: item for item in children.items})
-        if self._before_step and self._before_step.place == self._seen.place:
-            report.changed = list(_changes(self._before_step, self._seen, look))
+        place = stop.thread, chosen.name, depth
+        self._seen = seen = Seen(place, frame["id"], {item["name"]: item for item in children.items})
+        if (before := self._before_step) and before.place == place:
+            seen.look_inside(look)
+            report.changed = list(changes(before, seen, look))
+            if large := sorted((before.not_compared | seen.not_compared) & before.variables.keys()):
+                report.notes.append(f"too large or deep to compare whole: {listed(large, 200)}")
+        if note := look.adapter.note_on(children.items):
+            report.notes.append(note)
+        with contextlib.suppress(NoReply, Refused):
+            self._explain_stop(report, stop, look.within(2))
+
+    def _explain_stop(self, report: Report, stop: Stop, look: Inspector) -> None:
+        if stop.reason == "exception" and look.adapter.can_be_probed and "sub-exception" in (stop.detail or ""):
+            Waiting(look).add_members(report, stop.frames[0]["id"])
+        elif stop.reason == "step" and self._left:
+            if item := look.adapter.returned(stop.frames[0], look.ask, self._left):
+                report.returned = look.variable({**item, "name": self._left}, stop.frames[0]["id"])
+            else:
+                report.notes.append(f"{look.adapter.tool} gave no return value; step_over shows where it is stored")
 
     def _locals(self, stop: Stop, frame: Message, look: Inspector) -> tuple[int | None, Children]:
         cached = stop.cache.get("locals")
@@ -309,8 +402,12 @@ class Operations:
         everyone = look.ask("threads", {})["threads"]
         if unless_alone and len(everyone) < 2:
             return
+        stop = self.session.stop
+        if look.adapter.can_be_probed and not (stop and stop.reason == "exception"):  # whose frames have unwound
+            Waiting(look).add_threads(report, start, ROOM // 3 if unless_alone else ROOM)
+            return
         page = everyone[start : start + _THREADS_PAGE]
-        has_stacks = self.session.stop or self.session.adapter.has_stacks_while_running
+        has_stacks = self.session.stop is not None
         asked = [
             self.session.send("stackTrace", {"threadId": it["id"], "levels": MAX_FRAMES}) for it in page if has_stacks
         ]
@@ -319,37 +416,18 @@ class Operations:
             with contextlib.suppress(NoReply, Refused):
                 frames = look.frames(self.session.adapter.frames(pending.result(look.deadline)["stackFrames"]))
                 stacks[index] = [frame for frame in frames if frame.in_project][:3] or frames[:1]
-        lines = [dict(look.source(stack[0])).get(stack[0].line or 0) if stack else None for stack in stacks]
         report.threads = [
-            Thread(it["id"], it["name"], stack, line and line.strip())
-            for it, stack, line in zip(page, stacks, lines, strict=True)
+            Thread(it["id"], it["name"], stack, look.source_line(stack)) for it, stack in zip(page, stacks, strict=True)
         ]
         end = start + len(page)
         report.threads_page = Page(start, len(everyone), f"threads --start {end}" if end < len(everyone) else None)
 
 
 def _thread(request: Request, stop: Stop) -> int:
-    return stop.thread if request.get("thread") is None else int(request["thread"])
+    thread = request.get("thread")
+    return stop.thread if thread is None else thread
 
 
 def _frames_page(start: int, count: int, total: int | None, thread: int | None) -> Page:
     more = f"stack --start {start + count}{'' if thread is None else f' --thread {thread}'}"
     return Page(start, total, more if total is None or start + count < total else None)
-
-
-def _differ(old: str, new: str) -> bool:
-    """lldb ends a summary with ... when its time for one is up, so the same value may be cut anywhere."""
-    shorter, longer = sorted((old, new), key=lambda text: len(text.removesuffix(", ...}")) - text.endswith("...}"))
-    return old != new and not (
-        shorter.endswith("...}") and longer.startswith(shorter.removesuffix("...}").rstrip(", "))
-    )
-
-
-def _changes(before: _Seen, after: _Seen, look: Inspector) -> Iterator[Change]:
-    def shown(item: Message) -> str:
-        return look.variable({**item, "variablesReference": 0}, None).value
-
-    for name, item in after.values.items():
-        old = before.values.get(name)
-        if old is None or _differ(old.get("value", ""), item.get("value", "")):
-            yield Change(name, shown(old) if old else None, shown(item))

@@ -2,17 +2,20 @@
 
 import argparse
 import os
+import select
+import stat
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import cast
 
 from _shared import cli, times
 from _shared.errors import WrongCall
 
-Request = dict[str, Any]
+from .messages import Request
 
 CONVERSATION_VARIABLE = "AGENT_DEBUG_CONVERSATION"
 MAX_TTL = 3600
 STEPS = {"continue": "continue", "step_over": "next", "step_in": "stepIn", "step_out": "stepOut"}
+_PLACE = "FILE:LINE or a function's name, perhaps followed by ' if CONDITION'"
 EXAMPLES = """examples:
   %(prog)s launch --pytest tests/test_cart.py::test_total
   %(prog)s launch --program app.py --break 'app.py:42 if total < 0' -- --verbose input.csv
@@ -48,13 +51,14 @@ def _breakpoint_details(parser: argparse.ArgumentParser) -> None:
 def _breakpoints(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--file", help="without it, list the breakpoints")
     parser.add_argument("--lines", type=line_numbers, metavar="7,9", help="these replace the file's breakpoints")
+    parser.add_argument("--function", metavar="NAME", help="add one at the start of this function")
     parser.add_argument("--add", action="store_true", help="keep the file's other breakpoints")
     parser.add_argument("--clear", action="store_true", help="remove the file's breakpoints, or all")
     _breakpoint_details(parser)
 
 
 def _starting(parser: argparse.ArgumentParser, stop_on: str) -> None:
-    parser.add_argument("--break", dest="breaks", action="append", default=[], metavar="'FILE:LINE[ if CONDITION]'")
+    parser.add_argument("--break", dest="breaks", action="append", default=[], metavar="PLACE", help=_PLACE)
     _breakpoint_details(parser)
     parser.add_argument("--stop-on", choices=("crash", "raised", "none"), default=stop_on, help=f"default: {stop_on}")
     parser.add_argument("--libraries", action="store_true", help="also step and break in library code")
@@ -69,6 +73,8 @@ def _launch(parser: argparse.ArgumentParser) -> None:
     kind.add_argument("--module", help="as python -m")
     kind.add_argument("--pytest", metavar="TEST_ID", help="stops at the first failure")
     kind.add_argument("--go-test", metavar="NAME", help="a test in the package --program (default: here)")
+    kind.add_argument("--cargo-test", metavar="NAME", help="a Rust test, which is built first")
+    parser.add_argument("--stdin", metavar="FILE", help="the program's input (default: none)")
     parser.add_argument("--args", default="", metavar="TEXT", help="the program's arguments; or put them after --")
     parser.add_argument("--env", action="append", default=[], metavar="NAME=VALUE")
     parser.add_argument("--cwd", metavar="DIR", help="the program's working directory (default: here)")
@@ -91,6 +97,14 @@ def _threaded(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--thread", type=int, metavar="ID", help="default: the one that stopped")
 
 
+def _of_task(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--task", metavar="NAME", help="an asyncio task, as `tasks` names it")
+
+
+def _continue(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--to", metavar="PLACE", help="stop here once: FILE:LINE or a function's name")
+
+
 def _framed(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--frame-id", type=cli.positive, metavar="N", help="N of #N (default: the one marked *)")
     _threaded(parser)
@@ -98,6 +112,7 @@ def _framed(parser: argparse.ArgumentParser) -> None:
 
 def _variables(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--reference", type=int, required=True, metavar="N", help="N of [expand: reference N]")
+    parser.add_argument("--depth", type=cli.positive, default=1, metavar="N", help="levels to show (default 1)")
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
@@ -112,15 +127,17 @@ OPERATIONS: dict[str, tuple[str, Sequence[Callable[[argparse.ArgumentParser], No
     "status": ("where the program is; with --wait, wait for it to stop", ()),
     "stack": ("the frames of a thread", (_threaded, _paged)),
     "threads": ("each thread, with where it is", (_paged,)),
-    "scopes": ("a frame's source and variables", (_framed,)),
+    "tasks": ("each asyncio task: what it waits on, where, and its locals", (_of_task, _paged)),
+    "scopes": ("a frame's source and variables", (_framed, _of_task)),
     "variables": ("what is behind a reference", (_variables, _paged)),
-    "evaluate": ("an expression's value in a frame", (_evaluate, _framed, _paged)),
-    "continue": ("run to the next stop", ()),
+    "evaluate": ("an expression's value in a frame", (_evaluate, _framed, _of_task, _paged)),
+    "continue": ("run to the next stop", (_continue,)),
     "step_over": ("run one line", (_threaded,)),
     "step_in": ("go into the call", (_threaded,)),
     "step_out": ("run to the caller", (_threaded,)),
-    "pause": ("stop a running program where it is", ()),
+    "pause": ("stop a running program, or show where a blocked one waits", ()),
     "output": ("what the program printed", (_paged,)),
+    "restart": ("launch it again, with the same breakpoints and what is left of the TTL", ()),
     "terminate": ("end the session; an attached program is left running", ()),
 }
 
@@ -170,10 +187,23 @@ def as_request(args: argparse.Namespace, program_arguments: list[str], started: 
         raise WrongCall("--ttl is longer than the most that a session may live", "give 60m or less")
     wait = args.wait or 10.0
     request["conversation"] = args.conversation or os.environ.get(CONVERSATION_VARIABLE)
-    return {
-        **request,
+    request |= {
+        "has_piped_input": args.operation == "launch" and not args.stdin and _has_piped_input(),
         "arguments": program_arguments,
         "waits": args.wait is not None,
         "wait": wait,
         "deadline": started + wait,
     }
+    return cast(Request, request)
+
+
+def _has_piped_input() -> bool:
+    try:
+        found = os.fstat(0)
+    except OSError:
+        return False
+    if not stat.S_ISFIFO(found.st_mode):
+        return stat.S_ISREG(found.st_mode) and found.st_size > 0
+    poller = select.poll()
+    poller.register(0, select.POLLIN)
+    return any(events & select.POLLIN for _, events in poller.poll(0))

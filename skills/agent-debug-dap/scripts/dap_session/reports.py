@@ -23,6 +23,9 @@ class Variable:
     value: str
     reference: int | None = None
     chars_left_out: int = 0  # at least: an adapter may have cut it before us
+    is_masked: bool = False
+    children: Sequence["Variable"] | None = None  # with --depth
+    more_children: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Change:
     name: str
     before: str | None
     after: str
+    parts: Sequence["Change"] = ()  # what differs inside it, each named by its path
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,29 @@ class Thread:
     name: str
     frames: Sequence[Frame]
     source_line: str | None  # of the first of them
+    locals: Sequence["FrameLocals"] = ()
+    waits_on: str | None = None
+    count: int = 1  # of threads with this very stack
+    same_as: int | None = None  # the thread that stands for it
+
+
+@dataclass(frozen=True)
+class FrameLocals:
+    frame: int
+    variables: Sequence[Variable]
+    left_out: int
+
+
+@dataclass(frozen=True)
+class Task:
+    """An asyncio task, or a member of an exception group."""
+
+    name: str
+    frames: Sequence[Frame]
+    source_line: str | None
+    locals: Sequence[FrameLocals]
+    waits_on: str | None
+    count: int  # of tasks with this very stack, for which it stands
 
 
 @dataclass(frozen=True)
@@ -95,6 +122,11 @@ class Report:
     variables_page: Page | None = None
     threads: Sequence[Thread] | None = None
     threads_page: Page | None = None
+    tasks: Sequence[Task] | None = None
+    tasks_page: Page | None = None  # counts stacks
+    task_count: int | None = None
+    members: Sequence[Task] | None = None
+    returned: Variable | None = None  # named for its function
     breakpoints: Sequence[Breakpoint] | None = None
     output: Sequence[str] | None = None
     output_page: Page | None = None

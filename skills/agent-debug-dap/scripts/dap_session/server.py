@@ -10,19 +10,17 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from _shared.errors import SkillError, describe
+from _shared.errors import SkillError, WrongCall, describe
 
 from . import adapters, breakpoints, warden
-from .options import Request
+from .messages import Facts, Recipe, Reply, Request
 from .places import Place
 from .protocol import Connection
 from .session import Session
 from .transcript import KEPT_LINES
 
 
-def serve(
-    place: Place, request: Request, facts: Request, listener: socket.socket, to_warden: socket.socket
-) -> NoReturn:
+def serve(place: Place, request: Request, facts: Facts, listener: socket.socket, to_warden: socket.socket) -> NoReturn:
     try:
         _Server(place, facts, listener, to_warden).run(request)
     finally:
@@ -31,7 +29,7 @@ def serve(
 
 
 class _Server:
-    def __init__(self, place: Place, facts: Request, listener: socket.socket, to_warden: socket.socket) -> None:
+    def __init__(self, place: Place, facts: Facts, listener: socket.socket, to_warden: socket.socket) -> None:
         self.place, self.facts, self.listener, self.to_warden = place, facts, listener, to_warden
         self.handlers: list[threading.Thread] = []
         self.stop_reason: str | None = None
@@ -102,14 +100,26 @@ class _Server:
         with connection, contextlib.suppress(OSError, ValueError):
             request = json.loads(connection.makefile("rb").readline())
             try:
-                reply = reply_for(self.operations.perform(request), request)
+                is_restart = request["operation"] == "restart"
+                reply = self._end_for_restart() if is_restart else reply_for(self.operations.perform(request), request)
             except Exception as error:
                 reply = _failure(error)
             connection.sendall(json.dumps({**reply, "is_last": self.session.ending is not None}).encode() + b"\n")
 
+    def _end_for_restart(self) -> Reply:
+        if self.session.is_attached:
+            raise WrongCall("an attached program is not ours to restart", "terminate, start it yourself, and attach")
+        self.session.end("restarted")
+        return {"recipe": self._recipe()}
+
+    def _recipe(self) -> Recipe:
+        wanted = [vars(it.as_requested()) for it in self.session.breakpoints if not it.is_temporary]
+        return Recipe(request=self.session.job.request, breakpoints=wanted, expires=self.facts["expires"])
+
     def _leave_record(self) -> None:
         """For `status` and `output` after the end. It is on disk, so it is always masked."""
         from _shared.display import Display
+        from _shared.display.masking import mask_text
 
         from .render import reply_for
 
@@ -125,10 +135,14 @@ class _Server:
             record = _failure(error)
         with session.changed:
             output = Display().data(session.transcript.read(0, KEPT_LINES + 3))
+        launch = session.job.request
+        typed = " ".join([launch["args"], *launch["arguments"], *launch["env"]]) if not session.is_attached else None
+        if typed is not None and mask_text(typed) == typed:
+            record["recipe"] = self._recipe()
         self.place.write("ended", {**record, "output": output})
 
 
-def _failure(error: Exception) -> Request:
+def _failure(error: Exception) -> Reply:
     if not isinstance(error, SkillError):
         error = SkillError(f"unexpected {describe(error, Path(__file__).parent)}", "terminate, and report this line")
     return {"error": [error.cause, error.remedy], "code": error.exit_code}

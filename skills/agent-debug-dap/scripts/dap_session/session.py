@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from _shared.display.text import listed
 from _shared.errors import SkillError, Unreadable, describe
 
 from . import warden
@@ -63,6 +64,7 @@ class Session:
         self._epoch = 0  # of the latest stop or resume: what was learnt in an earlier one is stale
         self._early_answers: dict[int, Message] = {}
         self._is_over = False
+        self.pid = job.request.get("pid")  # the program's
         self._token = ""
         self._is_pausing = False
         self._stepping_from: list[Message] | None = None
@@ -71,6 +73,7 @@ class Session:
     def start(self, environment: dict[str, str], on_attach: Callable[[Connection], None]) -> None:
         self._token = environment[warden.MARKER]
         try:
+            arguments = self.plan.arguments | (self.plan.build(environment) if self.plan.build else {})
             self.process = AdapterProcess(self.plan, self.job.scratch, environment, self._on_chatter)
             self.connection = Connection(*self.process.descriptors, self._on_event)
             hello = {**_INITIALIZE, "adapterID": self.adapter.name}
@@ -79,12 +82,15 @@ class Session:
                 self._leave_farewell()
                 on_attach(self.connection)
             # Some adapters answer this only after configurationDone, and some announce `initialized` only after it.
-            starting = self.connection.send(self.job.request["operation"], self.plan.arguments)
+            starting = self.connection.send(self.job.request["operation"], arguments)
             while not self.wait(lambda: self._is_initialized or self.ending is not None, time.time() + 0.02):
                 with contextlib.suppress(NoReply):
                     starting.result(0)
             self._configure()
             starting.result(self.expires)
+        except SkillError as error:
+            self.failure = error
+            self._finish("it did not start")
         except (Refused, Gone, NoReply, OSError) as error:
             if not (self._is_over and self.exit_code is not None):
                 self._fail(error)
@@ -119,8 +125,17 @@ class Session:
         threads = ask("threads", {})["threads"]
         ask("pause", {"threadId": threads[0]["id"] if threads else 0})
 
+    def withdraw_pause(self, deadline: float) -> None:
+        """Else a blocked program would freeze when it wakes, with nobody looking."""
+        thread = self.asker(deadline)("threads", {})["threads"][0]["id"]
+        if self.stop is None:
+            self._is_pausing = False
+            self.resume("continue", thread).result(deadline)
+
     def place(self, breakpoints: list[Breakpoint], deadline: float) -> None:
         """Make these the session's breakpoints. The protocol sets a whole file's at a time."""
+        for breakpoint in breakpoints:
+            self._find_function(breakpoint)
         with self.changed:
             files = {it.file for it in breakpoints if it.placed is None}
             files |= {it.file for it in self.breakpoints if it not in breakpoints}
@@ -129,15 +144,47 @@ class Session:
         if not self._is_initialized:
             return
         for file in files:
-            own = [it for it in breakpoints if it.file == file and not self._is_past_the_end(it)]
-            wanted = [it.for_adapter(counts_hits=self._counts_hits) for it in own]
-            try:
-                answers = self.asker(deadline)("setBreakpoints", {"source": {"path": file}, "breakpoints": wanted})
-            except Refused as refusal:
-                answers = {"breakpoints": [{"message": str(refusal)}] * len(own)}
-            with self.changed:
-                for breakpoint, answer in zip(own, answers["breakpoints"], strict=False):
-                    breakpoint.update(answer | self._early_answers.pop(answer.get("id"), {}))
+            own = [it for it in breakpoints if it.file == file and not it.is_unknown and not self._is_past_the_end(it)]
+            if file:
+                self._set_lines(file, own, deadline)
+            else:
+                self._set_functions(own, deadline)
+
+    def _set_lines(self, file: str, breakpoints: list[Breakpoint], deadline: float) -> None:
+        ask = self.asker(deadline)
+        wanted = [it.for_adapter(counts_hits=self._counts_hits) for it in breakpoints]
+        try:
+            for request in self.adapter.before_breaking_in(file) if breakpoints else ():
+                ask(*request)
+            answers = ask("setBreakpoints", {"source": {"path": file}, "breakpoints": wanted})
+        except Refused as refusal:
+            answers = {"breakpoints": [{"message": str(refusal)}] * len(wanted)}
+        with self.changed:
+            for breakpoint, answer in zip(breakpoints, answers["breakpoints"], strict=False):
+                breakpoint.update(answer | self._early_answers.pop(answer.get("id"), {}))
+
+    def _set_functions(self, breakpoints: list[Breakpoint], deadline: float) -> None:
+        """Each is first tried alone, since lldb answers a list in another order."""
+        ask = self.asker(deadline)
+        wanted = [it.for_adapter(counts_hits=self._counts_hits) for it in breakpoints]
+        wanted += [{"name": name} for name in self.plan.crash_functions]
+        with contextlib.suppress(Refused):
+            for breakpoint, alone in zip(breakpoints, wanted, strict=False):
+                answer = ask("setFunctionBreakpoints", {"breakpoints": [alone]})["breakpoints"][0]
+                breakpoint.update(answer | {"id": None})
+            if wanted or self._capabilities.get("supportsFunctionBreakpoints"):
+                ask("setFunctionBreakpoints", {"breakpoints": wanted})
+
+    def _find_function(self, breakpoint: Breakpoint) -> None:
+        if not breakpoint.function or breakpoint.file or breakpoint.placed is not None:
+            return
+        found = self.adapter.find_function(breakpoint.function, self.job.project)
+        if found and len(found) == 1:
+            breakpoint.file, breakpoint.requested_line = os.path.realpath(found[0][0]), found[0][1]
+        elif found is not None:
+            places = listed([f"{os.path.relpath(file, self.job.project)}:{line}" for file, line in found], 160)
+            breakpoint.is_unknown = True
+            breakpoint.update({"message": f"it may be {places}" if found else "the project has no such function"})
 
     def end(self, reason: str) -> None:
         """An attached program is let go. A launched one is killed with everything else, by whoever sweeps."""
@@ -174,10 +221,10 @@ class Session:
         plan = self.plan
         offered = {it["filter"] for it in self._capabilities.get("exceptionBreakpointFilters", ())}
         filters = {"filters": [name for name in plan.exception_filters if name in offered]}
-        functions = {"breakpoints": [{"name": name} for name in plan.crash_functions]}
-        optional = [*plan.setup, *[("setExceptionBreakpoints", filters)] * bool(offered)]
-        optional += [("setFunctionBreakpoints", functions)] * bool(plan.crash_functions)
+        optional = [*plan.setup, ("setExceptionBreakpoints", filters)] if offered else plan.setup
         sent = [self.send(*request) for request in optional]
+        if plan.crash_functions:
+            self._set_functions([], self.expires)
         self.place(self.breakpoints, self.expires)
         for pending in sent:
             with contextlib.suppress(Refused):
@@ -219,6 +266,7 @@ class Session:
             elif event == "stopped" and not self.adapter.resumes_itself(body) and not self._is_over:
                 threading.Thread(target=self._on_stop, args=(body, self._epoch), daemon=True).start()
             elif event == "process" and body.get("systemProcessId") and not self.is_attached:
+                self.pid = body["systemProcessId"]
                 threading.Thread(target=self._outlive, args=(body["systemProcessId"],), daemon=True).start()
             elif event == "exited":
                 self.exit_code = body.get("exitCode")
@@ -272,6 +320,7 @@ class Session:
             return
         frames = self.adapter.frames(stack.get("stackFrames", []))
         reason, detail = self.adapter.explain(stopped, frames, ask)
+        reason = "breakpoint" if reason == "function breakpoint" else reason
         with self.changed:
             if epoch != self._epoch or self.stop is not None:  # each thread may report the same stop
                 return
@@ -308,6 +357,7 @@ class Session:
             return True
         where = (os.path.realpath((frames[0].get("source") or {}).get("path") or ""), frames[0].get("line"))
         hit = [it for it in self.breakpoints if it.id in (stopped.get("hitBreakpointIds") or ())]
+        hit += [it for it in self.breakpoints if not it.file and it.is_at_function(frames[0]["name"])]
         stays = []
         for breakpoint in hit or [it for it in self.breakpoints if (it.file, it.line or it.requested_line) == where]:
             breakpoint.hits = max(breakpoint.hits + 1, (breakpoint.hit_count or 0) * self._counts_hits)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from _shared.errors import Unreadable, WrongCall, did_you_mean
 
-from ..options import Request
+from ..messages import Request
 from ..places import MARKERS, Place
 from .base import Adapter, Job, Plan
 from .dart import Dart, Flutter
@@ -18,6 +18,8 @@ from .python import Python
 
 ADAPTERS: dict[str, Adapter] = {it.name: it for it in (Python(), Go(), Lldb(), Dart(), Flutter())}
 _ALIASES = {"debugpy": "python", "dlv": "go", **dict.fromkeys(("lldb-dap", "rust", "c", "c++", "cpp"), "lldb")}
+_BY_FLAG = {"module": "python", "pytest": "python", "go_test": "go", "cargo_test": "lldb", "vm_service": "dart"}
+_TARGETS = ("program", *_BY_FLAG)
 _NATIVE = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
@@ -50,7 +52,7 @@ def prepare(place: Place, request: Request) -> tuple[Adapter, Job, Plan]:
 
 def _job(place: Place, request: Request) -> Job:
     here = place.project if request["backend"] else Path(request["here"])
-    cwd = Path(request["cwd"]).expanduser().resolve() if request.get("cwd") else here
+    cwd = Path(named).expanduser().resolve() if (named := request.get("cwd")) else here
     if not cwd.is_dir():
         raise WrongCall(f"--cwd: {cwd} is not a folder", "give the folder that the program runs in")
     if request["operation"] == "attach":
@@ -70,8 +72,11 @@ def _job(place: Place, request: Request) -> Job:
         arguments = [*shlex.split(request["args"]), *request["arguments"]]
     except ValueError as error:
         raise WrongCall(f"--args: {error}", "put the program's arguments after -- instead") from None
+    stdin = Path(request["stdin"]).expanduser().resolve() if request["stdin"] else None
+    if stdin and not stdin.is_file():
+        raise WrongCall(f"--stdin: there is no file {stdin}", "save the input in a file, and name that")
     environment = dict(text.split("=", 1) for text in request["env"])
-    return Job(request, place.project, place.project, place.scratch, cwd, program, arguments, environment)
+    return Job(request, place.project, place.project, place.scratch, cwd, program, stdin, arguments, environment)
 
 
 def _choose(job: Job, folders: list[Path]) -> Adapter:
@@ -80,8 +85,8 @@ def _choose(job: Job, folders: list[Path]) -> Adapter:
         if _ALIASES.get(named, named) not in ADAPTERS:
             raise WrongCall(f"there is no adapter {named!r}", f"use one of: {', '.join(ADAPTERS)}")
         return ADAPTERS[_ALIASES.get(named, named)]
-    if request["operation"] == "launch" and not any(request[it] for it in ("program", "module", "pytest", "go_test")):
-        raise WrongCall("launch has nothing to run", "give --program, --module, --pytest or --go-test")
+    if request["operation"] == "launch" and not any(map(request.get, _TARGETS)):
+        raise WrongCall("launch has nothing to run", "give --program, --module, --pytest, --go-test or --cargo-test")
     name = _evident(job)
     marked = [it.name for it in ADAPTERS.values() if marker_of(it, *folders) and it.name != "flutter"]
     if name is None and len(marked) != 1:
@@ -97,12 +102,12 @@ def _choose(job: Job, folders: list[Path]) -> Adapter:
 def _evident(job: Job) -> str | None:
     """The adapter that the target itself shows."""
     request, program = job.request, job.program
-    for flag, name in (("module", "python"), ("pytest", "python"), ("go_test", "go"), ("vm_service", "dart")):
+    for flag, name in _BY_FLAG.items():
         if request.get(flag):
             return name
-    if request.get("pid"):
+    if pid := request.get("pid"):
         try:
-            os.kill(request["pid"], 0)
+            os.kill(pid, 0)
         except (OSError, OverflowError) as error:
             raise WrongCall(f"cannot reach process {request['pid']}: {error}", "check the pid and its owner") from None
         program = Path(f"/proc/{request['pid']}/exe").resolve()

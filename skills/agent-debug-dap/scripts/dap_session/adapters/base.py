@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import ClassVar
 
 from _shared.errors import WrongCall
+from _shared.files.project import source_files
 from _shared.host.debuggers import locate
 
-from ..options import Request
+from ..messages import Request
 from ..protocol import Message
 
 Ask = Callable[[str, Message], Message]
@@ -26,6 +27,7 @@ class Job:
     scratch: Path
     cwd: Path
     program: Path | None = None
+    stdin: Path | None = None
     arguments: list[str] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)  # on top of our own
 
@@ -44,6 +46,7 @@ class Plan:
     crash_functions: list[str] = field(default_factory=list)
     setup: list[tuple[str, Message]] = field(default_factory=list)
     runs_with: str = ""
+    build: Callable[[dict[str, str]], Message] | None = None  # given the environment, makes the rest of `arguments`
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Adapter:
     tool: ClassVar[str]
     install: ClassVar[str]
     suffixes: ClassVar[tuple[str, ...]]
-    has_stacks_while_running: ClassVar[bool] = False
+    can_be_probed: ClassVar[bool] = False  # it runs `in_debuggee`, even while the program is blocked
     steps_within_lines: ClassVar[bool] = False
     empty_value: ClassVar[str] = r"^(\[\]|\{\})$"
     cut_value: ClassVar[str | None] = None  # how a value ends that the adapter itself has cut short
@@ -83,6 +86,18 @@ class Adapter:
             os.path.isfile(path) and Path(path).is_relative_to(project) and not _LIBRARY_FOLDERS & set(Path(path).parts)
         )
 
+    def find_function(self, name: str, project: Path) -> list[tuple[str, int]] | None:
+        """The files and lines at which functions of that name begin. None leaves it to the adapter."""
+        return None
+
+    def before_breaking_in(self, file: str) -> list[tuple[str, Message]]:
+        """Requests without which a breakpoint in that file would not stop the program."""
+        return []
+
+    def returned(self, frame: Message, ask: Ask, function: str) -> Message | None:
+        """What the function that was just stepped out of gave."""
+        return None
+
     def resumes_itself(self, stopped: Message) -> bool:
         return False
 
@@ -99,6 +114,10 @@ class Adapter:
 
     def total_frames(self, stack: Message) -> int | None:
         """Of a stack that was not sent whole. Most adapters give only a guess that there are more."""
+        return None
+
+    def note_on(self, variables: list[Message]) -> str | None:
+        """What a reader must know so as not to misread them."""
         return None
 
     def evaluation_error(self, message: str) -> str:
@@ -134,7 +153,13 @@ class Adapter:
                 variable["variablesReference"] = 0
 
 
+def lines_matching(pattern: str, project: Path, suffix: str) -> list[tuple[str, int]]:
+    files = [file for file in source_files(project) if file.endswith(suffix)]
+    texts = ((file, Path(file).read_text(errors="replace").splitlines()) for file in files)
+    return [(file, number) for file, lines in texts for number, line in enumerate(lines, 1) if re.match(pattern, line)]
+
+
 def program_of(job: Job) -> Path:
     if job.program is None:
-        raise WrongCall("launch has nothing to run", "give --program, --module, --pytest or --go-test")
+        raise WrongCall("launch has nothing to run", "give --program, --module, --pytest, --go-test or --cargo-test")
     return job.program

@@ -2,13 +2,14 @@
 
 import re
 import shlex
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from _shared.errors import WrongCall
 from _shared.host.debuggers import DEBUGGERS
 
 from ..protocol import Message
-from .base import Adapter, Job, Plan, program_of
+from .base import Adapter, Job, Plan, lines_matching, program_of
 
 # The adapter sends no types: a literal shows its own, and anything else prints as its class.
 _LITERALS = {
@@ -41,20 +42,28 @@ class Dart(Adapter):
         launch: Message = {"program": str(program_of(job)), "args": job.arguments, "env": job.environment}
         if self.name == "dart":
             tool = job.scratch / "dart"
-            tool.write_text(f'{_WITHOUT_RUN}exec {shlex.quote(binary)} "$@"\n')
+            redirect = f" < {shlex.quote(str(job.stdin))}" if job.stdin else ""
+            tool.write_text(f'{_WITHOUT_RUN}exec {shlex.quote(binary)} "$@"{redirect}\n')
             tool.chmod(0o700)
             launch |= {"customTool": str(tool), "vmAdditionalArgs": ["--enable-asserts"]}
             launch |= {"vmServiceInfoFile": str(job.scratch / "vm.json")}
+        elif job.stdin:
+            raise WrongCall("a Flutter program has no input", "leave --stdin out")
         return self._plan(binary, job, launch)
 
     def attach(self, binary: str | None, job: Job) -> Plan:
-        uri = job.request["vm_service"] or (job.request["port"] and f"http://127.0.0.1:{job.request['port']}/")
+        uri = job.request["vm_service"] or (f"http://127.0.0.1:{job.request['port']}/" if job.request["port"] else None)
         if not uri or urlsplit(uri).hostname not in ("127.0.0.1", "localhost", "::1"):
             raise WrongCall(
                 "Dart attaches through a VM service on this machine",
                 "start the program with --enable-vm-service, and give --vm-service the URI that it prints",
             )
         return self._plan(str(binary), job, {"vmServiceUri": uri})
+
+    def find_function(self, name: str, project: Path) -> list[tuple[str, int]]:
+        """Its adapter has no breakpoints by name. A declaration is a type, the name, and the start of a body."""
+        declaration = rf"\s*(?!\s|return|await|else)[\w<>?,() ]+ {re.escape(name)}(<.*>)?\(.*(\{{$|=>)"
+        return lines_matching(declaration, project, ".dart")
 
     def resumes_itself(self, stopped: Message) -> bool:
         return stopped["reason"] in ("entry", "exit")

@@ -7,9 +7,9 @@ from pathlib import Path
 from _shared.errors import Unreadable
 from _shared.host.debuggers import DEBUGGERS
 
-from ..options import Request
+from ..messages import Request
 from ..protocol import Message
-from .base import Adapter, Ask, Job, Plan, program_of
+from .base import Adapter, Ask, Job, Plan, lines_matching, program_of
 
 _TEST_FAILS = "testing.(*common).Fail"
 
@@ -44,6 +44,7 @@ class Go(Adapter):
             "output": str(job.scratch / "program"),
             "outputMode": "remote",
             "hideSystemGoroutines": True,
+            "stdinFrom": str(job.stdin or ""),
         }
         stops = job.request["stop_on"] != "none"
         return Plan(
@@ -65,6 +66,10 @@ class Go(Adapter):
     def needs_binary_to_attach(self, request: Request) -> bool:
         return not request["port"]
 
+    def find_function(self, name: str, project: Path) -> list[tuple[str, int]] | None:
+        """The project's own first: dlv refuses a bare name that the standard library has too."""
+        return lines_matching(rf"func (\(.*?\) )?{re.escape(name)}[(\[]", project, ".go") or None
+
     def is_not_worth_a_stop(self, stopped: Message, frames: list[Message]) -> bool:
         """A subtest's failure marks its parents as failed too."""
         return [frame["name"] for frame in frames[:2]] == [_TEST_FAILS] * 2
@@ -78,7 +83,8 @@ class Go(Adapter):
 
     def before_detaching(self, files: set[str]) -> list[tuple[str, Message]]:
         """A headless dlv keeps its breakpoints, and leaves a stopped program stopped."""
-        cleared = [("setBreakpoints", {"source": {"path": file}, "breakpoints": []}) for file in files]
+        cleared = [("setBreakpoints", {"source": {"path": file}, "breakpoints": []}) for file in files if file]
+        cleared += [("setFunctionBreakpoints", {"breakpoints": []})] if "" in files else []
         return [*cleared, ("continue", {"threadId": 1})]
 
     def exit_code_in(self, console_text: str) -> int | None:

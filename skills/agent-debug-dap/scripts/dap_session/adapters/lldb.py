@@ -1,5 +1,7 @@
 """lldb-dap, for Rust, C and C++."""
 
+import functools
+import os
 import re
 import shutil
 import subprocess
@@ -10,9 +12,11 @@ from _shared.errors import WrongCall
 from _shared.host.debuggers import DEBUGGERS
 
 from ..protocol import Message
+from . import cargo, probe
 from .base import Adapter, Ask, Children, Job, Plan, program_of
 
 _RUST_PANIC = "rust_panic"
+_RAW_ENUMS = "enums are raw with this Rust: only the variant that $discr$ selects is valid, and the others are noise"
 _OPTIONS = {"enableAutoVariableSummaries": True}
 
 
@@ -23,8 +27,8 @@ class Lldb(Adapter):
     empty_value = r'^(0x0+|<null>|\{\}|(.* )?size=0|None|(0x[0-9a-f]+ )?".*)$'
 
     def launch(self, binary: str, job: Job) -> Plan:
-        program = program_of(job)
-        if program.suffix in self.suffixes or not program.is_file():
+        program = None if job.request["cargo_test"] else program_of(job)
+        if program and (program.suffix in self.suffixes or not program.is_file()):
             raise WrongCall(
                 f"{program} is not a built program",
                 "build it with debug information (cargo build, or cc -g -O0), and give --program the result",
@@ -36,7 +40,10 @@ class Lldb(Adapter):
             "cwd": str(job.cwd),
             "env": [f"{name}={value}" for name, value in environment.items()],  # 19 ignores an object
             "disableASLR": False,  # many containers forbid turning it off
-            "initCommands": [*_rust_formatters(job, program), "settings set target.input-path /dev/null"],
+            "initCommands": [
+                *_rust_formatters(job, program),
+                f'settings set target.input-path "{job.stdin or os.devnull}"',
+            ],
         }
         stop_on = job.request["stop_on"]
         return Plan(
@@ -45,6 +52,7 @@ class Lldb(Adapter):
             exception_filters=["cpp_throw"] * (stop_on == "raised"),
             crash_functions=[_RUST_PANIC] * (stop_on != "none"),
             runs_with=binary,
+            build=None if program else functools.partial(cargo.build_test, job),
         )
 
     def attach(self, binary: str | None, job: Job) -> Plan:
@@ -73,6 +81,17 @@ class Lldb(Adapter):
     def frames(self, frames: list[Message]) -> list[Message]:
         return [{**it, "name": re.sub(r"::h[0-9a-f]{16}\b", "", it["name"])} for it in frames]
 
+    def returned(self, frame: Message, ask: Ask, function: str) -> Message | None:
+        said = ask("evaluate", {"expression": "`thread info", "context": "repl", "frameId": frame["id"]})["result"]
+        found = re.search(r"Return value: \((.*?)\) \$\d+ = (.*)", said, re.DOTALL)
+        # It goes by C's rules, and Rust returns anything but a number in its own way.
+        is_sure = found and ("::" not in function or re.fullmatch(r"-?[\d.]+|true|false", found[2].strip()))
+        return {"type": found[1], "value": " ".join(found[2].split())} if found and is_sure else None
+
+    def note_on(self, variables: list[Message]) -> str | None:
+        texts = (f"{it['name']} {it.get('value')}" for it in variables)
+        return _RAW_ENUMS if any("$variant" in text for text in texts) else None
+
     def evaluation_error(self, message: str) -> str:
         return re.sub(r"error: (<user expression[^ ]* \d+>:\d+:\d+: )?|\n +\d* \|.*", "", message)
 
@@ -97,10 +116,12 @@ class Lldb(Adapter):
 
 def _rust_formatters(job: Job, program: Path | None) -> list[str]:
     """Without them a Vec or a String is a bare address."""
-    folders = (job.project, *(program.parents if program else ()))
+    folders = (job.project, job.home, *(program.parents if program else ()))
     if not shutil.which("rustc") or not any((folder / "Cargo.toml").is_file() for folder in folders):
         return []
     found = subprocess.run(["rustc", "--print", "sysroot"], capture_output=True, text=True, cwd=job.project, timeout=30)
     etc = Path(found.stdout.strip(), "lib/rustlib/etc")
     commands = {"lldb_lookup.py": "command script import", "lldb_commands": "command source -s 1"}
-    return [f'{command} "{etc / name}"' for name, command in commands.items() if (etc / name).is_file()]
+    loading = [f'{command} "{etc / name}"' for name, command in commands.items() if (etc / name).is_file()]
+    mend = shutil.copy(probe.FOLDER / "rust_enums.py", job.scratch)  # lldb writes bytecode beside it
+    return [*loading, f'command script import "{mend}"']

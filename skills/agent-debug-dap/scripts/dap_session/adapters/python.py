@@ -1,21 +1,26 @@
 """debugpy. It may come from any interpreter: the program's own needs nothing installed."""
 
+import ast
 import contextlib
 import dataclasses
-import json
 import os
+import re
 import shutil
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from _shared.errors import Unreadable
-from _shared.host.debuggers import DEBUGGERS, locate
+from _shared.files.project import source_files
+from _shared.host.debuggers import DEBUGGERS, debugpy_of, locate
 
-from ..options import Request
+from ..messages import Request
 from ..protocol import Message, Refused
+from . import probe
 from .base import Adapter, Ask, Children, Job, Plan, program_of
 
-_PLUGIN = Path(__file__).parents[1] / "in_debuggee/agent_debug_pytest.py"
+_PLUGINS = "agent_debug_plugins"
+_OLDEST = (3, 8)  # that our own debugpy runs on
 _ENTRY = Path(__file__).with_name("debugpy_entry.py")
 _CALLABLES = {"function", "builtin_function_or_method", "method", "method-wrapper", "classmethod", "staticmethod"}
 _DEFINITIONS = {"module", "type", "ABCMeta", "EnumType", "ModelMetaclass", "_TypedDictMeta", "_Feature", *_CALLABLES}
@@ -28,7 +33,7 @@ class Python(Adapter):
     name = "python"
     languages, tool, install = DEBUGGERS[name]
     suffixes = (".py",)
-    has_stacks_while_running = True
+    can_be_probed = True
     own_traceback_line = r'  File "[^"]*(/debugpy/|/runpy.py"|<frozen runpy>)'
     empty_value = r"^(\[\]|\{\}|\(\)|\w+\((\[\]|\{\})?\)|defaultdict\(.*, \{\}\))$"
 
@@ -37,22 +42,24 @@ class Python(Adapter):
 
     def launch(self, binary: str, job: Job) -> Plan:
         request, python = job.request, interpreter(job.home if _has_environment(job.home) else job.project, job.request)
+        version, own_copy = debugpy_of(python)
+        if own_copy is None and version and version < _OLDEST:
+            cause = f"{python} is Python {version[0]}.{version[1]}, which the debugpy in {binary} does not run on"
+            raise Unreadable(cause, f"{python} -m pip install debugpy")
+        binary = own_copy or binary
         module = "pytest" if request["pytest"] else request["module"]
         environment = {"PYTHONDONTWRITEBYTECODE": "1", "PYDEVD_INTERRUPT_THREAD_TIMEOUT": "5", **job.environment}
         environment.setdefault("PATH", f"{os.path.dirname(python)}{os.pathsep}{os.environ.get('PATH', '')}")
         arguments, filters = job.arguments, _filters(request)
-        if module == "pytest":
-            shutil.copy(_PLUGIN, job.scratch)
+        if module in ("pytest", "unittest"):  # they catch a failure, so our plugins must report it
+            shutil.copytree(probe.FOLDER, job.scratch / _PLUGINS, ignore=shutil.ignore_patterns("__pycache__"))
             inherited = environment.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
             environment["PYTHONPATH"] = os.pathsep.join(filter(None, (inherited, str(job.scratch))))
-            own = ["-p", _PLUGIN.stem, "-o", f"cache_dir={job.scratch}/pytest", "-q", "--tb=short"]
-            arguments = [*own, *([_test_id(job)] if request["pytest"] else []), *arguments]
-        # A test runner catches the failure, so it is never "uncaught". Our plugin reports it, if debugpy can take that.
-        takes_reports = (
-            module == "pytest" and "def trigger_exception_handler" in Path(binary, "public_api.py").read_text()
-        )
-        if filters and module in ("pytest", "unittest") and not takes_reports:
-            filters.append("userUnhandled")
+        if module == "pytest":
+            own = ["-p", f"{_PLUGINS}.agent_debug_pytest", "-o", f"cache_dir={job.scratch}/pytest", "-q", "--tb=short"]
+            arguments = [*own, "--capture=tee-sys", *([_test_id(job)] if request["pytest"] else []), *arguments]
+        elif module == "unittest":
+            module = f"{_PLUGINS}.agent_debug_unittest"
         launch = {
             **({"module": module} if module else {"program": str(program_of(job))}),
             "args": arguments,
@@ -62,7 +69,10 @@ class Python(Adapter):
             "console": "internalConsole",
             "redirectOutput": True,
         }
-        return self._plan(binary, launch, request, filters, runs_with=f"{python} (debugpy from {Path(binary).parent})")
+        plan = self._plan(binary, launch, request, filters, runs_with=f"{python} (debugpy from {Path(binary).parent})")
+        if job.stdin:
+            plan.setup.append(("evaluate", probe.call("objects.read_input_from", str(job.stdin))))
+        return dataclasses.replace(plan, command=[python, os.path.join(binary, "adapter")]) if own_copy else plan
 
     def attach(self, binary: str | None, job: Job) -> Plan:
         request = job.request
@@ -77,6 +87,28 @@ class Python(Adapter):
 
     def needs_binary_to_attach(self, request: Request) -> bool:
         return not request["port"]
+
+    def find_function(self, name: str, project: Path) -> list[tuple[str, int]]:
+        """debugpy would call any name placed, and knows no class or module."""
+        found = []
+        for file in (it for it in source_files(project) if it.endswith(".py")):
+            with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
+                if f"def {name.rpartition('.')[2]}".encode() in (source := Path(file).read_bytes()):
+                    module = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+                    functions = _functions_in(ast.parse(source), module)
+                    found += [(file, line) for dotted, line in functions if dotted.endswith(f".{name}")]
+        return found
+
+    def before_breaking_in(self, file: str) -> list[tuple[str, Message]]:
+        is_library = re.search(r"/(site-packages|dist-packages|lib(64)?/python[\d.]+t?)/", file)
+        return [("evaluate", probe.call("objects.enter_libraries"))] if is_library else []
+
+    def returned(self, frame: Message, ask: Ask, function: str) -> Message | None:
+        scope = ask("scopes", {"frameId": frame["id"]})["scopes"][0]
+        listed = ask("variables", {"variablesReference": scope["variablesReference"]})["variables"]
+        return next(
+            (it for it in listed if re.fullmatch(rf"\(return\) (.*\.)?{re.escape(function)}", it["name"])), None
+        )
 
     def is_not_worth_a_stop(self, stopped: Message, frames: list[Message]) -> bool:
         name = stopped.get("text", "").partition(" ")[0].rpartition(".")[2]
@@ -115,7 +147,8 @@ class Python(Adapter):
             note = f"{definitions} modules, classes and functions are not listed" if definitions else None
             return Children(items[start : start + count], len(items), note)
         sliced = ask(
-            "evaluate", {**_call("page", parent["variablesReference"], start, start + count), "frameId": frame_id}
+            "evaluate",
+            probe.call("objects.page", parent["variablesReference"], start, start + count, frame_id=frame_id),
         )
         items = self.tidy(ask("variables", {"variablesReference": sliced["variablesReference"]})["variables"], sliced)
         if sliced.get("type") == "list":
@@ -146,8 +179,7 @@ class Python(Adapter):
                 unclear.append(variable)
         with contextlib.suppress(Refused, ValueError):  # then they stay as debugpy gave them
             references = [variable["variablesReference"] for variable in unclear]
-            question = {**_call("survey", *references), "frameId": frame_id}
-            answers = json.loads(ask("evaluate", question)["result"]) if unclear else []
+            answers = probe.answer(ask, "objects.survey", *references, frame_id=frame_id) if unclear else []
             for variable, (has_contents, preview) in zip(unclear, answers, strict=True):
                 variable["variablesReference"] *= has_contents
                 if preview and " object at 0x" in variable["value"]:
@@ -157,7 +189,12 @@ class Python(Adapter):
         self, binary: str | None, arguments: Message, request: Request, filters: list[str], runs_with: str = ""
     ) -> Plan:
         # With subProcess on, each child waits for a client of its own, and the program waits for the child.
-        common = {"justMyCode": not request["libraries"], "subProcess": False, "variablePresentation": _PRESENTATION}
+        common = {
+            "justMyCode": not request["libraries"],
+            "subProcess": False,
+            "showReturnValue": True,
+            "variablePresentation": _PRESENTATION,
+        }
         return Plan(
             {**arguments, **common},
             command=[sys.executable, os.path.join(binary, "adapter")] if binary else None,
@@ -166,7 +203,7 @@ class Python(Adapter):
             setup=[
                 # Otherwise a condition with a misspelt name is skipped without a word.
                 ("setDebuggerProperty", {"skipPrintBreakpointException": []}),
-                ("evaluate", _call("release_forked_children")),
+                ("evaluate", probe.call("objects.release_forked_children")),
             ],
             runs_with=runs_with,
         )
@@ -181,7 +218,21 @@ def interpreter(project: Path, request: Request) -> str:
 
 
 def _has_environment(folder: Path) -> bool:
-    return any((folder / name).exists() for name in (".venv", "venv", "poetry.lock"))
+    from _shared.backend.interpreter import workspace_of
+
+    return any((folder / name).exists() for name in (".venv", "venv", "poetry.lock")) or bool(workspace_of(folder))
+
+
+def _functions_in(node: ast.AST, prefix: str) -> Iterator[tuple[str, int]]:
+    """Each one's dotted name, and the line of its first statement."""
+    for child in ast.iter_child_nodes(node):
+        is_named = isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+        name = f"{prefix}.{vars(child)['name']}" if is_named else prefix
+        if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
+            body = child.body[1:] if ast.get_docstring(child) is not None else child.body
+            running = [it for it in body if not isinstance(it, ast.Global | ast.Nonlocal)]
+            yield name, (running or child.body)[0].lineno
+        yield from _functions_in(child, name)
 
 
 def _filters(request: Request) -> list[str]:
@@ -189,7 +240,7 @@ def _filters(request: Request) -> list[str]:
 
 
 def _test_id(job: Job) -> str:
-    path, separator, name = job.request["pytest"].partition("::")
+    path, separator, name = str(job.request["pytest"]).partition("::")
     is_from_here = not (job.cwd / path).exists() and os.path.exists(path)
     return f"{os.path.abspath(path) if is_from_here else path}{separator}{name}"
 
@@ -200,10 +251,3 @@ def _is_cut_mark(variable: Message) -> bool:
         or variable["name"] == "Unable to handle:"
         or variable.get("type") == "MoreItemsRange"
     )
-
-
-def _call(function: str, *arguments: int) -> Message:
-    """An `evaluate` that runs a function of in_debuggee/objects.py."""
-    source = _PLUGIN.with_name("objects.py").read_text()
-    call = f"(lambda names: __import__('builtins').exec({source!a}, names) or names[{function!r}](*{arguments}))({{}})"
-    return {"expression": call, "context": "watch", "format": {"rawString": True}}

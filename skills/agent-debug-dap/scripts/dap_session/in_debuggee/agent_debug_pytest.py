@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import logging
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 import pytest
+
+from .objects import stop_on
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -25,12 +29,19 @@ def pytest_cmdline_main(config: Any) -> Iterator[None]:
     yield
 
 
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_protocol() -> Iterator[None]:
+    """pytest keeps log records for its last report, which comes after the stop."""
+    handler = logging.StreamHandler(sys.__stderr__)
+    handler.setFormatter(logging.Formatter(logging.BASIC_FORMAT))
+    logging.root.addHandler(handler)
+    yield
+    logging.root.removeHandler(handler)
+
+
 def pytest_exception_interact(call: Any) -> None:
     """pytest calls this for real failures only, with the frames and fixtures still alive."""
-    import debugpy
-
     error = call.excinfo.value
     if isinstance(error, pytest.Collector.CollectError):
         error = error.__cause__ or error.__context__ or error
-    if hasattr(debugpy, "trigger_exception_handler"):
-        debugpy.trigger_exception_handler(error)
+    stop_on(error)

@@ -1,6 +1,6 @@
 """What debugpy does not offer: pages of a large container, what an object holds, and free child processes.
 
-The text of this file is sent with each question. Evaluating the user's expression again could have side effects,
+Evaluating the user's expression again could have side effects,
 so objects are found by their references, through private names of debugpy's that only this file uses.
 """
 
@@ -12,9 +12,10 @@ import os
 import sys
 import threading
 import types
+from collections.abc import Callable
 from typing import Any
 
-_PLAIN = (str, bytes, int, float, bool, type(None))
+_BRIEF = (str, bytes, int, float, bool, type(None))
 _ROUTINES = (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType, staticmethod, classmethod)
 
 
@@ -48,15 +49,53 @@ def release_forked_children() -> None:
         sys.modules["pydevd"].settrace_forked(setup_tracing=False)
         threading.settrace(None)
         sys.settrace(None)
-        if monitoring := getattr(sys, "monitoring", None):
+        monitoring = getattr(sys, "monitoring", None)
+        if monitoring:
             for event in filter(None, vars(monitoring.events).values()):
                 monitoring.register_callback(monitoring.DEBUGGER_ID, event, None)
 
     os.register_at_fork(after_in_child=release)
 
 
+def enter_libraries() -> None:
+    """As `justMyCode: false`, which a request can set only at the start."""
+    sys.modules["pydevd"].get_global_debugger().set_use_libraries_filter(False)
+
+
+def read_input_from(path: str) -> None:
+    with open(path, "rb") as file:
+        os.dup2(file.fileno(), 0)
+
+
+def adapter_id(thread: threading.Thread) -> int:
+    schema = sys.modules["_pydevd_bundle._debug_adapter.pydevd_base_schema"].BaseSchema
+    return int(schema._translate_id_to_dap(sys.modules["_pydevd_bundle.pydevd_constants"].get_thread_id(thread)))
+
+
+def debuggers_thread(job: Callable[[], None]) -> threading.Thread:
+    """One that debugpy neither traces nor lists."""
+    thread = threading.Thread(target=job, daemon=True)
+    vars(thread).update(pydev_do_not_trace=True, is_pydev_daemon_thread=True)
+    return thread
+
+
+def stop_on(error: BaseException) -> None:
+    """As if a test's failure were uncaught. Older releases of debugpy have no public way."""
+    debugpy = sys.modules["debugpy"]
+    if hasattr(debugpy, "trigger_exception_handler"):
+        debugpy.trigger_exception_handler(error)
+        return
+    debugger, thread = sys.modules["pydevd"].get_global_debugger(), threading.current_thread()
+    state = debugger.set_additional_thread_info(thread)
+    state.is_tracing += 1
+    try:
+        debugger.stop_on_unhandled_exception(debugger, thread, state, (type(error), error, error.__traceback__))
+    finally:
+        state.is_tracing -= 1
+
+
 def _brief(value: Any) -> str:
-    if type(value) in _PLAIN:
+    if type(value) in _BRIEF:
         is_long = isinstance(value, (str, bytes)) and len(value) > 60
         return f"<{type(value).__name__} of {len(value)}>" if is_long else repr(value)
     return f"<{type(value).__name__}{f' of {len(value)}' if type(value) in (list, dict, set, tuple) else ''}>"

@@ -1,0 +1,37 @@
+"""Calling the functions of `in_debuggee` inside a Python program. Their text is sent with each call."""
+
+import ast
+import functools
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from ..protocol import Message
+from .base import Ask
+
+FOLDER = Path(__file__).parents[1] / "in_debuggee"
+_NEEDS = {"objects": ["objects"], "values": ["values"], "stacks": ["objects", "values", "stacks"]}
+_RUN = """(lambda builtins, names, arguments:
+    [builtins.exec(builtins.compile(text, "<agent-debug>", "exec"), names) for text in {texts}]
+    and names[{name}](*arguments))"""
+
+
+def call(function: str, *arguments: object, frame_id: int | None = None, with_locals: bool = False) -> Message:
+    """The `evaluate` for `module.function`. With no frame, debugpy answers it while the program runs or is blocked."""
+    module, name = function.split(".")
+    run = _RUN.format(texts=ascii([_text(it) for it in _NEEDS[module]]), name=ascii(name))
+    given = "[__import__('builtins').locals()]" if with_locals else ascii(arguments)
+    question = {"expression": f"{run}(__import__('builtins'), {{}}, {given})", "context": "watch"}
+    return question | {"format": {"rawString": True}} | ({} if frame_id is None else {"frameId": frame_id})
+
+
+def answer(ask: Ask, function: str, *arguments: object, frame_id: int | None = None, with_locals: bool = False) -> Any:
+    text = ask("evaluate", call(function, *arguments, frame_id=frame_id, with_locals=with_locals))["result"]
+    return json.loads(ast.literal_eval(text) if text.startswith("'") else text)  # old releases ignore `rawString`
+
+
+@functools.cache
+def _text(module: str) -> str:
+    """They share one namespace there, so they need not import one another."""
+    return re.sub(r"(?m)^from \..*", "", (FOLDER / f"{module}.py").read_text())

@@ -1,0 +1,109 @@
+"""Values as text, made without running any of the program's code, so that nothing can hang or change."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import enum
+import itertools
+import json
+import types
+from typing import Any
+
+_PLAIN = (int, float, complex, bool, type(None), range)
+_BRACKETS = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", collections.deque: "[]"}
+_DEFINITIONS = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType)
+_HARMLESS_REPRS = {"_thread", "asyncio.locks", "datetime", "decimal", "pathlib", "pathlib._local", "socket", "uuid"}
+_SHOWN_ITEMS = 6
+_LONGEST_TEXT = 4500  # the server masks it, then cuts it
+_MOST_LEAVES = 20_000
+_DEEPEST = 8
+
+
+def preview(value: Any, depth: int = 2) -> str:
+    kind = type(value)
+    if kind in (str, bytes):
+        return repr(value[:_LONGEST_TEXT])
+    if kind in _PLAIN or _has_harmless_repr(kind):
+        with contextlib.suppress(Exception):
+            return repr(value)
+    if "Secret" in kind.__name__:
+        return f"{kind.__name__}(***)"
+    if issubclass(kind, enum.Enum):
+        return f"{kind.__name__}.{fields_of(value).get('_name_')}"
+    if issubclass(kind, dict):
+        ends, form = "{}", "{0}: {1}"
+    else:
+        ends, form = next(((it, "{1}") for base, it in _BRACKETS.items() if issubclass(kind, base)), ("()", "{0}={1}"))
+    items = items_of(value, _SHOWN_ITEMS + 1)
+    if form == "{0}={1}" and not items:
+        return f"<{kind.__name__}>"
+    shown = [
+        form.format(preview(key, 0) if ends == "{}" else key, preview(item, depth - 1))
+        for key, item in items[: _SHOWN_ITEMS if depth else 0]
+    ]
+    name = "" if kind in (dict, list, tuple, set) else kind.__name__
+    return f"{name}{ends[0]}{', '.join([*shown, '...'] if len(shown) < len(items) else shown)}{ends[1]}"
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    """Its `__dict__` and slots, past any property or `__getattribute__`."""
+    fields: dict[str, Any] = {}
+    for base in () if issubclass(type(value), _DEFINITIONS) else type(value).__mro__:
+        for name, member in list(vars(base).items()):
+            with contextlib.suppress(AttributeError):
+                if name == "__dict__" and type(member) in (types.GetSetDescriptorType, types.MemberDescriptorType):
+                    fields.update(member.__get__(value))
+                elif type(member) is types.MemberDescriptorType and "__slots__" in vars(base) and name[:2] != "__":
+                    fields[name] = member.__get__(value)
+    return fields
+
+
+def items_of(value: Any, most: int) -> list[tuple[Any, Any]]:
+    """Keys, positions or names, each with its value."""
+    if issubclass(type(value), dict):
+        return list(itertools.islice(dict.items(value), most))
+    for base in _BRACKETS:
+        if issubclass(type(value), base):
+            return list(enumerate(itertools.islice(base.__iter__(value), most)))  # type: ignore[attr-defined]
+    return list(fields_of(value).items())[:most]
+
+
+def variables_in(names: Any) -> dict[str, Any]:
+    """A frame's locals, without definitions and the interpreter's or pytest's own."""
+    pairs = list(names.items())
+    return {
+        name: value
+        for name, value in pairs
+        if not (name.startswith(("__", "@", ".")) or issubclass(type(value), _DEFINITIONS))
+    }
+
+
+def leaves(names: Any) -> str:
+    """For each variable, the values inside it by their paths; and the variables that were too large to go through."""
+    variables = variables_in(names)
+    found: dict[str, dict[str, str]] = {}
+    cut = []
+    for name, top in variables.items():
+        found[name], seen = {}, set()
+        pending = collections.deque([(name, top, 0)])
+        room = _MOST_LEAVES // len(variables)
+        while pending:
+            path, value, depth = pending.popleft()
+            kind = type(value)
+            is_whole = issubclass(kind, (set, frozenset, enum.Enum)) or "Secret" in kind.__name__
+            items = [] if is_whole or _has_harmless_repr(kind) or id(value) in seen else items_of(value, room + 1)
+            if items and (depth == _DEEPEST or len(items) > room):
+                cut.append(name)
+                items = items[:room] if depth < _DEEPEST else []
+            found[name][path] = preview(value, 0 if items else 1)
+            seen.add(id(value))
+            room -= len(items)
+            is_indexed = issubclass(kind, (dict, *_BRACKETS))
+            for key, item in items:
+                pending.append((f"{path}[{preview(key, 1)}]" if is_indexed else f"{path}.{key}", item, depth + 1))
+    return json.dumps({"values": found, "cut": sorted(set(cut))})
+
+
+def _has_harmless_repr(kind: type) -> bool:
+    return vars(kind).get("__module__", kind.__module__) in _HARMLESS_REPRS
