@@ -83,7 +83,7 @@ class Project:
             assert eventually(lambda: "spinning" in (self.folder / "target.log").read_text(), 60)
             yield process
         finally:
-            process.terminate()
+            process.kill()
             process.wait(30)
 
 

@@ -4,8 +4,10 @@ import socket
 import sys
 import urllib.request
 
+import pytest
+
 from debugging import eventually, named
-from support import write_files
+from support import install_into, write_files
 
 TASKS = """
     import asyncio, contextlib, socket
@@ -77,7 +79,10 @@ def test_tasks_say_where_and_on_what_they_wait(python):
     assert python("scopes", "--task", "nope").is_refusal(2, "no task")
 
 
-def test_deadlocked_threads_give_their_locals_and_are_left_as_they_were(python):
+@pytest.mark.parametrize("own_debugpy", [None, "debugpy==1.8.14"])
+def test_deadlocked_threads_give_their_locals_and_are_left_as_they_were(python, own_debugpy):
+    if own_debugpy:
+        install_into(python.folder / ".venv", own_debugpy)
     text = """
         import os, threading, time
         a, b, both = threading.Lock(), threading.Lock(), threading.Barrier(3)
@@ -149,7 +154,9 @@ def test_a_server_whose_node_waits_for_ever_in_two_commands(python):
             client.sendall(b"GET /run HTTP/1.1\r\nHost: here\r\n\r\n")
             assert eventually(lambda: "waiting" in log.read_text())
             assert python("attach", "--pid", server.pid).code == 0
-            stuck = python("pause", "--json").data["tasks"][0]
+            paused = python("pause", "--json").data
+            assert paused["state"] == "running", paused
+            stuck = paused["tasks"][0]
             assert (stuck["frames"][0]["line"], stuck["waits_on"]) == (python.line("pool"), "a semaphore (pool)")
             assert locals_of(stuck)["order"] == "23"
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

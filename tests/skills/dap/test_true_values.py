@@ -93,7 +93,7 @@ def test_only_a_real_failure_stops_with_our_debugpy_or_the_projects(python, runn
     write_files(python.folder, {"test_it.py": CLASSIC})
     stop = python("launch", "--module", runner, "--json").data
     assert named(stop["locals"])["n"]["value"] == "{'real': 1}"
-    assert (f"debugpy from {python.folder}" in stop["runs_with"]) == bool(own_debugpy)
+    assert (f"debugpy from {python.folder}" in stop["runs_with"]) == bool(own_debugpy and sys.version_info < (3, 12))
     assert python("continue").lines[0] == "state: exited (exit code 1)"
 
 

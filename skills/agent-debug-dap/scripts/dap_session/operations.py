@@ -172,9 +172,9 @@ class Operations:
         if session.is_started and not session.stop and not session.ending:
             self._before_step = self._left = None
             with contextlib.suppress(NoReply):
-                session.pause(look.deadline)
+                session.pause(look.within(_PAUSE_PATIENCE).deadline if can_be_probed else look.deadline)
             self._await_stop(look.within(min(_PAUSE_PATIENCE, request["wait"] / 3)) if can_be_probed else look)
-            if can_be_probed and not session.stop and not session.ending:
+            if can_be_probed and not session.ending and self._has_only_been_waiting(look):
                 session.withdraw_pause(look.deadline)
                 self._blocked_at = session.stop_count
         report = self.summary(look)
@@ -190,6 +190,13 @@ class Operations:
                 if can_be_probed:
                     self._add_any_tasks(report, look.within(2), ROOM // 3)
         return report
+
+    def _has_only_been_waiting(self, look: Inspector) -> bool:
+        """From Python 3.12 a pause catches an idle event loop at its next timer. A server should go on serving."""
+        stop = self.session.stop
+        if stop is None or not self.session.is_attached or stop.reason != "pause":
+            return stop is None
+        return bool(Waiting(look).stack({"thread": stop.thread})["is_in_library"] and Waiting(look).has_tasks())
 
     def _add_any_tasks(self, report: Report, look: Inspector, room: int) -> None:
         Waiting(look).add_tasks(report, 0, room)

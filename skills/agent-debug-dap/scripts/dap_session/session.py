@@ -12,6 +12,7 @@ from _shared.errors import SkillError, Unreadable, describe
 
 from . import warden
 from .adapter_process import AdapterProcess
+from .adapters import probe
 from .adapters.base import Adapter, Ask, Job, Plan
 from .breakpoints import LOG_MARK, Breakpoint
 from .protocol import Connection, Gone, Message, NoReply, Pending, Refused, frame
@@ -127,10 +128,11 @@ class Session:
 
     def withdraw_pause(self, deadline: float) -> None:
         """Else a blocked program would freeze when it wakes, with nobody looking."""
-        thread = self.asker(deadline)("threads", {})["threads"][0]["id"]
-        if self.stop is None:
-            self._is_pausing = False
-            self.resume("continue", thread).result(deadline)
+        self._is_pausing = False
+        if self.stop:
+            self.resume("continue", self.stop.thread).result(deadline)
+        else:  # older releases would answer a `continue`, and all after it, only once a thread has moved
+            self.asker(deadline)("evaluate", probe.call("objects.withdraw_pause"))
 
     def place(self, breakpoints: list[Breakpoint], deadline: float) -> None:
         """Make these the session's breakpoints. The protocol sets a whole file's at a time."""

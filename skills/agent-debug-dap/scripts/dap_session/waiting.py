@@ -42,6 +42,9 @@ class Waiting:
         report.tasks, report.task_count = tasks[: _fitting(tasks, room)], answer["count"]
         report.tasks_page = _page("tasks", start, len(report.tasks), answer["total"])
 
+    def has_tasks(self) -> bool:
+        return bool(probe.answer(self.look.ask, "stacks.tasks", 0, False, None)["count"])
+
     def add_members(self, report: Report, frame_id: int) -> None:
         answer = probe.answer(self.look.ask, "stacks.members", frame_id=frame_id, with_locals=True)
         members = [self._task(stack, _THREAD_FRAMES) for stack in answer["stacks"]]

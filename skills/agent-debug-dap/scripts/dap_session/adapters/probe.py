@@ -1,17 +1,17 @@
 """Calling the functions of `in_debuggee` inside a Python program. Their text is sent with each call."""
 
-import ast
 import functools
 import json
 import re
 from pathlib import Path
 from typing import Any
 
-from ..protocol import Message
+from ..protocol import Message, Refused
 from .base import Ask
 
 FOLDER = Path(__file__).parents[1] / "in_debuggee"
 _NEEDS = {"objects": ["objects"], "values": ["values"], "stacks": ["objects", "values", "stacks"]}
+_MARK = "answer "
 _RUN = """(lambda builtins, names, arguments:
     [builtins.exec(builtins.compile(text, "<agent-debug>", "exec"), names) for text in {texts}]
     and names[{name}](*arguments))"""
@@ -27,8 +27,18 @@ def call(function: str, *arguments: object, frame_id: int | None = None, with_lo
 
 
 def answer(ask: Ask, function: str, *arguments: object, frame_id: int | None = None, with_locals: bool = False) -> Any:
-    text = ask("evaluate", call(function, *arguments, frame_id=frame_id, with_locals=with_locals))["result"]
-    return json.loads(ast.literal_eval(text) if text.startswith("'") else text)  # old releases ignore `rawString`
+    """The function's JSON. With no frame it comes as an exception, since older releases then give only those."""
+    question = call(function, *arguments, frame_id=frame_id, with_locals=with_locals)
+    if frame_id is not None:
+        return json.loads(ask("evaluate", question)["result"])
+    question["expression"] = f"(_ for _ in ()).throw(Exception('{_MARK}' + {question['expression']}))"
+    try:
+        said = ask("evaluate", question)["result"]
+    except Refused as refusal:
+        said = str(refusal)
+    if found := re.search(rf"^Exception: {_MARK}(.*)", said, re.MULTILINE):
+        return json.loads(found[1])
+    raise Refused(said[-300:])
 
 
 @functools.cache

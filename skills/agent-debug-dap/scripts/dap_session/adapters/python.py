@@ -19,6 +19,7 @@ from ..protocol import Message, Refused
 from . import probe
 from .base import Adapter, Ask, Children, Job, Plan, program_of
 
+_RUNNERS = ("pytest", "unittest")
 _PLUGINS = "agent_debug_plugins"
 _OLDEST = (3, 8)  # that our own debugpy runs on
 _ENTRY = Path(__file__).with_name("debugpy_entry.py")
@@ -46,12 +47,18 @@ class Python(Adapter):
         if own_copy is None and version and version < _OLDEST:
             cause = f"{python} is Python {version[0]}.{version[1]}, which the debugpy in {binary} does not run on"
             raise Unreadable(cause, f"{python} -m pip install debugpy")
+        if (
+            own_copy
+            and (request["pytest"] or request["module"] in _RUNNERS)
+            and _cannot_stop_on_tests(own_copy, version)
+        ):
+            own_copy, binary = None, locate(self.tool) or binary
         binary = own_copy or binary
         module = "pytest" if request["pytest"] else request["module"]
         environment = {"PYTHONDONTWRITEBYTECODE": "1", "PYDEVD_INTERRUPT_THREAD_TIMEOUT": "5", **job.environment}
         environment.setdefault("PATH", f"{os.path.dirname(python)}{os.pathsep}{os.environ.get('PATH', '')}")
         arguments, filters = job.arguments, _filters(request)
-        if module in ("pytest", "unittest"):  # they catch a failure, so our plugins must report it
+        if module in _RUNNERS:  # they catch a failure, so our plugins must report it
             shutil.copytree(probe.FOLDER, job.scratch / _PLUGINS, ignore=shutil.ignore_patterns("__pycache__"))
             inherited = environment.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
             environment["PYTHONPATH"] = os.pathsep.join(filter(None, (inherited, str(job.scratch))))
@@ -215,6 +222,12 @@ def interpreter(project: Path, request: Request) -> str:
 
     found = backend_python(find_backend({"backend": str(project), "python": request.get("python")}))
     return str(found or shutil.which("python3") or shutil.which("python") or sys.executable)
+
+
+def _cannot_stop_on_tests(debugpy: str, python: tuple[int, int] | None) -> bool:
+    """From Python 3.12 that takes a call which older releases lack."""
+    has_call = "def trigger_exception_handler" in Path(debugpy, "public_api.py").read_text()
+    return python is not None and python >= (3, 12) and not has_call
 
 
 def _has_environment(folder: Path) -> bool:

@@ -62,6 +62,10 @@ def enter_libraries() -> None:
     sys.modules["pydevd"].get_global_debugger().set_use_libraries_filter(False)
 
 
+def withdraw_pause() -> None:
+    sys.modules["_pydevd_bundle.pydevd_thread_lifecycle"].resume_threads("*")
+
+
 def read_input_from(path: str) -> None:
     with open(path, "rb") as file:
         os.dup2(file.fileno(), 0)

@@ -100,7 +100,8 @@ def stack(thread: int | None, task: str | None, libraries: bool) -> str:
     if chain is None:
         return "null"
     is_held = any(frame.f_code.co_name == "do_wait_suspend" for frame in chain)
-    return json.dumps({"frames": _frames(chain, libraries, None), "is_held": is_held})
+    is_in_library = not any(map(_is_own, _shown(chain, libraries=True)[:1]))
+    return json.dumps({"frames": _frames(chain, libraries, None), "is_held": is_held, "is_in_library": is_in_library})
 
 
 def evaluate(thread: int | None, task: str | None, libraries: bool, number: int, text: str, seconds: float) -> str:
