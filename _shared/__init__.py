@@ -2,6 +2,7 @@
 
 import sys
 
+VERSION = "0.2.0"
 OLDEST_PYTHON = (3, 11)
 
 if sys.version_info < OLDEST_PYTHON:

@@ -18,7 +18,7 @@ from .backend.guard.state import guard
 from .backend.interpreter import restart_under_backend
 from .display import output
 from .display.text import listed
-from .errors import SkillError, Unreadable, WrongCall, describe, did_you_mean
+from .errors import SkillError, TimedOut, Unreadable, WrongCall, describe, did_you_mean
 from .settings import Backend, Setting, find_backend
 
 if TYPE_CHECKING:
@@ -175,7 +175,7 @@ def running(backend: Backend, activity: str) -> Iterator[None]:
     except SkillError:
         raise
     except _TooSlow:
-        raise Unreadable(f"{activity} took over {backend.timeout:g} s", "raise --timeout") from None
+        raise TimedOut(f"{activity} took over {backend.timeout:g} s", "raise --timeout") from None
     except ModuleNotFoundError as error:
         raise Unreadable(
             f"{activity} failed under {sys.executable}: {describe(error, backend.root)}",

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import errno
 import gc
 import os
 import shutil
@@ -182,6 +183,10 @@ def run(parser: Parser, command: Callable[[argparse.Namespace], int], argv: Sequ
     except KeyboardInterrupt:
         return 130
     except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            cause = f"cannot write {error.filename or 'the output, or a temporary file'}: {error.strerror}"
+            output.print_error(SkillError(cause, "free some space on that disk, or write to another"))
+            return SkillError.exit_code
         if os.environ.get("AGENT_DEBUG_TRACEBACK"):
             raise
         remedy = "run it again with AGENT_DEBUG_TRACEBACK=1 and report the traceback"

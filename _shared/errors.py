@@ -34,6 +34,10 @@ class Unreadable(SkillError):
     """The source could not be read."""
 
 
+class TimedOut(Unreadable):
+    """The backend's code took too long."""
+
+
 class NotThere(Unreadable):
     """The database was read, and holds no tables of the kind that was looked for."""
 

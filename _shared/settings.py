@@ -1,5 +1,6 @@
 """The backend's folder, and what flags, settings files, langgraph.json and .env files say about it."""
 
+import contextlib
 import json
 import os
 import tomllib
@@ -27,8 +28,17 @@ KNOWN_SETTINGS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("locks", "progress", "audit", "claims", "agents"), dict),
 }
 _KINDS: dict[object, str] = {list: "a list", dict: "a table", int: "a whole number", bool: "true or false"}
-_PROJECT_MARKERS = ("agent-debug.toml", "langgraph.json", "pyproject.toml", "setup.py", "requirements.txt", ".git")
+_PROJECT_MARKERS = (
+    "agent-debug.toml",
+    "langgraph.json",
+    "aegra.json",
+    "pyproject.toml",
+    "setup.py",
+    "requirements.txt",
+    ".git",
+)
 _STAGE_VARIABLES = ("APP_ENV", "ENVIRONMENT", "ENV", "STAGE")
+_NAMED_ENV = ("?*.env", "env/?*.env", "envs/?*.env")
 _TEMPLATES = {"example", "sample", "template", "dist", "bak", "old", "vault", "enc"}
 
 
@@ -98,9 +108,12 @@ class Backend:
 
     @cached_property
     def other_env_files(self) -> dict[str, dict[str, str]]:
-        """The `.env.<stage>` files that nothing selects."""
+        """The `.env.<stage>` and `<name>.env` files that nothing selects."""
         paths = [path for folder in self.folders for path in sorted(folder.glob(".env*")) if path.is_file()]
         stages = [path for path in paths if path.name.startswith(".env.") or path.name == ".env"]
+        stages += [
+            it for folder in self.folders for form in _NAMED_ENV for it in sorted(folder.glob(form)) if it.is_file()
+        ]
         found = self._read([path for path in stages if not _TEMPLATES & set(path.name.split("."))])
         return {name: variables for name, variables in found.items() if name not in self.env_files}
 
@@ -141,8 +154,27 @@ def find_backend(flags: Mapping[str, Any] | None = None) -> Backend:
                 raise WrongCall(f"--{name.replace('_', '-')} is empty", "give it a value; is a shell variable unset?")
             settings[name] = Setting(flags[name], f"--{name.replace('_', '-')}", Path.cwd())
     timeout = flags["timeout"].total_seconds() if flags.get("timeout") else 30.0
-    manifest = _langgraph_json(root / "langgraph.json", warnings)
+    manifest = _langgraph_json(manifest_in(root), warnings)
     return Backend(root, project, settings, manifest, dict(os.environ), timeout, tuple(warnings))
+
+
+def workspace_of(folder: Path) -> Path | None:
+    """The uv workspace that has this folder as a member."""
+    for root in folder.parents:
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            workspace = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["uv"]["workspace"]
+            members, excluded = (
+                {path for pattern in workspace.get(key, ()) for path in root.glob(pattern)}
+                for key in ("members", "exclude")
+            )
+            return root if folder in members - excluded else None
+    return None
+
+
+def manifest_in(root: Path) -> Path:
+    """Aegra's file has the layout of LangGraph's."""
+    ours, aegras = root / "langgraph.json", root / "aegra.json"
+    return aegras if aegras.is_file() and not ours.is_file() else ours
 
 
 def checked_table(setting: Setting, known: Mapping[str, Any]) -> dict[str, Any]:
@@ -204,6 +236,6 @@ def _langgraph_json(path: Path, warnings: list[str]) -> Mapping[str, Any]:
     try:
         document = json.loads(read_text(path))
     except ValueError as error:
-        warnings.append(f"langgraph.json was ignored, as it is not valid JSON: {error}")
+        warnings.append(f"{path.name} was ignored, as it is not valid JSON: {error}")
         return {}
     return document if isinstance(document, dict) else {}

@@ -6,6 +6,7 @@ import importlib
 import io
 import json
 import os
+import re
 import site
 import subprocess
 import sys
@@ -20,12 +21,20 @@ import psycopg
 import pytest
 from langgraph.checkpoint.postgres import PostgresSaver
 
+from warm import run_warm
+
 ROOT = Path(__file__).resolve().parents[1]
 DUMPS = ROOT / "tests/data/checkpoints"
 AES_KEY = "0123456789abcdef"
 READER_PASSWORD = "r3ad-0nly-pw"
 # Nothing of the developer's: no DATABASE_URL, no active environment, no tracing.
 ENVIRONMENT = {"PATH": os.environ["PATH"], "HOME": os.environ.get("HOME", "/")}
+_HEAD_PARTS = re.compile(r"; (?=(?:decoder|reader|graph|guard|stopped): )")
+# Tests of what a skill says. Those of how one starts, of the guard and of what is imported get a fresh interpreter.
+_WARM = re.compile(
+    r"tests/(skills/(pipeline|resume|state|thread_context|loops|tokens|search|transcript|failures|latency)/"
+    r"|skills/checkpoint/test_(against_the_runtime|dumps|export|states|views)|stores/test_recorded)"
+)
 
 
 def absent(what):
@@ -96,8 +105,9 @@ class Result:
         return self.out.splitlines()
 
     def line(self, start):
-        """The first line that begins so."""
-        found = [line for line in self.lines if line.startswith(start)]
+        """The first line, or part of the head's one line, that begins so."""
+        parts = [_HEAD_PARTS.split(line) if line.startswith("source: ") else [line] for line in self.lines]
+        found = [part for line in parts for part in line if part.startswith(start)]
         assert found, f"no line starts with {start!r} in:\n{self.out}{self.err}"
         return found[0]
 
@@ -116,6 +126,9 @@ class Result:
 
 
 def run(command, *, cwd=None, env=None, stdin=None, timeout=120):
+    is_skill = str(command[0]) == sys.executable and str(command[1]).startswith(f"{ROOT}/skills/")
+    if is_skill and not env and _WARM.match(os.environ.get("PYTEST_CURRENT_TEST", "")):
+        return Result(*run_warm([*map(str, command[1:])], cwd, ENVIRONMENT, stdin or "", timeout))
     done = subprocess.run(
         [*map(str, command)],
         cwd=cwd,

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from _shared.pack.launcher import skill_folders
 from _shared.settings import KNOWN_SETTINGS
-from support import ROOT, call, run, write_files
+from support import ROOT, call, make_environment, run, write_files
 
 SKILLS = skill_folders()
 FLOORS = [
@@ -29,7 +29,7 @@ FLOORS = [
     "errors times",
 ]
 HEIGHT = {name: -number for number, floor in enumerate(FLOORS) for name in floor.split()}
-PACK_ONLY = {"_shared.pack.launcher", "_shared.pack.installer"}
+PACK_ONLY = {"_shared.pack.launcher", "_shared.pack.installer", "_shared.pack.owned_files"}
 
 
 def module_of(path):
@@ -70,7 +70,7 @@ def test_no_skill_is_imported_by_another_or_by_shared():
 
 def test_each_floor_imports_only_from_those_below():
     assert {module.split(".")[1] for module in SHARED} <= {*HEIGHT, "cli"}
-    may_import_beside = {"backend", "backend_imports", "files", "times"}
+    may_import_beside = {"host", "backend", "backend_imports", "files", "times"}
     for module, imported in SHARED.items():
         own = module.split(".")[1]
         others = {name.split(".")[1] for name in imported if name.startswith("_shared.")} & HEIGHT.keys() - {own}
@@ -135,7 +135,8 @@ def test_the_plugin_manifests_agree_with_the_package():
 
 
 def test_the_template(database, tmp_path):
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/writing-a-skill.md").read_text(), re.DOTALL))
+    simplest, *rest = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/writing-a-skill.md").read_text(), re.DOTALL)
+    blocks = dict(rest)
     write_files(tmp_path, {".env": f"DATABASE_URL={database.url}"})
     assert (
         run(
@@ -144,7 +145,9 @@ def test_the_template(database, tmp_path):
         ).code
         == 0
     )
-    assert run(["bash", "-ec", blocks["bash"]]).code == 0
+    script = ".agents/skills/debug-jobs/scripts/count_jobs.py"
+    write_files(tmp_path, {script: simplest[1], "app/jobs.py": "def waiting(): return range(23)"})
+    assert run([make_environment(tmp_path / "bare"), script]).out == "waiting: 23\n"
     skill = write_files(
         tmp_path / ".agents/skills/debug-jobs",
         {"scripts/debug_jobs.py": blocks["python"], "SKILL.md": blocks["markdown"]},

@@ -1,10 +1,15 @@
 """Each install route, from outside the checkout, reading a real thread."""
 
+import hashlib
+import json
 import os
 import re
 import shutil
 import sys
+import tomllib
 import zipfile
+from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -94,7 +99,10 @@ def test_npx_skills_add(agent, clone, backend, tmp_path):
     assert len(landed) == len(skill_folders()), added.out + added.err
     python = make_environment(tmp_path / "empty")
     assert all(run([python, *page.parent.glob("scripts/*.py"), "--help"]).line("usage:") for page in landed)
-    assert ERROR in quick_start(next(page for page in landed if page.parent.name == SKILL), backend, python).lines
+    page = next(page for page in landed if page.parent.name == SKILL)
+    if agent == "claude-code":
+        page.write_text(page.read_text().replace("${CLAUDE_SKILL_DIR}", str(page.parent)))
+    assert ERROR in quick_start(page, backend, python).lines
 
 
 def test_the_layout_of_a_claude_plugin(clone, backend, tmp_path):
@@ -106,7 +114,8 @@ def test_the_layout_of_a_claude_plugin(clone, backend, tmp_path):
 
 def test_install_for_all_of_a_users_projects(backend, tmp_path):
     (home := tmp_path / "home").mkdir()
-    install([skill_folders()["checkpoint"]], ROOT / "_shared", home)
+    with mock.patch.dict(os.environ, HOME=str(home)):
+        install([skill_folders()["checkpoint"]], ROOT / "_shared", home)
     page, python = home / ".claude/skills" / SKILL / "SKILL.md", make_environment(tmp_path / "empty")
     assert ERROR in quick_start(page, backend, python, HOME=str(home)).lines
 
@@ -137,8 +146,8 @@ def test_install_updates_its_own_files_and_nobody_elses(tmp_path):
     write_files(tmp_path, pack)
     project = write_files(tmp_path / "project", {".agents/skills/b/SKILL.md": "theirs"})
     arguments = [tmp_path / "a", tmp_path / "b"], tmp_path / "shared", project
-    outcomes = [line.split(": ")[1] for line in install(*arguments)]
-    assert outcomes == ["installed", "left alone", "installed", "installed"]
+    outcomes = [line.split(": ")[1:3] for line in install(*arguments)]
+    assert outcomes == [["_shared, a", "installed"], ["b", "left alone"], ["_shared, a", "linked"], ["b", "installed"]]
 
     home = write_files(
         project / ".agents/skills", {"a/SKILL.md": "edited", "a/notes.md": "theirs", "a/new.md": "theirs"}
@@ -147,10 +156,75 @@ def test_install_updates_its_own_files_and_nobody_elses(tmp_path):
     write_files(
         tmp_path, dict.fromkeys(("a/SKILL.md", "a/new.md", "a/scripts/run.py", "b/SKILL.md", "shared/x.py"), "v2")
     )
-    assert "updated; kept your SKILL.md, new.md" in install(*arguments)[0]
+    assert "updated; kept your SKILL.md, new.md" in install(*arguments)[1]
     assert {str(path.relative_to(home)): path.read_text() for path in home.rglob("*.[mp][dy]")} == {
         "a/SKILL.md": "edited",
         **dict.fromkeys(("a/notes.md", "a/new.md", "b/SKILL.md"), "theirs"),
-        **dict.fromkeys(("a/scripts/run.py", "a/scripts/_shared/x.py"), "v2"),
+        **dict.fromkeys(("a/scripts/run.py", "_shared/x.py"), "v2"),
     }
-    assert install(*arguments)[2].endswith("up to date")
+    assert install(*arguments)[0].endswith("_shared: up to date")
+
+
+def launcher(*words):
+    return run(
+        [sys.executable, "-c", "import sys, _shared.pack.launcher as it; sys.exit(it.main())", *words],
+        env={"PYTHONPATH": str(ROOT)},
+    )
+
+
+def files_in(folder):
+    return sorted(str(Path(parent, name).relative_to(folder)) for parent, _, names in os.walk(folder) for name in names)
+
+
+def test_an_install_is_light_and_uninstall_leaves_what_is_not_ours(tmp_path):
+    assert launcher("install").code == 0 and len(files_in(tmp_path)) < 600
+    assert (
+        "\npython3 .agents/skills/agent-debug-doctor/scripts/debug_doctor.py\n"
+        in (tmp_path / ".claude/skills/agent-debug-doctor/SKILL.md").read_text()
+    )
+    assert run([sys.executable, f".claude/skills/{SCRIPT}", "--help"]).code == 0
+    theirs = [f".agents/skills/{SKILL}/SKILL.md", ".claude/skills/mine/SKILL.md"]
+    write_files(tmp_path, dict.fromkeys(theirs, "theirs"))
+    assert "but for your SKILL.md" in launcher("uninstall").out
+    assert [name for name in files_in(tmp_path) if "manifest" not in name] == theirs
+    assert launcher("install", "--into", ".cursor/skills").code == 0
+    assert run([sys.executable, f".cursor/skills/{SCRIPT}", "--help"]).code == 0
+
+
+def test_a_copy_where_links_are_not_possible(tmp_path):
+    with mock.patch.object(Path, "symlink_to", side_effect=PermissionError):
+        install([skill_folders()["checkpoint"]], ROOT / "_shared", tmp_path)
+    shutil.rmtree(tmp_path / ".agents")
+    assert run([sys.executable, f".claude/skills/{SCRIPT}", "--help"]).code == 0
+
+
+def test_an_install_of_the_first_release_updates(tmp_path):
+    """Its layout: a copy of `_shared` in each skill, in both folders, under a manifest of format 1."""
+    old = {"SKILL.md": "old", "scripts/_shared/__init__.py": "", "scripts/_shared/postgres.py": "old"}
+    manifest = {"format": 1, "files": {name: hashlib.sha256(text.encode()).hexdigest() for name, text in old.items()}}
+    for home in (".agents", ".claude"):
+        for name in (SKILL, "agent-debug-doctor"):
+            folder = tmp_path / home / "skills" / name
+            write_files(folder, old | {".agent-debug-manifest.json": manifest, "scripts/_shared/__pycache__/a.pyc": ""})
+        own = write_files(
+            tmp_path / home / "skills/mine/scripts", {"run.py": "from _shared.databases import connect_postgres"}
+        )
+        (own / "_shared").symlink_to("../../agent-debug-doctor/scripts/_shared")
+    assert launcher("install").code == 0 and len(files_in(tmp_path)) < 600
+    assert [run([sys.executable, f"{home}/skills/mine/scripts/run.py"]).code for home in (".agents", ".claude")] == [
+        0,
+        0,
+    ]
+    assert (tmp_path / ".claude/skills" / SKILL).is_symlink()
+
+
+def test_a_bare_python_borrows_the_packs_packages(url, tmp_path):
+    launcher("install")
+    shown = run([make_environment(tmp_path / "bare"), f".agents/skills/{SCRIPT}", "--db", url, "--threads"])
+    assert "'failed'" in shown.out, shown.err
+
+
+def test_one_version_everywhere():
+    package = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert json.loads((ROOT / ".claude-plugin/plugin.json").read_text())["version"] == package
+    assert launcher("--version").out == f"agent-debug-skills {package}\n"

@@ -9,6 +9,11 @@ from _shared.pack.installer import install
 from _shared.pack.launcher import skill_folders
 from support import ROOT, install_into, make_environment, run, script_of, write_files
 
+RELEASES = [
+    "langgraph==0.6.11 langgraph-prebuilt==0.6.5 langgraph-checkpoint==3.0.1 langgraph-checkpoint-postgres==3.0.5",
+    "langgraph==1.0.10 langgraph-prebuilt==1.0.8 langgraph-checkpoint==4.4.2 langgraph-checkpoint-postgres==3.2.0",
+    "langgraph==1.3.6 langgraph-prebuilt==1.2.0 langgraph-checkpoint==4.4.2 langgraph-checkpoint-postgres==3.2.0",
+]
 FILL = """
     import sys
     from langgraph.checkpoint.postgres import PostgresSaver
@@ -28,10 +33,10 @@ FILL = """
 
 
 # Later releases of langgraph-prebuilt claim to work with 1.0, and cannot be imported there.
-@pytest.mark.parametrize("release", ["langgraph==0.6.*", "langgraph==1.0.* langgraph-prebuilt<1.0.9", "langgraph"])
+@pytest.mark.parametrize("release", RELEASES)
 def test_inside_a_backend(release, database, tmp_path):
     backend = shutil.copytree(ROOT / "examples/backend", tmp_path / "app")
-    python = install_into(backend / ".venv", *release.split(), "langgraph-checkpoint-postgres", "psycopg[binary]")
+    python = install_into(backend / ".venv", *release.split(), "langchain-core==1.9.6", "psycopg[binary]")
     write_files(backend, {".env": f"DATABASE_URL={database.url}", "src/fill.py": FILL})
     filled = run([python, "src/fill.py", database.owner_url], cwd=backend)
     topics = ("checkpoint", "state", "thread-context", "pipeline", "loops", "resume")

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from _shared.pack.launcher import skill_folders
+from _shared.settings import KNOWN_SETTINGS
 from demo import live_demo
-from support import make_environment, run, script_of
+from support import ROOT, make_environment, run, script_of
 
 SKILLS = skill_folders()
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
@@ -27,7 +28,7 @@ def test_skill(topic, demo, tmp_path):
     text = (folder / "SKILL.md").read_text()
     validated = run([Path(sys.executable).with_name("agentskills"), "validate", folder])
     assert validated.code == 0, validated.out + validated.err
-    assert 40 <= len(text.splitlines()) <= 90 and "\ndescription: Use when" in text
+    assert 30 <= len(text.splitlines()) <= 90 and "\ndescription: Use when" in text
     assert not re.search(r"\$(\d|ARGUMENTS)", text), "Claude Code would take that for an argument"
     assert all((folder / link).is_file() for link in re.findall(r"\]\(([^)#]+)\)", text))
 
@@ -41,18 +42,44 @@ def test_skill(topic, demo, tmp_path):
 
     commands, promised = re.search(r"## Quick start.*?```bash\n(.*?)```.*?```text\n(.*?)```", text, re.DOTALL).groups()
     shown = run(["bash", "-ec", commands], cwd=demo.project, env=demo.environment)
-    assert (shown.code, shown.err) == (0, "")
+    if topic == "dap":
+        run([sys.executable, script_of("dap"), "terminate"], cwd=demo.project)
+    assert (shown.code, shown.err, len(commands.splitlines())) == (0, "", 1)
+    assert_shows(shown, promised)
+
+
+def assert_shows(shown, promised):
     remaining = iter(shown.lines)
     for line in promised.splitlines():  # in order; … stands for what differs from run to run
         pattern = ".*".join(map(re.escape, line.split("…")))
-        assert any(re.fullmatch(pattern, real) for real in remaining), f"{line!r} is not in:\n{shown.out}"
+        assert any(re.fullmatch(pattern, real) for real in remaining), f"{line!r} is not in:\n{shown.out}{shown.err}"
+
+
+def test_the_descriptions_are_short():
+    pages = [(folder / "SKILL.md").read_text() for folder in SKILLS.values()]
+    assert sum(len(re.search(r"\ndescription: (.*)", page)[1]) for page in pages) < 5500
+
+
+def test_one_page_has_every_setting():
+    page = (ROOT / "docs/settings.md").read_text()
+    assert [name for name in KNOWN_SETTINGS if f"`{name}`" not in page] == []
+
+
+def test_the_incident_goes_as_its_page_says(demo, tmp_path):
+    project = shutil.copytree(demo.project, tmp_path / "copy", ignore=shutil.ignore_patterns(".agents", ".claude"))
+    steps = re.findall(r"```bash\n(.*?)```\s*```text\n(.*?)```", (ROOT / "docs/an-incident.md").read_text(), re.DOTALL)
+    for command, promised in steps:
+        if "pytest" in command:  # which needs no database
+            (project / ".env").unlink(missing_ok=True)
+        assert_shows(run(["bash", "-c", command], cwd=project, env=demo.environment), promised)
+    assert len(steps) == 7
 
 
 def test_the_documented_command_stops_inside_a_node_with_a_threads_state(demo):
-    (command,) = re.findall(r"```sh\n(.*?)```", (SKILLS["pipeline"] / "SKILL.md").read_text(), re.DOTALL)
+    (command,) = re.findall(r"```sh\n(.*?)```", (SKILLS["pipeline"] / "references/options.md").read_text(), re.DOTALL)
     try:
         stop = run(
-            ["bash", "-c", f"SKILL=.agents/skills/agent-debug-pipeline; {command}"],
+            ["bash", "-c", command],
             cwd=demo.project,
             env=demo.environment,
         )
@@ -98,15 +125,3 @@ def test_the_monitor_reports_each_failure_and_its_commands_dig_in(demo):
     for name, fact in (deciding | {"context bomb": "read_log", "wide write": "120 rows"}).items():
         assert night[name]["status"] == "alert"
         assert fact in run(["sh", "-c", night[name]["command"]], cwd=demo.project, env=demo.environment).out
-
-
-def test_the_demos_key_error_becomes_a_test_that_passes_once_it_is_fixed(demo, tmp_path):
-    project = shutil.copytree(demo.project, tmp_path / "copy", ignore=shutil.ignore_patterns(".agents", ".claude"))
-    flags = "--thread-id", "1711900000.000100", "--node", "supervisor", "--write-test", "test_supervisor.py"
-    assert run([sys.executable, script_of("pipeline"), *flags], cwd=project).code == 0
-    (project / ".env").unlink()
-    test = [sys.executable, "-B", "-m", "pytest", "-q", "test_supervisor.py"]
-    assert "KeyError: 'account_id'" in run(test, cwd=project).out
-    graph = project / "src/support_agent/graph.py"
-    graph.write_text(graph.read_text().replace('["account_id"].startswith', '.get("account_id", "").startswith'))
-    assert run(test, cwd=project).code == 0

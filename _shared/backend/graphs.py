@@ -6,9 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ..backend_imports import build, load, offline, running
-from ..display.text import listed
-from ..errors import SkillError, WrongCall, did_you_mean
-from ..settings import Backend, Setting
+from ..display.text import Usual, listed
+from ..errors import SkillError, TimedOut, WrongCall, did_you_mean
+from ..settings import Backend, Setting, manifest_in
+
+_FOR_MARKS = 6.0  # seconds
 
 
 def declared_graphs(backend: Backend) -> dict[str, Setting]:
@@ -18,7 +20,7 @@ def declared_graphs(backend: Backend) -> dict[str, Setting]:
     for name, entry in entries.items() if isinstance(entries, dict) else ():
         target = entry.get("path") if isinstance(entry, dict) else entry
         if isinstance(target, str) and not target.rpartition(":")[0].endswith((".ts", ".mts", ".js", ".mjs")):
-            found[name] = Setting(target, f"{name!r} in langgraph.json", backend.root)
+            found[name] = Setting(target, f"{name!r} in {manifest_in(backend.root).name}", backend.root)
     return found
 
 
@@ -63,11 +65,11 @@ class LazyGraph:
         self._graph: Any = None
         self._settled = disabled
         self.choices = {} if disabled else self._candidates()
-        self.label = "not imported (--no-graph)" if disabled else "not imported (not needed)"
+        self.label: str = "not imported (--no-graph)" if disabled else Usual("not imported (not needed)", "")
         if not disabled and not self.choices:
-            self.label = "none found (--graph module:attribute names one)"
+            self.label = Usual("none found (--graph module:attribute names one)", "none found")
 
-    def get(self, recorded_name: Any = None) -> Any:
+    def get(self, recorded_name: Any = None, *, is_for_marks: bool = False) -> Any:
         """The graph or None. `recorded_name` is the `graph_id` that LangGraph's server stores with a checkpoint."""
         if self._settled or not self.choices:
             return self._graph
@@ -77,11 +79,16 @@ class LazyGraph:
         self._settled = True
         setting = self.choices.get(str(recorded_name)) or next(iter(self.choices.values()))
         self.before_import()
+        is_brief = is_for_marks and "graph" not in self.backend.settings and self.backend.timeout > _FOR_MARKS
+        backend = dataclasses.replace(self.backend, timeout=_FOR_MARKS) if is_brief else self.backend
         try:
-            self._graph = load_graph(self.backend, setting, self.exits, self.steps)
+            self._graph = load_graph(backend, setting, self.exits, self.steps)
             self.setting = setting
-            self.label = f"{setting.value} ({setting.origin})"
+            self.label = Usual(f"{setting.value} ({setting.origin})")
         except SkillError as error:
+            if is_brief and isinstance(error, TimedOut):
+                self.label = f"given up after {_FOR_MARKS:g} s, as only the ✓ and ✗ marks need it; --graph waits for it"
+                return None
             if setting.from_flag:
                 raise type(error)(error.cause, f"{error.remedy}; or read without the graph: --no-graph") from None
             self.failure = error

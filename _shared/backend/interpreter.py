@@ -1,29 +1,26 @@
 """Finding the backend's Python, and restarting a skill under it."""
 
 import contextlib
+import importlib.util
 import os
 import re
 import shutil
 import sys
-import tomllib
 from collections.abc import Iterator, Sequence
-from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 from .. import OLDEST_PYTHON
 from ..errors import STARTED_BY, WrongCall
-from ..settings import Backend
+from ..host.installation import packs_python
+from ..settings import Backend, workspace_of
+from .lending import Lender, packs_packages
 
 _LENT_FROM = "AGENT_DEBUG_LENT_FROM"
 _OURS = (STARTED_BY, _LENT_FROM, "AGENT_DEBUG_LAUNCHED_AS")
-# The pack's own dependencies. Never LangGraph: only the backend's copy may speak for the backend.
-_LENT = {"psycopg", "psycopg_binary", "typing_extensions", "msgpack", "zstandard"}
-_LENT |= {"opentelemetry.proto", "google.protobuf", "google._upb"}
-_LENT |= {"jsonschema", "jsonschema_specifications", "referencing", "rpds", "attr", "attrs"}
 
 
 def project_python(folders: Sequence[Path]) -> Path | None:
-    """`.venv`, `venv`, a uv workspace's, the active environment, then Poetry's."""
+    """`.venv`, `venv`, a uv workspace's, the active environment, Poetry's, then one further down."""
     environments = [folder / name for folder in folders for name in (".venv", "venv")]
     uv_folder = os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv"
     environments += [workspace / uv_folder for workspace in map(workspace_of, folders) if workspace]
@@ -38,20 +35,16 @@ def project_python(folders: Sequence[Path]) -> Path | None:
             found = _ask(["poetry", "env", "info", "--path"], folder)
             if found and os.access(Path(found, "bin/python"), os.X_OK):
                 return Path(found, "bin/python")
-    return None
+    return _only_one_below(folders[-1])
 
 
-def workspace_of(folder: Path) -> Path | None:
-    """The uv workspace that has this folder as a member."""
-    for root in folder.parents:
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            workspace = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["uv"]["workspace"]
-            members, excluded = (
-                {path for pattern in workspace.get(key, ()) for path in root.glob(pattern)}
-                for key in ("members", "exclude")
-            )
-            return root if folder in members - excluded else None
-    return None
+def _only_one_below(project: Path) -> Path | None:
+    """As in `backend/api/.venv`. Other parts of a repository have environments too, so it must have LangGraph."""
+    if not (project / ".git").exists() and not any(project.glob("*compose*.y*ml")):
+        return None
+    found = [it / "bin/python" for pattern in ("*/.venv", "*/*/.venv") for it in project.glob(pattern)]
+    found = [python for python in found if any(python.parents[1].glob("lib/python*/site-packages/langgraph"))]
+    return found[0] if len(found) == 1 else None
 
 
 def backend_python(backend: Backend) -> Path | None:
@@ -71,21 +64,24 @@ def backend_python(backend: Backend) -> Path | None:
 def restart_under_backend(backend: Backend, command: Sequence[str]) -> str | None:
     """Replace this process by `command` under the backend's Python. Returns the reason if that one is too old."""
     if STARTED_BY in os.environ:
-        sys.meta_path.append(_Lender(os.environ.get(_LENT_FROM, "").split(os.pathsep)))
+        sys.meta_path.append(Lender(os.environ.get(_LENT_FROM, "").split(os.pathsep)))
         return None
-    python = backend_python(backend)
+    lent = packs_packages()
+    python = backend_python(backend) or _in_place_of_a_bare_python(lent)
     if python is None or _is_running(python):
+        sys.meta_path += [Lender(lent)] if lent else []
         return None
     version = _version(python)
     if version is None:
         raise WrongCall(f"{python} does not run as a Python interpreter", "name the backend's Python with --python")
     if version < OLDEST_PYTHON:
+        sys.meta_path += [Lender(lent)] if lent else []
         return (
             f"the backend's interpreter {python} is Python {version[0]}.{version[1]} and the skills need 3.11, "
             f"so {sys.executable} and its packages were used"
         )
     packages = [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
-    environment = {**os.environ, STARTED_BY: sys.executable, _LENT_FROM: os.pathsep.join(packages)}
+    environment = {**os.environ, STARTED_BY: sys.executable, _LENT_FROM: os.pathsep.join([*packages, *lent])}
     try:
         os.execve(python, [str(python), *command], environment)
     except OSError as error:
@@ -101,24 +97,20 @@ def own_environment(backend: Backend) -> dict[str, str]:
 def borrowing() -> Iterator[None]:
     """For importing an optional package of the starting Python's, with whatever it needs that the backend lacks."""
     before = sys.path[:]
-    sys.path += filter(None, os.environ.get(_LENT_FROM, "").split(os.pathsep))
+    sys.path += [
+        folder for finder in sys.meta_path if isinstance(finder, Lender) for folder in finder.folders if folder
+    ]
     try:
         yield
     finally:
         sys.path[:] = before
 
 
-class _Lender:
-    """Last in line for an import: offers what the backend lacks from the Python that started the skill."""
-
-    def __init__(self, folders: list[str]) -> None:
-        self.folders = folders
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name in _LENT:
-            return PathFinder.find_spec(name, [os.path.join(folder, *name.split(".")[:-1]) for folder in self.folders])
-        # An empty namespace, such as `google`, for a lent package to stand in.
-        return ModuleSpec(name, None, is_package=True) if any(it.startswith(f"{name}.") for it in _LENT) else None
+def _in_place_of_a_bare_python(lent: Sequence[str]) -> Path | None:
+    """The pack's compiled packages load only in its own release of Python."""
+    if not lent or any(f"python{sys.version_info.major}.{sys.version_info.minor}/" in folder for folder in lent):
+        return None
+    return None if any(map(importlib.util.find_spec, ("langgraph", "psycopg"))) else packs_python()
 
 
 def _is_running(python: Path) -> bool:

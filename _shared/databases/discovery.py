@@ -1,14 +1,17 @@
 """Which database the backend uses. Several candidates are listed, never guessed between."""
 
 import contextlib
+import dataclasses
 import os
 import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import quote
 
 from ..errors import WrongCall
+from ..files.env import expand
 from ..files.small import read_text
 from ..settings import Backend, Setting
+from .compose import from_this_host
 from .postgres import Postgres
 from .sqlite import Sqlite
 from .urls import Address, PostgresAddress, SqliteAddress, is_database_url, parse_address
@@ -18,23 +21,27 @@ _URL_VARIABLE = re.compile(
     r"(URL|URI|DSN|CONN(ECTION)?(_STR(ING)?)?)"
 )
 _SQLITE_VARIABLE = re.compile(r"(LANGGRAPH_)?(SQLITE|CHECKPOINT(S|ER)?)(_DB|_SQLITE)?(_PATH|_FILE)?|(DB|DATABASE)_PATH")
-_LIBPQ_VARIABLES = {
-    f"PG{part}" for part in ("USER", "PASSWORD", "PASSFILE", "SSLMODE", "SSLROOTCERT", "SSLCERT", "SSLKEY")
-}
+_LIBPQ_VARIABLE = re.compile(
+    r"PG(HOST|HOSTADDR|PORT|DATABASE|USER|PASSWORD|PASSFILE|SERVICE(FILE)?|OPTIONS|SSL\w+|CHANNELBINDING|CONNECT_TIMEOUT)"
+)
 _SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 _YAML_FILES = ("config.y*ml", "conf.y*ml", "settings.y*ml", "config/*.y*ml")
 _YAML_SCALAR = re.compile(r"""^( *)([\w-]+):[ \t]*["']?([^\s"'#][^\s"']*)?""", re.MULTILINE)
-_REFERENCE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}|^\$(\w+)$")
 
 
 def find_database(backend: Backend) -> Address | None:
+    address = _named_database(backend)
+    return from_this_host(address, backend) if isinstance(address, PostgresAddress) else address
+
+
+def _named_database(backend: Backend) -> Address | None:
     """The flag or setting; else the first kind of place that names any database."""
     if setting := backend.settings.get("db"):
-        value = setting.value if setting.from_flag else _expand(setting.value, backend.environment)
+        value = setting.value if setting.from_flag else expand(setting.value, backend.environment)
         if not value:
             raise WrongCall(f"{setting.origin}: {setting.value} is not set", "export it, or put it in .env")
         return parse_address(Setting(value, setting.origin, setting.base))
-    for search in (_in_environment, _in_stage_files, _in_yaml, _in_folder):
+    for search in (_in_environment, _in_stage_files, _in_yaml, _in_folder, _in_libpq_variables):
         found: dict[str, Address] = {}
         for candidate in search(backend):
             address = parse_address(candidate)
@@ -55,7 +62,9 @@ def connect(
 ) -> Postgres | Sqlite:
     """A connection, read-only unless it `may_write`, which `exits` closes."""
     # libpq completes a URL from PGPASSWORD, PGSSLMODE and the like, and the backend may keep those in .env.
-    os.environ.update({name: value for name, value in backend.environment.items() if name in _LIBPQ_VARIABLES})
+    for name, value in backend.environment.items():
+        if value and _LIBPQ_VARIABLE.fullmatch(name):
+            os.environ[name] = value
     database: Postgres | Sqlite
     if isinstance(address, PostgresAddress):
         database = Postgres(address, backend.timeout, may_write=may_write)
@@ -79,12 +88,38 @@ def connect_postgres(backend: Backend, exits: contextlib.ExitStack, *, may_write
 
 
 def _in_environment(backend: Backend) -> Iterator[Setting]:
-    process = backend.process_environment
-    yield from _in_variables(backend, process, "the environment", backend.environment)
+    process = {name: value for name, value in backend.process_environment.items() if value.strip()}
+    for setting in _in_variables(backend, process, "the environment", backend.environment):
+        yield _with_disagreement(setting, backend)
     for name, variables in backend.env_files.items():
         # An exported variable overrides the file's, for the backend as for us.
         own = {key: value for key, value in variables.items() if key not in process}
         yield from _in_variables(backend, own, name, {**backend.environment, **own})
+
+
+def _with_disagreement(exported: Setting, backend: Backend) -> Setting:
+    """A variable left over in a shell is a common way to read the wrong database."""
+    variable = exported.origin.split()[0]
+    for name, variables in backend.env_files.items():
+        for other in _in_variables(backend, variables, name, variables):
+            theirs, ours = parse_address(other), parse_address(exported)
+            if other.origin.split()[0] == variable and theirs.identity != ours.identity:
+                return dataclasses.replace(
+                    exported, origin=f"{exported.origin}, which overrides {theirs.shown} in {name}"
+                )
+    return exported
+
+
+def _in_libpq_variables(backend: Backend) -> Iterator[Setting]:
+    for name, variables in backend.env_files.items():
+        if variables.get("PGDATABASE"):
+            user, host, port, database = (
+                backend.environment.get(f"PG{it}", "") for it in ("USER", "HOST", "PORT", "DATABASE")
+            )
+            login = f"{quote(user, safe='')}@" if user else ""
+            server = quote(host, safe=",") + (f":{port}" if port else "")
+            yield Setting(f"postgresql://{login}{server}/{quote(database)}", f"PG* in {name}", backend.root)
+            return
 
 
 def _in_stage_files(backend: Backend) -> Iterator[Setting]:
@@ -97,9 +132,9 @@ def _in_variables(backend: Backend, own: Mapping[str, str], place: str, seen: Ma
     for name, value in own.items():
         if _names_a_database(name, value):
             yield Setting(value, f"{name} in {place}", backend.root)
-    database = "POSTGRES_DB" if "POSTGRES_DB" in seen else "POSTGRES_DATABASE"
+    database = "POSTGRES_DB" if seen.get("POSTGRES_DB") else "POSTGRES_DATABASE"
     # Without a host, these variables beside a URL are only there to set up a Postgres container.
-    is_used = "POSTGRES_HOST" in seen or not any(_names_a_database(*variable) for variable in seen.items())
+    is_used = seen.get("POSTGRES_HOST") or not any(_names_a_database(*variable) for variable in seen.items())
     if own.get(database) and is_used:
         user, password, host, port = (seen.get(f"POSTGRES_{part}", "") for part in ("USER", "PASSWORD", "HOST", "PORT"))
         login = f"{quote(user, safe='')}:{quote(password, safe='')}@" if user else ""
@@ -108,6 +143,8 @@ def _in_variables(backend: Backend, own: Mapping[str, str], place: str, seen: Ma
 
 
 def _names_a_database(name: str, value: str) -> bool:
+    if not value.strip():
+        return False
     if _SQLITE_VARIABLE.fullmatch(name):
         return value.endswith(_SQLITE_SUFFIXES) or is_database_url(value) or name == "SQLITE_DB_PATH"
     return bool(_URL_VARIABLE.fullmatch(name)) and (is_database_url(value) or "dbname=" in value)
@@ -123,7 +160,7 @@ def _in_yaml(backend: Backend) -> Iterator[Setting]:
             for indent, key, written in _YAML_SCALAR.findall(read_text(path)):
                 above = [*(level for level in above if level[0] < len(indent)), (len(indent), key)]
                 name = ".".join(key for _, key in above)
-                value = _expand(written, backend.environment)
+                value = expand(written, backend.environment)
                 is_sqlite = value.endswith(_SQLITE_SUFFIXES) and re.search("checkpoint|sqlite|database", name + value)
                 if is_database_url(value) or is_sqlite:
                     yield Setting(value, f"{name} in {path.relative_to(folder)}", backend.root)
@@ -134,7 +171,3 @@ def _in_folder(backend: Backend) -> Iterator[Setting]:
         for path in sorted(backend.root.glob(pattern)):
             if path.suffix in _SQLITE_SUFFIXES:
                 yield Setting(str(path), "found in the backend's folder", backend.root)
-
-
-def _expand(text: str, environment: Mapping[str, str]) -> str:
-    return _REFERENCE.sub(lambda found: environment.get(found[1] or found[3]) or found[2] or "", text)

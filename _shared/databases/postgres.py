@@ -22,7 +22,8 @@ _PAGE = 2000
 _ANSWER_GRACE = 2  # for the server to report its own statement timeout
 _SETTINGS = """
 SELECT set_config('statement_timeout', %s, true), set_config('lock_timeout', '5s', true),
-       set_config('jit', 'off', true),
+       set_config('jit', 'off', true), set_config('DateStyle', 'ISO', true),
+       set_config('IntervalStyle', 'postgres', true),
        set_config('search_path', coalesce(%s, current_setting('search_path')), true),
        set_config('TimeZone', coalesce(%s, current_setting('TimeZone')), true)"""
 # An idle primary sends nothing, so an old last transaction is a lag only if more is waiting, or nothing can arrive.
@@ -141,7 +142,18 @@ class Postgres:
 
     def require_current(self) -> None:
         """For a verdict that rests on something not having happened."""
-        if self.is_replica and (lag := self.query(_LAG)) and lag[0][0] > _LAG_SLACK:
+        if not self.is_replica:
+            return
+        with self.explained("cannot read"):
+            self.begin()
+            try:
+                lag = self.connection.execute(_LAG).fetchall()
+            except (self.psycopg.NotSupportedError, self.psycopg.ProgrammingError):  # as on Aurora
+                self.release()
+                raise Unreadable(
+                    f"{self.address.shown} is a replica: lag unknown", "read the primary, with --db"
+                ) from None
+        if lag and lag[0][0] > _LAG_SLACK:
             by = "" if lag[0][0] == float("inf") else f" by up to {span(lag[0][0])}"
             raise Unreadable(f"{self.address.shown} is a replica, and is behind{by}", "read the primary, with --db")
 

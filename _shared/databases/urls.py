@@ -18,13 +18,13 @@ _CREDENTIALS = re.compile(r"([^:/?]*):(?!\d+(?:/[^@?]*)?\?)(.*)@((?:[^@?]*)(?:\?
 _STORE_SCHEMES = {"http": "http", "https": "http", "redis": "redis", "rediss": "redis"}
 _STORE_SCHEMES |= {"mongodb": "mongodb", "mongodb+srv": "mongodb"}
 _SCHEMA_PARAMETERS = ("schema", "currentSchema", "search_path")
-_OTHER_DRIVERS = (
-    "pgbouncer",
-    "prepared_statement_cache_size",
-    "statement_cache_size",
-    "connection_limit",
-    "pool_timeout",
+_LIBPQ_PARAMETER = re.compile(
+    r"host(addr)?|port|dbname|user|password|passfile|options|service|replication|requirepeer|require_auth|requiressl"
+    r"|(fallback_)?application_name|connect_timeout|client_encoding|keepalives(_idle|_interval|_count)?|tcp_user_timeout"
+    r"|ssl(mode|negotiation|compression|cert|certmode|key|password|rootcert|crl|crldir|sni|_m(in|ax)_protocol_version)"
+    r"|channel_binding|gss(encmode|lib|delegation)|krbsrvname|target_session_attrs|load_balance_hosts|oauth_\w+"
 )
+_SSL_MODES = {"true": "require", "1": "require", "no-verify": "require", "false": "disable", "0": "disable"}
 
 
 @dataclass(frozen=True)
@@ -116,9 +116,9 @@ def _postgres_url(rest: str, origin: str) -> PostgresAddress:
     for name, _, value in (part.partition("=") for part in query.split("&") if part):
         if name in _SCHEMA_PARAMETERS:
             schema = unquote(value).partition(",")[0]
-        elif name == "ssl":
-            kept.append(f"sslmode={ {'true': 'require', 'false': 'disable'}.get(value.lower(), value) }")
-        elif name not in _OTHER_DRIVERS:
+        elif name.lower() in ("ssl", "sslmode", "ssl_mode", "ssl-mode"):
+            kept.append(f"sslmode={_SSL_MODES.get(value.lower(), value.lower())}")
+        elif _LIBPQ_PARAMETER.fullmatch(name):  # the rest are other clients'
             # SQLAlchemy writes a space as +, and leaves = bare; libpq takes neither.
             kept.append(f"{name}={value.replace('+', '%20').replace('=', '%3D') if name == 'options' else value}")
     tail = f"{place}?{'&'.join(kept)}" if kept else place

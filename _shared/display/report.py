@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .showing import Display
-from .text import listed
+from .text import Usual, listed
 
 _LINES_OF_A_KIND = 6
 
@@ -26,8 +26,13 @@ def origin_lines(origin: Mapping[str, Any], display: Display, guard: Sequence[st
     def each(label: str, key: str, width: int = 400) -> list[str]:
         return [f"{label}: {display.text(line, width)}" for line in list(origin.get(key, ()))[:_LINES_OF_A_KIND]]
 
-    lines = [f"{label}: {display.text(text)}" for label, text in origin.items() if isinstance(text, str)]
-    lines += [*each("skipped", "skipped", 300), *each("warning", "warnings"), *guard, *each("note", "notes")]
+    labels = {label: text for label, text in origin.items() if isinstance(text, str)}
+    usual = [f"{label}: {display.text(it.brief)}" for label, it in labels.items() if isinstance(it, Usual) and it.brief]
+    usual += [line for line in guard if isinstance(line, Usual)]
+    lines = [f"{label}: {display.text(text)}" for label, text in labels.items() if not isinstance(text, Usual)]
+    lines[:1] = ["; ".join([*lines[:1], *usual])] if lines or usual else []
+    lines += [*each("skipped", "skipped", 300), *each("warning", "warnings")]
+    lines += [*(line for line in guard if not isinstance(line, Usual)), *each("note", "notes")]
     if origin.get("cannot_tell"):
         lines.append(f"not in the source: {listed(origin['cannot_tell'], separator='; ')}")
     return lines

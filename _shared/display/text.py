@@ -57,3 +57,14 @@ def sparkline(values: Sequence[float], width: int = 60) -> str:
     step, top = -(-len(values) // width), max(values) or 1
     bars = (max(values[at : at + step]) for at in range(0, len(values), step))
     return "".join(_BARS[round(value / top * (len(_BARS) - 1))] if value > 0 else "·" for value in bars)
+
+
+class Usual(str):
+    """A label that says nothing unusual. In text its `brief` form, if any, joins the `source:` line."""
+
+    brief: str
+
+    def __new__(cls, text: str, brief: str | None = None) -> "Usual":
+        label = super().__new__(cls, text)
+        label.brief = text if brief is None else brief
+        return label

@@ -10,6 +10,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from .installation import packs_python
+
 _ASK_FOR_DEBUGPY = """import sys, importlib.util
 found = importlib.util.find_spec("debugpy")
 print(*sys.version_info[:2], *(found.submodule_search_locations if found else ()))"""
@@ -60,12 +62,7 @@ def _debugpy(python: str | None) -> str | None:
     if (spec := importlib.util.find_spec("debugpy")) and spec.origin:
         return os.path.dirname(spec.origin)
     others = filter(None, (shutil.which("python3"), packs_python()))
-    return next(filter(None, (debugpy_of(other)[1] for other in others)), None)
-
-
-def packs_python() -> str | None:
-    launcher = shutil.which("agent-debug-skills")
-    return launcher and os.path.join(os.path.dirname(os.path.realpath(launcher)), "python")
+    return next(filter(None, (debugpy_of(str(other))[1] for other in others)), None)
 
 
 def _newest_lldb() -> str | None:

@@ -1,90 +1,152 @@
-"""Copies skills into a project. A manifest of hashes tells our files from everybody else's."""
+"""Puts the skills into a project, with one `_shared` beside them. Other skills folders link to the first."""
 
-import hashlib
-import json
+import contextlib
 import os
-from collections.abc import Sequence
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..display.text import listed
+from ..display.text import counted, listed
 from ..errors import Unreadable, WrongCall
+from ..host.installation import RECORD
+from .owned_files import bring_up_to, is_foreign, manifest_of
 
 SKILL_HOMES = (".agents/skills", ".claude/skills")
-MANIFEST = ".agent-debug-manifest.json"
-_PACK_ONLY = {"launcher.py", "installer.py"}
+_SHARED = "_shared"
+_ALWAYS_LINKED = "agent-debug-doctor"  # users' own skills were told to link to its `scripts/_shared`
+_SKILL_FOLDER = re.compile(r'''S="\$\{CLAUDE_SKILL_DIR\}"; python3 "\$\{S:-[^}]*\}([^"]*)"''')
 
 
-def install(skills: Sequence[Path], shared: Path, project: Path) -> list[str]:
-    """Returns a line for each skill folder."""
+def install(skills: Sequence[Path], shared: Path, project: Path, homes: Sequence[str] = SKILL_HOMES) -> list[str]:
+    """Returns a line for each outcome in each skills folder."""
+    folders = _folders(project, homes)
+    if foreign := [folder / _SHARED for folder in folders[:1] if is_foreign(folder / _SHARED)]:
+        raise WrongCall(f"{foreign[0]} is not ours, and the skills need that name", "move it, or choose with --into")
+    is_portable = project.resolve() != Path.home().resolve() and folders[0].is_relative_to(project)
+    start = folders[0].relative_to(project) if is_portable else folders[0].absolute()
+    contents = {_SHARED: _files(shared) | {".gitignore": f"{RECORD}\n__pycache__/\n".encode()}}
+    contents |= {skill.name: _with_plain_commands(_files(skill), start / skill.name) for skill in skills}
+    lines = []
+    with _explained():
+        for folder in folders:
+            outcomes = {
+                name: _link_or_copy(files, folder / name, folders[0] / name) for name, files in contents.items()
+            }
+            for name in _linked_to(folder) & contents.keys():
+                _link_shared(folder / name)
+            lines += _summary(folder, outcomes)
+        (folders[0] / _SHARED / RECORD).write_text(sys.executable, encoding="utf-8")
+    return lines
+
+
+def uninstall(project: Path, homes: Sequence[str] = SKILL_HOMES) -> list[str]:
+    """Also skills that an earlier release had. Links go first, while what they lead to still shows whose they are."""
+    found = [
+        path
+        for folder in _folders(project, homes)
+        for path in (folder / _SHARED, *sorted(folder.glob("agent-debug-*")))
+        if manifest_of(path) is not None
+    ]
+    outcomes: dict[Path, dict[str, str]] = {}
+    with _explained():
+        for path in sorted(found, key=lambda path: not path.is_symlink()):
+            outcomes.setdefault(path.parent, {})[path.name] = _remove(path)
+    lines = [line for folder, each in outcomes.items() for line in _summary(folder, each)]
+    return lines or [f"nothing of ours is in {listed([str(project / home) for home in homes])}"]
+
+
+def _folders(project: Path, homes: Sequence[str]) -> list[Path]:
+    """One that is a link to another counts once."""
     if not project.is_dir():
         raise WrongCall(f"{project} is not a folder", "give the folder of your project")
-    common = {f"scripts/_shared/{name}": data for name, data in _files(shared).items() if name not in _PACK_ONLY}
-    try:
-        return [
-            f"{project / home / skill.name}: {_install_one(_files(skill) | common, project / home / skill.name)}"
-            for home in SKILL_HOMES
-            for skill in skills
-        ]
-    except OSError as error:
-        raise Unreadable(
-            f"cannot write {error.filename}: {error.strerror}", "check that folder, then run it again"
-        ) from None
+    distinct: dict[Path, Path] = {}
+    for folder in (project / os.path.expanduser(home) for home in homes):
+        distinct.setdefault(folder.resolve(), folder)
+    return list(distinct.values())
 
 
 def _files(folder: Path) -> dict[str, bytes]:
     found = {}
     for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if name not in ("__pycache__", "_shared")]
+        folders[:] = [name for name in folders if name not in ("__pycache__", _SHARED, "pack")]
         for path in (Path(parent, name) for name in names if name.endswith((".py", ".md", ".txt"))):
             found[path.relative_to(folder).as_posix()] = path.read_bytes()
     return found
 
 
-def _install_one(files: dict[str, bytes], target: Path) -> str:
-    owned = _manifest(target)
-    if (
-        owned is None
-        and os.path.lexists(target)
-        and (target.is_symlink() or not target.is_dir() or any(target.iterdir()))
-    ):
+def _with_plain_commands(files: dict[str, bytes], folder: Path) -> dict[str, bytes]:
+    """Here the skill's folder is known."""
+
+    def plain(page: bytes) -> bytes:
+        return _SKILL_FOLDER.sub(lambda found: f"python3 {shlex.quote(f'{folder}{found[1]}')}", page.decode()).encode()
+
+    return {name: plain(data) if name.endswith(".md") else data for name, data in files.items()}
+
+
+def _link_or_copy(files: dict[str, bytes], target: Path, original: Path) -> str:
+    if target != original and target.is_symlink() and target.resolve() == original.resolve():
+        return "linked"
+    if is_foreign(target):
         return "left alone: this command did not put it there; remove it to install ours"
-    written, kept, now_owned = 0, [], {}
-    for name in sorted({*files, *(owned or {})}):
-        path, before = target / name, (owned or {}).get(name)
-        if not path.resolve().is_relative_to(target.resolve()):
-            kept.append(name)
-            continue
-        current = _digest(path.read_bytes()) if path.is_file() else None
-        wanted = _digest(files[name]) if name in files else None
-        if current not in (None, before, wanted):
-            kept.append(name)
-            wanted = before
-        elif current != wanted:
-            written += 1
-            _replace(path, files.get(name))
-        if wanted:
-            now_owned[name] = wanted
-    _replace(target / MANIFEST, json.dumps({"format": 1, "files": now_owned}, indent=1).encode())
-    outcome = "installed" if owned is None else "updated" if written else "up to date"
+    is_new = manifest_of(target) is None
+    if target != original and not is_foreign(original):
+        bring_up_to({}, target)
+        with contextlib.suppress(OSError):  # it holds files of the user's, or links are not possible here
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.symlink_to(os.path.relpath(original.resolve(), target.parent.resolve()))
+            return "linked"
+    written, kept = bring_up_to(files, target)
+    outcome = "installed" if is_new else "updated" if written else "up to date"
     return outcome + (f"; kept your {listed(kept)} (delete a file to get ours)" if kept else "")
 
 
-def _manifest(target: Path) -> dict[str, str] | None:
-    try:
-        return dict(json.loads((target / MANIFEST).read_bytes())["files"])
-    except (OSError, ValueError, LookupError, TypeError):
-        return None
+def _linked_to(folder: Path) -> set[str]:
+    """The skills whose `scripts/_shared`, which was once a copy, a user's skill may link to."""
+    links = [os.readlink(path) for path in _shared_links(folder)]
+    return {_ALWAYS_LINKED, *(name for link in links for name in re.findall(r"agent-debug-[\w-]+(?=/scripts)", link))}
 
 
-def _replace(path: Path, data: bytes | None) -> None:
-    if data is None:
-        path.unlink()
+def _shared_links(folder: Path) -> list[Path]:
+    return [path / _SHARED for path in folder.glob("*/scripts") if (path / _SHARED).is_symlink()]
+
+
+def _link_shared(skill: Path) -> None:
+    link = skill / "scripts" / _SHARED
+    if is_foreign(skill) or link.is_symlink():
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data)
-    if data.startswith(b"#!"):
-        path.chmod(path.stat().st_mode | 0o111)
+    if link.is_dir():  # what is left of a copy that the user has edited
+        link.rename(link.with_name("_shared.edited"))
+    with contextlib.suppress(OSError):
+        link.symlink_to(f"../../{_SHARED}")
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+def _remove(path: Path) -> str:
+    if path.is_symlink():
+        path.unlink()
+        return "removed"
+    for ours in (path / "scripts" / _SHARED, path / RECORD):
+        if ours.is_symlink() or ours.is_file():
+            ours.unlink()
+    _, kept = bring_up_to({}, path)
+    return f"removed, but for your {listed(kept) if kept else 'own files'}" if path.exists() else "removed"
+
+
+def _summary(folder: Path, outcomes: dict[str, str]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for name, outcome in outcomes.items():
+        names.setdefault(outcome, []).append(name)
+    return [
+        f"{folder}: {listed(alike) if len(alike) < 4 else counted(len(alike), 'folder')}: {outcome}"
+        for outcome, alike in names.items()
+    ]
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = f"cannot write {error.filename}: {error.strerror}"
+        raise Unreadable(cause, "check that folder, then run it again") from None

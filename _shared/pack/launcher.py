@@ -7,12 +7,16 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from .. import cli
+from .. import VERSION, cli
 from ..display import output
 from ..errors import WrongCall, did_you_mean
 
 PACK = Path(__file__).resolve().parents[2]
 PREFIX = "agent-debug-"
+_INSTALLING = {
+    "install": "Put the skills into a project, or update them.",
+    "uninstall": "Remove the skills from a project. A file that you have edited or added stays.",
+}
 
 
 def skill_folders() -> dict[str, Path]:
@@ -24,20 +28,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = cli.Parser(
         prog="agent-debug-skills",
         description="Skills that show what an AI agent really did.",
-        epilog=f"skills: {', '.join(skills)}\ninstall [DIR]: put the skills into a project\n"
+        epilog=f"skills: {', '.join(skills)}\ninstall, uninstall [DIR]: add the skills to a project, or remove them\n"
         "demo [--shell]: run a sample agent on a private Postgres\n\nEach takes --help.",
     )
-    parser.add_argument("command", help="a skill, install or demo")
+    parser.add_argument("command", help="a skill, install, uninstall or demo")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {VERSION}")
     words = list(sys.argv[1:] if argv is None else argv)
 
     def dispatch(args: argparse.Namespace) -> int:
         name = args.command.removeprefix(PREFIX)
-        if name == "install":
-            return _install(words[1:], list(skills.values()))
+        if name in _INSTALLING:
+            return _install(name, words[1:], list(skills.values()))
         if name == "demo":
             return _run_script(PACK / "examples/demo.py", words[1:])
         if name not in skills:
-            known = [*skills, "install", "demo"]
+            known = [*skills, *_INSTALLING, "demo"]
             raise WrongCall(f"no command {name!r}{did_you_mean(name, known)}", f"use one of: {', '.join(known)}")
         os.environ[cli.LAUNCHED_AS] = f"{parser.prog} {name}"
         return _run_script(skills[name] / f"scripts/debug_{name.replace('-', '_')}.py", words[1:])
@@ -52,11 +57,19 @@ def _run_script(script: Path, arguments: list[str]) -> int:
     return 0
 
 
-def _install(argv: list[str], skills: list[Path]) -> int:
-    from .installer import install
+def _install(name: str, argv: list[str], skills: list[Path]) -> int:
+    from .installer import SKILL_HOMES, install, uninstall
 
-    parser = cli.Parser(prog="agent-debug-skills install", description="Put the skills into a project, or update them.")
+    parser = cli.Parser(prog=f"agent-debug-skills {name}", description=_INSTALLING[name])
     parser.add_argument("dir", nargs="?", default=".", help="the project (default: here; ~ serves all your projects)")
-    project = Path(parser.parse_args(argv).dir).expanduser()
-    output.print_text(install(skills, PACK / "_shared", project))
+    parser.add_argument(
+        "--into",
+        action="append",
+        metavar="FOLDER",
+        help=f"a skills folder in it, such as .cursor/skills; repeatable (default: {' and '.join(SKILL_HOMES)})",
+    )
+    args = parser.parse_args(argv)
+    project, homes = Path(args.dir).expanduser(), args.into or SKILL_HOMES
+    lines = install(skills, PACK / "_shared", project, homes) if name == "install" else uninstall(project, homes)
+    output.print_text(lines)
     return 0

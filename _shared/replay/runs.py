@@ -148,7 +148,9 @@ def copy_of(graph: Any, start: Start, thread_id: str) -> Any:
 
 def configurable_of(start: Start, settings: Settings) -> dict[str, Any]:
     stored = {
-        key: it for key, it in start.metadata.items() if key not in _NOT_CONFIG and isinstance(it, str | int | float)
+        key: it
+        for key, it in start.metadata.items()
+        if key not in _NOT_CONFIG and isinstance(it, str | int | float) and it != ""
     }
     return {**stored, **settings.configurable, "thread_id": settings.thread_id}
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
+from ..backend.candidates import how_to_name_a_graph
 from ..backend_imports import running
 from ..checkpoints.custom.runtime import OwnThread
 from ..checkpoints.langgraph.deltas import replayed
@@ -52,7 +53,9 @@ class Subject:
             if thread.lazy_graph.failure:
                 raise thread.lazy_graph.failure
             cause = thread.graph_problem or f"graph: {thread.lazy_graph.label}"
-            raise WrongCall(f"this needs the graph that wrote the thread; {cause}", "name it with --graph")
+            raise WrongCall(
+                f"this needs the graph that wrote the thread; {cause}", how_to_name_a_graph(thread.lazy_graph.backend)
+            )
         return thread.graph
 
     def called_from(self, checkpoint_id: str) -> list[LangGraphThread]:

@@ -118,7 +118,7 @@ def test_a_misspelt_setting_is_named(tmp_path):
     st.lists(
         st.tuples(
             st.sampled_from(["A=", "export B = ", "# C="]),
-            st.text("ab #=$:/@{}", max_size=12),
+            st.text("ab #=$:/@{}\\", max_size=12),
             st.sampled_from(["", "'", '"']),
             st.sampled_from(["", " # note", "${A}"]),
         )

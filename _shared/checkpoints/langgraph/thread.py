@@ -28,6 +28,7 @@ class LangGraphThread:
     ) -> None:
         self.store = store
         self.lazy_graph = graph
+        self.is_for_marks = False
         self.messages_key = messages_key
         self.thread_id = thread_id
         self.namespace = namespace
@@ -63,6 +64,7 @@ class LangGraphThread:
         return found
 
     def declared_keys(self) -> list[str] | None:
+        self.is_for_marks = True  # which matters only if nothing else has needed the graph
         if self.graph is None:
             return None
         if not hasattr(self.graph, "builder"):  # an @entrypoint, or a Pregel built by hand
@@ -271,7 +273,7 @@ class LangGraphThread:
     def graph(self) -> Any:
         """The graph, unless it is not the one that wrote this thread."""
         newest = self.entry(self.ids[0])
-        root = self.lazy_graph.get(newest.metadata.get("graph_id") if newest else None)
+        root = self.lazy_graph.get(newest.metadata.get("graph_id") if newest else None, is_for_marks=self.is_for_marks)
         graph = subgraph_of(root, self.namespace) if root is not None else None
         if graph is None or newest is None:
             if root is not None:

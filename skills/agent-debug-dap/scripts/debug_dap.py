@@ -6,7 +6,7 @@ import sys
 import time
 
 STARTED = time.time()  # --wait counts from here
-sys.path += [os.path.normpath(os.path.join(os.path.realpath(__file__), up)) for up in ("..", "../../../..")]
+sys.path += [os.path.normpath(os.path.realpath(__file__) + "/.." * up) for up in (1, 3, 4)]  # where _shared may be
 
 import argparse
 import contextlib

@@ -4,7 +4,7 @@
 import os
 import sys
 
-sys.path += [os.path.normpath(os.path.join(os.path.realpath(__file__), up)) for up in ("..", "../../../..")]
+sys.path += [os.path.normpath(os.path.realpath(__file__) + "/.." * up) for up in (1, 3, 4)]  # where _shared may be
 
 import argparse
 from collections.abc import Sequence

@@ -107,7 +107,7 @@ def test_mistyped_paths(refused, tmp_path):
     assert refused("--db", "stat.db").is_refusal(3, "No such file", "did you mean 'state.db'")
     assert refused("--db", "state.db").is_refusal(3, "no LangGraph tables", "notes")
     assert refused("--db", "dump.sql").is_refusal(3, "not a SQLite database")
-    assert refused("--db", ".").is_refusal(3, "directory")
+    assert refused("--db", ".").is_refusal(3, "holds no threads")
     assert refused("--db", "").is_refusal(2, "--db is empty")
     assert refused("--db", f"mysql://app:{PASSWORD}@db/x").is_refusal(2, "mysql://", "saver")
     assert refused("--backend", "nowhere").is_refusal(2, "is not a folder")

@@ -61,7 +61,8 @@ def test_subgraphs_context_and_the_store(shop):
 def test_the_guard_and_the_limits(shop):
     assert odd(shop, "--node", "spawn").line("stopped:") == "stopped: subprocess true"
     mocked = odd(shop, "--node", "connect", "--mock", "shop:rate=7")
-    assert {"  count: 7", "mocked: shop:rate (--mock)", "stopped: none"} <= set(mocked.lines)
+    assert {"  count: 7", "mocked: shop:rate (--mock)"} <= set(mocked.lines)
+    assert mocked.line("stopped:") == "stopped: none"
     endless = odd(shop, "--from", "again", "--max-steps", 7, "--json").data
     assert "step limit of 7" in endless["ended"] and len(endless["steps"]) == 7
     assert "--timeout" in odd(shop, "--node", "hang", "--timeout", "12s").line("error:")

@@ -10,6 +10,7 @@ from typing import Any
 from ....databases.discovery import connect
 from ....databases.postgres import Postgres, identifier
 from ....databases.urls import PostgresAddress
+from ....display.text import Usual
 from ....errors import SkillError, describe
 from ....settings import Backend
 from ...records import Status, ThreadFilter
@@ -96,7 +97,7 @@ class PostgresStore:
         self.hidden = "row-level security may hide rows from this role" if layout.rows_are_filtered else None
         if self.hidden:
             self.label += f"; {self.hidden}"
-        self.reader_label = "SQL on the index alone"
+        self.reader_label: str = Usual("SQL on the index alone", "")
         self._names = {
             **{
                 table: identifier(layout.schema, table)
@@ -247,7 +248,7 @@ class PostgresStore:
             return None
         saver.serde = self.decoder
         private.guard_metadata(saver)
-        self.reader_label = f"{kind.__module__}.{kind.__name__}"
+        self.reader_label = Usual(f"{kind.__module__}.{kind.__name__}")
         return saver
 
     def _ask_saver(self, method: str, **arguments: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ....databases.sqlite import Sqlite
 from ....databases.urls import SqliteAddress
-from ....display.text import listed
+from ....display.text import Usual, listed
 from ....errors import NotThere, SkillError, Unreadable, describe
 from ....settings import Backend
 from ...records import ThreadFilter
@@ -48,7 +48,7 @@ class SqliteStore:
         self.database = database
         self.decoder = decoder
         self.label = f"{database.address.shown} ({database.address.origin})"
-        self.reader_label = "SQL on the index alone"
+        self.reader_label: str = Usual("SQL on the index alone", "")
         write_columns = database.columns("writes")
         if "thread_ts" in database.columns("checkpoints"):
             raise Unreadable(
@@ -145,7 +145,7 @@ class SqliteStore:
         saver.serde = self.decoder
         private.guard_metadata(saver)
         private.skip_sqlite_setup(saver, has_task_path=self.has_task_path)
-        self.reader_label = f"{SqliteSaver.__module__}.SqliteSaver"
+        self.reader_label = Usual(f"{SqliteSaver.__module__}.SqliteSaver")
         return saver
 
     def _ask_saver(self, method: str, **arguments: Any) -> Any:

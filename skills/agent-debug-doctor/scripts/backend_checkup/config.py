@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from _shared.backend.candidates import graph_candidates
 from _shared.backend.graphs import declared_graphs
 from _shared.backend.interpreter import backend_python
 from _shared.databases.discovery import find_database
@@ -15,8 +16,6 @@ from _shared.display.secret_names import is_secret_name
 from _shared.errors import SkillError
 from _shared.settings import Backend
 from _shared.spans.sources import RECEIVED_FILE
-
-from .probes import graph_candidates
 
 _PATHS = ("python", "env_file")
 

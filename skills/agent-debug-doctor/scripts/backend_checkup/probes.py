@@ -6,13 +6,13 @@ import importlib.metadata
 import itertools
 import os
 import platform
-import re
 import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from _shared.activity.sources import Activity
+from _shared.backend.candidates import graph_candidates
 from _shared.backend.graphs import LazyGraph, declared_graphs, load_graph
 from _shared.backend.guard.account import in_guarded_child
 from _shared.backend.interpreter import backend_python
@@ -38,12 +38,7 @@ _PACKAGES = ("langgraph", "langgraph-checkpoint", "langgraph-checkpoint-postgres
 
 _RUNTIMES = ("openai-agents", "google-adk", "pydantic-ai-slim", "agno", "strands-agents")
 _OWN_CODE = ("merge", "context_builder", "stages", "span_mapper", "thread_fetcher")
-_GRAPH = re.compile(r"^(\w+)\s*(?::[^=\n]+)?= *(?:\w[\w.]*\.compile|create_(?:react_|deep_)?agent)\(", re.MULTILINE)
-_FACTORY = re.compile(
-    r"^(?:async )?def (\w+)\((?:(?!^\S).*\n)*?.*return .*(?:\.compile|create_\w*agent)\(", re.MULTILINE
-)
 _IN_DATABASE = ("saver", "locks", "audit", "progress")
-_MOST_FILES = 2000
 
 
 @dataclass(frozen=True)
@@ -91,26 +86,6 @@ def _has_another_source(name: str, backend: Backend, found: dict[str, Finding]) 
         is_attached = not found["database"].is_broken and not found["graph"].remedy
         return is_attached or bool(backend.settings.keys() & {"reader", "saver"})
     return name == "locks" and "files" in (backend.get("locks") or {})
-
-
-def graph_candidates(backend: Backend) -> list[str]:
-    """Read from the source, which is not run."""
-    found: list[str] = []
-    for count, (folder, inner, names) in enumerate(os.walk(backend.root)):
-        skipped = ("tests", "test", "node_modules", "site-packages", "build", "venv")
-        inner[:] = sorted(it for it in inner if it[0] not in "._" and it not in skipped and count < _MOST_FILES)
-        for path in (os.path.join(folder, name) for name in sorted(names) if name.endswith(".py")):
-            with contextlib.suppress(OSError), open(path, errors="replace") as file:
-                text = file.read(200_000) if os.path.isfile(path) else ""
-                if re.search("langgraph|langchain|deepagents", text):
-                    attributes = [
-                        it[1]
-                        for pattern in (_GRAPH, _FACTORY)
-                        for it in pattern.finditer(text)
-                        if "re.compile" not in it[0]
-                    ]
-                    found += [f"{os.path.relpath(path, backend.root)}:{name}" for name in attributes]
-    return found
 
 
 def _interpreter(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:

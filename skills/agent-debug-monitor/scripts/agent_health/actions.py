@@ -42,8 +42,9 @@ def write_prometheus(path: Path, results: Results) -> None:
             for name, value in pairs
         )
 
-    series: dict[str, list[str]] = {"last_run_timestamp_seconds": [f" {time.time():.0f}"], "check": []}
+    series: dict[str, list[str]] = {"last_run_timestamp_seconds": [], "check": []}
     for agent, checks in results:
+        series["last_run_timestamp_seconds"].append(f"{{{labels(agent)}}} {time.time():.0f}")
         for check in checks:
             name = check.name.replace(" ", "_")
             series["check"] += [

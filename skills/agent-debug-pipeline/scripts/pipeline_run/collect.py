@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from _shared.backend.candidates import how_to_name_a_graph
 from _shared.backend.graphs import LazyGraph
 from _shared.display import Display
 from _shared.display.report import Report
@@ -42,7 +43,9 @@ def collect(backend: Backend, args: argparse.Namespace, display: Display) -> tup
             lazy = LazyGraph(backend, exits, disabled=args.no_graph)
             graph, origin["graph"] = lazy.get(), lazy.label
             if graph is None:
-                raise lazy.failure or WrongCall(f"graph: {lazy.label}", "name it with --graph, or set `stages`")
+                raise lazy.failure or WrongCall(
+                    f"graph: {lazy.label}", f"set `stages`, or {how_to_name_a_graph(backend)}"
+                )
         if args.list:
             shape = Shape(list(own_stages.stages_of(backend))) if graph is None else graph_runs.shape_of(graph)
             return report_of(origin, display.data(shape), list(_shape_lines(shape)), 0), files

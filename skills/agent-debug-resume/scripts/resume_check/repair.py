@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from _shared.backend.candidates import how_to_name_a_graph
 from _shared.backend_imports import enter_replay, running
 from _shared.checkpoints.langgraph import steps
 from _shared.checkpoints.langgraph.entries import START
@@ -84,7 +85,8 @@ def script(backend: Backend, args: argparse.Namespace) -> str:
         )
         if (name := graphs.name_for(entry)) is None:
             raise WrongCall(
-                f"--repair needs the graph that wrote the thread; {graphs.why_none()}", "name it with --graph"
+                f"--repair needs the graph that wrote the thread; {graphs.why_none()}",
+                how_to_name_a_graph(graphs.lazy.backend),
             )
         if not source.store.can_be_written:
             raise WrongCall(f"{source.store.label} is written only by its owner", "make the update through that")

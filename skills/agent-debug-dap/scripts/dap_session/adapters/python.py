@@ -231,7 +231,7 @@ def _cannot_stop_on_tests(debugpy: str, python: tuple[int, int] | None) -> bool:
 
 
 def _has_environment(folder: Path) -> bool:
-    from _shared.backend.interpreter import workspace_of
+    from _shared.settings import workspace_of
 
     return any((folder / name).exists() for name in (".venv", "venv", "poetry.lock")) or bool(workspace_of(folder))
 

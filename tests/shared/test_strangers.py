@@ -1,0 +1,115 @@
+"""Backends as strangers have them, with no settings."""
+
+import sys
+
+import pytest
+
+from _shared.backend.interpreter import project_python
+from _shared.databases.discovery import find_database
+from _shared.errors import Unreadable
+from _shared.settings import find_backend
+from support import make_environment, run, script_of, write_files
+
+URL = "DATABASE_URL=postgresql://app:pw@db-of-compose:5432/agent"
+
+
+def found(tmp_path, files):
+    write_files(tmp_path, files)
+    return find_database(find_backend())
+
+
+@pytest.fixture(autouse=True)
+def nothing_exported(monkeypatch):
+    monkeypatch.delenv("DATABASE_URL", raising=False)
+    monkeypatch.setattr("socket.getaddrinfo", lambda *_: [])
+
+
+@pytest.mark.parametrize(
+    "ports",
+    [
+        'ports:\n      - "5433:5432"  # for psql',
+        "ports:\n    - 8008:8008\n    - 127.0.0.1:5433:5432/tcp",
+        'ports: ["${UNSET_PORT:-5433}:5432"]',
+        'ports:\n      - target: 80\n        published: 81\n      - published: "5433"\n        target: 5432',
+    ],
+)
+def test_a_compose_service_is_reached_by_its_published_port(ports, tmp_path):
+    compose = f'services:\n  app:\n    ports: ["1:5432"]\n\n  db-of-compose:\n    {ports}\nvolumes:\n  data:\n'
+    address = found(tmp_path, {".env": URL, "compose.yaml": compose})
+    assert address.conninfo == "postgresql://app:pw@127.0.0.1:5433/agent" and "compose.yaml" in address.origin
+
+
+def test_a_compose_service_with_no_published_port(tmp_path):
+    with pytest.raises(Unreadable) as refusal:
+        found(tmp_path, {".env": URL, "docker-compose.yml": "services:\n  db-of-compose:\n    image: postgres\n"})
+    assert "docker compose -f docker-compose.yml ps -q db-of-compose" in refusal.value.remedy
+
+
+def test_blank_variables_and_a_disagreement(tmp_path, monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", "")
+    assert found(tmp_path, {".env": f"SQLITE_DB_PATH=\n{URL}"}).origin == "DATABASE_URL in .env"
+    monkeypatch.setenv("DATABASE_URL", "postgresql://localhost/other")
+    assert "overrides postgresql://app:***@db-of-compose:5432/agent in .env" in found(tmp_path, {}).origin
+
+
+def test_libpqs_variables_other_clients_parameters_and_a_date_style(database, tmp_path):
+    database.sql("CREATE TABLE calls AS SELECT 'r' AS run, now() AS time, 'poll' AS tool, 'wait' AS result")
+    database.sql(f"GRANT SELECT ON calls TO PUBLIC; ALTER DATABASE {database.name} SET datestyle = SQL, DMY")
+    url = database.url.replace(f"/{database.name}?", "?") + "&supa=base-pooler.x&socket_timeout=5"
+    write_files(tmp_path, {".env": f"DATABASE_URL={url}\nPGDATABASE={database.name}"})
+    assert run([sys.executable, script_of("loops"), "--table", "calls", "--since", "10m", "--json"]).data["calls"] == 1
+    assert found(tmp_path, {".env": f"{URL}?sslmode=no-verify"}).conninfo.endswith("sslmode=require")
+    assert found(tmp_path, {".env": "PGHOST=h\nPGDATABASE=d"}).conninfo == "postgresql://h/d"
+
+
+def test_a_full_disk_and_a_timestamp_for_each_agent(tmp_path):
+    write_files(tmp_path, {"calls.csv": "run,tool,result\nr,poll,wait\n", "agent-debug.toml": "[agents.a]\n[agents.b]"})
+    full = run(["sh", "-c", f"{sys.executable} {script_of('loops')} --file calls.csv > /dev/full"])
+    assert full.is_refusal(3, "No space", "disk")
+    run([sys.executable, script_of("monitor"), "--agent", "a", "--file", "calls.csv", "--prometheus", "a.prom"])
+    assert 'agent_debug_last_run_timestamp_seconds{agent="a"} ' in (tmp_path / "a.prom").read_text()
+
+
+GRAPH = """
+from langgraph.graph import START, MessagesState, StateGraph
+graph = StateGraph(MessagesState).add_node("a", lambda _: None).add_edge(START, "a")
+agent = graph.compile()
+"""
+
+
+def test_graphs_are_listed_unimported_and_aegras_file_counts(tmp_path):
+    write_files(tmp_path, {"src/app.py": GRAPH + "raise SystemExit('imported')"})
+    assert run([sys.executable, script_of("pipeline"), "--list"]).is_refusal(2, "--graph", "src/app.py:agent")
+    write_files(tmp_path, {"src/app.py": GRAPH, "aegra.json": {"graphs": {"it": "./src/app.py:agent"}}})
+    assert "aegra.json" in run([sys.executable, script_of("pipeline"), "--list"]).line("graph:")
+
+
+def test_an_import_for_the_marks_gives_up(database, tmp_path):
+    files = {"app.py": "import time; time.sleep(100)", "langgraph.json": {"graphs": {"it": "./app.py:graph"}}}
+    write_files(tmp_path, files)
+    shown = run(
+        [sys.executable, script_of("checkpoint"), "--db", database.restore("py1_3").url, "--thread-id", "failed"]
+    )
+    assert shown.line("graph:").startswith("graph: given up after 6 s") and "lookup backend" in shown.line("errors:")
+
+
+def test_a_replica_that_refuses_to_tell_its_lag(database):
+    from _shared.databases.postgres import Postgres
+    from _shared.databases.urls import PostgresAddress
+
+    database.sql("CREATE FUNCTION pg_is_in_recovery() RETURNS bool LANGUAGE sql AS 'SELECT true'")
+    database.sql("REVOKE EXECUTE ON FUNCTION pg_last_xact_replay_timestamp() FROM PUBLIC")
+    replica = Postgres(PostgresAddress(database.url, "it", "--db"), 5)
+    replica.search_path = "public, pg_catalog"
+    with pytest.raises(Unreadable, match="lag unknown"):
+        replica.require_current()
+    assert replica.query("SELECT 23") == [(23,)]
+    replica.close()
+
+
+def test_a_repository_with_its_backend_and_its_variables_further_down(tmp_path, monkeypatch):
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        monkeypatch.delenv(name, raising=False)
+    assert found(tmp_path, {"compose.yaml": "", "envs/backend.env": URL}).origin == "DATABASE_URL in envs/backend.env"
+    make_environment(tmp_path / "docs/.venv")
+    assert make_environment(tmp_path / "backend/api/.venv", ["langgraph"]) == project_python([tmp_path])
