@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
+from ..display.text import Usual
 from ..display.values import as_text
 from ..events import records
 from ..events.notes import Notes
@@ -44,7 +45,9 @@ class SessionSource:
 
     def origin(self) -> dict[str, str]:
         source = f"{self.place}, {self.store.label} of {self.store.runtime}"
-        return {"source": source, "decoder": self.store.decoder.label, "runtime": self.store.runtime}
+        decoder = self.store.decoder
+        label = Usual(decoder.label) if decoder.is_own else decoder.label
+        return {"source": source, "decoder": label, "runtime": Usual(self.store.runtime, "")}
 
     def thread(self, thread_id: str, namespace: str = "", depth: int | None = None) -> "SessionThread":
         found = self.store.read([thread_id], Notes()) if thread_id in self._times else iter(())

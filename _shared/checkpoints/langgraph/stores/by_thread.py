@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, Protocol
 
+from ....display.text import Usual
 from ...records import ThreadFilter
 from ..decoders import Decoder
 from ..entries import ERROR, Contents, Entry, History, Key, Write, in_age_range, values_in, whole_entry
@@ -57,7 +58,7 @@ class ByThread:
         self.decoder = decoder
         self.lacks = lacks
         self.label = threads.label
-        self.reader_label = threads.reader_label
+        self.reader_label: str = Usual(threads.reader_label)
         self._kept: dict[str, dict[Key, Saved]] = {}
 
     def links(self, thread_id: str, namespace: str, depth: int | None) -> tuple[dict[str, str | None], bool]:
