@@ -22,11 +22,12 @@ def from_this_host(address: PostgresAddress, backend: Backend) -> PostgresAddres
     if named is None or named[2] == "localhost" or backend.environment.get("PGHOSTADDR"):
         return address
     host, port = named[2], named[3] or "5432"
-    services = [(file, name, body) for file, name, body in _services(backend) if _is_called(host, name, body)]
+    declared = list(_services(backend))
+    services = [(file, name, body) for file, name, body in declared if _is_called(host, name, body)]
     if not services or _resolves(host):
         return address
     names = {name for _, name, _ in services}
-    for file, _, body in (service for service in _services(backend) if service[1] in names):  # an override may publish
+    for file, _, body in (service for service in declared if service[1] in names):  # an override may publish
         if published := _published(expand(body, backend.environment), port):
             conninfo, shown = (_HOST.sub(rf"\g<1>{published}", it) for it in (address.conninfo, address.shown))
             origin = f"{address.origin}; {host} by its published port in {file}"

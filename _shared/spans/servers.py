@@ -51,6 +51,10 @@ class TraceServer:
             yield from self.fetch(trace_id)
 
     def of_thread(self, thread_id: str, holds: Callable[[Span], bool]) -> list[Span]:
+        return self._holding(thread_id, holds)
+
+    def _holding(self, thread_id: str | None, holds: Callable[[Span], bool]) -> list[Span]:
+        """Of the traces that a search finds, those in which a span `holds` the thread."""
         traces = (self.fetch(trace_id) for trace_id in self._newest(thread_id))
         return [span for spans in traces if any(map(holds, spans)) for span in spans]
 
@@ -111,10 +115,7 @@ class Jaeger(TraceServer):
 
     def of_thread(self, thread_id: str, holds: Callable[[Span], bool]) -> list[Span]:
         """It cannot search inside OpenInference's `metadata`, so for an id that is only there, we look."""
-        if spans := super().of_thread(thread_id, holds):
-            return spans
-        traces = (self.fetch(trace_id) for trace_id in self._newest(None))
-        return [span for spans in traces if any(map(holds, spans)) for span in spans]
+        return self._holding(thread_id, holds) or self._holding(None, holds)
 
     def search(self, thread_id: str | None) -> Found:
         old = self._old_services

@@ -13,6 +13,7 @@ from typing import Any
 
 from ....databases.urls import StoreAddress
 from ....errors import NotThere, Unreadable, describe
+from ....sessions.stores import DEV_FOLDER
 from ....settings import Backend
 from ...records import ThreadFilter
 from .. import formats
@@ -20,7 +21,6 @@ from ..decoders import Decoder
 from ..entries import Key, time_in_id
 from .by_thread import ByThread, Loads, Saved, StoredWrite
 
-NAME = ".langgraph_api"
 _FILE = ".langgraph_checkpoint.{}.pckl"
 _HARMLESS = {
     ("builtins", "dict"): dict,
@@ -32,7 +32,7 @@ _HARMLESS = {
 
 def open_store(backend: Backend, address: StoreAddress, decoder: Decoder, exits: contextlib.ExitStack) -> ByThread:
     given = Path(address.location)
-    folder = given / NAME if (given / NAME).is_dir() else given
+    folder = given / DEV_FOLDER if (given / DEV_FOLDER).is_dir() else given
     if not (folder / _FILE.format(1)).is_file():
         raise NotThere(
             f"{folder} holds no threads of `langgraph dev` or of another runtime",

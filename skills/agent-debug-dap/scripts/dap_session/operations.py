@@ -5,27 +5,23 @@ import copy
 import os
 import time
 
-from _shared.display.text import VALUE_WIDTH, listed
+from _shared.display.text import VALUE_WIDTH
 from _shared.errors import Unreadable, WrongCall
 
 from . import breakpoints, child_processes
 from .adapters.base import Children
-from .changes import Seen, changes
 from .inspection import MAX_FRAMES, Inspector, References, focus
 from .messages import Request
 from .options import STEPS
 from .protocol import Gone, Message, NoReply, Refused
 from .reports import Frame, Page, Report, Thread
 from .session import FIRST_FRAMES, Session, Stop
+from .stops import THREADS_PAGE, WEDGED, Stops
 from .transcript import output_page
 from .waiting import ROOM, Waiting
 
-TOP_FRAMES = 5
 _OUTPUT_AT_STOP, _OUTPUT_AT_EXIT = 5, 15
-_THREADS_PAGE = 15
-_LOCALS_PATIENCE = 4.0
 _PAUSE_PATIENCE = 1.5
-_WEDGED = "the program does not answer; a __repr__ or property may be hanging"
 
 
 class Operations:
@@ -35,9 +31,7 @@ class Operations:
         self.references = References(session)
         self._output_shown = 0
         self._notes_shown: set[str] = set()
-        self._seen: Seen | None = None
-        self._before_step: Seen | None = None
-        self._left: str | None = None  # the function that is being stepped out of
+        self.stops = Stops()
         self._blocked_at: int | None = None  # the count of stops when a pause found it blocked
         self._displaced: list[breakpoints.Breakpoint] = []  # by `continue --to`
 
@@ -51,7 +45,7 @@ class Operations:
             report = self.summary(look)
         except NoReply:
             raise Unreadable(
-                f"no answer within --wait: {_WEDGED}", "try again with a longer --wait, or terminate"
+                f"no answer within --wait: {WEDGED}", "try again with a longer --wait, or terminate"
             ) from None
         except Refused as refusal:
             raise Unreadable(
@@ -69,7 +63,7 @@ class Operations:
             raise session.failure
         stop, report = session.stop, self._bare()
         if stop and look:
-            self._describe_stop(report, stop, look)
+            self.stops.describe(report, stop, look)
             with contextlib.suppress(NoReply):
                 self._drop_temporary(look)
         elif warning := child_processes.warning(session):
@@ -131,16 +125,10 @@ class Operations:
         if request["operation"] != "continue" or self.session.stop:
             stop = self._stopped()
             if stop.cache.get("locals") is NoReply and not self._answers(stop, look):
-                raise Unreadable(f"cannot go on: {_WEDGED}", "terminate, and launch with a breakpoint elsewhere")
-            self._before_step = self._left = None
-            if request["operation"] == "step_out" and stop.frames:
-                self._left = stop.frames[0]["name"]
+                raise Unreadable(f"cannot go on: {WEDGED}", "terminate, and launch with a breakpoint elsewhere")
+            self.stops.forget_step()
             if request["operation"] != "continue":
-                if "locals" not in stop.cache:  # an `evaluate` may have changed them, and the step did not
-                    self._describe_stop(self._bare(), stop, look)
-                self._before_step = self._seen
-            if self._before_step and request["operation"] != "step_out":
-                self._before_step.look_inside(look)
+                self.stops.before_step(stop, look, is_out=request["operation"] == "step_out")
             resumed = self.session.resume(STEPS[request["operation"]], _thread(request, stop))
             try:
                 resumed.result(min(look.deadline, time.time() + 1))
@@ -170,7 +158,7 @@ class Operations:
     def _pause(self, request: Request, look: Inspector) -> Report:
         session, can_be_probed = self.session, self.session.adapter.can_be_probed
         if session.is_started and not session.stop and not session.ending:
-            self._before_step = self._left = None
+            self.stops.forget_step()
             with contextlib.suppress(NoReply):
                 session.pause(look.within(_PAUSE_PATIENCE).deadline if can_be_probed else look.deadline)
             self._await_stop(look.within(min(_PAUSE_PATIENCE, request["wait"] / 3)) if can_be_probed else look)
@@ -339,72 +327,6 @@ class Operations:
             raise WrongCall(f"there is no frame #{wanted or 1}: the stack has {total}", "stack lists the frames")
         return frames[shown.index(chosen)], chosen
 
-    def _describe_stop(self, report: Report, stop: Stop, look: Inspector) -> None:
-        frames = look.frames(stop.frames)
-        if stop.reason not in ("breakpoint", "step") and not any(frame.in_project for frame in frames):
-            with contextlib.suppress(NoReply, Refused):
-                frames = self._turn_to_users_thread(stop, look.within(2)) or frames
-        chosen = focus(frames, stop.reason)
-        if chosen is None:
-            return
-        report.thread, report.frame, report.source = stop.thread, chosen.id, look.source(chosen)
-        callers = [frame for frame in frames[chosen.id :] if frame.in_project or not chosen.in_project]
-        report.frames = list(dict.fromkeys([frames[0], chosen, *callers]))[:TOP_FRAMES]
-        report.frames_page = Page(0, stop.total_frames, None if len(report.frames) == stop.total_frames else "stack")
-        frame = stop.frames[chosen.id - 1]
-        try:
-            reference, children = self._locals(stop, frame, look)
-        except (NoReply, Refused) as error:
-            report.locals_problem = str(error) if isinstance(error, Refused) else f"{_WEDGED}, or --wait ran out"
-            return
-        report.locals, report.locals_page = look.page(children, reference, frame["id"], 0)
-        depth = None if stop.total_frames is None else stop.total_frames - chosen.id
-        place = stop.thread, chosen.name, depth
-        self._seen = seen = Seen(place, frame["id"], {item["name"]: item for item in children.items})
-        if (before := self._before_step) and before.place == place:
-            seen.look_inside(look)
-            report.changed = list(changes(before, seen, look))
-            if large := sorted((before.not_compared | seen.not_compared) & before.variables.keys()):
-                report.notes.append(f"too large or deep to compare whole: {listed(large, 200)}")
-        if note := look.adapter.note_on(children.items):
-            report.notes.append(note)
-        with contextlib.suppress(NoReply, Refused):
-            self._explain_stop(report, stop, look.within(2))
-
-    def _explain_stop(self, report: Report, stop: Stop, look: Inspector) -> None:
-        if stop.reason == "exception" and look.adapter.can_be_probed and "sub-exception" in (stop.detail or ""):
-            Waiting(look).add_members(report, stop.frames[0]["id"])
-        elif stop.reason == "step" and self._left:
-            if item := look.adapter.returned(stop.frames[0], look.ask, self._left):
-                report.returned = look.variable({**item, "name": self._left}, stop.frames[0]["id"])
-            else:
-                report.notes.append(f"{look.adapter.tool} gave no return value; step_over shows where it is stored")
-
-    def _locals(self, stop: Stop, frame: Message, look: Inspector) -> tuple[int | None, Children]:
-        cached = stop.cache.get("locals")
-        if isinstance(cached, tuple):
-            return cached
-        patient = look.within(_LOCALS_PATIENCE if cached is None else 1)
-        stop.cache["locals"] = NoReply
-        try:
-            scopes = patient.scopes(frame)
-            reference = patient.scope(scopes[0], frame).reference if scopes else None
-            found = (reference, patient.children(scopes[0], frame["id"], 0) if reference else Children([], 0))
-        except Refused:
-            del stop.cache["locals"]
-            raise
-        stop.cache["locals"] = found
-        return found
-
-    def _turn_to_users_thread(self, stop: Stop, look: Inspector) -> list[Frame]:
-        """A pause or a deadlock is often reported on a thread of the runtime's."""
-        for thread in look.ask("threads", {})["threads"][:_THREADS_PAGE]:
-            stack, total = look.stack(thread["id"], 0, FIRST_FRAMES)
-            if any(frame.in_project for frame in look.frames(stack)):
-                stop.thread, stop.frames, stop.total_frames = thread["id"], stack, total
-                return look.frames(stack)
-        return []
-
     def _list_threads(self, report: Report, look: Inspector, start: int, *, unless_alone: bool = False) -> None:
         everyone = look.ask("threads", {})["threads"]
         if unless_alone and len(everyone) < 2:
@@ -413,7 +335,7 @@ class Operations:
         if look.adapter.can_be_probed and not (stop and stop.reason == "exception"):  # whose frames have unwound
             Waiting(look).add_threads(report, start, ROOM // 3 if unless_alone else ROOM)
             return
-        page = everyone[start : start + _THREADS_PAGE]
+        page = everyone[start : start + THREADS_PAGE]
         has_stacks = self.session.stop is not None
         asked = [
             self.session.send("stackTrace", {"threadId": it["id"], "levels": MAX_FRAMES}) for it in page if has_stacks
