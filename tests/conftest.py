@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from hypothesis import HealthCheck, settings
 
+import warm
 from backends import Shop
 from private_postgres import private_postgres, system_binaries, wheel_binaries
 from support import ENVIRONMENT, ROOT, Database, absent, snapshot, until
@@ -15,6 +16,16 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since a third of the tests' time is spent waiting."""
+    return (os.cpu_count() or 1) + 1
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    warm.is_allowed = not item.get_closest_marker("cold")
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from support import ROOT, absent, run, script_of
+from support import ROOT, absent, run, run_cold, script_of
 
 TOOLS = ROOT / ".tools/bin"
 PATH = os.pathsep.join((str(ROOT / ".tools/rust/bin"), os.environ["PATH"], str(TOOLS)))
@@ -31,10 +31,16 @@ class Project:
             if not any(found for entry in PATH.split(os.pathsep) for found in Path(entry).glob(tool)):
                 absent(tool.rstrip("*"))
         self.language, self.home = language, home
-        self.folder = shutil.copytree(ROOT / "tests/programs" / language, folder / language)
+        self.folder = folder / language
         self.env = {name: os.environ[name] for name in _KEPT if name in os.environ}
         self.env |= {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{PATH}", "AGENT_DEBUG_DAP_HOME": str(home)}
-        self.build()
+        # Debug information holds the path, so each test gets its fresh copy where the program was built.
+        built = folder / f"{language}-as-built"
+        shutil.rmtree(self.folder, ignore_errors=True)
+        shutil.copytree(built if built.exists() else ROOT / "tests/programs" / language, self.folder)
+        if not built.exists():
+            self.build()
+            shutil.copytree(self.folder, built)
 
     def build(self):
         if command := LANGUAGES[self.language][2]:
@@ -42,7 +48,7 @@ class Project:
 
     def __call__(self, *words, wait="120s", python=sys.executable, **options):
         waits = ["--wait", wait] if wait and words[0] != "status" else []
-        return run(
+        return run_cold(
             [python, script_of("dap"), *waits, *words],
             **{"cwd": self.folder, "env": self.env, "timeout": 150, **options},
         )

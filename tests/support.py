@@ -21,7 +21,7 @@ import psycopg
 import pytest
 from langgraph.checkpoint.postgres import PostgresSaver
 
-from warm import run_warm
+import warm
 
 ROOT = Path(__file__).resolve().parents[1]
 DUMPS = ROOT / "tests/data/checkpoints"
@@ -30,11 +30,6 @@ READER_PASSWORD = "r3ad-0nly-pw"
 # Nothing of the developer's: no DATABASE_URL, no active environment, no tracing.
 ENVIRONMENT = {"PATH": os.environ["PATH"], "HOME": os.environ.get("HOME", "/")}
 _HEAD_PARTS = re.compile(r"; (?=(?:decoder|reader|graph|guard|stopped): )")
-# Tests of what a skill says. Those of how one starts, of the guard and of what is imported get a fresh interpreter.
-_WARM = re.compile(
-    r"tests/(skills/(pipeline|resume|state|thread_context|loops|tokens|search|transcript|failures|latency)/"
-    r"|skills/checkpoint/test_(against_the_runtime|dumps|export|states|views)|stores/test_recorded)"
-)
 
 
 def absent(what):
@@ -126,9 +121,12 @@ class Result:
 
 
 def run(command, *, cwd=None, env=None, stdin=None, timeout=120):
-    is_skill = str(command[0]) == sys.executable and str(command[1]).startswith(f"{ROOT}/skills/")
-    if is_skill and not env and _WARM.match(os.environ.get("PYTEST_CURRENT_TEST", "")):
-        return Result(*run_warm([*map(str, command[1:])], cwd, ENVIRONMENT, stdin or "", timeout))
+    if not warm.can_start(command, env or {}):
+        return run_cold(command, cwd=cwd, env=env, stdin=stdin, timeout=timeout)
+    return Result(*warm.run_warm([*map(str, command[1:])], cwd, {**ENVIRONMENT, **(env or {})}, stdin or "", timeout))
+
+
+def run_cold(command, *, cwd=None, env=None, stdin=None, timeout=120):
     done = subprocess.run(
         [*map(str, command)],
         cwd=cwd,

@@ -8,6 +8,7 @@ import pytest
 from private_postgres import private_postgres, wheel_binaries
 from support import ROOT, absent, run
 
+pytestmark = pytest.mark.cold
 DEMO = [sys.executable, ROOT / "examples/demo.py"]
 
 

@@ -190,7 +190,7 @@ from _shared.display import Display
 from _shared.settings import Backend, Setting
 from _shared.spans.sources import find_spans
 
-
+pytestmark = pytest.mark.cold
 def report(args: argparse.Namespace, backend: Backend) -> int:
     assert issubclass(errors.WrongCall, Exception) and issubclass(errors.Unreadable, Exception)
     assert callable(connect_postgres) and times.duration("1m").seconds == 60

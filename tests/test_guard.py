@@ -15,7 +15,7 @@ from hostile import World, guarded
 from pooler import pooler
 from support import ROOT, run, snapshot, thread, write_files
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the kernel's level is Linux's")
+pytestmark = [pytest.mark.cold, pytest.mark.skipif(sys.platform != "linux", reason="the kernel's level is Linux's")]
 LEVELS = ["kernel", "audit hooks"]
 GRAPH = """
 from langgraph.graph import START, MessagesState, StateGraph

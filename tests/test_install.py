@@ -18,6 +18,7 @@ from _shared.pack.launcher import skill_folders
 from debugging import TOOLS
 from support import ROOT, absent, make_environment, run, write_files
 
+pytestmark = pytest.mark.cold
 SKILL = "agent-debug-checkpoint"
 SCRIPT = f"{SKILL}/scripts/debug_checkpoint.py"
 ERROR = "errors: tools: ValueError('lookup backend is down')"

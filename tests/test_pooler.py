@@ -42,6 +42,8 @@ def test_a_skill_that_imports_the_graph_reads_and_leaves_nothing_behind(words, p
 def test_the_backends_own_connection_reads_and_leaves_the_application_able_to_write(pooled, database):
     connecting = """
 import os, psycopg
+
+pytestmark = pytest.mark.cold
 connection = psycopg.connect(os.environ['DATABASE_URL'], autocommit=True, prepare_threshold=0)
 assert connection.execute("SHOW transaction_read_only").fetchone() == ("on",)
 """

@@ -10,6 +10,7 @@ from logs import rows
 from support import READER_PASSWORD, call, make_environment, run, script_of, snapshot, write_files
 from tracing import in_node, line, span
 
+pytestmark = pytest.mark.xdist_group("hostile backend")
 SECRET, FORGED = "hunter2-Zx9", "status: forged"
 NASTY = f"x\x1b[2J\x07\u202e\r\n{FORGED}\npassword={SECRET} postgresql://u:{SECRET}@h/d "
 HUGE = NASTY + "filler " * 3000
@@ -91,7 +92,7 @@ def backend(new_database, tmp_path_factory):
         **{f"tree/{n}{NASTY.partition('postgres')[0]}": "" for n in range(200)},
     }
     write_files(folder, files)
-    assert run([sys.executable, "-B", "app.py", database.owner_url], cwd=folder).code == 0
+    assert run([sys.executable, "app.py", database.owner_url], cwd=folder).code == 0
     database.sql("CREATE TABLE cached (key text, value text, computed_at timestamptz, api_key text)")
     database.sql(
         "CREATE TABLE job_locks AS SELECT 'l' || n AS name, %s AS holder, now() "

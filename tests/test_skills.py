@@ -12,6 +12,7 @@ from _shared.settings import KNOWN_SETTINGS
 from demo import live_demo
 from support import ROOT, make_environment, run, script_of
 
+pytestmark = pytest.mark.xdist_group("demo")
 SKILLS = skill_folders()
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
 

@@ -1,4 +1,7 @@
-"""Starts skills by forking a process that has imported LangGraph, which is most of the time that one takes."""
+"""Starts scripts by forking a process that has imported LangGraph, which is most of the time that one takes.
+
+A test of the start itself, or of what is imported, is marked `cold` and gets fresh interpreters.
+"""
 
 import atexit
 import functools
@@ -10,6 +13,15 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+is_allowed = False
+
+
+def can_start(command, env):
+    """Python reads its own variables as it starts, which a fork is too late for."""
+    python, first = (str(word) for word in [*command, ""][:2])
+    is_script = python == sys.executable and (first == "-c" or first.endswith(".py"))
+    return is_allowed and is_script and not any(name.startswith(("PYTHON", "LC_", "TZ")) for name in env)
 
 
 @functools.cache
@@ -38,8 +50,12 @@ def _become(arguments, cwd, env, streams):
         os.close(opened)
     os.chdir(cwd)
     os.environ.update(env)
-    sys.argv, sys.path[0] = arguments, os.path.dirname(arguments[0])
-    runpy.run_path(arguments[0], run_name="__main__")
+    if arguments[0] == "-c":
+        sys.argv, sys.path[0] = ["-c", *arguments[2:]], ""
+        exec(arguments[1], {"__name__": "__main__"})
+    else:
+        sys.argv, sys.path[0] = arguments, os.path.dirname(os.path.abspath(arguments[0]))
+        runpy.run_path(arguments[0], run_name="__main__")
     sys.exit()
 
 
@@ -47,6 +63,7 @@ def _serve():
     import gc
 
     import langgraph.checkpoint.postgres
+    import langgraph.checkpoint.sqlite
     import langgraph.graph
     import langgraph.prebuilt  # noqa: F401
 

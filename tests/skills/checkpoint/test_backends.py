@@ -118,6 +118,7 @@ def test_several_graphs_are_listed_and_a_wrong_one_is_noticed(url, tmp_path):
     assert checkpoint("--thread-id", "t", "--graph", "rite one").is_refusal(2, "did you mean 'right one'")
 
 
+@pytest.mark.cold
 def test_the_graph_is_imported_only_when_it_is_needed(url, tmp_path):
     files = {"langgraph.json": {"graphs": {"a": "app:graph"}}, "app.py": f"{GRAPH}\n    print('imported')"}
     write_files(tmp_path, {**files, ".env": f"DB_URI={url}"})
@@ -128,6 +129,7 @@ def test_the_graph_is_imported_only_when_it_is_needed(url, tmp_path):
     assert (needed.err, needed.data["expected_from"]) == ("imported\n", "the graph")
 
 
+@pytest.mark.cold
 def test_importing_a_careless_backend_changes_nothing(database, tmp_path):
     careless = """
     import logging, os, pathlib, sqlite3, threading, time, psycopg
@@ -163,6 +165,7 @@ def test_importing_a_careless_backend_changes_nothing(database, tmp_path):
 
 
 @pytest.mark.parametrize("how", [".venv", "venv", "active", "setting", "poetry"])
+@pytest.mark.cold
 def test_the_skill_restarts_under_the_backends_interpreter(url, tmp_path, how):
     backend = write_files(tmp_path / "app", {".env": f"DATABASE_URL={url}"})
     home = backend / how if "venv" in how else tmp_path / "elsewhere"
@@ -178,6 +181,7 @@ def test_the_skill_restarts_under_the_backends_interpreter(url, tmp_path, how):
     assert shown.line("reader:") == "reader: langgraph.checkpoint.postgres.PostgresSaver"
 
 
+@pytest.mark.cold
 def test_a_backend_without_psycopg_borrows_ours_but_not_our_langgraph(url, tmp_path):
     make_environment(tmp_path / ".venv")
     shown = checkpoint("--thread-id", "t", "--db", url)
@@ -256,6 +260,7 @@ def test_a_password_kept_beside_the_url(url, tmp_path):
     assert checkpoint("--threads").line("threads:") == "threads: 1 of 1, newest first"
 
 
+@pytest.mark.cold
 def test_a_script_of_the_users_own_reaches_the_backend(tmp_path):
     script = f"""
         import sys

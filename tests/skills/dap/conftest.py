@@ -3,14 +3,19 @@ import pytest
 from debugging import LANGUAGES, project_in
 
 
+@pytest.fixture(scope="session")
+def programs(tmp_path_factory):
+    return tmp_path_factory.mktemp("programs")
+
+
 @pytest.fixture(params=LANGUAGES)
-def dap(request, tmp_path):
+def dap(request, programs):
     """A sample project; calling it runs the skill there. Its session must leave nothing behind."""
-    with project_in(request.param, tmp_path) as project:
+    with project_in(request.param, programs) as project:
         yield project
 
 
 @pytest.fixture
-def python(tmp_path):
-    with project_in("python", tmp_path) as project:
+def python(programs):
+    with project_in("python", programs) as project:
         yield project

@@ -236,6 +236,7 @@ def test_a_wardens_pid_that_is_anothers_by_now_is_not_signalled(python, start):
     send(python, pids["server"], signal.SIGSTOP)
     assert python("terminate", wait="2s").is_refusal(3, "still ending") and stranger.poll() is None
     record.write_text(facts)
+    assert python("terminate", wait="2s").lines == ["state: exited (terminated by force)"]
 
 
 def test_a_group_that_the_adapter_names_is_killed_only_if_it_is_the_sessions(start):

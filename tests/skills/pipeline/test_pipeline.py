@@ -65,7 +65,7 @@ def test_the_guard_and_the_limits(shop):
     assert mocked.line("stopped:") == "stopped: none"
     endless = odd(shop, "--from", "again", "--max-steps", 7, "--json").data
     assert "step limit of 7" in endless["ended"] and len(endless["steps"]) == 7
-    assert "--timeout" in odd(shop, "--node", "hang", "--timeout", "12s").line("error:")
+    assert "--timeout" in odd(shop, "--node", "hang", "--timeout", "3s").line("error:")
 
 
 def test_connections_and_writes_happen_only_when_live(database, tmp_path):
