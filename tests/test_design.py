@@ -9,10 +9,13 @@ import tomllib
 from collections import defaultdict
 from pathlib import Path
 
+import pytest
+
 from _shared.pack.launcher import skill_folders
 from _shared.settings import KNOWN_SETTINGS
 from support import ROOT, call, make_environment, run, write_files
 
+pytestmark = pytest.mark.cold
 SKILLS = skill_folders()
 FLOORS = [
     "pack",
@@ -190,7 +193,7 @@ from _shared.display import Display
 from _shared.settings import Backend, Setting
 from _shared.spans.sources import find_spans
 
-pytestmark = pytest.mark.cold
+
 def report(args: argparse.Namespace, backend: Backend) -> int:
     assert issubclass(errors.WrongCall, Exception) and issubclass(errors.Unreadable, Exception)
     assert callable(connect_postgres) and times.duration("1m").seconds == 60

@@ -10,6 +10,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from pooler import pooler
 from support import run, script_of, thread, write_files
 
+pytestmark = pytest.mark.cold
 APP = """
     from langgraph.graph import START, MessagesState, StateGraph
     graph = StateGraph(MessagesState).add_node("rest", lambda _: {}).add_edge(START, "rest")
@@ -42,8 +43,6 @@ def test_a_skill_that_imports_the_graph_reads_and_leaves_nothing_behind(words, p
 def test_the_backends_own_connection_reads_and_leaves_the_application_able_to_write(pooled, database):
     connecting = """
 import os, psycopg
-
-pytestmark = pytest.mark.cold
 connection = psycopg.connect(os.environ['DATABASE_URL'], autocommit=True, prepare_threshold=0)
 assert connection.execute("SHOW transaction_read_only").fetchone() == ("on",)
 """

@@ -15,7 +15,7 @@ MOST_THREADS = 20_000
 def add_activity_flags(parser: argparse.ArgumentParser, *, graph: bool = False, usual: str = "of the last 24h") -> None:
     span_flags.add_source_flags(parser, "logs or traces")
     group = parser.add_argument_group(f"activity (default: the settings, else the checkpoints {usual})")
-    group.add_argument("--thread-id", "--run", help="one thread, session or run; the start of its id will do")
+    group.add_argument("--thread-id", "--run", help="one thread; the start of its id will do")
     group.add_argument("--until", type=cli.checked(times.instant), metavar="AGE|TIME", help="events up to then")
     group.add_argument("--meta", nargs="+", action="extend", metavar="KEY=VALUE", help="runs with this metadata")
     group.add_argument("--source", choices=("checkpoints", "traces"), help="which of the backend's own to read")

@@ -93,5 +93,5 @@ class Activity:
         if len(starting) == 1 and not is_found:
             yield from starting.popitem()[1]
         elif (others or starting) and not is_found:
-            cause = f"{self.notes.label} has no run {thread_id!r}{did_you_mean(thread_id, others)}"
+            cause = f"{self.notes.label} has no thread {thread_id!r}{did_you_mean(thread_id, others)}"
             raise WrongCall(cause, f"it has {listed([*map(repr, dict.fromkeys((*starting, *others)))])}")

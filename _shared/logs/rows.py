@@ -106,7 +106,7 @@ class Rows:
         if columns.keys().isdisjoint(("input_tokens", "output_tokens", "usage")):
             self.notes.lacks["rows with no column for tokens"] = self.count
         if "run" not in columns:
-            self.notes.remark("no column names the run, so all rows are one; --column run=NAME names it")
+            self.notes.remark("no column names the thread, so all rows are one; --column run=NAME names it")
 
     def _conversation(self, row: Row, place: str) -> Conversation:
         run = place.rstrip(": ").partition(", row")[0] if row.run is None else str(row.run)

@@ -102,7 +102,7 @@ class Checker:
             above = next((it for it in reversed(path.parents) if not os.path.lexists(it)), None)
             gone = f"{path} does not exist" + (f", nor does {above}" if above else "")
             if claim.may_be_gone and claim.operation != "delete":
-                return Status.UNVERIFIABLE, f"{gone}, but a later command of the run may have moved or removed it"
+                return Status.UNVERIFIABLE, f"{gone}, but a later command of the thread may have moved or removed it"
             return Status.CONFIRMED if claim.operation == "delete" else Status.CONTRADICTED, gone
         except (OSError, ValueError) as error:
             return Status.UNVERIFIABLE, f"it cannot be looked at: {getattr(error, 'strerror', None) or error}"

@@ -38,7 +38,9 @@ def make_parser() -> cli.Parser:
     rule.add_argument("--similarity", type=float, default=0.8, metavar="0..1", help="for --rule similar (default 0.8)")
     rule.add_argument("--allow", nargs="+", action="extend", metavar="TOOL=N", help="a polling tool may repeat N times")
     rule.add_argument("--across-turns", action="store_true", help="go on counting after a user's message or a new tick")
-    parser.add_argument("--limit", type=cli.positive, metavar="N", help="loops and runs to list (default 8; JSON 100)")
+    parser.add_argument(
+        "--limit", type=cli.positive, metavar="N", help="loops and threads to list (default 8; JSON 100)"
+    )
     add_activity_flags(parser)
     cli.add_output_flags(parser, check="there is a loop; a warning is not one")
     return parser

@@ -23,7 +23,7 @@ EXAMPLES = """examples:
 def make_parser() -> cli.Parser:
     parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
     limits = parser.add_argument_group("limits; the budget and the rates do not count cache reads")
-    limits.add_argument("--budget", type=cli.positive, metavar="N", help="for one conversation (default 500000)")
+    limits.add_argument("--budget", type=cli.positive, metavar="N", help="for one thread (default 500000)")
     limits.add_argument("--jump", type=cli.positive, metavar="N", help="context growth to flag (default 20000)")
     limits.add_argument("--ceiling", type=cli.positive, metavar="N", help="for the last hour (default 1000000)")
     limits.add_argument("--factor", type=float, default=3, help="the last 30 minutes over the baseline (default 3)")

@@ -222,6 +222,7 @@ def test_a_monitor_inside_the_tick_does_not_stop_what_runs_it(healthy, start):
 
 
 @pytest.mark.parametrize("topic", ["monitor", "doctor"])
+@pytest.mark.cold
 def test_no_process_forks_after_it_has_used_libpq(healthy, topic):
     """On macOS the child would crash."""
     Path("agent-debug.toml").write_text(Path("agent-debug.toml").read_text() + SETTINGS.replace("agents.a", "agents.b"))

@@ -65,7 +65,7 @@ def print_loops(backend: Backend, args: argparse.Namespace, script: str) -> int:
         in_cycles = sum(bool(loop.cycle) for loop in of_tools)
         verdict += f"; {in_cycles} of these are the steps of {counted(len(cycles), 'cycle')}"
     lines = [
-        f"calls: {calls:,} in {counted(data['run_count'], 'run')}",
+        f"calls: {calls:,} in {counted(data['run_count'], 'thread')}",
         f"rule: {data['rule']}",
         f"loops: {'unknown, with no arguments to compare' if is_blind and calls else verdict}",
         stops.line(display),
@@ -76,7 +76,7 @@ def print_loops(backend: Backend, args: argparse.Namespace, script: str) -> int:
     lines += [line for loop in loops[:limit] for line in _loop_lines(loop, display)]
     if len(loops) > len(loops[:limit]):
         lines.append(f"… {len(loops) - len(loops[:limit]):,} more; raise --limit")
-    lines.append(f"action diversity (distinct calls / calls), {len(runs):,} of {counted(len(repeats.runs), 'run')}:")
+    lines.append(f"action diversity (distinct calls / calls), {len(runs):,} of {counted(len(repeats.runs), 'thread')}:")
     lines += [f"  {run.diversity:.2f} ({run.distinct:,}/{run.calls:,})  {run.run[:200]!r}" for run in runs]
     more = "--thread-id narrows it, and --json has them all"
     return cli.show(args, activity.report(data, lines, more, is_crossed=loop_count > 0))
@@ -100,7 +100,7 @@ def _loop_lines(loop: Loop, display: Display) -> Iterator[str]:
     over = "at unknown times" if loop.seconds is None else f"over {times.elapsed(loop.seconds)}"
     yield (
         f"--- {loop.level}: {display.text(loop.tool, 80)} x{loop.count:,} "
-        f"{over} ({loop.kind}), run {loop.run[:200]!r} ---"
+        f"{over} ({loop.kind}), thread {loop.run[:200]!r} ---"
     )
     if loop.kind in (SAME_STEPS, SAME_NODES):
         label = "the same each round, with no tool call" if loop.kind == SAME_STEPS else "stopped midway; first round"

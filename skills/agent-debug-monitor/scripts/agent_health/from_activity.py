@@ -186,7 +186,7 @@ class Calls:
         detail = (
             listed(found, 250, "; ")
             if found
-            else f"no jump from {self.jump:,} and no run over {self.budget:,} in {self.window}"
+            else f"no jump from {self.jump:,} and no thread over {self.budget:,} in {self.window}"
         )
         check = self._judged("context bomb", runs, detail, self._dig("tokens", runs))
         check.stop_since = max((self.last_calls[run] for run in over), default=None)

@@ -14,7 +14,7 @@ from .reports import Cost, Report, Share
 def token_lines(report: Report, display: Display) -> list[str]:
     has_usage = report.model_calls > report.calls_without_usage
     lines = [
-        f"model calls: {report.model_calls:,} in {counted(report.run_count, 'run')}, "
+        f"model calls: {report.model_calls:,} in {counted(report.run_count, 'thread')}, "
         f"{report.calls_without_usage:,} with no usage",
         f"tokens: {Usage(**report.tokens)}",
         f"cost: {_cost(report.cost, display)}",
@@ -22,8 +22,8 @@ def token_lines(report: Report, display: Display) -> list[str]:
     if not has_usage:
         return [*lines, "budget, rate and jumps: unknown, with no usage to go by"]
     over = listed([f"{it.name[:200]!r} ({it.counted:,})" for it in report.budget.over])
-    more = f"{counted(report.budget.over_count, 'run')}: " if report.budget.over_count else ""
-    lines.append(f"over the budget of {report.budget.limit:,} a conversation (cache reads not counted): {more}{over}")
+    more = f"{counted(report.budget.over_count, 'thread')}: " if report.budget.over_count else ""
+    lines.append(f"over the budget of {report.budget.limit:,} a thread (cache reads not counted): {more}{over}")
     lines.append(f"context jumps from {report.flag_jumps_from:,}: {report.flagged_jumps or 'none'}")
     worth_a_line = [it for it in report.jumps if not report.flagged_jumps or 10 * it.tokens >= report.flag_jumps_from]
     lines += [line for jump in worth_a_line for line in _jump_lines(jump, display)]
@@ -32,14 +32,14 @@ def token_lines(report: Report, display: Display) -> list[str]:
     for it in report.contexts:
         sizes = f"{it.sizes[0]:,} to {it.sizes[-1]:,}, peak {max(it.sizes):,}, {counted(len(it.sizes), 'call')}"
         lines.append(f"  {sparkline(it.sizes)} {sizes}: {_who(it.run, it.agent, display)}")
-    for title, shares in (("run", report.runs), ("model", report.models), ("agent", report.agents)):
+    for title, shares in (("thread", report.runs), ("model", report.models), ("agent", report.agents)):
         rest = report.model_calls - sum(it.calls for it in shares)
         if len(shares) == 1 and not rest:
             lines.append(f"by {title}: all in {display.text(shares[0].name or 'one that is not named', 200)}")
             continue
         lines.append(f"by {title} (calls, input, cache read, cache write, output, input cost + output cost):")
         lines += [
-            _share_line(it, repr(it.name[:200]) if title == "run" else display.text(it.name or "not named", 80))
+            _share_line(it, repr(it.name[:200]) if title == "thread" else display.text(it.name or "not named", 80))
             for it in shares
         ]
         lines += [f"  … {counted(rest, 'call')} in others; raise --limit"] if rest else []
