@@ -11,11 +11,11 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .backend.guard.state import guard
 from .backend.interpreter import restart_under_backend
+from .backend.modules import import_roots, module_of_file
 from .display import output
 from .display.text import listed
 from .errors import SkillError, TimedOut, Unreadable, WrongCall, describe, did_you_mean
@@ -92,7 +92,7 @@ def load(backend: Backend, setting: Setting) -> Any:
     if not where or not attribute:
         raise WrongCall(f"{setting.origin}: {setting.value!r} is not module:attribute", "write it like app.graph:graph")
     open_for_reader(backend)
-    name = module_of_file(backend, dataclasses.replace(setting, value=where)) if where.endswith(".py") else where
+    name = module_of_file(backend, dataclasses.replace(setting, value=where))[0] if where.endswith(".py") else where
     with running(backend, f"importing {name} ({setting.origin})"):
         found: Any = importlib.import_module(name)
         for part in attribute.split("."):
@@ -222,28 +222,3 @@ def _event_loop() -> "asyncio.AbstractEventLoop":
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return loop
-
-
-def import_roots(backend: Backend) -> list[Path]:
-    declared = [
-        entry for entry in backend.langgraph_json.get("dependencies", []) if (backend.root / str(entry)).is_dir()
-    ]
-    folders = [backend.root, *((backend.root / entry).resolve() for entry in declared), backend.project]
-    roots = [root for folder in folders for root in (folder, folder / "src") if root.is_dir()]
-    # Inside a package, a module such as `types.py` would hide the standard library's.
-    return [root for root in dict.fromkeys(roots) if root == backend.root or not (root / "__init__.py").exists()]
-
-
-def module_of_file(backend: Backend, setting: Setting) -> str:
-    """The name under which the application itself imports a file: classes in checkpoints are stored under it."""
-    path = setting.path if setting.path.is_file() else dataclasses.replace(setting, base=backend.root).path
-    if not path.is_file():
-        raise WrongCall(f"{setting.origin}: there is no file {setting.path}", "correct the path before the colon")
-    above_package = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
-    sys.path.append(str(above_package))
-    for root in (*path.parents, above_package):
-        parts = path.with_suffix("").relative_to(root).parts
-        is_root = str(root) in sys.path[:-1] and above_package.is_relative_to(root)
-        if is_root and all(part.isidentifier() for part in parts):
-            break
-    return ".".join(parts).removesuffix(".__init__")

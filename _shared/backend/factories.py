@@ -1,10 +1,16 @@
 """What a function that builds a graph is given, as LangGraph's server gives it."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ..display.text import listed
+from ..errors import WrongCall
+
 _ATTACHED = ("checkpointer", "saver", "store")
+_PARTS = re.compile("llm|model|tool|prompt")
+_MAPPING = re.compile("[Dd]ict|Mapping|Any")
 
 
 class _Reading:
@@ -26,24 +32,51 @@ class _Reading:
         return 'SimpleNamespace(access_context="threads.read", execution_runtime=None, user=None, store=None)'
 
 
+_GIVEN: dict[str, Callable[[], Any]] = {
+    "attached": lambda: None,
+    "runtime": _Reading,
+    "config": lambda: {"configurable": {}},
+}
+
+
 def arguments_for(factory: Callable[..., Any]) -> dict[str, Any]:
     """A config and a runtime for a factory that takes them, and None for a checkpointer or a store."""
-    arguments: dict[str, Any] = {}
-    has_config = False
-    for name, parameter in inspect.signature(factory).parameters.items():
-        if parameter.default is not parameter.empty or parameter.kind in (
-            parameter.VAR_POSITIONAL,
-            parameter.VAR_KEYWORD,
-        ):
-            continue
+    required = {
+        name: "" if parameter.annotation is parameter.empty else str(parameter.annotation)
+        for name, parameter in inspect.signature(factory).parameters.items()
+        if parameter.default is parameter.empty
+        and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
+    roles = roles_of(required)
+    if missing := [name for name in required if name not in roles]:
+        called = getattr(factory, "__name__", "the function")
+        example = ", ".join(f"{name}=..." for name in missing)
+        raise WrongCall(
+            f"{called} needs {listed(missing)}, which only your application can give",
+            f"add `def for_debugging(): return {called}({example})` beside it, with what the application passes, "
+            "and name that function instead",
+        )
+    return {name: _GIVEN[role]() for name, role in roles.items()}
+
+
+def roles_of(required: Mapping[str, str]) -> dict[str, str]:
+    """What each parameter is, by its name and its annotation. Those that we cannot fill are left out."""
+    roles: dict[str, str] = {}
+    for name, annotation in required.items():
         if name in _ATTACHED:
-            arguments[name] = None
-        elif "Runtime" in str(parameter.annotation) or name == "runtime":
-            arguments[name] = _Reading()
-        elif not has_config:
-            arguments[name] = {"configurable": {}}
-            has_config = True
-    return arguments
+            roles[name] = "attached"
+        elif "Runtime" in annotation or name == "runtime":
+            roles[name] = "runtime"
+        elif "config" not in roles.values() and _may_be_config(name, annotation):
+            roles[name] = "config"
+    return roles
+
+
+def _may_be_config(name: str, annotation: str) -> bool:
+    """A dict in place of a model or of tools can build a graph, but not the application's."""
+    if "conf" in name or "Config" in annotation:
+        return True
+    return not _PARTS.search(name) and (not annotation or bool(_MAPPING.search(annotation)))
 
 
 def spelled(arguments: Mapping[str, Any]) -> str:

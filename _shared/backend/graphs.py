@@ -90,7 +90,8 @@ class LazyGraph:
                 self.label = f"given up after {_FOR_MARKS:g} s, as only the ✓ and ✗ marks need it; --graph waits for it"
                 return None
             if setting.from_flag:
-                raise type(error)(error.cause, f"{error.remedy}; or read without the graph: --no-graph") from None
+                without = "; or read without the graph: --no-graph" if is_for_marks else ""
+                raise type(error)(error.cause, error.remedy + without) from None
             self.failure = error
             self.label = f"not loaded: {error.cause}"
             self.backend.failures.append(error)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
@@ -59,11 +59,7 @@ class SessionSource:
         threads = (
             SessionThread(it, self._times[it.thread_id], "") for page in pages for it in self.store.read(page, Notes())
         )
-        matching = (
-            thread.summary()
-            for thread in threads
-            if (not wanted.statuses or thread.status in wanted.statuses) and (thread.errors or not wanted.with_errors)
-        )
+        matching = (thread.summary() for thread in threads if _is_wanted(thread, wanted))
         found = list(itertools.islice(matching, wanted.limit + 1))
         return ThreadList(found[: wanted.limit], len(names), has_more=len(found) > wanted.limit)
 
@@ -105,11 +101,11 @@ class SessionThread:
 
     def __init__(self, session: Session | None, time: datetime | None, cannot_tell: str) -> None:
         self.session = session
-        self.time = time
         self.cannot_tell = cannot_tell
         self.ids = [_LATEST] if session else []
         self.events = [event for event in session.events if event.branch is None] if session else []
         self.errors = [event for event in self.events if event.kind == records.ERROR]
+        self.time = time or _last_time(self.events)
 
     @property
     def status(self) -> Status:
@@ -168,6 +164,20 @@ class SessionThread:
             went_on = "" if self.status is Status.FAILED else f" (in turn {last.turn}; the session went on)"
             tasks.append(Task(str(last.seq), place or "the run", error=f"{last.text or as_text(last.result)}{went_on}"))
         return tuple(tasks)
+
+
+def _is_wanted(thread: SessionThread, wanted: ThreadFilter) -> bool:
+    if thread.time is not None and not in_age_range(thread.time, wanted):
+        return False
+    if wanted.statuses and thread.status not in wanted.statuses:
+        return False
+    return bool(thread.errors) or not wanted.with_errors
+
+
+def _last_time(events: Sequence[Event]) -> datetime | None:
+    """For a store whose rows have no time of their own."""
+    last = max((event.time for event in events if event.time), default=None)
+    return datetime.fromtimestamp(last, UTC) if last else None
 
 
 def _messages(events: Sequence[Event]) -> Iterator[dict[str, Any]]:

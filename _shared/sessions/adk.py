@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from ..events.ledger import Location
 from ..events.messages import Message
 from ..events.notes import Ability, Notes
 from ..events.parser import read_message
@@ -99,37 +100,48 @@ def _decode(kind: Any, data: Any) -> Any:
 
 
 def _add_events(session: Session, events: Sequence[Any]) -> None:
-    undone, questions = _rewound(events), dict[Any, Event]()
+    undone = _rewound(events)
+    questions: dict[Any, Event] = {}  # those that are open, by their call's id
     for number, event in enumerate(events):
         if event is None:
             session.skip("events that are not JSON")
             continue
-        at, actions, conversation = session.at(event.get("timestamp")), event.get("actions") or {}, session.conversation
-        conversation.branch = "rewound" if number in undone else None
-        conversation.agent = conversation.path = None if event.get("author") == "user" else event.get("author")
-        message = (
-            read_message({"role": "model", **event["content"]}) if (event.get("content") or {}).get("parts") else None
-        )
-        asked = [call for call in message.requests if call.name in _QUESTIONS] if message else []
-        for result in message.results if message else ():
-            if result.id in questions:
-                session.answer(questions.pop(result.id), result.content, at)
-        if message and _without_questions(message):
-            _describe(message, event)
-            session.add(message, at, starts_turns=event.get("author") == "user")
-        elif event.get("error_code") or event.get("error_message"):
-            session.fail(event.get("error_code"), event.get("error_message") or "", at, blames_call=True)
-        for call in asked:
-            original = call.arguments.get("originalFunctionCall") or call.arguments
-            questions[call.id] = session.ask(original.get("name"), original, at)
-        if summary := read_message((actions.get("compaction") or {}).get("compacted_content")):
-            session.ledger.event(conversation, SUMMARY, at).text = summary.text
-        if actions.get("state_delta"):
-            session.ledger.event(conversation, STEP, at, event.get("author")).writes = actions["state_delta"]
+        session.conversation.branch = "rewound" if number in undone else None
+        session.conversation.agent = None if event.get("author") == "user" else event.get("author")
+        session.conversation.path = session.conversation.agent
+        at = session.at(event.get("timestamp"))
+        _add_content(session, event, questions, at)
+        _add_actions(session, event, at)
     session.conversation.branch = None
     long_running = {id_ for event in events if event for id_ in event.get("long_running_tool_ids") or ()}
     if session.ending is None and any(call.call_id in long_running for call in session.open_calls()):
         session.ask_for_open_calls()
+
+
+def _add_content(session: Session, event: Mapping[str, Any], questions: dict[Any, Event], at: Location) -> None:
+    content = event.get("content") or {}
+    message = read_message({"role": "model", **content}) if content.get("parts") else None
+    message = message or Message("assistant")
+    asked = [call for call in message.requests if call.name in _QUESTIONS]
+    for result in message.results:
+        if result.id in questions:
+            session.answer(questions.pop(result.id), result.content, at)
+    if _without_questions(message):
+        _describe(message, event)
+        session.add(message, at, starts_turns=event.get("author") == "user")
+    elif event.get("error_code") or event.get("error_message"):
+        session.fail(event.get("error_code"), event.get("error_message") or "", at, blames_call=True)
+    for call in asked:
+        original = call.arguments.get("originalFunctionCall") or call.arguments
+        questions[call.id] = session.ask(original.get("name"), original, at)
+
+
+def _add_actions(session: Session, event: Mapping[str, Any], at: Location) -> None:
+    actions = event.get("actions") or {}
+    if summary := read_message((actions.get("compaction") or {}).get("compacted_content")):
+        session.ledger.event(session.conversation, SUMMARY, at).text = summary.text
+    if actions.get("state_delta"):
+        session.ledger.event(session.conversation, STEP, at, event.get("author")).writes = actions["state_delta"]
 
 
 def _without_questions(message: Message) -> bool:

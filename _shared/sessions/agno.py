@@ -14,6 +14,8 @@ from .session import Decoder, Listing, Session, loaded
 from .tables import Table, beside, moment_of, newest_first
 
 _ENDINGS = {"COMPLETED": FINISHED, "CANCELLED": NO_OUTCOME, "RUNNING": NO_OUTCOME, "PENDING": NO_OUTCOME}
+_NAMES = ("agent_name", "team_name", "workflow_name", "agent_id", "team_id")
+_DELEGATING = ("delegate_", "transfer_task", "forward_task")
 Children = dict[str, list[Any]]  # runs, by the run that started them
 
 
@@ -69,27 +71,13 @@ class Store:
 
     def _add_run(self, session: Session, run: Mapping[str, Any], children: Children, outer: str) -> None:
         """A member's task is no turn of the user's."""
-        name = next(
-            filter(None, map(run.get, ("agent_name", "team_name", "workflow_name", "agent_id", "team_id"))), "agent"
-        )
-        path, conversation, members = (
-            f"{outer}/{name}".lstrip("/"),
-            session.conversation,
-            children.pop(run.get("run_id") or "-", []),
-        )
-        seconds = {
-            tool.get("tool_call_id"): (tool.get("metrics") or {}).get("duration") for tool in run.get("tools") or ()
-        }
-        messages = [self.decoder(stored) for stored in run.get("messages") or () if not stored.get("from_history")]
-        if not messages and (given := run.get("input")):
-            messages = [
-                {
-                    "role": "user",
-                    "content": as_text(given.get("input_content", given) if isinstance(given, dict) else given),
-                }
-            ]
-        for stored in messages:
-            if members and str(stored.get("tool_name")).startswith(("delegate_", "transfer_task", "forward_task")):
+        name = next(filter(None, map(run.get, _NAMES)), "agent")
+        path = f"{outer}/{name}".lstrip("/")
+        conversation = session.conversation
+        members = children.pop(run["run_id"], []) if run.get("run_id") else []
+        seconds = _seconds_of_calls(run)
+        for stored in self._messages(run):
+            if members and str(stored.get("tool_name")).startswith(_DELEGATING):
                 self._add_run(session, members.pop(0), children, path)
             conversation.agent = name
             conversation.path = path if outer or stored.get("role") not in ("user", "system") else None
@@ -103,6 +91,15 @@ class Store:
             session.ask_for_open_calls()
         elif status == "ERROR":
             session.fail(None, as_text(run.get("content") or "the run failed"), at)
+
+    def _messages(self, run: Mapping[str, Any]) -> list[Any]:
+        """A run that stored none, as a workflow's, still has its input."""
+        messages = [self.decoder(stored) for stored in run.get("messages") or () if not stored.get("from_history")]
+        given = run.get("input")
+        if messages or not given:
+            return messages
+        content = given.get("input_content", given) if isinstance(given, dict) else given
+        return [{"role": "user", "content": as_text(content)}]
 
     def _add_message(
         self, session: Session, stored: Any, run: Mapping[str, Any], seconds: Mapping[Any, Any], *, starts_turns: bool
@@ -118,6 +115,10 @@ class Store:
         for result in _results(stored, message):
             if call := session.ledger.answer(session.conversation, result, at._replace(time=None)):
                 call.seconds = seconds.get(call.call_id)
+
+
+def _seconds_of_calls(run: Mapping[str, Any]) -> dict[Any, Any]:
+    return {tool.get("tool_call_id"): (tool.get("metrics") or {}).get("duration") for tool in run.get("tools") or ()}
 
 
 def _results(stored: Mapping[str, Any], message: Message) -> list[Any]:

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from _shared.backend.candidates import graph_candidates
 from _shared.backend.interpreter import project_python
 from _shared.databases.discovery import find_database
 from _shared.errors import Unreadable
@@ -82,6 +83,80 @@ def test_graphs_are_listed_unimported_and_aegras_file_counts(tmp_path):
     assert run([sys.executable, script_of("pipeline"), "--list"]).is_refusal(2, "--graph", "src/app.py:agent")
     write_files(tmp_path, {"src/app.py": GRAPH, "aegra.json": {"graphs": {"it": "./src/app.py:agent"}}})
     assert "aegra.json" in run([sys.executable, script_of("pipeline"), "--list"]).line("graph:")
+
+
+FACTORIES = """
+import re
+from langchain.agents import create_agent
+from langgraph.func import entrypoint
+
+WORD = re.compile("w")
+support = (
+    builder
+    .compile()
+    .with_config({"run_name": "support"})
+)
+
+def assemble(llm, tools: list, checkpointer, name="a"):
+    graph = builder.compile(checkpointer)
+    return graph
+
+async def make(config):
+    return assemble(model(), [], None)
+
+def answer(text):
+    return builder.compile().invoke(text)
+
+class Desk:
+    async def create_graph(self):
+        self._graph = create_agent("m")
+        return self._graph
+
+@entrypoint()
+def flow(text): ...
+"""
+
+
+def test_candidates_as_they_are_written(tmp_path):
+    served = "import langgraph\nfrom app import make\nserved = make({})\nother = print()"
+    write_files(tmp_path, {"app.py": FACTORIES, "web.py": served, "cut.py": "import langgraph; (", "test_a.py": GRAPH})
+    assert [*map(str, graph_candidates(find_backend()))] == [
+        "app.py:support",
+        "app.py:flow",
+        "web.py:served",
+        "app.py:Desk.create_graph",
+        "app.py:make",
+        "app.py:assemble (needs llm, tools)",
+    ]
+
+
+def test_a_factory_that_needs_a_model_deep_in_a_repository(database, tmp_path):
+    source = """
+    from langgraph.graph import START, MessagesState, StateGraph
+    from api.words import WORD
+
+    def get_graph(llm, checkpointer=None):
+        graph = StateGraph(MessagesState).add_node("say", lambda _: {"messages": [("ai", f"{WORD} {llm} {__name__}")]})
+        return graph.add_edge(START, "say").compile()
+    """
+    files = {"backend/api/core/graph.py": source, "backend/api/words.py": "WORD = 'Hello'", ".git/HEAD": ""}
+    write_files(tmp_path, {**files, ".env": f"DATABASE_URL={database.url}"})
+    pipeline, named = [sys.executable, script_of("pipeline")], "backend/api/core/graph.py"
+    assert run([*pipeline, "--list"]).is_refusal(2, f"{named}:get_graph (needs llm)")
+    refused = run([*pipeline, "--list", "--graph", f"{named}:get_graph"])
+    assert refused.is_refusal(2, "get_graph needs llm", "def for_debugging(): return get_graph(llm=...)")
+    with open(named, "a") as file:
+        file.write("\ndef for_debugging(): return get_graph(llm='m')")
+    fill = """import sys; sys.path.append("backend")
+from api.core.graph import for_debugging
+from langgraph.checkpoint.postgres import PostgresSaver
+with PostgresSaver.from_conn_string(sys.argv[1]) as saver:
+    saver.setup()
+    for_debugging().builder.compile(saver).invoke({"messages": ["Hi"]}, {"configurable": {"thread_id": "t"}})"""
+    assert run([sys.executable, "-c", fill, database.owner_url]).code == 0
+    replay = [*pipeline, "--graph", f"{named}:for_debugging", "--thread-id", "t", "--node", "say"]
+    assert "Hello m api.core.graph" in run([*replay, "--write-test", "test_say.py"]).out
+    assert "1 passed" in run([sys.executable, "-m", "pytest", "-q", "test_say.py"]).out
 
 
 def test_an_import_for_the_marks_gives_up(database, tmp_path):

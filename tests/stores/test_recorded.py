@@ -77,6 +77,18 @@ def test_as_files(name, files, calls, store):
     assert call("transcript", "--file", files, "--thread-id", "approval-1", "--json").data["status"] == "interrupted"
 
 
+def test_rows_with_no_time_take_their_messages(store, tmp_path):
+    store("pydantic-ai-files")
+    stored = next(Path("chats").glob("*.json")).read_text()
+    with sqlite3.connect("chat.db") as connection:
+        connection.execute("CREATE TABLE messages (id INTEGER PRIMARY KEY, message_list TEXT)")
+        connection.execute("INSERT INTO messages VALUES (1, ?)", [stored])
+    connection.close()
+    (listed,) = call("checkpoint", "--db", "chat.db", "--threads", "--json").data["threads"]
+    assert listed["time"][:16] == json.loads(stored)[-1]["timestamp"][:16]
+    assert call("checkpoint", "--db", "chat.db", "--threads", "--since", "1s", "--json").data["threads"] == []
+
+
 def test_n8ns_flat_messages_and_a_choice_between_stores(database):
     asked = {"type": "ai", "content": "", "tool_calls": [{"id": "1", "name": "look", "args": {}}]}
     messages = [{"type": "human", "content": "Go."}, asked, {"type": "tool", "content": "found", "tool_call_id": "1"}]

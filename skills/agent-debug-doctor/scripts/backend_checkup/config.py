@@ -37,7 +37,7 @@ def config_lines(backend: Backend) -> Iterator[str]:
     if "traces" not in values and (backend.root / RECEIVED_FILE).is_file():
         values["traces"] = RECEIVED_FILE
     if "graph" not in values:
-        graphs = list(declared_graphs(backend)) or graph_candidates(backend)
+        graphs = list(declared_graphs(backend)) or [it.target for it in graph_candidates(backend) if not it.needs]
         if len(graphs) == 1:
             values["graph"] = graphs[0]
         else:

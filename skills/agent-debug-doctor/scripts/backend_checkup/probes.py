@@ -132,8 +132,9 @@ def _graph(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]
         if misspelt := [unknown for unknown in backend.unknown_settings if did_you_mean(unknown.name, ["graph"])]:
             return "none is named", f"correct the spelling: {misspelt[0]}"
         candidates = graph_candidates(backend)
-        seen = f"; the source has {listed(candidates, 300)}" if candidates else ""
-        return f"none is named{seen}", f'set graph = "{candidates[0] if len(candidates) == 1 else "module:attribute"}"'
+        seen = f"; the source has {listed([*map(str, candidates)], 300)}" if candidates else ""
+        ready = [it.target for it in candidates if not it.needs]
+        return f"none is named{seen}", f'set graph = "{ready[0] if len(ready) == 1 else "module:attribute"}"'
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # a failure is reported as a finding
     with contextlib.ExitStack() as exits:
         lazy = LazyGraph(backend, exits)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from _shared.backend.guard.account import in_guarded_child
-from _shared.backend_imports import import_roots, module_of_file
+from _shared.backend.modules import import_roots, module_of_file
 from _shared.checkpoints.langgraph import encoding
 from _shared.checkpoints.langgraph.entries import SENDS, is_routing
 from _shared.display.report import Report
@@ -152,8 +152,11 @@ def _source(test: Path, replay: Replay, subject: Subject, node: str) -> str:
     backend, thread = replay.backend, subject.thread
     assert thread.runtime_name == "LangGraph" and thread.lazy_graph.setting is not None
     setting = thread.lazy_graph.setting
-    where, _, attribute = setting.value.rpartition(":")
-    module = module_of_file(backend, dataclasses.replace(setting, value=where)) if where.endswith(".py") else where
+    module, _, attribute = setting.value.rpartition(":")
+    roots = import_roots(backend)
+    if module.endswith(".py"):
+        module, added = module_of_file(backend, dataclasses.replace(setting, value=module))
+        roots = list(dict.fromkeys(roots + added))
     steps = list(thread.lazy_graph.steps)
     if thread.namespace:
         path = "|".join(part.partition(":")[0] for part in thread.namespace.split("|") if not part.isdigit())
@@ -165,7 +168,7 @@ def _source(test: Path, replay: Replay, subject: Subject, node: str) -> str:
         graph=repr(f"{module}:{attribute}"),
         building=building,
         more_imports="from types import SimpleNamespace\n" if "SimpleNamespace" in building else "",
-        roots=repr([os.path.relpath(root, test.parent) for root in import_roots(backend)]),
+        roots=repr([os.path.relpath(root, test.parent) for root in roots]),
         keys=repr(
             sorted(
                 name
