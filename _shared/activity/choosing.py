@@ -30,7 +30,10 @@ def choose_source(backend: Backend, selection: Selection, options: Mapping[str, 
         return Choice("table", [selection.log_table or options["table"]])
     if not source and "files" in options and not selection.prefers_database:
         return Choice("files", Setting(options["files"], "", base).values, base)
-    source = source or options.get("source")
+    if options.get("source") not in (None, "checkpoints", "traces"):
+        raise WrongCall(f"activity.source is {options['source']!r}", 'make it "checkpoints" or "traces"')
+    if not source and not selection.prefers_database:
+        source = options.get("source")
     if source:
         return Choice("traces" if source == "traces" else "checkpoints")
     if backend.settings.keys() & {"reader", "saver"} or find_store(backend) is not None:

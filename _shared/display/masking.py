@@ -59,6 +59,7 @@ _CREDENTIALS = re.compile(
     r"""|(?i:bearer|basic|token|bot|api-?key|key|ssws|oauth|jwt|negotiate|ntlm) +[^\s,;"')\]}\\]+"""
     r"""|[A-Za-z][\w-]* +(?=[^\s"']*[\d=]|[^\s"']{16})[^\s,;"')\]}\\]+"""
 )
+_ANY_SCHEME = re.compile(r"""([A-Za-z][\w-]*) +[^\s,;"')\]}\\]+(?=["'\\\r\n]|$)""")  # if nothing follows the two words
 _SCHEME_FIRST = re.compile(r"""(?:Bearer|Basic|Token) [^\s,;&"')\]}]+""")
 _COOKIES = re.compile(r"""[\w.-]+=[^\s;"']*(?:; ?[\w.-]+=[^\s;"']*)+""")
 _COMPLAINT = re.compile(
@@ -136,6 +137,9 @@ def _assigned(text: str, naming: re.Match[str]) -> Span | None:
     whole = (header and header.match(text, naming.end())) or _SCHEME_FIRST.match(text, naming.end())
     if whole:
         return whole.span()
+    two_words = _ANY_SCHEME.match(text, naming.end()) if words.endswith("authorization") else None
+    if two_words and not _COMPLAINT.fullmatch(two_words[1]):
+        return two_words.span()
     if (value := _value_at(text, naming)) is None:
         return None
     start, end = _inside_quotes(value)

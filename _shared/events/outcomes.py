@@ -29,9 +29,12 @@ def replacement(result: Any) -> tuple[str, Any, str] | None:
 
 
 def judge(result: Any, failed: bool | None) -> tuple[str, int | None]:
-    """The outcome and the exit code. `failed` is the source's own flag; without one, the result's shape decides."""
+    """The outcome and the exit code. `failed` is the source's own flag; without one, the result's shape decides.
+
+    A flag of success says only that the tool did not raise, so `"ok": false` in the result wins over it.
+    """
     if failed is False:
-        return OK, None
+        return ERROR if _denies_success(result) else OK, None
     code = None
     if isinstance(result, str):
         if result[:1] == "{":
@@ -46,16 +49,17 @@ def judge(result: Any, failed: bool | None) -> tuple[str, int | None]:
     if isinstance(result, dict):
         holder = result["metadata"] if isinstance(result.get("metadata"), dict) else result
         code = next((holder[key] for key in _EXIT_KEYS if type(holder.get(key)) is int), None)
-        marks = (
-            result.get("isError"),
-            result.get("is_error"),
-            result.get("success") is False,
-            result.get("ok") is False,
-        )
+        marks = result.get("isError"), result.get("is_error"), _denies_success(result)
         # A look-up may return a record that has an error of its own, such as a job's. That has more fields.
         is_error_object = bool(result.get("error")) and result.keys() <= _ERROR_FIELDS
         failed = failed or bool(code) or any(marks) or is_error_object
     return ERROR if failed else OK, code
+
+
+def _denies_success(result: Any) -> bool:
+    if isinstance(result, str) and result[:1] == "{" and _WORTH_PARSING.search(result):
+        result = parsed(result)
+    return isinstance(result, dict) and (result.get("ok") is False or result.get("success") is False)
 
 
 _ERROR_FIELDS = {

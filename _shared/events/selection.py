@@ -20,7 +20,7 @@ class Selection:
     with_metadata: bool = False
 
     source: str | None = None  # checkpoints or traces
-    prefers_database: bool = False  # over files that only the settings name
+    prefers_database: bool = False  # over files and traces that only the settings name
 
     file: Sequence[str] | None = None
     max_mb: int | None = None

@@ -122,6 +122,7 @@ def find_files(names: Sequence[str], base: Path, max_mb: int = MAX_RECORD_MB) ->
                 for file in inside:
                     found.setdefault((path / file).resolve(), InputFile(str(name / file), path / file, limit))
             elif path.is_file():
+                _refuse_database(name, path)
                 found.setdefault(path.resolve(), InputFile(name, path, limit))
             else:
                 with path.open("rb") as pipe:
@@ -183,6 +184,12 @@ def as_text(stream: io.BufferedReader) -> io.BufferedReader:
         return stream
     pieces = codecs.iterdecode(iter(functools.partial(stream.read, _BUFFER), b""), encoding, "replace")
     return io.BufferedReader(_Pieces(piece.encode() for piece in pieces), _BUFFER)
+
+
+def _refuse_database(name: str, path: Path) -> None:
+    with path.open("rb") as file:
+        if file.read(16) == b"SQLite format 3\0":
+            raise WrongCall(f"{name} is a SQLite database, and not a log or a trace", "give it to --db, not to --file")
 
 
 def _files_under(folder: Path) -> Iterator[Path]:

@@ -1,6 +1,8 @@
 """An answer of "none" or "ok" needs evidence."""
 
+import contextlib
 import json
+import sqlite3
 import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import call, run, script_of, write_files
+from tracing import in_node, line, span
 
 
 def rows(*results, tool="look", zone="Z", hours=0):
@@ -121,3 +124,30 @@ def test_a_loops_place_is_its_own_first_call():
     )
     (loop,) = call("loops", "--file", "log.jsonl", "--json").data["loops"]
     assert (loop["arguments"], loop["first_where"], loop["last_where"]) == ({"q": 0}, "log.jsonl:2", "log.jsonl:5")
+
+
+def test_lost_spans_fail_a_trace_check():
+    good = [line(span(1, trace=number, **in_node("a", 1, f"t{number}"))) for number in (1, 2)]
+    Path("whole.jsonl").write_text("".join(good))
+    Path("cut.jsonl").write_text(f"{good[0]}{good[0][:90]}\n{good[1]}")
+    for view in ([], ["--thread-id", "t1"]):
+        assert [call("trace", "--file", it, "--check", *view).code for it in ("whole.jsonl", "cut.jsonl")] == [0, 3]
+
+
+@pytest.mark.parametrize(("result", "count"), [('{"ok": false}', 1), ('{"ok": true}', 0), ("Error: in a log", 0)])
+def test_a_flag_of_success_says_only_that_the_tool_did_not_raise(result, count):
+    asked = {"type": "tool_use", "id": "1", "name": "refund", "input": {}}
+    answer = {"type": "tool_result", "tool_use_id": "1", "content": result, "is_error": False}
+    log = [{"role": "assistant", "content": [asked]}, {"role": "user", "content": [answer]}]
+    Path("log.json").write_text(json.dumps(log))
+    assert sum(it["count"] for it in call("failures", "--file", "log.json", "--json").data["groups"]) == count
+
+
+def test_the_source_that_is_named_is_the_one_that_is_read(database):
+    Path("agent-debug.toml").write_text('activity.source = "traces"')
+    assert call("failures", "--db", database.restore("py1_3").url, "--json").data["groups"]
+    Path("agent-debug.toml").write_text('activity.source = "trace"')
+    assert call("failures").is_refusal(2, "activity.source", "traces")
+    with contextlib.closing(sqlite3.connect("c.db")) as connection:
+        connection.execute("CREATE TABLE t (n)")
+    assert call("failures", "--file", "c.db").is_refusal(2, "SQLite", "--db")

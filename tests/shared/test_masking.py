@@ -165,6 +165,7 @@ def test_innocent_names(name):
         ("GET /x?api_key=abc&page=2", "GET /x?api_key=***&page=2"),
         ('{\\"token\\": \\"abc\\", \\"n\\": 1}', '{\\"token\\": \\"***\\", \\"n\\": 1}'),
         ("Authorization: Bearer abc.def", "Authorization: ***"),
+        ("Authorization: Acme hunterxyz\nHost: h", "Authorization: ***\nHost: h"),
         ("Incorrect key sk-proj-0123456789abcdef0123", "Incorrect key ***"),
         ("max_tokens: 512", "max_tokens: 512"),
     ],

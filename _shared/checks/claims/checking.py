@@ -139,7 +139,7 @@ class Checker:
         with running(self.backend, check["function"]):
             taken = inspect.signature(function).parameters
             # A claim may fill only what the function asks for, and not switch on one of its options.
-            wanted = {name for name, it in taken.items() if it.default is it.empty}
+            wanted = {name for name, it in taken.items() if it.default is it.empty or name == "since"}
             is_open = any(it.kind is it.VAR_KEYWORD for it in taken.values())
             answer = wait_for(
                 function(

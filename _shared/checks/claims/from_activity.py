@@ -91,9 +91,15 @@ class Collector:
             self._claims[identity] = claim
 
     def _note_removals(self, thread_id: str, command: str) -> None:
-        for identity, claim in self._claims.items() if _REMOVES.search(command) else ():
-            if claim.kind == "file" and claim.run == thread_id and Path(claim.subject).name in command:
-                self._claims[identity] = replace(claim, may_be_gone=True)
+        if not _REMOVES.search(command):
+            return
+
+        def noted(claim: Claim) -> Claim:
+            is_named = claim.kind == "file" and claim.run == thread_id and Path(claim.subject).name in command
+            return replace(claim, may_be_gone=True) if is_named else claim
+
+        self._claims = {identity: noted(claim) for identity, claim in self._claims.items()}
+        self._answers = {turn: [*map(noted, claims)] for turn, claims in self._answers.items()}
 
 
 def _end_of(event: Event) -> datetime | None:

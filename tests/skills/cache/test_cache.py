@@ -55,6 +55,8 @@ def test_one_key_a_source_query_and_check(database):
     assert [
         skill("cache", *arguments, "--check").code for arguments in (query, query[:4], [*query[:4], "--ttl", "1h"])
     ] == [1, 3, 0]
+    database.sql("INSERT INTO scores VALUES ('undated', 1, NULL)")
+    assert skill("cache", *query[:4], "--ttl", "1h", "--check").code == 3
     assert skill("cache", *query[:4], "--key-column", "kye").is_refusal(2, "did you mean 'key'")
 
 

@@ -96,7 +96,7 @@ def test_a_backend_function(shop, tmp_path):
     write_files(
         tmp_path,
         {
-            "app.py": "def was_posted(channel, resend=False):\n    assert not resend\n "
+            "app.py": "def was_posted(channel, resend=False, since=None):\n    assert since and not resend\n "
             "   return {'a': True, 'b': False}[channel]"
         },
     )
@@ -189,3 +189,15 @@ def test_a_statement_is_matched_by_its_role_and_its_count(shop):
     invented = [("execute_sql", {"sql": "UPDATE orders SET total = 2"}, f"UPDATE {count}") for count in (3, 5)]
     assert in_a_log(invented[:1]) == ([U], [5, 1, 1])
     assert in_a_log(invented[1:], "--role", role) == ([U], [1, 1])
+
+
+def test_a_file_that_an_answer_named_and_a_later_turn_removed():
+    removal = {"id": "1", "type": "function", "function": {"name": "bash", "arguments": '{"command": "rm out/r.md"}'}}
+    said = [{"role": "user", "content": "Go."}, {"role": "assistant", "content": "I saved the report to out/r.md."}]
+    later = [
+        {"role": "user", "content": "Remove it."},
+        {"role": "assistant", "tool_calls": [removal]},
+        {"role": "tool", "tool_call_id": "1", "content": "ok"},
+    ]
+    found = [statuses(call("claims", "--file", write_lines(log), "--json").data) for log in (said, said + later)]
+    assert found == [[X], [U]]

@@ -227,3 +227,11 @@ runpy.run_path(sys.argv[0], run_name="__main__")
     tick.terminate()
     until(lambda: not database.sql("SELECT FROM agent_debug.locks"))
     assert Path("ended").exists()
+
+
+def test_a_tick_with_no_limit_of_its_own_respects_the_holders(tick, database, start):
+    start(*tick("--max-age", "2h", "--", "sh", "-c", WAITING))
+    until(Path("ran").exists)
+    database.sql("UPDATE agent_debug.locks SET started_at = now() - interval '20 minutes'")
+    assert states("--db", database.url) == {ODD: "held"} and run(tick("--", "echo", "second")).out == ""
+    assert run(tick("--max-age", "15m", "--", "echo", "second")).out == "second\n"

@@ -187,3 +187,33 @@ def test_factories_and_dependencies_load_as_on_the_server(tmp_path):
     assert [skill("pipeline", "--graph", name, "--list").line("nodes:") for name in ("one", "two")] == [
         "nodes: work"
     ] * 2
+
+
+def test_a_written_test_gives_equal_calls_their_own_results(recorded):
+    source = """
+import itertools
+numbers = itertools.count(1)
+
+@tool
+def ticket() -> str:
+    "Opens one."
+    return f"ticket {next(numbers)}"
+
+def call(id_):
+    return {"type": "tool_call", "name": "ticket", "args": {}, "id": id_}
+
+def work(state):
+    return {"messages": [ticket.invoke(it) for it in state["messages"][-1].tool_calls]}
+
+today = chain(("ask", lambda _: {"messages": [AIMessage("", tool_calls=[call("1"), call("2")])]}), ("work", work))
+"""
+    recorded(source)
+    shown = replay("--node", "work", "--write-test", "test_it.py")
+    assert shown.line("recorded:") == "recorded: the same update" and "ticket 2" in Path("test_it.json").read_text()
+    assert run_test().code == 0
+
+
+def test_a_written_test_of_a_step_that_waits_says_how_little_it_checks(recorded):
+    recorded('from langgraph.types import interrupt\ntoday = chain(("ask", lambda _: interrupt("May I?")))')
+    shown = replay("--node", "ask", "--write-test", "test_it.py")
+    assert shown.line("the step recorded no update") and "no longer raises" not in shown.out

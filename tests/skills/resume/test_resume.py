@@ -209,3 +209,24 @@ def test_a_finished_call_beside_a_waiting_one_would_run_again(database, tmp_path
     assert verdicts()["t"]["reasons"] == [
         "caution: all calls of tools run again, those that had finished too: charge, ask"
     ]
+
+
+def test_a_repair_keeps_a_node_due_that_only_a_command_leads_to(database, tmp_path):
+    source = """
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command
+
+def pay(state):
+    raise ValueError("down")
+
+today = StateGraph(MessagesState).add_node("route", lambda _: Command(goto="pay")).add_node(pay)
+today.add_edge(START, "route")
+"""
+    graph = backend(tmp_path, database.owner_url, source).today.compile(database.saver())
+    with pytest.raises(ValueError, match="down"):
+        graph.invoke({"messages": BROKEN["a call with no result"]()}, thread())
+    printed = skill("resume", "--thread-id", "t", "--repair")
+    Path("repair.py").write_text(printed.out)
+    assert printed.err == "" and run([sys.executable, "repair.py"]).code == 0
+    state = graph.get_state(thread())
+    assert state.next == ("pay",) and not breaches(inert(state.values["messages"]))

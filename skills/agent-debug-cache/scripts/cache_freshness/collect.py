@@ -49,7 +49,9 @@ def print_caches(backend: Backend, args: argparse.Namespace, flags: Mapping[str,
     summaries = [it for it in results.values() if isinstance(it, Summary)]
     if any(it.counts[state] for it in summaries for state in ("stale", "source gone", "expired")):
         return int(args.check)
-    is_whole = len(summaries) == len(results) and all(it.counts["fresh"] for it in summaries)
+    is_whole = len(summaries) == len(results) and all(
+        it.counts["fresh"] and not it.counts["unknown"] for it in summaries
+    )
     return 3 if not summaries or (args.check and not is_whole) else 0
 
 

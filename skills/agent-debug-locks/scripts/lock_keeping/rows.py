@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from _shared import times
 from _shared.checks.locks.in_tables import holdings
 from _shared.checks.locks.records import State, judge
+from _shared.checks.locks.sources import MAX_AGE
 from _shared.databases import connect_postgres, own_schema
 from _shared.databases.postgres import Postgres
 from _shared.display import output
@@ -59,21 +60,24 @@ def setup(backend: Backend, args: argparse.Namespace) -> int:
     return own_schema.apply(backend, args, sql, ["set up: agent_debug.locks, agent_debug.lock_log"])
 
 
-def acquire(database: Postgres, name: str, max_age: float) -> Attempt:
+def acquire(database: Postgres, name: str, max_age: float | None) -> Attempt:
+    """With no `max_age`, the holder is judged by the one that it was started with, as `show` judges it."""
     own_schema.require_set_up(database, "locks")
     owner, us = secrets.token_hex(8), processes.find_process(os.getpid())
-    values = [name, owner, max_age, processes.host(), os.getpid(), us and us.start, processes.pid_space()]
+    own_limit = MAX_AGE if max_age is None else max_age
+    values = [name, owner, own_limit, processes.host(), os.getpid(), us and us.start, processes.pid_space()]
     event, detail = "acquire", None
     while not database.execute(_TAKE, values):
         # The row's own lock makes racing ticks judge it one after another. If it has gone meanwhile, try again.
         if not database.execute("SELECT 1 FROM agent_debug.locks WHERE name = %s FOR UPDATE", [name]):
             continue
         (held,) = holdings(database, name)
-        state, _, why = judge(held.claimant, held.age, max_age)
+        limit = held.max_age if max_age is None else max_age
+        state, _, why = judge(held.claimant, held.age, limit)
         detail = f"{held.claimant} (owner {held.owner}), {state} for {times.span(abs(held.age))}" + (
             f": {why}" if why else ""
         )
-        if state not in (State.DEAD, State.REUSED) and abs(held.age) <= max_age:
+        if state not in (State.DEAD, State.REUSED) and abs(held.age) <= limit:
             event, detail = "skip", f"held by {detail}"
             break
         event, detail = "takeover", f"from {detail}"

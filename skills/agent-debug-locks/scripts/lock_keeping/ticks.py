@@ -52,7 +52,7 @@ class _Signals:
 
 
 def run_tick(backend: Backend, args: argparse.Namespace) -> int:
-    max_age = args.max_age.total_seconds() if args.max_age is not None else configured_max_age(backend) or MAX_AGE
+    max_age = args.max_age.total_seconds() if args.max_age is not None else configured_max_age(backend)
     with contextlib.ExitStack() as exits:
         database = connect_postgres(backend, exits, may_write=True)
         signals, began = _Signals(), time.monotonic()
@@ -78,7 +78,9 @@ def run_tick(backend: Backend, args: argparse.Namespace) -> int:
     for number in signals.early[:]:
         child.send_signal(number)
     code = child.wait()
-    while any(map(processes.is_running, signals.told)) and time.monotonic() - began < max_age:
+    while any(map(processes.is_running, signals.told)) and time.monotonic() - began < (
+        MAX_AGE if max_age is None else max_age
+    ):
         time.sleep(0.05)
     ending = f"exit {code}" if code >= 0 else f"signal {-code}"
     _release(backend, args.name, attempt.owner, f"{ending} after {times.elapsed(time.monotonic() - began)}")

@@ -43,16 +43,24 @@ def write(args: argparse.Namespace, collect: Callable[[], tuple[Report, dict[Pat
     with new_file(test) as test_file, new_file(fixture) as fixture_file:
         test_file.write(files[test])
         fixture_file.write(files[fixture])
-    has_raised = json.loads(files[fixture])["expected"] is None
     lines = [
         f"written: {test}, and its fixture {fixture.name}; read that before you commit it, as only secrets are masked",
         "it needs: pytest and the backend's own packages; no database, no network and nothing of this pack",
-        "it passes when the step no longer raises"
-        if has_raised
-        else "the step did not raise, so the test holds it to `expected` in the fixture: put the right update there",
+        _what_it_checks(json.loads(files[fixture])),
     ]
     data = {**report.data, "written": [str(test), str(fixture)]}
     return dataclasses.replace(report, data=data, lines=[*lines, *report.lines])
+
+
+def _what_it_checks(fixture: Mapping[str, Any]) -> str:
+    if fixture["expected"] is not None:
+        return "the step did not raise, so the test holds it to `expected` in the fixture: put the right update there"
+    if fixture["recorded_error"]:
+        return "it passes when the step no longer raises"
+    return (
+        "the step recorded no update and no error, so the test checks only that it does not raise: "
+        "put the right update under `expected` in the fixture"
+    )
 
 
 def files_of(

@@ -11,7 +11,7 @@ from typing import Any
 from _shared.backend.candidates import how_to_name_a_graph
 from _shared.backend_imports import enter_replay, running
 from _shared.checkpoints.langgraph import steps
-from _shared.checkpoints.langgraph.entries import START
+from _shared.checkpoints.langgraph.entries import SENDS, START
 from _shared.checkpoints.langgraph.source import LangGraphSource
 from _shared.checkpoints.sources import open_source, require_langgraph
 from _shared.databases.discovery import find_database
@@ -41,7 +41,7 @@ _REPLACEMENTS = (
 _IMPORTS = "from langchain_core.messages import HumanMessage, ToolMessage"
 _SCRIPT = '''\
 """Mends a thread's history with one new checkpoint. The earlier ones stay. Run it with the backend's Python."""
-{faults}
+{faults}{notes}
 import sys
 
 sys.path += {paths!r}
@@ -58,7 +58,7 @@ with graph_on_its_database({flags}) as graph:
     new = [
         {parts},
     ]
-    graph.update_state(config, {{{key!r}: {update}}}, as_node={as_node!r})
+    graph.update_state(config, {update}, as_node={as_node!r})
     due = graph.get_state(config).next
 print("Mended. It takes a new message" + (f", or goes on at {{', '.join(due)}} with invoke(None)." if due else "."))
 '''
@@ -100,13 +100,17 @@ def script(backend: Backend, args: argparse.Namespace) -> str:
         with running(backend, "trying the repair on a copy"):
             trial = _Trial(source, graph, start, thread.thread_id, keeps_trailing=waits)
             update = trial.best(steps.due_nodes(entry))
-    if waits:
-        output.print_note("note: the update clears the question that waits; invoke(None) asks it again")
+    notes = ["the update clears the question that waits; invoke(None) asks it again"] if waits else []
+    if dropped := [node for node in steps.due_nodes(entry) if node not in update.due]:
+        notes.append(f"{listed([*map(repr, dropped)])} was due, and will not run after the update")
+    for note in notes:
+        output.print_note(f"note: {note}")
     return _SCRIPT.format(
         faults="".join(f"# {str(breach)[:200]!r}\n" for breach in trial.faults[:20]),
+        notes="".join(f"# Note: {note}.\n" for note in notes),
         paths=[str(Path(__file__).resolve().parents[up]) for up in (1, 4)],
         flags=", ".join(f"{flag}={value!r}" for flag, value in {**flags, "graph": name}.items()),
-        imports="\n    ".join(filter(None, (_IMPORTS, update.imports))),
+        imports="\n    ".join([_IMPORTS, *update.imports.splitlines()]),
         thread_id=thread.thread_id,
         checkpoint_id=key.id,
         key=trial.key,
@@ -150,11 +154,16 @@ class _Trial:
         """The update after which the same nodes are due. Where it answers their calls, it stands in for them."""
         has_closed = any(fault.is_trailing for fault in self.faults)
         nodes = [*(due if has_closed else ()), *reversed([node for node in self.graph.nodes if node != START]), START]
+        nodes = [node for node in dict.fromkeys(nodes) if node in self.graph.nodes]
         updates = []
-        for update in self._updates(dict.fromkeys(node for node in nodes if node in self.graph.nodes)):
+        for update in self._updates(nodes):
             if (has_closed and update.as_node in due) or sorted(update.due) == sorted(due):
                 return update
             updates.append(update)
+        if due and not self.start.values.get(SENDS):  # no edge leads there, as after a node's Command(goto=...)
+            for update in self._updates(nodes, goto=due):
+                if sorted(update.due) == sorted(due):
+                    return update
         if idle := [update for update in updates if not update.due and not self.keeps_trailing]:
             return idle[0]
         if updates and not due:
@@ -164,9 +173,13 @@ class _Trial:
             f"no repair was found that works on a copy: {problem}", "mend it by hand, or start a new thread"
         )
 
-    def _updates(self, nodes: Any) -> Iterator[_Update]:
+    def _updates(self, nodes: Sequence[str], goto: Sequence[str] = ()) -> Iterator[_Update]:
         for node in nodes:
-            for imports, expression in _REPLACEMENTS:
+            for imports, replacement in _REPLACEMENTS:
+                expression = f"{{{self.key!r}: {replacement}}}"
+                if goto:
+                    imports = f"{imports}\nfrom langgraph.types import Command".strip()
+                    expression = f"Command(update={expression}, goto={list(goto)!r})"
                 if (due := self._try(imports, expression, node)) is not None:
                     yield _Update(imports, expression, node, due)
                     break
@@ -177,7 +190,7 @@ class _Trial:
         names = {"old": copy.get_state(self.config).values[self.key]}
         try:
             exec(f"{_IMPORTS}\n{imports}\nnew = [{', '.join(self.parts)}]\nupdate = {expression}", names)
-            copy.update_state(self.config, {self.key: names["update"]}, as_node=node)
+            copy.update_state(self.config, names["update"], as_node=node)
             state = copy.get_state(self.config)
         except Exception as error:
             self.problem = describe(error)

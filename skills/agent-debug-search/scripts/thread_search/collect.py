@@ -49,7 +49,9 @@ def search(backend: Backend, args: argparse.Namespace, script: str) -> Report:
             lines[0] += f"; in the table: {data['event_count']:,} events of {counted(len(found), 'thread')}"
         if table and file:
             file.writelines(json.dumps({**row, FORMAT_KEY: FORMAT}).encode() + b"\n" for row in table.all_rows())
-            lines.append(f"written: {args.export}; every skill reads it with --file")
+            lines.append(
+                f"written: {args.export}; transcript, failures and the other skills on events read it with --file"
+            )
             data["export"] = args.export
     is_found = bool(found)
     if table and args.sql:

@@ -34,7 +34,7 @@ def print_tokens(backend: Backend, args: argparse.Namespace) -> int:
         raise Unreadable(f"nothing to check: {activity.about()['source']} has no usage", "check the source and --since")
     limit = args.limit or (len(spent.sums) + total.calls if args.raw_json else 100 if args.json else 5)
     budget, jump, ceiling = spending.limits(backend, vars(args))
-    jumps = spent.jumps(jump, min(limit, 100 if args.json or args.raw_json or args.limit else 3), by_time)
+    jumps = spent.jumps(jump, limit if args.json or args.raw_json or args.limit else 3, by_time)
     over = {run: it for run, it in runs.items() if it.usage.spent > budget}
     now = None if args.now == "last" else args.now.timestamp() if args.now else time.time()
     shares = _shares(runs, limit)

@@ -51,6 +51,14 @@ class _Request:
         self.mapper = find_mapper(backend)
 
     def answer(self) -> int:
+        """Where spans were lost, a check that found nothing has not passed."""
+        code = self._answer()
+        if self.args.check and code == 0 and (lost := self.source.skipped.lost()):
+            output.print_note(f"check: unknown: {self.display.text(str(lost[0]))}")
+            return Unreadable.exit_code
+        return code
+
+    def _answer(self) -> int:
         args = self.args
         if args.compare:
             return self._compare()
