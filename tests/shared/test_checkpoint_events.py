@@ -5,14 +5,16 @@ import operator
 import sqlite3
 import threading
 import time
+from datetime import datetime
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.errors import GraphRecursionError, InvalidUpdateError
 from langgraph.func import entrypoint, task
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, Send, interrupt
 
@@ -206,3 +208,24 @@ def test_a_hand_made_message_is_no_model_call_and_metadata_is_the_runs(store):
     graph.invoke(GO, {**thread(user_id="ana"), "metadata": {"release": 2}})
     assert store.ask("tokens", "--price", "*=1,1")["model_calls"] == 1
     assert [it.metadata for it in store.events("user", "assistant")] == [{"user_id": "ana", "release": 2}] * 3
+
+
+@pytest.mark.parametrize("asks_again", [False, True])
+def test_an_update_during_a_pause_has_its_own_author_and_time(asks_again, database):
+    @tool
+    def pay() -> str:
+        "Pays."
+        return f"paid, {interrupt('May I?')}"
+
+    asked = AIMessage("", tool_calls=[{"name": "pay", "args": {}, "id": "1"}])
+    builder = StateGraph(TypedDict("State", {"messages": Annotated[list, add_messages], "account": str}))
+    builder.add_sequence([("model", lambda _: {"messages": [asked]}), ("tools", ToolNode([pay]))])
+    graph = builder.add_edge(START, "model").compile(database.saver())
+    graph.invoke({"messages": ["Pay."]}, thread(user="clerk"))
+    updated = graph.update_state(thread(user="sync"), {"account": "other"})
+    if asks_again:
+        graph.invoke(None, thread(user="boss"))
+    graph.invoke(Command(resume="yes"), thread(user="boss"))
+    found = [it for it in events("--db", database.url) if it.kind == "tool" or it.name == "update_state"]
+    assert [(it.kind, it.metadata["user"]) for it in found] == [("step", "sync"), ("tool", "boss")]
+    assert found[0].time == datetime.fromisoformat(graph.get_state(updated).created_at).timestamp()

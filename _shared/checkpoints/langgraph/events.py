@@ -81,6 +81,7 @@ class _Thread:
             if key.namespace not in self.keyed and self._has_messages_key(entry):
                 self.keyed.add(key.namespace)
         self.has_failed = False
+        self.last_placed: Event | None = None  # an update from outside, or the last call that was moved
         self.run_metadata: Mapping[str, Any] | None = None  # as stored; the steps of a run may share one
 
     def events(self) -> list[Event]:
@@ -119,12 +120,15 @@ class _Thread:
             conversation.turn = self.turns.get(root.parent, conversation.turn)
         conversation.branch = layout.branch_of(entry, of_step=of_step)
         run = (layout.result_of(key) if of_step else None) or root
+        self._take_metadata(run)
+        return key
+
+    def _take_metadata(self, run: Entry) -> None:
         if run.metadata is not self.run_metadata:
             self.run_metadata = run.metadata
             metadata = {name: value for name, value in run.metadata.items() if _is_users(name)}
-            if metadata != conversation.metadata:
-                conversation.metadata = metadata
-        return key
+            if metadata != self.conversation.metadata:
+                self.conversation.metadata = metadata
 
     def _add_state(self, entry: Entry) -> None:
         parent, state = self.layout.entries.get(entry.parent), self.states[entry.key]
@@ -193,6 +197,9 @@ class _Thread:
             self.stops.add_questions(
                 task, self._owner(step, task), step.first_try(), at._replace(seconds=None), is_current
             )
+        if node is None and (update := self._update_after(entry)):  # by someone else, perhaps, and later
+            at = Location(epoch_seconds(update.time), at.place, at.position)
+            self._take_metadata(update)
         first = len(self.ledger.held)
         writes = self._add_writes(step, node, rows, at)
         for call in self.messages.answered:
@@ -234,7 +241,7 @@ class _Thread:
     def _add_input(self, step: _Step, task_id: str, writes: Mapping[str, Any], at: Location, has_said: bool) -> None:
         """The keys that a run's input or an update from outside wrote, beside messages."""
         entry = step.entry
-        is_update = any(child.source == "update" for child in self.layout.children.get(entry.key, ()))
+        is_update = self._update_after(entry) is not None
         at = at._replace(seconds=None)
         if entry.key.namespace and not is_update:
             return
@@ -242,7 +249,11 @@ class _Thread:
             self.ledger.event(self.conversation, USER, at).text = _input_text(writes)
         elif writes or (has_said and entry.source != "input" and (is_update or task_id == INPUT_TASK)):
             name = "update_state" if is_update else "input" if entry.source == "input" else "Command(update)"
-            self.ledger.event(self.conversation, STEP, at, name).writes = writes
+            self.last_placed = self.ledger.event(self.conversation, STEP, at, name)
+            self.last_placed.writes = writes
+
+    def _update_after(self, entry: Entry) -> Entry | None:
+        return next((child for child in self.layout.children.get(entry.key, ()) if child.source == "update"), None)
 
     def _add_node(self, step: _Step, task: Task, writes: Mapping[str, Any], at: Location) -> None:
         holds_steps = task.id in self.owners or task.node in self.owners
@@ -294,12 +305,17 @@ class _Thread:
         call.metadata = self.conversation.metadata
         kept = (Note.RAN_AGAIN,) if call.outcome == OK else (Note.RAN_AGAIN, Note.RAISED)
         call.notes = (*at.notes, *(note for note in call.notes if note in kept))
-        approval = self.stops.last_answer
-        if approval and approval.seq > call.seq and not (approval.path or "").startswith(call.path or ""):
-            self.ledger.move_after(call, approval)
+        self._place_after_the_wait(call)
         if len(self.messages.answered) > 1:
             call.note(Note.SHARED_STEP)
         self.stops.tool_nodes.add(call.path)
+
+    def _place_after_the_wait(self, call: Event) -> None:
+        """A call that ran after an answer or an update stands after it. One that holds the question stays above it."""
+        waits = [it for it in (self.stops.last_answer, self.last_placed) if it and it.seq > call.seq]
+        if waits and not any((it.path or "").startswith(f"{call.path}/") for it in waits):
+            self.ledger.move_after(call, max(waits, key=lambda it: it.seq))
+            self.last_placed = call
 
     def _unapplied(self, entry: Entry) -> Note | None:
         """An update keeps the writes of tasks that had finished, and a new input drops them."""
