@@ -223,9 +223,40 @@ def test_a_bare_python_borrows_the_packs_packages(url, tmp_path):
     launcher("install")
     shown = run([make_environment(tmp_path / "bare"), f".agents/skills/{SCRIPT}", "--db", url, "--threads"])
     assert "'failed'" in shown.out, shown.err
+    doctor = run([tmp_path / "bare/bin/python", ".agents/skills/agent-debug-doctor/scripts/debug_doctor.py"])
+    assert "borrowed" in doctor.line("jsonschema:")
 
 
 def test_one_version_everywhere():
     package = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     assert json.loads((ROOT / ".claude-plugin/plugin.json").read_text())["version"] == package
     assert launcher("--version").out == f"agent-debug-skills {package}\n"
+
+
+def test_an_install_survives_git_whatever_the_project_ignores(tmp_path):
+    launcher(
+        "install", (project := write_files(tmp_path / "a", {".gitignore": "logs\n[Ss]cripts\ncheckpoints/\n*.txt"}))
+    )
+    commit = "git init -q && git add -A && git -c user.name=test -c user.email=test@example.com commit -qm test"
+    assert run(["sh", "-c", f"{commit} && git -c core.autocrlf=true clone -q . ../b"], cwd=project).code == 0
+    ours, theirs = ([name for name in files_in(tmp_path / it) if not name.startswith(".git/")] for it in "ab")
+    assert set(ours) - set(theirs) == {".agents/skills/_shared/.installed-by"}
+    launcher("uninstall", tmp_path / "b")
+    assert files_in(tmp_path / "b/.agents") == []
+
+
+def test_the_installer_knows_its_own_links_and_folders(tmp_path):
+    launcher("install")
+    assert launcher("install", "--into", ".claude/skills").code == 0
+    write_files(tmp_path, {f".agents/skills/{SKILL}/notes.md": "theirs"})
+    launcher("uninstall", "--into", ".agents/skills")
+    assert os.listdir(".claude/skills") == []
+    assert "left alone" not in launcher("install").out and Path(".claude/skills", SKILL, "notes.md").exists()
+
+
+def test_an_edited_script_of_the_first_release_still_finds_shared(tmp_path):
+    script = "scripts/debug_checkpoint.py"
+    manifest = {"format": 1, "files": {script: hashlib.sha256(b"as released").hexdigest()}}
+    files = {script: "from _shared import cli", ".agent-debug-manifest.json": manifest}
+    write_files(tmp_path / ".agents/skills" / SKILL, files)
+    assert "kept your" in launcher("install").out and run([sys.executable, f".agents/skills/{SCRIPT}"]).code == 0

@@ -16,25 +16,31 @@ from .owned_files import bring_up_to, is_foreign, manifest_of
 SKILL_HOMES = (".agents/skills", ".claude/skills")
 _SHARED = "_shared"
 _ALWAYS_LINKED = "agent-debug-doctor"  # users' own skills were told to link to its `scripts/_shared`
+# A project that ignores `logs/`, `scripts/` or `checkpoints/` would otherwise commit the skills without those.
+_GITIGNORE = f"!*/\n!*.py\n!*.txt\n__pycache__/\n{RECORD}\n".encode()
 _SKILL_FOLDER = re.compile(r'''S="\$\{CLAUDE_SKILL_DIR\}"; python3 "\$\{S:-[^}]*\}([^"]*)"''')
 
 
 def install(skills: Sequence[Path], shared: Path, project: Path, homes: Sequence[str] = SKILL_HOMES) -> list[str]:
     """Returns a line for each outcome in each skills folder."""
     folders = _folders(project, homes)
+    if (first := folders[0] / _SHARED).is_symlink() and manifest_of(first) is not None:  # an earlier install's link
+        folders = _folders(project, [os.path.relpath(first.resolve().parent, project.resolve()), *homes])
     if foreign := [folder / _SHARED for folder in folders[:1] if is_foreign(folder / _SHARED)]:
         raise WrongCall(f"{foreign[0]} is not ours, and the skills need that name", "move it, or choose with --into")
     is_portable = project.resolve() != Path.home().resolve() and folders[0].is_relative_to(project)
     start = folders[0].relative_to(project) if is_portable else folders[0].absolute()
-    contents = {_SHARED: _files(shared) | {".gitignore": f"{RECORD}\n__pycache__/\n".encode()}}
+    contents = {_SHARED: _files(shared)}
     contents |= {skill.name: _with_plain_commands(_files(skill), start / skill.name) for skill in skills}
+    contents = {name: files | {".gitignore": _GITIGNORE} for name, files in contents.items()}
     lines = []
     with _explained():
         for folder in folders:
             outcomes = {
                 name: _link_or_copy(files, folder / name, folders[0] / name) for name, files in contents.items()
             }
-            for name in _linked_to(folder) & contents.keys():
+            edited = {name for name, files in contents.items() if _has_edited_script(folder / name, files)}
+            for name in (_linked_to(folder) | edited) & contents.keys():
                 _link_shared(folder / name)
             lines += _summary(folder, outcomes)
         (folders[0] / _SHARED / RECORD).write_text(sys.executable, encoding="utf-8")
@@ -49,6 +55,9 @@ def uninstall(project: Path, homes: Sequence[str] = SKILL_HOMES) -> list[str]:
         for path in (folder / _SHARED, *sorted(folder.glob("agent-debug-*")))
         if manifest_of(path) is not None
     ]
+    removed = {path.resolve() for path in found if not path.is_symlink()}
+    links = (path for home in SKILL_HOMES for path in sorted((project / home).glob("*")) if path.is_symlink())
+    found += [path for path in links if path.resolve() in removed and path not in found]
     outcomes: dict[Path, dict[str, str]] = {}
     with _explained():
         for path in sorted(found, key=lambda path: not path.is_symlink()):
@@ -106,6 +115,12 @@ def _linked_to(folder: Path) -> set[str]:
     """The skills whose `scripts/_shared`, which was once a copy, a user's skill may link to."""
     links = [os.readlink(path) for path in _shared_links(folder)]
     return {_ALWAYS_LINKED, *(name for link in links for name in re.findall(r"agent-debug-[\w-]+(?=/scripts)", link))}
+
+
+def _has_edited_script(skill: Path, files: dict[str, bytes]) -> bool:
+    """It may be one of 0.1, which looks for `_shared` only beside itself."""
+    scripts = [] if skill.is_symlink() else skill.glob("scripts/debug_*.py")
+    return any(script.read_bytes() != files.get(f"scripts/{script.name}") for script in scripts)
 
 
 def _shared_links(folder: Path) -> list[Path]:

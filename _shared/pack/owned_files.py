@@ -24,6 +24,7 @@ def is_foreign(folder: Path) -> bool:
 
 def bring_up_to(files: dict[str, bytes], folder: Path) -> tuple[int, list[str]]:
     """Makes these our files there; with none, ours are removed. Gives how many changed, and the edited ones it kept."""
+    was_ours = manifest_of(folder) is not None
     owned = manifest_of(folder) or {}
     written, kept, now_owned = 0, [], {}
     for name in sorted({*files, *owned}):
@@ -44,6 +45,8 @@ def bring_up_to(files: dict[str, bytes], folder: Path) -> tuple[int, list[str]]:
     manifest = json.dumps({"format": 1, "files": now_owned}, indent=1).encode()
     _replace(folder / MANIFEST, manifest if now_owned else None)
     _prune(folder)
+    if was_ours and not now_owned and folder.exists():  # only the user's files are left; it is ours to fill again
+        _replace(folder / MANIFEST, manifest)
     return written, kept
 
 
@@ -67,4 +70,5 @@ def _replace(path: Path, data: bytes | None) -> None:
 
 
 def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+    """Git may have changed the line endings."""
+    return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
