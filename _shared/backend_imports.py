@@ -195,7 +195,11 @@ def running(backend: Backend, activity: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _alarm(seconds: float) -> Iterator[None]:
+    has_rung = False
+
     def too_slow(*_: object) -> None:
+        nonlocal has_rung
+        has_rung = True
         raise _TooSlow
 
     is_debugged = "pydevd" in sys.modules  # time at a breakpoint is not the backend's
@@ -207,12 +211,14 @@ def _alarm(seconds: float) -> Iterator[None]:
         yield
         return
     before = signal.signal(signal.SIGALRM, too_slow)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
+    signal.setitimer(signal.ITIMER_REAL, seconds, 0.5)  # again and again, for a bare `except:` or a slow `finally:`
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
+    if has_rung:  # the code caught it and went on, so what it built may be incomplete
+        raise _TooSlow
 
 
 @cache

@@ -87,6 +87,13 @@ class Backend:
     def folders(self) -> list[Path]:
         return list(dict.fromkeys((self.root, self.project)))
 
+    @cached_property
+    def folders_upwards(self) -> list[Path]:
+        """Its folders, and those above them as far as the top of its repository."""
+        top = next((folder for folder in (self.root, *self.root.parents) if os.path.exists(folder / ".git")), None)
+        above = [folder for folder in self.root.parents if top and top != Path.home() and folder.is_relative_to(top)]
+        return list(dict.fromkeys((*self.folders, *above)))
+
     def table(self, name: str, known: Mapping[str, Any]) -> dict[str, Any]:
         """A setting that is a table, checked; empty if it is not set."""
         return checked_table(self.settings[name], known) if name in self.settings else {}
@@ -109,12 +116,7 @@ class Backend:
     @cached_property
     def other_env_files(self) -> dict[str, dict[str, str]]:
         """The `.env.<stage>` and `<name>.env` files that nothing selects."""
-        paths = [path for folder in self.folders for path in sorted(folder.glob(".env*")) if path.is_file()]
-        stages = [path for path in paths if path.name.startswith(".env.") or path.name == ".env"]
-        stages += [
-            it for folder in self.folders for form in _NAMED_ENV for it in sorted(folder.glob(form)) if it.is_file()
-        ]
-        found = self._read([path for path in stages if not _TEMPLATES & set(path.name.split("."))])
+        found = self._read(self._stage_files())
         return {name: variables for name, variables in found.items() if name not in self.env_files}
 
     @cached_property
@@ -127,7 +129,17 @@ class Backend:
     def _usual(self) -> list[Path]:
         stages = [self.process_environment[name] for name in _STAGE_VARIABLES if name in self.process_environment]
         names = [*(f".env.{stage}" for stage in stages), ".env.local", ".env"]
-        return [folder / name for folder in self.folders for name in names if (folder / name).is_file()]
+        own = [folder / name for folder in self.folders for name in names if (folder / name).is_file()]
+        if own or self._stage_files():
+            return own
+        # python-dotenv looks upwards too.
+        return [folder / ".env" for folder in self.folders_upwards if (folder / ".env").is_file()][:1]
+
+    def _stage_files(self) -> list[Path]:
+        paths = [path for folder in self.folders for path in sorted(folder.glob(".env*"))]
+        paths = [path for path in paths if path.name.startswith(".env.") or path.name == ".env"]
+        paths += [path for folder in self.folders for form in _NAMED_ENV for path in sorted(folder.glob(form))]
+        return [path for path in paths if path.is_file() and not _TEMPLATES & set(path.name.split("."))]
 
     def _read(self, paths: list[Path]) -> dict[str, dict[str, str]]:
         return {

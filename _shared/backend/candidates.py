@@ -35,9 +35,9 @@ class Candidate:
 class _Definition:
     candidate: Candidate
     name: str
-    called: frozenset[str]  # the functions whose result it is, or gives
-    is_function: bool
     makes_graph: bool
+    called: frozenset[str] = frozenset()  # the functions whose result it is, or gives
+    is_function: bool = False
 
 
 def graph_candidates(backend: Backend) -> list[Candidate]:
@@ -72,8 +72,20 @@ def _modules(backend: Backend) -> Iterator[tuple[str, ast.Module]]:
                 yield name, tree
 
 
-def _definitions(file: str, tree: ast.Module) -> Iterator[_Definition]:
-    for statement in tree.body:
+def _definitions(file: str, tree: ast.Module) -> list[_Definition]:
+    """A builder counts where its module has no graph to give, as when a server's start-up compiles it."""
+    found = list(_graphs_and_functions(file, tree))
+    if not any(it.makes_graph and not it.candidate.needs for it in found):
+        builders = [name for name, value in _assignments(tree) if _is_builder(value)]
+        found += [_Definition(Candidate(f"{file}:{name}"), name, makes_graph=True) for name in builders]
+    return found
+
+
+def _graphs_and_functions(file: str, tree: ast.Module) -> Iterator[_Definition]:
+    for name, value in _assignments(tree):
+        calls = list(_chain(value))
+        yield _Definition(Candidate(f"{file}:{name}"), name, any(map(_makes_graph, calls)), _names(calls))
+    for statement in _at_import(tree.body):
         if isinstance(statement, Function):
             yield _function(f"{file}:{statement.name}", statement, _required(statement))
         elif isinstance(statement, ast.ClassDef):
@@ -81,19 +93,40 @@ def _definitions(file: str, tree: ast.Module) -> Iterator[_Definition]:
             to_make = _required(methods["__init__"]) if "__init__" in methods else []
             for name, method in methods.items():
                 yield _function(f"{file}:{statement.name}.{name}", method, [*to_make, *_required(method)])
-        elif isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+
+
+def _assignments(tree: ast.Module) -> Iterator[tuple[str, ast.expr]]:
+    for statement in _at_import(tree.body):
+        if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
             target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
             if isinstance(target, ast.Name):
-                calls = list(_chain(statement.value))
-                candidate = Candidate(f"{file}:{target.id}")
-                yield _Definition(candidate, target.id, _names(calls), False, any(map(_makes_graph, calls)))
+                yield target.id, statement.value
+
+
+def _at_import(statements: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
+    for statement in statements:
+        if isinstance(statement, ast.If) and "__main__" in ast.unparse(statement.test):
+            continue
+        if isinstance(statement, ast.If | ast.Try):
+            yield from _at_import([*statement.body, *statement.orelse])
+        else:
+            yield statement
+
+
+def _is_builder(value: ast.expr) -> bool:
+    """`StateGraph(...)`, perhaps with calls chained to it."""
+    while isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute):
+        value = value.func.value
+    return isinstance(value, ast.Call) and _name(value) == "StateGraph"
 
 
 def _function(target: str, function: Function, needs: Sequence[str]) -> _Definition:
     if any(ast.unparse(it).startswith("entrypoint") for it in function.decorator_list):
-        return _Definition(Candidate(target), function.name, frozenset(), False, True)
+        return _Definition(Candidate(target), function.name, makes_graph=True)
     calls = [call for value in _results(function) for call in _chain(value)]
-    return _Definition(Candidate(target, needs), function.name, _names(calls), True, any(map(_makes_graph, calls)))
+    return _Definition(
+        Candidate(target, needs), function.name, any(map(_makes_graph, calls)), _names(calls), is_function=True
+    )
 
 
 def _results(function: Function) -> list[ast.expr]:

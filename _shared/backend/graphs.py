@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..backend_imports import build, load, offline, running
-from ..display.text import Usual, listed
+from ..display.text import Usual, listed, shell_word
 from ..errors import SkillError, TimedOut, WrongCall, did_you_mean
 from ..settings import Backend, Setting, manifest_in
 
@@ -87,7 +87,8 @@ class LazyGraph:
             self.label = Usual(f"{setting.value} ({setting.origin})")
         except SkillError as error:
             if is_brief and isinstance(error, TimedOut):
-                self.label = f"given up after {_FOR_MARKS:g} s, as only the ✓ and ✗ marks need it; --graph waits for it"
+                waiting = f"--graph {shell_word(setting.value)} waits for it"
+                self.label = f"given up after {_FOR_MARKS:g} s, as only the ✓ and ✗ marks need it; {waiting}"
                 return None
             if setting.from_flag:
                 without = "; or read without the graph: --no-graph" if is_for_marks else ""

@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from ..host.installation import packs_python
 
 # The pack's own dependencies. Never LangGraph: only the backend's copy may speak for the backend.
-_LENT = {"psycopg", "psycopg_binary", "typing_extensions", "msgpack", "zstandard"}
+_LENT = {"psycopg", "psycopg_binary", "typing_extensions", "msgpack", "zstandard", "yaml"}
 _LENT |= {"opentelemetry.proto", "google.protobuf", "google._upb"}
 _LENT |= {"jsonschema", "jsonschema_specifications", "referencing", "rpds", "attr", "attrs"}
 

@@ -4,14 +4,15 @@ import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from urllib.parse import quote
 
-from ..errors import WrongCall
+from ..display.text import listed
+from ..errors import SkillError, WrongCall, is_installed
 from ..files.env import expand
 from ..files.small import read_text
 from ..settings import Backend, Setting
-from .compose import from_this_host
+from .compose import application_variables, from_this_host
 from .postgres import Postgres
 from .sqlite import Sqlite
 from .urls import Address, PostgresAddress, SqliteAddress, is_database_url, parse_address
@@ -30,7 +31,12 @@ _YAML_SCALAR = re.compile(r"""^( *)([\w-]+):[ \t]*["']?([^\s"'#][^\s"']*)?""", r
 
 
 def find_database(backend: Backend) -> Address | None:
-    address = _named_database(backend)
+    exported = {name: value for name, value in backend.process_environment.items() if value.strip()}
+    if exported != backend.process_environment:
+        backend = dataclasses.replace(backend, process_environment=exported)
+    if (address := _named_database(backend)) is None:
+        return None
+    address = _with_disagreement(address, backend)
     return from_this_host(address, backend) if isinstance(address, PostgresAddress) else address
 
 
@@ -41,7 +47,7 @@ def _named_database(backend: Backend) -> Address | None:
         if not value:
             raise WrongCall(f"{setting.origin}: {setting.value} is not set", "export it, or put it in .env")
         return parse_address(Setting(value, setting.origin, setting.base))
-    for search in (_in_environment, _in_stage_files, _in_yaml, _in_folder, _in_libpq_variables):
+    for search in (_in_environment, _in_stage_files, _in_yaml, _in_folder, _in_libpq_variables, _as_a_last_resort):
         found: dict[str, Address] = {}
         for candidate in search(backend):
             address = parse_address(candidate)
@@ -62,9 +68,12 @@ def connect(
 ) -> Postgres | Sqlite:
     """A connection, read-only unless it `may_write`, which `exits` closes."""
     # libpq completes a URL from PGPASSWORD, PGSSLMODE and the like, and the backend may keep those in .env.
-    for name, value in backend.environment.items():
-        if value and _LIBPQ_VARIABLE.fullmatch(name):
+    for name in filter(_LIBPQ_VARIABLE.fullmatch, backend.environment):
+        values = (variables.get(name) for variables in (backend.environment, *backend.env_files.values()))
+        if value := next(filter(None, values), None):
             os.environ[name] = value
+        else:
+            os.environ.pop(name, None)
     database: Postgres | Sqlite
     if isinstance(address, PostgresAddress):
         database = Postgres(address, backend.timeout, may_write=may_write)
@@ -88,38 +97,65 @@ def connect_postgres(backend: Backend, exits: contextlib.ExitStack, *, may_write
 
 
 def _in_environment(backend: Backend) -> Iterator[Setting]:
-    process = {name: value for name, value in backend.process_environment.items() if value.strip()}
-    for setting in _in_variables(backend, process, "the environment", backend.environment):
-        yield _with_disagreement(setting, backend)
+    process = backend.process_environment
+    yield from _in_variables(backend, process, "the environment", backend.environment)
     for name, variables in backend.env_files.items():
         # An exported variable overrides the file's, for the backend as for us.
         own = {key: value for key, value in variables.items() if key not in process}
         yield from _in_variables(backend, own, name, {**backend.environment, **own})
 
 
-def _with_disagreement(exported: Setting, backend: Backend) -> Setting:
+def _with_disagreement(address: Address, backend: Backend) -> Address:
     """A variable left over in a shell is a common way to read the wrong database."""
-    variable = exported.origin.split()[0]
-    for name, variables in backend.env_files.items():
-        for other in _in_variables(backend, variables, name, variables):
-            theirs, ours = parse_address(other), parse_address(exported)
-            if other.origin.split()[0] == variable and theirs.identity != ours.identity:
-                return dataclasses.replace(
-                    exported, origin=f"{exported.origin}, which overrides {theirs.shown} in {name}"
-                )
-    return exported
+    if "db" in backend.settings and backend.settings["db"].from_flag:
+        return address
+    exported = backend.process_environment
+    for file, variables in backend.env_files.items():
+        overriding = [name for name, value in variables.items() if exported.get(name, value) != value]
+        theirs = _without(overriding, backend)
+        if theirs and theirs.identity != address.identity:
+            telling = [name for name in overriding if _without([name], backend) not in (None, address)]
+            overrides = f"exported {listed(telling or overriding)} overrides {theirs.shown} in {file}"
+            return dataclasses.replace(address, origin=f"{address.origin}; {overrides}")
+    return address
+
+
+def _without(names: Sequence[str], backend: Backend) -> Address | None:
+    """The database that would be read if these variables were not exported."""
+    rest = {name: value for name, value in backend.process_environment.items() if name not in names}
+    try:
+        return _named_database(dataclasses.replace(backend, process_environment=rest)) if names else None
+    except SkillError:
+        return None
 
 
 def _in_libpq_variables(backend: Backend) -> Iterator[Setting]:
-    for name, variables in backend.env_files.items():
-        if variables.get("PGDATABASE"):
-            user, host, port, database = (
-                backend.environment.get(f"PG{it}", "") for it in ("USER", "HOST", "PORT", "DATABASE")
+    if file := next((name for name, variables in backend.env_files.items() if variables.get("PGDATABASE")), None):
+        yield _of_libpq_variables(backend, file)
+
+
+def _of_libpq_variables(backend: Backend, place: str) -> Setting:
+    user, host, port, database = (backend.environment.get(f"PG{it}", "") for it in ("USER", "HOST", "PORT", "DATABASE"))
+    login = f"{quote(user, safe='')}@" if user else ""
+    server = quote(host, safe=",") + (f":{port}" if port else "")
+    return Setting(f"postgresql://{login}{server}/{quote(database)}", f"PG* in {place}", backend.root)
+
+
+def _as_a_last_resort(backend: Backend) -> Iterator[Setting]:
+    """These may be for other data than the agent's, so they count only where no graph or trace could answer."""
+    if backend.langgraph_json or backend.settings.keys() & {"graph", "traces"} or any(backend.root.glob("traces.*")):
+        return
+    name = "SQLALCHEMY_DATABASE_URI"
+    if is_database_url(url := backend.environment.get(name, "")):
+        yield Setting(url, name, backend.root)
+    elif backend.environment.get("PGDATABASE"):
+        yield _of_libpq_variables(backend, "the environment")
+    elif is_installed("yaml"):
+        for place, variables in application_variables(backend):
+            # A SQLite file's path there is the container's.
+            yield from (
+                it for it in _in_variables(backend, variables, place, variables) if it.value.startswith("postgres")
             )
-            login = f"{quote(user, safe='')}@" if user else ""
-            server = quote(host, safe=",") + (f":{port}" if port else "")
-            yield Setting(f"postgresql://{login}{server}/{quote(database)}", f"PG* in {name}", backend.root)
-            return
 
 
 def _in_stage_files(backend: Backend) -> Iterator[Setting]:

@@ -24,7 +24,8 @@ _LIBPQ_PARAMETER = re.compile(
     r"|ssl(mode|negotiation|compression|cert|certmode|key|password|rootcert|crl|crldir|sni|_m(in|ax)_protocol_version)"
     r"|channel_binding|gss(encmode|lib|delegation)|krbsrvname|target_session_attrs|load_balance_hosts|oauth_\w+"
 )
-_SSL_MODES = {"true": "require", "1": "require", "no-verify": "require", "false": "disable", "0": "disable"}
+_SSL_MODES = {"true": "require", "1": "require", "no-verify": "require", "on": "require"}
+_SSL_MODES |= dict.fromkeys(("false", "0", "off"), "disable")
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class PostgresAddress:
             part for part in query.split("&") if part.startswith(("host=", "port=", "dbname=", "options="))
         )
         server = place.rpartition("@")[2].replace(":5432", "").replace("127.0.0.1", "localhost")
-        return f"{server} {telling} {self.schema}"
+        return f"{server} {telling} {self.schema or 'public'}"
 
 
 @dataclass(frozen=True)
@@ -113,14 +114,16 @@ def _postgres_url(rest: str, origin: str) -> PostgresAddress:
         user, password, rest = unquote(credentials[1]), unquote(credentials[2]), credentials[3]
     place, _, query = rest.partition("?")
     schema, kept = None, []
-    for name, _, value in (part.partition("=") for part in query.split("&") if part):
+    for name, _, value in (part.partition("=") for part in query.split("&")):
+        if not value:
+            continue
         if name in _SCHEMA_PARAMETERS:
-            schema = unquote(value).partition(",")[0]
+            schema = next((it for it in unquote(value).split(",") if "$user" not in it), None)
         elif name.lower() in ("ssl", "sslmode", "ssl_mode", "ssl-mode"):
             kept.append(f"sslmode={_SSL_MODES.get(value.lower(), value.lower())}")
         elif _LIBPQ_PARAMETER.fullmatch(name):  # the rest are other clients'
             # SQLAlchemy writes a space as +, and leaves = bare; libpq takes neither.
-            kept.append(f"{name}={value.replace('+', '%20').replace('=', '%3D') if name == 'options' else value}")
+            kept.append(f"{name}={re.sub('[+ ]', '%20', value).replace('=', '%3D') if name == 'options' else value}")
     tail = f"{place}?{'&'.join(kept)}" if kept else place
     login = f"{quote(user, safe='')}:{{}}@" if credentials else ""
     return PostgresAddress(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 _LINE = re.compile(
-    r"""^[^\S\n]*(?:export[^\S\n]+)?([A-Za-z_][\w.-]*)[^\S\n]*=([^\S\n]*+)
+    r"""^[^\S\n]*(?:export[^\S\n]+)?('[^'\n]+'|[^=\#\s']+)[^\S\n]*=([^\S\n]*+)
         (?:'((?:\\[\s\S]|[^'\\])*+)'|"((?:\\[\s\S]|[^"\\])*+)"|(?!['"])([^\n]*+))([^\n]*)""",
     re.MULTILINE | re.VERBOSE,
 )
@@ -31,5 +31,7 @@ def parse(text: str, environment: Mapping[str, str]) -> dict[str, str]:
             value = re.sub(r"\\([\\'\"abfnrtv])", lambda mark: _ESCAPES.get(mark[1], mark[1]), double)
         else:
             value = re.sub(r"\s+#.*", "", gap + bare).strip()
-        found[name] = _REFERENCE.sub(lambda ref: environment.get(ref[1], found.get(ref[1], ref[2] or "")), value)
+        found[name.strip("'")] = _REFERENCE.sub(
+            lambda ref: environment.get(ref[1], found.get(ref[1], ref[2] or "")), value
+        )
     return found

@@ -3,13 +3,17 @@
 import sys
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from psycopg.conninfo import conninfo_to_dict
 
 from _shared.backend.candidates import graph_candidates
 from _shared.backend.interpreter import project_python
+from _shared.databases.compose_files import interpolated
 from _shared.databases.discovery import find_database
-from _shared.errors import Unreadable
+from _shared.errors import Unreadable, WrongCall
 from _shared.settings import find_backend
-from support import make_environment, run, script_of, write_files
+from support import READER_PASSWORD, make_environment, run, script_of, write_files
 
 URL = "DATABASE_URL=postgresql://app:pw@db-of-compose:5432/agent"
 
@@ -38,6 +42,89 @@ def test_a_compose_service_is_reached_by_its_published_port(ports, tmp_path):
     compose = f'services:\n  app:\n    ports: ["1:5432"]\n\n  db-of-compose:\n    {ports}\nvolumes:\n  data:\n'
     address = found(tmp_path, {".env": URL, "compose.yaml": compose})
     assert address.conninfo == "postgresql://app:pw@127.0.0.1:5433/agent" and "compose.yaml" in address.origin
+
+
+def database_with(lines, name="db-of-compose"):
+    return f"services:\n  {name}:\n    {lines}\n"
+
+
+RIGHT, WRONG = database_with('ports: ["5433:5432"]'), database_with('ports: ["1:5432"]')
+BY_VARIABLE = database_with('ports: ["${DB_PORT:-1}:5432"]')
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"compose.yaml": database_with("image: pg"), "compose.override.yaml": RIGHT, "compose.dev.yaml": WRONG},
+        {"compose.yaml": database_with("image: pg"), "compose-dev.yaml": RIGHT, "compose.test.yaml": WRONG},
+        {"compose.yaml": WRONG, "compose.override.yaml": RIGHT.replace("ports:", "ports: !override")},
+        {"compose.yaml": f'x-pg: &pg\n  ports: ["5433:5432"]\n{database_with("<<: *pg")}'},
+        {"compose.yaml": database_with("extends: {file: a/base.yml, service: db-of-compose}"), "a/base.yml": RIGHT},
+        {"compose.yaml": "include: [a/db.yml]", "a/db.yml": RIGHT},
+        {"compose.yaml": database_with('networks: {n: {aliases: [db-of-compose]}}\n    ports: ["5433:5432"]', "pg")},
+        {"deploy/compose.yaml": BY_VARIABLE, "deploy/.env": "DB_PORT=5433", "examples/compose.yaml": WRONG},
+        {"../compose.yaml": BY_VARIABLE, "../.env": "DB_PORT=5433"},
+        {"compose.yaml": RIGHT, "compose.cut.yaml": "services: ["},
+    ],
+)
+def test_compose_files_as_projects_have_them(files, tmp_path, monkeypatch):
+    write_files(tmp_path, {".git/HEAD": "", "api/pyproject.toml": ""})
+    monkeypatch.chdir(tmp_path / "api")
+    assert found(tmp_path / "api", files | {".env": URL}).conninfo == "postgresql://app:pw@127.0.0.1:5433/agent"
+
+
+def test_ports_that_differ_are_not_guessed_between(tmp_path):
+    with pytest.raises(WrongCall, match=r"5433 in compose\.a\.yml, 1 in compose\.b\.yml"):
+        found(tmp_path, {".env": URL, "compose.a.yml": RIGHT, "compose.b.yml": WRONG})
+
+
+def test_a_url_that_only_compose_or_the_repositorys_top_has(tmp_path, monkeypatch):
+    others = f"  api:\n    build: .\n    environment: [{URL}]\n  tracer:\n    environment: [{URL}_traces]\n"
+    assert found(tmp_path, {"compose.yaml": RIGHT + others}).conninfo.endswith("@127.0.0.1:5433/agent")
+    write_files(
+        tmp_path, {".git/HEAD": "", "api/pyproject.toml": "", ".env": "DATABASE_URL='host=db-of-compose dbname=top'"}
+    )
+    monkeypatch.chdir(tmp_path / "api")
+    assert conninfo_to_dict(found(tmp_path, {}).conninfo) == {"host": "127.0.0.1", "port": "5433", "dbname": "top"}
+
+
+NAMES = st.sampled_from(["SET", "BLANK", "UNSET"])
+REFERENCES = st.recursive(
+    st.text("19:", max_size=3) | NAMES.map("${}:".format) | NAMES.map("${{{}}}".format),
+    lambda inner: st.builds("${{{}{}{}}}".format, NAMES, st.sampled_from(["-", ":-", "+", ":+"]), inner),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=60)
+@given(st.lists(REFERENCES, max_size=3).map("".join))
+def test_compose_variables_are_filled_in_as_a_shell_does(text):
+    variables = {"SET": "5433", "BLANK": ""}
+    assert interpolated(text, variables) == run(["sh", "-c", f'printf %s "{text}"'], env=variables).out
+
+
+@pytest.mark.parametrize(
+    ("files", "variable", "value"),
+    [
+        ({".env": URL, "agent-debug.toml": 'db = "${DATABASE_URL}"'}, "DATABASE_URL", "postgresql://localhost/other"),
+        ({".env": "PGHOST=h\nPGPORT=5\nPGDATABASE=agent"}, "PGPORT", "6"),
+        ({".env": "POSTGRES_HOST=h\nPOSTGRES_DB=agent"}, "POSTGRES_HOST", "other"),
+        ({".env": "DB_PORT=5\nDATABASE_URL=postgresql://h:${DB_PORT}/agent"}, "DB_PORT", "6"),
+    ],
+)
+def test_any_exported_variable_that_changes_the_database_is_named(files, variable, value, tmp_path, monkeypatch):
+    usual = found(tmp_path, files)
+    monkeypatch.setenv(variable, "")
+    assert found(tmp_path, {}) == usual
+    monkeypatch.setenv(variable, value)
+    assert f"exported {variable} overrides {usual.shown} in .env" in found(tmp_path, {}).origin
+
+
+def test_blank_libpq_variables_hide_nothing(database, tmp_path):
+    database.restore("py1_3")
+    url = database.url.replace(f"{database.name}_reader:{READER_PASSWORD}@", "") + "&sslmode="
+    write_files(tmp_path, {".env": f"DATABASE_URL={url}\nPGUSER={database.name}_reader\nPGPASSWORD={READER_PASSWORD}"})
+    assert run([sys.executable, script_of("search"), "--json"], env={"PGUSER": "", "PGSSLMODE": ""}).data["total"]
 
 
 def test_a_compose_service_with_no_published_port(tmp_path):
@@ -120,9 +207,11 @@ def flow(text): ...
 def test_candidates_as_they_are_written(tmp_path):
     served = "import langgraph\nfrom app import make\nserved = make({})\nother = print()"
     write_files(tmp_path, {"app.py": FACTORIES, "web.py": served, "cut.py": "import langgraph; (", "test_a.py": GRAPH})
+    write_files(tmp_path, {"start.py": "import langgraph\nif True:\n    builder = StateGraph(S).add_node(a)"})
     assert [*map(str, graph_candidates(find_backend()))] == [
         "app.py:support",
         "app.py:flow",
+        "start.py:builder",
         "web.py:served",
         "app.py:Desk.create_graph",
         "app.py:make",
@@ -160,7 +249,8 @@ with PostgresSaver.from_conn_string(sys.argv[1]) as saver:
 
 
 def test_an_import_for_the_marks_gives_up(database, tmp_path):
-    files = {"app.py": "import time; time.sleep(100)", "langgraph.json": {"graphs": {"it": "./app.py:graph"}}}
+    retrying = "import time\nfor _ in range(3):\n    try: time.sleep(100)\n    except: pass"
+    files = {"app.py": retrying + GRAPH, "langgraph.json": {"graphs": {"it": "./app.py:graph"}}}
     write_files(tmp_path, files)
     shown = run(
         [sys.executable, script_of("checkpoint"), "--db", database.restore("py1_3").url, "--thread-id", "failed"]

@@ -27,7 +27,7 @@ from _shared.databases.discovery import connect, connect_postgres
 from _shared.databases.tables import find_table, table_names
 from _shared.databases.urls import PostgresAddress, StoreAddress
 from _shared.display.text import counted, listed
-from _shared.errors import STARTED_BY, SkillError, WrongCall, did_you_mean
+from _shared.errors import STARTED_BY, SkillError, WrongCall, did_you_mean, require
 from _shared.events.selection import Selection
 from _shared.host import debuggers
 from _shared.sessions.stores import find_store
@@ -248,10 +248,15 @@ def _progress(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]
 
 
 def _jsonschema(*_: object) -> tuple[str, str | None]:
-    for python in dict.fromkeys((sys.executable, os.environ.get(STARTED_BY, sys.executable))):
-        if subprocess.run([python, "-Pc", "import jsonschema"], capture_output=True).returncode == 0:
-            return f"in {python}", None
-    return "none, so arguments are not checked against schemas", f"{python} -m pip install jsonschema"
+    """As tool-calls gets it: imported or borrowed, else run by the Python that started us."""
+    try:
+        require("jsonschema", "jsonschema")
+    except SkillError as error:
+        python = os.environ.get(STARTED_BY)
+        if python is None or subprocess.run([python, "-Pc", "import jsonschema"], capture_output=True).returncode:
+            return "none, so arguments are not checked against schemas", error.remedy
+        return f"in {python}", None
+    return f"in {sys.executable}, or borrowed from the pack", None
 
 
 def _debuggers(*_: object) -> tuple[str, str | None]:
