@@ -14,6 +14,8 @@ from support import ROOT, make_environment, run, script_of
 
 pytestmark = pytest.mark.xdist_group("demo")
 SKILLS = skill_folders()
+PAGES_WITH_OUTPUT = ["claims", "database-writes", "locks", "loops-calls-tokens", "monitor", "permissions", "replay"]
+PAGES_WITH_OUTPUT += ["resuming-and-exporting", "threads"]
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
 
 
@@ -74,6 +76,14 @@ def test_the_incident_goes_as_its_page_says(demo, tmp_path):
             (project / ".env").unlink(missing_ok=True)
         assert_shows(run(["bash", "-c", command], cwd=project, env=demo.environment), promised)
     assert len(steps) == 7
+
+
+@pytest.mark.parametrize("page", PAGES_WITH_OUTPUT)
+def test_a_pages_command_shows_what_the_page_says(page, demo):
+    pairs = re.findall(r"```bash\n([^`]*)```\s*```text\n([^`]*)```", (ROOT / f"docs/{page}.md").read_text())
+    for command, promised in pairs:
+        assert_shows(run(["bash", "-c", command], cwd=demo.project, env=demo.environment), promised)
+    assert pairs
 
 
 def test_the_documented_command_stops_inside_a_node_with_a_threads_state(demo):
