@@ -32,8 +32,9 @@ def from_this_host(address: PostgresAddress, backend: Backend) -> PostgresAddres
     if not (groups := compose_folders(backend)) or _resolves(host):
         return address
     port = port or backend.environment.get("PGPORT") or "5432"
+    problems: list[Unreadable] = []
     for folders in groups:
-        if declared := [(stack, it) for stack, it in services_in(folders, backend) if host in it.hosts]:
+        if declared := [(stack, it) for stack, it in services_in(folders, backend, problems) if host in it.hosts]:
             stack, published = _the_published_one(declared, f"{host} in {address.origin}", port)
             return dataclasses.replace(
                 address,
@@ -41,13 +42,15 @@ def from_this_host(address: PostgresAddress, backend: Backend) -> PostgresAddres
                 shown=_moved(address.shown, published),
                 origin=f"{address.origin}; {host} by its published port in {' + '.join(stack.files)}",
             )
+    if problems:
+        raise Unreadable(f"the host {host} in {address.origin} is unknown, and {problems[0].cause}", problems[0].remedy)
     return address
 
 
 def application_variables(backend: Backend) -> Iterator[tuple[str, dict[str, str]]]:
     """Where and what, for each service that is built here. Others, such as a tracer, have databases of their own."""
     for folders in compose_folders(backend):
-        built = [(stack, it) for stack, it in services_in(folders, backend) if it.is_built and stack.is_default]
+        built = [(stack, it) for stack, it in services_in(folders, backend, []) if it.is_built and stack.is_default]
         if built:
             yield from ((f"{stack.files[0]}, service {it.name}", it.variables) for stack, it in built)
             return

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import require
+from ..errors import Unreadable, require
 from ..files import env
 from ..files.small import read_text
 from ..settings import Backend
@@ -53,12 +53,13 @@ def compose_folders(backend: Backend) -> list[list[Path]]:
     return [group for group in (*groups, sorted(below - set(backend.folders_upwards))) if group]
 
 
-def services_in(folders: Sequence[Path], backend: Backend) -> list[tuple[Stack, Service]]:
-    stacks = (stack for folder in folders for stack in _stacks_in(folder, backend))
+def services_in(folders: Sequence[Path], backend: Backend, problems: list[Unreadable]) -> list[tuple[Stack, Service]]:
+    """A stack that cannot be read is added to `problems`, as it may not be the one that matters."""
+    stacks = (stack for folder in folders for stack in _stacks_in(folder, backend, problems))
     return [(stack, service) for stack in stacks for service in stack.services.values()]
 
 
-def _stacks_in(folder: Path, backend: Backend) -> Iterator[Stack]:
+def _stacks_in(folder: Path, backend: Backend, problems: list[Unreadable]) -> Iterator[Stack]:
     """The base file with its override; and the base file with each other one, such as `compose.dev.yaml`."""
     by_variant: dict[str | None, Path] = {}
     for path in sorted(folder.glob(_FILES)):
@@ -72,9 +73,13 @@ def _stacks_in(folder: Path, backend: Backend) -> Iterator[Stack]:
     default = [*base, by_variant.pop("override")] if "override" in by_variant else base
     for paths in filter(None, (default, *([*base, path] for path in by_variant.values()))):
         services: dict[str, Service] = {}
-        for path in paths:
-            _add_file(path, services, variables, _DEEPEST)
-        yield Stack([os.path.relpath(path, backend.root) for path in paths], paths is default, services)
+        try:
+            for path in paths:
+                _add_file(path, services, variables, _DEEPEST)
+        except Unreadable as error:
+            problems.append(error)
+        else:
+            yield Stack([os.path.relpath(path, backend.root) for path in paths], paths is default, services)
 
 
 def _add_file(path: Path, services: dict[str, Service], variables: Mapping[str, str], depth: int) -> None:
@@ -118,7 +123,6 @@ def _apply(written: Mapping[str, Any], service: Service) -> None:
 
 
 def _document(path: Path, variables: Mapping[str, str]) -> Mapping[str, Any]:
-    """Empty for a file that Compose could not read either."""
     if not path.is_file():
         return {}
     yaml = require("yaml", "pyyaml")
@@ -128,8 +132,10 @@ def _document(path: Path, variables: Mapping[str, str]) -> Mapping[str, Any]:
     loader.add_constructor("!override", _overriding)
     try:
         return _mapping(yaml.load(read_text(path), loader))
-    except (yaml.YAMLError, ValueError, RecursionError):
-        return {}
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)  # its text would quote the line, which may hold a secret
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise Unreadable(f"{path} is not valid YAML{where}", "correct it, or give --db") from None
 
 
 def _overriding(loader: Any, node: Any) -> Any:

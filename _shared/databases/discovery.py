@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from urllib.parse import quote
 
 from ..display.text import listed
-from ..errors import SkillError, WrongCall, is_installed
+from ..errors import SkillError, WrongCall
 from ..files.env import expand
 from ..files.small import read_text
 from ..settings import Backend, Setting
@@ -150,7 +150,7 @@ def _as_a_last_resort(backend: Backend) -> Iterator[Setting]:
         yield Setting(url, name, backend.root)
     elif backend.environment.get("PGDATABASE"):
         yield _of_libpq_variables(backend, "the environment")
-    elif is_installed("yaml"):
+    else:
         for place, variables in application_variables(backend):
             # A SQLite file's path there is the container's.
             yield from (

@@ -73,6 +73,11 @@ def test_compose_files_as_projects_have_them(files, tmp_path, monkeypatch):
     assert found(tmp_path / "api", files | {".env": URL}).conninfo == "postgresql://app:pw@127.0.0.1:5433/agent"
 
 
+def test_a_compose_file_that_cannot_be_read_is_named(tmp_path):
+    with pytest.raises(Unreadable, match="is not valid YAML at line 2"):
+        found(tmp_path, {".env": URL, "compose.yaml": RIGHT.replace("  ", "\t")})
+
+
 def test_ports_that_differ_are_not_guessed_between(tmp_path):
     with pytest.raises(WrongCall, match=r"5433 in compose\.a\.yml, 1 in compose\.b\.yml"):
         found(tmp_path, {".env": URL, "compose.a.yml": RIGHT, "compose.b.yml": WRONG})
