@@ -133,9 +133,10 @@ class Rate:
 
 
 class Spending:
-    def __init__(self, pricer: Pricer = lambda *_: None) -> None:
+    def __init__(self, pricer: Pricer = lambda *_: None, value_of: Callable[[Event], str | None] | None = None) -> None:
+        self._value_of = value_of
         self._pricer = functools.lru_cache(1000)(pricer)
-        self.sums: dict[tuple[str, str | None, str | None], Sum] = {}  # by run, model and agent
+        self.sums: dict[tuple[str, str | None, str | None, str | None], Sum] = {}  # by thread, model, agent and value
         self.seconds: dict[int, int] = defaultdict(int)  # tokens by time, to ten seconds
         self._points: dict[str, array[int]] = {}
         self._agents: dict[tuple[str | None, str | None, str], int] = {}  # each context: agent, model and lane
@@ -160,7 +161,7 @@ class Spending:
         self._add_point(call, size, self._tools.setdefault(call.name or "", -1 - len(self._tools)), 0)
 
     def _add_reply(self, reply: Event) -> None:
-        key = reply.thread_id, reply.name, reply.agent
+        key = reply.thread_id, reply.name, reply.agent, self._value_of(reply) if self._value_of else None
         total = self.sums.get(key) or self.sums.setdefault(key, Sum())
         total.calls += Note.MORE_TOKENS not in reply.notes
         if (usage := reply.usage) is None:
@@ -191,7 +192,7 @@ class Spending:
         numbers.frombytes(_pack(_NONE if event.time is None else int(event.time * 1000), event.seq, size, who, cost))
 
     def by(self, part: int | None) -> dict[Any, Sum]:
-        """Added up by run (0), model (1) or agent (2); or all together, under None."""
+        """Added up by thread (0), model (1), agent (2) or `value_of` (3); or all together, under None."""
         found: dict[Any, Sum] = {None: Sum()} if part is None else {}
         for key, total in self.sums.items():
             name = None if part is None else key[part]

@@ -16,6 +16,7 @@ from _shared.settings import Backend
 EXAMPLES = """examples:
   %(prog)s                                     the backend's threads of the last 24 hours
   %(prog)s --thread-id 1711930000.000700
+  %(prog)s --by release --since 7d
   %(prog)s --file ~/.codex/sessions --since 7d --now last
   %(prog)s --file calls.csv --price my-model=3,15,0.3,3.75 --budget 200000 --check"""
 
@@ -39,6 +40,9 @@ def make_parser() -> cli.Parser:
         action="extend",
         metavar="MODEL=IN,OUT[,READ[,WRITE]]",
         help="for a million tokens; the model may be a pattern (default: genai-prices, if installed)",
+    )
+    parser.add_argument(
+        "--by", metavar="KEY", help="add them up by this key of the runs' metadata too, such as release"
     )
     parser.add_argument("--limit", type=cli.positive, metavar="N", help="rows in each list (default 5; JSON 100)")
     add_activity_flags(parser)

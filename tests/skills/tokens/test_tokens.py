@@ -1,8 +1,11 @@
+from collections import Counter
+
 import genai_prices
 import pytest
 
+from chats import Chats
 from logs import START, on, rows, when
-from support import write_files
+from support import call, write_files
 
 
 def calls(sizes, every=1, **more):
@@ -77,3 +80,17 @@ def test_what_is_unknown_is_not_zero(tmp_path):
     bare = rows([("a", {}, "")])
     assert set(on("tokens", bare, "--json").data["tokens"].values()) == {None}
     assert on("tokens", bare, "--check").is_refusal(3, "no usage") and on("tokens", bare, "--price", "m=x").code == 2
+
+
+def test_by_a_key_of_the_metadata(database):
+    chats = Chats(database.saver())
+    for number in range(23):
+        chats.say(f"t{number % 20}", metadata={"org": "big" if number % 3 else "small"})
+    expected = Counter()
+    for number in range(23):  # the scripted model counts ten tokens a message
+        expected["big" if number % 3 else "small"] += 10 if number < 20 else 30
+    by_org = call("tokens", "--db", database.url, "--by", "org", "--json").data["by"]
+    assert {it["name"]: it["input"] for it in by_org} == expected
+    assert call("tokens", "--db", database.url, "--by", "ogr").is_refusal(2, "did you mean 'org'")
+    logged = [row | {"metadata": {"org": "a"}} for row in calls([5, 7])]
+    assert on("tokens", logged, "--by", "org").line("by org:") == "by org: all in a"

@@ -1,29 +1,40 @@
 """From the flags to a report."""
 
 import argparse
+import dataclasses
 import heapq
 import time
 from collections.abc import Mapping
 from typing import Any
 
 from _shared import cli
+from _shared.activity.flags import selection_of
 from _shared.activity.sources import Activity
 from _shared.analysis import spending
 from _shared.analysis.bad_stops import BadStops
 from _shared.analysis.spending import Spending, Sum
+from _shared.analysis.splits import Splits, values_line
 from _shared.display import Display, output
-from _shared.errors import Unreadable
+from _shared.errors import Unreadable, WrongCall
 from _shared.events.notes import Ability
 from _shared.settings import Backend
 
 from .prices import Prices
-from .render import token_lines
+from .render import token_lines, value_lines
 from .reports import Budget, Context, Cost, Report, Share
+
+_MOST_VALUES = 12  # of --by, unless --limit is higher
 
 
 def print_tokens(backend: Backend, args: argparse.Namespace) -> int:
     prices = Prices({**(backend.get("prices") or {}), **cli.pairs(args.price, "--price")})
-    activity, spent = Activity(backend, args), Spending(prices.rates)
+    if args.by == "tool":
+        raise WrongCall(
+            "tokens belong to model calls, not to tools", "the context jumps name the results that cost most"
+        )
+    splits = Splits(args.by)
+    activity = Activity(backend, dataclasses.replace(selection_of(args), with_metadata=bool(args.by)))
+    spent = Spending(prices.rates, splits.value_of if args.by else None)
     stops = BadStops()
     with output.progress("reading calls", activity.notes.progress):
         spent.read(stops.watch(activity.events()))
@@ -60,10 +71,14 @@ def print_tokens(backend: Backend, args: argparse.Namespace) -> int:
         agents=_shares(spent.by(2), limit),
         contexts=[Context(run, agent, sizes) for run in drawn for agent, sizes in spent.contexts(run, by_time)][:limit],
         bad_stops=stops.found,
+        by_key=args.by,
+        by=_shares(spent.by(3), max(limit, _MOST_VALUES)) if splits.values() else [],
     )
     display = Display(args.show_secrets)
     lines = token_lines(report, display)
     lines.insert(3, stops.line(display))
+    if args.by:
+        lines[4:4] = [*value_lines(report, display), *values_line(splits, display)]
     is_fast = report.rate is not None and (report.rate.over_baseline or report.rate.over_ceiling)
     is_crossed = bool(over or report.flagged_jumps or is_fast)
     more = "--thread-id narrows it; --json has all"

@@ -1,6 +1,6 @@
 """The report as lines."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from _shared import times
 from _shared.analysis.spending import Jump
@@ -33,17 +33,23 @@ def token_lines(report: Report, display: Display) -> list[str]:
         sizes = f"{it.sizes[0]:,} to {it.sizes[-1]:,}, peak {max(it.sizes):,}, {counted(len(it.sizes), 'call')}"
         lines.append(f"  {sparkline(it.sizes)} {sizes}: {_who(it.run, it.agent, display)}")
     for title, shares in (("thread", report.runs), ("model", report.models), ("agent", report.agents)):
-        rest = report.model_calls - sum(it.calls for it in shares)
-        if len(shares) == 1 and not rest:
-            lines.append(f"by {title}: all in {display.text(shares[0].name or 'one that is not named', 200)}")
-            continue
-        lines.append(f"by {title} (calls, input, cache read, cache write, output, input cost + output cost):")
-        lines += [
-            _share_line(it, repr(it.name[:200]) if title == "thread" else display.text(it.name or "not named", 80))
-            for it in shares
-        ]
-        lines += [f"  … {counted(rest, 'call')} in others; raise --limit"] if rest else []
+        lines += _share_lines(title, shares, report.model_calls, display)
     return lines
+
+
+def value_lines(report: Report, display: Display) -> list[str]:
+    return _share_lines(display.text(report.by_key or "", 40), report.by, report.model_calls, display)
+
+
+def _share_lines(title: str, shares: Sequence[Share], calls: int, display: Display) -> list[str]:
+    rest = calls - sum(it.calls for it in shares)
+    if len(shares) == 1 and not rest:
+        return [f"by {title}: all in {display.text(shares[0].name or 'one that is not named', 200)}"]
+    lines = [f"by {title} (calls, input, cache read, cache write, output, input cost + output cost):"]
+    for it in shares:
+        is_id = title == "thread" and it.name is not None
+        lines.append(_share_line(it, repr(it.name[:200]) if is_id else display.text(it.name or "not named", 80)))
+    return lines + ([f"  … {counted(rest, 'call')} in others; raise --limit"] if rest else [])
 
 
 def _money(amount: float | None) -> str:

@@ -64,3 +64,5 @@ class Report:
     agents: Sequence[Share]
     contexts: Sequence[Context]
     bad_stops: Sequence[BadStop]
+    by_key: str | None
+    by: Sequence[Share]  # for each value of that key
