@@ -82,9 +82,12 @@ def usage_of(fields: Any) -> Usage | None:
     for spelling in _SPELLINGS:
         if spelling.input in fields:
             given, read, written = (count(fields.get(key)) for key in (spelling.input, spelling.read, spelling.write))
-            if spelling.cache_is_apart and given is not None:
+            output = _sum(map(fields.get, spelling.outputs))
+            # Strands spells every provider's usage as Bedrock does. Its total shows whether the input has the cache.
+            is_inside = count(fields.get("totalTokens")) == (given or 0) + (output or 0)
+            if spelling.cache_is_apart and given is not None and not is_inside:
                 given += (read or 0) + (written or 0)
-            return Usage.reported(given, read, written, _sum(map(fields.get, spelling.outputs)))
+            return Usage.reported(given, read, written, output)
     return _of_provider(fields)
 
 

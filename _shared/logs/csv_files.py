@@ -11,6 +11,7 @@ from ..events.records import Event
 from ..files.decoding import decode
 from ..files.inputs import InputFile
 from .columns import find_columns, is_activity
+from .row_values import token_count
 from .rows import Rows, Shape
 
 _TITLE_ROWS = 30
@@ -37,6 +38,8 @@ def find_header(head: str, mapping: Mapping[str, str]) -> Header | None:
 def csv_events(rows: Rows, file: InputFile, stream: io.BufferedReader, header: Header) -> Iterator[Iterable[Event]]:
     csv.field_size_limit(min(file.limit, 2**31 - 1))  # a context bomb is far over the default
     rows.notes.forms.add("CSV")
+    rows.has_decimal_commas = header.separator != ","
+    rows.input_sum = 0
     skipped, place, lines = rows.notes.skipped, f"{file.name}:", _lines(file, stream)
     above = itertools.islice(lines, header.line - 1)
     if titles := sum(bool(line.strip(f"{header.separator} \r\n")) for line in above):
@@ -58,7 +61,7 @@ def csv_events(rows: Rows, file: InputFile, stream: io.BufferedReader, header: H
         cells += [None] * (len(names) + 1)
         if any(row[len(names) :]) or (any(row) and len(row) < len(names) - names.count("")):
             skipped.add("rows with more or fewer fields than the header", f"{place}{line}")
-        elif _is_totals(row, cells, shape):
+        elif _is_totals(row, cells, shape, rows.input_sum):
             skipped.add("rows of totals", f"{place}{line}", loses_data=False)
         elif any(row) and row != names:
             rows.add(shape, cells, place, line)
@@ -73,9 +76,11 @@ def _lines(file: InputFile, stream: io.BufferedReader) -> Iterator[str]:
         yield from re.findall(r"[^\r]*\r\n?|[^\r]+", text) if "\r" in text[:-2] else (text,)
 
 
-def _is_totals(row: Sequence[str], cells: Sequence[str | None], shape: Shape) -> bool:
+def _is_totals(row: Sequence[str], cells: Sequence[str | None], shape: Shape, input_sum: int) -> bool:
     """A spreadsheet's sums, which would double the tokens. A call of a tool named `sum` has arguments or a time."""
-    if not _TOTALS.fullmatch("".join(row)):
+    text = "".join(row)
+    if not _TOTALS.match(text):
         return False
     fields = shape.read(cells)
-    return not (fields.arguments or fields.time)
+    is_the_sum = input_sum and token_count(fields.input_tokens) == input_sum  # as under "Total tokens"
+    return bool(_TOTALS.fullmatch(text) or is_the_sum) and not (fields.arguments or fields.time)

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..events.ledger import Conversation, Location
 from ..events.messages import Fields, Message, ToolResult, as_id, first, plain
+from ..events.notes import Ability
 from ..events.parser import read_message
 from ..events.records import DECLINED, ERROR, SUMMARY, Event
 from ..events.usage import Usage, usage_of
@@ -44,6 +45,7 @@ class OpenHands:
         if not (is_state or kind in _KINDS or name in self.chats):
             return False
         chat = self.chats.setdefault(name, _Chat(self.log.conversation(name)))
+        self.log.notes.can_tell |= {Ability.RAISED_ERRORS}
         at = Location(self.log.dates.seconds(document.get("timestamp"), line.file), str(line), "")
         if is_state:
             _keep_usages(chat, document["stats"])
@@ -52,6 +54,8 @@ class OpenHands:
         elif kind in _RESULTS:
             self._add_result(chat, document, at)
         elif kind == "Condensation":
+            if paid := chat.usages.get(as_id(document.get("llm_response_id"))):
+                self.ledger.reply(chat.conversation, at, *paid)
             self.ledger.event(chat.conversation, SUMMARY, at).text = str(document.get("summary") or "")
         elif kind == "ConversationErrorEvent":
             self.ledger.event(chat.conversation, ERROR, at, as_id(document.get("code"))).text = as_id(

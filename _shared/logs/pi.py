@@ -4,8 +4,10 @@ from typing import Any
 
 from ..events.ledger import Conversation, Location
 from ..events.messages import Fields, as_id
+from ..events.notes import Ability
 from ..events.parser import read_message
 from ..events.records import ERROR, SUMMARY, SYSTEM, Note
+from ..events.usage import usage_of
 from .log import Line, Log
 
 _NO_MODELS = ("delivery-mirror", "gateway-injected")  # OpenClaw's copies of what it sent
@@ -25,6 +27,7 @@ class Pi:
         if document["type"] == "session" and document.keys() >= {"id", "cwd"}:
             self.file = line.file
             self.session = str(document["id"])
+            self.log.notes.can_tell |= {Ability.RAISED_ERRORS}
             return True
         if line.file != self.file:
             return False
@@ -35,6 +38,8 @@ class Pi:
         conversation = self.log.conversation(self.session)
         at = Location(self.log.dates.seconds(document.get("timestamp"), line.file), f"{line.file}:", line.number)
         if document["type"] in ("compaction", "branch_summary"):
+            if usage := usage_of(document.get("usage")):
+                self.ledger.reply(conversation, at, None, usage)
             self.ledger.event(conversation, SUMMARY, at).text = str(document.get("summary") or "")
         elif isinstance(document.get("message"), dict):
             self._add(conversation, document["message"], at)
@@ -52,4 +57,6 @@ class Pi:
         if reply and reply.name in _NO_MODELS:
             reply.note(Note.NOT_A_MODEL_CALL)
         if fields.get("stopReason") == "error":
+            if reply:
+                reply.text = reply.text or None  # the error is the failure, and not an empty reply as well
             self.ledger.event(conversation, ERROR, at, "model error").text = as_id(fields.get("errorMessage"))

@@ -19,6 +19,7 @@ _STATUS |= dict.fromkeys(("complete", "successful", "finished", *map(str, range(
 _STATUS |= dict.fromkeys(("declined", "rejected", "denied"), DECLINED)
 _STATUS |= dict.fromkeys(("pending", "running", "started"), UNANSWERED)
 _GROUPED = re.compile(r"\d{1,3}(?:([.,'’\s])\d{3})(?:\1\d{3})*")  # noqa: RUF001
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 
 class Ending(NamedTuple):
@@ -60,10 +61,12 @@ def token_count(value: Any) -> int | None:
     return count(value)
 
 
-def seconds_of(row: Row) -> float | None:
+def seconds_of(row: Row, has_decimal_commas: bool) -> float | None:
     spelled, unit = (row.milliseconds, 0.001) if row.seconds is None else (row.seconds, 1)
+    text = str(spelled)
+    is_grouped = "," in text and not has_decimal_commas and _THOUSANDS.fullmatch(text)
     try:
-        seconds = float(str(spelled).replace(",", ".")) * unit
+        seconds = float(text.replace(",", "" if is_grouped else ".")) * unit
     except ValueError:
         return None
     return seconds if 0 <= seconds < 1e9 else None

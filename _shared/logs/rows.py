@@ -9,7 +9,7 @@ from typing import Any
 
 from ..events.ledger import Conversation, Location
 from ..events.messages import as_id
-from ..events.records import OK, TOOL, UNANSWERED, UNKNOWN, Event
+from ..events.records import OK, TOOL, UNANSWERED, UNKNOWN, Event, Note
 from ..events.usage import Usage, usage_of
 from ..files.json_stream import parsed
 from .columns import USUAL, Row, find_columns, is_activity
@@ -39,7 +39,9 @@ class Rows:
         self.known_shapes: dict[tuple[str, ...], Shape] = {}
         self.count = 0
         self.turns: dict[str, int] = {}
-        self.replies: set[int] = set()
+        self.replies: dict[int, bool] = {}  # whether each has had its tokens
+        self.input_sum = 0  # as the rows state it
+        self.has_decimal_commas = False
         self.has_late_results = False
         self.without_result: deque[Event] = deque()  # in rows that have no column for one
         self.unusual_status: str | None = None
@@ -77,10 +79,14 @@ class Rows:
         conversation = self._conversation(row, place)
         if self.log.with_metadata:
             conversation.metadata = _metadata(row, shape, values)
-        seconds = None if row.seconds is None and row.milliseconds is None else seconds_of(row)
+        seconds = None if row.seconds is None and row.milliseconds is None else seconds_of(row, self.has_decimal_commas)
         at = Location(self.log.dates.seconds(row.time, place), place, position, seconds)
         reply = self._reply(conversation, row, shape, at)
-        if row.call_id is not None and row.arguments is None and (call := conversation.open.answer(str(row.call_id))):
+        if (
+            row.call_id is not None
+            and _is_late_result(row, conversation)
+            and (call := conversation.open.answer(str(row.call_id)))
+        ):
             self.has_late_results = True
             self._settle(call, row, at)
         elif row.tool:
@@ -124,13 +130,17 @@ class Rows:
         has_tokens = row.input_tokens is not None or row.output_tokens is not None or row.usage is not None
         if not (has_tokens or row.text is not None or (row.model and not row.tool)):
             return None
+        was_counted = None
         if row.reply_id is not None:  # a join of calls to usage repeats it
             key = hash((conversation.thread_id, str(row.reply_id)))
-            if key in self.replies:
+            was_counted = self.replies.get(key)
+            if was_counted or (was_counted is False and not has_tokens):
                 return None
-            self.replies.add(key)
+            self.replies[key] = has_tokens
         usage = (row.usage is not None and usage_of(parsed(row.usage))) or self._usage(row, shape, at)
         reply = self.ledger.reply(conversation, at, as_id(row.model), usage)
+        if was_counted is False:
+            reply.note(Note.MORE_TOKENS)
         reply.text = as_id(row.text)
         reply.stop_reason = as_id(row.stop_reason)
         if row.tool:
@@ -147,6 +157,7 @@ class Rows:
                 self.notes.skipped.add("token counts that cannot be read", where)
             counts.append(number)
         given, read, written, made = counts
+        self.input_sum += given or 0
         if shape.cache_is_apart and given is not None:
             given += (read or 0) + (written or 0)
         return Usage.reported(given, read, written, made)
@@ -213,6 +224,16 @@ class CallRows(JsonRows):
     def take(self, document: Any, line: Line) -> bool:
         names_a_tool = isinstance(document, dict) and not document.keys().isdisjoint(("tool", "tool_name", "toolName"))
         return names_a_tool and "arguments" in find_columns(document, {}) and super().take(document, line)
+
+
+def _is_late_result(row: Row, conversation: Conversation) -> bool:
+    """It may repeat its call's arguments. Other arguments are another call under the same id."""
+    if row.arguments is None:
+        return True
+    call_id = str(row.call_id)
+    if call_id not in conversation.open or ending_of(row).outcome == UNANSWERED:
+        return False
+    return any(call.call_id == call_id and call.arguments == parsed(row.arguments) for call in conversation.open)
 
 
 def _is_anthropic(columns: dict[str, str]) -> bool:

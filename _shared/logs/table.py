@@ -27,7 +27,7 @@ _ANY_LENGTH = {"character": "bpchar", "bit": "varbit"}  # a cast to the bare nam
 def read_table(database: Postgres, name: str, log: Log, selection: Selection) -> Iterator[Event]:
     table, rows = find_table(database, name), Rows.of(log)
     timed = [column for column, kind in table.columns.items() if kind.startswith("timestamp")]
-    if len(timed) == 1 and "time" not in log.mapping:
+    if len(timed) == 1 and "time" not in log.mapping and "time" not in find_columns(table.columns, log.mapping):
         log.mapping = {**log.mapping, "time": timed[0]}
     fields = find_columns(table.columns, log.mapping)
     used = [column if column in table.columns else column.partition(".")[0] for column in fields.values()]

@@ -126,7 +126,8 @@ def _add_content(session: Session, event: Mapping[str, Any], questions: dict[Any
     for result in message.results:
         if result.id in questions:
             session.answer(questions.pop(result.id), result.content, at)
-    if _without_questions(message):
+    is_empty_reply = not content.get("parts") and event.get("usage_metadata")  # as when thinking used up the limit
+    if _without_questions(message) or is_empty_reply:
         _describe(message, event)
         session.add(message, at, starts_turns=event.get("author") == "user")
     elif event.get("error_code") or event.get("error_message"):

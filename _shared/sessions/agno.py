@@ -9,12 +9,13 @@ from ..events.messages import Message
 from ..events.notes import Ability, Notes
 from ..events.parser import read_message
 from ..events.records import FINISHED, NO_OUTCOME
-from ..events.usage import usage_of
+from ..events.usage import Usage, count, usage_of
 from .session import Decoder, Listing, Session, loaded
 from .tables import Table, beside, moment_of, newest_first
 
 _ENDINGS = {"COMPLETED": FINISHED, "CANCELLED": NO_OUTCOME, "RUNNING": NO_OUTCOME, "PENDING": NO_OUTCOME}
 _NAMES = ("agent_name", "team_name", "workflow_name", "agent_id", "team_id")
+_CACHE_APART = ("Anthropic", "AwsBedrock", "VertexAI")
 _DELEGATING = ("delegate_", "transfer_task", "forward_task")
 Children = dict[str, list[Any]]  # runs, by the run that started them
 
@@ -109,12 +110,20 @@ class Store:
         if message is None or message.role != "tool":
             if message and message.role == "assistant":
                 message.model = run.get("model")
-                message.usage = usage_of(metrics)
+                message.usage = _usage(metrics, run.get("model_provider"))
             session.add(message, at, starts_turns=starts_turns)
             return
         for result in _results(stored, message):
             if call := session.ledger.answer(session.conversation, result, at._replace(time=None)):
                 call.seconds = seconds.get(call.call_id)
+
+
+def _usage(metrics: Mapping[str, Any], provider: Any) -> Usage | None:
+    """Agno keeps each provider's own convention, and these leave the cache out of the input."""
+    given, read, written = (count(metrics.get(f"{part}_tokens")) for part in ("input", "cache_read", "cache_write"))
+    if provider in _CACHE_APART and given is not None:
+        return Usage(given + (read or 0) + (written or 0), read, written, count(metrics.get("output_tokens")))
+    return usage_of(metrics)
 
 
 def _seconds_of_calls(run: Mapping[str, Any]) -> dict[Any, Any]:

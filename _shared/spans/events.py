@@ -26,6 +26,7 @@ CAN_TELL = frozenset(Ability)
 _BATCH = 10_000  # spans that may come after a trace's root
 _ENDINGS = {Outcome.OK: records.FINISHED, Outcome.ERROR: records.FAILED, Outcome.INTERRUPTED: records.INTERRUPTED}
 _STEP_OUTCOMES = {Outcome.OK: OK, Outcome.ERROR: ERROR, Outcome.UNFINISHED: UNANSWERED}
+_COMMAND_FIELDS = {"graph", "update", "resume", "goto"}
 _QUESTION = re.compile(r"Interrupt\(value=(.*?), (?:id|resumable)=", re.DOTALL)
 
 
@@ -34,7 +35,7 @@ class _Thread:
     """What is kept of a thread from one batch to the next."""
 
     turns: dict[str, int] = field(default_factory=dict)  # by trace
-    question: Event | None = None  # that waits for its answer
+    questions: list[Event] = field(default_factory=list)  # that wait for their answers
     waiting: dict[tuple[str | None, str], Event] = field(default_factory=dict)  # a resume runs them in a later trace
 
 
@@ -54,7 +55,7 @@ class SpanEvents:
                 yield event
         for thread in self.threads.values():
             yield from thread.waiting.values()
-            yield from filter(None, [thread.question])
+            yield from thread.questions
 
     def _of_batch(self, forest: Forest) -> Iterator[Event]:
         nodes, (models, _) = Nodes(forest, self.mapper), model_calls(forest)
@@ -114,7 +115,7 @@ class _Run:
             self._add_step(step, inside.get(step, []), forest, is_recovered=step.namespace in succeeded)
         for trace_id, spans in traces.items():
             self._end_trace(spans, self.made[trace_id], forest)
-        held = {*self.thread.waiting.values(), self.thread.question}
+        held = {*self.thread.waiting.values(), *self.thread.questions}
         made = {event for events in (self.released, *self.made.values()) for event in events}
         return sorted(made - held, key=lambda event: (event.seq, event.kind))
 
@@ -139,17 +140,17 @@ class _Run:
         return event
 
     def _begin_trace(self, spans: Sequence[Span], forest: Forest) -> None:
-        """A trace that begins by running a tool, or in the node that had asked, goes on with a turn."""
+        """A trace goes on with a turn if its input is an answer or None, or if it begins by running a tool."""
         top, turns = spans[0], self.thread.turns
         self.metadata[top.trace_id] = next(filter(None, map(conventions.run_metadata, spans[:3])), {})
         if top.trace_id in turns:
             return
         work = next((span for span in spans if conventions.kind_of(span) is not Kind.OTHER), None)
         given = contents.input_of(top)
-        is_resume = (isinstance(given, dict) and "resume" in given) or str(given).startswith("Command(resume=")
+        is_resume = _is_an_answer(given)
         runs_a_call = work is not None and conventions.kind_of(work) is not Kind.MODEL and conventions.call_id(work)
         last = next(reversed(turns.values()), 0)
-        goes_on = bool(last and (is_resume or runs_a_call))
+        goes_on = bool(last and (is_resume or runs_a_call or given in ("null", "None")))
         turns[top.trace_id] = last if goes_on else last + 1
         if is_resume:
             self._event(RESUME, top, top.start - 1).text = as_text(
@@ -164,12 +165,12 @@ class _Run:
 
     def _end_trace(self, spans: Sequence[Span], events: list[Event], forest: Forest) -> None:
         events.sort(key=lambda event: event.seq)
-        if events and (question := self.thread.question):
-            question.outcome = OK if question.turn == events[0].turn else records.UNKNOWN
-            self.released.append(question)
-            self.thread.question = None
         questions = [event for event in events if event.kind == INTERRUPT]
-        self.thread.question = questions[-1] if questions else self.thread.question
+        if events:
+            for question in self.thread.questions:
+                question.outcome = OK if question.turn == events[0].turn else records.UNKNOWN
+            self.released += self.thread.questions
+            self.thread.questions = questions
         outcomes = {forest.endings[span].outcome for span in spans if span.parent_id is None}
         ending = _ENDINGS.get(outcomes.pop()) if len(outcomes) == 1 else None
         if events and ending:
@@ -284,6 +285,13 @@ class _Run:
             error.note(Note.RECOVERED)
         elif forest.endings[top].outcome is Outcome.OK:
             error.note(Note.CAUGHT)
+
+
+def _is_an_answer(given: Any) -> bool:
+    """A `Command(resume=...)`, and not a state that has a key called `resume`."""
+    if not isinstance(given, dict):
+        return str(given).startswith("Command(resume=")
+    return "resume" in given and given.keys() <= _COMMAND_FIELDS
 
 
 def _question_in(cause: str) -> str:

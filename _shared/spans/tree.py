@@ -71,7 +71,7 @@ class Forest:
         if ending.outcome is Outcome.ERROR:
             for child in sorted(self.children.get(span, ()), key=lambda it: -(it.end or 0)):
                 below = self.endings[self._origin[child]]
-                if below.outcome is Outcome.ERROR and below.cause and (ending.cause or "") in below.cause:
+                if below.outcome is Outcome.ERROR and below.cause and _is_same_error(ending.cause, below.cause):
                     return self._origin[child]
         return span
 
@@ -86,3 +86,8 @@ class Forest:
                 self.parent[span] = None
                 cycles += 1
         return cycles
+
+
+def _is_same_error(outer: str | None, inner: str) -> bool:
+    """The outer span may have only the message, without its type."""
+    return not outer or outer in (inner, inner.partition(": ")[2])

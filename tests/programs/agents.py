@@ -20,7 +20,7 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Command, Send
+from langgraph.types import Command, Send, interrupt
 from openinference.instrumentation.langchain import LangChainInstrumentor
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
@@ -151,6 +151,34 @@ def failed_then_updated(config):
     graph.update_state(config, asking())
 
 
+class Application(TypedDict, total=False):
+    resume: str
+    job: str
+
+
+def steps(*nodes, **options):
+    return StateGraph(Application).add_sequence(nodes).add_edge(START, nodes[0][0]).compile(saver, **options)
+
+
+def a_key_called_resume(config):
+    for name in ("Ann", "Bob", "Cy"):
+        steps(("score", lambda _: None)).invoke({"resume": name, "job": "cook"}, config)
+
+
+def resumed_with_none(config):
+    graph = steps(("score", lambda _: None), ("write", lambda _: None), interrupt_before=["write"])
+    graph.invoke({"job": "cook"}, config)
+    graph.invoke(None, config)
+
+
+def two_questions(config):
+    graph = StateGraph(Application)
+    for name in "ab":
+        graph.add_node(name, lambda _: interrupt("May I?") and None).add_edge(START, name)
+    asked = graph.compile(saver).invoke({"job": "cook"}, config)["__interrupt__"]
+    graph.compile(saver).invoke(Command(resume={it.id: "yes" for it in asked}), config)
+
+
 provider, truth = TracerProvider(), {}
 with open("spans.log", "w") as log:
     provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter(out=log)))
@@ -162,4 +190,6 @@ with open("spans.log", "w") as log:
         scene({"configurable": {"thread_id": scene.__name__}})
         truth[scene.__name__] = {"ran": ran[:], "sizes": replies[:]}
         del ran[:], replies[:]
+    for scene in (a_key_called_resume, resumed_with_none, two_questions):  # with no model and no tool
+        scene({"configurable": {"thread_id": scene.__name__}})
 Path("ran.json").write_text(json.dumps(truth))

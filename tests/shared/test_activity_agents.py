@@ -42,3 +42,15 @@ def test_an_update_mends_no_failure_and_a_structured_answer_is_no_tool(scenes):
     assert [it["thread_id"] for it in trace()["runs"] if it["outcome"] != "ok"] == ["failed_then_updated"]
     assert trace("--thread-id", "structured")["never_run"] == []
     assert [it["tool"] for it in trace("--thread-id", "replaced")["never_run"]] == ["refund"]
+
+
+@pytest.mark.parametrize(("flag", "name"), [("--db", "checkpoints.db"), ("--file", "spans.log")])
+@pytest.mark.parametrize(
+    ("scene", "turns"), [("a_key_called_resume", 3), ("resumed_with_none", 1), ("two_questions", 1)]
+)
+def test_what_is_a_new_turn_and_what_still_waits(scene, turns, flag, name, scenes):
+    data = call("transcript", flag, scenes / name, "--thread-id", scene, "--json").data
+    assert (data["turns"], data["status"]) == (turns, "finished")
+    assert [it["outcome"] for it in data["events"] if it["kind"] == "interrupt"] == ["ok"] * 2 * (
+        scene == "two_questions"
+    )

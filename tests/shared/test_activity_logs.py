@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 
 from _shared.events.notes import Notes
 from _shared.events.outcomes import judge
+from _shared.events.usage import usage_of
 from _shared.logs.dates import Dates
 from logs import START, anthropic, on, openai, rows, when, write_lines
-from support import ROOT, call
+from support import ROOT, call, events
 
 CALLS = [("read", {"path": 'é\u2028;,"\n'}, "x" * 140_000), ("sh", {"cmd": "ls"}, "Error: no"), ("read", {}, "ok")]
 EXPECTED = [(*it, "error" if it[0] == "sh" else "ok") for it in CALLS]
@@ -317,3 +318,52 @@ def test_a_status_that_is_not_known_is_not_ok():
     report = on("tool-calls", log, "--json").data
     assert [it["outcome"] for it in report["listed"]] == ["ok", "error", "error", "unknown"]
     assert "'odd'" in report["cannot_tell"][0]
+
+
+def sql_on(text, query):
+    Path("log.csv").write_text(text)
+    return call("search", "--file", "log.csv", "--sql", query, "--json").data["rows"]
+
+
+def test_a_result_row_may_repeat_its_arguments():
+    head = "call_id,tool,arguments,status\n"
+    assert sql_on(f"{head}1,pay,a,started\n1,pay,a,ok\n", "SELECT outcome FROM events") == [["ok"]]
+    assert sql_on(f"{head}1,pay,a,started\n1,pay,b,ok\n", "SELECT count(*) FROM events") == [[2]]
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [('tool,result,duration_ms\na,ok,"12,500"', 12.5), ("tool;result;duration_ms\na;ok;12,500", 0.0125)],
+)
+def test_a_comma_in_a_duration_goes_by_the_separator(text, seconds):
+    assert sql_on(text, "SELECT seconds FROM events") == [[pytest.approx(seconds, abs=0.0006)]]
+
+
+@pytest.mark.parametrize(
+    ("last", "total"),
+    [("Total tokens,,,300", 300), ("Total,,all,300", 300), ("totals-job,3,m,23", 323), ("b,2,m,200", 300)],
+)
+def test_tokens_of_totals_and_of_a_reply_in_two_rows(last, total):
+    text = f"run,response_id,model,input_tokens\na,1,m,\na,1,m,100\nb,2,m,200\n{last}\n"
+    assert sql_on(text, "SELECT sum(input_tokens) FROM events") == [[total]]
+
+
+def test_a_usual_name_for_the_time_wins_over_the_only_timestamp(database):
+    columns = f"{START} AS ts, now() + interval '30 days' AS expires_at, 'look' AS tool, 'ok' AS result"
+    database.sql(f"CREATE TABLE calls AS SELECT {columns}")
+    assert [it.time for it in events("--db", database.url, "--table", "calls")] == [START]
+
+
+@pytest.mark.parametrize(("total", "given"), [(1871, 1861), (3663, 3653)])
+def test_bedrocks_spelling_has_the_cache_inside_if_its_total_says_so(total, given):
+    usage = {"inputTokens": 1861, "outputTokens": 10, "totalTokens": total, "cacheReadInputTokens": 1792}
+    assert usage_of(usage).input == given
+
+
+def test_the_tokens_of_a_summary_count():
+    counts = [{"model": "m", "prompt_tokens": 900, "completion_tokens": 23, "response_id": "r"}]
+    state = {"execution_status": "finished", "stats": {"usage_to_metrics": {"condenser": {"token_usages": counts}}}}
+    condensed = {"kind": "Condensation", "timestamp": when(0), "summary": "s", "llm_response_id": "r"}
+    compacted = {"type": "compaction", "id": "c", "summary": "s", "usage": {"input": 900, "output": 23}}
+    for log in ([state, condensed], [{"type": "session", "id": "s", "cwd": "/"}, compacted]):
+        assert on("tokens", log, "--json").data["tokens"]["input"] == 900

@@ -1,5 +1,6 @@
 """What each runtime really stored, against what its scripted model counted."""
 
+import contextlib
 import json
 import re
 import sqlite3
@@ -87,6 +88,37 @@ def test_rows_with_no_time_take_their_messages(store, tmp_path):
     (listed,) = call("checkpoint", "--db", "chat.db", "--threads", "--json").data["threads"]
     assert listed["time"][:16] == json.loads(stored)[-1]["timestamp"][:16]
     assert call("checkpoint", "--db", "chat.db", "--threads", "--since", "1s", "--json").data["threads"] == []
+
+
+def changed(statement, *values):
+    (path,) = Path().glob("**/*.db")
+    with contextlib.closing(sqlite3.connect(path)) as connection, connection:
+        assert connection.execute(statement, values).rowcount
+
+
+def input_tokens():
+    return call("tokens", "--since", "2020-01-01", "--json").data["tokens"]["input"]
+
+
+def test_an_adk_reply_with_no_content_still_costs(store):
+    store("adk-v1-sqlite")
+    before, usage = input_tokens(), {"prompt_token_count": 2300}
+    event = json.dumps({"author": "shop", "error_code": "MAX_TOKENS", "usage_metadata": usage})
+    columns = "app_name, user_id, session_id, invocation_id, timestamp"
+    changed(f"INSERT INTO events (id, {columns}, event_data) SELECT 'new', {columns}, ? FROM events LIMIT 1", event)
+    assert input_tokens() == before + 2300 and "cut off" in call("failures").out
+
+
+@pytest.mark.parametrize(("provider", "more"), [("Anthropic", 1), ("OpenAI", 0)])
+def test_agno_keeps_its_providers_way_of_counting_the_cache(provider, more, store):
+    store("agno3-sqlite")
+    before = input_tokens()
+    reply = {"role": "assistant", "content": "Hi", "metrics": {"input_tokens": 100, "cache_read_tokens": 23}}
+    run = json.dumps({"run_id": "new", "model_provider": provider, "messages": [reply]})
+    changed("INSERT INTO agno_sessions (session_id, session_type, created_at) VALUES ('new', 'agent', 1790000000)")
+    columns = "run_id, session_id, run_type, run_index, created_at, run_data"
+    changed(f"INSERT INTO agno_runs ({columns}) VALUES ('new', 'new', 'agent', 0, 1790000000, ?)", run)
+    assert input_tokens() == before + 100 + 23 * more
 
 
 def test_n8ns_flat_messages_and_a_choice_between_stores(database):

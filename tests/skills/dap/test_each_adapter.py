@@ -121,7 +121,8 @@ def test_a_deadlock_gives_its_stack(dap):
 
 @pytest.mark.parametrize("dap", ["go"], indirect=True)
 def test_a_go_test_stops_at_its_failure(dap):
-    stop = dap("launch", "--go-test", "TestCompute")
+    assert dap("launch", "--go-test", "TestCompte").is_refusal(2, "did you mean 'TestCompute'")
+    stop = dap("launch", "--go-test", "TestCompute/2 * 3")
     assert stop.line(">").endswith("assertion") and "  got (int) = 6" in stop.lines
     ended = dap("continue")
     assert ended.lines[0] == "state: exited (exit code 1)" and "TestPasses" not in ended.out

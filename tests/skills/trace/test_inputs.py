@@ -180,3 +180,10 @@ def test_stdin_and_a_backend_that_has_no_protobuf(trace_sets, tmp_path):
     flags = [script_of("trace"), "--file", trace_sets / "forms/handbuilt-collector-framed-zstd.pb"]
     assert run([sys.executable, *flags, "--json"]).data["spans"] == 32
     assert run([bare, *flags]).is_refusal(3, "pip install zstandard")
+
+
+def test_a_caught_error_that_begins_like_the_real_one_is_not_its_cause():
+    node = span(1, name="a", error="ValueError: bad id", **in_node("a", 1))
+    Path("spans").write_text(line(node, span(2, 1, "inner", error="ValueError: bad id in the cache")))
+    (shown,) = call("trace", "--file", "spans", "--json").data["nodes"]
+    assert shown["cause"] == "ValueError: bad id"

@@ -14,7 +14,8 @@ from .base import Job
 def build_test(job: Job, environment: dict[str, str]) -> Message:
     """The launch's program, arguments and folder. A project that has never been built gets no `target` from us."""
     name = str(job.request["cargo_test"])
-    if not any((folder / "target").is_dir() for folder in (job.home, *job.home.parents)):
+    crates = (folder for folder in (job.home, *job.home.parents) if (folder / "Cargo.toml").is_file())
+    if not any((folder / "target").is_dir() for folder in crates):
         environment = {"CARGO_TARGET_DIR": str(job.scratch / "target"), **environment}
     built = _run(["cargo", "test", "--no-run", "--message-format=json-render-diagnostics"], job.home, environment)
     artifacts = [json.loads(line) for line in built.splitlines() if line.startswith("{")]

@@ -4,7 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
-from _shared.errors import Unreadable
+from _shared.errors import Unreadable, WrongCall, did_you_mean
 from _shared.host.debuggers import DEBUGGERS
 
 from ..messages import Request
@@ -30,7 +30,7 @@ class Go(Adapter):
             raise Unreadable("dlv needs go on PATH to build the program", "install Go, or give --program a built one")
         folder = program if program.is_dir() else program.parent
         if mode == "test":
-            pattern = "/".join(f"^{part}$" for part in test.split("/")) if test else "."
+            pattern = _pattern_of(test, folder) if test else "."
             arguments, cwd = ["-test.v", f"-test.run={pattern}", *arguments], cwd if job.request["cwd"] else folder
         # One file of a package does not build without the others, unless it is a script beside them.
         is_script = mode == "debug" and program.is_file() and _count_mains(folder) > 1
@@ -97,3 +97,13 @@ class Go(Adapter):
 
 def _count_mains(folder: Path) -> int:
     return sum(b"\nfunc main()" in path.read_bytes() for path in folder.glob("*.go"))
+
+
+def _pattern_of(test: str, folder: Path) -> str:
+    """Go passes when a pattern matches no test."""
+    sources = (path.read_text(errors="replace") for path in folder.glob("*_test.go"))
+    known = [name for text in sources for name in re.findall(r"(?m)^func ((?:Test|Example|Fuzz)\w*)\(", text)]
+    if (name := test.partition("/")[0]) not in known:
+        cause = f"{folder} has no test {name!r}{did_you_mean(name, known)}"
+        raise WrongCall(cause, "give its whole name, and --program its package's folder")
+    return "/".join(f"^{re.escape(part.replace(' ', '_'))}$" for part in test.split("/"))
