@@ -16,6 +16,12 @@ def select_thread(source: Source, wanted: str) -> str:
     return found[0] if len(found) == 1 else wanted
 
 
+def ambiguity(source: Source, wanted: str) -> list[str]:
+    """For an id that no thread has: a warning, if it is the start of several."""
+    found = source.threads_starting(wanted) if wanted else []
+    return [f"several ids start with that: {listed([*map(repr, found)])}; give more of it"] if len(found) > 1 else []
+
+
 def select_namespace(source: Source, thread_id: str, wanted: str | None) -> str:
     if not wanted:
         return ""

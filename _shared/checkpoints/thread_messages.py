@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import Any
 
-from ..display.values import Undecodable, fields_of
+from ..display.values import Undecodable, as_text, fields_of
 from ..events.ledger import Conversation, Ledger, Location
 from ..events.messages import Message, ToolRequest, ToolResult
 from ..events.notes import Notes
 from ..events.parser import read_message
-from ..events.records import UNANSWERED, Event, Note
+from ..events.records import DECLINED, UNANSWERED, Event, Note
 
 
 class Origin(Enum):
@@ -29,6 +29,7 @@ class ThreadMessages:
         self._ids: set[str] = set()
         self._counts: Counter[int] = Counter()  # by fingerprint
         self._nameless: Counter[int] = Counter()  # those of them that were written before they had an id
+        self._rewritten: set[int] = set()  # fingerprints that a known id has had since
         self._asked: dict[str | None, tuple[Event, ToolRequest]] = {}  # by id, with the request as last edited
         self._answered_by: dict[str | None, str | None] = {}  # the node
 
@@ -57,6 +58,19 @@ class ThreadMessages:
         for message in self._new(wanted, origin):
             self._add(message, at, origin, starts_turns)
         return not is_aside or bool(wanted)
+
+    def edits_in(self, value: Any) -> list[str]:
+        """What an update's value changes in messages that are known. Ask before `take`."""
+        edits = []
+        for message in filter(None, map(read_message, value if isinstance(value, list) else [value])):
+            if message.role == "remove":
+                edits.append("all replaced" if message.id == "__remove_all__" else f"removed {message.id}")
+            elif message.id in self._ids:
+                if message.fingerprint not in self._counts and message.fingerprint not in self._rewritten:
+                    edits.append(f"{message.role}: {message.text}")
+                changed = (it for it in message.requests if it.id in self._asked and it != self._asked[it.id][1])
+                edits += [f"{it.name}({as_text(it.arguments)})" for it in changed]
+        return edits
 
     def _read(self, items: list[Any], at: Location, is_aside: bool) -> list[Message]:
         messages = []
@@ -112,15 +126,19 @@ class ThreadMessages:
                 self._asked[request.id] = call, request
 
     def _answer(self, result: ToolResult, at: Location) -> None:
-        """A second result from the same node is a second run of the call, as after a fork."""
+        """A second result from the same node is a second run of the call, as after a fork. So is its first run
+        on a fork, if it was declined on another.
+        """
         conversation, node = self.conversation, self.conversation.path
         call = conversation.open.answer(result.id, result.name)
-        if call is None and node and self._answered_by.get(result.id) == node and result.id in self._asked:
+        if call is None and node and result.id in self._asked:
             earlier, request = self._asked[result.id]
-            call = self.ledger.again(conversation, earlier, at)
-            call.name = request.name
-            call.arguments = request.arguments
-            call.note(Note.RAN_AGAIN)
+            is_again = self._answered_by.get(result.id) == node
+            if is_again or (earlier.outcome == DECLINED and earlier.branch != conversation.branch):
+                call = self.ledger.again(conversation, earlier, at)
+                call.name = request.name
+                call.arguments = request.arguments
+                call.notes += (Note.RAN_AGAIN,) if is_again else ()
         self._answered_by[result.id] = node
         if call is None:
             self.ledger.answer(conversation, result, at)  # which counts it as answering nothing
@@ -135,6 +153,8 @@ class ThreadMessages:
             mark = message.fingerprint
             here[mark] = here.get(mark, 0) + 1
             if message.id in self._ids:
+                if mark not in self._counts:
+                    self._rewritten.add(mark)
                 continue
             if message.id:
                 self._ids.add(message.id)

@@ -52,6 +52,8 @@ class Note(StrEnum):
     SHARED_STEP = "shares its step"
     END_TIME = "time is when its step ended"
     HOLDS_STEPS = "holds other steps"
+    HANDED_OVER = "left no record, and its caller went on"
+    CLEARED = "cleared by an update"
 
 
 BAD_STOPS = (Note.CUT, Note.FILTERED, Note.MALFORMED, Note.EMPTY)

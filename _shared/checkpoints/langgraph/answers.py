@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ...display.values import Undecodable, fields_of, same
-from .entries import INPUT_TASK, INTERRUPT, RESUME, Write
+from .entries import ERROR, INPUT_TASK, INTERRUPT, RESUME, Write
 
 NOT_RECORDED = Undecodable("this answer was not stored")
 
@@ -28,6 +28,9 @@ def answers_of(namespace: str, rows: Sequence[Write], root_rows: Sequence[Write]
     if not asked <= _interrupt_ids(root_rows):  # the run has since stopped at another question
         last = []
     is_new = bool(last) and not (stored and same(last[0], stored[-1]))
+    has_raised_since = stored and any(row.channel == ERROR for row in rows)
+    if has_raised_since and _id_of_question(namespace, len(stored)) not in asked:
+        return Answers(stored)  # another try takes the answers that it has, and no new one
     if not went_on:
         return Answers(stored, tuple(last) if is_new else ())
     if is_new or not stored or _id_of_question(namespace, len(stored)) in asked:

@@ -1,12 +1,9 @@
 """A thread's checkpoints as events. They come from the write rows, so a message that was trimmed away still counts."""
 
-import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from ...backend.graphs import node_path
 from ...display.values import as_text, fields_of
 from ...events import records
 from ...events.ledger import Location
@@ -18,47 +15,19 @@ from ..thread_messages import Origin, ThreadMessages
 from . import steps
 from .entries import INPUT_TASK, SENDS, START, Entry, History, Key, Write
 from .histories import has_gap
-from .layout import Layout, was_resumed
+from .layout import Layout
+from .run_metadata import RunMetadata
+from .step_facts import StepFacts, graph_path, is_cancelled, is_of_update, joined, owner_of, rank, step_from
 from .stops import Stops
 
+_ROUNDING = 0.001  # seconds
 _UNSAVED = (
     "some steps were not saved: their messages have the next checkpoint's time, and those trimmed before it are lost"
 )
-_OWN_METADATA = ("source", "step", "parents", "writes", "thread_id", "counters_since_delta_snapshot")
-_OWN_PREFIXES = ("langgraph_", "checkpoint_", "delta_", "ls_", "__")
 
 
 def thread_events(history: History, named_key: str | None, notes: Notes) -> list[Event]:
     return _Thread(history, named_key, notes).events()
-
-
-@dataclass(slots=True)
-class _Step:
-    """What the tasks that ran from one checkpoint have in common."""
-
-    entry: Entry
-    result: Entry | None  # the checkpoint that they made
-    names: Mapping[str, str]  # each task's node
-    stopped: Mapping[str, Task]  # every task, if one of them raised or was interrupted
-    place: str
-    number: int | str
-    start: float | None
-    end: float | None  # None: not known
-    is_resumed: bool
-
-    def at(self, task_id: str) -> Location:
-        """A write row has no time. A step that was resumed ran at some time before its end, for an unknown while."""
-        task = self.stopped.get(task_id)
-        if not self.is_resumed:
-            seconds = None if self.end is None or self.start is None else max(0, self.end - self.start)
-            notes = (Note.STEP_TIME, Note.SHARED_STEP) if len(self.names) > 1 else (Note.STEP_TIME,)
-            return Location(self.start, self.place, self.number, seconds, notes)
-        if task and task.error is None and not task.interrupts:  # it had finished when another one stopped
-            return self.first_try()
-        return Location(self.end, self.place, self.number, notes=(Note.END_TIME,))
-
-    def first_try(self) -> Location:
-        return Location(self.start, self.place, self.number, notes=(Note.STEP_TIME,))
 
 
 class _Thread:
@@ -75,14 +44,15 @@ class _Thread:
         self.turns: dict[Key, int] = {}  # of the root's checkpoints
         self.names = {key: steps.task_names(entry) for key, entry in self.layout.entries.items() if entry.writes}
         self.parallel = {task for names in self.names.values() if len(names) > 1 for task in _twins(names)}
-        self.owners = {_owner(key.namespace) for key in self.layout.entries if key.namespace}
+        self.owners = {owner_of(key.namespace) for key in self.layout.entries if key.namespace}
         self.keyed = set[str]()  # the namespaces that have the messages' key
         for key, entry in self.layout.entries.items():
             if key.namespace not in self.keyed and self._has_messages_key(entry):
                 self.keyed.add(key.namespace)
         self.has_failed = False
         self.last_placed: Event | None = None  # an update from outside, or the last call that was moved
-        self.run_metadata: Mapping[str, Any] | None = None  # as stored; the steps of a run may share one
+        self.metadata = RunMetadata(self.layout)
+        self.update_rows: dict[Key, list[Write]] = {}  # by the update that wrote them
 
     def events(self) -> list[Event]:
         for moment in self.layout.moments():
@@ -119,92 +89,107 @@ class _Thread:
         else:
             conversation.turn = self.turns.get(root.parent, conversation.turn)
         conversation.branch = layout.branch_of(entry, of_step=of_step)
-        run = (layout.result_of(key) if of_step else None) or root
-        self._take_metadata(run)
+        conversation.metadata = self.metadata.of((layout.result_of(entry.key) if of_step else None) or entry)
         return key
-
-    def _take_metadata(self, run: Entry) -> None:
-        if run.metadata is not self.run_metadata:
-            self.run_metadata = run.metadata
-            metadata = {name: value for name, value in run.metadata.items() if _is_users(name)}
-            if metadata != self.conversation.metadata:
-                self.conversation.metadata = metadata
 
     def _add_state(self, entry: Entry) -> None:
         parent, state = self.layout.entries.get(entry.parent), self.states[entry.key]
         namespace, conversation = entry.key.namespace, self.conversation
-        graph = _graph_path(namespace)
+        graph = graph_path(namespace)
         at = Location(epoch_seconds(entry.time), f"{graph} step ".lstrip(), "?" if entry.step is None else entry.step)
         nodes: set[str] = set()
         if is_after_gap := has_gap(entry, parent):
             self.notes.remark(_UNSAVED)
         elif parent and entry.source == "loop":  # another run of the step before it
             nodes = set(self.names.get(parent.key, {}).values())
-        conversation.path = _join(graph, nodes.pop()) if len(nodes) == 1 else None
+        conversation.path = joined(graph, nodes.pop()) if len(nodes) == 1 else None
         conversation.lane = self._lane(namespace)
+        if entry.source == "update":
+            self._add_update(entry, parent, at)
         for key, value in state.items() if is_after_gap or entry.source != "input" else ():
             if steps.is_state_key(key, entry):
                 self._take(key, value, at, Origin.STATE, namespace, starts_turns=not namespace)
         given = state.get(START) if entry.source == "input" and not namespace else None
         if given is not None and not self.messages.take(given, at, Origin.INPUT, starts_turns=False):
             self.ledger.event(conversation, USER, at).text = _input_text(given)
+        for call in self.messages.answered:
+            call.time = at.time
+            call.metadata = conversation.metadata
+            self._place_after_the_wait(call)
         self.messages.answered.clear()
+
+    def _add_update(self, entry: Entry, parent: Entry | None, at: Location) -> None:
+        """An `update_state`. Where its rows were dropped, the keys that it changed are given with their new values."""
+        namespace = entry.key.namespace
+        if rows := self.update_rows.pop(entry.key, None):
+            written = [(row.channel, row.value) for row in rows if steps.is_state_key(row.channel, entry)]
+        else:
+            state = self.states[entry.key]
+            changed = (steps.changed_keys(entry, parent) or ()) if parent else state
+            written = [(key, state[key]) for key in changed if key in state and steps.is_state_key(key, entry)]
+        writes = {}
+        for key, value in written:
+            if edits := self.messages.edits_in(value):
+                writes[f"{key} (edited)"] = edits
+            origin = Origin.WRITE if rows else Origin.STATE
+            if not self._take(key, value, at, origin, namespace, starts_turns=not namespace):
+                writes[key] = value
+        self.messages.answered.clear()  # a result that it gives is no run of the call
+        self.last_placed = self.ledger.event(self.conversation, STEP, at, "update_state")
+        self.last_placed.writes = writes
 
     def _add_step(self, entry: Entry) -> None:
         if entry.problem:
             self.notes.skipped.add("checkpoints that cannot be decoded", f"{entry.key.id}: {entry.problem}")
         if not (entry.writes or entry.versions):
             return
-        step = self._step_from(entry)
+        step = step_from(entry, self.layout, self.names.get(entry.key, {}))
         rows: dict[str, list[Write]] = {}
+        update = self.layout.update_after(entry.key) if self.states else None
         for write in entry.writes:
-            rows.setdefault(write.task_id, []).append(write)
-        for task_id in rows if len(rows) < 2 else sorted(rows, key=lambda task_id: _rank(step, task_id)):
-            self._add_task(step, task_id, rows[task_id])
+            if update and is_of_update(write, step):
+                self.update_rows.setdefault(update.key, []).append(write)
+            else:
+                rows.setdefault(write.task_id, []).append(write)
+        for task_id in rows if len(rows) < 2 else sorted(rows, key=lambda task_id: rank(step, task_id)):
+            if step.is_resumed:
+                self._add_resumed_task(step, task_id, rows[task_id])
+            else:
+                self._add_task(step, task_id, rows[task_id])
         if step.result is None:
             self._add_unfinished(step)
 
-    def _step_from(self, entry: Entry) -> _Step:
-        result = self.layout.result_of(entry.key)
-        stopped: dict[str, Task] = {}
-        if any(write.channel in steps.CONTROL for write in entry.writes):
-            root = self.layout.entries.get(self.layout.roots.get(entry.key, entry.key), entry)
-            stopped = {task.id: task for task in steps.tasks_of(entry, root_rows=root.writes)}
-        is_retried = any(task.finished and (task.interrupts or task.error) for task in stopped.values())
-        return _Step(
-            entry,
-            result,
-            names=self.names.get(entry.key, {}),
-            stopped=stopped,
-            place=f"{_graph_path(entry.key.namespace)} step ".lstrip(),
-            number="?" if entry.step is None else entry.step + 1,
-            start=epoch_seconds(entry.time),
-            end=epoch_seconds(result.time) if result and steps.is_one_step(result, entry) else None,
-            is_resumed=result is not None and (is_retried or was_resumed(entry, result)),
-        )
+    def _add_resumed_task(self, step: StepFacts, task_id: str, rows: Sequence[Write]) -> None:
+        """Its question or error belongs to the run that began the step, and so does all of a task that ended then."""
+        conversation, first = self.conversation, len(self.stops.raised)
+        last_run = conversation.metadata
+        first_run = self.metadata.of(step.entry) if step.entry.source in ("loop", "input") else last_run
+        if step.has_ended_at_first_try(task_id):
+            conversation.metadata = first_run
+        self._add_task(step, task_id, rows)
+        for event in self.stops.raised[first:]:
+            event.metadata = first_run
+        conversation.metadata = last_run
 
-    def _add_task(self, step: _Step, task_id: str, rows: Sequence[Write]) -> None:
+    def _add_task(self, step: StepFacts, task_id: str, rows: Sequence[Write]) -> None:
         entry, conversation = step.entry, self.conversation
         namespace, node = entry.key.namespace, step.names.get(task_id)
         conversation.path = (
-            _join(_graph_path(namespace), node) if node and node != START else _graph_path(namespace) or None
+            joined(graph_path(namespace), node) if node and node != START else graph_path(namespace) or None
         )
         conversation.agent = conversation.path
         conversation.lane = self._lane(namespace) + (task_id if task_id in self.parallel else "")
         task, at = step.stopped.get(task_id), step.at(task_id)
-        if task and task.interrupts:
-            is_current = entry.key not in self.layout.children
+        if task and (task.interrupts or task.answers):
+            followers = {child.source for child in self.layout.children.get(entry.key, ())}
             self.stops.add_questions(
-                task, self._owner(step, task), step.first_try(), at._replace(seconds=None), is_current
+                task, self._owner(step, task), step.first_try(), at._replace(seconds=None), followers
             )
-        if node is None and (update := self._update_after(entry)):  # by someone else, perhaps, and later
-            at = Location(epoch_seconds(update.time), at.place, at.position)
-            self._take_metadata(update)
         first = len(self.ledger.held)
         writes = self._add_writes(step, node, rows, at)
         for call in self.messages.answered:
             self._ran_in(call, at)
-            if task and (task.interrupts or task.error):
+            if task and (task.interrupts or task.error) and call.outcome != records.DECLINED:
                 call.note(Note.MAY_HAVE_RUN_AGAIN)
         self.messages.answered.clear()
         is_finished = task is None or task.finished
@@ -212,12 +197,12 @@ class _Thread:
             self._add_input(step, task_id, writes, at, has_said=len(self.ledger.held) > first)
         else:
             self._add_node(step, task or Task(task_id, node, finished=True), writes, at)
-        if is_finished and step.result is None and (note := self._unapplied(entry)):
+        if is_finished and step.result is None and (note := self._unapplied(entry, rows)):
             for event in self.ledger.held[first:]:
                 if event.kind in (STEP, records.ASSISTANT):
                     event.note(note)
 
-    def _add_writes(self, step: _Step, node: str | None, rows: Sequence[Write], at: Location) -> dict[str, Any]:
+    def _add_writes(self, step: StepFacts, node: str | None, rows: Sequence[Write], at: Location) -> dict[str, Any]:
         """Takes the messages, and gives the other keys that were written."""
         entry, namespace = step.entry, step.entry.key.namespace
         is_input = entry.source == "input"
@@ -238,68 +223,83 @@ class _Thread:
             return False
         return self.messages.take(value, at, origin, starts_turns=starts_turns, is_aside=is_aside)
 
-    def _add_input(self, step: _Step, task_id: str, writes: Mapping[str, Any], at: Location, has_said: bool) -> None:
-        """The keys that a run's input or an update from outside wrote, beside messages."""
+    def _add_input(
+        self, step: StepFacts, task_id: str, writes: Mapping[str, Any], at: Location, has_said: bool
+    ) -> None:
+        """The keys that a run's input wrote, beside messages."""
         entry = step.entry
-        is_update = self._update_after(entry) is not None
         at = at._replace(seconds=None)
-        if entry.key.namespace and not is_update:
+        if entry.key.namespace:
             return
         if entry.source == "input" and writes and not has_said:
             self.ledger.event(self.conversation, USER, at).text = _input_text(writes)
-        elif writes or (has_said and entry.source != "input" and (is_update or task_id == INPUT_TASK)):
-            name = "update_state" if is_update else "input" if entry.source == "input" else "Command(update)"
+        elif writes or (has_said and entry.source != "input" and task_id == INPUT_TASK):
+            name = "input" if entry.source == "input" else "Command(update)"
             self.last_placed = self.ledger.event(self.conversation, STEP, at, name)
             self.last_placed.writes = writes
 
-    def _update_after(self, entry: Entry) -> Entry | None:
-        return next((child for child in self.layout.children.get(entry.key, ()) if child.source == "update"), None)
-
-    def _add_node(self, step: _Step, task: Task, writes: Mapping[str, Any], at: Location) -> None:
+    def _add_node(self, step: StepFacts, task: Task, writes: Mapping[str, Any], at: Location) -> None:
         holds_steps = task.id in self.owners or task.node in self.owners
-        is_cancelled = _is_cancelled(task, step)
+        was_cancelled = is_cancelled(task, step)
         if step.stopped or holds_steps:
-            self._add_error(step, task, is_cancelled)
+            self._add_error(step, task, was_cancelled)
         self.conversation.has_reply = True
         if not task.finished and task.error is None:
             return
         event = self.ledger.event(self.conversation, STEP, at, task.node)
-        event.outcome = OK if task.finished else UNANSWERED if is_cancelled else records.ERROR
+        event.outcome = OK if task.finished else UNANSWERED if was_cancelled else records.ERROR
         event.seconds = at.seconds
         event.writes = writes or None
         if holds_steps:
             event.note(Note.HOLDS_STEPS)
 
-    def _add_error(self, step: _Step, task: Task, is_cancelled: bool) -> None:
+    def _add_error(self, step: StepFacts, task: Task, was_cancelled: bool) -> None:
         is_asking = bool(task.interrupts) and not task.answers  # so its error is from an earlier attempt
         note = Note.RECOVERED if task.finished or is_asking else Note.CAUGHT if step.result else None
-        own = Task(task.id, task.node) if is_cancelled else task
+        own = Task(task.id, task.node) if was_cancelled else task
         error = self.stops.add_error(own, self._owner(step, task), step.first_try(), note)
         if error and not task.finished:
-            graph = _graph_path(step.entry.key.namespace)
+            graph = graph_path(step.entry.key.namespace)
             if call := self.stops.blame_call(task, error, self._sent(step.entry, task.id), graph):
                 self._ran_in(call, step.at(task.id))
 
-    def _add_unfinished(self, step: _Step) -> None:
+    def _add_unfinished(self, step: StepFacts) -> None:
         """For a step that made no checkpoint: a conflict between its tasks, and the nodes that left no row."""
         entry, conversation = step.entry, self.conversation
         if any(child.source != "input" for child in self.layout.children.get(entry.key, ())):
             return
-        graph = _graph_path(entry.key.namespace)
+        if entry.source == "update" and not entry.writes and conversation.branch:
+            return  # a fork that was given up before it was run
+        graph = graph_path(entry.key.namespace)
         conflict = steps.write_conflict(entry, steps.tasks_of(entry), lambda key: key == self.messages_key or None)
         if conflict:
-            conversation.path = _join(graph, conflict.node)
-            self.stops.add_error(conflict, _owner(entry.key.namespace), step.first_try(), None)
+            conversation.path = joined(graph, conflict.node)
+            self.stops.add_error(conflict, owner_of(entry.key.namespace), step.first_try(), None)
             self.has_failed |= entry is self.layout.head
         due = Counter(steps.next_nodes(entry) or ()) - Counter(step.names.values())
         for node in due.elements():
-            conversation.path = conversation.agent = _join(graph, node)
-            self.ledger.event(conversation, STEP, step.first_try(), node).outcome = UNANSWERED
+            conversation.path = conversation.agent = joined(graph, node)
+            event = self.ledger.event(conversation, STEP, step.first_try(), node)
+            event.outcome = UNANSWERED
+            if entry.key.namespace and self._may_have_handed_over(entry):
+                event.outcome = records.UNKNOWN
+                event.note(Note.HANDED_OVER)
+
+    def _may_have_handed_over(self, entry: Entry) -> bool:
+        """A node that returns a Command for the parent graph leaves no row. Its graph's caller then routes on.
+
+        A tool that calls a graph goes on too when it has caught that graph's recursion limit, so it does not count.
+        """
+        owner = owner_of(entry.key.namespace)
+        callers = [key for key, names in self.names.items() if names.get(owner) not in (None, "tools")]
+        rows = [write for key in callers for write in self.layout.entries[key].writes if write.task_id == owner]
+        return any(write.channel not in steps.CONTROL for write in rows)
 
     def _ran_in(self, call: Event, at: Location) -> None:
         """Until now a call had the time and place of the reply that asked for it."""
-        call.time = at.time
-        call.seconds = at.seconds
+        if not (call.time and at.time and at.time < call.time - _ROUNDING):  # as in the step around a subgraph
+            call.time = at.time
+            call.seconds = at.seconds
         call.path = self.conversation.path
         call.branch = self.conversation.branch
         call.metadata = self.conversation.metadata
@@ -317,12 +317,18 @@ class _Thread:
             self.ledger.move_after(call, max(waits, key=lambda it: it.seq))
             self.last_placed = call
 
-    def _unapplied(self, entry: Entry) -> Note | None:
-        """An update keeps the writes of tasks that had finished, and a new input drops them."""
+    def _unapplied(self, entry: Entry, rows: Sequence[Write]) -> Note | None:
+        """A new input drops the writes of tasks that had finished. Whether an update does depends on the release."""
+        if update := self.layout.update_after(entry.key):
+            keys = {row.channel for row in rows if steps.is_state_key(row.channel, entry)}
+            is_dropped = keys and keys.isdisjoint(steps.changed_keys(update, entry) or ())
+            return Note.NEVER_APPLIED if is_dropped else None
         followers = {child.source for child in self.layout.children.get(entry.key, ())}
         if followers - {"input"}:
             return None
         root = self.layout.roots.get(entry.key, entry.key)
+        if not followers and self.layout.result_of(root):  # a subgraph whose end was not saved
+            return None
         return Note.NEVER_APPLIED if followers or root in self.layout.children else Note.NOT_APPLIED_YET
 
     def _sent(self, entry: Entry, task_id: str) -> Any:
@@ -330,10 +336,10 @@ class _Thread:
         sends = [write.value for write in parent.writes if write.channel == SENDS] if parent else []
         return steps.send_argument(sends[index]) if index is not None and index < len(sends) else None
 
-    def _owner(self, step: _Step, task: Task) -> str:
+    def _owner(self, step: StepFacts, task: Task) -> str:
         """The task that this one runs in: a @task's caller, or the task that called its graph."""
         callers = (other.id for other in step.stopped.values() if task.is_call and not other.is_call)
-        return next(callers, _owner(step.entry.key.namespace))
+        return next(callers, owner_of(step.entry.key.namespace))
 
     def _lane(self, namespace: str) -> str:
         if not namespace:
@@ -356,38 +362,6 @@ def _twins(names: Mapping[str, str]) -> list[str]:
     """The tasks of a node that has several in one step."""
     counts = Counter(names.values())
     return [task for task, node in names.items() if counts[node] > 1]
-
-
-def _rank(step: _Step, task_id: str) -> int:
-    """A @task's stop comes before its caller's. A Command comes before the tasks that it resumed; an update, after."""
-    if task_id not in step.names:
-        return 0 if task_id == INPUT_TASK else 3
-    return 1 if step.names[task_id].startswith(("task ", "(task ")) else 2
-
-
-def _is_cancelled(task: Task, step: _Step) -> bool:
-    """A sibling's failure cancels async tasks, and that is stored like an error of their own."""
-    cancelled = {other.id for other in step.stopped.values() if (other.error or "").startswith("CancelledError")}
-    return task.id in cancelled and any(other.error and other.id not in cancelled for other in step.stopped.values())
-
-
-def _owner(namespace: str) -> str:
-    """The task that a subgraph runs in, or its node if the namespace has no task id."""
-    last = next((part for part in reversed(namespace.split("|")) if not part.isdigit()), "")
-    return last.partition(":")[2] or last
-
-
-def _graph_path(namespace: str) -> str:
-    return "/".join(node_path(namespace)) if namespace else ""
-
-
-def _join(graph: str, node: str) -> str:
-    return f"{graph}/{node}" if graph else node
-
-
-@functools.lru_cache(maxsize=1000)
-def _is_users(name: str) -> bool:
-    return name not in _OWN_METADATA and not name.startswith(_OWN_PREFIXES)
 
 
 def _input_text(value: Any) -> str:

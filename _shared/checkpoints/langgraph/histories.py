@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from .entries import START, Entry, History, Key, Store, Write
+from .entries import INTERRUPT, RESUME, START, Entry, History, Key, Store, Write
 
 
 def has_gap(entry: Entry, parent: Entry | None) -> bool:
@@ -11,7 +11,15 @@ def has_gap(entry: Entry, parent: Entry | None) -> bool:
     if parent is None:
         return entry.source != "input" or entry.parent_id is not None
     step = entry.step
-    return step is None or parent.step != step - 1 or (not parent.writes and entry.source != "input")
+    if step is None or parent.step != step - 1 or (not parent.writes and entry.source != "input"):
+        return True
+    return entry.source == "loop" and INTERRUPT in entry.seen and _has_only_its_pause(parent)
+
+
+def _has_only_its_pause(entry: Entry) -> bool:
+    """With `durability="exit"`, a task that was resumed leaves no rows of its end."""
+    paused = {write.task_id for write in entry.writes if write.channel == INTERRUPT}
+    return bool(paused) and not paused <= {it.task_id for it in entry.writes if it.channel not in (INTERRUPT, RESUME)}
 
 
 def states_needed(entries: Mapping[Key, Entry]) -> list[Key]:

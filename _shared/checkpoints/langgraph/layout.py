@@ -63,6 +63,10 @@ class Layout:
         """The checkpoint that the step from this one made; None if the step did not end."""
         return self._results.get(key)
 
+    def update_after(self, key: Key) -> Entry | None:
+        """The update whose rows hang on this checkpoint. Those of a later one were dropped as copies."""
+        return next((child for child in self.children.get(key, ()) if child.source == "update"), None)
+
     def branch_of(self, entry: Entry, *, of_step: bool) -> str | None:
         """The head of the abandoned branch that a checkpoint is on, or the step from it."""
         if not self.abandoned:
@@ -95,12 +99,16 @@ def _message_ids(values: Iterable[Any]) -> set[str]:
 
 
 def _with_updates_apart(writes: Sequence[Write]) -> list[Write]:
-    """`update_state` writes under the id of the task that it stands in for, as if that task had finished."""
+    """`update_state` writes under the id of the task that it stands in for, as if that task had finished.
+
+    Where no task was stopped, none had begun, or the step would have made a checkpoint.
+    """
     stopped = {write.task_id for write in writes if write.channel in CONTROL}
-    return [
-        write._replace(task_id=INPUT_TASK) if write.task_id in stopped and write.channel not in CONTROL else write
-        for write in writes
-    ]
+
+    def is_the_updates(write: Write) -> bool:
+        return write.channel not in CONTROL and (write.task_id in stopped if stopped else not write.path)
+
+    return [write._replace(task_id=INPUT_TASK) if is_the_updates(write) else write for write in writes]
 
 
 def was_resumed(entry: Entry, result: Entry) -> bool:

@@ -126,14 +126,17 @@ def task_names(entry: Entry) -> dict[str, str]:
     """Node by task id. Rows of `update_state` and of input belong to no node, and are left out."""
     paths = task_paths(entry)
     names = {task_id: name for task_id, path in paths.items() if (name := _pulled(path) or _node_in_path(path, entry))}
-    if not paths or any(write.path for write in entry.writes):
+    if not paths or all(write.path for write in entry.writes):
         return names
+    stopped = {write.task_id for write in entry.writes if write.channel in (ERROR, INTERRUPT)} - {INPUT_TASK}
+    if any(write.path for write in entry.writes):  # an older release, which stored no paths, may have stopped here
+        older = _paths_by_hash(entry, next_nodes(entry) or ()) if stopped - names.keys() else {}
+        return names | {it: _pulled(older.get(it, "")) or f"(task {it[:8]})" for it in stopped - names.keys()}
     due = next_nodes(entry) or ()
     unnamed = [task_id for task_id in paths if task_id not in names]
     unclaimed = Counter(due) - Counter(names.values())
     if len(unclaimed) == 1 and len(unnamed) <= unclaimed.total():
         return names | dict.fromkeys(unnamed, next(iter(unclaimed)))
-    stopped = {write.task_id for write in entry.writes if write.channel in (ERROR, INTERRUPT)}
     return names | {task_id: f"(task {task_id[:8]})" for task_id in unnamed if unclaimed or task_id in stopped}
 
 

@@ -3,8 +3,9 @@
 One that is raised in a subgraph is stored there, and again with each task around it. It is one event, the innermost.
 """
 
+import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from ...display.values import as_text, fields_of
@@ -25,21 +26,37 @@ class Stops:
         self.conversation = messages.conversation
         self.tool_nodes: set[str | None] = set()  # that have answered a call
         self.last_answer: Event | None = None
+        self.raised: list[Event] = []  # every question and error so far
         self._inside: dict[str, list[Event]] = {}  # by the task that a subgraph ran in
 
-    def add_questions(self, task: Task, owner: str, asked: Location, answered: Location, is_current: bool) -> None:
-        """`owner` is the task that this one's graph runs in. Of several questions only the last is stored."""
+    def add_questions(
+        self, task: Task, owner: str, asked: Location, answered: Location, followers: Collection[str | None]
+    ) -> None:
+        """`owner` is the task that this one's graph runs in. Of several questions only the last is stored.
+
+        `followers` are the sources of the checkpoints that came next.
+        """
         inner = [event for event in self._inner(task) if event.kind == INTERRUPT]
         if inner:
             self._inside.setdefault(owner, []).extend(inner)
+            for question in inner if "loop" in followers else ():
+                if question.outcome == UNANSWERED:  # with durability="exit", a subgraph's end is not saved
+                    question.outcome = OK
+                    self._answer(NOT_RECORDED, answered)
             return
+        if "loop" in followers and not task.finished:  # with durability="exit", only the pause left rows
+            answers = task.answers + (task.unapplied_answers or (NOT_RECORDED,))
+            task = dataclasses.replace(task, finished=True, answers=answers, unapplied_answers=())
         went_on = task.finished or (task.error is not None and bool(task.answers))
         for answer in task.answers[:-1] if went_on else task.answers:
             self._question(task, owner, asked, OK).note(Note.NOT_RECORDED)
             self._answer(answer, asked._replace(time=None))
         for question in task.interrupts:
-            outcome = OK if went_on else UNANSWERED if is_current else UNKNOWN
-            self._question(task, owner, asked, outcome).text = as_text(question)
+            outcome = OK if went_on else UNKNOWN if followers else UNANSWERED
+            event = self._question(task, owner, asked, outcome)
+            event.text = as_text(question)
+            if outcome == UNKNOWN and "update" in followers:
+                event.note(Note.CLEARED)
         for answer in task.answers[-1:] if went_on else ():
             self._answer(answer, answered)
         for answer in task.unapplied_answers:
@@ -60,6 +77,7 @@ class Stops:
         if error is None:
             error = self.ledger.event(self.conversation, records.ERROR, at, name)
             error.text = text
+            self.raised.append(error)
         if note and not (note is Note.CAUGHT and Note.RECOVERED in error.notes):
             error.note(note)
         self._inside.setdefault(owner, []).append(error)
@@ -97,6 +115,7 @@ class Stops:
     def _question(self, task: Task, owner: str, at: Location, outcome: str) -> Event:
         question = self.ledger.event(self.conversation, INTERRUPT, at, task.node)
         question.outcome = outcome
+        self.raised.append(question)
         self._inside.setdefault(owner, []).append(question)
         return question
 

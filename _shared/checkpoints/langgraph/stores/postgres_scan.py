@@ -112,12 +112,16 @@ class Scan:
 
 
 def _in_need_of_details(entries: Mapping[Key, Entry]) -> Iterator[Key]:
-    """Those whose tasks cannot be named from the write rows alone, or from which a run may not have gone on."""
+    """Those whose tasks cannot be named from the write rows alone, or from which a run may not have gone on.
+
+    An update and its parent too, whose versions tell which keys it changed.
+    """
     continued = {entry.parent for entry in entries.values() if entry.source == "loop"}
+    updated = {key for entry in entries.values() if entry.source == "update" for key in (entry.key, entry.parent)}
     for key, entry in entries.items():
         parent = entries.get(entry.parent)
         is_after_a_step = entry.source == "loop" and not has_gap(entry, parent)
-        if entry.format < 4 or (entry.writes and not any(write.path for write in entry.writes)):
+        if entry.format < 4 or key in updated or (entry.writes and not any(write.path for write in entry.writes)):
             yield key
         elif key not in continued:
             if (

@@ -78,7 +78,8 @@ def _content(row: Row, display: Display, width: int) -> str:
     if event.kind == ERROR:
         return f"error in {path or 'the run'}: {display.text(event.text or '', max(width, 300))}"
     if event.kind == INTERRUPT:
-        return f"interrupt in {path}{', never answered' if event.outcome == UNKNOWN else ''}: {said}"
+        fate = Note.CLEARED.value if Note.CLEARED in event.notes else "never answered"
+        return f"interrupt in {path}{f', {fate}' if event.outcome == UNKNOWN else ''}: {said}"
     if event.kind == RESUME:
         return f"resumed with: {said}"
     return f"{event.kind}{f' (in {path})' if path else ''}: {said}"
@@ -110,6 +111,8 @@ def _step(step: Event, display: Display, width: int) -> str:
     name = display.text(step.path or step.name or "", 80)
     if step.outcome == UNANSWERED:
         return f"{name} was due, and never finished"
+    if Note.HANDED_OVER in step.notes:
+        return f"{name} left no record, and its caller went on, as after a handoff"
     took = f" ({times.elapsed(step.seconds)})" if (step.seconds or 0) >= 0.1 else ""
     writes = [_assignment(key, value, display, width) for key, value in (step.writes or {}).items()]
     return f"{name}{took} wrote {listed(writes, 2 * width)}" if writes else f"{name}{took} ran"
