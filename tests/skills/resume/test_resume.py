@@ -230,3 +230,47 @@ today.add_edge(START, "route")
     assert printed.err == "" and run([sys.executable, "repair.py"]).code == 0
     state = graph.get_state(thread())
     assert state.next == ("pay",) and not breaches(inert(state.values["messages"]))
+
+
+UNDER_WAY = """
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Send, interrupt
+
+class State(MessagesState):
+    paid: bool
+
+def graph_of(**nodes):
+    builder = StateGraph(State)
+    for name, node in nodes.items():
+        builder.add_node(name, node)
+    return builder
+
+def work(task):
+    return {"paid": True} if task == "pay" else {}["down"]
+
+ask = lambda _: interrupt("May I?") and None
+joined = graph_of(quote=lambda _: {"paid": True}, review=ask, end=lambda _: None).add_edge(["quote", "review"], "end")
+joined.add_edge(START, "quote").add_edge(START, "review")
+inner = graph_of(charge=lambda _: None, confirm=ask).add_edge(START, "charge").add_edge("charge", "confirm")
+nested = graph_of(desk=inner.compile()).add_edge(START, "desk")
+asks_twice = graph_of(confirm=lambda _: interrupt("One?") and interrupt("Two?")).add_edge(START, "confirm")
+sent = graph_of(work=work).add_conditional_edges(START, lambda _: [Send("work", "pay"), Send("work", "ship")])
+"""
+
+
+@pytest.mark.parametrize(("name", "lost"), [("joined", "'quote'"), ("nested", "'desk'"), ("asks_twice", "answers")])
+def test_no_repair_is_made_that_would_lose_work_under_way(name, lost, database, tmp_path):
+    graph = getattr(backend(tmp_path, database.url, UNDER_WAY, f"app:{name}"), name).compile(database.saver())
+    graph.invoke({"messages": BROKEN["a call with no result"]()}, thread())
+    if name == "asks_twice":
+        graph.invoke(Command(resume="yes"), thread())
+    assert skill("resume", "--thread-id", "t", "--repair").is_refusal(2, "would lose", lost, "answer the interrupt")
+
+
+def test_a_repair_keeps_what_a_finished_task_wrote(database, tmp_path):
+    graph = backend(tmp_path, database.owner_url, UNDER_WAY, "app:sent").sent.compile(database.saver())
+    with pytest.raises(KeyError):
+        graph.invoke({"messages": BROKEN["a call with no result"]()}, thread())
+    assert graph.get_state(thread()).values["paid"]
+    Path("repair.py").write_text(skill("resume", "--thread-id", "t", "--repair").out)
+    assert "Mended" in run([sys.executable, "repair.py"]).out and graph.get_state(thread()).values["paid"]
