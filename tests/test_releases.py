@@ -70,3 +70,5 @@ def test_a_release_that_is_too_old_to_replay_is_named(tmp_path):
     write_files(tmp_path, {"app.py": source, "requirements.txt": ""})
     flags = "--graph", "app:graph", "--input", '{"messages": ["hi"]}'
     assert run([sys.executable, script_of("pipeline"), *flags]).is_refusal(3, "LangGraph 0.6 or newer", "0.3.21")
+    checkup = run([sys.executable, script_of("doctor"), "--graph", "app:graph", "--json"]).data
+    assert [it["missing"] for it in checkup["skills"] if it["skill"] == "pipeline"] == ["replay"]

@@ -89,7 +89,7 @@ def connect_postgres(backend: Backend, exits: contextlib.ExitStack, *, may_write
     """For what only Postgres has."""
     address = find_database(backend)
     if not isinstance(address, PostgresAddress):
-        found = f"{address.shown} is not Postgres" if address else f"no database was found for {backend.root}"
+        found = f"{address.shown} is not Postgres" if address else f"no Postgres database was found for {backend.root}"
         raise WrongCall(found, "give --db a postgresql:// URL, or --backend the folder of your application")
     database = connect(backend, address, exits, may_write=may_write)
     assert isinstance(database, Postgres)

@@ -25,6 +25,8 @@ class Scrubber:
             return self._text(value, name)
         if isinstance(value, bytes):
             return self._text(value.decode(errors="surrogateescape"), name).encode(errors="surrogateescape")
+        if type(value) is int and isinstance(name, str) and self.redact(str(value), name) != str(value):
+            return 0  # as a phone number; its class may want a number
         if isinstance(value, Mapping):
             return {self(key): self(item, name_of_field(value, key)) for key, item in value.items()}
         if isinstance(value, list):

@@ -18,6 +18,7 @@ from ..checkpoints.records import Checkpoint, Task
 from ..display.values import fields_of
 from ..errors import WrongCall, did_you_mean
 from ..events.messages import Message
+from ..events.outcomes import replacement
 from ..events.parser import read_message
 from ..files.small import read_json_object
 from ..settings import Backend, Setting
@@ -104,6 +105,9 @@ class _Taking:
                     self.recording.replies[path].append(item)
                 elif message.results and (key := self.calls.get(message.results[0].id)):
                     rest = self._live_rows(thread, checkpoint.id, task.id) if is_first_result else []
+                    if edit := replacement(message.results[0].content):  # the middleware adds its note again
+                        key = call_key(*edit[:2])
+                        item = {**(fields_of(item) or {}), "content": edit[2]}
                     self.recording.results[key].append(Result(item, rest, path, is_from_inside))
                     is_first_result = False
 
@@ -196,9 +200,9 @@ def _replace(backend: Backend, setting: Setting, result: Any, recording: Recordi
     async def async_mock(*_: Any, **__: Any) -> Any:
         return mock()
 
-    replacement = async_mock if inspect.iscoroutinefunction(original) else mock
+    stand_in = async_mock if inspect.iscoroutinefunction(original) else mock
     if owner:
-        setattr(holder, name, replacement)
+        setattr(holder, name, stand_in)
     for module in list(sys.modules.values()):  # `from module import function` made copies of the name
         if isinstance(names := getattr(module, "__dict__", None), dict):
-            names.update({alias: replacement for alias, value in list(names.items()) if value is original})
+            names.update({alias: stand_in for alias, value in list(names.items()) if value is original})

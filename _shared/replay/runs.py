@@ -130,16 +130,20 @@ def within_timeout(backend: Backend, work: Callable[[], object]) -> BaseExceptio
     return raised[0] if raised else None
 
 
-def copy_of(graph: Any, start: Start, thread_id: str) -> Any:
-    """The graph on an in-memory saver and store, with the thread's state."""
-    from .memory import ReplaySaver, ReplayStore
-
+def require_a_release_that_replays() -> None:
     installed = importlib.metadata.version("langgraph")
     if tuple(map(int, installed.split(".")[:2])) < _OLDEST:
         raise Unreadable(
             f"a replay needs LangGraph 0.6 or newer, and {sys.executable} has {installed}",
-            "name another interpreter with --python; the skills that only read work with this one",
+            "upgrade the backend's LangGraph; until then transcript, checkpoint and the others that only read work",
         )
+
+
+def copy_of(graph: Any, start: Start, thread_id: str) -> Any:
+    """The graph on an in-memory saver and store, with the thread's state."""
+    from .memory import ReplaySaver, ReplayStore
+
+    require_a_release_that_replays()
     saver = ReplaySaver()
     seed(saver, graph, start, thread_id)
     store = ReplayStore(graph.store)

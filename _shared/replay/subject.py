@@ -17,7 +17,7 @@ from ..checkpoints.langgraph.entries import START, Contents, Entry, Key, Store, 
 from ..checkpoints.langgraph.source import LangGraphSource
 from ..checkpoints.langgraph.thread import LangGraphThread
 from ..checkpoints.records import Checkpoint, Source, Storage, ThreadFilter
-from ..checkpoints.selection import select_checkpoint, select_namespace, select_thread
+from ..checkpoints.selection import ambiguity, select_checkpoint, select_namespace, select_thread
 from ..checkpoints.sessions import SessionSource
 from ..checkpoints.sources import open_source
 from ..display.text import listed
@@ -133,7 +133,7 @@ def open_subject(backend: Backend, args: argparse.Namespace) -> Iterator[Subject
             absent = NoSuchThread(
                 f"{source.origin()['source']} has no thread {args.thread_id!r}", f"the newest: {newest}"
             )
-            absent.lines = [*lines, f"newest threads: {newest}"]
+            absent.lines = [*lines, *ambiguity(source, args.thread_id), f"newest threads: {newest}"]
             absent.data = {**source.origin(), "found": False}
             raise absent
         yield Subject(

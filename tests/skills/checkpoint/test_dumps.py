@@ -149,3 +149,18 @@ def test_the_summary_of_a_failed_thread(restored):
         == f"  route ({size} B, by parse at step 1): fixture_models.Route(target='fail', score=0.9)"
     )
     assert shown.out.count("--- checkpoint @") == 3
+
+
+def test_the_start_of_several_ids_is_called_that(restored):
+    shown = checkpoint("--db", restored("py1_3").url, "--thread-id", "sen")
+    assert shown.code == 0 and "'send', 'send_failed'" in shown.line("warning: several ids")
+
+
+def test_an_error_of_an_older_release_stays_after_a_newer_one_wrote_beside_it(database):
+    database.restore("py0_2").saver()
+    database.sql(
+        "INSERT INTO checkpoint_writes SELECT thread_id, checkpoint_ns, checkpoint_id, 'newer', 0, 'notes', "
+        "'null', '', '~__pregel_pull, tools' FROM checkpoint_writes "
+        "WHERE thread_id = 'failed' AND channel = '__error__'"
+    )
+    assert "lookup backend is down" in checkpoint("--db", database.url, "--thread-id", "failed").line("errors:")

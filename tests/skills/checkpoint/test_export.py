@@ -63,8 +63,8 @@ def test_secrets_and_people_are_in_no_byte_of_it(database):
     text = "I am Zoë Silva (ZOË SILVA), ana@example.com, +44 20 7946 0958 or (415) 555-0132; order 2027-01-13, 1234567"
     lookup = (
         "look",
-        {"api_key": "s3cr3t-Zx91", "phone": "4155550132"},
-        {"who": "Zoë Silva", "note": "x\nAna@example.com"},
+        {"api_key": "s3cr3t-Zx91", "phone": "4155550132", "fax": 4155550132},
+        {"who": "Zoë  Silva", "note": "x\nAna@example.com", "url": "/?e=ana%40example.com", "tel": 4155550132},
     )
     about = {"email": "ana@example.com", "auth_token": "t0ken-Zx91"}
     Chats(database.saver()).say("ana@example.com", text, calls=[lookup], metadata=about, reply="password=hunter2-Zx9")
@@ -81,7 +81,13 @@ def test_secrets_and_people_are_in_no_byte_of_it(database):
         events[0]["text"]
         == "I am [text-1] ([text-1]), person1@example.invalid, [phone-1] or [phone-2]; order 2027-01-13, 1234567"
     )
-    assert json.loads(events[2]["result"]) == {"who": "[text-1]", "note": "x\nperson1@example.invalid"}
+    assert json.loads(events[2]["result"]) == {
+        "who": "[text-1]",
+        "note": "x\nperson1@example.invalid",
+        "url": "/?e=person1@example.invalid",
+        "tel": "[phone-2]",
+    }
+    assert events[2]["arguments"]["fax"] == 0
 
 
 def test_sizes_are_those_of_the_rows(database):

@@ -216,4 +216,41 @@ today = chain(("ask", lambda _: {"messages": [AIMessage("", tool_calls=[call("1"
 def test_a_written_test_of_a_step_that_waits_says_how_little_it_checks(recorded):
     recorded('from langgraph.types import interrupt\ntoday = chain(("ask", lambda _: interrupt("May I?")))')
     shown = replay("--node", "ask", "--write-test", "test_it.py")
-    assert shown.line("the step recorded no update") and "no longer raises" not in shown.out
+    assert shown.line("the step paused") and "no longer raises" not in shown.out
+
+
+def test_a_written_test_of_a_node_with_several_tasks(recorded):
+    source = """
+from langgraph.types import Send
+today = StateGraph(State).add_node("work", lambda number: {"messages": [AIMessage(f"part {number}")]})
+today.add_conditional_edges(START, lambda _: [Send("work", number) for number in range(3)])
+"""
+    recorded(source)
+    replay("--node", "work", "--write-test", "test_it.py")
+    assert Path("test_it.json").read_text().count("part 2") >= 1 and run_test().code == 0
+
+
+def test_a_persons_update_is_not_what_a_failed_step_is_held_to(recorded):
+    graph = recorded('today = chain(("look", lambda state: {"owner": {}["plan"]}))')
+    failed = graph.get_state(thread()).config["configurable"]["checkpoint_id"]
+    graph.update_state(thread(), {"owner": "by hand"}, as_node="look")
+    replay("--node", "look", "--checkpoint-id", failed, "--write-test", "test_it.py")
+    change('{}["plan"]', '"nobody"')
+    assert run_test().code == 0
+
+
+def test_a_call_that_a_person_edited_is_answered_from_the_record(recorded):
+    source = """
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+
+@tool
+def pay(amount: int = 0) -> str:
+    "Pays."
+    return f"paid {amount}"
+
+today = create_agent(Remote(), [pay], middleware=[HumanInTheLoopMiddleware({"pay": True})]).builder
+"""
+    edit = {"decisions": [{"type": "edit", "edited_action": {"name": "pay", "args": {"amount": 23}}}]}
+    recorded(source, "!pay", "Done.", inputs=[{"messages": ["Go."]}, Command(resume=edit)])
+    data = replay("--node", "tools", "--json").data
+    assert data["stopped"] == [] and data["steps"][0]["recorded"]["verdict"] == "the same update"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from _shared.checkpoints.records import Checkpoint, Source, Status, Storage, Thread, ThreadFilter
-from _shared.checkpoints.selection import select_checkpoint, select_namespace, select_thread
+from _shared.checkpoints.selection import ambiguity, select_checkpoint, select_namespace, select_thread
 from _shared.display import Display
 from _shared.display.text import shell_word
 from _shared.errors import WrongCall
@@ -45,7 +45,7 @@ def report(source: Source, backend: Backend, args: argparse.Namespace, display: 
         body = NotFound(
             args.thread_id, source.elsewhere(args.thread_id), newest.threads if newest else None, calls, command
         )
-    warnings = [*backend.warnings, *thread.warnings()]
+    warnings = [*backend.warnings, *thread.warnings(), *([] if thread.ids else ambiguity(source, args.thread_id))]
     return Report(source.origin(), warnings, body, _check_code(body))
 
 

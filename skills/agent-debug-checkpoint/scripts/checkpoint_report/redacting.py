@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-_EMAIL = r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+"
+_EMAIL = r"(?<![\w.+-])[\w.+-]{1,64}(?:@|%40)[\w-]+(?:\.[\w-]+)+"
 _PHONE = (
     r"(?<![\w.:/+-])(?:(?:\+|00)[1-9][ .()-]{0,2}\d(?:[ .()-]{0,2}\d){5,12}"
     r"|(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}"
@@ -21,7 +21,8 @@ _STRUCTURE = ("id", "tool_call_id", "type", "role")
 class Redactor:
     def __init__(self, texts: Sequence[str]) -> None:
         self.given = {spelling.lower(): text.lower() for text in texts for spelling in (text, json.dumps(text)[1:-1])}
-        given = "|".join(map(re.escape, sorted(self.given, key=len, reverse=True))) or "(?!)"
+        spellings = sorted(self.given, key=len, reverse=True)
+        given = "|".join(r"\s+".join(map(re.escape, text.split())) for text in spellings if text.strip()) or "(?!)"
         self.pattern = re.compile(f"(?P<email>{_EMAIL})|(?P<text>{given})|(?P<phone>{_PHONE})", re.IGNORECASE)
         self.stand_ins: dict[str, dict[str, str]] = {"email": {}, "phone": {}, "text": {}}
 
@@ -35,15 +36,20 @@ class Redactor:
         parts[::2] = [
             self.pattern.sub(lambda match: self._stand_in(match.lastgroup or "", match[0]), part) for part in parts[::2]
         ]
-        return _NAMED_PHONE.sub(lambda match: match[1] + self._stand_in("phone", match[2]), "".join(parts))
+        return _NAMED_PHONE.sub(self._named_phone, "".join(parts))
+
+    def _named_phone(self, match: re.Match[str]) -> str:
+        """A number in JSON text gets quotes, so that the text stays JSON."""
+        key_ends = re.search(r'(\\?"):\s*$', match[1])
+        quote = key_ends[1] if key_ends else ""
+        return f"{match[1]}{quote}{self._stand_in('phone', match[2])}{quote}"
 
     def counts(self) -> dict[str, int]:
         return {kind: len(known) for kind, known in self.stand_ins.items()}
 
     def _stand_in(self, kind: str, original: str) -> str:
-        same = (
-            re.sub(r"\D", "", original)[-9:] if kind == "phone" else self.given.get(original.lower(), original.lower())
-        )
+        plain = " ".join(original.lower().replace("%40", "@").split())
+        same = re.sub(r"\D", "", original)[-9:] if kind == "phone" else self.given.get(plain, plain)
         known = self.stand_ins[kind]
         number = len(known) + 1
         return known.setdefault(same, f"person{number}@example.invalid" if kind == "email" else f"[{kind}-{number}]")

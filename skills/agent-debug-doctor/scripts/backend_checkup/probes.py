@@ -30,6 +30,7 @@ from _shared.display.text import counted, listed
 from _shared.errors import STARTED_BY, SkillError, WrongCall, did_you_mean, require
 from _shared.events.selection import Selection
 from _shared.host import debuggers
+from _shared.replay.runs import require_a_release_that_replays
 from _shared.sessions.stores import find_store
 from _shared.settings import Backend
 from _shared.spans.sources import find_spans
@@ -56,6 +57,7 @@ def probe_all(backend: Backend, args: argparse.Namespace) -> dict[str, Finding]:
         "versions": _versions,
         "environment": _environment,
         "graph": _graph,
+        "replay": _replay,
         "functions in the settings": _own_code,
         "database": _database,
         "saver": _saver,
@@ -142,6 +144,16 @@ def _graph(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]
         if lazy.failure:
             raise lazy.failure
         return f"{lazy.label}: {listed([name for name in graph.nodes if not name.startswith('__')], 200)}", None
+
+
+def _replay(*_: object) -> tuple[str, str | None]:
+    try:
+        require_a_release_that_replays()
+    except importlib.metadata.PackageNotFoundError:
+        return "of your own functions only, with no LangGraph", None
+    except SkillError as error:
+        return error.cause, error.remedy
+    return "this LangGraph can", None
 
 
 def _own_code(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:

@@ -56,6 +56,8 @@ def readiness(backend: Backend, found: Mapping[str, Finding]) -> list[Readiness]
     }
     results = []
     for skill, names in needs.items():
+        if "graph" in names and skill in ("thread-context", "pipeline"):
+            names = [*names, "replay"]
         lacking = next((found[name] for name in names if found[name].remedy), None)
         if lacking and found["interpreter"].remedy:
             lacking = found["interpreter"]

@@ -23,6 +23,7 @@ from _shared.events.parser import read_message
 from _shared.files.new import new_file, require_new
 from _shared.replay.commands import command_of
 from _shared.replay.doors import Doors
+from _shared.replay.recording import as_output
 from _shared.replay.runs import configurable_of, context_of
 from _shared.replay.setting_up import Replay
 from _shared.replay.subject import Subject
@@ -46,6 +47,7 @@ def write(args: argparse.Namespace, collect: Callable[[], tuple[Report, dict[Pat
     lines = [
         f"written: {test}, and its fixture {fixture.name}; read that before you commit it, as only secrets are masked",
         "it needs: pytest and the backend's own packages; no database, no network and nothing of this pack",
+        "it loads no .env: export the variables that the node reads, such as a model's name",
         _what_it_checks(json.loads(files[fixture])),
     ]
     data = {**report.data, "written": [str(test), str(fixture)]}
@@ -58,7 +60,7 @@ def _what_it_checks(fixture: Mapping[str, Any]) -> str:
     if fixture["recorded_error"]:
         return "it passes when the step no longer raises"
     return (
-        "the step recorded no update and no error, so the test checks only that it does not raise: "
+        "the step paused or left no record, so the test checks only that it does not raise: "
         "put the right update under `expected` in the fixture"
     )
 
@@ -75,7 +77,7 @@ def files_of(
 
 def _fixture(replay: Replay, doors: Doors, outcome: Outcome, args: argparse.Namespace) -> dict[str, Any]:
     scrub, start, answers = Scrubber(args.show_secrets), outcome.start, outcome.answers
-    recorded = next((it for it in outcome.recorded or () if it.node == args.node), None)
+    tasks = [it for it in outcome.recorded or () if it.node == args.node]
     replies = [
         {"content": reply} if not isinstance(reply, dict) else {"content": "", **reply}
         for reply in answers.mock_replies
@@ -95,8 +97,11 @@ def _fixture(replay: Replay, doors: Doors, outcome: Outcome, args: argparse.Name
         "real_tools": sorted(doors.real_tools),
         "functions": replay.mocks["functions"],
     }
-    expected = recorded.output if recorded and recorded.output is not None else None
-    about = {"format": FORMAT, "recorded_error": scrub(recorded.error) if recorded else None}
+    error = next((task.error for task in tasks if task.error), None)
+    # What follows an error may be a person's update, and the test ends at an interrupt, before what follows that.
+    is_comparable = tasks and all(it.output is not None and not (it.error or it.has_interrupt) for it in tasks)
+    expected = as_output(pair for task in tasks for pair in (task.output or {}).items()) if is_comparable else None
+    about = {"format": FORMAT, "recorded_error": scrub(error)}
     return about | {"expected": _as_json(scrub(expected))} | {key: _as_json(scrub(it)) for key, it in fixture.items()}
 
 
