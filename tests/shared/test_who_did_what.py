@@ -1,6 +1,7 @@
 """Several people act on one thread. Each event must have the run in which it really happened."""
 
 import contextlib
+import random
 import sqlite3
 from typing import Annotated, TypedDict
 
@@ -172,3 +173,53 @@ def test_a_handoff_is_no_failure(scene):
     scene.run(builder.add_edge(START, "front").compile(), "ann", saying("transfer"))
     reply, handoff = scene.events("assistant", "tool")
     assert handoff.time >= reply.time and call("failures", *scene.flags, "--json").data["groups"] == []
+
+
+def stored_results(saver, config):
+    """By the saver's own account. A call that ended after its sibling had raised may have left none."""
+    found = list(saver.list(config))
+    lists = [it.checkpoint["channel_values"].get("messages", []) for it in found]
+    lists += [value for it in found for _, channel, value in it.pending_writes if channel == "messages"]
+    return sorted({one.tool_call_id for messages in lists for one in messages if one.type == "tool"})
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("nested", [False, True])
+def test_whatever_people_do_each_stored_result_is_one_event(nested, durability, scene):
+    chance, expected = random.Random(23), {}
+
+    def flaky():
+        """Raises every other time."""
+        if chance.random() < 0.5:
+            raise ConnectionError("down")
+        return "done"
+
+    graph = chain(("desk", scene.agent(flaky))) if nested else scene.agent(flaky)
+    graph = graph.copy({"checkpointer": scene.saver})
+    for number in range(25):
+        config = thread(f"t{number}")
+        for user in map(str, range(chance.randint(1, 5))):
+            state = graph.get_state(config)
+            given = {"messages": [HumanMessage(" ".join(chance.sample(["pay", "ask", "flaky"], chance.randint(0, 3))))]}
+            if state.next and chance.random() < 0.8:
+                given = Command(resume={it.id: "yes" for it in state.interrupts}) if state.interrupts else None
+            scene.run(graph, user, given, config | {"max_concurrency": 1}, durability=durability)
+        expected[f"t{number}"] = stored_results(scene.saver, config), not graph.get_state(config).next
+    found = events(*scene.flags)
+    for thread_id, (ran, is_finished) in expected.items():
+        own = [it for it in found if it.thread_id == thread_id]
+        assert sorted(it.call_id for it in own if it.kind == "tool" and it.outcome == "ok") == ran, thread_id
+        assert (own[-1].ending == "finished") == is_finished, thread_id
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_a_retry_that_ends_the_run_is_seen(durability, scene):
+    def reply(state):
+        if get_config()["metadata"]["user"] == "ann":
+            raise ConnectionError("down")
+        return {"messages": [AIMessage("Back.")]}
+
+    for user, given in (("ann", saying("Go")), ("bob", None)):
+        scene.run(chain(("reply", reply)), user, given, durability=durability)
+    error, said = scene.events("error", "assistant")
+    assert (said.text, said.metadata["user"]) == ("Back.", "bob") and "a later attempt succeeded" in error.notes

@@ -185,6 +185,8 @@ class _Thread:
             self.stops.add_questions(
                 task, self._owner(step, task), step.first_try(), at._replace(seconds=None), followers
             )
+        if node not in (None, START) and (step.stopped or task_id in self.owners or node in self.owners):
+            self._add_error(step, task or Task(task_id, node or "", finished=True))
         first = len(self.ledger.held)
         writes = self._add_writes(step, node, rows, at)
         for call in self.messages.answered:
@@ -239,26 +241,23 @@ class _Thread:
             self.last_placed.writes = writes
 
     def _add_node(self, step: StepFacts, task: Task, writes: Mapping[str, Any], at: Location) -> None:
-        holds_steps = task.id in self.owners or task.node in self.owners
-        was_cancelled = is_cancelled(task, step)
-        if step.stopped or holds_steps:
-            self._add_error(step, task, was_cancelled)
         self.conversation.has_reply = True
         if not task.finished and task.error is None:
             return
         event = self.ledger.event(self.conversation, STEP, at, task.node)
-        event.outcome = OK if task.finished else UNANSWERED if was_cancelled else records.ERROR
+        event.outcome = OK if task.finished else UNANSWERED if is_cancelled(task, step) else records.ERROR
         event.seconds = at.seconds
         event.writes = writes or None
-        if holds_steps:
+        if task.id in self.owners or task.node in self.owners:
             event.note(Note.HOLDS_STEPS)
 
-    def _add_error(self, step: StepFacts, task: Task, was_cancelled: bool) -> None:
+    def _add_error(self, step: StepFacts, task: Task) -> None:
         is_asking = bool(task.interrupts) and not task.answers  # so its error is from an earlier attempt
-        note = Note.RECOVERED if task.finished or is_asking else Note.CAUGHT if step.result else None
-        own = Task(task.id, task.node) if was_cancelled else task
+        has_ended = task.finished or (step.is_resumed and not task.is_call)  # its rows of that may not be saved
+        note = Note.RECOVERED if has_ended or is_asking else Note.CAUGHT if step.result else None
+        own = Task(task.id, task.node) if is_cancelled(task, step) else task
         error = self.stops.add_error(own, self._owner(step, task), step.first_try(), note)
-        if error and not task.finished:
+        if error and not has_ended:
             graph = graph_path(step.entry.key.namespace)
             if call := self.stops.blame_call(task, error, self._sent(step.entry, task.id), graph):
                 self._ran_in(call, step.at(task.id))

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from .entries import INTERRUPT, RESUME, START, Entry, History, Key, Store, Write
+from .entries import ERROR, INTERRUPT, START, Entry, History, Key, Store, Write
+from .layout import was_resumed
+from .steps import CONTROL
 
 
 def has_gap(entry: Entry, parent: Entry | None) -> bool:
@@ -13,13 +15,13 @@ def has_gap(entry: Entry, parent: Entry | None) -> bool:
     step = entry.step
     if step is None or parent.step != step - 1 or (not parent.writes and entry.source != "input"):
         return True
-    return entry.source == "loop" and INTERRUPT in entry.seen and _has_only_its_pause(parent)
+    return entry.source == "loop" and was_resumed(parent, entry) and _has_only_its_stop(parent)
 
 
-def _has_only_its_pause(entry: Entry) -> bool:
-    """With `durability="exit"`, a task that was resumed leaves no rows of its end."""
-    paused = {write.task_id for write in entry.writes if write.channel == INTERRUPT}
-    return bool(paused) and not paused <= {it.task_id for it in entry.writes if it.channel not in (INTERRUPT, RESUME)}
+def _has_only_its_stop(entry: Entry) -> bool:
+    """With `durability="exit"`, a task that was resumed or retried leaves no rows of its end."""
+    stopped = {write.task_id for write in entry.writes if write.channel in (INTERRUPT, ERROR)}
+    return not stopped <= {write.task_id for write in entry.writes if write.channel not in CONTROL}
 
 
 def states_needed(entries: Mapping[Key, Entry]) -> list[Key]:
