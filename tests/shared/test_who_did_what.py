@@ -173,6 +173,7 @@ def test_a_handoff_is_no_failure(scene):
     scene.run(builder.add_edge(START, "front").compile(), "ann", saying("transfer"))
     reply, handoff = scene.events("assistant", "tool")
     assert handoff.time >= reply.time and call("failures", *scene.flags, "--json").data["groups"] == []
+    assert "front/tools left no record" in call("transcript", *scene.flags, "--thread-id", "t").out
 
 
 def stored_results(saver, config):

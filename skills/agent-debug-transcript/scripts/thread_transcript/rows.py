@@ -6,7 +6,7 @@ from typing import Any
 
 from _shared.analysis.repeats import steady_text
 from _shared.display.values import same
-from _shared.events.records import ASSISTANT, INTERRUPT, OK, RESUME, STEP, SUMMARY, TOOL, USER, Event, Note
+from _shared.events.records import ASSISTANT, INTERRUPT, OK, RESUME, STEP, SUMMARY, TOOL, UNKNOWN, USER, Event, Note
 
 from .marks import marks_of
 
@@ -55,7 +55,8 @@ def _worth_a_row(events: Sequence[Event]) -> list[Event]:
         state |= writes
         is_slow = (event.seconds or 0) >= _SLOW and (event.path, event.lane) not in spoke
         spoke.discard((event.path, event.lane))
-        if writes or is_slow or event.outcome is None or (event.outcome != OK and marks_of(event)):
+        is_unusual = event.outcome in (None, UNKNOWN) or (event.outcome != OK and marks_of(event))
+        if writes or is_slow or is_unusual:
             kept.append(replace(event, writes=writes))
     return kept
 
