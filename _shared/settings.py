@@ -129,11 +129,7 @@ class Backend:
     def _usual(self) -> list[Path]:
         stages = [self.process_environment[name] for name in _STAGE_VARIABLES if name in self.process_environment]
         names = [*(f".env.{stage}" for stage in stages), ".env.local", ".env"]
-        own = [folder / name for folder in self.folders for name in names if (folder / name).is_file()]
-        if own or self._stage_files():
-            return own
-        # python-dotenv looks upwards too.
-        return [folder / ".env" for folder in self.folders_upwards if (folder / ".env").is_file()][:1]
+        return [folder / name for folder in self.folders for name in names if (folder / name).is_file()]
 
     def _stage_files(self) -> list[Path]:
         paths = [path for folder in self.folders for path in sorted(folder.glob(".env*"))]

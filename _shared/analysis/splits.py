@@ -1,10 +1,13 @@
 """The values of a `--by` key: a key of the runs' metadata, or `tool` or `model`."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from ..display import Display
+from ..display.masking import MASK
+from ..display.secret_names import is_secret
 from ..display.text import counted, listed
 from ..display.values import as_text
 from ..errors import WrongCall, did_you_mean
@@ -24,8 +27,9 @@ class Value:
 class Splits:
     """Every event is shown to it, so that it knows how many threads had each value."""
 
-    def __init__(self, key: str | None) -> None:
+    def __init__(self, key: str | None, *, show_secrets: bool = False) -> None:
         self.key = key
+        self.show_secrets = show_secrets
         self._threads: dict[str | None, set[str]] = defaultdict(set)
         self._first: dict[str | None, float] = {}
         self._last: dict[str | None, float] = {}
@@ -47,10 +51,10 @@ class Splits:
                 self._last[value] = max(event.time, self._last.get(value, event.time))
         return value
 
-    def values(self) -> list[Value]:
-        """In the order in which they first appeared."""
+    def values(self, besides: Sequence[str] = ("tool", "model")) -> list[Value]:
+        """In the order in which they first appeared. `besides` are the keys to offer that are no metadata."""
         if self.key and self._threads and self._threads.keys() == {None}:
-            known = [*sorted(self.runs.counts), "tool", "model"]
+            known = [*sorted(self.runs.counts), *besides]
             cause = f"no run has the metadata {self.key!r}{did_you_mean(self.key, known)}"
             raise WrongCall(cause, f"give --by one of: {listed(known)}")
         return [
@@ -62,7 +66,8 @@ class Splits:
 
     def _look_up(self, key: str, event: Event) -> str | None:
         if event.metadata and key in event.metadata:
-            return as_text(event.metadata[key])
+            value = event.metadata[key]
+            return MASK if not self.show_secrets and is_secret(key, value) else as_text(value)
         if key == "model":
             if event.is_model_call:
                 self._models[event.thread_id] = event.name

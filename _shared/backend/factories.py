@@ -9,8 +9,7 @@ from ..display.text import listed
 from ..errors import WrongCall
 
 _ATTACHED = ("checkpointer", "saver", "store")
-_PARTS = re.compile("llm|model|tool|prompt")
-_MAPPING = re.compile("[Dd]ict|Mapping|Any")
+_PARTS = re.compile("llm|model|tool|prompt|agent|node|Chat|Runnable")
 
 
 class _Reading:
@@ -74,9 +73,7 @@ def roles_of(required: Mapping[str, str]) -> dict[str, str]:
 
 def _may_be_config(name: str, annotation: str) -> bool:
     """A dict in place of a model or of tools can build a graph, but not the application's."""
-    if "conf" in name or "Config" in annotation:
-        return True
-    return not _PARTS.search(name) and (not annotation or bool(_MAPPING.search(annotation)))
+    return "conf" in name or "Config" in annotation or not _PARTS.search(f"{name} {annotation}")
 
 
 def spelled(arguments: Mapping[str, Any]) -> str:

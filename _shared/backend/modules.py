@@ -37,23 +37,29 @@ def module_of_file(backend: Backend, setting: Setting) -> tuple[str, list[Path]]
 @functools.cache  # a second look would take the folders that the first one added for the application's own
 def _put_on_path(path: Path, project: Path) -> tuple[str, list[Path]]:
     above_package = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
-    implied = _root_by_its_imports(path, project)
+    implied = _root_by_its_imports(path, above_package, project)
     roots = {*map(Path, sys.path), *implied}
     for root in (*path.parents, above_package):
         parts = path.with_suffix("").relative_to(root).parts
         if root in roots and above_package.is_relative_to(root) and all(part.isidentifier() for part in parts):
             break
-    added = [*implied, above_package]
+    added = list(dict.fromkeys((above_package, *implied)))
     sys.path += map(str, added)
     return ".".join(parts).removesuffix(".__init__"), added
 
 
-def _root_by_its_imports(path: Path, project: Path) -> list[Path]:
+def _root_by_its_imports(path: Path, nearest: Path, project: Path) -> list[Path]:
     """`backend/api/graph.py` that imports `api.tools` is run from `backend`, though no settings file lies there."""
     names = set(_IMPORTED.findall(path.read_text(errors="replace"))) - sys.modules.keys()
     unfound = [name for name in names if importlib.util.find_spec(name) is None]
+    if nearest == path.parent:  # a module beside it comes first, as for a script
+        unfound = [name for name in unfound if not _holds(nearest, name)]
     for folder in path.parents[1:]:
-        has_one = any((folder / name).is_dir() or (folder / f"{name}.py").is_file() for name in unfound)
+        has_one = any(_holds(folder, name) for name in unfound)
         if has_one and folder.is_relative_to(project) and not (folder / "__init__.py").exists():
             return [folder]
     return []
+
+
+def _holds(folder: Path, name: str) -> bool:
+    return (folder / name).is_dir() or (folder / f"{name}.py").is_file()

@@ -33,24 +33,29 @@ def from_this_host(address: PostgresAddress, backend: Backend) -> PostgresAddres
         return address
     port = port or backend.environment.get("PGPORT") or "5432"
     problems: list[Unreadable] = []
+    declared: list[tuple[Stack, Service]] = []
     for folders in groups:
-        if declared := [(stack, it) for stack, it in services_in(folders, backend, problems) if host in it.hosts]:
-            stack, published = _the_published_one(declared, f"{host} in {address.origin}", port)
-            return dataclasses.replace(
-                address,
-                conninfo=_moved(address.conninfo, published),
-                shown=_moved(address.shown, published),
-                origin=f"{address.origin}; {host} by its published port in {' + '.join(stack.files)}",
-            )
-    if problems:
+        declared += [(stack, it) for stack, it in services_in(folders, backend, problems) if host in it.hosts]
+        if any(_published(service, port) for _, service in declared):
+            break
+    if not declared and problems:
         raise Unreadable(f"the host {host} in {address.origin} is unknown, and {problems[0].cause}", problems[0].remedy)
-    return address
+    if not declared:
+        return address
+    stack, published = _the_published_one(declared, f"{host} in {address.origin}", port)
+    return dataclasses.replace(
+        address,
+        conninfo=_moved(address.conninfo, published),
+        shown=_moved(address.shown, published),
+        origin=f"{address.origin}; {host} by its published port in {' + '.join(stack.files)}",
+    )
 
 
 def application_variables(backend: Backend) -> Iterator[tuple[str, dict[str, str]]]:
-    """Where and what, for each service that is built here. Others, such as a tracer, have databases of their own."""
+    """Where and what, for each service built from this backend. Others, such as a tracer, have their own databases."""
     for folders in compose_folders(backend):
-        built = [(stack, it) for stack, it in services_in(folders, backend, []) if it.is_built and stack.is_default]
+        services = services_in(folders, backend, [])
+        built = [(stack, it) for stack, it in services if stack.is_default and it.is_built_from(backend)]
         if built:
             yield from ((f"{stack.files[0]}, service {it.name}", it.variables) for stack, it in built)
             return

@@ -13,7 +13,7 @@ from ..files.small import read_text
 from ..settings import Backend
 
 _FILES = "*compose*.y*ml"
-_NAME = re.compile(r"(?:docker-)?compose(?:[.-](.+))?\.ya?ml")
+_USUAL_PARTS = re.compile(r"[._-]?(?:docker-)?compose[._-]?|\.?ya?ml$")
 _NOT_FOR_DEVELOPMENT = re.compile(r"(?<![a-z])(tests?|ci|e2e|examples?|node_modules|venv)(?![a-z])")
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?:(:?)([-?+])([^${}]*))?\}")
 _DEEPEST = 8  # of files that include or extend each other
@@ -25,8 +25,11 @@ class Service:
     hosts: set[str]  # the names that other services reach it by
     ports: list[Any] = field(default_factory=list)  # as written; an override's come first
     variables: dict[str, str] = field(default_factory=dict)
-    is_built: bool = False  # from the project's own source
+    built_from: Path | None = None
     is_on_host_network: bool = False
+
+    def is_built_from(self, backend: Backend) -> bool:
+        return self.built_from is not None and _are_nested(self.built_from, backend.root)
 
 
 @dataclass(frozen=True)
@@ -61,15 +64,16 @@ def services_in(folders: Sequence[Path], backend: Backend, problems: list[Unread
 
 def _stacks_in(folder: Path, backend: Backend, problems: list[Unreadable]) -> Iterator[Stack]:
     """The base file with its override; and the base file with each other one, such as `compose.dev.yaml`."""
-    by_variant: dict[str | None, Path] = {}
+    by_variant: dict[str, Path] = {}
     for path in sorted(folder.glob(_FILES)):
-        if (name := _NAME.fullmatch(path.name)) and not _NOT_FOR_DEVELOPMENT.search(name[1] or ""):
-            by_variant.setdefault(name[1], path)
+        variant = _USUAL_PARTS.sub("", path.name)
+        if not _NOT_FOR_DEVELOPMENT.search(variant):
+            by_variant.setdefault(variant, path)
     if not by_variant:
         return
     beside = env.parse(read_text(folder / ".env"), backend.process_environment) if (folder / ".env").is_file() else {}
     variables = {**backend.environment, **beside, **backend.process_environment}
-    base = [by_variant.pop(None)] if None in by_variant else []
+    base = [by_variant.pop("")] if "" in by_variant else []
     default = [*base, by_variant.pop("override")] if "override" in by_variant else base
     for paths in filter(None, (default, *([*base, path] for path in by_variant.values()))):
         services: dict[str, Service] = {}
@@ -78,7 +82,10 @@ def _stacks_in(folder: Path, backend: Backend, problems: list[Unreadable]) -> It
                 _add_file(path, services, variables, _DEEPEST)
         except Unreadable as error:
             problems.append(error)
-        else:
+            continue
+        built = [service for service in services.values() if service.built_from]
+        is_anothers = built and not any(service.is_built_from(backend) for service in built)
+        if _are_nested(folder, backend.root) or not is_anothers:
             yield Stack([os.path.relpath(path, backend.root) for path in paths], paths is default, services)
 
 
@@ -90,7 +97,7 @@ def _add_file(path: Path, services: dict[str, Service], variables: Mapping[str, 
     for name in _mapping(document.get("services")):
         service = services.setdefault(str(name), Service(str(name), {str(name)}))
         for written in _with_extended(path, document, name, variables, depth):
-            _apply(written, service)
+            _apply(written, service, path.parent)
 
 
 def _with_extended(
@@ -108,7 +115,7 @@ def _with_extended(
     yield written
 
 
-def _apply(written: Mapping[str, Any], service: Service) -> None:
+def _apply(written: Mapping[str, Any], service: Service, folder: Path) -> None:
     service.hosts |= {str(written[key]) for key in ("container_name", "hostname") if key in written}
     for network in _mapping(written.get("networks")).values():
         service.hosts |= {*map(str, _listed(_mapping(network).get("aliases")))}
@@ -118,7 +125,8 @@ def _apply(written: Mapping[str, Any], service: Service) -> None:
     if isinstance(variables, list):
         variables = dict(str(item).split("=", 1) for item in variables if "=" in str(item))
     service.variables |= {str(name): str(value) for name, value in _mapping(variables).items() if value is not None}
-    service.is_built |= "build" in written
+    if build := written.get("build"):
+        service.built_from = (folder / str(build.get("context", ".") if isinstance(build, dict) else build)).resolve()
     service.is_on_host_network |= written.get("network_mode") == "host"
 
 
@@ -126,7 +134,7 @@ def _document(path: Path, variables: Mapping[str, str]) -> Mapping[str, Any]:
     if not path.is_file():
         return {}
     yaml = require("yaml", "pyyaml")
-    loader: Any = type("Loader", (yaml.SafeLoader,), {})
+    loader: Any = type("Loader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader),), {})  # only that one allows tabs
     loader.add_constructor("tag:yaml.org,2002:str", lambda _, node: interpolated(node.value, variables))
     loader.add_constructor("!reset", lambda *_: _Replacing())
     loader.add_constructor("!override", _overriding)
@@ -158,6 +166,10 @@ def interpolated(text: str, variables: Mapping[str, str]) -> str:
     while count:
         text, count = _VARIABLE.subn(value, text)
     return text.replace("\0", "$")
+
+
+def _are_nested(one: Path, other: Path) -> bool:
+    return one.is_relative_to(other) or other.is_relative_to(one)
 
 
 def _mapping(value: Any) -> Mapping[str, Any]:

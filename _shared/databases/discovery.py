@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from ..display.text import listed
 from ..errors import SkillError, WrongCall
+from ..files import env
 from ..files.env import expand
 from ..files.small import read_text
 from ..settings import Backend, Setting
@@ -30,13 +31,14 @@ _YAML_FILES = ("config.y*ml", "conf.y*ml", "settings.y*ml", "config/*.y*ml")
 _YAML_SCALAR = re.compile(r"""^( *)([\w-]+):[ \t]*["']?([^\s"'#][^\s"']*)?""", re.MULTILINE)
 
 
-def find_database(backend: Backend) -> Address | None:
+def find_database(backend: Backend, *, last_resorts: bool = True) -> Address | None:
     exported = {name: value for name, value in backend.process_environment.items() if value.strip()}
     if exported != backend.process_environment:
         backend = dataclasses.replace(backend, process_environment=exported)
-    if (address := _named_database(backend)) is None:
-        return None
-    address = _with_disagreement(address, backend)
+    if address := _named_database(backend):
+        address = _with_disagreement(address, backend)
+    elif last_resorts:
+        address = _only_one(_as_a_last_resort(backend))
     return from_this_host(address, backend) if isinstance(address, PostgresAddress) else address
 
 
@@ -47,20 +49,21 @@ def _named_database(backend: Backend) -> Address | None:
         if not value:
             raise WrongCall(f"{setting.origin}: {setting.value} is not set", "export it, or put it in .env")
         return parse_address(Setting(value, setting.origin, setting.base))
-    for search in (_in_environment, _in_stage_files, _in_yaml, _in_folder, _in_libpq_variables, _as_a_last_resort):
-        found: dict[str, Address] = {}
-        for candidate in search(backend):
-            address = parse_address(candidate)
-            found.setdefault(address.identity, address)
-        if len(found) > 1:
-            choices = "; ".join(f"{address.shown} ({address.origin})" for address in found.values())
-            raise WrongCall(
-                f"{len(found)} databases were found: {choices}",
-                'choose with --db or --env-file, or set db = "${VARIABLE}" under [tool.agent-debug]',
-            )
-        if found:
-            return next(iter(found.values()))
-    return None
+    searches = (_in_environment, _in_stage_files, _in_yaml, _in_folder, _in_libpq_variables)
+    return next(filter(None, (_only_one(search(backend)) for search in searches)), None)
+
+
+def _only_one(candidates: Iterator[Setting]) -> Address | None:
+    found: dict[str, Address] = {}
+    for address in map(parse_address, candidates):
+        found.setdefault(address.identity, address)
+    if len(found) > 1:
+        choices = "; ".join(f"{address.shown} ({address.origin})" for address in found.values())
+        raise WrongCall(
+            f"{len(found)} databases were found: {choices}",
+            'choose with --db or --env-file, or set db = "${VARIABLE}" under [tool.agent-debug]',
+        )
+    return next(iter(found.values()), None)
 
 
 def connect(
@@ -150,12 +153,23 @@ def _as_a_last_resort(backend: Backend) -> Iterator[Setting]:
         yield Setting(url, name, backend.root)
     elif backend.environment.get("PGDATABASE"):
         yield _of_libpq_variables(backend, "the environment")
+    elif above := list(_in_env_file_above(backend)):
+        yield from above
     else:
         for place, variables in application_variables(backend):
             # A SQLite file's path there is the container's.
             yield from (
                 it for it in _in_variables(backend, variables, place, variables) if it.value.startswith("postgres")
             )
+
+
+def _in_env_file_above(backend: Backend) -> Iterator[Setting]:
+    """python-dotenv looks upwards, where the backend has no .env of its own."""
+    paths = [folder / ".env" for folder in backend.folders_upwards if (folder / ".env").is_file()]
+    for path in paths[:1]:
+        variables = env.parse(read_text(path), backend.process_environment)
+        for setting in _in_variables(backend, variables, os.path.relpath(path, backend.root), variables):
+            yield dataclasses.replace(setting, base=path.parent)
 
 
 def _in_stage_files(backend: Backend) -> Iterator[Setting]:

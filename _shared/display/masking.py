@@ -137,7 +137,8 @@ def _assigned(text: str, naming: re.Match[str]) -> Span | None:
     whole = (header and header.match(text, naming.end())) or _SCHEME_FIRST.match(text, naming.end())
     if whole:
         return whole.span()
-    two_words = _ANY_SCHEME.match(text, naming.end()) if words.endswith("authorization") else None
+    is_header = words.endswith("authorization") and not (name.islower() and _AFTER_A_WORD.match(text, naming.start()))
+    two_words = _ANY_SCHEME.match(text, naming.end()) if is_header else None
     if two_words and not _COMPLAINT.fullmatch(two_words[1]):
         return two_words.span()
     if (value := _value_at(text, naming)) is None:

@@ -13,6 +13,7 @@ from .values import Secret, Stored
 class Scrubber:
     show_secrets: bool = False
     redact: Callable[[str, Any], str] = lambda text, name: text  # gets each text, and the key that holds it
+    is_personal: Callable[[int, Any], bool] = lambda number, name: False
 
     def __call__(self, value: Any, name: Any = None) -> Any:
         if isinstance(value, Secret):
@@ -25,8 +26,8 @@ class Scrubber:
             return self._text(value, name)
         if isinstance(value, bytes):
             return self._text(value.decode(errors="surrogateescape"), name).encode(errors="surrogateescape")
-        if type(value) is int and isinstance(name, str) and self.redact(str(value), name) != str(value):
-            return 0  # as a phone number; its class may want a number
+        if type(value) is int and self.is_personal(value, name):
+            return 0  # its class may want a number
         if isinstance(value, Mapping):
             return {self(key): self(item, name_of_field(value, key)) for key, item in value.items()}
         if isinstance(value, list):

@@ -122,7 +122,8 @@ def find_files(names: Sequence[str], base: Path, max_mb: int = MAX_RECORD_MB) ->
                 for file in inside:
                     found.setdefault((path / file).resolve(), InputFile(str(name / file), path / file, limit))
             elif path.is_file():
-                _refuse_database(name, path)
+                if len(names) == 1:  # among others, it is skipped like any file that is not known
+                    _refuse_database(name, path)
                 found.setdefault(path.resolve(), InputFile(name, path, limit))
             else:
                 with path.open("rb") as pipe:

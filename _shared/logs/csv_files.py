@@ -82,5 +82,6 @@ def _is_totals(row: Sequence[str], cells: Sequence[str | None], shape: Shape, in
     if not _TOTALS.match(text):
         return False
     fields = shape.read(cells)
-    is_the_sum = input_sum and token_count(fields.input_tokens) == input_sum  # as under "Total tokens"
+    is_labelled = re.match(r"(?i)(grand )?totals?( |$)", next(filter(None, cells), ""))  # as by "Total tokens"
+    is_the_sum = is_labelled and token_count(fields.input_tokens) == input_sum
     return bool(_TOTALS.fullmatch(text) or is_the_sum) and not (fields.arguments or fields.time)

@@ -24,7 +24,9 @@ _SKILL_FOLDER = re.compile(r'''S="\$\{CLAUDE_SKILL_DIR\}"; python3 "\$\{S:-[^}]*
 def install(skills: Sequence[Path], shared: Path, project: Path, homes: Sequence[str] = SKILL_HOMES) -> list[str]:
     """Returns a line for each outcome in each skills folder."""
     folders = _folders(project, homes)
-    if (first := folders[0] / _SHARED).is_symlink() and manifest_of(first) is not None:  # an earlier install's link
+    first = folders[0] / _SHARED
+    is_our_link = first.is_symlink() and manifest_of(first) is not None
+    if is_our_link and first.resolve().is_relative_to(project.resolve()):
         folders = _folders(project, [os.path.relpath(first.resolve().parent, project.resolve()), *homes])
     if foreign := [folder / _SHARED for folder in folders[:1] if is_foreign(folder / _SHARED)]:
         raise WrongCall(f"{foreign[0]} is not ours, and the skills need that name", "move it, or choose with --into")

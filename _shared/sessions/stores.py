@@ -28,14 +28,14 @@ _STORE_VARIABLE = re.compile(r"(\w+_)?(REDIS|MONGO|MONGODB|DB|DATABASE)_(URL|URI
 
 def find_store(backend: Backend) -> Address | None:
     """The backend's database; else what lies in its folder; else a Redis or MongoDB, which may be only its cache."""
-    if address := find_database(backend):
+    if address := find_database(backend, last_resorts=False):
         return address
     for search in (in_dev_folder, _in_folder, _in_variables):
         if len(found := list(search(backend))) > 1:
             raise WrongCall(f"{len(found)} stores were found: {listed([it.shown for it in found])}", "choose with --db")
         if found:
             return found[0]
-    return None
+    return find_database(backend)
 
 
 def in_dev_folder(backend: Backend) -> Iterator[Address]:

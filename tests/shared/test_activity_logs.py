@@ -341,7 +341,13 @@ def test_a_comma_in_a_duration_goes_by_the_separator(text, seconds):
 
 @pytest.mark.parametrize(
     ("last", "total"),
-    [("Total tokens,,,300", 300), ("Total,,all,300", 300), ("totals-job,3,m,23", 323), ("b,2,m,200", 300)],
+    [
+        ("Total tokens,,,300", 300),
+        ("Total,,all,300", 300),
+        ("totals-job,3,m,300", 600),
+        ("summarize,3,m,300", 600),
+        ("b,2,m,200", 300),
+    ],
 )
 def test_tokens_of_totals_and_of_a_reply_in_two_rows(last, total):
     text = f"run,response_id,model,input_tokens\na,1,m,\na,1,m,100\nb,2,m,200\n{last}\n"

@@ -63,6 +63,7 @@ MUST_KEEP = [
     "ValidationError: password: field required",
     "auth: failed for user ana",
     "Authorization: missing header",
+    "Prior authorization: pending review",
     "the --token flag is required",
     "KeyError: missing key: 'account_id'",
     "page_token=CiAKGjBpNDd2Nmp2Zml2cXRwYjBpOXA",

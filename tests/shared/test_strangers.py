@@ -63,6 +63,8 @@ BY_VARIABLE = database_with('ports: ["${DB_PORT:-1}:5432"]')
         {"compose.yaml": "include: [a/db.yml]", "a/db.yml": RIGHT},
         {"compose.yaml": database_with('networks: {n: {aliases: [db-of-compose]}}\n    ports: ["5433:5432"]', "pg")},
         {"deploy/compose.yaml": BY_VARIABLE, "deploy/.env": "DB_PORT=5433", "examples/compose.yaml": WRONG},
+        {"compose.yaml": database_with("image: pg"), "docker/dev-compose.yml": RIGHT},
+        {"../deploy/compose.yaml": RIGHT, "../billing/compose.yaml": WRONG + "  billing:\n    build: .\n"},
         {"../compose.yaml": BY_VARIABLE, "../.env": "DB_PORT=5433"},
         {"compose.yaml": RIGHT, "compose.cut.yaml": "services: ["},
     ],
@@ -91,6 +93,21 @@ def test_a_url_that_only_compose_or_the_repositorys_top_has(tmp_path, monkeypatc
     )
     monkeypatch.chdir(tmp_path / "api")
     assert conninfo_to_dict(found(tmp_path, {}).conninfo) == {"host": "127.0.0.1", "port": "5433", "dbname": "top"}
+
+
+def test_a_database_of_the_repositorys_is_only_a_last_resort(tmp_path, monkeypatch):
+    sibling = f"{RIGHT}  billing:\n    build: .\n    environment: [{URL}]\n"
+    write_files(tmp_path, {".git/HEAD": "", "api/pyproject.toml": "", "billing/compose.yaml": sibling})
+    monkeypatch.chdir(tmp_path / "api")
+    assert found(tmp_path, {}) is None
+    assert found(tmp_path, {".env": URL, "api/checkpoints.sqlite": ""}).path == tmp_path / "api/checkpoints.sqlite"
+
+
+def test_a_module_beside_the_graph_wins_over_one_further_up(tmp_path):
+    source = f"import utils\nassert (utils.WHERE, __name__) == ('beside', 'services.agent.graph'){GRAPH}"
+    files = {"services/agent/graph.py": source, "services/agent/utils.py": "WHERE = 'beside'", "services/utils.py": ""}
+    write_files(tmp_path, files)
+    assert run([sys.executable, script_of("pipeline"), "--list", "--graph", "services/agent/graph.py:agent"]).code == 0
 
 
 NAMES = st.sampled_from(["SET", "BLANK", "UNSET"])

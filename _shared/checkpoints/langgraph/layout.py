@@ -101,14 +101,15 @@ def _message_ids(values: Iterable[Any]) -> set[str]:
 def _with_updates_apart(writes: Sequence[Write]) -> list[Write]:
     """`update_state` writes under the id of the task that it stands in for, as if that task had finished.
 
-    Where no task was stopped, none had begun, or the step would have made a checkpoint.
+    Where no task was stopped, its rows are those with no path. Several such tasks cannot be told apart.
     """
     stopped = {write.task_id for write in writes if write.channel in CONTROL}
-
-    def is_the_updates(write: Write) -> bool:
-        return write.channel not in CONTROL and (write.task_id in stopped if stopped else not write.path)
-
-    return [write._replace(task_id=INPUT_TASK) if is_the_updates(write) else write for write in writes]
+    pathless = {write.task_id for write in writes if not write.path}
+    stood_in = stopped or (pathless if len(pathless) == 1 else set())
+    return [
+        write._replace(task_id=INPUT_TASK) if write.task_id in stood_in and write.channel not in CONTROL else write
+        for write in writes
+    ]
 
 
 def was_resumed(entry: Entry, result: Entry) -> bool:

@@ -63,7 +63,7 @@ def test_secrets_and_people_are_in_no_byte_of_it(database):
     text = "I am Zoë Silva (ZOË SILVA), ana@example.com, +44 20 7946 0958 or (415) 555-0132; order 2027-01-13, 1234567"
     lookup = (
         "look",
-        {"api_key": "s3cr3t-Zx91", "phone": "4155550132", "fax": 4155550132},
+        {"api_key": "s3cr3t-Zx91", "phone": "4155550132", "fax": 4155550132, "mobile_visits": 1500000},
         {"who": "Zoë  Silva", "note": "x\nAna@example.com", "url": "/?e=ana%40example.com", "tel": 4155550132},
     )
     about = {"email": "ana@example.com", "auth_token": "t0ken-Zx91"}
@@ -87,7 +87,7 @@ def test_secrets_and_people_are_in_no_byte_of_it(database):
         "url": "/?e=person1@example.invalid",
         "tel": "[phone-2]",
     }
-    assert events[2]["arguments"]["fax"] == 0
+    assert events[2]["arguments"]["fax"] == 0 and events[2]["arguments"]["mobile_visits"] == 1500000
 
 
 def test_sizes_are_those_of_the_rows(database):

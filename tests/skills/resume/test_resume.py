@@ -233,11 +233,14 @@ today.add_edge(START, "route")
 
 
 UNDER_WAY = """
+import operator
+from typing import Annotated
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Send, interrupt
 
 class State(MessagesState):
     paid: bool
+    log: Annotated[list, operator.add]
 
 def graph_of(**nodes):
     builder = StateGraph(State)
@@ -246,7 +249,7 @@ def graph_of(**nodes):
     return builder
 
 def work(task):
-    return {"paid": True} if task == "pay" else {}["down"]
+    return {"paid": True, "log": ["paid"]} if task == "pay" else {}["down"]
 
 ask = lambda _: interrupt("May I?") and None
 joined = graph_of(quote=lambda _: {"paid": True}, review=ask, end=lambda _: None).add_edge(["quote", "review"], "end")
@@ -270,7 +273,8 @@ def test_no_repair_is_made_that_would_lose_work_under_way(name, lost, database, 
 def test_a_repair_keeps_what_a_finished_task_wrote(database, tmp_path):
     graph = backend(tmp_path, database.owner_url, UNDER_WAY, "app:sent").sent.compile(database.saver())
     with pytest.raises(KeyError):
-        graph.invoke({"messages": BROKEN["a call with no result"]()}, thread())
+        graph.invoke({"messages": BROKEN["a call with no result"](), "log": ["asked"]}, thread())
     assert graph.get_state(thread()).values["paid"]
     Path("repair.py").write_text(skill("resume", "--thread-id", "t", "--repair").out)
-    assert "Mended" in run([sys.executable, "repair.py"]).out and graph.get_state(thread()).values["paid"]
+    assert "Mended" in run([sys.executable, "repair.py"]).out
+    assert [graph.get_state(thread()).values[key] for key in ("paid", "log")] == [True, ["asked", "paid"]]

@@ -85,7 +85,10 @@ def test_what_is_unknown_is_not_zero(tmp_path):
 def test_by_a_key_of_the_metadata(database):
     chats = Chats(database.saver())
     for number in range(23):
-        chats.say(f"t{number % 20}", metadata={"org": "big" if number % 3 else "small"})
+        chats.say(f"t{number % 20}", metadata={"org": "big" if number % 3 else "small", "password": "hunter2"})
+    assert "hunter2" not in "".join(
+        call(it, "--db", database.url, "--by", "password").out for it in ("tokens", "latency")
+    )
     expected = Counter()
     for number in range(23):  # the scripted model counts ten tokens a message
         expected["big" if number % 3 else "small"] += 10 if number < 20 else 30

@@ -65,7 +65,7 @@ def _read(backend: Backend, args: argparse.Namespace) -> tuple[bytes, dict[str, 
     if args.redact and not all(text.strip() for text in args.redact):
         raise WrongCall("--redact has an empty text", "give the words to replace, or none")
     redactor = None if args.redact is None else Redactor(args.redact)
-    scrub = Scrubber(args.show_secrets, redactor) if redactor else Scrubber(args.show_secrets)
+    scrub = Scrubber(args.show_secrets, redactor, redactor.is_personal) if redactor else Scrubber(args.show_secrets)
     with output.progress("copying"), open_source(backend, no_graph=True, import_classes=args.import_classes) as opened:
         source = require_langgraph(opened, "--export")
         if source.store.lacks:

@@ -14,6 +14,7 @@ _PHONE = (
 _NAMED_PHONE = re.compile(r"""(?i)((?:phone|mobile|tel|fax)\w*\\?["']?\s*[:=]?\s*\\?["']?)(\d{7,15})\b""")
 _ESCAPE = re.compile(r"(\\[nrt])")
 _PHONE_KEY = re.compile(r"(?i)phone|mobile|^tel$|fax")
+_PHONE_NUMBER_KEY = re.compile(r"(?i)(phone|mobile|^tel|fax)_?(number|no)?$")
 # Keys whose values hold a thread together.
 _STRUCTURE = ("id", "tool_call_id", "type", "role")
 
@@ -22,7 +23,10 @@ class Redactor:
     def __init__(self, texts: Sequence[str]) -> None:
         self.given = {spelling.lower(): text.lower() for text in texts for spelling in (text, json.dumps(text)[1:-1])}
         spellings = sorted(self.given, key=len, reverse=True)
-        given = "|".join(r"\s+".join(map(re.escape, text.split())) for text in spellings if text.strip()) or "(?!)"
+        given = (
+            "|".join(r"\s+".join(map(re.escape, re.split(r"\s+", text))) for text in spellings if text.strip())
+            or "(?!)"
+        )
         self.pattern = re.compile(f"(?P<email>{_EMAIL})|(?P<text>{given})|(?P<phone>{_PHONE})", re.IGNORECASE)
         self.stand_ins: dict[str, dict[str, str]] = {"email": {}, "phone": {}, "text": {}}
 
@@ -37,6 +41,11 @@ class Redactor:
             self.pattern.sub(lambda match: self._stand_in(match.lastgroup or "", match[0]), part) for part in parts[::2]
         ]
         return _NAMED_PHONE.sub(self._named_phone, "".join(parts))
+
+    def is_personal(self, number: int, name: Any) -> bool:
+        """An integer under a key such as `phone_number`. It is counted with the phones."""
+        is_phone = isinstance(name, str) and number >= 10**6 and _PHONE_NUMBER_KEY.search(name)
+        return bool(is_phone and self._stand_in("phone", str(number)))
 
     def _named_phone(self, match: re.Match[str]) -> str:
         """A number in JSON text gets quotes, so that the text stays JSON."""

@@ -19,9 +19,10 @@ from .mending import mended
 # How a key is given a whole new list depends on its reducer: what is imported for it, and the update.
 _REPLACEMENTS = (
     ("from langchain_core.messages import RemoveMessage", "[RemoveMessage('__remove_all__'), *new]"),
-    ("from langgraph.types import Overwrite", "Overwrite(new)"),
+    ("", "Overwrite(new)"),
     ("", "new"),
 )
+_TYPES = ("Command", "Overwrite")
 IMPORTS = "from langchain_core.messages import HumanMessage, ToolMessage"
 
 
@@ -85,19 +86,26 @@ class Trial:
                     break
 
     def _keeping_the_state(self, node: str, goto: Sequence[str], imports: str, replacement: str) -> Update | None:
-        """An update drops what the step's finished tasks wrote, so it is tried again with those keys."""
-        imports = f"{imports}\nfrom langgraph.types import Command".strip() if goto else imports
-        lost: list[str] = []
-        for _ in range(2):
-            pairs = [f"{self.key!r}: {replacement}", *(f"{key!r}: state.values[{key!r}]" for key in lost)]
-            expression = f"{{{', '.join(pairs)}}}"
+        """An update drops what the step's finished tasks wrote, so it is tried again with those keys.
+
+        Where that is still not the value, the key's reducer adds, and it is overwritten.
+        """
+        written = {self.key: replacement}
+        for _ in range(3):
+            expression = "{" + ", ".join(f"{key!r}: {value}" for key, value in written.items()) + "}"
             expression = f"Command(update={expression}, goto={list(goto)!r})" if goto else expression
-            if (state := self._try(imports, expression, node)) is None:
+            needed = [f"from langgraph.types import {name}" for name in _TYPES if f"{name}(" in expression]
+            all_imports = "\n".join(filter(None, (imports, *needed)))
+            if (state := self._try(all_imports, expression, node)) is None:
                 return None
             others = (key for key in self.values if key != self.key)
-            if not (lost := [key for key in others if not same(inert(state.values.get(key)), inert(self.values[key]))]):
-                return Update(imports, expression, node, state.next)
-        self.problem = f"each update would change {listed([*map(repr, lost)])}"
+            changed = [key for key in others if not same(inert(state.values.get(key)), inert(self.values[key]))]
+            if not changed:
+                return Update(all_imports, expression, node, state.next)
+            for key in changed:
+                value = f"state.values[{key!r}]"
+                written[key] = f"Overwrite({value})" if key in written else value
+        self.problem = f"each update would change {listed([*map(repr, changed)])}"
         return None
 
     def _try(self, imports: str, expression: str, node: str) -> Any:

@@ -32,7 +32,7 @@ def print_tokens(backend: Backend, args: argparse.Namespace) -> int:
         raise WrongCall(
             "tokens belong to model calls, not to tools", "the context jumps name the results that cost most"
         )
-    splits = Splits(args.by)
+    splits = Splits(args.by, show_secrets=args.show_secrets)
     activity = Activity(backend, dataclasses.replace(selection_of(args), with_metadata=bool(args.by)))
     spent = Spending(prices.rates, splits.value_of if args.by else None)
     stops = BadStops()
@@ -72,7 +72,7 @@ def print_tokens(backend: Backend, args: argparse.Namespace) -> int:
         contexts=[Context(run, agent, sizes) for run in drawn for agent, sizes in spent.contexts(run, by_time)][:limit],
         bad_stops=stops.found,
         by_key=args.by,
-        by=_shares(spent.by(3), max(limit, _MOST_VALUES)) if splits.values() else [],
+        by=_shares(spent.by(3), max(limit, _MOST_VALUES)) if splits.values(besides=["model"]) else [],
     )
     display = Display(args.show_secrets)
     lines = token_lines(report, display)

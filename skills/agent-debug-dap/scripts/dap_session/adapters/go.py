@@ -100,10 +100,12 @@ def _count_mains(folder: Path) -> int:
 
 
 def _pattern_of(test: str, folder: Path) -> str:
-    """Go passes when a pattern matches no test."""
+    """Go passes when a pattern matches no test. A part with `.*` or `|` is taken for a pattern."""
     sources = (path.read_text(errors="replace") for path in folder.glob("*_test.go"))
     known = [name for text in sources for name in re.findall(r"(?m)^func ((?:Test|Example|Fuzz)\w*)\(", text)]
-    if (name := test.partition("/")[0]) not in known:
+    parts = [it if re.search(r"\.\*|\|", it) else re.escape(it.replace(" ", "_")) for it in test.split("/")]
+    name = test.partition("/")[0]
+    if name.isidentifier() and name not in known:
         cause = f"{folder} has no test {name!r}{did_you_mean(name, known)}"
         raise WrongCall(cause, "give its whole name, and --program its package's folder")
-    return "/".join(f"^{re.escape(part.replace(' ', '_'))}$" for part in test.split("/"))
+    return "/".join(f"^{part}$" for part in parts)
