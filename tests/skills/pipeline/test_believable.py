@@ -221,13 +221,19 @@ def test_a_written_test_of_a_step_that_waits_says_how_little_it_checks(recorded)
 
 def test_a_written_test_of_a_node_with_several_tasks(recorded):
     source = """
+import time
 from langgraph.types import Send
-today = StateGraph(State).add_node("work", lambda number: {"messages": [AIMessage(f"part {number}")]})
+
+def work(number):
+    time.sleep(0.1 * (2 - number))  # in parallel, the last would end first
+    return {"messages": [AIMessage(f"part {number}")]}
+
+today = StateGraph(State).add_node(work)
 today.add_conditional_edges(START, lambda _: [Send("work", number) for number in range(3)])
 """
     recorded(source)
     replay("--node", "work", "--write-test", "test_it.py")
-    assert Path("test_it.json").read_text().count("part 2") >= 1 and run_test().code == 0
+    assert Path("test_it.json").read_text().count("part 2") == 1 and run_test().code == 0
 
 
 def test_a_persons_update_is_not_what_a_failed_step_is_held_to(recorded):
