@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from ..events.notes import Notes
 from ..events.records import Event
 from ..files.json_stream import parsed
 from ..sessions.session import Session, SessionStore
+from ..times import from_epoch
 from .langgraph.entries import in_age_range
 from .records import (
     Checkpoint,
@@ -176,8 +177,7 @@ def _is_wanted(thread: SessionThread, wanted: ThreadFilter) -> bool:
 
 def _last_time(events: Sequence[Event]) -> datetime | None:
     """For a store whose rows have no time of their own."""
-    last = max((event.time for event in events if event.time), default=None)
-    return datetime.fromtimestamp(last, UTC) if last else None
+    return from_epoch(max((event.time for event in events if event.time), default=None))
 
 
 def _messages(events: Sequence[Event]) -> Iterator[dict[str, Any]]:

@@ -10,7 +10,6 @@ from urllib.parse import quote
 from ..display.text import listed
 from ..errors import SkillError, WrongCall
 from ..files import env
-from ..files.env import expand
 from ..files.small import read_text
 from ..settings import Backend, Setting
 from .compose import application_variables, from_this_host
@@ -31,21 +30,38 @@ _YAML_FILES = ("config.y*ml", "conf.y*ml", "settings.y*ml", "config/*.y*ml")
 _YAML_SCALAR = re.compile(r"""^( *)([\w-]+):[ \t]*["']?([^\s"'#][^\s"']*)?""", re.MULTILINE)
 
 
-def find_database(backend: Backend, *, last_resorts: bool = True) -> Address | None:
+def find_database(backend: Backend) -> Address | None:
+    return stated_database(backend) or last_resort_database(backend)
+
+
+def stated_database(backend: Backend) -> Address | None:
+    """The one that the flag, the settings or the backend's own configuration name."""
+    backend = _without_blank_variables(backend)
+    address = _named_database(backend)
+    return _as_reached(_with_disagreement(address, backend), backend) if address else None
+
+
+def last_resort_database(backend: Backend) -> Address | None:
+    backend = _without_blank_variables(backend)
+    address = _only_one(_as_a_last_resort(backend))
+    return _as_reached(address, backend) if address else None
+
+
+def _without_blank_variables(backend: Backend) -> Backend:
     exported = {name: value for name, value in backend.process_environment.items() if value.strip()}
-    if exported != backend.process_environment:
-        backend = dataclasses.replace(backend, process_environment=exported)
-    if address := _named_database(backend):
-        address = _with_disagreement(address, backend)
-    elif last_resorts:
-        address = _only_one(_as_a_last_resort(backend))
+    if exported == backend.process_environment:
+        return backend
+    return dataclasses.replace(backend, process_environment=exported)
+
+
+def _as_reached(address: Address, backend: Backend) -> Address:
     return from_this_host(address, backend) if isinstance(address, PostgresAddress) else address
 
 
 def _named_database(backend: Backend) -> Address | None:
     """The flag or setting; else the first kind of place that names any database."""
     if setting := backend.settings.get("db"):
-        value = setting.value if setting.from_flag else expand(setting.value, backend.environment)
+        value = setting.value if setting.from_flag else env.expand(setting.value, backend.environment)
         if not value:
             raise WrongCall(f"{setting.origin}: {setting.value} is not set", "export it, or put it in .env")
         return parse_address(Setting(value, setting.origin, setting.base))
@@ -210,7 +226,7 @@ def _in_yaml(backend: Backend) -> Iterator[Setting]:
             for indent, key, written in _YAML_SCALAR.findall(read_text(path)):
                 above = [*(level for level in above if level[0] < len(indent)), (len(indent), key)]
                 name = ".".join(key for _, key in above)
-                value = expand(written, backend.environment)
+                value = env.expand(written, backend.environment)
                 is_sqlite = value.endswith(_SQLITE_SUFFIXES) and re.search("checkpoint|sqlite|database", name + value)
                 if is_database_url(value) or is_sqlite:
                     yield Setting(value, f"{name} in {path.relative_to(folder)}", backend.root)

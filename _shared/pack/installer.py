@@ -28,8 +28,9 @@ def install(skills: Sequence[Path], shared: Path, project: Path, homes: Sequence
     is_our_link = first.is_symlink() and manifest_of(first) is not None
     if is_our_link and first.resolve().is_relative_to(project.resolve()):
         folders = _folders(project, [os.path.relpath(first.resolve().parent, project.resolve()), *homes])
-    if foreign := [folder / _SHARED for folder in folders[:1] if is_foreign(folder / _SHARED)]:
-        raise WrongCall(f"{foreign[0]} is not ours, and the skills need that name", "move it, or choose with --into")
+        first = folders[0] / _SHARED
+    if is_foreign(first):
+        raise WrongCall(f"{first} is not ours, and the skills need that name", "move it, or choose with --into")
     is_portable = project.resolve() != Path.home().resolve() and folders[0].is_relative_to(project)
     start = folders[0].relative_to(project) if is_portable else folders[0].absolute()
     contents = {_SHARED: _files(shared)}

@@ -24,8 +24,9 @@ def is_foreign(folder: Path) -> bool:
 
 def bring_up_to(files: dict[str, bytes], folder: Path) -> tuple[int, list[str]]:
     """Makes these our files there; with none, ours are removed. Gives how many changed, and the edited ones it kept."""
-    was_ours = manifest_of(folder) is not None
-    owned = manifest_of(folder) or {}
+    recorded = manifest_of(folder)
+    was_ours = recorded is not None
+    owned = recorded or {}
     written, kept, now_owned = 0, [], {}
     for name in sorted({*files, *owned}):
         path, before = folder / name, owned.get(name)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..databases.discovery import connect, find_database
+from ..databases.discovery import connect, last_resort_database, stated_database
 from ..databases.urls import Address, SqliteAddress, StoreAddress, parse_address
 from ..display.text import listed
 from ..errors import SkillError, WrongCall
@@ -28,14 +28,14 @@ _STORE_VARIABLE = re.compile(r"(\w+_)?(REDIS|MONGO|MONGODB|DB|DATABASE)_(URL|URI
 
 def find_store(backend: Backend) -> Address | None:
     """The backend's database; else what lies in its folder; else a Redis or MongoDB, which may be only its cache."""
-    if address := find_database(backend, last_resorts=False):
+    if address := stated_database(backend):
         return address
     for search in (in_dev_folder, _in_folder, _in_variables):
         if len(found := list(search(backend))) > 1:
             raise WrongCall(f"{len(found)} stores were found: {listed([it.shown for it in found])}", "choose with --db")
         if found:
             return found[0]
-    return find_database(backend)
+    return last_resort_database(backend)
 
 
 def in_dev_folder(backend: Backend) -> Iterator[Address]:

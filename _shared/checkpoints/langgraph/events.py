@@ -181,11 +181,11 @@ class _Thread:
         conversation.lane = self._lane(namespace) + (task_id if task_id in self.parallel else "")
         task, at = step.stopped.get(task_id), step.at(task_id)
         if task and (task.interrupts or task.answers):
-            followers = {child.source for child in self.layout.children.get(entry.key, ())}
+            followers = self.layout.followers(entry.key)
             self.stops.add_questions(
                 task, self._owner(step, task), step.first_try(), at._replace(seconds=None), followers
             )
-        if node not in (None, START) and (step.stopped or task_id in self.owners or node in self.owners):
+        if node not in (None, START) and (step.stopped or self._holds_steps(task_id, node)):
             self._add_error(step, task or Task(task_id, node or "", finished=True))
         first = len(self.ledger.held)
         writes = self._add_writes(step, node, rows, at)
@@ -248,7 +248,7 @@ class _Thread:
         event.outcome = OK if task.finished else UNANSWERED if is_cancelled(task, step) else records.ERROR
         event.seconds = at.seconds
         event.writes = writes or None
-        if task.id in self.owners or task.node in self.owners:
+        if self._holds_steps(task.id, task.node):
             event.note(Note.HOLDS_STEPS)
 
     def _add_error(self, step: StepFacts, task: Task) -> None:
@@ -265,7 +265,7 @@ class _Thread:
     def _add_unfinished(self, step: StepFacts) -> None:
         """For a step that made no checkpoint: a conflict between its tasks, and the nodes that left no row."""
         entry, conversation = step.entry, self.conversation
-        if any(child.source != "input" for child in self.layout.children.get(entry.key, ())):
+        if self.layout.followers(entry.key) - {"input"}:
             return
         if entry.source == "update" and not entry.writes and conversation.branch:
             return  # a fork that was given up before it was run
@@ -322,7 +322,7 @@ class _Thread:
             keys = {row.channel for row in rows if steps.is_state_key(row.channel, entry)}
             is_dropped = keys and keys.isdisjoint(steps.changed_keys(update, entry) or ())
             return Note.NEVER_APPLIED if is_dropped else None
-        followers = {child.source for child in self.layout.children.get(entry.key, ())}
+        followers = self.layout.followers(entry.key)
         if followers - {"input"}:
             return None
         root = self.layout.roots.get(entry.key, entry.key)
@@ -334,6 +334,10 @@ class _Thread:
         index, parent = steps.send_index(steps.task_paths(entry)[task_id]), self.layout.entries.get(entry.parent)
         sends = [write.value for write in parent.writes if write.channel == SENDS] if parent else []
         return steps.send_argument(sends[index]) if index is not None and index < len(sends) else None
+
+    def _holds_steps(self, task_id: str, node: str | None) -> bool:
+        """Whether a subgraph saved checkpoints under this task."""
+        return task_id in self.owners or node in self.owners
 
     def _owner(self, step: StepFacts, task: Task) -> str:
         """The task that this one runs in: a @task's caller, or the task that called its graph."""

@@ -63,6 +63,14 @@ class Layout:
         """The checkpoint that the step from this one made; None if the step did not end."""
         return self._results.get(key)
 
+    def root_of(self, entry: Entry) -> Entry:
+        """The root graph's checkpoint from which a subgraph was called; without one, the checkpoint itself."""
+        return self.entries.get(self.roots.get(entry.key, entry.key), entry)
+
+    def followers(self, key: Key) -> set[str | None]:
+        """The sources of the checkpoints that came next."""
+        return {child.source for child in self.children.get(key, ())}
+
     def update_after(self, key: Key) -> Entry | None:
         """The update whose rows hang on this checkpoint. Those of a later one were dropped as copies."""
         return next((child for child in self.children.get(key, ()) if child.source == "update"), None)

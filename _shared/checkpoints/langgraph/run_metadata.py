@@ -29,7 +29,7 @@ class RunMetadata:
 
     def _inside(self, entry: Entry) -> dict[str, Any]:
         """A subgraph's call may span several runs. It inherits their metadata, and adds keys of its own."""
-        root = self.layout.entries.get(self.layout.roots.get(entry.key, entry.key), entry)
+        root = self.layout.root_of(entry)
         runs = _users_part(root), _users_part(self.layout.result_of(root.key) or root)
         inherited = {name: value for name, value in entry.metadata.items() if any(name in run for run in runs)}
         return inherited or runs[-1]

@@ -50,8 +50,7 @@ def step_from(entry: Entry, layout: Layout, names: Mapping[str, str]) -> StepFac
     result = layout.result_of(entry.key)
     stopped: dict[str, Task] = {}
     if any(write.channel in steps.CONTROL for write in entry.writes):
-        root = layout.entries.get(layout.roots.get(entry.key, entry.key), entry)
-        stopped = {task.id: task for task in steps.tasks_of(entry, root_rows=root.writes)}
+        stopped = {task.id: task for task in steps.tasks_of(entry, root_rows=layout.root_of(entry).writes)}
     is_retried = any(task.finished and (task.interrupts or task.error) for task in stopped.values())
     return StepFacts(
         entry,

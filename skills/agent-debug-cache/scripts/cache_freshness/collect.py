@@ -49,9 +49,9 @@ def print_caches(backend: Backend, args: argparse.Namespace, flags: Mapping[str,
     summaries = [it for it in results.values() if isinstance(it, Summary)]
     if any(it.counts[state] for it in summaries for state in ("stale", "source gone", "expired")):
         return int(args.check)
-    is_whole = len(summaries) == len(results) and all(
-        it.counts["fresh"] and not it.counts["unknown"] for it in summaries
-    )
+    all_read = len(summaries) == len(results)
+    all_dated = all(it.counts["fresh"] and not it.counts["unknown"] for it in summaries)
+    is_whole = all_read and all_dated
     return 3 if not summaries or (args.check and not is_whole) else 0
 
 

@@ -21,11 +21,9 @@ from .groups import Group, group_of
 
 
 def failures(backend: Backend, args: argparse.Namespace, script: str) -> Report:
-    activity, splits, display = (
-        Activity(backend, whole_selection_of(args)),
-        Splits(args.by, show_secrets=args.show_secrets),
-        Display(args.show_secrets),
-    )
+    activity = Activity(backend, whole_selection_of(args))
+    splits = Splits(args.by, show_secrets=args.show_secrets)
+    display = Display(args.show_secrets)
     found, calls = Failures(splits), Calls()
     with output.progress("reading", activity.notes.progress):
         found.read(calls.watch(activity.events()))

@@ -29,11 +29,9 @@ _BY_STEPS = "checkpoints time steps, so a tool's or a model's time is that of it
 
 
 def latency(backend: Backend, args: argparse.Namespace, script: str) -> Report:
-    activity, splits, display = (
-        Activity(backend, whole_selection_of(args)),
-        Splits(args.by, show_secrets=args.show_secrets),
-        Display(args.show_secrets),
-    )
+    activity = Activity(backend, whole_selection_of(args))
+    splits = Splits(args.by, show_secrets=args.show_secrets)
+    display = Display(args.show_secrets)
     timed, notes = Latency(splits), activity.notes
     with output.progress("reading", notes.progress):
         events = activity.events()

@@ -78,9 +78,8 @@ def run_tick(backend: Backend, args: argparse.Namespace) -> int:
     for number in signals.early[:]:
         child.send_signal(number)
     code = child.wait()
-    while any(map(processes.is_running, signals.told)) and time.monotonic() - began < (
-        MAX_AGE if max_age is None else max_age
-    ):
+    limit = MAX_AGE if max_age is None else max_age
+    while any(map(processes.is_running, signals.told)) and time.monotonic() - began < limit:
         time.sleep(0.05)
     ending = f"exit {code}" if code >= 0 else f"signal {-code}"
     _release(backend, args.name, attempt.owner, f"{ending} after {times.elapsed(time.monotonic() - began)}")

@@ -79,10 +79,11 @@ def script(backend: Backend, args: argparse.Namespace) -> str:
         subject = Subject(backend, source, thread, None)
         start = exact_start(subject, checkpoint)
         waits = any(task.interrupts and not task.finished for task in checkpoint.tasks or ())
-        begun = _work_under_way(subject, checkpoint, steps.due_nodes(entry))
+        was_due = steps.due_nodes(entry)
+        begun = _work_under_way(subject, checkpoint, was_due)
         with running(backend, "trying the repair on a copy"):
             trial = Trial(source, graph, start, thread.thread_id, keeps_trailing=waits)
-            update = trial.best(steps.due_nodes(entry))
+            update = trial.best(was_due)
     if waits and begun:
         raise WrongCall(
             f"a repair now would lose {listed(begun, separator='; ')}",
@@ -90,7 +91,7 @@ def script(backend: Backend, args: argparse.Namespace) -> str:
         )
     notes = ["the update clears the question that waits; invoke(None) asks it again"] if waits else []
     notes += [f"the update loses {it}" for it in begun]
-    if dropped := [node for node in steps.due_nodes(entry) if node not in update.due]:
+    if dropped := [node for node in was_due if node not in update.due]:
         notes.append(f"{listed([*map(repr, dropped)])} was due, and will not run after the update")
     for note in notes:
         output.print_note(f"note: {note}")
