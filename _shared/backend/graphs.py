@@ -24,6 +24,10 @@ def declared_graphs(backend: Backend) -> dict[str, Setting]:
     return found
 
 
+def graphs_in_manifest(backend: Backend) -> str:
+    return f"{manifest_in(backend.root).name} has {listed([*map(repr, declared_graphs(backend))])}"
+
+
 def load_graph(backend: Backend, setting: Setting, exits: contextlib.ExitStack, steps: list[str] | None = None) -> Any:
     """A compiled graph from an object, a builder, a factory, a method or a context manager, sync or async."""
     steps = [] if steps is None else steps
@@ -69,15 +73,15 @@ class LazyGraph:
         if not disabled and not self.choices:
             self.label = Usual("none found (--graph module:attribute names one)", "none found")
 
-    def get(self, recorded_name: Any = None, *, is_for_marks: bool = False) -> Any:
-        """The graph or None. `recorded_name` is the `graph_id` that LangGraph's server stores with a checkpoint."""
+    def get(self, recorded_name: str | None = None, *, is_for_marks: bool = False) -> Any:
+        """The graph or None. `recorded_name` is the one that a server has stored for the thread."""
         if self._settled or not self.choices:
             return self._graph
-        if len(self.choices) > 1 and str(recorded_name) not in self.choices:
-            self.label = f"not chosen: langgraph.json has {listed([*map(repr, self.choices)])}; --graph NAME picks one"
+        if len(self.choices) > 1 and recorded_name not in self.choices:
+            self.label = f"not chosen: {graphs_in_manifest(self.backend)}; --graph NAME picks one"
             return None
         self._settled = True
-        setting = self.choices.get(str(recorded_name)) or next(iter(self.choices.values()))
+        setting = self.choices.get(recorded_name or "") or next(iter(self.choices.values()))
         self.before_import()
         is_brief = is_for_marks and "graph" not in self.backend.settings and self.backend.timeout > _FOR_MARKS
         backend = dataclasses.replace(self.backend, timeout=_FOR_MARKS) if is_brief else self.backend
@@ -108,7 +112,7 @@ class LazyGraph:
         if ":" not in setting.value:
             raise WrongCall(
                 f"{setting.origin}: no graph is called {setting.value!r}{did_you_mean(setting.value, declared)}",
-                f"give module:attribute, or a name from langgraph.json: {listed([*map(repr, declared)])}",
+                f"give module:attribute, or a name: {graphs_in_manifest(self.backend)}",
             )
         return {setting.value: setting}
 

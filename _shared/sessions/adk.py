@@ -37,13 +37,20 @@ class Store:
         self.shared = {other.name: other for other in tables if other.schema == table.schema}
         self.is_json = table.has("event_data")
         self.label = f"{table}, schema {int(self.is_json)}"
-        self.can_tell = frozenset({Ability.INTERRUPTS, *([Ability.RAISED_ERRORS] if self.is_json else [])})
         self.cannot_tell = (
             "an AgentTool's own calls are not stored, and a call's duration is the gap between two events"
         )
         if not self.is_json:
             self.cannot_tell += "; schema 0 has no raised errors, and keeps state changes and rewinds in a pickle"
         self.decoder = Decoder("google-adk", "google.adk.events:Event", _decode) if self.is_json else Decoder()
+
+    @cached_property
+    def can_tell(self) -> frozenset[Ability]:
+        """Raised errors are stored from ADK 2 on, whose events have a `node_info`."""
+        newest = [self._sessions[name][2] for name, _ in self.threads()[:5]] if self.is_json else []
+        events = [row[0] for _, rows in self.table.of_threads("session_id", newest, ["event_data"]) for row in rows]
+        has_errors = any('"node_info"' in str(event) for event in events)
+        return frozenset({Ability.INTERRUPTS, *([Ability.RAISED_ERRORS] if has_errors else [])})
 
     def threads(self) -> Listing:
         return newest_first([(name, moment_of(row[3])) for name, row in self._sessions.items()])

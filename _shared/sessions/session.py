@@ -93,9 +93,11 @@ class Session:
 class SessionStore(Protocol):
     runtime: str
     label: str
-    can_tell: frozenset[Ability]
     cannot_tell: str
     decoder: "Decoder"
+
+    @property
+    def can_tell(self) -> frozenset[Ability]: ...
 
     def threads(self) -> Listing: ...
 

@@ -229,3 +229,27 @@ def test_an_update_during_a_pause_has_its_own_author_and_time(asks_again, databa
     found = [it for it in events("--db", database.url) if it.kind == "tool" or it.name == "update_state"]
     assert [(it.kind, it.metadata["user"]) for it in found] == [("step", "sync"), ("tool", "boss")]
     assert found[0].time == datetime.fromisoformat(graph.get_state(updated).created_at).timestamp()
+
+
+def test_a_call_is_listed_as_it_ran_when_one_node_edits_and_runs_it(store):
+    ran = []
+
+    def review(state):
+        reply = state["messages"][-1]
+        edited = {**reply.tool_calls[0], "args": interrupt("ok?")}
+        ran.append(edited["args"])
+        result = {"role": "tool", "content": "sent", "tool_call_id": edited["id"]}
+        return {"messages": [reply.model_copy(update={"tool_calls": [edited]}), result]}
+
+    graph = chain(asking("send"), ("review", review)).compile(store.saver)
+    graph.invoke(GO, thread())
+    graph.invoke(Command(resume={"day": "Wednesday"}), thread())
+    assert [call.arguments for call in store.events("tool")] == ran == [{"day": "Wednesday"}]
+
+
+@pytest.mark.parametrize(("key", "unknown"), [("forward", ["forward"]), ("account", [])])
+def test_a_node_of_any_name_that_looks_up_a_tool_that_is_not_there(key, unknown, store):
+    graph = chain(asking("forward"), ("handler", lambda _: {}[key])).compile(store.saver)
+    with pytest.raises(KeyError):
+        graph.invoke(GO, thread())
+    assert [it["tool"] for it in store.ask("tool-calls")["unknown"]] == unknown

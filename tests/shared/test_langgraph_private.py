@@ -8,6 +8,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.managed.is_last_step import IsLastStepManager, RemainingStepsManager
 
 from _shared.checkpoints.langgraph import private
 from support import AES_KEY
@@ -41,3 +42,7 @@ def test_sqlite_setup_is_skipped():
 
 def test_an_unwritten_channel():
     assert not private.unwritten(LastValue(int).from_checkpoint(1)).is_available()
+
+
+def test_managed_values_early_in_a_run():
+    assert [*map(private.managed_value, (IsLastStepManager, RemainingStepsManager))] == [False, 25]

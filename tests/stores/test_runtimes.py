@@ -3,7 +3,7 @@
 import pytest
 
 from strict_agent import skill
-from support import ROOT, install_into, run
+from support import ROOT, call, install_into, run
 from truths import assert_agrees
 
 
@@ -26,3 +26,14 @@ def test_what_it_wrote_is_read_with_its_own_decoder_and_without(runtime, package
     assert own["rows"] == plain["rows"] and not any(note.startswith("decoder") for note in own["notes"])
     checkup = skill("doctor", "--python", python).line("saver:")
     assert name in checkup and checkup.partition("; ")[2].count(decoder) == 1 and "refused" not in checkup
+
+
+def test_adk_1_stores_no_raised_error_so_nothing_is_called_healthy(tmp_path):
+    python = install_into(tmp_path / "installed", "google-adk==1.40.0")
+    written = run([python, "-P", ROOT / "tests/programs/adk_unknown_tool.py"])
+    assert "cancel_order" in written.out, written.err
+    assert call("tool-calls", "--json").data["unproven"] == ["cancel_order"]
+    assert "no raised errors" in call("failures").out
+    shown = call("monitor")
+    assert shown.line("invented tool:").startswith("invented tool: unknown (cancel_order never worked")
+    assert "failed threads" in shown.line("not checked:")

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 SNAPSHOT_CLASS = "langgraph.checkpoint.serde.types._DeltaSnapshot"
@@ -49,3 +50,8 @@ def unwritten(channel: Any) -> Any:
     from langgraph.channels import base
 
     return channel.from_checkpoint(vars(base)["MISSING"])
+
+
+def managed_value(manager: Any) -> Any:
+    """What a key that the runtime fills in itself, such as `RemainingSteps`, holds early in a run."""
+    return manager.get(SimpleNamespace(step=0, stop=25))

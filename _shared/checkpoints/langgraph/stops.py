@@ -17,7 +17,7 @@ from ..records import Task
 from ..thread_messages import ThreadMessages
 from .answers import NOT_RECORDED
 
-_RUNS_TOOLS = re.compile(r"(?i)tool|^act(ion)?s?$|exec")
+_RUNS_TOOLS = re.compile(r"(?i)tool|^act(ion)?s?$|exec|^environment$")
 
 
 class Stops:
@@ -92,6 +92,8 @@ class Stops:
         waiting = [call for call in conversation.open if call.turn == conversation.turn and call.outcome == UNANSWERED]
         if named := _call_ids_in(sent):
             suspects = [call for call in waiting if call.call_id in named]
+        elif looked_up := [call for call in waiting if error.text == f"KeyError: {call.name!r}"]:
+            suspects = looked_up[:1]
         elif _RUNS_TOOLS.search(task.node) or conversation.path in self.tool_nodes:
             own = [call for call in waiting if (call.path or "").rpartition("/")[0] == graph]
             suspects = [call for call in own if call.asked_by is own[-1].asked_by]

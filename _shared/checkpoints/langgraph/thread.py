@@ -14,6 +14,7 @@ from ..records import Checkpoint, Field, HistoryLine, Status, Storage, Task, err
 from . import deltas, steps
 from .entries import INTERRUPT, START, Contents, Entry, Key, Store, Write, parents_of
 from .formats import is_snapshot
+from .graph_names import graph_names
 
 _HISTORY_PAGE = 100
 _ONE_VALUE_A_STEP = ("LastValue", "EphemeralValue", "UntrackedValue")
@@ -273,7 +274,8 @@ class LangGraphThread:
     def graph(self) -> Any:
         """The graph, unless it is not the one that wrote this thread."""
         newest = self.entry(self.ids[0])
-        root = self.lazy_graph.get(newest.metadata.get("graph_id") if newest else None, is_for_marks=self.is_for_marks)
+        names = graph_names(self.store, [newest]) if newest and len(self.lazy_graph.choices) > 1 else {}
+        root = self.lazy_graph.get(names.get(self.thread_id), is_for_marks=self.is_for_marks)
         graph = subgraph_of(root, self.namespace) if root is not None else None
         if graph is None or newest is None:
             if root is not None:

@@ -36,7 +36,8 @@ def open_store(backend: Backend, address: StoreAddress, decoder: Decoder, exits:
     if not (folder / _FILE.format(1)).is_file():
         raise NotThere(
             f"{folder} holds no threads of `langgraph dev` or of another runtime",
-            "the server writes its files every 10 s and when it stops; or give --db its address",
+            "a server that began with no threads may write none until it stops; "
+            "give --db its address, which by default is http://127.0.0.1:2024",
         )
     return ByThread(_Folder(folder, address.origin), decoder)
 

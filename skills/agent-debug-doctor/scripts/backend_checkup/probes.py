@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib.metadata
+import importlib.util
 import itertools
 import os
 import platform
@@ -13,10 +14,12 @@ from dataclasses import dataclass
 
 from _shared.activity.sources import Activity
 from _shared.backend.candidates import graph_candidates
-from _shared.backend.graphs import LazyGraph, declared_graphs, load_graph
+from _shared.backend.graphs import LazyGraph, declared_graphs, graphs_in_manifest, load_graph
 from _shared.backend.guard.account import in_guarded_child
 from _shared.backend.interpreter import backend_python
 from _shared.backend_imports import load, offline
+from _shared.checkpoints.langgraph.graph_names import graph_names
+from _shared.checkpoints.langgraph.source import LangGraphSource
 from _shared.checkpoints.records import ThreadFilter
 from _shared.checkpoints.sources import open_source
 from _shared.checks.audit.coverage import audited_tables
@@ -125,25 +128,39 @@ def _environment(backend: Backend, _: argparse.Namespace) -> tuple[str, str | No
 def _graph(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]:
     if args.no_graph:
         return "not imported (--no-graph)", "leave --no-graph out to check it"
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # a failure is reported as a finding
     if "graph" not in backend.settings and len(declared := declared_graphs(backend)) != 1:
         if declared:
+            is_recorded = _newest_threads_graph(backend) in declared
             with contextlib.ExitStack() as exits:
                 for setting in declared.values():
                     load_graph(backend, setting, exits)
-            return f"langgraph.json has {listed([*map(repr, declared)])}", 'set graph = "NAME", or give --graph NAME'
+            if is_recorded:
+                return f"{graphs_in_manifest(backend)}; a thread's own is stored with it", None
+            return graphs_in_manifest(backend), 'set graph = "NAME", or give --graph NAME'
         if misspelt := [unknown for unknown in backend.unknown_settings if did_you_mean(unknown.name, ["graph"])]:
             return "none is named", f"correct the spelling: {misspelt[0]}"
         candidates = graph_candidates(backend)
         seen = f"; the source has {listed([*map(str, candidates)], 300)}" if candidates else ""
+        if not candidates and importlib.util.find_spec("langgraph") is None:
+            return "none, as LangGraph is not installed", "only LangGraph has one; transcript shows any thread"
         ready = [it.target for it in candidates if not it.needs]
         return f"none is named{seen}", f'set graph = "{ready[0] if len(ready) == 1 else "module:attribute"}"'
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # a failure is reported as a finding
     with contextlib.ExitStack() as exits:
         lazy = LazyGraph(backend, exits)
         graph = lazy.get()
         if lazy.failure:
             raise lazy.failure
         return f"{lazy.label}: {listed([name for name in graph.nodes if not name.startswith('__')], 200)}", None
+
+
+def _newest_threads_graph(backend: Backend) -> str | None:
+    with contextlib.suppress(SkillError), open_source(backend, no_graph=True) as source:
+        if isinstance(source, LangGraphSource):
+            keys, _ = next(source.store.heads(ThreadFilter(1)), ([], 0))
+            newest = source.store.entries(keys[:1], details=False)
+            return next(iter(graph_names(source.store, list(newest.values())).values()), None)
+    return None
 
 
 def _replay(*_: object) -> tuple[str, str | None]:

@@ -10,7 +10,7 @@ from _shared.analysis import spending
 from _shared.analysis.loops import LOOP, Rule, allowances_of, find_loops
 from _shared.analysis.node_loops import NodeLoops
 from _shared.analysis.repeats import Repeats
-from _shared.analysis.unknown_tools import Refusals
+from _shared.analysis.unknown_tools import Refusals, doubtful_outcomes
 from _shared.checks.claims.checking import Checker
 from _shared.checks.claims.from_activity import Collector
 from _shared.checks.claims.from_file import read_claims
@@ -94,7 +94,7 @@ class Calls:
         self.hidden_calls += call.arguments is None
         if refusal := self.refusals.of(call):
             self.refused[refusal.name, call.thread_id] += 1
-        elif call.outcome == records.ERROR:
+        elif call.outcome in doubtful_outcomes(self.notes):
             self.failed.add(call.name)
 
     def doubts(self) -> list[str]:
@@ -164,7 +164,7 @@ class Calls:
         dig = self._dig("tool-calls", [run for _, run in self.refused])
         unproven = sorted(map(str, self.failed - self.worked))
         if unproven and not names:
-            detail = f"{listed(unproven, 150)} only ever gave errors, and the monitor has no tool list"
+            detail = f"{listed(unproven, 150)} never worked, and the monitor has no tool list"
             return Check("invented tool", UNKNOWN, detail, dig)
         return self._judged(
             "invented tool", [name for name, _ in self.refused], listed(names, 200) if names else self._none(), dig

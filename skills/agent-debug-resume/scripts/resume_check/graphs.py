@@ -1,17 +1,21 @@
 """Which of the backend's graphs wrote a thread. Each is imported once."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
-from _shared.backend.graphs import LazyGraph, load_graph
+from _shared.backend.graphs import load_graph
 from _shared.checkpoints.langgraph import steps
 from _shared.checkpoints.langgraph.entries import START, Entry
+from _shared.checkpoints.langgraph.graph_names import graph_names
+from _shared.checkpoints.langgraph.source import LangGraphSource
 from _shared.errors import SkillError
 
 
 class Graphs:
-    def __init__(self, lazy: LazyGraph, exits: contextlib.ExitStack) -> None:
-        self.lazy = lazy
+    def __init__(self, source: LangGraphSource, exits: contextlib.ExitStack) -> None:
+        self.store = source.store
+        self.lazy = source.graph
         self.exits = exits
         self.loaded: dict[str, Any] = {}
         self.problems: dict[str, str] = {}
@@ -21,22 +25,28 @@ class Graphs:
         names = [self.lazy.choices[name].value for name, graph in self.loaded.items() if graph is not None]
         return ", ".join(names) if names and len(self.lazy.choices) > 1 else self.lazy.label
 
-    def name_for(self, entry: Entry) -> str | None:
-        """By the name that a server records, else the one graph that has most of the thread's nodes."""
-        if (recorded := str(entry.metadata.get("graph_id"))) in self.lazy.choices:
+    def names_for(self, newest: Sequence[Entry]) -> dict[str, str | None]:
+        """By thread: the name that a server records, else the one graph that has most of the thread's nodes."""
+        recorded = graph_names(self.store, newest) if len(self.lazy.choices) > 1 else {}
+        return {entry.key.thread_id: self._name_for(entry, recorded.get(entry.key.thread_id)) for entry in newest}
+
+    def _name_for(self, entry: Entry, recorded: str | None) -> str | None:
+        if recorded in self.lazy.choices:
             return recorded if self._get(recorded) is not None else None
         ran = {node for node in steps.known_nodes(entry) if node != START and entry.seen[node]}
         nodes = ran | set(steps.due_nodes(entry)) - {START}
         scores = {name: len(nodes & set(graph.nodes)) for name in self.lazy.choices if (graph := self._get(name))}
         best = [name for name, score in scores.items() if score == max(scores.values())]
-        if not best or (scores[best[0]] < len(nodes) and (self.problems or len(best) > 1)):
+        if len({self.lazy.choices[name].value for name in best}) != 1:
+            return None
+        if scores[best[0]] < len(nodes) and self.problems:
             return None
         return best[0] if scores[best[0]] or (not ran and len(scores) == 1) else None
 
     def why_none(self) -> str:
         if self.problems or not self.loaded:
             return next(iter(self.problems.values()), f"graph: {self.lazy.label}")
-        return "no graph of the backend's has this thread's nodes; --graph names the one that wrote it"
+        return "no one graph of the backend's has this thread's nodes; --graph names the one that wrote it"
 
     def _get(self, name: str) -> Any:
         if name not in self.loaded:

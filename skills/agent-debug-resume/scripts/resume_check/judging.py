@@ -54,7 +54,12 @@ class Judge:
         inner = defaultdict(list)
         for head in heads_of(self.source, keys):
             inner[head.entry.key.thread_id].append(head)
-        levels = {name: self._levels(history, [roots[name], *inner[name]]) for name, history in histories.items()}
+        unsettled = [head.entry for head in heads if steps.due_nodes(head.entry) or head.breaches]
+        graph_names = self.graphs.names_for(unsettled)
+        levels = {
+            name: self._levels(history, [roots[name], *inner[name]], graph_names.get(name))
+            for name, history in histories.items()
+        }
         live = self._live([level for own in levels.values() for level in own])
         for name, own in levels.items():
             entry = own[0].head.entry
@@ -65,10 +70,9 @@ class Judge:
             verdict.reasons = list(dict.fromkeys(verdict.reasons))
             yield verdict
 
-    def _levels(self, history: History, heads: Sequence[Head]) -> list[_Level]:
+    def _levels(self, history: History, heads: Sequence[Head], graph_name: str | None) -> list[_Level]:
         root = heads[0].entry
-        name = self.graphs.name_for(root) if steps.due_nodes(root) or heads[0].breaches else None
-        graph = self.graphs.loaded[name] if name else None
+        graph = self.graphs.loaded[graph_name] if graph_name else None
         root_rows = history.entries.get(root.key, root).writes
         callers = {caller_of(head.entry).namespace for head in heads[1:]}
         levels = []

@@ -57,11 +57,10 @@ def script(backend: Backend, args: argparse.Namespace) -> str:
     with open_source(backend) as opened, contextlib.ExitStack() as exits:
         source = require_langgraph(opened, "--repair")
         thread = source.thread(head_key(source, args.thread_id).thread_id)
-        graphs, entry = (
-            Graphs(source.graph, exits),
-            source.store.entries([key := head_key(source, thread.thread_id)], details=True)[key],
-        )
-        if (name := graphs.name_for(entry)) is None:
+        graphs = Graphs(source, exits)
+        key = head_key(source, thread.thread_id)
+        entry = source.store.entries([key], details=True)[key]
+        if (name := graphs.names_for([entry])[key.thread_id]) is None:
             raise WrongCall(
                 f"--repair needs the graph that wrote the thread; {graphs.why_none()}",
                 how_to_name_a_graph(graphs.lazy.backend),

@@ -31,7 +31,7 @@ def verdicts(backend: Backend, args: argparse.Namespace, script: str) -> Report:
     display, found, total = Display(args.show_secrets), list[Verdict](), 0
     with open_source(backend, no_graph=args.no_graph) as opened, contextlib.ExitStack() as exits:
         source = require_langgraph(opened, "resume")
-        judge = Judge(backend, source, Graphs(source.graph, exits))
+        judge = Judge(backend, source, Graphs(source, exits))
         with output.progress("reading", lambda: f"{total:,} threads"):
             for keys in [[head_key(source, args.thread_id)]] if args.thread_id else _pages(source, args):
                 total += len(keys)

@@ -4,11 +4,11 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from _shared.checkpoints.langgraph.private import unwritten
+from _shared.checkpoints.langgraph.private import managed_value, unwritten
 from _shared.display.values import Stored, find_within
 from _shared.errors import describe
 
-from .verdicts import BLOCKED, Reason
+from .verdicts import BLOCKED, UNKNOWN, Reason
 
 _NOT_THE_BACKENDS = ("langchain", "langgraph.", "builtins.", "collections.", "datetime.", "numpy.", "pydantic.")
 
@@ -37,8 +37,14 @@ def refused_input(graph: Any, node: str, values: Mapping[str, Any]) -> Iterator[
     if getattr(spec, "mapper", None) is None or not isinstance(spec.channels, list):
         return
     channels = {name: graph.channels[name] for name in spec.channels if name in graph.channels}
-    empty = {name: unwritten(channel) for name, channel in channels.items() if name not in values}
+    managers = {name: channel for name, channel in channels.items() if isinstance(channel, type)}
+    empty = {name: unwritten(channels[name]) for name in channels.keys() - values.keys() - managers.keys()}
     given = {name: channel.get() for name, channel in empty.items() if channel.is_available()}
+    try:
+        given |= {name: managed_value(manager) for name, manager in managers.items()}
+    except Exception as error:
+        yield Reason(UNKNOWN, f"the input of {node} has a value that only a run can give", describe(error))
+        return
     try:
         spec.mapper(given | {name: values[name] for name in channels if name in values})
     except Exception as error:

@@ -51,7 +51,7 @@ def collect(backend: Backend, args: argparse.Namespace, display: Display) -> Rep
             turn, discarded = None, None
         else:
             graph, turns = subject.graph(), thread.turns(subject.start_id)
-            if not all(hasattr(channel, "is_available") for channel in graph.channels.values()):
+            if not all(hasattr(channel, "is_available") for channel in channels.builder_of(graph).channels.values()):
                 raise Unreadable("this LangGraph is too old to predict a merge", "upgrade it; --key works as it is")
             if is_real and not turns:
                 raise WrongCall('this thread has no recorded input (durability="exit" stores none)', "give --input")

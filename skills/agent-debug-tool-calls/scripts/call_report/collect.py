@@ -9,7 +9,7 @@ from _shared import cli, times
 from _shared.activity.sources import Activity
 from _shared.analysis.bad_stops import BadStops
 from _shared.analysis.excerpts import CallShown, excerpt, shown
-from _shared.analysis.unknown_tools import Refusals
+from _shared.analysis.unknown_tools import Refusals, doubtful_outcomes
 from _shared.display import Display, output
 from _shared.display.text import counted, listed
 from _shared.errors import Unreadable
@@ -19,7 +19,7 @@ from _shared.settings import Backend
 from .catalogue import find_catalogue
 from .findings import Ending, Findings, Unknown, Wanted
 
-_UNPROVEN = "a name that only ever gave errors may not exist"
+_UNPROVEN = "a name that never worked may not exist"
 _SHOWN = 4  # of each kind of finding, in text
 
 
@@ -53,7 +53,7 @@ def print_calls(backend: Backend, args: argparse.Namespace) -> int:
         "tools": sorted(tools.values(), key=lambda row: -row["calls"]),
         "unknown": unknown,
         "unlisted": unlisted,
-        "unproven": findings.unproven(),
+        "unproven": findings.unproven(doubtful_outcomes(activity.notes)),
         "invalid": sorted(findings.misfits.values(), key=lambda misfit: -misfit.count),
         "schemas_not_checked": [f"{tool}: {why}" for tool, why in findings.schemas.unchecked.items()],
         "unanswered": [shown(whole(call)) for call in findings.unanswered],
