@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..errors import WrongCall
-from ..events.notes import Ability, Notes
-from ..events.records import ERROR, OK, UNANSWERED, Event, Note
+from ..events.records import OK, Event, Note
 from ..settings import Backend
 
 # Each must name the tool that was called, so that a log which a tool has read is no match.
@@ -77,11 +76,6 @@ class Refusals:
             return False
         matches = (match for pattern in self._patterns for match in pattern.finditer(reply))
         return any(_is_called(match["name"], tool) for match in matches)
-
-
-def doubtful_outcomes(notes: Notes) -> tuple[str, ...]:
-    """Those that a call of an unknown tool may have. Where a raised error is not stored, the call has no result."""
-    return (ERROR,) if Ability.RAISED_ERRORS in notes.can_tell else (ERROR, UNANSWERED)
 
 
 def _missing_command(call: Event, result: str) -> Refusal | None:

@@ -105,7 +105,7 @@ class _Run:
             traces.setdefault(span.trace_id, []).append(span)
         for spans in traces.values():
             self._begin_trace(spans, forest)
-        replies = {model: self._reply(model, notes) for model in self.models}
+        replies = {model: self._reply(model, forest, notes) for model in self.models}
         self._add_calls(forest, replies)
         inside: dict[NodeRun | None, list[NodeRun]] = {}
         for step in self.steps:
@@ -176,10 +176,13 @@ class _Run:
         if events and ending:
             events[-1].ending = records.INTERRUPTED if questions else ending
 
-    def _reply(self, model: ModelSpan, notes: Notes) -> Event:
+    def _reply(self, model: ModelSpan, forest: Forest, notes: Notes) -> Event:
         reply = self._event(ASSISTANT, model.span, model.span.start, model.model)
         reply.seconds = model.span.seconds
         reply.usage = model.usage
+        has_said = model.reply is not None and bool(model.reply.text or model.reply.requests)
+        if forest.endings[model.span].outcome is Outcome.ERROR and not has_said:
+            return reply  # LangChain makes up an empty reply to carry the provider's error
         if model.reply is None:
             notes.lacks[HIDDEN_REPLIES] += 1
             return reply

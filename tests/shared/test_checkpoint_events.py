@@ -252,4 +252,8 @@ def test_a_node_of_any_name_that_looks_up_a_tool_that_is_not_there(key, unknown,
     graph = chain(asking("forward"), ("handler", lambda _: {}[key])).compile(store.saver)
     with pytest.raises(KeyError):
         graph.invoke(GO, thread())
-    assert [it["tool"] for it in store.ask("tool-calls")["unknown"]] == unknown
+    calls = store.ask("tool-calls")
+    assert [it["tool"] for it in calls["unknown"]] == unknown
+    assert calls["unproven"] == ([] if unknown else ["forward"])
+    (agent,) = store.ask("monitor")["agents"]
+    assert {it["name"]: it["status"] for it in agent["checks"]}["invented tool"] == ("alert" if unknown else "unknown")

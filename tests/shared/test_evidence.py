@@ -151,3 +151,11 @@ def test_the_source_that_is_named_is_the_one_that_is_read(database):
     with contextlib.closing(sqlite3.connect("c.db")) as connection:
         connection.execute("CREATE TABLE t (n)")
     assert call("failures", "--file", "c.db").is_refusal(2, "SQLite", "--db")
+
+
+@pytest.mark.parametrize(("error", "kinds"), [("BadRequestError: too long", ["error"]), (None, ["reply"])])
+def test_a_model_call_that_raised_is_no_empty_reply(error, kinds):
+    empty = {"openinference__span__kind": "LLM", "llm__output_messages__0__message__role": "assistant"}
+    spans = span(1, name="a", error=error, **in_node("a", 1)), span(2, 1, error=error, **empty)
+    Path("spans.jsonl").write_text(line(*spans))
+    assert [it["kind"] for it in call("failures", "--file", "spans.jsonl", "--json").data["groups"]] == kinds

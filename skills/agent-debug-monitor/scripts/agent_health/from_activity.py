@@ -10,7 +10,7 @@ from _shared.analysis import spending
 from _shared.analysis.loops import LOOP, Rule, allowances_of, find_loops
 from _shared.analysis.node_loops import NodeLoops
 from _shared.analysis.repeats import Repeats
-from _shared.analysis.unknown_tools import Refusals, doubtful_outcomes
+from _shared.analysis.unknown_tools import Refusals
 from _shared.checks.claims.checking import Checker
 from _shared.checks.claims.from_activity import Collector
 from _shared.checks.claims.from_file import read_claims
@@ -18,7 +18,7 @@ from _shared.checks.claims.records import Claim, Status
 from _shared.display.text import counted, listed
 from _shared.errors import SkillError
 from _shared.events import records
-from _shared.events.notes import Notes
+from _shared.events.notes import Ability, Notes
 from _shared.events.records import TOOL, Event
 from _shared.files.inputs import Skipped, find_files
 from _shared.settings import Backend
@@ -59,6 +59,8 @@ class Calls:
         self.nodes = NodeLoops(self.rule)
         self.worked: set[str | None] = set()
         self.failed: set[str | None] = set()  # in the window
+        self.unanswered: set[tuple[str | None, str]] = set()  # tool and thread
+        self.raised: set[str] = set()  # threads
         self.newest = 0.0
         self.last_calls: dict[str, float] = {}
         self.recent_calls = self.hidden_calls = self.claim_count = self.replies_with_usage = 0
@@ -78,6 +80,8 @@ class Calls:
             self.last_calls[event.thread_id] = max(event.time or 0, self.last_calls.get(event.thread_id, 0))
             if event.kind == TOOL:
                 self._count_call(event)
+            elif event.kind == records.ERROR:
+                self.raised.add(event.thread_id)
 
     def checks(self) -> list[Check]:
         checks = [self.tokens(), self.side_effects(), self.loop(), self.invented(), self.bomb()]
@@ -94,8 +98,10 @@ class Calls:
         self.hidden_calls += call.arguments is None
         if refusal := self.refusals.of(call):
             self.refused[refusal.name, call.thread_id] += 1
-        elif call.outcome in doubtful_outcomes(self.notes):
+        elif call.outcome == records.ERROR:
             self.failed.add(call.name)
+        elif call.outcome == records.UNANSWERED:
+            self.unanswered.add((call.name, call.thread_id))
 
     def doubts(self) -> list[str]:
         """Why finding nothing recent proves nothing."""
@@ -162,7 +168,9 @@ class Calls:
     def invented(self) -> Check:
         names = [f"{name} x{count:,} in {run!r}" for (name, run), count in self.refused.most_common()]
         dig = self._dig("tool-calls", [run for _, run in self.refused])
-        unproven = sorted(map(str, self.failed - self.worked))
+        stores_errors = Ability.RAISED_ERRORS in self.notes.can_tell
+        may_have_raised = {tool for tool, thread in self.unanswered if thread in self.raised or not stores_errors}
+        unproven = sorted(map(str, (self.failed | may_have_raised) - self.worked))
         if unproven and not names:
             detail = f"{listed(unproven, 150)} never worked, and the monitor has no tool list"
             return Check("invented tool", UNKNOWN, detail, dig)

@@ -9,7 +9,7 @@ from _shared import cli, times
 from _shared.activity.sources import Activity
 from _shared.analysis.bad_stops import BadStops
 from _shared.analysis.excerpts import CallShown, excerpt, shown
-from _shared.analysis.unknown_tools import Refusals, doubtful_outcomes
+from _shared.analysis.unknown_tools import Refusals
 from _shared.display import Display, output
 from _shared.display.text import counted, listed
 from _shared.errors import Unreadable
@@ -53,7 +53,7 @@ def print_calls(backend: Backend, args: argparse.Namespace) -> int:
         "tools": sorted(tools.values(), key=lambda row: -row["calls"]),
         "unknown": unknown,
         "unlisted": unlisted,
-        "unproven": findings.unproven(doubtful_outcomes(activity.notes)),
+        "unproven": findings.unproven(),
         "invalid": sorted(findings.misfits.values(), key=lambda misfit: -misfit.count),
         "schemas_not_checked": [f"{tool}: {why}" for tool, why in findings.schemas.unchecked.items()],
         "unanswered": [shown(whole(call)) for call in findings.unanswered],

@@ -3,7 +3,7 @@
 import collections
 import fnmatch
 import functools
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -170,9 +170,9 @@ class Findings:
         run.failures[:] = [*run.failures[1 - _FAILURES_KEPT :], excerpt(call)]
         run.last = {failure.turn: run.last.get(failure.turn, failure) for failure in run.failures}
 
-    def unproven(self, doubtful: Collection[str]) -> list[str]:
-        """With no tool list: the names that had such outcomes, never worked, and were refused by no runtime."""
-        failed = {tool for tool, outcome in self.counts if outcome in doubtful}
+    def unproven(self) -> list[str]:
+        """With no tool list: the names that never worked, and that no runtime's reply explains."""
+        failed = {tool for tool, outcome in self.counts if outcome in (ERROR, UNANSWERED)}
         refused = {tool for tool, kind in self._names if kind == "tool"}
         exist = {name.example.name for (_, kind), name in self._names.items() if kind == "command"}
         return [] if self.catalogue.tools else sorted(failed - self._worked - refused - exist)
