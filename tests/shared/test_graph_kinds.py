@@ -1,4 +1,4 @@
-"""Graphs as templates and servers have them: with keys that the runtime fills in, and several to a project."""
+"""Graphs as templates and servers have them: with keys that the runtime fills in, several to a project, or nested."""
 
 import pytest
 
@@ -83,3 +83,39 @@ def test_graphs_with_the_same_nodes_are_told_apart_only_by_the_servers_record(da
 
     database.sql(f"REVOKE SELECT ON thread FROM {database.name}_reader")
     assert verdicts() == ["unknown"]
+
+
+INNER = """
+from langchain.agents import create_agent
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langgraph.types import interrupt
+
+class Model(BaseChatModel):
+    _llm_type = "scripted"
+    calls: list
+    def bind_tools(self, tools, **options):
+        return self
+    def _generate(self, messages, *args, **options):
+        calls = [{"name": name, "args": {}, "id": name} for name in self.calls[len(messages) // 2 :][:1]]
+        return ChatResult(generations=[ChatGeneration(message=AIMessage("Done.", tool_calls=calls))])
+
+def pay():
+    "Pays."
+    return interrupt("May I?")
+
+def delegate():
+    "Asks another agent."
+    return create_agent(Model(calls=["teleport", "pay"]), [pay]).invoke({"messages": ["Go"]})["messages"][-1].text
+
+def today():
+    return create_agent(Model(calls=["delegate"]), [delegate])
+"""
+
+
+def test_a_tool_of_an_agent_inside_a_tool_is_invented_only_if_the_runtime_refused_it(database, tmp_path):
+    graph = backend(tmp_path, database.url, INNER).today().copy({"checkpointer": database.saver()})
+    assert graph.invoke({"messages": ["Hi"]}, thread())["__interrupt__"][0].value == "May I?"
+    report = skill("tool-calls", "--graph", "app:today", "--json").data
+    assert ([it["tool"] for it in report["unknown"]], report["unlisted"]) == (["teleport"], ["pay"])

@@ -72,6 +72,7 @@ class _Name:
     count: int = 0
     refused: int = 0
     succeeded: int = 0
+    by_inner_agents: int = 0
     offered: tuple[str, ...] = ()
 
 
@@ -152,6 +153,7 @@ class Findings:
         name.count += 1
         name.refused += refusal is not None
         name.succeeded += call.outcome == OK and refusal is None
+        name.by_inner_agents += bool(call.lane)
         name.offered = (refusal and refusal.offered) or name.offered
 
     def _check_arguments(self, call: Event, tool: Tool) -> None:
@@ -181,10 +183,12 @@ class Findings:
         """The names that do not exist, and the names that a graph lacks although they may be another graph's."""
         is_partial = not self.catalogue.is_named and any(self._find(tool) is None for tool in self._worked)
         is_foreign = not self.catalogue.is_named and not any(self._find(tool) for tool in self._called)
+        has_graph = any(tool.is_in_graph for tools in self.catalogue.tools.values() for tool in tools)
         worked = sorted(self._worked)
         found, unlisted = list[Unknown](), list[str]()
         for (called, kind), name in sorted(self._names.items(), key=lambda pair: -pair[1].count):
-            if not name.refused and (is_partial or is_foreign or self.catalogue.may_lack(called)):
+            is_hidden = has_graph and name.by_inner_agents == name.count  # a graph does not show a tool's own tools
+            if not name.refused and (is_partial or is_foreign or is_hidden or self.catalogue.may_lack(called)):
                 unlisted.append(called)
                 continue
             nearest = server = None
