@@ -172,7 +172,8 @@ class Thread(Protocol):
 
 
 class Source(Protocol):
-    can_tell: frozenset[Ability]
+    @property
+    def can_tell(self) -> frozenset[Ability]: ...
 
     @property
     def is_best_effort(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from ..display.text import Usual
 from ..display.values import as_text
 from ..events import records
-from ..events.notes import Notes
+from ..events.notes import Ability, Notes
 from ..events.records import Event
 from ..files.json_stream import parsed
 from ..sessions.session import Session, SessionStore
@@ -38,7 +38,10 @@ class SessionSource:
         self.store = store
         self.place = place
         self.hidden = hidden
-        self.can_tell = store.can_tell
+
+    @property
+    def can_tell(self) -> frozenset[Ability]:
+        return self.store.can_tell
 
     @property
     def is_best_effort(self) -> bool:

@@ -257,3 +257,8 @@ def test_a_node_of_any_name_that_looks_up_a_tool_that_is_not_there(key, unknown,
     assert calls["unproven"] == ([] if unknown else ["forward"])
     (agent,) = store.ask("monitor")["agents"]
     assert {it["name"]: it["status"] for it in agent["checks"]}["invented tool"] == ("alert" if unknown else "unknown")
+
+
+def test_a_node_called_environment_runs_tools(store):
+    failing(chain(asking("pay"), ("environment", lambda _: pay())).compile(store.saver), GO)
+    assert [(call.name, call.outcome) for call in store.events("tool")] == [("pay", "error")]

@@ -51,6 +51,23 @@ def test_a_state_with_a_key_that_the_runtime_fills_in(state, database, tmp_path)
     assert graph.invoke(None, thread())["messages"][-1].text == "Hello"
 
 
+def test_a_managed_value_that_needs_a_real_run(database, tmp_path):
+    own = """
+from langgraph.managed.base import ManagedValue
+
+class Answers(ManagedValue):
+    get = staticmethod(lambda scratchpad: len(scratchpad.resume))
+
+class Own(BaseModel):
+    messages: Annotated[list, add_messages]
+    answers: Annotated[int, Answers]
+"""
+    app = backend(tmp_path, database.url, MANAGED + own)
+    app.build(app.Own).compile(database.saver()).invoke({"messages": ["Hi"]}, thread(), interrupt_before=["say"])
+    (found,) = skill("resume", "--thread-id", "t", "--json", env={"STATE": "Own"}).data["threads"]
+    assert found["verdict"] == "unknown" and "only a run can give" in str(found["reasons"])
+
+
 TWINS = """
 from langgraph.graph import START, MessagesState, StateGraph
 

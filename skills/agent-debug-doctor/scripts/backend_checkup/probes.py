@@ -9,7 +9,7 @@ import os
 import platform
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from _shared.activity.sources import Activity
@@ -35,7 +35,7 @@ from _shared.events.selection import Selection
 from _shared.host import debuggers
 from _shared.replay.runs import require_a_release_that_replays
 from _shared.sessions.stores import find_store
-from _shared.settings import Backend
+from _shared.settings import Backend, Setting
 from _shared.spans.sources import find_spans
 
 _PACKAGES = ("langgraph", "langgraph-checkpoint", "langgraph-checkpoint-postgres", "langgraph-checkpoint-sqlite")
@@ -130,28 +130,34 @@ def _graph(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]
         return "not imported (--no-graph)", "leave --no-graph out to check it"
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # a failure is reported as a finding
     if "graph" not in backend.settings and len(declared := declared_graphs(backend)) != 1:
-        if declared:
-            is_recorded = _newest_threads_graph(backend) in declared
-            with contextlib.ExitStack() as exits:
-                for setting in declared.values():
-                    load_graph(backend, setting, exits)
-            if is_recorded:
-                return f"{graphs_in_manifest(backend)}; a thread's own is stored with it", None
-            return graphs_in_manifest(backend), 'set graph = "NAME", or give --graph NAME'
-        if misspelt := [unknown for unknown in backend.unknown_settings if did_you_mean(unknown.name, ["graph"])]:
-            return "none is named", f"correct the spelling: {misspelt[0]}"
-        candidates = graph_candidates(backend)
-        seen = f"; the source has {listed([*map(str, candidates)], 300)}" if candidates else ""
-        if not candidates and importlib.util.find_spec("langgraph") is None:
-            return "none, as LangGraph is not installed", "only LangGraph has one; transcript shows any thread"
-        ready = [it.target for it in candidates if not it.needs]
-        return f"none is named{seen}", f'set graph = "{ready[0] if len(ready) == 1 else "module:attribute"}"'
+        return _several_graphs(backend, declared) if declared else _no_graph(backend)
     with contextlib.ExitStack() as exits:
         lazy = LazyGraph(backend, exits)
         graph = lazy.get()
         if lazy.failure:
             raise lazy.failure
         return f"{lazy.label}: {listed([name for name in graph.nodes if not name.startswith('__')], 200)}", None
+
+
+def _several_graphs(backend: Backend, declared: Mapping[str, Setting]) -> tuple[str, str | None]:
+    is_recorded = _newest_threads_graph(backend) in declared
+    with contextlib.ExitStack() as exits:
+        for setting in declared.values():
+            load_graph(backend, setting, exits)
+    if is_recorded:
+        return f"{graphs_in_manifest(backend)}; a thread's own is stored with it", None
+    return graphs_in_manifest(backend), 'set graph = "NAME", or give --graph NAME'
+
+
+def _no_graph(backend: Backend) -> tuple[str, str | None]:
+    if misspelt := [unknown for unknown in backend.unknown_settings if did_you_mean(unknown.name, ["graph"])]:
+        return "none is named", f"correct the spelling: {misspelt[0]}"
+    candidates = graph_candidates(backend)
+    if not candidates and importlib.util.find_spec("langgraph") is None:
+        return "none, as LangGraph is not installed", "only LangGraph has one; transcript shows any thread"
+    seen = f"; the source has {listed([*map(str, candidates)], 300)}" if candidates else ""
+    ready = [it.target for it in candidates if not it.needs]
+    return f"none is named{seen}", f'set graph = "{ready[0] if len(ready) == 1 else "module:attribute"}"'
 
 
 def _newest_threads_graph(backend: Backend) -> str | None:

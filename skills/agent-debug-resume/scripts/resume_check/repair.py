@@ -56,9 +56,9 @@ def script(backend: Backend, args: argparse.Namespace) -> str:
     flags = _flags(backend, args)
     with open_source(backend) as opened, contextlib.ExitStack() as exits:
         source = require_langgraph(opened, "--repair")
-        thread = source.thread(head_key(source, args.thread_id).thread_id)
+        key = head_key(source, args.thread_id)
+        thread = source.thread(key.thread_id)
         graphs = Graphs(source, exits)
-        key = head_key(source, thread.thread_id)
         entry = source.store.entries([key], details=True)[key]
         if (name := graphs.names_for([entry])[key.thread_id]) is None:
             raise WrongCall(

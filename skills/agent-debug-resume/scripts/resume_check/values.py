@@ -37,16 +37,20 @@ def refused_input(graph: Any, node: str, values: Mapping[str, Any]) -> Iterator[
     if getattr(spec, "mapper", None) is None or not isinstance(spec.channels, list):
         return
     channels = {name: graph.channels[name] for name in spec.channels if name in graph.channels}
-    managers = {name: channel for name, channel in channels.items() if isinstance(channel, type)}
-    empty = {name: unwritten(channels[name]) for name in channels.keys() - values.keys() - managers.keys()}
-    given = {name: channel.get() for name, channel in empty.items() if channel.is_available()}
+    given = {}
+    for name, channel in channels.items():
+        if name in values:
+            given[name] = values[name]
+        elif isinstance(channel, type):  # a managed value, which is never stored
+            try:
+                given[name] = managed_value(channel)
+            except Exception as error:
+                yield Reason(UNKNOWN, f"the input of {node} has a value that only a run can give", describe(error))
+                return
+        elif (empty := unwritten(channel)).is_available():
+            given[name] = empty.get()
     try:
-        given |= {name: managed_value(manager) for name, manager in managers.items()}
-    except Exception as error:
-        yield Reason(UNKNOWN, f"the input of {node} has a value that only a run can give", describe(error))
-        return
-    try:
-        spec.mapper(given | {name: values[name] for name in channels if name in values})
+        spec.mapper(given)
     except Exception as error:
         yield Reason(BLOCKED, f"the state no longer validates as the input of {node}", _brief(error))
 
