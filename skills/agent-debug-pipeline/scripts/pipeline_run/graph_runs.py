@@ -103,7 +103,7 @@ def resume(replay: Replay, doors: Doors, graph: Any, subject: Subject, args: arg
         start = dataclasses.replace(start, exact=[(entry, Contents(contents.values, kept))])
     doors.graph = graph
     doors.install()
-    answer = Command[str](resume=json_or_text(args.resume))
+    answer: Command[str] = Command(resume=json_or_text(args.resume))
     done = run_graph(replay.backend, graph, start, answer, replay.settings, [args.last] if args.last else None)
     return Outcome(done, f"checkpoint {checkpoint.id} (step {checkpoint.step}), with the answer")
 
