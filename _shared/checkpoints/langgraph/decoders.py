@@ -11,6 +11,7 @@ from ...display.text import Usual
 from ...display.values import Undecodable, inert
 from ...errors import SkillError, describe
 from . import formats, private
+from .stored_classes import Screen
 
 _PLAIN_TAGS = ("null", "json", "msgpack")
 _KEY_VARIABLE = "LANGGRAPH_AES_KEY"
@@ -23,6 +24,7 @@ class Decoder:
         self.own = own
         self.aes_key = aes_key
         self.import_classes = import_classes
+        self.screen = Screen()
         self.is_live = False
         self.is_best_effort = False
         self.label: str = Usual(
@@ -34,10 +36,14 @@ class Decoder:
     def is_langgraph(self) -> bool:
         return self._serializer is not None
 
-    @property
+    @cached_property
     def serializer(self) -> Any:
-        """The backend's own, as it is."""
-        return self._serializer
+        """The backend's own, which builds stored classes of data and calls nothing else."""
+        screen = self.screen
+        screened = private.screened(
+            self._serializer, screen.extension, screen.json_object, may_unpickle=self.import_classes
+        )
+        return screened or self._serializer
 
     def loads_typed(self, typed: tuple[str, bytes]) -> Any:
         return self._load(*typed, self._strict, formats.from_extension)
@@ -66,8 +72,8 @@ class Decoder:
             return formats.decode_tagged(tag, data, hook)
         try:
             if self.is_live:
-                return self._serializer.loads_typed((tag, data))
-            value = (strict or self._serializer).loads_typed((tag, data))
+                return self.serializer.loads_typed((tag, data))
+            value = (strict or self.serializer).loads_typed((tag, data))
             # The user's own subclass may build objects past our hooks.
             return value if strict and self.own is None else inert(value)
         except SkillError:

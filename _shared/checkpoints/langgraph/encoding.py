@@ -1,18 +1,15 @@
 """Inert values as LangGraph's msgpack again. Its serializer cannot do that: it needs the stored classes themselves."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import cache
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
 from ...display.values import Secret, Stored, Undecodable
-from ...errors import require
-from .formats import ARRAY, SNAPSHOT, is_snapshot
-
-ONE_ARGUMENT, POSITIONAL, KEYWORDS, BY_METHOD, _, MODEL = range(6)
+from .formats import ARRAY, BY_METHOD, KEYWORDS, MODEL, ONE_ARGUMENT, POSITIONAL, SNAPSHOT, extension, is_snapshot, pack
+from .stored_classes import NOT_BUILT, may_copy
 
 
 def encode(value: Any) -> tuple[str, bytes]:
@@ -52,11 +49,10 @@ def _usual_form(value: Stored) -> tuple[str, Any, tuple[Any, ...]]:
 
 
 def _pack(value: Any) -> bytes:
-    return _library()[0](_packable(value))
+    return pack(_packable(value))
 
 
 def _packable(value: Any) -> Any:
-    extension = _library()[1]
     if isinstance(value, dict):
         return {key: _packable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -73,14 +69,6 @@ def _packable(value: Any) -> Any:
     if code == ARRAY:
         return extension(code, _pack([stored.payload["dtype"], stored.payload["shape"], *more, stored.payload["data"]]))
     module, _, name = stored.class_name.rpartition(".")
+    if isinstance(value, Stored) and not may_copy(value) and not module.startswith(NOT_BUILT):
+        module = f"{NOT_BUILT}.{module}"
     return extension(code, _pack([module, name, stored.payload, *more]))
-
-
-@cache
-def _library() -> tuple[Callable[[Any], bytes], Callable[[int, bytes], Any]]:
-    try:
-        import ormsgpack  # what LangGraph installs
-    except ImportError:
-        msgpack = require("msgpack", "msgpack")
-        return msgpack.packb, msgpack.ExtType
-    return lambda value: ormsgpack.packb(value, option=ormsgpack.OPT_NON_STR_KEYS), ormsgpack.Ext

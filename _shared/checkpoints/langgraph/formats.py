@@ -18,8 +18,9 @@ from .private import SNAPSHOT_CLASS
 ExtHook = Callable[[int, bytes], Any]
 
 MAX_EXPANDED_BYTES = 500_000_000
-_OBJECTS = range(6)  # each holds a module, a class name and a payload
-_MODELS = (4, 5)
+OBJECTS = range(6)  # each holds a module, a class name and a payload
+ONE_ARGUMENT, POSITIONAL, KEYWORDS, BY_METHOD, _PYDANTIC_1, MODEL = OBJECTS
+_MODELS = (_PYDANTIC_1, MODEL)
 ARRAY, SNAPSHOT, _TRANSCRIPT = 6, 7, 8
 # Built by constructors of our choosing, never by one that the blob names.
 _STANDARD: dict[str, Callable[[Any], Any]] = {
@@ -40,7 +41,7 @@ def is_snapshot(value: Any) -> bool:
 def from_extension(code: int, data: bytes) -> Any:
     """LangGraph's own hook turns what it cannot build into None. This one never does."""
     try:
-        if code in _OBJECTS:
+        if code in OBJECTS:
             module, name, payload, *method = unpack(data, from_extension)
             return _instance(f"{module}.{name}".lstrip("."), payload, is_wrapper=code == 0, form=(code, *method))
         if code == SNAPSHOT:
@@ -79,6 +80,16 @@ def from_json_object(fields: dict[str, Any]) -> Any:
 
 def unpack(data: bytes, hook: ExtHook) -> Any:
     return _unpacker()(data, hook)
+
+
+def pack(value: Any) -> bytes:
+    packb, _ = _packer()
+    return packb(value)
+
+
+def extension(code: int, data: bytes) -> Any:
+    _, extension_class = _packer()
+    return extension_class(code, data)
 
 
 def decode_tagged(tag: str, data: bytes, hook: ExtHook = from_extension) -> Any:
@@ -122,12 +133,13 @@ def decode_untagged(blob: Any) -> Any:
             return Undecodable(f"compressed data is cut, or expands past {MAX_EXPANDED_BYTES:,} bytes")
     if len(data) > 2 and data[0] == 0x80 and data[1] in range(2, 6):
         return Undecodable("a pickle, and loading one runs code; name your own function in the `decoder` setting")
-    is_json = data.lstrip()[:1] in (b"{", b"[") or json.detect_encoding(data) in ("utf-8-sig", "utf-16")
-    value = decode_tagged("json" if is_json else "msgpack", data)
+    value = decode_tagged("json", data)
+    if not isinstance(value, Undecodable) or data.lstrip()[:1] in (b"{", b"["):
+        return value
     # ormsgpack stops after one value, and nearly any first byte is one. Real msgpack needs its last byte.
-    if not is_json and not isinstance(decode_tagged("msgpack", data[:-1], skipping_models), Undecodable):
+    if not isinstance(decode_tagged("msgpack", data[:-1], skipping_models), Undecodable):
         return Undecodable("neither JSON nor msgpack; name your own function in the `decoder` setting")
-    return value
+    return decode_tagged("msgpack", data)
 
 
 def _from_redis_mark(fields: dict[str, Any]) -> Any:
@@ -151,6 +163,16 @@ def _instance(class_name: str, payload: Any, *, is_wrapper: bool, form: tuple[An
     # A secret type is stored as its class and its clear text, like an enum: only the name tells them apart.
     is_secret = is_wrapper and any(word in name.lower() for word in ("secret", "password", "credential"))
     return Stored(class_name, Secret(payload) if is_secret else payload, form)
+
+
+@cache
+def _packer() -> tuple[Callable[[Any], bytes], Callable[[int, bytes], Any]]:
+    try:
+        import ormsgpack  # what LangGraph installs
+    except ImportError:
+        msgpack = require("msgpack", "msgpack")
+        return msgpack.packb, msgpack.ExtType
+    return lambda value: ormsgpack.packb(value, option=ormsgpack.OPT_NON_STR_KEYS), ormsgpack.Ext
 
 
 @cache

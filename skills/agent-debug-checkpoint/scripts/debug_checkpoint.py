@@ -82,7 +82,7 @@ def make_parser() -> cli.Parser:
         own.add_argument(f"--{name}", metavar="MODULE:ATTRIBUTE")
     for name in TABLE_FLAGS:
         own.add_argument(f"--{name.replace('_', '-')}", metavar="NAME")
-    own.add_argument("--import-classes", action="store_true", help="let the serializer import and run stored classes")
+    own.add_argument("--import-classes", action="store_true", help="build stored classes of data, and load pickles")
     cli.add_output_flags(
         parser, check="a thread failed or cannot go on, a value is damaged, or a key that you expect is absent"
     )

@@ -81,7 +81,8 @@ class _Keys:
     def loads(self, decoder: Decoder, tag: str, data: Any) -> Any:
         if decoder.is_live and tag == "json":
             module = require("langgraph.checkpoint.redis.jsonplus_redis", "langgraph-checkpoint-redis")
-            return module.JsonPlusRedisSerializer().loads_typed((tag, data))
+            screened = json.dumps(json.loads(data, object_hook=decoder.screen.json_object))
+            return module.JsonPlusRedisSerializer().loads_typed((tag, screened.encode()))
         return formats.decode_tagged(tag, data) if tag == "json" else decoder.loads_typed((tag, data))
 
     def _documents(self, prefix: str, thread_id: str) -> list[Any]:

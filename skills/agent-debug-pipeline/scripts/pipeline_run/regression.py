@@ -1,7 +1,6 @@
 """One step of a thread as a pytest file and its fixture. The test needs nothing of ours."""
 
 import argparse
-import base64
 import dataclasses
 import json
 import os
@@ -13,11 +12,10 @@ from typing import Any
 
 from _shared.backend.guard.account import in_guarded_child
 from _shared.backend.modules import import_roots, module_of_file
-from _shared.checkpoints.langgraph import encoding
 from _shared.checkpoints.langgraph.entries import SENDS, is_routing
 from _shared.display.report import Report
 from _shared.display.scrubbing import Scrubber
-from _shared.display.values import Stored, Undecodable, fields_of, inert
+from _shared.display.values import fields_of, inert
 from _shared.errors import WrongCall
 from _shared.events.parser import read_message
 from _shared.files.new import new_file, require_new
@@ -28,6 +26,7 @@ from _shared.replay.runs import configurable_of, context_of
 from _shared.replay.setting_up import Replay
 from _shared.replay.subject import Subject
 
+from .fixture_values import as_json, json_bytes
 from .outcome import Outcome
 
 FORMAT = 1
@@ -71,7 +70,7 @@ def files_of(
     fixture = _fixture(replay, doors, outcome, args)
     return {
         test: _source(test, replay, subject, args.node).encode(),
-        test.with_suffix(".json"): json.dumps(fixture, indent=1, ensure_ascii=False).encode(errors="replace") + b"\n",
+        test.with_suffix(".json"): json_bytes(fixture),
     }
 
 
@@ -102,7 +101,7 @@ def _fixture(replay: Replay, doors: Doors, outcome: Outcome, args: argparse.Name
     is_comparable = tasks and all(it.output is not None and not (it.error or it.has_interrupt) for it in tasks)
     expected = as_output(pair for task in tasks for pair in (task.output or {}).items()) if is_comparable else None
     about = {"format": FORMAT, "recorded_error": scrub(error)}
-    return about | {"expected": _as_json(scrub(expected))} | {key: _as_json(scrub(it)) for key, it in fixture.items()}
+    return about | {"expected": as_json(scrub(expected))} | {key: as_json(scrub(part)) for key, part in fixture.items()}
 
 
 def _reply(item: Any) -> dict[str, Any]:
@@ -129,36 +128,6 @@ def _result(result: Any, graph: Any) -> dict[str, Any]:
 
 def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
-
-
-def _as_json(value: Any) -> Any:
-    """An object is the call that makes it: {"__call__": "module:Class", "args": [], "kwargs": {}}."""
-    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        return {key: _as_json(item) for key, item in value.items()}
-    if isinstance(value, Mapping):
-        return _call("builtins:dict", [[list(pair) for pair in value.items()]])
-    if isinstance(value, list | tuple):
-        return [_as_json(item) for item in value]
-    if isinstance(value, bytes):
-        return _call("base64:b64decode", [base64.b64encode(value).decode()])
-    if isinstance(value, Undecodable):
-        raise WrongCall(f"the state holds a value that cannot be written: {value.reason}", "replace it with --set")
-    return value if (stored := encoding.as_stored(value)) is None else _instance(stored)
-
-
-def _instance(stored: Stored) -> dict[str, Any]:
-    name, (code, *method) = ":".join(stored.class_name.rsplit(".", 1)), stored.form
-    if code == encoding.BY_METHOD:
-        return _call(f"{name}.{method[0]}", [stored.payload])
-    if code in (encoding.ONE_ARGUMENT, encoding.POSITIONAL):
-        return _call(name, stored.payload if code == encoding.POSITIONAL else [stored.payload])
-    is_message = read_message(stored) is not None
-    fields = {key: item for key, item in stored.payload.items() if not is_message or item or key == "content"}
-    return {"__call__": name, "kwargs": _as_json(fields)}
-
-
-def _call(name: str, arguments: list[Any]) -> dict[str, Any]:
-    return {"__call__": name, "args": _as_json(arguments)}
 
 
 def _source(test: Path, replay: Replay, subject: Subject, node: str) -> str:
