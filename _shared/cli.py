@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 # At the default of 700, the collector takes a fifth of the time that importing LangGraph does.
 _GC_THRESHOLD = 100_000
+_LONGEST_VALUE = 100_000  # characters
 _STARTED_IN = os.path.abspath("")  # importing a backend changes the folder
 LAUNCHED_AS = "AGENT_DEBUG_LAUNCHED_AS"
 BACKEND_FLAGS = ("backend", "db", "schema", "graph", "no_graph", "python", "env_file")
@@ -133,6 +134,13 @@ def command_line(
             spelled = [it.isoformat() if isinstance(it, datetime) else str(it) for it in values]
             words += [f"--{name.replace('_', '-')}", *(it if name.endswith("_id") else mask_text(it) for it in spelled)]
     return " ".join(map(shell_word, [*words, *more]))
+
+
+def display_for(args: argparse.Namespace) -> "Display":
+    """Only JSON gives a long value whole, so for text or a page the rest of one is not masked at all."""
+    from .display import Display
+
+    return Display(args.show_secrets, longest=None if args.json or args.raw_json else _LONGEST_VALUE)
 
 
 def show(args: argparse.Namespace, report: "Report") -> int:
@@ -245,5 +253,5 @@ def leave(code: int) -> NoReturn:
         with contextlib.suppress(OSError, ValueError):
             stream.flush()
     if state := sys.modules.get("_shared.backend.guard.state"):  # not imported for this: the debugger must start fast
-        state.guard.remove_scratch()
+        state.guard.tidy_up()
     os._exit(code)

@@ -28,7 +28,7 @@ class CallShown:
 
 
 def shortened(value: Any) -> Any:
-    return Shortened.of(value, KEPT) if isinstance(value, str) and len(value) > KEPT else value
+    return Shortened.of(value[:KEPT], len(value) - KEPT) if isinstance(value, str) and len(value) > KEPT else value
 
 
 def excerpt(call: Event) -> Event:

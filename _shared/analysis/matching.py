@@ -9,7 +9,7 @@ from ..events.records import TOOL, Event
 from ..events.selection import fold
 from ..files.json_stream import parsed
 
-_AROUND = 4200  # characters to mask on each side of a match, so that a secret beside it is recognised
+_AROUND = 5000  # characters on each side of a match: of a longer value no more is masked
 
 
 class Finder:
@@ -28,17 +28,18 @@ class Finder:
 
     def context(self, value: Any, display: Display, width: int) -> str:
         """The match with what is around it, masked and escaped."""
-        safe = value if isinstance(value, str) else display.data(value)
-        for text in _spellings(safe):
-            if (place := self._place(text)) is None:
-                continue
-            start = max(0, place - _AROUND)
-            masked = display.data(text[start : place + len(self.wanted) + _AROUND])
+        for masked in _spellings(self._masked(value, display)):
             if (place := self._place(masked)) is not None:
                 first = max(0, place - width // 3)
                 last = first + width + len(self.wanted)
-                return f"{'…' if start or first else ''}{masked[first:last]!r}{'…' if last < len(masked) else ''}"
+                return f"{'…' if first else ''}{masked[first:last]!r}{'…' if last < len(masked) else ''}"
         return "(in a masked value)"
+
+    def _masked(self, value: Any, display: Display) -> Any:
+        text = as_text(value)
+        if len(text) > 2 * _AROUND and (place := self._place(text)) is not None:
+            return display.part(text, max(0, place - _AROUND), place + len(self.wanted) + _AROUND)
+        return display.data(value)
 
     def _place(self, text: str) -> int | None:
         place = fold(text).find(self.wanted)

@@ -1,84 +1,55 @@
-"""Finding secrets inside a text or a list: by the name or flag before them, or by their shape."""
+"""Masking the secrets inside a text, and finding the name that an item of a list or a record stands under."""
 
+import bisect
 import re
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .secret_names import is_secret, is_secret_name, may_name_a_secret, words_of
+from .edits import BACKSLASH_ESCAPE, Edit, Unescaped, edited, without_backslashes
+from .secret_names import NAME_FIELDS, VALUE_FIELDS, is_secret_name
+from .secret_namings import by_name, names_in
+from .secret_shapes import MASK, by_shape
 
-MASK = "***"
-Span = tuple[int, int]
+__all__ = ["MASK", "mask_part", "mask_text", "name_of_field", "named_items"]
 
-_QUOTED = r"""\\"(?:(?!\\").)*(?:\\")?|"(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)*'?"""
-_VALUE = re.compile(rf"""(?:[bfru](?=["']))?({_QUOTED})|[^\s,;&"')\]}}]+""")
-_SHELL_WORD = re.compile(rf"""({_QUOTED})|[^\s"']+""")
-_Q = r"""\\?["']?"""  # a quote or none, perhaps inside a JSON string
-_NAME = r"(?P<name>[A-Za-z_][\w-]{1,63})"
-_TYPE = r":[ \t]{0,4}(?:str|bytes|string|String|SecretStr|Final|Optional|Annotated)\b[\w\[\]| .]{0,40}(?==)"
-_ASSIGNMENT = re.compile(
-    rf"(?<![\w-])-{{0,2}}{_NAME}{_Q}\]?(?:{_TYPE})?[ \t]{{0,4}}(?P<sign>=>|:=|={{1,3}}|:)[ \t]{{0,4}}"
+# An apostrophe opens no string, and a quote inside a word closes none.
+_STRING = re.compile(
+    r"""(?<![\w\\])[bfru]?(?:"((?:[^"\\\n]++|\\.)*+)(?:"|\\?\Z)|'((?:[^'\\\n]++|\\.)*+)(?:'|\\?\Z))"""
+    r"(?![^\s,:;.)\]}>+|&/])"
 )
-# The value follows each of these, if the name is a secret's.
-_OTHER_NAMINGS = [
-    re.compile(rf"(?<![\w-])--?{_NAME}(?:[ \t]+|{_Q},\s*)(?!{_Q}-)"),  # --token X, also as a list of words
-    re.compile(rf"(?i)\b(?:name|key){_Q}\s*[:=]\s*{_Q}{_NAME}{_Q}(?:\\n|[\s,])+{_Q}value{_Q}\s*[:=]\s*"),
-    # A pair such as ("api_key", "..."). A list of two names, such as ["password", "email"], is none.
-    re.compile(rf"""[(\[]b?\\?["']{_NAME}\\?["'],\s*(?=b?\\?["'](?![a-z_]{{1,24}}["']\])[^"']*["'][)\]])"""),
-    re.compile(r"(?i)\b(?P<name>password)\s+(?=')"),  # SQL
-]
-_PASSWORD_FLAGS = re.compile(
-    r"\b(?:(?:mysql|mariadb)\w*\b[^|;&\n]{0,300}? -p(?=\S)|redis-cli\b[^|;&\n]{0,300}? (?:-a|--pass) "
-    r"|(?:sshpass|(?:docker|podman|az|helm registry) login|mongo(?:sh|dump|restore)?)\b[^|;&\n]{0,300}? -p ?)"
+_ESCAPE = re.compile(BACKSLASH_ESCAPE)
+# What a tool puts before a file's lines: numbers, grep's or Compose's names, a log's time, or a mark of quotation.
+_MARGIN = re.compile(
+    r"\n(?: *\d+(?:\t|→|: ?)|[\w./-]+?[-:]\d+[-:]|[\w.-]+[-_]\d+ +\| |"
+    r"\[?\d{4}-\d\d-\d\d[T ][\d:.,]+Z?\]? (?:\[?(?:DEBUG|INFO|WARN|WARNING|ERROR)\]?:? )?|[>#]+ ?)"
 )
+_DIFF_MARGIN = re.compile(r"\n[-+ ]")
+_DEEPEST_STRING = 8
+_LOOK_BEHIND = 20_000  # characters: a private key fits
+_LOOK_AHEAD = 2000
+_NAMES_KEPT = 5
+_AROUND_A_NAME = 500
 _LOGIN_FLAGS = ("-u", "--user", "-U", "--proxy-user")
-# In each of these the secret is the last group that matched.
-_SHAPES = [
-    # A URL's password. A URL that has been through a path has lost one slash.
-    re.compile(r"://?[^\s:/?#]{0,256}:(?!x-oauth-basic@|\d+(?:[/?#\s\"',]|$))([^\s\"']{1,512})@"),
-    re.compile(r"://((?=[^\s:/@]*\d)[\w.~%+=-]{16,512})(?::(?:x-oauth-basic)?)?@"),  # a token as the user
-    re.compile(r"(?i)[?&;](?:sig|[\w-]{0,20}signature|hmac|key(?==[\w-]{20}))=([^\s&\"'#]+)"),
-    re.compile(r"(?:hooks\.slack\.com/services/\w+/\w+|/api/webhooks/\d+)/([\w-]{16,})"),
-    re.compile(
-        rf"curl\b(?:(?!curl )[^|;\n]){{0,2000}}?"
-        rf"[ \t\"'](?:-[a-zA-Z]{{0,6}}[uU]|--(?:proxy-)?user)(?:[ =]|{_Q},\s*)?{_Q}"
-        r"""(?:[^\s:"']*:([^\s"'\\]+)|([^\s:"']{12,}):)"""
-    ),
-    re.compile(r"(?i)<(?:\w*password|secret|token|api_?key)>([^<]{1,512})</"),
-    re.compile(r"\b[Bb]earer ((?=\S*[\d._-])[\w.~+/=-]{12,}|[\w.~+/=-]{20,})"),
-    re.compile(
-        r"\b(sk-[\w-]{16,}|[sr]k_(?:live|test)_\w{16,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|x(?:ox[a-z]|app)-[\w-]{10,}"
-        r"|A[KS]IA[A-Z0-9]{16}|AIza[\w-]{30,}|lsv2_\w{20,}|eyJ[\w-]{8,2000}\.eyJ[\w-]{8,}\.[\w-]*"
-        r"|(?:hf|npm|gsk|r8|whsec|shpat|sbp|dop_v1|lin_api|ntn)_[A-Za-z0-9]{16,}|(?:xai|pplx)-[A-Za-z0-9]{24,}"
-        r"|(?:gl(?:pat|ptt|dt|rt)-|tvly-|nvapi-|pcsk_|pypi-AgE|GOCSPX-|ya29\.|hvs\.|SG\.[\w-]{16,}\.)[\w-]{16,})"
-    ),
-    re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*)"),
-]
-# A header's value: a scheme with its parameters or its credential, or a list of cookies.
-_CREDENTIALS = re.compile(
-    r"""[A-Za-z][\w-]* \w+=(?:"[^"\n]*"|[^\s"',]*)(?:, ?\w+=(?:"[^"\n]*"|[^\s"',]*))+"""
-    r"""|(?i:bearer|basic|token|bot|api-?key|key|ssws|oauth|jwt|negotiate|ntlm) +[^\s,;"')\]}\\]+"""
-    r"""|[A-Za-z][\w-]* +(?=[^\s"']*[\d=]|[^\s"']{16})[^\s,;"')\]}\\]+"""
-)
-_ANY_SCHEME = re.compile(r"""([A-Za-z][\w-]*) +[^\s,;"')\]}\\]+(?=["'\\\r\n]|$)""")  # if nothing follows the two words
-_SCHEME_FIRST = re.compile(r"""(?:Bearer|Basic|Token) [^\s,;&"')\]}]+""")
-_COOKIES = re.compile(r"""[\w.-]+=[^\s;"']*(?:; ?[\w.-]+=[^\s;"']*)+""")
-_COMPLAINT = re.compile(
-    r"(?i)(required|missing|invalid|incorrect|wrong|expired|failed|denied|rejected|revoked|unauthori[sz]ed|error|field"
-    r"|must|should|cannot|is|was|has|not|no|none|too|the|this|an?|flag|option|argument|and|or|expected|unknown|empty|str|string|SecretStr)\W*"
-)
-_AFTER_A_WORD = re.compile(r"(?<=[A-Za-z] )")
-_NAME_FIELDS = ("name", "key", "header", "variable", "parameterkey")
 
 
 def mask_text(text: str) -> str:
-    if len(text) < 15 and not {":", "=", "-"} & set(text):  # too short for a key of any known shape
-        return text
-    parts, done = [], 0
-    for start, end in sorted([*_by_shape(text), *_by_name(text)]):
-        if start >= done:
-            parts += [text[done:start], MASK]
-        done = max(done, end)
-    return "".join(parts) + text[done:]
+    return edited(text, _masks(text))
+
+
+def mask_part(text: str, start: int, end: int) -> str:
+    """`text[start:end]`. What follows it is not read, and what stands far before it is only searched for names.
+
+    A secret that a cut runs through is known by what is around the part, and a table's column by its heading.
+    """
+    first = max(0, start - _LOOK_BEHIND)
+    headings = deque(names_in(text[_LOOK_AHEAD:first]), _NAMES_KEPT)
+    around = (name.text[max(0, name.start - _AROUND_A_NAME) : name.end + _AROUND_A_NAME] for name in headings)
+    before = text[: min(first, _LOOK_AHEAD)] + "".join(around) + text[first:start]
+    part = text[start:end]
+    masks = _masks(before + part + text[end : end + _LOOK_AHEAD])
+    inside = (mask for mask in masks if mask.end > len(before) and mask.start < len(before) + len(part))
+    return edited(part, (Edit(max(0, mask.start - len(before)), mask.end - len(before), mask.text) for mask in inside))
 
 
 def named_items(items: Sequence[Any]) -> Iterator[tuple[str | None, Any]]:
@@ -99,73 +70,58 @@ def named_items(items: Sequence[Any]) -> Iterator[tuple[str | None, Any]]:
 
 
 def name_of_field(fields: Mapping[Any, Any], key: Any) -> Any:
-    """In {"name": "API_KEY", "value": ...}, the value stands under that name."""
-    if isinstance(key, str) and key.lower() in ("value", "parametervalue"):
-        return next((name for field, name in fields.items() if str(field).lower() in _NAME_FIELDS), key)
-    return key
+    """In {"name": "API_KEY", "value": ...}, the value stands under that name. Its type may name a secret too."""
+    if not isinstance(key, str) or key.lower() not in VALUE_FIELDS:
+        return key
+    kinds = (kind for field, kind in fields.items() if str(field).lower() == "type" and isinstance(kind, str))
+    names = (name for field, name in fields.items() if str(field).lower() in NAME_FIELDS)
+    return next(filter(is_secret_name, kinds), None) or next(names, key)
 
 
-def _by_shape(text: str) -> Iterator[Span]:
-    for shape in _SHAPES:
-        for match in shape.finditer(text):
-            yield match.span(match.lastindex or 0)
-    for flag in _PASSWORD_FLAGS.finditer(text):
-        if value := _SHELL_WORD.match(text, flag.end()):
-            yield _inside_quotes(value)
+def _masks(text: str, depth: int = 0) -> list[Edit]:
+    """A string in quotes is decoded and read as a text of its own, so a value ends with its line or with the string."""
+    if len(text) < 12 and not {":", "=", "-"} & set(text):  # too short for a key of any known shape
+        return []
+    shapes = list(by_shape(text))
+    names = list(names_in(text))
+    may_hide_one = bool(shapes or names or "\\" in text) and depth < _DEEPEST_STRING
+    strings = [string.span(string.lastindex or 0) for string in _STRING.finditer(text)] if may_hide_one else []
+    to_read = {(start, end) for start, end in strings if text.find("\\", start, end) >= 0}
+
+    own_names = []
+    for name in names:  # one that ends its string is a key, and its value comes after the string
+        if string := _string_around(strings, name.start, name.end):
+            to_read.add(string)
+        else:
+            own_names.append(name)
+    masks = list(by_name(text, own_names))
+    if "\n" in text and depth < _DEEPEST_STRING:
+        masks += _masks_behind_margins(text, depth)
+    for shape in shapes:
+        if string := _string_around(strings, *sorted((shape.evidence, shape.start))):
+            to_read.add(string)
+        else:
+            masks.append(Edit(shape.start, shape.end, MASK))
+    return masks + [mask for start, end in to_read for mask in _masks_in_string(text, start, end, depth)]
 
 
-def _by_name(text: str) -> Iterator[Span]:
-    if not may_name_a_secret(text):
-        return
-    done = 0
-    for naming in _ASSIGNMENT.finditer(text):
-        if naming.start() >= done and is_secret_name(naming["name"]) and (span := _assigned(text, naming)):
-            done = span[1]
-            yield span
-    for pattern in _OTHER_NAMINGS:
-        for naming in pattern.finditer(text):
-            if is_secret_name(naming["name"]) and (value := _value_at(text, naming)):
-                start, end = _inside_quotes(value)
-                is_switch = naming["name"].startswith("no-") or naming["name"].endswith("-stdin")
-                if is_secret(naming["name"], text[start:end]) and not is_switch and not _is_prose(text, naming, value):
-                    yield start, end
+def _string_around(strings: Sequence[tuple[int, int]], first: int, last: int) -> tuple[int, int] | None:
+    index = bisect.bisect_right(strings, first, key=lambda string: string[0]) - 1
+    return strings[index] if index >= 0 and last < strings[index][1] else None
 
 
-def _assigned(text: str, naming: re.Match[str]) -> Span | None:
-    name, words = naming["name"], words_of(naming["name"])
-    header = _CREDENTIALS if words.endswith(("authorization", "auth")) else _COOKIES if "cookie" in words else None
-    whole = (header and header.match(text, naming.end())) or _SCHEME_FIRST.match(text, naming.end())
-    if whole:
-        return whole.span()
-    is_header = words.endswith("authorization") and not (name.islower() and _AFTER_A_WORD.match(text, naming.start()))
-    two_words = _ANY_SCHEME.match(text, naming.end()) if is_header else None
-    if two_words and not _COMPLAINT.fullmatch(two_words[1]):
-        return two_words.span()
-    if (value := _value_at(text, naming)) is None:
-        return None
-    start, end = _inside_quotes(value)
-    is_harmless = not is_secret(name, text[start:end]) or (naming["sign"] == ":" and _is_prose(text, naming, value))
-    return None if is_harmless else (start, end)
+def _masks_behind_margins(text: str, depth: int) -> Iterator[Edit]:
+    """Without them a block, a list or a table shows by its layout."""
+    lines = f"\n{text}"
+    inside = Unescaped(lines, _DIFF_MARGIN if "\n+" in lines else _MARGIN, lambda margin: "\n")
+    if inside.text != lines:
+        for mask in _masks(inside.text[1:], depth + 1):
+            yield Edit(inside.in_original(mask.start + 1) - 1, inside.in_original(mask.end + 1) - 1, mask.text)
 
 
-def _value_at(text: str, naming: re.Match[str]) -> re.Match[str] | None:
-    is_flag = naming[0].startswith("-") and "," not in naming[0]
-    return (_SHELL_WORD if is_flag else _VALUE).match(text, naming.end())
-
-
-def _is_prose(text: str, naming: re.Match[str], value: re.Match[str]) -> bool:
-    """Such as `password: required` and `Unexpected token: '<'`, in the text of an error."""
-    if not value[1] and _COMPLAINT.fullmatch(value[0]):
-        return True
-    is_in_sentence = naming[0][0].isalpha() and naming["name"].isalpha() and _AFTER_A_WORD.match(text, naming.start())
-    start, end = _inside_quotes(value)
-    could_be_credential = end - start >= 20 or (end - start >= 6 and any(map(str.isdigit, text[start:end])))
-    return bool(is_in_sentence) and not could_be_credential and not re.search("(?i)pass|secret|pwd", naming["name"])
-
-
-def _inside_quotes(value: re.Match[str]) -> Span:
-    if not value[1]:
-        return value.span()
-    quote = '\\"' if value[1].startswith("\\") else value[1][0]
-    is_closed = len(value[1]) >= 2 * len(quote) and value[1].endswith(quote)
-    return value.start(1) + len(quote), value.end(1) - (len(quote) if is_closed else 0)
+def _masks_in_string(text: str, start: int, end: int, depth: int) -> Iterator[Edit]:
+    inside = Unescaped(text[start:end], _ESCAPE, without_backslashes)
+    quote = text[start - 1]
+    for mask in _masks(inside.text, depth + 1):
+        escaped = mask.text.replace("\\", "\\\\").replace(quote, f"\\{quote}")
+        yield Edit(start + inside.in_original(mask.start), start + inside.in_original(mask.end), escaped)

@@ -9,13 +9,12 @@ from dataclasses import dataclass
 from datetime import date, time
 from typing import Any
 
-from .masking import MASK, mask_text, name_of_field, named_items
+from .masking import MASK, mask_part, mask_text, name_of_field, named_items
 from .secret_names import is_secret
 from .text import VALUE_WIDTH, counted, escape
 from .values import MAX_DEPTH, Masked, Secret, Shortened, Stored, Undecodable
 
-# A secret that starts before a cut is recognised by what follows the cut.
-_MASK_LOOKAHEAD = 4096
+_ROOM_FOR_SECRETS = 2000  # characters that are read past a cut, since masking makes a text shorter
 _VERBATIM = ("_id", "namespace", "command")
 
 
@@ -24,12 +23,18 @@ class Display:
     """Shows inert values (see `values`) with or without their secrets."""
 
     show_secrets: bool = False
+    longest: int | None = None  # characters that `data` keeps of a text, for a caller that shows no more
 
     def text(self, text: str, width: int = VALUE_WIDTH) -> str:
         """Stored text without quotes, such as an error message."""
-        head = escape(self._masked(text[: width + _MASK_LOOKAHEAD]))
-        left_out = len(head) - width + max(0, len(text) - width - _MASK_LOOKAHEAD)
-        return head if left_out <= 0 else f"{head[:width]}… (+{left_out:,} chars)"
+        read = width + _ROOM_FOR_SECRETS
+        head = escape(self.part(text, 0, read))
+        left_out = len(head[width:]) + max(0, len(text) - read)
+        return f"{head[:width]}… (+{left_out:,} chars)" if left_out else head
+
+    def part(self, text: str, start: int, end: int) -> str:
+        """Masked, but not escaped."""
+        return text[start:end] if self.show_secrets else mask_part(text, start, end)
 
     def preview(self, value: Any, width: int = VALUE_WIDTH, name: Any = None) -> str:
         """A Python-like literal. Only as much of the value is visited as fits; `name` is the key that holds it."""
@@ -49,6 +54,8 @@ class Display:
         match value:
             case Masked():
                 return value
+            case str() if self.longest and len(value) > self.longest:
+                return Shortened.of(self.part(value, 0, self.longest), len(value) - self.longest)
             case str():
                 return self._masked(value)
             case None | int():
@@ -85,6 +92,10 @@ class Display:
     def _masked(self, text: str) -> str:
         return text if self.show_secrets else mask_text(text)
 
+    def _start(self, text: str, width: int) -> str:
+        read = width + _ROOM_FOR_SECRETS
+        return self.part(text, 0, read) + ("..." if len(text) > read else "")
+
     def _hidden(self, value: Any, name: Any) -> bool:
         return not self.show_secrets and (
             isinstance(value, Secret) or (isinstance(name, str) and is_secret(name, value))
@@ -94,9 +105,9 @@ class Display:
         if self._hidden(value, name):
             yield MASK
         elif isinstance(value, str):
-            yield repr(self._masked(value[: width + _MASK_LOOKAHEAD]))
+            yield repr(self._start(value, width))
         elif isinstance(value, bytes):
-            yield repr(self._masked(value[: width + _MASK_LOOKAHEAD].decode("latin-1")).encode("latin-1"))
+            yield repr(self._start(value.decode("latin-1"), width).encode("latin-1"))
         elif isinstance(value, Secret):
             yield from self._pieces(value.value, None, width)
         elif isinstance(value, Undecodable):

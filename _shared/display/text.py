@@ -15,7 +15,8 @@ def escape(text: str) -> str:
 
 
 def cut(text: str, width: int = VALUE_WIDTH) -> str:
-    return text if len(text) <= width else f"{text[:width]}… (+{len(text) - width:,} chars)"
+    length = getattr(text, "length", len(text))  # it may have been shortened already
+    return text if len(text) <= width else f"{text[:width]}… (+{length - width:,} chars)"
 
 
 def shell_word(word: str) -> str:

@@ -53,10 +53,10 @@ class Shortened(str):
     length: int  # of the whole
 
     @classmethod
-    def of(cls, text: str, kept: int) -> "Shortened":
-        start = cls(f"{text[:kept]}… (+{len(text) - kept:,} chars)")
-        start.length = len(text)
-        return start
+    def of(cls, start: str, left_out: int) -> "Shortened":
+        shortened = cls(f"{start}… (+{left_out:,} chars)")
+        shortened.length = len(start) + left_out
+        return shortened
 
 
 def fields_of(value: Any) -> Mapping[Any, Any] | None:
@@ -141,7 +141,7 @@ def inert(value: Any, _above: tuple[int, ...] = ()) -> Any:
 def _contents(value: Any) -> Any:
     if isinstance(value, Enum):
         return value.value
-    if isinstance(value, BaseException):
+    if isinstance(value, BaseException) or type(value).__module__ in ("ipaddress", "zoneinfo"):
         return str(value)
     if hasattr(value, "_asdict"):
         return value._asdict()

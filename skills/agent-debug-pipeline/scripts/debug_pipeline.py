@@ -48,12 +48,11 @@ def make_parser() -> cli.Parser:
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
-    from _shared.display import Display
     from _shared.replay.printing import replayed
     from pipeline_run import regression
     from pipeline_run.collect import collect
 
-    display = Display(args.show_secrets)
+    display = cli.display_for(args)
     if args.write_test:
         return cli.show(
             args, replayed(lambda: regression.write(args, lambda: collect(backend, args, display)), {"steps": []})

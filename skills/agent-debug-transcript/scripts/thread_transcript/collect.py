@@ -29,7 +29,8 @@ _MORE = "more: --turn N, --last N, --find TEXT, or --event N for one in full"
 
 
 def transcript(backend: Backend, args: argparse.Namespace, script: str) -> Report:
-    activity, display = Activity(backend, whole_selection_of(args)), Display(args.show_secrets)
+    activity = Activity(backend, whole_selection_of(args))
+    display = cli.display_for(args)
     events = _one_thread(activity, args)
     finder = Finder(args.find) if args.find else None
     chosen = _chosen(events, activity, args)

@@ -7,7 +7,7 @@ from _shared import times
 from _shared.analysis.matching import Finder
 from _shared.display import Display
 from _shared.display.text import listed
-from _shared.display.values import as_text
+from _shared.display.values import Shortened, as_text
 from _shared.events.records import (
     ASSISTANT,
     ERROR,
@@ -60,7 +60,7 @@ def in_full(event: Event, display: Display) -> Iterator[str]:
         if len(pieces) == 1:
             yield f"{field}: {text}"
         else:
-            yield f"{field} ({len(text):,} chars):"
+            yield f"{field} ({text.length if isinstance(text, Shortened) else len(text):,} chars):"
             yield from (f"  | {piece}" for piece in pieces)
 
 

@@ -1,5 +1,6 @@
 """Events as the rows of a transcript: which get one, which fold into another, and which give way first."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -70,7 +71,8 @@ def _rank(event: Event) -> int:
 
 
 def _folded(rows: Sequence[Row]) -> list[Row]:
-    gists = [_gist(row.event) for row in rows]
+    calls_made = Counter(_call_of(row.event) for row in rows)
+    gists = [_gist(row.event, calls_made[_call_of(row.event)] >= _FEWEST_ROUNDS) for row in rows]
     folded: list[Row] = []
     start = 0
     while start < len(rows):
@@ -103,7 +105,13 @@ def _rounds(gists: Sequence[object], start: int, size: int) -> int:
     return times
 
 
-def _gist(event: Event) -> int:
-    """Equal for events that differ only in their times, ids and token counts."""
+def _call_of(event: Event) -> int:
+    return hash((event.turn, event.name, repr(event.arguments)))
+
+
+def _gist(event: Event, may_repeat: bool) -> object:
+    """Equal for events that differ only in their times, ids and token counts. Finding those in a result is slow."""
+    if not may_repeat:
+        return object()  # equal to no other
     content = (event.arguments, steady_text(event.result)) if event.kind == TOOL else (event.text, event.writes)
     return hash((event.turn, event.kind, event.path, event.name, event.outcome, repr(content), *marks_of(event)))
