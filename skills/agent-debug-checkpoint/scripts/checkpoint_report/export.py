@@ -3,7 +3,7 @@
 import argparse
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from _shared.backend.guard.account import in_guarded_child
@@ -65,7 +65,7 @@ def _read(backend: Backend, args: argparse.Namespace) -> tuple[bytes, dict[str, 
     if args.redact and not all(text.strip() for text in args.redact):
         raise WrongCall("--redact has an empty text", "give the words to replace, or none")
     redactor = None if args.redact is None else Redactor(args.redact)
-    scrub = Scrubber(args.show_secrets, redactor, redactor.is_personal) if redactor else Scrubber(args.show_secrets)
+    scrub = Scrubber(args.show_secrets, redactor) if redactor else Scrubber(args.show_secrets)
     with output.progress("copying"), open_source(backend, no_graph=True, import_classes=args.import_classes) as opened:
         source = require_langgraph(opened, "--export")
         if source.store.lacks:
@@ -80,27 +80,38 @@ def _read(backend: Backend, args: argparse.Namespace) -> tuple[bytes, dict[str, 
         ]
         if not keys:
             raise WrongCall(f"{source.store.label} has no thread {thread_id!r}", "agent-debug-search finds threads")
-        copy = _Copy(source.store, scrub, redactor(thread_id) if redactor else thread_id)
-        for _, entry in sorted(source.store.entries(keys, details=True).items(), key=lambda pair: pair[0].id):
-            copy.add(entry)
+        entries = sorted(source.store.entries(keys, details=True).values(), key=lambda entry: entry.key.id)
+        copy = _Copy(source.store, scrub, entries)
+        if redactor and redactor.people.counts()["phone"]:  # a number may stand bare before it is seen as a phone's
+            copy = _Copy(source.store, scrub, entries)
         origin = {"source": source.store.label, "warnings": [*backend.warnings, *filter(None, [source.store.hidden])]}
     data = {"thread_id": copy.thread_id, "checkpoint_count": len(keys), "subgraph_count": len(namespaces) - 1}
-    copy.file.commit()
-    facts = {"undecodable": copy.undecodable, "redacted": redactor.counts() if redactor else None}
-    return copy.file.serialize(), data | facts, origin
+    content = copy.file.serialize()
+    if redactor:
+        redactor.require_gone([content, *copy.blobs()])
+    facts = {"undecodable": copy.undecodable, "redacted": redactor.people.counts() if redactor else None}
+    return content, data | facts, origin
 
 
 class _Copy:
-    def __init__(self, store: Store, scrub: Scrubber, thread_id: str) -> None:
+    def __init__(self, store: Store, scrub: Scrubber, entries: Sequence[Entry]) -> None:
         self.store = store
         self.scrub = scrub
-        self.thread_id = thread_id
+        self.thread_id = scrub.redact(entries[0].key.thread_id, None)
         self.undecodable = 0
         self.sends: dict[Key, list[Any]] = {}
         self.file = connect_read_only(None)
         self.file.executescript(_TABLES)
+        for entry in entries:
+            self._add(entry)
+        self.file.commit()
 
-    def add(self, entry: Entry) -> None:
+    def blobs(self) -> Iterator[bytes]:
+        """In the file a long one is spread over pages, which may cut a word in two."""
+        columns = "SELECT checkpoint FROM checkpoints UNION ALL SELECT metadata FROM checkpoints"
+        return (blob for (blob,) in self.file.execute(f"{columns} UNION ALL SELECT value FROM writes"))
+
+    def _add(self, entry: Entry) -> None:
         if entry.problem:
             raise Unreadable(f"checkpoint {entry.key.id} cannot be read: {entry.problem}", "copy its rows by hand")
         contents, place = self.store.contents(entry.key), (self.thread_id, entry.key.namespace, entry.key.id)
@@ -109,7 +120,10 @@ class _Copy:
                 f"checkpoint {entry.key.id} cannot be read whole: {damage[0].reason}", "nothing was written"
             )
         self.undecodable += len(find_within([dict(contents.values), [it.value for it in contents.writes]], Undecodable))
-        metadata = {key: it if key in _BOOKKEEPING else self.scrub(it, key) for key, it in entry.metadata.items()}
+        bookkeeping = {key: value for key, value in entry.metadata.items() if key in _BOOKKEEPING}
+        metadata = bookkeeping | self.scrub(
+            {key: entry.metadata[key] for key in entry.metadata if key not in bookkeeping}
+        )
         row = (
             *place,
             entry.parent_id,

@@ -1,64 +1,136 @@
-"""Personal data replaced by stand-ins. One person has one stand-in throughout, so the thread can still be followed."""
+"""People replaced in a stored text, however it spells them. JSON in it stays JSON."""
 
+import base64
+import html
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-_EMAIL = r"(?<![\w.+-])[\w.+-]{1,64}(?:@|%40)[\w-]+(?:\.[\w-]+)+"
-_PHONE = (
-    r"(?<![\w.:/+-])(?:(?:\+|00)[1-9][ .()-]{0,2}\d(?:[ .()-]{0,2}\d){5,12}"
-    r"|(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}"
-    r"|\(?0[1-9]\d{0,3}\)?(?:[ /.-]?\d){7,9})(?![\w:-]|\.\d)"
+from _shared.display.edits import BACKSLASH_ESCAPE, Edit, Unescaped, edited, without_backslashes
+from _shared.errors import Unreadable
+
+from .people import People, is_phone_key
+
+# A byte, as a URL, a Python literal and a mail spell one. Up to four make a character.
+_BYTE = r"(?:%|\\x|=(?=[0-9A-F]{2}))"
+_UTF_8 = "|".join(
+    rf"{_BYTE}{first}(?:{_BYTE}[89abAB][0-9a-fA-F]){{{more}}}"
+    for more, first in enumerate(("[cdCD][0-9a-fA-F]", "[eE][0-9a-fA-F]", "[fF][0-4]"), 1)
 )
-_NAMED_PHONE = re.compile(r"""(?i)((?:phone|mobile|tel|fax)\w*\\?["']?\s*[:=]?\s*\\?["']?)(\d{7,15})\b""")
-_ESCAPE = re.compile(r"(\\[nrt])")
-_PHONE_KEY = re.compile(r"(?i)phone|mobile|^tel$|fax")
-_PHONE_NUMBER_KEY = re.compile(r"(?i)(phone|mobile|^tel|fax)_?(number|no)?$")
-# Keys whose values hold a thread together.
-_STRUCTURE = ("id", "tool_call_id", "type", "role")
+_SOFT_BREAK = r"(?<!=)=\r?\n"  # of a mail's long line
+_ESCAPE = re.compile(rf"{BACKSLASH_ESCAPE}|{_UTF_8}|(?:%|\\x)[0-9a-fA-F]{{2}}|&#?\w{{2,8}};|{_SOFT_BREAK}.")
+_DEEPEST_ESCAPE = 4
+_DOCUMENT_START = re.compile(r'\{\s*"|^\s*(?=[\["])')
+_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|[{\[]|[}\]]|[-+.\w]+')
+_IN_LINES = r"(?:[\w+/]{60,76}\r?\n)+(?:(?:[\w+/]{4})*(?:[\w+/]{2}==|[\w+/]{3}=)?(?![^\r\n]))?"
+_BASE64 = re.compile(rf"(?<![\w+/-])(?:{_IN_LINES}|[\w+/-]{{12,}}={{0,2}})", re.ASCII)
+# What a message and a call are made of. A given text that is in one of these cannot be replaced.
+_STRUCTURE = {
+    *("id", "type", "role", "name", "content", "text", "args", "status", "artifact", "tool_calls", "tool_call_id"),
+    *("invalid_tool_calls", "additional_kwargs", "response_metadata", "usage_metadata", "input_tokens"),
+    *("output_tokens", "total_tokens", "value", "human", "user", "ai", "assistant", "system", "tool", "tool_call"),
+    *("success", "error", "messages"),
+}
 
 
 class Redactor:
     def __init__(self, texts: Sequence[str]) -> None:
-        self.given = {spelling.lower(): text.lower() for text in texts for spelling in (text, json.dumps(text)[1:-1])}
-        spellings = sorted(self.given, key=len, reverse=True)
-        given = (
-            "|".join(r"\s+".join(map(re.escape, re.split(r"\s+", text))) for text in spellings if text.strip())
-            or "(?!)"
-        )
-        self.pattern = re.compile(f"(?P<email>{_EMAIL})|(?P<text>{given})|(?P<phone>{_PHONE})", re.IGNORECASE)
-        self.stand_ins: dict[str, dict[str, str]] = {"email": {}, "phone": {}, "text": {}}
+        self.texts = texts
+        self.people = People(texts)
 
     def __call__(self, text: str, name: Any = None) -> str:
-        if name in _STRUCTURE and "@" not in text:
+        """`name` is the key that holds it."""
+        if text in _STRUCTURE:
             return text
-        if isinstance(name, str) and _PHONE_KEY.search(name) and re.fullmatch(r"[\d ()+.-]{7,20}", text):
-            return self._stand_in("phone", text)
-        # In JSON text, the n of a line break is no part of what follows it.
-        parts = _ESCAPE.split(text)
-        parts[::2] = [
-            self.pattern.sub(lambda match: self._stand_in(match.lastgroup or "", match[0]), part) for part in parts[::2]
+        parts = []
+        done = 0
+        for start, end in _json_documents(text):
+            parts += [self._plain(text[done:start], name), self._json(text[start:end], name)]
+            done = end
+        return "".join(parts) + self._plain(text[done:], name)
+
+    def require_gone(self, contents: Iterable[bytes]) -> None:
+        """Names of nodes, keys and classes are never replaced, since the thread could not be read without them."""
+        for content in contents:
+            for text in self.texts:
+                spellings = (text.encode(errors="surrogateescape"), text.encode("utf-16-le", "replace"))
+                as_a_word = re.compile(rb"(?<![a-z])%b(?![a-z])" % re.escape(spellings[0]), re.IGNORECASE)
+                if any(spelling in content for spelling in spellings) or as_a_word.search(content):
+                    raise Unreadable(
+                        f"no file was written: {text!r} would still be in it, as in the name of a node, key or class",
+                        "give --redact a longer text, such as the whole name",
+                    )
+
+    def _json(self, document: str, name: Any) -> str:
+        """Token by token, so that its layout stays. A number that is replaced becomes a string."""
+        names = [name]  # the key at each depth
+
+        def redacted(token: re.Match[str]) -> str:
+            string, colon = token.groups()
+            if token[0] in "{[":
+                names.append(names[-1])
+            elif token[0] in "}]":
+                names.pop()
+            else:
+                old = json.loads(string) if string else token[0]
+                if colon:
+                    names[-1] = names[-2] if is_phone_key(names[-2]) else old
+                if (new := self(old, None if colon else names[-1])) != old:
+                    return json.dumps(new, ensure_ascii=document.isascii()) + (colon or "")
+            return token[0]
+
+        return _TOKEN.sub(redacted, document)
+
+    def _plain(self, text: str, name: Any) -> str:
+        return _BASE64.sub(self._in_base64, edited(text, self._edits(text, name, _DEEPEST_ESCAPE)))
+
+    def _edits(self, text: str, name: Any, depth: int) -> list[Edit]:
+        """What is found in the decoded text comes first: the n of `\\nana@example.com` is no part of the address."""
+        inner = Unescaped(text, _ESCAPE, _character)
+        if inner.text == text or not depth:
+            return list(self.people.edits(text, name))
+        decoded = [
+            Edit(inner.in_original(edit.start), inner.in_original(edit.end), edit.text)
+            for edit in self._edits(inner.text, name, depth - 1)
         ]
-        return _NAMED_PHONE.sub(self._named_phone, "".join(parts))
+        rest = edited(text, (Edit(edit.start, edit.end, "\0" * (edit.end - edit.start)) for edit in decoded))
+        return [*decoded, *self.people.edits(rest, name)]
 
-    def is_personal(self, number: int, name: Any) -> bool:
-        """An integer under a key such as `phone_number`. It is counted with the phones."""
-        is_phone = isinstance(name, str) and number >= 10**6 and _PHONE_NUMBER_KEY.search(name)
-        return bool(is_phone and self._stand_in("phone", str(number)))
+    def _in_base64(self, run: re.Match[str]) -> str:
+        """As mail APIs give a body."""
+        try:
+            old = base64.urlsafe_b64decode(run[0] + "==").decode()
+        except ValueError:
+            return run[0]
+        new = self(old)
+        encode = base64.urlsafe_b64encode if set(run[0]) & set("-_") else base64.b64encode
+        if new == old:
+            return run[0]
+        if "\n" in run[0]:
+            return base64.encodebytes(new.encode()).decode().rstrip() + run[0][len(run[0].rstrip()) :]
+        return encode(new.encode()).decode()
 
-    def _named_phone(self, match: re.Match[str]) -> str:
-        """A number in JSON text gets quotes, so that the text stays JSON."""
-        key_ends = re.search(r'(\\?"):\s*$', match[1])
-        quote = key_ends[1] if key_ends else ""
-        return f"{match[1]}{quote}{self._stand_in('phone', match[2])}{quote}"
 
-    def counts(self) -> dict[str, int]:
-        return {kind: len(known) for kind, known in self.stand_ins.items()}
+def _json_documents(text: str) -> Iterator[tuple[int, int]]:
+    decoder = json.JSONDecoder()
+    at = 0
+    while found := _DOCUMENT_START.search(text, at):
+        start = found.start() if found[0].strip() else found.end()
+        try:
+            at = decoder.raw_decode(text, start)[1]
+        except (ValueError, RecursionError):
+            at = start + 1
+        else:
+            yield start, at
 
-    def _stand_in(self, kind: str, original: str) -> str:
-        plain = " ".join(original.lower().replace("%40", "@").split())
-        same = re.sub(r"\D", "", original)[-9:] if kind == "phone" else self.given.get(plain, plain)
-        known = self.stand_ins[kind]
-        number = len(known) + 1
-        return known.setdefault(same, f"person{number}@example.invalid" if kind == "email" else f"[{kind}-{number}]")
+
+def _character(escape: str) -> str:
+    if re.match(_SOFT_BREAK, escape):
+        return escape[-1]
+    if escape.startswith("&"):
+        return html.unescape(escape)
+    if escape.startswith("\\") and escape[1] != "x":
+        return without_backslashes(escape)
+    data = bytes.fromhex(re.sub(r"%|\\x|=", "", escape))
+    return data.decode("latin-1") if len(data) == 1 else data.decode(errors="replace")
