@@ -18,6 +18,7 @@ from typing import Any
 from urllib.parse import quote
 
 from _shared.errors import Unreadable
+from _shared.host.children import ending_with_us
 
 _OFF_PATH = (
     "/usr/lib/postgresql/*/bin",
@@ -73,14 +74,16 @@ def private_postgres(binaries: Path | None = None) -> Iterator[Server]:
         if made.returncode:
             raise Unreadable(f"{binaries}/initdb failed: {made.stderr[-400:]}", "check that Postgres installation")
         command = [str(binaries / "postgres"), "-D", "data", "-k", name, "-h", "", "-F"]
-        with (server.folder / "log").open("w") as log:
-            process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True, **options)
-        try:
-            _wait_until_ready(process, server.folder)
-            yield server
-        finally:
-            process.send_signal(signal.SIGQUIT)
-            process.wait()
+        with ending_with_us(by=signal.SIGQUIT) as watched, (server.folder / "log").open("w") as log:
+            process = subprocess.Popen(
+                command, stdout=log, stderr=log, start_new_session=True, preexec_fn=watched, **options
+            )
+            try:
+                _wait_until_ready(process, server.folder)
+                yield server
+            finally:
+                process.send_signal(signal.SIGQUIT)
+                process.wait()
 
 
 def _within_reach(binaries: Path, folder: Path) -> Path:

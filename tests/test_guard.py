@@ -44,7 +44,9 @@ def attack(world, words, when, level="kernel", user="as started", **environment)
 
 @pytest.mark.parametrize("user", ["as started", "nobody"])
 @pytest.mark.parametrize("level", LEVELS)
-@pytest.mark.parametrize(("words", "when"), [("checkpoint --thread-id t", "import"), ("pipeline --input {}", "node")])
+@pytest.mark.parametrize(
+    ("words", "when"), [("checkpoint --thread-id t --graph agent", "import"), ("pipeline --input {}", "node")]
+)
 def test_a_hostile_backend_changes_nothing(world, words, when, level, user):
     words = words.replace("{}", '{"messages":[]}')
     result = attack(world, f"{words} --json", when, level, user)

@@ -70,10 +70,8 @@ def in_guarded_child(work: Callable[[], T]) -> T:
             return work(), account()
         except SkillError as error:
             return error, account()
-        finally:
-            guard.remove_scratch()
 
-    outcome, ran = in_child(attempt)
+    outcome, ran = in_child(attempt, guard.tidy_up)
     _of_children.extend([ran] if ran else [])
     if isinstance(outcome, SkillError):
         raise outcome

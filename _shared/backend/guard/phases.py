@@ -28,7 +28,7 @@ def start(backend: Backend, *, live: bool = False) -> None:
         guard.has_reader |= bool(backend.settings.keys() & _READERS)
         guard.scratch = os.environ["TMPDIR"] = tempfile.tempdir = _make_scratch()
         guard.turn_on()
-        atexit.register(guard.remove_scratch)
+        atexit.register(guard.tidy_up)
         guard.kernel_holds_files = kernel.hold_files(guard.scratch)
         hooks = files.hooks() | network.hooks() | programs.hooks()
 

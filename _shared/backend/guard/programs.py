@@ -54,6 +54,7 @@ def _on_child(command: Any) -> None:
     if guard.is_replay or not is_held:
         raise guard.stop(what)
     guard.unseen.append(what)
+    guard.has_started_programs = True
 
 
 def _on_exec(path: Any, *_: object) -> None:

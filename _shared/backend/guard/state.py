@@ -4,6 +4,7 @@ import _thread
 import contextlib
 import contextvars
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -35,6 +36,7 @@ class Guard:
     was_open: bool = False
     is_importing: bool = False
     is_replay: bool = False
+    has_started_programs: bool = False
     calls_into_backend: int = 0
     stopped: list[str] = field(default_factory=list)
     unseen: list[str] = field(default_factory=list)  # code that ran, and whose attempts no hook can name
@@ -103,11 +105,20 @@ class Guard:
             raise error
         return result
 
-    def remove_scratch(self) -> None:
-        if self.is_on and os.getpid() == self.pid:
-            import shutil
+    def tidy_up(self) -> None:
+        """Ends the programs that the backend's code has started, and removes its scratch folder."""
+        if not self.is_on or os.getpid() != self.pid:
+            return
+        import shutil
 
-            self.unconfined(shutil.rmtree, self.scratch, ignore_errors=True)
+        from ...host import processes
+
+        if self.has_started_programs and (ourselves := processes.find_process(self.pid)):
+            for process in processes.with_descendants(ourselves):
+                if process.pid != self.pid:
+                    with contextlib.suppress(OSError):
+                        self.unconfined(processes.send_signal, process, signal.SIGKILL)
+        self.unconfined(shutil.rmtree, self.scratch, ignore_errors=True)
 
     def _start_jobs(self) -> None:
         while True:

@@ -18,6 +18,7 @@ from _shared.databases import connect_postgres
 from _shared.display import output
 from _shared.errors import SkillError
 from _shared.host import processes
+from _shared.host.children import exit_code_of
 from _shared.settings import Backend
 
 from . import rows
@@ -41,9 +42,15 @@ class _Signals:
     def pass_on(self, number: int, _: object = None) -> None:
         if self.child is None:
             self.early.append(number)
-        elif number in (signal.SIGUSR1, signal.SIGUSR2):
-            processes.send_signal(self.child, number)
         elif not (number in (signal.SIGINT, signal.SIGQUIT) and _is_in_foreground()):  # a terminal tells them itself
+            self.send(number)
+
+    def send(self, number: int) -> None:
+        if self.child is None:  # it has ended already
+            return
+        if number in (signal.SIGUSR1, signal.SIGUSR2):
+            processes.send_signal(self.child, number)
+        else:
             # A shell does not pass a signal on, and its command would outlive the lock.
             self.told += (family := processes.with_descendants(self.child))
             for process in family:
@@ -76,8 +83,8 @@ def run_tick(backend: Backend, args: argparse.Namespace) -> int:
             with contextlib.suppress(SkillError):
                 rows.note_child(database, args.name, attempt.owner, process)
     for number in signals.early[:]:
-        child.send_signal(number)
-    code = child.wait()
+        signals.send(number)
+    code = exit_code_of(child)
     limit = MAX_AGE if max_age is None else max_age
     while any(map(processes.is_running, signals.told)) and time.monotonic() - began < limit:
         time.sleep(0.05)

@@ -22,6 +22,7 @@ from _shared.databases.own_schema import require_set_up
 from _shared.display import output
 from _shared.errors import Unreadable
 from _shared.host import processes
+from _shared.host.children import ending_with_us
 from _shared.settings import Backend
 
 from .agents import ALERT, OK, UNKNOWN, Agent, Check
@@ -138,14 +139,19 @@ def stop_run(backend: Backend, agent: Agent, checks: Sequence[Check], is_chosen:
 
 def _run(backend: Backend, command: str, data: Mapping[str, Any]) -> str | None:
     environment = own_environment(backend)
-    with subprocess.Popen(
-        command, shell=True, env=environment, stdin=subprocess.PIPE, stdout=sys.__stderr__, start_new_session=True
-    ) as process:
+    options: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": sys.__stderr__, "start_new_session": True}
+    with (
+        ending_with_us(is_group=True) as watched,
+        subprocess.Popen(command, shell=True, env=environment, preexec_fn=watched, **options) as process,
+    ):
         try:
             process.communicate(output.json_text(data).encode() + b"\n", _COMMAND_TIMEOUT)
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             return f"took over {_COMMAND_TIMEOUT} s"
+        except KeyboardInterrupt:  # the terminal does not tell another session
+            os.killpg(process.pid, signal.SIGKILL)
+            raise
     return f"exited with {process.returncode}" if process.returncode else None
 
 

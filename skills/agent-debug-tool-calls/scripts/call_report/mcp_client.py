@@ -14,6 +14,7 @@ from typing import Any
 
 from _shared.errors import Unreadable
 from _shared.host import processes
+from _shared.host.children import ending_with_us
 
 _CLIENT = {"name": "agent-debug-skills", "version": "1"}
 _HANDSHAKE = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": _CLIENT}
@@ -43,7 +44,12 @@ def list_tools(
 @contextlib.contextmanager
 def _started(command: Sequence[str], environment: Mapping[str, str], folder: Path, log: Any) -> Iterator[Any]:
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log, "bufsize": 0}
-    with subprocess.Popen(command, env=environment, cwd=folder, start_new_session=True, **pipes) as process:
+    with (
+        ending_with_us(is_group=True) as watched,
+        subprocess.Popen(
+            command, env=environment, cwd=folder, start_new_session=True, preexec_fn=watched, **pipes
+        ) as process,
+    ):
         try:
             yield process
         finally:

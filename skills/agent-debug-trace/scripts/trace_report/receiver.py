@@ -16,6 +16,7 @@ from _shared.display import output
 from _shared.display.text import counted, shell_word
 from _shared.errors import SkillError, Unreadable, WrongCall, describe, require
 from _shared.files.inputs import Skipped
+from _shared.host.children import ending_with_us, exit_code_of
 from _shared.spans import json_forms, protobuf
 
 _DEFAULT_PORT = 4318
@@ -123,13 +124,14 @@ def _wait(endpoint: str, path: str, variables: dict[str, str]) -> int:
 
 
 def _run(program: Sequence[str], variables: dict[str, str]) -> int:
-    try:
-        child = subprocess.Popen(program, env={**os.environ, **variables})
-    except OSError as error:
-        raise WrongCall(f"cannot run {program[0]}: {error.strerror}", "check the command after --") from None
-    for number in _SIGNALS:
-        signal.signal(number, lambda received, _: child.send_signal(received))
-    code = child.wait()
+    with ending_with_us() as watched:
+        try:
+            child = subprocess.Popen(program, env={**os.environ, **variables}, preexec_fn=watched)
+        except OSError as error:
+            raise WrongCall(f"cannot run {program[0]}: {error.strerror}", "check the command after --") from None
+        for number in _SIGNALS:
+            signal.signal(number, lambda received, _: child.send_signal(received))
+        code = exit_code_of(child)
     return code if code >= 0 else 128 - code
 
 
