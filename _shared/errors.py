@@ -11,6 +11,9 @@ from types import ModuleType
 
 STARTED_BY = "AGENT_DEBUG_STARTED_BY"
 
+# What reading a stored item raises if it has another shape than its writer gives it.
+DAMAGE = (LookupError, TypeError, AttributeError, ValueError, ArithmeticError, RecursionError)
+
 
 class SkillError(Exception):
     exit_code = 3

@@ -138,9 +138,7 @@ class Backend:
         return [path for path in paths if path.is_file() and not _TEMPLATES & set(path.name.split("."))]
 
     def _read(self, paths: list[Path]) -> dict[str, dict[str, str]]:
-        return {
-            os.path.relpath(path, self.root): env.parse(read_text(path), self.process_environment) for path in paths
-        }
+        return {os.path.relpath(path, self.root): env.read(path, self.process_environment) for path in paths}
 
 
 def find_backend(flags: Mapping[str, Any] | None = None) -> Backend:

@@ -1,6 +1,7 @@
 """The events of each kind of source. A reader is imported when it is needed, so that the others cost no time."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -59,7 +60,7 @@ def _read_files(reading: Reading, files: Sequence[InputFile]) -> Iterator[Event]
             if holds_spans(stream.peek(1)[:65536] or b" "):
                 traces.append(file)
                 continue
-            yield from logs.read(file, as_text(stream))
+            yield from logs.read(file, as_text(stream, functools.partial(_note_code_page, notes, file)))
         notes.skipped.update(skipped)
     yield from logs.finish()
     if traces:
@@ -71,6 +72,10 @@ def _read_files(reading: Reading, files: Sequence[InputFile]) -> Iterator[Event]
             listed(notes.skipped.lines(), 600, "; ") if notes.skipped.found else "it is empty, or has only bookkeeping"
         )
         raise Unreadable(f"no calls in {label}: {why}", f"give {_FORMS}; --column tool=NAME maps another name")
+
+
+def _note_code_page(notes: Notes, file: InputFile, name: str) -> None:
+    notes.remark(f"{file.name} has lines that are not UTF-8, read as {name}; if letters look wrong, save it as UTF-8")
 
 
 def _traces(reading: Reading) -> Iterator[Event]:

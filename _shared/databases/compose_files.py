@@ -71,7 +71,7 @@ def _stacks_in(folder: Path, backend: Backend, problems: list[Unreadable]) -> It
             by_variant.setdefault(variant, path)
     if not by_variant:
         return
-    beside = env.parse(read_text(folder / ".env"), backend.process_environment) if (folder / ".env").is_file() else {}
+    beside = env.read(folder / ".env", backend.process_environment) if (folder / ".env").is_file() else {}
     variables = {**backend.environment, **beside, **backend.process_environment}
     base = [by_variant.pop("")] if "" in by_variant else []
     default = [*base, by_variant.pop("override")] if "override" in by_variant else base

@@ -5,7 +5,7 @@ import dataclasses
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from ..display.text import listed
 from ..errors import SkillError, WrongCall
@@ -183,7 +183,7 @@ def _in_env_file_above(backend: Backend) -> Iterator[Setting]:
     """python-dotenv looks upwards, where the backend has no .env of its own."""
     paths = [folder / ".env" for folder in backend.folders_upwards if (folder / ".env").is_file()]
     for path in paths[:1]:
-        variables = env.parse(read_text(path), backend.process_environment)
+        variables = env.read(path, backend.process_environment)
         for setting in _in_variables(backend, variables, os.path.relpath(path, backend.root), variables):
             yield dataclasses.replace(setting, base=path.parent)
 
@@ -204,7 +204,8 @@ def _in_variables(backend: Backend, own: Mapping[str, str], place: str, seen: Ma
     if own.get(database) and is_used:
         user, password, host, port = (seen.get(f"POSTGRES_{part}", "") for part in ("USER", "PASSWORD", "HOST", "PORT"))
         login = f"{quote(user, safe='')}:{quote(password, safe='')}@" if user else ""
-        server = f"{quote(host or 'localhost', safe='')}:{port or 5432}"
+        # A backend that puts a socket's folder into a URL has it percent-encoded already.
+        server = f"{quote(unquote(host) or 'localhost', safe='')}:{port or 5432}"
         yield Setting(f"postgresql://{login}{server}/{quote(own[database])}", f"POSTGRES_* in {place}", backend.root)
 
 

@@ -1,20 +1,84 @@
 """The one place where the bytes of a user's file become text."""
 
+import io
 import json
+import re
+from collections.abc import Callable
+from typing import IO, Any
 
-from ..errors import Unreadable
+from ..errors import require
 
-NOT_TEXT_REMEDY = "save it as UTF-8"
+# What Windows and its spreadsheets save in.
+_CODE_PAGES = [
+    "cp1252",
+    "cp1250",
+    "cp1251",
+    "cp1253",
+    "cp1254",
+    "cp1255",
+    "cp1256",
+    "cp932",
+    "gb18030",
+    "cp949",
+    "big5",
+]
+_CLEAR_LEAD = 0.035  # with less, short Western texts are taken for others
+_BYTE = re.compile("[\udc80-\udcff]")  # that is not UTF-8
+_LINE_NOT_UNICODE = re.compile(r"^.*[\udc80-\udcff].*", re.MULTILINE)
+_LONG_ASCII = re.compile(rb"([\0-\x7f]{12})[\0-\x7f]+([\0-\x7f]{12})")
 
 
-def encoding_of(head: bytes) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a BOM."""
-    return json.detect_encoding(head)
+def opened_as_text(stream: io.BufferedReader) -> IO[str]:
+    """Every line ends in a newline. A byte that is not Unicode is kept, for a `CodePage` to read."""
+    encoding = json.detect_encoding(stream.peek(4)[:4])
+    return io.TextIOWrapper(stream, encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
 
 
-def decode(data: bytes, name: str) -> str:
-    try:
-        return data.decode(encoding_of(data))
-    except UnicodeDecodeError as error:
-        cause = f"{name} is not UTF-8 or UTF-16 text: it has the byte 0x{error.object[error.start]:02x}"
-        raise Unreadable(cause, NOT_TEXT_REMEDY) from None
+def unicode_in(data: bytes) -> str:
+    """Enough to tell a file's format, or to read what is plain ASCII in it."""
+    return opened_as_text(io.BufferedReader(io.BytesIO(data))).read()
+
+
+def decode(data: bytes) -> str:
+    return CodePage().read(unicode_in(data))
+
+
+class CodePage:
+    """Reads those lines of one file that are not Unicode. The others stay as they are."""
+
+    def __init__(self, on_guess: Callable[[str], None] = lambda name: None) -> None:
+        self.name: str | None = None
+        self.on_guess = on_guess
+
+    def read(self, text: str) -> str:
+        if text.isascii() or not _BYTE.search(text):
+            return text
+        text = _LINE_NOT_UNICODE.sub(_without_strays, text)
+        if self.name is None and (lines := _LINE_NOT_UNICODE.findall(text)):
+            self.name = _guess(_bytes_of("\n".join(lines)))
+            self.on_guess(self.name)
+        return _LINE_NOT_UNICODE.sub(lambda line: _bytes_of(line[0]).decode(self.name or "", "replace"), text)
+
+
+def _without_strays(line: re.Match[str]) -> str:
+    """A line that is UTF-8 but for a byte or two, as when it was cut, is in no code page."""
+    strays = len(_BYTE.findall(line[0]))
+    letters = sum(not letter.isascii() for letter in line[0]) - strays
+    return _BYTE.sub("\N{REPLACEMENT CHARACTER}", line[0]) if letters > strays else line[0]
+
+
+def _bytes_of(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _guess(lines: bytes) -> str:
+    """A few accents fit many code pages, so the most usual one gives way only to a clearly better one."""
+    sample = _LONG_ASCII.sub(rb"\1 \2", lines)  # whole, ids and JSON would drown the few words that tell
+    matches = require("charset_normalizer", "charset-normalizer").from_bytes(sample, cp_isolation=_CODE_PAGES)
+
+    def fit(match: Any) -> float:
+        lead = _CLEAR_LEAD if "cp1252" in match.could_be_from_charset else 0
+        return float(match.coherence - match.chaos if match.coherence else 0) + lead
+
+    best = max(matches, key=fit, default=None)
+    return "cp1252" if best is None or "cp1252" in best.could_be_from_charset else str(best.encoding)

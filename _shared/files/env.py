@@ -2,6 +2,10 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
+
+from .decoding import CodePage, unicode_in
+from .small import read_bytes
 
 _LINE = re.compile(
     r"""^[^\S\n]*(?:export[^\S\n]+)?('[^'\n]+'|[^=\#\s']+)[^\S\n]*=([^\S\n]*+)
@@ -16,6 +20,12 @@ _IN_CONFIG = re.compile(r"\$\{(\w+)(?::?-([^}]*))?\}|^\$(\w+)$")
 def expand(text: str, environment: Mapping[str, str]) -> str:
     """A setting's or a YAML file's `${NAME}` and `${NAME:-default}`."""
     return _IN_CONFIG.sub(lambda found: environment.get(found[1] or found[3]) or found[2] or "", text)
+
+
+def read(path: Path, environment: Mapping[str, str]) -> dict[str, str]:
+    """Only the values need a code page, so no comment can stop it."""
+    code_page = CodePage()
+    return {name: code_page.read(value) for name, value in parse(unicode_in(read_bytes(path)), environment).items()}
 
 
 def parse(text: str, environment: Mapping[str, str]) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """Large files as people have them: compressed, in UTF-16, in folders, on stdin. They are streamed, within limits."""
 
-import codecs
 import contextlib
 import functools
 import io
@@ -14,14 +13,15 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..display.text import byte_size
-from ..errors import Unreadable, WrongCall, require
-from .decoding import encoding_of
+from ..errors import DAMAGE, Unreadable, WrongCall, describe, require
+from .decoding import CodePage, opened_as_text
 
 MAX_RECORD_MB = 512
 MAX_EXPANSION = 300
 GZIP, ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _BUFFER = 1 << 20
-_FILE_BUFFER = 1 << 23  # a batch of spans fits: `readline` is several times slower on a line that does not
+_TEXT_BLOCK = 1 << 15  # characters: it stays in the processor's cache
+_LINES_BUFFER = 1 << 23  # a batch of spans fits: `readline` is several times slower on a line that does not
 
 
 @dataclass
@@ -46,6 +46,19 @@ class Skipped:
         skip.count += count
         skip.loses_data |= loses_data
 
+    @contextlib.contextmanager
+    def if_damaged(self, what: str, where: str) -> Iterator[None]:
+        """Around the reading of one item, so that it costs one line and not the report."""
+        try:
+            yield
+        except DAMAGE as error:
+            self.add_damaged(what, where, error)
+
+    def add_damaged(self, what: str, where: str, error: Exception) -> None:
+        if os.environ.get("AGENT_DEBUG_TRACEBACK"):  # the fault may be ours
+            raise error
+        self.add(f"{what} that are damaged", f"{where}: {describe(error)[:200]}")
+
     def update(self, other: "Skipped") -> None:
         for skip in other.found.values():
             self.add(skip.reason, skip.first, skip.count, loses_data=skip.loses_data)
@@ -69,7 +82,7 @@ class InputFile:
         """Decompressed. `as_text` makes it ready to be read as text."""
         try:
             raw = io.FileIO(self.spool.fileno(), closefd=False) if self.spool else io.FileIO(self.path)
-            with io.BufferedReader(raw, _FILE_BUFFER) as file:
+            with io.BufferedReader(raw, _BUFFER) as file:
                 file.seek(0)
                 yield self._decompressed(file, skipped)
         except OSError as error:
@@ -178,13 +191,18 @@ class _Pieces(io.RawIOBase):
         return filled
 
 
-def as_text(stream: io.BufferedReader) -> io.BufferedReader:
-    """A stream that is known to be text, as UTF-8 without a BOM. Lines stay bytes, for a quick look at each."""
-    encoding = encoding_of(stream.peek(4)[:4])
-    if encoding == "utf-8":
-        return stream
-    pieces = codecs.iterdecode(iter(functools.partial(stream.read, _BUFFER), b""), encoding, "replace")
-    return io.BufferedReader(_Pieces(piece.encode() for piece in pieces), _BUFFER)
+def as_text(stream: io.BufferedReader, on_guess: Callable[[str], None] = lambda name: None) -> io.BufferedReader:
+    """A stream that is known to be text, as UTF-8 with plain newlines. Lines stay bytes, for a quick look at each."""
+    text = opened_as_text(stream)
+    code_page = CodePage(on_guess)
+
+    def pieces() -> Iterator[bytes]:
+        while block := text.read(_TEXT_BLOCK):
+            if not block.isascii():  # a code page is guessed from much, and no character may be cut in two
+                block = code_page.read(block + text.read(_BUFFER) + text.readline(_BUFFER))
+            yield block.encode()
+
+    return io.BufferedReader(_Pieces(pieces()), _LINES_BUFFER)
 
 
 def _refuse_database(name: str, path: Path) -> None:

@@ -1,21 +1,16 @@
 """The JSON documents in a file: one, one a line, or indented ones among other output."""
 
-import io
-import itertools
 import json
 import re
 from collections.abc import Callable, Generator, Iterator
 from typing import IO, Any
 
-from .decoding import decode
 from .inputs import InputFile, Skipped
 
 DAMAGED = "cut or damaged JSON"
 OTHER_TEXT = "lines that are not JSON"
 
 _scan: Callable[[str, int], tuple[Any, int]] = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
-_BLOCK = 1 << 15
-_LINE_ENDS = ("\n", "\r\n", "")
 _VISIBLE = re.compile(r"[^\s,\x1e\ufeff]")
 _NOT_JSON = re.compile(r'\{ *[^\s"]')  # such as a printed Python dict
 _LOG_PREFIX = re.compile(r"^[\w.-]+ +\| ", re.MULTILINE)  # as `docker compose logs` writes
@@ -24,54 +19,32 @@ _LOG_PREFIX = re.compile(r"^[\w.-]+ +\| ", re.MULTILINE)  # as `docker compose l
 def json_documents(
     file: InputFile, stream: IO[bytes], skipped: Skipped, keep: Callable[[bytes], bool] | None = None
 ) -> Iterator[tuple[int, Any]]:
-    """Each object or array, with its line. A document on a line of its own is not parsed if `keep` turns it down."""
+    """Each object or array of an `as_text` stream, with its line.
+
+    A document on a line of its own is not parsed if `keep` turns it down.
+    """
     number = 0
-    while block := stream.read(0 if keep else _BLOCK) + stream.readline(file.limit + 1):
-        lines = [block] if keep else io.BytesIO(block).readlines()
-        if len(lines[-1]) > file.limit:
-            raise file.too_large()
-        if not keep and len(block) < 2 * _BLOCK and (objects := _one_a_line(lines)):
-            yield from enumerate(objects, number + 1)
-            number += len(lines)
-        else:
-            number = yield from _line_by_line(file, stream, iter(lines), number, skipped, keep)
-
-
-def _one_a_line(lines: list[bytes]) -> list[Any] | None:
-    """Short lines are parsed a fifth quicker together, since they then share their keys."""
-    try:
-        found = json.loads((b"[%b]" % b",".join(lines)).decode())
-    except (ValueError, RecursionError):
-        return None
-    return found if len(found) == len(lines) and set(map(type, found)) == {dict} else None
-
-
-def _line_by_line(
-    file: InputFile,
-    stream: IO[bytes],
-    lines: Iterator[bytes],
-    number: int,
-    skipped: Skipped,
-    keep: Callable[[bytes], bool] | None,
-) -> Generator[tuple[int, Any], None, int]:
-    """Returns the number of the last line read: one in the stream, if a document ran on into it."""
+    lines = file.lines(stream)
     for line in lines:
         number += 1
-        if line[0] == 123:  # "{"
-            if keep and line.endswith((b"}\n", b"}\r\n")) and not keep(line):
-                continue
-            try:
-                text = line.decode()
-                document, end = _scan(text, 0)
-            except (ValueError, StopIteration, RecursionError):
-                pass
-            else:
-                if text[end:] in _LINE_ENDS:
-                    yield number, document
-                    continue
-        more = itertools.chain(lines, file.lines(stream))
-        number = yield from _loose_documents(file, _text([line], f"{file.name}:{number}"), more, number, skipped)
-    return number
+        if len(line) > file.limit:
+            raise file.too_large()
+        if keep and line.startswith(b"{") and line.endswith(b"}\n") and not keep(line):
+            continue
+        text = line.decode()
+        if (document := _alone_on(text)) is not None:
+            yield number, document
+        else:
+            number = yield from _loose_documents(file, _without_prefixes(text), lines, number, skipped)
+
+
+def _alone_on(line: str) -> Any:
+    """The object that is the whole line, as nearly all are; else None."""
+    try:
+        document, end = _scan(line, 0)
+    except (ValueError, StopIteration, RecursionError):
+        return None
+    return document if isinstance(document, dict) and line[end:] in ("\n", "") else None
 
 
 def parsed(value: Any) -> Any:
@@ -124,12 +97,8 @@ def _more(file: InputFile, lines: Iterator[bytes], held: int) -> str:
             raise file.too_large()
         if size > 3 * held or held + size > file.limit:
             break
-    return _text(taken, file.name)
+    return _without_prefixes(b"".join(taken).decode())
 
 
-def _text(lines: list[bytes], where: str) -> str:
-    data = b"".join(lines)
-    # A line of other output may hold any bytes, and a line that was cut may end inside a character.
-    is_whole_json = data.rstrip().endswith((b"}", b"]", b",", b'"')) and b"\0" not in data[:4]
-    text = decode(data, where) if is_whole_json else data.decode(errors="replace")
+def _without_prefixes(text: str) -> str:
     return _LOG_PREFIX.sub("", text) if " | " in text[:200] else text

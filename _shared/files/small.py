@@ -13,6 +13,10 @@ MAX_BYTES = 10_000_000
 
 def read_text(path: Path) -> str:
     """Every line ends in a newline, whatever it ended in."""
+    return decode(read_bytes(path))
+
+
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -20,13 +24,13 @@ def read_text(path: Path) -> str:
         raise Unreadable(f"cannot read {path}: {error.strerror}", "check the path and its permissions") from None
     if len(data) > MAX_BYTES:
         raise Unreadable(f"{path} is larger than {MAX_BYTES:,} bytes", "check that this is the right file")
-    return decode(data, str(path)).replace("\r\n", "\n").replace("\r", "\n")
+    return data
 
 
 def read_json(given: str, flag: str) -> Any:
     """A flag's JSON: written out, in `@file`, or on stdin for `-`."""
     if given in ("-", "@-"):
-        text = decode(sys.stdin.buffer.read(MAX_BYTES), "stdin")
+        text = decode(sys.stdin.buffer.read(MAX_BYTES))
     else:
         text = read_text(Path(given[1:]).expanduser()) if given.startswith("@") else given
     try:

@@ -3,19 +3,16 @@
 import csv
 import io
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..events.records import Event
-from ..files.decoding import decode
 from ..files.inputs import InputFile
-from .columns import find_columns, is_activity
-from .row_values import token_count
-from .rows import Rows, Shape
+from .columns import Row, find_columns, is_activity
+from .rows import Rows
+from .totals import Totals
 
 _TITLE_ROWS = 30
-_TOTALS = re.compile(r"(?i)\s*(?:(?:grand |sub-?)?total[se]?|sum(?:me|a)?|gesamt)[\W\d]*")
 _EMPTY_CELLS = ("", "NULL", "\\N")
 
 
@@ -25,7 +22,7 @@ class Header(NamedTuple):
 
 
 def find_header(head: str, mapping: Mapping[str, str]) -> Header | None:
-    for number, line in enumerate(re.split("\r\n|\r|\n", head)[:_TITLE_ROWS], 1):
+    for number, line in enumerate(head.split("\n")[:_TITLE_ROWS], 1):
         if line.lstrip().startswith(("{", "[")):
             return None
         columns = {mark: find_columns(next(csv.reader([line], delimiter=mark), []), mapping) for mark in ",;\t|"}
@@ -39,7 +36,6 @@ def csv_events(rows: Rows, file: InputFile, stream: io.BufferedReader, header: H
     csv.field_size_limit(min(file.limit, 2**31 - 1))  # a context bomb is far over the default
     rows.notes.forms.add("CSV")
     rows.has_decimal_commas = header.separator != ","
-    rows.input_sum = 0
     skipped, place, lines = rows.notes.skipped, f"{file.name}:", _lines(file, stream)
     above = itertools.islice(lines, header.line - 1)
     if titles := sum(bool(line.strip(f"{header.separator} \r\n")) for line in above):
@@ -48,6 +44,7 @@ def csv_events(rows: Rows, file: InputFile, stream: io.BufferedReader, header: H
     reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
     shape = rows.shape([name.strip() for name in names])
     assert shape is not None
+    totals = Totals()
     while True:
         line = header.line + reader.line_num + 1
         try:
@@ -59,29 +56,31 @@ def csv_events(rows: Rows, file: InputFile, stream: io.BufferedReader, header: H
             return
         cells = [None if (cell := text.strip()) in _EMPTY_CELLS else cell for text in row]
         cells += [None] * (len(names) + 1)
-        if any(row[len(names) :]) or (any(row) and len(row) < len(names) - names.count("")):
-            skipped.add("rows with more or fewer fields than the header", f"{place}{line}")
-        elif _is_totals(row, cells, shape, rows.input_sum):
+        if not any(row) or row == names:
+            continue
+        fields = shape.read(cells)
+        if not totals.calls and _gives_units(row, fields):
+            skipped.add("rows of units", f"{place}{line}", loses_data=False)
+        elif totals.are_in(cells, fields):
+            totals.end_group()
             skipped.add("rows of totals", f"{place}{line}", loses_data=False)
-        elif any(row) and row != names:
+        elif any(row[len(names) :]) or len(row) < len(names) - names.count(""):
+            skipped.add("rows with more or fewer fields than the header", f"{place}{line}")
+        else:
+            totals.count_call(cells, fields)
             rows.add(shape, cells, place, line)
             yield rows.ledger.drain()
+
+
+def _gives_units(row: Sequence[str], fields: Row) -> bool:
+    """Below the header, such as `tokens` and `s`, or a rule of dashes."""
+    text = "".join(row)
+    is_a_call = fields.model or fields.text or any(map(str.isalpha, fields.tool or ""))
+    return not is_a_call and not any(map(str.isdigit, text))
 
 
 def _lines(file: InputFile, stream: io.BufferedReader) -> Iterator[str]:
     for line in file.lines(stream):
         if len(line) > file.limit:
             raise file.too_large()
-        text = decode(line, file.name)
-        yield from re.findall(r"[^\r]*\r\n?|[^\r]+", text) if "\r" in text[:-2] else (text,)
-
-
-def _is_totals(row: Sequence[str], cells: Sequence[str | None], shape: Shape, input_sum: int) -> bool:
-    """A spreadsheet's sums, which would double the tokens. A call of a tool named `sum` has arguments or a time."""
-    text = "".join(row)
-    if not _TOTALS.match(text):
-        return False
-    fields = shape.read(cells)
-    is_labelled = re.match(r"(?i)(grand )?totals?( |$)", next(filter(None, cells), ""))  # as by "Total tokens"
-    is_the_sum = is_labelled and token_count(fields.input_tokens) == input_sum
-    return bool(_TOTALS.fullmatch(text) or is_the_sum) and not (fields.arguments or fields.time)
+        yield line.decode()

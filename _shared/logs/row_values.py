@@ -1,6 +1,7 @@
 """What the cells of a row say of a call's outcome and of its tokens, as people and spreadsheets spell it."""
 
 import re
+import unicodedata
 from typing import Any, NamedTuple
 
 from ..events.messages import plain
@@ -63,7 +64,7 @@ def token_count(value: Any) -> int | None:
 
 def seconds_of(row: Row, has_decimal_commas: bool) -> float | None:
     spelled, unit = (row.milliseconds, 0.001) if row.seconds is None else (row.seconds, 1)
-    text = str(spelled)
+    text = unicodedata.normalize("NFKC", str(spelled))
     is_grouped = "," in text and not has_decimal_commas and _THOUSANDS.fullmatch(text)
     try:
         seconds = float(text.replace(",", "" if is_grouped else ".")) * unit

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..errors import DAMAGE
 from ..events.ledger import Conversation, Location
 from ..events.messages import as_id
 from ..events.records import OK, TOOL, UNANSWERED, UNKNOWN, Event, Note
@@ -40,7 +41,6 @@ class Rows:
         self.count = 0
         self.turns: dict[str, int] = {}
         self.replies: dict[int, bool] = {}  # whether each has had its tokens
-        self.input_sum = 0  # as the rows state it
         self.has_decimal_commas = False
         self.has_late_results = False
         self.without_result: deque[Event] = deque()  # in rows that have no column for one
@@ -74,12 +74,18 @@ class Rows:
         )
 
     def add(self, shape: Shape, values: Sequence[Any], place: str, position: int | str) -> None:
-        row = shape.read(values)
         self.count += 1
+        try:
+            self._add(shape, values, place, position)
+        except DAMAGE as error:
+            self.notes.skipped.add_damaged("rows", f"{place}{position}", error)
+
+    def _add(self, shape: Shape, values: Sequence[Any], place: str, position: int | str) -> None:
+        row = shape.read(values)
         conversation = self._conversation(row, place)
         if self.log.with_metadata:
             conversation.metadata = _metadata(row, shape, values)
-        seconds = None if row.seconds is None and row.milliseconds is None else seconds_of(row, self.has_decimal_commas)
+        seconds = self._seconds(row, place, position)
         at = Location(self.log.dates.seconds(row.time, place), place, position, seconds)
         reply = self._reply(conversation, row, shape, at)
         if (
@@ -113,6 +119,15 @@ class Rows:
             self.notes.lacks["rows with no column for tokens"] = self.count
         if "run" not in columns:
             self.notes.remark("no column names the thread, so all rows are one; --column run=NAME names it")
+
+    def _seconds(self, row: Row, place: str, position: int | str) -> float | None:
+        if (spelled := row.milliseconds if row.seconds is None else row.seconds) is None:
+            return None
+        seconds = seconds_of(row, self.has_decimal_commas)
+        if seconds is None and str(spelled).strip().lower() not in NOTHING:
+            where = f"{place}{position}: {str(spelled)[:40]!r}"
+            self.notes.skipped.add("durations that cannot be read", where, loses_data=False)
+        return seconds
 
     def _conversation(self, row: Row, place: str) -> Conversation:
         run = place.rstrip(": ").partition(", row")[0] if row.run is None else str(row.run)
@@ -157,7 +172,6 @@ class Rows:
                 self.notes.skipped.add("token counts that cannot be read", where)
             counts.append(number)
         given, read, written, made = counts
-        self.input_sum += given or 0
         if shape.cache_is_apart and given is not None:
             given += (read or 0) + (written or 0)
         return Usage.reported(given, read, written, made)

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from ..display.text import counted, listed
 from ..errors import Unreadable
-from ..files.decoding import decode, encoding_of
+from ..files.decoding import decode, unicode_in
 from ..files.inputs import GZIP, ZSTD, InputFile, Skipped, as_text, expand
 from ..files.json_stream import json_documents, parsed
 from . import json_forms, protobuf
@@ -84,7 +84,7 @@ class TraceFiles:
 
     def _message(self, data: bytes, where: str) -> Iterator[Span]:
         if data.startswith(b"{"):
-            return json_forms.spans_in(parsed(decode(data, where)), where, self.skipped, self.forms)
+            return json_forms.spans_in(parsed(decode(data)), where, self.skipped, self.forms)
         return protobuf.spans_in(data, where, self.skipped, self.forms)
 
 
@@ -92,7 +92,7 @@ def holds_spans(head: bytes) -> bool:
     """By the start of a file."""
     if framing := _framing(head):
         return framing == "fixed" or b"\x12\x08" in head
-    text = head.decode(encoding_of(head), "replace")
+    text = unicode_in(head)
     return any(all(re.search(key, text) for key in keys.split()) for keys in _SPAN_KEYS)
 
 

@@ -145,7 +145,79 @@ def test_csv(separator, encoding):
     assert len(call("loops", "--file", "log", "--json").data["skipped"]) == 3
 
 
-@pytest.mark.parametrize("text", ['tool,arguments,result\nsum,"[1, 2]",3', "tool,time,result\nsum,1700000000,3"])
+SHEET = """time,thread_id,tool,arguments,result,status,input_tokens,output_tokens
+2026-03-14 09:00:01,t1,lookup,{{}},"{}",ok,1200,40
+2026-03-14 09:00:05,t1,refund,{{}},Total is 5,ok,1350,52
+2026-03-15 10:30:00,t2,sum,,3,ok,980,31
+"""
+
+
+@pytest.mark.parametrize("column", range(6))
+@pytest.mark.parametrize(
+    "word", ["Total", "TOTAL:", "Grand total", "Summe", "Total (3 calls)", "t1 Total", "", "Razem", "합계"]
+)
+def test_a_row_of_totals_is_no_call_whichever_column_holds_the_word(word, column):
+    cells = [word if place == column else "" for place in range(6)]
+    Path("log").write_text(SHEET.format("ok") + ",".join([*cells, "3530", "123"]))
+    assert tokens("--file", "log") == (3, 3530, None, None, 123)
+
+
+@pytest.mark.parametrize(
+    "row", ["Total,3530,123", "Total,-,-,-,-,-,3530,123", "2026-03-31,Total,,,,,3530,123", "Total,,3 calls,,,,3530,123"]
+)
+def test_other_rows_of_totals(row):
+    Path("log").write_text(SHEET.format("ok") + row)
+    report = call("tokens", "--file", "log", "--json").data
+    assert report["skipped"] == ["rows of totals: 1 (first at log:5)"]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        *((text, "cp1252") for text in ("Commande expédiée", "São Paulo, não", "Prix\xa0: 5 €", "Søren", "£20")),
+        ("Заказ отправлен, спасибо", "cp1251"),
+        ("Η παραγγελία στάλθηκε", "cp1253"),  # noqa: RUF001
+        ("ご注文の商品は発送されました。もう一度お試しください", "cp932"),
+        ("您的订单已经发货。预计三天后到达。请稍后再试一次", "gb18030"),
+    ],
+)
+def test_a_code_page_reads_like_utf_8(text, encoding):
+    Path("log").write_bytes(SHEET.format(text).replace("\n", "\r\n").encode(encoding))
+    assert listed("--file", "log")[0][2] == text
+    assert f"read as {encoding}" in call("tokens", "--file", "log").out
+
+    items = [{"sku": "A-1023", "qty": 3, "status": "shipped"}] * 100  # ASCII, which outweighs the text
+    line = json.dumps({"tool": "look", "args": {"items": items}, "result": text}, ensure_ascii=False)
+    Path("log").write_bytes(line.encode(encoding))
+    assert listed("--file", "log")[0][2] == text
+
+
+@pytest.mark.parametrize("units", [",,,,,,-,-", "UTC,,,,,,tokens,tokens", ",".join(["---"] * 8)])
+def test_a_row_of_units_is_no_call(units):
+    Path("log").write_text(SHEET.format("ok").replace("\n", f"\n{units}\n", 1))
+    assert tokens("--file", "log") == (3, 3530, None, None, 123)
+
+
+def test_a_line_in_a_code_page_spoils_no_other_however_late_it_comes():
+    lines = [json.dumps({"tool": "look", "args": {}, "result": text}, ensure_ascii=False) for text in ("東京", "café")]
+    filler = json.dumps({"tool": "look", "args": {}, "result": "x" * 3_000_000})
+    Path("log").write_bytes(f"{filler}\n{lines[0]}\n".encode() + lines[1].encode("cp1252"))
+    assert [result for _, _, result, _ in listed("--file", "log")][1:] == ["東京", "café"]
+
+
+def test_a_call_that_lacks_its_time_is_no_row_of_totals():
+    Path("log").write_text(SHEET.format("ok") + "Average,,,,,,1177,41\n,2,refund,,,,7000,1")
+    assert tokens("--file", "log") == (4, 10530, None, None, 124)
+
+
+def test_a_stray_byte_spoils_no_other_letter_of_a_line_in_utf_8():
+    Path("log").write_bytes('{"tool": "look", "args": {}, "result": "Größe 日本@"}\n'.encode().replace(b"@", b"\xff"))
+    assert listed("--file", "log")[0][2] == "Größe 日本\N{REPLACEMENT CHARACTER}"
+
+
+@pytest.mark.parametrize(
+    "text", ['tool,arguments,result\nsum,"[1, 2]",3', "tool,time,result\nsum,1700000000,3", "run,tool,result\n1,sum,3"]
+)
 def test_a_tool_named_sum_is_no_row_of_totals(text):
     Path("log").write_text(text)
     assert [it[0] for it in listed("--file", "log")] == ["sum"]

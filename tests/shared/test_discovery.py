@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import quote
@@ -15,7 +16,7 @@ from psycopg.conninfo import conninfo_to_dict
 from _shared import times
 from _shared.databases.discovery import find_database
 from _shared.databases.urls import parse_address
-from _shared.errors import Unreadable, WrongCall
+from _shared.errors import WrongCall
 from _shared.files import env
 from _shared.settings import Setting, find_backend
 from support import write_files
@@ -103,10 +104,21 @@ def test_files_as_windows_saves_them(tmp_path, encoding):
     assert found(tmp_path, {}).conninfo == URL
 
 
-def test_a_file_in_a_legacy_encoding_is_refused_with_the_cause(tmp_path):
-    (tmp_path / ".env").write_bytes(f"# café\r\nDATABASE_URL={URL}\r\n".encode("cp1252"))
-    with pytest.raises(Unreadable, match=r"\.env is not UTF-8 or UTF-16 text: it has the byte 0xe9"):
-        found(tmp_path, {})
+def test_a_stray_byte_in_a_comment_stops_nothing_and_needs_no_package(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "charset_normalizer", None)
+    (tmp_path / ".env").write_bytes(b"# caf\xe9\r\n" + "DATABASE_URL=sqlite:///données.db ".encode() + b"# \x81\r\n")
+    assert found(tmp_path, {}).path == tmp_path / "données.db"
+
+
+def test_values_in_a_code_page(tmp_path):
+    (tmp_path / ".env").write_bytes(b"DATABASE_URL=postgresql://app:p\xe4ssw\xf6rd@db/agent\r\n")
+    assert found(tmp_path, {}).password == "pässwörd"
+
+
+@pytest.mark.parametrize("host", ["/var/run/postgresql", "%2Fvar%2Frun%2Fpostgresql"])
+def test_a_sockets_folder_as_the_host(tmp_path, host):
+    address = found(tmp_path, {".env": PARTS.replace("HOST=db", f"HOST={host}")})
+    assert conninfo_to_dict(address.conninfo)["host"] == "/var/run/postgresql"
 
 
 def test_a_misspelt_setting_is_named(tmp_path):

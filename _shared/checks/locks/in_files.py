@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ... import times
-from ...files.decoding import encoding_of
+from ...files.decoding import unicode_in
 from ...host import processes
 from .records import Claimant, Lock, State, judge
 
@@ -35,7 +35,7 @@ def file_lock(path: Path, name: str, max_age: float) -> Lock:
         text = ""
         if source.is_file():
             with source.open("rb") as file:
-                text = (data := file.read(4096)).decode(encoding_of(data), "replace").strip()
+                text = unicode_in(file.read(4096)).strip()
     except OSError as error:
         return Lock(name, State.UNKNOWN, "file", str(path), age=age, evidence=f"it cannot be read: {error.strerror}")
     if not text and not is_folder:
