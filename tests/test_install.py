@@ -1,5 +1,6 @@
 """Each install route, from outside the checkout, reading a real thread."""
 
+import errno
 import hashlib
 import json
 import os
@@ -13,6 +14,7 @@ from unittest import mock
 
 import pytest
 
+from _shared.errors import Unreadable
 from _shared.pack.installer import install
 from _shared.pack.launcher import skill_folders
 from debugging import TOOLS
@@ -190,6 +192,74 @@ def test_an_install_is_light_and_uninstall_leaves_what_is_not_ours(tmp_path):
     assert [name for name in files_in(tmp_path) if "manifest" not in name] == theirs
     assert launcher("install", "--into", ".cursor/skills").code == 0
     assert run([sys.executable, f".cursor/skills/{SCRIPT}", "--help"]).code == 0
+
+
+CUT_SHORT = """
+import os, pathlib, sys
+from _shared.pack import launcher
+
+left, write = int(sys.argv[1]), pathlib.Path.write_bytes
+
+def write_until_killed(path, data):
+    global left
+    left -= 1
+    write(path, data if left else data[: len(data) // 2])
+    left or os._exit(9)
+
+pathlib.Path.write_bytes = write_until_killed
+sys.exit(launcher.main(["install"]))
+"""
+
+
+def contents_of(folder):
+    return {name: (folder / name).read_bytes() for name in files_in(folder)}
+
+
+@pytest.mark.parametrize("writes", [1, 2, 99, 330])
+def test_an_install_that_was_killed_can_be_repeated_or_removed(writes, tmp_path):
+    whole, repeated, removed = (write_files(tmp_path / name, {"theirs": ""}) for name in "abc")
+    launcher("install", whole)
+    for project in (repeated, removed):
+        assert run([sys.executable, "-c", CUT_SHORT, writes], cwd=project, env={"PYTHONPATH": str(ROOT)}).code == 9
+    assert launcher("install", repeated).code == 0
+    assert contents_of(repeated) == contents_of(whole)
+    launcher("uninstall", removed)
+    assert files_in(removed) == ["theirs"]
+
+
+def test_an_update_that_ran_out_of_space_goes_on_with_a_later_release(tmp_path):
+    def release(text):
+        write_files(tmp_path, dict.fromkeys(("shared/a.py", "shared/b.py", "shared/c.py"), text))
+        return install([], tmp_path / "shared", tmp_path / "project", ["skills"])
+
+    def write_but_c(path, data, write=Path.write_bytes):
+        if (tmp_path / "project/skills/_shared/b.py").read_text() == "v2":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(path, data)
+
+    (tmp_path / "project").mkdir()
+    release("v1")
+    with mock.patch.object(Path, "write_bytes", write_but_c), pytest.raises(Unreadable, match=r"c\.py: No space"):
+        release("v2")
+    assert release("v3")[0].endswith("_shared: updated")
+    assert [path.read_text() for path in tmp_path.glob("project/skills/_shared/*.py")] == ["v3"] * 3
+
+
+def test_uninstall_leaves_what_stands_in_the_place_of_ours(tmp_path):
+    launcher("install")
+    home = tmp_path / ".agents/skills"
+    shutil.copytree(home / "agent-debug-loops", home / "agent-debug-mine")
+    copied = contents_of(home / "agent-debug-mine")
+    plain_file, link = home / "agent-debug-doctor/scripts/_shared", home / SKILL / "SKILL.md"
+    plain_file.unlink()
+    plain_file.write_text("theirs")
+    link.rename(link.with_name("mine.md"))
+    link.symlink_to("mine.md")
+    (empty := home / SKILL / "notes").mkdir()
+    (alias := tmp_path / ".claude/skills/my-loops").symlink_to("../../.agents/skills/agent-debug-loops")
+    assert launcher("uninstall").code == 0
+    assert [path for path in (plain_file, link, empty, alias) if not os.path.lexists(path)] == []
+    assert contents_of(home / "agent-debug-mine") == copied
 
 
 def test_a_copy_where_links_are_not_possible(tmp_path):

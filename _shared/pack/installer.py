@@ -15,6 +15,7 @@ from .owned_files import bring_up_to, is_foreign, manifest_of
 
 SKILL_HOMES = (".agents/skills", ".claude/skills")
 _SHARED = "_shared"
+_TO_SHARED = f"../../{_SHARED}"
 _ALWAYS_LINKED = "agent-debug-doctor"  # users' own skills were told to link to its `scripts/_shared`
 # A project that ignores `logs/`, `scripts/` or `checkpoints/` would otherwise commit the skills without those.
 _GITIGNORE = f"!*/\n!*.py\n!*.txt\n__pycache__/\n{RECORD}\n".encode()
@@ -46,7 +47,7 @@ def install(skills: Sequence[Path], shared: Path, project: Path, homes: Sequence
             for name in (_linked_to(folder) | edited) & contents.keys():
                 _link_shared(folder / name)
             lines += _summary(folder, outcomes)
-        (folders[0] / _SHARED / RECORD).write_text(sys.executable, encoding="utf-8")
+        (first / RECORD).write_text(sys.executable, encoding="utf-8")
     return lines
 
 
@@ -56,10 +57,10 @@ def uninstall(project: Path, homes: Sequence[str] = SKILL_HOMES) -> list[str]:
         path
         for folder in _folders(project, homes)
         for path in (folder / _SHARED, *sorted(folder.glob("agent-debug-*")))
-        if manifest_of(path) is not None
+        if _is_installed(path)
     ]
     removed = {path.resolve() for path in found if not path.is_symlink()}
-    links = (path for home in SKILL_HOMES for path in sorted((project / home).glob("*")) if path.is_symlink())
+    links = (path for home in SKILL_HOMES for path in sorted((project / home).glob("*")) if _is_our_link(path))
     found += [path for path in links if path.resolve() in removed and path not in found]
     outcomes: dict[Path, dict[str, str]] = {}
     with _explained():
@@ -67,6 +68,19 @@ def uninstall(project: Path, homes: Sequence[str] = SKILL_HOMES) -> list[str]:
             outcomes.setdefault(path.parent, {})[path.name] = _remove(path)
     lines = [line for folder, each in outcomes.items() for line in _summary(folder, each)]
     return lines or [f"nothing of ours is in {listed([str(project / home) for home in homes])}"]
+
+
+def _is_installed(path: Path) -> bool:
+    """A user's skill that began as a copy of one of ours has its manifest, under another name than its script's."""
+    if not os.path.lexists(path) or is_foreign(path.resolve()) or (path.is_symlink() and not _is_our_link(path)):
+        return False
+    scripts = [name for name in manifest_of(path) or () if name.startswith("scripts/debug_")]
+    return not scripts or f"scripts/debug_{path.name.removeprefix('agent-debug-').replace('-', '_')}.py" in scripts
+
+
+def _is_our_link(path: Path) -> bool:
+    """Ours are relative, and lead to a folder of the same name."""
+    return path.is_symlink() and not path.readlink().is_absolute() and path.readlink().name == path.name
 
 
 def _folders(project: Path, homes: Sequence[str]) -> list[Path]:
@@ -137,16 +151,18 @@ def _link_shared(skill: Path) -> None:
     if link.is_dir():  # what is left of a copy that the user has edited
         link.rename(link.with_name("_shared.edited"))
     with contextlib.suppress(OSError):
-        link.symlink_to(f"../../{_SHARED}")
+        link.symlink_to(_TO_SHARED)
 
 
 def _remove(path: Path) -> str:
     if path.is_symlink():
         path.unlink()
         return "removed"
-    for ours in (path / "scripts" / _SHARED, path / RECORD):
-        if ours.is_symlink() or ours.is_file():
-            ours.unlink()
+    link = path / "scripts" / _SHARED
+    if link.is_symlink() and os.readlink(link) == _TO_SHARED:
+        link.unlink()
+    if path.name == _SHARED:
+        (path / RECORD).unlink(missing_ok=True)
     _, kept = bring_up_to({}, path)
     return f"removed, but for your {listed(kept) if kept else 'own files'}" if path.exists() else "removed"
 
@@ -166,5 +182,5 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        cause = f"cannot write {error.filename}: {error.strerror}"
-        raise Unreadable(cause, "check that folder, then run it again") from None
+        cause = f"cannot write {error.filename or 'the skills'}: {error.strerror}"
+        raise Unreadable(cause, "check that folder and its disk, then run it again") from None
