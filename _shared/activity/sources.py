@@ -8,6 +8,7 @@ from .. import times
 from ..display.report import Report
 from ..display.text import listed
 from ..errors import WrongCall, did_you_mean
+from ..events.checking import without_odd_fields
 from ..events.notes import Notes
 from ..events.records import Event
 from ..events.selection import Selection
@@ -44,7 +45,9 @@ class Activity:
     def events(self, *, whole_threads: bool = False) -> Iterator[Event]:
         """With `whole_threads`, events that the selection does not hold come too, where they were read anyway."""
         selection, choice = self.selection, self.choice()
-        events = READERS[choice.kind](Reading(self.backend, selection, choice, self._log))
+        events = without_odd_fields(
+            READERS[choice.kind](Reading(self.backend, selection, choice, self._log)), self.notes
+        )
         if selection.thread_id is not None:
             events = self._of_thread(events, selection.thread_id)
         if whole_threads or not (selection.since or selection.until or selection.meta):

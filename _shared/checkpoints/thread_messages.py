@@ -79,7 +79,7 @@ class ThreadMessages:
             if (message := read_message(item)) is not None:
                 messages.append(message)
             elif isinstance(item, Undecodable) and not is_aside:
-                where = f"{at.place}{at.position}: {item.reason}"
+                where = f"{self.conversation.thread_id!r}, {at.place}{at.position}: {item.reason}"
                 self.ledger.notes.skipped.add("values that cannot be decoded", where)
         return messages
 

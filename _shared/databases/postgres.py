@@ -181,7 +181,9 @@ class Postgres:
         with self.explained("cannot write to"):
             self.connection.commit()
 
-    def stream(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> Iterator[list[tuple[Any, ...]]]:
+    def stream(
+        self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = (), most_rows: int = _PAGE
+    ) -> Iterator[list[tuple[Any, ...]]]:
         """Pages of rows, for more than memory holds. They wait in a file, so the transaction does not wait for us."""
         import pickle
         import tempfile
@@ -194,7 +196,7 @@ class Postgres:
                     cursor = self.connection.cursor("agent_debug_rows").execute(sql, parameters)
                 while True:
                     with self._within_timeout():
-                        page = cursor.fetchmany(_PAGE)
+                        page = cursor.fetchmany(min(most_rows, _PAGE))
                     if not page:
                         break
                     pickle.dump(page, spool)

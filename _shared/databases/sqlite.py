@@ -1,35 +1,33 @@
-"""SQLite files, read without changing a byte or creating a file beside them."""
+"""SQLite files, read without changing a byte or creating a file beside them, also while they are being written."""
 
+import fcntl
+import os
 import sqlite3
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from sqlite3 import connect  # the real one: the guard replaces sqlite3.connect
-from typing import Any
+from typing import Any, TypeVar
 
 from ..errors import Unreadable, did_you_mean
 from .urls import SqliteAddress
 
+T = TypeVar("T")
+
 _MAGIC = b"SQLite format 3\0"
 _WAL_VERSION = b"\2"
+_READERS_LOCK = (510, 0x40000002)  # the length and start of the bytes that each of SQLite's own readers locks
+_PATIENCE = 5  # seconds
+_PAUSE = 0.005
+# What a reader that may not write is told while a writer opens, recovers or closes the file.
+_PASSING = ("SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_BUSY", "SQLITE_PROTOCOL", "SQLITE_IOERR")
+# By device and inode. None is closed, since that would drop every lock that this process has on the file.
+_descriptors: dict[tuple[int, int], int] = {}
 
 
 def connect_read_only(path: Path | None, *args: Any, **options: Any) -> sqlite3.Connection:
-    """`mode=ro` alone creates -wal and -shm files, and writes to the -shm. None gives an empty database in memory."""
-    uri, is_copy = ":memory:", False
-    if path is not None:
-        path = path.resolve()
-        has_log, has_index = (Path(f"{path}-{suffix}").exists() for suffix in ("wal", "shm"))
-        uri = f"{path.as_uri()}?mode=ro"
-        if has_log and has_index:
-            uri += "&readonly_shm=1"
-        elif has_log and Path(f"{path}-wal").stat().st_size:  # copied without its index: build that in memory
-            uri, is_copy = f"{uri}&vfs=unix-none", True
-        elif _header(path)[18:19] == _WAL_VERSION:  # nobody has it open
-            uri += "&immutable=1"
-    connection: sqlite3.Connection = connect(uri, *args, **options, uri=True)
-    if is_copy:
-        connection.execute("PRAGMA locking_mode=EXCLUSIVE")
-    return connection
+    """None gives an empty database in memory."""
+    return _connect(path, _way_to_read(path) if path else "", *args, **options)
 
 
 class Sqlite:
@@ -49,16 +47,34 @@ class Sqlite:
                 f"{path} ({address.origin}) is not a SQLite database",
                 "give --db a SQLite file or a postgresql:// URL; unpack an archive, and restore a dump, first",
             )
-        self.connection = connect_read_only(path)
+        self._path = path.resolve()
+        self._connection: sqlite3.Connection | None = None
+        self._stamp: object = None  # of the files when they were opened, if SQLite will not notice a writer itself
+
+    def read(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """`work` is done again if a writer has come in its way."""
+        deadline = None
+        while True:
+            try:
+                result = work(self._connected())
+                if not self._has_changed():
+                    return result
+                problem = "it keeps changing"
+            except sqlite3.Error as error:
+                if self._has_changed():
+                    problem = "it keeps changing"
+                elif getattr(error, "sqlite_errorname", "").startswith(_PASSING):
+                    problem = str(error)
+                else:
+                    raise self._unreadable(str(error), "check a copy with PRAGMA integrity_check") from None
+            self.close()
+            deadline = deadline or time.monotonic() + _PATIENCE
+            if time.monotonic() > deadline:
+                raise self._unreadable(problem, "try again, or read a copy made by sqlite3's .backup")
+            time.sleep(_PAUSE)
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
-        try:
-            return self.connection.execute(sql, parameters).fetchall()
-        except sqlite3.Error as error:
-            raise Unreadable(
-                f"cannot read {self.address.path}: {error}",
-                "try again if the application was writing; else check a copy with PRAGMA integrity_check",
-            ) from None
+        return self.read(lambda connection: connection.execute(sql, parameters).fetchall())
 
     def columns(self, table: str) -> list[str]:
         return [name for (name,) in self.query("SELECT name FROM pragma_table_info(?)", [table])]
@@ -67,9 +83,91 @@ class Sqlite:
         return [name for (name,) in self.query("SELECT name FROM sqlite_master WHERE type IN ('table', 'view')")]
 
     def close(self) -> None:
-        self.connection.close()
+        """Another read opens it again."""
+        if self._connection is not None:
+            self._connection.close()
+        self._connection = self._stamp = None
+
+    def _connected(self) -> sqlite3.Connection:
+        if self._connection is None:
+            stamp = _stamp(self._path)
+            way = _way_to_read(self._path)
+            self._stamp = stamp if way in (_AS_UNCHANGING, _AS_A_COPY) else None
+            self._connection = _connect(self._path, way)
+            self._connection.text_factory = lambda data: data.decode(errors="replace")
+        return self._connection
+
+    def _has_changed(self) -> bool:
+        return self._stamp is not None and self._stamp != _stamp(self._path)
+
+    def _unreadable(self, problem: str, remedy: str) -> Unreadable:
+        return Unreadable(f"cannot read {self.address.path}: {problem}", remedy)
+
+
+# `mode=ro` alone creates -wal and -shm files, and writes to the -shm.
+_BESIDE_ITS_WRITER = "&readonly_shm=1"
+_AS_A_COPY = "&vfs=unix-none"  # its log has no index, so that is built in memory
+_AS_UNCHANGING = "&immutable=1"
+
+
+def _way_to_read(path: Path) -> str:
+    if _header(path)[18:19] != _WAL_VERSION:
+        return ""
+    _lock_as_a_reader(path)
+    log, index = _beside(path)
+    if log.exists() and index.exists():
+        return _BESIDE_ITS_WRITER
+    return _AS_A_COPY if log.exists() and log.stat().st_size else _AS_UNCHANGING
+
+
+def _connect(path: Path | None, way: str, *args: Any, **options: Any) -> sqlite3.Connection:
+    uri = f"{path.resolve().as_uri()}?mode=ro{way}" if path else ":memory:"
+    connection: sqlite3.Connection = connect(uri, *args, **options, uri=True)
+    if way == _AS_A_COPY:
+        connection.execute("PRAGMA locking_mode=EXCLUSIVE")
+    return connection
+
+
+def _lock_as_a_reader(path: Path) -> None:
+    """A writer that closes the file now leaves its log, and does not move it into the file.
+
+    As with any reader, only one in exclusive locking mode is held up.
+    """
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            fcntl.lockf(_descriptor(path), fcntl.LOCK_SH | fcntl.LOCK_NB, *_READERS_LOCK)
+            return
+        except (BlockingIOError, PermissionError):
+            if time.monotonic() > deadline:
+                raise sqlite3.OperationalError("database is locked") from None
+            time.sleep(_PAUSE)
+        except OSError:  # this file system has no locks
+            return
+
+
+def _stamp(path: Path) -> list[tuple[int, int] | None]:
+    def of(file: Path) -> tuple[int, int] | None:
+        try:
+            about = file.stat()
+        except FileNotFoundError:
+            return None
+        return about.st_mtime_ns, about.st_size
+
+    return [of(file) for file in (path, *_beside(path))]
+
+
+def _beside(path: Path) -> tuple[Path, Path]:
+    return Path(f"{path.resolve()}-wal"), Path(f"{path.resolve()}-shm")
 
 
 def _header(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(20)
+    return os.pread(_descriptor(path), 20, 0)
+
+
+def _descriptor(path: Path) -> int:
+    about = path.stat()
+    file = about.st_dev, about.st_ino
+    if file not in _descriptors:
+        _descriptors[file] = os.open(path, os.O_RDONLY)
+    return _descriptors[file]

@@ -9,7 +9,7 @@ from ..display.values import as_text
 from ..files.json_stream import parsed
 from ..times import epoch_seconds, from_epoch, stored_time
 from .records import STEP, Event, Note
-from .usage import UNKNOWN, Usage
+from .usage import UNKNOWN, Usage, count
 
 FORMAT = 1
 FORMAT_KEY = "events_format"
@@ -102,7 +102,7 @@ def from_flat(row: Mapping[str, Any]) -> Event:
         event.writes = dict(parsed(row["text"]))
     elif row.get("text") is not None:
         event.text = str(row["text"])
-    usage = Usage(*(_whole(row.get(f"{part}_tokens")) for part in ("input", "cache_read", "cache_write", "output")))
+    usage = Usage(*(count(row.get(f"{part}_tokens")) for part in ("input", "cache_read", "cache_write", "output")))
     event.usage = None if usage == UNKNOWN else usage
     return event
 

@@ -31,5 +31,5 @@ def bad_stop_of(message: Message) -> Note | None:
     )
 
 
-def _by_reason(reason: str | None) -> Note | None:
-    return _NOTES.get(reason.rpartition(".")[2].lower()) if reason else None
+def _by_reason(reason: object) -> Note | None:
+    return _NOTES.get(reason.rpartition(".")[2].lower()) if isinstance(reason, str) else None

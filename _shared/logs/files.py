@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ..errors import DAMAGE
 from ..events.records import TOOL, Event
 from ..files.inputs import InputFile
 from ..files.json_stream import json_documents
@@ -64,6 +65,12 @@ class LogFiles:
         return False
 
     def _take(self, document: Any, line: Line) -> None:
+        try:
+            self._read(document, line)
+        except DAMAGE as error:
+            self.log.notes.skipped.add_damaged("lines", str(line), error)
+
+    def _read(self, document: Any, line: Line) -> None:
         for name, reader in self.readers:
             if reader.take(document, line):
                 self.log.notes.forms.add(name)

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..databases.batches import BATCH_BYTES, ROW_BYTES, by_bytes, size_in_postgres
 from ..databases.postgres import Postgres, identifier
 from ..databases.tables import Table, find_table
 from ..display.text import listed
@@ -21,6 +22,7 @@ WITH RECURSIVE under(id) AS (
     SELECT refobjid FROM under JOIN pg_rewrite r ON ev_class = id
     JOIN pg_depend ON objid = r.oid AND classid = 'pg_rewrite'::regclass AND refclassid = 'pg_class'::regclass
 ) SELECT bool_or(row_security_active(id)) FROM under"""
+_FEWEST_ROWS = 10
 _ANY_LENGTH = {"character": "bpchar", "bit": "varbit"}  # a cast to the bare name would keep one character
 
 
@@ -49,7 +51,9 @@ def read_table(database: Postgres, name: str, log: Log, selection: Selection) ->
         database.use_time_zone(zone)
         values[time] += "::timestamptz"
     key = f"concat_ws(',', {', '.join(map(identifier, table.key))})" if table.key else "NULL"
-    pages = _pages(database, table, f"{', '.join(values.values())}, {key}, NULL", *_wanted(table, fields, selection))
+    size = " + ".join(size_in_postgres(identifier(name), table.columns[name]) for name in names)
+    columns = f"{', '.join(values.values())}, {key}, NULL"
+    pages = _pages(database, table, columns, size, *_wanted(table, fields, selection))
     place = f"{table.name}, row {','.join(table.key)}{'=' if table.key else ''}"
     for number, row in enumerate(itertools.chain.from_iterable(pages), 1):
         rows.add(shape, row, place, row[-2] or number)
@@ -74,11 +78,13 @@ def _wanted(table: Table, fields: Mapping[str, str], selection: Selection) -> tu
 
 
 def _pages(
-    database: Postgres, table: Table, columns: str, selection: str, parameters: list[Any]
+    database: Postgres, table: Table, columns: str, size: str, selection: str, parameters: list[Any]
 ) -> Iterator[list[tuple[Any, ...]]]:
     """With a primary key, one quick query puts the keys in order, and each page of rows is a query of its own."""
     if not table.key:
-        yield from database.stream(f"SELECT {columns} {selection}", parameters)
+        ((largest,),) = database.query(f"SELECT max(size) FROM (SELECT {size} AS size {selection}) sizes", parameters)
+        rows = max(_FEWEST_ROWS, BATCH_BYTES // (ROW_BYTES + (largest or 0)))
+        yield from database.stream(f"SELECT {columns} {selection}", parameters, most_rows=rows)
         return
     keys, arrays, aliases, matches = [], [], [], []
     for number, name in enumerate(table.key):
@@ -91,5 +97,6 @@ def _pages(
         SELECT found.* FROM unnest({", ".join(arrays)}) WITH ORDINALITY wanted({", ".join(aliases)}, place),
         LATERAL (SELECT {columns} FROM {table.sql} WHERE {" AND ".join(matches)} OFFSET 0) found
         ORDER BY wanted.place"""
-    for page in database.stream(f"SELECT {', '.join(keys)} {selection}", parameters):
-        yield database.query(sql, [list(column) for column in zip(*page, strict=True)], binary=False)
+    for page in database.stream(f"SELECT {', '.join(keys)}, {size} {selection}", parameters):
+        for batch in by_bytes((row[:-1], row[-1]) for row in page):
+            yield database.query(sql, [list(column) for column in zip(*batch, strict=True)], binary=False)

@@ -72,9 +72,10 @@ class Store:
                 app, user = self._sessions[name][:2]
                 session = Session(name, notes)
                 session.conversation.metadata = {"app_name": app, "user_id": user}
-                session.state = {**self._shared_state.get((app,), {}), **self._shared_state.get((app, user), {})}
-                session.state |= loaded(own_states.get((app, user))) or {}
-                _add_events(session, [self._event(row[2:]) for row in rows if row[:2] == (app, user)])
+                with session.being_read():
+                    session.state = {**self._shared_state.get((app,), {}), **self._shared_state.get((app, user), {})}
+                    session.state |= loaded(own_states.get((app, user))) or {}
+                    _add_events(session, [self._event(row[2:]) for row in rows if row[:2] == (app, user)])
                 yield session
 
     @cached_property

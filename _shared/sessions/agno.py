@@ -50,9 +50,10 @@ class Store:
             stored = [loaded(data) for (data,) in next(own_rows)[1]] if own_rows else []
             for data, user_id, metadata, listed in rows:
                 session = Session(thread_id, notes)
-                session.state = (loaded(data) or {}).get("session_state") or {}
-                about = {**({"user_id": user_id} if user_id else {}), **(loaded(metadata) or {})}
-                self._add_runs(session, [*(loaded(listed) or ()), *stored], about)
+                with session.being_read():
+                    session.state = (loaded(data) or {}).get("session_state") or {}
+                    about = {**({"user_id": user_id} if user_id else {}), **(loaded(metadata) or {})}
+                    self._add_runs(session, [*(loaded(listed) or ()), *stored], about)
                 yield session
 
     def _add_runs(self, session: Session, stored: Sequence[Any], about: Mapping[str, Any]) -> None:

@@ -41,9 +41,10 @@ class Store:
     def read(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Session]:
         for thread_id, rows in self.table.of_threads("session_id", thread_ids, ["message", self.time], ["id"]):
             session = Session(thread_id, notes)
-            for text, time in rows:
-                message = read_message(self.decoder(loaded(text)))
-                session.add(message, session.at(None if message and message.results else time))
+            with session.being_read():
+                for text, time in rows:
+                    message = read_message(self.decoder(loaded(text)))
+                    session.add(message, session.at(None if message and message.results else time))
             yield session
 
 

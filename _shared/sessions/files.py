@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..events.notes import Ability, Notes
+from ..files.decoding import unicode_in
 from ..files.inputs import InputFile, Skipped, as_text
 from ..files.json_stream import json_documents
 from ..times import from_epoch
@@ -84,10 +85,8 @@ class Store:
         for thread_id in thread_ids:
             session = Session(thread_id, notes)
             documents = [(file.path, it) for file in self.files[thread_id] for it in _documents(file, notes.skipped)]
-            try:
+            with session.being_read():
                 self.form.add(session, documents, self.decoder)
-            except (LookupError, TypeError, AttributeError):
-                session.skip(f"sessions that are not as {self.runtime} writes them")
             yield session
 
 
@@ -108,7 +107,7 @@ def sort_out(files: Sequence[InputFile]) -> tuple[list[Store], list[InputFile]]:
 
 def _head(file: InputFile) -> bytes:
     with file.open(Skipped()) as stream:
-        return as_text(stream).read(_HEAD)
+        return unicode_in(stream.read(_HEAD)).encode(errors="replace")
 
 
 def _documents(file: InputFile, skipped: Skipped) -> list[Any]:

@@ -52,14 +52,15 @@ class Store:
             on_main = {id_ for id_, branch in placed if branch == _MAIN}
             aside = {id_: branch for id_, branch in placed if id_ not in on_main}
             session = Session(thread_id, notes)
-            _add_items(session, ((loaded(data), time) for id_, data, time in rows if id_ not in aside))
-            session.ask_for_open_calls()
-            ending = session.ending
-            for branch in dict.fromkeys(aside.values()):
-                session.conversation.branch = branch
-                _add_items(session, ((loaded(data), time) for id_, data, time in rows if aside.get(id_) == branch))
-            session.ending = ending
-            _add_usage(session, usage.get(thread_id, ()))
+            with session.being_read():
+                _add_items(session, ((loaded(data), time) for id_, data, time in rows if id_ not in aside))
+                session.ask_for_open_calls()
+                ending = session.ending
+                for branch in dict.fromkeys(aside.values()):
+                    session.conversation.branch = branch
+                    _add_items(session, ((loaded(data), time) for id_, data, time in rows if aside.get(id_) == branch))
+                session.ending = ending
+                _add_usage(session, usage.get(thread_id, ()))
             yield session
 
 

@@ -85,7 +85,8 @@ class Store:
             ]
         for thread_id, rows in threads:
             session = Session(thread_id, notes)
-            add_lists(session, (loaded(value) for (value,) in rows), self.decoder)
+            with session.being_read():
+                add_lists(session, (loaded(value) for (value,) in rows), self.decoder)
             yield session
 
 

@@ -6,6 +6,7 @@ import json
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Protocol
@@ -44,6 +45,10 @@ class Session:
 
     def skip(self, reason: str) -> None:
         self.notes.skipped.add(reason, f"{self.thread_id!r}, message {self.position}")
+
+    def being_read(self) -> AbstractContextManager[None]:
+        """If a row has a shape that its runtime never writes, the session ends there and is named as damaged."""
+        return self.notes.skipped.if_damaged("sessions", repr(self.thread_id))
 
     def fail(self, name: str | None, text: str, at: Location, *, blames_call: bool = False) -> None:
         error = self.ledger.event(self.conversation, ERROR, at, name)

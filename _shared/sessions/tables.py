@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from ..databases.batches import ROW_BYTES, by_bytes, size_in_postgres
 from ..databases.postgres import Postgres, identifier
 from ..databases.sqlite import Sqlite
 from ..times import aware, stored_time
@@ -48,14 +49,11 @@ class Table:
         self, key: str, thread_ids: Sequence[str], columns: Sequence[str | None], order: Sequence[str | None] = ()
     ) -> Iterator[tuple[str, list[Any]]]:
         """Each thread with its rows, in a query for a page of threads."""
-        mark = "%s" if isinstance(self.database, Postgres) else "?"
         ordered = [f"t.{self._quoted(column)}" for column in order if column]
-        ordered += ["t.rowid"] if not ordered and mark == "?" else []
-        for start in range(0, len(thread_ids), _PAGE):
-            page = thread_ids[start : start + _PAGE]
-            where = f"WHERE t.{self._quoted(key)} IN ({', '.join([mark] * len(page))})"
+        ordered += ["t.rowid"] if not ordered and isinstance(self.database, Sqlite) else []
+        for page in self._batches(key, thread_ids, columns):
             found: dict[str, list[Any]] = {thread_id: [] for thread_id in page}
-            for row in self.rows([key, *columns], f"{where} ORDER BY {', '.join(ordered) or 1}", page):
+            for row in self.rows([key, *columns], f"{self._where(key, page)} ORDER BY {', '.join(ordered) or 1}", page):
                 found[row[0]].append(row[1:])
             yield from found.items()
 
@@ -66,6 +64,24 @@ class Table:
         return [
             (name, moment_of(last) if time else None) for name, last in self.database.query(sql) if name is not None
         ]
+
+    def _batches(self, key: str, thread_ids: Sequence[str], columns: Sequence[str | None]) -> Iterator[list[str]]:
+        for start in range(0, len(thread_ids), _PAGE):
+            page = thread_ids[start : start + _PAGE]
+            size = " + ".join([str(ROW_BYTES), *(self._size(column) for column in columns if column)])
+            sql = f"SELECT {self._as_text(key)}, sum({size}) FROM {self._sql} t {self._where(key, page)} GROUP BY 1"
+            sizes = dict(self.database.query(sql, page))
+            yield from by_bytes((thread_id, sizes.get(thread_id)) for thread_id in page)
+
+    def _where(self, key: str, thread_ids: Sequence[str]) -> str:
+        mark = "%s" if isinstance(self.database, Postgres) else "?"
+        return f"WHERE t.{self._quoted(key)} IN ({', '.join([mark] * len(thread_ids))})"
+
+    def _size(self, column: str) -> str:
+        name = f"t.{self._quoted(column)}"
+        if isinstance(self.database, Postgres):
+            return size_in_postgres(name, self.columns[column])
+        return f"coalesce(length({name}), 0)"
 
     @property
     def _sql(self) -> str:

@@ -69,7 +69,8 @@ class SpanEvents:
             if node.span:
                 runs[names[node.span]].steps.append(node)
         for run in runs.values():
-            yield from run.events(self.notes)
+            with self.notes.skipped.if_damaged("threads", repr(run.thread_id)):
+                yield from run.events(self.notes)
 
     def _thread_ids(self, forest: Forest) -> dict[Span, str]:
         """The outermost id names the run: an agent that it calls may have its own."""

@@ -14,7 +14,9 @@ def thread_events(thread_id: str, thread: Thread, notes: Notes) -> Iterator[Even
     messages = ThreadMessages(thread_id, notes)
     for checkpoint in map(thread.checkpoint, reversed(thread.ids)):
         if checkpoint.problem:
-            notes.skipped.add("checkpoints that cannot be decoded", f"{checkpoint.id}: {checkpoint.problem}")
+            notes.skipped.add(
+                "checkpoints that cannot be decoded", f"{thread_id!r}, {checkpoint.id}: {checkpoint.problem}"
+            )
         at = Location(epoch_seconds(checkpoint.time), "checkpoint ", checkpoint.id)
         for field in checkpoint.fields.values():
             messages.take(field.value, at, Origin.STATE, starts_turns=True)

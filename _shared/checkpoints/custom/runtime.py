@@ -85,7 +85,8 @@ class OwnRuntime:
     def events(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Event]:
         for thread_id in thread_ids:
             notes.threads_read += 1
-            yield from thread_events(thread_id, self.thread(thread_id), notes)
+            with notes.skipped.if_damaged("threads", repr(thread_id)):
+                yield from thread_events(thread_id, self.thread(thread_id), notes)
 
     def namespaces(self, thread_id: str) -> list[str]:
         return []

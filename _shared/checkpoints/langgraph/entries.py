@@ -153,9 +153,8 @@ def is_routing(channel: str) -> bool:
 
 def entry_of(key: Key, parent_id: str | None, checkpoint: Any, metadata: Any, **details: Any) -> Entry:
     """From a checkpoint as a saver stores it."""
-    metadata = metadata if isinstance(metadata, Mapping) else {}
-    if not isinstance(checkpoint, Mapping) or not isinstance(checkpoint.get("channel_versions"), Mapping):
-        problem = checkpoint.reason if isinstance(checkpoint, Undecodable) else "the row holds no LangGraph checkpoint"
+    metadata = metadata if _is_by_name(metadata) else {}
+    if problem := _problem_of(checkpoint):
         return Entry(key, parent_id, time_in_id(key.id), metadata, problem=problem, **details)
     return Entry(
         key,
@@ -180,12 +179,34 @@ def whole_entry(key: Key, parent_id: str | None, checkpoint: Any, metadata: Any,
 
 
 def values_in(checkpoint: Any) -> Mapping[str, Any]:
-    return (checkpoint.get("channel_values") if isinstance(checkpoint, Mapping) else None) or {}
+    values = checkpoint.get("channel_values") if isinstance(checkpoint, Mapping) else None
+    return values if values and _is_by_name(values) else {}
+
+
+def _problem_of(checkpoint: Any) -> str | None:
+    """A damaged blob may still unpack, as anything at all."""
+    if isinstance(checkpoint, Undecodable):
+        return checkpoint.reason
+    if not isinstance(checkpoint, Mapping) or "channel_versions" not in checkpoint:
+        return "the row holds no LangGraph checkpoint"
+    seen, updated = checkpoint.get("versions_seen") or {}, checkpoint.get("updated_channels") or []
+    is_sound = {
+        "v": isinstance(checkpoint.get("v") or 1, int),
+        "channel_values": _is_by_name(checkpoint.get("channel_values") or {}),
+        "channel_versions": _is_by_name(checkpoint["channel_versions"]),
+        "versions_seen": _is_by_name(seen) and all(map(_is_by_name, seen.values())),
+        "updated_channels": isinstance(updated, list) and all(isinstance(name, str) for name in updated),
+    }
+    return next((f"its {part} is not as LangGraph writes it" for part, is_so in is_sound.items() if not is_so), None)
+
+
+def _is_by_name(value: Any) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(name, str) for name in value)
 
 
 def contents_of(saved: Any) -> Contents:
     """From a saver's CheckpointTuple."""
-    writes = [Write(task_id, "", channel, value) for task_id, channel, value in saved.pending_writes or ()]
+    writes = [Write(str(task_id), "", str(channel), value) for task_id, channel, value in saved.pending_writes or ()]
     return Contents(values_in(saved.checkpoint), writes)
 
 
@@ -198,9 +219,11 @@ def send_targets(sends: Any) -> list[str] | None:
     names = []
     for send in sends:
         payload = getattr(send, "payload", send)
-        name = (
-            payload.get("node") if isinstance(payload, Mapping) else payload[0] if isinstance(payload, list) else None
-        )
+        name = None
+        if isinstance(payload, Mapping):
+            name = payload.get("node")
+        elif isinstance(payload, list) and payload:
+            name = payload[0]
         if not isinstance(name, str):
             return None
         names.append(name)

@@ -140,7 +140,9 @@ class _Thread:
 
     def _add_step(self, entry: Entry) -> None:
         if entry.problem:
-            self.notes.skipped.add("checkpoints that cannot be decoded", f"{entry.key.id}: {entry.problem}")
+            self.notes.skipped.add(
+                "checkpoints that cannot be decoded", f"{entry.key.thread_id!r}, {entry.key.id}: {entry.problem}"
+            )
         if not (entry.writes or entry.versions):
             return
         step = step_from(entry, self.layout, self.names.get(entry.key, {}))

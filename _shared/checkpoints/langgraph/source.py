@@ -88,7 +88,8 @@ class LangGraphSource:
             notes.remark(self.store.lacks)
         for history in self.store.histories(thread_ids):
             notes.threads_read += 1
-            yield from thread_events(history, self.named_key, notes)
+            with notes.skipped.if_damaged("threads", repr(history.thread_id)):
+                yield from thread_events(history, self.named_key, notes)
 
     def namespaces(self, thread_id: str) -> list[str]:
         return [key.namespace for key, _ in self.store.namespaces(thread_id)]

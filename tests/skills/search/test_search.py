@@ -1,5 +1,6 @@
 import json
 import re
+import sys
 from pathlib import Path
 from typing import Annotated, TypedDict
 
@@ -13,7 +14,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 from _shared.events.selection import fold
 from chats import HOUR, Chats
-from support import AES_KEY, call, script_of, thread, write_files
+from support import AES_KEY, call, run_cold, script_of, thread, write_files
 
 TEXTS = ['Die Straße in İzmir, "quoted"', "ÉCOLE naïve\nsecond line", "50% of a_b \\ c", "Привет МИР", "KELVIN 12345"]
 
@@ -99,6 +100,27 @@ def test_sql_only_reads_masked_events_within_a_time_limit(search):
     assert search("--sql", endless, "--timeout", "1s").is_refusal(3, "took over")
     assert search("--sql", "SELECT nope FROM events").is_refusal(2, "thread_id, turn")
     assert not Path("x.db").exists()
+
+
+@pytest.mark.parametrize("ending", ["ORDER BY 1", "GROUP BY 1"])
+def test_a_query_that_outgrows_its_space_is_ended(search, ending):
+    endless = "WITH RECURSIVE n(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM n)"
+    shown = search("--sql", f"{endless} SELECT x || zeroblob(100000) FROM n {ending}", "--timeout", "10m")
+    assert shown.is_refusal(3, "took over 1.0 GB")
+
+
+def test_sql_sorts_on_disk_after_the_backends_code_has_run(database, tmp_path):
+    """The guard is then on, and lets a file be made in its scratch folder alone."""
+    Chats(database.saver()).say("t")
+    serializer = "from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer\nserde = JsonPlusSerializer()"
+    settings = 'serializer = "own:serde"'
+    write_files(tmp_path, {".env": f"DATABASE_URL={database.url}", "own.py": serializer, "agent-debug.toml": settings})
+    numbers = "WITH RECURSIVE n(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM n LIMIT 500)"
+    query = f"{numbers} SELECT count(*) FROM (SELECT DISTINCT x, zeroblob(100000) FROM n)"
+    command = [sys.executable, script_of("search"), "--json"]
+    assert run_cold([*command, "--sql", query]).data["rows"] == [[500]]
+    assert run_cold([*command, "--export", "out.jsonl"]).code == 0
+    assert "Hello." in Path("out.jsonl").read_text()
 
 
 def test_the_documented_queries_run(search):

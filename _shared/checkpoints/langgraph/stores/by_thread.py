@@ -1,11 +1,14 @@
 """A store that is read a whole thread at a time. Each kind of it only has to list threads and fetch one."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple, Protocol
 
+from ....databases.batches import BATCH_BYTES
 from ....display.text import Usual
+from ....display.values import Undecodable
+from ....errors import DAMAGE, Unreadable, describe
 from ...records import ThreadFilter
 from ..decoders import Decoder
 from ..entries import ERROR, Contents, Entry, History, Key, Write, in_age_range, values_in, whole_entry
@@ -13,6 +16,7 @@ from ..histories import one_by_one
 
 Loads = Callable[[str, Any], Any]  # from a type tag and its bytes
 _PAGE = 50
+_DAMAGED = "(damaged)"
 _THREADS_KEPT = 2 * _PAGE
 
 
@@ -60,13 +64,14 @@ class ByThread:
         self.label = threads.label
         self.reader_label: str = Usual(threads.reader_label)
         self._kept: dict[str, dict[Key, Saved]] = {}
+        self._sizes: dict[str, int] = {}
 
     def links(self, thread_id: str, namespace: str, depth: int | None) -> tuple[dict[str, str | None], bool]:
         own = self._of(thread_id)
         return {key.id: own[key].parent_id for key in sorted(own, reverse=True) if key.namespace == namespace}, True
 
     def entries(self, keys: Sequence[Key], *, details: bool) -> dict[Key, Entry]:
-        found = ((key, self._of(key.thread_id).get(key)) for key in keys)
+        found = ((key, self._saved(key)) for key in keys)
         return {key: self._entry(saved) for key, saved in found if saved}
 
     def heads(self, wanted: ThreadFilter) -> Iterator[tuple[list[Key], int | None]]:
@@ -91,8 +96,9 @@ class ByThread:
         return [key for key in failed if namespace in (None, key.namespace)]
 
     def contents(self, key: Key) -> Contents:
-        saved = self._of(key.thread_id)[key]
-        return Contents(values_in(saved.checkpoint(self._loads)), self._writes(key))
+        if (saved := self._saved(key)) is None:
+            raise Unreadable(f"{self.label} listed checkpoint {key.id} but does not return it", "try again")
+        return Contents(values_in(saved.checkpoint(self._loads)), self._writes(saved.key) if saved.writes else [])
 
     def states(self, keys: Sequence[Key]) -> Iterator[tuple[Key, Mapping[str, Any]]]:
         return ((key, self.contents(key).values) for key in keys)
@@ -121,10 +127,25 @@ class ByThread:
 
     def _of(self, thread_id: str) -> dict[Key, Saved]:
         if thread_id not in self._kept:
-            if len(self._kept) >= _THREADS_KEPT:
-                del self._kept[next(iter(self._kept))]
-            self._kept[thread_id] = {saved.key: saved for saved in self.threads.saved(thread_id)}
+            while len(self._kept) >= _THREADS_KEPT or sum(self._sizes.values()) > BATCH_BYTES:
+                oldest = next(iter(self._kept))
+                del self._kept[oldest], self._sizes[oldest]
+            self._kept[thread_id] = {saved.key: saved for saved in self._fetch(thread_id)}
+            self._sizes[thread_id] = sum(saved.size or 0 for saved in self._kept[thread_id].values())
         return self._kept[thread_id]
+
+    def _fetch(self, thread_id: str) -> list[Saved]:
+        try:
+            return self.threads.saved(thread_id)
+        except DAMAGE as error:
+            damage = Undecodable(f"a record of this thread is not as its saver writes it ({describe(error)})")
+            return [Saved(Key(thread_id, "", _DAMAGED), None, lambda loads: damage, {}, [])]
+
+    def _saved(self, key: Key) -> Saved | None:
+        """Any checkpoint of a damaged thread stands for all of it."""
+        own = self._of(key.thread_id)
+        damaged = own.get(Key(key.thread_id, "", _DAMAGED))
+        return replace(damaged, key=key) if damaged else own.get(key)
 
     def _loads(self, tag: str, data: Any) -> Any:
         return self.threads.loads(self.decoder, tag, data)

@@ -3,10 +3,11 @@
 import contextlib
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from ....databases.batches import ROW_BYTES, by_bytes, size_in_postgres
 from ....databases.discovery import connect
 from ....databases.postgres import Postgres, identifier
 from ....databases.urls import PostgresAddress
@@ -40,11 +41,26 @@ _KEYS = "unnest(%(threads)s::text[], %(namespaces)s::text[], %(ids)s::text[]) WI
 _AT_KEY = "thread_id = k.thread AND checkpoint_ns = k.ns"
 _CHECKPOINT = f"{_KEYS}, LATERAL (SELECT * FROM {{checkpoints}} WHERE {_AT_KEY} AND {{id}} = k.id OFFSET 0) c"
 _ENTRIES = f"""
-SELECT n, {{parent}}, c.checkpoint, c.metadata - 'writes', octet_length(c.checkpoint ->> 'channel_values')
+SELECT n, {{parent}}, c.checkpoint, CASE WHEN jsonb_typeof(c.metadata) = 'object' THEN c.metadata - 'writes' END,
+       octet_length(c.checkpoint ->> 'channel_values')
 FROM {_CHECKPOINT}"""
+_CHECKPOINT_BYTES = size_in_postgres("checkpoint", "jsonb")
+# Of each checkpoint's row, and of its thread's largest Send, which often holds a copy of the state.
+_ENTRY_SIZES = f"""
+SELECT n, {_CHECKPOINT_BYTES} + coalesce((
+    SELECT max(octet_length(blob)) FROM {{checkpoint_blobs}} WHERE {_AT_KEY} AND channel = '__pregel_tasks'), 0)
+FROM {_CHECKPOINT}"""
+_THREAD_SIZES = f"""
+SELECT thread_id, sum(size)::bigint FROM (
+    SELECT thread_id, {_CHECKPOINT_BYTES} AS size FROM {{checkpoints}} WHERE thread_id = ANY(%(threads)s::text[])
+    UNION ALL SELECT thread_id, {ROW_BYTES} + coalesce(octet_length(blob), 0)
+    FROM {{checkpoint_writes}} WHERE thread_id = ANY(%(threads)s::text[])
+    UNION ALL SELECT thread_id, coalesce(octet_length(blob), 0)
+    FROM {{checkpoint_blobs}} WHERE %(with_states)s AND thread_id = ANY(%(threads)s::text[])
+) sizes GROUP BY 1"""
 _BLOBS = f"""
 SELECT n, v.key, b.type, octet_length(b.blob),
-       CASE WHEN %(all)s OR v.key ~ '^(__pregel_tasks$|branch:|join:)' THEN b.blob END
+       CASE WHEN %(all)s OR (%(routing)s AND v.key ~ '^(__pregel_tasks$|branch:|join:)') THEN b.blob END
 FROM {_CHECKPOINT}, jsonb_each_text(CASE WHEN jsonb_typeof(c.checkpoint -> 'channel_versions') = 'object'
                                          THEN c.checkpoint -> 'channel_versions' END) v,
 LATERAL (SELECT * FROM {{checkpoint_blobs}} WHERE {_AT_KEY} AND channel = v.key AND {{version}} OFFSET 0) b"""
@@ -61,9 +77,10 @@ SELECT thread_id, id, total FROM (
     SELECT *, count(*) OVER () AS total FROM (
         SELECT thread_id, max({id} COLLATE "C") AS id FROM {checkpoints} WHERE checkpoint_ns = '' GROUP BY 1
     ) h WHERE %(any_age)s OR (
-        SELECT (checkpoint ->> 'ts')::timestamptz FROM {checkpoints}
+        SELECT CASE WHEN checkpoint ->> 'ts' ~ %(time)s THEN (checkpoint ->> 'ts')::timestamptz END FROM {checkpoints}
         WHERE thread_id = h.thread_id AND checkpoint_ns = '' AND {id} = h.id COLLATE "default"
     ) BETWEEN coalesce(%(since)s::timestamptz, '-infinity') AND coalesce(%(until)s::timestamptz, 'infinity')
+    IS NOT FALSE
 ) h WHERE (%(any_errors)s OR thread_id IN (SELECT thread_id FROM {checkpoint_writes} WHERE channel = '__error__')
     OR MAY_CONFLICT)
 AND (%(any_status)s OR MAY_CONFLICT OR EXISTS (
@@ -71,7 +88,15 @@ AND (%(any_status)s OR MAY_CONFLICT OR EXISTS (
     AND checkpoint_id = h.id COLLATE "default" AND channel = ANY(%(channels)s::text[])
 )) ORDER BY id DESC, thread_id LIMIT %(limit)s OFFSET %(offset)s""".replace("MAY_CONFLICT", _MAY_CONFLICT)
 _MARKERS = {Status.FAILED: ERROR, Status.INTERRUPTED: INTERRUPT}
+# Only what is certain to be a time is cast to one, since a failed cast would end the query for all threads.
+SURELY_A_TIME = (
+    r"^([12]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
+    r"|20([02468][048]|[13579][26])-02-29)"
+    r"[T ]([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-](0\d|1[0-4])(:[0-5]\d)?)?$"
+)
 _PAGE = 500
+_THREADS_MEASURED = 1000  # in one query
+_FEW_KEYS = 4  # that are read without asking for their sizes
 
 
 def open_store(
@@ -114,11 +139,14 @@ class PostgresStore:
         return dict(sorted(self.query(sql, [thread_id, namespace]), reverse=True)), True
 
     def entries(self, keys: Sequence[Key], *, details: bool) -> dict[Key, Entry]:
+        return {key: entry for batch in self._key_batches(keys) for key, entry in self._entries(batch, details).items()}
+
+    def _entries(self, keys: Sequence[Key], details: bool) -> dict[Key, Entry]:
         rows = self._at(_ENTRIES, keys)
         found = {key: entry_of(key, *row[:3]) for key, (row,) in rows.items()}
         if not details:
             return found
-        blobs = self._at(_BLOBS, keys, all=False)
+        blobs = self._at(_BLOBS, keys, all=False, routing=True)
         writes = self._at(_WRITES, keys, all=False, channels=[ERROR])
         # Before format 4, Sends are kept only as write rows on the parent.
         old = {key: key._replace(id=it.parent_id) for key, it in found.items() if it.format < 4 and it.parent_id}
@@ -154,6 +182,7 @@ class PostgresStore:
     def heads(self, wanted: ThreadFilter) -> Iterator[tuple[list[Key], int | None]]:
         parameters = {
             "any_age": not (wanted.since or wanted.until),
+            "time": SURELY_A_TIME,
             "any_errors": not wanted.with_errors,
             "since": wanted.since,
             "until": wanted.until,
@@ -183,12 +212,19 @@ class PostgresStore:
     def contents(self, key: Key) -> Contents:
         if saved := self._ask_saver("get_tuple", config=key.config):
             return contents_of(saved)
-        values = self.decoded(*self.stored_values([key]).get(key, ({}, [])))
+        values = dict(self._states([key])).get(key, {})
         writes = self._at(_WRITES, [key], all=True, channels=[])[key]
         return Contents(values, [Write(row[0], row[1], row[2], self.decoder.loads_typed(row[3:])) for row in writes])
 
     def states(self, keys: Sequence[Key]) -> Iterator[tuple[Key, Mapping[str, Any]]]:
-        return ((key, self.decoded(*stored)) for key, stored in self.stored_values(keys).items())
+        """Those that exist, in the order of `keys`."""
+        for measured in self._key_batches(keys):
+            if len(measured) <= 1:
+                yield from self._states(measured)
+                continue
+            blobs = self._at(_BLOBS, measured, all=False, routing=False)
+            for batch in by_bytes((key, sum(size or 0 for _, _, size, _ in blobs[key])) for key in measured):
+                yield from self._states(batch)
 
     def threads_starting(self, prefix: str) -> list[str]:
         sql = "SELECT DISTINCT thread_id FROM {checkpoints} WHERE starts_with(thread_id, %s) LIMIT 10"
@@ -199,22 +235,32 @@ class PostgresStore:
             thread_ids = postgres_filters.with_metadata(self.query, thread_ids, meta)
         # A serializer of the user's own may compress or encrypt a value, and still call it msgpack.
         for text in mentions if self.decoder.own is None else ():
-            thread_ids = postgres_filters.mentioning(self.query, thread_ids, text)
+            thread_ids = postgres_filters.mentioning(self, thread_ids, text)
         return thread_ids
 
     def histories(self, thread_ids: Sequence[str]) -> Iterator[History]:
         return Scan(self).histories(thread_ids)
 
-    def stored_values(self, keys: Sequence[Key]) -> dict[Key, tuple[Mapping[str, Any], list[Any]]]:
-        """Of each checkpoint, the values that it holds inline, and its blobs as name, type, size and bytes."""
-        rows, blobs = self._at(_ENTRIES, keys), self._at(_BLOBS, keys, all=True)
-        return {key: (values_in(row[1]), blobs[key]) for key, (row,) in rows.items()}
+    def thread_batches(self, thread_ids: Sequence[str], *, with_states: bool = False) -> Iterator[list[str]]:
+        """By the bytes of their checkpoints and write rows."""
+        for start in range(0, len(thread_ids), _THREADS_MEASURED):
+            page = list(thread_ids[start : start + _THREADS_MEASURED])
+            parameters = {"threads": page, "with_states": with_states}
+            sizes = dict(self.query(_THREAD_SIZES, parameters)) if len(page) > 1 else {}
+            yield from by_bytes((thread_id, sizes.get(thread_id)) for thread_id in page)
 
-    def decoded(self, inline: Mapping[str, Any], blobs: Sequence[Any]) -> dict[str, Any]:
-        return {
-            **inline,
-            **{name: self.decoder.loads_typed((tag, blob)) for name, tag, _, blob in blobs if tag != "empty"},
-        }
+    def _key_batches(self, keys: Sequence[Key]) -> Iterable[list[Key]]:
+        if len(keys) <= _FEW_KEYS:
+            return [list(keys)]
+        sizes = self._at(_ENTRY_SIZES, keys)
+        return by_bytes((key, sum(size for (size,) in sizes[key])) for key in keys)
+
+    def _states(self, keys: Sequence[Key]) -> Iterator[tuple[Key, dict[str, Any]]]:
+        rows, blobs = self._at(_ENTRIES, keys), self._at(_BLOBS, keys, all=True, routing=True)
+        for key in filter(rows.get, keys):
+            stored = ((name, tag, blob) for name, tag, _, blob in blobs.pop(key, ()) if tag != "empty")
+            decoded = {name: self.decoder.loads_typed((tag, blob)) for name, tag, blob in stored}
+            yield key, {**values_in(rows[key][0][1]), **decoded}
 
     def delta_history(self, key: Key, channel: str) -> Mapping[str, Any] | None:
         found = self._ask_saver("get_delta_channel_history", config=key.config, channels=[channel])

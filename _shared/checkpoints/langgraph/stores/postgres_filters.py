@@ -3,9 +3,12 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ....events.selection import fold
+
+if TYPE_CHECKING:
+    from .postgres import PostgresStore
 
 Query = Callable[[str, Mapping[str, Any]], list[tuple[Any, ...]]]
 
@@ -17,18 +20,22 @@ _FOLD_TO_ASCII = {"s": "ßẞ", "i": "İ", "k": "\N{KELVIN SIGN}"}
 
 
 def _holds(text: str) -> str:
-    return f'(SELECT low LIKE ALL(%(words)s::text[]) OR low ~ %(others)s FROM lower({text} COLLATE "C") low)'
+    is_there = "low LIKE ALL(%(words)s::text[]) OR low LIKE ANY(%(others)s::text[])"
+    return f'(SELECT {is_there} FROM lower({text} COLLATE "C") low)'
 
 
+_STEP = "CASE WHEN jsonb_typeof(metadata -> 'step') = 'number' THEN (metadata -> 'step')::numeric END"
 _ESCAPED = "encode(blob, 'escape')"
-_BLOB_MAY_HOLD = f"(type NOT IN ('msgpack', 'json', 'null', 'empty') OR {_holds(_ESCAPED)})"
+# We search a large value several times quicker than the server can.
+_BLOB_MAY_HOLD = f"""CASE WHEN type NOT IN ('msgpack', 'json', 'null', 'empty') OR octet_length(blob) > 200000 THEN true
+                     ELSE {_holds(_ESCAPED)} END"""
 # The write rows tell all that happened in a thread whose steps are all there, one after another, each with its rows.
 _BY_ROWS = f"""
 WITH saved AS (
     SELECT thread_id, count(*) FILTER (WHERE metadata ->> 'source' = 'loop') AS steps,
            count(*) FILTER (WHERE metadata ->> 'source' = 'input') AS inputs,
            bool_or(metadata ->> 'source' NOT IN ('loop', 'input'))
-               OR count(*)::text IS DISTINCT FROM (max((metadata -> 'step')::numeric) + 2)::text AS is_irregular,
+               OR count(*)::text IS DISTINCT FROM (max({_STEP}) + 2)::text AS is_irregular,
            bool_or({_holds("metadata::text")}) AS holds
     FROM {{checkpoints}} WHERE thread_id = ANY(%(threads)s::text[]) GROUP BY thread_id, checkpoint_ns
 ), written AS (
@@ -58,7 +65,7 @@ def with_metadata(query: Query, thread_ids: Sequence[str], meta: Mapping[str, st
     return list(thread_ids)
 
 
-def mentioning(query: Query, thread_ids: Sequence[str], text: str) -> Sequence[str]:
+def mentioning(store: "PostgresStore", thread_ids: Sequence[str], text: str) -> Sequence[str]:
     """By the text's longest words: whatever joins them may be spelled otherwise in the store."""
     words = [word for word in _WORD.findall(fold(text)) if re.search("[g-z]", word) and word not in _NOT_STORED]
     words = sorted((word for word in words if len(word) > 2 and not word[0].isdigit()), key=len, reverse=True)[:3]
@@ -66,23 +73,25 @@ def mentioning(query: Query, thread_ids: Sequence[str], text: str) -> Sequence[s
         return thread_ids
     wanted = {"words": [f"%{word}%" for word in words], "others": _other_spellings("".join(words))}
     kept = {thread_id for thread_id in thread_ids if fold(text) in fold(thread_id)}
-    for page in _pages(thread_ids):
-        rows = query(_BY_ROWS, {**wanted, "threads": page})
+    irregular = []
+    for page in store.thread_batches(thread_ids):
+        rows = store.query(_BY_ROWS, {**wanted, "threads": page})
         kept.update(thread_id for thread_id, holds, _ in rows if holds)
-        if irregular := [thread_id for thread_id, holds, is_irregular in rows if is_irregular and not holds]:
-            kept.update(thread_id for (thread_id,) in query(_BY_STATES, {**wanted, "threads": irregular}))
+        irregular += [thread_id for thread_id, holds, is_irregular in rows if is_irregular and not holds]
+    for page in store.thread_batches(irregular, with_states=True):
+        kept.update(thread_id for (thread_id,) in store.query(_BY_STATES, {**wanted, "threads": page}))
     return [thread_id for thread_id in thread_ids if thread_id in kept]
 
 
-def _other_spellings(letters: str) -> str:
-    """A pattern for the characters that match one of these letters: as they are, as escaped bytes, and as in JSON."""
+def _other_spellings(letters: str) -> list[str]:
+    """Patterns for the characters that match one of these letters: as they are, as escaped bytes, and as in JSON."""
     characters = "".join(others for letter, others in _FOLD_TO_ASCII.items() if letter in letters)
     spellings = [
         spelling
         for character in characters
         for spelling in (character, "".join(f"\\{byte:o}" for byte in character.encode()), json.dumps(character)[1:-1])
     ]
-    return "|".join(spelling.replace("\\", "\\\\") for spelling in spellings) or "^\\\\{9}$"
+    return ["%" + spelling.replace("\\", "\\\\") + "%" for spelling in spellings]
 
 
 def _pages(thread_ids: Sequence[str]) -> list[list[str]]:

@@ -17,33 +17,23 @@ if TYPE_CHECKING:
 _CHECKPOINTS = """
 SELECT thread_id, checkpoint_ns, {id}, {parent}, checkpoint ->> 'ts', checkpoint ->> 'v', metadata ->> 'step',
        CASE WHEN jsonb_typeof(metadata) = 'object' THEN (metadata - 'step' - 'writes')::text END,
-       checkpoint #>> '{{versions_seen,__interrupt__}}'
+       (checkpoint #> '{{versions_seen,__interrupt__}}')::text
 FROM {checkpoints} WHERE thread_id = ANY(%s::text[])"""
 _WRITES = """
 SELECT thread_id, checkpoint_ns, checkpoint_id, task_id, {path}, channel, type,
        CASE WHEN channel NOT LIKE 'branch:%%' THEN blob END
 FROM {checkpoint_writes} WHERE thread_id = ANY(%s::text[])
 ORDER BY thread_id, checkpoint_ns, checkpoint_id, task_id, idx"""
-_FIRST_PAGE = 100
-_LARGEST_PAGE = 1000
-_PAGE_BYTES = 80_000_000
-_ROW_BYTES = 700  # that a row takes in memory, beside its blob
 
 
 class Scan:
     def __init__(self, store: "PostgresStore") -> None:
         self.store = store
         self.decoder = store.decoder
-        self.page_bytes = 0
 
     def histories(self, thread_ids: Sequence[str]) -> Iterator[History]:
-        """A page takes as many threads as would fit, going by the page before."""
-        start, size = 0, _FIRST_PAGE
-        while page := list(thread_ids[start : start + size]):
-            self.page_bytes = 1
+        for page in self.store.thread_batches(thread_ids):
             yield from self._page(page)
-            start += len(page)
-            size = max(1, min(_LARGEST_PAGE, len(page) * _PAGE_BYTES // self.page_bytes))
 
     def _page(self, thread_ids: list[str]) -> Iterator[History]:
         threads = self._index(thread_ids)
@@ -52,21 +42,23 @@ class Scan:
         for key, detailed in self.store.entries(unusual, details=True).items():
             detailed.writes = threads[key.thread_id][key].writes
             threads[key.thread_id][key] = detailed
-        needed = {thread_id: states_needed(entries) for thread_id, entries in threads.items()}
-        stored = self.store.stored_values([key for keys in needed.values() for key in keys])
-        self.page_bytes += sum(size or 0 for _, blobs in stored.values() for _, _, size, _ in blobs)
         self.store.release()
+        # They come in the order of their threads, a batch at a time.
+        states = self.store.states([key for entries in threads.values() for key in states_needed(entries)])
+        upcoming = next(states, None)
         for thread_id in thread_ids:
+            own = {}
+            while upcoming and upcoming[0].thread_id == thread_id:
+                own[upcoming[0]] = upcoming[1]
+                upcoming = next(states, None)
             if entries := threads.pop(thread_id, None):
                 self._decode(entries)
-                states = {key: self.store.decoded(*stored.pop(key)) for key in needed[thread_id] if key in stored}
-                yield History(thread_id, entries, states)
+                yield History(thread_id, entries, own)
 
     def _index(self, thread_ids: list[str]) -> dict[str, dict[Key, Entry]]:
         threads: dict[str, dict[Key, Entry]] = {thread_id: {} for thread_id in thread_ids}
         parsed: dict[str | None, dict[str, Any]] = {None: {}}  # the steps of a run share their metadata
         rows = self.store.query(_CHECKPOINTS, [thread_ids])
-        self.page_bytes += len(rows) * 2 * _ROW_BYTES
         for thread_id, namespace, id_, parent_id, time, version, step, metadata, resumed_at in rows:
             if metadata not in parsed:
                 parsed[metadata] = json.loads(metadata)
@@ -86,7 +78,6 @@ class Scan:
     def _add_writes(self, threads: Mapping[str, Mapping[Key, Entry]], thread_ids: list[str]) -> None:
         """Until `_decode`, a write's value is its type and its bytes."""
         rows = self.store.query(_WRITES, [thread_ids])
-        self.page_bytes += _ROW_BYTES * len(rows) + sum(len(row[7]) for row in rows if row[7])
         for key, own in itertools.groupby(rows, key=operator.itemgetter(0, 1, 2)):
             if entry := threads[key[0]].get(key):
                 writes = [

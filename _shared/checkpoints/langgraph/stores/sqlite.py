@@ -1,6 +1,7 @@
 """LangGraph's SQLite file: state through the installed saver, and the index by SQL."""
 
 import contextlib
+import sqlite3
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import Any
 from ....databases.sqlite import Sqlite
 from ....databases.urls import SqliteAddress
 from ....display.text import Usual, listed
-from ....errors import NotThere, SkillError, Unreadable, describe
+from ....errors import NotThere, Unreadable, describe
 from ....settings import Backend
 from ...records import ThreadFilter
 from .. import formats, private
@@ -30,6 +31,9 @@ from ..entries import (
 from ..histories import one_by_one
 
 _PAGE = 25
+# SQLite lets any column hold any type. A row whose id is no text is listed under this one, as damaged.
+_NO_ID = "(no id)"
+_ID = f"CASE typeof(checkpoint_id) WHEN 'text' THEN checkpoint_id ELSE '{_NO_ID}' END"
 _AT_KEY = "WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
 
 
@@ -65,11 +69,12 @@ class SqliteStore:
         self.has_task_path = "task_path" in write_columns
 
     def links(self, thread_id: str, namespace: str, depth: int | None) -> tuple[dict[str, str | None], bool]:
-        sql = "SELECT checkpoint_id, parent_checkpoint_id FROM checkpoints WHERE thread_id = ? AND checkpoint_ns = ?"
+        sql = f"""SELECT {_ID}, CAST(parent_checkpoint_id AS TEXT) FROM checkpoints
+                  WHERE thread_id = ? AND checkpoint_ns = ?"""
         return dict(self.database.query(f"{sql} ORDER BY 1 DESC", [thread_id, namespace])), True
 
     def entries(self, keys: Sequence[Key], *, details: bool) -> dict[Key, Entry]:
-        found = {}
+        found = {key: Entry(key, None, None, {}, problem="its id is no text") for key in keys if key.id == _NO_ID}
         for key in keys:  # one at a time: each row holds the whole state
             for parent_id, tag, blob, metadata in self._rows(key):
                 rows = self._writes(key, f"CASE WHEN channel = '{ERROR}' THEN value END") if details else []
@@ -82,9 +87,8 @@ class SqliteStore:
         return found
 
     def heads(self, wanted: ThreadFilter) -> Iterator[tuple[list[Key], int | None]]:
-        sql = (
-            "SELECT thread_id, max(checkpoint_id) FROM checkpoints WHERE checkpoint_ns = '' GROUP BY 1 ORDER BY 2 DESC"
-        )
+        sql = f"""SELECT CAST(thread_id AS TEXT), max({_ID}) FROM checkpoints
+                  WHERE checkpoint_ns = '' GROUP BY thread_id ORDER BY 2 DESC"""
         keys = [
             Key(thread, "", id_) for thread, id_ in self.database.query(sql) if in_age_range(time_in_id(id_), wanted)
         ]
@@ -92,14 +96,15 @@ class SqliteStore:
             yield keys[start : start + _PAGE], len(keys)
 
     def namespaces(self, thread_id: str) -> list[tuple[Key, int]]:
-        sql = """SELECT checkpoint_ns, max(checkpoint_id), count(*) FROM checkpoints
+        sql = f"""SELECT CAST(checkpoint_ns AS TEXT), max({_ID}), count(*) FROM checkpoints
                  WHERE thread_id = ? AND checkpoint_ns > '' GROUP BY 1 ORDER BY 2 DESC"""
         return [
             (Key(thread_id, namespace, id_), count) for namespace, id_, count in self.database.query(sql, [thread_id])
         ]
 
     def failures(self, thread_ids: Sequence[str], namespace: str | None) -> list[Key]:
-        sql = "SELECT DISTINCT thread_id, checkpoint_ns, checkpoint_id FROM writes WHERE thread_id = ? AND channel = ?"
+        key = f"thread_id, {_text('checkpoint_ns')}, {_ID}"
+        sql = f"SELECT DISTINCT {key} FROM writes WHERE thread_id = ? AND channel = ?"
         keys = [Key(*row) for thread_id in thread_ids for row in self.database.query(sql, [thread_id, ERROR])]
         return [key for key in keys if namespace in (None, key.namespace)]
 
@@ -114,7 +119,7 @@ class SqliteStore:
         return ((key, self.contents(key).values) for key in keys)
 
     def threads_starting(self, prefix: str) -> list[str]:
-        sql = "SELECT DISTINCT thread_id FROM checkpoints WHERE substr(thread_id, 1, ?) = ? LIMIT 10"
+        sql = f"SELECT DISTINCT {_text('thread_id')} FROM checkpoints WHERE substr(thread_id, 1, ?) = ? LIMIT 10"
         return [thread_id for (thread_id,) in self.database.query(sql, [len(prefix), prefix])]
 
     def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
@@ -141,7 +146,7 @@ class SqliteStore:
         except ImportError as error:
             self.reader_label = f"SQL on LangGraph's tables, as its saver cannot be imported ({describe(error)})"
             return None
-        saver: Any = SqliteSaver(self.database.connection)
+        saver: Any = self.database.read(SqliteSaver)
         saver.serde = self.decoder
         private.guard_metadata(saver)
         private.skip_sqlite_setup(saver, has_task_path=self.has_task_path)
@@ -150,11 +155,14 @@ class SqliteStore:
 
     def _ask_saver(self, method: str, **arguments: Any) -> Any:
         """None if the saver is absent, lacks the method, or cannot read this row: then SQL does its part."""
+
+        def ask(connection: sqlite3.Connection) -> Any:
+            self._saver.conn = connection
+            return getattr(self._saver, method)(**arguments)
+
         try:
-            return getattr(self._saver, method)(**arguments) if hasattr(self._saver, method) else None
-        except SkillError:
-            raise
-        except Exception as error:
+            return self.database.read(ask) if hasattr(self._saver, method) else None
+        except Exception as error:  # what is wrong with the file or the backend, SQL and the decoder meet again
             self.reader_label = f"SqliteSaver, and SQL where it failed ({describe(error)})"
             return None
 
@@ -162,11 +170,14 @@ class SqliteStore:
         return [Write(row[0], row[1], row[2], self.decoder.loads_typed(row[3:])) for row in self._writes(key, "value")]
 
     def _rows(self, key: Key) -> list[Any]:
-        return self.database.query(
-            f"SELECT parent_checkpoint_id, type, checkpoint, metadata FROM checkpoints {_AT_KEY}", key
-        )
+        columns = f"CAST(parent_checkpoint_id AS TEXT), {_text('type')}, CAST(checkpoint AS BLOB), metadata"
+        return self.database.query(f"SELECT {columns} FROM checkpoints {_AT_KEY}", key)
 
     def _writes(self, key: Key, value: str) -> list[Any]:
-        path = "task_path" if self.has_task_path else "''"
-        sql = f"SELECT task_id, {path}, channel, type, {value} FROM writes {_AT_KEY} ORDER BY 2, 1, idx"
+        names = ", ".join(map(_text, ("task_id", "task_path" if self.has_task_path else "''", "channel", "type")))
+        sql = f"SELECT {names}, CAST({value} AS BLOB) FROM writes {_AT_KEY} ORDER BY 2, 1, idx"
         return self.database.query(sql, key)
+
+
+def _text(column: str) -> str:
+    return f"coalesce(CAST({column} AS TEXT), '')"

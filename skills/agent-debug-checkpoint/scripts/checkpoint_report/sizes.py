@@ -7,7 +7,7 @@ from typing import Any
 
 from _shared import times
 from _shared.checkpoints.langgraph.entries import time_in_id
-from _shared.checkpoints.langgraph.stores.postgres import PostgresStore
+from _shared.checkpoints.langgraph.stores.postgres import SURELY_A_TIME, PostgresStore
 from _shared.checkpoints.langgraph.stores.sqlite import SqliteStore
 from _shared.checkpoints.selection import select_thread
 from _shared.checkpoints.sources import require_langgraph
@@ -37,11 +37,13 @@ WITH own AS MATERIALIZED (
     FROM {checkpoint_writes} WHERE THREAD GROUP BY 2, 3
     UNION ALL SELECT 'inline', thread_id, key, sum(octet_length(value)), count(*), max(octet_length(value))
     FROM own JOIN {checkpoints} USING (thread_id),
-         jsonb_each_text(CASE WHEN pg_column_size(checkpoint) > 1500 THEN checkpoint -> 'channel_values' END)
+         jsonb_each_text(CASE WHEN pg_column_size(checkpoint) > 1500
+                              AND jsonb_typeof(checkpoint -> 'channel_values') = 'object'
+                         THEN checkpoint -> 'channel_values' END)
     WHERE widest > 1500 GROUP BY 2, 3
 ), threads AS MATERIALIZED (
     SELECT thread_id, own.bytes + coalesce(other.bytes, 0) AS bytes, n, (
-        SELECT (checkpoint ->> 'ts')::timestamptz FROM {checkpoints}
+        SELECT CASE WHEN checkpoint ->> 'ts' ~ %(time)s THEN (checkpoint ->> 'ts')::timestamptz END FROM {checkpoints}
         WHERE thread_id = own.thread_id AND checkpoint_ns = '' AND {id} = head COLLATE "default") AS time
     FROM own LEFT JOIN (SELECT thread_id, sum(bytes) AS bytes FROM parts WHERE name <> 'inline' GROUP BY 1) other
     USING (thread_id)
@@ -97,7 +99,8 @@ def sizes(source: object, args: argparse.Namespace, warnings: Any, display: Disp
 
 def _in_postgres(store: PostgresStore, thread_id: str | None, idle: datetime, limit: int) -> dict[str, Any]:
     sql = _SIZES.replace("THREAD", "thread_id = %(thread)s" if thread_id else "true")
-    data: dict[str, Any] = store.query(sql, {"thread": thread_id, "idle": idle, "limit": limit})[0][0]
+    parameters = {"thread": thread_id, "idle": idle, "limit": limit, "time": SURELY_A_TIME}
+    data: dict[str, Any] = store.query(sql, parameters)[0][0]
     stored = data.pop("stored") or {}
     on_disk = {} if thread_id else dict(store.query(_ON_DISK, {"tables": list(_TABLES), "schema": store.layout.schema}))
     tables = [
@@ -111,7 +114,8 @@ def _in_sqlite(store: SqliteStore, thread_id: str | None, idle: datetime, limit:
     """A checkpoint is one value there, so keys are known only by what was written to them."""
     query, where = store.database.query, "WHERE thread_id = coalesce(?, thread_id)"
     own = query(
-        f"SELECT thread_id, total(length(checkpoint) + length(metadata)), count(*), max(checkpoint_id) "
+        "SELECT CAST(thread_id AS TEXT), total(length(checkpoint) + length(metadata)), count(*), "
+        "CAST(max(checkpoint_id) AS TEXT) "
         f"FROM checkpoints {where} GROUP BY 1",
         [thread_id],
     )
@@ -126,11 +130,13 @@ def _in_sqlite(store: SqliteStore, thread_id: str | None, idle: datetime, limit:
         for name, size, count, head in own
     ]
     old = [thread["bytes"] for thread in threads if thread["last_active"] and thread["last_active"] < idle]
+    channel = "coalesce(CAST(channel AS TEXT), '')"
     keys = query(
-        f"SELECT channel, sum(length(value)), count(*) FROM writes {where} GROUP BY 1 ORDER BY 2 DESC", [thread_id]
+        f"SELECT {channel}, sum(length(value)), count(*) FROM writes {where} GROUP BY 1 ORDER BY 2 DESC", [thread_id]
     )
     largest = query(
-        f"SELECT thread_id, channel, max(length(value)) FROM writes {where} GROUP BY 1, 2 ORDER BY 3 DESC LIMIT 5",
+        f"SELECT CAST(thread_id AS TEXT), {channel}, max(length(value)) FROM writes {where} "
+        "GROUP BY 1, 2 ORDER BY 3 DESC LIMIT 5",
         [thread_id],
     )
     totals = {"checkpoints": int(sum(row[1] for row in own)), "writes": int(sum(written.values()))}

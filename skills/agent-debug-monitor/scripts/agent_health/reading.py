@@ -24,7 +24,7 @@ from .hours import Hours
 from .trends import Trends
 
 _BASELINE = timedelta(hours=24)
-_BATCH = 2000
+_BATCH = 25  # events: few, since each may hold megabytes
 
 
 def by_source(agents: Sequence[Agent]) -> list[list[Agent]]:
