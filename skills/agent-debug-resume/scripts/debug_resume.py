@@ -10,6 +10,7 @@ import argparse
 from collections.abc import Sequence
 
 from _shared import cli, times
+from _shared.errors import WrongCall
 from _shared.settings import Backend
 
 EXAMPLES = """examples:
@@ -23,6 +24,14 @@ def make_parser() -> cli.Parser:
     parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
     parser.add_argument("--thread-id", metavar="T", help="one thread; the start of its id will do")
     parser.add_argument("--repair", action="store_true", help="print a script that mends this thread's history")
+    parser.add_argument(
+        "--accept-loss",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NODE",
+        help="with --repair: this node's work under way may be lost, or run again",
+    )
     parser.add_argument("--since", type=cli.checked(times.instant), help="threads last active since: 2h, or a time")
     parser.add_argument("--limit", type=cli.positive, metavar="N", help="threads to list (default 10; JSON all)")
     cli.add_backend_flags(parser)
@@ -35,6 +44,8 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
     from resume_check import repair
     from resume_check.report import verdicts
 
+    if args.accept_loss and not args.repair:
+        raise WrongCall("--accept-loss goes with --repair", "add --repair, or leave it out")
     if not args.repair:
         return cli.show(args, verdicts(backend, args, __file__))
     output.print_whole(repair.script(backend, args))

@@ -134,8 +134,10 @@ def test_the_rules_are_the_providers_and_every_history_can_be_mended(history):
 
     found = breaches(inert(history))
     assert is_taken(history) == (not found)
-    names = {"old": history, "ToolMessage": ToolMessage, "HumanMessage": HumanMessage}
-    assert is_taken(eval(f"[{', '.join(mended(inert(history), found))}]", names))
+    names = {"old": history, "ToolMessage": ToolMessage, "AIMessage": AIMessage}
+    new = eval(f"[{', '.join(mended(inert(history), found))}]", names)
+    assert is_taken(new)
+    assert [message for message in new if message.type == "human"] == [old for old in history if old.type == "human"]
 
 
 NESTED = """

@@ -10,9 +10,8 @@ from _shared.checkpoints.langgraph.formats import is_snapshot
 from _shared.checkpoints.langgraph.source import LangGraphSource
 from _shared.checkpoints.records import Storage
 from _shared.display.values import Undecodable
+from _shared.errors import DAMAGE, describe
 from _shared.events.histories import Breach, breaches, messages_keys, value_at
-
-_BATCH_BYTES = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -30,26 +29,17 @@ class Head:
 
 def heads_of(source: LangGraphSource, keys: Sequence[Key]) -> Iterator[Head]:
     entries = source.store.entries(keys, details=True)
-    for batch in _batches(list(entries.values())):
-        for key, values in source.store.states(batch):
+    for key, values in source.store.states(list(entries)):
+        try:
             yield _head(source, entries[key], values)
+        except DAMAGE as error:
+            yield Head(entries[key], {}, (), [describe(error)])
 
 
 def messages_key(source: LangGraphSource, values: Mapping[str, Any]) -> str | None:
     """Of several lists of messages, none is known to go to a provider."""
     keys = messages_keys(values, source.named_key)
     return keys[0] if len(keys) == 1 else None
-
-
-def _batches(entries: Sequence[Entry]) -> Iterator[list[Key]]:
-    batch, size = list[Key](), 0
-    for entry in entries:
-        if batch and size + (entry.size or 0) > _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-        batch.append(entry.key)
-        size += entry.size or 0
-    yield batch
 
 
 def _head(source: LangGraphSource, entry: Entry, values: Mapping[str, Any]) -> Head:

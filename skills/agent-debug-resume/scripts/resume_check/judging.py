@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from _shared.backend.graphs import node_path, subgraph_of
+from _shared.backend_imports import running
 from _shared.checkpoints.langgraph import steps
 from _shared.checkpoints.langgraph.entries import SENDS, START, Entry, History, Key, caller_of
 from _shared.checkpoints.langgraph.source import LangGraphSource
@@ -20,7 +21,7 @@ from _shared.settings import Backend
 from . import values
 from .graphs import Graphs
 from .heads import Head, heads_of
-from .reruns import calls_before_interrupt
+from .reruns import calls_before_interrupt, runs_tools
 from .verdicts import BLOCKED, CAUTION, UNKNOWN, Reason, Verdict
 
 _TAKES_ONE_VALUE = ("LastValue", "EphemeralValue", "UntrackedValue")
@@ -103,6 +104,9 @@ class Judge:
         yield from (Reason(UNKNOWN, "a stored value cannot be read", problem) for problem in level.head.damage)
         if level.graph is not None:
             yield from _of_nodes(level)
+            with running(self.backend, "looking up the stored classes"):
+                code = [reason for item in level.head.values.items() for reason in values.named_code(*item)]
+            yield from code
         elif level.due and root is None:
             yield Reason(UNKNOWN, "its graph is not known", self.graphs.why_none())
         elif level.due and level.path("").split("/")[0] in root.nodes:
@@ -173,7 +177,7 @@ def _of_history(level: _Level, history: History) -> Iterator[Reason]:
     if will_answer and not where and not any(task.interrupts and not task.finished for task in level.tasks):
         yield Reason(CAUTION, "a new message instead of a resume would leave a call with no result", names, True)
     if will_answer and len(trailing) > 1 and not level.head.entry.sends and not level.has_inner:
-        for node in (node for node in level.due if _runs_tools(level.graph, node)):
+        for node in (node for node in level.due if runs_tools(level.graph, node)):
             yield Reason(CAUTION, f"all calls of {level.path(node)} run again, those that had finished too", names)
 
 
@@ -199,11 +203,6 @@ def _of_tasks(level: _Level) -> Iterator[Reason]:
             CAUTION,
             f"{listed([*map(level.path, level.due)])} left no outcome: it may be running, or be half done",
         )
-
-
-def _runs_tools(graph: Any, node: str) -> bool:
-    spec = graph.nodes.get(node) if graph is not None else None
-    return hasattr(getattr(spec, "bound", None), "tools_by_name") or node == "tools"
 
 
 def _model_nodes(history: History, namespace: str) -> set[str]:

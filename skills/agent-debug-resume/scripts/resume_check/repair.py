@@ -1,50 +1,50 @@
-"""The script of --repair. It is printed only if its update works on a copy of the thread."""
+"""The script of --repair. It is printed only if its update works on a copy of the thread, and loses nothing."""
 
 import argparse
 import contextlib
 import os
+import sys
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from _shared.backend.candidates import how_to_name_a_graph
-from _shared.backend.graphs import node_path
 from _shared.backend_imports import enter_replay, running
-from _shared.checkpoints.langgraph import steps
-from _shared.checkpoints.records import Checkpoint
+from _shared.checkpoints.langgraph.entries import Entry
+from _shared.checkpoints.langgraph.source import LangGraphSource
+from _shared.checkpoints.langgraph.stores.postgres import PostgresStore
+from _shared.checkpoints.langgraph.stores.sqlite import SqliteStore
+from _shared.checkpoints.selection import select_thread
 from _shared.checkpoints.sources import open_source, require_langgraph
-from _shared.databases.discovery import find_database
-from _shared.databases.urls import SqliteAddress
 from _shared.display import output
-from _shared.display.text import listed
-from _shared.errors import WrongCall
+from _shared.display.text import escape, listed, shell_word
+from _shared.errors import Unreadable, WrongCall
 from _shared.replay.setting_up import exact_start
 from _shared.replay.subject import Subject
 from _shared.settings import Backend
 
+from . import losses
+from .fingerprints import fingerprint
 from .graphs import Graphs
 from .report import head_key
-from .trial import IMPORTS, Trial
+from .trial import Trial
 
 _SCRIPT = '''\
-"""Mends a thread's history with one new checkpoint. The earlier ones stay. Run it with the backend's Python."""
-{faults}{notes}
+"""Mends a thread's history with a new checkpoint. The earlier ones stay."""
+{comments}
 import sys
 
 sys.path += {paths!r}
-from resume_check.writing import graph_on_its_database
+from resume_check.writing import repairing
 
-with graph_on_its_database({flags}) as graph:
-    {imports}
-
-    config = {{"configurable": {{"thread_id": {thread_id!r}}}}}
-    state = graph.get_state(config)
-    if (state.config or {{}}).get("configurable", {{}}).get("checkpoint_id") != {checkpoint_id!r}:
-        sys.exit("Nothing was changed: the thread has moved on since this script was made. Make it again.")
-    old = state.values[{key!r}]
-    new = [
-        {parts},
-    ]
-    graph.update_state(config, {update}, as_node={as_node!r})
+settings = {{
+{settings}
+}}
+config = {{"configurable": {{"thread_id": {thread_id!r}}}}}
+# It stops, and changes nothing, unless the whole thread still has this fingerprint.
+with repairing(config, {fingerprint!r}, settings) as graph:
+{update}
     due = graph.get_state(config).next
 print("Mended. It takes a new message" + (f", or goes on at {{', '.join(due)}} with invoke(None)." if due else "."))
 '''
@@ -53,83 +53,92 @@ print("Mended. It takes a new message" + (f", or goes on at {{', '.join(due)}} w
 def script(backend: Backend, args: argparse.Namespace) -> str:
     if not args.thread_id or args.json or args.raw_json or args.no_graph:
         raise WrongCall("--repair prints a script for one thread", "give --thread-id, and no --json or --no-graph")
-    flags = _flags(backend, args)
     with open_source(backend) as opened, contextlib.ExitStack() as exits:
         source = require_langgraph(opened, "--repair")
-        key = head_key(source, args.thread_id)
-        thread = source.thread(key.thread_id)
-        graphs = Graphs(source, exits)
-        entry = source.store.entries([key], details=True)[key]
-        if (name := graphs.names_for([entry])[key.thread_id]) is None:
-            raise WrongCall(
-                f"--repair needs the graph that wrote the thread; {graphs.why_none()}",
-                how_to_name_a_graph(graphs.lazy.backend),
-            )
-        if not source.store.can_be_written:
-            raise WrongCall(
-                f"{source.store.label} is written only by its owner",
-                "make the update with its API, by client.threads.update_state",
-            )
-        if not source.store.keeps_history:
-            raise WrongCall("a shallow saver would replace the only checkpoint", "move to PostgresSaver first")
-        thread.graph = graph = graphs.loaded[name]
+        _require_writable(source)
+        settings = _settings(backend, source)
+        thread_id = select_thread(source, args.thread_id)
+        as_it_was = fingerprint(source.store, thread_id)  # first, so that it is no newer than what the script rests on
+        key = head_key(source, thread_id)
+        thread = source.thread(thread_id)
+        settings["graph"], graph = _graph(source, source.store.entries([key], details=True)[key], exits)
+        thread.graph = graph
         enter_replay(backend)
         checkpoint = thread.checkpoint(key.id)
+        tasks = checkpoint.tasks or ()
         subject = Subject(backend, source, thread, None)
         start = exact_start(subject, checkpoint)
-        waits = any(task.interrupts and not task.finished for task in checkpoint.tasks or ())
-        was_due = steps.due_nodes(entry)
-        begun = _work_under_way(subject, checkpoint, was_due)
+        if withheld := sorted(source.decoder.screen.withheld):
+            raise Unreadable(
+                f"a repair would lose the stored {listed(withheld)}: each is gone, or is no class of data",
+                "bring a class back under its old name; else mend the thread by hand, or start a new one",
+            )
         with running(backend, "trying the repair on a copy"):
-            trial = Trial(source, graph, start, thread.thread_id, keeps_trailing=waits)
-            update = trial.best(was_due)
-    if waits and begun:
-        raise WrongCall(
-            f"a repair now would lose {listed(begun, separator='; ')}",
-            "answer the interrupt that waits; repair the thread once that step has ended",
+            trial = Trial(source, graph, start, thread_id, tasks)
+            update = trial.best()
+        lost = [*losses.of_the_step(subject, checkpoint, graph, trial.open_calls)]
+        lost += losses.of_the_update(update, trial, tasks)
+        lost += losses.of_an_approval(subject, checkpoint, trial)
+    _require_accepted(lost, args.accept_loss, trial.waits)
+    notes = [f"the update loses {loss.what}" for loss in dict.fromkeys(lost)]
+    if trial.waits:
+        notes.append("the update clears the question that waits; invoke(None) asks it again")
+    if trial.stood_in_for:
+        notes.append(
+            f"the last reply's calls get an error as their result, and are not run: {listed(trial.open_calls)}"
         )
-    notes = ["the update clears the question that waits; invoke(None) asks it again"] if waits else []
-    notes += [f"the update loses {it}" for it in begun]
-    if dropped := [node for node in was_due if node not in update.due]:
-        notes.append(f"{listed([*map(repr, dropped)])} was due, and will not run after the update")
     for note in notes:
         output.print_note(f"note: {note}")
+    comments = [*(str(breach)[:200] for breach in trial.faults[:20]), *(f"Note: {note}." for note in notes)]
     return _SCRIPT.format(
-        faults="".join(f"# {str(breach)[:200]!r}\n" for breach in trial.faults[:20]),
-        notes="".join(f"# Note: {note}.\n" for note in notes),
+        comments="".join(f"# {escape(comment)}\n" for comment in comments),
         paths=[str(Path(__file__).resolve().parents[up]) for up in (1, 4)],
-        flags=", ".join(f"{flag}={value!r}" for flag, value in {**flags, "graph": name}.items()),
-        imports="\n    ".join([IMPORTS, *update.imports.splitlines()]),
-        thread_id=thread.thread_id,
-        checkpoint_id=key.id,
-        key=trial.key,
-        parts=",\n        ".join(trial.parts),
-        update=update.expression,
-        as_node=update.as_node,
+        settings="\n".join(f"    {name!r}: {value!r}," for name, value in settings.items()),
+        thread_id=thread_id,
+        fingerprint=as_it_was,
+        update=textwrap.indent("\n".join(update.lines), "    "),
     )
 
 
-def _work_under_way(subject: Subject, checkpoint: Checkpoint, due: Sequence[str]) -> list[str]:
-    """What only the unfinished step holds, beside the state. An update begins that step afresh."""
-    found = []
-    for task in checkpoint.tasks or ():
-        if task.finished and task.route and task.node not in due:
-            found.append(f"that {task.node!r} has finished, which {listed([*map(repr, task.route)])} waits for")
-        elif task.answers and not task.finished:
-            found.append(f"the answers that {task.node!r} was given")
-    finished = [task.id for task in checkpoint.tasks or () if task.finished]
-    for inner in subject.called_from(checkpoint.id):
-        newest = inner.entry(inner.ids[0])
-        if newest and (newest.step or 0) > 0 and not any(id_ in inner.namespace for id_ in finished):
-            found.append(f"the steps done in {'/'.join(node_path(inner.namespace))!r}, which would run again")
-    return found
+def _require_writable(source: LangGraphSource) -> None:
+    if not source.store.can_be_written:
+        raise WrongCall(
+            f"{source.store.label} is written only by its owner",
+            "make the update with its API, by client.threads.update_state",
+        )
+    if not source.store.keeps_history:
+        raise WrongCall("a shallow saver would replace the only checkpoint", "move to PostgresSaver first")
 
 
-def _flags(backend: Backend, args: argparse.Namespace) -> dict[str, str]:
-    """What makes the script find the same backend and database. Of a URL on the command line, all but the password."""
-    flags = {"backend": str(backend.root)}
-    flags |= {"env_file": os.path.abspath(args.env_file)} if args.env_file else {}
-    flags |= {"schema": args.schema} if args.schema else {}
-    if args.db and (address := find_database(backend)):
-        flags["db"] = str(address.path.absolute()) if isinstance(address, SqliteAddress) else address.shown
-    return flags
+def _graph(source: LangGraphSource, newest: Entry, exits: contextlib.ExitStack) -> tuple[str, Any]:
+    """The one that wrote the thread, and its name."""
+    graphs = Graphs(source, exits)
+    if (name := graphs.names_for([newest])[newest.key.thread_id]) is None:
+        raise WrongCall(
+            f"--repair needs the graph that wrote the thread; {graphs.why_none()}",
+            how_to_name_a_graph(graphs.lazy.backend),
+        )
+    return name, graphs.loaded[name]
+
+
+def _require_accepted(lost: Sequence[losses.Loss], accepted: Sequence[str], waits: bool) -> None:
+    if refused := [loss for loss in dict.fromkeys(lost) if loss.node not in accepted]:
+        go_on = "answer the interrupt that waits" if waits else "resume the thread with invoke(None)"
+        names = " ".join(map(shell_word, dict.fromkeys(loss.node for loss in lost)))
+        raise WrongCall(
+            f"a repair now would lose {listed([loss.what for loss in refused], 800, '; ')}",
+            f"{go_on}, and repair it once that step has ended; or, if that does no harm, add --accept-loss {names}",
+        )
+
+
+def _settings(backend: Backend, source: LangGraphSource) -> dict[str, Any]:
+    """What the script is made with, so that no other folder or variable changes what it does. A URL has no password."""
+    settings: dict[str, Any] = {"backend": str(backend.root), "python": sys.executable, "timeout": backend.timeout}
+    if env_file := backend.settings.get("env_file"):
+        settings["env_file"] = str(env_file.path)
+    store = source.store
+    if isinstance(store, PostgresStore):
+        settings |= {"db": store.database.address.shown, "schema": store.layout.schema}
+    elif isinstance(store, SqliteStore):
+        settings["db"] = os.path.abspath(store.database.address.path)
+    return settings

@@ -12,6 +12,7 @@ from _shared.checkpoints.langgraph.source import LangGraphSource
 from _shared.checkpoints.records import ThreadFilter
 from _shared.checkpoints.selection import select_thread
 from _shared.checkpoints.sources import open_source, require_langgraph
+from _shared.databases.batches import by_bytes
 from _shared.display import Display, output
 from _shared.display.report import Report
 from _shared.display.text import counted, listed, shell_word
@@ -35,7 +36,9 @@ def verdicts(backend: Backend, args: argparse.Namespace, script: str) -> Report:
         with output.progress("reading", lambda: f"{total:,} threads"):
             for keys in [[head_key(source, args.thread_id)]] if args.thread_id else _pages(source, args):
                 total += len(keys)
-                found += judge.verdicts([head for head in heads_of(source, keys) if head.is_open or args.thread_id])
+                heads = (head for head in heads_of(source, keys) if head.is_open or args.thread_id)
+                for batch in by_bytes((head, head.entry.size) for head in heads):
+                    found += judge.verdicts(batch)
         origin = {"source": source.store.label, "graph": judge.graphs.label, "warnings": backend.warnings}
     found.sort(key=lambda verdict: (_ORDER.index(verdict.verdict), not verdict.reasons))
     counts = Counter(verdict.verdict for verdict in found)

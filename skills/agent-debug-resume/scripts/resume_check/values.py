@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from _shared.checkpoints.langgraph.private import managed_value, unwritten
+from _shared.checkpoints.langgraph.stored_classes import is_code
 from _shared.display.values import Stored, find_within
 from _shared.errors import describe
 
@@ -17,6 +18,15 @@ def has_own_classes(value: Any) -> bool:
     return any(not stored.class_name.startswith(_NOT_THE_BACKENDS) for stored in find_within(value, Stored))
 
 
+def named_code(key: str, stored: Any) -> Iterator[Reason]:
+    in_msgpack = {
+        (found.class_name, *map(str, found.form)): found for found in find_within(stored, Stored) if found.form
+    }
+    for code in filter(is_code, in_msgpack.values()):
+        detail = f"in {key}; it was not called here, but LangGraph may call it whenever it reads the thread"
+        yield Reason(BLOCKED, f"a stored value names {code.class_name}, which is no class of data", detail)
+
+
 def lost_classes(key: str, stored: Any, live: Any) -> Iterator[Reason]:
     """`live` is what the backend's serializer makes of the same bytes."""
     if isinstance(stored, dict) and isinstance(live, dict):
@@ -27,7 +37,7 @@ def lost_classes(key: str, stored: Any, live: Any) -> Iterator[Reason]:
             yield from lost_classes(key, *pair)
     elif isinstance(stored, Stored) and stored.class_name == "langgraph.types.Send":
         yield from lost_classes(key, stored.payload[1], getattr(live, "arg", None))
-    elif isinstance(stored, Stored) and not stored.class_name.startswith(_NOT_THE_BACKENDS):
+    elif isinstance(stored, Stored) and not stored.class_name.startswith(_NOT_THE_BACKENDS) and not is_code(stored):
         yield from _of_object(key, stored, live)
 
 
