@@ -46,6 +46,12 @@ class Project:
         if command := LANGUAGES[self.language][2]:
             assert run(command.split(), cwd=self.folder, env=self.env).code == 0
 
+    def require_gdb(self):
+        """One that can enter a process here. Its folder has a Python too, so it comes after ours."""
+        self.env["PATH"] = os.pathsep.join((str(Path(sys.executable).parent), str(ROOT / ".tools/gdb/bin"), PATH))
+        if not can_call_functions(shutil.which("gdb", path=self.env["PATH"])):
+            absent("a gdb that can call a function in another process")
+
     def __call__(self, *words, wait="120s", python=sys.executable, **options):
         waits = ["--wait", wait] if wait and words[0] != "status" else []
         return run_cold(
@@ -103,6 +109,15 @@ def project_in(language, folder):
             project("terminate")
             assert eventually(lambda: not project.processes()), project.processes()
             assert [path.read_text() for path in project.home.glob("*/log") if path.read_text()] == []
+
+
+def can_call_functions(gdb):
+    if gdb is None:
+        return False
+    with subprocess.Popen(["sleep", "600"]) as sleeper:
+        said = run([gdb, "-nx", "-batch", "-p", sleeper.pid, "-ex", "call (int)getpid()"])
+        sleeper.kill()
+    return f"= {sleeper.pid}" in said.out
 
 
 def eventually(condition, seconds=20):

@@ -144,6 +144,7 @@ SERVER = """
 
 
 def test_a_server_whose_node_waits_for_ever_in_two_commands(python):
+    python.require_gdb()
     write_files(python.folder, {"main.py": SERVER})
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

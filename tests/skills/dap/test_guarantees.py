@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from _shared.host import processes
-from debugging import eventually, named
+from debugging import PATH, can_call_functions, eventually, named
 from support import absent, run, script_of, snapshot, until, write_files
 
 
@@ -184,6 +184,8 @@ def target_for(dap, how):
 def test_an_attached_program_outlives_the_session(dap, how):
     if how == "--pid" and not may_trace():
         absent("gdb, or the right to trace another process,")
+    if (dap.language, how) == ("python", "--pid"):
+        dap.require_gdb()
     command, port = target_for(dap, how)
     # debugpy enters a process only once.
     endings = (
@@ -251,9 +253,23 @@ def test_a_group_that_the_adapter_names_is_killed_only_if_it_is_the_sessions(sta
     assert (member.wait(), stranger.poll()) == (-signal.SIGKILL, None)
 
 
-def test_attaching_by_pid_leaves_the_globals_as_they_were(python):
+def test_the_machines_own_gdb_enters_a_program_or_leaves_it_alone(python):
+    """Debian 12's cannot call a function on a processor with AMX, and its attempt ends a program that sleeps."""
     if not may_trace():
         absent("gdb, or the right to trace another process,")
+    write_files(python.folder, {"main.py": 'import time; print("spinning", flush=True); time.sleep(600)'})
+    with python.running(sys.executable, "main.py") as target:
+        attached = python("attach", "--pid", target.pid)
+        if can_call_functions(shutil.which("gdb", path=PATH)):
+            assert attached.code == 0
+        else:
+            assert attached.is_refusal(3, "gdb 14 or newer")
+        python("terminate")
+        assert not eventually(lambda: target.poll() is not None, 1)
+
+
+def test_attaching_by_pid_leaves_the_globals_as_they_were(python):
+    python.require_gdb()
     program = """
         import os, time
         setup, script_dir, decode, json, bytes = range(5)

@@ -6,6 +6,7 @@ import dataclasses
 import os
 import re
 import shutil
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -87,8 +88,8 @@ class Python(Adapter):
             return self._plan(
                 None, {"connect": {"host": "127.0.0.1", "port": request["port"]}}, request, _filters(request)
             )
-        if sys.platform == "linux" and not shutil.which("gdb"):
-            raise Unreadable("debugpy needs gdb to enter a running process", "apt-get install gdb, or attach by --port")
+        if sys.platform == "linux":
+            _require_working_gdb()
         plan = self._plan(binary, {"processId": request["pid"]}, request, _filters(request))
         return dataclasses.replace(plan, command=[sys.executable, "-P", str(_ENTRY), str(binary), "adapter"])
 
@@ -246,6 +247,22 @@ def _functions_in(node: ast.AST, prefix: str) -> Iterator[tuple[str, int]]:
             running = [it for it in body if not isinstance(it, ast.Global | ast.Nonlocal)]
             yield name, (running or child.body)[0].lineno
         yield from _functions_in(child, name)
+
+
+def _require_working_gdb() -> None:
+    """On a processor with AMX, gdb before 14 fails halfway through a call, and leaves the program broken.
+
+    So it first sets a register in a process of its own.
+    """
+    if not (gdb := shutil.which("gdb")):
+        raise Unreadable("debugpy needs gdb to enter a running process", "apt-get install gdb, or attach by --port")
+    trial = [gdb, "-nx", "-batch", "-ex", "starti", "-ex", "set $xmm0.uint128 = 1", "/bin/sh"]
+    said = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, env={**os.environ, "LC_ALL": "C"})
+    if b"Couldn't write extended state" in said.stderr:
+        raise Unreadable(
+            f"{gdb} cannot set this processor's registers, and could crash the program; it was not touched",
+            "put gdb 14 or newer first on PATH, or attach by --port",
+        )
 
 
 def _filters(request: Request) -> list[str]:
