@@ -57,6 +57,9 @@ class Ending:
         self._is_recorded = event.ending is not None
         if event.ending:
             self.status = event.ending
+        elif Note.NEXT_IS_LOST in event.notes:
+            self.status = NO_OUTCOME
+            self._last = "its last record cannot be read"
         elif event.kind == ASSISTANT and not event.requests:
             self.status = FINISHED
             self._last = ""

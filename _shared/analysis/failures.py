@@ -60,6 +60,7 @@ class Failures:
         self.first: float | None = None
         self.last: float | None = None
         self.last_turns: dict[str, int] = {}  # of every thread
+        self.unread_ends: set[str] = set()  # the threads whose last record cannot be read
         self._threads: dict[str, _Thread] = {}  # those with trouble
 
     def read(self, events: Iterable[Event]) -> None:
@@ -67,6 +68,10 @@ class Failures:
             value = self.splits.value_of(event)
             if event.turn > self.last_turns.get(event.thread_id, -1):
                 self.last_turns[event.thread_id] = event.turn
+            if Note.NEXT_IS_LOST in event.notes:
+                self.unread_ends.add(event.thread_id)
+            elif not event.branch:
+                self.unread_ends.discard(event.thread_id)
             if event.time is not None:
                 self.first = min(event.time, self.first or event.time)
                 self.last = max(event.time, self.last or 0)
@@ -131,8 +136,8 @@ class Failures:
             ):
                 yield failure
         explained = {failure.turn for failure in ended}
-        if thread.waiting_turn == self.last_turns[thread_id]:
-            explained.add(thread.waiting_turn)
+        if thread.waiting_turn == self.last_turns[thread_id] or thread_id in self.unread_ends:
+            explained.add(self.last_turns[thread_id])
         yield from (call for call in thread.unanswered if call.turn not in explained)
 
 

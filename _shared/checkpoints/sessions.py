@@ -115,6 +115,8 @@ class SessionThread:
     def status(self) -> Status:
         said = [event for event in self.events if event.kind != records.STEP]
         is_answered = bool(said) and said[-1].kind == records.ASSISTANT and not said[-1].requests
+        if self.events and records.Note.NEXT_IS_LOST in self.events[-1].notes:
+            return Status.NO_OUTCOME
         recorded = self.session.ending if self.session else None
         return Status(recorded) if recorded else Status.FINISHED if is_answered else Status.NO_OUTCOME
 

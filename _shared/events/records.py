@@ -54,6 +54,7 @@ class Note(StrEnum):
     HOLDS_STEPS = "holds other steps"
     HANDED_OVER = "left no record, and its caller went on"
     CLEARED = "cleared by an update"
+    NEXT_IS_LOST = "the next record cannot be read"
 
 
 BAD_STOPS = (Note.CUT, Note.FILTERED, Note.MALFORMED, Note.EMPTY)

@@ -57,7 +57,7 @@ class Store:
                 yield session
 
     def _add_runs(self, session: Session, stored: Sequence[Any], about: Mapping[str, Any]) -> None:
-        if not all(isinstance(run, dict) for run in stored):
+        if not all(isinstance(run, dict) for run in stored[:-1]):
             session.skip("runs that are not JSON")
         runs = {run.get("run_id"): run for run in stored if isinstance(run, dict)}
         for run in list(runs.values()):
@@ -70,6 +70,8 @@ class Store:
             session.conversation.metadata = {**about, **(run.get("metadata") or {})}
             self._add_run(session, run, children, "")
             session.ending = session.ending or _ENDINGS.get(str(run.get("status")).upper())
+        if stored and not isinstance(stored[-1], dict):  # only now, as it hides how the session ended
+            session.skip("runs that are not JSON")
 
     def _add_run(self, session: Session, run: Mapping[str, Any], children: Children, outer: str) -> None:
         """A member's task is no turn of the user's."""

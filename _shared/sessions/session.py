@@ -1,17 +1,18 @@
 """One conversation of any runtime, while it is read and after."""
 
+import contextlib
 import importlib
 import importlib.metadata
 import json
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Protocol
 
 from ..display.values import as_text
+from ..errors import DAMAGE
 from ..events.ledger import Conversation, Ledger, Location
 from ..events.messages import Message
 from ..events.notes import Ability, Notes
@@ -45,10 +46,21 @@ class Session:
 
     def skip(self, reason: str) -> None:
         self.notes.skipped.add(reason, f"{self.thread_id!r}, message {self.position}")
+        self._lose_a_record()
 
-    def being_read(self) -> AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def being_read(self) -> Iterator[None]:
         """If a row has a shape that its runtime never writes, the session ends there and is named as damaged."""
-        return self.notes.skipped.if_damaged("sessions", repr(self.thread_id))
+        try:
+            yield
+        except DAMAGE as error:
+            self.notes.skipped.add_damaged("sessions", repr(self.thread_id), error)
+            self._lose_a_record()
+
+    def _lose_a_record(self) -> None:
+        self.ending = None
+        if self.ledger.held:
+            self.ledger.held[-1].note(Note.NEXT_IS_LOST)
 
     def fail(self, name: str | None, text: str, at: Location, *, blames_call: bool = False) -> None:
         error = self.ledger.event(self.conversation, ERROR, at, name)
@@ -78,6 +90,8 @@ class Session:
 
     def ask_for_open_calls(self) -> None:
         """For a runtime that stores a call without its result only when it pauses."""
+        if self.ledger.held and Note.NEXT_IS_LOST in self.ledger.held[-1].notes:  # that may have been the result
+            return
         for call in self.open_calls():
             at = Location(call.time, call.place, call.position)
             self.ask(call.name, {"tool": call.name, "arguments": call.arguments}, at)

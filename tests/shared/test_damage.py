@@ -149,13 +149,18 @@ def test_langgraph_on_postgres(database, tmp_path):
         database.sql(update, [old, place])
 
 
+def unpacked_store(name):
+    subprocess.run(["tar", "xf", ROOT / "tests/data/runtimes/stores.tar.xz", "--wildcards", f"*{name}/*"], check=True)
+    (path,) = [file for file in Path(name).iterdir() if file.read_bytes().startswith(b"SQLite")]
+    return path
+
+
 RUNTIMES = ["openai-agents-advanced", "adk-v0-sqlite", "adk-v1-sqlite", "pydantic-ai-sqlite", "agno2-sqlite"]
 
 
 @pytest.mark.parametrize("name", [*RUNTIMES, "agno3-sqlite", "langchain-history-sqlite"])
 def test_other_runtimes(name):
-    subprocess.run(["tar", "xf", ROOT / "tests/data/runtimes/stores.tar.xz", "--wildcards", f"*{name}/*"], check=True)
-    (path,) = [file for file in Path(name).iterdir() if file.read_bytes().startswith(b"SQLite")]
+    path = unpacked_store(name)
     for _ in sqlite_damage(path, random.Random(name)):
         assert_all_report([*OVER_ALL, ON_CHECKPOINTS[0]], "--db", path)
 
@@ -187,3 +192,66 @@ def test_a_checkpoint_that_still_unpacks_is_named_with_its_thread(tmp_path):
         saver.conn.execute("UPDATE checkpoints SET checkpoint = ? WHERE rowid = ?", [packed(checkpoint), rowid])
         saver.conn.commit()
     assert "cannot be decoded: 1 (first at 'bad', " in call("failures").line("skipped:")
+
+
+def assert_its_end_is_unknown(thread_id, *source):
+    """In each skill that tells how a thread ended."""
+    ended = call("transcript", "--thread-id", thread_id, *source).line("ended:")
+    assert ended.startswith("ended: no recorded outcome")
+    assert ended.endswith("its last record cannot be read")
+    (found,) = call("search", "--thread-id", thread_id, "--json", *source).data["threads"]
+    assert found["status"] == "no recorded outcome"
+
+
+@pytest.mark.parametrize("blob", [b"\x07", b"\x85\xa1v"], ids=["unpacks", "cut"])
+@pytest.mark.parametrize("first_message", ["hello", "call charge"])
+def test_a_thread_that_ends_in_damage_is_not_counted_as_sound(blob, first_message, tmp_path):
+    with SqliteSaver.from_conn_string("c.db") as saver:
+        graph = backend(tmp_path, "sqlite:///c.db").build().compile(saver)
+        Path("agent-debug.toml").unlink()
+        for name in ("good", "bad"):
+            graph.invoke({"messages": [first_message]}, thread(name))
+        graph.invoke({"messages": ["hello"]}, thread("stopped"), interrupt_before=["model"])
+        newest = "SELECT max(rowid) FROM checkpoints WHERE thread_id = 'bad'"
+        saver.conn.execute(f"UPDATE checkpoints SET checkpoint = ? WHERE rowid = ({newest})", [blob])
+        saver.conn.commit()
+    call("search", "--export", "events.jsonl")
+    for source in ([], ["--file", "events.jsonl"]):
+        assert_its_end_is_unknown("bad", *source)
+        assert call("failures", *source).line("failures:").startswith("failures: 1 in 1 thread (50.0%)")
+        assert call("failures", "--json", *source).data["thread_count"] == 2
+
+
+def test_a_table_of_states_that_ends_in_damage_has_no_outcome():
+    state = {"messages": [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "Done."}]}
+    with contextlib.closing(sqlite3.connect("x.db", isolation_level=None)) as database:
+        database.execute("CREATE TABLE states (thread_id, blob, created_at)")
+        database.executemany("INSERT INTO states VALUES ('t', ?, ?)", [(json.dumps(state), 1e9), ('{"cut', 1e9 + 1)])
+    Path("agent-debug.toml").write_text('db = "x.db"\ntable = "states"')
+    assert_its_end_is_unknown("t")
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "thread_column", "column"),
+    [
+        ("openai-agents-sqlite", "agent_messages", "session_id", "message_data"),
+        ("adk-v1-sqlite", "events", "session_id", "event_data"),
+        ("pydantic-ai-sqlite", "messages", "chat_id", "message_list"),
+        ("agno3-sqlite", "agno_runs", "session_id", "run_data"),
+        ("langchain-history-sqlite", "message_store", "session_id", "message"),
+    ],
+)
+def test_a_session_that_ends_in_damage_has_no_outcome(name, table, thread_column, column):
+    path = unpacked_store(name)
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
+        order = "timestamp" if name.startswith("adk") else "rowid"
+        ends = f"SELECT {thread_column}, rowid, max({order}) FROM {table} GROUP BY 1 HAVING count(*) > 1"
+        last_rows = {thread_id: rowid for thread_id, rowid, _ in database.execute(ends)}
+        for rowid in last_rows.values():
+            database.execute(f"UPDATE {table} SET {column} = '{{cut' WHERE rowid = ?", [rowid])
+    assert last_rows
+    listed = call("checkpoint", "--threads", "--json", "--db", path).data["threads"]
+    statuses = {found["thread_id"]: found["status"] for found in listed}
+    for thread_id in last_rows:
+        assert_its_end_is_unknown(thread_id, "--db", path)
+        assert statuses[thread_id] == "no recorded outcome"

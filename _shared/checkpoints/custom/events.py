@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...events.ledger import Location
 from ...events.notes import Notes
-from ...events.records import Event
+from ...events.records import Event, Note
 from ...times import epoch_seconds
 from ..records import Thread
 from ..thread_messages import Origin, ThreadMessages
@@ -17,6 +17,8 @@ def thread_events(thread_id: str, thread: Thread, notes: Notes) -> Iterator[Even
             notes.skipped.add(
                 "checkpoints that cannot be decoded", f"{thread_id!r}, {checkpoint.id}: {checkpoint.problem}"
             )
+            if messages.ledger.held:
+                messages.ledger.held[-1].note(Note.NEXT_IS_LOST)
         at = Location(epoch_seconds(checkpoint.time), "checkpoint ", checkpoint.id)
         for field in checkpoint.fields.values():
             messages.take(field.value, at, Origin.STATE, starts_turns=True)

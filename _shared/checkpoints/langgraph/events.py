@@ -69,6 +69,8 @@ class _Thread:
         events = self.ledger.drain(everything=True)
         if last := next((event for event in reversed(events) if event.branch is None), None):
             last.ending = self._ending()
+            if self.layout.head and self.layout.head.problem:
+                last.note(Note.NEXT_IS_LOST)
         return events
 
     def _has_messages_key(self, entry: Entry) -> bool:

@@ -27,8 +27,7 @@ def failures(backend: Backend, args: argparse.Namespace, script: str) -> Report:
     found, calls = Failures(splits), Calls()
     with output.progress("reading", activity.notes.progress):
         found.read(calls.watch(activity.events()))
-    threads = len(found.last_turns)
-    if args.check and not threads:
+    if args.check and not found.last_turns:
         raise Unreadable(
             f"nothing to check: {activity.about()['source']} has no events", "check the source and --since"
         )
@@ -39,7 +38,10 @@ def failures(backend: Backend, args: argparse.Namespace, script: str) -> Report:
     limit = args.limit or (None if args.raw_json else 100 if args.json else 10)
     groups = [group_of(key, group, span, splits, calls) for key, group in list(by_key.items())[:limit]]
     count = sum(map(len, by_key.values()))
-    failing = len({failure.thread_id for group in by_key.values() for failure in group})
+    failing_ids = {failure.thread_id for group in by_key.values() for failure in group}
+    failing = len(failing_ids)
+    # One whose end is not known may have failed, so it does not count as one that did not.
+    threads = len(found.last_turns) - len(found.unread_ends - failing_ids)
     data = {"thread_count": threads, "failure_count": count, "failing_threads": failing, "group_count": len(by_key)}
 
     period = f", {' to '.join(times.timestamp(times.from_epoch(end)) for end in span)}" if span else ""
