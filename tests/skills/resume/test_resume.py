@@ -274,8 +274,9 @@ def test_no_repair_is_made_that_would_lose_work_under_way(name, lost, database, 
 
 def test_a_repair_keeps_what_a_finished_task_wrote(database, tmp_path):
     graph = backend(tmp_path, database.owner_url, UNDER_WAY, "app:sent").sent.compile(database.saver())
+    one_by_one = thread() | {"max_concurrency": 1}  # LangGraph may not store a task that ends after a failure
     with pytest.raises(KeyError):
-        graph.invoke({"messages": BROKEN["a call with no result"](), "log": ["asked"]}, thread())
+        graph.invoke({"messages": BROKEN["a call with no result"](), "log": ["asked"]}, one_by_one)
     assert graph.get_state(thread()).values["paid"]
     Path("repair.py").write_text(skill("resume", "--thread-id", "t", "--repair").out)
     assert "Mended" in run([sys.executable, "repair.py"]).out
