@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import socket
 import tempfile
 from pathlib import Path
 
@@ -20,6 +21,12 @@ pool_mode = transaction
 """
 
 
+def is_listening(path):
+    """A socket's file is there a moment before it takes connections."""
+    with socket.socket(socket.AF_UNIX) as client:
+        return client.connect_ex(str(path)) == 0
+
+
 @contextlib.contextmanager
 def pooler(database, start, settings):
     """The URL of the database behind it."""
@@ -29,5 +36,5 @@ def pooler(database, start, settings):
         os.chown(folder, owner.st_uid, owner.st_gid)
         (folder / "ini").write_text(CONFIGURATION.format(server=database.server, folder=folder, settings=settings))
         start(program, "-q", folder / "ini", user=owner.st_uid)
-        until((folder / ".s.PGSQL.5432").exists)
+        until(lambda: is_listening(folder / ".s.PGSQL.5432"))
         yield f"postgresql://postgres@/{database.name}?host={folder}"

@@ -41,6 +41,11 @@ def events(database):
     ][::-1]
 
 
+def written(name):
+    """What a command writes to a file, which its shell makes first, empty."""
+    return until(lambda: Path(name).exists() and Path(name).read_text())
+
+
 def dead_pid():
     process = subprocess.Popen(["true"])
     process.wait()
@@ -53,8 +58,8 @@ def test_of_twenty_racing_ticks_one_runs_and_after_sigkill_another(tick, databas
         ticks = [start(*tick("--", "sh", "-c", WAITING), stderr=subprocess.DEVNULL) for _ in range(20)]
         until(lambda: database.sql("SELECT count(*) FROM pg_locks WHERE NOT granted")[0][0] > 4)
     until(lambda: sum(it.poll() is None for it in ticks) == 1, 60)
-    until(Path("ran").exists)
-    assert Path("ran").read_text() == "ran\n" and sorted(str(it.returncode) for it in ticks) == ["0"] * 19 + ["None"]
+    assert written("ran") == "ran\n"
+    assert sorted(str(it.returncode) for it in ticks) == ["0"] * 19 + ["None"]
     held = locks("--db", database.url)[ODD]
     assert (held["state"], held["skipped_ticks"]) == ("held", 19)
     assert call("locks", "history", "--db", database.url, "--json").data["locks"][0]["skipped_since"] == 19
@@ -72,10 +77,9 @@ def test_a_late_holder_cannot_release_its_successors_lock(tick, database, start)
     assert run(tick("--skip-exit-code", "75", "--", "false")).code == 75
     assert states("--db", database.url, "--max-age", "1ms") == {ODD: "overdue"}
     start(*tick("--max-age", "1ms", "--", "sh", "-c", "echo $AGENT_DEBUG_LOCK_FENCE > fence; sleep 60"))
-    until(Path("fence").exists)
+    assert written("fence") == "3\n"
     Path("done").touch()
     assert first.wait() == 0 and events(database) == ["acquire", "skip", "takeover", "late release"]
-    assert Path("fence").read_text() == "3\n"
     release = ["locks", "release", "--db", database.owner_url, "--name", ODD, "--owner"]
     assert call(*release, "someone").is_refusal(2, "another owner")
     assert "still running" in call(*release, locks("--db", database.url)[ODD]["owner_id"]).out
@@ -85,7 +89,7 @@ def test_a_late_holder_cannot_release_its_successors_lock(tick, database, start)
 def test_exit_codes_and_signals_are_passed_on(tick, database, start):
     assert [run(tick("--", *it)).code for it in (["sh", "-c", "exit 7"], ["no-such-program"])] == [7, 127]
     holder = start(*tick("--", "sh", "-c", "sh -c 'echo $$ > pid; exec sleep 60'; true"))
-    pid = until(lambda: Path("pid").exists() and Path("pid").read_text().strip())
+    pid = written("pid").strip()
     holder.terminate()
     assert holder.wait() == 128 + signal.SIGTERM and states("--db", database.url) == {ODD: "free"}
     assert not Path(f"/proc/{pid}").exists() or ") Z" in Path(f"/proc/{pid}/stat").read_text()
