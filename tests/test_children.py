@@ -22,6 +22,11 @@ if os.environ.get("SLOW"):
     time.sleep(100)
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer as serializer
 """
+STARTS_A_PROGRAM = """
+import subprocess, tempfile
+subprocess.Popen(["sleep", "100"], start_new_session=True)
+print(tempfile.gettempdir(), flush=True)
+"""
 COMMANDS = {
     "export": ["checkpoint", "--thread-id", "t", "--serializer", "app:serializer", "--export", "e.db"],
     "written test": ["pipeline", "--thread-id", "t", "--node", "model", "--write-test", "test_it.py"],
@@ -39,9 +44,10 @@ def app(tmp_path):
     return write
 
 
-def heed_interrupts():
-    """A shell's background job ignores them, and so would all that the tests start."""
+def heed_signals():
+    """A shell's background job ignores one and nohup the other, and so would all that the tests start."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def assert_all_end(command, number):
@@ -56,7 +62,7 @@ def assert_all_end(command, number):
 def test_after_a_signal_to_the_command_alone(kind, number, app, start):
     app(SLOW)
     topic, *flags = COMMANDS[kind]
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "preexec_fn": heed_interrupts}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "preexec_fn": heed_signals}
     command = start(sys.executable, script_of(topic), *flags, **options)
     assert b"started\n" in command.stdout
     assert_all_end(command, number)
@@ -78,3 +84,19 @@ def test_a_program_that_the_backends_import_started(app):
     if checked.data["stopped"]:
         pytest.skip("this kernel cannot hold a child, so none is started")
     until(lambda: processes.find_process(int(checked.err.split()[1])) is None, 5)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
+def test_a_program_that_the_backends_import_started_after_a_signal(number, app, start):
+    app(STARTS_A_PROGRAM + SLOW)
+    flags = "--thread-id", "t", "--serializer", "app:serializer"
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "preexec_fn": heed_signals}
+    command = start(sys.executable, script_of("checkpoint"), *flags, **options)
+    first_line = command.stdout.readline()
+    if b"stopped by the guard" in first_line:
+        pytest.skip("this kernel cannot hold a child, so none is started")
+    scratch = Path(first_line.decode().strip())
+    assert scratch.is_dir()
+    assert b"started\n" in command.stdout
+    assert_all_end(command, number)
+    assert not scratch.exists()

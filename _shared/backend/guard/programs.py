@@ -1,6 +1,8 @@
 """The audit hooks for child processes, signals and foreign functions: what runs where no hook can follow."""
 
 import os
+import signal
+import threading
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -55,6 +57,23 @@ def _on_child(command: Any) -> None:
         raise guard.stop(what)
     guard.unseen.append(what)
     guard.has_started_programs = True
+    _tidy_up_on_signals()
+
+
+def _tidy_up_on_signals() -> None:
+    """Only once there is a program to end: a handler waits for native code, where the signal alone would not."""
+
+    def end(number: int, _: object) -> None:
+        try:
+            guard.tidy_up()
+        finally:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
+    if threading.current_thread() is threading.main_thread():  # no other may set a handler
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, end)
 
 
 def _on_exec(path: Any, *_: object) -> None:
