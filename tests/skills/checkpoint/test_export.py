@@ -75,7 +75,8 @@ def test_secrets_and_people_are_in_no_byte_of_it(database):
         "text": 1,
     }
     content = Path("e.db").read_bytes().lower()
-    assert [word for word in (b"zx9", b"silva", b"ana@", b"7946", b"0132") if word in content] == []
+    numbers = b"20 7946", b"7946 0958", b"(415)", b"555-0132", b"4155550132"  # four digits alone turn up in random ids
+    assert [word for word in (b"zx9", b"silva", b"ana@", *numbers) if word in content] == []
     events = call("transcript", "--db", "e.db", "--thread-id", "person1", "--json").data["events"]
     assert (
         events[0]["text"]
