@@ -1,4 +1,5 @@
 import json
+import re
 import sqlite3
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -77,6 +78,7 @@ def test_secrets_and_people_are_in_no_byte_of_it(database):
     content = Path("e.db").read_bytes().lower()
     numbers = b"20 7946", b"7946 0958", b"(415)", b"555-0132", b"4155550132"  # four digits alone turn up in random ids
     assert [word for word in (b"zx9", b"silva", b"ana@", *numbers) if word in content] == []
+    assert re.findall(rb"(?<![0-9a-f])(?:7946|0132)(?![0-9a-f-])", content) == []  # as no id or decimal has them
     events = call("transcript", "--db", "e.db", "--thread-id", "person1", "--json").data["events"]
     assert (
         events[0]["text"]
