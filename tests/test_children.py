@@ -50,6 +50,11 @@ def heed_signals():
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
+def start_skill(start, topic, *flags):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "preexec_fn": heed_signals}
+    return start(sys.executable, script_of(topic), *flags, **options)
+
+
 def assert_all_end(command, number):
     family = processes.with_descendants(processes.find_process(command.pid))
     assert len(family) > 1
@@ -62,8 +67,7 @@ def assert_all_end(command, number):
 def test_after_a_signal_to_the_command_alone(kind, number, app, start):
     app(SLOW)
     topic, *flags = COMMANDS[kind]
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "preexec_fn": heed_signals}
-    command = start(sys.executable, script_of(topic), *flags, **options)
+    command = start_skill(start, topic, *flags)
     assert b"started\n" in command.stdout
     assert_all_end(command, number)
     assert not Path("e.db").exists()
@@ -89,9 +93,7 @@ def test_a_program_that_the_backends_import_started(app):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
 def test_a_program_that_the_backends_import_started_after_a_signal(number, app, start):
     app(STARTS_A_PROGRAM + SLOW)
-    flags = "--thread-id", "t", "--serializer", "app:serializer"
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "preexec_fn": heed_signals}
-    command = start(sys.executable, script_of("checkpoint"), *flags, **options)
+    command = start_skill(start, "checkpoint", "--thread-id", "t", "--serializer", "app:serializer")
     first_line = command.stdout.readline()
     if b"stopped by the guard" in first_line:
         pytest.skip("this kernel cannot hold a child, so none is started")

@@ -61,19 +61,19 @@ def _on_child(command: Any) -> None:
 
 
 def _tidy_up_on_signals() -> None:
-    """Only once there is a program to end: a handler waits for native code, where the signal alone would not."""
-
-    def end(number: int, _: object) -> None:
-        try:
-            guard.tidy_up()
-        finally:
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
-
+    """Not done from the start: a handler runs only after native code returns, so it can delay the skill's end."""
     if threading.current_thread() is threading.main_thread():  # no other may set a handler
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) == signal.SIG_DFL:
-                signal.signal(number, end)
+                signal.signal(number, _tidy_up_and_end)
+
+
+def _tidy_up_and_end(number: int, _: object) -> None:
+    try:
+        guard.tidy_up()
+    finally:
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
 
 
 def _on_exec(path: Any, *_: object) -> None:
