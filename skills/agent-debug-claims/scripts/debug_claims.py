@@ -1,13 +1,14 @@
 #!/usr/bin/env python3
 """Check what an agent says that it wrote or sent against files, tables and the audit log. Reads only."""
 
-import os
-import sys
-
-sys.path += [os.path.normpath(os.path.realpath(__file__) + "/.." * up) for up in (1, 3, 4)]  # where _shared may be
-
 import argparse
+import sys
 from collections.abc import Sequence
+from pathlib import Path
+
+SCRIPTS = Path(__file__).resolve().parent
+SKILLS = SCRIPTS.parent.parent
+sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to install puts _shared in one of these
 
 from _shared import cli, times
 from _shared.activity.flags import add_activity_flags

@@ -1,16 +1,17 @@
 #!/usr/bin/env python3
 """Drive a real debugger with one-shot commands. The session lives in the background until it ends or its TTL."""
 
-import os
-import sys
-import time
-
-STARTED = time.time()  # --wait counts from here
-sys.path += [os.path.normpath(os.path.realpath(__file__) + "/.." * up) for up in (1, 3, 4)]  # where _shared may be
-
 import argparse
 import contextlib
+import sys
+import time
 from collections.abc import Sequence
+from pathlib import Path
+
+STARTED = time.time()  # --wait counts from here
+SCRIPTS = Path(__file__).resolve().parent
+SKILLS = SCRIPTS.parent.parent
+sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to install puts _shared in one of these
 
 from _shared import cli
 from _shared.display import output
