@@ -29,6 +29,7 @@ _GC_THRESHOLD = 100_000
 _LONGEST_VALUE = 100_000  # characters
 _STARTED_IN = os.path.abspath("")  # importing a backend changes the folder
 LAUNCHED_AS = "AGENT_DEBUG_LAUNCHED_AS"
+_FLAG_NAMES = {"log_table": "--table"}  # `table` is the setting for a table of checkpoints
 BACKEND_FLAGS = ("backend", "db", "schema", "graph", "no_graph", "python", "env_file")
 
 
@@ -132,7 +133,10 @@ def command_line(
         if value := getattr(args, name, None):
             values = [] if value is True else value if isinstance(value, list) else [value]
             spelled = [it.isoformat() if isinstance(it, datetime) else str(it) for it in values]
-            words += [f"--{name.replace('_', '-')}", *(it if name.endswith("_id") else mask_text(it) for it in spelled)]
+            words += [
+                _FLAG_NAMES.get(name) or f"--{name.replace('_', '-')}",
+                *(it if name.endswith("_id") else mask_text(it) for it in spelled),
+            ]
     return " ".join(map(shell_word, [*words, *more]))
 
 

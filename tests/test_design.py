@@ -198,7 +198,7 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
     assert issubclass(errors.WrongCall, Exception) and issubclass(errors.Unreadable, Exception)
     assert callable(connect_postgres) and times.duration("1m").seconds == 60
     activity = Activity(backend, args)
-    calls = [(it.run, it.tool, it.outcome) for it in activity.records(replies=False) if hasattr(it, "tool")]
+    calls = [(event.thread_id, event.name, event.outcome) for event in activity.events() if event.kind == "tool"]
     with open_source(backend, no_graph=True) as source:
         thread = source.thread("t")
         keys = list(thread.checkpoint(thread.ids[0]).fields)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ..display import Display
+from ..display.notes import NOTE_WORDS
 from ..display.text import counted, listed
 from ..events.records import ASSISTANT, Event
 
@@ -32,7 +33,7 @@ class BadStops:
                 self.replies += 1
                 self.has_reasons = self.has_reasons or event.stop_reason is not None
                 if event.notes and (note := event.bad_stop):
-                    self._add(event, note.value)
+                    self._add(event, NOTE_WORDS[note])
             yield event
 
     @property

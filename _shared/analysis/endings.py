@@ -2,21 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..events.records import (
-    ASSISTANT,
-    ERROR,
-    FAILED,
-    FINISHED,
-    INTERRUPT,
-    INTERRUPTED,
-    NO_OUTCOME,
-    STEP,
-    TOOL,
-    UNANSWERED,
-    USER,
-    Event,
-    Note,
-)
+from ..events.records import ASSISTANT, ERROR, INTERRUPT, STEP, TOOL, UNANSWERED, USER, Event, Note, Status
 
 _KEPT = 4500  # characters: what is shown, and enough to recognise a secret that the cut runs through
 
@@ -25,7 +11,7 @@ _KEPT = 4500  # characters: what is shown, and enough to recognise a secret that
 class Ending:
     """Its events may come in any order."""
 
-    status: str = NO_OUTCOME
+    status: str = Status.NO_OUTCOME
     turn: int = 0
     last_time: float | None = None
     _seq: int = -1
@@ -45,11 +31,13 @@ class Ending:
         if event.branch:
             return
         if event.kind == ERROR and Note.CAUGHT not in event.notes and Note.RECOVERED not in event.notes:
-            self._explain(FAILED, event, f"{event.path or 'the run'}: {(event.text or '')[:_KEPT]}")
+            self._explain(Status.FAILED, event, f"{event.path or 'the run'}: {(event.text or '')[:_KEPT]}")
         elif event.outcome == UNANSWERED and event.kind == INTERRUPT:
-            self._explain(INTERRUPTED, event, f"{event.path} waits for an answer to: {(event.text or '')[:_KEPT]}")
+            self._explain(
+                Status.INTERRUPTED, event, f"{event.path} waits for an answer to: {(event.text or '')[:_KEPT]}"
+            )
         elif event.outcome == UNANSWERED and event.kind == STEP:
-            self._explain(NO_OUTCOME, event, f"{event.path} was due, and never finished")
+            self._explain(Status.NO_OUTCOME, event, f"{event.path} was due, and never finished")
         if event.seq < self._seq:
             return
         self._seq = event.seq
@@ -58,13 +46,13 @@ class Ending:
         if event.ending:
             self.status = event.ending
         elif Note.NEXT_IS_LOST in event.notes:
-            self.status = NO_OUTCOME
+            self.status = Status.NO_OUTCOME
             self._last = "its last record cannot be read"
         elif event.kind == ASSISTANT and not event.requests:
-            self.status = FINISHED
+            self.status = Status.FINISHED
             self._last = ""
         elif event.kind in (USER, TOOL):
-            self.status = NO_OUTCOME
+            self.status = Status.NO_OUTCOME
             self._last = "the user's message has no reply" if event.kind == USER else f"no reply follows {event.name}"
 
     def _explain(self, status: str, event: Event, cause: str) -> None:

@@ -1,9 +1,10 @@
 """A call cut down to what a report shows, for keeping many of them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from ..display.notes import NOTE_WORDS
 from ..display.values import Shortened
 from ..events.records import UNKNOWN, Event, Note
 from ..times import from_epoch
@@ -33,14 +34,14 @@ def shortened(value: Any) -> Any:
 
 def excerpt(call: Event) -> Event:
     result = shortened(call.result)
-    return call if result is call.result else replace(call, result=result)
+    return call if result is call.result else call._replace(result=result)
 
 
 def marks_of(event: Event) -> list[str]:
     """The notes that a reader would not expect."""
-    marks = [note.value for note in event.notes if note not in _ROUTINE]
+    marks = [NOTE_WORDS[note] for note in event.notes if note not in _ROUTINE]
     if event.asked_by and (stop := event.asked_by.bad_stop):
-        marks.append(f"its reply was {stop}")
+        marks.append(f"its reply was {NOTE_WORDS[stop]}")
     return [*marks, f"abandoned branch {event.branch}"] if event.branch else marks
 
 

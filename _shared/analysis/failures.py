@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..display.masking import mask_text
+from ..display.notes import NOTE_WORDS
 from ..display.values import as_text
 from ..events.records import ASSISTANT, ERROR, INTERRUPT, OK, STEP, TOOL, UNANSWERED, Event, Note
 from .splits import Splits
@@ -112,9 +113,9 @@ class Failures:
             thread.failures.append(failure(FAILED_CALL, as_text(event.result or "failed, with no text")))
         elif event.kind == TOOL and event.outcome == UNANSWERED:
             thread.unanswered.append(failure(STOPPED, _NO_RESULT))
-        elif event.kind == ASSISTANT:
+        elif event.bad_stop:
             reason = f" (stop_reason {event.stop_reason})" if event.stop_reason else ""
-            thread.failures.append(failure(BAD_REPLY, f"{event.bad_stop}{reason}"))
+            thread.failures.append(failure(BAD_REPLY, f"{NOTE_WORDS[event.bad_stop]}{reason}"))
         elif event.kind == INTERRUPT:
             thread.waiting_turn = event.turn
         elif event.kind == STEP and event.outcome == UNANSWERED:

@@ -6,8 +6,9 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Protocol
 
-from ..events.notes import Ability, Notes
-from ..events.records import Event
+from ..events.coverage import Ability, Coverage
+from ..events.drafts import Draft
+from ..events.records import Status
 
 
 class Storage(StrEnum):
@@ -20,13 +21,6 @@ class Storage(StrEnum):
     MISSING = "blob missing"
     UNDECODABLE = "undecodable"
     NEVER_WRITTEN = "never written"
-
-
-class Status(StrEnum):
-    FINISHED = "finished"
-    FAILED = "failed"
-    INTERRUPTED = "interrupted"
-    NO_OUTCOME = "no recorded outcome"
 
 
 @dataclass(frozen=True)
@@ -199,7 +193,7 @@ class Source(Protocol):
     def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
         """Without threads that certainly lack one of the texts or of the metadata, where the store can tell."""
 
-    def events(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Event]:
+    def events(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Draft]:
         """A thread at a time, each in order."""
 
     def namespaces(self, thread_id: str) -> list[str]:

@@ -9,8 +9,9 @@ from typing import Any
 from ..display.text import Usual
 from ..display.values import as_text
 from ..events import records
-from ..events.notes import Ability, Notes
-from ..events.records import Event
+from ..events.coverage import Ability, Coverage
+from ..events.drafts import Draft
+from ..events.records import Status
 from ..files.json_stream import parsed
 from ..sessions.session import Session, SessionStore
 from ..times import from_epoch
@@ -19,7 +20,6 @@ from .records import (
     Checkpoint,
     Field,
     HistoryLine,
-    Status,
     Storage,
     Subgraph,
     Task,
@@ -54,14 +54,16 @@ class SessionSource:
         return {"source": source, "decoder": label, "runtime": Usual(self.store.runtime, "")}
 
     def thread(self, thread_id: str, namespace: str = "", depth: int | None = None) -> "SessionThread":
-        found = self.store.read([thread_id], Notes()) if thread_id in self._times else iter(())
+        found = self.store.read([thread_id], Coverage()) if thread_id in self._times else iter(())
         return SessionThread(next(found, None), self._times.get(thread_id), self.store.cannot_tell)
 
     def threads(self, wanted: ThreadFilter) -> ThreadList:
         names = [name for name, time in self._times.items() if time is None or in_age_range(time, wanted)]
         pages = (names[start : start + _PAGE] for start in range(0, len(names), _PAGE))
         threads = (
-            SessionThread(it, self._times[it.thread_id], "") for page in pages for it in self.store.read(page, Notes())
+            SessionThread(it, self._times[it.thread_id], "")
+            for page in pages
+            for it in self.store.read(page, Coverage())
         )
         matching = (thread.summary() for thread in threads if _is_wanted(thread, wanted))
         found = list(itertools.islice(matching, wanted.limit + 1))
@@ -79,11 +81,11 @@ class SessionSource:
     def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
         return thread_ids
 
-    def events(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Event]:
-        notes.hidden = self.hidden
-        notes.remark(f"{self.store.runtime}: {self.store.cannot_tell}")
-        for session in self.store.read(thread_ids, notes):
-            notes.threads_read += 1
+    def events(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Draft]:
+        coverage.hidden = self.hidden
+        coverage.remark(f"{self.store.runtime}: {self.store.cannot_tell}")
+        for session in self.store.read(thread_ids, coverage):
+            coverage.threads_read += 1
             yield from session.events
 
     def namespaces(self, thread_id: str) -> list[str]:
@@ -130,7 +132,7 @@ class SessionThread:
         return ThreadSummary(self.session.thread_id, self.status, self.time, detail=detail, earlier_failures=earlier)
 
     def warnings(self) -> list[str]:
-        skipped = [f"skipped {line}" for line in self.session.notes.skipped.lines()] if self.session else []
+        skipped = [f"skipped {line}" for line in self.session.coverage.skipped.lines()] if self.session else []
         return [f"a session keeps only its present state; {self.cannot_tell}", *skipped] if self.session else []
 
     def checkpoint(self, checkpoint_id: str) -> Checkpoint:
@@ -180,15 +182,15 @@ def _is_wanted(thread: SessionThread, wanted: ThreadFilter) -> bool:
     return bool(thread.errors) or not wanted.with_errors
 
 
-def _last_time(events: Sequence[Event]) -> datetime | None:
+def _last_time(events: Sequence[Draft]) -> datetime | None:
     """For a store whose rows have no time of their own."""
     return from_epoch(max((event.time for event in events if event.time), default=None))
 
 
-def _messages(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
+def _messages(events: Sequence[Draft]) -> Iterator[dict[str, Any]]:
     """The conversation itself, without its inner agents, in OpenAI's chat form."""
     own = [event for event in events if "/" not in (event.path or "")]
-    calls: dict[int, list[Event]] = {}
+    calls: dict[int, list[Draft]] = {}
     for event in own:
         if event.asked_by:
             calls.setdefault(event.asked_by.seq, []).append(event)

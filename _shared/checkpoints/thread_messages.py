@@ -6,11 +6,12 @@ from enum import Enum, auto
 from typing import Any
 
 from ..display.values import Undecodable, as_text, fields_of
+from ..events.coverage import Coverage
+from ..events.drafts import Draft
 from ..events.ledger import Conversation, Ledger, Location
 from ..events.messages import Message, ToolRequest, ToolResult
-from ..events.notes import Notes
 from ..events.parser import read_message
-from ..events.records import DECLINED, UNANSWERED, Event, Note
+from ..events.records import DECLINED, UNANSWERED, Note
 
 
 class Origin(Enum):
@@ -22,15 +23,15 @@ class Origin(Enum):
 
 
 class ThreadMessages:
-    def __init__(self, thread_id: str, notes: Notes) -> None:
+    def __init__(self, thread_id: str, coverage: Coverage) -> None:
         self.conversation = Conversation(thread_id)
-        self.ledger = Ledger(notes)
-        self.answered: list[Event] = []  # calls that got a result since the reader last emptied this
+        self.ledger = Ledger(coverage)
+        self.answered: list[Draft] = []  # calls that got a result since the reader last emptied this
         self._ids: set[str] = set()
         self._counts: Counter[int] = Counter()  # by fingerprint
         self._nameless: Counter[int] = Counter()  # those of them that were written before they had an id
         self._rewritten: set[int] = set()  # fingerprints that a known id has had since
-        self._asked: dict[str | None, tuple[Event, ToolRequest]] = {}  # by id, with the request as last edited
+        self._asked: dict[str | None, tuple[Draft, ToolRequest]] = {}  # by id, with the request as last edited
         self._answered_by: dict[str | None, str | None] = {}  # the node
 
     @property
@@ -80,7 +81,7 @@ class ThreadMessages:
                 messages.append(message)
             elif isinstance(item, Undecodable) and not is_aside:
                 where = f"{self.conversation.thread_id!r}, {at.place}{at.position}: {item.reason}"
-                self.ledger.notes.skipped.add("values that cannot be decoded", where)
+                self.ledger.coverage.skipped.add("values that cannot be decoded", where)
         return messages
 
     def _real_replies(self, messages: Sequence[Message]) -> list[Message]:

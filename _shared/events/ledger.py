@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..display.values import fields_of
+from .coverage import Coverage
+from .drafts import Draft
 from .messages import Message, ToolResult
-from .notes import Notes
 from .outcomes import judge, replacement
 from .pairing import OpenCalls
-from .records import ASSISTANT, DECLINED, SUMMARY, SYSTEM, TOOL, UNANSWERED, USER, Event, Note
+from .records import ASSISTANT, DECLINED, SUMMARY, SYSTEM, TOOL, UNANSWERED, USER, Note
 from .stops import note_stop
 from .usage import Usage
 
@@ -42,7 +43,7 @@ class Conversation:
     turns: int = 1
     has_reply: bool = False  # in this turn
     seq: int = 0
-    open: OpenCalls[Event] = field(default_factory=OpenCalls)
+    open: OpenCalls[Draft] = field(default_factory=OpenCalls)
 
     def start_turn(self) -> None:
         """Several messages of the user's in a row are one turn."""
@@ -53,18 +54,18 @@ class Conversation:
 
 
 class Ledger:
-    def __init__(self, notes: Notes) -> None:
-        self.notes = notes
-        self.held: list[Event] = []
-        self.waiting: list[Event] = []
-        self.complete: list[Event] = []  # from a reader that needs no pairing
+    def __init__(self, coverage: Coverage) -> None:
+        self.coverage = coverage
+        self.held: list[Draft] = []
+        self.waiting: list[Draft] = []
+        self.complete: list[Draft] = []  # from a reader that needs no pairing
         self.next_sweep = _HELD
         self.unread_calls = 0
         self.stray_results = 0
 
-    def event(self, conversation: Conversation, kind: str, at: Location, name: str | None = None) -> Event:
+    def event(self, conversation: Conversation, kind: str, at: Location, name: str | None = None) -> Draft:
         conversation.seq += 1
-        event = Event(
+        event = Draft(
             kind,
             conversation.thread_id,
             conversation.turn,
@@ -85,7 +86,7 @@ class Ledger:
 
     def add(
         self, conversation: Conversation, message: Message, at: Location, *, starts_turns: bool = True
-    ) -> Event | None:
+    ) -> Draft | None:
         """Gives the event of a reply. A result comes in a user's message too, and that is no new turn."""
         if message.summary is not None:
             self.event(conversation, SUMMARY, at).text = message.summary
@@ -104,14 +105,14 @@ class Ledger:
             self.event(conversation, kind, at).text = _with_attachments(message)
         return None
 
-    def reply(self, conversation: Conversation, at: Location, model: str | None, usage: Usage | None) -> Event:
+    def reply(self, conversation: Conversation, at: Location, model: str | None, usage: Usage | None) -> Draft:
         conversation.has_reply = True
         reply = self.event(conversation, ASSISTANT, at, model)
         reply.usage = usage
         reply.seconds = at.seconds
         return reply
 
-    def extend(self, conversation: Conversation, reply: Event, message: Message, at: Location) -> None:
+    def extend(self, conversation: Conversation, reply: Draft, message: Message, at: Location) -> None:
         """Adds what one message holds to a reply, which may come as several."""
         text = _with_attachments(message)
         reply.text = f"{reply.text}\n{text}" if reply.text and text else reply.text or text
@@ -135,15 +136,15 @@ class Ledger:
             if hosted := conversation.open.answer(result.id, result.name):
                 self.settle(conversation, hosted, result, at._replace(time=None))
 
-    def answer(self, conversation: Conversation, result: ToolResult, at: Location) -> Event | None:
+    def answer(self, conversation: Conversation, result: ToolResult, at: Location) -> Draft | None:
         call = conversation.open.answer(result.id, result.name)
         if call is None:
             self.stray_results += 1
-            self.notes.skipped.add("results that answer no call", f"{at.place}{at.position}", loses_data=False)
+            self.coverage.skipped.add("results that answer no call", f"{at.place}{at.position}", loses_data=False)
             return None
         return self.settle(conversation, call, result, at)
 
-    def settle(self, conversation: Conversation, call: Event, result: ToolResult, at: Location) -> Event:
+    def settle(self, conversation: Conversation, call: Draft, result: ToolResult, at: Location) -> Draft:
         content = result.content
         if edited := replacement(content):
             name, arguments, content = edited
@@ -159,7 +160,7 @@ class Ledger:
             call.seconds = at.time - call.time
         return call
 
-    def again(self, conversation: Conversation, call: Event, at: Location) -> Event:
+    def again(self, conversation: Conversation, call: Draft, at: Location) -> Draft:
         """One more execution for a request that has had one."""
         repeat = self.event(conversation, TOOL, at, call.name)
         repeat.call_id = call.call_id
@@ -167,7 +168,7 @@ class Ledger:
         repeat.outcome = UNANSWERED
         return repeat
 
-    def move_after(self, event: Event, other: Event) -> None:
+    def move_after(self, event: Draft, other: Draft) -> None:
         """Both are still held, and of one conversation."""
         first, last = self.held.index(event), self.held.index(other)
         numbers = [moved.seq for moved in self.held[first : last + 1]]
@@ -178,16 +179,16 @@ class Ledger:
     def pass_over(self, value: Any, reason: str, where: str) -> None:
         """Counts something that was not understood."""
         if not self.check_for_calls(value, where):
-            self.notes.skipped.add(reason, where, loses_data=False)
+            self.coverage.skipped.add(reason, where, loses_data=False)
 
     def check_for_calls(self, unread: Any, where: str) -> bool:
         """What is not read is a loss if it looks like a call or a result."""
         if is_loss := _holds_calls(unread):
             self.unread_calls += 1
-            self.notes.skipped.add("calls or results in a shape that is not known", where)
+            self.coverage.skipped.add("calls or results in a shape that is not known", where)
         return is_loss
 
-    def drain(self, *, everything: bool = False) -> list[Event]:
+    def drain(self, *, everything: bool = False) -> list[Draft]:
         """The events that are complete."""
         if self.complete and not everything:
             ready = self.complete
@@ -211,7 +212,6 @@ class Ledger:
         for event in ready:
             if event.kind == ASSISTANT:
                 note_stop(event)
-            self.notes.note_lacks(event)
         return ready
 
     def _check_parts(self, message: Message, at: Location) -> None:

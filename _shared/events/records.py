@@ -1,9 +1,8 @@
-"""What an agent did, whatever recorded it. Events are not frozen: a log holds millions."""
+"""What an agent did, whatever recorded it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from enum import StrEnum
-from typing import Any, Final
+from enum import StrEnum, auto
+from typing import Any, Final, NamedTuple
 
 from .usage import Usage
 
@@ -24,56 +23,71 @@ UNANSWERED: Final = "unanswered"  # of a step: it never finished
 UNKNOWN: Final = "unknown"  # the source records no results
 OUTCOMES = (OK, ERROR, DECLINED, UNANSWERED, UNKNOWN)
 
-FINISHED: Final = "finished"
-FAILED: Final = "failed"
-INTERRUPTED: Final = "interrupted"
-NO_OUTCOME: Final = "no recorded outcome"
+
+class Status(StrEnum):
+    """How a thread or a run stands."""
+
+    FINISHED = "finished"
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"
+    NO_OUTCOME = "no recorded outcome"
 
 
 class Note(StrEnum):
-    """A fact about the record itself."""
+    """A fact about the record itself. Exports hold these codes, and `display/notes.py` has their words."""
 
-    CUT = "cut off"
-    FILTERED = "filtered"
-    MALFORMED = "malformed"
-    EMPTY = "empty"
-    NOT_A_MODEL_CALL = "no model call"
-    MORE_TOKENS = "more tokens of an earlier reply"
-    MAY_HAVE_RUN_AGAIN = "may have run again"
-    RAN_AGAIN = "the same call ran again"
-    RAISED = "raised"
-    STEP_RAISED = "its step raised"
-    CAUGHT = "caught"
-    RECOVERED = "a later attempt succeeded"
-    NEVER_APPLIED = "never applied"
-    NOT_APPLIED_YET = "not applied yet"
-    NOT_RECORDED = "value not recorded"
-    STEP_TIME = "time is its step's"
-    SHARED_STEP = "shares its step"
-    END_TIME = "time is when its step ended"
-    HOLDS_STEPS = "holds other steps"
-    HANDED_OVER = "left no record, and its caller went on"
-    CLEARED = "cleared by an update"
-    NEXT_IS_LOST = "the next record cannot be read"
+    CUT = auto()
+    FILTERED = auto()
+    MALFORMED = auto()
+    EMPTY = auto()
+    NOT_A_MODEL_CALL = auto()
+    MORE_TOKENS = auto()
+    MAY_HAVE_RUN_AGAIN = auto()
+    RAN_AGAIN = auto()
+    RAISED = auto()
+    STEP_RAISED = auto()
+    CAUGHT = auto()
+    RECOVERED = auto()
+    NEVER_APPLIED = auto()
+    NOT_APPLIED_YET = auto()
+    NOT_RECORDED = auto()
+    STEP_TIME = auto()
+    SHARED_STEP = auto()
+    END_TIME = auto()
+    HOLDS_STEPS = auto()
+    HANDED_OVER = auto()
+    CLEARED = auto()
+    NEXT_IS_LOST = auto()
 
 
 BAD_STOPS = (Note.CUT, Note.FILTERED, Note.MALFORMED, Note.EMPTY)
 
 
-@dataclass(slots=True, eq=False)
-class Event:
+class Refusal(NamedTuple):
+    """The runtime's own reply that what was called does not exist."""
+
+    name: str
+    kind: str  # tool or command
+    offered: tuple[str, ...] = ()  # the tools that the reply says there are
+
+
+class Event(NamedTuple):
+    """One thing that happened. What its source does not hold is None."""
+
     kind: str
     thread_id: str
     turn: int  # the user's, from 1
-    seq: int  # grows within the thread
-    time: float | None  # epoch seconds at which it began
-    place: str  # with `position` after it, where in the source it stands
-    position: int | str
+    seq: int  # its place in the thread, from 1
+    time: float | None = None  # epoch seconds at which it began
+    place: str = ""  # with `position` after it, where in the source it stands
+    position: int | str = ""
+    run_id: str | None = None
+    parent_seq: int | None = None  # of the call or step inside which it happened
     agent: str | None = None
     name: str | None = None  # of the tool, model, node or exception
     seconds: float | None = None
     path: str | None = None  # of the node: research/tools
-    lane: str = ""  # tells parallel workers apart, and each run of an agent that is a tool
+    lane: str = ""  # the same for events that share a context; a parallel worker or an inner agent has its own
     branch: str | None = None  # the head of the abandoned branch that it is on
     metadata: Mapping[str, Any] | None = None
     notes: tuple[Note, ...] = ()
@@ -82,16 +96,19 @@ class Event:
     usage: Usage | None = None
     stop_reason: str | None = None
     requests: int = 0  # tool calls that it asked for
-    # Of a tool call; None is not recorded
+    # Of a tool call
     call_id: str | None = None
     arguments: Any = None
     result: Any = None
     outcome: str | None = None  # of a step and an interrupt too
     exit_code: int | None = None
+    refusal: Refusal | None = None
     asked_by: "Event | None" = None
-    ending: str | None = None  # how the run stood after this event, where the source records that
     # Of a step
     writes: Mapping[str, Any] | None = None
+    # Of an event that an export masked: what `events/likeness.py` measured before that, by name
+    unmasked: Mapping[str, Any] | None = None
+    ending: str | None = None  # TEMPORARY
 
     @property
     def where(self) -> str:
@@ -104,7 +121,3 @@ class Event:
     @property
     def bad_stop(self) -> Note | None:
         return next((note for note in self.notes if note in BAD_STOPS), None)
-
-    def note(self, note: Note) -> None:
-        if note not in self.notes:
-            self.notes = (*self.notes, note)

@@ -6,16 +6,17 @@ from datetime import datetime, timedelta
 
 from ..display.values import as_text
 from .records import Event
+from .threads import Thread
 
 
 @dataclass(frozen=True)
 class Selection:
     thread_id: str | None = None
     since: datetime | None = None
-    usual_window: timedelta | None = timedelta(hours=24)  # of checkpoints, where nothing else narrows them
+    usual_window: timedelta | None = None  # of checkpoints, where nothing else narrows them
     until: datetime | None = None
     meta: Mapping[str, str] = field(default_factory=dict)
-    most_threads: int | None = None  # of checkpoints, the newest, where no time narrows them
+    most_threads: int = 20_000  # of checkpoints, the newest, where no time narrows them
     mentions: Sequence[str] = ()  # a store may leave out a thread that certainly lacks one of these texts
     with_metadata: bool = False
 
@@ -33,6 +34,9 @@ class Selection:
     server: str | None = None
     service: str | None = None
     max_traces: int | None = None
+
+    def part_of(self, thread: Thread) -> Thread:
+        return thread.part(self.holds) if self.since or self.until or self.meta else thread
 
     def holds(self, event: Event) -> bool:
         metadata = event.metadata or {}

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from ..display.notes import NOTE_WORDS
 from ..display.values import as_text
 from ..files.json_stream import parsed
 from ..times import epoch_seconds, from_epoch, stored_time
+from .drafts import Draft
 from .records import STEP, Event, Note
 from .usage import UNKNOWN, Usage, count
 
@@ -24,15 +26,13 @@ def in_order(events: Iterable[Event], by_time: bool) -> list[Event]:
         ordered.sort(key=lambda event: event.time or 0)
     elif is_merged:
         ordered.sort(key=lambda event: event.thread_id)
-    for number, event in enumerate(ordered, 1):
-        event.seq = number
-    return ordered
+    return [event._replace(seq=number) for number, event in enumerate(ordered, 1)]
 
 
 def as_data(event: Event) -> dict[str, Any]:
     """Not masked yet. A step's `text` is the mapping of the keys that it wrote, until `flat` spells it."""
     usage, moment = event.usage or UNKNOWN, from_epoch(event.time)
-    notes = [note.value for note in event.notes]
+    notes = [NOTE_WORDS[note] for note in event.notes]
     return {
         "thread_id": event.thread_id,
         "turn": event.turn,
@@ -79,10 +79,10 @@ def flat(masked: dict[str, Any]) -> dict[str, Any]:
     return masked | spelled | {"result_is_json": not isinstance(masked["result"], str | None)}
 
 
-def from_flat(row: Mapping[str, Any]) -> Event:
+def from_flat(row: Mapping[str, Any]) -> Draft:
     """Raises ValueError, LookupError or TypeError for a row that is no event."""
     moment: datetime | None = stored_time(row["time"])
-    event = Event(
+    event = Draft(
         str(row["kind"]), str(row["thread_id"]), int(row["turn"]), int(row["seq"]), epoch_seconds(moment), "", ""
     )
     for name in ("path", "name", "call_id", "outcome", "stop_reason", "agent", "ending"):
@@ -97,7 +97,7 @@ def from_flat(row: Mapping[str, Any]) -> Event:
     event.result = json.loads(row["result"]) if row.get("result_is_json") else row.get("result")
     event.metadata = dict(parsed(row["metadata"])) if row.get("metadata") else None
     written = parsed(row.get("notes")) or ()
-    event.notes = tuple(Note(note) for note in written if note in list(Note))
+    event.notes = tuple(note for note in Note if NOTE_WORDS[note] in written)
     if row.get("text") is not None and event.kind == STEP:
         event.writes = dict(parsed(row["text"]))
     elif row.get("text") is not None:

@@ -1,7 +1,8 @@
 """Why a model stopped, in every provider's words."""
 
+from .drafts import Draft
 from .messages import Message
-from .records import Event, Note
+from .records import Note
 
 _REASONS = {
     Note.CUT: "length max_tokens max_output_tokens model_length model_context_window_exceeded token_limit incomplete",
@@ -13,7 +14,7 @@ _NO_REPLY = {Note.NOT_A_MODEL_CALL, Note.MORE_TOKENS}
 _NOTES = {reason: note for note, reasons in _REASONS.items() for reason in reasons.split()}
 
 
-def note_stop(reply: Event) -> None:
+def note_stop(reply: Draft) -> None:
     """Marks a finished reply that was cut, filtered, malformed or empty. Text that is None was not recorded."""
     if note := _by_reason(reply.stop_reason):
         reply.notes = (note, *(other for other in reply.notes if other is not note))

@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -24,12 +24,14 @@ _TEXT_BLOCK = 1 << 15  # characters: it stays in the processor's cache
 _LINES_BUFFER = 1 << 23  # a batch of spans fits: `readline` is several times slower on a line that does not
 
 
-@dataclass
-class Skip:
+@dataclass(frozen=True)
+class Doubt:
+    """Something that was skipped, hidden or not understood."""
+
     reason: str
     loses_data: bool  # what was skipped may have held the very thing that is looked for
     first: str
-    count: int = 0
+    count: int = 1
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.count:,} (first at {self.first})"
@@ -39,12 +41,15 @@ class Skip:
 class Skipped:
     """What a reader passed over: for each reason, how often and where first."""
 
-    found: dict[str, Skip] = field(default_factory=dict)
+    found: dict[str, Doubt] = field(default_factory=dict)
 
     def add(self, reason: str, where: str, count: int = 1, *, loses_data: bool = True) -> None:
-        skip = self.found.setdefault(reason, Skip(reason, loses_data, where))
-        skip.count += count
-        skip.loses_data |= loses_data
+        earlier = self.found.get(reason) or Doubt(reason, loses_data, where, count=0)
+        self.found[reason] = Doubt(reason, earlier.loses_data or loses_data, earlier.first, earlier.count + count)
+
+    def add_doubts(self, doubts: Iterable[Doubt]) -> None:
+        for doubt in doubts:
+            self.add(doubt.reason, doubt.first, doubt.count, loses_data=doubt.loses_data)
 
     @contextlib.contextmanager
     def if_damaged(self, what: str, where: str) -> Iterator[None]:
@@ -60,10 +65,9 @@ class Skipped:
         self.add(f"{what} that are damaged", f"{where}: {describe(error)[:200]}")
 
     def update(self, other: "Skipped") -> None:
-        for skip in other.found.values():
-            self.add(skip.reason, skip.first, skip.count, loses_data=skip.loses_data)
+        self.add_doubts(other.found.values())
 
-    def lost(self) -> list[Skip]:
+    def lost(self) -> list[Doubt]:
         return [skip for skip in self.found.values() if skip.loses_data]
 
     def lines(self) -> list[str]:

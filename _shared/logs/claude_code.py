@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ..events.drafts import Draft
 from ..events.ledger import Conversation, Location
 from ..events.messages import Message
 from ..events.parser import read_message
-from ..events.records import Event, Note
+from ..events.records import Note
 from ..events.usage import Usage
 from .log import Line, Log
 
@@ -37,7 +38,7 @@ class ClaudeCode:
     def __init__(self, log: Log) -> None:
         self.log = log
         self.ledger = log.ledger
-        self.recent: dict[int, Event] = {}
+        self.recent: dict[int, Draft] = {}
         self.outputs: dict[int, int] = {}  # the output tokens of each reply so far
         self.calls: set[int] = set()
         self.copied: set[str | None] = set()  # calls met again, whose results will be too
@@ -119,7 +120,7 @@ class ClaudeCode:
         if reply:
             self.ledger.extend(conversation, reply, message, at)
 
-    def _more_tokens(self, conversation: Conversation, message: Message, at: Location, output: int) -> Event:
+    def _more_tokens(self, conversation: Conversation, message: Message, at: Location, output: int) -> Draft:
         """For a reply that was given already, and of which a later copy is more complete."""
         reply = self.ledger.reply(conversation, at, message.model, Usage(0, 0, 0, output))
         reply.note(Note.MORE_TOKENS)

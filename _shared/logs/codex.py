@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..display.values import fields_of
+from ..events.drafts import Draft
 from ..events.ledger import Conversation, Location
 from ..events.messages import Message
 from ..events.parser import read_message
-from ..events.records import SUMMARY, Event
+from ..events.records import SUMMARY
 from ..events.usage import Usage, usage_of
 from .log import Line, Log
 
@@ -25,7 +26,7 @@ class _Rollout:
     has_id: bool = False
     model: str | None = None
     total: Usage | None = None
-    reply: Event | None = None  # its usage comes after its items
+    reply: Draft | None = None  # its usage comes after its items
     is_answered: bool = False
     is_counted: bool = False  # by a record, so the next total says nothing new
     met: Counter[int] = field(default_factory=Counter)
@@ -69,7 +70,7 @@ class Codex:
         for fork, parent in self.parents.items():
             if parent not in self.families:
                 reason = "sessions forked from one that was not read, whose replayed calls and tokens count as theirs"
-                self.log.notes.skipped.add(
+                self.log.coverage.skipped.add(
                     reason, f"{fork}, whose forked_from_id is {parent}; give --file that log too"
                 )
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ..events.records import Event
+from ..events.drafts import Draft
 from ..files.inputs import InputFile
 from .columns import Row, find_columns, is_activity
 from .rows import Rows
@@ -32,11 +32,11 @@ def find_header(head: str, mapping: Mapping[str, str]) -> Header | None:
     return None
 
 
-def csv_events(rows: Rows, file: InputFile, stream: io.BufferedReader, header: Header) -> Iterator[Iterable[Event]]:
+def csv_events(rows: Rows, file: InputFile, stream: io.BufferedReader, header: Header) -> Iterator[Iterable[Draft]]:
     csv.field_size_limit(min(file.limit, 2**31 - 1))  # a context bomb is far over the default
-    rows.notes.forms.add("CSV")
+    rows.coverage.forms.add("CSV")
     rows.has_decimal_commas = header.separator != ","
-    skipped, place, lines = rows.notes.skipped, f"{file.name}:", _lines(file, stream)
+    skipped, place, lines = rows.coverage.skipped, f"{file.name}:", _lines(file, stream)
     above = itertools.islice(lines, header.line - 1)
     if titles := sum(bool(line.strip(f"{header.separator} \r\n")) for line in above):
         skipped.add("lines above the header", f"{place}1", titles, loses_data=False)

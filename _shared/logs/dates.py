@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import times
 from ..errors import WrongCall
-from ..events.notes import Notes
+from ..events.coverage import Coverage
 
 _CLOCK = (
     r"(?:[T ,]+(?:at )?(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*([AP]M)?\s*(Z"
@@ -20,8 +20,8 @@ _from_iso = datetime.fromisoformat
 
 
 class Dates:
-    def __init__(self, notes: Notes, zone: tzinfo | None = None, order: str | None = None) -> None:
-        self.notes = notes
+    def __init__(self, coverage: Coverage, zone: tzinfo | None = None, order: str | None = None) -> None:
+        self.coverage = coverage
         self.zone = zone
         self.order = order  # dmy or mdy: as given, or as an earlier date has shown
 
@@ -40,13 +40,13 @@ class Dates:
             if value == "":
                 return None
             if (found := self._other(value, where)) is None:
-                self.notes.skipped.add("times that cannot be read", f"{where}: {str(value)[:40]!r}")
+                self.coverage.skipped.add("times that cannot be read", f"{where}: {str(value)[:40]!r}")
                 return None
             moment = found
         if moment.tzinfo is None:
             if self.zone is None:
-                self.notes.has_times_without_zone = True
-                self.notes.remark("times without a zone are read as UTC; --timezone names another")
+                self.coverage.has_times_without_zone = True
+                self.coverage.remark("times without a zone are read as UTC; --timezone names another")
             moment = moment.replace(tzinfo=self.zone or UTC)
         return moment.timestamp()
 

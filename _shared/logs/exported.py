@@ -3,8 +3,9 @@
 from typing import Any
 
 from ..errors import Unreadable
-from ..events.notes import Ability
-from ..events.records import ASSISTANT, STEP, Event
+from ..events.coverage import Ability
+from ..events.drafts import Draft
+from ..events.records import ASSISTANT, STEP
 from ..events.serial import FORMAT, FORMAT_KEY, from_flat
 from .log import Line, Log
 
@@ -13,7 +14,7 @@ class Exported:
     def __init__(self, log: Log) -> None:
         self.log = log
         self.thread_id = ""
-        self.replies: dict[int, Event] = {}  # of that thread, by seq
+        self.replies: dict[int, Draft] = {}  # of that thread, by seq
 
     def take(self, document: Any, line: Line) -> bool:
         if not isinstance(document, dict) or FORMAT_KEY not in document:
@@ -25,7 +26,7 @@ class Exported:
             event = from_flat(document)
             reply_seq = int(document.get("reply_seq") or 0)
         except (ValueError, LookupError, TypeError):
-            self.log.notes.skipped.add("exported events that are damaged", str(line))
+            self.log.coverage.skipped.add("exported events that are damaged", str(line))
             return True
         if event.thread_id != self.thread_id:
             self.thread_id = event.thread_id
@@ -33,7 +34,7 @@ class Exported:
         if event.kind == ASSISTANT:
             self.replies[event.seq] = event
         elif event.kind == STEP:
-            self.log.notes.can_tell |= {Ability.STEPS, Ability.DUE_STEPS, Ability.RAISED_ERRORS, Ability.INTERRUPTS}
+            self.log.coverage.can_tell |= {Ability.STEPS, Ability.DUE_STEPS, Ability.RAISED_ERRORS, Ability.INTERRUPTS}
         event.asked_by = self.replies.get(reply_seq)
         self.log.ledger.complete.append(event)
         return True

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..errors import DAMAGE
-from ..events.records import TOOL, Event
+from ..events.drafts import Draft
+from ..events.records import TOOL
 from ..files.inputs import InputFile
 from ..files.json_stream import json_documents
 from .csv_files import csv_events, find_header
@@ -24,18 +25,18 @@ class LogFiles:
         self.readers = [(name, reader(log)) for name, reader in FORMATS]
         self.rows = Rows.of(log)
 
-    def read(self, file: InputFile, stream: io.BufferedReader) -> Iterator[Event]:
+    def read(self, file: InputFile, stream: io.BufferedReader) -> Iterator[Draft]:
         if header := find_header(stream.peek(1)[:65536].decode(errors="replace"), self.log.mapping):
             return itertools.chain.from_iterable(csv_events(self.rows, file, stream, header))
         return itertools.chain.from_iterable(self._json(file, stream))
 
-    def finish(self) -> list[Event]:
+    def finish(self) -> list[Draft]:
         for _, reader in self.readers:
             reader.finish()
         return self.rows.finish()
 
-    def _json(self, file: InputFile, stream: io.BufferedReader) -> Iterator[Iterable[Event]]:
-        documents = json_documents(file, stream, self.log.notes.skipped)
+    def _json(self, file: InputFile, stream: io.BufferedReader) -> Iterator[Iterable[Draft]]:
+        documents = json_documents(file, stream, self.log.coverage.skipped)
         if not self._is_understood(file, itertools.islice(documents, _SAMPLE)):
             return
         ledger, rows, place = self.log.ledger, self.rows, f"{file.name}:"
@@ -50,8 +51,8 @@ class LogFiles:
 
     def _is_understood(self, file: InputFile, sample: Iterable[tuple[int, Any]]) -> bool:
         """A file is in an unknown format if it speaks of calls that we cannot read, and no call got its result."""
-        ledger, notes = self.log.ledger, self.log.notes
-        held, forms = len(ledger.held), set(notes.forms)
+        ledger, coverage = self.log.ledger, self.log.coverage
+        held, forms = len(ledger.held), set(coverage.forms)
         unread, stray = ledger.unread_calls, ledger.stray_results
         for number, document in sample:
             self._take(document, Line(file.name, number))
@@ -60,20 +61,20 @@ class LogFiles:
         if not is_suspect or any(call.result is not None for call in calls) or self.log.mapping:
             return True
         del ledger.held[held:]
-        notes.forms = forms
-        notes.skipped.add("files in a format that is not known", file.name)
+        coverage.forms = forms
+        coverage.skipped.add("files in a format that is not known", file.name)
         return False
 
     def _take(self, document: Any, line: Line) -> None:
         try:
             self._read(document, line)
         except DAMAGE as error:
-            self.log.notes.skipped.add_damaged("lines", str(line), error)
+            self.log.coverage.skipped.add_damaged("lines", str(line), error)
 
     def _read(self, document: Any, line: Line) -> None:
         for name, reader in self.readers:
             if reader.take(document, line):
-                self.log.notes.forms.add(name)
+                self.log.coverage.forms.add(name)
                 return
         items, rest = _unwrapped(document)
         is_message = isinstance(document, dict) and isinstance(document.get("content", document.get("message")), str)

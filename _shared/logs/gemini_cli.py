@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from ..events.coverage import Ability
 from ..events.ledger import Conversation, Location
 from ..events.messages import Fields, Message, ToolResult, as_id
-from ..events.notes import Ability
 from ..events.parser import read_message
 from ..events.records import DECLINED, ERROR
 from ..events.usage import Usage, count
@@ -30,7 +30,7 @@ class GeminiCli:
                 self.finish()
             self.file = line.file
             self.session = str(document["sessionId"])
-            self.log.notes.can_tell |= {Ability.RAISED_ERRORS}
+            self.log.coverage.can_tell |= {Ability.RAISED_ERRORS}
         elif line.file != self.file:
             return False
         # Messages that `$rewindTo` takes back stay: their calls ran, and were paid for.

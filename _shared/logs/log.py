@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from ..events.coverage import Coverage
+from ..events.drafts import Recorded
 from ..events.ledger import Conversation, Ledger
-from ..events.notes import Notes
 from .dates import Dates
 
 if TYPE_CHECKING:
@@ -23,16 +24,17 @@ class Line(NamedTuple):
 
 @dataclass
 class Log:
-    notes: Notes
+    coverage: Coverage
     dates: Dates
     mapping: Mapping[str, str]  # of fields to the user's columns
     with_metadata: bool = False  # a row's other columns are its metadata
     columns: dict[str, str] = field(default_factory=dict)  # those that were used
     conversations: dict[str, Conversation] = field(default_factory=dict)
+    recorded: dict[str, Recorded] = field(default_factory=dict)  # by thread, where the log says how it stands
     rows: "Rows | None" = None
 
     def __post_init__(self) -> None:
-        self.ledger = Ledger(self.notes)
+        self.ledger = Ledger(self.coverage)
 
     def conversation(self, thread_id: str, agent: str | None = None) -> Conversation:
         if thread_id not in self.conversations:

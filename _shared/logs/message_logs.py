@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ..events.drafts import Draft
 from ..events.ledger import Conversation, Location
 from ..events.messages import Message
 from ..events.parser import read_message
-from ..events.records import UNKNOWN, Event
+from ..events.records import UNKNOWN
 from ..events.usage import usage_of
 from .exchanges import REQUEST_KEYS, Response, is_message, messages_in, request_of, response_in
 from .log import Line, Log
@@ -96,7 +97,7 @@ class MessageLists:
         if last and not last.usage and (usage := usage_of(wrapper.get("usage"))):
             last.usage = usage
             last.time = last.time or time
-            self.log.notes.remark("usage that stands beside a message list is counted at its last reply")
+            self.log.coverage.remark("usage that stands beside a message list is counted at its last reply")
         return True
 
     def finish(self) -> None:
@@ -114,7 +115,7 @@ class MessageLists:
 
     def _add_items(
         self, conversation: Conversation, items: list[_Item], whole: Location, wrapper: Mapping[str, Any]
-    ) -> Event | None:
+    ) -> Draft | None:
         """Gives the last reply. In the Responses API one reply is several items in a row."""
         last, is_open = None, False
         for number, fields, message in items:

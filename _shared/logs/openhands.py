@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..events.coverage import Ability
+from ..events.drafts import Draft
 from ..events.ledger import Conversation, Location
 from ..events.messages import Fields, Message, ToolResult, as_id, first, plain
-from ..events.notes import Ability
 from ..events.parser import read_message
-from ..events.records import DECLINED, ERROR, SUMMARY, Event
+from ..events.records import DECLINED, ERROR, SUMMARY
 from ..events.usage import Usage, usage_of
 from .log import Line, Log, objects_in
 
@@ -20,12 +21,12 @@ _FOLDER = re.compile(r"(?:.*?([^/]+)/)??(?:(?:events/)?event-\d+-[^/]*|base_stat
 @dataclass
 class _Chat:
     conversation: Conversation
-    reply: Event | None = None  # the calls of one reply are an event each
+    reply: Draft | None = None  # the calls of one reply are an event each
     response_id: Any = None
     usages: dict[Any, tuple[str | None, Usage]] = field(default_factory=dict)  # by response id, from base_state.json
     totals: dict[str, Usage] = field(default_factory=dict)  # running, for each of its models
     call_ids: dict[str | None, str | None] = field(default_factory=dict)  # by the id of the action's event
-    counted: Event | None = None  # a reply of which only the usage has come
+    counted: Draft | None = None  # a reply of which only the usage has come
 
 
 class OpenHands:
@@ -45,7 +46,7 @@ class OpenHands:
         if not (is_state or kind in _KINDS or name in self.chats):
             return False
         chat = self.chats.setdefault(name, _Chat(self.log.conversation(name)))
-        self.log.notes.can_tell |= {Ability.RAISED_ERRORS}
+        self.log.coverage.can_tell |= {Ability.RAISED_ERRORS}
         at = Location(self.log.dates.seconds(document.get("timestamp"), line.file), str(line), "")
         if is_state:
             _keep_usages(chat, document["stats"])

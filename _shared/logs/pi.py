@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from ..events.coverage import Ability
 from ..events.ledger import Conversation, Location
 from ..events.messages import Fields, as_id
-from ..events.notes import Ability
 from ..events.parser import read_message
 from ..events.records import ERROR, SUMMARY, SYSTEM, Note
 from ..events.usage import usage_of
@@ -27,7 +27,7 @@ class Pi:
         if document["type"] == "session" and document.keys() >= {"id", "cwd"}:
             self.file = line.file
             self.session = str(document["id"])
-            self.log.notes.can_tell |= {Ability.RAISED_ERRORS}
+            self.log.coverage.can_tell |= {Ability.RAISED_ERRORS}
             return True
         if line.file != self.file:
             return False

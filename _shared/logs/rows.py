@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import DAMAGE
+from ..events.drafts import Draft
 from ..events.ledger import Conversation, Location
 from ..events.messages import as_id
-from ..events.records import OK, TOOL, UNANSWERED, UNKNOWN, Event, Note
+from ..events.records import OK, TOOL, UNANSWERED, UNKNOWN, Note
 from ..events.usage import Usage, usage_of
 from ..files.json_stream import parsed
 from .columns import USUAL, Row, find_columns, is_activity
@@ -35,7 +36,7 @@ class Shape:
 class Rows:
     def __init__(self, log: Log) -> None:
         self.log = log
-        self.notes = log.notes
+        self.coverage = log.coverage
         self.ledger = log.ledger
         self.known_shapes: dict[tuple[str, ...], Shape] = {}
         self.count = 0
@@ -43,7 +44,7 @@ class Rows:
         self.replies: dict[int, bool] = {}  # whether each has had its tokens
         self.has_decimal_commas = False
         self.has_late_results = False
-        self.without_result: deque[Event] = deque()  # in rows that have no column for one
+        self.without_result: deque[Draft] = deque()  # in rows that have no column for one
         self.unusual_status: str | None = None
 
     @staticmethod
@@ -58,7 +59,7 @@ class Rows:
         if not is_activity(columns):
             return None
         self.log.columns = columns | self.log.columns
-        self.notes.is_unordered = True
+        self.coverage.is_unordered = True
         paths = {field: column.split(".") for field, column in columns.items() if column not in names}
         roots = {field: paths[field][0] if field in paths else column for field, column in columns.items()}
         flat = operator.itemgetter(*(names.index(roots[field]) if field in roots else -1 for field in USUAL))
@@ -78,7 +79,7 @@ class Rows:
         try:
             self._add(shape, values, place, position)
         except DAMAGE as error:
-            self.notes.skipped.add_damaged("rows", f"{place}{position}", error)
+            self.coverage.skipped.add_damaged("rows", f"{place}{position}", error)
 
     def _add(self, shape: Shape, values: Sequence[Any], place: str, position: int | str) -> None:
         row = shape.read(values)
@@ -98,9 +99,9 @@ class Rows:
         elif row.tool:
             self._call(conversation, row, shape, at, reply)
         elif reply is None and row.reply_id is None:
-            self.notes.skipped.add("rows with neither a tool nor tokens", f"{place}{position}", loses_data=False)
+            self.coverage.skipped.add("rows with neither a tool nor tokens", f"{place}{position}", loses_data=False)
 
-    def finish(self) -> list[Event]:
+    def finish(self) -> list[Draft]:
         """The events that were still held back."""
         self._give_up(len(self.without_result))
         events = self.ledger.drain(everything=True)
@@ -111,14 +112,14 @@ class Rows:
         columns, mapping = self.log.columns, self.log.mapping
         if not columns:
             return
-        self.notes.remark("columns: " + ", ".join(f"{key}={columns[key]}" for key in USUAL if key in columns))
+        self.coverage.remark("columns: " + ", ".join(f"{key}={columns[key]}" for key in USUAL if key in columns))
         for field in mapping.keys() - columns.keys():
             if mapping[field]:
-                self.notes.remark(f"no column {mapping[field]!r} was found for {field}")
+                self.coverage.remark(f"no column {mapping[field]!r} was found for {field}")
         if columns.keys().isdisjoint(("input_tokens", "output_tokens", "usage")):
-            self.notes.lacks["rows with no column for tokens"] = self.count
+            self.coverage.lacks["rows with no column for tokens"] = self.count
         if "run" not in columns:
-            self.notes.remark("no column names the thread, so all rows are one; --column run=NAME names it")
+            self.coverage.remark("no column names the thread, so all rows are one; --column run=NAME names it")
 
     def _seconds(self, row: Row, place: str, position: int | str) -> float | None:
         if (spelled := row.milliseconds if row.seconds is None else row.seconds) is None:
@@ -126,7 +127,7 @@ class Rows:
         seconds = seconds_of(row, self.has_decimal_commas)
         if seconds is None and str(spelled).strip().lower() not in NOTHING:
             where = f"{place}{position}: {str(spelled)[:40]!r}"
-            self.notes.skipped.add("durations that cannot be read", where, loses_data=False)
+            self.coverage.skipped.add("durations that cannot be read", where, loses_data=False)
         return seconds
 
     def _conversation(self, row: Row, place: str) -> Conversation:
@@ -141,7 +142,7 @@ class Rows:
             conversation.turn = int(spelled) if is_number else self.turns.setdefault(spelled, len(self.turns) + 1)
         return conversation
 
-    def _reply(self, conversation: Conversation, row: Row, shape: Shape, at: Location) -> Event | None:
+    def _reply(self, conversation: Conversation, row: Row, shape: Shape, at: Location) -> Draft | None:
         has_tokens = row.input_tokens is not None or row.output_tokens is not None or row.usage is not None
         if not (has_tokens or row.text is not None or (row.model and not row.tool)):
             return None
@@ -169,14 +170,14 @@ class Rows:
             number = None if value is None else token_count(value)
             if number is None and value is not None and str(value).strip().lower() not in NOTHING:
                 where = f"{at.place}{at.position}: {str(value)[:40]!r}"
-                self.notes.skipped.add("token counts that cannot be read", where)
+                self.coverage.skipped.add("token counts that cannot be read", where)
             counts.append(number)
         given, read, written, made = counts
         if shape.cache_is_apart and given is not None:
             given += (read or 0) + (written or 0)
         return Usage.reported(given, read, written, made)
 
-    def _call(self, conversation: Conversation, row: Row, shape: Shape, at: Location, reply: Event | None) -> None:
+    def _call(self, conversation: Conversation, row: Row, shape: Shape, at: Location, reply: Draft | None) -> None:
         call = self.ledger.event(conversation, TOOL, at, str(row.tool))
         call.call_id = as_id(row.call_id)
         call.arguments = parsed(row.arguments)
@@ -200,7 +201,7 @@ class Rows:
                 self.log.conversation(call.thread_id).open.answer(call.call_id)
                 call.outcome = UNANSWERED if self.has_late_results else UNKNOWN
 
-    def _settle(self, call: Event, row: Row, at: Location) -> None:
+    def _settle(self, call: Draft, row: Row, at: Location) -> None:
         call.result, call.outcome, call.exit_code = ending_of(row)
         call.seconds = at.seconds
         if at.seconds is None and call.time and at.time and at.time > call.time:
@@ -208,7 +209,7 @@ class Rows:
         is_open_to_doubt = row.status is not None and call.outcome in (OK, UNANSWERED) and call.exit_code is None
         if is_open_to_doubt and (word := unusual_status(row.status)):
             self.unusual_status = self.unusual_status or word
-            self.notes.lacks[f"outcomes for a status that is not a usual one, such as {self.unusual_status!r}"] += 1
+            self.coverage.lacks[f"outcomes for a status that is not a usual one, such as {self.unusual_status!r}"] += 1
             call.outcome = UNKNOWN
 
 

@@ -9,7 +9,7 @@ from ..databases.postgres import Postgres, identifier
 from ..databases.tables import Table, find_table
 from ..display.text import listed
 from ..errors import WrongCall
-from ..events.records import Event
+from ..events.drafts import Draft
 from ..events.selection import Selection
 from .columns import find_columns
 from .log import Log
@@ -26,7 +26,7 @@ _FEWEST_ROWS = 10
 _ANY_LENGTH = {"character": "bpchar", "bit": "varbit"}  # a cast to the bare name would keep one character
 
 
-def read_table(database: Postgres, name: str, log: Log, selection: Selection) -> Iterator[Event]:
+def read_table(database: Postgres, name: str, log: Log, selection: Selection) -> Iterator[Draft]:
     table, rows = find_table(database, name), Rows.of(log)
     timed = [column for column, kind in table.columns.items() if kind.startswith("timestamp")]
     if len(timed) == 1 and "time" not in log.mapping and "time" not in find_columns(table.columns, log.mapping):
@@ -40,14 +40,14 @@ def read_table(database: Postgres, name: str, log: Log, selection: Selection) ->
             "name those that it has: --column tool=NAME arguments=NAME "
             "result=NAME run=NAME time=NAME input_tokens=NAME",
         )
-    log.notes.forms.add("Postgres table")
+    log.coverage.forms.add("Postgres table")
     if database.query(_ROWS_ARE_FILTERED, [table.oid])[0][0]:
-        log.notes.hidden = f"row-level security may hide rows of {table.name} from this role"
+        log.coverage.hidden = f"row-level security may hide rows of {table.name} from this role"
     values = {column: identifier(column) for column in names}
     time = fields.get("time", "")
     if table.columns.get(time) == "timestamp without time zone":
         zone = str(log.dates.zone or database.query("SHOW TimeZone")[0][0])
-        log.notes.remark(f"{time} has no zone, and is read as {zone}; --timezone names another")
+        log.coverage.remark(f"{time} has no zone, and is read as {zone}; --timezone names another")
         database.use_time_zone(zone)
         values[time] += "::timestamptz"
     key = f"concat_ws(',', {', '.join(map(identifier, table.key))})" if table.key else "NULL"

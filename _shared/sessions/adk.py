@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from ..events.coverage import Ability, Coverage
+from ..events.drafts import Draft
 from ..events.ledger import Location
 from ..events.messages import Message
-from ..events.notes import Ability, Notes
 from ..events.parser import read_message
-from ..events.records import STEP, SUMMARY, Event
+from ..events.records import STEP, SUMMARY
 from ..events.usage import usage_of
 from .session import Decoder, Listing, Session, loaded
 from .tables import Table, beside, moment_of, newest_first
@@ -42,7 +43,7 @@ class Store:
         )
         if not self.is_json:
             self.cannot_tell += "; schema 0 has no raised errors, and keeps state changes and rewinds in a pickle"
-        self.decoder = Decoder("google-adk", "google.adk.events:Event", _decode) if self.is_json else Decoder()
+        self.decoder = Decoder("google-adk", "google.adk.events:Draft", _decode) if self.is_json else Decoder()
 
     @cached_property
     def can_tell(self) -> frozenset[Ability]:
@@ -55,7 +56,7 @@ class Store:
     def threads(self) -> Listing:
         return newest_first([(name, moment_of(row[3])) for name, row in self._sessions.items()])
 
-    def read(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Session]:
+    def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Session]:
         names = defaultdict(list)
         for name in thread_ids:
             names[self._sessions[name][2]].append(name)
@@ -70,7 +71,7 @@ class Store:
             own_states = {(app, user): state for app, user, state in next(states)[1]}
             for name in names[session_id]:
                 app, user = self._sessions[name][:2]
-                session = Session(name, notes)
+                session = Session(name, coverage)
                 session.conversation.metadata = {"app_name": app, "user_id": user}
                 with session.being_read():
                     session.state = {**self._shared_state.get((app,), {}), **self._shared_state.get((app, user), {})}
@@ -109,7 +110,7 @@ def _decode(kind: Any, data: Any) -> Any:
 
 def _add_events(session: Session, events: Sequence[Any]) -> None:
     undone = _rewound(events)
-    questions: dict[Any, Event] = {}  # those that are open, by their call's id
+    questions: dict[Any, Draft] = {}  # those that are open, by their call's id
     for number, event in enumerate(events):
         if event is None:
             session.skip("events that are not JSON")
@@ -126,7 +127,7 @@ def _add_events(session: Session, events: Sequence[Any]) -> None:
         session.ask_for_open_calls()
 
 
-def _add_content(session: Session, event: Mapping[str, Any], questions: dict[Any, Event], at: Location) -> None:
+def _add_content(session: Session, event: Mapping[str, Any], questions: dict[Any, Draft], at: Location) -> None:
     content = event.get("content") or {}
     message = read_message({"role": "model", **content}) if content.get("parts") else None
     message = message or Message("assistant")

@@ -5,15 +5,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ..display.values import as_text
+from ..events.coverage import Ability, Coverage
 from ..events.messages import Message
-from ..events.notes import Ability, Notes
 from ..events.parser import read_message
-from ..events.records import FINISHED, NO_OUTCOME
+from ..events.records import Status
 from ..events.usage import Usage, count, usage_of
 from .session import Decoder, Listing, Session, loaded
 from .tables import Table, beside, moment_of, newest_first
 
-_ENDINGS = {"COMPLETED": FINISHED, "CANCELLED": NO_OUTCOME, "RUNNING": NO_OUTCOME, "PENDING": NO_OUTCOME}
+_ENDINGS = {
+    "COMPLETED": Status.FINISHED,
+    "CANCELLED": Status.NO_OUTCOME,
+    "RUNNING": Status.NO_OUTCOME,
+    "PENDING": Status.NO_OUTCOME,
+}
 _NAMES = ("agent_name", "team_name", "workflow_name", "agent_id", "team_id")
 _CACHE_APART = ("Anthropic", "AwsBedrock", "VertexAI")
 _DELEGATING = ("delegate_", "transfer_task", "forward_task")
@@ -43,13 +48,13 @@ class Store:
         rows = self.table.rows(["session_id", "updated_at", "created_at"])
         return newest_first([(name, moment_of(updated or created)) for name, updated, created in rows])
 
-    def read(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Session]:
+    def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Session]:
         own_rows = self.runs.of_threads("session_id", thread_ids, ["run_data"], ["run_index"]) if self.runs else None
         columns = ["session_data", *map(self.table.first, ("user_id", "metadata", "runs"))]
         for thread_id, rows in self.table.of_threads("session_id", thread_ids, columns):
             stored = [loaded(data) for (data,) in next(own_rows)[1]] if own_rows else []
             for data, user_id, metadata, listed in rows:
-                session = Session(thread_id, notes)
+                session = Session(thread_id, coverage)
                 with session.being_read():
                     session.state = (loaded(data) or {}).get("session_state") or {}
                     about = {**({"user_id": user_id} if user_id else {}), **(loaded(metadata) or {})}

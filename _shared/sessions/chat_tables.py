@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..events.notes import Ability, Notes
+from ..events.coverage import Ability, Coverage
 from ..events.parser import read_message
 from .session import Decoder, Listing, Session, loaded
 from .tables import Table
@@ -38,9 +38,9 @@ class Store:
     def threads(self) -> Listing:
         return self.table.listing("session_id", self.time, "id")
 
-    def read(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Session]:
+    def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Session]:
         for thread_id, rows in self.table.of_threads("session_id", thread_ids, ["message", self.time], ["id"]):
-            session = Session(thread_id, notes)
+            session = Session(thread_id, coverage)
             with session.being_read():
                 for text, time in rows:
                     message = read_message(self.decoder(loaded(text)))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..events.notes import Ability, Notes
+from ..events.coverage import Ability, Coverage
 from ..files.decoding import unicode_in
 from ..files.inputs import InputFile, Skipped, as_text
 from ..files.json_stream import json_documents
@@ -81,10 +81,10 @@ class Store:
         written = {name: max(file.path.stat().st_mtime for file in files) for name, files in self.files.items()}
         return newest_first([(name, from_epoch(time)) for name, time in written.items()])
 
-    def read(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Session]:
+    def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Session]:
         for thread_id in thread_ids:
-            session = Session(thread_id, notes)
-            documents = [(file.path, it) for file in self.files[thread_id] for it in _documents(file, notes.skipped)]
+            session = Session(thread_id, coverage)
+            documents = [(file.path, it) for file in self.files[thread_id] for it in _documents(file, coverage.skipped)]
             with session.being_read():
                 self.form.add(session, documents, self.decoder)
             yield session

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ..events.notes import Ability, Notes
+from ..events.coverage import Ability, Coverage
+from ..events.drafts import Draft
 from ..events.parser import read_message
-from ..events.records import ASSISTANT, Event
+from ..events.records import ASSISTANT
 from ..events.usage import total, usage_of
 from .session import Decoder, Listing, Session, loaded
 from .tables import Table, beside
@@ -34,7 +35,7 @@ class Store:
     def threads(self) -> Listing:
         return self.table.listing("session_id", self.table.first("created_at"), "id")
 
-    def read(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Session]:
+    def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Session]:
         counts = [
             "branch_id",
             "user_turn_number",
@@ -51,7 +52,7 @@ class Store:
             placed = next(branches)[1] if branches else ()
             on_main = {id_ for id_, branch in placed if branch == _MAIN}
             aside = {id_: branch for id_, branch in placed if id_ not in on_main}
-            session = Session(thread_id, notes)
+            session = Session(thread_id, coverage)
             with session.being_read():
                 _add_items(session, ((loaded(data), time) for id_, data, time in rows if id_ not in aside))
                 session.ask_for_open_calls()
@@ -89,7 +90,7 @@ def read_run_state(session: Session, document: Any) -> None:
         session.ask_for_open_calls()
 
 
-def _add_items(session: Session, items: Iterable[tuple[Any, Any]]) -> Event | None:
+def _add_items(session: Session, items: Iterable[tuple[Any, Any]]) -> Draft | None:
     """One reply is several items in a row. A run's rows are written together, so their times give no durations."""
     last = open_reply = None
     for item, time in items:

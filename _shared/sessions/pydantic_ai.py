@@ -8,10 +8,10 @@ from typing import Any
 
 from ..display.values import as_text
 from ..errors import SkillError
+from ..events.coverage import Ability, Coverage
 from ..events.ledger import Location
 from ..events.messages import Message
-from ..events.notes import Ability, Notes
-from ..events.records import DECLINED, FINISHED
+from ..events.records import DECLINED, Status
 from ..events.usage import usage_of
 from .session import Decoder, Listing, Session, loaded, seconds_of
 from .tables import Table
@@ -75,7 +75,7 @@ class Store:
     def threads(self) -> Listing:
         return self.table.listing(self.key, self.time, self.order) if self.key else [(self.table.name, None)]
 
-    def read(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Session]:
+    def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Session]:
         if self.key:
             threads: Iterable[Any] = self.table.of_threads(self.key, thread_ids, [self.column], [self.order])
         else:
@@ -84,7 +84,7 @@ class Store:
                 for name in thread_ids
             ]
         for thread_id, rows in threads:
-            session = Session(thread_id, notes)
+            session = Session(thread_id, coverage)
             with session.being_read():
                 add_lists(session, (loaded(value) for (value,) in rows), self.decoder)
             yield session
@@ -151,7 +151,7 @@ def _add_result(session: Session, part: Mapping[str, Any], at: Location) -> None
     call = session.ledger.answer(session.conversation, message.results[0], at)
     if call and outcome in ("denied", "skipped"):
         call.outcome = DECLINED
-    session.ending = FINISHED if part.get("content") == "Final result processed." else None
+    session.ending = Status.FINISHED if part.get("content") == "Final result processed." else None
 
 
 def _mark(message: Mapping[str, Any]) -> tuple[Any, ...]:

@@ -13,21 +13,22 @@ from typing import Any, Protocol
 
 from ..display.values import as_text
 from ..errors import DAMAGE
+from ..events.coverage import Ability, Coverage
+from ..events.drafts import Draft
 from ..events.ledger import Conversation, Ledger, Location
 from ..events.messages import Message
-from ..events.notes import Ability, Notes
-from ..events.records import ERROR, FAILED, INTERRUPT, INTERRUPTED, OK, RESUME, UNANSWERED, Event, Note
+from ..events.records import ERROR, INTERRUPT, OK, RESUME, UNANSWERED, Note, Status
 from ..times import epoch_seconds, stored_time
 
 Listing = list[tuple[str, datetime | None]]  # thread ids with their last activity, newest first
 
 
 class Session:
-    def __init__(self, thread_id: str, notes: Notes) -> None:
+    def __init__(self, thread_id: str, coverage: Coverage) -> None:
         self.thread_id = thread_id
-        self.notes = notes
+        self.coverage = coverage
         self.conversation = Conversation(thread_id)
-        self.ledger = Ledger(notes)
+        self.ledger = Ledger(coverage)
         self.state: dict[str, Any] = {}
         self.ending: str | None = None  # where the store records it
         self.position = 0
@@ -37,7 +38,7 @@ class Session:
         self.position += 1
         return Location(seconds_of(time), "message ", self.position, seconds)
 
-    def add(self, message: Message | None, at: Location, *, starts_turns: bool = True) -> Event | None:
+    def add(self, message: Message | None, at: Location, *, starts_turns: bool = True) -> Draft | None:
         if message is None:
             self.skip("stored messages in no known form")
             return None
@@ -45,7 +46,7 @@ class Session:
         return self.ledger.add(self.conversation, message, at, starts_turns=starts_turns)
 
     def skip(self, reason: str) -> None:
-        self.notes.skipped.add(reason, f"{self.thread_id!r}, message {self.position}")
+        self.coverage.skipped.add(reason, f"{self.thread_id!r}, message {self.position}")
         self._lose_a_record()
 
     @contextlib.contextmanager
@@ -54,7 +55,7 @@ class Session:
         try:
             yield
         except DAMAGE as error:
-            self.notes.skipped.add_damaged("sessions", repr(self.thread_id), error)
+            self.coverage.skipped.add_damaged("sessions", repr(self.thread_id), error)
             self._lose_a_record()
 
     def _lose_a_record(self) -> None:
@@ -66,22 +67,22 @@ class Session:
         error = self.ledger.event(self.conversation, ERROR, at, name)
         error.text = f"{name}: {text}" if name else text
         self.conversation.has_reply = True
-        self.ending = FAILED
+        self.ending = Status.FAILED
         if blames_call and len(calls := self.open_calls()) == 1:
             calls[0].result = error.text
             calls[0].outcome = ERROR
             calls[0].note(Note.RAISED)
             error.call_id = calls[0].call_id
 
-    def ask(self, tool: str | None, question: Any, at: Location) -> Event:
+    def ask(self, tool: str | None, question: Any, at: Location) -> Draft:
         asked = self.ledger.event(self.conversation, INTERRUPT, at, tool)
         asked.path = asked.path or tool
         asked.text = as_text(question)
         asked.outcome = UNANSWERED
-        self.ending = INTERRUPTED
+        self.ending = Status.INTERRUPTED
         return asked
 
-    def answer(self, asked: Event, answer: Any, at: Location) -> None:
+    def answer(self, asked: Draft, answer: Any, at: Location) -> None:
         asked.outcome = OK
         self.ledger.event(self.conversation, RESUME, at).text = as_text(answer)
         self.ending = None
@@ -96,12 +97,12 @@ class Session:
             at = Location(call.time, call.place, call.position)
             self.ask(call.name, {"tool": call.name, "arguments": call.arguments}, at)
 
-    def open_calls(self) -> list[Event]:
+    def open_calls(self) -> list[Draft]:
         turn = self.conversation.turn
         return [call for call in self.conversation.open if call.turn == turn and call.outcome == UNANSWERED]
 
     @cached_property
-    def events(self) -> list[Event]:
+    def events(self) -> list[Draft]:
         """Once all of it is read."""
         events = self.ledger.drain(everything=True)
         if last := next((event for event in reversed(events) if event.branch is None), None):
@@ -120,7 +121,7 @@ class SessionStore(Protocol):
 
     def threads(self) -> Listing: ...
 
-    def read(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Session]: ...
+    def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Session]: ...
 
 
 class Decoder:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..events.notes import Ability
+from ..events.coverage import Ability
 from ..events.parser import read_message
 from ..events.usage import usage_of
 from .session import Decoder, Session
@@ -67,9 +67,11 @@ def _add_state(session: Session, state: Mapping[str, Any]) -> None:
     """A pause repeats the last reply and its usage, which are left out."""
     session.state |= state.get("state") or {}
     if removed := (state.get("conversation_manager_state") or {}).get("removed_message_count"):
-        session.notes.remark("the model no longer sees the oldest messages of some sessions")
+        session.coverage.remark("the model no longer sees the oldest messages of some sessions")
         if "messages" in state:
-            session.notes.skipped.add("messages that a snapshot's window has dropped", repr(session.thread_id), removed)
+            session.coverage.skipped.add(
+                "messages that a snapshot's window has dropped", repr(session.thread_id), removed
+            )
     pause = state.get("interrupt_state") or {}
     for question in pause.get("interrupts", {}).values() if pause.get("activated") else ():
         if question.get("response") is None:

@@ -9,11 +9,12 @@ from typing import Any
 
 from ..display.values import as_text
 from ..events import records
+from ..events.coverage import HIDDEN_REPLIES, Ability, Coverage
+from ..events.drafts import Draft
 from ..events.messages import ToolResult, plain
-from ..events.notes import HIDDEN_REPLIES, Ability, Notes
 from ..events.outcomes import judge, replacement
 from ..events.raised import name_and_text
-from ..events.records import ASSISTANT, ERROR, INTERRUPT, OK, RESUME, STEP, TOOL, UNANSWERED, USER, Event, Note
+from ..events.records import ASSISTANT, ERROR, INTERRUPT, OK, RESUME, STEP, TOOL, UNANSWERED, USER, Note
 from ..events.stops import note_stop
 from . import contents, conventions
 from .calls import ModelSpan, ToolSpan, model_calls, tool_calls
@@ -24,7 +25,11 @@ from .tree import Forest
 
 CAN_TELL = frozenset(Ability)
 _BATCH = 10_000  # spans that may come after a trace's root
-_ENDINGS = {Outcome.OK: records.FINISHED, Outcome.ERROR: records.FAILED, Outcome.INTERRUPTED: records.INTERRUPTED}
+_ENDINGS = {
+    Outcome.OK: records.Status.FINISHED,
+    Outcome.ERROR: records.Status.FAILED,
+    Outcome.INTERRUPTED: records.Status.INTERRUPTED,
+}
 _STEP_OUTCOMES = {Outcome.OK: OK, Outcome.ERROR: ERROR, Outcome.UNFINISHED: UNANSWERED}
 _COMMAND_FIELDS = {"graph", "update", "resume", "goto"}
 _QUESTION = re.compile(r"Interrupt\(value=(.*?), (?:id|resumable)=", re.DOTALL)
@@ -35,29 +40,27 @@ class _Thread:
     """What is kept of a thread from one batch to the next."""
 
     turns: dict[str, int] = field(default_factory=dict)  # by trace
-    questions: list[Event] = field(default_factory=list)  # that wait for their answers
-    waiting: dict[tuple[str | None, str], Event] = field(default_factory=dict)  # a resume runs them in a later trace
+    questions: list[Draft] = field(default_factory=list)  # that wait for their answers
+    waiting: dict[tuple[str | None, str], Draft] = field(default_factory=dict)  # a resume runs them in a later trace
 
 
 class SpanEvents:
-    def __init__(self, notes: Notes, own_key: str | None, mapper: Mapper | None, thread_id: str | None) -> None:
-        self.notes = notes
+    def __init__(self, coverage: Coverage, own_key: str | None, mapper: Mapper | None, thread_id: str | None) -> None:
+        self.coverage = coverage
         self.own_key = own_key
         self.mapper = mapper
         self.thread_id = thread_id
         self.threads: dict[str, _Thread] = {}
 
-    def read(self, spans: Iterable[Span]) -> Iterator[Event]:
-        self.notes.can_tell |= CAN_TELL
+    def read(self, spans: Iterable[Span]) -> Iterator[Draft]:
+        self.coverage.can_tell |= CAN_TELL
         for batch in _batches(spans):
-            for event in self._of_batch(Forest(batch)):
-                self.notes.note_lacks(event)
-                yield event
+            yield from self._of_batch(Forest(batch))
         for thread in self.threads.values():
             yield from thread.waiting.values()
             yield from thread.questions
 
-    def _of_batch(self, forest: Forest) -> Iterator[Event]:
+    def _of_batch(self, forest: Forest) -> Iterator[Draft]:
         nodes, (models, _) = Nodes(forest, self.mapper), model_calls(forest)
         names, lanes = self._thread_ids(forest), _lanes(nodes)
         runs = {name: _Run(name, self.threads.setdefault(name, _Thread()), nodes, lanes) for name in names.values()}
@@ -69,8 +72,8 @@ class SpanEvents:
             if node.span:
                 runs[names[node.span]].steps.append(node)
         for run in runs.values():
-            with self.notes.skipped.if_damaged("threads", repr(run.thread_id)):
-                yield from run.events(self.notes)
+            with self.coverage.skipped.if_damaged("threads", repr(run.thread_id)):
+                yield from run.events(self.coverage)
 
     def _thread_ids(self, forest: Forest) -> dict[Span, str]:
         """The outermost id names the run: an agent that it calls may have its own."""
@@ -95,18 +98,18 @@ class _Run:
         self.models: list[ModelSpan] = []
         self.steps: list[NodeRun] = []
         self.metadata: dict[str, dict[str, Any]] = {}  # by trace
-        self.made: dict[str, list[Event]] = defaultdict(list)  # by trace
-        self.released: list[Event] = []  # of earlier batches, which waited for something
-        self.calls: dict[Span, Event] = {}
+        self.made: dict[str, list[Draft]] = defaultdict(list)  # by trace
+        self.released: list[Draft] = []  # of earlier batches, which waited for something
+        self.calls: dict[Span, Draft] = {}
 
-    def events(self, notes: Notes) -> list[Event]:
+    def events(self, coverage: Coverage) -> list[Draft]:
         forest = Forest(self.spans)
         traces: dict[str, list[Span]] = {}
         for span in sorted(forest.spans, key=lambda span: span.start):
             traces.setdefault(span.trace_id, []).append(span)
         for spans in traces.values():
             self._begin_trace(spans, forest)
-        replies = {model: self._reply(model, forest, notes) for model in self.models}
+        replies = {model: self._reply(model, forest, coverage) for model in self.models}
         self._add_calls(forest, replies)
         inside: dict[NodeRun | None, list[NodeRun]] = {}
         for step in self.steps:
@@ -120,10 +123,10 @@ class _Run:
         made = {event for events in (self.released, *self.made.values()) for event in events}
         return sorted(made - held, key=lambda event: (event.seq, event.kind))
 
-    def _event(self, kind: str, span: Span, order: int, name: str | None = None) -> Event:
+    def _event(self, kind: str, span: Span, order: int, name: str | None = None) -> Draft:
         owner = self.nodes.owner[span]
         agent = conventions.metadata(span, "lc_agent_name") or (owner and owner.name)
-        event = Event(
+        event = Draft(
             kind,
             self.thread_id,
             self.thread.turns[span.trace_id],
@@ -164,7 +167,7 @@ class _Run:
         if asked or given:
             self._event(USER, top, top.start - 1).text = asked[-1].text if asked else as_text(given)
 
-    def _end_trace(self, spans: Sequence[Span], events: list[Event], forest: Forest) -> None:
+    def _end_trace(self, spans: Sequence[Span], events: list[Draft], forest: Forest) -> None:
         events.sort(key=lambda event: event.seq)
         questions = [event for event in events if event.kind == INTERRUPT]
         if events:
@@ -175,9 +178,9 @@ class _Run:
         outcomes = {forest.endings[span].outcome for span in spans if span.parent_id is None}
         ending = _ENDINGS.get(outcomes.pop()) if len(outcomes) == 1 else None
         if events and ending:
-            events[-1].ending = records.INTERRUPTED if questions else ending
+            events[-1].ending = records.Status.INTERRUPTED if questions else ending
 
-    def _reply(self, model: ModelSpan, forest: Forest, notes: Notes) -> Event:
+    def _reply(self, model: ModelSpan, forest: Forest, coverage: Coverage) -> Draft:
         reply = self._event(ASSISTANT, model.span, model.span.start, model.model)
         reply.seconds = model.span.seconds
         reply.usage = model.usage
@@ -185,7 +188,7 @@ class _Run:
         if forest.endings[model.span].outcome is Outcome.ERROR and not has_said:
             return reply  # LangChain makes up an empty reply to carry the provider's error
         if model.reply is None:
-            notes.lacks[HIDDEN_REPLIES] += 1
+            coverage.lacks[HIDDEN_REPLIES] += 1
             return reply
         reply.text = model.reply.text or (None if model.reply.unknown_parts else "")
         reply.requests = len(model.reply.requests)
@@ -195,8 +198,8 @@ class _Run:
         note_stop(reply)
         return reply
 
-    def _add_calls(self, forest: Forest, replies: dict[ModelSpan, Event]) -> None:
-        by_request: dict[int, Event] = {}
+    def _add_calls(self, forest: Forest, replies: dict[ModelSpan, Draft]) -> None:
+        by_request: dict[int, Draft] = {}
         edits: dict[tuple[str | None, str | None], object] = {}
         waiting = self.thread.waiting
         for number, found in enumerate(tool_calls(forest, self.models)):
@@ -228,7 +231,7 @@ class _Run:
             elif waiting.get(key) is call:
                 del waiting[key]
 
-    def _settle(self, call: Event, found: ToolSpan, forest: Forest) -> None:
+    def _settle(self, call: Draft, found: ToolSpan, forest: Forest) -> None:
         result = found.reply
         if span := found.span:
             self.calls[span] = call

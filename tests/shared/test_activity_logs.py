@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from _shared.events.notes import Notes
+from _shared.events.coverage import Coverage
 from _shared.events.outcomes import judge
 from _shared.events.usage import usage_of
 from _shared.logs.dates import Dates
@@ -266,7 +266,7 @@ def test_dates(offset, spelling):
         str(seconds * 1000),
         str(25569 + seconds / 86400),
     )
-    assert {Dates(Notes(), order="dmy").seconds(it, "") for it in spelled} == {seconds}
+    assert {Dates(Coverage(), order="dmy").seconds(it, "") for it in spelled} == {seconds}
 
 
 def test_an_ambiguous_date_is_refused_and_a_bad_one_counted():

@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator
 
+from ...events.coverage import Coverage
+from ...events.drafts import Draft
 from ...events.ledger import Location
-from ...events.notes import Notes
-from ...events.records import Event, Note
+from ...events.records import Note
 from ...times import epoch_seconds
 from ..records import Thread
 from ..thread_messages import Origin, ThreadMessages
 
 
-def thread_events(thread_id: str, thread: Thread, notes: Notes) -> Iterator[Event]:
-    messages = ThreadMessages(thread_id, notes)
+def thread_events(thread_id: str, thread: Thread, coverage: Coverage) -> Iterator[Draft]:
+    messages = ThreadMessages(thread_id, coverage)
     for checkpoint in map(thread.checkpoint, reversed(thread.ids)):
         if checkpoint.problem:
-            notes.skipped.add(
+            coverage.skipped.add(
                 "checkpoints that cannot be decoded", f"{thread_id!r}, {checkpoint.id}: {checkpoint.problem}"
             )
             if messages.ledger.held:
@@ -23,5 +24,5 @@ def thread_events(thread_id: str, thread: Thread, notes: Notes) -> Iterator[Even
         for field in checkpoint.fields.values():
             messages.take(field.value, at, Origin.STATE, starts_turns=True)
     if thread.ids and not messages.has_messages:
-        notes.skipped.add("threads whose state holds no messages", repr(thread_id), loses_data=False)
+        coverage.skipped.add("threads whose state holds no messages", repr(thread_id), loses_data=False)
     yield from messages.ledger.drain(everything=True)

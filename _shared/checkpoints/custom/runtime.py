@@ -9,11 +9,12 @@ from typing import Any, Literal, Protocol
 
 from ...display.values import Undecodable, fields_of, inert, same
 from ...errors import SkillError, Unreadable, WrongCall, describe
-from ...events.notes import Ability, Notes
-from ...events.records import Event
+from ...events.coverage import Ability, Coverage
+from ...events.drafts import Draft
+from ...events.records import Status
 from ...times import aware
 from ..langgraph.entries import Entry, in_age_range
-from ..records import Checkpoint, Field, HistoryLine, Status, Storage, Subgraph, ThreadFilter, ThreadList, ThreadSummary
+from ..records import Checkpoint, Field, HistoryLine, Storage, Subgraph, ThreadFilter, ThreadList, ThreadSummary
 from .events import thread_events
 
 # `fetch_recent` has no way to ask for everything.
@@ -82,11 +83,11 @@ class OwnRuntime:
     def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
         return thread_ids
 
-    def events(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Event]:
+    def events(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Draft]:
         for thread_id in thread_ids:
-            notes.threads_read += 1
-            with notes.skipped.if_damaged("threads", repr(thread_id)):
-                yield from thread_events(thread_id, self.thread(thread_id), notes)
+            coverage.threads_read += 1
+            with coverage.skipped.if_damaged("threads", repr(thread_id)):
+                yield from thread_events(thread_id, self.thread(thread_id), coverage)
 
     def namespaces(self, thread_id: str) -> list[str]:
         return []

@@ -6,11 +6,12 @@ from typing import Any
 
 from ...display.values import as_text, fields_of
 from ...events import records
+from ...events.coverage import Coverage
+from ...events.drafts import Draft
 from ...events.ledger import Location
-from ...events.notes import Notes
-from ...events.records import OK, STEP, UNANSWERED, USER, Event, Note
+from ...events.records import OK, STEP, UNANSWERED, USER, Note, Status
 from ...times import epoch_seconds
-from ..records import Status, Task
+from ..records import Task
 from ..thread_messages import Origin, ThreadMessages
 from . import steps
 from .entries import INPUT_TASK, SENDS, START, Entry, History, Key, Write
@@ -26,16 +27,16 @@ _UNSAVED = (
 )
 
 
-def thread_events(history: History, named_key: str | None, notes: Notes) -> list[Event]:
-    return _Thread(history, named_key, notes).events()
+def thread_events(history: History, named_key: str | None, coverage: Coverage) -> list[Draft]:
+    return _Thread(history, named_key, coverage).events()
 
 
 class _Thread:
-    def __init__(self, history: History, named_key: str | None, notes: Notes) -> None:
+    def __init__(self, history: History, named_key: str | None, coverage: Coverage) -> None:
         self.layout = Layout(history)
         self.states = history.states
-        self.notes = notes
-        self.messages = ThreadMessages(history.thread_id, notes)
+        self.coverage = coverage
+        self.messages = ThreadMessages(history.thread_id, coverage)
         self.ledger = self.messages.ledger
         self.conversation = self.messages.conversation
         self.stops = Stops(self.messages)
@@ -50,11 +51,11 @@ class _Thread:
             if key.namespace not in self.keyed and self._has_messages_key(entry):
                 self.keyed.add(key.namespace)
         self.has_failed = False
-        self.last_placed: Event | None = None  # an update from outside, or the last call that was moved
+        self.last_placed: Draft | None = None  # an update from outside, or the last call that was moved
         self.metadata = RunMetadata(self.layout)
         self.update_rows: dict[Key, list[Write]] = {}  # by the update that wrote them
 
-    def events(self) -> list[Event]:
+    def events(self) -> list[Draft]:
         for moment in self.layout.moments():
             entry = self.layout.entries[moment.key]
             root = self._enter(entry, of_step=not moment.is_state)
@@ -65,7 +66,7 @@ class _Thread:
             self.turns[root] = self.conversation.turn
         if not self.messages.has_messages:
             thread = repr(self.conversation.thread_id)
-            self.notes.skipped.add("threads whose state holds no messages", thread, loses_data=False)
+            self.coverage.skipped.add("threads whose state holds no messages", thread, loses_data=False)
         events = self.ledger.drain(everything=True)
         if last := next((event for event in reversed(events) if event.branch is None), None):
             last.ending = self._ending()
@@ -101,7 +102,7 @@ class _Thread:
         at = Location(epoch_seconds(entry.time), f"{graph} step ".lstrip(), "?" if entry.step is None else entry.step)
         nodes: set[str] = set()
         if is_after_gap := has_gap(entry, parent):
-            self.notes.remark(_UNSAVED)
+            self.coverage.remark(_UNSAVED)
         elif parent and entry.source == "loop":  # another run of the step before it
             nodes = set(self.names.get(parent.key, {}).values())
         conversation.path = joined(graph, nodes.pop()) if len(nodes) == 1 else None
@@ -142,7 +143,7 @@ class _Thread:
 
     def _add_step(self, entry: Entry) -> None:
         if entry.problem:
-            self.notes.skipped.add(
+            self.coverage.skipped.add(
                 "checkpoints that cannot be decoded", f"{entry.key.thread_id!r}, {entry.key.id}: {entry.problem}"
             )
         if not (entry.writes or entry.versions):
@@ -298,7 +299,7 @@ class _Thread:
         rows = [write for key in callers for write in self.layout.entries[key].writes if write.task_id == owner]
         return any(write.channel not in steps.CONTROL for write in rows)
 
-    def _ran_in(self, call: Event, at: Location) -> None:
+    def _ran_in(self, call: Draft, at: Location) -> None:
         """Until now a call had the time and place of the reply that asked for it."""
         if not (call.time and at.time and at.time < call.time - _ROUNDING):  # as in the step around a subgraph
             call.time = at.time
@@ -313,7 +314,7 @@ class _Thread:
             call.note(Note.SHARED_STEP)
         self.stops.tool_nodes.add(call.path)
 
-    def _place_after_the_wait(self, call: Event) -> None:
+    def _place_after_the_wait(self, call: Draft) -> None:
         """A call that ran after an answer or an update stands after it. One that holds the question stays above it."""
         waits = [it for it in (self.stops.last_answer, self.last_placed) if it and it.seq > call.seq]
         if waits and not any((it.path or "").startswith(f"{call.path}/") for it in waits):

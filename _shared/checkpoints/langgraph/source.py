@@ -7,9 +7,10 @@ from datetime import datetime
 
 from ...backend.graphs import LazyGraph
 from ...errors import WrongCall
-from ...events.notes import Ability, Notes
-from ...events.records import Event
-from ..records import Status, Subgraph, ThreadFilter, ThreadList, ThreadSummary
+from ...events.coverage import Ability, Coverage
+from ...events.drafts import Draft
+from ...events.records import Status
+from ..records import Subgraph, ThreadFilter, ThreadList, ThreadSummary
 from . import steps
 from .decoders import Decoder
 from .entries import Entry, Store, caller_of
@@ -82,14 +83,14 @@ class LangGraphSource:
     def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
         return self.store.narrowed(thread_ids, mentions, meta)
 
-    def events(self, thread_ids: Sequence[str], notes: Notes) -> Iterator[Event]:
-        notes.hidden = self.store.hidden
+    def events(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Draft]:
+        coverage.hidden = self.store.hidden
         if self.store.lacks:
-            notes.remark(self.store.lacks)
+            coverage.remark(self.store.lacks)
         for history in self.store.histories(thread_ids):
-            notes.threads_read += 1
-            with notes.skipped.if_damaged("threads", repr(history.thread_id)):
-                yield from thread_events(history, self.named_key, notes)
+            coverage.threads_read += 1
+            with coverage.skipped.if_damaged("threads", repr(history.thread_id)):
+                yield from thread_events(history, self.named_key, coverage)
 
     def namespaces(self, thread_id: str) -> list[str]:
         return [key.namespace for key, _ in self.store.namespaces(thread_id)]

@@ -9,7 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from ...display.values import Stored, Undecodable, fields_of
-from ..records import Status, Task
+from ...events.records import Status
+from ..records import Task
 from .answers import answers_of, values_of
 from .entries import (
     ERROR,

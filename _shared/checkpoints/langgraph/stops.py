@@ -10,9 +10,10 @@ from typing import Any
 
 from ...display.values import as_text, fields_of
 from ...events import records
+from ...events.drafts import Draft
 from ...events.ledger import Location
 from ...events.raised import name_and_text
-from ...events.records import INTERRUPT, OK, RESUME, UNANSWERED, UNKNOWN, Event, Note
+from ...events.records import INTERRUPT, OK, RESUME, UNANSWERED, UNKNOWN, Note
 from ..records import Task
 from ..thread_messages import ThreadMessages
 from .answers import NOT_RECORDED
@@ -25,9 +26,9 @@ class Stops:
         self.ledger = messages.ledger
         self.conversation = messages.conversation
         self.tool_nodes: set[str | None] = set()  # that have answered a call
-        self.last_answer: Event | None = None
-        self.raised: list[Event] = []  # every question and error so far
-        self._inside: dict[str, list[Event]] = {}  # by the task that a subgraph ran in
+        self.last_answer: Draft | None = None
+        self.raised: list[Draft] = []  # every question and error so far
+        self._inside: dict[str, list[Draft]] = {}  # by the task that a subgraph ran in
 
     def add_questions(
         self, task: Task, owner: str, asked: Location, answered: Location, followers: Collection[str | None]
@@ -62,7 +63,7 @@ class Stops:
         for answer in task.unapplied_answers:
             self._answer(answer, asked._replace(time=None)).note(Note.NEVER_APPLIED)
 
-    def add_error(self, task: Task, owner: str, at: Location, note: Note | None) -> Event | None:
+    def add_error(self, task: Task, owner: str, at: Location, note: Note | None) -> Draft | None:
         """For every task that ran a subgraph or raised. `note` says why its error did not end the run."""
         inner = [event for event in self._inner(task) if event.kind == records.ERROR]
         self._inside.pop(task.id, None)
@@ -83,7 +84,7 @@ class Stops:
         self._inside.setdefault(owner, []).append(error)
         return error
 
-    def blame_call(self, task: Task, error: Event, sent: Any, graph: str) -> Event | None:
+    def blame_call(self, task: Task, error: Draft, sent: Any, graph: str) -> Draft | None:
         """A tool that raises leaves no message. Gives its call, if that can be told.
 
         `sent` is the argument of the task's Send, and `graph` the path of the graph that the task is in.
@@ -110,18 +111,18 @@ class Stops:
         error.call_id = error.call_id or call.call_id
         return call
 
-    def _inner(self, task: Task) -> Sequence[Event]:
+    def _inner(self, task: Task) -> Sequence[Draft]:
         """A subgraph that keeps its own memory has no task id in its namespace."""
         return self._inside.get(task.id) or self._inside.get(task.node) or ()
 
-    def _question(self, task: Task, owner: str, at: Location, outcome: str) -> Event:
+    def _question(self, task: Task, owner: str, at: Location, outcome: str) -> Draft:
         question = self.ledger.event(self.conversation, INTERRUPT, at, task.node)
         question.outcome = outcome
         self.raised.append(question)
         self._inside.setdefault(owner, []).append(question)
         return question
 
-    def _answer(self, value: Any, at: Location) -> Event:
+    def _answer(self, value: Any, at: Location) -> Draft:
         answer = self.last_answer = self.ledger.event(self.conversation, RESUME, at)
         if value is NOT_RECORDED:
             answer.note(Note.NOT_RECORDED)

@@ -10,7 +10,8 @@ from ...backend.graphs import LazyGraph, subgraph_of
 from ...display.text import counted, listed
 from ...display.values import Undecodable, find_within
 from ...errors import did_you_mean
-from ..records import Checkpoint, Field, HistoryLine, Status, Storage, Task, errors_of
+from ...events.records import Status
+from ..records import Checkpoint, Field, HistoryLine, Storage, Task, errors_of
 from . import deltas, steps
 from .entries import INTERRUPT, START, Contents, Entry, Key, Store, Write, parents_of
 from .formats import is_snapshot

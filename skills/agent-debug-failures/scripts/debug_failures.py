@@ -43,7 +43,7 @@ def make_parser() -> cli.Parser:
         metavar="N|P%",
         help="exit 1 on more than N failures (default 0), or if more than P%% of the threads have one",
     )
-    add_activity_flags(parser, usual="of all threads")
+    add_activity_flags(parser, check_window=None)
     cli.add_output_flags(parser, check=None)
     return parser
 

@@ -25,7 +25,7 @@ def make_parser() -> cli.Parser:
     parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
     parser.add_argument("--by", metavar="KEY", help="split each row by a key of the metadata, `tool` or `model`")
     parser.add_argument("--limit", type=cli.positive, metavar="N", help="rows of each kind (default 8; JSON 100)")
-    add_activity_flags(parser, usual="of all threads")
+    add_activity_flags(parser, check_window=None)
     cli.add_output_flags(parser, check="something has become slower, and stayed so")
     return parser
 

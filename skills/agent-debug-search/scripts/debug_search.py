@@ -32,7 +32,7 @@ def make_parser() -> cli.Parser:
     what.add_argument("--sql", metavar="QUERY", help="ask the table `events`, in SQLite's dialect, within --timeout")
     what.add_argument("--export", metavar="FILE", help="write them to a new file, as JSON lines")
     parser.add_argument("--limit", type=cli.positive, metavar="N", help="threads (default 10; JSON 100) or rows")
-    add_activity_flags(parser, usual="of all threads")
+    add_activity_flags(parser, check_window=None)
     cli.add_output_flags(parser, check="a thread or a row is found")
     return parser
 

@@ -38,7 +38,7 @@ def make_parser() -> cli.Parser:
     part.add_argument("--find", metavar="TEXT", help="the events that hold this, in any letter case, and those around")
     part.add_argument("--event", type=cli.checked(numbers), metavar="N|A-B", help="one event in full, or a range")
     parser.add_argument("--html", metavar="FILE", help="write it as one page that needs no network")
-    add_activity_flags(parser, usual="of the backend")
+    add_activity_flags(parser, check_window=None)
     cli.add_output_flags(parser, check="an event has a mark, or the thread failed")
     return parser
 

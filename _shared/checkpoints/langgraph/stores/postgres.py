@@ -13,8 +13,9 @@ from ....databases.postgres import Postgres, identifier
 from ....databases.urls import PostgresAddress
 from ....display.text import Usual
 from ....errors import SkillError, describe
+from ....events.records import Status
 from ....settings import Backend
-from ...records import Status, ThreadFilter
+from ...records import ThreadFilter
 from .. import private
 from ..decoders import Decoder
 from ..entries import (

@@ -12,9 +12,10 @@ from urllib.parse import urlsplit
 
 from ....databases.urls import StoreAddress
 from ....display.values import same
+from ....events.records import Status
 from ....settings import Backend
 from ....times import aware, stored_time
-from ...records import Status, ThreadFilter
+from ...records import ThreadFilter
 from ..decoders import Decoder
 from ..entries import ERROR, INTERRUPT, SENDS, START, Key
 from .by_thread import ByThread, Saved, StoredWrite

@@ -6,6 +6,7 @@ from typing import Any
 
 from _shared.checkpoints.records import Checkpoint, Field, Storage, errors_of
 from _shared.display import Display
+from _shared.display.notes import NOTE_WORDS
 from _shared.display.showing import json_size
 from _shared.events.histories import breaches, is_conversation, messages_keys, unanswered_calls, value_at
 from _shared.events.parser import read_message
@@ -123,4 +124,6 @@ def _messages(checkpoint: Checkpoint, key: str | None) -> list[Any] | None:
 def _bad_stops(messages: Sequence[Any]) -> Iterator[BadStop]:
     for position, message in enumerate(map(read_message, messages)):
         if message and (note := bad_stop_of(message)):
-            yield BadStop(position, note.value, message.stop_reason, message.usage.output if message.usage else None)
+            yield BadStop(
+                position, NOTE_WORDS[note], message.stop_reason, message.usage.output if message.usage else None
+            )

@@ -4,11 +4,12 @@ import argparse
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from _shared.checkpoints.records import Checkpoint, Source, Status, Storage, Thread, ThreadFilter
+from _shared.checkpoints.records import Checkpoint, Source, Storage, Thread, ThreadFilter
 from _shared.checkpoints.selection import ambiguity, select_checkpoint, select_namespace, select_thread
 from _shared.display import Display
 from _shared.display.text import shell_word
 from _shared.errors import WrongCall
+from _shared.events.records import Status
 from _shared.settings import Backend
 from _shared.times import timestamp
 

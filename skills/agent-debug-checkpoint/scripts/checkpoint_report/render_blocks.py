@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from _shared.checkpoints.records import NodeError, Status, Storage, Subgraph, ThreadSummary
+from _shared.checkpoints.records import NodeError, Storage, Subgraph, ThreadSummary
 from _shared.display import Display, output
 from _shared.display.text import byte_size, counted, cut, listed, shell_word
+from _shared.events.records import Status
 from _shared.times import age, timestamp
 
 from .reports import Block, Checkpoints, KeySummary, NodeInterrupt

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from _shared.checkpoints.records import HistoryLine, NodeError, Status, Storage, Subgraph, ThreadSummary
+from _shared.checkpoints.records import HistoryLine, NodeError, Storage, Subgraph, ThreadSummary
 from _shared.events.histories import Unanswered
+from _shared.events.records import Status
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from _shared.display import Display, output
 from _shared.display.report import Report
 from _shared.display.text import counted, listed
 from _shared.errors import SkillError, Unreadable
-from _shared.events.notes import HIDDEN_CONTENT
+from _shared.events.coverage import HIDDEN_CONTENT
 from _shared.files.inputs import Skipped, as_text, find_files
 from _shared.files.json_stream import parsed
 from _shared.host import processes
@@ -89,9 +89,9 @@ def _gathered(
             "calls_without_rule": dict(collector.without_rule),
         }
         about["source"] += f": {counted(collector.calls, 'tool call')} and {counted(collector.replies, 'model call')}"
-        lacks = activity.notes.lacks
+        lacks = activity.coverage.lacks
         about["skipped"] += [f"{what}: {lacks[what]:,}" for what in HIDDEN_CONTENT if lacks[what]]
-        return collector.claims(), about, activity.notes.doubts()
+        return collector.claims(), about, activity.coverage.doubts()
     files, skipped = find_files(names, Path.cwd()), Skipped()
     claims = list(read_claims(files, skipped))
     source = listed([file.name for file in files], 200)

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator, Mapping, Sequence
 
 from _shared import cli, times
-from _shared.activity.flags import SOURCE_FLAGS, whole_selection_of
+from _shared.activity.flags import SOURCE_FLAGS, selection_of
 from _shared.activity.sources import Activity
 from _shared.analysis.failures import Failures, title_of
 from _shared.analysis.splits import Splits, values_line
@@ -13,7 +13,7 @@ from _shared.display import Display, output
 from _shared.display.report import Report
 from _shared.display.text import counted, listed, sparkline
 from _shared.errors import Unreadable
-from _shared.events.notes import Ability
+from _shared.events.coverage import Ability
 from _shared.settings import Backend
 
 from .calls import Calls
@@ -21,18 +21,18 @@ from .groups import Group, group_of
 
 
 def failures(backend: Backend, args: argparse.Namespace, script: str) -> Report:
-    activity = Activity(backend, whole_selection_of(args))
+    activity = Activity(backend, selection_of(args, with_metadata=True))
     splits = Splits(args.by, show_secrets=args.show_secrets)
     display = Display(args.show_secrets)
     found, calls = Failures(splits), Calls()
-    with output.progress("reading", activity.notes.progress):
+    with output.progress("reading", activity.coverage.progress):
         found.read(calls.watch(activity.events()))
     if args.check and not found.last_turns:
         raise Unreadable(
             f"nothing to check: {activity.about()['source']} has no events", "check the source and --since"
         )
-    if Ability.RAISED_ERRORS not in activity.notes.can_tell:
-        activity.notes.remark("this source records no raised errors, only results and replies")
+    if Ability.RAISED_ERRORS not in activity.coverage.can_tell:
+        activity.coverage.remark("this source records no raised errors, only results and replies")
     by_key, values = found.groups(), splits.values()
     span = (found.first, found.last) if found.first and found.last else None
     limit = args.limit or (None if args.raw_json else 100 if args.json else 10)
@@ -45,7 +45,7 @@ def failures(backend: Backend, args: argparse.Namespace, script: str) -> Report:
     data = {"thread_count": threads, "failure_count": count, "failing_threads": failing, "group_count": len(by_key)}
 
     period = f", {' to '.join(times.timestamp(times.from_epoch(end)) for end in span)}" if span else ""
-    nothing = "none in what could be read" if activity.notes.doubts() else "none" if threads else "unknown"
+    nothing = "none in what could be read" if activity.coverage.doubts() else "none" if threads else "unknown"
     summary = (
         f"{count:,} in {counted(failing, 'thread')} ({failing / max(1, threads):.1%}), {counted(len(by_key), 'group')}"
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from _shared import times
-from _shared.activity.flags import whole_selection_of
+from _shared.activity.flags import selection_of
 from _shared.activity.sources import Activity
 from _shared.analysis import shifts
 from _shared.analysis.latency import Latency
@@ -16,7 +16,7 @@ from _shared.display import Display, output
 from _shared.display.report import Report
 from _shared.display.text import counted, listed
 from _shared.errors import Unreadable
-from _shared.events.notes import Ability
+from _shared.events.coverage import Ability
 from _shared.events.records import RESUME, STEP, TOOL, Event, Note
 from _shared.events.serial import in_order
 from _shared.settings import Backend
@@ -29,16 +29,16 @@ _BY_STEPS = "checkpoints time steps, so a tool's or a model's time is that of it
 
 
 def latency(backend: Backend, args: argparse.Namespace, script: str) -> Report:
-    activity = Activity(backend, whole_selection_of(args))
+    activity = Activity(backend, selection_of(args, with_metadata=True))
     splits = Splits(args.by, show_secrets=args.show_secrets)
     display = Display(args.show_secrets)
-    timed, notes = Latency(splits), activity.notes
-    with output.progress("reading", notes.progress):
+    timed, coverage = Latency(splits), activity.coverage
+    with output.progress("reading", coverage.progress):
         events = activity.events()
-        own = in_order(events, notes.is_unordered) if args.thread_id else None
+        own = in_order(events, coverage.is_unordered) if args.thread_id else None
         timed.read(events if own is None else own)
-    if Ability.STEPS in notes.can_tell and Ability.EVERY_MODEL_CALL not in notes.can_tell:
-        notes.remark(_BY_STEPS)
+    if Ability.STEPS in coverage.can_tell and Ability.EVERY_MODEL_CALL not in coverage.can_tell:
+        coverage.remark(_BY_STEPS)
     values, thread_ids = splits.values(), list(timed.threads)
     groups = [group_of(*key, series, thread_ids, values) for key, series in timed.series.items() if series.seconds]
     groups.sort(key=lambda group: (_KINDS.index(group.kind), not (group.shift or group.tail_shift), -group.total))

@@ -16,7 +16,7 @@ from _shared.analysis.repeats import WIDTH, Repeats
 from _shared.display import Display, output
 from _shared.display.text import counted, listed
 from _shared.errors import Unreadable, WrongCall
-from _shared.events.notes import NO_ARGUMENTS
+from _shared.events.coverage import NO_ARGUMENTS
 from _shared.settings import Backend
 
 
@@ -28,16 +28,16 @@ def print_loops(backend: Backend, args: argparse.Namespace, script: str) -> int:
     rule = Rule(args.more_than, args.warn_at, args.window_calls, window, allowances, args.across_turns)
     activity, repeats = Activity(backend, args), Repeats(args.similarity if args.rule == "similar" else None)
     nodes, stops = NodeLoops(rule), BadStops()
-    with output.progress("reading calls", activity.notes.progress):
+    with output.progress("reading calls", activity.coverage.progress):
         repeats.read(nodes.watch(stops.watch(activity.events())))
-        of_tools = find_loops(repeats, rule, activity.notes.is_unordered)
+        of_tools = find_loops(repeats, rule, activity.coverage.is_unordered)
         loops = sorted([*of_tools, *nodes.loops()], key=lambda loop: (loop.level != LOOP, -loop.count))
         loop_count = sum(loop.level == LOOP for loop in loops)
         across = []
         if not (rule.across_turns or repeats.similarity or loop_count):
-            across = find_loops(repeats, dataclasses.replace(rule, across_turns=True), activity.notes.is_unordered)
+            across = find_loops(repeats, dataclasses.replace(rule, across_turns=True), activity.coverage.is_unordered)
     calls = sum(map(len, repeats.runs.values())) // WIDTH
-    is_blind = not loops and (calls == activity.notes.lacks[NO_ARGUMENTS] if calls else not nodes.steps)
+    is_blind = not loops and (calls == activity.coverage.lacks[NO_ARGUMENTS] if calls else not nodes.steps)
     if args.check and is_blind:
         what = "no tool calls" if not calls else "no tool call's arguments"
         raise Unreadable(f"nothing to check: {activity.about()['source']} has {what}", "check the source and --since")
@@ -59,7 +59,7 @@ def print_loops(backend: Backend, args: argparse.Namespace, script: str) -> int:
     }
 
     display = Display(args.show_secrets)
-    nothing = "none in what could be read" if activity.notes.doubts() else "none"
+    nothing = "none in what could be read" if activity.coverage.doubts() else "none"
     verdict = f"{loop_count or nothing} (warnings: {data['warning_count'] or 'none'})"
     if cycles := {(loop.run, *sorted(loop.cycle)) for loop in of_tools if loop.cycle}:
         in_cycles = sum(bool(loop.cycle) for loop in of_tools)

@@ -10,7 +10,6 @@ from _shared.analysis import spending
 from _shared.analysis.loops import LOOP, Rule, allowances_of, find_loops
 from _shared.analysis.node_loops import NodeLoops
 from _shared.analysis.repeats import Repeats
-from _shared.analysis.unknown_tools import Refusals
 from _shared.checks.claims.checking import Checker
 from _shared.checks.claims.from_activity import Collector
 from _shared.checks.claims.from_file import read_claims
@@ -18,8 +17,9 @@ from _shared.checks.claims.records import Claim, Status
 from _shared.display.text import counted, listed
 from _shared.errors import SkillError
 from _shared.events import records
-from _shared.events.notes import Ability, Notes
+from _shared.events.coverage import Ability, Coverage
 from _shared.events.records import TOOL, Event
+from _shared.events.threads import Thread
 from _shared.files.inputs import Skipped, find_files
 from _shared.settings import Backend
 
@@ -39,13 +39,13 @@ class Calls:
         agent: Agent,
         *,
         checker: Checker,
-        notes: Notes,
+        coverage: Coverage,
         source: Sequence[str],
     ) -> None:
         self.backend = backend
         self.agent = agent
         self.checker = checker
-        self.notes = notes
+        self.coverage = coverage
         self.source = source
         self.now = time.time()
         self.window = times.span(args.window.total_seconds())
@@ -54,7 +54,6 @@ class Calls:
         self.spent = spending.Spending()
         self.claims = Collector(checker.options.get("tools", {}))
         self.refused: Counter[tuple[str, str]] = Counter()
-        self.refusals = Refusals(backend)
         self.rule = Rule(allowances=allowances_of(backend.get("loop_allowances") or {}))
         self.nodes = NodeLoops(self.rule)
         self.worked: set[str | None] = set()
@@ -67,7 +66,8 @@ class Calls:
         flags = {name: agent.options.get(f"token_{name}") for name in ("budget", "ceiling")}
         self.budget, self.jump, self.ceiling = spending.limits(backend, flags)
 
-    def read(self, batch: Sequence[Event]) -> None:
+    def read(self, thread: Thread) -> None:
+        batch = thread.events
         self.nodes.read(batch)
         self.repeats.read(batch)
         self.spent.read(batch)
@@ -96,7 +96,7 @@ class Calls:
     def _count_call(self, call: Event) -> None:
         self.recent_calls += 1
         self.hidden_calls += call.arguments is None
-        if refusal := self.refusals.of(call):
+        if refusal := call.refusal:
             self.refused[refusal.name, call.thread_id] += 1
         elif call.outcome == records.ERROR:
             self.failed.add(call.name)
@@ -105,10 +105,10 @@ class Calls:
 
     def doubts(self) -> list[str]:
         """Why finding nothing recent proves nothing."""
-        notes = self.notes
+        coverage = self.coverage
         is_zone_in_doubt = time.localtime().tm_gmtoff != 0 or self.newest > self.now + _CLOCK_SLACK
         zone = "times have no zone and were read as UTC, so what is recent is not known; --timezone names it"
-        return [*notes.doubts(), zone] if notes.has_times_without_zone and is_zone_in_doubt else notes.doubts()
+        return [*coverage.doubts(), zone] if coverage.has_times_without_zone and is_zone_in_doubt else coverage.doubts()
 
     def tokens(self) -> Check:
         dig = self._dig("tokens")
@@ -156,7 +156,7 @@ class Calls:
         )
 
     def loop(self) -> Check:
-        found = [*find_loops(self.repeats, self.rule, self.notes.is_unordered), *self.nodes.loops()]
+        found = [*find_loops(self.repeats, self.rule, self.coverage.is_unordered), *self.nodes.loops()]
         loops = [it for it in found if it.level == LOOP and it.last_time and it.last_time.timestamp() >= self.start]
         if not loops and self._is_blind():
             return Check("loop", UNKNOWN, "the source does not record the calls' arguments", self._dig("loops"))
@@ -168,7 +168,7 @@ class Calls:
     def invented(self) -> Check:
         names = [f"{name} x{count:,} in {run!r}" for (name, run), count in self.refused.most_common()]
         dig = self._dig("tool-calls", [run for _, run in self.refused])
-        stores_errors = Ability.RAISED_ERRORS in self.notes.can_tell
+        stores_errors = Ability.RAISED_ERRORS in self.coverage.can_tell
         may_have_raised = {tool for tool, thread in self.unanswered if thread in self.raised or not stores_errors}
         unproven = sorted(map(str, (self.failed | may_have_raised) - self.worked))
         if unproven and not names:
@@ -181,7 +181,7 @@ class Calls:
     def bomb(self) -> Check:
         if not self.replies_with_usage:
             return Check("context bomb", UNKNOWN, "the source records no usage")
-        jumps = self.spent.jumps(self.jump, 0, self.notes.is_unordered)
+        jumps = self.spent.jumps(self.jump, 0, self.coverage.is_unordered)
         jumps = [it for it in jumps if it.time and it.time.timestamp() >= self.start]
         over = {
             run: it.usage.spent

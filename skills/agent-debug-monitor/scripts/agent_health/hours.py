@@ -2,12 +2,12 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from _shared.analysis.latency import percentile
-from _shared.events.records import Event
+from _shared.events.threads import Thread
 from _shared.times import from_epoch
 
 from .trends import Trends
@@ -33,8 +33,8 @@ class Hours:
         self.count = min(_MOST, max(1, round((now - since) / _HOUR)))
         self.tokens: dict[int, int] = defaultdict(int)
 
-    def read(self, batch: Iterable[Event]) -> None:
-        for event in batch:
+    def read(self, thread: Thread) -> None:
+        for event in thread.events:
             if event.usage and event.time:
                 self.tokens[self._back(event.time)] += (event.usage.input or 0) + (event.usage.output or 0)
 

@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
@@ -14,8 +13,9 @@ from _shared.activity.sources import Activity
 from _shared.checks.claims.checking import Checker
 from _shared.display import output
 from _shared.errors import SkillError
-from _shared.events.notes import NO_TIME
+from _shared.events.coverage import NO_TIME
 from _shared.events.records import Event
+from _shared.events.threads import Thread
 from _shared.settings import Backend, Setting
 
 from .agents import TRENDS, UNKNOWN, Agent, Check, Health
@@ -24,7 +24,6 @@ from .hours import Hours
 from .trends import Trends
 
 _BASELINE = timedelta(hours=24)
-_BATCH = 25  # events: few, since each may hold megabytes
 
 
 def by_source(agents: Sequence[Agent]) -> list[list[Agent]]:
@@ -44,11 +43,10 @@ def read_health(backend: Backend, args: argparse.Namespace, agents: Sequence[Age
     with contextlib.ExitStack() as exits:
         watches = [_Watch(activity, args, agent, exits) for agent in agents]
         try:
-            with output.progress("reading", activity.notes.progress):
-                events = activity.events(whole_threads=True)
-                while batch := list(itertools.islice(events, _BATCH)):
+            with output.progress("reading", activity.coverage.progress):
+                for thread in activity.whole_threads():
                     for watch in watches:
-                        watch.read(batch)
+                        watch.read(thread)
         except SkillError as error:
             return [watch.unread(f"{error.cause}; {error.remedy}") for watch in watches]
         return [watch.health() for watch in watches]
@@ -65,28 +63,30 @@ class _Watch:
         self.activity = activity
         self.agent = agent
         self.is_own = _owner_of_events(backend, agent)
-        self.calls = Calls(backend, args, agent, checker=checker, notes=activity.notes, source=source)
+        self.calls = Calls(backend, args, agent, checker=checker, coverage=activity.coverage, source=source)
         self.trends = Trends(self.calls.now, args.window.total_seconds(), agent.max_silence, source)
         self.hours = Hours(self.calls.now, times.epoch_seconds(activity.selection.since) or 0)
 
-    def read(self, batch: list[Event]) -> None:
-        own = batch if self.is_own is None else list(filter(self.is_own, batch))
+    def read(self, thread: Thread) -> None:
+        own = thread if self.is_own is None else thread.part(self.is_own)
+        if not own.events:
+            return
         self.calls.read(own)
         self.trends.read(own)
         self.hours.read(own)
 
     def health(self) -> Health:
-        notes, source = self.activity.notes, self.activity.about()["source"]
-        if not self.calls.newest and notes.last_activity:
-            health = self.unread(f"{source} has no activity; the last was {times.age(notes.last_activity)}")
-            health.last_activity = notes.last_activity.timestamp()
+        coverage, source = self.activity.coverage, self.activity.about()["source"]
+        if not self.calls.newest and coverage.last_activity:
+            health = self.unread(f"{source} has no activity; the last was {times.age(coverage.last_activity)}")
+            health.last_activity = coverage.last_activity.timestamp()
             health.is_idle = True
             return health
         if not self.calls.newest:
-            lack = "no call with a time" if notes.lacks[NO_TIME] else "no calls of this agent"
+            lack = "no call with a time" if coverage.lacks[NO_TIME] else "no calls of this agent"
             return self.unread(f"{source} has {lack}; check its `threads` and `activity` settings")
-        trends = self.trends.checks(notes.can_tell, self.calls.doubts())
-        zone = "; times without a zone were read as UTC" if notes.has_times_without_zone else ""
+        trends = self.trends.checks(coverage.can_tell, self.calls.doubts())
+        zone = "; times without a zone were read as UTC" if coverage.has_times_without_zone else ""
         return Health(
             self.agent,
             checks=[*self.calls.checks(), *(check for check in trends if check.status != UNKNOWN)],

@@ -14,8 +14,9 @@ from _shared.analysis.latency import Latency
 from _shared.analysis.shifts import find_shift
 from _shared.analysis.splits import Splits
 from _shared.display.text import counted, cut, listed
-from _shared.events.notes import Ability
-from _shared.events.records import FAILED, INTERRUPTED, NO_OUTCOME, Event
+from _shared.events.coverage import Ability
+from _shared.events.records import Status
+from _shared.events.threads import Thread
 
 from .agents import ALERT, OK, UNKNOWN, Check
 
@@ -39,7 +40,8 @@ class Trends:
         self.recent_events = 0
         self.timed_events = 0
 
-    def read(self, batch: Sequence[Event]) -> None:
+    def read(self, thread: Thread) -> None:
+        batch = thread.events
         self.failures.read(batch)
         self.latency.read(batch)
         for event in batch:
@@ -56,7 +58,7 @@ class Trends:
         if Ability.RAISED_ERRORS not in can_tell:
             return Check("failed threads", UNKNOWN, "the source records no raised errors")
         active = self._ended(None, self.start, math.inf)
-        failed = self._ended(FAILED, self.start, math.inf)
+        failed = self._ended(Status.FAILED, self.start, math.inf)
         # An older thread may have been tried again since, so its errors count rather than how it ended.
         groups = [group for key, group in self.failures.groups().items() if key[0] == RAISED]
         earlier = self._split([error for group in groups for error in group if not error.is_recovered])[1]
@@ -72,13 +74,13 @@ class Trends:
         if Ability.DUE_STEPS not in can_tell:
             return Check("stalled threads", UNKNOWN, "the source does not record which step is due")
         start, end = self.start - self.max_silence, self.now - self.max_silence
-        stalled = self._ended(NO_OUTCOME, start, end)
-        earlier = len(self._ended(NO_OUTCOME, 0, start))
+        stalled = self._ended(Status.NO_OUTCOME, start, end)
+        earlier = len(self._ended(Status.NO_OUTCOME, 0, start))
         share = len(self._ended(None, start, end)) / max(1, len(self._ended(None, 0, end)))
         detail = f"{len(stalled) or 'none'} in {self.window} stopped midway for over {times.span(self.max_silence)}"
         detail += self._before(earlier)
         detail += "".join(f"; the last, {name!r}: {cut(self.endings[name].detail or '', 120)}" for name in stalled[:1])
-        if waiting := self._ended(INTERRUPTED, 0, math.inf):
+        if waiting := self._ended(Status.INTERRUPTED, 0, math.inf):
             detail += f"; waiting for an answer: {len(waiting):,}"
         return Check(
             "stalled threads",

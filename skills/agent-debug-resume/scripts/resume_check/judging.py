@@ -10,11 +10,12 @@ from _shared.backend_imports import running
 from _shared.checkpoints.langgraph import steps
 from _shared.checkpoints.langgraph.entries import SENDS, START, Entry, History, Key, caller_of
 from _shared.checkpoints.langgraph.source import LangGraphSource
-from _shared.checkpoints.records import Status, Task
+from _shared.checkpoints.records import Task
 from _shared.display.text import listed
 from _shared.errors import did_you_mean
 from _shared.events.parser import read_message
 from _shared.events.raised import name_and_text
+from _shared.events.records import Status
 from _shared.replay.subject import decoding_live
 from _shared.settings import Backend
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from _shared.checkpoints.records import Status
+from _shared.events.records import Status
 
 READY, BLOCKED, UNKNOWN = "ready", "blocked", "unknown"
 CAUTION = "caution"

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from _shared import cli, times
-from _shared.activity.flags import SOURCE_FLAGS, whole_selection_of
+from _shared.activity.flags import SOURCE_FLAGS, selection_of
 from _shared.activity.sources import Activity
 from _shared.display import Display, output
 from _shared.display.report import Report
@@ -32,20 +32,20 @@ def search(backend: Backend, args: argparse.Namespace, script: str) -> Report:
     if not all(text.strip() for text in texts):
         raise WrongCall("--find has no text", "give a word or a phrase")
     tools = [args.tool] if args.tool and not set(args.tool) & set("*?[") else []
-    activity = Activity(backend, dataclasses.replace(whole_selection_of(args), mentions=[*texts, *tools]))
+    activity = Activity(backend, dataclasses.replace(selection_of(args, with_metadata=True), mentions=[*texts, *tools]))
     display = Display(args.show_secrets)
     hits = Hits(activity.selection, texts, args.tool, args.failed, display)
     table = EventTable(display) if args.sql or args.export else None
-    with contextlib.ExitStack() as exits, output.progress("searching", activity.notes.progress):
+    with contextlib.ExitStack() as exits, output.progress("searching", activity.coverage.progress):
         file = exits.enter_context(new_file(args.export)) if args.export else None
-        events = hits.watch(activity.events(whole_threads=True))
+        events = hits.watch(event for thread in activity.whole_threads() for event in thread.events)
         if table:
             table.fill(events, activity.selection.holds)
         collections.deque(events, maxlen=0)
         found = hits.found()
         data, lines = _coverage(activity, hits, len(found))
         if table:
-            data["event_count"] = table.finish(found, activity.notes.is_unordered)
+            data["event_count"] = table.finish(found, activity.coverage.is_unordered)
             lines[0] += f"; in the table: {data['event_count']:,} events of {counted(len(found), 'thread')}"
         if table and file:
             file.writelines(json.dumps({**row, FORMAT_KEY: FORMAT}).encode() + b"\n" for row in table.all_rows())
@@ -80,11 +80,11 @@ def search(backend: Backend, args: argparse.Namespace, script: str) -> Report:
 
 def _coverage(activity: Activity, hits: Hits, total: int) -> tuple[dict[str, Any], list[str]]:
     """A store leaves out threads that ended before the window, and those that certainly do not match."""
-    notes, selection = activity.notes, activity.selection
+    coverage, selection = activity.coverage, activity.selection
     late_or_early = sum(not hit.is_in_window for hit in hits.threads.values())
-    listed_threads = len(hits.threads) if notes.threads_in_window is None else notes.threads_in_window
+    listed_threads = len(hits.threads) if coverage.threads_in_window is None else coverage.threads_in_window
     searched = listed_threads - late_or_early
-    outside = late_or_early + (notes.threads_in_store or listed_threads) - listed_threads
+    outside = late_or_early + (coverage.threads_in_store or listed_threads) - listed_threads
     lines = [f"searched: {counted(searched, 'thread')}; outside the window: {outside or 'none'}"]
     if not total and selection.meta:
         keys = f"the keys seen are {listed(sorted(hits.keys), 200)}" if hits.keys else "--find looks in every key"

@@ -1,7 +1,6 @@
 """From the flags to a report."""
 
 import argparse
-import dataclasses
 import heapq
 import time
 from collections.abc import Mapping
@@ -16,7 +15,7 @@ from _shared.analysis.spending import Spending, Sum
 from _shared.analysis.splits import Splits, values_line
 from _shared.display import Display, output
 from _shared.errors import Unreadable, WrongCall
-from _shared.events.notes import Ability
+from _shared.events.coverage import Ability
 from _shared.settings import Backend
 
 from .prices import Prices
@@ -33,14 +32,16 @@ def print_tokens(backend: Backend, args: argparse.Namespace) -> int:
             "tokens belong to model calls, not to tools", "the context jumps name the results that cost most"
         )
     splits = Splits(args.by, show_secrets=args.show_secrets)
-    activity = Activity(backend, dataclasses.replace(selection_of(args), with_metadata=bool(args.by)))
+    activity = Activity(backend, selection_of(args, with_metadata=bool(args.by)))
     spent = Spending(prices.rates, splits.value_of if args.by else None)
     stops = BadStops()
-    with output.progress("reading calls", activity.notes.progress):
+    with output.progress("reading calls", activity.coverage.progress):
         spent.read(stops.watch(activity.events()))
-    if Ability.STEPS in activity.notes.can_tell and Ability.EVERY_MODEL_CALL not in activity.notes.can_tell:
-        activity.notes.remark("a model call whose reply is not in the state, such as a summary's, shows only in traces")
-    total, runs, by_time = spent.by(None)[None], spent.by(0), activity.notes.is_unordered
+    if Ability.STEPS in activity.coverage.can_tell and Ability.EVERY_MODEL_CALL not in activity.coverage.can_tell:
+        activity.coverage.remark(
+            "a model call whose reply is not in the state, such as a summary's, shows only in traces"
+        )
+    total, runs, by_time = spent.by(None)[None], spent.by(0), activity.coverage.is_unordered
     if args.check and total.calls == total.without_usage:
         raise Unreadable(f"nothing to check: {activity.about()['source']} has no usage", "check the source and --since")
     limit = args.limit or (len(spent.sums) + total.calls if args.raw_json else 100 if args.json else 5)

@@ -9,7 +9,6 @@ from _shared import cli, times
 from _shared.activity.sources import Activity
 from _shared.analysis.bad_stops import BadStops
 from _shared.analysis.excerpts import CallShown, excerpt, shown
-from _shared.analysis.unknown_tools import Refusals
 from _shared.display import Display, output
 from _shared.display.text import counted, listed
 from _shared.errors import Unreadable
@@ -29,9 +28,9 @@ def print_calls(backend: Backend, args: argparse.Namespace) -> int:
     limit = args.limit or (None if args.raw_json else 100 if args.json else 10)
     catalogue = find_catalogue(backend, args)
     wanted = Wanted(args.tool, ERROR if args.failed or args.non_zero else args.outcome, args.non_zero)
-    findings = Findings(catalogue, Refusals(backend), wanted, limit)
-    with output.progress("reading calls", activity.notes.progress):
-        findings.read(stops.watch(events), lambda: activity.notes.is_unordered)
+    findings = Findings(catalogue, wanted, limit)
+    with output.progress("reading calls", activity.coverage.progress):
+        findings.read(stops.watch(events), lambda: activity.coverage.is_unordered)
     tools: dict[str, dict[str, Any]] = {}
     for (tool, outcome), count in findings.counts.items():
         row = tools.setdefault(tool, {"tool": tool, "calls": 0, **dict.fromkeys(OUTCOMES, 0)})

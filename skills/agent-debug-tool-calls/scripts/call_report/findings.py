@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from _shared.analysis.excerpts import KEPT, CallShown, excerpt, shown
-from _shared.analysis.unknown_tools import Refusal, Refusals
-from _shared.events.records import ASSISTANT, ERROR, OK, TOOL, UNANSWERED, Event, Note
+from _shared.events.records import ASSISTANT, ERROR, OK, TOOL, UNANSWERED, Event, Note, Refusal
 
 from .catalogue import Catalogue, Tool, nearest_name
 from .schemas import Schemas
@@ -87,9 +86,8 @@ class _Run:
 class Findings:
     """Only the calls that are `wanted` are counted. The others still show that a tool exists, or worked later."""
 
-    def __init__(self, catalogue: Catalogue, refusals: Refusals, wanted: Wanted, limit: int | None) -> None:
+    def __init__(self, catalogue: Catalogue, wanted: Wanted, limit: int | None) -> None:
         self.catalogue = catalogue
-        self.refusals = refusals
         self.wanted = wanted
         self.schemas = Schemas()
         self.counts: dict[tuple[str, str], int] = collections.defaultdict(int)  # by tool and outcome
@@ -123,7 +121,7 @@ class Findings:
         name, outcome = call.name or "", call.outcome or ""
         self.all_calls += 1
         self._called.add(name)
-        refusal = self.refusals.of(call)
+        refusal = call.refusal
         if outcome == OK and refusal is None:
             self._worked.add(name)
             if run := self._runs.get(call.thread_id):

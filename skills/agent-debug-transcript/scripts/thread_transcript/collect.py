@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from _shared import cli, times
-from _shared.activity.flags import whole_selection_of
+from _shared.activity.flags import selection_of
 from _shared.activity.sources import Activity
 from _shared.analysis.endings import Ending
 from _shared.analysis.matching import Finder
@@ -15,7 +15,7 @@ from _shared.display.text import counted, listed
 from _shared.display.values import Masked
 from _shared.errors import Unreadable, WrongCall
 from _shared.events import usage
-from _shared.events.records import FAILED, SUMMARY, USER, Event
+from _shared.events.records import SUMMARY, USER, Event, Status
 from _shared.events.serial import as_data, in_order, with_text
 from _shared.settings import Backend
 
@@ -29,7 +29,7 @@ _MORE = "more: --turn N, --last N, --find TEXT, or --event N for one in full"
 
 
 def transcript(backend: Backend, args: argparse.Namespace, script: str) -> Report:
-    activity = Activity(backend, whole_selection_of(args))
+    activity = Activity(backend, selection_of(args, with_metadata=True))
     display = cli.display_for(args)
     events = _one_thread(activity, args)
     finder = Finder(args.find) if args.find else None
@@ -57,7 +57,10 @@ def transcript(backend: Backend, args: argparse.Namespace, script: str) -> Repor
             with_text(display.record(as_data(event))) | {"marks": marks_of(event)} for event in listed_events
         )
         return activity.report(
-            data, _header(events, ending, marks, display), _MORE, is_crossed=bool(marks) or ending.status == FAILED
+            data,
+            _header(events, ending, marks, display),
+            _MORE,
+            is_crossed=bool(marks) or ending.status == Status.FAILED,
         )
     lines = _header(events, ending, marks, display)
     if finder:
@@ -67,7 +70,7 @@ def transcript(backend: Backend, args: argparse.Namespace, script: str) -> Repor
     else:
         head = [*cli.head_of(activity.about(), display), *lines]
         lines += [*Page(events, rows, display, finder).fitted(head, wanted, [_MORE]), _MORE]
-    return activity.report(data, lines, "--json has it whole", is_crossed=bool(marks) or ending.status == FAILED)
+    return activity.report(data, lines, "--json has it whole", is_crossed=bool(marks) or ending.status == Status.FAILED)
 
 
 def _one_thread(activity: Activity, args: argparse.Namespace) -> list[Event]:
@@ -77,7 +80,7 @@ def _one_thread(activity: Activity, args: argparse.Namespace) -> list[Event]:
     events: list[Event] = []
     sessions: dict[str, None] = {}
     with output.progress("reading the thread"):
-        for event in activity.events(whole_threads=True):
+        for event in (event for thread in activity.whole_threads() for event in thread.events):
             if args.thread_id is None and not any(
                 event.thread_id.startswith(f"{name}/") for name in list(sessions)[:2]
             ):
@@ -93,7 +96,7 @@ def _one_thread(activity: Activity, args: argparse.Namespace) -> list[Event]:
         raise Unreadable(
             f"no events in {about['source']}: {listed(about['skipped'])}", "agent-debug-checkpoint shows its state"
         )
-    return in_order(events, activity.notes.is_unordered)
+    return in_order(events, activity.coverage.is_unordered)
 
 
 def _chosen(events: Sequence[Event], activity: Activity, args: argparse.Namespace) -> list[Event]:

@@ -6,6 +6,7 @@ from typing import Any
 from _shared import times
 from _shared.analysis.matching import Finder
 from _shared.display import Display
+from _shared.display.notes import NOTE_WORDS
 from _shared.display.text import listed
 from _shared.display.values import Shortened, as_text
 from _shared.events.records import (
@@ -35,7 +36,7 @@ def line_of(row: Row, display: Display, width: int, finder: Finder | None) -> st
     event = row.event
     depth = (event.path or "").count("/") + (event.kind == TOOL)
     marks = [mark for mark in marks_of(event) if mark not in _SAID_IN_THE_LINE]
-    marks += [note.value for note in event.notes if note in _SHOWN_NOTES]
+    marks += [NOTE_WORDS[note] for note in event.notes if note in _SHOWN_NOTES]
     marks += ["raised, so no result is stored"] if Note.RAISED in event.notes else []
     marks += [f"abandoned branch {display.text(event.branch[-6:])}"] if event.branch else []
     line = f"#{event.seq} {'  ' * min(depth, 8)}{_content(row, display, width)}"
@@ -78,7 +79,7 @@ def _content(row: Row, display: Display, width: int) -> str:
     if event.kind == ERROR:
         return f"error in {path or 'the run'}: {display.text(event.text or '', max(width, 300))}"
     if event.kind == INTERRUPT:
-        fate = Note.CLEARED.value if Note.CLEARED in event.notes else "never answered"
+        fate = NOTE_WORDS[Note.CLEARED] if Note.CLEARED in event.notes else "never answered"
         return f"interrupt in {path}{f', {fate}' if event.outcome == UNKNOWN else ''}: {said}"
     if event.kind == RESUME:
         return f"resumed with: {said}"

@@ -1,5 +1,6 @@
 """What a reader would miss in an event."""
 
+from _shared.display.notes import NOTE_WORDS
 from _shared.events.records import (
     BAD_STOPS,
     DECLINED,
@@ -30,7 +31,7 @@ _OUTCOMES = {
 
 
 def marks_of(event: Event) -> list[str]:
-    marks = [note.value for note in event.notes if note in _NOTES]
+    marks = [NOTE_WORDS[note] for note in event.notes if note in _NOTES]
     if event.kind == ERROR:
         marks.append("error")
     elif Note.RAISED not in event.notes and (mark := _OUTCOMES.get((event.kind, event.outcome or ""))):

@@ -10,7 +10,7 @@ from _shared import times
 from _shared.display.pages import Html, bar_chart, page, tag
 from _shared.display.text import counted, cut
 from _shared.display.values import as_text
-from _shared.events.records import ASSISTANT, ERROR, FINISHED, STEP, TOOL, USER
+from _shared.events.records import ASSISTANT, ERROR, STEP, TOOL, USER, Status
 from _shared.files.json_stream import parsed
 
 Event = Mapping[str, Any]
@@ -21,7 +21,7 @@ def render(data: Mapping[str, Any]) -> str:
     """`data` is the masked JSON report."""
     events = data["events"]
     turns = [(turn, list(own)) for turn, own in itertools.groupby(events, key=lambda event: event["turn"])]
-    status = tag("b", data["status"], kind="good" if data["status"] == FINISHED else "bad")
+    status = tag("b", data["status"], kind="good" if data["status"] == Status.FINISHED else "bad")
     counts = f"; {counted(data['turns'], 'turn')}, {counted(data['event_count'], 'event')}"
     marks = [
         tag("a", f"turn {marked['turn']}: {', '.join(marked['marks'])}", href=f"#turn-{marked['turn']}", kind="tag bad")

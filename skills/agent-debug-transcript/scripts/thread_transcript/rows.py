@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from _shared.analysis.repeats import steady_text
@@ -58,7 +58,7 @@ def _worth_a_row(events: Sequence[Event]) -> list[Event]:
         spoke.discard((event.path, event.lane))
         is_unusual = event.outcome in (None, UNKNOWN) or (event.outcome != OK and marks_of(event))
         if writes or is_slow or is_unusual:
-            kept.append(replace(event, writes=writes))
+            kept.append(event._replace(writes=writes))
     return kept
 
 

@@ -1,4 +1,4 @@
-"""What a source says about itself. It is complete once its events have been read."""
+"""What was read of a source, and what was not. It is complete once its threads have been read."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from ..files.inputs import Skipped
 from .records import ASSISTANT, OK, TOOL, UNKNOWN, Event
+from .threads import Thread
 
 NO_TIME = "calls with no time"
 NO_USAGE = "model calls with no usage"
@@ -29,7 +30,7 @@ class Ability(StrEnum):
 
 
 @dataclass
-class Notes:
+class Coverage:
     label: str = ""
     can_tell: set[Ability] = field(default_factory=set)
     forms: set[str] = field(default_factory=set)
@@ -56,7 +57,13 @@ class Notes:
         """Why finding nothing proves nothing."""
         return [*(f"skipped {line}" for line in self.skipped.lost()), *filter(None, [self.hidden])]
 
-    def note_lacks(self, event: Event) -> None:
+    def add(self, thread: Thread) -> None:
+        self.threads_read += 1
+        self.skipped.add_doubts(thread.doubts)
+        for event in thread.events:
+            self._count_lacks(event)
+
+    def _count_lacks(self, event: Event) -> None:
         if event.kind == TOOL:
             if event.arguments is None:
                 self.lacks[NO_ARGUMENTS] += 1

@@ -1,12 +1,13 @@
 """The runtimes' own replies to a call of a tool or a command that does not exist."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ..errors import WrongCall
-from ..events.records import OK, Event, Note
 from ..settings import Backend
+from .records import ERROR, OK, TOOL, Event, Note, Refusal
+from .threads import Thread
 
 # Each must name the tool that was called, so that a log which a tool has read is no match.
 _NAME = r"""\\?["'`]?(?P<name>[^\s"'`,<\\]+?)\\?["'`]?"""
@@ -37,12 +38,6 @@ _OFFERED = re.compile(r"(?:try one of \[|Available tools: |The tools you can cal
 _SHORT = 400
 
 
-class Refusal(NamedTuple):
-    name: str
-    kind: str  # tool or command
-    offered: tuple[str, ...] = ()  # the tools that the reply says there are
-
-
 class Refusals:
     def __init__(self, backend: Backend) -> None:
         setting = backend.settings.get("unknown_tool_replies")
@@ -52,7 +47,18 @@ class Refusals:
         if not all(wording.strip() for wording in own):
             raise WrongCall("unknown_tool_replies has an empty wording", 'write it like "no handler for {tool}"')
 
-    def of(self, call: Event) -> Refusal | None:
+    def marked(self, thread: Thread) -> Thread:
+        """A call that the runtime refused has failed, whatever status was stored with it."""
+        refusals = {call.seq: refusal for call in thread.events if call.kind == TOOL and (refusal := self._of(call))}
+        if not refusals:
+            return thread
+        events = (
+            event._replace(outcome=ERROR, refusal=refusals[event.seq]) if event.seq in refusals else event
+            for event in thread.events
+        )
+        return dataclasses.replace(thread, events=tuple(events))
+
+    def _of(self, call: Event) -> Refusal | None:
         """A shell's pipeline may end well although a command in it was missing, so the outcome does not decide."""
         result, tool = call.result, call.name or ""
         if not isinstance(result, str):

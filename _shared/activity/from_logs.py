@@ -1,0 +1,78 @@
+"""The threads of log files, or of the user's own table of calls."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+
+from ..display.text import listed
+from ..errors import Unreadable
+from ..events.coverage import Coverage
+from ..events.drafts import Draft
+from ..events.sorting import SortedLog
+from ..events.threads import ThreadSource
+from ..files.inputs import MAX_RECORD_MB, InputFile, Skipped, as_text, find_files
+from ..spans.files import TraceFiles, holds_spans
+from .from_traces import drafts_of_spans
+from .reading import Reading
+
+_FORMS = "traces, a provider's messages, a coding agent's log, or CSV or JSON rows with a `tool` column"
+
+
+def open_files(reading: Reading, exits: contextlib.ExitStack) -> ThreadSource:
+    files = find_files(reading.choice.names, reading.choice.base, reading.selection.max_mb or MAX_RECORD_MB)
+    return SortedLog(_read_files(reading, files), reading.coverage, reading.log.recorded)
+
+
+def open_table(reading: Reading, exits: contextlib.ExitStack) -> ThreadSource:
+    return SortedLog(_read_table(reading), reading.coverage, {})
+
+
+def _read_files(reading: Reading, files: Sequence[InputFile]) -> Iterator[Draft]:
+    from ..checkpoints.sessions import SessionSource
+    from ..logs.files import LogFiles
+    from ..sessions.files import sort_out
+
+    coverage, logs, traces = reading.coverage, LogFiles(reading.log), []
+    coverage.label = label = listed([file.name for file in files], 200)
+    stores, files = sort_out(files)
+    for store in stores:
+        coverage.forms.add(store.runtime)
+        coverage.can_tell |= store.can_tell
+        yield from SessionSource(store, label).events(list(store.files), coverage)
+        if not store.decoder.is_own:
+            coverage.remark(f"decoder: {store.decoder.label}")
+    for file in files:
+        with file.open(skipped := Skipped()) as stream:
+            if holds_spans(stream.peek(1)[:65536] or b" "):
+                traces.append(file)
+                continue
+            yield from logs.read(file, as_text(stream, functools.partial(_note_code_page, coverage, file)))
+        coverage.skipped.update(skipped)
+    yield from logs.finish()
+    if traces:
+        yield from drafts_of_spans(reading, source := TraceFiles(traces, ""))
+        coverage.label = label
+        coverage.forms |= source.forms
+    if not any(coverage.forms):
+        why = (
+            listed(coverage.skipped.lines(), 600, "; ")
+            if coverage.skipped.found
+            else "it is empty, or has only bookkeeping"
+        )
+        raise Unreadable(f"no calls in {label}: {why}", f"give {_FORMS}; --column tool=NAME maps another name")
+
+
+def _note_code_page(coverage: Coverage, file: InputFile, name: str) -> None:
+    coverage.remark(
+        f"{file.name} has lines that are not UTF-8, read as {name}; if letters look wrong, save it as UTF-8"
+    )
+
+
+def _read_table(reading: Reading) -> Iterator[Draft]:
+    from ..databases import connect_postgres
+    from ..logs.table import read_table
+
+    with contextlib.ExitStack() as exits:
+        database, name = connect_postgres(reading.backend, exits), reading.choice.names[0]
+        reading.coverage.label = f"{name} in {database.label}"
+        yield from read_table(database, name, reading.log, reading.selection)

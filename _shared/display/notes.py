@@ -1,0 +1,26 @@
+"""The words for the notes that an event may have, by their codes."""
+
+NOTE_WORDS = {
+    "cut": "cut off",
+    "filtered": "filtered",
+    "malformed": "malformed",
+    "empty": "empty",
+    "not_a_model_call": "no model call",
+    "more_tokens": "more tokens of an earlier reply",
+    "may_have_run_again": "may have run again",
+    "ran_again": "the same call ran again",
+    "raised": "raised",
+    "step_raised": "its step raised",
+    "caught": "caught",
+    "recovered": "a later attempt succeeded",
+    "never_applied": "never applied",
+    "not_applied_yet": "not applied yet",
+    "not_recorded": "value not recorded",
+    "step_time": "time is its step's",
+    "shared_step": "shares its step",
+    "end_time": "time is when its step ended",
+    "holds_steps": "holds other steps",
+    "handed_over": "left no record, and its caller went on",
+    "cleared": "cleared by an update",
+    "next_is_lost": "the next record cannot be read",
+}

@@ -1,0 +1,162 @@
+"""Events while a reader puts them together, and the one place where they become a thread."""
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..files.inputs import Doubt, Skipped
+from .records import Event, Note, Refusal, Status
+from .statuses import reason_for, status_by_last_event
+from .threads import Run, Thread
+from .usage import Usage
+
+_TEXTS = ("name", "agent", "path", "call_id", "text", "stop_reason")
+_NUMBERS = ("time", "seconds", "exit_code")
+_LARGEST = 2.5e11  # as a time, that is near the year 10000
+_USUAL_TEXTS = {str, type(None)}
+_texts_of = operator.attrgetter(*_TEXTS)
+
+
+@dataclass(slots=True, eq=False)
+class Draft:
+    """An `Event` that may still get its result or its tokens. None leaves its reader."""
+
+    kind: str
+    thread_id: str
+    turn: int
+    seq: int  # any number that grows within the thread
+    time: float | None
+    place: str
+    position: int | str
+    run_id: str | None = None
+    parent: "Draft | None" = None
+    agent: str | None = None
+    name: str | None = None
+    seconds: float | None = None
+    path: str | None = None
+    lane: str = ""
+    branch: str | None = None
+    metadata: Mapping[str, Any] | None = None
+    notes: tuple[Note, ...] = ()
+    text: str | None = None
+    usage: Usage | None = None
+    stop_reason: str | None = None
+    requests: int = 0
+    call_id: str | None = None
+    arguments: Any = None
+    result: Any = None
+    outcome: str | None = None
+    exit_code: int | None = None
+    refusal: Refusal | None = None
+    asked_by: "Draft | None" = None
+    writes: Mapping[str, Any] | None = None
+    unmasked: Mapping[str, Any] | None = None
+    ending: str | None = None  # the status of its run after this event, where the source records that
+
+    @property
+    def where(self) -> str:
+        return f"{self.place}{self.position}"
+
+    def note(self, note: Note) -> None:
+        if note not in self.notes:
+            self.notes = (*self.notes, note)
+
+
+@dataclass(frozen=True, slots=True)
+class Recorded:
+    """What a source knows of a thread as a whole. What it leaves out is worked out from the events."""
+
+    status: Status | None = None
+    reason: str | None = None
+    doubts: tuple[Doubt, ...] = ()
+
+
+def thread_of(
+    thread_id: str, drafts: Iterable[Draft], recorded: Recorded | None = None, *, by_time: bool = False
+) -> Thread:
+    """`by_time` is for rows that may come in any order."""
+    recorded = recorded or Recorded()
+    ordered = sorted(drafts, key=operator.attrgetter("seq"))
+    skipped = Skipped()
+    for draft in ordered:
+        _clear_odd_fields(draft, skipped)
+    if by_time and all(draft.time is not None for draft in ordered):
+        ordered.sort(key=operator.attrgetter("time"))
+    events = _numbered(ordered)
+    status = recorded.status or _status_at_the_end(ordered)
+    if status is None:
+        status, reason = status_by_last_event(events)
+    else:
+        reason = recorded.reason or reason_for(status, events)
+    return Thread(thread_id, status, reason, events, _runs(ordered), (*recorded.doubts, *skipped.found.values()))
+
+
+def _numbered(drafts: Sequence[Draft]) -> tuple[Event, ...]:
+    numbers = {draft: seq for seq, draft in enumerate(drafts, 1)}
+    events: dict[Draft, Event] = {}
+    for draft, seq in numbers.items():
+        events[draft] = Event(
+            draft.kind,
+            draft.thread_id,
+            draft.turn,
+            seq,
+            draft.time,
+            draft.place,
+            draft.position,
+            draft.run_id,
+            numbers.get(draft.parent) if draft.parent else None,
+            draft.agent,
+            draft.name,
+            draft.seconds,
+            draft.path,
+            draft.lane,
+            draft.branch,
+            draft.metadata,
+            draft.notes,
+            draft.text,
+            draft.usage,
+            draft.stop_reason,
+            draft.requests,
+            draft.call_id,
+            draft.arguments,
+            draft.result,
+            draft.outcome,
+            draft.exit_code,
+            draft.refusal,
+            events.get(draft.asked_by) if draft.asked_by else None,
+            draft.writes,
+            draft.unmasked,
+            draft.ending,
+        )
+    return tuple(events.values())
+
+
+def _status_at_the_end(drafts: Sequence[Draft]) -> Status | None:
+    ending = next((draft.ending for draft in reversed(drafts) if not draft.branch), None)
+    return Status(ending) if ending else None
+
+
+def _runs(drafts: Sequence[Draft]) -> tuple[Run, ...]:
+    last_of_each = {draft.run_id: draft for draft in drafts if draft.run_id is not None}
+    return tuple(
+        Run(run_id, Status(last.ending) if last.ending else None, last.metadata)
+        for run_id, last in last_of_each.items()
+    )
+
+
+def _clear_odd_fields(draft: Draft, skipped: Skipped) -> None:
+    """A damaged row may put anything where a name or a time belongs. What reads events relies on their types."""
+    if not _USUAL_TEXTS.issuperset(map(type, _texts_of(draft))):
+        for field in _TEXTS:
+            if not isinstance(getattr(draft, field), str | None):
+                _clear(draft, field, skipped)
+    for field in _NUMBERS:
+        number = getattr(draft, field)
+        if number is not None and not (isinstance(number, (int, float)) and abs(number) < _LARGEST):
+            _clear(draft, field, skipped)
+
+
+def _clear(draft: Draft, field: str, skipped: Skipped) -> None:
+    setattr(draft, field, None)
+    skipped.add("fields that are damaged", f"{draft.thread_id!r}, {draft.where}: {field}")

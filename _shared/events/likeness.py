@@ -1,0 +1,91 @@
+"""What the facts compare and measure of an event's content. Masking would change it, so an export carries it along."""
+
+import functools
+import json
+from collections.abc import Callable
+from typing import Any
+
+from .records import Event
+
+# Timestamps, ids, addresses and durations change in a result that says nothing new. Other numbers are progress.
+_VOLATILE = re.compile(
+    r"\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d[\d:.,]*(?:Z|[+-]\d\d:?\d\d)?"
+    r"|\b\d\d?:\d\d:\d\d(?:[.,]\d+)?|\b1\d{9}(?:\d{3}|\.\d+)?\b"
+    r"|\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b|\b0x[0-9a-fA-F]{6,}|\b(?=\d*[a-f])[0-9a-f]{12,}\b"
+    r"|\b(?:req|msg|call|toolu|run|chatcmpl)[-_](?=[A-Za-z]*\d)\w{6,}|\b\d+(?:\.\d+)? ?(?:[mµn]?s|secs?|seconds?)\b"
+    r"|\b(?i:pid|nonce|chunk id|(?:request|trace|message|correlation)[ _-]?id|(?:duration|elapsed|latency|took)\w*)"
+    r"""["']?[:= ]+["']?[\w.-]+"""
+)
+
+
+def arguments_key(call: Event) -> str:
+    """Equal for calls with the same arguments."""
+    return _carried(call, "arguments") or exact_text(call.arguments)
+
+
+def request_key(call: Event) -> str:
+    """The same, without the caption that coding agents write anew for each command."""
+    arguments = call.arguments
+    if isinstance(arguments, dict) and "description" in arguments:
+        arguments = {name: value for name, value in arguments.items() if name != "description"}
+    return _carried(call, "request") or exact_text(arguments)
+
+
+def result_key(call: Event) -> str:
+    return _carried(call, "result") or exact_text(call.result)
+
+
+def steady_result_key(call: Event) -> str:
+    """Equal for results that differ only in their times and ids. It is slow, so ask only of a call that repeats."""
+    return _carried(call, "steady_result") or steady_text(call.result)
+
+
+def steady_text_key(event: Event) -> str:
+    return _carried(event, "steady_text") or steady_text(event.text)
+
+
+def steady_write_keys(step: Event) -> dict[str, str]:
+    writes = step.writes or {}
+    return _carried(step, "steady_writes") or {str(key): steady_text(value) for key, value in writes.items()}
+
+
+def result_size(call: Event) -> int:
+    """In characters."""
+    return _carried(call, "result_size") or len(call.result if isinstance(call.result, str) else str(call.result))
+
+
+MEASURES: dict[str, Callable[[Event], Any]] = {
+    "arguments": arguments_key,
+    "request": request_key,
+    "result": result_key,
+    "steady_result": steady_result_key,
+    "steady_text": steady_text_key,
+    "steady_writes": steady_write_keys,
+    "result_size": result_size,
+}
+
+
+def steady_text(value: Any) -> str:
+    """A value without the times and ids that change in it when nothing else does."""
+    return _without_volatile(exact_text(value))
+
+
+def exact_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    try:
+        return _as_json(value)
+    except (TypeError, ValueError, RecursionError):  # keys of several types
+        return repr(value)
+
+
+_as_json = json.JSONEncoder(sort_keys=True, default=repr).encode
+
+
+def _carried(event: Event, name: str) -> Any:
+    return event.unmasked.get(name) if event.unmasked else None
+
+
+@functools.lru_cache(maxsize=64)
+def _without_volatile(text: str) -> str:
+    return _VOLATILE.sub("#", text)

@@ -1,0 +1,46 @@
+"""What a thread's events say of its status."""
+
+from collections.abc import Sequence
+
+from .records import ASSISTANT, ERROR, INTERRUPT, STEP, TOOL, UNANSWERED, USER, Event, Note, Status
+
+_KEPT = 4500  # characters: what is shown, and enough to recognise a secret that the cut runs through
+
+
+def status_by_last_event(events: Sequence[Event]) -> tuple[Status, str | None]:
+    """With its reason, for a source that records no status."""
+    for event in reversed(events):
+        if event.branch:
+            continue
+        if Note.NEXT_IS_LOST in event.notes:
+            return Status.NO_OUTCOME, "its last record cannot be read"
+        if event.kind == ASSISTANT and not event.requests:
+            return Status.FINISHED, None
+        if event.kind == USER:
+            return Status.NO_OUTCOME, "the user's message has no reply"
+        if event.kind == TOOL:
+            return Status.NO_OUTCOME, f"no reply follows {event.name}"
+    return Status.NO_OUTCOME, None
+
+
+def reason_for(status: Status, events: Sequence[Event]) -> str | None:
+    """The latest event that explains a recorded status."""
+    if status is Status.FINISHED:
+        return None
+    for event in reversed(events):
+        if not event.branch and (reason := _explanation(status, event)):
+            return reason
+    return None
+
+
+def _explanation(status: Status, event: Event) -> str | None:
+    if status is Status.FAILED and event.kind == ERROR:
+        is_over = Note.CAUGHT in event.notes or Note.RECOVERED in event.notes
+        return None if is_over else f"{event.path or 'the run'}: {(event.text or '')[:_KEPT]}"
+    if status is Status.INTERRUPTED and event.kind == INTERRUPT and event.outcome == UNANSWERED:
+        return f"{event.path} waits for an answer to: {(event.text or '')[:_KEPT]}"
+    if status is Status.NO_OUTCOME and Note.NEXT_IS_LOST in event.notes:
+        return "its last record cannot be read"
+    if status is Status.NO_OUTCOME and event.kind == STEP and event.outcome == UNANSWERED:
+        return f"{event.path} was due, and never finished"
+    return None

@@ -1,0 +1,49 @@
+"""A thread as a value: whole, in order, and never changed once a reader has made it."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from ..files.inputs import Doubt
+from .records import Event, Status
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """One invocation of the agent."""
+
+    id: str
+    status: Status | None  # where the source records it
+    metadata: Mapping[str, Any] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Thread:
+    id: str
+    status: Status
+    reason: str | None  # for that status: the error, the question, or what is missing
+    events: tuple[Event, ...]
+    runs: tuple[Run, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+
+    @property
+    def turn(self) -> int:
+        """The one in which it stands."""
+        return next((event.turn for event in reversed(self.events) if not event.branch), 0)
+
+    @property
+    def last_time(self) -> float | None:
+        return max((event.time for event in self.events if event.time is not None), default=None)
+
+    def part(self, holds: Callable[[Event], bool]) -> "Thread":
+        """With only some of its events. They keep their numbers, and the status is still that of the whole."""
+        return dataclasses.replace(self, events=tuple(filter(holds, self.events)))
+
+
+class ThreadSource(Protocol):
+    def versions(self) -> Mapping[str, str]:
+        """By the id of each thread, oldest first, a cheap token that changes when the thread does."""
+
+    def read(self, ids: Sequence[str]) -> Iterator[Thread]:
+        """Only a page of them is in memory at a time."""
