@@ -19,7 +19,8 @@ from .errors import STARTED_BY, SkillError, WrongCall, describe
 
 if TYPE_CHECKING:
     from .display import Display
-    from .display.report import Report
+    from .display.old_report import Report as OldReport
+    from .display.report import Form, Report
     from .settings import Backend
 
 T = TypeVar("T")
@@ -147,27 +148,54 @@ def display_for(args: argparse.Namespace) -> "Display":
     return Display(args.show_secrets, longest=None if args.json or args.raw_json else _LONGEST_VALUE)
 
 
-def show(args: argparse.Namespace, report: "Report") -> int:
-    """Prints the text or the data, as the flags ask, and gives the exit code."""
-    from .backend.guard.account import guard_data
-    from .display import Display
+def form_of(args: argparse.Namespace) -> "Form":
+    from .display.report import Form
 
-    display, is_check = Display(args.show_secrets), getattr(args, "check", False)
-    if args.json or args.raw_json:
-        output.print_json(display.record({**report.origin, **report.data}) | guard_data(display))
+    return Form(
+        json=getattr(args, "json", False),
+        raw_json=getattr(args, "raw_json", False),
+        show_secrets=getattr(args, "show_secrets", False),
+        check=bool(getattr(args, "check", False)),
+        limit=args.limit if getattr(args, "is_limit_given", False) else None,
+        has_limit_flag=hasattr(args, "limit"),
+    )
+
+
+def show(args: argparse.Namespace, report: "Report | OldReport") -> int:
+    """Prints the text or the data, as the flags ask, and gives the exit code."""
+    from .backend.guard.account import guard_data, guard_lines
+    from .display import Display, rendering
+    from .display.old_report import Report as OldReport
+
+    form = form_of(args)
+    display = Display(form.show_secrets)
+    if isinstance(report, OldReport):  # TEMPORARY
+        if form.json or form.raw_json:
+            output.print_json(display.record({**report.origin, **report.data}) | guard_data(display))
+        else:
+            head = head_of(report.origin, display) if report.has_head else []
+            output.print_text([*head, *report.lines], report.more)
+    elif form.json or form.raw_json:
+        output.print_json(rendering.as_data(report, display) | guard_data(display))
     else:
-        head = head_of(report.origin, display) if report.has_head else []
-        output.print_text([*head, *report.lines], report.more)
-    if is_check and report.unknown:
+        output.print_lines(rendering.as_lines(report, form, guard_lines(display) if report.origin else ()))
+    if form.check and report.unknown:
         output.print_note(f"check: unknown: {display.text(report.unknown)}")
         return SkillError.exit_code
-    return report.check_code if is_check else 0
+    return report.check_code if form.check else 0
+
+
+def page_data(args: argparse.Namespace, report: "Report") -> dict[str, Any]:
+    """What --json would give, for an HTML page. A page shows only the start of a long value, so no more is masked."""
+    from .display import Display, rendering
+
+    return rendering.as_data(report, Display(args.show_secrets, longest=_LONGEST_VALUE))
 
 
 def head_of(origin: Mapping[str, Any], display: "Display") -> list[str]:
     """What was read, what of it was not, and what the backend's code was kept from doing."""
     from .backend.guard.account import guard_lines
-    from .display.report import origin_lines
+    from .display.rendering import origin_lines
 
     return origin_lines(origin, display, guard_lines(display))
 
@@ -180,7 +208,7 @@ def print_report(
     args: argparse.Namespace, data: Mapping[str, Any], lines: Iterable[str], more: str = "--json has them all"
 ) -> None:
     """`show`, for lines that have their head already."""
-    from .display.report import Report
+    from .display.old_report import Report
 
     show(args, Report(data, lines, more=more, has_head=False))
 
@@ -188,7 +216,10 @@ def print_report(
 def run(parser: Parser, command: Callable[[argparse.Namespace], int], argv: Sequence[str] | None) -> int:
     gc.set_threshold(_GC_THRESHOLD)
     try:
-        return command(parser.parse_args(argv))
+        words = sys.argv[1:] if argv is None else argv
+        args = parser.parse_args(words)
+        args.is_limit_given = hasattr(args, "limit") and any(word.partition("=")[0] == "--limit" for word in words)
+        return command(args)
     except SkillError as error:
         output.print_error(error)
         return error.exit_code

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from .. import times
-from ..display.report import Report
+from ..display.old_report import Report
 from ..display.text import listed
 from ..errors import WrongCall, did_you_mean
 from ..events.coverage import Coverage

@@ -45,6 +45,11 @@ def print_text(lines: Sequence[str], how_to_get_more: str = "--json has them all
     _write("\n".join(shown) + "\n")
 
 
+def print_lines(lines: Sequence[str]) -> None:
+    """Those that `rendering.as_lines` gave."""
+    _write("".join(f"{escape(line)}\n" for line in lines))
+
+
 def json_text(data: Any) -> str:
     text = json.dumps(data, ensure_ascii=False, indent=1)
     return _NOT_ASCII.sub(lambda found: found[0] if found[0].isprintable() else json.dumps(found[0])[1:-1], text)

@@ -1,38 +1,68 @@
-"""What a skill found, as one value that gives both its text and its JSON."""
+"""What a skill returns. Nothing in it is masked, cut or laid out yet: `rendering.py` does that."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
-from .showing import Display
-from .text import Usual, listed
+from .wording import Line
 
-_LINES_OF_A_KIND = 6
+Part: TypeAlias = "Line | Field | Section | Rows"
+
+
+@dataclass(frozen=True)
+class Field:
+    """`label: value`. None, 0 and an empty text are shown as "none"."""
+
+    label: Line
+    value: Line | int | None
+
+
+@dataclass(frozen=True)
+class Section:
+    """`--- title ---`, then its parts. With no title it only keeps them together, as one row of several lines."""
+
+    title: Line | None
+    parts: Sequence[Part]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Parts of one kind. Where the report is full, those of the highest rank give way, and a line says so."""
+
+    rows: Sequence[Part]
+    total: int | None = None  # if there are more than these, as after --limit
+    noun: str = "more"  # … 6 smaller groups; raise --limit
+    ranks: Sequence[int] | None = None  # by default their places, so the last gives way first. Rank 0 always stays
+    headings: Sequence[Line] | None = None  # of each row; one is shown once above the rows that share it
+    gap: Callable[[range, str], Line] | None = None  # given the places left out, and the flag that shows more
 
 
 @dataclass(frozen=True)
 class Report:
-    data: Mapping[str, Any]  # not masked yet
-    lines: Iterable[str]  # masked; read only for the text
+    data: Any  # for JSON and pages: a dataclass or a mapping
+    parts: Iterable[Part]  # the same for the text; read once, and only for that
     # What was read: `source` and other labels, and the lists `skipped`, `warnings`, `notes` and `cannot_tell`.
     origin: Mapping[str, Any] = field(default_factory=dict)
-    more: str = "--json has them all"  # how to get lines that do not fit
+    headline: Line | None = None  # stands above even the origin
     check_code: int = 0  # the exit code with --check
     unknown: str | None = None  # why --check cannot pass, though it found nothing
-    has_head: bool = True  # False: the lines say what was read
 
 
-def origin_lines(origin: Mapping[str, Any], display: Display, guard: Sequence[str]) -> list[str]:
-    def each(label: str, key: str, width: int = 400) -> list[str]:
-        return [f"{label}: {display.text(line, width)}" for line in list(origin.get(key, ()))[:_LINES_OF_A_KIND]]
+@dataclass(frozen=True)
+class Form:
+    """How the user asked to see a report."""
 
-    labels = {label: text for label, text in origin.items() if isinstance(text, str)}
-    usual = [f"{label}: {display.text(it.brief)}" for label, it in labels.items() if isinstance(it, Usual) and it.brief]
-    usual += [line for line in guard if isinstance(line, Usual)]
-    lines = [f"{label}: {display.text(text)}" for label, text in labels.items() if not isinstance(text, Usual)]
-    lines[:1] = ["; ".join([*lines[:1], *usual])] if lines or usual else []
-    lines += [*each("skipped", "skipped", 300), *each("warning", "warnings")]
-    lines += [*(line for line in guard if not isinstance(line, Usual)), *each("note", "notes")]
-    if origin.get("cannot_tell"):
-        lines.append(f"not in the source: {listed(origin['cannot_tell'], separator='; ')}")
-    return lines
+    json: bool = False
+    raw_json: bool = False
+    show_secrets: bool = False
+    check: bool = False
+    limit: int | None = None  # only if it was given
+    has_limit_flag: bool = False
+
+    def most_rows(self, in_text: int, in_json: int | None = 100) -> int | None:
+        """How many rows of a kind a skill collects; None for all."""
+        if self.limit:
+            return self.limit
+        if self.raw_json:
+            return None
+        return in_json if self.json else in_text

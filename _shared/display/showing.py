@@ -1,5 +1,6 @@
 """Untrusted values as safe text or JSON data: masked, escaped and cut."""
 
+import abc
 import base64
 import dataclasses
 import json
@@ -12,10 +13,18 @@ from typing import Any
 from .masking import MASK, mask_part, mask_text, name_of_field, named_items
 from .secret_names import is_secret
 from .text import VALUE_WIDTH, counted, escape
-from .values import MAX_DEPTH, Masked, Secret, Shortened, Stored, Undecodable
+from .values import MAX_DEPTH, Masked, Record, Secret, Shortened, Stored, Undecodable
 
 _ROOM_FOR_SECRETS = 2000  # characters that are read past a cut, since masking makes a text shorter
 _VERBATIM = ("_id", "namespace", "command")
+
+
+class Wording(abc.ABC):
+    """Stored values with our words around them. It becomes text only when a report is shown."""
+
+    @abc.abstractmethod
+    def worded(self, display: "Display") -> str:
+        """On one line: masked, escaped and cut."""
 
 
 @dataclass(frozen=True)
@@ -24,9 +33,11 @@ class Display:
 
     show_secrets: bool = False
     longest: int | None = None  # characters that `data` keeps of a text, for a caller that shows no more
+    width: int = VALUE_WIDTH  # of a value, where the caller names none
 
-    def text(self, text: str, width: int = VALUE_WIDTH) -> str:
+    def text(self, text: str, width: int | None = None) -> str:
         """Stored text without quotes, such as an error message."""
+        width = width or self.width
         read = width + _ROOM_FOR_SECRETS
         head = escape(self.part(text, 0, read))
         left_out = len(head[width:]) + max(0, len(text) - read)
@@ -36,8 +47,9 @@ class Display:
         """Masked, but not escaped."""
         return text[start:end] if self.show_secrets else mask_part(text, start, end)
 
-    def preview(self, value: Any, width: int = VALUE_WIDTH, name: Any = None) -> str:
+    def preview(self, value: Any, width: int | None = None, name: Any = None) -> str:
         """A Python-like literal. Only as much of the value is visited as fits; `name` is the key that holds it."""
+        width = width or self.width
         text = ""
         for piece in self._pieces(value, name, width):
             text += escape(piece)
@@ -54,6 +66,8 @@ class Display:
         match value:
             case Masked():
                 return value
+            case Record():
+                return self.record(value)
             case str() if self.longest and len(value) > self.longest:
                 return Shortened.of(self.part(value, 0, self.longest), len(value) - self.longest)
             case str():
@@ -81,13 +95,17 @@ class Display:
                 return {"__class__": "bytes", "base64": base64.b64encode(masked).decode()}
             case date() | time():
                 return value.isoformat()
+            case Wording():
+                return value.worded(self)
         if dataclasses.is_dataclass(value):
-            return self.record({field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
+            return self.record(value)
         return self._masked(str(value))
 
-    def record(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+    def record(self, record: Any) -> dict[str, Any]:
         """A report's own fields. An id such as `auth:42` must come out as it is, or it cannot be used."""
-        return {key: item if key.endswith(_VERBATIM) else self.data(item) for key, item in fields.items()}
+        if not isinstance(record, Mapping):
+            record = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+        return {key: item if key.endswith(_VERBATIM) else self.data(item) for key, item in record.items()}
 
     def _masked(self, text: str) -> str:
         return text if self.show_secrets else mask_text(text)

@@ -47,6 +47,10 @@ class Masked(list[Any]):
     """JSON data whose secrets are masked already, so that ids in it stay as they are."""
 
 
+class Record(dict[str, Any]):
+    """Fields of a report that no dataclass names. As in one, the ids among them are not masked."""
+
+
 class Shortened(str):
     """The start of a text that was too long to keep."""
 

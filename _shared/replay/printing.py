@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ..display import Display, output
-from ..display.report import Report
+from ..display.old_report import Report
 from ..display.text import listed
 from .subject import NoSuchThread
 

@@ -114,7 +114,7 @@ def refuse_idle_flags(args: argparse.Namespace) -> None:
 def report(args: argparse.Namespace, backend: Backend) -> int:
     # Only now, so that a restart under the backend's Python does not pay for these twice.
     from _shared.checkpoints.sources import open_source
-    from _shared.display.report import Report
+    from _shared.display.old_report import Report
     from checkpoint_report import collect, render
 
     refuse_idle_flags(args)

@@ -13,7 +13,7 @@ from _shared.databases import connect_postgres
 from _shared.databases.sqlite import Sqlite
 from _shared.databases.urls import SqliteAddress
 from _shared.display import Display, output
-from _shared.display.report import Report
+from _shared.display.old_report import Report
 from _shared.display.secret_names import is_secret, is_secret_name
 from _shared.display.text import listed
 from _shared.display.values import Secret

@@ -14,7 +14,7 @@ from _shared.checkpoints.selection import select_thread
 from _shared.checkpoints.sources import open_source, require_langgraph
 from _shared.databases.sqlite import connect_read_only
 from _shared.display import output
-from _shared.display.report import Report
+from _shared.display.old_report import Report
 from _shared.display.scrubbing import Scrubber
 from _shared.display.text import byte_size, counted
 from _shared.display.values import Undecodable, as_text, find_within

@@ -12,7 +12,7 @@ from _shared.checkpoints.langgraph.stores.sqlite import SqliteStore
 from _shared.checkpoints.selection import select_thread
 from _shared.checkpoints.sources import require_langgraph
 from _shared.display import Display
-from _shared.display.report import Report
+from _shared.display.old_report import Report
 from _shared.display.text import byte_size, counted
 from _shared.display.values import Masked
 from _shared.errors import WrongCall

@@ -17,7 +17,7 @@ from _shared.checks.claims.from_activity import Collector
 from _shared.checks.claims.from_file import kind_of, read_claims
 from _shared.checks.claims.records import Checked, Claim, Status
 from _shared.display import Display, output
-from _shared.display.report import Report
+from _shared.display.old_report import Report
 from _shared.display.text import counted, listed
 from _shared.errors import SkillError, Unreadable
 from _shared.events.coverage import HIDDEN_CONTENT

@@ -13,7 +13,7 @@ from _shared.analysis.latency import Latency
 from _shared.analysis.splits import Splits, values_line
 from _shared.analysis.traits import in_words
 from _shared.display import Display, output
-from _shared.display.report import Report
+from _shared.display.old_report import Report
 from _shared.display.text import counted, listed
 from _shared.errors import Unreadable
 from _shared.events.coverage import Ability

@@ -9,7 +9,7 @@ from typing import Any
 from _shared.backend.candidates import how_to_name_a_graph
 from _shared.backend.graphs import LazyGraph
 from _shared.display import Display
-from _shared.display.report import Report
+from _shared.display.old_report import Report
 from _shared.display.text import cut, listed
 from _shared.errors import WrongCall
 from _shared.events.previews import brief

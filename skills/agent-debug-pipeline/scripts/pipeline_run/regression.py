@@ -13,7 +13,7 @@ from typing import Any
 from _shared.backend.guard.account import in_guarded_child
 from _shared.backend.modules import import_roots, module_of_file
 from _shared.checkpoints.langgraph.entries import SENDS, is_routing
-from _shared.display.report import Report
+from _shared.display.old_report import Report
 from _shared.display.scrubbing import Scrubber
 from _shared.display.values import fields_of, inert
 from _shared.errors import WrongCall

@@ -14,7 +14,7 @@ from _shared.checkpoints.selection import select_thread
 from _shared.checkpoints.sources import open_source, require_langgraph
 from _shared.databases.batches import by_bytes
 from _shared.display import Display, output
-from _shared.display.report import Report
+from _shared.display.old_report import Report
 from _shared.display.text import counted, listed, shell_word
 from _shared.display.values import Masked
 from _shared.errors import WrongCall

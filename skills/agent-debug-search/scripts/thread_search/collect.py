@@ -12,7 +12,7 @@ from _shared import cli, times
 from _shared.activity.flags import SOURCE_FLAGS, selection_of
 from _shared.activity.sources import Activity
 from _shared.display import Display, output
-from _shared.display.report import Report
+from _shared.display.old_report import Report
 from _shared.display.text import counted, listed, shell_word
 from _shared.display.values import Masked
 from _shared.errors import WrongCall

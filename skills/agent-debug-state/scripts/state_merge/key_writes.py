@@ -7,7 +7,7 @@ from typing import Any
 
 from _shared.checkpoints.records import Checkpoint
 from _shared.display import Display
-from _shared.display.report import Report
+from _shared.display.old_report import Report
 from _shared.display.secret_names import is_secret
 from _shared.display.text import counted
 from _shared.display.values import Secret, Undecodable, same

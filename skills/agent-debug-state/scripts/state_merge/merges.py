@@ -12,7 +12,7 @@ from _shared.checkpoints.langgraph.entries import START
 from _shared.checkpoints.langgraph.thread import LangGraphThread
 from _shared.checkpoints.records import Checkpoint
 from _shared.display import Display
-from _shared.display.report import Report
+from _shared.display.old_report import Report
 from _shared.display.text import cut, listed
 from _shared.display.values import fields_of, inert, same
 from _shared.errors import Unreadable, WrongCall, describe, did_you_mean

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from _shared.display import Display
-from _shared.display.report import Report
+from _shared.display.old_report import Report
 from _shared.display.text import counted, listed
 from _shared.display.values import as_text, fields_of
 from _shared.events.histories import breaches

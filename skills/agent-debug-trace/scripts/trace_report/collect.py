@@ -7,7 +7,7 @@ from typing import Any
 
 from _shared import cli
 from _shared.display import Display, output
-from _shared.display.report import Report
+from _shared.display.old_report import Report
 from _shared.display.text import counted, listed
 from _shared.errors import Unreadable, WrongCall, did_you_mean
 from _shared.settings import Backend

@@ -10,7 +10,7 @@ from _shared.activity.sources import Activity
 from _shared.analysis.endings import Ending
 from _shared.analysis.matching import Finder
 from _shared.display import Display, output
-from _shared.display.report import Report
+from _shared.display.old_report import Report
 from _shared.display.text import counted, listed
 from _shared.display.values import Masked
 from _shared.errors import Unreadable, WrongCall

@@ -1,0 +1,48 @@
+"""A SQLite database of our own that lasts as long as the process."""
+
+import contextlib
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+from ..display.text import byte_size
+from ..errors import Unreadable
+
+MOST_BYTES = 8_000_000_000
+_PAGE_BYTES = 4096
+
+
+def private_database() -> sqlite3.Connection:
+    """In a file with no name. Open it early, since no file can be made after the backend's code has run."""
+    with tempfile.NamedTemporaryFile() as file:
+        connection = sqlite3.connect(file.name, detect_types=sqlite3.PARSE_DECLTYPES)
+        connection.executescript(
+            f"""PRAGMA page_size = {_PAGE_BYTES}; PRAGMA max_page_count = {MOST_BYTES // _PAGE_BYTES};
+            PRAGMA journal_mode = OFF; PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = OFF;
+            PRAGMA secure_delete = OFF; PRAGMA user_version = 1"""
+        )
+    return connection
+
+
+def sort_in_temporary_folder(connection: sqlite3.Connection) -> None:
+    """Under the guard that is its scratch folder, the only one where SQLite may make a file."""
+    connection.commit()
+    folder = tempfile.gettempdir().replace("'", "''")
+    connection.execute(f"PRAGMA temp_store_directory = '{folder}'")
+
+
+@contextlib.contextmanager
+def within_the_file() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise Unreadable(
+            f"the events do not fit in a temporary file, which may take {byte_size(MOST_BYTES)}: {error}",
+            "narrow them with --since, or set TMPDIR to a disk with more room",
+        ) from None
+
+
+def storable(value: Any) -> Any:
+    """SQLite takes no lone surrogate."""
+    return value.encode(errors="replace").decode() if isinstance(value, str) and not value.isascii() else value
