@@ -82,11 +82,14 @@ class Activity:
             "cannot_tell": [f"{what}: {count:,}" for what, count in coverage.lacks.items()],
         }
 
-    def report(self, data: Mapping[str, Any], lines: Sequence[str], more: str, *, is_crossed: bool = False) -> Report:
+    def unknown(self, is_crossed: bool) -> str | None:
         """Where part of the input was lost or hidden, a check that found nothing has not passed."""
         doubts = self.coverage.doubts()
-        unknown = doubts[0] if doubts and not is_crossed else None
-        return Report(data, lines, self.about(), more, check_code=1 if is_crossed else 0, unknown=unknown)
+        return doubts[0] if doubts and not is_crossed else None
+
+    def report(self, data: Mapping[str, Any], lines: Sequence[str], more: str, *, is_crossed: bool = False) -> Report:
+        """TEMPORARY"""
+        return Report(data, lines, self.about(), more, check_code=int(is_crossed), unknown=self.unknown(is_crossed))
 
     def _read(self, source: ThreadSource, exits: contextlib.ExitStack) -> Iterator[Thread]:
         coverage, refusals = self.coverage, Refusals(self.backend)
