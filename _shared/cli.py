@@ -182,7 +182,7 @@ def show(args: argparse.Namespace, report: "Report | OldReport") -> int:
     if form.check and report.unknown:
         output.print_note(f"check: unknown: {display.text(report.unknown)}")
         return SkillError.exit_code
-    return report.check_code if form.check else 0
+    return report.check_code if form.check else getattr(report, "exit_code", 0)  # TEMPORARY
 
 
 def page_data(args: argparse.Namespace, report: "Report") -> dict[str, Any]:

@@ -79,7 +79,7 @@ class Activity:
             "skipped": coverage.skipped.lines(),
             "warnings": [*self.backend.warnings, *filter(None, [coverage.hidden])],
             "notes": list(coverage.remarks),
-            "cannot_tell": [f"{what}: {count:,}" for what, count in coverage.lacks.items()],
+            "cannot_tell": [f"{what}: {count:,}" for what, count in sorted(coverage.lacks.items())],
         }
 
     def unknown(self, is_crossed: bool) -> str | None:

@@ -44,7 +44,8 @@ class Report:
     # What was read: `source` and other labels, and the lists `skipped`, `warnings`, `notes` and `cannot_tell`.
     origin: Mapping[str, Any] = field(default_factory=dict)
     headline: Line | None = None  # stands above even the origin
-    check_code: int = 0  # the exit code with --check
+    exit_code: int = 0  # without --check
+    check_code: int = 0  # with it
     unknown: str | None = None  # why --check cannot pass, though it found nothing
 
 

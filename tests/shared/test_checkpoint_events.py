@@ -18,6 +18,7 @@ from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, Send, interrupt
 
+from _shared.events.records import Note
 from support import call, events, thread
 
 USAGE = {"input_tokens": 10, "output_tokens": 1, "total_tokens": 11}
@@ -83,7 +84,7 @@ def test_every_answer_in_order(answers, nested, store):
     graph.invoke(GO, thread())
     for answer in answers:
         assert [event.outcome for event in store.events("interrupt")][-1] == "unanswered"
-        assert not any(event.notes[-1:] == ("never applied",) for event in store.events("resume"))
+        assert not any(event.notes[-1:] == (Note.NEVER_APPLIED,) for event in store.events("resume"))
         graph.invoke(Command(resume=answer), thread())
     assert [event.text for event in store.events("resume")] == got == answers
     assert [event.text for event in store.events("interrupt")] == [*[None] * (len(got) - 1), f"question {len(got) - 1}"]
@@ -103,7 +104,7 @@ def test_a_call_in_a_resumed_task_may_have_run_again_and_waiting_is_not_its_dura
     resumed = time.time()
     graph.invoke(Command(resume="yes"), thread())
     calls = store.events("tool")
-    assert [(it.seconds, it.time >= resumed, "may have run again" in it.notes) for it in calls] == [
+    assert [(it.seconds, it.time >= resumed, Note.MAY_HAVE_RUN_AGAIN in it.notes) for it in calls] == [
         (None, True, True)
     ] * 2
     assert [it["tool"] for it in store.ask("tool-calls")["may_have_run_again"]] == ["look", "approve"]
@@ -127,7 +128,7 @@ def test_an_error_belongs_to_the_call_that_raised_it_in_its_own_turn(nested, sto
 
 def test_an_error_among_several_calls_of_one_task_is_pinned_on_none(store):
     failing(chain(asking("look", "pay"), ("tools", ToolNode([pay, look]))).compile(store.saver), GO)
-    assert [(it.outcome, it.notes[-1]) for it in store.events("tool")] == [("unanswered", "its step raised")] * 2
+    assert [(it.outcome, it.notes[-1]) for it in store.events("tool")] == [("unanswered", Note.STEP_RAISED)] * 2
 
 
 def test_a_caught_error_fails_no_thread_and_is_found(store):

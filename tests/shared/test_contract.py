@@ -20,6 +20,7 @@ import shapes
 from _shared.events.histories import unanswered_calls
 from _shared.events.pairing import OpenCalls
 from _shared.events.parser import read_message
+from _shared.events.records import Note
 from _shared.events.usage import Usage, usage_of
 from shapes import CALLS, EXPECTED, SHAPES
 from support import call, events, thread, write_files
@@ -125,17 +126,17 @@ USAGE = {"input_tokens": 100, "output_tokens": 7}
         (
             {"choices": [{"message": {"role": "assistant", "content": "Th"}, "finish_reason": "length"}]},
             "length",
-            "cut off",
+            Note.CUT,
         ),
-        ({"choices": [{"message": {"role": "assistant", "content": ""}, "finish_reason": "stop"}]}, "stop", "empty"),
-        ({"choices": [{"message": {"role": "assistant", "refusal": "No."}}]}, "refusal", "filtered"),
-        ({"output": [], "incomplete_details": {"reason": "max_output_tokens"}}, "max_output_tokens", "cut off"),
-        ({"role": "assistant", "content": "Th", "stop_reason": "max_tokens"}, "max_tokens", "cut off"),
-        ({"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]}, "MALFORMED_FUNCTION_CALL", "malformed"),
+        ({"choices": [{"message": {"role": "assistant", "content": ""}, "finish_reason": "stop"}]}, "stop", Note.EMPTY),
+        ({"choices": [{"message": {"role": "assistant", "refusal": "No."}}]}, "refusal", Note.FILTERED),
+        ({"output": [], "incomplete_details": {"reason": "max_output_tokens"}}, "max_output_tokens", Note.CUT),
+        ({"role": "assistant", "content": "Th", "stop_reason": "max_tokens"}, "max_tokens", Note.CUT),
+        ({"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]}, "MALFORMED_FUNCTION_CALL", Note.MALFORMED),
         (
             {"output": {"message": {"role": "assistant", "content": []}}, "stopReason": "guardrail_intervened"},
             "guardrail_intervened",
-            "filtered",
+            Note.FILTERED,
         ),
     ],
 )

@@ -17,6 +17,7 @@ from langgraph.config import get_config
 from langgraph.graph import START, StateGraph, add_messages
 from langgraph.types import Command, interrupt
 
+from _shared.events.records import Note
 from support import call, events, thread
 
 
@@ -105,7 +106,7 @@ def test_what_ran_before_a_pause_is_the_first_runs(nested, durability, scene):
     ]
     assert [it.metadata["user"] for it in scene.events("assistant")] == ["ann", "bob"]
     assert call("failures", *scene.flags, "--json").data["groups"] == []
-    assert not any("never applied" in it.notes for it in scene.events("step"))
+    assert not any(Note.NEVER_APPLIED in it.notes for it in scene.events("step"))
 
 
 def test_an_error_is_the_run_that_raised_it_and_a_retry_takes_no_new_answer(scene):
@@ -129,7 +130,7 @@ def test_a_call_that_was_declined_and_then_approved_on_a_fork(scene):
     scene.run(graph, "cy", None, paused)
     scene.run(graph, "cy", Command(resume={"decisions": [{"type": "approve"}]}))
     assert [it.outcome for it in scene.events("tool")] == ["declined", "ok"]
-    assert scene.who("tool")[1:] == scene.ran and "may have run again" not in scene.events("tool")[0].notes
+    assert scene.who("tool")[1:] == scene.ran and Note.MAY_HAVE_RUN_AGAIN not in scene.events("tool")[0].notes
 
 
 def test_every_update_is_an_event(scene):
@@ -159,7 +160,7 @@ def test_a_finished_write_is_marked_if_an_update_dropped_it(scene):
     graph = scene.run(builder.add_edge(START, "quote").add_edge(START, "review").compile(), "ann", saying("Go"))
     state = graph.get_state(graph.update_state(by("bob"), {"note": "seen"}, as_node="review"))
     (quote,) = (it for it in scene.events("step") if it.name == "quote")
-    assert ("never applied" in quote.notes) == ("price" not in state.values)
+    assert (Note.NEVER_APPLIED in quote.notes) == ("price" not in state.values)
     assert [it.name for it in scene.events("step", "interrupt")][-1] == "update_state"
 
 
@@ -223,4 +224,4 @@ def test_a_retry_that_ends_the_run_is_seen(durability, scene):
     for user, given in (("ann", saying("Go")), ("bob", None)):
         scene.run(chain(("reply", reply)), user, given, durability=durability)
     error, said = scene.events("error", "assistant")
-    assert (said.text, said.metadata["user"]) == ("Back.", "bob") and "a later attempt succeeded" in error.notes
+    assert (said.text, said.metadata["user"]) == ("Back.", "bob") and Note.RECOVERED in error.notes
