@@ -46,7 +46,7 @@ def print_text(lines: Sequence[str], how_to_get_more: str = "--json has them all
 
 
 def print_lines(lines: Sequence[str]) -> None:
-    """Those that `rendering.as_lines` gave."""
+    """Masked and cut already, as by `rendering.as_lines`."""
     _write("".join(f"{escape(line)}\n" for line in lines))
 
 

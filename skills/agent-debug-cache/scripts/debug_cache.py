@@ -51,9 +51,12 @@ def make_parser() -> cli.Parser:
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
-    from cache_freshness.collect import print_caches
+    from cache_freshness.collect import Question, read_caches
+    from cache_freshness.report import report_of
 
-    return print_caches(backend, args, {name: getattr(args, f"define_{name}") for name in DEFINITION})
+    flags = {name: getattr(args, f"define_{name}") for name in DEFINITION}
+    results = read_caches(backend, Question(args.cache, flags, args.key, args.limit))
+    return cli.show(args, report_of(results, backend.warnings))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

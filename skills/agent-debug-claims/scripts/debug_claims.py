@@ -11,11 +11,12 @@ SKILLS = SCRIPTS.parent.parent
 sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to install puts _shared in one of these
 
 from _shared import cli, times
-from _shared.activity.flags import add_activity_flags
+from _shared.activity.flags import add_activity_flags, selection_of
+from _shared.display import output
 from _shared.settings import Backend
 
 EXAMPLES = """examples:
-  %(prog)s                                     what the backend's threads of the last 24 hours claim
+  %(prog)s                                     what the backend's threads claim
   %(prog)s --thread-id night-tickets --role agent
   %(prog)s --file session.jsonl --root ~/project
   %(prog)s --claims claims.jsonl --check
@@ -43,9 +44,19 @@ def make_parser() -> cli.Parser:
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
-    from claim_report.report import print_claims
+    from claim_report.collect import Question, check_claims
+    from claim_report.report import report_of
 
-    return print_claims(backend, args)
+    question = Question(
+        selection=selection_of(args),
+        claim_files=args.claim_files,
+        root=Path(args.root).expanduser().absolute() if args.root else None,
+        within=args.within.total_seconds() if args.within else None,
+        role=args.role,
+    )
+    with output.progress("checking claims"):
+        verdicts = check_claims(backend, question)
+    return cli.show(args, report_of(verdicts, cli.form_of(args), backend.warnings))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -2,6 +2,7 @@
 """Show what the skills find of your backend, and what each one still lacks. Reads only."""
 
 import argparse
+import dataclasses
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,10 @@ SKILLS = SCRIPTS.parent.parent
 sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to install puts _shared in one of these
 
 from _shared import cli
+from _shared.backend.interpreter import restart_under_backend
+from _shared.display import output
+from _shared.errors import SkillError
+from _shared.settings import find_backend
 
 EXAMPLES = """examples:
   %(prog)s
@@ -26,13 +31,31 @@ def make_parser() -> cli.Parser:
     return parser
 
 
+def report(args: argparse.Namespace, command: Sequence[str]) -> int:
+    from backend_checkup.config import config_lines
+    from backend_checkup.probes import Probed, probe_all
+    from backend_checkup.report import report_of
+
+    backend = find_backend(vars(args))
+    broken = {}
+    try:
+        if too_old := restart_under_backend(backend, command):
+            backend = dataclasses.replace(backend, warnings=(*backend.warnings, too_old))
+    except SkillError as error:  # the other skills stop here, which is what the user has come about
+        broken["interpreter"] = Probed("interpreter", error.cause, error.remedy, is_broken=True)
+    output.reserve_stdout()
+    if args.print_config:
+        output.print_lines([*(f"# {warning}" for warning in backend.warnings), *config_lines(backend)])
+        return 0
+    with output.progress("looking at the backend"):
+        found = probe_all(backend, no_graph=args.no_graph) | broken
+    again = cli.command_line(__file__, args, cli.BACKEND_FLAGS)
+    return cli.show(args, report_of(backend, found, again, is_root_named=bool(args.backend)))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    def report(args: argparse.Namespace) -> int:
-        from backend_checkup.report import print_checkup
-
-        return print_checkup(args, __file__, sys.argv if argv is None else [__file__, *argv])
-
-    return cli.run(make_parser(), report, argv)
+    command = sys.argv if argv is None else [__file__, *argv]
+    return cli.run(make_parser(), lambda args: report(args, command), argv)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Each part of a backend, looked for by the same code that the skills use."""
 
-import argparse
 import contextlib
+import functools
 import importlib.metadata
 import importlib.util
 import itertools
@@ -46,24 +46,26 @@ _IN_DATABASE = ("saver", "locks", "audit", "progress")
 
 
 @dataclass(frozen=True)
-class Finding:
+class Probed:
+    """What was found of one part of the backend."""
+
     name: str
     found: str
     remedy: str | None = None  # set if it is missing or broken
     is_broken: bool = False  # it is named or found, and does not work
 
 
-def probe_all(backend: Backend, args: argparse.Namespace) -> dict[str, Finding]:
+def probe_all(backend: Backend, *, no_graph: bool) -> dict[str, Probed]:
     """Each in a child of its own, since an import that hangs or exits must not end the checkup."""
-    probes: dict[str, Callable[[Backend, argparse.Namespace], tuple[str, str | None]]] = {
+    probes: dict[str, Callable[[Backend], tuple[str, str | None]]] = {
         "interpreter": _interpreter,
         "versions": _versions,
         "environment": _environment,
-        "graph": _graph,
+        "graph": functools.partial(_graph, no_graph=no_graph),
         "replay": _replay,
         "functions in the settings": _own_code,
         "database": _database,
-        "saver": _saver,
+        "saver": functools.partial(_saver, no_graph=no_graph),
         "traces": _traces,
         "logs": _logs,
         "caches": _caches,
@@ -73,27 +75,27 @@ def probe_all(backend: Backend, args: argparse.Namespace) -> dict[str, Finding]:
         "jsonschema": _jsonschema,
         "debug adapters": _debuggers,
     }
-    found: dict[str, Finding] = {}
+    found: dict[str, Probed] = {}
     for name, probe in probes.items():
         if name in _IN_DATABASE and found["database"].remedy and not _has_another_source(name, backend, found):
-            found[name] = Finding(name, "unknown without the database", found["database"].remedy)
+            found[name] = Probed(name, "unknown without the database", found["database"].remedy)
             continue
         try:
-            found[name] = Finding(name, *in_guarded_child(lambda: probe(backend, args)))  # noqa: B023
+            found[name] = Probed(name, *in_guarded_child(functools.partial(probe, backend)))
         except SkillError as error:
             is_absent = name in _IN_DATABASE and isinstance(error, WrongCall)
-            found[name] = Finding(name, error.cause, error.remedy, not is_absent)
+            found[name] = Probed(name, error.cause, error.remedy, not is_absent)
     return found
 
 
-def _has_another_source(name: str, backend: Backend, found: dict[str, Finding]) -> bool:
+def _has_another_source(name: str, backend: Backend, found: dict[str, Probed]) -> bool:
     if name == "saver":  # with no database at all, the graph's own checkpointer is tried
         is_attached = not found["database"].is_broken and not found["graph"].remedy
         return is_attached or bool(backend.settings.keys() & {"reader", "saver"})
     return name == "locks" and "files" in (backend.get("locks") or {})
 
 
-def _interpreter(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
+def _interpreter(backend: Backend) -> tuple[str, str | None]:
     python, setting = backend_python(backend), backend.settings.get("python")
     origin = (
         setting.origin
@@ -106,7 +108,7 @@ def _interpreter(backend: Backend, _: argparse.Namespace) -> tuple[str, str | No
     return f"{sys.executable}, Python {platform.python_version()} ({origin}){lender}", None
 
 
-def _versions(*_: object) -> tuple[str, str | None]:
+def _versions(_: Backend) -> tuple[str, str | None]:
     found = []
     for name in (*_PACKAGES, "langchain-core", *_RUNTIMES, "psycopg"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -117,7 +119,7 @@ def _versions(*_: object) -> tuple[str, str | None]:
     ), None if has_langgraph else "if the backend uses LangGraph, name its interpreter: --python PATH"
 
 
-def _environment(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
+def _environment(backend: Backend) -> tuple[str, str | None]:
     others = list(backend.other_env_files)
     if len(others) == 1 and not backend.env_files:
         return f"the process, {others[0]} (the only such file)", None
@@ -125,10 +127,10 @@ def _environment(backend: Backend, _: argparse.Namespace) -> tuple[str, str | No
     return listed(["the process", *backend.env_files]) + unused, None
 
 
-def _graph(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]:
-    if args.no_graph:
+def _graph(backend: Backend, *, no_graph: bool) -> tuple[str, str | None]:
+    if no_graph:
         return "not imported (--no-graph)", "leave --no-graph out to check it"
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # a failure is reported as a finding
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # a failure is reported with the rest
     if "graph" not in backend.settings and len(declared := declared_graphs(backend)) != 1:
         return _several_graphs(backend, declared) if declared else _no_graph(backend)
     with contextlib.ExitStack() as exits:
@@ -169,7 +171,7 @@ def _newest_threads_graph(backend: Backend) -> str | None:
     return None
 
 
-def _replay(*_: object) -> tuple[str, str | None]:
+def _replay(_: Backend) -> tuple[str, str | None]:
     try:
         require_a_release_that_replays()
     except importlib.metadata.PackageNotFoundError:
@@ -179,7 +181,7 @@ def _replay(*_: object) -> tuple[str, str | None]:
     return "this LangGraph can", None
 
 
-def _own_code(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
+def _own_code(backend: Backend) -> tuple[str, str | None]:
     named = [name for name in _OWN_CODE if name in backend.settings]
     for name in named:
         with contextlib.nullcontext() if name == "thread_fetcher" else offline(backend):
@@ -187,7 +189,7 @@ def _own_code(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]
     return listed([f"{name} = {backend.get(name)}" for name in named]), None
 
 
-def _database(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
+def _database(backend: Backend) -> tuple[str, str | None]:
     if (address := find_store(backend)) is None:
         return (
             "none in the settings, the environment, .env files or YAML config",
@@ -204,9 +206,9 @@ def _database(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]
         return f"{address.shown} ({address.origin}), Postgres {version}{', a replica' * is_replica}, as {role}", None
 
 
-def _saver(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]:
+def _saver(backend: Backend, *, no_graph: bool) -> tuple[str, str | None]:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    with open_source(backend, no_graph=args.no_graph) as source:
+    with open_source(backend, no_graph=no_graph) as source:
         listing = source.threads(ThreadFilter(1))
         state = "it cannot list its threads" if listing is None else "no threads yet"
         if listing and listing.threads:
@@ -221,7 +223,7 @@ def _saver(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]
     ), None
 
 
-def _traces(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]:
+def _traces(backend: Backend) -> tuple[str, str | None]:
     if (source := find_spans(backend, Selection(max_traces=1))) is None:
         return (
             "none is named",
@@ -231,7 +233,7 @@ def _traces(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None
     return source.label, None
 
 
-def _logs(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]:
+def _logs(backend: Backend) -> tuple[str, str | None]:
     activity = Activity(backend, Selection())
     if not activity.options.keys() & {"files", "table"}:
         return "none is named", "set files or table under [tool.agent-debug.activity], or give --file"
@@ -239,7 +241,7 @@ def _logs(backend: Backend, args: argparse.Namespace) -> tuple[str, str | None]:
     return activity.about()["source"] + ("" if has_calls else ": no calls yet"), None
 
 
-def _caches(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
+def _caches(backend: Backend) -> tuple[str, str | None]:
     caches = backend.get("caches") or {}
     tables = [
         it[key] for it in caches.values() if isinstance(it, dict) for key in ("table", "source_table") if key in it
@@ -254,14 +256,14 @@ def _caches(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
     ), None if caches else "describe one under [tool.agent-debug.caches.NAME], or give --table"
 
 
-def _locks(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
+def _locks(backend: Backend) -> tuple[str, str | None]:
     found = survey(backend, None)
     for error in found.unread:
         raise error
     return listed([it.partition(" in ")[0] for it in found.read]), None
 
 
-def _audit(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
+def _audit(backend: Backend) -> tuple[str, str | None]:
     with contextlib.ExitStack() as exits:
         log = open_log(backend, database := connect_postgres(backend, exits))
         tables = [it.table for it in audited_tables(database) if it.is_recording] if log and log.is_own else []
@@ -271,7 +273,7 @@ def _audit(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
         return log.name + (f", for {listed(tables, 200)}" if tables else ""), None
 
 
-def _progress(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]:
+def _progress(backend: Backend) -> tuple[str, str | None]:
     with contextlib.ExitStack() as exits:
         database = connect_postgres(backend, exits)
         named = (backend.get("progress") or {}).get("table")
@@ -282,7 +284,7 @@ def _progress(backend: Backend, _: argparse.Namespace) -> tuple[str, str | None]
         return names[0], None
 
 
-def _jsonschema(*_: object) -> tuple[str, str | None]:
+def _jsonschema(_: Backend) -> tuple[str, str | None]:
     """As tool-calls gets it: imported or borrowed, else run by the Python that started us."""
     try:
         require("jsonschema", "jsonschema")
@@ -294,7 +296,7 @@ def _jsonschema(*_: object) -> tuple[str, str | None]:
     return f"in {sys.executable}, or borrowed from the pack", None
 
 
-def _debuggers(*_: object) -> tuple[str, str | None]:
+def _debuggers(_: Backend) -> tuple[str, str | None]:
     places = {it.tool: debuggers.locate(it.tool, os.environ.get(STARTED_BY)) for it in debuggers.DEBUGGERS.values()}
     found = ", ".join(f"{'✓' if place else '✗'} {tool}" for tool, place in places.items())
     return found, None if places["debugpy"] else debuggers.DEBUGGERS["python"].install

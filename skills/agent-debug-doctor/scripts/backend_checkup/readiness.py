@@ -8,7 +8,7 @@ from _shared.errors import SkillError
 from _shared.events.selection import Selection
 from _shared.settings import Backend
 
-from .probes import Finding
+from .probes import Probed
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def _probe_of_activity(backend: Backend) -> str:
     return {"checkpoints": "saver", "traces": "traces"}.get(kind, "logs")
 
 
-def readiness(backend: Backend, found: Mapping[str, Finding]) -> list[Readiness]:
+def readiness(backend: Backend, found: Mapping[str, Probed]) -> list[Readiness]:
     def code(*settings: str) -> str:
         return "functions in the settings" if backend.settings.keys() & set(settings) else "graph"
 
@@ -59,11 +59,11 @@ def readiness(backend: Backend, found: Mapping[str, Finding]) -> list[Readiness]
         if "graph" in names and skill in ("thread-context", "pipeline"):
             names = [*names, "replay"]
         lacking = next((found[name] for name in names if found[name].remedy), None)
-        if lacking and found["interpreter"].remedy:
+        if found["interpreter"].is_broken and skill not in ("permissions", "doctor"):
             lacking = found["interpreter"]
         elif lacking and lacking.remedy == found["database"].remedy:
             lacking = found["database"]
         if lacking is None and skill == "monitor" and "agents" not in backend.settings:
-            lacking = Finding("agents", "", "name each agent's user and paths under [tool.agent-debug.agents.NAME]")
-        results.append(Readiness(skill, lacking is None, *((lacking.name, lacking.remedy) if lacking else ())))
+            lacking = Probed("agents", "", "name each agent's user and paths under [tool.agent-debug.agents.NAME]")
+        results.append(Readiness(skill, False, lacking.name, lacking.remedy) if lacking else Readiness(skill, True))
     return results
