@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 import warm
 from backends import Shop
+from demo import live_demo
 from private_postgres import private_postgres, system_binaries, wheel_binaries
 from support import ENVIRONMENT, ROOT, Database, absent, snapshot, until
 
@@ -66,6 +67,20 @@ def trace_sets(tmp_path_factory):
     folder = tmp_path_factory.mktemp("traces")
     subprocess.run(["tar", "xf", ROOT / "tests/data/traces/sets.tar.xz"], cwd=folder, check=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def recorded_stores(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stores")
+    subprocess.run(["tar", "xf", ROOT / "tests/data/runtimes/stores.tar.xz"], cwd=folder, check=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def demo():
+    """Its tests are in the xdist group "demo", so that one worker builds it."""
+    with live_demo() as live:
+        yield live
 
 
 class Group(subprocess.Popen):

@@ -9,7 +9,6 @@ import pytest
 
 from _shared.pack.launcher import skill_folders
 from _shared.settings import KNOWN_SETTINGS
-from demo import live_demo
 from support import ROOT, make_environment, run, script_of
 
 pytestmark = pytest.mark.xdist_group("demo")
@@ -17,12 +16,6 @@ SKILLS = skill_folders()
 PAGES_WITH_OUTPUT = ["claims", "database-writes", "locks", "loops-calls-tokens", "monitor", "permissions", "replay"]
 PAGES_WITH_OUTPUT += ["resuming-and-exporting", "threads"]
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
-
-
-@pytest.fixture(scope="module")
-def demo():
-    with live_demo() as live:
-        yield live
 
 
 @pytest.mark.parametrize("topic", SKILLS)

@@ -1,16 +1,6 @@
 import shutil
-import subprocess
 
 import pytest
-
-from support import ROOT
-
-
-@pytest.fixture(scope="session")
-def recorded_stores(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stores")
-    subprocess.run(["tar", "xf", ROOT / "tests/data/runtimes/stores.tar.xz"], cwd=folder, check=True)
-    return folder
 
 
 @pytest.fixture
