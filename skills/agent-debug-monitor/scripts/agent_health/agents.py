@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from _shared import times
+from _shared.display.wording import Line
 from _shared.errors import Unreadable, WrongCall, did_you_mean
 from _shared.settings import Backend, Setting, checked_table
 
@@ -43,7 +44,7 @@ class Agent:
 class Check:
     name: str
     status: str
-    detail: str
+    detail: Line
     dig: Sequence[str] = ()  # a skill's topic and its arguments
     subjects: Sequence[str] = ("",)  # a new one is a new incident
     values: Mapping[str, float | None] = field(default_factory=dict)
@@ -58,7 +59,7 @@ class Health:
 
     agent: Agent
     checks: list[Check] = field(default_factory=list)
-    not_checked: dict[str, str] = field(default_factory=dict)  # the trends that its source cannot show, and why
+    not_checked: dict[str, Line] = field(default_factory=dict)  # the trends that its source cannot show, and why
     activity: str | None = None  # what was read
     last_activity: float | None = None
     is_idle: bool = False  # nothing happened within the window
