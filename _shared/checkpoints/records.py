@@ -139,8 +139,8 @@ class ThreadList:
     has_more: bool
 
 
-class Thread(Protocol):
-    """One thread, or one subgraph call within it."""
+class StoredThread(Protocol):
+    """The checkpoints of one thread, or of one subgraph call within it."""
 
     @property
     def ids(self) -> Sequence[str]:
@@ -165,6 +165,9 @@ class Thread(Protocol):
         """The checkpoints from which a node raised, newest first; None if errors are not recorded."""
 
 
+Thread = StoredThread  # TEMPORARY
+
+
 class Source(Protocol):
     @property
     def can_tell(self) -> frozenset[Ability]: ...
@@ -176,7 +179,7 @@ class Source(Protocol):
     def origin(self) -> dict[str, str]:
         """What was read and by whose code, as `label: value`. Ask last: some of it is decided on the way."""
 
-    def thread(self, thread_id: str, namespace: str = "", depth: int | None = None) -> Thread:
+    def thread(self, thread_id: str, namespace: str = "", depth: int | None = None) -> StoredThread:
         """`depth` is the number of newest checkpoints that the caller needs; None for all."""
 
     def threads(self, wanted: ThreadFilter) -> ThreadList | None:

@@ -3,7 +3,7 @@
 from ..backend.graphs import node_path
 from ..display.text import counted, listed
 from ..errors import WrongCall
-from .records import Source, Thread
+from .records import Source, StoredThread
 
 _SHORTEST_PART = 6
 
@@ -37,7 +37,7 @@ def select_namespace(source: Source, thread_id: str, wanted: str | None) -> str:
     )
 
 
-def select_checkpoint(thread: Thread, wanted: str) -> str:
+def select_checkpoint(thread: StoredThread, wanted: str) -> str:
     if wanted in thread.ids:
         return wanted
     if wanted == "latest":

@@ -45,6 +45,30 @@ def open_source(
             exits.close()
 
 
+@contextlib.contextmanager
+def open_langgraph(
+    backend: Backend, what: str, *, no_graph: bool = False, import_classes: bool = False
+) -> Iterator[LangGraphSource]:
+    """Any other runtime's store is refused, with `what` as that which needs LangGraph."""
+    with open_source(backend, no_graph=no_graph, import_classes=import_classes) as source:
+        yield require_langgraph(source, what)
+
+
+@contextlib.contextmanager
+def open_states(backend: Backend, *, no_graph: bool = False) -> Iterator[LangGraphSource | OwnRuntime]:
+    """A source on whose states the backend's code can run.
+
+    It and its threads say by `has_graph` whether that code is a graph, or functions that the settings name.
+    """
+    with open_source(backend, no_graph=no_graph) as source:
+        if isinstance(source, SessionSource):
+            raise WrongCall(
+                f"this needs a graph, and these are sessions of {source.store.runtime}",
+                "agent-debug-transcript shows one",
+            )
+        yield source
+
+
 def require_langgraph(source: object, what: str) -> LangGraphSource:
     if not isinstance(source, LangGraphSource):
         raise WrongCall(

@@ -7,11 +7,11 @@ from ...events.drafts import Draft
 from ...events.ledger import Location
 from ...events.records import Note
 from ...times import epoch_seconds
-from ..records import Thread
+from ..records import StoredThread
 from ..thread_messages import Origin, ThreadMessages
 
 
-def thread_events(thread_id: str, thread: Thread, coverage: Coverage) -> Iterator[Draft]:
+def thread_events(thread_id: str, thread: StoredThread, coverage: Coverage) -> Iterator[Draft]:
     messages = ThreadMessages(thread_id, coverage)
     for checkpoint in map(thread.checkpoint, reversed(thread.ids)):
         if checkpoint.problem:

@@ -39,6 +39,7 @@ class Rows(Protocol):
 
 
 class OwnRuntime:
+    has_graph: Literal[False] = False
     can_tell: frozenset[Ability] = frozenset()
 
     def __init__(self, rows: Rows, decode: Callable[[Any], Any], decoder_label: str, step_key: str | None) -> None:
@@ -100,7 +101,8 @@ class OwnRuntime:
 
 
 class OwnThread:
-    runtime_name: Literal["own"] = "own"
+    has_graph: Literal[False] = False
+    runtime_name: Literal["own"] = "own"  # TEMPORARY
 
     def __init__(self, runtime: OwnRuntime, rows: list[Row], limit: int) -> None:
         self.runtime = runtime

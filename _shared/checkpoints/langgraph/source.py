@@ -4,6 +4,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from typing import Literal
 
 from ...backend.graphs import LazyGraph
 from ...errors import WrongCall
@@ -15,11 +16,13 @@ from . import steps
 from .decoders import Decoder
 from .entries import Entry, Store, caller_of
 from .events import thread_events
+from .graph_names import graph_names
 from .stores.by_thread import ByThread
 from .thread import LangGraphThread
 
 
 class LangGraphSource:
+    has_graph: Literal[True] = True
     can_tell = frozenset({Ability.STEPS, Ability.DUE_STEPS, Ability.RAISED_ERRORS, Ability.INTERRUPTS})
 
     def __init__(self, store: Store, decoder: Decoder, graph: LazyGraph, named_key: str | None) -> None:
@@ -117,6 +120,12 @@ class LangGraphSource:
 
     def elsewhere(self, thread_id: str) -> list[str] | None:
         return self.store.elsewhere(thread_id)
+
+    def newest_graph_name(self) -> str | None:
+        """Of the graph that wrote the newest thread, if a server has recorded that."""
+        keys, _ = next(self.store.heads(ThreadFilter(1)), ([], 0))
+        newest = self.store.entries(keys[:1], details=False)
+        return next(iter(graph_names(self.store, list(newest.values())).values()), None)
 
     def _summary(self, entry: Entry) -> ThreadSummary:
         def has_reducer(key: str) -> bool | None:

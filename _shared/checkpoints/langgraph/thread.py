@@ -23,7 +23,8 @@ _NEVER_PERSISTED = ("EphemeralValue", "UntrackedValue", "AnyValue", "Topic")
 
 
 class LangGraphThread:
-    runtime_name: Literal["LangGraph"] = "LangGraph"
+    has_graph: Literal[True] = True
+    runtime_name: Literal["LangGraph"] = "LangGraph"  # TEMPORARY
 
     def __init__(
         self, store: Store, graph: LazyGraph, messages_key: str, thread_id: str, namespace: str, depth: int | None
