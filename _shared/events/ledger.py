@@ -35,6 +35,8 @@ class Conversation:
 
     thread_id: str
     agent: str | None = None
+    run_id: str | None = None
+    parent: Draft | None = None  # the call or step inside which its next events happen
     path: str | None = None
     lane: str = ""
     branch: str | None = None
@@ -73,6 +75,8 @@ class Ledger:
             time=at.time,
             place=at.place,
             position=at.position,
+            run_id=conversation.run_id,
+            parent=conversation.parent,
             agent=conversation.agent,
             name=name,
             path=conversation.path,
