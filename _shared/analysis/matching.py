@@ -1,9 +1,10 @@
 """Finding a text in an event, in any letter case."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from ..display import Display
+from ..display.showing import Display, Wording
 from ..display.values import as_text, find_within
 from ..events.records import TOOL, Event
 from ..events.selection import fold
@@ -12,15 +13,22 @@ from ..files.json_stream import parsed
 _AROUND = 5000  # characters on each side of a match: of a longer value no more is masked
 
 
+class Part(NamedTuple):
+    """Of an event."""
+
+    name: str
+    value: Any
+
+
 class Finder:
     def __init__(self, text: str) -> None:
         self.wanted = fold(text)
 
-    def in_event(self, event: Event) -> tuple[str, Any] | None:
-        """The part that holds it, and that part's value."""
-        for part, value in _parts(event):
+    def in_event(self, event: Event) -> Part | None:
+        """The first part that holds it."""
+        for name, value in _parts(event):
             if value is not None and self.holds(value):
-                return part, value
+                return Part(name, value)
         return None
 
     def holds(self, value: Any) -> bool:
@@ -46,6 +54,21 @@ class Finder:
         if place < 0:
             return None
         return place - (len(fold(text[:place])) - place)  # folding makes ß two letters
+
+
+@dataclass(frozen=True, eq=False)
+class Excerpt(Wording):
+    """A line that is worded already, both ways, so that the large values behind it need not be kept."""
+
+    masked: str
+    with_secrets: str
+
+    @staticmethod
+    def of(line: Wording) -> "Excerpt":
+        return Excerpt(line.worded(Display()), line.worded(Display(show_secrets=True)))
+
+    def worded(self, display: Display) -> str:
+        return self.with_secrets if display.show_secrets else self.masked
 
 
 def _parts(event: Event) -> Iterator[tuple[str, Any]]:

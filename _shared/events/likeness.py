@@ -17,6 +17,7 @@ _VOLATILE = re.compile(
     r"|\b(?i:pid|nonce|chunk id|(?:request|trace|message|correlation)[ _-]?id|(?:duration|elapsed|latency|took)\w*)"
     r"""["']?[:= ]+["']?[\w.-]+"""
 )
+_WRITE = "steady_write:"  # and a key of the state
 
 
 def arguments_key(call: Event) -> str:
@@ -47,7 +48,7 @@ def steady_text_key(event: Event) -> str:
 
 def steady_write_keys(step: Event) -> dict[str, str]:
     writes = step.writes or {}
-    return _carried(step, "steady_writes") or {str(key): steady_text(value) for key, value in writes.items()}
+    return {str(key): _carried(step, f"{_WRITE}{key}") or steady_text(value) for key, value in writes.items()}
 
 
 def result_size(call: Event) -> int:
@@ -55,15 +56,30 @@ def result_size(call: Event) -> int:
     return _carried(call, "result_size") or len(call.result if isinstance(call.result, str) else str(call.result))
 
 
-MEASURES: dict[str, Callable[[Event], Any]] = {
+MEASURES: dict[str, Callable[[Event], str | int]] = {
     "arguments": arguments_key,
     "request": request_key,
     "result": result_key,
     "steady_result": steady_result_key,
     "steady_text": steady_text_key,
-    "steady_writes": steady_write_keys,
     "result_size": result_size,
 }
+
+
+def measures_of(event: Event) -> dict[str, str | int]:
+    """All that the facts can ask of it, by the names that `Event.unmasked` has."""
+    measures = {name: measure(event) for name, measure in MEASURES.items()}
+    measures |= {f"{_WRITE}{key}": text for key, text in steady_write_keys(event).items()}
+    _without_volatile.cache_clear()  # or an export would hold on to many large results
+    return measures
+
+
+def checked_measures(measures: dict[str, Any]) -> dict[str, Any]:
+    """Of a file, which may be damaged."""
+    for name, value in measures.items():
+        if not isinstance(value, int if name.endswith("_size") and name in MEASURES else str):
+            raise TypeError(f"the measure {name} has the wrong type")
+    return measures
 
 
 def steady_text(value: Any) -> str:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
 from typing import Any
 
 from ..display.notes import NOTE_WORDS
@@ -13,31 +12,26 @@ from .drafts import Draft
 from .records import STEP, Event, Note
 from .usage import UNKNOWN, Usage, count
 
-FORMAT = 1
+FORMAT = 2
 FORMAT_KEY = "events_format"
-_ABANDONED = "abandoned branch"
+_STRUCTURED = ("text", "arguments", "result", "metadata", "notes", "note_codes")
 
 
 def in_order(events: Iterable[Event], by_time: bool) -> list[Event]:
-    """The events of one thread and its subagents, numbered from 1. `by_time` is for rows that come in any order."""
-    ordered = sorted(events, key=lambda event: event.seq)
-    is_merged = len({event.thread_id for event in ordered}) > 1
-    if (by_time or is_merged) and all(event.time is not None for event in ordered):
-        ordered.sort(key=lambda event: event.time or 0)
-    elif is_merged:
-        ordered.sort(key=lambda event: event.thread_id)
-    return [event._replace(seq=number) for number, event in enumerate(ordered, 1)]
+    """TEMPORARY"""
+    return list(events)
 
 
 def as_data(event: Event) -> dict[str, Any]:
     """Not masked yet. A step's `text` is the mapping of the keys that it wrote, until `flat` spells it."""
-    usage, moment = event.usage or UNKNOWN, from_epoch(event.time)
+    usage = event.usage or UNKNOWN
+    moment = from_epoch(event.time)
     notes = [NOTE_WORDS[note] for note in event.notes]
     return {
         "thread_id": event.thread_id,
         "turn": event.turn,
         "seq": event.seq,
-        "time": moment.astimezone(UTC).isoformat(timespec="microseconds") if moment else None,
+        "time": moment.isoformat(timespec="microseconds") if moment else None,
         "seconds": None if event.seconds is None else round(event.seconds, 6),
         "kind": event.kind,
         "path": event.path,
@@ -54,58 +48,60 @@ def as_data(event: Event) -> dict[str, Any]:
         "cache_read_tokens": usage.cache_read,
         "cache_write_tokens": usage.cache_write,
         "metadata": event.metadata,
-        "notes": [*notes, f"{_ABANDONED} {event.branch}"] if event.branch else notes,
+        "notes": [*notes, f"abandoned branch {event.branch}"] if event.branch else notes,
+        "note_codes": [note.value for note in event.notes],
         "agent": event.agent,
+        "run_id": event.run_id,
         "lane_id": event.lane or None,
         "branch_id": event.branch,
+        "parent_seq": event.parent_seq,
         "reply_seq": event.asked_by.seq if event.asked_by else None,
         "calls_asked": event.requests,
-        "ending": event.ending,
         "location": event.where,
     }
 
 
-def with_text(masked: dict[str, Any]) -> dict[str, Any]:
-    return masked if masked["text"] is None else masked | {"text": as_text(masked["text"])}
-
-
 def flat(masked: dict[str, Any]) -> dict[str, Any]:
     """Each column of one type, as a database needs it: what has a structure becomes JSON text."""
-    spelled = {
-        key: as_text(masked[key])
-        for key in ("text", "arguments", "result", "metadata", "notes")
-        if masked[key] is not None
-    }
+    spelled = {key: as_text(masked[key]) for key in _STRUCTURED if masked[key] is not None}
     return masked | spelled | {"result_is_json": not isinstance(masked["result"], str | None)}
 
 
 def from_flat(row: Mapping[str, Any]) -> Draft:
-    """Raises ValueError, LookupError or TypeError for a row that is no event."""
-    moment: datetime | None = stored_time(row["time"])
+    """Without its links to other events. Raises ValueError, LookupError or TypeError for a row that is no event."""
     event = Draft(
-        str(row["kind"]), str(row["thread_id"]), int(row["turn"]), int(row["seq"]), epoch_seconds(moment), "", ""
+        kind=str(row["kind"]),
+        thread_id=str(row["thread_id"]),
+        turn=int(row["turn"]),
+        seq=int(row["seq"]),
+        time=epoch_seconds(stored_time(row["time"])),
+        place="",
+        position=str(row.get("location") or ""),
+        run_id=_text(row.get("run_id")),
+        agent=_text(row.get("agent")),
+        name=_text(row.get("name")),
+        seconds=None if row.get("seconds") is None else float(row["seconds"]),
+        path=_text(row.get("path")),
+        lane=str(row.get("lane_id") or ""),
+        branch=_text(row.get("branch_id")),
+        metadata=dict(parsed(row["metadata"])) if row.get("metadata") else None,
+        notes=tuple(map(Note, parsed(row.get("note_codes")) or ())),
+        stop_reason=_text(row.get("stop_reason")),
+        requests=int(row.get("calls_asked") or 0),
+        call_id=_text(row.get("call_id")),
+        arguments=parsed(row.get("arguments")),
+        result=json.loads(row["result"]) if row.get("result_is_json") else row.get("result"),
+        outcome=_text(row.get("outcome")),
+        exit_code=None if row.get("exit_code") is None else int(row["exit_code"]),
     )
-    for name in ("path", "name", "call_id", "outcome", "stop_reason", "agent", "ending"):
-        setattr(event, name, None if row.get(name) is None else str(row[name]))
-    event.position = str(row.get("location") or "")
-    event.seconds = None if row.get("seconds") is None else float(row["seconds"])
-    event.exit_code = _whole(row.get("exit_code"))
-    event.requests = int(row.get("calls_asked") or 0)
-    event.lane = str(row.get("lane_id") or "")
-    event.branch = row.get("branch_id") and str(row["branch_id"])
-    event.arguments = parsed(row.get("arguments"))
-    event.result = json.loads(row["result"]) if row.get("result_is_json") else row.get("result")
-    event.metadata = dict(parsed(row["metadata"])) if row.get("metadata") else None
-    written = parsed(row.get("notes")) or ()
-    event.notes = tuple(note for note in Note if NOTE_WORDS[note] in written)
-    if row.get("text") is not None and event.kind == STEP:
-        event.writes = dict(parsed(row["text"]))
+    if event.kind != STEP:
+        event.text = _text(row.get("text"))
     elif row.get("text") is not None:
-        event.text = str(row["text"])
-    usage = Usage(*(count(row.get(f"{part}_tokens")) for part in ("input", "cache_read", "cache_write", "output")))
+        event.writes = dict(parsed(row["text"]))
+    usage = Usage(*(count(row.get(f"{part}_tokens")) for part in Usage._fields))
     event.usage = None if usage == UNKNOWN else usage
     return event
 
 
-def _whole(value: Any) -> int | None:
-    return None if value is None else int(value)
+def _text(value: Any) -> str | None:
+    return None if value is None else str(value)

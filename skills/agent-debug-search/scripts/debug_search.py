@@ -2,6 +2,7 @@
 """Find the threads that said something, belong to a user or called a tool; or ask their events in SQL. Reads only."""
 
 import argparse
+import dataclasses
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,8 @@ SKILLS = SCRIPTS.parent.parent
 sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to install puts _shared in one of these
 
 from _shared import cli
-from _shared.activity.flags import add_activity_flags
+from _shared.activity.flags import SOURCE_FLAGS, add_activity_flags, selection_of
+from _shared.errors import WrongCall
 from _shared.settings import Backend
 
 EXAMPLES = """examples:
@@ -27,7 +29,7 @@ def make_parser() -> cli.Parser:
     which = parser.add_argument_group("which threads; a thread must meet them all")
     which.add_argument("--find", action="append", metavar="TEXT", help="in any letter case; may be given again")
     which.add_argument("--tool", metavar="NAME", help="it called this tool, or one of this pattern")
-    which.add_argument("--failed", action="store_true", help="and that call failed; without --tool, any call or node")
+    which.add_argument("--failed", action="store_true", help="it has a failure; with --tool, one of that tool")
     what = parser.add_argument_group("what to do with their events")
     what.add_argument("--sql", metavar="QUERY", help="ask the table `events`, in SQLite's dialect, within --timeout")
     what.add_argument("--export", metavar="FILE", help="write them to a new file, as JSON lines")
@@ -38,9 +40,29 @@ def make_parser() -> cli.Parser:
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
-    from thread_search.collect import search
+    from _shared.activity.sources import Activity
+    from _shared.display.report import Report
+    from thread_search.collect import Listing, Search, Table
+    from thread_search.matches import Criteria
+    from thread_search.report import listing_parts, table_parts
 
-    return cli.show(args, search(backend, args, __file__))
+    criteria = Criteria(args.find or (), args.tool, args.failed)
+    if not all(text.strip() for text in criteria.texts):
+        raise WrongCall("--find has no text", "give a word or a phrase")
+    selection = dataclasses.replace(selection_of(args, with_metadata=True), mentions=criteria.mentions)
+    activity = Activity(backend, selection)
+    search = Search(activity, criteria, cli.form_of(args))
+    result: Listing | Table
+    if args.sql or args.export:
+        result = search.table(args.sql, args.export)
+        parts = table_parts(result)
+        is_found = bool(result.row_count if args.sql else result.total)
+    else:
+        result = search.listing(cli.command_line(__file__, args, SOURCE_FLAGS, topic="transcript"))
+        parts = listing_parts(result, criteria.texts)
+        is_found = bool(result.total)
+    unknown = activity.unknown(is_found)
+    return cli.show(args, Report(result, parts, activity.about(), check_code=int(is_found), unknown=unknown))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

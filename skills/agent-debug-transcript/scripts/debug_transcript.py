@@ -12,7 +12,7 @@ SKILLS = SCRIPTS.parent.parent
 sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to install puts _shared in one of these
 
 from _shared import cli
-from _shared.activity.flags import add_activity_flags
+from _shared.activity.flags import add_activity_flags, selection_of
 from _shared.settings import Backend
 
 EXAMPLES = """examples:
@@ -37,6 +37,7 @@ def make_parser() -> cli.Parser:
     part.add_argument("--last", type=cli.positive, metavar="N", help="the last N turns")
     part.add_argument("--find", metavar="TEXT", help="the events that hold this, in any letter case, and those around")
     part.add_argument("--event", type=cli.checked(numbers), metavar="N|A-B", help="one event in full, or a range")
+    part.add_argument("--limit", type=cli.positive, metavar="N", help="up to N lines of text, in 30,000 characters")
     parser.add_argument("--html", metavar="FILE", help="write it as one page that needs no network")
     add_activity_flags(parser, check_window=None)
     cli.add_output_flags(parser, check="an event has a mark, or the thread failed")
@@ -44,18 +45,38 @@ def make_parser() -> cli.Parser:
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
-    from thread_transcript.collect import transcript
-
-    if not args.html:
-        return cli.show(args, transcript(backend, args, __file__))
+    from _shared.activity.sources import Activity
     from _shared.backend.guard.account import in_guarded_child
-    from _shared.display import Display, pages
-    from _shared.files.new import write_page
-    from thread_transcript.page import render
+    from thread_transcript.collect import View, report_on
+    from thread_transcript.lines import in_full
+    from thread_transcript.reading import read_thread
 
-    found = in_guarded_child(lambda: transcript(backend, args, __file__))  # it may run the backend's serializer
-    path = write_page(args.html, render(Display(args.show_secrets).record({**found.origin, **found.data})), pages.MARK)
-    return cli.show(args, dataclasses.replace(found, lines=[*found.lines, f"written: {path}"]))
+    activity = Activity(backend, selection_of(args, with_metadata=True))
+    is_one_event = args.event is not None and len(args.event) == 1
+    view = View(
+        activity.selection,
+        turn=args.turn,
+        last=args.last,
+        find=args.find,
+        events=args.event,
+        limit=args.limit,
+        as_data=bool(args.json or args.raw_json or args.html or is_one_event),
+    )
+    if args.html:
+        from _shared.display import pages
+        from _shared.display.wording import Text
+        from _shared.files.new import write_page
+        from thread_transcript.page import render
+
+        read = in_guarded_child(lambda: read_thread(activity))  # it may run the backend's serializer
+        found = report_on(read, view)
+        path = write_page(args.html, render(cli.page_data(args, found)), pages.MARK)
+        return cli.show(args, dataclasses.replace(found, parts=[*found.parts, Text("written: {}", str(path))]))
+    found = report_on(read_thread(activity), view)
+    if is_one_event:
+        fields = [part for event in cli.page_data(args, found)["events"] for part in in_full(event, args.limit)]
+        found = dataclasses.replace(found, parts=[*found.parts, *fields])
+    return cli.show(args, found)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -14,6 +14,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 from _shared.events.selection import fold
 from chats import HOUR, Chats
+from logs import on, rows, when
 from support import AES_KEY, call, run_cold, script_of, thread, write_files
 
 TEXTS = ['Die Straße in İzmir, "quoted"', "ÉCOLE naïve\nsecond line", "50% of a_b \\ c", "Привет МИР", "KELVIN 12345"]
@@ -147,3 +148,38 @@ def test_an_export_reads_back_the_same_and_loads_into_duckdb(search):
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as duck:
         loaded = duck.sql(query.format("'e.jsonl'")).fetchall()
     assert json.loads(json.dumps(loaded)) == search("--sql", query.format("events"), "--json").data["rows"]
+
+
+def test_a_limit_shows_all_of_many_long_rows():
+    calls = [("look", {"n": number}, f"{number}: {'word ' * 60}") for number in range(36)]
+    shown = on("search", rows(calls), "--limit", 200, "--sql", "SELECT name, result FROM events")
+    assert [line for line in shown.lines if line.startswith("look")] == [f"look | {result}" for *_, result in calls]
+
+
+def test_the_latest_matches_are_listed_and_the_next_ones_named():
+    hours = [3, 7, 1, 5, 6, 2, 4]
+    log = [rows([("look", {}, "found")], run_id=f"t{hour}", timestamp=when(hour * HOUR))[0] for hour in hours]
+    assert on("search", log, "--limit", 2).lines[-1] == "… 5 more; raise --limit: 't5', 't4', 't3', 't2', 't1'"
+    assert ids(on("search", log, "--limit", 2, "--json")) == ["t6", "t7"]
+
+
+def test_each_text_shows_its_first_match():
+    calls = [("look", {"n": number}, "zeppelin" if number == 6 else "balloon") for number in range(8)]
+    (found,) = on("search", rows(calls), "--find", "balloon", "--find", "zeppelin", "--json").data["threads"]
+    assert found["match_count"] == 8
+    assert [match["text"] for match in found["matches"]][2:] == [
+        "({'n': 2}) -> ok 'balloon'",
+        "({'n': 6}) -> ok 'zeppelin'",
+    ]
+
+
+def test_a_match_shows_a_secret_only_when_asked(search):
+    assert "s3cr3t" not in search("--tool", "refund").out
+    assert "s3cr3t" in search("--tool", "refund", "--show-secrets").out
+
+
+def test_notes_have_codes_beside_their_words(database):
+    Chats(database.saver()).say("t", stop="length")
+    query = "SELECT notes, note_codes FROM events WHERE kind = 'assistant'"
+    ((words, codes),) = call("search", "--db", database.url, "--sql", query, "--json").data["rows"]
+    assert dict(zip(json.loads(codes), json.loads(words), strict=True))["cut"] == "cut off"

@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 from langchain_core.messages import AIMessage
@@ -6,7 +7,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
 from chats import HOUR, Chats
-from logs import on, openai
+from logs import on, openai, rows, when
 from support import call, thread
 
 
@@ -99,3 +100,94 @@ def test_a_call_stands_after_its_approval_and_a_second_resume_is_marked(database
 
 def test_a_file_of_one_thread_needs_no_id():
     assert "look({'a': 1}) -> ok 'found'" in on("transcript", openai([("look", {"a": 1}, "found")])).out
+
+
+def test_a_limit_shows_more_or_fewer_lines():
+    log = rows([("look", {"n": number}, f"result {number} " * 8) for number in range(150)])
+    assert on("transcript", log).out.count("look(") < 100
+    assert on("transcript", log, "--limit", 200).out.count("look(") == 150
+    assert [line.partition(" ")[0] for line in on("transcript", log, "--limit", 3).lines[-5:-1]] == [
+        "#1",
+        "…",
+        "#149",
+        "#150",
+    ]
+
+
+def test_a_limit_shows_more_of_one_event():
+    log = rows([("look", {}, "\n".join(f"line {number} of the result" for number in range(600)))])
+    shown = on("transcript", log, "--event", 1)
+    assert "more lines; raise --limit" in shown.out
+    assert shown.line("outcome:") == "outcome: ok"
+    assert "  | line 599 of the result" in on("transcript", log, "--event", 1, "--limit", 600).lines
+
+
+def test_one_event_in_full_is_masked():
+    log = rows([("login", {"password": "hunter2"}, "first line\ntoken: Zx91Qw83Er75")])
+    assert not re.search("hunter2|Zx91", on("transcript", log, "--event", 1).out)
+
+
+def test_a_gap_tells_of_metadata_that_changed_in_it(chats, transcript):
+    for user, text in (("a", "zeppelin"), ("a", "one"), ("b", "two"), ("b", "three"), ("b", "four"), ("b", "zeppelin")):
+        chats.say("t", text, calls=[("look", {}, text[0])], metadata={"user_id": user})
+    assert transcript("t", "--find", "zeppelin").line("…").endswith(" (user_id='b')")
+
+
+def test_the_totals_are_of_the_whole_thread(chats, transcript):
+    chats.say("t", calls=[("look", {}, "found"), ("pay", {}, "Error: no")])
+    chats.say("t")
+    data = transcript("t", "--last", 1, "--json").data
+    assert (data["model_calls"], data["tool_calls"]) == (4, 2)
+    assert (data["tokens"]["input"], data["tokens"]["output"]) == (10 + 30 + 50 + 70, 4 * 3)
+    assert data["outcomes"] == {"ok": 1, "error": 1, "declined": 0, "unanswered": 0, "unknown": 0}
+
+
+def test_a_summary_is_the_same_mark_in_text_json_and_page():
+    summary = {
+        "events_format": 1,
+        "thread_id": "t",
+        "turn": 2,
+        "seq": 1,
+        "time": None,
+        "kind": "summary",
+        "text": "So far",
+    }
+    assert on("transcript", [summary]).line("marks:") == "marks: history summarised in turn 2"
+    assert on("transcript", [summary], "--html", "t.html", "--json").data["marks"] == [
+        {"turn": 2, "marks": ["history summarised"]}
+    ]
+    assert "turn 2: history summarised" in Path("t.html").read_text()
+
+
+def test_a_session_and_its_subagent_keep_their_links_when_merged():
+    def line(thread_id, seq, second, kind, **more):
+        return {
+            "events_format": 1,
+            "thread_id": thread_id,
+            "turn": 1,
+            "seq": seq,
+            "time": when(second),
+            "kind": kind,
+            **more,
+        }
+
+    log = [
+        line("s", 1, 0, "assistant", calls_asked=1),
+        line("s", 2, 1, "tool", reply_seq=1),
+        line("s", 3, 9, "assistant"),
+        line("s/a", 1, 2, "assistant", calls_asked=1, parent_seq=3),
+        line("s/a", 2, 3, "tool", reply_seq=1, parent_seq=3),
+        line("s/a", 3, 2, "step"),
+    ]
+    data = on("transcript", log, "--json").data
+    assert (data["thread_id"], data["status"]) == ("s", "finished")
+    assert [
+        (event["seq"], event["thread_id"], event["reply_seq"], event["parent_seq"]) for event in data["events"]
+    ] == [
+        (1, "s", None, None),
+        (2, "s", 1, None),
+        (3, "s/a", None, 5),
+        (4, "s/a", 3, 5),
+        (5, "s/a", None, None),
+        (6, "s", None, None),
+    ]

@@ -1,135 +1,150 @@
-"""The threads that meet every criterion, with a few of the events that met them."""
+"""What is kept of the threads that were found: of the latest what is shown, and of the others their ids."""
 
-import fnmatch
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+import heapq
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, NamedTuple
 
-from _shared.analysis.endings import Ending
-from _shared.analysis.matching import Finder
-from _shared.display import Display
-from _shared.events.records import ASSISTANT, ERROR, TOOL, USER, Event, Note
-from _shared.events.selection import Selection
+from _shared import times
+from _shared.analysis.matching import Excerpt
+from _shared.display.notes import NOTE_WORDS
+from _shared.display.showing import Display, Wording
+from _shared.display.text import shell_word
+from _shared.display.wording import Text
+from _shared.events.records import ASSISTANT, STEP, TOOL, UNANSWERED, USER, Status
+from _shared.events.threads import Thread
 
-MATCHES_KEPT = 3
+from .matches import METADATA, Match
+
+_MATCHES_SHOWN = 3  # and the first of each criterion
 _WIDTH = 160
+_TURNS_OF_A_SHORT_THREAD = 5
 
 
-class Match(NamedTuple):
-    event: Event
-    part: str
-    value: Any
-    finder: Finder | None
-
-
-@dataclass
+@dataclass(frozen=True)
 class ShownMatch:
-    """Masked and cut as it is found, so that many threads' matches fit in memory."""
-
+    time: datetime | None
     turn: int
-    time: float | None
     kind: str
     name: str | None
     part: str
-    text: str
-    reply: str | None = None  # for a call: the last reply of its turn
-    seq: int = 0
+    text: Excerpt
+    reply: Excerpt | None  # after a call or the user's message: the last of its turn
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True)
 class Hit:
-    ending: Ending = field(default_factory=Ending)
-    is_in_window: bool = False
-    is_selected: bool = False  # by its metadata too
-    met: frozenset[int] = frozenset()  # the criteria
-    count: int = 0
-    last_time: float = 0  # of a match
-    matches: tuple[ShownMatch, ...] = ()
-    metadata: Mapping[str, Any] | None = None
+    thread_id: str
+    status: Status
+    detail: str | None
+    last_time: datetime | None
+    turns: int
+    metadata: Mapping[str, Any] | None
+    match_count: int
+    command: str
+    matches: Sequence[ShownMatch]
+
+
+class _Place(NamedTuple):
+    """The greatest is listed first."""
+
+    time: float  # of the last match
+    number: int
+    thread_id: str
 
 
 class Hits:
-    def __init__(
-        self, selection: Selection, texts: Sequence[str], tool: str | None, failed: bool, display: Display
-    ) -> None:
-        self.selection = selection
-        self.finders = [Finder(text) for text in texts]
-        self.tool = tool
-        self.failed = failed
-        self.display = display
-        self.threads: dict[str, Hit] = {}
-        self.criteria = len(texts) + bool(tool or failed)
-        self.keys: set[str] = set()  # of all metadata
+    def __init__(self, most_shown: int | None, transcript_command: str) -> None:
+        self.statuses: Counter[Status] = Counter()
+        self._most_shown = most_shown
+        self._transcript_command = transcript_command
+        self._shown: list[tuple[_Place, Hit]] = []  # a heap
+        self._others: list[_Place] = []
 
-    def watch(self, events: Iterable[Event]) -> Iterator[Event]:
-        for event in events:
-            hit = self.threads.get(event.thread_id) or self.threads.setdefault(event.thread_id, Hit())
-            hit.ending.add(event)
-            self.keys.update(event.metadata or ())
-            if event.kind == ASSISTANT and event.text and not event.requests:
-                self._add_reply(hit, event)
-            hit.is_in_window = hit.is_in_window or self.selection.is_in_window(event)
-            if self.selection.holds(event):
-                self._examine(hit, event)
-            yield event
+    def add(self, whole: Thread, selected: Thread, matches: Sequence[Match], time: float) -> None:
+        place = _Place(time, len(self._shown) + len(self._others), whole.id)
+        self.statuses[whole.status] += 1
+        if len(self._shown) == self._most_shown:
+            earliest, _ = self._shown[0]
+            if place < earliest:
+                self._others.append(place)
+                return
+            heapq.heappop(self._shown)
+            self._others.append(earliest)
+        heapq.heappush(self._shown, (place, _hit(whole, selected, matches, self._transcript_command)))
 
-    def found(self) -> dict[str, Hit]:
-        """The latest match first."""
-        hits = [pair for pair in self.threads.items() if pair[1].is_selected and len(pair[1].met) == self.criteria]
-        return dict(sorted(hits, key=lambda pair: pair[1].last_time)[::-1])
+    def shown(self) -> list[Hit]:
+        return [hit for _, hit in sorted(self._shown, reverse=True)]
 
-    def _examine(self, hit: Hit, event: Event) -> None:
-        has_new_metadata = not hit.is_selected or (event.metadata and event.metadata != hit.metadata)
-        hit.is_selected = True
-        hit.metadata = event.metadata or hit.metadata
-        if not self.criteria:
-            hit.last_time = max(hit.last_time, event.time or 0)
-            if event.kind == USER:
-                self._add(hit, None, Match(event, "text", event.text, None))
-        for number, finder in enumerate(self.finders):
-            if found := finder.in_event(event):
-                self._add(hit, number, Match(event, *found, finder))
-            elif has_new_metadata and number not in hit.met:
-                about = {**(event.metadata or {}), "thread_id": event.thread_id}
-                if holding := {key: value for key, value in about.items() if finder.holds(value)}:
-                    self._add(hit, number, Match(event, "metadata", holding, finder))
-        if (self.tool or self.failed) and self._is_wanted_call(event):
-            self._add(hit, len(self.finders), Match(event, "call" if event.kind == TOOL else "text", event.text, None))
+    def next_ids(self, count: int) -> list[str]:
+        return [place.thread_id for place in heapq.nlargest(count, self._others)]
 
-    def _is_wanted_call(self, event: Event) -> bool:
-        if not self.tool:
-            is_failed_call = event.kind == TOOL and event.outcome == ERROR and Note.RAISED not in event.notes
-            return event.kind == ERROR or is_failed_call
-        name = event.name or ""
-        is_named = event.kind == TOOL and (name == self.tool or fnmatch.fnmatchcase(name, self.tool))
-        return is_named and (event.outcome == ERROR or not self.failed)
 
-    def _add(self, hit: Hit, criterion: int | None, match: Match) -> None:
-        event, is_first = match.event, criterion is not None and criterion not in hit.met
-        if criterion is not None and is_first:
-            hit.met |= {criterion}
-        hit.last_time = max(hit.last_time, event.time or 0)
-        if hit.matches and hit.matches[-1].seq == event.seq and match.part != "metadata":
-            return
-        hit.count += 1
-        if is_first or len(hit.matches) < MATCHES_KEPT:
-            name = event.name if event.kind == TOOL else event.path
-            shown = ShownMatch(event.turn, event.time, event.kind, name, match.part, self._text(match), seq=event.seq)
-            hit.matches += (shown,)
+def _hit(whole: Thread, selected: Thread, matches: Sequence[Match], command: str) -> Hit:
+    command += f" --thread-id={shell_word(whole.id)}"
+    if matches and whole.turn > _TURNS_OF_A_SHORT_THREAD:
+        command += f" --turn {matches[0].event.turn}"
+    shown = [match for number, match in enumerate(matches) if number < _MATCHES_SHOWN or match.is_first]
+    return Hit(
+        thread_id=whole.id,
+        status=whole.status,
+        detail=whole.reason,
+        last_time=times.from_epoch(whole.last_time),
+        turns=whole.turn,
+        metadata=next((event.metadata for event in reversed(selected.events) if event.metadata), None),
+        match_count=len(matches),
+        command=command,
+        matches=[_shown(whole, match) for match in shown],
+    )
 
-    def _add_reply(self, hit: Hit, reply: Event) -> None:
-        for match in hit.matches:
-            if match.kind in (TOOL, USER) and match.turn == reply.turn and match.seq < reply.seq:
-                match.reply = self.display.preview(reply.text, _WIDTH)
 
-    def _text(self, match: Match) -> str:
-        display, event = self.display, match.event
-        if event.kind == TOOL and match.part != "metadata":
-            arguments, result = (display.preview(value, _WIDTH) for value in (event.arguments, event.result))
-            if match.finder and not match.finder.holds(f"{event.name} {arguments} {result}"):
-                context = match.finder.context(match.value, display, _WIDTH)
-                arguments, result = (context, result) if match.part == "arguments" else (arguments, context)
-            return f"({arguments}) -> {event.outcome}{'' if event.result is None else f' {result}'}"
+def _shown(thread: Thread, match: Match) -> ShownMatch:
+    event = match.event
+    return ShownMatch(
+        time=times.from_epoch(event.time),
+        turn=event.turn,
+        kind=event.kind,
+        name=event.name if event.kind == TOOL else event.path,
+        part=match.part,
+        text=Excerpt.of(_MatchText(match)),
+        reply=_last_reply(thread, match) if event.kind in (TOOL, USER) else None,
+    )
+
+
+def _last_reply(thread: Thread, match: Match) -> Excerpt | None:
+    for event in reversed(thread.events[match.event.seq :]):
+        if event.turn == match.event.turn and event.kind == ASSISTANT and event.text and not event.requests:
+            return Excerpt.of(Text("{!r:.160}", event.text))
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class _MatchText(Wording):
+    match: Match
+
+    def worded(self, display: Display) -> str:
+        match = self.match
+        event = match.event
+        if event.kind == TOOL and match.part != METADATA:
+            return self._call(display)
         if match.finder:
             return match.finder.context(match.value, display, _WIDTH)
-        return display.preview(match.value, _WIDTH)
+        if event.kind == STEP and event.outcome == UNANSWERED:
+            return f"{display.text(event.path or '', 80)} was due, and never finished"
+        stop = f" [{NOTE_WORDS[event.bad_stop]}]" if event.bad_stop else ""
+        return display.preview(match.value, _WIDTH) + stop
+
+    def _call(self, display: Display) -> str:
+        """Where the start of a value does not hold the text, what is around the text takes its place."""
+        match = self.match
+        call = match.event
+        arguments = display.preview(call.arguments, _WIDTH)
+        result = display.preview(call.result, _WIDTH)
+        if match.finder and not match.finder.holds(f"{call.name} {arguments} {result}"):
+            if match.part == "arguments":
+                arguments = match.finder.context(match.value, display, _WIDTH)
+            else:
+                result = match.finder.context(match.value, display, _WIDTH)
+        return f"({arguments}) -> {call.outcome}{'' if call.result is None else f' {result}'}"

@@ -1,132 +1,114 @@
-"""The selected events as a table of a private SQLite database: masked before they enter, and numbered by thread."""
+"""Masked events as a table of a private SQLite database, and the user's query on it."""
 
 import contextlib
-import json
+import math
+import os
+import resource
 import sqlite3
-from collections.abc import Callable, Collection, Iterable, Iterator
+import sys
+import time
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from _shared.display import Display
+from _shared.databases import temporary
 from _shared.display.text import byte_size
 from _shared.errors import Unreadable, WrongCall
-from _shared.events.records import Event
-from _shared.events.serial import as_data, flat
 
-from . import space
+from .masked_events import COLUMNS, MaskedEvent
 
-COLUMNS = list(flat(as_data(Event("", "", 0, 0, None, "", ""))))
-_NUMBERS = {"turn", "seq", "exit_code", "reply_seq", "calls_asked", "result_is_json"}
+_NUMBERS = {"turn", "seq", "exit_code", "parent_seq", "reply_seq", "calls_asked", "result_is_json"}
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 _LONGEST_VALUE = 200_000_000
+_QUERY_BYTES = 1_000_000_000  # of temporary files and memory together
+_LOOK_EVERY = 0.02  # seconds
 
 
 class Answer(NamedTuple):
     columns: list[str]
-    rows: list[list[Any]]
+    rows: list[list[Any]]  # JSON data
     total: int
 
 
 class EventTable:
-    def __init__(self, display: Display) -> None:
-        self.display = display
-        self.connection = space.private_database()
+    def __init__(self) -> None:
+        self.connection = temporary.private_database()
         columns = ", ".join(f"{name} {_type_of(name)}" for name in COLUMNS)
-        self.connection.execute(f"CREATE TABLE unordered ({columns}, is_selected)")
         self.connection.execute(f"CREATE TABLE events ({columns})")
+        self._insert = f"INSERT INTO events VALUES ({', '.join('?' * len(COLUMNS))})"
 
-    def fill(self, events: Iterable[Event], is_selected: Callable[[Event], bool]) -> None:
-        """Events outside the selection only keep their place, so that the others have the transcript's numbers."""
-        places = ", ".join("?" * (len(COLUMNS) + 1))
-        with _within_the_file():
-            self.connection.executemany(f"INSERT INTO unordered VALUES ({places})", self._rows(events, is_selected))
+    def add(self, events: Sequence[MaskedEvent]) -> None:
+        with temporary.within_the_file():
+            self.connection.executemany(self._insert, (list(event.row.values()) for event in events))
 
-    def finish(self, thread_ids: Collection[str], by_time: bool) -> int:
-        """Keeps these threads, and gives the number of their events."""
-        space.sort_in_temporary_folder(self.connection)
-        execute = self.connection.execute
-        order = "time, seq" if by_time else "seq"
-        execute("CREATE TABLE numbers (id INTEGER PRIMARY KEY, thread_id, old, new)")
-        execute(
-            f"""INSERT INTO numbers SELECT rowid, thread_id, seq,
-                row_number() OVER (PARTITION BY thread_id ORDER BY {order})
-            FROM unordered WHERE thread_id IN (SELECT value FROM json_each(?))""",
-            [json.dumps([_storable(thread_id) for thread_id in thread_ids])],
-        )
-        execute("CREATE INDEX by_old ON numbers (thread_id, old)")
-        reply = "(SELECT new FROM numbers r WHERE r.thread_id = u.thread_id AND r.old = u.reply_seq)"
-        values = ", ".join({"seq": "n.new", "reply_seq": reply}.get(name, f"u.{name}") for name in COLUMNS)
-        execute("CREATE INDEX by_new ON numbers (thread_id, new)")  # so that the events themselves are not sorted
-        with _within_the_file():
-            count = execute(
-                f"""INSERT INTO events SELECT {values} FROM numbers n CROSS JOIN unordered u ON n.id = u.rowid
-                WHERE is_selected ORDER BY n.thread_id, n.new"""
-            ).rowcount
-        self.connection.executescript(
-            "DROP TABLE unordered; DROP TABLE numbers; CREATE INDEX place ON events (thread_id, seq)"
-        )
-        return count
-
-    def all_rows(self) -> Iterator[dict[str, Any]]:
-        for row in self.connection.execute("SELECT * FROM events"):
-            fields = dict(zip(COLUMNS, row, strict=True))
-            yield fields | {"result_is_json": bool(fields["result_is_json"])}
-
-    def ask(self, query: str, limit: int | None, seconds: float) -> Answer:
-        budget, connection = space.Budget(seconds), self.connection
+    def ask(self, query: str, most_rows: int | None, seconds: float) -> Answer:
+        """Once, after the last event is added."""
+        connection = self.connection
+        temporary.sort_in_temporary_folder(connection)
+        with temporary.within_the_file():
+            connection.execute("CREATE INDEX place ON events (thread_id, seq)")
         for function in ("json_each", "json_tree"):  # setting one up is a write, to SQLite
             connection.execute(f"SELECT 1 FROM {function}('[]')")
+        budget = _Budget(seconds)
         connection.set_authorizer(lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY)
         connection.set_progress_handler(budget.is_spent, 100)
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
         with _explained(budget):
             cursor = connection.execute(query)
-            rows = cursor.fetchall() if limit is None else cursor.fetchmany(limit)
+            rows = cursor.fetchall() if most_rows is None else cursor.fetchmany(most_rows)
             total = len(rows) + sum(1 for _ in cursor)
-        return Answer([column[0] for column in cursor.description or ()], [list(row) for row in rows], total)
-
-    def _rows(self, events: Iterable[Event], is_selected: Callable[[Event], bool]) -> Iterator[list[Any]]:
-        shared, masked = None, None  # the events of a run have one metadata object
-        for event in events:
-            data, is_kept = as_data(event), is_selected(event)
-            if not is_kept:
-                data |= dict.fromkeys(("text", "arguments", "result"))
-            if event.metadata is not shared:
-                shared, masked = event.metadata, self.display.data(event.metadata)
-            content = {
-                key: self.display.data(data[key]) for key in ("text", "arguments", "result", "name", "path", "agent")
-            }
-            yield [*map(_storable, flat(data | content | {"metadata": masked}).values()), is_kept]
+        columns = [column[0] for column in cursor.description or ()]
+        return Answer(columns, [list(map(_as_json, row)) for row in rows], total)
 
 
-@contextlib.contextmanager
-def _within_the_file() -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.OperationalError as error:
-        raise Unreadable(
-            f"the events do not fit in a temporary file, which may take {byte_size(space.TABLE_BYTES)}: {error}",
-            "narrow them with --since, or set TMPDIR to a disk with more room",
-        ) from None
+class _Budget:
+    """The time and the room of one query. SQLite itself has no limit for what it sorts."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self.is_out_of_space = False
+        self._next_look = time.monotonic()
+        self._deadline = self._next_look + seconds
+        self._most_bytes = _bytes_in_use() + _QUERY_BYTES
+
+    def is_spent(self) -> bool:
+        now = time.monotonic()
+        if now >= self._next_look:
+            self._next_look = now + _LOOK_EVERY
+            self.is_out_of_space = _bytes_in_use() > self._most_bytes
+        return self.is_out_of_space or now > self._deadline
+
+
+def _bytes_in_use() -> int:
+    """SQLite's temporary files are those that this process has open and that have no name."""
+    total = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    for descriptor in os.listdir("/dev/fd"):
+        with contextlib.suppress(OSError):
+            file = os.fstat(int(descriptor))
+            total += 0 if file.st_nlink else file.st_size
+    return total
 
 
 def _type_of(column: str) -> str:
-    return "INTEGER" if column in _NUMBERS or column.endswith("_tokens") else "REAL" if column == "seconds" else "TEXT"
+    if column in _NUMBERS or column.endswith("_tokens"):
+        return "INTEGER"
+    return "REAL" if column == "seconds" else "TEXT"
 
 
-def _storable(value: Any) -> Any:
-    """SQLite takes no lone surrogate."""
-    return value.encode(errors="replace").decode() if isinstance(value, str) and not value.isascii() else value
+def _as_json(cell: Any) -> Any:
+    if isinstance(cell, bytes):
+        return cell.hex()
+    return str(cell) if isinstance(cell, float) and not math.isfinite(cell) else cell
 
 
 @contextlib.contextmanager
-def _explained(budget: space.Budget) -> Iterator[None]:
+def _explained(budget: _Budget) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, sqlite3.Warning) as error:
         code = getattr(error, "sqlite_errorcode", None)
         if budget.is_out_of_space:
             raise Unreadable(
-                f"the query took over {byte_size(space.QUERY_BYTES)} to sort, group or hold its rows",
+                f"the query took over {byte_size(_QUERY_BYTES)} to sort, group or hold its rows",
                 "select fewer or shorter columns, add a LIMIT, or narrow it with --since",
             ) from None
         if code == sqlite3.SQLITE_INTERRUPT:

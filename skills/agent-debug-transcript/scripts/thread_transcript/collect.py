@@ -1,168 +1,203 @@
-"""From the flags to a report."""
+"""From a thread to a report."""
 
-import argparse
-from collections.abc import Sequence
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
-from _shared import cli, times
-from _shared.activity.flags import selection_of
-from _shared.activity.sources import Activity
-from _shared.analysis.endings import Ending
+from _shared import times
 from _shared.analysis.matching import Finder
-from _shared.display import Display, output
-from _shared.display.old_report import Report
-from _shared.display.text import counted, listed
-from _shared.display.values import Masked
-from _shared.errors import Unreadable, WrongCall
+from _shared.display.report import Field, Part, Report
+from _shared.display.showing import Display, Wording
+from _shared.display.text import counted
+from _shared.display.values import Record, as_text
+from _shared.display.wording import Id, Joined, Listed, Text
+from _shared.errors import WrongCall
 from _shared.events import usage
-from _shared.events.records import SUMMARY, USER, Event, Status
-from _shared.events.serial import as_data, in_order, with_text
-from _shared.settings import Backend
+from _shared.events.records import OUTCOMES, TOOL, Event, Status
+from _shared.events.selection import Selection
+from _shared.events.serial import as_data
+from _shared.events.threads import Thread
 
-from .fitting import RUN_ID, Page
-from .lines import in_full
-from .marks import marks_of
-from .rows import FOUND, Row, rows_of
+from .layout import RUN_ID, laid_out
+from .marks import Mark, marks_of
+from .reading import ThreadRead
+from .rows import around_matches, rows_of
 
-_AROUND = 2  # rows on each side of a match
-_MORE = "more: --turn N, --last N, --find TEXT, or --event N for one in full"
+_MORE = "more: --turn N, --last N, --find TEXT, --limit N, or --event N for one in full"
 
 
-def transcript(backend: Backend, args: argparse.Namespace, script: str) -> Report:
-    activity = Activity(backend, selection_of(args, with_metadata=True))
-    display = cli.display_for(args)
-    events = _one_thread(activity, args)
-    finder = Finder(args.find) if args.find else None
-    chosen = _chosen(events, activity, args)
-    matches = {event.seq for event in chosen if finder and finder.in_event(event)}
-    ending = Ending()
-    for event in events:
-        if event.thread_id == events[0].thread_id:
-            ending.add(event)
-    marks = _marks_by_turn(events)
-    rows = rows_of(chosen, fold=not args.event)
-    wanted = _around_matches(rows, matches) if finder else list(range(len(rows)))
-    data: dict[str, Any] = {
-        "thread_id": events[0].thread_id,
-        "status": ending.status,
-        "detail": ending.detail,
-        "turns": len({event.turn for event in events}),
-        "event_count": len(events),
-        "marks": [{"turn": turn, "marks": found} for turn, found in marks.items()],
-    }
-    if args.json or args.raw_json or args.html:
-        near = {rows[place].event.seq for place in wanted} | matches
-        listed_events = [event for event in chosen if not finder or event.seq in near]
-        data["events"] = Masked(
-            with_text(display.record(as_data(event))) | {"marks": marks_of(event)} for event in listed_events
-        )
-        return activity.report(
-            data,
-            _header(events, ending, marks, display),
-            _MORE,
-            is_crossed=bool(marks) or ending.status == Status.FAILED,
-        )
-    lines = _header(events, ending, marks, display)
+@dataclass(frozen=True)
+class View:
+    """Which part of the thread is asked for."""
+
+    selection: Selection
+    turn: int | None = None
+    last: int | None = None
+    find: str | None = None
+    events: range | None = None
+    limit: int | None = None  # of lines
+    as_data: bool = False  # its events as data, not as lines
+
+
+@dataclass(frozen=True)
+class MarkedTurn:
+    turn: int
+    marks: Sequence[Mark]
+
+
+@dataclass(frozen=True)
+class MetadataChange:
+    """A thread that passes to another user shows here."""
+
+    name: str
+    turn: int  # of its first change
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """All but the last two fields are of the whole thread."""
+
+    thread_id: str
+    status: Status
+    detail: str | None
+    last_turn: int
+    last_time: datetime | None
+    turns: int
+    event_count: int
+    models: Sequence[str]
+    model_calls: int
+    tokens: Mapping[str, int | None]
+    tool_calls: int
+    outcomes: Mapping[str, int]
+    marks: Sequence[MarkedTurn]
+    metadata_changes: Sequence[MetadataChange]
+    match_count: int | None = None
+    events: Sequence[Record] = ()
+
+
+def report_on(read: ThreadRead, view: View) -> Report:
+    thread = read.thread
+    chosen = _chosen(thread.events, view)
+    finder = Finder(view.find) if view.find else None
+    rows = rows_of(chosen, fold=not view.events) if finder or not view.as_data else []
+    wanted = list(range(len(rows)))
+    transcript = _summary(thread)
     if finder:
-        lines.append(f"events that hold {display.preview(args.find, 80)}: {len(matches) or 'none'}")
-    if args.event and len(args.event) == 1:
-        lines += in_full(chosen[0], display)
+        matches = {event.seq for event in chosen if finder.in_event(event)}
+        wanted = around_matches(rows, matches)
+        near = matches | {rows[place].event.seq for place in wanted}
+        chosen = [event for event in chosen if event.seq in near]
+        transcript = dataclasses.replace(transcript, match_count=len(matches))
+    parts = list(_header(transcript, view.find))
+    if view.as_data:
+        transcript = dataclasses.replace(transcript, events=[_event_data(event) for event in chosen])
     else:
-        head = [*cli.head_of(activity.about(), display), *lines]
-        lines += [*Page(events, rows, display, finder).fitted(head, wanted, [_MORE]), _MORE]
-    return activity.report(data, lines, "--json has it whole", is_crossed=bool(marks) or ending.status == Status.FAILED)
+        parts += [laid_out(thread, rows, wanted, finder, view.limit), _MORE]
+    is_crossed = bool(transcript.marks) or thread.status == Status.FAILED
+    return Report(
+        transcript, parts, read.origin, check_code=int(is_crossed), unknown=None if is_crossed else read.doubt
+    )
 
 
-def _one_thread(activity: Activity, args: argparse.Namespace) -> list[Event]:
-    """A file that holds one thread needs no --thread-id."""
-    if args.thread_id is None and activity.choice().kind == "checkpoints":
-        raise WrongCall("no thread is named", "give --thread-id; agent-debug-search finds threads")
-    events: list[Event] = []
-    sessions: dict[str, None] = {}
-    with output.progress("reading the thread"):
-        for event in (event for thread in activity.whole_threads() for event in thread.events):
-            if args.thread_id is None and not any(
-                event.thread_id.startswith(f"{name}/") for name in list(sessions)[:2]
-            ):
-                sessions[event.thread_id] = None
-            if len(sessions) < 2:
-                events.append(event)
-            elif len(sessions) > 20:
-                break
-    if len(sessions) > 1:
-        raise WrongCall("the source has several threads", f"give --thread-id one of: {listed([*map(repr, sessions)])}")
-    if not events:
-        about = activity.about()
-        raise Unreadable(
-            f"no events in {about['source']}: {listed(about['skipped'])}", "agent-debug-checkpoint shows its state"
-        )
-    return in_order(events, activity.coverage.is_unordered)
-
-
-def _chosen(events: Sequence[Event], activity: Activity, args: argparse.Namespace) -> list[Event]:
+def _chosen(events: Sequence[Event], view: View) -> list[Event]:
     turns = sorted({event.turn for event in events})
-    if args.turn and args.turn not in turns:
-        raise WrongCall(f"the thread has no turn {args.turn}", f"its turns are {turns[0]} to {turns[-1]}")
-    if args.event and not 1 <= args.event.start <= len(events):
-        raise WrongCall(f"the thread has no event {args.event.start}", f"its events are 1 to {len(events)}")
-    if args.event:
-        return list(events[args.event.start - 1 : args.event.stop - 1])
-    wanted = {args.turn} if args.turn else set(turns[-(args.last or 0) :])
-    return [event for event in events if event.turn in wanted and activity.selection.holds(event)]
+    if view.turn and view.turn not in turns:
+        raise WrongCall(f"the thread has no turn {view.turn}", f"its turns are {turns[0]} to {turns[-1]}")
+    if view.events:
+        if not 1 <= view.events.start <= len(events):
+            raise WrongCall(f"the thread has no event {view.events.start}", f"its events are 1 to {len(events)}")
+        return list(events[view.events.start - 1 : view.events.stop - 1])
+    if view.turn:
+        turns = [view.turn]
+    elif view.last:
+        turns = turns[-view.last :]
+    wanted = set(turns)
+    return [event for event in events if event.turn in wanted and view.selection.holds(event)]
 
 
-def _around_matches(rows: Sequence[Row], matches: set[int]) -> list[int]:
-    """With what the user had said in each one's turn."""
-    wanted, asked = set[int](), 0
-    for place, row in enumerate(rows):
-        asked = place if row.event.kind == USER else asked
-        if row.event.kind == SUMMARY and wanted:  # what was found before it, the model may not know after it
-            wanted.add(place)
-        if row.event.seq in matches:
-            row.rank = FOUND
-            wanted.update(range(max(0, place - _AROUND), min(len(rows), place + _AROUND + 3)), [asked])
-    return sorted(wanted)
+def _summary(thread: Thread) -> Transcript:
+    events = thread.events
+    without_subagents = thread.part(lambda event: event.thread_id == thread.id)
+    replies = [event for event in events if event.is_model_call]
+    outcomes = Counter(event.outcome for event in events if event.kind == TOOL)
+    return Transcript(
+        thread_id=thread.id,
+        status=thread.status,
+        detail=thread.reason,
+        last_turn=without_subagents.turn,
+        last_time=times.from_epoch(without_subagents.last_time),
+        turns=len({event.turn for event in events}),
+        event_count=len(events),
+        models=list(dict.fromkeys(reply.name for reply in replies if reply.name)),
+        model_calls=len(replies),
+        tokens=usage.total(event.usage for event in events)._asdict(),
+        tool_calls=outcomes.total(),
+        outcomes={outcome: outcomes[outcome] for outcome in OUTCOMES},
+        marks=_marked_turns(events),
+        metadata_changes=_metadata_changes(events),
+    )
 
 
-def _marks_by_turn(events: Sequence[Event]) -> dict[int, list[str]]:
-    marks: dict[int, dict[str, None]] = {}
+def _marked_turns(events: Sequence[Event]) -> list[MarkedTurn]:
+    marks: dict[int, dict[Mark, None]] = {}
     for event in events:
         for mark in marks_of(event):
             marks.setdefault(event.turn, {})[mark] = None
-    return {turn: list(found) for turn, found in marks.items()}
+    return [MarkedTurn(turn, list(found)) for turn, found in marks.items()]
 
 
-def _header(events: Sequence[Event], ending: Ending, marks: dict[int, list[str]], display: Display) -> list[str]:
-    facts = [counted(len({event.turn for event in events}), "turn"), counted(len(events), "event")]
-    used = usage.total(event.usage for event in events)
-    if used.input is not None:
-        facts.append(f"{used.input:,} tokens in, {used.output or 0:,} out")
-    if models := dict.fromkeys(event.name for event in events if event.is_model_call and event.name):
-        facts.append(listed([display.text(model, 60) for model in models], 150))
-    when = f", {times.age(times.from_epoch(ending.last_time))}" if ending.last_time else ""
-    detail = f": {display.text(ending.detail, 300)}" if ending.detail else ""
-    turns: dict[str, list[str]] = {}
-    for turn, found in marks.items():
-        for mark in found:
-            turns.setdefault(mark, []).append(str(turn))
-    marked = [f"{mark} in turn {listed(numbers, 60)}" for mark, numbers in turns.items()]
-    summaries = [str(turn) for turn in dict.fromkeys(event.turn for event in events if event.kind == SUMMARY)]
-    marked += [f"history summarised in turn {listed(summaries, 60)}"] if summaries else []
-    changed = [f"{display.text(key, 40)} in turn {turn}" for key, turn in _changed_keys(events).items()]
-    return [
-        f"thread: {events[0].thread_id[:200]!r} ({', '.join(facts)})",
-        f"ended: {ending.status} in turn {ending.turn}{when}{detail}",
-        f"marks: {listed(marked, 800, '; ')}",
-        *([f"metadata that changed: {listed(changed, 300)}"] if changed else []),
-    ]
-
-
-def _changed_keys(events: Sequence[Event]) -> dict[str, int]:
-    """With the turn of the first change. A thread that passes to another user shows here."""
-    first: dict[str, Any] = {}
-    changed: dict[str, int] = {}
+def _metadata_changes(events: Sequence[Event]) -> list[MetadataChange]:
+    first_values: dict[str, Any] = {}
+    turns: dict[str, int] = {}
     for event in events:
         for key, value in (event.metadata or {}).items():
-            if first.setdefault(key, value) != value and key != RUN_ID:
-                changed.setdefault(key, event.turn)
-    return changed
+            if first_values.setdefault(key, value) != value and key != RUN_ID:
+                turns.setdefault(key, event.turn)
+    return [MetadataChange(key, turn) for key, turn in turns.items()]
+
+
+def _event_data(event: Event) -> Record:
+    data = Record(as_data(event), marks=marks_of(event))
+    if not isinstance(data["text"], str | None):
+        data["text"] = _AsJson(data["text"])
+    return data
+
+
+@dataclass(frozen=True, eq=False)
+class _AsJson(Wording):
+    """What a step wrote. It is masked by its keys before it is spelled."""
+
+    value: Any
+
+    def worded(self, display: Display) -> str:
+        return as_text(display.data(self.value))
+
+
+def _header(transcript: Transcript, find: str | None) -> Iterator[Part]:
+    tokens = transcript.tokens
+    facts = Joined(
+        counted(transcript.turns, "turn"),
+        counted(transcript.event_count, "event"),
+        None if tokens["input"] is None else Text("{:,} tokens in, {:,} out", tokens["input"], tokens["output"] or 0),
+        Listed([Text("{:.60}", model) for model in transcript.models], 150) if transcript.models else None,
+        separator=", ",
+    )
+    yield Text("thread: {} ({})", Id(transcript.thread_id), facts)
+    yield Joined(
+        f"ended: {transcript.status} in turn {transcript.last_turn}",
+        f", {times.age(transcript.last_time)}" if transcript.last_time else None,
+        Text(": {:.300}", transcript.detail) if transcript.detail else None,
+    )
+    turns: dict[Mark, list[str]] = {}
+    for marked in transcript.marks:
+        for mark in marked.marks:
+            turns.setdefault(mark, []).append(str(marked.turn))
+    marks = [Text("{} in turn {}", mark, Listed(numbers, 60)) for mark, numbers in turns.items()]
+    yield Field("marks", Listed(marks, 800, "; "))
+    if changes := [Text("{:.40} in turn {}", change.name, change.turn) for change in transcript.metadata_changes]:
+        yield Field("metadata that changed", Listed(changes, 300))
+    if find:
+        yield Field(Text("events that hold {!r:.80}", find), transcript.match_count)

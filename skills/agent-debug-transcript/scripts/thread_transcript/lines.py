@@ -1,123 +1,150 @@
 """One event as a line, or in full."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from _shared import times
 from _shared.analysis.matching import Finder
-from _shared.display import Display
 from _shared.display.notes import NOTE_WORDS
-from _shared.display.text import listed
+from _shared.display.report import Part, Rows
+from _shared.display.showing import Display, Wording
+from _shared.display.text import escape
 from _shared.display.values import Shortened, as_text
-from _shared.events.records import (
-    ASSISTANT,
-    ERROR,
-    INTERRUPT,
-    RESUME,
-    STEP,
-    TOOL,
-    UNANSWERED,
-    UNKNOWN,
-    Event,
-    Note,
-)
-from _shared.events.serial import as_data
+from _shared.display.wording import Joined, Line, Listed, Pair, Text
+from _shared.events.records import ASSISTANT, ERROR, INTERRUPT, RESUME, STEP, TOOL, UNANSWERED, UNKNOWN, Event, Note
 
-from .marks import marks_of
+from .marks import Mark, marks_of
 from .rows import Row
 
 _USUAL_STOPS = {"stop", "end_turn", "tool_calls", "tool_use", "tooluse", "completed", "function_call", "stop_sequence"}
-_SAID_IN_THE_LINE = {"error", "failed call", "declined", "no result", "never finished", "abandoned branch"}
+_SAID_IN_THE_LINE = {
+    Mark.ERROR,
+    Mark.FAILED_CALL,
+    Mark.DECLINED,
+    Mark.NO_RESULT,
+    Mark.NEVER_FINISHED,
+    Mark.SUMMARISED,
+    Mark.ABANDONED,
+}
 _SHOWN_NOTES = (Note.CAUGHT, Note.RECOVERED, Note.NOT_A_MODEL_CALL)
+_NOT_IN_FULL = ("thread_id", "lane_id", "calls_asked", "note_codes", "marks")
 _FULL_LINE = 2000
 
 
-def line_of(row: Row, display: Display, width: int, finder: Finder | None) -> str:
-    event = row.event
-    depth = (event.path or "").count("/") + (event.kind == TOOL)
-    marks = [mark for mark in marks_of(event) if mark not in _SAID_IN_THE_LINE]
-    marks += [NOTE_WORDS[note] for note in event.notes if note in _SHOWN_NOTES]
-    marks += ["raised, so no result is stored"] if Note.RAISED in event.notes else []
-    marks += [f"abandoned branch {display.text(event.branch[-6:])}"] if event.branch else []
-    line = f"#{event.seq} {'  ' * min(depth, 8)}{_content(row, display, width)}"
-    line += f" [{'; '.join(marks)}]" if marks else ""
-    if row.round > 1:
-        line += f" [these {row.round} lines x{row.times:,}, to #{row.last_seq}]"
-    elif row.times > 1:
-        line += f" [x{row.times:,}, to #{row.last_seq}]"
-    if finder and not finder.holds(line) and (match := finder.in_event(event)):
-        line += f" [match: {finder.context(match[1], display, 120)}]"
-    return line
+@dataclass(frozen=True, eq=False)
+class EventLine(Wording):
+    """Put together only if it is shown: most rows of a long thread are not."""
+
+    row: Row
+    finder: Finder | None
+
+    def worded(self, display: Display) -> str:
+        event = self.row.event
+        depth = (event.path or "").count("/") + (event.kind == TOOL)
+        start = f"#{event.seq} {'  ' * min(depth, 8)}"
+        line = Joined(start, _content(event, display.width), _marks(event), _repeats(self.row)).worded(display)
+        if self.finder and not self.finder.holds(line) and (part := self.finder.in_event(event)):
+            line += f" [match: {self.finder.context(part.value, display, 120)}]"
+        return line
 
 
-def in_full(event: Event, display: Display) -> Iterator[str]:
-    for field, value in display.record(as_data(event)).items():
-        if value in (None, [], {}) or field in ("thread_id", "lane_id", "calls_asked"):
+def in_full(masked: Mapping[str, Any], limit: int | None) -> Iterator[Part]:
+    """`masked` is an event of the page's data. How many lines a value has is known only after it is masked."""
+    for field, value in masked.items():
+        if value in (None, [], {}) or field in _NOT_IN_FULL:
             continue
         text = as_text(value)
         pieces = [
             line[at : at + _FULL_LINE] for line in text.split("\n") for at in range(0, len(line) or 1, _FULL_LINE)
         ]
         if len(pieces) == 1:
-            yield f"{field}: {text}"
+            yield _MaskedLine(f"{field}: {text}")
         else:
             yield f"{field} ({text.length if isinstance(text, Shortened) else len(text):,} chars):"
-            yield from (f"  | {piece}" for piece in pieces)
+            yield Rows([_MaskedLine(f"  | {piece}") for piece in pieces[:limit]], len(pieces), "more lines")
 
 
-def _content(row: Row, display: Display, width: int) -> str:
-    event = row.event
-    path = display.text(event.path or "", 80)
-    said = "(not recorded)" if event.text is None else display.preview(event.text, width)
+@dataclass(frozen=True)
+class _MaskedLine(Wording):
+    text: str
+
+    def worded(self, display: Display) -> str:
+        return escape(self.text)
+
+
+def _marks(event: Event) -> Line | None:
+    marks: list[Line] = [mark for mark in marks_of(event) if mark not in _SAID_IN_THE_LINE]
+    marks += [NOTE_WORDS[note] for note in event.notes if note in _SHOWN_NOTES]
+    if Note.RAISED in event.notes:
+        marks.append("raised, so no result is stored")
+    if event.branch:
+        marks.append(Text("{} {}", Mark.ABANDONED, event.branch[-6:]))
+    return Text(" [{}]", Joined(*marks, separator="; ")) if marks else None
+
+
+def _repeats(row: Row) -> str | None:
+    if row.round > 1:
+        return f" [these {row.round} lines x{row.times:,}, to #{row.last_seq}]"
+    return f" [x{row.times:,}, to #{row.last_seq}]" if row.times > 1 else None
+
+
+def _content(event: Event, width: int) -> Line:
+    said = "(not recorded)" if event.text is None else Text("{!r}", event.text)
     if event.kind == TOOL:
-        return _call(event, display, width)
+        return _call(event)
     if event.kind == ASSISTANT:
-        who = path or display.text(event.agent or "assistant", 80)
-        return f"{who}{_reply_facts(event, display)}{f': {said}' if event.text or not event.requests else ' calls:'}"
+        end = Text(": {}", said) if event.text or not event.requests else " calls:"
+        return Text("{:.80}{}{}", event.path or event.agent or "assistant", _reply_facts(event), end)
     if event.kind == STEP:
-        return _step(event, display, width)
+        return _step(event, width)
     if event.kind == ERROR:
-        return f"error in {path or 'the run'}: {display.text(event.text or '', max(width, 300))}"
+        message = Text("{}" if width > 300 else "{:.300}", event.text or "")
+        return Text("error in {:.80}: {}", event.path or "the run", message)
     if event.kind == INTERRUPT:
-        fate = NOTE_WORDS[Note.CLEARED] if Note.CLEARED in event.notes else "never answered"
-        return f"interrupt in {path}{f', {fate}' if event.outcome == UNKNOWN else ''}: {said}"
+        return Text("interrupt in {:.80}{}: {}", event.path or "", _fate(event), said)
     if event.kind == RESUME:
-        return f"resumed with: {said}"
-    return f"{event.kind}{f' (in {path})' if path else ''}: {said}"
+        return Text("resumed with: {}", said)
+    return Text("{}{}: {}", event.kind, Text(" (in {:.80})", event.path) if event.path else "", said)
 
 
-def _reply_facts(reply: Event, display: Display) -> str:
-    facts = []
+def _fate(interrupt: Event) -> str:
+    if interrupt.outcome != UNKNOWN:
+        return ""
+    return f", {NOTE_WORDS[Note.CLEARED]}" if Note.CLEARED in interrupt.notes else ", never answered"
+
+
+def _reply_facts(reply: Event) -> Line:
+    facts: list[Line] = []
     if usage := reply.usage:
         given, made = ("?" if number is None else f"{number:,}" for number in (usage.input, usage.output))
         facts.append(f"{given} in, {made} out")
     if reply.seconds is not None:
         facts.append(times.elapsed(reply.seconds))
     if reply.stop_reason and reply.stop_reason.lower() not in _USUAL_STOPS:
-        facts.append(f"stop_reason {display.text(reply.stop_reason, 40)}")
-    return f" ({', '.join(facts)})" if facts else ""
+        facts.append(Text("stop_reason {:.40}", reply.stop_reason))
+    return Text(" ({})", Joined(*facts, separator=", ")) if facts else ""
 
 
-def _call(call: Event, display: Display, width: int) -> str:
-    arguments = "?" if call.arguments is None else display.preview(call.arguments, width)
-    outcome = "no result" if call.outcome == UNANSWERED else f"{call.outcome}"
-    outcome += f" (exit {call.exit_code})" if call.exit_code else ""
-    result = "" if call.result is None else f" {display.preview(call.result, width)}"
+def _call(call: Event) -> Line:
+    arguments = "?" if call.arguments is None else Text("{!r}", call.arguments)
+    outcome = Mark.NO_RESULT if call.outcome == UNANSWERED else str(call.outcome)
     shared = ", shared" if Note.SHARED_STEP in call.notes else ""
-    took = "" if call.seconds is None else f" ({times.elapsed(call.seconds)}{shared})"
-    return f"{display.text(call.name or '', 80)}({arguments}) -> {outcome}{result}{took}"
+    return Joined(
+        Text("{:.80}({}) -> {}", call.name or "", arguments, outcome),
+        f" (exit {call.exit_code})" if call.exit_code else None,
+        None if call.result is None else Text(" {!r}", call.result),
+        None if call.seconds is None else f" ({times.elapsed(call.seconds)}{shared})",
+    )
 
 
-def _step(step: Event, display: Display, width: int) -> str:
-    name = display.text(step.path or step.name or "", 80)
+def _step(step: Event, width: int) -> Line:
+    name = step.path or step.name or ""
     if step.outcome == UNANSWERED:
-        return f"{name} was due, and never finished"
+        return Text("{:.80} was due, and never finished", name)
     if Note.HANDED_OVER in step.notes:
-        return f"{name} left no record, and its caller went on, as after a handoff"
+        return Text("{:.80} left no record, and its caller went on, as after a handoff", name)
     took = f" ({times.elapsed(step.seconds)})" if (step.seconds or 0) >= 0.1 else ""
-    writes = [_assignment(key, value, display, width) for key, value in (step.writes or {}).items()]
-    return f"{name}{took} wrote {listed(writes, 2 * width)}" if writes else f"{name}{took} ran"
-
-
-def _assignment(key: Any, value: Any, display: Display, width: int) -> str:
-    return f"{display.text(str(key), 60)}={display.preview(value, width, key)}"
+    if not step.writes:
+        return Text("{:.80}{} ran", name, took)
+    return Text("{:.80}{} wrote {}", name, took, Listed([Pair(*write) for write in step.writes.items()], 2 * width))

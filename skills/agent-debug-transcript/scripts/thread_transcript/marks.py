@@ -1,39 +1,51 @@
 """What a reader would miss in an event."""
 
-from _shared.display.notes import NOTE_WORDS
-from _shared.events.records import (
-    BAD_STOPS,
-    DECLINED,
-    ERROR,
-    INTERRUPT,
-    STEP,
-    TOOL,
-    UNANSWERED,
-    Event,
-    Note,
-)
+from enum import StrEnum
 
-_NOTES = (
-    *BAD_STOPS,
-    Note.MAY_HAVE_RUN_AGAIN,
-    Note.RAN_AGAIN,
-    Note.STEP_RAISED,
-    Note.NEVER_APPLIED,
-    Note.NOT_APPLIED_YET,
-)
-_OUTCOMES = {
-    (TOOL, ERROR): "failed call",
-    (TOOL, DECLINED): "declined",
-    (TOOL, UNANSWERED): "no result",
-    (STEP, UNANSWERED): "never finished",
-    (INTERRUPT, UNANSWERED): "waiting",
+from _shared.display.notes import NOTE_WORDS
+from _shared.events.records import DECLINED, ERROR, INTERRUPT, STEP, SUMMARY, TOOL, UNANSWERED, Event, Note
+
+
+class Mark(StrEnum):
+    """With its words, for text, JSON and the page."""
+
+    ERROR = "error"
+    FAILED_CALL = "failed call"
+    DECLINED = "declined"
+    NO_RESULT = "no result"
+    NEVER_FINISHED = "never finished"
+    WAITING = "waiting"
+    SUMMARISED = "history summarised"
+    ABANDONED = "abandoned branch"
+    # Each of these stands for the note of its name
+    CUT = NOTE_WORDS[Note.CUT]
+    FILTERED = NOTE_WORDS[Note.FILTERED]
+    MALFORMED = NOTE_WORDS[Note.MALFORMED]
+    EMPTY = NOTE_WORDS[Note.EMPTY]
+    MAY_HAVE_RUN_AGAIN = NOTE_WORDS[Note.MAY_HAVE_RUN_AGAIN]
+    RAN_AGAIN = NOTE_WORDS[Note.RAN_AGAIN]
+    STEP_RAISED = NOTE_WORDS[Note.STEP_RAISED]
+    NEVER_APPLIED = NOTE_WORDS[Note.NEVER_APPLIED]
+    NOT_APPLIED_YET = NOTE_WORDS[Note.NOT_APPLIED_YET]
+
+
+_OF_NOTES = {note: Mark[note.name] for note in Note if note.name in Mark.__members__}
+_OF_KINDS = {ERROR: Mark.ERROR, SUMMARY: Mark.SUMMARISED}
+_OF_OUTCOMES = {
+    (TOOL, ERROR): Mark.FAILED_CALL,
+    (TOOL, DECLINED): Mark.DECLINED,
+    (TOOL, UNANSWERED): Mark.NO_RESULT,
+    (STEP, UNANSWERED): Mark.NEVER_FINISHED,
+    (INTERRUPT, UNANSWERED): Mark.WAITING,
 }
 
 
-def marks_of(event: Event) -> list[str]:
-    marks = [NOTE_WORDS[note] for note in event.notes if note in _NOTES]
-    if event.kind == ERROR:
-        marks.append("error")
-    elif Note.RAISED not in event.notes and (mark := _OUTCOMES.get((event.kind, event.outcome or ""))):
+def marks_of(event: Event) -> list[Mark]:
+    marks = [_OF_NOTES[note] for note in event.notes if note in _OF_NOTES]
+    if event.kind in _OF_KINDS:
+        marks.append(_OF_KINDS[event.kind])
+    elif Note.RAISED not in event.notes and (mark := _OF_OUTCOMES.get((event.kind, event.outcome or ""))):
         marks.append(mark)
-    return [*marks, "abandoned branch"] if event.branch else marks
+    if event.branch:
+        marks.append(Mark.ABANDONED)
+    return marks

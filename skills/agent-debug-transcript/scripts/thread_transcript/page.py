@@ -31,7 +31,7 @@ def render(data: Mapping[str, Any]) -> str:
         tag("p", "Ended: ", status, f" ({cut(data['detail'])})" if data["detail"] else None, counts),
         tag("p", "Marks:", marks or " none", " …" if len(data["marks"]) > len(marks) else None),
         *_context_chart(events),
-        *_waterfall(turns),
+        *_waterfall(events),
         *(_turn(turn, own) for turn, own in turns),
     ]
     return page(f"Thread {cut(data['thread_id'], 200)}", data, body)
@@ -47,13 +47,16 @@ def _context_chart(events: Sequence[Event]) -> Iterator[Html]:
     yield bar_chart(caption, bars, (f"first {sizes[0][0]:,}", f"last {sizes[-1][0]:,}"))
 
 
-def _waterfall(turns: Sequence[tuple[int, Sequence[Event]]]) -> Iterator[Html]:
+def _waterfall(events: Sequence[Event]) -> Iterator[Html]:
     """The time in which nothing ran is left out, so that an hour's wait does not flatten the rest."""
-    timed = [event for _, own in turns for event in own if event["seconds"] is not None and event["time"]]
+    timed = [event for event in events if event["seconds"] is not None and event["time"]]
     told = {(event["path"], event["time"]) for event in timed if event["kind"] != STEP}
     timed = [event for event in timed if event["kind"] != STEP or (event["path"], event["time"]) not in told]
-    spans, idle, end = [], 0.0, 0.0
-    for start, _, event in sorted((datetime.fromisoformat(it["time"]).timestamp(), it["seq"], it) for it in timed):
+    spans = []
+    idle = 0.0
+    end = 0.0
+    for event in sorted(timed, key=_start_of):
+        start = _start_of(event)
         idle += max(0, start - end)
         end = max(end, start + event["seconds"])
         spans.append((start - idle, event))
@@ -66,8 +69,14 @@ def _waterfall(turns: Sequence[tuple[int, Sequence[Event]]]) -> Iterator[Html]:
     yield tag("details", summary, lanes, open="open" if len(lanes) <= 30 else None)
 
 
+def _start_of(event: Event) -> float:
+    return datetime.fromisoformat(event["time"]).timestamp()
+
+
 def _lane(event: Event, start: float, share: float) -> Html:
-    kind = "bar bad" if event["marks"] else "bar dim" if event["kind"] == STEP else "bar"
+    kind = "bar dim" if event["kind"] == STEP else "bar"
+    if event["marks"]:
+        kind = "bar bad"
     bar = tag("div", tag("div", kind=kind, style=f"margin-left:{start:.2%};width:{share:.2%}"))
     name = event["name"] if event["kind"] == TOOL else event["path"] or event["name"]
     label = tag("a", f"#{event['seq']} {cut(name or event['kind'], 80)}", href=f"#event-{event['seq']}")
@@ -85,16 +94,12 @@ def _turn(turn: int, events: Sequence[Event]) -> Html:
 
 
 def _event(event: Event) -> Html:
-    kind, depth = event["kind"], min((event["path"] or "").count("/"), 5)
+    kind = event["kind"]
+    depth = min((event["path"] or "").count("/"), 5)
     marks = [tag("span", mark, kind="tag bad") for mark in event["marks"]]
-    if kind == STEP and not (event["text"] or set(event["marks"])):
+    if kind == STEP and not (event["text"] or marks):
         return tag("div", id=f"event-{event['seq']}")
-    who = (
-        (event["path"] or event["agent"] or kind)
-        if kind == ASSISTANT
-        else " in ".join(filter(None, (kind, event["path"])))
-    )
-    facts = [f"#{event['seq']}", "" if kind == TOOL else who, *_figures(event)]
+    facts = [f"#{event['seq']}", _who(event), *_figures(event)]
     head = [tag("span", " · ".join(filter(None, facts)), kind="dim"), marks]
     place = {"id": f"event-{event['seq']}", "style": f"margin-left:{depth * 14}px" if depth else None}
     looks = f"card{' said' if kind == USER and not depth else ''}{' marked' if marks else ''}"
@@ -104,12 +109,18 @@ def _event(event: Event) -> Html:
         return tag("details", tag("summary", call, head), parts, kind=looks, open="open" if marks else None, **place)
     if kind == STEP:
         return tag("details", tag("summary", head), _value("wrote", event["text"]), kind=looks, **place)
-    text = (
-        tag("div", cut(event["text"], _LONGEST), kind="text bad" if kind == ERROR else "text")
-        if event["text"]
-        else None
-    )
+    text = None
+    if event["text"]:
+        text = tag("div", cut(event["text"], _LONGEST), kind="text bad" if kind == ERROR else "text")
     return tag("div", head, text, kind=looks if text or marks else None, **place)
+
+
+def _who(event: Event) -> str:
+    if event["kind"] == TOOL:
+        return ""
+    if event["kind"] == ASSISTANT:
+        return str(event["path"] or event["agent"] or ASSISTANT)
+    return " in ".join(filter(None, (event["kind"], event["path"])))
 
 
 def _figures(event: Event) -> Iterator[str]:

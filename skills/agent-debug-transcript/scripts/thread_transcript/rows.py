@@ -1,27 +1,42 @@
 """Events as the rows of a transcript: which get one, which fold into another, and which give way first."""
 
+import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from enum import IntEnum, auto
+from typing import Any, NamedTuple, TypeAlias
 
-from _shared.analysis.repeats import steady_text
 from _shared.display.values import same
+from _shared.events.likeness import arguments_key, steady_result_key
 from _shared.events.records import ASSISTANT, INTERRUPT, OK, RESUME, STEP, SUMMARY, TOOL, UNKNOWN, USER, Event, Note
 
-from .marks import marks_of
+from .marks import Mark, marks_of
+
+Gist: TypeAlias = tuple[Any, ...]  # only compared
 
 _SLOW = 1.0  # seconds, from which a step that said and wrote nothing is worth a row
 _LONGEST_ROUND = 8
 _FEWEST_ROUNDS = 3
-# Rows give way in the opposite order.
-FOUND, MARKED, SAID, AROUND_A_MARK, ANSWER, ORDINARY = range(6)
+_BEFORE_A_MATCH = 2  # rows
+_AFTER_A_MATCH = 4
 
 
-@dataclass
+class Rank(IntEnum):
+    """Rows give way from the last of these to the first."""
+
+    FOUND = auto()
+    MARKED = auto()
+    SAID = auto()
+    AROUND_A_MARK = auto()
+    ANSWER = auto()
+    ORDINARY = auto()
+
+
+@dataclass(slots=True)
 class Row:
     event: Event
-    rank: int
+    rank: Rank
     times: int = 1  # how often it, or the round that it ends, was repeated
     round: int = 1  # the rows of that round
     last_seq: int = 0  # of the repeats
@@ -29,22 +44,40 @@ class Row:
 
 def rows_of(events: Sequence[Event], *, fold: bool) -> list[Row]:
     rows = [Row(event, _rank(event)) for event in _worth_a_row(events)]
-    rows = _folded(rows) if fold else rows
+    if fold:
+        rows = _folded(rows)
     is_after_mark = False
-    for row, following in zip(rows, [*rows[1:], None], strict=False):
-        if following and following.event.turn != row.event.turn:
-            following = None
-        is_after_mark = row.rank == MARKED or (is_after_mark and row.event.kind != USER)
-        if row.rank > AROUND_A_MARK and (
-            (is_after_mark and row.rank == ANSWER) or (following and following.rank == MARKED)
-        ):
-            row.rank = AROUND_A_MARK
+    for row in rows:
+        is_after_mark = row.rank == Rank.MARKED or (is_after_mark and row.event.kind != USER)
+        if is_after_mark and row.rank == Rank.ANSWER:
+            row.rank = Rank.AROUND_A_MARK
+    for row, following in itertools.pairwise(rows):
+        if following.rank == Rank.MARKED and following.event.turn == row.event.turn:
+            row.rank = min(row.rank, Rank.AROUND_A_MARK)
     return rows
+
+
+def around_matches(rows: Sequence[Row], matches: Collection[int]) -> list[int]:
+    """Their places and those around, with what the user had said in each one's turn. The matches get the first rank."""
+    wanted: set[int] = set()
+    asked = 0
+    for place, row in enumerate(rows):
+        if row.event.kind == USER:
+            asked = place
+        if row.event.kind == SUMMARY and wanted:  # what was found before it, the model may not know after it
+            wanted.add(place)
+        if row.event.seq in matches:
+            row.rank = Rank.FOUND
+            wanted.add(asked)
+            wanted.update(range(max(0, place - _BEFORE_A_MATCH), min(len(rows), place + _AFTER_A_MATCH + 1)))
+    return sorted(wanted)
 
 
 def _worth_a_row(events: Sequence[Event]) -> list[Event]:
     """A step shows in what it said, unless it wrote keys too. A subgraph hands back keys that it never changed."""
-    kept, state, spoke = [], dict[str, Any](), set[tuple[str | None, str]]()
+    kept = []
+    state: dict[str, Any] = {}
+    spoke: set[tuple[str | None, str]] = set()
     for event in events:
         if event.kind != STEP:
             spoke.add((event.path, event.lane))
@@ -62,56 +95,72 @@ def _worth_a_row(events: Sequence[Event]) -> list[Event]:
     return kept
 
 
-def _rank(event: Event) -> int:
-    if event.kind in (INTERRUPT, RESUME, SUMMARY) or set(marks_of(event)) - {"abandoned branch"}:
-        return MARKED
+def _rank(event: Event) -> Rank:
+    if event.kind in (INTERRUPT, RESUME) or set(marks_of(event)) - {Mark.ABANDONED}:
+        return Rank.MARKED
     if event.kind == USER:
-        return SAID
-    return ANSWER if event.kind == ASSISTANT and event.text and not event.requests else ORDINARY
+        return Rank.SAID
+    return Rank.ANSWER if event.kind == ASSISTANT and event.text and not event.requests else Rank.ORDINARY
 
 
 def _folded(rows: Sequence[Row]) -> list[Row]:
-    calls_made = Counter(_call_of(row.event) for row in rows)
-    gists = [_gist(row.event, calls_made[_call_of(row.event)] >= _FEWEST_ROUNDS) for row in rows]
+    gists = _gists([row.event for row in rows])
     folded: list[Row] = []
     start = 0
     while start < len(rows):
-        size, times = max(((size, _rounds(gists, start, size)) for size in range(1, _LONGEST_ROUND + 1)), key=_saving)
-        if times < _FEWEST_ROUNDS:
-            size = times = 1
-        one = rows[start : start + size]
+        size, times = _best_round(gists, start)
+        first_round = rows[start : start + size]
         start += size * times
         if times > 1:
-            calls = [row for row in one if row.event.kind != ASSISTANT or row.event.text]
-            holder = calls[0] if len(calls) == 1 else one[-1]
-            holder.times = times
-            holder.round = 1 if len(calls) == 1 else size
-            holder.last_seq = rows[start - 1].event.seq
-            for row in one:
-                row.rank = min(row.rank, MARKED if row is holder or holder.round > 1 else AROUND_A_MARK)
-        folded += one
+            _note_repeats(first_round, times, rows[start - 1].event.seq)
+        folded += first_round
     return folded
 
 
-def _saving(candidate: tuple[int, int]) -> int:
-    size, times = candidate
-    return size * (times - 1) if times >= _FEWEST_ROUNDS else 0
+def _note_repeats(rows: Sequence[Row], times: int, last_seq: int) -> None:
+    """On the round's only call, or else on its last row."""
+    calls = [row for row in rows if row.event.kind != ASSISTANT or row.event.text]
+    holder = calls[0] if len(calls) == 1 else rows[-1]
+    holder.times = times
+    holder.round = 1 if len(calls) == 1 else len(rows)
+    holder.last_seq = last_seq
+    for row in rows:
+        row.rank = min(row.rank, Rank.MARKED if row is holder or holder.round > 1 else Rank.AROUND_A_MARK)
 
 
-def _rounds(gists: Sequence[object], start: int, size: int) -> int:
-    first, times = gists[start : start + size], 1
-    while len(first) == size and gists[start + times * size : start + (times + 1) * size] == first:
-        times += 1
-    return times
+class _Round(NamedTuple):
+    size: int
+    times: int
+
+    @property
+    def rows_saved(self) -> int:
+        return self.size * (self.times - 1)
 
 
-def _call_of(event: Event) -> int:
-    return hash((event.turn, event.name, repr(event.arguments)))
+def _best_round(gists: Sequence[Gist | None], start: int) -> _Round:
+    best = _Round(1, 1)
+    for size in range(1, min(_LONGEST_ROUND, len(gists) - start) + 1):
+        first = gists[start : start + size]
+        if first[-1] is None:
+            break
+        times = 1
+        while gists[start + times * size : start + (times + 1) * size] == first:
+            times += 1
+        if times >= _FEWEST_ROUNDS and _Round(size, times).rows_saved > best.rows_saved:
+            best = _Round(size, times)
+    return best
 
 
-def _gist(event: Event, may_repeat: bool) -> object:
-    """Equal for events that differ only in their times, ids and token counts. Finding those in a result is slow."""
-    if not may_repeat:
-        return object()  # equal to no other
-    content = (event.arguments, steady_text(event.result)) if event.kind == TOOL else (event.text, event.writes)
-    return hash((event.turn, event.kind, event.path, event.name, event.outcome, repr(content), *marks_of(event)))
+def _gists(events: Sequence[Event]) -> list[Gist | None]:
+    """None for an event whose call is too rare to fold: finding the times and ids in a result is slow."""
+    calls = [(event.turn, event.name, arguments_key(event) if event.kind == TOOL else None) for event in events]
+    counts = Counter(calls)
+    return [_gist(event) if counts[call] >= _FEWEST_ROUNDS else None for event, call in zip(events, calls, strict=True)]
+
+
+def _gist(event: Event) -> Gist:
+    """Equal for events that differ only in their times, ids and token counts."""
+    content: Gist = (event.text, repr(event.writes), event.unmasked)
+    if event.kind == TOOL:
+        content = (arguments_key(event), steady_result_key(event))
+    return event.turn, event.kind, event.path, event.name, event.outcome, marks_of(event), content

@@ -1,0 +1,95 @@
+"""Whether one thread meets every criterion, and by which events."""
+
+import fnmatch
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from _shared.analysis.matching import Finder
+from _shared.events.records import TOOL, USER, Event
+from _shared.events.threads import Thread
+
+METADATA = "metadata"
+
+
+@dataclass(frozen=True)
+class Criteria:
+    texts: Sequence[str] = ()
+    tool: str | None = None  # a name or a pattern
+    failed: bool = False
+
+    @property
+    def are_none(self) -> bool:
+        return not (self.texts or self.tool or self.failed)
+
+    @property
+    def mentions(self) -> list[str]:
+        """What the stored thread must hold."""
+        if self.tool and not set(self.tool) & set("*?["):
+            return [*self.texts, self.tool]
+        return list(self.texts)
+
+
+class Match(NamedTuple):
+    event: Event
+    part: str
+    value: Any
+    finder: Finder | None = None
+    is_first: bool = False  # to meet its criterion
+
+
+def matches_in(whole: Thread, selected: Thread, criteria: Criteria) -> list[Match] | None:
+    """In order, one to an event; None if a criterion is not met. With no criteria they are what the user said."""
+    if criteria.are_none:
+        return [Match(event, "text", event.text) for event in selected.events if event.kind == USER]
+    searches = [_holding(selected, Finder(text)) for text in criteria.texts]
+    if criteria.tool or criteria.failed:
+        searches.append(_calls_or_failures(whole, selected, criteria))
+    by_place: dict[tuple[int, bool], Match] = {}
+    for search in searches:
+        found = list(search)
+        if not found:
+            return None
+        for match in found:
+            place = match.event.seq, match.part == METADATA
+            by_place.setdefault(place, match)
+            if match is found[0]:
+                by_place[place] = by_place[place]._replace(is_first=True)
+    return sorted(by_place.values(), key=lambda match: match.event.seq)
+
+
+def _holding(thread: Thread, finder: Finder) -> Iterator[Match]:
+    """Metadata and the thread's id count once, and only if no earlier event holds the text."""
+    is_found = False
+    examined: Mapping[str, Any] | None = None
+    for event in thread.events:
+        if part := finder.in_event(event):
+            is_found = True
+            yield Match(event, part.name, part.value, finder)
+        elif not is_found and (examined is None or (event.metadata and event.metadata != examined)):
+            examined = event.metadata or {}
+            about = {**examined, "thread_id": thread.id}
+            if holding := {key: value for key, value in about.items() if finder.holds(value)}:
+                is_found = True
+                yield Match(event, METADATA, holding, finder)
+
+
+def _calls_or_failures(whole: Thread, selected: Thread, criteria: Criteria) -> Iterator[Match]:
+    if criteria.failed:
+        failed = (
+            event
+            for event in whole.events
+            if event.kind == "error" or (event.kind == TOOL and event.outcome == "error")
+        )  # TEMPORARY
+        wanted = {event.seq for event in failed if _is_named(event.name, criteria.tool)}
+    else:
+        wanted = {call.seq for call in selected.events if call.kind == TOOL and _is_named(call.name, criteria.tool)}
+    for event in selected.events:
+        if event.seq in wanted:
+            yield Match(event, "call" if event.kind == TOOL else "text", event.text)
+
+
+def _is_named(tool: str | None, pattern: str | None) -> bool:
+    if not pattern:
+        return True
+    return tool is not None and (tool == pattern or fnmatch.fnmatchcase(tool, pattern))
