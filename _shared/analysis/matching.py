@@ -58,17 +58,16 @@ class Finder:
 
 @dataclass(frozen=True, eq=False)
 class Excerpt(Wording):
-    """A line that is worded already, both ways, so that the large values behind it need not be kept."""
+    """A line that is worded already, so that the large values behind it need not be kept."""
 
-    masked: str
-    with_secrets: str
+    text: str
 
     @staticmethod
-    def of(line: Wording) -> "Excerpt":
-        return Excerpt(line.worded(Display()), line.worded(Display(show_secrets=True)))
+    def of(line: Wording, show_secrets: bool) -> "Excerpt":
+        return Excerpt(line.worded(Display(show_secrets)))
 
     def worded(self, display: Display) -> str:
-        return self.with_secrets if display.show_secrets else self.masked
+        return self.text
 
 
 def _parts(event: Event) -> Iterator[tuple[str, Any]]:

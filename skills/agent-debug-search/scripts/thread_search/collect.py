@@ -60,7 +60,7 @@ class Search:
         self._metadata_keys: set[str] = set()
 
     def listing(self, transcript_command: str) -> Listing:
-        hits = Hits(self._form.most_rows(10), transcript_command)
+        hits = Hits(self._form, transcript_command)
         with output.progress("searching", self._activity.coverage.progress):
             for found in self._found():
                 hits.add(found.whole, found.selected, found.matches, self._last_time(found))

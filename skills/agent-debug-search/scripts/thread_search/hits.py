@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from _shared import times
 from _shared.analysis.matching import Excerpt
 from _shared.display.notes import NOTE_WORDS
+from _shared.display.report import Form
 from _shared.display.showing import Display, Wording
 from _shared.display.text import shell_word
 from _shared.display.wording import Text
-from _shared.events.records import ASSISTANT, STEP, TOOL, UNANSWERED, USER, Status
+from _shared.events.records import ASSISTANT, STEP, TOOL, UNANSWERED, USER, Event, Status
 from _shared.events.threads import Thread
 
 from .matches import METADATA, Match
@@ -56,9 +57,10 @@ class _Place(NamedTuple):
 
 
 class Hits:
-    def __init__(self, most_shown: int | None, transcript_command: str) -> None:
+    def __init__(self, form: Form, transcript_command: str) -> None:
         self.statuses: Counter[Status] = Counter()
-        self._most_shown = most_shown
+        self._most_shown = form.most_rows(10)
+        self._show_secrets = form.show_secrets
         self._transcript_command = transcript_command
         self._shown: list[tuple[_Place, Hit]] = []  # a heap
         self._others: list[_Place] = []
@@ -73,7 +75,8 @@ class Hits:
                 return
             heapq.heappop(self._shown)
             self._others.append(earliest)
-        heapq.heappush(self._shown, (place, _hit(whole, selected, matches, self._transcript_command)))
+        hit = _hit(whole, selected, matches, self._transcript_command, self._show_secrets)
+        heapq.heappush(self._shown, (place, hit))
 
     def shown(self) -> list[Hit]:
         return [hit for _, hit in sorted(self._shown, reverse=True)]
@@ -82,7 +85,7 @@ class Hits:
         return [place.thread_id for place in heapq.nlargest(count, self._others)]
 
 
-def _hit(whole: Thread, selected: Thread, matches: Sequence[Match], command: str) -> Hit:
+def _hit(whole: Thread, selected: Thread, matches: Sequence[Match], command: str, show_secrets: bool) -> Hit:
     command += f" --thread-id={shell_word(whole.id)}"
     if matches and whole.turn > _TURNS_OF_A_SHORT_THREAD:
         command += f" --turn {matches[0].event.turn}"
@@ -96,27 +99,28 @@ def _hit(whole: Thread, selected: Thread, matches: Sequence[Match], command: str
         metadata=next((event.metadata for event in reversed(selected.events) if event.metadata), None),
         match_count=len(matches),
         command=command,
-        matches=[_shown(whole, match) for match in shown],
+        matches=[_shown(whole, match, show_secrets) for match in shown],
     )
 
 
-def _shown(thread: Thread, match: Match) -> ShownMatch:
+def _shown(thread: Thread, match: Match, show_secrets: bool) -> ShownMatch:
     event = match.event
+    reply = _last_reply(thread, event) if event.kind in (TOOL, USER) else None
     return ShownMatch(
         time=times.from_epoch(event.time),
         turn=event.turn,
         kind=event.kind,
         name=event.name if event.kind == TOOL else event.path,
         part=match.part,
-        text=Excerpt.of(_MatchText(match)),
-        reply=_last_reply(thread, match) if event.kind in (TOOL, USER) else None,
+        text=Excerpt.of(_MatchText(match), show_secrets),
+        reply=Excerpt.of(Text("{!r:.160}", reply), show_secrets) if reply else None,
     )
 
 
-def _last_reply(thread: Thread, match: Match) -> Excerpt | None:
-    for event in reversed(thread.events[match.event.seq :]):
-        if event.turn == match.event.turn and event.kind == ASSISTANT and event.text and not event.requests:
-            return Excerpt.of(Text("{!r:.160}", event.text))
+def _last_reply(thread: Thread, after: Event) -> str | None:
+    for event in reversed(thread.events[after.seq :]):
+        if event.turn == after.turn and event.kind == ASSISTANT and event.text and not event.requests:
+            return event.text
     return None
 
 

@@ -16,7 +16,7 @@ from .rows import Row
 
 RUN_ID = "run_id"  # differs in every run, so it is left to --event and --json
 _PAUSE = 60  # seconds
-_MOST_LINES = 2000  # more than ever fit
+_MOST_LINES = 400  # more than fit without --limit
 
 
 class _Entry(NamedTuple):
@@ -33,7 +33,7 @@ def laid_out(
 ) -> Rows:
     """`wanted` are places in the rows, in order. The first always stays, since its heading has all the metadata."""
     best = [*wanted[:1], *sorted(wanted[1:], key=lambda place: (rows[place].rank, -place))]
-    ranks = {place: rank for rank, place in enumerate(best[:limit][:_MOST_LINES])}
+    ranks = {place: rank for rank, place in enumerate(best[: limit or _MOST_LINES])}
     turn_starts = {event.turn: event for event in reversed(thread.events)}
     entries: list[_Entry] = []
 

@@ -42,8 +42,8 @@ class EventLine(Wording):
     def worded(self, display: Display) -> str:
         event = self.row.event
         depth = (event.path or "").count("/") + (event.kind == TOOL)
-        start = f"#{event.seq} {'  ' * min(depth, 8)}"
-        line = Joined(start, _content(event, display.width), _marks(event), _repeats(self.row)).worded(display)
+        content = Joined(_content(event, display.width), _marks(event)).worded(display)
+        line = f"#{event.seq} {'  ' * min(depth, 8)}{content}{_repeats(self.row)}"
         if self.finder and not self.finder.holds(line) and (part := self.finder.in_event(event)):
             line += f" [match: {self.finder.context(part.value, display, 120)}]"
         return line
@@ -83,10 +83,10 @@ def _marks(event: Event) -> Line | None:
     return Text(" [{}]", Joined(*marks, separator="; ")) if marks else None
 
 
-def _repeats(row: Row) -> str | None:
+def _repeats(row: Row) -> str:
     if row.round > 1:
         return f" [these {row.round} lines x{row.times:,}, to #{row.last_seq}]"
-    return f" [x{row.times:,}, to #{row.last_seq}]" if row.times > 1 else None
+    return f" [x{row.times:,}, to #{row.last_seq}]" if row.times > 1 else ""
 
 
 def _content(event: Event, width: int) -> Line:
