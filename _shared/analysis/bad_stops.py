@@ -1,65 +1,90 @@
 """Replies that were cut off, filtered, malformed or empty."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from ..display import Display
 from ..display.notes import NOTE_WORDS
-from ..display.text import counted, listed
-from ..events.records import ASSISTANT, Event
+from ..display.report import Field
+from ..display.text import counted
+from ..display.wording import Id, Joined, Line, Listed, Text
+from ..events.records import ASSISTANT
+from ..events.threads import Thread
+from .facts import Facts, Table
+from .rules import Rules
 
 
-@dataclass
+class ReplyCount(NamedTuple):
+    replies: int
+    has_stop_reasons: bool
+
+
+class BadReply(NamedTuple):
+    kind: str
+    stop_reason: str | None
+    thread_id: str
+    location: str
+    output_tokens: int | None
+
+
+@dataclass(frozen=True)
 class BadStop:
+    """The replies of one kind and reason. Field names are the JSON names."""
+
     kind: str
     stop_reason: str | None
     first_run: str
     first_where: str
-    count: int = 0
-    output_tokens: int | None = None
-    least_output: int | None = None
-    most_output: int | None = None
+    count: int
+    output_tokens: int | None
+    least_output: int | None
+    most_output: int | None
 
 
-class BadStops:
-    def __init__(self) -> None:
-        self.replies = 0
-        self.has_reasons = False
-        self._found: dict[tuple[str, str | None], BadStop] = {}
-
-    def watch(self, events: Iterable[Event]) -> Iterator[Event]:
-        for event in events:
-            if event.kind == ASSISTANT and event.is_model_call:
-                self.replies += 1
-                self.has_reasons = self.has_reasons or event.stop_reason is not None
-                if event.notes and (note := event.bad_stop):
-                    self._add(event, NOTE_WORDS[note])
-            yield event
-
-    @property
-    def found(self) -> list[BadStop]:
-        return sorted(self._found.values(), key=lambda stop: -stop.count)
-
-    def line(self, display: Display) -> str:
-        parts = [f"{stop.count:,} of {self.replies:,} {_described(stop, display)}" for stop in self.found]
-        nothing = "none" if self.has_reasons else "unknown, with no stop reasons in the source"
-        return f"replies cut off, filtered, malformed or empty: {listed(parts, 500, '; ') if parts else nothing}"
-
-    def _add(self, reply: Event, kind: str) -> None:
-        first = BadStop(kind, reply.stop_reason, reply.thread_id, reply.where)
-        stop = self._found.setdefault((kind, reply.stop_reason), first)
-        stop.count += 1
-        if reply.usage and (output := reply.usage.output) is not None:
-            stop.output_tokens = (stop.output_tokens or 0) + output
-            stop.least_output = output if stop.least_output is None else min(output, stop.least_output)
-            stop.most_output = max(output, stop.most_output or 0)
+def count_replies(thread: Thread, _rules: Rules) -> list[ReplyCount]:
+    replies = [event for event in thread.events if event.kind == ASSISTANT and event.is_model_call]
+    return [ReplyCount(len(replies), any(reply.stop_reason is not None for reply in replies))]
 
 
-def _described(stop: BadStop, display: Display) -> str:
-    facts = [f"stop_reason {display.text(stop.stop_reason, 40)}"] if stop.stop_reason else []
+def bad_replies_of(thread: Thread, _rules: Rules) -> Iterator[BadReply]:
+    for event in thread.events:
+        if event.notes and event.is_model_call and (note := event.bad_stop):
+            tokens = event.usage.output if event.usage else None
+            yield BadReply(NOTE_WORDS[note], event.stop_reason, thread.id, event.where, tokens)
+
+
+BAD_STOP_TABLES = (Table("reply_counts", ReplyCount, count_replies), Table("bad_replies", BadReply, bad_replies_of))
+
+
+def bad_stops(facts: Facts) -> list[BadStop]:
+    """The most frequent first."""
+    rows = facts.rows(
+        """SELECT kind, stop_reason, thread_id, location, replies, tokens, least, most
+        FROM bad_replies JOIN (
+            SELECT min(rowid) AS first, count(*) AS replies,
+                sum(output_tokens) AS tokens, min(output_tokens) AS least, max(output_tokens) AS most
+            FROM bad_replies GROUP BY kind, stop_reason
+        ) ON bad_replies.rowid = first
+        ORDER BY replies DESC, first"""
+    )
+    return [BadStop(*row) for row in rows]
+
+
+def bad_stops_field(facts: Facts) -> Field:
+    replies, has_reasons = facts.row("SELECT sum(replies), max(has_stop_reasons) FROM reply_counts")
+    label = "replies cut off, filtered, malformed or empty"
+    found = [_described(stop, replies) for stop in bad_stops(facts)]
+    if not found and not has_reasons:
+        return Field(label, "unknown, with no stop reasons in the source")
+    return Field(label, Listed(found, 500, "; "))
+
+
+def _described(stop: BadStop, replies: int) -> Line:
+    reason = Text("stop_reason {:.40}", stop.stop_reason) if stop.stop_reason else None
+    tokens = None
     if stop.count > 1 and stop.least_output == stop.most_output and stop.most_output:
-        facts.append(f"{stop.most_output:,} output tokens each")
+        tokens = f"{stop.most_output:,} output tokens each"
     elif stop.output_tokens:
-        facts.append(counted(stop.output_tokens, "output token"))
-    facts.append(f"first in {stop.first_run[:80]!r} at {display.text(stop.first_where, 100)}")
-    return f"{stop.kind} ({', '.join(facts)})"
+        tokens = counted(stop.output_tokens, "output token")
+    first = Text("first in {} at {:.100}", Id(stop.first_run), stop.first_where)
+    return Text("{:,} of {:,} {} ({})", stop.count, replies, stop.kind, Joined(reason, tokens, first, separator=", "))

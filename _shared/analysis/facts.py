@@ -21,6 +21,7 @@ class Table:
     name: str
     row: type[Any]
     rows_of: Callable[[Thread, Rules], Iterable[tuple[Any, ...]]]  # a pure function
+    index: str | None = None  # the columns by which its rows are looked up
 
 
 class Facts:
@@ -43,8 +44,7 @@ class Facts:
 
     def rows(self, query: str, *parameters: Any) -> Iterator[Any]:
         if not self._is_ready:
-            sort_in_temporary_folder(self._connection)
-            self._is_ready = True
+            self._prepare()
         return self._connection.execute(query, parameters)
 
     def row(self, query: str, *parameters: Any) -> Any:
@@ -52,6 +52,14 @@ class Facts:
 
     def value(self, query: str, *parameters: Any) -> Any:
         return self.row(query, *parameters)[0]
+
+    def _prepare(self) -> None:
+        """An index is built faster from all rows than with each."""
+        sort_in_temporary_folder(self._connection)
+        with within_the_file():
+            for table in (writer.table for writer in self._writers if writer.table.index):
+                self._connection.execute(f"CREATE INDEX {table.name}_index ON {table.name} ({table.index})")
+        self._is_ready = True
 
 
 class _Writer:

@@ -10,7 +10,7 @@ from ..display.masking import mask_text
 from ..display.notes import NOTE_WORDS
 from ..display.values import as_text
 from ..events.records import ASSISTANT, ERROR, INTERRUPT, OK, STEP, TOOL, UNANSWERED, Event, Note
-from .splits import Splits
+from .old_splits import Splits
 
 RAISED, FAILED_CALL, BAD_REPLY, STOPPED = "error", "tool", "reply", "stopped"
 _NEVER_FINISHED = "was due, and never finished: cancelled, killed, at a limit or a breakpoint, or still running"

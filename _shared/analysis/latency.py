@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..events.records import ASSISTANT, STEP, TOOL, UNANSWERED, Event, Note
+from .old_splits import Splits
 from .shifts import Sample
-from .splits import Splits
 from .traits import Traits
 
 _KINDS = {STEP: "node", TOOL: "tool", ASSISTANT: "model"}

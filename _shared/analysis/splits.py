@@ -1,19 +1,36 @@
 """The values of a `--by` key: a key of the runs' metadata, or `tool` or `model`."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
-from ..display import Display
 from ..display.masking import MASK
+from ..display.report import Field
 from ..display.secret_names import is_secret
 from ..display.text import counted, listed
 from ..display.values import as_text
+from ..display.wording import Listed, Text
 from ..errors import WrongCall, did_you_mean
-from ..events.records import TOOL, Event
+from ..events.records import TOOL
+from ..events.threads import Thread
 from ..times import from_epoch, timestamp
-from .traits import Traits
+from .common_values import metadata_of_runs
+from .facts import Facts, Table
+from .rules import Rules
+
+_OF_EVENTS = ("tool", "model")  # the keys that are no metadata
+
+
+class ValueInThread(NamedTuple):
+    value: str | None
+    first_time: float | None
+    last_time: float | None
+
+
+class MetadataKey(NamedTuple):
+    key: str
 
 
 @dataclass(frozen=True)
@@ -24,65 +41,76 @@ class Value:
     last_seen: datetime | None
 
 
-class Splits:
-    """Every event is shown to it, so that it knows how many threads had each value."""
-
-    def __init__(self, key: str | None, *, show_secrets: bool = False) -> None:
-        self.key = key
-        self.show_secrets = show_secrets
-        self._threads: dict[str | None, set[str]] = defaultdict(set)
-        self._first: dict[str | None, float] = {}
-        self._last: dict[str | None, float] = {}
-        self._models: dict[str, str | None] = {}  # each thread's latest
-        self._metadata: object = None
-        self.runs = Traits()  # their metadata
-
-    def value_of(self, event: Event) -> str | None:
-        if event.metadata is not self._metadata:
-            self._metadata = event.metadata
-            self.runs.add(event.metadata)
-        if self.key is None:
-            return None
-        value = self._look_up(self.key, event)
-        if value is not None or self.key not in ("tool", "model"):
-            self._threads[value].add(event.thread_id)
-            if event.time is not None:
-                self._first[value] = min(event.time, self._first.get(value, event.time))
-                self._last[value] = max(event.time, self._last.get(value, event.time))
-        return value
-
-    def values(self, besides: Sequence[str] = ("tool", "model")) -> list[Value]:
-        """In the order in which they first appeared. `besides` are the keys to offer that are no metadata."""
-        if self.key and self._threads and self._threads.keys() == {None}:
-            known = [*sorted(self.runs.counts), *besides]
-            cause = f"no run has the metadata {self.key!r}{did_you_mean(self.key, known)}"
-            raise WrongCall(cause, f"give --by one of: {listed(known)}")
-        return [
-            Value(
-                value, len(self._threads[value]), from_epoch(self._first.get(value)), from_epoch(self._last.get(value))
-            )
-            for value in sorted(self._threads, key=lambda value: self._first.get(value, 0))
-        ]
-
-    def _look_up(self, key: str, event: Event) -> str | None:
+def values_of(thread: Thread, rules: Rules) -> dict[int, str]:
+    """By seq, for the events that have one. An event's `model` is the latest that was called."""
+    key = rules.by
+    if key is None:
+        return {}
+    values = {}
+    model = None
+    for event in thread.events:
+        if key == "model" and event.is_model_call:
+            model = event.name
         if event.metadata and key in event.metadata:
             value = event.metadata[key]
-            return MASK if not self.show_secrets and is_secret(key, value) else as_text(value)
-        if key == "model":
-            if event.is_model_call:
-                self._models[event.thread_id] = event.name
-            return self._models.get(event.thread_id)
-        return event.name if key == "tool" and event.kind == TOOL else None
+            values[event.seq] = MASK if not rules.show_secrets and is_secret(key, value) else as_text(value)
+        elif model is not None:
+            values[event.seq] = model
+        elif key == "tool" and event.kind == TOOL and event.name is not None:
+            values[event.seq] = event.name
+    return values
 
 
-def values_line(splits: Splits, display: Display) -> list[str]:
+def _values_in(thread: Thread, rules: Rules) -> Iterator[ValueInThread]:
+    if rules.by is None:
+        return
+    values = values_of(thread, rules)
+    times: dict[str | None, list[float | None]] = defaultdict(list)
+    for event in thread.events:
+        if event.seq in values or rules.by not in _OF_EVENTS:
+            times[values.get(event.seq)].append(event.time)
+    for value, moments in times.items():
+        known = [moment for moment in moments if moment is not None]
+        yield ValueInThread(value, min(known, default=None), max(known, default=None))
+
+
+def _keys_in(thread: Thread, _rules: Rules) -> Iterator[MetadataKey]:
+    return map(MetadataKey, {str(key) for metadata in metadata_of_runs(thread) for key in metadata})
+
+
+SPLIT_TABLES = (Table("split_values", ValueInThread, _values_in), Table("metadata_keys", MetadataKey, _keys_in))
+
+
+def split_values(facts: Facts, besides: Sequence[str] = _OF_EVENTS) -> list[Value]:
+    """In the order in which they first appeared. `besides` are the keys to offer that are no metadata."""
+    rows = facts.rows(
+        "SELECT value, count(*), min(first_time), max(last_time) FROM split_values GROUP BY 1 ORDER BY 3, min(rowid)"
+    )
+    values = [Value(value, threads, from_epoch(first), from_epoch(last)) for value, threads, first, last in rows]
+    key = facts.rules.by
+    if key and [value.value for value in values] == [None]:
+        known = [*_metadata_keys(facts), *besides]
+        cause = f"no run has the metadata {key!r}{did_you_mean(key, known)}"
+        raise WrongCall(cause, f"give --by one of: {listed(known)}")
+    return values
+
+
+def values_field(facts: Facts) -> Field:
     """When each value first appeared; or, with no key chosen, the keys that there are."""
-    if splits.key is None:
-        keys = [display.text(key, 40) for key in sorted(splits.runs.counts)]
-        return [f"--by can split by: {listed([*keys, 'tool', 'model'], 200)}"]
+    if facts.rules.by is None:
+        keys = [Text("{:.40}", key) for key in (*_metadata_keys(facts), *_OF_EVENTS)]
+        return Field("--by can split by", Listed(keys, 200))
     values = [
-        f"{display.text(value.value or 'not set', 60)} "
-        f"({counted(value.threads, 'thread')}, first seen {timestamp(value.first_seen)})"
-        for value in splits.values()[:50]
+        Text(
+            "{:.60} ({}, first seen {})",
+            value.value or "not set",
+            counted(value.threads, "thread"),
+            timestamp(value.first_seen),
+        )
+        for value in split_values(facts)
     ]
-    return [f"{display.text(splits.key, 40)}: {listed(values, 600, '; ')}"]
+    return Field(Text("{:.40}", facts.rules.by), Listed(values, 600, "; "))
+
+
+def _metadata_keys(facts: Facts) -> list[str]:
+    return [key for (key,) in facts.rows("SELECT DISTINCT key FROM metadata_keys ORDER BY 1")]

@@ -7,7 +7,7 @@ from _shared import cli, times
 from _shared.activity.flags import SOURCE_FLAGS, selection_of
 from _shared.activity.sources import Activity
 from _shared.analysis.failures import Failures, title_of
-from _shared.analysis.splits import Splits, values_line
+from _shared.analysis.old_splits import Splits, values_line
 from _shared.analysis.traits import in_words
 from _shared.display import Display, output
 from _shared.display.old_report import Report

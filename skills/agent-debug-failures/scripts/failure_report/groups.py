@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from _shared.analysis.failures import Failure, GroupKey, title_of
-from _shared.analysis.splits import Splits
+from _shared.analysis.old_splits import Splits
 from _shared.display.values import Masked
 from _shared.times import from_epoch
 

@@ -10,7 +10,7 @@ from _shared.activity.flags import selection_of
 from _shared.activity.sources import Activity
 from _shared.analysis import shifts
 from _shared.analysis.latency import Latency
-from _shared.analysis.splits import Splits, values_line
+from _shared.analysis.old_splits import Splits, values_line
 from _shared.analysis.traits import in_words
 from _shared.display import Display, output
 from _shared.display.old_report import Report

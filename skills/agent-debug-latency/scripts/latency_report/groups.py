@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from _shared.analysis.latency import Series, percentile
+from _shared.analysis.old_splits import Value
 from _shared.analysis.shifts import Shift, TailShift, find_shift, find_tail_shift
-from _shared.analysis.splits import Value
 
 
 @dataclass(frozen=True)

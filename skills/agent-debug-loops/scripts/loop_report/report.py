@@ -9,9 +9,9 @@ from typing import Any
 from _shared import cli, times
 from _shared.activity.flags import FLAGS
 from _shared.activity.sources import Activity
-from _shared.analysis.bad_stops import BadStops
 from _shared.analysis.loops import LOOP, Loop, Rule, allowances_of, diversities, find_loops
 from _shared.analysis.node_loops import SAME_NODES, SAME_STEPS, NodeLoops
+from _shared.analysis.old_bad_stops import BadStops
 from _shared.analysis.repeats import WIDTH, Repeats
 from _shared.display import Display, output
 from _shared.display.text import counted, listed

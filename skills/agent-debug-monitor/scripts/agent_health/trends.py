@@ -11,8 +11,8 @@ from _shared import times
 from _shared.analysis.endings import Ending
 from _shared.analysis.failures import RAISED, STOPPED, Failure, Failures, title_of
 from _shared.analysis.latency import Latency
+from _shared.analysis.old_splits import Splits
 from _shared.analysis.shifts import find_shift
-from _shared.analysis.splits import Splits
 from _shared.display.text import counted, cut, listed
 from _shared.events.coverage import Ability
 from _shared.events.records import Status

@@ -10,9 +10,9 @@ from _shared import cli
 from _shared.activity.flags import selection_of
 from _shared.activity.sources import Activity
 from _shared.analysis import spending
-from _shared.analysis.bad_stops import BadStops
+from _shared.analysis.old_bad_stops import BadStops
+from _shared.analysis.old_splits import Splits, values_line
 from _shared.analysis.spending import Spending, Sum
-from _shared.analysis.splits import Splits, values_line
 from _shared.display import Display, output
 from _shared.errors import Unreadable, WrongCall
 from _shared.events.coverage import Ability

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from _shared.analysis.bad_stops import BadStop
+from _shared.analysis.old_bad_stops import BadStop
 from _shared.analysis.spending import Jump, Rate
 
 

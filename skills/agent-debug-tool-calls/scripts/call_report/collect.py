@@ -7,8 +7,8 @@ from typing import Any
 
 from _shared import cli, times
 from _shared.activity.sources import Activity
-from _shared.analysis.bad_stops import BadStops
 from _shared.analysis.excerpts import CallShown, excerpt, shown
+from _shared.analysis.old_bad_stops import BadStops
 from _shared.display import Display, output
 from _shared.display.text import counted, listed
 from _shared.errors import Unreadable
