@@ -118,10 +118,8 @@ def _shown(thread: Thread, match: Match, show_secrets: bool) -> ShownMatch:
 
 
 def _last_reply(thread: Thread, after: Event) -> str | None:
-    for event in reversed(thread.events[after.seq :]):
-        if event.turn == after.turn and event.kind == ASSISTANT and event.text and not event.requests:
-            return event.text
-    return None
+    later = (event for event in reversed(thread.events[after.seq :]) if event.turn == after.turn)
+    return next((event.text for event in later if event.kind == ASSISTANT and event.text and not event.requests), None)
 
 
 @dataclass(frozen=True, eq=False)
