@@ -171,7 +171,7 @@ class Spending:
         if reply.time is not None:
             self.seconds[int(reply.time) // 10] += usage.spent
         price = self._price(reply, usage, total)
-        if usage.input:
+        if usage.input and Note.TURN_TOKENS not in reply.notes:
             context = self._agents.setdefault((reply.agent, reply.name, reply.lane), len(self._agents))
             self._add_point(reply, usage.input, context, _NONE if price is None else int(price * 1e9))
 

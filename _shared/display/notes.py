@@ -7,6 +7,7 @@ NOTE_WORDS = {
     "empty": "empty",
     "not_a_model_call": "no model call",
     "more_tokens": "more tokens of an earlier reply",
+    "turn_tokens": "tokens are its turn's",
     "may_have_run_again": "may have run again",
     "ran_again": "the same call ran again",
     "raised": "raised",

@@ -42,6 +42,7 @@ class Note(StrEnum):
     EMPTY = auto()
     NOT_A_MODEL_CALL = auto()
     MORE_TOKENS = auto()
+    TURN_TOKENS = auto()  # its usage is the sum of several calls, so its input is no context's size
     MAY_HAVE_RUN_AGAIN = auto()
     RAN_AGAIN = auto()
     RAISED = auto()

@@ -14,7 +14,7 @@ from ..events.parser import read_message
 from ..events.records import STEP, SUMMARY
 from ..events.usage import usage_of
 from .session import Decoder, Listing, Session, loaded
-from .tables import Table, beside, moment_of, newest_first
+from .tables import Table, TableStore, beside, moment_of, newest_first
 
 _JSON_COLUMNS = ("content", "usage_metadata", "custom_metadata")
 _COLUMNS = (*_JSON_COLUMNS, "author", "invocation_id", "error_code", "error_message")
@@ -29,11 +29,11 @@ def find(tables: Sequence[Table]) -> Iterator["Store"]:
             yield Store(table, sessions, tables)
 
 
-class Store:
+class Store(TableStore):
     runtime = "Google ADK"
 
     def __init__(self, table: Table, sessions: Table, tables: Sequence[Table]) -> None:
-        self.table = table
+        super().__init__(table)
         self.sessions = sessions
         self.shared = {other.name: other for other in tables if other.schema == table.schema}
         self.is_json = table.has("event_data")
@@ -43,7 +43,7 @@ class Store:
         )
         if not self.is_json:
             self.cannot_tell += "; schema 0 has no raised errors, and keeps state changes and rewinds in a pickle"
-        self.decoder = Decoder("google-adk", "google.adk.events:Draft", _decode) if self.is_json else Decoder()
+        self.decoder = Decoder("google-adk", "google.adk.events:Event", _decode) if self.is_json else Decoder()
 
     @cached_property
     def can_tell(self) -> frozenset[Ability]:
@@ -60,12 +60,8 @@ class Store:
         names = defaultdict(list)
         for name in thread_ids:
             names[self._sessions[name][2]].append(name)
-        columns = [
-            "app_name",
-            "user_id",
-            "timestamp",
-            *(["event_data"] if self.is_json else map(self.table.first, _COLUMNS)),
-        ]
+        stored = ["event_data"] if self.is_json else map(self.table.first, _COLUMNS)
+        columns = ["app_name", "user_id", "timestamp", *stored]
         states = self.sessions.of_threads("id", list(names), ["app_name", "user_id", "state"])
         for session_id, rows in self.table.of_threads("session_id", list(names), columns, ["timestamp"]):
             own_states = {(app, user): state for app, user, state in next(states)[1]}
@@ -118,6 +114,7 @@ def _add_events(session: Session, events: Sequence[Any]) -> None:
         session.conversation.branch = "rewound" if number in undone else None
         session.conversation.agent = None if event.get("author") == "user" else event.get("author")
         session.conversation.path = session.conversation.agent
+        session.conversation.run_id = str(event.get("invocation_id") or "") or None
         at = session.at(event.get("timestamp"))
         _add_content(session, event, questions, at)
         _add_actions(session, event, at)
@@ -177,8 +174,7 @@ def _rewound(events: Sequence[Any]) -> set[int]:
     undone: set[int] = set()
     invocations = [event and event.get("invocation_id") for event in events]
     for number, event in enumerate(events):
-        if (
-            target := ((event or {}).get("actions") or {}).get("rewind_before_invocation_id")
-        ) and target in invocations:
+        target = ((event or {}).get("actions") or {}).get("rewind_before_invocation_id")
+        if target and target in invocations:
             undone.update(range(invocations.index(target), number))
     return undone

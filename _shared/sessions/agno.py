@@ -11,7 +11,7 @@ from ..events.parser import read_message
 from ..events.records import Status
 from ..events.usage import Usage, count, usage_of
 from .session import Decoder, Listing, Session, loaded
-from .tables import Table, beside, moment_of, newest_first
+from .tables import Table, TableStore, beside, moment_of, newest_first
 
 _ENDINGS = {
     "COMPLETED": Status.FINISHED,
@@ -31,15 +31,14 @@ def find(tables: Sequence[Table]) -> Iterator["Store"]:
             yield Store(table, beside(table, tables, "session_id", "run_data", "run_index"))
 
 
-class Store:
+class Store(TableStore):
     runtime = "Agno"
     can_tell = frozenset({Ability.INTERRUPTS, Ability.RAISED_ERRORS})
     cannot_tell = "times are whole seconds, and an agent that a tool runs by itself has a session of its own"
 
     def __init__(self, table: Table, runs: Table | None) -> None:
-        self.table = table
+        super().__init__(table)
         self.runs = runs
-        self.label = str(table)
         self.decoder = Decoder(
             "agno", "agno.models.message:Message", lambda kind, data: kind.from_dict(dict(data)).to_dict()
         )
@@ -73,6 +72,7 @@ class Store:
             children[run["parent_run_id"] if run.get("parent_run_id") in runs else ""].append(run)
         for run in children[""]:
             session.conversation.metadata = {**about, **(run.get("metadata") or {})}
+            session.conversation.run_id = str(run.get("run_id") or "") or None
             self._add_run(session, run, children, "")
             session.ending = session.ending or _ENDINGS.get(str(run.get("status")).upper())
         if stored and not isinstance(stored[-1], dict):  # only now, as it hides how the session ended
@@ -95,7 +95,8 @@ class Store:
         for member in members:
             self._add_run(session, member, children, path)
         conversation.path = path
-        status, at = str(run.get("status")).upper(), session.at(run.get("created_at"))
+        status = str(run.get("status")).upper()
+        at = session.at(run.get("created_at"))
         if status == "PAUSED":
             session.ask_for_open_calls()
         elif status == "ERROR":
@@ -113,7 +114,8 @@ class Store:
     def _add_message(
         self, session: Session, stored: Any, run: Mapping[str, Any], seconds: Mapping[Any, Any], *, starts_turns: bool
     ) -> None:
-        metrics, message = stored.get("metrics") or {}, read_message(stored)
+        metrics = stored.get("metrics") or {}
+        message = read_message(stored)
         at = session.at(stored.get("created_at") or run.get("created_at"), metrics.get("duration"))
         if message is None or message.role != "tool":
             if message and message.role == "assistant":

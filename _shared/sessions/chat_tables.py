@@ -6,7 +6,7 @@ from typing import Any
 from ..events.coverage import Ability, Coverage
 from ..events.parser import read_message
 from .session import Decoder, Listing, Session, loaded
-from .tables import Table
+from .tables import Table, TableStore
 
 _KINDS = ("human", "ai", "system", "tool", "function", "chat", "AIMessageChunk")
 
@@ -20,12 +20,11 @@ def find(tables: Sequence[Table]) -> Iterator["Store"]:
             yield Store(table, is_flat=any(isinstance(message, dict) and "data" not in message for message in first))
 
 
-class Store:
+class Store(TableStore):
     can_tell: frozenset[Ability] = frozenset()
 
     def __init__(self, table: Table, *, is_flat: bool) -> None:
-        self.table = table
-        self.label = str(table)
+        super().__init__(table)
         self.time = table.first("created_at")
         self.runtime = "n8n" if is_flat else "LangChain's chat history"
         self.cannot_tell = (

@@ -53,7 +53,7 @@ _FORMS = (
         pydantic_ai.CANNOT_TELL,
         pydantic_ai.new_decoder,
         session_of=_stem_if(pydantic_ai.holds_messages),
-        add=lambda session, documents, decoder: pydantic_ai.add_lists(session, (it for _, it in documents), decoder),
+        add=lambda session, documents, decoder: pydantic_ai.add_lists(session, (one for _, one in documents), decoder),
     ),
     _Form(
         openai_agents.RUNTIME,
@@ -67,11 +67,14 @@ _FORMS = (
 
 
 class Store:
+    label = "files"
+    is_filtered = False
+
     def __init__(self, form: _Form, files: dict[str, list[InputFile]]) -> None:
         self.form = form
         self.files = files
         self.runtime = form.runtime
-        self.label = "files"
+        self.names: list[str] = []
         self.can_tell = form.can_tell
         self.cannot_tell = form.cannot_tell
         self.decoder = form.new_decoder()
@@ -84,7 +87,7 @@ class Store:
     def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Session]:
         for thread_id in thread_ids:
             session = Session(thread_id, coverage)
-            documents = [(file.path, it) for file in self.files[thread_id] for it in _documents(file, coverage.skipped)]
+            documents = [pair for file in self.files[thread_id] for pair in _documents(file, coverage.skipped)]
             with session.being_read():
                 self.form.add(session, documents, self.decoder)
             yield session
@@ -110,6 +113,6 @@ def _head(file: InputFile) -> bytes:
         return unicode_in(stream.read(_HEAD)).encode(errors="replace")
 
 
-def _documents(file: InputFile, skipped: Skipped) -> list[Any]:
+def _documents(file: InputFile, skipped: Skipped) -> Documents:
     with file.open(skipped) as stream:
-        return [document for _, document in json_documents(file, as_text(stream), skipped)]
+        return [(file.path, document) for _, document in json_documents(file, as_text(stream), skipped)]

@@ -14,7 +14,7 @@ from ..events.messages import Message
 from ..events.records import DECLINED, Status
 from ..events.usage import usage_of
 from .session import Decoder, Listing, Session, loaded, seconds_of
-from .tables import Table
+from .tables import Table, TableStore
 
 RUNTIME = "Pydantic AI"
 CAN_TELL = frozenset({Ability.INTERRUPTS})
@@ -49,21 +49,19 @@ def find(tables: Sequence[Table]) -> Iterator["Store"]:
     ]
     for table, column in likely[:_MOST_TRIED]:
         with contextlib.suppress(SkillError):
-            if any(
-                _is_message(item)
-                for (value,) in table.rows([column], "LIMIT 3")
-                for item in _as_list(loaded(value))[:1]
-            ):
+            firsts = (item for (value,) in table.rows([column], "LIMIT 3") for item in _as_list(loaded(value))[:1])
+            if any(map(_is_message, firsts)):
                 yield Store(table, column)
 
 
-class Store:
+class Store(TableStore):
     runtime = RUNTIME
     can_tell = CAN_TELL
     cannot_tell = CANNOT_TELL
 
     def __init__(self, table: Table, column: str) -> None:
-        self.table = table
+        super().__init__(table)
+        self.names.append(column)
         self.column = column
         self.label = f"{table}.{column}"
         self.decoder = new_decoder()
@@ -79,10 +77,8 @@ class Store:
         if self.key:
             threads: Iterable[Any] = self.table.of_threads(self.key, thread_ids, [self.column], [self.order])
         else:
-            threads = [
-                (name, self.table.rows([self.column], "ORDER BY t.id" if self.order == "id" else ""))
-                for name in thread_ids
-            ]
+            order = "ORDER BY t.id" if self.order == "id" else ""
+            threads = [(name, self.table.rows([self.column], order)) for name in thread_ids]
         for thread_id, rows in threads:
             session = Session(thread_id, coverage)
             with session.being_read():
@@ -100,7 +96,9 @@ def add_lists(session: Session, lists: Iterable[Any], decoder: Decoder) -> None:
             continue
         marks = [_mark(message) for message in messages]
         for message in decoder([message for message, mark in zip(messages, marks, strict=True) if mark not in seen]):
-            (_add_response if message["kind"] == "response" else _add_request)(session, message)
+            session.conversation.run_id = str(message.get("run_id") or "") or None
+            add = _add_response if message["kind"] == "response" else _add_request
+            add(session, message)
         seen.update(marks)
     if session.ending is None:
         session.ask_for_open_calls()
@@ -122,13 +120,15 @@ def _add_response(session: Session, response: Mapping[str, Any]) -> None:
             message.summary = part.get("content") or "(not readable)"
         elif part["part_kind"] == "file":
             message.attachments += 1
-    start, end = seconds_of(response.get("request_timestamp")), seconds_of(response.get("timestamp"))
+    start = seconds_of(response.get("request_timestamp"))
+    end = seconds_of(response.get("timestamp"))
     session.add(message, session.at(start or end, max(0, end - start) if start and end else None))
 
 
 def _add_request(session: Session, request: Mapping[str, Any]) -> None:
     for part in request["parts"]:
-        at, content = session.at(part.get("timestamp") or request.get("timestamp")), part.get("content")
+        at = session.at(part.get("timestamp") or request.get("timestamp"))
+        content = part.get("content")
         if part["part_kind"] in _RESULTS and part.get("tool_name"):
             _add_result(session, part, at)
             continue
@@ -164,7 +164,7 @@ def _as_list(stored: Any) -> list[Any]:
 
 
 def _is_message(item: Any) -> bool:
-    is_whole = (
-        isinstance(item, dict) and item.get("kind") in ("request", "response") and isinstance(item.get("parts"), list)
-    )
-    return is_whole and all(isinstance(part, dict) and "part_kind" in part for part in item["parts"])
+    if not isinstance(item, dict) or item.get("kind") not in ("request", "response"):
+        return False
+    parts = item.get("parts")
+    return isinstance(parts, list) and all(isinstance(part, dict) and "part_kind" in part for part in parts)

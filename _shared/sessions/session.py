@@ -113,6 +113,8 @@ class Session:
 class SessionStore(Protocol):
     runtime: str
     label: str
+    names: list[str]  # by which the `schema` setting may choose it
+    is_filtered: bool  # by row-level security
     cannot_tell: str
     decoder: "Decoder"
 

@@ -32,7 +32,8 @@ def find_store(backend: Backend) -> Address | None:
         return address
     for search in (in_dev_folder, _in_folder, _in_variables):
         if len(found := list(search(backend))) > 1:
-            raise WrongCall(f"{len(found)} stores were found: {listed([it.shown for it in found])}", "choose with --db")
+            places = listed([address.shown for address in found])
+            raise WrongCall(f"{len(found)} stores were found: {places}", "choose with --db")
         if found:
             return found[0]
     return last_resort_database(backend)
@@ -48,21 +49,20 @@ def open_sessions(
 ) -> tuple[SessionStore, str | None] | None:
     """With why some rows may be hidden. Of several stores, `schema` chooses by a schema's or a table's name."""
     stores: list[SessionStore]
-    hidden = None
     if isinstance(address, StoreAddress):
         is_empty = address.kind != "folder" or not any(Path(address.location).glob("[!.]*"))
         stores = [] if is_empty else [*files.sort_out(find_files([address.location], Path()))[0]]
     else:
         tables = tables_of(connect(backend, address, exits))
         stores = [store for find in _IN_TABLES for store in find(tables)]
-        if any(table.is_filtered and any(store.label.startswith(str(table)) for store in stores) for table in tables):
-            hidden = "row-level security may hide rows from this role"
     if wanted := backend.get("schema") or getattr(address, "schema", None):
-        stores = [store for store in stores if wanted in re.split(r"[.,]", store.label)]
+        stores = [store for store in stores if wanted in store.names]
     if len(stores) > 1:
         names = listed([f"{store.label} ({store.runtime})" for store in stores])
         raise WrongCall(f"{address.shown} has several stores: {names}", "give --schema the schema or the table of one")
-    return (stores[0], hidden) if stores else None
+    if not stores:
+        return None
+    return stores[0], "row-level security may hide rows from this role" if stores[0].is_filtered else None
 
 
 def _in_folder(backend: Backend) -> Iterator[Address]:

@@ -55,7 +55,8 @@ def _decode(kind: Any, data: Any) -> Any:
 
 def _add_message(session: Session, stored: Mapping[str, Any]) -> None:
     fields = stored.get("redact_message") or stored["message"]
-    about, message = fields.get("metadata") or {}, read_message(fields)
+    about = fields.get("metadata") or {}
+    message = read_message(fields)
     seconds = ((about.get("metrics") or {}).get("latencyMs") or 0) / 1000 or None
     if message and message.role == "assistant":
         message.usage = usage_of(about.get("usage"))

@@ -93,10 +93,21 @@ class Table:
     def _as_text(self, column: str | None) -> str:
         if column is None:
             return "NULL"
-        kind, name = self.columns[column].lower(), f"t.{self._quoted(column)}"
+        kind = self.columns[column].lower()
+        name = f"t.{self._quoted(column)}"
         if kind.startswith("timestamp") and isinstance(self.database, Postgres):
             return f"to_json({name}) #>> '{{}}'"  # whatever the DateStyle
         return name if kind in ("bytea", "real", "double precision") else f"CAST({name} AS TEXT)"
+
+
+class TableStore:
+    """The part of a `SessionStore` that follows from its table."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.label = str(table)
+        self.names = [table.schema, table.name]
+        self.is_filtered = table.is_filtered
 
 
 def tables_of(database: Postgres | Sqlite) -> list[Table]:

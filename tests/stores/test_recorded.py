@@ -10,7 +10,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from support import call, snapshot, write_files
+from support import call, events, snapshot, write_files
 from truths import assert_agrees
 
 # With the threads whose failure leaves no trace there.
@@ -145,3 +145,16 @@ def test_rows_that_cannot_be_read_are_said_to_be_lost(store):
 def test_a_pickle_that_names_anything_else_is_refused(tmp_path):
     write_files(tmp_path, {".langgraph_api/.langgraph_checkpoint.1.pckl": "cos\nmkdir\n(S'made'\ntR."})
     assert call("checkpoint", "--threads").is_refusal(3, "os.mkdir") and not Path("made").exists()
+
+
+def test_a_turns_sum_of_tokens_is_no_context(store):
+    store("openai-agents-advanced")
+    assert call("tokens", "--since", "2020-01-01", "--json").data["jumps"] == []
+    assert {event.lane for event in events("--since", "2020-01-01")} == {""}
+
+
+def test_adks_invocations_are_runs(store):
+    store("adk-v1-sqlite")
+    with contextlib.closing(sqlite3.connect("my_agent_data.db")) as database:
+        stored = {run_id for (run_id,) in database.execute("SELECT invocation_id FROM events")}
+    assert {event.run_id for event in events("--since", "2020-01-01")} == stored
