@@ -1,6 +1,5 @@
 """The `agent_debug` schema. Only `setup` and `install` make it, and each part of it records its format."""
 
-import argparse
 import contextlib
 from collections.abc import Sequence
 
@@ -63,14 +62,14 @@ def as_transaction(sql: str) -> str:
     return f"BEGIN;\nSET LOCAL lock_timeout = '5s';\n{sql.strip()}\nCOMMIT;"
 
 
-def apply(backend: Backend, args: argparse.Namespace, sql: str, done: Sequence[str]) -> int:
-    """Runs it in one transaction, or prints it for someone who may."""
-    if args.print_sql:
+def apply(backend: Backend, sql: str, done: Sequence[str], *, only_print: bool) -> int:
+    """Runs it in one transaction, or prints it for someone who may. `done` are lines of ours."""
+    if only_print:
         output.print_whole(as_transaction(sql))
         return 0
     with contextlib.ExitStack() as exits:
         database = connect_postgres(backend, exits, may_write=True)
         database.execute(sql)
         database.commit()
-    output.print_text([f"database: {database.label}", *done])
+    output.print_lines([f"database: {database.label}", *done])
     return 0

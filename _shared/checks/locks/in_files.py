@@ -12,9 +12,13 @@ from pathlib import Path
 from ... import times
 from ...files.decoding import unicode_in
 from ...host import processes
-from .records import Claimant, Lock, State, judge
+from .records import Claimant, Lock, State, held_state, judge
 
-_KERNEL_LOCK = re.compile(r"\d+: (-> )?\s*(FLOCK|POSIX|OFDLCK) +\w+ +\w+ +(-?\d+) (\w+):(\w+):(\d+) ")
+_PID_FIRST = re.compile(r"(?P<pid>\d{1,7})(?:(?:@|[ \t]+)(?P<host>[A-Za-z][\w.-]*))?")
+_HOST_FIRST = re.compile(r"(?P<host>[A-Za-z][\w.-]*):(?P<pid>\d{1,7})")
+_KERNEL_LOCK = re.compile(
+    r"\d+: (?P<waits>-> )?\s*(?:FLOCK|POSIX|OFDLCK) +\w+ +\w+ +(?P<pid>-?\d+) (?P<device>\w+:\w+):(?P<inode>\d+) "
+)
 
 
 def file_lock(path: Path, name: str, max_age: float) -> Lock:
@@ -54,11 +58,11 @@ def _claimant(text: str) -> tuple[Claimant, float | None]:
     with contextlib.suppress(ValueError, TypeError, RecursionError):
         fields = dict(json.loads(text))
     fields = {key.lower().replace("_", ""): value for key, value in fields.items()}
-    pid, host = fields.get("pid"), fields.get("host") or fields.get("hostname")
-    if found := re.fullmatch(r"(\d{1,7})(?:(?:@|[ \t]+)([A-Za-z][\w.-]*))?", text.partition("\n")[0].strip()):
-        pid, host = found[1], found[2]
-    elif found := re.fullmatch(r"([A-Za-z][\w.-]*):(\d{1,7})", text) if pid is None else None:
-        pid, host = found[2], found[1]
+    named = _PID_FIRST.fullmatch(text.partition("\n")[0].strip())
+    if named is None and fields.get("pid") is None:
+        named = _HOST_FIRST.fullmatch(text)
+    pid = named["pid"] if named else fields.get("pid")
+    host = named["host"] if named else fields.get("host") or fields.get("hostname")
     spelled = next(
         (fields[key] for key in ("startedat", "acquiredat", "createdat", "timestamp") if key in fields), text
     )
@@ -69,16 +73,17 @@ def _claimant(text: str) -> tuple[Claimant, float | None]:
 
 def _kernel_lock(path: Path, name: str, info: os.stat_result, max_age: float) -> Lock | None:
     try:
-        listed = [it for it in _KERNEL_LOCK.findall(Path("/proc/locks").read_text()) if int(it[5]) == info.st_ino]
+        entries = _KERNEL_LOCK.finditer(Path("/proc/locks").read_text())
     except OSError:
         return None
+    listed = [entry for entry in entries if int(entry["inode"]) == info.st_ino]
     # The list names the pid that took the lock. A child that inherited it holds it on, after that one has died.
     holders = _holders(lambda _, found: os.path.samestat(found, info)) if listed else []
-    device = os.major(info.st_dev), os.minor(info.st_dev)
-    listed = [it for it in listed if holders or (int(it[3], 16), int(it[4], 16)) == device]
+    device = f"{os.major(info.st_dev):02x}:{os.minor(info.st_dev):02x}"
+    listed = [entry for entry in listed if holders or entry["device"] == device]
     if not listed:
         return None
-    takers = [int(it[2]) for it in listed if not it[0]]
+    takers = [int(entry["pid"]) for entry in listed if not entry["waits"]]
     holders = holders or list(filter(None, map(processes.find_process, takers)))
     gone = [pid for pid in takers if pid > 0 and not processes.find_process(pid)]
     notes = [
@@ -86,16 +91,15 @@ def _kernel_lock(path: Path, name: str, info: os.stat_result, max_age: float) ->
         for pid in gone
     ]
     notes.append("the kernel keeps no time, so the age is the holder's own")
-    notes += [f"{len(listed) - len(takers)} waiting"] if len(listed) > len(takers) else []
+    if waiting := len(listed) - len(takers):
+        notes.append(f"{waiting} waiting")
     age = holders[0].age if holders else None
     is_overdue = age is not None and age > max_age
     holder = _named(holders) or "a process that this user cannot see"
-    return Lock(
-        name, State.OVERDUE if is_overdue else State.HELD, "flock", str(path), holder, age, is_overdue, "; ".join(notes)
-    )
+    return Lock(name, held_state(is_overdue), "flock", str(path), holder, age, is_overdue, "; ".join(notes))
 
 
-def _holders(is_it: Callable[[str, os.stat_result], bool]) -> list[processes.Process]:
+def _holders(is_the_file: Callable[[str, os.stat_result], bool]) -> list[processes.Process]:
     """The oldest first."""
     found = []
     for pid in processes.all_pids():
@@ -104,7 +108,7 @@ def _holders(is_it: Callable[[str, os.stat_result], bool]) -> list[processes.Pro
                 with contextlib.suppress(OSError):
                     if "\nlock:" in Path(f"/proc/{pid}/fdinfo/{number}").read_text():
                         link = f"/proc/{pid}/fd/{number}"
-                        found += [pid] if is_it(os.readlink(link), os.stat(link)) else []
+                        found += [pid] if is_the_file(os.readlink(link), os.stat(link)) else []
     return sorted(filter(None, map(processes.find_process, set(found))), key=lambda it: -(it.age or 0))
 
 

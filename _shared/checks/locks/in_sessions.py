@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...databases.postgres import Postgres
 from ...display.text import counted
-from .records import Lock, State
+from .records import Lock, held_state
 
 _SESSION = """a.pid, usename::text, application_name, state, left(query, 5000),
 extract(epoch FROM clock_timestamp() - backend_start)::float8"""
@@ -32,31 +32,22 @@ def session_locks(database: Postgres, max_age: float) -> Iterator[Lock]:
         if not is_granted:
             continue
         # Postgres keeps no time for it: it was taken after the session began, and before it last fell idle.
-        if idle is not None and idle > max_age:
-            state, age, why = State.OVERDUE, idle, "its session has been idle that long"
+        is_overdue = idle is not None and idle > max_age
+        if is_overdue:
+            why = "its session has been idle that long"
         elif connected is None:
-            state, age, why = State.HELD, None, _HIDDEN
+            why = _HIDDEN
         else:
-            state, age = State.HELD, idle or 0.0
             why = f"the age is a lower bound; its session began {connected:,.0f} s ago"
         why += f"; {waiting} waiting" if waiting else ""
-        yield Lock(key, state, "advisory", "pg_locks", _holder(*session), age, state is State.OVERDUE, why)
+        age = None if connected is None else idle or 0.0
+        yield Lock(key, held_state(is_overdue), "advisory", "pg_locks", _holder(*session), age, is_overdue, why)
     for blocker, waiting, age, *session, _ in database.query(_BLOCKERS):
         is_overdue = age is not None and age > max_age
-        why = f"it blocks {counted(waiting, 'session')}; " + (
-            _HIDDEN if age is None else "the age is its transaction's"
-        )
+        of_age = _HIDDEN if age is None else "the age is its transaction's"
+        why = f"it blocks {counted(waiting, 'session')}; {of_age}"
         name = f"session {blocker}" if blocker else "a prepared transaction"
-        yield Lock(
-            name,
-            State.OVERDUE if is_overdue else State.HELD,
-            "session",
-            "pg_stat_activity",
-            _holder(*session),
-            age,
-            is_overdue,
-            why,
-        )
+        yield Lock(name, held_state(is_overdue), "session", "pg_stat_activity", _holder(*session), age, is_overdue, why)
 
 
 def _holder(pid: int | None, user: str | None, application: str | None, state: str | None, query: str | None) -> str:

@@ -59,22 +59,13 @@ def known_names(database: Postgres) -> list[str]:
 
 
 def own_locks(database: Postgres, max_age: float | None) -> Iterator[Lock]:
-    place, held = "agent_debug.locks", holdings(database)
-    for it in held:
-        state, is_stuck, why = judge(it.claimant, it.age, it.max_age if max_age is None else max_age)
-        yield Lock(
-            it.name,
-            state,
-            "row",
-            place,
-            str(it.claimant),
-            it.age,
-            is_stuck,
-            why,
-            it.owner,
-            skipped_ticks(database, it.name),
-        )
-    for name in sorted(set(known_names(database)) - {it.name for it in held}):
+    place = "agent_debug.locks"
+    all_held = holdings(database)
+    for held in all_held:
+        state, is_stuck, why = judge(held.claimant, held.age, held.max_age if max_age is None else max_age)
+        skipped = skipped_ticks(database, held.name)
+        yield Lock(held.name, state, "row", place, str(held.claimant), held.age, is_stuck, why, held.owner, skipped)
+    for name in sorted(set(known_names(database)) - {held.name for held in all_held}):
         yield Lock(name, State.FREE, "row", place)
 
 
@@ -98,14 +89,13 @@ def mapped_locks(database: Postgres, table: Table, options: Mapping[str, Any], m
         f" {sql['holder']}::text, {sql['pid']}::text, {sql['host']}::text FROM {table.sql} ORDER BY 2, 3 DESC LIMIT %s",
         [MOST_ROWS],
     )
-    held = set()
+    seen = set()
     for name, free, age, holder, pid, host in rows:
+        if free and name not in seen:  # a table may keep a row for each tick
+            yield Lock(name or table.relation, State.FREE, "row", table.name)
+        seen.add(name)
         if free:
-            if name not in held:  # a table may keep a row for each tick
-                yield Lock(name or table.relation, State.FREE, "row", table.name)
-            held.add(name)
             continue
-        held.add(name)
         claimant = Claimant(int(pid) if pid and pid.isdecimal() else None, host)
         state, is_stuck, why = judge(claimant, age, max_age)
         if claimant.pid and not host and state in (State.DEAD, State.REUSED):

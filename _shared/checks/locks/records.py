@@ -63,10 +63,9 @@ class Claimant:
 
     def running(self) -> list[processes.Process]:
         """Of the holder and its command, those that are certainly still there."""
-        pairs = ((self.pid, self.start), (self.child_pid, self.child_start)) if self.is_here else ()
-        return [
-            it for pid, start in pairs if pid and start and (it := processes.find_process(pid)) and it.start == start
-        ]
+        starts = [(self.pid, self.start), (self.child_pid, self.child_start)] if self.is_here else []
+        found = [(processes.find_process(pid), start) for pid, start in starts if pid and start]
+        return [process for process, start in found if process and process.start == start]
 
 
 def judge(claimant: Claimant, age: float | None, max_age: float) -> tuple[State, bool, str | None]:
@@ -92,4 +91,8 @@ def judge(claimant: Claimant, age: float | None, max_age: float) -> tuple[State,
             note = f"alive ({process.name})"
     if age is None and claimant.pid is None:
         return State.UNKNOWN, False, "it has neither a time nor a pid"
-    return State.OVERDUE if is_overdue else State.HELD, is_overdue, note
+    return held_state(is_overdue), is_overdue, note
+
+
+def held_state(is_overdue: bool) -> State:
+    return State.OVERDUE if is_overdue else State.HELD

@@ -3,7 +3,7 @@
 import contextlib
 import glob
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,8 @@ SETTINGS |= {f"{name}_column": str for name in USUAL}
 
 @dataclass
 class Survey:
+    max_age: float | None  # None: a row of ours is judged by the one that its tick was started with
+    are_files_named: bool
     locks: list[Lock] = field(default_factory=list)
     read: list[str] = field(default_factory=list)
     unread: list[SkillError] = field(default_factory=list)
@@ -40,9 +42,9 @@ def configured_max_age(backend: Backend) -> float | None:
 
 
 def survey(backend: Backend, max_age: float | None, files: Sequence[str] = (), table: str | None = None) -> Survey:
-    """With no `max_age` given or set, a row of ours is judged by the one that its tick was started with."""
-    options, found = backend.table("locks", SETTINGS), Survey()
+    options = backend.table("locks", SETTINGS)
     max_age = configured_max_age(backend) if max_age is None else max_age
+    found = Survey(max_age, are_files_named=bool(files) or "files" in options)
     limit = MAX_AGE if max_age is None else max_age
     named = Setting(list(files), "", Path.cwd()) if files else Setting(options.get("files", []), "", backend.root)
     for pattern in named.values:
@@ -53,16 +55,18 @@ def survey(backend: Backend, max_age: float | None, files: Sequence[str] = (), t
         found.read.append(pattern)
     if not named.values:
         found.locks += _found_files(backend, limit)
-        found.read += [f"lock files under {backend.root}"] * bool(found.locks)
+        if found.locks:
+            found.read.append(f"lock files under {backend.root}")
     is_asked = table or (backend.settings.get("db") and backend.settings["db"].from_flag)
     if not files or is_asked:
         try:
             with contextlib.ExitStack() as exits:
-                _in_database(connect_postgres(backend, exits), found, table, options, max_age)
+                _in_database(connect_postgres(backend, exits), found, table or options.get("table"), options)
         except SkillError as error:
             if not found.read:
                 raise
-            found.unread += [error] if is_asked or not isinstance(error, WrongCall) else []
+            if is_asked or not isinstance(error, WrongCall):
+                found.unread.append(error)
     found.locks.sort(key=lambda lock: (not lock.is_stuck, lock.state is State.FREE))
     return found
 
@@ -79,29 +83,27 @@ def _found_files(backend: Backend, max_age: float) -> Iterator[Lock]:
                 yield lock
 
 
-def _in_database(
-    database: Postgres, found: Survey, table: str | None, options: dict[str, Any], max_age: float | None
-) -> None:
-    def read(label: str, locks: Callable[[], Iterable[Lock]]) -> None:
+def _in_database(database: Postgres, found: Survey, table: str | None, options: dict[str, Any]) -> None:
+    def read(label: str, locks: Iterator[Lock]) -> None:
         try:
             database.require_current()
-            found.locks += list(locks())
+            found.locks += list(locks)
             found.read.append(label)
         except SkillError as error:
             database.release()
             found.unread.append(error)
 
-    limit, table = MAX_AGE if max_age is None else max_age, table or options.get("table")
+    limit = MAX_AGE if found.max_age is None else found.max_age
     tables = [find_table(database, name) for name in ([table] if table else table_names(database, _LOCK_TABLES))]
     found.is_replica = database.is_replica
     if found.is_replica:
         found.read.append(f"the replica {database.label}")
     else:
-        read(f"advisory locks and sessions in {database.label}", lambda: session_locks(database, limit))
+        read(f"advisory locks and sessions in {database.label}", session_locks(database, limit))
     if is_set_up(database, "locks"):
-        read("agent_debug.locks", lambda: own_locks(database, max_age))
+        read("agent_debug.locks", own_locks(database, found.max_age))
     for it in tables:
         # A `locked_at` with nothing to name the lock is likelier an account's or a document's.
         is_named = it.column(None, USUAL["name"]) not in (None, "id")
         if table or it.column(None, USUAL["started"] if is_named else "started_at"):
-            read(it.name, lambda: mapped_locks(database, it, options, limit))  # noqa: B023
+            read(it.name, mapped_locks(database, it, options, limit))

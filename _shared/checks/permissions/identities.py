@@ -63,18 +63,18 @@ def of_user(spelled: str) -> Identity:
             f"this host has no user {name!r}{did_you_mean(name, known)}", "give a name, UID or UID:GID; or --pid"
         )
     uid = entry.pw_uid if entry else int(name)
-    try:
-        gid = (
-            (int(group) if group.isdecimal() else grp.getgrnam(group).gr_gid)
-            if group
-            else entry.pw_gid
-            if entry
-            else uid
-        )
-    except KeyError:
-        raise WrongCall(f"this host has no group {group!r}", "give its number") from None
+    gid = entry.pw_gid if entry else uid
+    if group:
+        gid = _gid_of(group)
     groups = os.getgrouplist(entry.pw_name, gid) if entry else [gid]
     return Identity(spelled if group else user_name(uid), uid, gid, frozenset(groups), uid == 0)
+
+
+def _gid_of(group: str) -> int:
+    try:
+        return int(group) if group.isdecimal() else grp.getgrnam(group).gr_gid
+    except KeyError:
+        raise WrongCall(f"this host has no group {group!r}", "give its number") from None
 
 
 def of_process(pid: int) -> Identity:

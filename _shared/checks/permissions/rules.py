@@ -11,7 +11,7 @@ from typing import NamedTuple
 from .identities import Identity, group_name, user_name
 
 READ, WRITE, EXECUTE = os.R_OK, os.W_OK, os.X_OK
-_OWNER, _USER, _OWN_GROUP, _GROUP, _MASK, _OTHER = 1, 2, 4, 8, 16, 32
+_OWNER, _USER, _OWN_GROUP, _GROUP, _MASK, _OTHER = (1 << place for place in range(6))  # the tags of an ACL's entries
 _NOEXEC = getattr(os, "ST_NOEXEC", 0)
 
 
@@ -22,8 +22,8 @@ class Entry(NamedTuple):
 
     def __str__(self) -> str:
         kind = {_OWNER: "user", _USER: "user", _MASK: "mask", _OTHER: "other"}.get(self.tag, "group")
-        who = user_name(self.id) if self.tag == _USER else group_name(self.id) if self.tag == _GROUP else ""
-        return f"{kind}:{who}:{letters(self.bits)}"
+        name_of = {_USER: user_name, _GROUP: group_name}.get(self.tag)
+        return f"{kind}:{name_of(self.id) if name_of else ''}:{letters(self.bits)}"
 
 
 def letters(bits: int) -> str:
@@ -39,19 +39,25 @@ def acl_of(path: str) -> list[Entry]:
 
 def refusal(path: str, info: os.stat_result, who: Identity, wanted: int) -> str | None:
     """Why `who` may not, or None."""
-    is_folder, is_file = stat.S_ISDIR(info.st_mode), stat.S_ISREG(info.st_mode)
+    return mount_refusal(path, info, wanted) or mode_refusal(path, info, who, wanted)
+
+
+def mount_refusal(path: str, info: os.stat_result, wanted: int) -> str | None:
+    is_file = stat.S_ISREG(info.st_mode)
     with contextlib.suppress(OSError):
         flags = os.statvfs(path).f_flag
-        if wanted & WRITE and flags & os.ST_RDONLY and (is_folder or is_file):
+        if wanted & WRITE and flags & os.ST_RDONLY and (is_file or stat.S_ISDIR(info.st_mode)):
             return "its file system is mounted read-only"
         if wanted & EXECUTE and is_file and flags & _NOEXEC:
             return "its file system is mounted noexec"
+    return None
+
+
+def mode_refusal(path: str, info: os.stat_result, who: Identity, wanted: int) -> str | None:
+    is_folder = stat.S_ISDIR(info.st_mode)
     if who.overrides:
-        return (
-            "no execute bit is set, which stops root too"
-            if wanted & EXECUTE and not is_folder and not info.st_mode & 0o111
-            else None
-        )
+        is_refused = wanted & EXECUTE and not is_folder and not info.st_mode & 0o111
+        return "no execute bit is set, which stops root too" if is_refused else None
     if who.reads_all and not wanted & WRITE and (is_folder or wanted == READ):
         return None
     options, source = _classes(path, info, who)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import stat
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from ...host.forked import in_child
 from .identities import Identity, group_name, user_name
 from .kernel import ask_kernel
 from .programs import loader_of, program_of_env
-from .rules import EXECUTE, READ, WRITE, acl_of, refusal, widening
+from .rules import EXECUTE, READ, WRITE, acl_of, mode_refusal, mount_refusal, refusal, widening
 
 T = TypeVar("T")
 NEEDS = {"read": READ, "write": WRITE, "execute": EXECUTE}
@@ -29,8 +30,9 @@ class Component:
     group: str
     acl: list[str]
     link: str | None
-    needs: int
-    refusal: str | None
+    needs: int = 0
+    refusal: str | None = None
+    is_refused_by_mode: bool = False  # or by its ACL, so that widening either would help
 
 
 @dataclass
@@ -49,6 +51,17 @@ class Verdict:
     fix_command: str | None = None
     components: list[Component] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def end_at(self, path: str, reason: str | None, *, is_allowed: bool = False) -> None:
+        self.exists = False
+        self.allowed = is_allowed
+        self.missing_at = path
+        self.reason = reason
+
+    def block_at(self, path: str, reason: str | None) -> None:
+        self.allowed = False
+        self.blocked_at = path
+        self.reason = reason
 
 
 def examine(path: str, who: Identity, need: str) -> Verdict:
@@ -91,11 +104,12 @@ def _examine(verdict: Verdict, who: Identity, depth: int) -> Verdict:
             if not is_allowed:  # it refuses all that lies behind this too, whatever their own modes
                 break
     if blocker := next((it for it in verdict.components if it.refusal), None):
-        verdict.allowed, verdict.blocked_at, verdict.reason = False, blocker.path, blocker.refusal
-        if " needs " in (blocker.refusal or ""):
+        verdict.block_at(blocker.path, blocker.refusal)
+        if blocker.is_refused_by_mode:
             command, gainers = widening(blocker.path, who, blocker.needs)
             verdict.fix_command = f"{command} {shell_word(blocker.path)}"
-            verdict.notes += [f"that change widens the ACL's mask for {', '.join(gainers)} too"] * bool(gainers)
+            if gainers:
+                verdict.notes.append(f"that change widens the ACL's mask for {', '.join(gainers)} too")
     elif verdict.allowed and verdict.need == "read" and (last := verdict.components[-1]).mode[0] == "d":
         if refusal(last.path, os.stat(last.path), who, EXECUTE):
             verdict.notes.append("they can list this folder, but without x they can open nothing in it")
@@ -111,14 +125,16 @@ def _walk(verdict: Verdict, who: Identity) -> str | None:
     def note(path: str, info: os.stat_result, needs: int, link: str | None = None) -> Component:
         if path not in seen:
             acl = [] if link else list(map(str, acl_of(path)))
-            seen[path] = Component(
-                path, stat.filemode(info.st_mode), user_name(info.st_uid), group_name(info.st_gid), acl, link, 0, None
-            )
+            owners = user_name(info.st_uid), group_name(info.st_gid)
+            seen[path] = Component(path, stat.filemode(info.st_mode), *owners, acl, link)
             verdict.components.append(seen[path])
-        if needs & ~seen[path].needs:
-            seen[path].needs |= needs
-            seen[path].refusal = refusal(path, info, who, seen[path].needs)
-        return seen[path]
+        component = seen[path]
+        if needs & ~component.needs:
+            component.needs |= needs
+            by_mount = mount_refusal(path, info, component.needs)
+            component.refusal = by_mount or mode_refusal(path, info, who, component.needs)
+            component.is_refused_by_mode = bool(component.refusal) and not by_mount and not who.overrides
+        return component
 
     here, info, links = "/", os.lstat("/"), 0
     pending = verdict.path.split("/")[::-1]
@@ -126,12 +142,7 @@ def _walk(verdict: Verdict, who: Identity) -> str | None:
         name = pending.pop()
         if not stat.S_ISDIR(info.st_mode):
             note(here, info, 0)
-            verdict.exists, verdict.allowed, verdict.missing_at, verdict.reason = (
-                False,
-                False,
-                here,
-                "it is not a folder",
-            )
+            verdict.end_at(here, "it is not a folder")
             return None
         if not name:
             continue
@@ -146,8 +157,7 @@ def _walk(verdict: Verdict, who: Identity) -> str | None:
             can_create = verdict.need == "write" and isinstance(error, FileNotFoundError) and not pending
             if can_create:
                 note(here, info, WRITE)
-            verdict.exists, verdict.allowed, verdict.missing_at = False, can_create, path
-            verdict.reason = "it can be created" if can_create else error.strerror
+            verdict.end_at(path, "it can be created" if can_create else error.strerror, is_allowed=can_create)
             return None
         if not stat.S_ISLNK(found.st_mode):
             here, info = path, found
@@ -156,15 +166,11 @@ def _walk(verdict: Verdict, who: Identity) -> str | None:
         if not pending and _is_protected(info, found, who):
             link.refusal = "fs.protected_symlinks forbids following another user's link in a sticky, open folder"
         if (links := links + 1) > _MOST_LINKS:
-            verdict.exists, verdict.allowed, verdict.missing_at, verdict.reason = (
-                False,
-                False,
-                path,
-                "its links go in a circle",
-            )
+            verdict.end_at(path, "its links go in a circle")
             return None
         pending += (link.link or "").split("/")[::-1]
-        here, info = ("/", os.lstat("/")) if pending[-1] == "" else (here, info)
+        if pending[-1] == "":
+            here, info = "/", os.lstat("/")
     is_folder = stat.S_ISDIR(info.st_mode)
     note(here, info, NEEDS[verdict.need] | (EXECUTE if is_folder and verdict.need == "write" else 0))
     verdict.exists = verdict.allowed = True
@@ -193,29 +199,28 @@ def _check_script(verdict: Verdict, who: Identity, path: str, depth: int) -> Non
         verdict.notes.append("we may not read it, so its #! line was not checked")
         return
     if loader and (found := check(loader, "execute")).allowed is False:
-        verdict.allowed, verdict.blocked_at = False, found.blocked_at or path
-        verdict.reason = f"its loader {loader} cannot be run, as when it was built for another system: {found.reason}"
+        reason = f"its loader {loader} cannot be run, as when it was built for another system: {found.reason}"
+        verdict.block_at(found.blocked_at or path, reason)
     if not line.removeprefix("\ufeff").startswith("#!"):
         return
-    words = line[2:].replace("\t", " ").replace("\0", " ").split(" ")
-    words, problem = [word for word in words if word] or [""], None
+    words = re.findall(r"[^ \t\0]+", line[2:]) or [""]
     if line.startswith("\ufeff"):
-        problem = path, "a byte order mark stands before its #!"
+        verdict.block_at(path, "a byte order mark stands before its #!")
     elif "\r" in "".join(words[:2]):
-        problem = path, 'its #! line ends in a carriage return, so the system says "not found"'
+        verdict.block_at(path, 'its #! line ends in a carriage return, so the system says "not found"')
         verdict.fix_command = f"sed -i 's/\\r$//' {shell_word(path)}"
-    elif (own := check(path, "read")).allowed is False:
-        problem, verdict.fix_command = (path, f"a script must be readable too: {own.reason}"), own.fix_command
+    elif (reading := check(path, "read")).allowed is False:
+        verdict.block_at(path, f"a script must be readable too: {reading.reason}")
+        verdict.fix_command = reading.fix_command
     elif (interpreter := check(words[0], "execute")).allowed is False:
-        problem = interpreter.blocked_at or path, f"its interpreter {words[0]} cannot be run: {interpreter.reason}"
+        reason = f"its interpreter {words[0]} cannot be run: {interpreter.reason}"
+        verdict.block_at(interpreter.blocked_at or path, reason)
         verdict.fix_command = interpreter.fix_command
     elif words[0].endswith("/env") and (program := program_of_env(words[1:])):
         folders = (who.search_path or CRON_PATH).split(":")
         if not any(check(os.path.join(folder, program), "execute").allowed for folder in folders):
             anywhere = [*folders, "/usr/local/bin", *os.get_exec_path()]
             if who.search_path or not any(os.path.exists(os.path.join(it, program)) for it in anywhere):
-                problem = path, f"env finds no program called {program!r} on the PATH {':'.join(folders)}"
+                verdict.block_at(path, f"env finds no program called {program!r} on the PATH {':'.join(folders)}")
             else:
                 verdict.notes.append(f"its interpreter {program} is not on cron's PATH, {CRON_PATH}")
-    if problem:
-        verdict.allowed, (verdict.blocked_at, verdict.reason) = False, problem

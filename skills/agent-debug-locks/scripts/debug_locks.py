@@ -22,6 +22,10 @@ EXAMPLES = """examples:
   %(prog)s release --name nightly --owner 3f9c2a1b7d4e8f60"""
 
 
+def seconds(text: str) -> float:
+    return times.duration(text).total_seconds()
+
+
 def make_parser() -> cli.Parser:
     parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
     show = parser.add_command("show", "each lock's holder, age and state (the default)")
@@ -35,16 +39,14 @@ def make_parser() -> cli.Parser:
     run.add_argument("--skip-exit-code", type=int, default=0, metavar="N", help="for a skipped tick (default 0)")
     run.add_argument("program", nargs="+", help="after --")
     for command, meaning in ((show, "is overdue"), (run, "is taken over")):
-        command.add_argument(
-            "--max-age", type=cli.checked(times.duration), help=f"an older lock {meaning} (default 15m)"
-        )
+        command.add_argument("--max-age", type=cli.checked(seconds), help=f"an older lock {meaning} (default 15m)")
 
     history = parser.add_command("history", "acquires, releases, skips and takeovers")
     history.add_argument("--name", help="only this lock")
     history.add_argument("--since", type=cli.checked(times.instant), metavar="AGE|TIME")
     cli.add_output_flags(history, check=None)
     for command in (show, history):
-        command.add_argument("--limit", type=cli.positive, default=20, metavar="N", help="rows (default 20)")
+        command.add_argument("--limit", type=cli.positive, metavar="N", help="rows (default 20)")
 
     release = parser.add_command("release", "remove a lock of ours; its holder is not stopped")
     release.add_argument("--name", required=True)
@@ -60,11 +62,24 @@ def make_parser() -> cli.Parser:
 
 
 def perform(args: argparse.Namespace, backend: Backend) -> int:
-    from lock_keeping import looking, rows, ticks
+    from lock_keeping import history, rows, showing, ticks
 
-    if args.command in ("show", "history"):
-        return (looking.show if args.command == "show" else looking.history)(backend, args, __file__)
-    return {"run": ticks.run_tick, "release": rows.release_by_hand, "setup": rows.setup}[args.command](backend, args)
+    form = cli.form_of(args)
+    match args.command:
+        case "setup":
+            return rows.set_up(backend, args.grant, args.reader, only_print=args.print_sql)
+        case "run":
+            tick = ticks.Tick(args.name, args.program, args.max_age, args.skip_exit_code)
+            return ticks.run_tick(backend, tick)
+        case "release":
+            report = rows.release_by_hand(backend, args.name, args.owner)
+        case "history":
+            report = history.report_history(backend, args.name, args.since, form)
+        case _:
+            question = showing.Question(args.name, args.file or (), args.lock_table, args.max_age)
+            release_command = cli.command_line(__file__, args, cli.BACKEND_FLAGS, "release")
+            report = showing.report_locks(backend, question, form, release_command)
+    return cli.show(args, report)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -3,6 +3,7 @@
 
 import argparse
 import contextlib
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to insta
 
 from _shared import cli
 from _shared.display import output
-from _shared.errors import SkillError
+from _shared.errors import SkillError, WrongCall
 from _shared.settings import find_backend
 
 EXAMPLES = """examples:
@@ -35,18 +36,24 @@ def make_parser() -> cli.Parser:
         help="default read; to write a missing file, or a folder, is to create a file there",
     )
     parser.add_argument("--tree", action="store_true", help="also what they do not own or cannot use below it")
-    parser.add_argument("--limit", type=cli.positive, default=20, metavar="N", help="of those (default 20)")
+    parser.add_argument("--limit", type=cli.positive, metavar="N", help="of those (default 20)")
     parser.add_argument("--backend", metavar="DIR", help="where a relative --path starts (default: here)")
     cli.add_output_flags(parser, check="someone is not allowed, or with --tree cannot use something")
     return parser
 
 
 def report(args: argparse.Namespace) -> int:
-    from path_report.report import print_access
+    from path_report.report import Question, report_access
 
     with contextlib.suppress(SkillError, OSError):  # it reads no setting, and the folder may be the one that is closed
         output.print_unsaid(find_backend({"backend": args.backend}).warnings)
-    return print_access(args)
+    if not args.path:
+        raise WrongCall("--path is empty", "give it a value; is a shell variable unset?")
+    path = os.path.join(os.path.abspath(args.backend), args.path) if args.backend else args.path
+    question = Question(path, args.need, args.user or (), args.pid or (), args.tree, limit=args.limit or 20)
+    with output.progress("walking the tree"):
+        access = report_access(question)
+    return cli.show(args, access)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

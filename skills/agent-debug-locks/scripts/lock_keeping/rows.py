@@ -1,9 +1,9 @@
 """Our lock rows: making their tables, taking one, and giving it back."""
 
-import argparse
 import contextlib
 import os
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from _shared import times
@@ -12,7 +12,8 @@ from _shared.checks.locks.records import State, judge
 from _shared.checks.locks.sources import MAX_AGE
 from _shared.databases import connect_postgres, own_schema
 from _shared.databases.postgres import Postgres
-from _shared.display import output
+from _shared.display.report import Field, Report
+from _shared.display.wording import Id, Text
 from _shared.errors import WrongCall
 from _shared.host import processes
 from _shared.settings import Backend
@@ -50,14 +51,13 @@ class Attempt:
     detail: str | None
 
 
-def setup(backend: Backend, args: argparse.Namespace) -> int:
+def set_up(backend: Backend, takers: Sequence[str] | None, readers: Sequence[str] | None, *, only_print: bool) -> int:
     taking = "SELECT, INSERT, UPDATE, DELETE ON agent_debug.locks", "SELECT, INSERT ON agent_debug.lock_log"
-    grants = own_schema.grants(args.grant, *taking)
-    grants += own_schema.grants(
-        args.reader, "SELECT ON agent_debug.locks, agent_debug.lock_log, agent_debug.lock_log_id_seq"
+    reading = "SELECT ON agent_debug.locks, agent_debug.lock_log, agent_debug.lock_log_id_seq"
+    sql = own_schema.setup_sql(
+        "locks", _TABLES + own_schema.grants(takers, *taking) + own_schema.grants(readers, reading)
     )
-    sql = own_schema.setup_sql("locks", _TABLES + grants)
-    return own_schema.apply(backend, args, sql, ["set up: agent_debug.locks, agent_debug.lock_log"])
+    return own_schema.apply(backend, sql, ["set up: agent_debug.locks, agent_debug.lock_log"], only_print=only_print)
 
 
 def acquire(database: Postgres, name: str, max_age: float | None) -> Attempt:
@@ -66,7 +66,7 @@ def acquire(database: Postgres, name: str, max_age: float | None) -> Attempt:
     owner, us = secrets.token_hex(8), processes.find_process(os.getpid())
     own_limit = MAX_AGE if max_age is None else max_age
     values = [name, owner, own_limit, processes.host(), os.getpid(), us and us.start, processes.pid_space()]
-    event, detail = "acquire", None
+    takeover = None
     while not database.execute(_TAKE, values):
         # The row's own lock makes racing ticks judge it one after another. If it has gone meanwhile, try again.
         if not database.execute("SELECT 1 FROM agent_debug.locks WHERE name = %s FOR UPDATE", [name]):
@@ -74,16 +74,14 @@ def acquire(database: Postgres, name: str, max_age: float | None) -> Attempt:
         (held,) = holdings(database, name)
         limit = held.max_age if max_age is None else max_age
         state, _, why = judge(held.claimant, held.age, limit)
-        detail = f"{held.claimant} (owner {held.owner}), {state} for {times.span(abs(held.age))}" + (
-            f": {why}" if why else ""
-        )
+        holder = f"{held.claimant} (owner {held.owner}), {state} for {times.span(abs(held.age))}"
+        holder += f": {why}" if why else ""
         if state not in (State.DEAD, State.REUSED) and abs(held.age) <= limit:
-            event, detail = "skip", f"held by {detail}"
-            break
-        event, detail = "takeover", f"from {detail}"
+            detail = f"held by {holder}"
+            return Attempt(None, _log(database, name, "skip", None, detail), detail)
+        takeover = f"from {holder}"
         database.execute(_REMOVE, [name, held.owner])
-    fence = _log(database, name, event, None if event == "skip" else owner, detail)
-    return Attempt(None if event == "skip" else owner, fence, detail)
+    return Attempt(owner, _log(database, name, "takeover" if takeover else "acquire", owner, takeover), takeover)
 
 
 def note_child(database: Postgres, name: str, owner: str, child: processes.Process) -> None:
@@ -100,17 +98,17 @@ def release(database: Postgres, name: str, owner: str, detail: str) -> bool:
     return was_ours
 
 
-def release_by_hand(backend: Backend, args: argparse.Namespace) -> int:
+def release_by_hand(backend: Backend, name: str, owner: str) -> Report:
     with contextlib.ExitStack() as exits:
         database = connect_postgres(backend, exits, may_write=True)
         own_schema.require_set_up(database, "locks")
-        held = holdings(database, args.name)
-        if not held or held[0].owner != args.owner or not release(database, args.name, args.owner, "by hand"):
+        held = holdings(database, name)
+        if not held or held[0].owner != owner or not release(database, name, owner, "by hand"):
             now = "has another owner" if held else "is not held"
-            raise WrongCall(f"the lock {args.name!r} {now}, so nothing was released", "look again with `show`")
-    running = [f"still running: pid {process.pid}" for process in held[0].claimant.running()]
-    output.print_text([f"released: {args.name!r}, of {held[0].claimant}", *running])
-    return 0
+            raise WrongCall(f"the lock {name!r} {now}, so nothing was released", "look again with `show`")
+    claimant = held[0].claimant
+    running = [Field("still running", f"pid {process.pid}") for process in claimant.running()]
+    return Report({}, [Text("released: {}, of {}", Id(name), str(claimant)), *running])
 
 
 def _log(database: Postgres, name: str, event: str, owner: str | None, detail: str | None) -> int:

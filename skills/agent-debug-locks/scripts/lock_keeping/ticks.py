@@ -1,6 +1,5 @@
 """One tick under a lock. No connection is kept while it runs, so a pooler or a restart of Postgres does no harm."""
 
-import argparse
 import contextlib
 import ctypes
 import os
@@ -8,7 +7,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from _shared import times
 from _shared.backend.interpreter import own_environment
@@ -26,6 +26,14 @@ from . import rows
 _PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _PR_SET_PDEATHSIG = 1
 _RELEASE_PAUSES = (0, 1, 4)
+
+
+@dataclass(frozen=True)
+class Tick:
+    name: str  # of its lock
+    program: Sequence[str]
+    max_age: float | None
+    skip_exit_code: int
 
 
 class _Signals:
@@ -52,36 +60,37 @@ class _Signals:
             processes.send_signal(self.child, number)
         else:
             # A shell does not pass a signal on, and its command would outlive the lock.
-            self.told += (family := processes.with_descendants(self.child))
+            family = processes.with_descendants(self.child)
+            self.told += family
             for process in family:
                 with contextlib.suppress(PermissionError):
                     processes.send_signal(process, number)
 
 
-def run_tick(backend: Backend, args: argparse.Namespace) -> int:
-    max_age = args.max_age.total_seconds() if args.max_age is not None else configured_max_age(backend)
+def run_tick(backend: Backend, tick: Tick) -> int:
+    max_age = configured_max_age(backend) if tick.max_age is None else tick.max_age
     with contextlib.ExitStack() as exits:
         database = connect_postgres(backend, exits, may_write=True)
         signals, began = _Signals(), time.monotonic()
-        attempt = rows.acquire(database, args.name, max_age)
+        attempt = rows.acquire(database, tick.name, max_age)
         if attempt.detail:
-            output.print_note(f"{args.name}: {'taken over' if attempt.owner else 'skipped:'} {attempt.detail}")
+            output.print_note(f"{tick.name}: {'taken over' if attempt.owner else 'skipped:'} {attempt.detail}")
         if attempt.owner is None:
-            return int(args.skip_exit_code)
+            return tick.skip_exit_code
         environment = own_environment(backend) | {"AGENT_DEBUG_LOCK_FENCE": str(attempt.fence)}
-        environment[MARK_VARIABLE] = mark_of(args.name, attempt.owner)
+        environment[MARK_VARIABLE] = mark_of(tick.name, attempt.owner)
         try:
-            child = subprocess.Popen(args.program, env=environment, preexec_fn=_dying_with_us())
+            child = subprocess.Popen(tick.program, env=environment, preexec_fn=_dying_with_us())
         except OSError as error:
-            rows.release(database, args.name, attempt.owner, f"the command could not be started: {error.strerror}")
+            rows.release(database, tick.name, attempt.owner, f"the command could not be started: {error.strerror}")
             output.print_error(
-                SkillError(f"cannot run {args.program[0]}: {error.strerror}", "check the command after --")
+                SkillError(f"cannot run {tick.program[0]}: {error.strerror}", "check the command after --")
             )
             return 127 if isinstance(error, FileNotFoundError) else 126
         if process := processes.find_process(child.pid):
             signals.child = process
             with contextlib.suppress(SkillError):
-                rows.note_child(database, args.name, attempt.owner, process)
+                rows.note_child(database, tick.name, attempt.owner, process)
     for number in signals.early[:]:
         signals.send(number)
     code = exit_code_of(child)
@@ -89,7 +98,7 @@ def run_tick(backend: Backend, args: argparse.Namespace) -> int:
     while any(map(processes.is_running, signals.told)) and time.monotonic() - began < limit:
         time.sleep(0.05)
     ending = f"exit {code}" if code >= 0 else f"signal {-code}"
-    _release(backend, args.name, attempt.owner, f"{ending} after {times.elapsed(time.monotonic() - began)}")
+    _release(backend, tick.name, attempt.owner, f"{ending} after {times.elapsed(time.monotonic() - began)}")
     return code if code >= 0 else 128 - code
 
 

@@ -44,7 +44,10 @@ def setup(backend: Backend, args: argparse.Namespace) -> int:
     grants += own_schema.grants(args.reader, "SELECT ON agent_debug.progress_log, agent_debug.progress_log_id_seq")
     step = "a step from your code: INSERT INTO agent_debug.progress_log (agent, step) VALUES ('NAME', 'what was done')"
     return own_schema.apply(
-        backend, args, own_schema.setup_sql("progress", _TABLE + grants), ["set up: agent_debug.progress_log", step]
+        backend,
+        own_schema.setup_sql("progress", _TABLE + grants),
+        ["set up: agent_debug.progress_log", step],
+        only_print=args.print_sql,
     )
 
 

@@ -1,92 +1,103 @@
-"""From the flags to a printed report."""
+"""Each user's way along a path, as a report."""
 
-import argparse
 import functools
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from _shared import cli
 from _shared.checks.permissions import identities
 from _shared.checks.permissions.rules import letters
-from _shared.checks.permissions.verdicts import Verdict, examine, in_its_mounts
-from _shared.display import Display, output
-from _shared.display.text import listed
-from _shared.errors import Unreadable, WrongCall
+from _shared.checks.permissions.verdicts import Component, Verdict, examine, in_its_mounts
+from _shared.display.report import Field, Part, Report, Rows, Section
+from _shared.display.wording import Joined, Listed, Text, Verbatim
 
 from .tree import Item, Tree, survey
 
-_WORDS = {True: "yes", False: "no", None: "unknown"}
+_WORDS = {False: "no", None: "unknown", True: "yes"}  # the worst first
+_DECIDED_BY = {
+    "kernel": "asked the kernel as that user",
+    "computed": "computed from modes, ACLs and mounts; root could ask the kernel",
+}
+_OF_THE_WORST = ("path", "need", "exists", "allowed", "blocked_at", "missing_at", "reason")
 
 
-def print_access(args: argparse.Namespace) -> int:
-    if not args.path:
-        raise WrongCall("--path is empty", "give it a value; is a shell variable unset?")
-    people = [*map(identities.of_user, args.user or ()), *map(identities.of_process, args.pid or ())]
-    people = people or [identities.ourselves()]
-    path = os.path.join(os.path.abspath(args.backend), args.path) if args.backend else args.path
-    verdicts, trees = [examine(path, who, args.need) for who in people], list[Tree]()
-    for who, verdict in zip(people, verdicts, strict=True):
-        if args.tree and verdict.exists:
-            with output.progress("walking the tree"):
-                trees += filter(
-                    None, [in_its_mounts(who, functools.partial(survey, verdict.path, who, args.need, args.limit))]
-                )
-    worst = min(verdicts, key=lambda it: {False: 0, None: 1, True: 2}[it.allowed])
-    display = Display(args.show_secrets)
-    lines = [f"path: {display.text(worst.path)}", f"need: {args.need}"]
+@dataclass(frozen=True)
+class Question:
+    path: str
+    need: str
+    users: Sequence[str]
+    pids: Sequence[int]
+    with_tree: bool
+    limit: int
+
+
+def report_access(question: Question) -> Report:
+    people = [*map(identities.of_user, question.users), *map(identities.of_process, question.pids)]
+    verdicts = []
+    trees = []
+    for who in people or [identities.ourselves()]:
+        verdict = examine(question.path, who, question.need)
+        verdicts.append(verdict)
+        walk = functools.partial(survey, verdict.path, who, question.need, question.limit)
+        if question.with_tree and verdict.exists and (tree := in_its_mounts(who, walk)):
+            trees.append(tree)
+    worst = min(verdicts, key=lambda verdict: list(_WORDS).index(verdict.allowed))
+    parts: list[Part] = [Field("path", worst.path), Field("need", question.need)]
     if len(verdicts) > 1:
-        lines.append(f"allowed: {listed([f'{it.user}: {_WORDS[it.allowed]}' for it in verdicts])}")
-    lines += [line for verdict in verdicts for line in _verdict_lines(verdict, display)]
-    lines += [line for tree in trees for line in _tree_lines(tree, display)]
-    data = {
-        key: getattr(worst, key) for key in ("path", "need", "exists", "allowed", "blocked_at", "missing_at", "reason")
-    }
-    cli.print_report(args, {**data, "users": verdicts, "trees": trees}, lines)
+        parts.append(Field("allowed", Listed(Text("{}: {}", each.user, _WORDS[each.allowed]) for each in verdicts)))
+    for verdict in verdicts:
+        title = Text("{} (uid {}; groups {})", verdict.user, verdict.uid, Listed(verdict.groups, 150))
+        parts.append(Section(title, list(_verdict_parts(verdict))))
     is_refused = worst.allowed is False or any(tree.unusable_count for tree in trees)
-    return 0 if not args.check else 1 if is_refused else Unreadable.exit_code if worst.allowed is None else 0
-
-
-def _verdict_lines(it: Verdict, display: Display) -> Iterator[str]:
-    yield f"--- {it.user} (uid {it.uid}; groups {listed(it.groups, 150)}) ---"
-    missing = f" ({display.text(it.missing_at)} is where it ends)" if it.missing_at not in (None, it.path) else ""
-    unseen = (
-        ", though it will look missing to them"
-        if it.exists and it.blocked_at not in (None, it.components[-1].path)
-        else ""
+    return Report(
+        {key: getattr(worst, key) for key in _OF_THE_WORST} | {"users": verdicts, "trees": trees},
+        [*parts, *map(_tree_section, trees)],
+        check_code=int(is_refused),
+        unknown=worst.reason if worst.allowed is None and not is_refused else None,
     )
-    yield f"exists: {_WORDS[it.exists]}{missing}{unseen}"
-    how = (
-        "asked the kernel as that user"
-        if it.decided_by == "kernel"
-        else "computed from modes, ACLs and mounts; root could ask the kernel"
+
+
+def _verdict_parts(verdict: Verdict) -> Iterator[Part]:
+    ends_early = verdict.missing_at not in (None, verdict.path)
+    looks_missing = verdict.exists and verdict.blocked_at not in (None, verdict.components[-1].path)
+    yield Joined(
+        Text("exists: {}", _WORDS[verdict.exists]),
+        Text(" ({} is where it ends)", verdict.missing_at) if ends_early else None,
+        ", though it will look missing to them" if looks_missing else None,
     )
-    yield f"allowed: {_WORDS[it.allowed]} ({how})"
-    yield f"blocked at: {display.text(it.blocked_at or 'nothing')}"
-    yield f"reason: {display.text(it.reason or 'none')}"
-    for part in it.components:
-        extras = f" -> {display.text(part.link, 200)}" if part.link else ""
-        extras += f" (needs {letters(part.needs).replace('-', '')})" if part.needs else ""
-        extras += f" ACL {listed(part.acl, 200, ',')}" if part.acl else ""
-        yield (
-            f"  {'✗' if part.refusal else '✓'} {part.mode} {part.owner}:{part.group} "
-            f"{display.text(part.path, 200)}{extras}"
-        )
-    if it.fix_command:
-        yield f"smallest change for that one: {it.fix_command}"
-    yield from (f"note: {display.text(note)}" for note in it.notes)
+    yield Text("allowed: {} ({})", _WORDS[verdict.allowed], _DECIDED_BY[verdict.decided_by])
+    yield Field("blocked at", verdict.blocked_at or "nothing")
+    yield Field("reason", verdict.reason)
+    yield from map(_component_line, verdict.components)
+    if verdict.fix_command:
+        yield Field("smallest change for that one", Verbatim(verdict.fix_command))
+    yield from (Field("note", note) for note in verdict.notes)
 
 
-def _tree_lines(tree: Tree, display: Display) -> Iterator[str]:
-    def lines(items: list[Item]) -> Iterator[str]:
-        for it in items:
-            why = f" ({display.text(it.refusal)})" if it.refusal else ""
-            yield f"  {it.mode} {it.owner}:{it.group} {display.text(it.path, 200)}{why}"
+def _component_line(component: Component) -> Joined:
+    return Joined(
+        "  ✗ " if component.refusal else "  ✓ ",
+        _as_ls_shows(component),
+        component.link and Text(" -> {:.200}", component.link),
+        Text(" (needs {})", letters(component.needs).replace("-", "")) if component.needs else None,
+        Text(" ACL {}", Listed(component.acl, 200, ",")) if component.acl else None,
+    )
 
-    cut = "" if tree.is_complete else "; stopped there, so give a smaller folder"
-    hidden = f"; {tree.unreadable_by_us:,} that we may not read ourselves" if tree.unreadable_by_us else ""
-    yield f"--- below it, for {tree.user}: {tree.examined:,} entries, computed{cut}{hidden} ---"
-    more = " (raise --limit for all)"
-    yield f"cannot use: {tree.unusable_count or 'none'}{more * (tree.unusable_count > len(tree.unusable))}"
-    yield from lines(tree.unusable)
-    yield f"does not own: {tree.not_owned_count or 'none'}{', of which these can be used:' if tree.not_owned else ''}"
-    yield from lines(tree.not_owned)
+
+def _tree_section(tree: Tree) -> Section:
+    title = Joined(
+        Text("below it, for {}: {:,} entries, computed", tree.user, tree.examined),
+        None if tree.is_complete else "; stopped there, so give a smaller folder",
+        Text("; {:,} that we may not read ourselves", tree.unreadable_by_us) if tree.unreadable_by_us else None,
+    )
+    usable = ", of which these can be used:" if tree.not_owned else ""
+    parts: list[Part] = [
+        Field("cannot use", tree.unusable_count),
+        Rows([Text("  {} ({})", _as_ls_shows(item), item.refusal) for item in tree.unusable], tree.unusable_count),
+        Text("does not own: {}{}", tree.not_owned_count or None, usable),
+        Rows([Text("  {}", _as_ls_shows(item)) for item in tree.not_owned]),
+    ]
+    return Section(title, parts)
+
+
+def _as_ls_shows(file: Component | Item) -> Text:
+    return Text("{} {}:{} {:.200}", file.mode, file.owner, file.group, file.path)
