@@ -269,24 +269,46 @@ def test_a_copy_where_links_are_not_possible(tmp_path):
     assert run([sys.executable, f".claude/skills/{SCRIPT}", "--help"]).code == 0
 
 
-def test_an_install_of_the_first_release_updates(tmp_path):
+def install_as_the_first_release(project):
     """Its layout: a copy of `_shared` in each skill, in both folders, under a manifest of format 1."""
-    old = {"SKILL.md": "old", "scripts/_shared/__init__.py": "", "scripts/_shared/postgres.py": "old"}
-    manifest = {"format": 1, "files": {name: hashlib.sha256(text.encode()).hexdigest() for name, text in old.items()}}
+    old = dict.fromkeys(("SKILL.md", "scripts/_shared/__init__.py", "scripts/_shared/postgres.py"), "")
+    manifest = {"format": 1, "files": dict.fromkeys(old, hashlib.sha256(b"").hexdigest())}
     for home in (".agents", ".claude"):
         for name in (SKILL, "agent-debug-doctor"):
-            folder = tmp_path / home / "skills" / name
+            folder = project / home / "skills" / name
             write_files(folder, old | {".agent-debug-manifest.json": manifest, "scripts/_shared/__pycache__/a.pyc": ""})
+
+
+def test_an_install_of_the_first_release_updates(tmp_path):
+    install_as_the_first_release(tmp_path)
+    for home in (".agents", ".claude"):
         own = write_files(
             tmp_path / home / "skills/mine/scripts", {"run.py": "from _shared.databases import connect_postgres"}
         )
         (own / "_shared").symlink_to("../../agent-debug-doctor/scripts/_shared")
-    assert launcher("install").code == 0 and len(files_in(tmp_path)) < 600
-    assert [run([sys.executable, f"{home}/skills/mine/scripts/run.py"]).code for home in (".agents", ".claude")] == [
-        0,
-        0,
-    ]
+    assert launcher("install").code == 0
+    assert len(files_in(tmp_path)) < 600
+    assert run([sys.executable, ".agents/skills/mine/scripts/run.py"]).code == 0
+    assert run([sys.executable, ".claude/skills/mine/scripts/run.py"]).code == 0
     assert (tmp_path / ".claude/skills" / SKILL).is_symlink()
+
+
+@pytest.mark.parametrize("commands", [["install"], ["uninstall"], ["install", "uninstall"]])
+def test_files_of_the_users_in_an_install_of_the_first_release_stay(commands, tmp_path):
+    install_as_the_first_release(tmp_path)
+    theirs = {
+        f".agents/skills/{SKILL}/scripts/_shared/postgres.py": "edited",
+        ".agents/skills/agent-debug-doctor/scripts/_shared/mine.py": "added",
+        f".claude/skills/{SKILL}/SKILL.md": "edited too",
+    }
+    write_files(tmp_path, theirs)
+    for command in commands:
+        assert launcher(command).code == 0
+    assert {name: (tmp_path / name).read_text() for name in theirs} == theirs
+    if commands[-1] == "install":
+        assert run([sys.executable, f".agents/skills/{SCRIPT}", "--help"]).code == 0
+    else:
+        assert {name for name in files_in(tmp_path) if not re.search(r"manifest|\.pyc", name)} == theirs.keys()
 
 
 def test_a_bare_python_borrows_the_packs_packages(url, tmp_path):
@@ -322,11 +344,3 @@ def test_the_installer_knows_its_own_links_and_folders(tmp_path):
     launcher("uninstall", "--into", ".agents/skills")
     assert os.listdir(".claude/skills") == []
     assert "left alone" not in launcher("install").out and Path(".claude/skills", SKILL, "notes.md").exists()
-
-
-def test_an_edited_script_of_the_first_release_still_finds_shared(tmp_path):
-    script = "scripts/debug_checkpoint.py"
-    manifest = {"format": 1, "files": {script: hashlib.sha256(b"as released").hexdigest()}}
-    files = {script: "from _shared import cli", ".agent-debug-manifest.json": manifest}
-    write_files(tmp_path / ".agents/skills" / SKILL, files)
-    assert "kept your" in launcher("install").out and run([sys.executable, f".agents/skills/{SCRIPT}"]).code == 0

@@ -16,7 +16,6 @@ from .owned_files import bring_up_to, is_foreign, manifest_of
 SKILL_HOMES = (".agents/skills", ".claude/skills")
 _SHARED = "_shared"
 _TO_SHARED = f"../../{_SHARED}"
-_ALWAYS_LINKED = "agent-debug-doctor"  # users' own skills were told to link to its `scripts/_shared`
 # A project that ignores `logs/`, `scripts/` or `checkpoints/` would otherwise commit the skills without those.
 _GITIGNORE = f"!*/\n!*.py\n!*.txt\n__pycache__/\n{RECORD}\n".encode()
 _SKILL_FOLDER = re.compile(r'''S="\$\{CLAUDE_SKILL_DIR\}"; python3 "\$\{S:-[^}]*\}([^"]*)"''')
@@ -43,9 +42,7 @@ def install(skills: Sequence[Path], shared: Path, project: Path, homes: Sequence
             outcomes = {
                 name: _link_or_copy(files, folder / name, folders[0] / name) for name, files in contents.items()
             }
-            edited = {name for name, files in contents.items() if _has_edited_script(folder / name, files)}
-            for name in (_linked_to(folder) | edited) & contents.keys():
-                _link_shared(folder / name)
+            _link_shared(folder / "agent-debug-doctor")
             lines += _summary(folder, outcomes)
         (first / RECORD).write_text(sys.executable, encoding="utf-8")
     return lines
@@ -124,34 +121,16 @@ def _link_or_copy(files: dict[str, bytes], target: Path, original: Path) -> str:
             target.symlink_to(os.path.relpath(original.resolve(), target.parent.resolve()))
             return "linked"
     written, kept = bring_up_to(files, target)
-    outcome = "installed" if is_new else "updated" if written else "up to date"
+    outcome = "updated" if written else "up to date"
+    outcome = "installed" if is_new else outcome
     return outcome + (f"; kept your {listed(kept)} (delete a file to get ours)" if kept else "")
 
 
-def _linked_to(folder: Path) -> set[str]:
-    """The skills whose `scripts/_shared`, which was once a copy, a user's skill may link to."""
-    links = [os.readlink(path) for path in _shared_links(folder)]
-    return {_ALWAYS_LINKED, *(name for link in links for name in re.findall(r"agent-debug-[\w-]+(?=/scripts)", link))}
-
-
-def _has_edited_script(skill: Path, files: dict[str, bytes]) -> bool:
-    """It may be one of 0.1, which looks for `_shared` only beside itself."""
-    scripts = [] if skill.is_symlink() else skill.glob("scripts/debug_*.py")
-    return any(script.read_bytes() != files.get(f"scripts/{script.name}") for script in scripts)
-
-
-def _shared_links(folder: Path) -> list[Path]:
-    return [path / _SHARED for path in folder.glob("*/scripts") if (path / _SHARED).is_symlink()]
-
-
 def _link_shared(skill: Path) -> None:
-    link = skill / "scripts" / _SHARED
-    if is_foreign(skill) or link.is_symlink():
-        return
-    if link.is_dir():  # what is left of a copy that the user has edited
-        link.rename(link.with_name("_shared.edited"))
-    with contextlib.suppress(OSError):
-        link.symlink_to(_TO_SHARED)
+    """In an install of 0.1 this was a copy, and the user's own skills link to it."""
+    if not is_foreign(skill):
+        with contextlib.suppress(OSError):  # it is there, it holds a file that the user edited, or no link is possible
+            (skill / "scripts" / _SHARED).symlink_to(_TO_SHARED)
 
 
 def _remove(path: Path) -> str:
@@ -164,7 +143,9 @@ def _remove(path: Path) -> str:
     if path.name == _SHARED:
         (path / RECORD).unlink(missing_ok=True)
     _, kept = bring_up_to({}, path)
-    return f"removed, but for your {listed(kept) if kept else 'own files'}" if path.exists() else "removed"
+    if not path.exists():
+        return "removed"
+    return f"removed, but for your {listed(kept) if kept else 'own files'}"
 
 
 def _summary(folder: Path, outcomes: dict[str, str]) -> list[str]:

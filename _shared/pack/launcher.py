@@ -71,5 +71,5 @@ def _install(name: str, argv: list[str], skills: list[Path]) -> int:
     args = parser.parse_args(argv)
     project, homes = Path(args.dir).expanduser(), args.into or SKILL_HOMES
     lines = install(skills, PACK / "_shared", project, homes) if name == "install" else uninstall(project, homes)
-    output.print_text(lines)
+    output.print_lines(lines)
     return 0

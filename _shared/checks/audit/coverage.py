@@ -63,9 +63,8 @@ def audited_tables(database: Postgres) -> list[Audited]:
             table.problems.append(f"the log's {name} is now called {name_now}{other}")
         if oid is None or rows not in ("A", "O"):
             table.is_recording = False
-            table.problems.append(
-                "the table was dropped" if oid is None else f"the trigger on {part} is {'disabled' if rows else 'gone'}"
-            )
+            trigger = f"the trigger on {part} is {'disabled' if rows else 'gone'}"
+            table.problems.append("the table was dropped" if oid is None else trigger)
         elif truncates not in ("A", "O"):
             table.problems.append(f"a TRUNCATE of {part} alone would not be recorded; run install again")
         elif rows == "O":

@@ -113,7 +113,7 @@ class AuditLog:
         starts = [start for (start,) in self.query(sql, [*values, min_rows, limit])]
         return self.grouped(starts, wanted, limit)
 
-    def grouped(self, starts: Sequence[datetime], wanted: Filter, limit: int) -> list[Write]:
+    def grouped(self, starts: Sequence[datetime], wanted: Filter, limit: int | None) -> list[Write]:
         where, values = wanted.sql()
         return [Write(*row) for row in self.query(_GROUPS.replace("{where}", where), [list(starts), *values, limit])]
 
@@ -147,18 +147,18 @@ def open_log(backend: Backend, database: Postgres) -> AuditLog | None:
             raise WrongCall(
                 f"{table.name} has no usual column for the {name}", f"set {name}_column under [tool.agent-debug.audit]"
             )
-    it = {name: identifier(column) if column else "NULL" for name, column in found.items()}
-    began = f"{it['time']}::timestamptz"
+    spelled = {name: identifier(column) if column else "NULL" for name, column in found.items()}
+    began = f"{spelled['time']}::timestamptz"
     if found["transaction"]:
-        began = f"min({began}) OVER (PARTITION BY {it['transaction']})"
-    initial = f"upper(left({it['operation']}::text, 1))"
-    sql = f"""(SELECT {it["id"]}::bigint AS id, {it["time"]}::timestamptz AS at, {began} AS began,
-        coalesce({it["transaction"]}::text::bigint, 0) AS txid,
-            concat_ws('.', {it["schema"]}, {it["table"]}) AS table_name,
+        began = f"min({began}) OVER (PARTITION BY {spelled['transaction']})"
+    initial = f"upper(left({spelled['operation']}::text, 1))"
+    sql = f"""(SELECT {spelled["id"]}::bigint AS id, {spelled["time"]}::timestamptz AS at, {began} AS began,
+        coalesce({spelled["transaction"]}::text::bigint, 0) AS txid,
+            concat_ws('.', {spelled["schema"]}, {spelled["table"]}) AS table_name,
         CASE {initial} WHEN 'I' THEN 'INSERT' WHEN 'U' THEN 'UPDATE' WHEN 'D' THEN 'DELETE'
             ELSE 'TRUNCATE' END AS operation,
-        to_jsonb({it["old"] if found["old"] else "NULL::jsonb"}) AS old,
-            to_jsonb({it["new"] if found["new"] else "NULL::jsonb"}) AS new,
-        {it["role"]}::text AS role, NULL::text AS set_role, NULL::text AS application, NULL::text AS statement,
+        to_jsonb({spelled["old"] if found["old"] else "NULL::jsonb"}) AS old,
+            to_jsonb({spelled["new"] if found["new"] else "NULL::jsonb"}) AS new,
+        {spelled["role"]}::text AS role, NULL::text AS set_role, NULL::text AS application, NULL::text AS statement,
         NULL::bigint AS truncated, NULL::text AS problem, NULL::text[] AS changed_secrets FROM {table.sql}) log"""
     return AuditLog(database, table.name, sql)

@@ -22,11 +22,11 @@ _GROWTH = "CASE operation WHEN 'INSERT' THEN 1 WHEN 'DELETE' THEN -1 ELSE -coale
 def add_shares(log: AuditLog, writes: Sequence[Write]) -> None:
     oids = {it.table: it.oid for it in audited_tables(log.database)} if log.is_own else {}
     for name in {write.table for write in writes}:
-        own = sorted((write for write in writes if write.table == name), key=lambda write: write.id)
+        in_order = sorted((write for write in writes if write.table == name), key=lambda write: write.id)
         if (size := _size_now(log, name, oids.get(name))) is None:
             continue
         statements: dict[tuple[int, str | None], list[Write]] = {}  # the rows of one statement's writes may alternate
-        for write in own:
+        for write in in_order:
             statements.setdefault((write.transaction, write.statement), []).append(write)
         groups = list(statements.values())
         # For each statement, the growth from its first row up to the next one's.
@@ -34,7 +34,9 @@ def add_shares(log: AuditLog, writes: Sequence[Write]) -> None:
             f"SELECT width_bucket(id, %s::bigint[]), sum({_GROWTH})::bigint FROM {{log}} WHERE began >= %s AND id >= %s"
         )
         sql += " AND table_name = %s AND operation <> 'UPDATE' GROUP BY 1"
-        growth = dict(log.query(sql, [[it[0].id for it in groups], min(it.began for it in own), own[0].id, name]))
+        growth = dict(
+            log.query(sql, [[it[0].id for it in groups], min(it.began for it in in_order), in_order[0].id, name])
+        )
         rows, is_estimate = size
         for place, group in reversed(list(enumerate(groups, 1))):
             rows -= growth.get(place, 0)

@@ -2,16 +2,22 @@
 """Record and show which rows of a Postgres table changed, and who changed them."""
 
 import argparse
+import functools
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 SCRIPTS = Path(__file__).resolve().parent
 SKILLS = SCRIPTS.parent.parent
 sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to install puts _shared in one of these
 
 from _shared import cli, times
+from _shared.display import output
 from _shared.settings import Backend
+
+if TYPE_CHECKING:
+    from write_audit.installing import Plan
 
 EXAMPLES = """examples:
   %(prog)s install --table orders --exclude card_number --reader debugger
@@ -69,19 +75,56 @@ def make_parser() -> cli.Parser:
     for command in (stage, staged, approve, reject):
         cli.add_output_flags(command, check=None)
     for command, default in ((show, 10), (grants, 60), (staged, 10)):
-        command.add_argument("--limit", type=cli.positive, default=default, metavar="N", help=f"default {default}")
+        command.add_argument("--limit", type=cli.positive, metavar="N", help=f"default {default}")
     for command in parser.commands.values():
         cli.add_backend_flags(command, graph=False)
     return parser
 
 
 def perform(args: argparse.Namespace, backend: Backend) -> int:
+    from _shared.checks.audit.log import Filter
     from write_audit import grants, installing, showing, staging, undoing
 
-    if args.command == "show":
-        return showing.show(backend, args, __file__)
-    commands = {"install": installing.install, "uninstall": installing.uninstall, "undo-sql": undoing.print_undo}
-    return (commands | {"grants": grants.show_grants}).get(args.command, staging.perform)(backend, args)
+    form = cli.form_of(args)
+    match args.command:
+        case "undo-sql":
+            output.print_whole(undoing.undo_sql(backend, args.write, args.transaction, args.fire_triggers))
+            return 0
+        case "install":
+            columns = installing.ColumnChoice(args.exclude or (), args.include or ())
+            roles = installing.Roles(args.reader, args.stager, args.approver)
+            return carry_out(args, backend, installing.plan_install(backend, args.tables, columns, roles))
+        case "uninstall":
+            return carry_out(args, backend, installing.plan_uninstall(backend, args.tables))
+        case "grants":
+            report = grants.report_grants(backend, args.role, form)
+        case "stage":
+            report = staging.stage(backend, args.sql)
+        case "staged":
+            report = staging.list_staged(backend, form.limit or 10)
+        case "approve" | "reject":
+            report = staging.decide(backend, args.id, is_approved=args.command == "approve")
+        case _:
+            question = showing.Question(
+                Filter(args.since, args.until, args.tables or (), args.operation, args.role, args.transaction),
+                row=cli.pairs(args.row, "--row"),
+                min_rows=args.min_rows,
+                wide_rows=args.wide,
+                command=functools.partial(cli.command_line, __file__, args, cli.BACKEND_FLAGS),
+            )
+            report = showing.report_writes(backend, question, form)
+    return cli.show(args, report)
+
+
+def carry_out(args: argparse.Namespace, backend: Backend, plan: "Plan") -> int:
+    if args.print_sql:
+        output.print_whole(plan.as_sql())
+        return 0
+    report, failure = plan.run(backend)
+    cli.show(args, report)
+    if failure:
+        raise failure
+    return 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:

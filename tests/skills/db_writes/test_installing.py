@@ -77,17 +77,35 @@ def test_flags_times_and_numbers_are_logged_so_that_undo_works(database, audit):
     assert database.sql("TABLE users") == before
 
 
-def test_an_install_of_the_first_release_keeps_working_and_a_repeat_takes_the_columns_in(database, audit):
+@pytest.fixture
+def first_release(database):
+    """Its install left every column of `users` out of the log but `id`."""
+    database.sql(USERS)
+    database.sql((ROOT / "tests/data/audit/format-1.sql").read_text())
+
+
+def test_a_table_that_the_first_release_audited_is_read_and_undone(database, audit, first_release):
+    database.sql("INSERT INTO users VALUES (1, now(), true, 42, 'hash', 'n')")
+    before = database.sql("TABLE users")
+    database.sql("UPDATE users SET id = 2")
+    update = audit("show", "--json").data["writes"][0]
+    assert [(change["column"], change["old"], change["new"]) for change in update["columns"]] == [("id", "1", "2")]
+    undo = audit("undo-sql", "--write", update["id"]).out
+    assert "the log has no values for password_changed_at, has_password, account_key, password_hash" in undo
+    assert psql(database, undo).code == 0
+    assert database.sql("TABLE users") == before
+
+
+def test_what_the_first_release_left_out_stays_out_until_it_is_included(database, audit, first_release):
     def logged():
         database.sql("DELETE FROM users; INSERT INTO users VALUES (1, now(), true, 42, 'hash', 'n')")
         return set(database.sql("SELECT new FROM agent_debug.audit_log ORDER BY id DESC LIMIT 1")[0][0])
 
-    database.sql(USERS)
-    database.sql((ROOT / "tests/data/audit/format-1.sql").read_text())
-    assert logged() == {"id"} and audit("show", "--check").code == 0
-    assert (
-        "logged from now on: password_changed_at, has_password, account_key" in audit("install", "--table", "users").out
-    )
+    assert logged() == {"id"}
+    assert audit("show", "--check").code == 0
+    audit.install("users")
+    assert logged() == {"id"}
+    audit.install("users", "--include", "password_changed_at", "has_password", "account_key")
     assert logged() == {"id", "password_changed_at", "has_password", "account_key"}
     audit.install("users", "--exclude", "has_password")
     audit.install("users")

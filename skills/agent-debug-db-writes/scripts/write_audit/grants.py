@@ -1,15 +1,13 @@
 """`grants`: what a role can write, itself or as a role that it can become."""
 
-import argparse
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from _shared import cli
 from _shared.checks.audit.coverage import IS_AUDITED, Cascade, cascades
 from _shared.databases import connect_postgres
-from _shared.display import Display
-from _shared.display.text import listed
+from _shared.display.report import Field, Form, Report, Rows
+from _shared.display.wording import Listed, Text
 from _shared.errors import WrongCall, did_you_mean
 from _shared.settings import Backend
 
@@ -47,44 +45,47 @@ class Writable:
     through: str | None = None  # the table from which a foreign key cascades to it
 
 
-def show_grants(backend: Backend, args: argparse.Namespace) -> int:
+def report_grants(backend: Backend, role: str, form: Form) -> Report:
     with contextlib.ExitStack() as exits:
         database = connect_postgres(backend, exits)
-        if args.role not in (roles := [name for (name,) in database.query("SELECT rolname::text FROM pg_roles")]):
-            raise WrongCall(
-                f"there is no role {args.role!r}{did_you_mean(args.role, roles)}", "give the role in the agent's URL"
-            )
-        named = {"role": args.role}
-        is_superuser = any(row[1] for row in database.query(f"SELECT 0, rolsuper FROM ({_ROLES}) r", named))
+        roles = [name for (name,) in database.query("SELECT rolname::text FROM pg_roles")]
+        if role not in roles:
+            raise WrongCall(f"there is no role {role!r}{did_you_mean(role, roles)}", "give the role in the agent's URL")
+        named = {"role": role}
+        is_superuser = any(is_super for _, is_super in database.query(_ROLES, named))
         found = [Writable(*row) for row in database.query(_WRITABLE, named)]
-        found = sorted(_with_cascades(found, cascades(database)), key=lambda it: it.audited)
+        found = sorted(_with_cascades(found, cascades(database)), key=lambda writable: writable.audited)
         functions = [name for (name,) in database.query(_DEFINERS, named)]
-    tables, display = [it for it in found if not it.table.startswith("agent_debug.")], Display(args.show_secrets)
-    unaudited = [it.table for it in tables if not it.audited and not it.is_view]
-    alters_log = is_superuser or any(it.table.startswith("agent_debug.audit") for it in found)
-    lines = cli.head_lines(display, database.label, (), backend.warnings)
-    lines += [
-        f"role: {display.text(args.role)}{' (a superuser, or can become one)' * is_superuser}",
-        f"can alter the audit log: {'yes' if alters_log else 'no'}",
-        f"can write: {len(tables) or 'none'} (not audited: {len(unaudited) or 'none'})",
-    ]
-    for it in tables[: args.limit]:
-        state = "a view, audited only if its tables are" if it.is_view else "audited" if it.audited else "not audited"
-        state += ", but it can switch that off" if it.audited and it.owns else ""
-        through = f", by a cascade from {display.text(it.through, 130)}" if it.through else ""
-        lines.append(
-            f"  {'✓' if it.audited else '✗'} {display.text(it.table, 130)}: "
-            f"{listed(it.privileges or ['owner'])}{through} ({state})"
-        )
-    lines += [f"  … {len(tables) - args.limit:,} more; raise --limit"] if len(tables) > args.limit else []
-    lines.append(
-        f"functions that it can run with another's privileges: {listed([display.text(it, 100) for it in functions])}"
+    tables = [writable for writable in found if not writable.table.startswith("agent_debug.")]
+    unaudited = [writable.table for writable in tables if not writable.audited and not writable.is_view]
+    alters_log = is_superuser or any(writable.table.startswith("agent_debug.audit") for writable in found)
+    shown = tables[: form.most_rows(60, 60)]
+    data = {"role": role, "is_superuser": is_superuser, "can_alter_log": alters_log, "unaudited": unaudited}
+    return Report(
+        {**data, "tables": shown, "functions": functions},
+        [
+            Text("role: {}{}", role, " (a superuser, or can become one)" if is_superuser else ""),
+            Field("can alter the audit log", "yes" if alters_log else "no"),
+            Text("can write: {} (not audited: {})", len(tables) or None, len(unaudited) or None),
+            Rows([_line(writable) for writable in shown], len(tables)),
+            Field("functions that it can run with another's privileges", Listed(functions)),
+        ],
+        origin={"source": database.label, "warnings": backend.warnings},
+        check_code=int(bool(unaudited) or alters_log),
     )
-    data = {"role": args.role, "is_superuser": is_superuser, "can_alter_log": alters_log, "unaudited": unaudited}
-    cli.print_report(
-        args, {**data, "tables": tables[: None if args.raw_json else args.limit], "functions": functions}, lines
+
+
+def _line(writable: Writable) -> Text:
+    state = "audited" if writable.audited else "not audited"
+    if writable.is_view:
+        state = "a view, audited only if its tables are"
+    elif writable.audited and writable.owns:
+        state += ", but it can switch that off"
+    through = Text(", by a cascade from {:.130}", writable.through) if writable.through else ""
+    mark = "✓" if writable.audited else "✗"
+    return Text(
+        "  {} {:.130}: {}{} ({})", mark, writable.table, Listed(writable.privileges or ["owner"]), through, state
     )
-    return int(args.check and bool(unaudited or alters_log))
 
 
 def _with_cascades(found: list[Writable], keys: Sequence[Cascade]) -> list[Writable]:

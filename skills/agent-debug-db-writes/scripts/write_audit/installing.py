@@ -1,6 +1,5 @@
 """`install` and `uninstall`."""
 
-import argparse
 import contextlib
 import hashlib
 import shlex
@@ -10,18 +9,15 @@ from dataclasses import dataclass
 from _shared.databases import connect_postgres, own_schema
 from _shared.databases.postgres import Postgres, literal, quoted
 from _shared.databases.tables import Table, find_table
-from _shared.display import output
+from _shared.display.report import Field, Part, Report
 from _shared.display.text import counted, listed
+from _shared.display.wording import Joined, Line, Listed, Text
 from _shared.errors import Unreadable, WrongCall, did_you_mean
 from _shared.settings import Backend
 
 from . import definitions, secret_columns, triggers
 
-_KNOWN = """
-SELECT name, function, excluded, included,
-       (SELECT obj_description(oid, 'pg_proc') FROM pg_proc
-        WHERE proname = function AND pronamespace = 'agent_debug'::regnamespace)
-FROM agent_debug.audited WHERE relation = %s::bigint::oid"""
+_KNOWN = "SELECT name, function, excluded, included FROM agent_debug.audited WHERE relation = %s::bigint::oid"
 _PLACES = "SELECT attname::text, attnum, attgenerated = 'v' FROM pg_attribute WHERE attrelid = %s::bigint::oid"
 _IN_THE_WAY = """
 SELECT relation::text, name = %(name)s FROM agent_debug.audited JOIN pg_class c ON c.oid = relation
@@ -30,68 +26,83 @@ _PATIENCE = 0.8  # of --timeout, which ends the statement itself
 
 
 @dataclass(frozen=True)
-class Change:
-    """To one table. Each piece of SQL is a transaction: the table's own, then one for each partition."""
+class ColumnChoice:
+    exclude: Sequence[str]
+    include: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Roles:
+    readers: Sequence[str] | None
+    stagers: Sequence[str] | None
+    approvers: Sequence[str] | None
+
+
+@dataclass(frozen=True)
+class TableChange:
+    """Each piece of SQL is a transaction: the table's own, then one for each partition."""
 
     table: str
     pieces: list[str]
-    done: str
+    done: Line
 
 
-def install(backend: Backend, args: argparse.Namespace) -> int:
+@dataclass(frozen=True)
+class Plan:
+    changes: Sequence[TableChange]
+    first: Sequence[str] = ()  # SQL that all tables need
+    notes: Sequence[str] = ()
+
+    def as_sql(self) -> str:
+        pieces = [*self.first, *(piece for change in self.changes for piece in change.pieces)]
+        return "\n\n".join(map(own_schema.as_transaction, pieces))
+
+    def run(self, backend: Backend) -> tuple[Report, Unreadable | None]:
+        """A table that stays busy does not keep the others from being done."""
+        lines: list[Part] = []
+        failures = []
+        with contextlib.ExitStack() as exits:
+            database = connect_postgres(backend, exits, may_write=True)
+            for piece in self.first:
+                database.execute(f"{piece}COMMIT")
+            for change in self.changes:
+                if failure := _run(database, change):
+                    failures.append(failure)
+                lines.append(Field("not done", failure.cause) if failure else change.done)
+        if len(failures) == len(self.changes) == 1:
+            raise failures[0]
+        report = Report({}, [Field("database", database.label), *lines, *self.notes])
+        cause = f"{len(failures)} of {counted(len(self.changes), 'table')} not done"
+        return report, Unreadable(cause, failures[0].remedy) if failures else None
+
+
+def plan_install(backend: Backend, names: Sequence[str], choice: ColumnChoice, roles: Roles) -> Plan:
     with contextlib.ExitStack() as exits:
         database = connect_postgres(backend, exits)
-        tables = [_auditable(database, name) for name in args.tables]
+        tables = [_auditable(database, name) for name in names]
         columns = [column for table in tables for column in table.columns]
-        for column in {*(args.exclude or ()), *(args.include or ())} - set(columns):
-            raise WrongCall(
-                f"no column is called {column!r}{did_you_mean(column, columns)}", f"there are: {listed(columns)}"
-            )
-        changes = [_installing(database, table, args) for table in tables]
+        for column in {*choice.exclude, *choice.include} - set(columns):
+            cause = f"no column is called {column!r}{did_you_mean(column, columns)}"
+            raise WrongCall(cause, f"there are: {listed(columns)}")
+        changes = [_installing(database, table, choice) for table in tables]
     readable = "audit_log", "audited", "staged", "audit_log_id_seq", "staged_id_seq"  # pg_dump reads sequences
-    grants = own_schema.grants(args.reader, f"SELECT ON {', '.join(f'agent_debug.{it}' for it in readable)}")
+    grants = own_schema.grants(roles.readers, f"SELECT ON {', '.join(f'agent_debug.{name}' for name in readable)}")
     trying = "SELECT ON agent_debug.staged, agent_debug.audited", "EXECUTE ON FUNCTION agent_debug.effect()"
-    grants += own_schema.grants(args.stager, *trying, "INSERT (statement, effect) ON agent_debug.staged")
-    grants += own_schema.grants(args.approver, *trying, "UPDATE (status, decided_by, decided_at) ON agent_debug.staged")
-    first = own_schema.setup_sql("audit", definitions.SHARED + definitions.REVOKE + grants)
+    deciding = "UPDATE (status, decided_by, decided_at) ON agent_debug.staged"
+    grants += own_schema.grants(roles.stagers, *trying, "INSERT (statement, effect) ON agent_debug.staged")
+    grants += own_schema.grants(roles.approvers, *trying, deciding)
     note = "the role that installed this, and a table's owner, can switch it off; `grants --role R` tells if R can"
-    return _apply(backend, args, [first], changes, [note])
+    return Plan(changes, [own_schema.setup_sql("audit", definitions.SHARED + definitions.REVOKE + grants)], [note])
 
 
-def uninstall(backend: Backend, args: argparse.Namespace) -> int:
+def plan_uninstall(backend: Backend, names: Sequence[str]) -> Plan:
     with contextlib.ExitStack() as exits:
         database = connect_postgres(backend, exits)
         own_schema.require_set_up(database, "audit")
-        changes = [_uninstalling(database, name) for name in args.tables]
-    return _apply(backend, args, [], changes, [])
+        return Plan([_uninstalling(database, name) for name in names])
 
 
-def _apply(
-    backend: Backend, args: argparse.Namespace, first: list[str], changes: Sequence[Change], notes: list[str]
-) -> int:
-    """A table that stays busy does not keep the others from being done."""
-    if args.print_sql:
-        pieces = [*first, *(piece for change in changes for piece in change.pieces)]
-        output.print_whole("\n\n".join(map(own_schema.as_transaction, pieces)))
-        return 0
-    lines, failures = [], []
-    with contextlib.ExitStack() as exits:
-        database = connect_postgres(backend, exits, may_write=True)
-        for piece in first:
-            database.execute(f"{piece}COMMIT")
-        for change in changes:
-            if failure := _run(database, change):
-                failures.append(failure)
-            lines.append(f"not done: {failure.cause}" if failure else change.done)
-    if len(failures) == len(changes) == 1:
-        raise failures[0]
-    output.print_text([f"database: {database.label}", *lines, *notes])
-    if failures:
-        raise Unreadable(f"{len(failures)} of {counted(len(changes), 'table')} not done", failures[0].remedy)
-    return 0
-
-
-def _run(database: Postgres, change: Change) -> Unreadable | None:
+def _run(database: Postgres, change: TableChange) -> Unreadable | None:
     for finished, piece in enumerate(change.pieces):
         try:
             database.execute(f"{piece}COMMIT")  # in one message, so that no lock is held while the server waits for us
@@ -102,7 +113,7 @@ def _run(database: Postgres, change: Change) -> Unreadable | None:
     return None
 
 
-def _uninstalling(database: Postgres, name: str) -> Change:
+def _uninstalling(database: Postgres, name: str) -> TableChange:
     patience, pieces = database.timeout * _PATIENCE, []
     dropped = "SELECT name, function FROM agent_debug.audited WHERE name IN (%s, 'public.' || %s)"
     known = database.query(f"{dropped} AND NOT EXISTS (SELECT FROM pg_class WHERE oid = relation)", [name] * 2)
@@ -113,7 +124,9 @@ def _uninstalling(database: Postgres, name: str) -> Change:
     for logged_as, function, *_ in known:  # CASCADE reaches a partition that was detached since
         drop = triggers.retrying([f"DROP FUNCTION IF EXISTS {quoted('agent_debug', function)}() CASCADE"], patience)
         pieces.append(f"DELETE FROM agent_debug.audited WHERE name = {literal(logged_as)};\n{drop}")
-    return Change(name, pieces, f"{name}: {'no longer audited; its log is kept' if known else 'was not audited'}")
+    return TableChange(
+        name, pieces, Text("{}: {}", name, "no longer audited; its log is kept" if known else "was not audited")
+    )
 
 
 def _auditable(database: Postgres, name: str) -> Table:
@@ -134,29 +147,30 @@ def _auditable(database: Postgres, name: str) -> Table:
     return table
 
 
-def _installing(database: Postgres, table: Table, args: argparse.Namespace) -> Change:
+def _installing(database: Postgres, table: Table, choice: ColumnChoice) -> TableChange:
     """An earlier install's choice of secret columns stands, so that repeating it never starts to log one."""
     known = database.query(_KNOWN, [table.oid]) if own_schema.is_set_up(database, "audit") else []
     fresh = f"log_{hashlib.sha256(f'{table.oid} {table.name}'.encode()).hexdigest()[:16]}"
-    logged_as, function, excluded, included, rule = known[0] if known else (table.name, fresh, [], [], None)
-    if lost := [name for name in excluded if name not in table.columns and not (args.exclude or args.include)]:
+    logged_as, function, excluded, included = known[0] if known else (table.name, fresh, [], [])
+    if lost := [name for name in excluded if name not in table.columns and not (choice.exclude or choice.include)]:
         raise WrongCall(
             f"{table.name} no longer has the secret column {listed(lost)}",
             "give --exclude with its new name; if it was dropped, uninstall first",
         )
-    mistaken = [] if rule == secret_columns.RULE else secret_columns.wrongly_left_out(excluded, table.columns)
-    named = {*excluded} - {*mistaken} | {*(args.exclude or ())}
-    included = [it for it in table.columns if it in {*included, *(args.include or ())} - {*(args.exclude or ())}]
+    named = {*excluded, *choice.exclude}
+    included = [name for name in table.columns if name in {*included, *choice.include} - {*choice.exclude}]
     secrets = [
         name
         for name, kind in table.columns.items()
         if (name in named or secret_columns.looks_secret(name, kind)) and name not in included
     ]
-    found, parts = database.query(_PLACES, [table.oid]), triggers.parts_of(database, table.oid)
-    places, virtual = {it[0]: it[1] for it in found if it[0] in secrets}, [it[0] for it in found if it[2]]
+    attributes = database.query(_PLACES, [table.oid])
+    places = {name: place for name, place, _ in attributes if name in secrets}
+    virtual = [name for name, _, is_virtual in attributes if is_virtual]
+    parts = triggers.parts_of(database, table.oid)
     spelled = quoted("agent_debug", function)
     sql = own_schema.ONE_AT_A_TIME + definitions.row_function(spelled, logged_as, table.columns, places, virtual)
-    sql += f"COMMENT ON FUNCTION {spelled}() IS {literal(secret_columns.RULE)};{definitions.REVOKE}"
+    sql += definitions.REVOKE
     if table.kind == "p":  # its owner could not add a partition without this
         sql += f"GRANT EXECUTE ON FUNCTION {spelled}() TO {quoted(parts[0].owner)};\n"
     lists = [f"ARRAY[{', '.join(map(literal, names))}]::text[]" for names in (secrets, included)]
@@ -167,11 +181,9 @@ def _installing(database: Postgres, table: Table, args: argparse.Namespace) -> C
     patience = database.timeout * _PATIENCE
     pieces = [sql + triggers.adding(parts[0], logged_as, function, patience)]
     pieces += [triggers.adding(part, logged_as, None, patience) for part in parts[1:]]
-    notes = [f"left out of the log: {listed(secrets)}"]
-    if taken_in := [name for name in mistaken if name not in secrets]:
-        notes.append(f"logged from now on: {listed(taken_in)}")
+    notes: list[Line] = [Text("left out of the log: {}", Listed(secrets))]
     if not table.key:
         notes.append("it has no primary key")
     if table.kind == "p":
         notes.append(f"{len(parts) - 1} partitions; run this again after adding one")
-    return Change(table.name, pieces, f"audited: {table.name} ({'; '.join(notes)})")
+    return TableChange(table.name, pieces, Text("audited: {} ({})", table.name, Joined(*notes, separator="; ")))

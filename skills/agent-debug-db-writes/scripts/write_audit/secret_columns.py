@@ -1,18 +1,11 @@
 """Which columns are left out of the log. The rule stands twice: for `install`, and in SQL for a column added later."""
 
 import re
-from collections.abc import Collection, Mapping
 
 from _shared.databases.postgres import literal
 from _shared.display import secret_names
+from _shared.display.values import Secret
 
-# The comment on a row function whose list of columns was made by this rule. Without it, the list is the first rule's.
-RULE = "secret columns: rule 2"
-_FIRST_RULE = re.compile(
-    r"(^|_)(\w*passw(or)?ds?|passphrase|secrets?|credentials?|apikeys?"
-    r"|(api|private|access|aes|encryption|signing|license|master|auth|account|subscription)_keys?)(_|$)"
-    r"|(^|_)(\w*token|(access|refresh|auth|api|oauth)_tokens|jwt|pwd|auth|authorization|bearer|cookies?|(db|smtp)_pass)$"
-)
 _NEVER = "^(boolean|date|interval|time(stamp)? with(out)? time zone)$"
 _NUMBERS = "^(smallint|integer|bigint|numeric|real|double precision)$"
 
@@ -30,10 +23,6 @@ def looks_secret(column: str, kind: str) -> bool:
     return secret_names.is_secret(column, 0) if re.match(_NUMBERS, kind) else secret_names.is_secret_name(column)
 
 
-def wrongly_left_out(excluded: Collection[str], columns: Mapping[str, str]) -> list[str]:
-    """Those that the first rule took for secrets by their name alone, such as `has_password`."""
-    return [
-        name
-        for name, kind in columns.items()
-        if name in excluded and _FIRST_RULE.search(secret_names.words_of(name)) and not looks_secret(name, kind)
-    ]
+def marked(column: str, value: str | None) -> Secret | str | None:
+    """A logged value that is reported apart from its column's name, by which the renderer would know a secret."""
+    return Secret(value) if secret_names.is_secret(column, value) else value

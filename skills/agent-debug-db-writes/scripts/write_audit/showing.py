@@ -1,26 +1,27 @@
 """`show`: writes, or one row's history."""
 
-import argparse
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from _shared import cli, times
 from _shared.checks.audit.coverage import Audited, audited_tables
 from _shared.checks.audit.log import SETTINGS, AuditLog, Filter, Write, open_log
 from _shared.checks.audit.sizes import WIDE_ROWS, add_shares, in_words, is_wide, wide_writes
 from _shared.databases import connect_postgres
-from _shared.display import Display
-from _shared.display.masking import MASK
-from _shared.display.secret_names import is_secret
+from _shared.display.report import Field, Form, Part, Report, Rows, Section
 from _shared.display.text import counted, listed
+from _shared.display.values import Secret
+from _shared.display.wording import Joined, Line, Listed, Text, Verbatim
 from _shared.errors import Unreadable, WrongCall
 from _shared.settings import Backend
 
+from .secret_columns import marked
+
 _SAMPLE = 1000
+_COLUMNS_SHOWN = 6
 _LOOK_BACK = timedelta(hours=24)
 _COLUMNS = """
 WITH sample AS (SELECT id, old, new, changed_secrets FROM {log} WHERE {where} ORDER BY id LIMIT %s)
@@ -37,11 +38,20 @@ _TOTALS = (
 
 
 @dataclass(frozen=True)
-class Change:
+class Question:
+    wanted: Filter  # its tables as the user spelt them
+    row: Mapping[str, str]  # the key of the one row whose history is asked for
+    min_rows: int
+    wide_rows: int | None
+    command: Callable[[str], str]  # how to run a subcommand on this database
+
+
+@dataclass(frozen=True)
+class ColumnChange:
     column: str
     rows: int
-    old: str | None  # in the first of them
-    new: str | None
+    old: Secret | str | None  # in the first of them
+    new: Secret | str | None
     old_values: int  # distinct
     new_values: int
     is_left_out: bool
@@ -59,58 +69,71 @@ class Version:
     changed_secrets: Sequence[str] | None
 
 
-def show(backend: Backend, args: argparse.Namespace, script: str) -> int:
-    display, wide_rows = (
-        Display(args.show_secrets),
-        args.wide or backend.table("audit", SETTINGS).get("wide_rows", WIDE_ROWS),
-    )
+def report_writes(backend: Backend, question: Question, form: Form) -> Report:
+    wide_rows = question.wide_rows or backend.table("audit", SETTINGS).get("wide_rows", WIDE_ROWS)
+    limit = form.limit or 10
     with contextlib.ExitStack() as exits:
         database = connect_postgres(backend, exits)
-        if (log := open_log(backend, database)) is None:
-            raise Unreadable(
-                f"no table in {database.label} is audited", "run `install --table NAME`; it records writes from then on"
-            )
-        names = [log.table_name(name) for name in args.tables or ()]
-        wanted = Filter(args.since, args.until, names, args.operation, args.role, args.transaction)
-        audited = [it for it in (audited_tables(database) if log.is_own else ()) if not names or it.table in names]
-        audited += [
-            Audited(it, None, [], ["not audited"], False)
-            for it in names
-            if log.is_own and it not in {a.table for a in audited}
-        ]
-        data: dict[str, Any] = {"source": f"{log.name} in {database.label}", "audited": audited}
-        lines = [
-            *cli.head_lines(display, data["source"], (), backend.warnings),
-            *_coverage_lines(audited, log, display),
-        ]
-        if args.row:
-            data["history"] = versions = _history(log, wanted, cli.pairs(args.row, "--row"), args.limit + 1)
-            lines += _history_lines(versions, args.limit, display)
-            del versions[args.limit :]
+        log = open_log(backend, database)
+        if log is None:
+            cause = f"no table in {database.label} is audited"
+            raise Unreadable(cause, "run `install --table NAME`; it records writes from then on")
+        wanted = replace(question.wanted, tables=[log.table_name(name) for name in question.wanted.tables])
+        audited = _coverage(log, wanted.tables)
+        if question.row:
+            found = _history(log, wanted, question.row, limit)
         else:
-            writes = log.writes(wanted, args.limit + 1, args.min_rows)
-            data |= {"has_more": len(writes) > args.limit, "writes": (writes := writes[: args.limit])}
-            _add_details(log, writes, args.show_secrets)
-            lines += [f"left out: transactions of under {args.min_rows:,} rows"] * (args.min_rows > 1)
-            if data["has_more"]:
-                data["earlier_wide_writes"] = earlier = _earlier_wide(log, wanted, writes[-1], wide_rows)
-                lines += _earlier_lines(earlier, args, script, display)
-            lines.append(
-                f"writes, newest first: {len(writes) or 'none'}"
-                + data["has_more"] * " (there are more; --min-rows finds the large ones)"
-            )
-            lines += _write_lines(writes, wide_rows, display)
-            if log.is_own and (
-                worst := max((it for it in writes if it.operation != "TRUNCATE"), key=lambda it: it.rows, default=None)
-            ):
-                lines.append(
-                    "SQL to reverse the largest of these: "
-                    f"{cli.command_line(script, args, cli.BACKEND_FLAGS, 'undo-sql')} "
-                    f"--write {worst.id}"
-                )
-        is_alarming = args.check and (wide_writes(log, wanted, wide_rows) or not all(it.is_recording for it in audited))
-    cli.print_report(args, data, lines, "--table, --transaction and --limit narrow it; --json has them all")
-    return 1 if is_alarming else Unreadable.exit_code if args.check and log.is_own and not audited else 0
+            found = _writes(log, replace(question, wanted=wanted), wide_rows, limit)
+        is_recording = all(table.is_recording for table in audited)
+        is_alarming = form.check and (not is_recording or bool(wide_writes(log, wanted, wide_rows)))
+    return Report(
+        {"audited": audited, **found.data},
+        [*_coverage_parts(audited, log), *found.parts],
+        origin={"source": f"{log.name} in {database.label}", "warnings": backend.warnings},
+        check_code=int(is_alarming),
+        unknown="no table is audited" if log.is_own and not audited and not is_alarming else None,
+    )
+
+
+def value_text(value: Any, column: str | None = None) -> Line:
+    return "NULL" if value is None else Text("{!r:.80}", marked(column, value) if column else value)
+
+
+def _coverage(log: AuditLog, names: Sequence[str]) -> list[Audited]:
+    if not log.is_own:
+        return []
+    known = {audited.table: audited for audited in audited_tables(log.database)}
+    return [known.get(name) or Audited(name, None, [], ["not audited"], False) for name in names or known]
+
+
+def _coverage_parts(audited: Sequence[Audited], log: AuditLog) -> Iterator[Part]:
+    sound = Listed(each.table for each in audited if not each.problems)
+    yield Field("triggers enabled on", sound if log.is_own else "unknown, as this log is not ours")
+    unsound = [each for each in audited if each.problems]
+    yield Rows([Text("  ✗ {:.80}: {}", each.table, Listed(each.problems, 250, "; ")) for each in unsound])
+
+
+def _writes(log: AuditLog, question: Question, wide_rows: int, limit: int) -> Report:
+    writes = log.writes(question.wanted, limit + 1, question.min_rows)
+    has_more = len(writes) > limit
+    writes = writes[:limit]
+    _add_details(log, writes)
+    data: dict[str, Any] = {"has_more": has_more, "writes": writes}
+    parts: list[Part] = []
+    if question.min_rows > 1:
+        parts.append(Text("left out: transactions of under {:,} rows", question.min_rows))
+    if has_more:
+        data["earlier_wide_writes"] = _earlier_wide(log, question.wanted, writes[-1], wide_rows)
+        parts += _earlier_parts(data["earlier_wide_writes"], question)
+    more = " (there are more; --min-rows finds the large ones)" if has_more else ""
+    parts.append(Text("writes, newest first: {}{}", len(writes) or None, more))
+    parts.append(_write_rows(writes, wide_rows))
+    reversible = [write for write in writes if log.is_own and write.operation != "TRUNCATE"]
+    if reversible:
+        largest = max(reversible, key=lambda write: write.rows)
+        command = Verbatim(f"{question.command('undo-sql')} --write {largest.id}")
+        parts.append(Field("SQL to reverse the largest of these", command))
+    return Report(data, parts)
 
 
 def _earlier_wide(log: AuditLog, wanted: Filter, last: Write, wide_rows: int) -> list[Write] | None:
@@ -123,17 +146,20 @@ def _earlier_wide(log: AuditLog, wanted: Filter, last: Write, wide_rows: int) ->
         return None
 
 
-def _earlier_lines(
-    writes: Sequence[Write] | None, args: argparse.Namespace, script: str, display: Display
-) -> Iterator[str]:
-    found = "unknown; narrow it with --since" if writes is None else "" if writes else "none"
-    yield f"widest writes {'' if args.since else 'in the 24h '}before those below: {found}".rstrip()
-    for it in writes or ():
-        yield f"  {times.timestamp(it.time)} {display.text(in_words(it), 250)}"
-        yield f"    {cli.command_line(script, args, cli.BACKEND_FLAGS, 'show')} --transaction {it.transaction}"
+def _earlier_parts(writes: Sequence[Write] | None, question: Question) -> Iterator[Part]:
+    label = (
+        "widest writes before those below" if question.wanted.since else "widest writes in the 24h before those below"
+    )
+    if not writes:
+        yield Field(label, "unknown; narrow it with --since" if writes is None else None)
+        return
+    yield f"{label}:"
+    for write in writes:
+        yield Text("  {} {:.250}", write.time, in_words(write))
+        yield Verbatim(f"    {question.command('show')} --transaction {write.transaction}")
 
 
-def _add_details(log: AuditLog, writes: Sequence[Write], show_secrets: bool) -> None:
+def _add_details(log: AuditLog, writes: Sequence[Write]) -> None:
     add_shares(log, writes)
     totals = {row[:3]: row[3] for row in log.query(_TOTALS, [list({write.began for write in writes})])}
     for write in (write for write in writes if write.operation != "TRUNCATE"):
@@ -141,12 +167,10 @@ def _add_details(log: AuditLog, writes: Sequence[Write], show_secrets: bool) -> 
         write.transaction_rows = totals[write.transaction, write.table, write.operation]
         write.rows_sampled = min(write.rows, _SAMPLE)
         for column, rows, old, new, *rest in log.query(_COLUMNS.replace("{where}", where), [*values, _SAMPLE]):
-            if not show_secrets:
-                old, new = (MASK if is_secret(column, value) else value for value in (old, new))
-            write.columns.append(Change(column, rows, old, new, *rest))
+            write.columns.append(ColumnChange(column, rows, marked(column, old), marked(column, new), *rest))
 
 
-def _history(log: AuditLog, wanted: Filter, key: Mapping[str, str], limit: int) -> list[Version]:
+def _history(log: AuditLog, wanted: Filter, key: Mapping[str, str], limit: int) -> Report:
     if len(wanted.tables) != 1:
         raise WrongCall("--row needs one --table", "give --table NAME --row id=42")
     where, values = wanted.sql()
@@ -162,83 +186,81 @@ def _history(log: AuditLog, wanted: Filter, key: Mapping[str, str], limit: int) 
     matches = " OR ".join(" AND ".join([f"{image} ->> %s = %s"] * len(key)) for image in ("old", "new"))
     sql = f"SELECT id, at, txid, role, operation, old, new, changed_secrets FROM {{log}} WHERE {where}"
     sql += f" AND ({matches} OR operation = 'TRUNCATE') ORDER BY id DESC LIMIT %s"
-    return [
-        Version(*row) for row in log.query(sql, [*values, *[part for pair in key.items() for part in pair] * 2, limit])
-    ]
-
-
-def _coverage_lines(audited: Sequence[Audited], log: AuditLog, display: Display) -> Iterator[str]:
-    sound = [display.text(it.table, 80) for it in audited if not it.problems]
-    yield f"triggers enabled on: {listed(sound) if log.is_own else 'unknown, as this log is not ours'}"
-    for it in [it for it in audited if it.problems][:10]:
-        yield f"  ✗ {display.text(it.table, 80)}: {display.text(listed(it.problems, 250, '; '))}"
-
-
-def _write_lines(writes: Sequence[Write], wide_rows: int, display: Display) -> Iterator[str]:
-    for _, group in itertools.groupby(writes, key=lambda write: (write.began, write.transaction)):
-        first, *_ = statements = list(group)[::-1]
-        who = f"{first.role or 'an unknown role'}{f' as {first.set_role}' if first.set_role else ''}"
-        who += f" ({first.application})" if first.application else " (its client set no application name)"
-        yield f"--- transaction {first.transaction} at {times.timestamp(first.time)} by {display.text(who, 150)} ---"
-        for write in statements:
-            size = "share unknown"
-            if write.share is not None:
-                digits = 0 if 0.01 <= write.share <= 0.99 or write.share == 1 else 3
-                size = f"{'about ' * write.is_estimate}{write.share:.{digits}%} of {write.table_rows:,}"
-            more = (
-                f"; {write.transaction_rows:,} in the transaction" if (write.transaction_rows or 0) > write.rows else ""
-            )
-            rows = f"{counted(write.rows, 'row')} ({size}{more}){', wide' if is_wide(write, wide_rows) else ''}"
-            yield f"write {write.id}: {write.operation} {display.text(write.table, 130)}: {rows}"
-            yield from _change_lines(write, display)
-
-
-def _change_lines(write: Write, display: Display) -> Iterator[str]:
-    if write.lacks_values and write.operation != "TRUNCATE":
-        yield "    the values of some rows could not be recorded"
-    if write.operation == "TRUNCATE":
-        yield (
-            "    its rows are not in the log"
-            + "; they could not be counted, so that is an estimate" * write.lacks_values
-        )
-    elif write.operation != "UPDATE":
-        values = {it.column: it.old if write.operation == "DELETE" else it.new for it in write.columns}
-        yield f"    first row: {display.preview(values, 250)}"
-    elif not write.columns:
-        yield "    no value changed"
-    for it in write.columns[:6] if write.operation == "UPDATE" else ():
-        old, new = (
-            _value(value, display) + (f" (one of {kinds:,})" if kinds > 1 else "")
-            for value, kinds in ((it.old, it.old_values), (it.new, it.new_values))
-        )
-        among = f" of the first {write.rows_sampled:,}" if write.rows_sampled < write.rows else ""
-        change = "changed; its values are left out" if it.is_left_out else f"{old} -> {new}"
-        yield f"    {display.text(it.column, 70)}: {change}, in {counted(it.rows, 'row')}{among}"
-    if write.operation == "UPDATE" and len(write.columns) > 6:
-        yield f"    also: {listed([display.text(it.column, 70) for it in write.columns[6:]], 200)}"
-
-
-def _history_lines(versions: Sequence[Version], limit: int, display: Display) -> Iterator[str]:
-    yield (
-        f"history, newest first: {len(versions[:limit]) or 'none'}"
-        f"{' (there is more; raise --limit)' * (len(versions) > limit)}"
+    key_values = [part for pair in key.items() for part in pair]
+    rows = log.query(sql, [*values, *key_values, *key_values, limit + 1])
+    versions = [Version(*row) for row in rows[:limit]]
+    more = " (there is more; raise --limit)" if len(rows) > limit else ""
+    sections = [Section(None, list(_version_parts(version))) for version in versions]
+    return Report(
+        {"history": versions}, [Text("history, newest first: {}{}", len(versions) or None, more), Rows(sections)]
     )
-    for it in versions[:limit]:
-        yield (
-            f"{times.timestamp(it.time)} {it.operation} by {display.text(it.role or 'an unknown role', 70)} "
-            f"(transaction {it.transaction})"
-        )
-        if it.old and it.new:
-            pairs = {name: (it.old.get(name), new) for name, new in it.new.items() if new != it.old.get(name)}
-            changes = [
-                f"{display.text(name, 70)}: {' -> '.join(_value(it, display, name) for it in pair)}"
-                for name, pair in pairs.items()
-            ]
-            changes += [f"{display.text(name, 70)} changed" for name in it.changed_secrets or ()]
-            yield f"    {listed(changes, separator='; ') if changes else 'no value changed'}"
-        elif it.old or it.new:
-            yield f"    {display.preview(it.old or it.new)}"
 
 
-def _value(value: Any, display: Display, name: str | None = None) -> str:
-    return "NULL" if value is None else display.preview(value, 80, name)
+def _version_parts(version: Version) -> Iterator[Part]:
+    role = version.role or "an unknown role"
+    yield Text("{} {} by {:.70} (transaction {})", version.time, version.operation, role, version.transaction)
+    if version.old and version.new:
+        changes = [
+            Text("{:.70}: {} -> {}", name, value_text(version.old.get(name), name), value_text(new, name))
+            for name, new in version.new.items()
+            if new != version.old.get(name)
+        ]
+        changes += [Text("{:.70} changed", name) for name in version.changed_secrets or ()]
+        yield Text("    {}", Listed(changes, separator="; ") if changes else "no value changed")
+    elif version.old or version.new:
+        yield Text("    {!r}", version.old or version.new)
+
+
+def _write_rows(writes: Sequence[Write], wide_rows: int) -> Rows:
+    """The newest transaction first, and its statements in their order."""
+    sections = []
+    headings = []
+    for _, group in itertools.groupby(writes, key=lambda write: (write.began, write.transaction)):
+        statements = list(group)[::-1]
+        sections += [Section(None, [_write_line(write, wide_rows), *_change_parts(write)]) for write in statements]
+        headings += [_transaction_line(statements[0])] * len(statements)
+    return Rows(sections, noun="more writes", headings=headings)
+
+
+def _transaction_line(first: Write) -> Text:
+    who = first.role or "an unknown role"
+    who += f" as {first.set_role}" if first.set_role else ""
+    who += f" ({first.application or 'its client set no application name'})"
+    return Text("--- transaction {} at {} by {:.150} ---", first.transaction, first.time, who)
+
+
+def _write_line(write: Write, wide_rows: int) -> Text:
+    size = "share unknown"
+    if write.share is not None:
+        digits = 0 if 0.01 <= write.share <= 0.99 or write.share == 1 else 3
+        size = f"{'about ' if write.is_estimate else ''}{write.share:.{digits}%} of {write.table_rows:,}"
+    if (write.transaction_rows or 0) > write.rows:
+        size += f"; {write.transaction_rows:,} in the transaction"
+    rows = f"{counted(write.rows, 'row')} ({size}){', wide' if is_wide(write, wide_rows) else ''}"
+    return Text("write {}: {} {:.130}: {}", write.id, write.operation, write.table, rows)
+
+
+def _change_parts(write: Write) -> Iterator[Part]:
+    if write.operation == "TRUNCATE":
+        estimate = "; they could not be counted, so that is an estimate" if write.lacks_values else ""
+        yield f"    its rows are not in the log{estimate}"
+        return
+    if write.lacks_values:
+        yield "    the values of some rows could not be recorded"
+    if write.operation != "UPDATE":
+        values = {change.column: change.old if write.operation == "DELETE" else change.new for change in write.columns}
+        yield Text("    first row: {!r:.250}", values)
+        return
+    if not write.columns:
+        yield "    no value changed"
+    among = f" of the first {write.rows_sampled:,}" if write.rows_sampled < write.rows else ""
+    for change in write.columns[:_COLUMNS_SHOWN]:
+        values_text = Text("{} -> {}", _one_of(change.old, change.old_values), _one_of(change.new, change.new_values))
+        what = "changed; its values are left out" if change.is_left_out else values_text
+        yield Text("    {:.70}: {}, in {}{}", change.column, what, counted(change.rows, "row"), among)
+    if others := write.columns[_COLUMNS_SHOWN:]:
+        yield Field("    also", Listed((change.column for change in others), 200))
+
+
+def _one_of(value: Any, distinct: int) -> Joined:
+    return Joined(value_text(value), f" (one of {distinct:,})" if distinct > 1 else None)

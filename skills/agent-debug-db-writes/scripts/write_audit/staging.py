@@ -1,6 +1,5 @@
 """Two steps for a risky statement. Its effect is what the audit triggers see it do."""
 
-import argparse
 import contextlib
 import json
 import re
@@ -10,18 +9,19 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from _shared import cli, times
 from _shared.checks.audit.coverage import IS_AUDITED
 from _shared.databases import connect_postgres
 from _shared.databases.own_schema import require_set_up
 from _shared.databases.postgres import Postgres
-from _shared.display import Display
-from _shared.display.masking import MASK
-from _shared.display.secret_names import is_secret
+from _shared.display.report import Field, Part, Report, Rows, Section
 from _shared.display.text import counted, listed
+from _shared.display.wording import Text
 from _shared.errors import Unreadable, WrongCall
 from _shared.files.small import read_text
 from _shared.settings import Backend
+
+from .secret_columns import marked
+from .showing import value_text
 
 Effect = list[dict[str, Any]]
 _WRITE = re.compile(r"(?:\s|--[^\n]*\n)*(INSERT|UPDATE|DELETE|MERGE|WITH|TRUNCATE)\b", re.IGNORECASE)
@@ -44,71 +44,70 @@ class Staged:
     decided_by: str | None
 
 
-def perform(backend: Backend, args: argparse.Namespace) -> int:
+def list_staged(backend: Backend, limit: int) -> Report:
+    sql = f"SELECT {_FIELDS} FROM agent_debug.staged ORDER BY status <> 'waiting', id DESC LIMIT %s"
+    with _connected(backend, may_write=False) as database:
+        return _report(database, database.query(sql, [limit]))
+
+
+def stage(backend: Backend, sql: str) -> Report:
+    with _connected(backend, may_write=True) as database:
+        return _report(database, _stage(database, read_text(Path(sql[1:])) if sql.startswith("@") else sql))
+
+
+def decide(backend: Backend, number: int, *, is_approved: bool) -> Report:
+    sql = "UPDATE agent_debug.staged SET status = %s, decided_by = session_user, decided_at = now() WHERE id = %s"
+    with _connected(backend, may_write=True) as database:
+        found = database.execute(f"SELECT {_FIELDS} FROM agent_debug.staged WHERE id = %s FOR UPDATE", [number])
+        if not found:
+            raise WrongCall(f"statement {number} does not exist", "`staged` lists them")
+        staged = Staged(*found[0])
+        if staged.status != "waiting":
+            raise WrongCall(f"statement {number} is already {staged.status}", "`staged` lists them")
+        if is_approved:
+            _apply(database, staged)
+        status = "applied" if is_approved else "rejected"
+        return _report(database, database.execute(f"{sql} RETURNING {_FIELDS}", [status, number]))
+
+
+@contextlib.contextmanager
+def _connected(backend: Backend, *, may_write: bool) -> Iterator[Postgres]:
+    """Commits, unless there is an error."""
     with contextlib.ExitStack() as exits:
-        database = connect_postgres(backend, exits, may_write=args.command != "staged")
+        database = connect_postgres(backend, exits, may_write=may_write)
         require_set_up(database, "audit")
-        if args.command == "staged":
-            sql = f"SELECT {_FIELDS} FROM agent_debug.staged ORDER BY status <> 'waiting', id DESC LIMIT %s"
-            rows = database.query(sql, [args.limit])
-        elif args.command == "stage":
-            rows = _stage(database, read_text(Path(args.sql[1:])) if args.sql.startswith("@") else args.sql)
-        else:
-            rows = _decide(database, args.id, is_approved=args.command == "approve")
+        yield database
         database.commit()
-    staged, display = [Staged(*row) for row in rows], Display(args.show_secrets)
-    for column, about in (pair for it in staged for write in it.effect for pair in write["columns"].items()):
-        if not args.show_secrets:
-            about["example"] = [MASK if is_secret(column, value) else value for value in about["example"]]
-    lines = [line for it in staged for line in _lines(it, display)] or ["staged: none"]
-    cli.print_report(args, {"staged": staged}, [f"database: {database.label}", *lines])
-    return 0
 
 
 def _stage(database: Postgres, statement: str) -> list[tuple[Any, ...]]:
     """Tried twice: a column that differs between the two, such as a new id or a time, is not compared later."""
-    trials = []
-    for _ in range(2):
-        trials.append(_effect_of(database, statement))
-        database.release()
-    if _outline(trials[0], trials[0], values=False) != _outline(trials[1], trials[1], values=False):
-        raise Unreadable(
-            "the statement touches other rows each time that it is tried", "name its rows so that they stay the same"
-        )
-    for write, again in zip(*trials, strict=True):
-        for name in write["columns"].keys() | again["columns"].keys():
-            column = write["columns"].setdefault(name, again["columns"].get(name, {}) | {"digest": None})
-            column["digest"] = (
-                column["digest"] if column["digest"] == again["columns"].get(name, {}).get("digest") else None
-            )
+    effect = _effect_of(database, statement)
+    database.release()
+    second = _effect_of(database, statement)
+    database.release()
+    if _rows_touched(effect) != _rows_touched(second):
+        cause = "the statement touches other rows each time that it is tried"
+        raise Unreadable(cause, "name its rows so that they stay the same")
+    for write, again in zip(effect, second, strict=True):
+        for name, column in (again["columns"] | write["columns"]).items():
+            digests = {trial["columns"].get(name, {}).get("digest") for trial in (write, again)}
+            write["columns"][name] = column if len(digests) == 1 else column | {"digest": None}
     sql = f"INSERT INTO agent_debug.staged (statement, effect) VALUES (%s, %s::jsonb) RETURNING {_FIELDS}"
-    return database.execute(sql, [statement, json.dumps(trials[0])])
+    return database.execute(sql, [statement, json.dumps(effect)])
 
 
-def _decide(database: Postgres, number: int, is_approved: bool) -> list[tuple[Any, ...]]:
-    rows = database.execute(
-        f"SELECT {_FIELDS}, session_user::text FROM agent_debug.staged WHERE id = %s FOR UPDATE", [number]
-    )
-    if not rows or (staged := Staged(*rows[0][:-1])).status != "waiting":
-        raise WrongCall(
-            f"statement {number} {f'is already {rows[0][5]}' if rows else 'does not exist'}", "`staged` lists them"
-        )
-    if is_approved:
-        if staged.staged_by == rows[0][-1]:
-            raise WrongCall(
-                f"{staged.staged_by} staged this, and may not approve it", "connect as another role, with --db"
-            )
-        now = _effect_of(database, staged.statement)
-        if _outline(now, staged.effect) != _outline(staged.effect, staged.effect):
-            then, found = _summary(staged.effect), _summary(now)
-            change = (
-                f"it was {then}, and is now {found}" if then != found else f"still {found}, but other rows or values"
-            )
-            raise Unreadable(
-                f"nothing was applied, since the effect has changed: {change}", "reject it, and stage it again"
-            )
-    sql = "UPDATE agent_debug.staged SET status = %s, decided_by = session_user, decided_at = now() WHERE id = %s"
-    return database.execute(f"{sql} RETURNING {_FIELDS}", ["applied" if is_approved else "rejected", number])
+def _apply(database: Postgres, staged: Staged) -> None:
+    if database.execute("SELECT session_user::text") == [(staged.staged_by,)]:
+        cause = f"{staged.staged_by} staged this, and may not approve it"
+        raise WrongCall(cause, "connect as another role, with --db")
+    effect = _effect_of(database, staged.statement)
+    if not _is_as_staged(effect, staged.effect):
+        then = _summary(staged.effect)
+        now = _summary(effect)
+        change = f"it was {then}, and is now {now}" if then != now else f"still {now}, but other rows or values"
+        cause = f"nothing was applied, since the effect has changed: {change}"
+        raise Unreadable(cause, "reject it, and stage it again")
 
 
 def _effect_of(database: Postgres, statement: str) -> Effect:
@@ -130,41 +129,42 @@ def _effect_of(database: Postgres, statement: str) -> Effect:
     return effect
 
 
-def _outline(effect: Effect, staged: Effect, values: bool = True) -> list[Any]:
-    """What must be equal: the rows as they were, and what becomes of each column that does not vary."""
-    varying = {
-        (it["table"], it["operation"], name)
-        for it in staged
-        for name, column in it["columns"].items()
-        if column["digest"] is None
-    }
-    return [
-        (it["table"], it["operation"], it["rows"], it["digest"], {
-            name: column["digest"] for name, column in it["columns"].items()
-            if values and (it["table"], it["operation"], name) not in varying
-        }) for it in effect
-    ]  # fmt: skip
+def _rows_touched(effect: Effect) -> list[tuple[Any, ...]]:
+    """The digest is of the rows as they were."""
+    return [(write["table"], write["operation"], write["rows"], write["digest"]) for write in effect]
 
 
-def _summary(effect: Sequence[dict[str, Any]]) -> str:
-    return (
-        listed([f"{it['operation']} of {counted(it['rows'], 'row')} in {it['table']}" for it in effect])
-        if effect
-        else "no rows"
-    )
+def _is_as_staged(effect: Effect, staged: Effect) -> bool:
+    """The same rows, and the same becomes of each column that does not vary."""
+    if _rows_touched(effect) != _rows_touched(staged):
+        return False
+    for write, expected in zip(effect, staged, strict=True):
+        digests = {name: column["digest"] for name, column in write["columns"].items()}
+        varying = {name: None for name, column in expected["columns"].items() if column["digest"] is None}
+        if digests | varying != {name: column["digest"] for name, column in expected["columns"].items()}:
+            return False
+    return True
 
 
-def _lines(it: Staged, display: Display) -> Iterator[str]:
-    decided = f" by {display.text(it.decided_by, 70)}" if it.decided_by else ""
-    yield (
-        f"--- statement {it.id}: {display.text(it.status, 20)}{decided}; staged by "
-        f"{display.text(it.staged_by, 70)} at {times.timestamp(it.staged_at)} ---"
-    )
-    yield f"sql: {display.text(it.statement, 2000)}"
-    yield f"effect: {display.text(_summary(it.effect))}"
-    for name, column in (pair for write in it.effect for pair in list(write["columns"].items())[:12]):
-        old, new = ("NULL" if value is None else display.preview(value, 80) for value in column["example"])
-        yield (
-            f"    {display.text(name, 70)}: {old} -> {new}"
-            f"{' (differs each time, so not compared)' * (column['digest'] is None)}"
-        )
+def _summary(effect: Effect) -> str:
+    writes = [f"{write['operation']} of {counted(write['rows'], 'row')} in {write['table']}" for write in effect]
+    return listed(writes) if writes else "no rows"
+
+
+def _report(database: Postgres, rows: Sequence[tuple[Any, ...]]) -> Report:
+    statements = [Staged(*row) for row in rows]
+    for write in (write for staged in statements for write in staged.effect):
+        for name, column in write["columns"].items():
+            column["example"] = [marked(name, value) for value in column["example"]]
+    listing = Rows([_section(staged) for staged in statements]) if statements else Field("staged", None)
+    return Report({"staged": statements}, [Field("database", database.label), listing])
+
+
+def _section(staged: Staged) -> Section:
+    decided = Text(" by {:.70}", staged.decided_by) if staged.decided_by else ""
+    template = "statement {}: {:.20}{}; staged by {:.70} at {}"
+    parts: list[Part] = [Text("sql: {:.2000}", staged.statement), Field("effect", _summary(staged.effect))]
+    for name, column in (pair for write in staged.effect for pair in list(write["columns"].items())[:12]):
+        varies = " (differs each time, so not compared)" if column["digest"] is None else ""
+        parts.append(Text("    {:.70}: {} -> {}{}", name, *map(value_text, column["example"]), varies))
+    return Section(Text(template, staged.id, staged.status, decided, staged.staged_by, staged.staged_at), parts)

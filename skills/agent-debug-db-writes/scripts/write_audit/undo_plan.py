@@ -99,20 +99,22 @@ class Planner:
             if not (found := self.database.query(_TABLE, [name])):
                 raise Unreadable(f"{name} was dropped, or is no longer audited", "create it, and run `install` on it")
             oid, schema, relation, is_plain, installed_at, is_referred_to, is_deferrable = found[0]
-            columns, triggers = (self.database.query(sql, [oid]) for sql in (_COLUMNS, _TRIGGERS))
+            columns = self.database.query(_COLUMNS, [oid])
+            triggers = [
+                Trigger(quoted(part_schema, part), quoted(trigger), is_always)
+                for part_schema, part, trigger, is_always in self.database.query(_TRIGGERS, [oid])
+            ]
             self.tables[name] = Target(
-                *(
-                    f"{schema}.{relation}",
-                    quoted(schema, relation),
-                    is_plain,
-                    installed_at,
-                    is_referred_to,
-                    is_deferrable,
-                ),
-                {it[0]: it[1] for it in columns},
-                [it[0] for it in columns if it[2]],
-                [it[0] for it in columns if it[3]],
-                [Trigger(quoted(*it[:2]), quoted(it[2]), it[3]) for it in triggers],
+                f"{schema}.{relation}",
+                quoted(schema, relation),
+                is_plain,
+                installed_at,
+                is_referred_to,
+                is_deferrable,
+                types={column: kind for column, kind, _, _ in columns},
+                generated=[column for column, _, is_generated, _ in columns if is_generated],
+                key=[column for column, _, _, is_in_key in columns if is_in_key],
+                triggers=triggers,
             )
         return self.tables[name]
 
@@ -135,7 +137,7 @@ class Planner:
         writable = [it for it in table.types if it in logged and it not in table.generated]
         key = table.key if logged.keys() >= set(table.key) else []
         changed = [it for it in writable if logged[it]]
-        step = Step(write.id, operation, max(it[2] for it in found), source, table, key, writable, changed)
+        step = Step(write.id, operation, max(rows for _, _, rows in found), source, table, key, writable, changed)
         self.cautions |= dict.fromkeys(f"{write.table}: {it}" for it in self._cautions(write, step, list(logged)))
         return step
 

@@ -1,6 +1,5 @@
 """`undo-sql`. The SQL takes its values from the log as it runs, so it is short and holds none of them."""
 
-import argparse
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
@@ -8,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from _shared.checks.audit.log import AuditLog, Filter, Write, open_log
 from _shared.databases import connect_postgres
 from _shared.databases.postgres import literal, quoted
-from _shared.display import output
 from _shared.display.text import escape
 from _shared.errors import Unreadable, WrongCall
 from _shared.settings import Backend
@@ -19,15 +17,16 @@ from .undo_plan import Planner, Step
 _MOST_STATEMENTS = 20_000
 
 
-def print_undo(backend: Backend, args: argparse.Namespace) -> int:
+def undo_sql(backend: Backend, write_id: int | None, transaction: int | None, fires_triggers: bool) -> str:
+    """For the statement of a write, or else for a whole transaction."""
     with contextlib.ExitStack() as exits:
         log = open_log(backend, connect_postgres(backend, exits))
         if log is None or not log.is_own:
             raise Unreadable("only our own audit log has values exact enough to restore", "run `install --table NAME`")
         log.database.use_schema("pg_catalog")  # types then come with their schemas
-        planner = Planner(log.database, args.fire_triggers)
-        statements = [steps for writes in _statements(log, args) if (steps := planner.steps(writes))]
-    triggers = [] if args.fire_triggers else [it for table in planner.tables.values() for it in table.triggers]
+        planner = Planner(log.database, fires_triggers)
+        statements = [steps for writes in _statements(log, write_id, transaction) if (steps := planner.steps(writes))]
+    triggers = [] if fires_triggers else [it for table in planner.tables.values() for it in table.triggers]
     lines = [
         "-- Nothing has been run. Each statement reports the rows that it "
         "restored; a row that has changed since is spared.",
@@ -45,24 +44,25 @@ def print_undo(backend: Backend, args: argparse.Namespace) -> int:
             for at, it in enumerate(steps)
         ]
         lines.append("WITH " + ",\n".join(parts) + "\n" + "\nUNION ALL ".join(counts) + ";")
-    lines += ["SET CONSTRAINTS ALL IMMEDIATE;"] * bool(triggers)  # a table with checks pending cannot be altered
+    if triggers:  # a table with checks pending cannot be altered
+        lines.append("SET CONSTRAINTS ALL IMMEDIATE;")
     lines += [f"ALTER TABLE ONLY {it.table} ENABLE {'ALWAYS ' * it.is_always}TRIGGER {it.name};" for it in triggers]
-    output.print_whole("\n".join([*lines, "COMMIT;"]))
-    return 0
+    return "\n".join([*lines, "COMMIT;"])
 
 
-def _statements(log: AuditLog, args: argparse.Namespace) -> list[list[Write]]:
+def _statements(log: AuditLog, write_id: int | None, transaction: int | None) -> list[list[Write]]:
     """The last first."""
-    column, number = ("txid", args.transaction) if args.write is None else ("id", args.write)
+    column, number = ("txid", transaction) if write_id is None else ("id", write_id)
     found = log.query(
         f"SELECT began, txid, statement FROM {{log}} WHERE {column} = %s ORDER BY id DESC LIMIT 1", [number]
     )
     if not found:
         raise WrongCall(
-            f"the log has no {'transaction' if args.write is None else 'write'} {number}", "take an id from `show`"
+            f"the log has no {'transaction' if write_id is None else 'write'} {number}", "take an id from `show`"
         )
-    writes = log.grouped([found[0][0]], Filter(transaction=found[0][1]), 10**9)
-    writes = [write for write in writes if args.write is None or write.statement == found[0][2]]
+    ((began, txid, statement),) = found
+    writes = log.grouped([began], Filter(transaction=txid), None)
+    writes = [write for write in writes if write_id is None or write.statement == statement]
     if len(writes) > _MOST_STATEMENTS:
         raise WrongCall(f"that transaction has {len(writes):,} statements", "restore it from a backup, or by --write")
     for write in writes:
