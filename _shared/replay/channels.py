@@ -7,8 +7,6 @@ from typing import Any
 from ..checkpoints.langgraph.private import unwritten
 from ..errors import WrongCall
 
-ABSENT: Any = object()
-
 
 def input_keys(graph: Any) -> list[str]:
     builder = builder_of(graph)
@@ -21,26 +19,25 @@ def builder_of(graph: Any) -> Any:
     return graph.builder
 
 
-def updated(graph: Any, values: Mapping[str, Any], key: str, writes: list[Any]) -> Any:
-    """The key's value after one step with these writes; ABSENT if it has none. Reducers may raise."""
+def updated(graph: Any, values: Mapping[str, Any], key: str, writes: list[Any]) -> dict[str, Any]:
+    """The key and its value after one step with these writes; empty if it has none. Reducers may raise."""
     if key not in values and not writes:
-        return ABSENT
+        return {}
+    declared = graph.channels[key]
     # A reducer may change its arguments in place.
-    spec, writes = graph.channels[key], copy.deepcopy(writes)
-    channel = spec.from_checkpoint(copy.deepcopy(values[key])) if key in values else unwritten(spec)
-    channel.update(writes)
-    return channel.get() if channel.is_available() else ABSENT
+    channel = declared.from_checkpoint(copy.deepcopy(values[key])) if key in values else unwritten(declared)
+    channel.update(copy.deepcopy(writes))
+    return {key: channel.get()} if channel.is_available() else {}
 
 
-def reducer_name(graph: Any, key: str) -> str:
+def reducer_of(graph: Any, key: str) -> str | None:
+    """Its name; None where the last write wins."""
     channel = graph.channels[key]
     function = getattr(channel, "operator", None) or getattr(channel, "reducer", None)
     if function is None:
-        return {"LastValue": "none (the last write wins)"}.get(type(channel).__name__, type(channel).__name__)
+        return None if type(channel).__name__ == "LastValue" else type(channel).__name__
     name = getattr(function, "__name__", type(function).__name__)
     module = getattr(function, "__module__", "") or ""
-    return (
-        "add_messages"
-        if module == "langgraph.graph.message" and "delta" not in name
-        else f"{module.lstrip('_')}.{name}"
-    )
+    if module == "langgraph.graph.message" and "delta" not in name:
+        return "add_messages"
+    return f"{module.lstrip('_')}.{name}"

@@ -23,11 +23,13 @@ def command_of(result: Result, message: Any, graph: Any, is_inside: bool) -> Any
 
     is_for_parent = result.is_from_inside and is_inside
     by_edges = _targets_of_edges(graph, result.path)
-    update, goto = [], []
+    update = []
+    goto = []
     for channel, value in result.rest:
         if is_routing(channel):
             (target,) = route_of([(channel, value)])
-            goto += [] if target in by_edges else [value if channel == SENDS else target]
+            if target not in by_edges:
+                goto.append(value if channel == SENDS else target)
         elif not channel.startswith("__"):
             update.append((channel, value if is_for_parent else _without_other_results(value, message)))
     if not (goto or is_for_parent) and [value for _, value in update if value != []] in ([], [[message]]):
@@ -39,9 +41,14 @@ def _without_other_results(value: Any, message: Any) -> Any:
     """Those come from their own calls."""
     if not isinstance(value, list):
         return value
-    answers = [(read := read_message(inert(item))) and read.answers for item in value]
-    kept = zip(value, answers, strict=True)
-    return [message if ids else item for item, ids in kept if not ids or ids == (message.tool_call_id,)]
+    kept = []
+    for item in value:
+        read = read_message(inert(item))
+        if read is None or not read.answers:
+            kept.append(item)
+        elif read.answers == (message.tool_call_id,):
+            kept.append(message)
+    return kept
 
 
 def _targets_of_edges(graph: Any, path: str) -> set[str]:

@@ -1,8 +1,29 @@
 """Flags of the skills that run the backend's code. Light, since it is imported before the restart."""
 
 import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ..cli import positive
+
+
+@dataclass(frozen=True)
+class ThreadChoice:
+    thread_id: str  # or its start
+    checkpoint_id: str | None
+    subgraph: str | None
+    no_graph: bool
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    """As they were typed. `Replay` reads the JSON and the files."""
+
+    input: str | None
+    config: str | None
+    context: str | None
+    mocks: Sequence[str]
+    max_steps: int
 
 
 def add_thread_flags(parser: argparse.ArgumentParser, *, required: bool) -> None:
@@ -25,3 +46,11 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-steps", type=positive, default=25, metavar="N", help="end the run after N steps (default 25)"
     )
+
+
+def thread_choice(args: argparse.Namespace) -> ThreadChoice:
+    return ThreadChoice(args.thread_id, args.checkpoint_id, args.subgraph, args.no_graph)
+
+
+def run_flags(args: argparse.Namespace) -> RunFlags:
+    return RunFlags(args.input, args.config, args.context, args.mock, args.max_steps)

@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from langgraph.checkpoint.memory import InMemorySaver
@@ -19,7 +19,8 @@ class _Copies:
         self.kept: list[Any] = []
 
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
-        self.kept.append(held := [_copied(obj)])
+        held = [_copied(obj)]
+        self.kept.append(held)  # tasks run on several threads, so it need not be the last
         return "copy", b"%d" % next(index for index in reversed(range(len(self.kept))) if self.kept[index] is held)
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
@@ -45,6 +46,12 @@ class ReplayStore(InMemoryStore):
         self.reads = 0
         self.written: set[tuple[tuple[str, ...], str]] = set()
 
+    def notes(self) -> Iterator[str]:
+        if self.reads and not self.real:
+            yield "the graph has no store of its own, so its store reads found nothing"
+        if self.written:
+            yield f"{len(self.written)} store items were written to memory only"
+
     def batch(self, ops: Iterable[Any]) -> list[Any]:
         return [self._one(op) for op in ops]
 
@@ -65,10 +72,10 @@ class ReplayStore(InMemoryStore):
             return sorted({*own, *self.real.batch([op])[0]})
         if isinstance(op, SearchOp):
             found = self.real.batch([op._replace(refresh_ttl=False)])[0]
-            return [*own, *(it for it in found if (it.namespace, it.key) not in self.written)][: op.limit]
+            return [*own, *(item for item in found if (item.namespace, item.key) not in self.written)][: op.limit]
         # The Postgres store's `get` is an UPDATE.
         found = self.real.search(op.namespace, limit=_NAMESPACE_LIMIT, refresh_ttl=False)
-        return next((it for it in found if (it.namespace, it.key) == (op.namespace, op.key)), None)
+        return next((item for item in found if (item.namespace, item.key) == (op.namespace, op.key)), None)
 
 
 def _copied(value: Any) -> Any:

@@ -1,30 +1,21 @@
-"""Answers for model and tool calls: what the thread recorded, and what the user mocks."""
+"""Answers for model and tool calls: what the thread recorded, beside what the user mocks."""
 
-import dataclasses
-import functools
-import inspect
 import json
 import re
-import sys
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..backend.graphs import node_path
-from ..backend_imports import load
 from ..checkpoints.langgraph.entries import START
 from ..checkpoints.records import Checkpoint, Task
 from ..display.values import fields_of
-from ..errors import WrongCall, did_you_mean
 from ..events.messages import Message
 from ..events.outcomes import replacement
 from ..events.parser import read_message
-from ..files.small import read_json_object
-from ..settings import Backend, Setting
 from .subject import Subject
 
-_SECTIONS = ("model", "tools", "functions")
 # What LangChain and deepagents put around a model's summary.
 _SUMMARY_FRAME = re.compile(r"\A(Here is a summary[^\n]*\n\n|.*?<summary>\n)|\n</summary>\Z", re.DOTALL)
 
@@ -53,7 +44,7 @@ class Recording:
     def add(self, subject: Subject, checkpoints: Iterable[Checkpoint]) -> None:
         """What nodes wrote from these checkpoints, given oldest first, and what their subgraphs wrote."""
         taking = _Taking(self, subject)
-        own = len(node_path(getattr(subject.thread, "namespace", "")))
+        own = len(node_path(subject.graph_thread.namespace))
         for checkpoint in checkpoints:
             taking.note_calls(checkpoint)
             called = subject.called_from(checkpoint.id)
@@ -84,36 +75,41 @@ class _Taking:
         self.taken: set[object] = set()
 
     def note_calls(self, checkpoint: Checkpoint) -> None:
-        for item in (item for it in checkpoint.fields.values() if isinstance(it.value, list) for item in it.value):
+        for item in _listed_items(checkpoint):
             self._note(read_message(item))
 
     def take(self, thread: Any, checkpoint: Checkpoint, graph: Sequence[str], called: Sequence[str]) -> None:
         self.note_calls(checkpoint)
         for task in checkpoint.tasks or ():
-            path = "/".join([*graph, task.node])
-            is_first_result = True
-            is_from_inside = any(namespace.endswith(task.id) for namespace in called)
-            for item in _written(checkpoint, task) if task.node != START else ():
-                self._note(message := read_message(item))
-                mark = message and (message.answers or message.id, self.calls.get(next(iter(message.answers), "")))
-                if message is None or (is_from_inside and mark in self.taken):
-                    continue
-                self.taken.add(mark)
-                if message.summary is not None:
-                    self.recording.summaries[path].append(_SUMMARY_FRAME.sub("", message.summary))
-                elif message.role == "assistant" and not message.is_hand_made:
-                    self.recording.replies[path].append(item)
-                elif message.results and (key := self.calls.get(message.results[0].id)):
-                    rest = self._live_rows(thread, checkpoint.id, task.id) if is_first_result else []
-                    if edit := replacement(message.results[0].content):  # the middleware adds its note again
-                        key = call_key(*edit[:2])
-                        item = {**(fields_of(item) or {}), "content": edit[2]}
-                    self.recording.results[key].append(Result(item, rest, path, is_from_inside))
-                    is_first_result = False
+            if task.node != START:
+                is_from_inside = any(namespace.endswith(task.id) for namespace in called)
+                self._take_task(thread, checkpoint, task, "/".join([*graph, task.node]), is_from_inside)
+
+    def _take_task(self, thread: Any, checkpoint: Checkpoint, task: Task, path: str, is_from_inside: bool) -> None:
+        is_first_result = True
+        for item in _written(checkpoint, task):
+            message = read_message(item)
+            assert message is not None
+            self._note(message)
+            mark = (message.answers or message.id, self.calls.get(next(iter(message.answers), "")))
+            if is_from_inside and mark in self.taken:
+                continue
+            self.taken.add(mark)
+            if message.summary is not None:
+                self.recording.summaries[path].append(_SUMMARY_FRAME.sub("", message.summary))
+            elif message.role == "assistant" and not message.is_hand_made:
+                self.recording.replies[path].append(item)
+            elif message.results and (key := self.calls.get(message.results[0].id)):
+                rest = self._live_rows(thread, checkpoint.id, task.id) if is_first_result else []
+                if edit := replacement(message.results[0].content):  # the middleware adds its note again
+                    key = call_key(*edit[:2])
+                    item = {**(fields_of(item) or {}), "content": edit[2]}
+                self.recording.results[key].append(Result(item, rest, path, is_from_inside))
+                is_first_result = False
 
     def _note(self, message: Message | None) -> None:
-        for call in message.requests if message else ():
-            self.calls[call.id] = call_key(call.name, call.arguments)
+        if message is not None:
+            self.calls |= {call.id: call_key(call.name, call.arguments) for call in message.requests}
 
     def _live_rows(self, thread: Any, checkpoint_id: str, task_id: str) -> list[tuple[str, Any]]:
         writes = self.subject.live(thread, checkpoint_id)[1].writes
@@ -139,70 +135,12 @@ def new_messages(checkpoint: Checkpoint) -> list[tuple[str, Any]]:
 
 def _written(checkpoint: Checkpoint, task: Task) -> list[Any]:
     """A subgraph writes back the old messages too. A summary may stand in a key of its own."""
-    lists = [it.value for it in checkpoint.fields.values() if isinstance(it.value, list)]
-    known = {message.id for items in lists for item in items if (message := read_message(item)) and message.id}
+    known = {message.id for message in map(read_message, _listed_items(checkpoint)) if message and message.id}
     values = [(fields_of(value) or {}).get("summary_message", value) for _, value in task.writes]
     items = (item for value in values for item in (value if isinstance(value, list) else [value]))
     return [item for item in items if (message := read_message(item)) and message.id not in known]
 
 
-def read_mocks(given: Sequence[str]) -> dict[str, Any]:
-    """Before the backend's folder becomes the working directory."""
-    mocks: dict[str, Any] = {"model": [], "tools": {}, "functions": {}}
-    for text in given:
-        name, is_inline, value = text.partition("=")
-        if is_inline and ":" in name:
-            mocks["functions"][name] = json_or_text(value)
-            continue
-        for section, entries in (read_json_object(f"@{text.removeprefix('@')}", f"--mock {text}") or {}).items():
-            if ":" in section:
-                mocks["functions"][section] = entries
-            elif section == "model":
-                mocks["model"] += entries if isinstance(entries, list) else [entries]
-            elif section in _SECTIONS and isinstance(entries, dict):
-                mocks[section] |= entries
-            else:
-                cause = f"--mock {text}: cannot use {section!r}{did_you_mean(section, _SECTIONS)}"
-                raise WrongCall(
-                    cause, 'write {"model": [replies], "tools": {name: result}, "functions": {name: result}}'
-                )
-    return mocks
-
-
-def json_or_text(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError:
-        return text
-
-
-def apply_mocks(backend: Backend, mocks: Mapping[str, Any]) -> Recording:
-    recording = Recording(mock_replies=deque(mocks["model"]), mock_results=mocks["tools"])
-    for name, result in mocks["functions"].items():
-        _replace(backend, Setting(name, "--mock", backend.root), result, recording)
-    return recording
-
-
-def _replace(backend: Backend, setting: Setting, result: Any, recording: Recording) -> None:
-    where, _, attribute = setting.value.rpartition(":")
-    owner, _, name = attribute.rpartition(".")
-    holder = load(backend, dataclasses.replace(setting, value=f"{where}:{owner}")) if owner else None
-    original = getattr(holder, name, None) if owner else load(backend, setting)
-    if not callable(original):
-        raise WrongCall(f"--mock: {setting.value} is not a function", "name one as module:function=VALUE")
-
-    @functools.wraps(original)
-    def mock(*_: Any, **__: Any) -> Any:
-        recording.mocked.append(f"{setting.value} (--mock)")
-        return result
-
-    @functools.wraps(original)
-    async def async_mock(*_: Any, **__: Any) -> Any:
-        return mock()
-
-    stand_in = async_mock if inspect.iscoroutinefunction(original) else mock
-    if owner:
-        setattr(holder, name, stand_in)
-    for module in list(sys.modules.values()):  # `from module import function` made copies of the name
-        if isinstance(names := getattr(module, "__dict__", None), dict):
-            names.update({alias: stand_in for alias, value in list(names.items()) if value is original})
+def _listed_items(checkpoint: Checkpoint) -> list[Any]:
+    lists = [stored.value for stored in checkpoint.fields.values() if isinstance(stored.value, list)]
+    return [item for items in lists for item in items]

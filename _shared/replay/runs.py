@@ -15,9 +15,10 @@ from ..checkpoints.langgraph.entries import ERROR, INTERRUPT, is_routing
 from ..checkpoints.langgraph.steps import route_of
 from ..display.text import listed
 from ..display.values import inert
+from ..display.wording import Line
 from ..errors import Unreadable, describe
 from ..settings import Backend
-from .doors import Caught
+from .external_calls import Caught
 from .recording import as_output
 from .starts import Start, seed
 
@@ -48,7 +49,7 @@ class Settings:
 class Run:
     steps: list[Step]
     ended: str | None  # why it ended early
-    notes: list[str]
+    notes: list[Line]
 
 
 def run_graph(
@@ -65,13 +66,14 @@ def run_graph(
     from langgraph.errors import GraphRecursionError
 
     copy = copy_of(graph, start, settings.thread_id)
-    saver, store, configurable = copy.checkpointer, copy.store, configurable_of(start, settings)
     context, notes = context_of(graph, start, settings)
     options = {"stream_mode": "tasks", "subgraphs": True, "durability": "sync", "interrupt_after": stop_after}
     # LangGraph allows a resumed run two steps beyond its limit.
-    limit = max(1, settings.max_steps - 2 * (given is None or bool(start.exact)))
-    options |= {"config": {"configurable": configurable, "recursion_limit": limit}}
-    options |= {} if context is None else {"context": context}
+    is_resumed = given is None or start.exact
+    limit = max(1, settings.max_steps - 2) if is_resumed else settings.max_steps
+    options |= {"config": {"configurable": configurable_of(start, settings), "recursion_limit": limit}}
+    if context is not None:
+        options["context"] = context
     begun: dict[str, tuple[str, float]] = {}
 
     def note(namespace: Sequence[str], event: Mapping[str, Any]) -> None:
@@ -88,28 +90,22 @@ def run_graph(
 
     is_async = is_async or _has_async_node(graph)
     error = within_timeout(backend, (lambda: wait_for(run_async())) if is_async else run_sync)
-    if (
-        not is_async
-        and settings.may_run_twice
-        and isinstance(error, TypeError | NotImplementedError)
-        and "sync" in str(error).lower()
-    ):
-        return run_graph(
-            backend, graph, start, given, settings, stop_after, is_async=True
-        )  # async-only middleware or tool
+    needs_async = isinstance(error, TypeError | NotImplementedError) and "sync" in str(error).lower()
+    if needs_async and not is_async and settings.may_run_twice:  # an async-only middleware or tool
+        return run_graph(backend, graph, start, given, settings, stop_after, is_async=True)
     ended = None
     if isinstance(error, GraphRecursionError):
         ended = f"the step limit of {settings.max_steps} was reached; see --max-steps"
     elif error is not None and not isinstance(error, Caught):
         ended = describe(error, backend.root)
-    steps = [_step(backend, name, at, saver.outcomes.get(id_), ended) for id_, (name, at) in list(begun.items())]
+    steps = [
+        _step(backend, name, at, copy.checkpointer.outcomes.get(id_), ended) for id_, (name, at) in list(begun.items())
+    ]
     if isinstance(error, GraphRecursionError):
         steps = [step for step in steps if step.output is not None]
-    if store.reads and not store.real:
-        notes.append("the graph has no store of its own, so its store reads found nothing")
-    if store.written:
-        notes.append(f"{len(store.written)} store items were written to memory only")
-    return Run(steps, None if any(step.error == ended for step in steps) else ended, notes)
+    if any(step.error == ended for step in steps):
+        ended = None
+    return Run(steps, ended, [*notes, *copy.store.notes()])
 
 
 def within_timeout(backend: Backend, work: Callable[[], object]) -> BaseException | None:
@@ -152,9 +148,9 @@ def copy_of(graph: Any, start: Start, thread_id: str) -> Any:
 
 def configurable_of(start: Start, settings: Settings) -> dict[str, Any]:
     stored = {
-        key: it
-        for key, it in start.metadata.items()
-        if key not in _NOT_CONFIG and isinstance(it, str | int | float) and it != ""
+        key: value
+        for key, value in start.metadata.items()
+        if key not in _NOT_CONFIG and isinstance(value, str | int | float) and value != ""
     }
     return {**stored, **settings.configurable, "thread_id": settings.thread_id}
 
@@ -190,7 +186,9 @@ def _step(backend: Backend, name: str, begun: float, outcome: Any, ended: str | 
     if outcome is None:
         return Step(name, None, error=ended)
     finished, writes = outcome
-    kept, route, error, interrupt = [], route_of(writes), None, None
+    kept = []
+    error = None
+    interrupt = None
     for channel, value in writes:
         if channel == ERROR:
             error = describe(value, backend.root) if isinstance(value, BaseException) else str(value)
@@ -200,4 +198,5 @@ def _step(backend: Backend, name: str, begun: float, outcome: Any, ended: str | 
             kept.append((channel, inert(value)))
     output = as_output(kept)
     is_done = output or (error is None and interrupt is None)
-    return Step(name, output if is_done else None, route, round(max(0, finished - begun), 4), error, interrupt)
+    seconds = round(max(0, finished - begun), 4)
+    return Step(name, output if is_done else None, route_of(writes), seconds, error, interrupt)

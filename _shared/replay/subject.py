@@ -1,41 +1,45 @@
 """The thread and checkpoint that a skill works on, and their state as the application's own objects."""
 
-import argparse
 import contextlib
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from types import MappingProxyType
 from typing import Any
 
 from ..backend.candidates import how_to_name_a_graph
 from ..backend_imports import running
-from ..checkpoints.custom.runtime import OwnThread
+from ..checkpoints.custom.runtime import OwnRuntime, OwnThread
 from ..checkpoints.langgraph.deltas import replayed
 from ..checkpoints.langgraph.entries import START, Contents, Entry, Key, Store, parents_of
 from ..checkpoints.langgraph.source import LangGraphSource
 from ..checkpoints.langgraph.thread import LangGraphThread
-from ..checkpoints.records import Checkpoint, Source, Storage, ThreadFilter
+from ..checkpoints.records import Checkpoint, Field, Storage, ThreadFilter
 from ..checkpoints.selection import ambiguity, select_checkpoint, select_namespace, select_thread
-from ..checkpoints.sessions import SessionSource
-from ..checkpoints.sources import open_source
+from ..checkpoints.sources import open_states
 from ..display.text import listed
 from ..display.values import Undecodable
 from ..errors import Unreadable, WrongCall
 from ..settings import Backend
+from .flags import ThreadChoice
 
 
 @dataclass(frozen=True)
 class Subject:
     backend: Backend
-    source: Source
+    source: LangGraphSource | OwnRuntime
     thread: LangGraphThread | OwnThread
     chosen_id: str | None  # by --checkpoint-id
 
     @property
     def start_id(self) -> str:
         return self.chosen_id or self.thread.ids[0]
+
+    @property
+    def graph_thread(self) -> LangGraphThread:
+        if not self.thread.has_graph:
+            raise WrongCall("this thread is not LangGraph's", "name your runtime's functions in the settings")
+        return self.thread
 
     def line(self, checkpoint_id: str) -> list[str]:
         """The checkpoint and those that led to it, newest first."""
@@ -46,9 +50,7 @@ class Subject:
 
     def graph(self) -> Any:
         """The graph that wrote this thread."""
-        thread = self.thread
-        if thread.runtime_name != "LangGraph":
-            raise WrongCall("this thread is not LangGraph's", "name your runtime's functions in the settings")
+        thread = self.graph_thread
         if thread.graph is None:
             if thread.lazy_graph.failure:
                 raise thread.lazy_graph.failure
@@ -60,24 +62,23 @@ class Subject:
 
     def called_from(self, checkpoint_id: str) -> list[LangGraphThread]:
         """The subgraph calls that the step from this checkpoint made, at any depth, oldest first."""
-        thread, source = self.thread, self.source
-        assert thread.runtime_name == "LangGraph" and isinstance(source, LangGraphSource)
+        thread = self.graph_thread
+        assert self.source.has_graph
         return [
-            source.thread(thread.thread_id, entry.key.namespace)
+            self.source.thread(thread.thread_id, entry.key.namespace)
             for entry in reversed(self._subgraph_heads)
             if parents_of(entry).get(thread.namespace) == checkpoint_id
         ]
 
     @cached_property
     def _subgraph_heads(self) -> list[Entry]:
-        assert self.thread.runtime_name == "LangGraph"
-        keys = [key for key, _ in self.thread.store.namespaces(self.thread.thread_id)]
-        entries = self.thread.store.entries(keys, details=False)
+        thread = self.graph_thread
+        keys = [key for key, _ in thread.store.namespaces(thread.thread_id)]
+        entries = thread.store.entries(keys, details=False)
         return [entries[key] for key in keys if key in entries]
 
-    def live(self, thread: LangGraphThread | OwnThread, checkpoint_id: str) -> tuple[Entry, Contents]:
+    def live(self, thread: LangGraphThread, checkpoint_id: str) -> tuple[Entry, Contents]:
         """A checkpoint and its write rows as they are stored, as the application's own objects."""
-        assert thread.runtime_name == "LangGraph"
         key = Key(thread.thread_id, thread.namespace, checkpoint_id)
         entry = thread.store.entries([key], details=True)[key]
         with decoding_live(self.backend, thread.store):
@@ -85,13 +86,15 @@ class Subject:
 
     def live_values(self, checkpoint: Checkpoint) -> dict[str, Any]:
         """Every channel's value, routing included. A damaged state is refused: code run on it would mislead."""
-        thread, graph = self.thread, self.graph()
-        assert thread.runtime_name == "LangGraph"
+        thread = self.graph_thread
+        graph = self.graph()
         if thread.store.lacks:
             raise WrongCall(
                 f"code cannot be run on this thread: {thread.store.lacks}", "give --db the server's own store"
             )
-        damage = [f"{key}: {it.storage} ({it.note})" for key, it in checkpoint.fields.items() if _is_damaged(it)]
+        damage = [
+            f"{key}: {field.storage} ({field.note})" for key, field in checkpoint.fields.items() if _is_damaged(field)
+        ]
         entry = thread.entry(checkpoint.id)
         if damage or entry is None or entry.problem:
             cause = listed(damage) if damage else checkpoint.problem
@@ -109,36 +112,41 @@ class Subject:
         return {key: value for key, value in values.items() if key in graph.channels or key == START}
 
 
+@dataclass(frozen=True)
+class Absence:
+    thread_id: str
+    origin: Mapping[str, str]
+    ambiguity: Sequence[str]
+    newest: Sequence[str] | None  # ids of the threads that are there; None if they cannot be listed
+
+
 class NoSuchThread(WrongCall):
     """Where a report is printed, it stands for one."""
 
-    lines: Sequence[str] = ()
-    data: Mapping[str, Any] = MappingProxyType({})
+    absence: Absence | None = None
 
 
 @contextlib.contextmanager
-def open_subject(backend: Backend, args: argparse.Namespace) -> Iterator[Subject]:
-    with open_source(backend, no_graph=args.no_graph) as source:
-        if isinstance(source, SessionSource):
-            raise WrongCall(
-                f"this needs a graph, and these are sessions of {source.store.runtime}",
-                "agent-debug-transcript shows one",
-            )
-        args.thread_id = select_thread(source, args.thread_id)
-        thread = source.thread(args.thread_id, select_namespace(source, args.thread_id, args.subgraph))
+def open_subject(backend: Backend, choice: ThreadChoice) -> Iterator[Subject]:
+    with open_states(backend, no_graph=choice.no_graph) as source:
+        thread_id = select_thread(source, choice.thread_id)
+        thread = source.thread(thread_id, select_namespace(source, thread_id, choice.subgraph))
         if not thread.ids:
-            found = source.threads(ThreadFilter(5))
-            newest = listed([repr(it.thread_id) for it in found.threads]) if found else "unknown"
-            lines = [f"No checkpoint rows for thread_id={args.thread_id!r}", f"source: {source.origin()['source']}"]
-            absent = NoSuchThread(
-                f"{source.origin()['source']} has no thread {args.thread_id!r}", f"the newest: {newest}"
-            )
-            absent.lines = [*lines, *ambiguity(source, args.thread_id), f"newest threads: {newest}"]
-            absent.data = {**source.origin(), "found": False}
-            raise absent
-        yield Subject(
-            backend, source, thread, select_checkpoint(thread, args.checkpoint_id) if args.checkpoint_id else None
-        )
+            raise _no_such_thread(source, thread_id)
+        chosen_id = select_checkpoint(thread, choice.checkpoint_id) if choice.checkpoint_id else None
+        yield Subject(backend, source, thread, chosen_id)
+
+
+def _no_such_thread(source: LangGraphSource | OwnRuntime, thread_id: str) -> NoSuchThread:
+    found = source.threads(ThreadFilter(5))
+    newest = [thread.thread_id for thread in found.threads] if found else None
+    origin = source.origin()
+    error = NoSuchThread(
+        f"{origin['source']} has no thread {thread_id!r}",
+        f"the newest: {'unknown' if newest is None else listed([*map(repr, newest)])}",
+    )
+    error.absence = Absence(thread_id, origin, ambiguity(source, thread_id), newest)
+    return error
 
 
 @contextlib.contextmanager
@@ -148,7 +156,7 @@ def decoding_live(backend: Backend, store: Store) -> Iterator[None]:
         yield
 
 
-def _is_damaged(field: Any) -> bool:
+def _is_damaged(field: Field) -> bool:
     return field.is_lost or field.storage in (Storage.MISSING, Storage.UNDECODABLE)
 
 

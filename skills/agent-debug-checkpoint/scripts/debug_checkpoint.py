@@ -28,6 +28,7 @@ EXAMPLES = """examples:
 
 A CHECKPOINT is an id, the start or end of one, a step number, or `latest`.
 exit codes: 0 a report; 1 --check failed; 2 wrong call; 3 the source could not be read"""
+DEFAULT_THREADS = 20
 TABLE_FLAGS = ("table", "thread_column", "blob_column", "time_column")
 CODE_FLAGS = ("reader", "decoder", "saver", "serializer")
 
@@ -48,7 +49,7 @@ def make_parser() -> cli.Parser:
     subject.add_argument("--threads", action="store_true", help="list recent threads with their status")
     parser.add_argument("--sizes", action="store_true", help="bytes by table, thread and key; of all, or --thread-id")
     parser.add_argument(
-        "--limit", type=cli.positive, metavar="N", help="default: 3 checkpoints, 20 threads, all history"
+        "--limit", type=cli.positive, metavar="N", help="default: 3 checkpoints, 20 threads, the history that fits"
     )
 
     one = parser.add_argument_group("with --thread-id")
@@ -113,9 +114,10 @@ def refuse_idle_flags(args: argparse.Namespace) -> None:
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
     # Only now, so that a restart under the backend's Python does not pay for these twice.
+    from _shared.checkpoints.records import ThreadFilter
     from _shared.checkpoints.sources import open_source
-    from _shared.display.old_report import Report
-    from checkpoint_report import collect, render
+    from _shared.events.records import Status
+    from checkpoint_report import collect
 
     refuse_idle_flags(args)
     display = Display(args.show_secrets)
@@ -128,15 +130,24 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
 
         with output.progress("adding up"), open_source(backend, no_graph=True) as source:
             return cli.show(args, sizes(source, args, backend.warnings, display))
+    form = cli.form_of(args)
     command = cli.command_line(__file__, args, (*cli.BACKEND_FLAGS, *CODE_FLAGS, *TABLE_FLAGS, "import_classes"))
     with (
         output.progress("reading checkpoints"),
         open_source(backend, no_graph=args.no_graph, import_classes=args.import_classes) as source,
     ):
-        found = collect.report(source, backend, args, display, command)
-    origin = {**found.origin, "warnings": found.warnings}
-    lines = [] if args.json or args.raw_json else render.lines(found, cli.head_of(origin, display), display)
-    return cli.show(args, Report(vars(found.body), lines, origin, check_code=found.check_code, has_head=False))
+        if args.threads:
+            statuses = frozenset(map(Status, args.status or ()))
+            wanted = ThreadFilter(
+                args.limit or DEFAULT_THREADS, statuses, args.since, args.older_than, args.with_errors
+            )
+            found = collect.list_threads(source, backend, wanted, args.key, form, command)
+        else:
+            question = collect.Question(
+                args.thread_id, args.subgraph, args.checkpoint_id, args.history, args.diff, args.key, args.expect or ()
+            )
+            found = collect.show_thread(source, backend, question, form, command)
+    return cli.show(args, found)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

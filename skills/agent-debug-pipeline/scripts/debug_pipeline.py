@@ -11,8 +11,10 @@ SKILLS = SCRIPTS.parent.parent
 sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to install puts _shared in one of these
 
 from _shared import cli
+from _shared.errors import WrongCall
 from _shared.replay import flags
 from _shared.settings import Backend
+from pipeline_run.plan import Mode, Plan
 
 EXAMPLES = """examples:
   %(prog)s --list
@@ -29,7 +31,7 @@ def make_parser() -> cli.Parser:
     what.add_argument("--list", action="store_true", help="show the nodes and edges")
     what.add_argument("--node", metavar="N", help="run this node alone; outer/inner for one in a subgraph")
     what.add_argument("--from", dest="first", metavar="A", help="start at this node")
-    what.add_argument("--route", "--route-after", metavar="N", help="run only the routing after this node")
+    what.add_argument("--route", metavar="N", help="run only the routing after this node")
     what.add_argument("--resume", metavar="VALUE", help="answer the question that the thread waits on; JSON or text")
     parser.add_argument("--write-test", metavar="FILE", help="with --node: write a pytest file that replays this step")
     parser.add_argument("--to", dest="last", metavar="B", help="stop after this node")
@@ -48,17 +50,59 @@ def make_parser() -> cli.Parser:
     return parser
 
 
-def report(args: argparse.Namespace, backend: Backend) -> int:
-    from _shared.replay.printing import replayed
-    from pipeline_run import regression
-    from pipeline_run.collect import collect
-
-    display = cli.display_for(args)
-    if args.write_test:
-        return cli.show(
-            args, replayed(lambda: regression.write(args, lambda: collect(backend, args, display)), {"steps": []})
+def refuse_misfits(args: argparse.Namespace) -> None:
+    if (args.checkpoint_id or args.subgraph) and not args.thread_id:
+        raise WrongCall("--checkpoint-id and --subgraph are of a thread", "add --thread-id")
+    if args.resume is not None and (not args.thread_id or args.subgraph or args.input or args.set):
+        raise WrongCall(
+            "--resume answers a whole thread as it is", "give --thread-id, and no --subgraph, --input or --set"
         )
-    return cli.show(args, replayed(lambda: collect(backend, args, display)[0], {"steps": []}))
+    if args.write_test and not (args.thread_id and args.node and not args.live):
+        raise WrongCall("--write-test is for one step of a thread", "give --thread-id and --node, and no --live")
+    if args.last and (args.node or args.route):
+        raise WrongCall("--to goes with --from", "use --from A --to B")
+    if not (args.list or args.thread_id or args.input or (args.set and (args.node or args.first or args.route))):
+        raise WrongCall("there is no state to run on", "give --input or --thread-id; --list shows the nodes")
+    if malformed := [text for text in args.set if "=" not in text]:
+        raise WrongCall(f"--set {malformed[0]!r} is not KEY=VALUE", "write it like --set retries=0")
+
+
+def plan_of(args: argparse.Namespace) -> Plan:
+    from _shared.replay.mocks import json_or_text
+
+    asked = {
+        Mode.LIST: args.list,
+        Mode.NODE: args.node,
+        Mode.RANGE: args.first,
+        Mode.ROUTE: args.route,
+        Mode.RESUME: args.resume is not None,
+        Mode.NEW_TURN: args.input is not None,
+    }
+    return Plan(
+        mode=next((mode for mode, is_asked in asked.items() if is_asked), Mode.LAST_TURN),
+        first=args.node or args.first or args.route,
+        last=args.last,
+        answer=None if args.resume is None else json_or_text(args.resume),
+        sets={key: json_or_text(value) for key, value in cli.pairs(args.set, "--set").items()},
+        thread=flags.thread_choice(args) if args.thread_id else None,
+        flags=flags.run_flags(args),
+        real_tools=frozenset(args.run_tool),
+        live=args.live,
+        names_graph=bool(args.graph),
+        no_graph=args.no_graph,
+        show_secrets=args.show_secrets,
+    )
+
+
+def report(args: argparse.Namespace, backend: Backend) -> int:
+    from _shared.replay.reports import replayed
+    from pipeline_run import collect
+
+    refuse_misfits(args)
+    plan = plan_of(args)
+    if args.write_test:
+        return cli.show(args, replayed(lambda: collect.write_test(backend, plan, args.write_test), {"steps": []}))
+    return cli.show(args, replayed(lambda: collect.report(backend, plan), {"steps": []}))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -11,6 +11,7 @@ SKILLS = SCRIPTS.parent.parent
 sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to install puts _shared in one of these
 
 from _shared import cli
+from _shared.errors import WrongCall
 from _shared.replay import flags
 from _shared.settings import Backend
 
@@ -32,13 +33,23 @@ def make_parser() -> cli.Parser:
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
-    from _shared.display import Display
-    from _shared.replay.printing import replayed
+    from _shared.display.report import Report
+    from _shared.files.small import read_json_object
+    from _shared.replay.reports import replayed
+    from _shared.replay.subject import open_subject
     from state_merge import key_writes, merges
 
-    collect = key_writes.collect if args.key else merges.collect
-    display = Display(args.show_secrets)
-    return cli.show(args, replayed(lambda: collect(backend, args, display), {"keys": {}, "writes": []}))
+    if args.key and args.input:
+        raise WrongCall("--key lists recorded writes, and does not go with --input", "leave one of them out")
+    incoming = read_json_object(args.input, "--input")
+
+    def collect() -> Report:
+        with open_subject(backend, flags.thread_choice(args)) as subject:
+            if args.key:
+                return key_writes.report(subject, args.key, args.limit)
+            return merges.report(subject, incoming)
+
+    return cli.show(args, replayed(collect, {"keys": {}, "writes": []}))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

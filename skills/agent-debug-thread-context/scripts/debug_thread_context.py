@@ -26,7 +26,7 @@ def make_parser() -> cli.Parser:
     parser.add_argument("--call", type=cli.positive, default=1, metavar="N", help="the Nth model call from the end")
     parser.add_argument("--node", metavar="N", help="a model call of this node")
     parser.add_argument("--find", metavar="TEXT", help="is this text stored, and is it sent?")
-    parser.add_argument("--limit", type=cli.positive, default=30, metavar="N", help="messages to list (default 30)")
+    parser.add_argument("--limit", type=cli.positive, metavar="N", help="messages to list (default 30)")
     flags.add_run_flags(parser)
     parser.add_argument("--thread-fetcher", metavar="MODULE:FUNCTION", help="your own fetch(thread_id) -> messages")
     parser.add_argument("--context-builder", metavar="MODULE:FUNCTION", help="your own build(messages) -> request")
@@ -36,15 +36,18 @@ def make_parser() -> cli.Parser:
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
-    from _shared.display import Display
-    from _shared.replay.printing import replayed
-    from model_context.comparison import compare
-    from model_context.reconstruction import reconstruct
+    from _shared.display.report import Report
+    from _shared.replay.reports import replayed
+    from _shared.replay.setting_up import Replay
+    from model_context import comparison
+    from model_context.reconstruction import WantedCall, reconstruct
 
-    display = Display(args.show_secrets)
-    return cli.show(
-        args, replayed(lambda: compare(reconstruct(backend, args), args, display), {"stored": 0, "sent": []})
-    )
+    def collect() -> Report:
+        wanted = WantedCall(flags.thread_choice(args), args.call, args.node, needs_graph=bool(args.graph))
+        found = reconstruct(Replay(backend, flags.run_flags(args)), wanted)
+        return comparison.report(found, args.find, cli.form_of(args))
+
+    return cli.show(args, replayed(collect, {"stored": 0, "sent": []}))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

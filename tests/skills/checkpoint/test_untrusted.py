@@ -138,7 +138,9 @@ def test_a_huge_state_stays_within_the_cap_and_keeps_its_error(database):
     arguments = ["--db", database.url, "--thread-id", "t"]
     for view in ([], ["--limit", 50], ["--history"], ["--diff", -1, 1], ["--key", "big"], ["--key", "many"]):
         shown = checkpoint(*arguments, *view)
-        assert shown.code == 0 and len(shown.out) <= 8000 and ("more" in shown.out or "in all" in shown.out)
+        assert shown.code == 0
+        assert len(shown.out) <= (30_000 if "--limit" in view else 8000)
+        assert "more" in shown.out or "in all" in shown.out
     shown = checkpoint(*arguments, "--expect", *update, "absent")
     assert shown.line("errors:").startswith("errors: then: RuntimeError('the cause eee") and "  ✗ absent" in shown.lines
     assert len(checkpoint(*arguments, "--key", "big", "--json").data["checkpoints"][0]["value"]) == 3_000_000

@@ -11,7 +11,6 @@ from langgraph.graph import START, StateGraph
 from langgraph.graph.message import add_messages
 
 from _shared.display.values import inert
-from _shared.replay.channels import ABSENT
 from _shared.settings import find_backend
 from backends import OWN_RUNTIME, skill
 from support import make_environment, script_of, thread, write_files
@@ -58,7 +57,7 @@ def test_the_prediction_is_what_the_runtime_then_does(earlier, incoming):
     predicted = predict(find_backend(), graph, graph.get_state(thread()).values, incoming)
     graph.invoke(incoming, thread(), interrupt_before="*")
     real = inert(graph.get_state(thread()).values)
-    after = {key: it.after for key, it in predicted.items() if it.after is not ABSENT}
+    after = {key: it.after for key, it in predicted.items() if it.has_after}
     assert after == {key: value for key, value in real.items() if key in after or value != []}
     assert {key for key, it in predicted.items() if it.effect == "ignored"} == incoming.keys() & {"private", "misspelt"}
 

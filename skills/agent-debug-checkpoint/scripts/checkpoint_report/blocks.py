@@ -4,32 +4,32 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from _shared.checkpoints.records import Checkpoint, Field, Storage, errors_of
-from _shared.display import Display
+from _shared.checkpoints.records import Checkpoint, Field, NodeError, Storage, Task, errors_of
 from _shared.display.notes import NOTE_WORDS
 from _shared.display.showing import json_size
 from _shared.events.histories import breaches, is_conversation, messages_keys, unanswered_calls, value_at
 from _shared.events.parser import read_message
-from _shared.events.previews import brief
+from _shared.events.previews import Brief, Preview
 from _shared.events.stops import bad_stop_of
 
 from . import key_paths
-from .reports import BadStop, Block, ExpectedKey, KeySummary, NodeInterrupt, PendingWrite, RawBlock
+from .results import BadStop, Block, ExpectedKey, KeySummary, NodeInterrupt, PendingWrite, RawBlock
 
 PREVIEW_WIDTH = 160
 
 
 @dataclass(frozen=True)
 class Summariser:
-    display: Display
     expected: Sequence[str]
     step_key: str | None
     messages_key: str | None
+    show_secrets: bool
 
     def block(self, checkpoint: Checkpoint, *, raw: bool) -> Block:
         tasks = checkpoint.tasks or ()
         asked = [(task, NodeInterrupt(task.node, value, task.answers)) for task in tasks for value in task.interrupts]
         went_through = checkpoint.superseded and sum(task.finished for task in tasks) >= len(checkpoint.next or ())
+        failed = [*tasks, checkpoint.conflict] if checkpoint.conflict else tasks
         messages_key = self._messages_key(checkpoint)
         messages = _messages(checkpoint, messages_key)
         block = Block(
@@ -47,10 +47,7 @@ class Summariser:
             next=checkpoint.next or (),
             next_is_recorded=checkpoint.next is not None,
             records_outcomes=checkpoint.tasks is not None,
-            errors=[
-                replace(it, sent=self._sent(it.sent))
-                for it in errors_of([*tasks, *filter(None, [checkpoint.conflict])])
-            ],
+            errors=[_with_brief_send(error) for error in errors_of(failed)],
             interrupts=[interrupt for task, interrupt in asked if not task.finished],
             answered_interrupts=[interrupt for task, interrupt in asked if task.finished],
             messages_key=messages_key,
@@ -58,15 +55,10 @@ class Summariser:
             unanswered_tool_calls=None if messages is None else unanswered_calls(messages),
             misplaced_results=[str(breach) for breach in breaches(messages or ()) if breach.result_at is not None],
             bad_stops=list(_bad_stops(messages or ())),
-            pending_writes=[
-                PendingWrite(task.node, task.id, key, None if key is None else self.preview(value, key))
-                for task in tasks
-                if task.finished and not went_through
-                for key, value in task.writes or [(None, None)]
-            ],
+            pending_writes=[] if went_through else list(_pending_writes(tasks)),
             pending_writes_applied=False,
-            input=None if checkpoint.input is None else self.display.preview(checkpoint.input),
-            fields=[self._summary(key, field) for key, field in checkpoint.fields.items()],
+            input=None if checkpoint.input is None else Preview(checkpoint.input),
+            fields=[_summary(key, field) for key, field in checkpoint.fields.items()],
             problem=checkpoint.problem,
         )
         if not raw:
@@ -79,34 +71,43 @@ class Summariser:
             writes=[{"node": task.node, "values": {key: value}} for task in tasks for key, value in task.writes],
         )
 
-    def preview(self, value: Any, key: str) -> str:
-        return brief(value, self.display, PREVIEW_WIDTH, key)
-
-    def _sent(self, value: Any) -> str | None:
-        return None if value is None else self.display.preview(value, PREVIEW_WIDTH)
-
-    def _summary(self, key: str, field: Field) -> KeySummary:
-        return KeySummary(
-            key,
-            field.storage,
-            self.preview(field.value, key) if field.known else None,
-            json_size(field.value) if field.size is None and field.known else field.size,
-            field.size is not None,
-            field.written_by,
-            field.written_at,
-            field.note,
-        )
-
     def _expected(self, checkpoint: Checkpoint, key: str) -> ExpectedKey:
         storage = self._look_up(checkpoint, key).storage
         return ExpectedKey(key, storage in (Storage.VALUE, Storage.DELTA), storage)
 
     def _look_up(self, checkpoint: Checkpoint, path: str) -> key_paths.Lookup:
-        return key_paths.look_up(checkpoint, path, show_secrets=self.display.show_secrets)
+        return key_paths.look_up(checkpoint, path, show_secrets=self.show_secrets)
 
     def _messages_key(self, checkpoint: Checkpoint) -> str | None:
         found = messages_keys({key: field.value for key, field in checkpoint.fields.items()}, self.messages_key)
         return found[0] if len(found) == 1 else None
+
+
+def _with_brief_send(error: NodeError) -> NodeError:
+    return error if error.sent is None else replace(error, sent=Preview(error.sent, PREVIEW_WIDTH))
+
+
+def _pending_writes(tasks: Sequence[Task]) -> Iterator[PendingWrite]:
+    for task in tasks:
+        if not task.finished:
+            continue
+        if not task.writes:
+            yield PendingWrite(task.node, task.id, None, None)
+        for key, value in task.writes:
+            yield PendingWrite(task.node, task.id, key, Brief(value, PREVIEW_WIDTH, key))
+
+
+def _summary(key: str, field: Field) -> KeySummary:
+    return KeySummary(
+        key=key,
+        storage=field.storage,
+        preview=Brief(field.value, PREVIEW_WIDTH, key) if field.known else None,
+        size=json_size(field.value) if field.size is None and field.known else field.size,
+        size_is_stored=field.size is not None,
+        written_by=field.written_by,
+        written_at_step=field.written_at,
+        note=field.note,
+    )
 
 
 def _messages(checkpoint: Checkpoint, key: str | None) -> list[Any] | None:

@@ -40,8 +40,10 @@ def parse(path: str) -> list[Step]:
             name, index, start, colon, stop, quoted, single_quoted = found.groups()
             if colon:
                 steps.append(slice(int(start) if start else None, int(stop) if stop else None))
+            elif index:
+                steps.append(int(index))
             else:
-                steps.append(int(index) if index else json.loads(quoted) if quoted else name or single_quoted)
+                steps.append(json.loads(quoted) if quoted else name or single_quoted)
         except ValueError:
             raise WrongCall(
                 f"{path!r} is not a key path (at character {position + 1})",
@@ -74,7 +76,8 @@ def look_up(checkpoint: Checkpoint, path: str, *, show_secrets: bool) -> Lookup:
         return Lookup(Storage.NEVER_WRITTEN, note=_keys_note("the state", str(steps[0]), list(checkpoint.fields)))
     if not field.known:
         return Lookup(field.storage, note=field.note)
-    value, is_in_secret = field.value, False
+    value = field.value
+    is_in_secret = False
     for depth, step in enumerate(steps[1:], 1):
         while isinstance(value, Stored | Secret):
             is_in_secret |= isinstance(value, Secret)

@@ -1,175 +1,200 @@
-"""A report as lines of text. What does not fit loses detail first, and lines last."""
+"""Each result as the parts of a report."""
 
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from _shared.checkpoints.records import HistoryLine, ThreadSummary
-from _shared.display import Display, output
-from _shared.display.text import VALUE_WIDTH, byte_size, counted, cut, listed, shell_word
-from _shared.display.values import Secret
+from _shared.display.report import Field, Part, Rows, Section
+from _shared.display.text import VALUE_WIDTH, byte_size, counted, shell_word
+from _shared.display.values import Stored, fields_of
+from _shared.display.wording import Id, Joined, Line, Listed, Text, Verbatim
 from _shared.events.histories import is_conversation
-from _shared.events.previews import brief, message_line
+from _shared.events.previews import Brief, MessageLine, Preview
+from _shared.events.records import Status
 from _shared.times import age, timestamp
 
 from . import render_blocks
-from .reports import AboutThread, Change, Checkpoints, Diff, History, KeyValue, KeyValues, NotFound, Report, Threads
+from .results import AboutThread, Change, Checkpoints, Diff, History, KeyValue, KeyValues, NotFound, Result, Threads
 
-_TEXT_WIDTH = 4000
+_FULL_WIDTH = 4000
+_CHANGE_WIDTH = 200
+_LONGEST_COMMAND = 1000
+_MOST_ROWS = 3000  # more than the longest report has room for
 
 
-def lines(report: Report, head: list[str], display: Display) -> list[str]:
-    match body := report.body:
+def parts(result: Result) -> Iterator[Part]:
+    if isinstance(result, AboutThread):
+        yield _thread_line(result)
+    match result:
         case Checkpoints():
-            return render_blocks.fitted([*head, _thread_line(body)], body, display)
+            yield from render_blocks.parts(result)
         case History():
-            return _history([*head, _thread_line(body)], body, display)
+            yield from _history(result)
         case KeyValues():
-            return _key_values([*head, _thread_line(body)], body, display)
+            yield from _key_values(result)
         case Diff():
-            return _diff([*head, _thread_line(body)], body, display)
+            yield from _diff(result)
         case Threads():
-            return _threads(head, body, display)
+            yield from _threads(result)
         case NotFound():
-            return [f"No checkpoint rows for thread_id={cut(repr(body.thread_id))}", *head, *_not_found(body, display)]
+            yield from _not_found(result)
 
 
-def _as_many_as_fit(head: list[str], rows: Sequence[str], tail: Callable[[int], list[str]]) -> list[str]:
-    """`tail` is told how many rows were kept."""
-    kept = min(len(rows), 1000)
-    while kept > 1 and not output.fits([*head, *rows[:kept], *tail(kept)]):
-        kept -= 1 + kept // 50
-    return [*head, *rows[:kept], *tail(kept)]
+def _thread_line(about: AboutThread) -> Line:
+    where = Verbatim(f", subgraph {about.namespace}" if about.namespace else "")
+    return Text("thread: {}{} ({}{})", Id(about.thread_id), where, _at_least(about), counted(about.total, "checkpoint"))
 
 
-def _thread_line(about: AboutThread) -> str:
-    where = f", subgraph {cut(about.namespace)}" if about.namespace else ""
-    total = f"{'' if about.total_is_exact else 'at least '}{counted(about.total, 'checkpoint')}"
-    return f"thread: {cut(repr(about.thread_id))}{where} ({total})"
+def _at_least(about: AboutThread) -> str:
+    return "" if about.total_is_exact else "at least "
 
 
-def _history(head: list[str], body: History, display: Display) -> list[str]:
-    def tail(kept: int) -> list[str]:
-        older = body.older + len(body.history) - kept
-        if not older:
-            return []
-        more = f"{body.command} --history --checkpoint-id {shell_word(body.history[kept - 1].id)}"
-        return [f"older: {'' if body.total_is_exact else 'at least '}{older:,} more; --json has all, or go on: {more}"]
-
-    head.append("history, newest first (id, time, step, nodes that ran, keys changed, stored size):")
-    return _as_many_as_fit(head, [_history_row(line, display) for line in body.history[:200]], tail)
+def _id_and_step(checkpoint_id: str, step: int | None) -> Line:
+    return Verbatim(checkpoint_id if step is None else f"{checkpoint_id} (step {step})")
 
 
-def _history_row(line: HistoryLine, display: Display) -> str:
-    ran = (
-        render_blocks.nodes(line.nodes)
-        if line.nodes
-        else f"({line.source.replace('input', 'new input')})"
-        if line.source and line.source != "loop"
-        else "?"
-    )
-    changed = "unknown" if line.changed is None else listed(line.changed, 120)
-    step = "" if line.step is None else f"  step {line.step}"
-    marks = [*line.marks, *(f"then {it.node} raised {it.error}" for it in line.errors)]
-    noted = f"  [{listed([display.text(mark, 120) for mark in marks], 300, '; ')}]" if marks else ""
-    return (
-        f"  {cut(line.id)}  {timestamp(line.time)}{step}  {cut(ran)}  changed: {changed}  {byte_size(line.size)}{noted}"
+def _history(result: History) -> Iterator[Part]:
+    def older(places: range, way: str) -> Line:
+        go_on = f"{result.command} --history --checkpoint-id {shell_word(result.history[places.start - 1].id)}"
+        return Text("older: {}{:,} more; {}, or go on: {}", _at_least(result), len(places), way, Verbatim(go_on))
+
+    yield Text("history, newest first (id, time, step, nodes that ran, keys changed, stored size):")
+    rows = [_history_row(line) for line in result.history[:_MOST_ROWS]]
+    yield Rows(rows, len(result.history) + result.older, gap=older)
+
+
+def _history_row(line: HistoryLine) -> Line:
+    marks = [Text("{:.120}", mark) for mark in line.marks]
+    marks += [Text("{:.120}", f"then {error.node} raised {error.error}") for error in line.errors]
+    return Joined(
+        Verbatim(f"  {line.id}  {timestamp(line.time)}"),
+        None if line.step is None else Text("step {}", line.step),
+        _what_ran(line),
+        Text("changed: {}", "unknown" if line.changed is None else Listed(line.changed, 120)),
+        byte_size(line.size),
+        Text("[{}]", Listed(marks, 300, "; ")) if marks else None,
+        separator="  ",
     )
 
 
-def _key_values(head: list[str], body: KeyValues, display: Display) -> list[str]:
-    is_alone = len(body.checkpoints) == 1
-    rows = [row for found in body.checkpoints for row in _key_rows(body.key, found, display, in_full=is_alone)]
-
-    def tail(kept: int) -> list[str]:
-        narrower = f"--key {shell_word(body.key + '[-20:]')}" if is_alone else "--checkpoint-id"
-        return [f"… {len(rows) - kept:,} more lines; narrow it, as with {narrower}, or use --json"] * (kept < len(rows))
-
-    return _as_many_as_fit(head, rows, tail)
+def _what_ran(line: HistoryLine) -> Line:
+    if line.nodes:
+        return render_blocks.nodes(line.nodes)
+    if not line.source or line.source == "loop":
+        return "?"
+    return "(new input)" if line.source == "input" else f"({line.source})"
 
 
-def _key_rows(path: str, found: KeyValue, display: Display, *, in_full: bool) -> Iterator[str]:
-    yield f"--- checkpoint @ {timestamp(found.created_at)} ---"
-    yield f"id: {cut(found.id)}{'' if found.step is None else f' (step {found.step})'}"
-    value = found.value.value if isinstance(found.value, Secret) and display.show_secrets else found.value
-    fields = getattr(value, "payload", value)
+def _key_values(result: KeyValues) -> Iterator[Part]:
+    in_full = len(result.checkpoints) == 1
+    sections = [
+        Section(render_blocks.title(found.created_at), list(_key_parts(result.key, found, in_full=in_full)))
+        for found in result.checkpoints
+    ]
+    yield Rows(sections, noun="more checkpoints")
+
+
+def _key_parts(path: str, found: KeyValue, *, in_full: bool) -> Iterator[Part]:
+    yield Field("id", _id_and_step(found.id, found.step))
+    label = Verbatim(path)
+    value = found.value
     if not found.found:
-        yield f"{path}: {found.storage}"
+        yield Field(label, found.storage)
     elif in_full and isinstance(value, list) and value:
-        yield f"{path}: {counted(len(value), 'item')}"
-        show = message_line if is_conversation(value) else lambda item, _, width: display.preview(item, width)
-        yield from (f"  [{index}] {show(item, display, VALUE_WIDTH)}" for index, item in enumerate(value))
-    elif in_full and isinstance(fields, dict) and fields:
-        yield f"{path}: {cut(getattr(value, 'class_name', 'dict'))}, {counted(len(fields), 'key')}"
-        yield from (f"  {display.preview(key, 80)}: {display.preview(it, name=key)}" for key, it in fields.items())
-    elif is_conversation(value):
-        yield f"{path}: {brief(value, display, VALUE_WIDTH)}"
+        yield Field(label, counted(len(value), "item"))
+        shown = MessageLine if is_conversation(value) else Preview
+        rows = [Text("  [{}] {}", index, shown(item, VALUE_WIDTH)) for index, item in enumerate(value[:_MOST_ROWS])]
+        yield _inside(rows, len(value), f"{path}[-20:]")
+    elif in_full and (fields := fields_of(value)):
+        kind = value.class_name if isinstance(value, Stored) else "dict"
+        yield Field(label, Text("{}, {}", kind, counted(len(fields), "key")))
+        rows = [Text("  {!r:.80}: {}", key, Preview(item, VALUE_WIDTH, key)) for key, item in fields.items()]
+        yield _inside(rows, len(rows), f"{path}.NAME")
     else:
-        text = display.preview(value, _TEXT_WIDTH if in_full else VALUE_WIDTH)
-        yield f"{path}: {text}"
-        if text.endswith(" in all)"):
-            yield f"more: --json has all of it, and --key {shell_word(path + '[3000:6000]')} a part"
+        width = _FULL_WIDTH if in_full else VALUE_WIDTH
+        yield Field(label, Brief(value, width))
+        if _is_longer(value, width):
+            yield Text("more: --json has all of it, and --key {} a part", Verbatim(shell_word(f"{path}[3000:6000]")))
     if found.note:
-        yield f"note: {display.text(found.note)}"
+        yield Field("note", found.note)
 
 
-def _diff(head: list[str], body: Diff, display: Display) -> list[str]:
-    def tail(kept: int) -> list[str]:
-        more = [f"… {body.change_count - kept:,} more changes; narrow it with --key, or use --json"]
-        return [*more * (kept < body.change_count), f"unchanged: {listed(body.unchanged)}"]
-
-    for label, id_, step in (("from", body.before_id, body.before_step), ("to", body.after_id, body.after_step)):
-        head.append(f"{label}: {cut(id_)}{'' if step is None else f' (step {step})'}")
-    head.append(f"changes: {body.change_count or 'none'}")
-    return _as_many_as_fit(head, [_change_row(change, display) for change in body.changes[:1000]], tail)
+def _is_longer(value: Any, width: int) -> bool:
+    return not is_conversation(value) and len(repr(value)) > width
 
 
-def _change_row(change: Change, display: Display) -> str:
-    def show(value: Any) -> str:
-        return message_line(value, display, 200)
+def _inside(rows: Sequence[Part], total: int, narrower: str) -> Rows:
+    """Here --limit counts checkpoints, so it is not the way to more."""
 
-    path = display.text(change.path)
-    if change.change in ("added", "removed"):
-        return f"  + {path}: {show(change.after)}" if change.change == "added" else f"  - {path}: {show(change.before)}"
+    def gap(places: range, _: str) -> Line:
+        key = Verbatim(shell_word(narrower))
+        return Text("… {:,} more lines; narrow it, as with --key {}, or use --json", len(places), key)
+
+    return Rows(rows, total, gap=gap)
+
+
+def _diff(result: Diff) -> Iterator[Part]:
+    def gap(places: range, way: str) -> Line:
+        return Text("… {:,} more changes; narrow it with --key, or {}", len(places), way)
+
+    yield Field("from", _id_and_step(result.before_id, result.before_step))
+    yield Field("to", _id_and_step(result.after_id, result.after_step))
+    yield Field("changes", result.change_count)
+    yield Rows([_change_row(change) for change in result.changes[:_MOST_ROWS]], result.change_count, gap=gap)
+    yield Field("unchanged", Listed(result.unchanged))
+
+
+def _change_row(change: Change) -> Line:
+    before = MessageLine(change.before, _CHANGE_WIDTH)
+    after = MessageLine(change.after, _CHANGE_WIDTH)
+    if change.change == "added":
+        return Text("  + {}: {}", change.path, after)
+    if change.change == "removed":
+        return Text("  - {}: {}", change.path, before)
+    alike = ""
     if isinstance(change.before, str) and isinstance(change.after, str):
-        common = next((i for i, (a, b) in enumerate(zip(change.before, change.after, strict=False)) if a != b), None)
-        common = min(len(change.before), len(change.after)) if common is None else common
-        path += f" (the first {common:,} chars are the same)" if common > 150 else ""
-    return f"  {'~' if change.change == 'changed' else '?'} {path}: {show(change.before)} -> {show(change.after)}"
+        common = len(os.path.commonprefix([change.before, change.after]))  # noqa: RUF071 (no paths)
+        alike = f" (the first {common:,} chars are the same)" if common > 150 else ""
+    return Text("  {} {}{}: {} -> {}", "~" if change.change == "changed" else "?", change.path, alike, before, after)
 
 
-def _threads(head: list[str], body: Threads, display: Display) -> list[str]:
-    def tail(kept: int) -> list[str]:
-        more = [f"… {len(body.threads) - kept:,} more do not fit; --json has them"] * (kept < len(body.threads))
-        more += ["more: there are further threads; raise --limit, or filter by --status or --since"] * body.has_more
-        first = [f"open one: {body.command} --thread-id={shell_word(t.thread_id)}" for t in body.threads[:1]]
-        if body.filters and "status failed" in body.filters:
-            more.append("not listed: threads that failed and then went on; --with-errors in place of --status has them")
-        return more + [line for line in first if len(line) < 1000]
+def _threads(result: Threads) -> Iterator[Part]:
+    yield Field("filters", result.filters)
+    total = "" if result.total is None else f" of {result.total:,}"
+    yield Text("threads: {:,}{}, newest first", len(result.threads), total)
+    rows = [_thread_row(thread) for thread in result.threads]
+    for index, found in enumerate(result.values):
+        rows[index] = Text("{}  -> {}", rows[index], Brief(found.value, 120) if found.found else found.storage)
+    yield Rows(rows, noun="more do not fit")
+    if result.has_more:
+        yield Text("more: there are further threads; raise --limit, or filter by --status or --since")
+    if Status.FAILED in result.statuses:
+        yield Text("not listed: threads that failed and then went on; --with-errors in place of --status has them")
+    if result.threads:
+        command = f"{result.command} --thread-id={shell_word(result.threads[0].thread_id)}"
+        if len(command) < _LONGEST_COMMAND:
+            yield Field("open one", Verbatim(command))
 
-    rows = [_thread_row(thread, display) for thread in body.threads[:1000]]
-    for index, found in enumerate(body.values[:1000]):
-        rows[index] += f"  -> {brief(found.value, display, 120) if found.found else found.storage}"
-    total = "" if body.total is None else f" of {body.total:,}"
-    head += [f"filters: {body.filters or 'none'}", f"threads: {len(body.threads):,}{total}, newest first"]
-    return _as_many_as_fit(head, rows, tail)
 
-
-def _thread_row(thread: ThreadSummary, display: Display) -> str:
+def _thread_row(thread: ThreadSummary) -> Line:
     earlier = f" [{counted(thread.earlier_failures, 'earlier failure')}]" if thread.earlier_failures else ""
     when = f"{timestamp(thread.time)} ({age(thread.time)})"
-    return f"  {cut(repr(thread.thread_id))}  {when}  {render_blocks.outcome(thread, display)}{earlier}"
+    return Text("  {}  {}  {}{}", Id(thread.thread_id), when, render_blocks.outcome(thread), earlier)
 
 
-def _not_found(body: NotFound, display: Display) -> Iterator[str]:
-    if body.other_schemas is not None:
-        yield f"other schemas that hold it: {listed(body.other_schemas)}"
-    for schema in (body.other_schemas or ())[:1]:
+def _not_found(result: NotFound) -> Iterator[Part]:
+    if result.other_schemas is not None:
+        yield Field("other schemas that hold it", Listed(result.other_schemas))
+    for schema in (result.other_schemas or ())[:1]:
         if not schema.endswith(")"):
-            yield f"try: {body.command} --thread-id={shell_word(body.thread_id)} --schema {shell_word(schema)}"
-    if body.subgraphs:
-        yield f"only subgraph rows exist; select them with --subgraph: {listed([c.namespace for c in body.subgraphs])}"
-    if body.newest_threads is None:
-        yield "newest threads: unknown (the reader has no list_threads)"
+            flags = f"--thread-id={shell_word(result.thread_id)} --schema {shell_word(schema)}"
+            yield Field("try", Verbatim(f"{result.command} {flags}"))
+    if result.subgraphs:
+        namespaces = Listed(Verbatim(call.namespace) for call in result.subgraphs)
+        yield Field("only subgraph rows exist; select them with --subgraph", namespaces)
+    if result.newest_threads is None:
+        yield Field("newest threads", "unknown (the reader has no list_threads)")
     else:
-        yield f"newest threads:{'' if body.newest_threads else ' none'}"
-        yield from (_thread_row(thread, display) for thread in body.newest_threads)
+        yield "newest threads:" if result.newest_threads else Field("newest threads", None)
+        yield from map(_thread_row, result.newest_threads)

@@ -1,126 +1,111 @@
-"""From the flags to a run, and from the run to a report."""
+"""From a plan to a run, and from the run to a report."""
 
-import argparse
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from _shared.backend.candidates import how_to_name_a_graph
 from _shared.backend.graphs import LazyGraph
-from _shared.display import Display
-from _shared.display.old_report import Report
-from _shared.display.text import cut, listed
+from _shared.backend.guard.account import in_guarded_child
+from _shared.display.report import Report
 from _shared.errors import WrongCall
-from _shared.events.previews import brief
-from _shared.replay.doors import Doors
-from _shared.replay.printing import report_of, tally
-from _shared.replay.recording import json_or_text
-from _shared.replay.runs import Step
+from _shared.files.new import new_file, require_new
+from _shared.replay.reports import report_of
 from _shared.replay.setting_up import Replay
-from _shared.replay.subject import open_subject
+from _shared.replay.subject import Subject, open_subject
 from _shared.settings import Backend
 
-from . import graph_runs, own_stages, regression
-from .comparing import Comparison, comparisons, own_up
-from .outcome import Outcome, Shape
+from . import comparing, graph_runs, own_stages, regression, render
+from .comparing import Result
+from .outcome import Shape
+from .plan import Mode, Plan
+
+_NEEDS_A_GRAPH = ("--resume and --write-test need a LangGraph graph", "name it with --graph")
 
 
-def collect(backend: Backend, args: argparse.Namespace, display: Display) -> tuple[Report, dict[Path, bytes]]:
-    """The report, and the files of --write-test."""
-    sets, test_path = _checked(args), Path(args.write_test or "").absolute()
-    replay, files = Replay(backend, args, live=args.live), dict[Path, bytes]()
+@dataclass(frozen=True)
+class _Target:
+    graph: Any  # None: the user's own stages
+    origin: Mapping[str, Any]
+
+
+def report(backend: Backend, plan: Plan) -> Report:
+    replay = Replay(backend, plan.flags, live=plan.live)
     with contextlib.ExitStack() as exits:
-        subject = exits.enter_context(open_subject(backend, args)) if args.thread_id else None
-        doors = replay.guard()
-        doors.real_tools = set(args.run_tool)
-        origin: dict[str, Any] = {"source": "no thread", "warnings": backend.warnings}
-        if "stages" in backend.settings and not args.graph:
-            graph, origin["graph"] = None, f"stages {backend.get('stages')}"
-        elif subject is not None:
-            graph = subject.graph()
+        subject = exits.enter_context(open_subject(backend, plan.thread)) if plan.thread else None
+        calls = replay.guard(plan.real_tools)
+        target = _target(backend, plan, subject, exits)
+        if plan.mode is Mode.LIST:
+            is_own = target.graph is None
+            shape = Shape(list(own_stages.stages_of(backend))) if is_own else graph_runs.shape_of(target.graph)
+            return report_of(target.origin, shape, render.shape_parts(shape), 0)
+        if target.graph is not None:
+            outcome = graph_runs.run(replay, calls, target.graph, subject, plan)
+        elif plan.mode is Mode.RESUME:
+            raise WrongCall(*_NEEDS_A_GRAPH)
         else:
-            lazy = LazyGraph(backend, exits, disabled=args.no_graph)
-            graph, origin["graph"] = lazy.get(), lazy.label
-            if graph is None:
-                raise lazy.failure or WrongCall(
-                    f"graph: {lazy.label}", f"set `stages`, or {how_to_name_a_graph(backend)}"
-                )
-        if args.list:
-            shape = Shape(list(own_stages.stages_of(backend))) if graph is None else graph_runs.shape_of(graph)
-            return report_of(origin, display.data(shape), list(_shape_lines(shape)), 0), files
-        if graph is None and (args.resume is not None or args.write_test):
-            raise WrongCall("--resume and --write-test need a LangGraph graph", "name it with --graph")
-        if graph is None:
-            outcome = own_stages.run(replay, doors, subject, args, sets)
-        elif subject is not None and args.resume is not None:
-            outcome = graph_runs.resume(replay, doors, graph, subject, args)
-        else:
-            outcome = graph_runs.run(replay, doors, graph, subject, args, sets)
-        if subject is not None and args.write_test:
-            files = regression.files_of(test_path, replay, doors, subject, outcome, args)
-        origin |= subject.origin() if subject else {}
-    return _report(origin, outcome, doors, args, display), files
+            outcome = own_stages.run(replay, calls, subject, plan)
+        origin = {**target.origin, **subject.origin()} if subject else target.origin
+    result = comparing.result_of(outcome, calls, plan)
+    return report_of(origin, result, render.parts(result), _check_code(result))
 
 
-def _report(
-    origin: dict[str, Any], outcome: Outcome, doors: Doors, args: argparse.Namespace, display: Display
-) -> Report:
-    run, mocked = outcome.run, doors.recording.mocked
-    is_cut_short = own_up(run, doors, has_thread=bool(args.thread_id))
-    compared = list(zip(run.steps, comparisons(outcome), strict=True))
-    steps = [{**display.data(step), "recorded": display.data(comparison)} for step, comparison in compared]
-    facts = {"started_from": outcome.started_from, "ended": run.ended, "notes": run.notes, "live": args.live}
-    data = {**display.data({**facts, "mocked": mocked, "stopped": []}), "steps": steps}
-    keys = [text.partition("=")[0] for text in args.set]
-    lines = [
-        *(["guard: off (--live)", "stopped: none"] if args.live else []),
-        f"mocked: {tally(mocked, display)}",
-        f"started from: {outcome.started_from}{f'; set: {listed(keys)}' if keys else ''}",
-        *([f"ended: {display.text(run.ended)}"] if run.ended else []),
-        *(f"note: {display.text(note, 600)}" for note in run.notes),
-        f"steps: {len(run.steps) or 'none'}",
-    ]
-    for step, comparison in compared:
-        lines += _step_lines(step, comparison, display, 400 if len(run.steps) < 4 else 100)
-    has_failed = run.ended or any(step.error for step in run.steps)
-    return report_of(origin, data, lines, 3 if is_cut_short else 1 if has_failed else 0 if run.steps else 3)
+@dataclass(frozen=True)
+class _Rehearsal:
+    origin: Mapping[str, Any]
+    result: Result
+    test: regression.TestFiles
 
 
-def _checked(args: argparse.Namespace) -> dict[str, Any]:
-    if (args.checkpoint_id or args.subgraph) and not args.thread_id:
-        raise WrongCall("--checkpoint-id and --subgraph are of a thread", "add --thread-id")
-    if args.resume is not None and (not args.thread_id or args.subgraph or args.input or args.set):
-        raise WrongCall(
-            "--resume answers a whole thread as it is", "give --thread-id, and no --subgraph, --input or --set"
-        )
-    if args.write_test and not (args.thread_id and args.node and not args.live):
-        raise WrongCall("--write-test is for one step of a thread", "give --thread-id and --node, and no --live")
-    if args.last and (args.node or args.route):
-        raise WrongCall("--to goes with --from", "use --from A --to B")
-    if not (args.list or args.thread_id or args.input or (args.set and (args.node or args.first or args.route))):
-        raise WrongCall("there is no state to run on", "give --input or --thread-id; --list shows the nodes")
-    if malformed := [text for text in args.set if "=" not in text]:
-        raise WrongCall(f"--set {malformed[0]!r} is not KEY=VALUE", "write it like --set retries=0")
-    return {text.partition("=")[0]: json_or_text(text.partition("=")[2]) for text in args.set}
+def write_test(backend: Backend, plan: Plan, path: str) -> Report:
+    """The backend's code runs in a child, since a process that has run it may write no file."""
+    test = require_new(path)
+    if test.suffix != ".py":
+        raise WrongCall(f"--write-test: {test.name} is no Python file", "name one like tests/test_supervisor.py")
+    fixture = require_new(test.with_suffix(".json"))
+    rehearsal = in_guarded_child(lambda: _rehearse(backend, plan, test.absolute()))
+    with new_file(test) as test_file, new_file(fixture) as fixture_file:
+        test_file.write(rehearsal.test.source)
+        fixture_file.write(rehearsal.test.fixture)
+    result = replace(rehearsal.result, written=[str(test), str(fixture)], test_checks=rehearsal.test.checks)
+    return report_of(rehearsal.origin, result, render.parts(result), _check_code(result))
 
 
-def _step_lines(step: Step, comparison: Comparison | None, display: Display, width: int) -> Iterator[str]:
-    yield f"--- {cut(step.node)}{'' if step.seconds is None else f' ({step.seconds * 1000:.0f} ms)'} ---"
-    yield f"update:{' unfinished' if step.output is None else '' if step.output else ' none'}"
-    yield from (f"  {cut(key, 100)}: {brief(value, display, width, key)}" for key, value in (step.output or {}).items())
-    yield f"route: {listed(step.route) if step.route or step.output is None or step.error else 'end'}"
-    yield f"error: {display.text(step.error or 'none')}"
-    if step.interrupt is not None:
-        yield f"interrupt: {display.preview(step.interrupt)}"
-    if comparison:
-        yield f"recorded: {display.text(comparison.verdict, 500)}"
-        yield from (
-            f"  {cut(key, 100)} was: {brief(it, display, width, key)}" for key, it in comparison.differences.items()
-        )
+def _rehearse(backend: Backend, plan: Plan, test: Path) -> _Rehearsal:
+    assert plan.thread is not None
+    assert plan.first is not None
+    replay = Replay(backend, plan.flags)
+    with open_subject(backend, plan.thread) as subject:
+        calls = replay.guard(plan.real_tools)
+        if _runs_stages(backend, plan):
+            raise WrongCall(*_NEEDS_A_GRAPH)
+        outcome = graph_runs.run(replay, calls, subject.graph(), subject, plan)
+        files = regression.files_of(test, replay, calls, subject, outcome, plan)
+        origin = subject.origin()
+    return _Rehearsal(origin, comparing.result_of(outcome, calls, plan).without_backend_classes(), files)
 
 
-def _shape_lines(shape: Shape) -> Iterator[str]:
-    yield f"nodes: {listed(shape.nodes, 3000)}"
-    yield f"edges:{'' if shape.edges else ' in that order'}"
-    yield from (f"  {it['source']} -> {it['target']}{' (conditional)' * it['conditional']}" for it in shape.edges)
+def _runs_stages(backend: Backend, plan: Plan) -> bool:
+    return "stages" in backend.settings and not plan.names_graph
+
+
+def _target(backend: Backend, plan: Plan, subject: Subject | None, exits: contextlib.ExitStack) -> _Target:
+    origin = {"source": "no thread", "warnings": backend.warnings}
+    if _runs_stages(backend, plan):
+        return _Target(None, {**origin, "graph": f"stages {backend.get('stages')}"})
+    if subject is not None:
+        return _Target(subject.graph(), origin)
+    lazy = LazyGraph(backend, exits, disabled=plan.no_graph)
+    if (graph := lazy.get()) is None:
+        raise lazy.failure or WrongCall(f"graph: {lazy.label}", f"set `stages`, or {how_to_name_a_graph(backend)}")
+    return _Target(graph, {**origin, "graph": lazy.label})
+
+
+def _check_code(result: Result) -> int:
+    if result.lacks_reply:
+        return 3
+    if result.ended or any(step.error for step in result.steps):
+        return 1
+    return 0 if result.steps else 3

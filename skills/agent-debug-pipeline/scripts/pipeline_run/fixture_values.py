@@ -43,7 +43,8 @@ def _key(key: Any) -> Any:
 def _instance(stored: Stored) -> Any:
     """What may not be built is left as its fields, as LangGraph leaves a class that is gone."""
     module, _, name = stored.class_name.rpartition(".")
-    code, method = stored.form[0], method_of(stored)
+    code = stored.form[0]
+    method = method_of(stored)
     if not may_build(module, name, method):
         return as_json(stored.payload)
     target = f"{module}:{name}.{method}" if method else f"{module}:{name}"

@@ -1,157 +1,212 @@
-"""Runs of a LangGraph graph."""
+"""Runs of a LangGraph graph: one function for each mode."""
 
-import argparse
 import contextlib
-import dataclasses
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from _shared.backend_imports import running
 from _shared.checkpoints.langgraph.entries import INPUT_TASK, INTERRUPT, START, Contents
-from _shared.checkpoints.records import Checkpoint
-from _shared.display import Display
+from _shared.checkpoints.records import Checkpoint, HistoryLine
 from _shared.display.text import listed
 from _shared.display.values import inert
+from _shared.display.wording import Joined, Line, Listed, Text
 from _shared.errors import WrongCall, did_you_mean
-from _shared.events.previews import brief
+from _shared.events.previews import Brief
 from _shared.replay import channels
-from _shared.replay.doors import Doors
-from _shared.replay.recording import as_output, json_or_text
+from _shared.replay.external_calls import ExternalCalls
+from _shared.replay.recording import as_output
 from _shared.replay.runs import run_graph
 from _shared.replay.setting_up import Replay, exact_start, start_from
 from _shared.replay.starts import Start
 from _shared.replay.subject import Subject
 
-from .outcome import Outcome, Recorded, Shape, check_node
+from .outcome import Edge, Outcome, Recorded, Shape, check_node
+from .plan import Mode, Plan
+
+
+@dataclass(frozen=True)
+class _Beginning:
+    start: Start
+    label: str
+    checkpoint: Checkpoint | None = None
 
 
 def shape_of(graph: Any) -> Shape:
     nodes = [node for node in graph.nodes if not node.startswith("__")]
     for path, subgraph in graph.get_subgraphs(recurse=True):
         nodes += [f"{path.replace('|', '/')}/{node}" for node in subgraph.nodes if not node.startswith("__")]
-    edges = [
-        {"source": it.source, "target": it.target, "conditional": it.conditional} for it in graph.get_graph().edges
-    ]
-    return Shape(nodes, edges)
+    return Shape(nodes, [Edge(edge.source, edge.target, edge.conditional) for edge in graph.get_graph().edges])
 
 
-def run(
-    replay: Replay, doors: Doors, graph: Any, subject: Subject | None, args: argparse.Namespace, sets: Mapping[str, Any]
-) -> Outcome:
-    first, last = args.node or args.first or args.route, args.last
-    if first and "/" in first and first not in graph.nodes:
-        graph, first, last = _into_subgraph(graph, first, last, subject)
-    for name in (first, last):
-        check_node(name, graph.nodes)
-    start, recorded, started_from = Start(), None, "an empty state"
-    if subject is not None:
-        checkpoint = subject.thread.checkpoint(subject.chosen_id or _default_checkpoint(subject, first, args, replay))
-        start, started_from = start_from(subject, checkpoint), f"checkpoint {checkpoint.id} (step {checkpoint.step})"
-        if not args.route and (first in (checkpoint.next or ()) if first else replay.input is None):
-            later = _onward(subject, checkpoint, 1 if args.node else args.max_steps)
-            doors.recording.add(subject, later)
-            recorded = [
-                Recorded(
-                    task.node,
-                    as_output(task.writes) if task.finished else None,
-                    task.error,
-                    bool(task.interrupts),
-                    route=task.route if _records_routes(subject, each) else None,
-                )
-                for each in later
-                for task in each.tasks or ()
-            ]
-    with running(replay.backend, "putting the input into the state"):
-        start = _changed(graph, start, replay.input if first else None, sets)
-    if first:
-        channels.builder_of(graph)
-        start = start.at(first)
-    if args.route:
+def run(replay: Replay, calls: ExternalCalls, graph: Any, subject: Subject | None, plan: Plan) -> Outcome:
+    if plan.first and "/" in plan.first and plan.first not in graph.nodes:
+        check_node(plan.first, shape_of(graph).nodes)
+        outer, _, inner = plan.first.rpartition("/")
+        if subject is not None:
+            raise WrongCall("a subgraph has a state of its own", f"use --subgraph {outer} --node {inner}")
+        graph = dict(graph.get_subgraphs(recurse=True))[outer.replace("/", "|")]
+        plan = replace(plan, first=inner, last=plan.last and plan.last.removeprefix(f"{outer}/"))
+    check_node(plan.first, graph.nodes)
+    check_node(plan.last, graph.nodes)
+    runner = _Runner(replay, calls, graph, subject, plan)
+    modes = {
+        Mode.NODE: runner.one_node,
+        Mode.RANGE: runner.range_of_nodes,
+        Mode.ROUTE: runner.routing,
+        Mode.RESUME: runner.resume,
+        Mode.NEW_TURN: runner.new_turn,
+        Mode.LAST_TURN: runner.last_turn,
+    }
+    outcome = modes[plan.mode]()
+    if plan.last and not any(step.node == plan.last for step in outcome.run.steps):
+        outcome.run.notes.append(f"the run never reached {plan.last}")
+    return outcome
+
+
+@dataclass(frozen=True)
+class _Runner:
+    replay: Replay
+    calls: ExternalCalls
+    graph: Any
+    subject: Subject | None
+    plan: Plan
+
+    def one_node(self) -> Outcome:
+        return self._from_first(steps=1, stop_after=self.plan.first)
+
+    def range_of_nodes(self) -> Outcome:
+        return self._from_first(steps=self.replay.max_steps, stop_after=self.plan.last)
+
+    def routing(self) -> Outcome:
+        """The node is replaced by one that does nothing, so that only its edges are at work."""
         from langchain_core.runnables import RunnableLambda
 
-        graph = graph.copy(
-            {"nodes": {**graph.nodes, first: graph.nodes[first].copy({"bound": RunnableLambda(lambda _: None)})}}
-        )
-    doors.graph = graph
-    doors.install()
-    answers = doors.recording.copy()
-    stop_after = [first] if args.node or args.route else [last] if last else None
-    done = run_graph(replay.backend, graph, start, None if first else replay.input, replay.settings, stop_after)
-    if args.route:
-        done.notes.extend(_routers(replay, graph, args.route, start.values, Display(args.show_secrets)))
-        done.notes.append("the node itself did not run, so a route that it gives by Command(goto) is not seen")
-    if subject is not None and not first and replay.input is not None and checkpoint.next:
-        done.notes.append(f"a new input starts over, and discards the unfinished {listed(checkpoint.next)}")
-    if last and not any(step.node == last for step in done.steps):
-        done.notes.append(f"the run never reached {last}")
-    return Outcome(done, started_from, recorded, start, answers)
+        node = self.plan.first
+        assert node is not None
+        beginning = self._with_first_due(self._begin(lambda line: node in line.nodes))
+        idle = self.graph.nodes[node].copy({"bound": RunnableLambda(lambda _: None)})
+        runner = replace(self, graph=self.graph.copy({"nodes": {**self.graph.nodes, node: idle}}))
+        outcome = runner._run(beginning, stop_after=node)
+        outcome.run.notes.extend(self._routers(node, beginning.start.values))
+        outcome.run.notes.append("the node itself did not run, so a route that it gives by Command(goto) is not seen")
+        return outcome
+
+    def new_turn(self) -> Outcome:
+        beginning = self._changed(self._begin(), {})
+        outcome = self._run(beginning, given=self.replay.input, stop_after=self.plan.last)
+        if beginning.checkpoint and (due := beginning.checkpoint.next):
+            outcome.run.notes.append(f"a new input starts over, and discards the unfinished {listed(due)}")
+        return outcome
+
+    def last_turn(self) -> Outcome:
+        """From where the thread stopped, or else from its last input."""
+        assert self.subject is not None
+        newest = self.subject.start_id
+        beginning = self._begin(lambda line: bool(line.next) and (line.id == newest or line.source == "input"))
+        recorded = self._take_recording(beginning, self.replay.max_steps)
+        return self._run(self._changed(beginning, {}), stop_after=self.plan.last, recorded=recorded)
+
+    def resume(self) -> Outcome:
+        """What `Command(resume=...)` would do, with the earlier answers and the subgraphs as they stand."""
+        from langgraph.types import Command
+
+        assert self.subject is not None
+        checkpoint = self.subject.thread.checkpoint(self.subject.start_id)
+        if not any(task.interrupts for task in checkpoint.tasks or ()):
+            raise WrongCall("no question waits for an answer there", "leave --resume out, or choose a --checkpoint-id")
+        start = exact_start(self.subject, checkpoint)
+        if checkpoint.superseded:
+            start = _unanswered(start)
+        beginning = _Beginning(start, f"{_label(checkpoint)}, with the answer", checkpoint)
+        return self._run(beginning, given=Command(resume=self.plan.answer), stop_after=self.plan.last)
+
+    def _from_first(self, steps: int, stop_after: str | None) -> Outcome:
+        """From where the node last ran."""
+        beginning = self._begin(lambda line: self.plan.first in (line.next or ()))
+        recorded = None
+        if beginning.checkpoint and self.plan.first in (beginning.checkpoint.next or ()):
+            recorded = self._take_recording(beginning, steps)
+        return self._run(self._with_first_due(beginning), stop_after=stop_after, recorded=recorded)
+
+    def _begin(self, is_apt: Callable[[HistoryLine], bool] | None = None) -> _Beginning:
+        """At --checkpoint-id, else at the newest checkpoint that is apt, else at the newest."""
+        subject = self.subject
+        if subject is None:
+            return _Beginning(Start(), "an empty state")
+        checkpoint_id = subject.start_id
+        if is_apt and not subject.chosen_id:
+            history = subject.thread.history(subject.line(checkpoint_id))
+            checkpoint_id = next((line.id for line in history if is_apt(line)), checkpoint_id)
+        checkpoint = subject.thread.checkpoint(checkpoint_id)
+        return _Beginning(start_from(subject, checkpoint), _label(checkpoint), checkpoint)
+
+    def _take_recording(self, beginning: _Beginning, steps: int) -> list[Recorded]:
+        """The thread's answers from there on become the replay's. Gives what its nodes did with them."""
+        assert self.subject is not None
+        assert beginning.checkpoint is not None
+        checkpoints = _onward(self.subject, beginning.checkpoint, steps)
+        self.calls.recording.add(self.subject, checkpoints)
+        return [recorded for checkpoint in checkpoints for recorded in _recorded(self.subject, checkpoint)]
+
+    def _with_first_due(self, beginning: _Beginning) -> _Beginning:
+        assert self.plan.first is not None
+        channels.builder_of(self.graph)  # refuses any but a StateGraph
+        changed = self._changed(beginning, self.replay.input or {})
+        return replace(changed, start=changed.start.at(self.plan.first))
+
+    def _changed(self, beginning: _Beginning, incoming: Mapping[str, Any]) -> _Beginning:
+        """An input goes through the reducers; --set replaces."""
+        values = dict(beginning.start.values)
+        with running(self.replay.backend, "putting the input into the state"):
+            for key, value in incoming.items():
+                values |= channels.updated(self.graph, values, key, [_typed(self.graph, key, value, "--input")])
+            for key, value in self.plan.sets.items():
+                values |= channels.updated(self.graph, {}, key, [_typed(self.graph, key, value, "--set")])
+        return replace(beginning, start=replace(beginning.start, values=values))
+
+    def _run(
+        self,
+        beginning: _Beginning,
+        *,
+        stop_after: str | None,
+        given: Any = None,
+        recorded: list[Recorded] | None = None,
+    ) -> Outcome:
+        self.calls.install(self.graph)
+        answers = self.calls.recording.copy()
+        settings = self.replay.settings(self.subject)
+        last_nodes = [stop_after] if stop_after else None
+        done = run_graph(self.replay.backend, self.graph, beginning.start, given, settings, last_nodes)
+        return Outcome(done, beginning.label, recorded, beginning.start, answers)
+
+    def _routers(self, node: str, values: Mapping[str, Any]) -> Iterator[Line]:
+        """Where each router is, and the values of the state keys that its code names."""
+        builder = channels.builder_of(self.graph)
+        for name, branch in builder.branches.get(node, {}).items():
+            function = getattr(branch.path, "func", None) or getattr(branch.path, "afunc", None)
+            if code := getattr(function, "__code__", None):
+                keys = [key for key in builder.channels if key in (*code.co_consts, *code.co_names)]
+                read = [
+                    Text("{} is {}", key, Brief(inert(values[key]), 100, key) if key in values else "not set")
+                    for key in keys
+                ]
+                file = os.path.relpath(code.co_filename, self.replay.backend.root)
+                router = Text("the router is {} ({}:{})", name, file, code.co_firstlineno)
+                yield Joined(router, Listed(read, 300, "; ") if read else None, separator="; ")
 
 
-def resume(replay: Replay, doors: Doors, graph: Any, subject: Subject, args: argparse.Namespace) -> Outcome:
-    """What `Command(resume=...)` would do, with the earlier answers and the subgraphs as they stand."""
-    from langgraph.types import Command
-
-    checkpoint = subject.thread.checkpoint(subject.start_id)
-    if not any(task.interrupts for task in checkpoint.tasks or ()):
-        raise WrongCall("no question waits for an answer there", "leave --resume out, or choose a --checkpoint-id")
-    start = exact_start(subject, checkpoint)
-    if checkpoint.superseded:  # it was answered since, so the question is put back as it stood
-        (entry, contents), *_ = start.exact
-        asking = {write.task_id for write in contents.writes if write.channel == INTERRUPT} | {INPUT_TASK}
-        kept = [write for write in contents.writes if write.task_id not in asking or write.channel == INTERRUPT]
-        start = dataclasses.replace(start, exact=[(entry, Contents(contents.values, kept))])
-    doors.graph = graph
-    doors.install()
-    answer: Command[str] = Command(resume=json_or_text(args.resume))
-    done = run_graph(replay.backend, graph, start, answer, replay.settings, [args.last] if args.last else None)
-    return Outcome(done, f"checkpoint {checkpoint.id} (step {checkpoint.step}), with the answer")
+def _label(checkpoint: Checkpoint) -> str:
+    return f"checkpoint {checkpoint.id} (step {checkpoint.step})"
 
 
-def _records_routes(subject: Subject, checkpoint: Checkpoint) -> bool:
-    entry = subject.thread.entry(checkpoint.id) if subject.thread.runtime_name == "LangGraph" else None
-    return entry is not None and entry.format >= 3
-
-
-def _routers(replay: Replay, graph: Any, node: str, values: Mapping[str, Any], display: Display) -> Iterator[str]:
-    """Where each router is, and the values of the state keys that its code names."""
-    builder = channels.builder_of(graph)
-    for name, branch in builder.branches.get(node.rpartition("/")[2], {}).items():
-        function = getattr(branch.path, "func", None) or getattr(branch.path, "afunc", None)
-        if code := getattr(function, "__code__", None):
-            keys = [key for key in builder.channels if key in (*code.co_consts, *code.co_names)]
-            read = [
-                f"{key} is {brief(inert(values[key]), display, 100, key) if key in values else 'not set'}"
-                for key in keys
-            ]
-            place = f"{os.path.relpath(code.co_filename, replay.backend.root)}:{code.co_firstlineno}"
-            yield f"the router is {name} ({place})" + (f"; {listed(read, 300, '; ')}" if read else "")
-
-
-def _into_subgraph(graph: Any, path: str, last: str | None, subject: Subject | None) -> tuple[Any, str, str | None]:
-    check_node(path, shape_of(graph).nodes)
-    outer, _, inner = path.rpartition("/")
-    if subject is not None:
-        raise WrongCall("a subgraph has a state of its own", f"use --subgraph {outer} --node {inner}")
-    return (
-        dict(graph.get_subgraphs(recurse=True))[outer.replace("/", "|")],
-        inner,
-        last and last.removeprefix(f"{outer}/"),
-    )
-
-
-def _default_checkpoint(subject: Subject, first: str | None, args: argparse.Namespace, replay: Replay) -> str:
-    """Where the node last ran; for a whole run, where it stopped, or else the start of its last turn."""
-    if not first and replay.input is not None:
-        return subject.start_id
-    for line in subject.thread.history(subject.line(subject.start_id)):
-        if (
-            first in (line.nodes if args.route else line.next or ())
-            if first
-            else line.next and (line.id == subject.start_id or line.source == "input")
-        ):
-            return line.id
-    return subject.start_id
+def _unanswered(start: Start) -> Start:
+    """A question that was answered since, put back as it stood."""
+    entry, contents = start.exact[0]
+    asking = {write.task_id for write in contents.writes if write.channel == INTERRUPT} | {INPUT_TASK}
+    kept = [write for write in contents.writes if write.task_id not in asking or write.channel == INTERRUPT]
+    return replace(start, exact=[(entry, Contents(contents.values, kept))])
 
 
 def _onward(subject: Subject, checkpoint: Checkpoint, steps: int) -> list[Checkpoint]:
@@ -165,24 +220,23 @@ def _onward(subject: Subject, checkpoint: Checkpoint, steps: int) -> list[Checkp
     return found
 
 
-def _changed(graph: Any, start: Start, incoming: Mapping[str, Any] | None, sets: Mapping[str, Any]) -> Start:
-    """An input goes through the reducers; --set replaces."""
-    values = dict(start.values)
-    for flag, given in (("--input", incoming or {}), ("--set", sets)):
-        for key, value in given.items():
-            known = channels.builder_of(graph).channels
-            if key not in known or key == START:
-                raise WrongCall(f"{flag}: the state has no key {key!r}{did_you_mean(key, known)}", "correct the key")
-            values[key] = channels.updated(graph, values if flag == "--input" else {}, key, [_typed(known[key], value)])
-    return dataclasses.replace(start, values=values)
+def _recorded(subject: Subject, checkpoint: Checkpoint) -> Iterator[Recorded]:
+    entry = subject.graph_thread.entry(checkpoint.id)
+    records_routes = entry is not None and entry.format >= 3
+    for task in checkpoint.tasks or ():
+        output = as_output(task.writes) if task.finished else None
+        yield Recorded(task.node, output, task.error, bool(task.interrupts), task.route if records_routes else None)
 
 
-def _typed(channel: Any, value: Any) -> Any:
+def _typed(graph: Any, key: str, value: Any, flag: str) -> Any:
     """JSON as the key's declared class, as an earlier node would have written it."""
+    known = channels.builder_of(graph).channels
+    if key not in known or key == START:
+        raise WrongCall(f"{flag}: the state has no key {key!r}{did_you_mean(key, known)}", "correct the key")
     with contextlib.suppress(Exception):
         from pydantic import TypeAdapter
 
-        if isinstance(value, dict | list) and "Message" not in str(channel.ValueType):
-            typed = TypeAdapter(channel.ValueType).validate_python(value)
+        if isinstance(value, dict | list) and "Message" not in str(known[key].ValueType):
+            typed = TypeAdapter(known[key].ValueType).validate_python(value)
             return value if isinstance(typed, dict) else typed
     return value

@@ -30,9 +30,16 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class Edge:
+    source: str
+    target: str
+    conditional: bool
+
+
+@dataclass(frozen=True)
 class Shape:
     nodes: Sequence[str]
-    edges: Sequence[Mapping[str, Any]] = field(default_factory=list)
+    edges: Sequence[Edge] = ()
 
 
 def check_node(name: str | None, known: Iterable[str]) -> None:

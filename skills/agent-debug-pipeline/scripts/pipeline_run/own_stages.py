@@ -1,21 +1,29 @@
 """Runs of a user's own runtime: its stages in order, each taking the state and giving an update."""
 
-import argparse
 import copy
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from _shared.backend_imports import load, running, wait_for
 from _shared.display.values import fields_of, inert, same
 from _shared.errors import WrongCall, describe
-from _shared.replay.doors import Doors
+from _shared.replay.external_calls import ExternalCalls
 from _shared.replay.runs import Run, Step, within_timeout
 from _shared.replay.setting_up import Replay
 from _shared.replay.subject import Subject
 from _shared.settings import Backend
 
 from .outcome import Outcome, Recorded, check_node
+from .plan import Mode, Plan
+
+
+@dataclass(frozen=True)
+class _Beginning:
+    state: Any
+    label: str
+    recorded: list[Recorded] | None = None
 
 
 def stages_of(backend: Backend) -> dict[str, Any]:
@@ -24,29 +32,24 @@ def stages_of(backend: Backend) -> dict[str, Any]:
     found = load(backend, setting)
     with running(backend, setting.value):
         found = wait_for(found()) if callable(found) else found
-        return dict(
-            found if isinstance(found, Mapping) else ((it.__name__, it) if callable(it) else it for it in found)
-        )
+        if isinstance(found, Mapping):
+            return dict(found)
+        return dict((stage.__name__, stage) if callable(stage) else stage for stage in found)
 
 
-def run(
-    replay: Replay, doors: Doors, subject: Subject | None, args: argparse.Namespace, sets: Mapping[str, Any]
-) -> Outcome:
-    backend, stages = replay.backend, stages_of(replay.backend)
-    if args.route:
-        raise WrongCall("stages run in order, and have no routing", "use --node")
-    names, first, last = list(stages), args.node or args.first, args.node or args.last
-    for name in (first, last):
-        check_node(name, names)
-    chosen = names[names.index(first) if first else 0 : names.index(last) + 1 if last else None][: args.max_steps]
-    if not chosen:
-        raise WrongCall(f"{last} comes before {first}", "swap --from and --to")
-    state, started_from, recorded = _starting_state(subject, chosen[0])
-    _apply(state, {**(replay.input or {}), **sets})
-    doors.install()
+def run(replay: Replay, calls: ExternalCalls, subject: Subject | None, plan: Plan) -> Outcome:
+    backend = replay.backend
+    stages = stages_of(backend)
+    names = list(stages)
+    chosen = _chosen(names, plan)[: replay.max_steps]
+    beginning = _begin(subject, chosen[0])
+    state = _apply(beginning.state, {**(replay.input or {}), **plan.sets})
+    calls.install()
     steps: list[Step] = []
     for name in chosen:
-        before, results, begun = fields_of(inert(state)) or {}, list[Any](), time.perf_counter()
+        before = fields_of(inert(state)) or {}
+        results: list[Any] = []
+        begun = time.perf_counter()
         error = within_timeout(backend, lambda: results.append(wait_for(stages[name](state))))  # noqa: B023
         seconds = round(time.perf_counter() - begun, 4)
         if error is not None:
@@ -59,14 +62,27 @@ def run(
         after = fields_of(inert(state)) or {}
         changed = {key: value for key, value in after.items() if key not in before or not same(before[key], value)}
         steps.append(Step(name, changed, names[names.index(name) + 1 :][:1], seconds))
-    return Outcome(Run(steps, None, []), started_from, recorded)
+    return Outcome(Run(steps, None, []), beginning.label, beginning.recorded)
 
 
-def _starting_state(subject: Subject | None, first: str) -> tuple[Any, str, list[Recorded] | None]:
+def _chosen(names: list[str], plan: Plan) -> list[str]:
+    if plan.mode is Mode.ROUTE:
+        raise WrongCall("stages run in order, and have no routing", "use --node")
+    last = plan.first if plan.mode is Mode.NODE else plan.last
+    check_node(plan.first, names)
+    check_node(last, names)
+    start = names.index(plan.first) if plan.first else 0
+    end = names.index(last) + 1 if last else len(names)
+    if end <= start:
+        raise WrongCall(f"{last} comes before {plan.first}", "swap --from and --to")
+    return names[start:end]
+
+
+def _begin(subject: Subject | None, first: str) -> _Beginning:
     if subject is None:
-        return {}, "an empty state", None
+        return _Beginning({}, "an empty state")
     thread = subject.thread
-    if thread.runtime_name != "own":
+    if thread.has_graph:
         raise WrongCall("`stages` takes a thread through `reader` and `decoder`", "set those, or give --input")
     history = list(thread.history(thread.ids[:200]))
     last_run = next((line.parent_id for line in history if first in line.nodes), None)
@@ -76,7 +92,7 @@ def _starting_state(subject: Subject | None, first: str) -> tuple[Any, str, list
         fields = thread.checkpoint(line.id).fields
         output = {key: fields[key].value for key in line.changed or () if key in fields}
         recorded += [Recorded(node, output) for node in line.nodes]
-    return thread.live(start), f"checkpoint {start}", recorded
+    return _Beginning(thread.live(start), f"checkpoint {start}", recorded)
 
 
 def _merge(backend: Backend, state: Any, update: Mapping[str, Any]) -> Any:

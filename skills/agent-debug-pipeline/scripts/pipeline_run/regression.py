@@ -1,26 +1,21 @@
 """One step of a thread as a pytest file and its fixture. The test needs nothing of ours."""
 
-import argparse
 import dataclasses
 import json
 import os
 import re
 import string
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from _shared.backend.guard.account import in_guarded_child
 from _shared.backend.modules import import_roots, module_of_file
 from _shared.checkpoints.langgraph.entries import SENDS, is_routing
-from _shared.display.old_report import Report
 from _shared.display.scrubbing import Scrubber
 from _shared.display.values import fields_of, inert
-from _shared.errors import WrongCall
 from _shared.events.parser import read_message
-from _shared.files.new import new_file, require_new
 from _shared.replay.commands import command_of
-from _shared.replay.doors import Doors
+from _shared.replay.external_calls import ExternalCalls
 from _shared.replay.recording import as_output
 from _shared.replay.runs import configurable_of, context_of
 from _shared.replay.setting_up import Replay
@@ -28,29 +23,17 @@ from _shared.replay.subject import Subject
 
 from .fixture_values import as_json, json_bytes
 from .outcome import Outcome
+from .plan import Plan
 
 FORMAT = 1
 _TEMPLATE = Path(__file__).with_name("test_template.txt")
 
 
-def write(args: argparse.Namespace, collect: Callable[[], tuple[Report, dict[Path, bytes]]]) -> Report:
-    """The backend's code runs in a child, since a process that has run it may write no file."""
-    test = require_new(args.write_test)
-    if test.suffix != ".py":
-        raise WrongCall(f"--write-test: {test.name} is no Python file", "name one like tests/test_supervisor.py")
-    fixture = require_new(test.with_suffix(".json"))
-    report, files = in_guarded_child(collect)
-    with new_file(test) as test_file, new_file(fixture) as fixture_file:
-        test_file.write(files[test])
-        fixture_file.write(files[fixture])
-    lines = [
-        f"written: {test}, and its fixture {fixture.name}; read that before you commit it, as only secrets are masked",
-        "it needs: pytest and the backend's own packages; no database, no network and nothing of this pack",
-        "it loads no .env: export the variables that the node reads, such as a model's name",
-        _what_it_checks(json.loads(files[fixture])),
-    ]
-    data = {**report.data, "written": [str(test), str(fixture)]}
-    return dataclasses.replace(report, data=data, lines=[*lines, *report.lines])
+@dataclasses.dataclass(frozen=True)
+class TestFiles:
+    source: bytes
+    fixture: bytes
+    checks: str  # in words
 
 
 def _what_it_checks(fixture: Mapping[str, Any]) -> str:
@@ -65,40 +48,41 @@ def _what_it_checks(fixture: Mapping[str, Any]) -> str:
 
 
 def files_of(
-    test: Path, replay: Replay, doors: Doors, subject: Subject, outcome: Outcome, args: argparse.Namespace
-) -> dict[Path, bytes]:
-    fixture = _fixture(replay, doors, outcome, args)
-    return {
-        test: _source(test, replay, subject, args.node).encode(),
-        test.with_suffix(".json"): json_bytes(fixture),
-    }
+    test: Path, replay: Replay, calls: ExternalCalls, subject: Subject, outcome: Outcome, plan: Plan
+) -> TestFiles:
+    assert plan.first is not None
+    fixture = _fixture(replay, calls, subject, outcome, plan)
+    return TestFiles(_source(test, replay, subject, plan.first).encode(), json_bytes(fixture), _what_it_checks(fixture))
 
 
-def _fixture(replay: Replay, doors: Doors, outcome: Outcome, args: argparse.Namespace) -> dict[str, Any]:
-    scrub, start, answers = Scrubber(args.show_secrets), outcome.start, outcome.answers
-    tasks = [it for it in outcome.recorded or () if it.node == args.node]
+def _fixture(replay: Replay, calls: ExternalCalls, subject: Subject, outcome: Outcome, plan: Plan) -> dict[str, Any]:
+    scrub = Scrubber(plan.show_secrets)
+    settings = replay.settings(subject)
+    start = outcome.start
+    answers = outcome.answers
+    tasks = [task for task in outcome.recorded or () if task.node == plan.first]
     replies = [
         {"content": reply} if not isinstance(reply, dict) else {"content": "", **reply}
         for reply in answers.mock_replies
     ]
     replies += [_reply(item) for items in answers.replies.values() for item in items]
-    results: dict[str, list[Any]] = {name: [{"content": _as_text(it)}] for name, it in answers.mock_results.items()}
+    results: dict[str, list[Any]] = {name: [{"content": _as_text(mock)}] for name, mock in answers.mock_results.items()}
     for key, items in answers.results.items():
-        results[key] = [_result(item, doors.graph) for item in items]
+        results[key] = [_result(item, calls.graph) for item in items]
     fixture = {
         "state": {key: inert(value) for key, value in start.values.items() if key != SENDS and not is_routing(key)},
         "due": {key: inert(value) for key, value in start.values.items() if is_routing(key)},
-        "configurable": configurable_of(start, replay.settings),
-        "context": context_of(doors.graph, start, replay.settings)[0],
+        "configurable": configurable_of(start, settings),
+        "context": context_of(calls.graph, start, settings)[0],
         "replies": replies,
         "summaries": [{"content": text} for texts in answers.summaries.values() for text in texts],
         "results": [[key, result] for key, items in results.items() for result in items],
-        "real_tools": sorted(doors.real_tools),
-        "functions": replay.mocks["functions"],
+        "real_tools": sorted(calls.real_tools),
+        "functions": replay.mocks.functions,
     }
     error = next((task.error for task in tasks if task.error), None)
     # What follows an error may be a person's update, and the test ends at an interrupt, before what follows that.
-    is_comparable = tasks and all(it.output is not None and not (it.error or it.has_interrupt) for it in tasks)
+    is_comparable = tasks and all(task.output is not None and not (task.error or task.has_interrupt) for task in tasks)
     expected = as_output(pair for task in tasks for pair in (task.output or {}).items()) if is_comparable else None
     about = {"format": FORMAT, "recorded_error": scrub(error)}
     return about | {"expected": as_json(scrub(expected))} | {key: as_json(scrub(part)) for key, part in fixture.items()}
@@ -114,7 +98,8 @@ def _reply(item: Any) -> dict[str, Any]:
 def _result(result: Any, graph: Any) -> dict[str, Any]:
     from langchain_core.messages import ToolMessage
 
-    stored, read = fields_of(result.message) or {}, read_message(result.message)
+    stored = fields_of(result.message) or {}
+    read = read_message(result.message)
     fields = {name: stored[name] for name in ("content", "artifact", "status") if stored.get(name) is not None}
     message = ToolMessage("", tool_call_id=read.answers[0] if read else "")
     if (command := command_of(result, message, graph, is_inside=False)) is message:
@@ -131,8 +116,9 @@ def _as_text(value: Any) -> str:
 
 
 def _source(test: Path, replay: Replay, subject: Subject, node: str) -> str:
-    backend, thread = replay.backend, subject.thread
-    assert thread.runtime_name == "LangGraph" and thread.lazy_graph.setting is not None
+    backend = replay.backend
+    thread = subject.graph_thread
+    assert thread.lazy_graph.setting is not None
     setting = thread.lazy_graph.setting
     module, _, attribute = setting.value.rpartition(":")
     roots = import_roots(backend)

@@ -1,21 +1,24 @@
 """Every write to one key, with the value before and after. All of it is recorded, so no reducer runs."""
 
-import argparse
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from _shared.checkpoints.records import Checkpoint
-from _shared.display import Display
-from _shared.display.old_report import Report
+from _shared.checkpoints.records import Checkpoint, HistoryLine
+from _shared.display.report import Field, Part, Report, Rows, Section
 from _shared.display.secret_names import is_secret
 from _shared.display.text import counted
 from _shared.display.values import Secret, Undecodable, same
-from _shared.errors import WrongCall, did_you_mean
-from _shared.events.previews import brief
-from _shared.replay.printing import report_of
-from _shared.replay.subject import open_subject
-from _shared.settings import Backend
+from _shared.display.wording import Joined, Line, Listed, Text, Verbatim
+from _shared.errors import did_you_mean
+from _shared.events.histories import is_conversation
+from _shared.events.previews import Brief
+from _shared.replay.reports import report_of
+from _shared.replay.subject import Subject
+
+from .turns import step_and_turn, turn_of
+
+_WRITERS_LISTED = 10
 
 
 @dataclass(frozen=True)
@@ -36,70 +39,97 @@ class KeyWrite:
     was_set: bool
 
 
-def collect(backend: Backend, args: argparse.Namespace, display: Display) -> Report:
-    if args.input:
-        raise WrongCall("--key lists recorded writes, and does not go with --input", "leave one of them out")
-    key = args.key
-    with open_subject(backend, args) as subject:
-        thread = subject.thread
-        history = list(thread.history(subject.line(subject.start_id)))
-        changes = [line for line in history if key in (line.changed or ())]
-        turns = [it.step for it in thread.turns(subject.start_id)]
-        writes = []
-        for line in reversed(changes[: args.limit]):
-            after = thread.checkpoint(line.id)
-            before = thread.checkpoint(line.parent_id) if line.parent_id and line.parent_id in thread.ids else None
-            tasks = before.tasks or () if before and line.source == "loop" else ()
-            written = [
-                Written("input" if task.node == "__start__" else task.node, _guarded(key, value))
-                for task in tasks
-                for name, value in task.writes
-                if name == key
-            ]
-            turn = sum(step is not None and line.step is not None and step < line.step for step in turns) or None
-            was_set = bool(before and key in before.fields)
-            nodes = line.nodes or [line.source or "unknown"]
-            writes.append(
-                KeyWrite(line.id, line.step, turn, _value(before, key), written, _value(after, key), nodes, was_set)
-            )
-        known = {name for line in history for name in line.changed or ()}
-        gaps = any(line.changed is None for line in history)
-        head = f"writes to {key}: {len(changes) or 'none'}{'' if changes else did_you_mean(key, known)}"
-        head += f"; the newest {len(writes)} are shown, see --limit" * (len(writes) < len(changes))
-        head += "; part of the history is gone or unreadable" * gaps
-        lines = [head, *(text for write in writes for text in _lines(write, display, 2000 // max(len(writes), 10)))]
-        data = display.data({"key": key, "write_count": len(changes), "writes": writes})
-        return report_of(subject.origin(), data, lines, 0 if changes else 3)
+@dataclass(frozen=True)
+class KeyWrites:
+    key: str
+    write_count: int
+    writes: Sequence[KeyWrite]  # the newest ones, oldest first
+    written_keys: Sequence[str]
+    has_gaps: bool
+
+
+def report(subject: Subject, key: str, limit: int) -> Report:
+    history = list(subject.thread.history(subject.line(subject.start_id)))
+    changes = [line for line in history if key in (line.changed or ())]
+    turn_steps = [turn.step for turn in subject.thread.turns(subject.start_id)]
+    result = KeyWrites(
+        key=key,
+        write_count=len(changes),
+        writes=[_write(subject, line, key, turn_of(line.step, turn_steps)) for line in reversed(changes[:limit])],
+        written_keys=sorted({name for line in history for name in line.changed or ()}),
+        has_gaps=any(line.changed is None for line in history),
+    )
+    return report_of(subject.origin(), result, _parts(result), 0 if changes else 3)
+
+
+def _write(subject: Subject, line: HistoryLine, key: str, turn: int | None) -> KeyWrite:
+    thread = subject.thread
+    after = thread.checkpoint(line.id)
+    before = thread.checkpoint(line.parent_id) if line.parent_id and line.parent_id in thread.ids else None
+    written = []
+    if before and line.source == "loop":
+        for task in before.tasks or ():
+            node = "input" if task.node == "__start__" else task.node
+            written += [Written(node, _guarded(key, value)) for name, value in task.writes if name == key]
+    return KeyWrite(
+        checkpoint_id=line.id,
+        step=line.step,
+        turn=turn,
+        before=_value(before, key),
+        written=written,
+        after=_value(after, key),
+        nodes=line.nodes or [line.source or "unknown"],
+        was_set=bool(before and key in before.fields),
+    )
 
 
 def _value(checkpoint: Checkpoint | None, key: str) -> Any:
     field = checkpoint.fields.get(key) if checkpoint else None
-    if field is not None and not field.known:
-        return Undecodable(f"{field.storage}: {field.note}")
-    return _guarded(key, field.value) if field else None
+    if field is None:
+        return None
+    return _guarded(key, field.value) if field.known else Undecodable(f"{field.storage}: {field.note}")
 
 
 def _guarded(key: str, value: Any) -> Any:
     return Secret(value) if is_secret(key, value) else value
 
 
-def _lines(write: KeyWrite, display: Display, width: int) -> Iterator[str]:
-    def shown(value: Any) -> str:
-        text = brief(value, display, width)
-        return f"{counted(len(value), 'item')} {text}" if text.startswith("[") else text
-
-    where = [f"{label} {it}" for label, it in (("step", write.step), ("turn", write.turn)) if it is not None]
-    is_idle = write.was_set and same(write.before, write.after)
-    yield f"{', '.join(where) or write.checkpoint_id}{': changed nothing' * is_idle}"
-    yield f"  before: {shown(write.before) if write.was_set else 'never written'}"
-    yield from (f"  written by {it.node}: {shown(it.value)}" for it in write.written[:10])
-    if len(write.written) > 10:
-        yield f"  … {len(write.written) - 10} more writes; --json has them"
-    if not write.written:
-        yield f"  written in {', '.join(write.nodes)}: the write itself is not recorded"
-    parts = [write.before, *(it.value for it in write.written)]
-    is_sum = all(isinstance(it, list) and it for it in (*parts, write.after)) and len(write.after) == sum(
-        map(len, parts)
+def _parts(result: KeyWrites) -> Iterator[Part]:
+    shown = len(result.writes)
+    yield Joined(
+        Text("writes to {}: {}", result.key, result.write_count or "none"),
+        None if result.write_count else did_you_mean(result.key, result.written_keys),
+        f"; the newest {shown} are shown, see --limit" if shown < result.write_count else None,
+        "; part of the history is gone or unreadable" if result.has_gaps else None,
     )
-    is_appended = is_sum and bool(write.written)
-    yield f"  after: {shown(write.after)}{' (the reducer appended the write to what was there)' * is_appended}"
+    width = 200 if shown <= 10 else 100
+    rows = [Section(None, list(_write_parts(write, width))) for write in result.writes]
+    yield Rows(rows, noun="earlier writes", ranks=range(shown)[::-1])
+
+
+def _write_parts(write: KeyWrite, width: int) -> Iterator[Part]:
+    where = ", ".join(step_and_turn(write.step, write.turn)) or Verbatim(write.checkpoint_id)
+    is_idle = write.was_set and same(write.before, write.after)
+    yield Field(where, "changed nothing") if is_idle else where
+    yield Field("  before", _shown(write.before, width) if write.was_set else "never written")
+    for written in write.written[:_WRITERS_LISTED]:
+        yield Text("  written by {}: {}", written.node, _shown(written.value, width))
+    if len(write.written) > _WRITERS_LISTED:
+        yield f"  … {len(write.written) - _WRITERS_LISTED} more writes; --json has them"
+    if not write.written:
+        yield Text("  written in {}: the write itself is not recorded", Listed(write.nodes))
+    appended = " (the reducer appended the write to what was there)" if _is_appended(write) else None
+    yield Field("  after", Joined(_shown(write.after, width), appended))
+
+
+def _is_appended(write: KeyWrite) -> bool:
+    pieces = [write.before, *(written.value for written in write.written)]
+    if not write.written or not all(isinstance(value, list) and value for value in (*pieces, write.after)):
+        return False
+    return len(write.after) == sum(map(len, pieces))
+
+
+def _shown(value: Any, width: int) -> Line:
+    if isinstance(value, list) and not is_conversation(value):
+        return Text("{} {}", counted(len(value), "item"), Brief(value, width))
+    return Brief(value, width)

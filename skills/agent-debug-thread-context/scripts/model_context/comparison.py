@@ -1,23 +1,24 @@
 """The stored messages beside the sent ones."""
 
-import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from _shared.display import Display
-from _shared.display.old_report import Report
-from _shared.display.text import counted, listed
+from _shared.display.report import Field, Form, Part, Report, Rows
+from _shared.display.text import counted
 from _shared.display.values import as_text, fields_of
+from _shared.display.wording import Joined, Line, Listed, Text
 from _shared.events.histories import breaches
-from _shared.events.previews import message_line
-from _shared.replay.printing import report_of, tally
+from _shared.events.previews import MessageLine
+from _shared.replay.reports import report_of, tally
 
 from . import matching
 from .matching import Read
 from .reconstruction import Reconstruction
 
 _CHARS_A_TOKEN = 4
+_STORED_LISTED = 30
+_ADDED_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -29,106 +30,87 @@ class Item:
     attachments: int  # images, sounds and files, which `chars` leaves out
     fate: str  # stored: kept, altered, dropped or unknown; sent: system, summary, added, or the fate of its source
     position: int
+    preview: Line
 
 
-class _Comparison:
-    def __init__(self, found: Reconstruction, find: str | None) -> None:
-        self.found = found
-        request = found.request
-        self.stored = [Read.of(raw) for raw in found.stored]
-        self.sent = [Read.of(raw) for raw in (request.messages if request else ())]
-        paired = matching.pairs(self.stored, self.sent)
-        fates = matching.fates(self.stored, self.sent, paired)
-        unsent = "dropped" if request else "unknown"
-        self.stored_items = [_item(read, at, fates.get(at, unsent)) for at, read in enumerate(self.stored)]
-        self.sent_items = [
-            _item(read, at, fates[paired[at]] if at in paired else read.kind) for at, read in enumerate(self.sent)
-        ]
-        self.tools = [
-            {"name": _tool_name(tool), "chars": len(as_text(tool))} for tool in (request.tools if request else ())
-        ]
-        self.unpaired = {
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    chars: int
+
+
+@dataclass(frozen=True)
+class Comparison:
+    is_reconstruction: bool
+    call: str
+    why_unknown: str | None  # if there is no reconstruction
+    notes: Sequence[Line]
+    stored: int
+    stored_at_call: int
+    stored_messages: Sequence[Item]
+    sent: Sequence[Item]
+    system_prompts: Sequence[Line]
+    summaries: Sequence[Line]
+    tools: Sequence[Tool]
+    unpaired: Mapping[str, Sequence[str] | None]  # under "stored" and "sent"
+    find_text: str | None
+    find: Mapping[str, Sequence[int] | None] | None  # its positions, under "stored" and "sent"
+    was_replayed: bool
+    mocked: Sequence[str]
+    stopped: Sequence[str] = ()  # the guard's account replaces it
+
+
+def report(found: Reconstruction, find: str | None, form: Form) -> Report:
+    comparison = _compare(found, find)
+    return report_of(found.origin, comparison, _parts(comparison, form.limit), _check_code(comparison))
+
+
+def _compare(found: Reconstruction, find: str | None) -> Comparison:
+    request = found.request
+    stored = [Read.of(raw) for raw in found.stored]
+    sent = [Read.of(raw) for raw in request.messages] if request else []
+    paired = matching.pairs(stored, sent)
+    fates = matching.fates(stored, sent, paired)
+    unsent = "dropped" if request else "unknown"
+    places = None
+    if find:
+        everything = [*stored, *map(Read.of, found.later)]
+        places = {"stored": _holding(everything, find), "sent": _holding(sent, find) if request else None}
+    return Comparison(
+        is_reconstruction=request is not None,
+        call=found.about if request else f"none: {found.about}",
+        why_unknown=None if request else found.about,
+        notes=found.notes,
+        stored=len(stored) + len(found.later),
+        stored_at_call=len(stored),
+        stored_messages=[_item(read, at, fates.get(at, unsent)) for at, read in enumerate(stored)],
+        sent=[_item(read, at, fates[paired[at]] if at in paired else read.kind) for at, read in enumerate(sent)],
+        system_prompts=[_sized(read.text) for read in sent if read.kind == "system"],
+        summaries=[_sized(read.text) for read in sent if read.kind == "summary"],
+        tools=[_tool(tool) for tool in request.tools] if request else [],
+        unpaired={
             "stored": _unpaired([*found.stored, *found.later]),
             "sent": _unpaired(request.messages) if request else None,
-        }
-        self.places = None
-        if find:
-            everything = [*self.stored, *map(Read.of, found.later)]
-            self.places = {"stored": _holding(everything, find), "sent": _holding(self.sent, find) if request else None}
-
-    def data(self) -> dict[str, Any]:
-        found = self.found
-        return {
-            "is_reconstruction": found.request is not None,
-            "call": found.about if found.request else f"none: {found.about}",
-            "notes": found.notes,
-            "stored": len(self.stored) + len(found.later),
-            "stored_at_call": len(self.stored),
-            "stored_messages": self.stored_items,
-            "sent": self.sent_items,
-            "tools": self.tools,
-            "unpaired": self.unpaired,
-            "find": self.places,
-            "mocked": found.mocked or [],
-            "stopped": [],
-        }
-
-    def lines(self, args: argparse.Namespace, display: Display) -> Iterator[str]:
-        found = self.found
-        yield f"{'reconstruction' if found.request else 'sent: unknown'}: {display.text(found.about, 600)}"
-        before = f", {len(self.stored)} of them before this call" if found.later else ""
-        yield f"stored: {counted(len(self.stored) + len(found.later), 'message')}{before}"
-        if found.request:
-            yield from self._sent_lines(display)
-        for side, problems in self.unpaired.items():
-            shown = [*map(display.text, problems or ())]
-            yield f"unpaired tool calls, {side}: {'unknown' if problems is None else listed(shown, 500, '; ')}"
-        if self.places:
-            verdicts = [f"{side}: {_where(positions)}" for side, positions in self.places.items()]
-            yield f"find {display.preview(args.find, 80)}: {'; '.join(verdicts)}"
-        if found.mocked is not None:
-            yield f"mocked: {tally(found.mocked, display)}"
-        yield from (f"note: {note}" for note in found.notes)
-        yield from _listing("stored messages", self.stored_items, self.stored, args.limit, display)
-        if added := [item for item in self.sent_items if item.fate in ("added", "altered")]:
-            yield from _listing(
-                "sent, and not stored in that form (by place in the request)", added, self.sent, 8, display
-            )
-
-    def _sent_lines(self, display: Display) -> Iterator[str]:
-        fates = [item.fate for item in self.stored_items]
-        counts = [f"{fates.count(fate)} {fate}" for fate in ("kept", "altered", "dropped")]
-        size = _size(sum(item.chars for item in self.sent_items))
-        if attachments := sum(item.attachments for item in self.sent_items):
-            size += f", and {attachments:,} images or files, which that leaves out"
-        yield f"sent: {counted(len(self.sent), 'message')}, {size}; of the stored: {listed(counts)}"
-        for label, kind in (("system prompt", "system"), ("summary", "summary")):
-            shown = [
-                f"{_size(len(read.text))}: {display.preview(read.text, 300)}" for read in self.sent if read.kind == kind
-            ]
-            yield f"{label}: {listed(shown, 900, '; ')}"
-        yield f"tools offered: {listed(['{name} ({chars:,} chars)'.format(**tool) for tool in self.tools], 700)}"
-
-    def check_code(self) -> int:
-        is_sent = self.found.request is not None
-        if self.unpaired["sent" if is_sent else "stored"] or (self.places and not self.places["sent"]):
-            return 1
-        return 0 if is_sent else 3
-
-
-def compare(found: Reconstruction, args: argparse.Namespace, display: Display) -> Report:
-    comparison = _Comparison(found, args.find)
-    return report_of(found.origin, comparison.data(), comparison.lines(args, display), comparison.check_code())
+        },
+        find_text=find,
+        find=places,
+        was_replayed=found.mocked is not None,
+        mocked=found.mocked or [],
+    )
 
 
 def _item(read: Read, position: int, fate: str) -> Item:
     message = read.message
-    return Item(message.role, message.content, message.requests, len(read.text), message.attachments, fate, position)
+    preview = MessageLine(read.raw, 70)
+    return Item(
+        message.role, message.content, message.requests, len(read.text), message.attachments, fate, position, preview
+    )
 
 
-def _tool_name(tool: Any) -> str:
+def _tool(tool: Any) -> Tool:
     fields = fields_of(tool) or {}
-    return str((fields_of(fields.get("function")) or fields).get("name") or fields.get("type") or tool)[:100]
+    name = (fields_of(fields.get("function")) or fields).get("name") or fields.get("type") or tool
+    return Tool(str(name), len(as_text(tool)))
 
 
 def _unpaired(items: Sequence[Any]) -> list[str]:
@@ -139,22 +121,76 @@ def _holding(messages: Sequence[Read], text: str) -> list[int]:
     return [position for position, read in enumerate(messages) if text.casefold() in read.text.casefold()]
 
 
-def _where(positions: list[int] | None) -> str:
-    return "unknown" if positions is None else f"yes, at {listed([*map(str, positions)], 100)}" if positions else "no"
+def _check_code(comparison: Comparison) -> int:
+    side = "sent" if comparison.is_reconstruction else "stored"
+    if comparison.unpaired[side] or (comparison.find and not comparison.find["sent"]):
+        return 1
+    return 0 if comparison.is_reconstruction else 3
+
+
+def _parts(comparison: Comparison, limit: int | None) -> Iterator[Part]:
+    if comparison.is_reconstruction:
+        yield Text("reconstruction: {:.600}", comparison.call)
+    else:
+        yield Text("sent: unknown: {:.600}", comparison.why_unknown)
+    has_later = comparison.stored > comparison.stored_at_call
+    before = f", {comparison.stored_at_call} of them before this call" if has_later else ""
+    yield f"stored: {counted(comparison.stored, 'message')}{before}"
+    if comparison.is_reconstruction:
+        yield from _sent_parts(comparison)
+    for side, problems in comparison.unpaired.items():
+        yield Field(f"unpaired tool calls, {side}", "unknown" if problems is None else Listed(problems, 500, "; "))
+    if places := comparison.find:
+        verdicts = _where(places["stored"]), _where(places["sent"])
+        yield Text("find {!r:.80}: stored: {}; sent: {}", comparison.find_text, *verdicts)
+    if comparison.was_replayed:
+        yield Field("mocked", tally(comparison.mocked))
+    yield from (Text("note: {:.600}", note) for note in comparison.notes)
+    yield from _listing("stored messages", comparison.stored_messages, limit or _STORED_LISTED)
+    if added := [item for item in comparison.sent if item.fate in ("added", "altered")]:
+        yield from _listing(
+            "sent, and not stored in that form (by place in the request)", added, limit or _ADDED_LISTED
+        )
+
+
+def _sent_parts(comparison: Comparison) -> Iterator[Part]:
+    fates = [item.fate for item in comparison.stored_messages]
+    counts = ", ".join(f"{fates.count(fate)} {fate}" for fate in ("kept", "altered", "dropped"))
+    size = _size(sum(item.chars for item in comparison.sent))
+    if attachments := sum(item.attachments for item in comparison.sent):
+        size += f", and {attachments:,} images or files, which that leaves out"
+    yield f"sent: {counted(len(comparison.sent), 'message')}, {size}; of the stored: {counts}"
+    yield Field("system prompt", Listed(comparison.system_prompts, 900, "; "))
+    yield Field("summary", Listed(comparison.summaries, 900, "; "))
+    tools = [Text("{:.100} ({:,} chars)", tool.name, tool.chars) for tool in comparison.tools]
+    yield Field("tools offered", Listed(tools, 700))
+
+
+def _where(positions: Sequence[int] | None) -> Line:
+    if positions is None:
+        return "unknown"
+    return Text("yes, at {}", Listed(map(str, positions), 100)) if positions else "no"
 
 
 def _size(chars: int) -> str:
     return f"{chars:,} chars (about {-(-chars // _CHARS_A_TOKEN):,} tokens, estimated)"
 
 
-def _listing(
-    title: str, items: Sequence[Item], messages: Sequence[Read], limit: int, display: Display
-) -> Iterator[str]:
-    yield f"{title}:{'' if items else ' none'}"
-    if len(items) > limit:
-        fates = tally((item.fate for item in items[:-limit]), display)
-        yield f"  … {len(items) - limit:,} earlier ({fates}); see --limit, --find and --json"
-    for item in items[-limit:]:
-        fate = "" if item.fate == "unknown" else f" {item.fate}"
-        size = f"{item.chars:,} chars" + (f", {item.attachments} images or files" if item.attachments else "")
-        yield f"  [{item.position}]{fate} ({size}) {message_line(messages[item.position].raw, display, 70)}"
+def _sized(text: str) -> Line:
+    return Text("{}: {!r:.300}", _size(len(text)), text)
+
+
+def _listing(title: str, items: Sequence[Item], limit: int) -> Iterator[Part]:
+    """The newest stay longest."""
+    yield f"{title}:" if items else Field(title, None)
+    if earlier := items[:-limit]:
+        fates = tally(item.fate for item in earlier)
+        yield Text("  … {:,} earlier ({}); see --limit, --find and --json", len(earlier), fates)
+    rows = [_row(item) for item in items[-limit:]]
+    yield Rows(rows, noun="more messages", ranks=range(len(rows))[::-1])
+
+
+def _row(item: Item) -> Line:
+    fate = None if item.fate == "unknown" else item.fate
+    attachments = f", {item.attachments} images or files" if item.attachments else ""
+    return Joined(f"  [{item.position}]", fate, f"({item.chars:,} chars{attachments})", item.preview, separator=" ")

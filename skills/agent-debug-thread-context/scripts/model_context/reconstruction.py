@@ -1,6 +1,5 @@
 """Getting the request that the model is given, by running the code that builds it."""
 
-import argparse
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,12 +8,14 @@ from _shared.backend.guard.state import guard
 from _shared.backend_imports import load, running, wait_for
 from _shared.checkpoints.records import Checkpoint
 from _shared.display.values import fields_of, inert
+from _shared.display.wording import Line
 from _shared.errors import Unreadable, WrongCall
 from _shared.events.histories import messages_keys, value_at
 from _shared.events.parser import read_message
-from _shared.replay.doors import Doors, ModelRequest
+from _shared.replay.external_calls import ExternalCalls, ModelRequest
+from _shared.replay.flags import ThreadChoice
 from _shared.replay.recording import new_messages
-from _shared.replay.runs import run_graph
+from _shared.replay.runs import Run, run_graph
 from _shared.replay.setting_up import Replay, start_from
 from _shared.replay.subject import Subject, open_subject
 from _shared.settings import Backend
@@ -22,7 +23,15 @@ from _shared.settings import Backend
 _SEARCH_DEPTH = 200
 
 
-@dataclass
+@dataclass(frozen=True)
+class WantedCall:
+    thread: ThreadChoice
+    from_end: int  # 1 is the last call
+    node: str | None
+    needs_graph: bool  # the user named one, so the stored messages alone will not do
+
+
+@dataclass(frozen=True)
 class Reconstruction:
     origin: Mapping[str, Any]
     stored: list[Any]
@@ -30,96 +39,114 @@ class Reconstruction:
     about: str  # which call this is, or why there is none
     mocked: list[str] | None = None  # None: nothing was replayed
     later: list[Any] = field(default_factory=list)  # stored after the call
-    notes: list[str] = field(default_factory=list)
+    notes: list[Line] = field(default_factory=list)
 
 
-def reconstruct(backend: Backend, args: argparse.Namespace) -> Reconstruction:
-    replay = Replay(backend, args)
+def reconstruct(replay: Replay, wanted: WantedCall) -> Reconstruction:
+    backend = replay.backend
     if setting := backend.settings.get("thread_fetcher"):
         # The fetcher has to reach the chat service, so the network is closed only after it.
         fetch = load(backend, setting)
         with running(backend, setting.value):
-            fetched = wait_for(fetch(args.thread_id))
+            fetched = wait_for(fetch(wanted.thread.thread_id))
             fetched = fetched if isinstance(fetched, list | Mapping) else list(fetched or ())
-        return _own_context(
-            replay, {"source": f"{setting.value} ({setting.origin})", "warnings": backend.warnings}, fetched
-        )
-    with open_subject(backend, args) as subject:
+        origin = {"source": f"{setting.value} ({setting.origin})", "warnings": backend.warnings}
+        return _own_context(replay, origin, fetched)
+    with open_subject(backend, wanted.thread) as subject:
         thread = subject.thread
-        if thread.runtime_name == "own":
-            state, key = thread.live(subject.start_id), _messages_key(backend, thread.checkpoint(subject.start_id))
-            state = state if isinstance(state, Mapping) else vars(state)
-            return _own_context(replay, subject.origin(), list(state.get(key) or ()))
-        doors = replay.guard()
-        if thread.graph is None and not args.graph:
+        if not thread.has_graph:
+            state = thread.live(subject.start_id)
+            key = _messages_key(backend, thread.checkpoint(subject.start_id))
+            values = state if isinstance(state, Mapping) else vars(state)
+            return _own_context(replay, subject.origin(), list(values.get(key) or ()))
+        calls = replay.guard()
+        if thread.graph is None and not wanted.needs_graph:
             stored = _stored(backend, thread.checkpoint(subject.start_id))
             about = "without the graph, these are only the stored messages, not what the model gets"
             return Reconstruction(subject.origin(), stored, None, about)
-        return _from_graph(replay, doors, subject, args)
+        return _from_graph(replay, calls, subject, wanted)
 
 
-def _from_graph(replay: Replay, doors: Doors, subject: Subject, args: argparse.Namespace) -> Reconstruction:
-    graph, backend, is_next = subject.graph(), subject.backend, replay.input is not None
+def _from_graph(replay: Replay, calls: ExternalCalls, subject: Subject, wanted: WantedCall) -> Reconstruction:
+    graph = subject.graph()
+    is_next = replay.input is not None
     newest = subject.thread.checkpoint(subject.thread.ids[0])
-    doors.catches = lambda request: is_next and _is_wanted(request, args.node)
-    doors.graph = graph
-    doors.install()
-    skip, why = args.call - 1, f"no model call was found in the last {_SEARCH_DEPTH} steps"
-    for checkpoint in _candidates(subject, args, is_next=is_next):
+    calls.catches = lambda request: is_next and _is_wanted(request, wanted.node)
+    calls.install(graph)
+    to_skip = wanted.from_end - 1
+    why = f"no model call was found in the last {_SEARCH_DEPTH} steps"
+    for checkpoint in _candidates(subject, wanted.node, is_next=is_next):
         stops_before = len(guard.stopped)
-        doors.requests.clear()
-        doors.recording.mocked.clear()
-        doors.recording.replies.clear()
-        doors.recording.summaries.clear()
-        if not is_next:
-            doors.recording.add(subject, [checkpoint])
-        run = run_graph(
-            backend, graph, start_from(subject, checkpoint), replay.input, replay.settings, None if is_next else "*"
-        )
-        requests = [it for it in doors.requests if not args.node or it.node in (args.node, None)]
-        requests = [it for it in requests if _is_wanted(it, args.node)] or requests
-        if skip < len(requests):
-            request, stored = requests[-1 - skip], _stored(backend, checkpoint)
+        run = _run_again(replay, calls, subject, checkpoint)
+        of_node = [request for request in calls.requests if not wanted.node or request.node in (wanted.node, None)]
+        requests = [request for request in of_node if _is_wanted(request, wanted.node)] or of_node
+        if to_skip < len(requests):
+            request = requests[-1 - to_skip]
+            stored = _stored(replay.backend, checkpoint)
             node = request.node or ", ".join(dict.fromkeys(step.node for step in run.steps if step.output is None))
-            which = "the next call, with the given input" if is_next else f"call {args.call} from the end"
+            which = "the next call, with the given input" if is_next else f"call {wanted.from_end} from the end"
             about = f"{which}: {request.model} in {node}, from checkpoint {checkpoint.id} (step {checkpoint.step})"
-            known = {message.id for message in map(read_message, stored) if message}
-            now = _stored(backend, newest)
-            later = (
-                [it for it in now if (message := read_message(it)) and message.id not in known]
-                if any(known)
-                else now[len(stored) :]
-            )
-            others = len(doors.requests) - 1
-            notes = list(run.notes)
-            if others:
-                notes.append(f"this run made {others} other model calls; see --call and --node")
-            return Reconstruction(subject.origin(), stored, request, about, doors.recording.mocked, later, notes)
-        skip -= len(requests)
-        failure = run.ended or next((f"{step.node} raised {step.error}" for step in run.steps if step.error), None)
-        # A node that survives a stopped connection may have been calling its model by a door that we do not know.
-        failure = failure or next((f"the guard stopped a {it}" for it in guard.stopped[stops_before:]), None)
-        if failure and not requests and (is_next or subject.chosen_id or _has_reply(checkpoint, args.node)):
+            if others := len(calls.requests) - 1:
+                run.notes.append(f"this run made {others} other model calls; see --call and --node")
+            later = _added_since(stored, _stored(replay.backend, newest))
+            return Reconstruction(subject.origin(), stored, request, about, calls.recording.mocked, later, run.notes)
+        to_skip -= len(requests)
+        failure = _failure(run, guard.stopped[stops_before:])
+        if failure and not requests and (is_next or subject.chosen_id or _has_reply(checkpoint, wanted.node)):
             why = f"the run ended before the model: {failure}; see --config, --context and --mock"
             break
-    return Reconstruction(subject.origin(), _stored(backend, newest), None, why, doors.recording.mocked)
+    return Reconstruction(subject.origin(), _stored(replay.backend, newest), None, why, calls.recording.mocked)
 
 
-def _candidates(subject: Subject, args: argparse.Namespace, *, is_next: bool) -> Iterator[Checkpoint]:
+def _run_again(replay: Replay, calls: ExternalCalls, subject: Subject, checkpoint: Checkpoint) -> Run:
+    """The one step from this checkpoint; with an input, the turn that it starts."""
+    calls.requests.clear()
+    calls.recording.mocked.clear()
+    calls.recording.replies.clear()
+    calls.recording.summaries.clear()
+    stop_after = None
+    if replay.input is None:
+        calls.recording.add(subject, [checkpoint])
+        stop_after = "*"
+    start = start_from(subject, checkpoint)
+    return run_graph(replay.backend, calls.graph, start, replay.input, replay.settings(subject), stop_after)
+
+
+def _added_since(stored: list[Any], now: list[Any]) -> list[Any]:
+    known = {message.id for message in map(read_message, stored) if message}
+    if not any(known):
+        return now[len(stored) :]
+    return [item for item in now if (message := read_message(item)) and message.id not in known]
+
+
+def _failure(run: Run, stopped: list[str]) -> str | None:
+    if run.ended:
+        return run.ended
+    for step in run.steps:
+        if step.error:
+            return f"{step.node} raised {step.error}"
+    # A node that survives a stopped connection may have been calling its model by a client that we do not know.
+    return f"the guard stopped a {stopped[0]}" if stopped else None
+
+
+def _candidates(subject: Subject, node: str | None, *, is_next: bool) -> Iterator[Checkpoint]:
     """Checkpoints from which a model may have been called, newest first. A call that failed left no reply."""
     if is_next or subject.chosen_id:
         yield subject.thread.checkpoint(subject.start_id)
         return
     for id_ in subject.line(subject.start_id)[:_SEARCH_DEPTH]:
         checkpoint = subject.thread.checkpoint(id_)
-        tasks = [task for task in checkpoint.tasks or () if args.node in (None, task.node)]
-        if _has_reply(checkpoint, args.node) or any(task.error or args.node for task in tasks):
+        tasks = [task for task in checkpoint.tasks or () if node in (None, task.node)]
+        if _has_reply(checkpoint, node) or any(task.error or node for task in tasks):
             yield checkpoint
 
 
 def _has_reply(checkpoint: Checkpoint, wanted: str | None) -> bool:
-    replies = [node for node, item in new_messages(checkpoint) if (it := read_message(item)) and it.role == "assistant"]
-    return any(node != "__start__" and wanted in (None, node) for node in replies)
+    for node, item in new_messages(checkpoint):
+        message = read_message(item)
+        if message and message.role == "assistant" and node != "__start__" and wanted in (None, node):
+            return True
+    return False
 
 
 def _is_wanted(request: ModelRequest, node: str | None) -> bool:
@@ -130,7 +157,7 @@ def _is_wanted(request: ModelRequest, node: str | None) -> bool:
 
 
 def _messages_key(backend: Backend, checkpoint: Checkpoint) -> str:
-    found = messages_keys({key: it.value for key, it in checkpoint.fields.items()}, backend.get("messages_key"))
+    found = messages_keys({key: field.value for key, field in checkpoint.fields.items()}, backend.get("messages_key"))
     if len(found) > 1:
         raise WrongCall(f"several keys hold messages: {', '.join(found)}", "name one in the `messages_key` setting")
     return found[0] if found else "messages"
@@ -147,13 +174,14 @@ def _stored(backend: Backend, checkpoint: Checkpoint) -> list[Any]:
 
 
 def _own_context(replay: Replay, origin: Mapping[str, Any], thread: Any) -> Reconstruction:
-    backend, setting = replay.backend, replay.backend.settings.get("context_builder")
+    backend = replay.backend
+    setting = backend.settings.get("context_builder")
     stored = inert(thread["messages"] if isinstance(thread, Mapping) else thread)
     if setting is None:
         return Reconstruction(
             origin, stored, None, "without a `context_builder` setting, these are only the stored messages"
         )
-    doors = replay.guard()
+    calls = replay.guard()
     build = load(backend, setting)
     if replay.input is not None and isinstance(thread, list):
         thread = [*thread, *replay.input.get("messages", [replay.input])]
@@ -165,5 +193,5 @@ def _own_context(replay: Replay, origin: Mapping[str, Any], thread: Any) -> Reco
     system = [{"role": "system", "content": parts["system"]}] if parts.get("system") else []
     request = ModelRequest(None, "unknown", [*system, *messages], parts.get("tools") or [])
     return Reconstruction(
-        origin, stored, request, f"what {setting.value} builds from the thread as it is now", doors.recording.mocked
+        origin, stored, request, f"what {setting.value} builds from the thread as it is now", calls.recording.mocked
     )

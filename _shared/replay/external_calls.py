@@ -3,9 +3,10 @@
 The private names of langchain-core that we replace are all here; the replay tests fail when one moves.
 """
 
+import inspect
 import json
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from ..checkpoints.langgraph.deltas import revive
 from ..display.values import fields_of, inert
 from ..events.parser import read_message
 from .commands import command_of, may_give_command
-from .recording import Recording, call_key
+from .recording import Recording, Result, call_key
 
 PLACEHOLDER = "[a model reply that the thread did not record]"
 
@@ -38,22 +39,30 @@ class Unrecorded:
     stops_before: int  # of the guard's
 
 
+@dataclass(frozen=True)
+class _Answer:
+    value: Any  # which may be None
+
+
 class Caught(BaseException):
-    """Ends the run at a model's door. Not an Exception, so that no fallback or retry takes it for a failure."""
+    """Ends the run before a model is called. Not an Exception, so that no fallback or retry takes it for a failure."""
 
 
-class Doors:
-    def __init__(self, recording: Recording, *, live: bool) -> None:
+class ExternalCalls:
+    """Notes each model and tool call, and answers it from the recording where it can."""
+
+    def __init__(self, recording: Recording, real_tools: Collection[str], *, live: bool) -> None:
         self.live = live
         self.recording = recording
         self.requests: list[ModelRequest] = []
         # When set, no model is ever called: this says whether to end the run at a request.
         self.catches: Callable[[ModelRequest], bool] | None = None
-        self.real_tools: set[str] = set()
+        self.real_tools = real_tools
         self.unrecorded: list[Unrecorded] = []
         self.graph: Any = None  # that is replayed
 
-    def install(self) -> None:
+    def install(self, graph: Any = None) -> None:
+        self.graph = graph
         if "langchain_core" in sys.modules:
             self._at_models()
             self._at_tools()
@@ -67,7 +76,10 @@ class Doors:
 
         for name in ("_generate_with_cache", "_agenerate_with_cache"):
             _before(BaseChatModel, name, self._model)
-        for name in ("_should_stream", "_should_use_protocol_streaming"):  # so that streaming comes by the same door
+        for name in (
+            "_should_stream",
+            "_should_use_protocol_streaming",
+        ):  # so that streaming is answered in the same way
             setattr(BaseChatModel, name, lambda *_, **__: False)
 
     def _at_tools(self) -> None:
@@ -76,7 +88,9 @@ class Doors:
         for name in ("run", "arun"):
             _before(BaseTool, name, self._tool)
 
-    def _model(self, model: Any, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any) -> Any:
+    def _model(
+        self, model: Any, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any
+    ) -> _Answer | None:
         from langchain_core.messages import AIMessage
         from langchain_core.outputs import ChatGeneration, ChatResult
 
@@ -88,53 +102,71 @@ class Doors:
         is_summary = metadata.get("lc_source") == "summarization"
         request = ModelRequest(node, str(name), inert(messages), inert(list(tools)), is_summary)
         self._note(request)
-        recorded = self.recording.of_node(self.recording.replies, path)
-        summaries = self.recording.of_node(self.recording.summaries, path)
         if self.recording.mock_replies:
-            reply, how = self.recording.mock_replies.popleft(), "--mock"
-            reply = AIMessage(**{"content": "", **reply}) if isinstance(reply, dict) else AIMessage(str(reply))
-        elif summaries and (is_summary or not recorded) and not self.live:
-            reply, how = AIMessage(summaries.popleft()), "recorded"
-        elif recorded and not is_summary and not self.live and _fits(recorded[0], options):
-            stored = revive(recorded.popleft())
-            reply, how = stored if isinstance(stored, AIMessage) else AIMessage(stored.get("content") or ""), "recorded"
+            mock = self.recording.mock_replies.popleft()
+            reply = AIMessage(**{"content": "", **mock}) if isinstance(mock, dict) else AIMessage(str(mock))
+            how = "--mock"
+        elif (recorded := self._recorded_reply(path, is_summary, options)) is not None:
+            reply = recorded
+            how = "recorded"
         elif self.catches:
-            reply, how = AIMessage(PLACEHOLDER), "a placeholder"
+            reply = AIMessage(PLACEHOLDER)
+            how = "a placeholder"
         else:  # an in-process model answers; any other meets the guard
             self.unrecorded.append(Unrecorded(path, str(name), len(guard.stopped)))
             return None
         self.recording.mocked.append(f"model {name}{f' in {path}' if path else ''} ({how})")
-        return ChatResult(generations=[ChatGeneration(message=reply)])
+        return _Answer(ChatResult(generations=[ChatGeneration(message=reply)]))
 
-    def _tool(self, tool: Any, arguments: Any, *_: Any, tool_call_id: str | None = None, **options: Any) -> Any:
+    def _recorded_reply(self, path: str, is_summary: bool, options: Mapping[str, Any]) -> Any:
+        from langchain_core.messages import AIMessage
+
+        if self.live:
+            return None
+        replies = self.recording.of_node(self.recording.replies, path)
+        summaries = self.recording.of_node(self.recording.summaries, path)
+        if summaries and (is_summary or not replies):
+            return AIMessage(summaries.popleft())
+        if replies and not is_summary and _fits(replies[0], options):
+            stored = revive(replies.popleft())
+            return stored if isinstance(stored, AIMessage) else AIMessage(stored.get("content") or "")
+        return None
+
+    def _tool(
+        self, tool: Any, arguments: Any, *_: Any, tool_call_id: str | None = None, **options: Any
+    ) -> _Answer | None:
         from langchain_core.messages import ToolMessage
 
-        answer = None
         if tool.name in self.recording.mock_results:
-            result, how = self.recording.mock_results[tool.name], "--mock"
-            fields: Mapping[str, Any] = {"content": result if isinstance(result, str) else json.dumps(result)}
-        elif self.live or tool.name in self.real_tools:
+            mock = self.recording.mock_results[tool.name]
+            self.recording.mocked.append(f"tool {tool.name} (--mock)")
+            if not tool_call_id:
+                return _Answer(mock)
+            content = mock if isinstance(mock, str) else json.dumps(mock)
+            return _Answer(ToolMessage(content, name=tool.name, tool_call_id=tool_call_id))
+        if self.live or tool.name in self.real_tools:
             return None
-        else:
-            # The runtime adds state and other arguments that the model never gave.
-            injected = set(arguments) - set(tool.args) if isinstance(arguments, dict) and tool.args else set()
-            injected |= set(getattr(tool, "_injected_args_keys", ()))
-            given = {key: it for key, it in arguments.items() if key not in injected} if injected else arguments
-            recorded = self.recording.results[call_key(tool.name, given)]
-            if not recorded:
-                raise guard.stop(f"tool {tool.name}", ", which has no recorded result; see --mock and --run-tool")
-            answer = recorded.popleft()
-            stored = fields_of(answer.message) or {}
-            fields = {name: revive(stored[name]) for name in ("content", "artifact", "status") if name in stored}
-            result, how = fields.get("content"), "recorded"
-        self.recording.mocked.append(f"tool {tool.name} ({how})")
+        result = self._recorded_result(tool, arguments)
+        stored = fields_of(result.message) or {}
+        fields = {name: revive(stored[name]) for name in ("content", "artifact", "status") if name in stored}
+        self.recording.mocked.append(f"tool {tool.name} (recorded)")
         if not tool_call_id:
-            return _Answer(result)
+            return _Answer(fields.get("content"))
         message = ToolMessage(**fields, name=tool.name, tool_call_id=tool_call_id)
-        if answer is None or self.graph is None or not may_give_command(tool):
+        if self.graph is None or not may_give_command(tool):
             return _Answer(message)
         namespace = (options.get("config") or {}).get("metadata", {}).get("langgraph_checkpoint_ns", "")
-        return _Answer(command_of(answer, message, self.graph, "/".join(node_path(namespace)) != answer.path))
+        return _Answer(command_of(result, message, self.graph, "/".join(node_path(namespace)) != result.path))
+
+    def _recorded_result(self, tool: Any, arguments: Any) -> Result:
+        # The runtime adds state and other arguments that the model never gave.
+        injected = set(arguments) - set(tool.args) if isinstance(arguments, dict) and tool.args else set()
+        injected |= set(getattr(tool, "_injected_args_keys", ()))
+        given = {key: value for key, value in arguments.items() if key not in injected} if injected else arguments
+        recorded = self.recording.results[call_key(tool.name, given)]
+        if not recorded:
+            raise guard.stop(f"tool {tool.name}", ", which has no recorded result; see --mock and --run-tool")
+        return recorded.popleft()
 
     def _http(self, request: Any) -> None:
         try:
@@ -155,11 +187,6 @@ class Doors:
             raise Caught
 
 
-@dataclass(frozen=True)
-class _Answer:
-    value: Any  # which may be None
-
-
 def _fits(reply: Any, options: Mapping[str, Any]) -> bool:
     """A call for structured output cannot have given a reply in prose. That one is of a later call in the node."""
     message = read_message(reply)
@@ -171,15 +198,13 @@ def _fits(reply: Any, options: Mapping[str, Any]) -> bool:
     return any(call.name in offered for call in message.requests) or message.text.lstrip().startswith(("{", "["))
 
 
-def _before(owner: Any, name: str, answer: Callable[..., Any]) -> None:
+def _before(owner: Any, name: str, answer: Callable[..., _Answer | None]) -> None:
     """Ask `answer` first; the real method runs only if it gives None."""
-    import inspect
-
     real = getattr(owner, name)
 
     def method(*args: Any, **options: Any) -> Any:
         found = answer(*args, **options)
-        return real(*args, **options) if found is None else found.value if isinstance(found, _Answer) else found
+        return real(*args, **options) if found is None else found.value
 
     async def async_method(*args: Any, **options: Any) -> Any:
         found = method(*args, **options)

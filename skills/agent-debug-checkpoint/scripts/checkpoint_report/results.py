@@ -1,12 +1,14 @@
 """What the skill found. Field names are the JSON names."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 from _shared.checkpoints.records import HistoryLine, NodeError, Storage, Subgraph, ThreadSummary
+from _shared.display.wording import Line
 from _shared.events.histories import Unanswered
+from _shared.events.previews import Brief
 from _shared.events.records import Status
 
 
@@ -21,7 +23,7 @@ class ExpectedKey:
 class KeySummary:
     key: str
     storage: Storage
-    preview: str | None
+    preview: Brief | None = field(compare=False)
     size: int | None
     size_is_stored: bool  # else it is the value's size as JSON
     written_by: Sequence[str]
@@ -41,7 +43,7 @@ class PendingWrite:
     node: str
     task_id: str
     key: str | None  # None: the node finished and wrote no key
-    preview: str | None
+    preview: Brief | None
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ class Block:
     bad_stops: Sequence[BadStop]
     pending_writes: Sequence[PendingWrite]
     pending_writes_applied: bool
-    input: str | None
+    input: Line | None
     fields: Sequence[KeySummary]
     problem: str | None
 
@@ -99,13 +101,15 @@ class AboutThread:
     namespace: str
     total: int
     total_is_exact: bool
-    command: str  # selects this thread again
+    command: str  # selects this thread and subgraph again
+    thread_command: str  # the thread alone
 
 
 @dataclass(frozen=True)
 class Checkpoints(AboutThread):
     step_key: str | None
     expected_from: str | None
+    expected_are_declared: bool  # by the graph, and not asked for
     checkpoints: Sequence[Block]
     subgraphs: Sequence[Subgraph]
     subgraph_count: int
@@ -162,6 +166,7 @@ class Threads:
     total: int | None
     has_more: bool
     filters: str | None
+    statuses: Sequence[Status]  # that were asked for
     values: Sequence[KeyValue]  # with --key, one for each thread
     command: str
 
@@ -177,12 +182,4 @@ class NotFound:
     history: Sequence[HistoryLine] = ()
 
 
-Body = Checkpoints | History | KeyValues | Diff | Threads | NotFound
-
-
-@dataclass(frozen=True)
-class Report:
-    origin: Mapping[str, str]
-    warnings: Sequence[str]
-    body: Body
-    check_code: int
+Result = Checkpoints | History | KeyValues | Diff | Threads | NotFound
