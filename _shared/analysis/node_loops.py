@@ -1,117 +1,93 @@
 """Nodes that go round without calling a tool, such as a supervisor that keeps choosing one worker."""
 
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
+from ..events.likeness import output_key, steady_text_key, steady_write_keys
 from ..events.records import ASSISTANT, INTERRUPT, OK, STEP, TOOL, UNANSWERED, Event
-from ..times import from_epoch
+from ..events.threads import Thread
 from .excerpts import shortened
-from .loops import LOOP, WARN, Loop, Rule
-from .repeats import steady_text
+from .loop_records import Kind, Level, Loop, period_of
+from .rules import LoopRule
 
-SAME_STEPS = "same steps"
-SAME_NODES = "same nodes"
-
-
-class NodeLoops:
-    """A stretch is a part of one turn with no tool call in it. Sources that have steps give a thread's in a row."""
-
-    def __init__(self, rule: Rule) -> None:
-        self.rule = rule
-        self.threads: set[str] = set()  # that have steps
-        self.steps = 0
-        self._loops: list[Loop] = []
-        self._stretch: list[Event] = []
-
-    def watch(self, events: Iterable[Event]) -> Iterator[Event]:
-        for event in events:
-            stretch, kind = self._stretch, event.kind
-            if stretch and (kind in (TOOL, INTERRUPT) or _turn_of(event) != _turn_of(stretch[0])):
-                self._close()
-            if kind == STEP:
-                self.steps += 1
-                self.threads.add(event.thread_id)
-                self._stretch.append(event)
-            elif kind == ASSISTANT and event.path is not None:
-                self._stretch.append(event)
-            yield event
-
-    def read(self, events: Iterable[Event]) -> None:
-        deque(self.watch(events), maxlen=0)
-
-    def loops(self) -> list[Loop]:
-        self._close()
-        return self._loops
-
-    def _close(self) -> None:
-        stretch = self._stretch
-        self._stretch = []
-        if len(stretch) >= min(self.rule.warn_at, self.rule.more_than + 1) and (loop := _judged(stretch, self.rule)):
-            self._loops.append(loop)
+Round = Sequence[Event]
 
 
-def _turn_of(event: Event) -> tuple[str, int, str | None]:
-    return event.thread_id, event.turn, event.branch
+def node_loops(thread: Thread, rule: LoopRule) -> Iterator[Loop]:
+    fewest = max(2, min(rule.warn_at, rule.more_than + 1))
+    for stretch in _stretches(thread):
+        if len(stretch) >= fewest and (loop := _judged(stretch, rule, fewest)):
+            yield loop
 
 
-def _judged(stretch: Sequence[Event], rule: Rule) -> Loop | None:
-    for rounds in _ways_to_split(stretch, min(rule.warn_at, rule.more_than + 1)):
-        alike: dict[tuple[object, ...], list[list[Event]]] = {}
+def _stretches(thread: Thread) -> Iterator[list[Event]]:
+    """The steps and replies of each part of a turn that has no tool call and no pause in it."""
+    stretch: list[Event] = []
+    for event in thread.events:
+        if stretch and (event.kind in (TOOL, INTERRUPT) or not _is_same_turn(event, stretch[0])):
+            yield stretch
+            stretch = []
+        if event.kind == STEP or (event.kind == ASSISTANT and event.path is not None):
+            stretch.append(event)
+    yield stretch
+
+
+def _judged(stretch: Sequence[Event], rule: LoopRule, fewest: int) -> Loop | None:
+    for rounds in _ways_to_split(stretch, fewest):
+        alike = defaultdict(list)
         for events in rounds:
-            alike.setdefault(_signature(events), []).append(events)
+            alike[_signature(events)].append(events)
         same = max(alike.values(), key=len)
-        warn_at, loop_at = max(rule.limits(event.name or "") for event in same[0] if event.kind == STEP)
-        if len(same) >= warn_at:
-            return _loop(same, LOOP if len(same) >= loop_at else WARN, SAME_STEPS)
+        nodes = [event.name or "" for event in same[0] if event.kind == STEP]
+        most_allowed = max(nodes, key=rule.warning_from)
+        if len(same) >= rule.warning_from(most_allowed):
+            return _loop(same, Level.LOOP if len(same) >= rule.loop_from(most_allowed) else Level.WARN, Kind.SAME_STEPS)
         # Rounds that differ may be progress. They are worth a look if the run was stopped in them.
-        if len(rounds) >= loop_at and stretch[-1].outcome == UNANSWERED:
-            return _loop(rounds, WARN, SAME_NODES)
+        if len(rounds) >= rule.loop_from(most_allowed) and stretch[-1].outcome == UNANSWERED:
+            return _loop(rounds, Level.WARN, Kind.SAME_NODES)
     return None
 
 
-def _ways_to_split(stretch: Sequence[Event], fewest: int) -> Iterator[list[list[Event]]]:
+def _ways_to_split(stretch: Sequence[Event], fewest: int) -> Iterator[list[Round]]:
     """Into rounds, at each level of subgraphs from the outermost. Parallel workers of one node make no rounds."""
-    steps = [event for event in stretch if event.kind == STEP and event.outcome == OK]
-    counts = Counter((event.path or "", event.lane) for event in steps)
-    for depth in sorted({path.count("/") for (path, _), count in counts.items() if count >= fewest}):
-        level = [event for event in steps if (event.path or "").count("/") == depth]
-        repeated = [event for event in level if counts[event.path or "", event.lane] >= fewest]
-        first = repeated[0]
-        again = next(at for at, event in enumerate(repeated) if at and _is_same_node(event, first))
-        last = repeated[again - 1]
-        earlier = level[: level.index(first)]
-        rounds: list[list[Event]] = [[]]
-        for event in stretch[stretch.index(earlier[-1]) + 1 if earlier else 0 :]:
-            rounds[-1].append(event)
-            if event.kind == STEP and event.outcome == OK and _is_same_node(event, last):
-                rounds.append([])
-        yield rounds[:-1]
+    steps = [event for event in stretch if _is_finished_step(event)]
+    counts = Counter(map(_node, steps))
+    repeated = [step for step in steps if counts[_node(step)] >= fewest]
+    for depth in sorted({_depth(step) for step in repeated}):
+        first, *later = (step for step in repeated if _depth(step) == depth)
+        again = next(place for place, step in enumerate(later) if _node(step) == _node(first))
+        last = later[again - 1] if again else first
+        before = max((step.seq for step in steps if _depth(step) == depth and step.seq < first.seq), default=0)
+        yield list(_rounds([event for event in stretch if event.seq > before], last))
 
 
-def _is_same_node(one: Event, other: Event) -> bool:
-    return (one.path, one.lane) == (other.path, other.lane)
+def _rounds(events: Sequence[Event], last: Event) -> Iterator[Round]:
+    """Each ends with a step of the same node as `last`."""
+    start = 0
+    for end, event in enumerate(events, 1):
+        if _is_finished_step(event) and _node(event) == _node(last):
+            yield events[start:end]
+            start = end
 
 
-def _signature(events: Sequence[Event]) -> tuple[object, ...]:
+def _signature(events: Round) -> tuple[object, ...]:
     """The nodes of a round, and what they said and wrote. Beside a reply, a number is taken for a counter of rounds."""
-    said = [steady_text(event.text) for event in events if event.kind == ASSISTANT]
-    written = [
-        (event.path, key, steady_text(value))
-        for event in events
-        for key, value in (event.writes or {}).items()
-        if not (said and type(value) is int)
-    ]
-    return (*(event.path for event in events if event.kind == STEP), *said, *written)
+    nodes = [event.path for event in events if event.kind == STEP]
+    said = [steady_text_key(event) for event in events if event.kind == ASSISTANT]
+    written = []
+    for event in events:
+        counters = {str(key) for key, value in (event.writes or {}).items() if said and type(value) is int}
+        written += [(event.path, key, text) for key, text in steady_write_keys(event).items() if key not in counters]
+    return (*nodes, *said, *written)
 
 
-def _loop(rounds: Sequence[Sequence[Event]], level: str, kind: str) -> Loop:
+def _loop(rounds: Sequence[Round], level: Level, kind: Kind) -> Loop:
     events = [event for one in rounds for event in one]
     steps = [event for event in rounds[0] if event.kind == STEP]
-    depth = min((event.path or "").count("/") for event in steps)
-    cycle = [event.path or "" for event in steps if (event.path or "").count("/") == depth]
-    results = [_result(one) for one in rounds]
-    times = [event.time for event in events if event.time is not None]
+    outermost = min(map(_depth, steps))
+    cycle = [step.path or "" for step in steps if _depth(step) == outermost]
     usages = [event.usage for event in events if event.usage]
+    period = period_of(events)
     return Loop(
         run=events[0].thread_id,
         tool=" -> ".join(cycle),
@@ -120,19 +96,44 @@ def _loop(rounds: Sequence[Sequence[Event]], level: str, kind: str) -> Loop:
         kind=kind,
         arguments=None,
         variants=1,
-        result=shortened(results[0]),
-        result_is_identical=all(result == results[0] for result in results),
+        result=_result(rounds[0]),
+        result_is_identical=len({tuple(map(output_key, _with_the_result(one))) for one in rounds}) == 1,
         cycle=cycle,
         edits_between=False,
-        first_time=from_epoch(min(times, default=None)),
-        last_time=from_epoch(max(times, default=None)),
-        seconds=max(times) - min(times) if times else None,
+        first_time=period.first,
+        last_time=period.last,
+        seconds=period.seconds,
         tokens=sum((usage.input or 0) + (usage.output or 0) for usage in usages) if usages else None,
         first_where=events[0].where,
         last_where=events[-1].where,
     )
 
 
-def _result(events: Sequence[Event]) -> object:
-    said = [event.text for event in events if event.text]
-    return said[-1] if said else {key: value for event in events for key, value in (event.writes or {}).items()}
+def _with_the_result(events: Round) -> list[Event]:
+    """The last that said something, or else all that wrote something."""
+    return [event for event in events if event.text][-1:] or [event for event in events if event.writes]
+
+
+def _result(events: Round) -> object:
+    written: dict[str, object] = {}
+    for event in _with_the_result(events):
+        if event.text:
+            return shortened(event.text)
+        written |= event.writes or {}
+    return written
+
+
+def _is_same_turn(one: Event, other: Event) -> bool:
+    return one.turn == other.turn and one.branch == other.branch
+
+
+def _is_finished_step(event: Event) -> bool:
+    return event.kind == STEP and event.outcome == OK
+
+
+def _node(step: Event) -> tuple[str | None, str]:
+    return step.path, step.lane
+
+
+def _depth(step: Event) -> int:
+    return (step.path or "").count("/")

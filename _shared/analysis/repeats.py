@@ -1,205 +1,245 @@
-"""Each run's tool calls as a few numbers apiece, so that a million of them fit in memory."""
+"""The tool calls that a thread repeats, and which of those repeats are loops."""
 
 import difflib
 import functools
-import json
+import itertools
 import re
-import struct
-from array import array
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from ..events.likeness import arguments_key, exact_text, result_key, steady_result_key
 from ..events.records import ERROR, OK, TOOL, Event
+from ..events.threads import Thread
 from .excerpts import shortened
+from .loop_records import Kind, Level, Loop, period_of
+from .rules import LoopRule
 
-NO_TIME = -1
-NO_TOKENS = -1
-NO_ERROR = 0
-GOOD_EDIT = 1
-# Timestamps, ids, addresses and durations change in a result that says nothing new. Other numbers are progress.
-_VOLATILE = re.compile(
-    r"\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d[\d:.,]*(?:Z|[+-]\d\d:?\d\d)?"
-    r"|\b\d\d?:\d\d:\d\d(?:[.,]\d+)?|\b1\d{9}(?:\d{3}|\.\d+)?\b"
-    r"|\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b|\b0x[0-9a-fA-F]{6,}|\b(?=\d*[a-f])[0-9a-f]{12,}\b"
-    r"|\b(?:req|msg|call|toolu|run|chatcmpl)[-_](?=[A-Za-z]*\d)\w{6,}|\b\d+(?:\.\d+)? ?(?:[mµn]?s|secs?|seconds?)\b"
-    r"|\b(?i:pid|nonce|chunk id|(?:request|trace|message|correlation)[ _-]?id|(?:duration|elapsed|latency|took)\w*)"
-    r"""["']?[:= ]+["']?[\w.-]+"""
-)
 _EDIT = re.compile(r"(?i)^(?!.*todo).*(edit|patch|replace|write|create_?file)")
-_CALL_WEIGHT = 500  # characters
-_RECENT_CHARACTERS = 5_000_000
-_SAMPLES = 30_000
-_SIMILAR_TO = 30
+_ROUNDS = 3  # of a cycle, for a warning
+_SPELLINGS_COMPARED = 31
+_CHARACTERS_COMPARED = 1000
 
 
-class Step(NamedTuple):
-    """One call. The first four are hashes."""
+class Call(NamedTuple):
+    event: Event
+    request: int  # the `seq` of the first call that asked the same in the same context
+    result: str | None  # without its times and ids; only where there is something to compare it with
+    kind: Kind  # of the loop that repeating it would make
 
-    call: int  # the tool and its arguments
-    result: int  # with its times and ids masked
-    error: int  # the tool and its error; or NO_ERROR, or GOOD_EDIT
-    exact_result: int
-    time: int  # milliseconds
-    turn: int
+
+class _Spelling(NamedTuple):
     seq: int
-    tokens: int
-    tool: int  # this and the next are places in `Repeats.names`
-    place: int
-    position: int  # below zero, a place in `Repeats.positions`
+    key: str
+    text: str
 
 
-WIDTH = len(Step._fields)
-_RESULT = Step._fields.index("result")
-_pack = struct.Struct(f"{WIDTH}q").pack  # several times quicker than extending an array
-
-
-@dataclass(slots=True)
-class Sample:
-    arguments: Any
-    result: Any
-    is_repeated: bool = False
-
-
-class _First(NamedTuple):
-    """A call that has been made once."""
-
-    offset: int  # of its step
-    turn: int
-    arguments: Any
-    result: Any
-
-
-class Repeats:
-    """Masking a result takes longer than parsing it, so that waits until its call is made again."""
-
-    def __init__(self, similarity: float | None = None) -> None:
-        self.similarity = similarity
-        self.runs: dict[str, array[int]] = {}
-        self.names: dict[str, int] = {}
-        self.positions: list[str] = []  # those that are not numbers
-        self.samples: dict[tuple[int, int, int], Sample] = {}  # by call, result and turn
-        # Two generations, so that what is held stays bounded. None stands for a call that has been repeated.
-        self._recent: dict[int, _First | None] = {}
-        self._older: dict[int, _First | None] = {}
-        self._held = 0
-        self._spellings: dict[tuple[str, str], list[str]] = {}
-
-    def read(self, events: Iterable[Event]) -> None:
-        for event in events:
-            if event.kind == TOOL:
-                self._add(event)
-
-    def steps_of(self, run: str) -> list[Step]:
-        numbers = self.runs[run]
-        return list(map(Step._make, zip(*(numbers[at::WIDTH] for at in range(WIDTH)), strict=True)))
-
-    def sample_of(self, step: Step) -> Sample | None:
-        return self.samples.get((step.call, step.result, step.turn))
-
-    def _add(self, call: Event) -> None:
-        steps = self.runs.get(call.thread_id) or self.runs.setdefault(call.thread_id, array("q"))
-        tool, context = call.name or "", call.thread_id + call.lane
-        key = self._key(call, context, tool, len(steps))
-        text = "" if self.similarity else _text(call.result)
-        error = GOOD_EDIT if call.outcome == OK and _is_edit(tool) else NO_ERROR
-        if call.outcome == ERROR and call.result is not None and not self.similarity:
-            error = hash((context, tool, _masked(text))) | 2
-        is_repeat = key in self._recent or key in self._older
-        result = hash(_masked(text)) if is_repeat or error not in (NO_ERROR, GOOD_EDIT) else hash(text)
-        if is_repeat:
-            self._settle_first(key, steps)
+def calls_of(thread: Thread, similarity: float | None = None) -> list[Call]:
+    events = [event for event in thread.events if event.kind == TOOL]
+    if similarity:
+        return list(_calls_by_likeness(events, similarity))
+    requests = list(_requests(events))
+    counts = Counter(requests)
+    calls = []
+    for event, request in zip(events, requests, strict=True):
+        if event.outcome == ERROR and event.result is not None:
+            calls.append(Call(event, request, steady_result_key(event), Kind.SAME_ERROR))
         else:
-            self._hold(key, _First(len(steps), call.turn, call.arguments, call.result), len(text))
-        if is_repeat or error not in (NO_ERROR, GOOD_EDIT):
-            self._keep((key, result, call.turn), call.arguments, call.result)
-        time = NO_TIME if call.time is None else int(call.time * 1000)
-        exact = hash(_text(call.result)) if self.similarity else hash(text)
-        where = self._number(tool), self._number(call.place), self._position(call.position)
-        steps.frombytes(_pack(key, result, error, exact, time, call.turn, call.seq, _tokens(call), *where))
-
-    def _key(self, call: Event, context: str, tool: str, number: int) -> int:
-        if call.arguments is None:  # hidden, so like no other
-            return hash((context, number))
-        if self.similarity:
-            return hash((context, tool, self._nearest(context, tool, call.arguments, self.similarity)))
-        try:
-            return hash((context, tool, frozenset(call.arguments.items())))
-        except (AttributeError, TypeError):
-            return hash((context, tool, _text(call.arguments)))
-
-    def _hold(self, key: int, first: _First, size: int) -> None:
-        self._recent[key] = first
-        self._held += size + _CALL_WEIGHT
-        if self._held > _RECENT_CHARACTERS:
-            self._older = self._recent
-            self._recent = {}
-            self._held = 0
-
-    def _settle_first(self, key: int, steps: "array[int]") -> None:
-        first = self._recent.get(key) or self._older.pop(key, None)
-        self._recent[key] = None
-        if first:
-            result = steps[first.offset + _RESULT] = hash("" if self.similarity else _masked(_text(first.result)))
-            self._keep((key, result, first.turn), first.arguments, first.result)
-
-    def _keep(self, mark: tuple[int, int, int], arguments: Any, result: Any) -> None:
-        """A call that was polled with changing results leaves many samples, so old ones that stood alone make room."""
-        if sample := self.samples.get(mark):
-            sample.is_repeated = True
-            return
-        if len(self.samples) >= _SAMPLES:
-            repeated = [pair for pair in self.samples.items() if pair[1].is_repeated]
-            self.samples = dict(repeated[: _SAMPLES // 2] + list(self.samples.items())[-_SAMPLES // 4 :])
-        self.samples[mark] = Sample(arguments, shortened(result))
-
-    def _number(self, name: str) -> int:
-        return self.names.setdefault(name, len(self.names))
-
-    def _position(self, position: int | str) -> int:
-        if isinstance(position, int) and position >= 0:
-            return position
-        self.positions.append(str(position))
-        return -len(self.positions)
-
-    def _nearest(self, context: str, tool: str, arguments: Any, similarity: float) -> str:
-        text, known = _text(arguments)[:1000], self._spellings.setdefault((context, tool), [])
-        matcher = difflib.SequenceMatcher(None, "", text, autojunk=False)
-        for other in reversed(known):
-            matcher.set_seq1(other)
-            if other == text or (matcher.quick_ratio() >= similarity and matcher.ratio() >= similarity):
-                return other
-        known[:] = [*known[-_SIMILAR_TO:], text]
-        return text
+            result = steady_result_key(event) if counts[request] > 1 else None
+            calls.append(Call(event, request, result, Kind.SAME_CALL))
+    return calls
 
 
-def steady_text(value: Any) -> str:
-    """A value without the times and ids that change in it when nothing else does."""
-    return _masked(_text(value))
+def call_loops(calls: Sequence[Call], rule: LoopRule) -> Iterator[Loop]:
+    if rule.across_turns or rule.similarity:
+        yield from _Turn(calls, rule).loops()
+        return
+    for _, turn in itertools.groupby(calls, key=lambda call: call.event.turn):
+        yield from _Turn(list(turn), rule).loops()
 
 
-def _tokens(call: Event) -> int:
-    """Its share of the reply that asked for it."""
-    reply = call.asked_by
-    if reply is None or reply.usage is None:
-        return NO_TOKENS
-    return ((reply.usage.input or 0) + (reply.usage.output or 0)) // (reply.requests or 1)
+def _requests(events: Sequence[Event]) -> Iterator[int]:
+    firsts: dict[tuple[str, str | None, str], int] = {}
+    for event in events:
+        if event.arguments is None:  # hidden, so like no other
+            yield event.seq
+        else:
+            yield firsts.setdefault((event.lane, event.name, arguments_key(event)), event.seq)
+
+
+def _calls_by_likeness(events: Sequence[Event], similarity: float) -> Iterator[Call]:
+    known: dict[tuple[str, str | None], deque[_Spelling]] = defaultdict(lambda: deque(maxlen=_SPELLINGS_COMPARED))
+    for event in events:
+        request = event.seq
+        if event.arguments is not None:
+            spelling = _Spelling(event.seq, arguments_key(event), exact_text(event.arguments))
+            earlier = known[event.lane, event.name]
+            if alike := _latest_alike(spelling, earlier, similarity):
+                request = alike.seq
+            else:
+                earlier.append(spelling)
+        yield Call(event, request, None, Kind.SIMILAR_ARGUMENTS)
+
+
+def _latest_alike(spelling: _Spelling, earlier: Sequence[_Spelling], similarity: float) -> _Spelling | None:
+    matcher = difflib.SequenceMatcher(None, "", spelling.text[:_CHARACTERS_COMPARED], autojunk=False)
+    for other in reversed(earlier):
+        if other.key == spelling.key:
+            return other
+        if other.text == spelling.text:  # only since an export masked all that differed
+            continue
+        matcher.set_seq1(other.text[:_CHARACTERS_COMPARED])
+        if matcher.quick_ratio() >= similarity and matcher.ratio() >= similarity:
+            return other
+    return None
+
+
+class _Turn:
+    """Calls that are counted together. A place is an index of them."""
+
+    def __init__(self, calls: Sequence[Call], rule: LoopRule) -> None:
+        self.calls = calls
+        self.rule = rule
+
+    def loops(self) -> Iterator[Loop]:
+        rule = self.rule
+        fewest = min(_ROUNDS, rule.warn_at, rule.more_than + 1, *(count + 1 for count in rule.allowances.values()))
+        repeats = [places for places in self._places_of_equal_calls() if len(places) >= fewest]
+        for places in repeats:
+            for episode in self._episodes(places):
+                if len(episode) >= fewest and (loop := self._judged(episode)):
+                    yield loop
+
+    def _places_of_equal_calls(self) -> list[list[int]]:
+        by_error = defaultdict(list)
+        by_request = defaultdict(list)
+        for place, call in enumerate(self.calls):
+            if call.kind is Kind.SAME_ERROR:
+                by_error[call.event.lane, call.event.name, call.result].append(place)
+            else:
+                by_request[call.request, call.result].append(place)
+        return [*by_error.values(), *by_request.values()]
+
+    def _episodes(self, places: list[int]) -> Iterator[list[int]]:
+        """The count starts again after a long gap, and for a call that did not fail, after an edit."""
+        edits_count = self.calls[places[0]].kind is Kind.SAME_CALL
+        episode = places[:1]
+        for earlier, later in itertools.pairwise(places):
+            if not self._is_near(earlier, later) or (edits_count and self._has_edit_between(earlier, later)):
+                yield episode
+                episode = []
+            episode.append(later)
+        yield episode
+
+    def _judged(self, places: list[int]) -> Loop | None:
+        first = self.calls[places[0]]
+        tool = first.event.name or ""
+        rounds, cycle = self._longest_cycle(places)
+        most = max(rounds, self._most_in_a_window(places))
+        has_allowance = self.rule.allowance(tool) is not None
+        if has_allowance and most > self.rule.more_than:  # an allowance may be more than a window holds
+            most = len(places)
+        if most < self.rule.warning_from(tool) and (has_allowance or not cycle):
+            return None
+        # A test that fails alike after each new edit is worth a look, but the agent is not repeating itself.
+        is_edited = first.kind is Kind.SAME_ERROR and all(
+            self._has_edit_between(earlier, later) for earlier, later in itertools.pairwise(places)
+        )
+        events = [self.calls[place].event for place in places]
+        period = period_of(events)
+        return Loop(
+            run=first.event.thread_id,
+            tool=tool,
+            count=len(places),
+            level=Level.LOOP if most >= self.rule.loop_from(tool) and not is_edited else Level.WARN,
+            kind=first.kind,
+            arguments=first.event.arguments,
+            variants=len({self.calls[place].request for place in places}),
+            result=shortened(first.event.result),
+            result_is_identical=len({result_key(event) for event in events}) == 1,
+            cycle=cycle,
+            edits_between=is_edited,
+            first_time=period.first,
+            last_time=period.last,
+            seconds=period.seconds,
+            tokens=_tokens_of_asking(events),
+            first_where=first.event.where,
+            last_where=events[-1].where,
+        )
+
+    def _is_near(self, earlier: int, later: int) -> bool:
+        is_within_calls = later - earlier < self.rule.calls
+        start = self.calls[earlier].event.time
+        end = self.calls[later].event.time
+        if start is None or end is None:
+            return is_within_calls
+        return end - start <= self.rule.seconds or (is_within_calls and not self.rule.similarity)
+
+    def _most_in_a_window(self, places: list[int]) -> int:
+        most = 0
+        start = 0
+        for end, place in enumerate(places):
+            while not self._is_near(places[start], place):
+                start += 1
+            most = max(most, end - start + 1)
+        return most
+
+    def _longest_cycle(self, places: list[int]) -> tuple[int, list[str]]:
+        """The most whole rounds in a row that these calls take part in, and the tools of a round."""
+        if self.rule.similarity:
+            return 0, []
+        most_rounds = 0
+        tools = []
+        seen = range(0)
+        for earlier, later in itertools.pairwise(places):
+            if later in seen or len(set(self._exchanges[earlier:later])) < 2:
+                continue
+            seen = self._recurring(earlier, later)
+            rounds = len(seen) // (later - earlier)
+            if rounds >= _ROUNDS and rounds > most_rounds:
+                most_rounds = rounds
+                tools = [call.event.name or "" for call in self.calls[earlier:later]]
+        return most_rounds, tools
+
+    def _recurring(self, start: int, end: int) -> range:
+        """The places around one round in which it goes on without a break."""
+        exchanges = self._exchanges
+        length = end - start
+        while start > 0 and exchanges[start - 1] == exchanges[start - 1 + length]:
+            start -= 1
+        while end < len(exchanges) and exchanges[end] == exchanges[end - length]:
+            end += 1
+        return range(start, end)
+
+    def _has_edit_between(self, earlier: int, later: int) -> bool:
+        return self._edits_before[later] > self._edits_before[earlier + 1]
+
+    @functools.cached_property
+    def _exchanges(self) -> list[tuple[int, str | None]]:
+        return [(call.request, call.result) for call in self.calls]
+
+    @functools.cached_property
+    def _edits_before(self) -> list[int]:
+        """For each place, how many edits that worked and were new came before it."""
+        counts = [0]
+        requests = set()
+        for call in self.calls:
+            is_edit = call.event.outcome == OK and _is_editor(call.event.name or "")
+            counts.append(counts[-1] + (is_edit and call.request not in requests))
+            requests.add(call.request)
+        return counts
+
+
+def _tokens_of_asking(calls: Sequence[Event]) -> int | None:
+    """Each call has its share of the reply that asked for it."""
+    shares = [
+        ((reply.usage.input or 0) + (reply.usage.output or 0)) // (reply.requests or 1)
+        for call in calls
+        if (reply := call.asked_by) and reply.usage
+    ]
+    return sum(shares) if shares else None
 
 
 @functools.lru_cache(maxsize=1000)
-def _is_edit(tool: str) -> bool:
+def _is_editor(tool: str) -> bool:
     return bool(_EDIT.match(tool[:200]))
-
-
-@functools.lru_cache(maxsize=64)
-def _masked(result: str) -> str:
-    return _VOLATILE.sub("#", result)
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    try:
-        return json.dumps(value, sort_keys=True, default=repr)
-    except (TypeError, ValueError, RecursionError):  # keys of several types
-        return repr(value)

@@ -46,6 +46,11 @@ def steady_text_key(event: Event) -> str:
     return _carried(event, "steady_text") or steady_text(event.text)
 
 
+def output_key(event: Event) -> str:
+    """Equal for events that said, or else wrote, exactly the same."""
+    return _carried(event, "output") or exact_text(event.text or event.writes)
+
+
 def steady_write_keys(step: Event) -> dict[str, str]:
     writes = step.writes or {}
     return {str(key): _carried(step, f"{_WRITE}{key}") or steady_text(value) for key, value in writes.items()}
@@ -62,6 +67,7 @@ MEASURES: dict[str, Callable[[Event], str | int]] = {
     "result": result_key,
     "steady_result": steady_result_key,
     "steady_text": steady_text_key,
+    "output": output_key,
     "result_size": result_size,
 }
 

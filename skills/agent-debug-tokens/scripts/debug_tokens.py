@@ -2,7 +2,9 @@
 """Show where an agent's tokens and money went, from its checkpoints, traces or logs. Reads only."""
 
 import argparse
+import dataclasses
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,15 +13,21 @@ SKILLS = SCRIPTS.parent.parent
 sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to install puts _shared in one of these
 
 from _shared import cli, times
-from _shared.activity.flags import add_activity_flags
+from _shared.activity.flags import add_activity_flags, selection_of
+from _shared.display import output
+from _shared.errors import WrongCall
 from _shared.settings import Backend
 
 EXAMPLES = """examples:
-  %(prog)s                                     the backend's threads of the last 24 hours
+  %(prog)s                                     the backend's threads
   %(prog)s --thread-id 1711930000.000700
   %(prog)s --by release --since 7d
   %(prog)s --file ~/.codex/sessions --since 7d --now last
   %(prog)s --file calls.csv --price my-model=3,15,0.3,3.75 --budget 200000 --check"""
+
+
+def end_of_the_hour(text: str) -> float | None:
+    return None if text == "last" else times.instant(text).timestamp()
 
 
 def make_parser() -> cli.Parser:
@@ -31,7 +39,8 @@ def make_parser() -> cli.Parser:
     limits.add_argument("--factor", type=float, default=3, help="the last 30 minutes over the baseline (default 3)")
     limits.add_argument(
         "--now",
-        type=cli.checked(lambda text: text if text == "last" else times.instant(text)),
+        type=cli.checked(end_of_the_hour),
+        default=time.time(),
         metavar="TIME|last",
         help="when the last hour ends; `last` is the last call (default: the clock)",
     )
@@ -54,9 +63,29 @@ def make_parser() -> cli.Parser:
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
-    from token_report.collect import print_tokens
+    from _shared.activity.sources import Activity
+    from _shared.analysis.rules import Rules, token_limits
+    from token_report.collect import SMALLER_JUMPS, read_facts, spending_in
+    from token_report.prices import Prices
+    from token_report.report import report_of
 
-    return print_tokens(backend, args)
+    if args.by == "tool":
+        cause = "tokens belong to model calls, not to tools"
+        raise WrongCall(cause, "the context jumps name the results that cost most")
+    form = cli.form_of(args)
+    prices = Prices({**(backend.get("prices") or {}), **cli.pairs(args.price, "--price")})
+    given = {"token_budget": args.budget, "token_jump": args.jump, "token_ceiling": args.ceiling}
+    rules = Rules(
+        by=args.by or None,
+        show_secrets=args.show_secrets,
+        tokens=dataclasses.replace(token_limits(given, backend.get), factor=args.factor),
+        smaller_jumps=form.most_rows(SMALLER_JUMPS, in_json=SMALLER_JUMPS),
+        cost_of=prices.cost_of,
+    )
+    activity = Activity(backend, selection_of(args, with_metadata=bool(args.by)))
+    with output.progress("reading calls", activity.coverage.progress):
+        facts = read_facts(activity, rules)
+    return cli.show(args, report_of(spending_in(facts, prices, args.now, form), facts, activity, form))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

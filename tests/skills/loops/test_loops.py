@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from _shared.analysis import repeats
 from logs import on, openai, rows, when
 from support import call, public, write_files
 
@@ -109,11 +108,6 @@ def test_hidden_arguments_are_no_loop_and_no_pass():
     hidden = [{"run": "r", "tool": "poll"}] * 9
     assert on("loops", hidden).line("loops:") == "loops: unknown, with no arguments to compare"
     assert on("loops", hidden, "--check").is_refusal(3, "nothing to check")
-
-
-def test_counts_hold_when_first_calls_are_no_longer_kept(monkeypatch):
-    monkeypatch.setattr(repeats, "_RECENT_CHARACTERS", 1)
-    assert found(rows([it for n in range(6) for it in (POLL, *others(3, 3 * n))])) == [("poll", 6, "loop")]
 
 
 @given(st.lists(st.sampled_from("abcd"), min_size=1, max_size=30))

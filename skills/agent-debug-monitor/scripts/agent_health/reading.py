@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from _shared import times
 from _shared.activity.flags import selection_of
 from _shared.activity.sources import Activity
+from _shared.analysis.facts import Facts
 from _shared.checks.claims.checking import Checker
 from _shared.display import output
 from _shared.errors import SkillError
@@ -19,7 +20,7 @@ from _shared.events.threads import Thread
 from _shared.settings import Backend, Setting
 
 from .agents import TRENDS, UNKNOWN, Agent, Check, Health
-from .from_activity import NAMES, Calls
+from .from_activity import CALL_TABLES, NAMES, Calls, rules_of
 from .hours import Hours
 from .trends import Trends
 
@@ -63,14 +64,19 @@ class _Watch:
         self.activity = activity
         self.agent = agent
         self.is_own = _owner_of_events(backend, agent)
-        self.calls = Calls(backend, args, agent, checker=checker, coverage=activity.coverage, source=source)
-        self.trends = Trends(self.calls.now, args.window.total_seconds(), agent.max_silence, source)
+        self.facts = Facts(CALL_TABLES, rules_of(backend, agent))
+        window = args.window.total_seconds()
+        self.calls = Calls(
+            backend, agent, self.facts, window=window, checker=checker, coverage=activity.coverage, source=source
+        )
+        self.trends = Trends(self.calls.now, window, agent.max_silence, source)
         self.hours = Hours(self.calls.now, times.epoch_seconds(activity.selection.since) or 0)
 
     def read(self, thread: Thread) -> None:
         own = thread if self.is_own is None else thread.part(self.is_own)
         if not own.events:
             return
+        self.facts.add(own)
         self.calls.read(own)
         self.trends.read(own)
         self.hours.read(own)
@@ -100,7 +106,7 @@ class _Watch:
     def unread(self, why: str) -> Health:
         health = unread(self.agent, why)
         if self.agent.listed("claims"):
-            health.checks[NAMES.index("side effects")] = self.calls.side_effects()
+            health.checks[NAMES.index("side effects")] = self.calls.side_effects(has_activity=False)
         return health
 
 

@@ -1,96 +1,172 @@
-"""From the flags to a report."""
+"""From an agent's activity to what it spent. The fields' names are those of the JSON."""
 
-import argparse
-import heapq
-import time
-from collections.abc import Mapping
-from typing import Any
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
-from _shared import cli
-from _shared.activity.flags import selection_of
 from _shared.activity.sources import Activity
-from _shared.analysis import spending
-from _shared.analysis.old_bad_stops import BadStops
-from _shared.analysis.old_splits import Splits, values_line
-from _shared.analysis.spending import Spending, Sum
-from _shared.display import Display, output
-from _shared.errors import Unreadable, WrongCall
+from _shared.analysis.bad_stops import BAD_STOP_TABLES, BadStop, bad_stops
+from _shared.analysis.facts import Facts, Table
+from _shared.analysis.jumps import JUMPS, Jump, contexts_of, find_jumps
+from _shared.analysis.rules import Rules
+from _shared.analysis.spending import (
+    SPENDING,
+    TIMED_TOKENS,
+    Rate,
+    Share,
+    find_over_budget,
+    rate_of,
+    shares_by,
+    total_share,
+)
+from _shared.analysis.splits import SPLIT_TABLES, split_values
+from _shared.databases.temporary import storable
+from _shared.display.report import Form
 from _shared.events.coverage import Ability
-from _shared.settings import Backend
+from _shared.events.threads import Thread
+from _shared.events.usage import Usage
 
 from .prices import Prices
-from .render import token_lines, value_lines
-from .reports import Budget, Context, Cost, Report, Share
 
-_MOST_VALUES = 12  # of --by, unless --limit is higher
+Item = TypeVar("Item")
+
+SMALLER_JUMPS = 3
+_ROWS = 5
+_VALUES = 12  # of --by
 
 
-def print_tokens(backend: Backend, args: argparse.Namespace) -> int:
-    prices = Prices({**(backend.get("prices") or {}), **cli.pairs(args.price, "--price")})
-    if args.by == "tool":
-        raise WrongCall(
-            "tokens belong to model calls, not to tools", "the context jumps name the results that cost most"
-        )
-    splits = Splits(args.by, show_secrets=args.show_secrets)
-    activity = Activity(backend, selection_of(args, with_metadata=bool(args.by)))
-    spent = Spending(prices.rates, splits.value_of if args.by else None)
-    stops = BadStops()
-    with output.progress("reading calls", activity.coverage.progress):
-        spent.read(stops.watch(activity.events()))
-    if Ability.STEPS in activity.coverage.can_tell and Ability.EVERY_MODEL_CALL not in activity.coverage.can_tell:
-        activity.coverage.remark(
-            "a model call whose reply is not in the state, such as a summary's, shows only in traces"
-        )
-    total, runs, by_time = spent.by(None)[None], spent.by(0), activity.coverage.is_unordered
-    if args.check and total.calls == total.without_usage:
-        raise Unreadable(f"nothing to check: {activity.about()['source']} has no usage", "check the source and --since")
-    limit = args.limit or (len(spent.sums) + total.calls if args.raw_json else 100 if args.json else 5)
-    budget, jump, ceiling = spending.limits(backend, vars(args))
-    jumps = spent.jumps(jump, limit if args.json or args.raw_json or args.limit else 3, by_time)
-    over = {run: it for run, it in runs.items() if it.usage.spent > budget}
-    now = None if args.now == "last" else args.now.timestamp() if args.now else time.time()
-    shares = _shares(runs, limit)
-    drawn = list(dict.fromkeys((*(it.run for it in jumps if it.flagged), *(it.name for it in shares))))[:limit]
-    models = spent.by(1)
-    unknown = {
-        name or "calls that name no model": prices.why_unknown(name) for name, it in models.items() if it.unpriced
-    }
-    report = Report(
+@dataclass(frozen=True)
+class Cost:
+    """In the currency of the prices: dollars for genai-prices."""
+
+    input: float | None
+    output: float | None
+    calls_without_price: int
+    priced_by: Sequence[str]
+    unknown: Mapping[str, str]  # by model, why
+    install_command: str | None  # for genai-prices, if it was needed and is missing
+
+
+@dataclass(frozen=True)
+class Budget:
+    limit: int
+    over_count: int
+    over: Sequence[Share]
+
+
+@dataclass(frozen=True)
+class ContextSizes:
+    run: str
+    agent: str | None
+    sizes: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Spending:
+    model_calls: int
+    calls_without_usage: int
+    run_count: int
+    tokens: Mapping[str, int | None]
+    cost: Cost
+    budget: Budget
+    rate: Rate | None
+    factor: float
+    flag_jumps_from: int
+    flagged_jumps: int
+    jumps: Sequence[Jump]
+    runs: Sequence[Share]
+    models: Sequence[Share]
+    agents: Sequence[Share]
+    contexts: Sequence[ContextSizes]
+    bad_stops: Sequence[BadStop]
+    by_key: str | None
+    by: Sequence[Share]  # for each value of that key
+
+
+class ContextRow(NamedTuple):
+    thread_id: str
+    agent: str | None
+    peak: int
+    sizes: list[int]
+
+
+def _context_rows(thread: Thread, _rules: Rules) -> Iterator[ContextRow]:
+    for context in contexts_of(thread):
+        yield ContextRow(thread.id, context.calls[0].agent, max(context.sizes), context.sizes)
+
+
+_TABLES = (SPENDING, TIMED_TOKENS, JUMPS, Table("contexts", ContextRow, _context_rows, "thread_id"), *BAD_STOP_TABLES)
+
+
+def read_facts(activity: Activity, rules: Rules) -> Facts:
+    facts = Facts([*_TABLES, *SPLIT_TABLES] if rules.by else _TABLES, rules)
+    facts.read(activity.threads())
+    coverage = activity.coverage
+    if Ability.STEPS in coverage.can_tell and Ability.EVERY_MODEL_CALL not in coverage.can_tell:
+        coverage.remark("a model call whose reply is not in the state, such as a summary's, shows only in traces")
+    return facts
+
+
+def spending_in(facts: Facts, prices: Prices, now: float | None, form: Form) -> Spending:
+    """Without `now`, the rate is measured up to the last call."""
+    limits = facts.rules.tokens
+    most = form.most_rows(_ROWS)
+    total = total_share(facts)
+    over_budget = [share for finding in find_over_budget(facts) for share in finding.evidence]
+    flagged = [jump for finding in find_jumps(facts) for jump in finding.evidence]
+    threads = _first(shares_by(facts, "thread_id"), most)
+    drawn = [*(jump.run for jump in flagged), *(share.name for share in threads)]
+    is_split = facts.rules.by is not None and split_values(facts, besides=["model"])
+    return Spending(
         model_calls=total.calls,
-        calls_without_usage=total.without_usage,
-        run_count=len(runs),
-        tokens=total.usage._asdict(),
-        cost=Cost(*_costs(total), total.unpriced, list(prices.origins), unknown, prices.problem or None),
-        budget=Budget(budget, len(over), _shares(over, limit)),
-        rate=spent.rate(now, args.factor, ceiling),
-        factor=args.factor,
-        flag_jumps_from=jump,
-        flagged_jumps=sum(jump.flagged for jump in jumps),
-        jumps=jumps[:limit],
-        runs=shares,
-        models=_shares(models, limit),
-        agents=_shares(spent.by(2), limit),
-        contexts=[Context(run, agent, sizes) for run in drawn for agent, sizes in spent.contexts(run, by_time)][:limit],
-        bad_stops=stops.found,
-        by_key=args.by,
-        by=_shares(spent.by(3), max(limit, _MOST_VALUES)) if splits.values(besides=["model"]) else [],
+        calls_without_usage=facts.value("SELECT coalesce(sum(calls_without_usage), 0) FROM spending"),
+        run_count=facts.value("SELECT count(DISTINCT thread_id) FROM spending"),
+        tokens=Usage(total.input, total.cache_read, total.cache_write, total.output)._asdict(),
+        cost=_cost(facts, total, prices),
+        budget=Budget(limits.budget, len(over_budget), over_budget[:most]),
+        rate=rate_of(facts, now),
+        factor=limits.factor,
+        flag_jumps_from=limits.jump,
+        flagged_jumps=len(flagged),
+        jumps=_with_smaller_jumps(facts, flagged, form.most_rows(SMALLER_JUMPS))[:most],
+        runs=threads,
+        models=_first(shares_by(facts, "model"), most),
+        agents=_first(shares_by(facts, "agent"), most),
+        contexts=_first(_contexts(facts, drawn), most),
+        bad_stops=bad_stops(facts),
+        by_key=facts.rules.by,
+        by=_first(shares_by(facts, "value"), most and max(most, _VALUES)) if is_split else [],
     )
-    display = Display(args.show_secrets)
-    lines = token_lines(report, display)
-    lines.insert(3, stops.line(display))
-    if args.by:
-        lines[4:4] = [*value_lines(report, display), *values_line(splits, display)]
-    is_fast = report.rate is not None and (report.rate.over_baseline or report.rate.over_ceiling)
-    is_crossed = bool(over or report.flagged_jumps or is_fast)
-    more = "--thread-id narrows it; --json has all"
-    return cli.show(args, activity.report(vars(report), lines, more, is_crossed=is_crossed))
 
 
-def _costs(total: Sum) -> tuple[float | None, float | None]:
-    is_priced = total.calls > total.unpriced + total.without_usage
-    return (round(total.input_cost, 6), round(total.output_cost, 6)) if is_priced else (None, None)
+def _cost(facts: Facts, total: Share, prices: Prices) -> Cost:
+    unknown = {
+        model or "calls that name no model": prices.why_unknown(model)
+        for (model,) in facts.rows("SELECT DISTINCT model FROM spending WHERE calls_without_price > 0")
+    }
+    return Cost(
+        input=total.input_cost,
+        output=total.output_cost,
+        calls_without_price=total.calls_without_price,
+        priced_by=list(prices.origins),
+        unknown=unknown,
+        install_command=prices.install_command,
+    )
 
 
-def _shares(sums: Mapping[Any, Sum], limit: int) -> list[Share]:
-    largest = heapq.nlargest(limit, sums.items(), key=lambda pair: pair[1].usage.spent)
-    return [Share(name, it.calls, *it.usage, it.usage.spent, *_costs(it), it.unpriced) for name, it in largest]
+def _with_smaller_jumps(facts: Facts, flagged: list[Jump], wanted: int | None) -> list[Jump]:
+    missing = None if wanted is None else max(0, wanted - len(flagged))
+    rows = facts.rows("SELECT jump FROM jumps WHERE NOT flagged ORDER BY tokens DESC, rowid")
+    return [*flagged, *(jump for (jump,) in _first(rows, missing))]
+
+
+def _contexts(facts: Facts, thread_ids: Iterable[str | None]) -> Iterator[ContextSizes]:
+    """Of each thread the largest first."""
+    query = "SELECT thread_id, agent, sizes FROM contexts WHERE thread_id = ? ORDER BY peak DESC, rowid"
+    for thread_id in dict.fromkeys(thread_ids):
+        yield from (ContextSizes(*row) for row in facts.rows(query, storable(thread_id)))
+
+
+def _first(items: Iterable[Item], most: int | None) -> list[Item]:
+    return list(itertools.islice(items, most))

@@ -3,53 +3,87 @@
 import fnmatch
 import warnings
 from collections.abc import Mapping
-from functools import cache, cached_property
-from typing import Any
+from functools import cache, cached_property, lru_cache
+from typing import Any, NamedTuple
 
-from _shared.analysis.spending import TIER, WINDOW, Rates
+from _shared.analysis.rules import CallCost
 from _shared.backend.interpreter import borrowing
 from _shared.errors import Unreadable, WrongCall, require
+from _shared.events.records import Event
 from _shared.times import from_epoch
 
-_PARTS = ("input", "output", "cache_read", "cache_write")
+_TIER = 8000  # long prompts cost more from a multiple of this on
+_PERIOD = 1800  # seconds; a price may change with the date or the hour
+
+
+class Rates(NamedTuple):
+    """For one token."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+
+class _Listing(NamedTuple):
+    """What genai-prices has of a model."""
+
+    varies_with_time: bool
 
 
 class Prices:
     def __init__(self, own: Mapping[str, Any]) -> None:
-        self.own = {model: _rates(model, given) for model, given in own.items()}
         self.origins: dict[str, None] = {}
-        self.problem = ""
-        self._found: dict[str | None, Rates | bool | None] = {}  # a flag: it is listed, and whether by date
-        self._listed = cache(self._probe)
+        self.install_command: str | None = None
+        self._own = {model: _rates(model, given) for model, given in own.items()}
+        self._price_of = cache(self._look_up)
+        self._listed_rates = lru_cache(1000)(self._probe)
 
-    def rates(self, model: str | None, tier: int, window: int) -> Rates | None:
-        if model not in self._found:
-            self._found[model] = self._look_up(model)
-        found = self._found[model]
-        return self._listed(model, tier, window if found else 0) if isinstance(found, bool) else found
+    def cost_of(self, reply: Event) -> CallCost | None:
+        """Without a price for the cache it is unknown: the full rate would be several times off."""
+        usage = reply.usage
+        rates = self._price_of(reply.name)
+        if usage is None or rates is None:
+            return None
+        given = usage.input or 0
+        if isinstance(rates, _Listing):
+            period = int(reply.time) // _PERIOD if rates.varies_with_time and reply.time else None
+            rates = self._listed_rates(reply.name, max(0, given - 1) // _TIER, period)
+        read = usage.cache_read or 0
+        written = usage.cache_write or 0
+        if rates is None or (read and rates.cache_read is None) or (written and rates.cache_write is None):
+            return None
+        cached = read * (rates.cache_read or 0) + written * (rates.cache_write or 0)
+        return CallCost((given - read - written) * rates.input + cached, (usage.output or 0) * rates.output)
 
     def why_unknown(self, model: str | None) -> str:
-        return "no price" if self._found.get(model) is None else "it used the cache, which has no price"
+        return "no price" if self._price_of(model) is None else "it used the cache, which has no price"
 
-    def _look_up(self, model: str | None) -> Rates | bool | None:
-        patterns = (it for pattern, it in self.own.items() if fnmatch.fnmatchcase(model or "", pattern))
-        if rates := self.own.get(model or "") or next(patterns, None):
+    def _look_up(self, model: str | None) -> Rates | _Listing | None:
+        matching = (rates for pattern, rates in self._own.items() if fnmatch.fnmatchcase(model or "", pattern))
+        if own := self._own.get(model or "") or next(matching, None):
             self.origins["your prices"] = None
-            return rates
+            return own
         if model and (found := self._calculated(model, None, input_tokens=1)):
             self.origins[f"genai-prices {self._library.__version__}, approximate"] = None
-            return isinstance(found.model.prices, list)
+            return _Listing(varies_with_time=isinstance(found.model.prices, list))
         return None
 
-    def _probe(self, model: Any, tier: int, window: int) -> Rates | None:
+    def _probe(self, model: str, tier: int, period: int | None) -> Rates | None:
         """The library takes far longer for a call than all the rest, so it is asked once for each kind of call."""
-        size, time = (tier + 1) * TIER, window * WINDOW or None
-        parts = ("output_tokens", "cache_read_tokens", "cache_write_tokens")
-        plain, *cached = (self._calculated(model, time, input_tokens=size, **{part: size}) for part in parts)
+        size = (tier + 1) * _TIER
+        time = None if period is None else period * _PERIOD
+        plain = self._calculated(model, time, input_tokens=size, output_tokens=size)
         if plain is None:
             return None
-        read, written = (it and float(it.input_price) / size for it in cached)
-        return Rates(float(plain.input_price) / size, float(plain.output_price) / size, read, written)
+        read = self._calculated(model, time, input_tokens=size, cache_read_tokens=size)
+        written = self._calculated(model, time, input_tokens=size, cache_write_tokens=size)
+        return Rates(
+            input=float(plain.input_price) / size,
+            output=float(plain.output_price) / size,
+            cache_read=float(read.input_price) / size if read else None,
+            cache_write=float(written.input_price) / size if written else None,
+        )
 
     def _calculated(self, model: str, time: float | None, **usage: int) -> Any:
         if self._library is None:
@@ -70,13 +104,13 @@ class Prices:
             with borrowing():
                 return require("genai_prices", "genai-prices")
         except Unreadable as error:
-            self.problem = error.remedy
+            self.install_command = error.remedy
             return None
 
 
 def _rates(model: str, given: Any) -> Rates:
     try:
-        if isinstance(given, dict) and given.keys() <= set(_PARTS):
+        if isinstance(given, dict) and given.keys() <= set(Rates._fields):
             numbers = [given["input"], given["output"], given.get("cache_read"), given.get("cache_write")]
         else:
             numbers = given.split(",")
