@@ -10,29 +10,36 @@ from ..events.coverage import Coverage
 from ..events.drafts import Draft
 from ..events.sorting import SortedLog
 from ..events.threads import ThreadSource
-from ..files.inputs import MAX_RECORD_MB, InputFile, Skipped, as_text, find_files
+from ..files.inputs import MAX_RECORD_MB, InputFile, Skipped, find_files
+from ..logs.row_events import CleanRow
+from ..logs.rows import Rows
 from ..spans.files import TraceFiles, holds_spans
 from .from_traces import drafts_of_spans
 from .reading import Reading
 
+_EMPTY = "it is empty, or has only bookkeeping"
 _FORMS = "traces, a provider's messages, a coding agent's log, or CSV or JSON rows with a `tool` column"
 
 
 def open_files(reading: Reading, exits: contextlib.ExitStack) -> ThreadSource:
     files = find_files(reading.choice.names, reading.choice.base, reading.selection.max_mb or MAX_RECORD_MB)
-    return SortedLog(_read_files(reading, files), reading.coverage, reading.log.recorded)
+    rows = Rows(reading.log)
+    return SortedLog(_read_files(reading, files, rows), reading.coverage, reading.log.recorded, rows.drafts_of)
 
 
 def open_table(reading: Reading, exits: contextlib.ExitStack) -> ThreadSource:
-    return SortedLog(_read_table(reading), reading.coverage, {})
+    rows = Rows(reading.log)
+    return SortedLog(_read_table(reading, rows), reading.coverage, reading.log.recorded, rows.drafts_of)
 
 
-def _read_files(reading: Reading, files: Sequence[InputFile]) -> Iterator[Draft]:
+def _read_files(reading: Reading, files: Sequence[InputFile], rows: Rows) -> Iterator[Draft | CleanRow]:
     from ..checkpoints.sessions import SessionSource
     from ..logs.files import LogFiles
     from ..sessions.files import sort_out
 
-    coverage, logs, traces = reading.coverage, LogFiles(reading.log), []
+    coverage = reading.coverage
+    logs = LogFiles(reading.log, rows)
+    traces = []
     coverage.label = label = listed([file.name for file in files], 200)
     stores, files = sort_out(files)
     for store in stores:
@@ -45,20 +52,16 @@ def _read_files(reading: Reading, files: Sequence[InputFile]) -> Iterator[Draft]
         with file.open(skipped := Skipped()) as stream:
             if holds_spans(stream.peek(1)[:65536] or b" "):
                 traces.append(file)
-                continue
-            yield from logs.read(file, as_text(stream, functools.partial(_note_code_page, coverage, file)))
-        coverage.skipped.update(skipped)
+            else:
+                lines = file.lines(stream, functools.partial(_note_code_page, coverage, file))
+                yield from logs.read(file, lines, skipped)
     yield from logs.finish()
     if traces:
         yield from drafts_of_spans(reading, source := TraceFiles(traces, ""))
         coverage.label = label
         coverage.forms |= source.forms
     if not any(coverage.forms):
-        why = (
-            listed(coverage.skipped.lines(), 600, "; ")
-            if coverage.skipped.found
-            else "it is empty, or has only bookkeeping"
-        )
+        why = listed(coverage.skipped.lines(), 600, "; ") if coverage.skipped.found else _EMPTY
         raise Unreadable(f"no calls in {label}: {why}", f"give {_FORMS}; --column tool=NAME maps another name")
 
 
@@ -68,11 +71,12 @@ def _note_code_page(coverage: Coverage, file: InputFile, name: str) -> None:
     )
 
 
-def _read_table(reading: Reading) -> Iterator[Draft]:
+def _read_table(reading: Reading, rows: Rows) -> Iterator[Draft | CleanRow]:
     from ..databases import connect_postgres
     from ..logs.table import read_table
 
     with contextlib.ExitStack() as exits:
-        database, name = connect_postgres(reading.backend, exits), reading.choice.names[0]
+        database = connect_postgres(reading.backend, exits)
+        name = reading.choice.names[0]
         reading.coverage.label = f"{name} in {database.label}"
-        yield from read_table(database, name, reading.log, reading.selection)
+        yield from read_table(database, name, rows, reading.selection)

@@ -39,6 +39,7 @@ class Coverage:
     remarks: dict[str, None] = field(default_factory=dict)
     hidden: str | None = None  # why some of the source may be hidden from us
     is_unordered: bool = False  # rows may come in any order, so their times say what came first
+    has_threads_in_order: bool = False  # as in an export, which has its source's
     has_times_without_zone: bool = False
     # Of a store that lists its threads
     threads_in_store: int | None = None

@@ -92,9 +92,10 @@ def breaches(items: Iterable[Any]) -> list[Breach]:
             elif call.position < latest and message.role != "assistant":  # in a reply, it is the provider's own
                 found.append(Breach(Rule.LATE_RESULT, call.id, call.name, call.position, position))
     open_calls = sorted(waiting, key=lambda call: call.position)
-    return [
-        Breach(Rule.NO_RESULT, it.id, it.name, it.position, None, it.position >= latest) for it in open_calls
-    ] + found
+    lacking = [
+        Breach(Rule.NO_RESULT, call.id, call.name, call.position, None, call.position >= latest) for call in open_calls
+    ]
+    return lacking + found
 
 
 def unanswered_calls(items: Iterable[Any]) -> list[Unanswered]:

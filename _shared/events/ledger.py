@@ -60,30 +60,30 @@ class Ledger:
         self.coverage = coverage
         self.held: list[Draft] = []
         self.waiting: list[Draft] = []
-        self.complete: list[Draft] = []  # from a reader that needs no pairing
         self.next_sweep = _HELD
         self.unread_calls = 0
         self.stray_results = 0
 
     def event(self, conversation: Conversation, kind: str, at: Location, name: str | None = None) -> Draft:
         conversation.seq += 1
-        event = Draft(
+        event = Draft(  # by position, which takes half the time
             kind,
             conversation.thread_id,
             conversation.turn,
             conversation.seq,
-            time=at.time,
-            place=at.place,
-            position=at.position,
-            run_id=conversation.run_id,
-            parent=conversation.parent,
-            agent=conversation.agent,
-            name=name,
-            path=conversation.path,
-            lane=conversation.lane,
-            branch=conversation.branch,
-            metadata=conversation.metadata,
-            notes=at.notes,
+            at.time,
+            at.place,
+            at.position,
+            conversation.run_id,
+            conversation.parent,
+            conversation.agent,
+            name,
+            None,
+            conversation.path,
+            conversation.lane,
+            conversation.branch,
+            conversation.metadata,
+            at.notes,
         )
         self.held.append(event)
         return event
@@ -174,7 +174,8 @@ class Ledger:
 
     def move_after(self, event: Draft, other: Draft) -> None:
         """Both are still held, and of one conversation."""
-        first, last = self.held.index(event), self.held.index(other)
+        first = self.held.index(event)
+        last = self.held.index(other)
         numbers = [moved.seq for moved in self.held[first : last + 1]]
         self.held.insert(last, self.held.pop(first))
         for moved, number in zip(self.held[first : last + 1], numbers, strict=True):
@@ -194,12 +195,8 @@ class Ledger:
 
     def drain(self, *, everything: bool = False) -> list[Draft]:
         """The events that are complete."""
-        if self.complete and not everything:
-            ready = self.complete
-            self.complete = []
-        elif everything:
-            ready = self.complete + self.waiting + self.held
-            self.complete = []
+        if everything:
+            ready = self.waiting + self.held
             self.held = []
             self.waiting = []
         elif len(self.held) > 2 * _HELD:

@@ -34,6 +34,9 @@ class OpenCalls(Generic[T]):
     def __contains__(self, call_id: str | None) -> bool:
         return call_id in self._by_id
 
+    def with_id(self, call_id: str | None) -> list[T]:
+        return [waiting.call for waiting in self._by_id.get(call_id, ())]
+
     def ask(self, call_id: str | None, name: str, call: T, reply: int) -> None:
         """`reply` is a number that grows with each reply."""
         self._by_id.setdefault(call_id, []).append(_Open(call_id, name, reply, call))

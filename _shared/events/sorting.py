@@ -1,27 +1,212 @@
-"""The threads of a log whose events come in any order."""
+"""The threads of a log whose events come in any order. They are sorted on disk, so only a page is in memory."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import contextlib
+import dataclasses
+import itertools
+import operator
+import pickle
+import tempfile
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
+from ..databases.temporary import private_database, sort_in_temporary_folder, within_the_file
+from ..errors import Unreadable
 from .coverage import Coverage
 from .drafts import Draft, Recorded, thread_of
 from .threads import Thread
+from .usage import Usage
+
+_PAGE_ITEMS = 1000
+_PAGE_BYTES = 2_000_000
+_FIELDS = [field.name for field in dataclasses.fields(Draft)]
+_values_of = operator.attrgetter(*_FIELDS)
+_PARENT = _FIELDS.index("parent")
+_ASKED_BY = _FIELDS.index("asked_by")
+_USAGE = _FIELDS.index("usage")
+_key_of = operator.attrgetter("seq", "kind", "position")  # in a trace, two events may have one number
+
+
+class Row(Protocol):
+    """A NamedTuple that becomes events only beside the other rows of its thread."""
+
+    @property
+    def thread_id(self) -> str: ...
+
+    @property
+    def time(self) -> float | None: ...
+
+    def __iter__(self) -> Iterator[Any]: ...
 
 
 class SortedLog:
-    """TEMPORARY: in memory. A draft does not change once it has been given."""
+    """A draft must not change once it has been given. `drafts_of` gets one thread's rows, as plain tuples.
 
-    def __init__(self, drafts: Iterable[Draft], coverage: Coverage, recorded: Mapping[str, Recorded]) -> None:
-        self._drafts = drafts
+    Make it before the backend's code runs: see `private_database`.
+    """
+
+    def __init__(
+        self,
+        items: Iterable[Draft | Row],
+        coverage: Coverage,
+        recorded: Mapping[str, Recorded],
+        drafts_of: Callable[[list[tuple[Any, ...]]], list[Draft]] = lambda rows: [],
+    ) -> None:
+        self._items = iter(items)
         self._coverage = coverage
         self._recorded = recorded
-        self._threads: dict[str, list[Draft]] = {}
+        self._drafts_of = drafts_of
+        self._parts = _Parts(recorded)
 
     def versions(self) -> Mapping[str, str]:
-        for draft in self._drafts:
-            self._threads.setdefault(draft.thread_id, []).append(draft)
-        return {thread_id: str(len(drafts)) for thread_id, drafts in self._threads.items()}
+        """The first call reads the log."""
+        size = 1
+        while page := list(itertools.islice(self._items, size)):
+            written = self._parts.add(self._parts_of(page))
+            size = min(_PAGE_ITEMS, 2 * size, 1 + size * _PAGE_BYTES // written)
+            page.clear()
+        self._parts.sort()
+        for thread_id, recorded in self._recorded.items():
+            if thread_id not in self._parts:
+                self._coverage.skipped.add_doubts(recorded.doubts)
+        return self._parts
 
     def read(self, ids: Sequence[str]) -> Iterator[Thread]:
         for thread_id in ids:
-            recorded = self._recorded.get(thread_id)
-            yield thread_of(thread_id, self._threads[thread_id], recorded, by_time=self._coverage.is_unordered)
+            thread = self._thread(thread_id)
+            if thread.events:
+                yield thread
+            else:
+                self._coverage.skipped.add_doubts(thread.doubts)
+
+    def _parts_of(self, page: list[Draft | Row]) -> Iterator[tuple[str, float | None, Any]]:
+        by_thread = defaultdict(list)
+        for item in page:
+            by_thread[item.thread_id].append(item)
+        for thread_id, items in by_thread.items():
+            rows = [tuple(item) for item in items if not isinstance(item, Draft)]
+            drafts = [_packed(item) for item in items if isinstance(item, Draft)]
+            start = min((item.time for item in items if isinstance(item.time, float)), default=None)
+            yield thread_id, None if self._coverage.has_threads_in_order else start, (rows, drafts)
+
+    def _thread(self, thread_id: str) -> Thread:
+        rows = []
+        packed = []
+        for part in self._parts.of(thread_id):
+            if part is None:
+                self._coverage.skipped.add("events whose values are nested too deeply, and those near them", thread_id)
+            else:
+                rows += part[0]
+                packed += part[1]
+        drafts = self._drafts_of(rows) if rows else []
+        drafts += _unpacked(packed, after=len(drafts))
+        return thread_of(thread_id, drafts, self._recorded.get(thread_id), by_time=self._coverage.is_unordered)
+
+
+class _Parts(Mapping[str, str]):
+    """What each page held of each thread: pickles in a file with no name, and a database that says where they are.
+
+    As a mapping it gives the threads' versions, oldest thread first.
+    """
+
+    def __init__(self, recorded: Mapping[str, Recorded]) -> None:
+        self._recorded = recorded
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the command
+        self._index = private_database()
+        self._index.execute("CREATE TABLE parts (thread, time, start, size)")
+
+    def add(self, parts: Iterable[tuple[str, float | None, Any]]) -> int:
+        """Gives the number of bytes written."""
+        entries = []
+        with _with_room():
+            first = start = self._file.seek(0, 2)
+            for thread_id, time, part in parts:
+                try:
+                    pickle.dump(part, self._file)
+                except RecursionError:
+                    start = self._file.tell()
+                    pickle.dump(None, self._file)
+                end = self._file.tell()
+                entries.append((_as_bytes(thread_id), time, start, end - start))
+                start = end
+            self._index.executemany("INSERT INTO parts VALUES (?, ?, ?, ?)", entries)
+        return start - first
+
+    def sort(self) -> None:
+        with _with_room():
+            self._file.flush()
+            sort_in_temporary_folder(self._index)
+            self._index.execute("CREATE INDEX IF NOT EXISTS by_thread ON parts (thread, start, size, time)")
+
+    def of(self, thread_id: str) -> Iterator[Any]:
+        for start, _ in self._places(thread_id):
+            self._file.seek(start)
+            yield pickle.load(self._file)  # only what `add` wrote in this process
+
+    def __iter__(self) -> Iterator[str]:
+        found = self._index.execute("SELECT thread FROM parts GROUP BY thread ORDER BY min(time), min(start)")
+        return (thread.decode(errors="surrogatepass") for (thread,) in found)
+
+    def __len__(self) -> int:
+        return int(self._index.execute("SELECT count(DISTINCT thread) FROM parts").fetchone()[0])
+
+    def __contains__(self, thread_id: object) -> bool:
+        return isinstance(thread_id, str) and bool(self._places(thread_id))
+
+    def __getitem__(self, thread_id: str) -> str:
+        places = self._places(thread_id)
+        if not places:
+            raise KeyError(thread_id)
+        checksum = zlib.crc32(ascii(self._recorded.get(thread_id)).encode())
+        for start, size in places:
+            self._file.seek(start)
+            checksum = zlib.crc32(self._file.read(size), checksum)
+        return f"{checksum:08x}"
+
+    def _places(self, thread_id: str) -> list[tuple[int, int]]:
+        query = "SELECT start, size FROM parts WHERE thread = ? ORDER BY start"
+        return self._index.execute(query, [_as_bytes(thread_id)]).fetchall()
+
+
+def _packed(draft: Draft) -> list[Any]:
+    """Plain values pickle several times as fast as objects."""
+    values = list(_values_of(draft))
+    if draft.parent:
+        values[_PARENT] = _key_of(draft.parent)
+    if draft.asked_by:
+        values[_ASKED_BY] = _key_of(draft.asked_by)
+    if draft.usage:
+        values[_USAGE] = tuple(draft.usage)
+    return values
+
+
+def _unpacked(packed: list[list[Any]], after: int) -> list[Draft]:
+    drafts = list(itertools.starmap(Draft, packed))
+    by_key = dict(zip(map(_key_of, drafts), drafts, strict=True))
+    for draft, values in zip(drafts, packed, strict=True):
+        draft.seq += after
+        if draft.parent:
+            draft.parent = by_key.get(values[_PARENT])
+        if draft.asked_by:
+            draft.asked_by = by_key.get(values[_ASKED_BY])
+        if draft.usage:
+            draft.usage = Usage._make(values[_USAGE])
+    return drafts
+
+
+def _as_bytes(thread_id: str) -> bytes:
+    """SQLite takes no lone surrogate in a text."""
+    return thread_id.encode(errors="surrogatepass")
+
+
+@contextlib.contextmanager
+def _with_room() -> Iterator[None]:
+    try:
+        with within_the_file():
+            yield
+    except OSError as error:
+        raise Unreadable(
+            f"the log cannot be sorted in {tempfile.gettempdir()}: {error.strerror}",
+            "set TMPDIR to a disk with about as much room as the log takes uncompressed",
+        ) from None

@@ -27,9 +27,11 @@ def bad_stop_of(message: Message) -> Note | None:
     if message.role != "assistant" or message.is_hand_made:
         return Note.MALFORMED if message.is_malformed else None
     holds_something = message.text.strip() or message.requests or message.attachments or message.unknown_parts
-    return _by_reason(message.stop_reason) or (
-        Note.MALFORMED if message.is_malformed else None if holds_something else Note.EMPTY
-    )
+    if note := _by_reason(message.stop_reason):
+        return note
+    if message.is_malformed:
+        return Note.MALFORMED
+    return None if holds_something else Note.EMPTY
 
 
 def _by_reason(reason: object) -> Note | None:

@@ -97,7 +97,8 @@ def _of_langchain(fields: dict[str, Any]) -> Usage | None:
     read = _sum(value for key, value in details.items() if str(key).endswith("cache_read"))
     written = _sum(value for key, value in details.items() if str(key).endswith("cache_creation"))
     buckets = _sum(value for key, value in details.items() if "ephemeral_" in str(key))
-    given, output = count(fields.get("input_tokens")), count(fields.get("output_tokens"))
+    given = count(fields.get("input_tokens"))
+    output = count(fields.get("output_tokens"))
     return Usage.reported(given, read, written or buckets or written, output)
 
 

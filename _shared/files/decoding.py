@@ -43,6 +43,13 @@ def decode(data: bytes) -> str:
     return CodePage().read(unicode_in(data))
 
 
+def is_unicode(text: str) -> bool:
+    try:
+        return text.isascii() or bool(text.encode())
+    except UnicodeEncodeError:
+        return False
+
+
 class CodePage:
     """Reads those lines of one file that are not Unicode. The others stay as they are."""
 
@@ -51,7 +58,7 @@ class CodePage:
         self.on_guess = on_guess
 
     def read(self, text: str) -> str:
-        if text.isascii() or not _BYTE.search(text):
+        if is_unicode(text):
             return text
         text = _LINE_NOT_UNICODE.sub(_without_strays, text)
         if self.name is None and (lines := _LINE_NOT_UNICODE.findall(text)):

@@ -1,7 +1,7 @@
 """Large files as people have them: compressed, in UTF-16, in folders, on stdin. They are streamed, within limits."""
 
 import contextlib
-import functools
+import gzip
 import io
 import os
 import shutil
@@ -14,14 +14,13 @@ from typing import IO, Any
 
 from ..display.text import byte_size
 from ..errors import DAMAGE, Unreadable, WrongCall, describe, require
-from .decoding import CodePage, opened_as_text
+from .decoding import CodePage, is_unicode, opened_as_text
 
 MAX_RECORD_MB = 512
 MAX_EXPANSION = 300
 GZIP, ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _BUFFER = 1 << 20
-_TEXT_BLOCK = 1 << 15  # characters: it stays in the processor's cache
-_LINES_BUFFER = 1 << 23  # a batch of spans fits: `readline` is several times slower on a line that does not
+_ZSTD_STEP = 1 << 9  # four bytes of zstd can stand for 128 kB
 
 
 @dataclass(frozen=True)
@@ -78,12 +77,12 @@ class Skipped:
 class InputFile:
     name: str  # as the user would write it
     path: Path
-    limit: int  # bytes, for one line, document or frame
+    limit: int  # bytes of one frame, or characters of one line or document
     spool: IO[bytes] | None = None  # a pipe's content, so that it can be read twice
 
     @contextlib.contextmanager
     def open(self, skipped: Skipped) -> Iterator[io.BufferedReader]:
-        """Decompressed. `as_text` makes it ready to be read as text."""
+        """Decompressed. `lines` reads it as text."""
         try:
             raw = io.FileIO(self.spool.fileno(), closefd=False) if self.spool else io.FileIO(self.path)
             with io.BufferedReader(raw, _BUFFER) as file:
@@ -94,9 +93,22 @@ class InputFile:
                 f"cannot read {self.name}: {error.strerror}", "check the path and its permissions"
             ) from None
 
-    def lines(self, stream: IO[bytes]) -> Iterator[bytes]:
-        """A line over the limit comes in pieces of `limit + 1` bytes, for the caller to refuse."""
-        return iter(functools.partial(stream.readline, self.limit + 1), b"")
+    def lines(self, stream: io.BufferedReader, on_guess: Callable[[str], None] = lambda name: None) -> Iterator[str]:
+        """`on_guess` is told the code page, if there are lines that are not Unicode."""
+        text = opened_as_text(stream)
+        code_page = CodePage(on_guess)
+        while line := self._line(text):
+            if is_unicode(line):
+                yield line
+            else:  # a code page is guessed from much
+                block = line + text.read(_BUFFER) + self._line(text)
+                yield from io.StringIO(code_page.read(block))
+
+    def _line(self, text: IO[str]) -> str:
+        line = text.readline(self.limit + 1)
+        if len(line) > self.limit:
+            raise self.too_large()
+        return line
 
     def too_large(self) -> Unreadable:
         return Unreadable(
@@ -113,7 +125,8 @@ class InputFile:
         def pieces() -> Iterator[bytes]:
             size = 0
             for piece in expand(file, head, lambda: skipped.add("cut or damaged compressed data", self.name)):
-                if (size := size + len(piece)) > room:
+                size += len(piece)
+                if size > room:
                     raise Unreadable(
                         f"{self.name} expands past the limit of {byte_size(room)}",
                         "if the file is sound, raise --max-mb or decompress it first",
@@ -154,23 +167,31 @@ def find_files(names: Sequence[str], base: Path, max_mb: int = MAX_RECORD_MB) ->
 
 def expand(file: IO[bytes], head: bytes, on_damage: Callable[[], None]) -> Iterator[bytes]:
     """Gzip members or zstd frames, one after another, as far as they are sound."""
-    new: Callable[[], Any]
-    if head.startswith(GZIP):
-        new, failure, step = functools.partial(zlib.decompressobj, 31), zlib.error, 1 << 14
-    else:
-        zstandard = require("zstandard", "zstandard")
-        # Small steps, since four bytes of zstd can stand for 128 kB.
-        new, failure, step = zstandard.ZstdDecompressor().decompressobj, zstandard.ZstdError, 1 << 9
-    member, data = None, b""
     try:
-        while data := data or file.read(step):
-            member = member or new()
-            yield member.decompress(data)
-            member, data = (None, member.unused_data) if member.eof else (member, b"")
-    except failure:
-        pass
-    if member is not None:
+        yield from _gzip_pieces(file) if head.startswith(GZIP) else _zstd_pieces(file)
+    except (EOFError, gzip.BadGzipFile, zlib.error):
         on_damage()
+
+
+def _gzip_pieces(file: IO[bytes]) -> Iterator[bytes]:
+    with gzip.open(file) as members:
+        yield from iter(members.read1, b"")
+
+
+def _zstd_pieces(file: IO[bytes]) -> Iterator[bytes]:
+    """Frame by frame, since zstandard's own reader takes a cut frame for the end of the file."""
+    zstandard = require("zstandard", "zstandard")
+    frame = None
+    data = b""
+    with contextlib.suppress(zstandard.ZstdError):
+        while data := data or file.read(_ZSTD_STEP):
+            frame = frame or zstandard.ZstdDecompressor().decompressobj()
+            yield frame.decompress(data)
+            data = frame.unused_data
+            if frame.eof:
+                frame = None
+    if frame is not None:
+        raise EOFError
 
 
 class _Pieces(io.RawIOBase):
@@ -190,23 +211,10 @@ class _Pieces(io.RawIOBase):
                     break
                 self.rest = memoryview(piece)
             size = min(len(buffer) - filled, len(self.rest))
-            buffer[filled : filled + size], self.rest = self.rest[:size], self.rest[size:]
+            buffer[filled : filled + size] = self.rest[:size]
+            self.rest = self.rest[size:]
             filled += size
         return filled
-
-
-def as_text(stream: io.BufferedReader, on_guess: Callable[[str], None] = lambda name: None) -> io.BufferedReader:
-    """A stream that is known to be text, as UTF-8 with plain newlines. Lines stay bytes, for a quick look at each."""
-    text = opened_as_text(stream)
-    code_page = CodePage(on_guess)
-
-    def pieces() -> Iterator[bytes]:
-        while block := text.read(_TEXT_BLOCK):
-            if not block.isascii():  # a code page is guessed from much, and no character may be cut in two
-                block = code_page.read(block + text.read(_BUFFER) + text.readline(_BUFFER))
-            yield block.encode()
-
-    return io.BufferedReader(_Pieces(pieces()), _LINES_BUFFER)
 
 
 def _refuse_database(name: str, path: Path) -> None:

@@ -3,48 +3,37 @@
 import json
 import re
 from collections.abc import Callable, Generator, Iterator
-from typing import IO, Any
+from typing import Any
 
 from .inputs import InputFile, Skipped
 
 DAMAGED = "cut or damaged JSON"
 OTHER_TEXT = "lines that are not JSON"
 
-_scan: Callable[[str, int], tuple[Any, int]] = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
+_decode_at = json.JSONDecoder().raw_decode
 _VISIBLE = re.compile(r"[^\s,\x1e\ufeff]")
 _NOT_JSON = re.compile(r'\{ *[^\s"]')  # such as a printed Python dict
 _LOG_PREFIX = re.compile(r"^[\w.-]+ +\| ", re.MULTILINE)  # as `docker compose logs` writes
 
 
 def json_documents(
-    file: InputFile, stream: IO[bytes], skipped: Skipped, keep: Callable[[bytes], bool] | None = None
+    file: InputFile, lines: Iterator[str], skipped: Skipped, keep: Callable[[bytes], bool] | None = None
 ) -> Iterator[tuple[int, Any]]:
-    """Each object or array of an `as_text` stream, with its line.
-
-    A document on a line of its own is not parsed if `keep` turns it down.
-    """
+    """Each object or array, with its line. One on a line of its own is not parsed if `keep` turns it down."""
     number = 0
-    lines = file.lines(stream)
     for line in lines:
         number += 1
-        if len(line) > file.limit:
-            raise file.too_large()
-        if keep and line.startswith(b"{") and line.endswith(b"}\n") and not keep(line):
+        if keep and line.startswith("{") and line.endswith("}\n") and not keep(line.encode()):
             continue
-        text = line.decode()
-        if (document := _alone_on(text)) is not None:
+        try:
+            document, end = _decode_at(line)
+            is_the_whole_line = line[end:] in ("\n", "") and type(document) is dict
+        except (ValueError, RecursionError):
+            is_the_whole_line = False
+        if is_the_whole_line:
             yield number, document
         else:
-            number = yield from _loose_documents(file, _without_prefixes(text), lines, number, skipped)
-
-
-def _alone_on(line: str) -> Any:
-    """The object that is the whole line, as nearly all are; else None."""
-    try:
-        document, end = _scan(line, 0)
-    except (ValueError, StopIteration, RecursionError):
-        return None
-    return document if isinstance(document, dict) and line[end:] in ("\n", "") else None
+            number = yield from _loose_documents(file, _without_prefixes(line), lines, number, skipped)
 
 
 def parsed(value: Any) -> Any:
@@ -58,26 +47,28 @@ def parsed(value: Any) -> Any:
 
 
 def _loose_documents(
-    file: InputFile, text: str, lines: Iterator[bytes], number: int, skipped: Skipped
+    file: InputFile, text: str, lines: Iterator[str], number: int, skipped: Skipped
 ) -> Generator[tuple[int, Any], None, int]:
     """Reads on until no document is open at the end of a line, and returns the number of that line."""
     counted = position = 0
     while found := _VISIBLE.search(text, position):
         start = position = found.start()
-        number, counted = number + text.count("\n", counted, start), start
+        number += text.count("\n", counted, start)
+        counted = start
         line_end = text.find("\n", start) + 1 or len(text)
         if text[start] not in "{[" or not re.match(r"\{|\[\s*([{\[\]]|$)", text[start : start + 200]):
             start = text.find("{", start, line_end)  # after a logger's prefix
         try:
             if start >= 0:
-                document, position = _scan(text, start)
+                document, position = _decode_at(text, start)
                 yield number, document
                 continue
-        except (ValueError, StopIteration, RecursionError) as error:
-            stopped = error.value if isinstance(error, StopIteration) else getattr(error, "pos", start)
+        except (ValueError, RecursionError) as error:
+            stopped = getattr(error, "pos", start)
             # A string cannot span lines, so a failure before the end of the text is final.
             if not text[stopped : stopped + 4096].strip() and (more := _more(file, lines, len(text) - position)):
-                text, counted, position = text[position:] + more, 0, 0
+                text = text[position:] + more
+                counted = position = 0
                 continue
         is_damaged = start == position and not _NOT_JSON.match(text, start)
         is_being_written = number > 1 and not text.endswith("\n") and line_end == len(text)
@@ -87,17 +78,18 @@ def _loose_documents(
     return number + text.count("\n", counted, len(text) - 1)
 
 
-def _more(file: InputFile, lines: Iterator[bytes], held: int) -> str:
+def _more(file: InputFile, lines: Iterator[str], held: int) -> str:
     """Several times what is held, so that a long document is not parsed over and over."""
-    taken, size = [], 0
+    taken = []
+    size = 0
     for line in lines:
         taken.append(line)
         size += len(line)
-        if held + size > file.limit and (held > file.limit or len(line) > file.limit):
+        if held > file.limit:
             raise file.too_large()
         if size > 3 * held or held + size > file.limit:
             break
-    return _without_prefixes(b"".join(taken).decode())
+    return _without_prefixes("".join(taken))
 
 
 def _without_prefixes(text: str) -> str:

@@ -11,5 +11,6 @@ def source_files(project: Path) -> Iterator[str]:
     """Without hidden folders, environments, dependencies and build products."""
     for folder, folders, names in os.walk(project):
         is_environment = "pyvenv.cfg" in names or "conda-meta" in folders
-        folders[:] = [] if is_environment else sorted(it for it in folders if it[0] != "." and it not in _NOT_OWN)
+        own = sorted(name for name in folders if name[0] != "." and name not in _NOT_OWN)
+        folders[:] = [] if is_environment else own
         yield from (os.path.join(folder, name) for name in sorted(names))

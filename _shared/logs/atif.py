@@ -7,24 +7,17 @@ from ..events.messages import Fields, Message, ToolResult, as_id, first, plain
 from ..events.parser import read_message
 from ..events.records import UNKNOWN, Note
 from ..events.usage import Usage, count
-from .log import Line, Log, objects_in
+from .log import FormatReader, Line, objects_in
 
 _ROLES = {"agent": "assistant", "user": "user"}
 
 
-class Atif:
-    def __init__(self, log: Log) -> None:
-        self.log = log
-        self.ledger = log.ledger
-
+class Atif(FormatReader):
     def take(self, document: Any, line: Line) -> bool:
         if not isinstance(document, dict) or not str(document.get("schema_version")).startswith("ATIF"):
             return False
         self._add(document, str(first(document, "session_id", "trajectory_id") or line.file), line)
         return True
-
-    def finish(self) -> None:
-        """Nothing is held back."""
 
     def _add(self, trajectory: Fields, thread_id: str, line: Line) -> None:
         agent = next(iter(objects_in([trajectory.get("agent")])), {})

@@ -5,11 +5,11 @@ from typing import Any
 
 from ..events.drafts import Draft
 from ..events.ledger import Conversation, Location
-from ..events.messages import Message
+from ..events.messages import Message, as_id
 from ..events.parser import read_message
 from ..events.records import Note
 from ..events.usage import Usage
-from .log import Line, Log
+from .log import FormatReader, Line, Log
 
 _BOOKKEEPING = {"summary", "system", "progress", "queue-operation", "file-history-snapshot", "attachment"}
 _METADATA = ("version", "cwd", "gitBranch")
@@ -21,23 +21,16 @@ def _is_bookkeeping(document: Any) -> bool:
     return isinstance(kind, str) and (kind in _BOOKKEEPING or "sessionId" in document)
 
 
-class Bookkeeping:
+class Bookkeeping(FormatReader):
     """Lines before a session's first message, which no other format has taken."""
-
-    def __init__(self, log: Log) -> None:
-        """It keeps nothing."""
 
     def take(self, document: Any, line: Line) -> bool:
         return _is_bookkeeping(document)
 
-    def finish(self) -> None:
-        """Nothing is held back."""
 
-
-class ClaudeCode:
+class ClaudeCode(FormatReader):
     def __init__(self, log: Log) -> None:
-        self.log = log
-        self.ledger = log.ledger
+        super().__init__(log)
         self.recent: dict[int, Draft] = {}
         self.outputs: dict[int, int] = {}  # the output tokens of each reply so far
         self.calls: set[int] = set()
@@ -65,13 +58,15 @@ class ClaudeCode:
             self._add_input(conversation, message, at, document)
         return True
 
-    def finish(self) -> None:
-        """Nothing is held back."""
-
     def _conversation(self, document: Mapping[str, Any], line: Line) -> Conversation:
         session = str(document.get("sessionId") or document.get("session_id") or line.file)
         agent = str(document.get("agentId") or "sidechain") if document.get("isSidechain") else "main"
         conversation = self.log.conversation(session if agent == "main" else f"{session}/{agent}", agent)
+        self.log.sessions.add(conversation.thread_id)
+        conversation.run_id = as_id(document.get("promptId")) or conversation.run_id
+        conversation.lane = str(document.get("parent_tool_use_id") or "")  # stream-json has a subagent's lines too
+        callers = conversation.open.with_id(conversation.lane) if conversation.lane else None
+        conversation.parent = callers[-1] if callers else None
         if self.log.with_metadata:
             conversation.metadata = {key: document[key] for key in _METADATA if document.get(key)}
         return conversation
@@ -93,7 +88,7 @@ class ClaudeCode:
             message.summary = message.text
         elif line.get("isMeta"):
             message.role = "system"
-        self.ledger.add(conversation, message, at)
+        self.ledger.add(conversation, message, at, starts_turns=not conversation.lane)
 
     def _add_reply(self, conversation: Conversation, message: Message, at: Location, key: int) -> None:
         output = (message.usage and message.usage.output) or 0

@@ -12,7 +12,7 @@ from ..events.messages import Message
 from ..events.parser import read_message
 from ..events.records import SUMMARY
 from ..events.usage import Usage, usage_of
-from .log import Line, Log
+from .log import FormatReader, Line, Log
 
 _KINDS = ("session_meta", "turn_context", "response_item", "event_msg", "compacted", "token_usage_record")
 _ENVELOPE = {"timestamp", "ordinal", "type", "payload"}  # of kinds that later releases add
@@ -32,10 +32,9 @@ class _Rollout:
     met: Counter[int] = field(default_factory=Counter)
 
 
-class Codex:
+class Codex(FormatReader):
     def __init__(self, log: Log) -> None:
-        self.log = log
-        self.ledger = log.ledger
+        super().__init__(log)
         self.rollouts: dict[str, _Rollout] = {}
         self.families: dict[str, str] = {}
         self.parents: dict[str, str] = {}  # of each fork
@@ -48,7 +47,11 @@ class Codex:
             return False
         if line.file not in self.rollouts:
             self.rollouts = {line.file: _Rollout(Conversation(line.file), line.file)}
-        rollout, kind, payload = self.rollouts[line.file], document["type"], document["payload"]
+        rollout = self.rollouts[line.file]
+        kind = document["type"]
+        payload = document["payload"]
+        if payload.get("turn_id") and (kind == "turn_context" or payload.get("type") == "task_started"):
+            rollout.conversation.run_id = str(payload["turn_id"])
         at = Location(self.log.dates.seconds(document.get("timestamp"), line.file), f"{line.file}:", line.number)
         if kind == "session_meta" and payload.get("id"):
             self._start(line.file, payload)
@@ -87,25 +90,30 @@ class Codex:
         self.ledger.extend(rollout.conversation, rollout.reply, message, at)
 
     def _start(self, name: str, meta: Mapping[str, Any]) -> None:
-        rollout, own, parent = self.rollouts[name], str(meta["id"]), meta.get("forked_from_id")
+        rollout = self.rollouts[name]
+        own = str(meta["id"])
+        parent = meta.get("forked_from_id")
         if rollout.has_id and not rollout.met:  # a fork replays this line of its parent's too
             parent = parent or own
             own = rollout.conversation.thread_id
         if parent and str(parent) != own:
             self.parents.setdefault(own, str(parent))
         family = self.families[own] = self.families.get(str(parent or own), str(parent or own))
-        self.rollouts[name] = _Rollout(Conversation(own), family, is_fork=bool(parent), has_id=True)
+        self.log.sessions.add(own)
+        self.rollouts[name] = _Rollout(self.log.conversation(own), family, is_fork=bool(parent), has_id=True)
 
     def _count(self, rollout: _Rollout, total: Usage | None, last: Usage | None, at: Location) -> None:
-        before, rollout.total = rollout.total, total or rollout.total
+        before = rollout.total
+        rollout.total = total or before
         if total and total == before:
             return
-        is_counted, rollout.is_counted = rollout.is_counted, False
+        is_counted = rollout.is_counted
+        rollout.is_counted = False
         if (total and self._is_replay(rollout, hash((total, last)))) or is_counted:
             return
         if last is None and total and before and total.spent >= before.spent:
             last = Usage(
-                *(it if it is None else max(0, it - (old or 0)) for it, old in zip(total, before, strict=True))
+                *(now if now is None else max(0, now - (old or 0)) for now, old in zip(total, before, strict=True))
             )
         elif last is None and (before or not rollout.is_fork):  # a fork opens on its parent's total
             last = total

@@ -8,6 +8,7 @@ from ..errors import WrongCall, did_you_mean
 
 USUAL = {
     "run": "run run_id thread_id session_id conversation_id session thread conversation trace_id tick_id",
+    "run_id": "run_id invocation_id trace_id tick_id",
     "turn": "turn turn_id user_turn",
     "time": "time timestamp ts created_at called_at started_at logged_at start_time at datetime created date",
     "agent": "agent agent_name agent_id",
@@ -18,6 +19,7 @@ USUAL = {
     "status": "status success ok outcome succeeded",
     "exit_code": "exit_code returncode return_code",
     "call_id": "tool_call_id call_id tool_use_id",
+    "parent_id": "parent_tool_call_id parent_call_id parent_tool_use_id",
     "model": "model model_name",
     "input_tokens": "input_tokens prompt_tokens tokens_in",
     "output_tokens": "output_tokens completion_tokens tokens_out",
@@ -31,13 +33,15 @@ USUAL = {
     "milliseconds": "duration_ms latency_ms elapsed_ms",
     "metadata": "metadata",
 }
+LINKS = ("run_id", "parent_id")  # their columns are metadata as well
 _TOKENS = {"input_tokens", "output_tokens", "usage"}
 
 
 class Row(NamedTuple):
     """A row's value for each of the usual fields, in their order."""
 
-    run: Any
+    run: Any  # the thread
+    run_id: Any
     turn: Any
     time: Any
     agent: Any
@@ -48,6 +52,7 @@ class Row(NamedTuple):
     status: Any
     exit_code: Any
     call_id: Any
+    parent_id: Any
     model: Any
     input_tokens: Any
     output_tokens: Any
@@ -80,7 +85,8 @@ def find_columns(names: Iterable[str], mapping: Mapping[str, str]) -> dict[str, 
     taken = set(found.values())
     for field, usual in USUAL.items():
         candidates = [present[name] for name in map(_plain, usual.split()) if name in present]
-        if field not in mapping and (free := [name for name in candidates if name not in taken]):
+        free = [name for name in candidates if name not in taken and name != found.get("run")]
+        if field not in mapping and free:
             found[field] = free[0]
     # Any log has a `name` or an `action`, so those are tools only beside arguments.
     if (

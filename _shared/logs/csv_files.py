@@ -1,18 +1,19 @@
 """CSV as people save it: any usual separator, a title above the header, a row of totals below."""
 
 import csv
-import io
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..events.drafts import Draft
 from ..files.inputs import InputFile
 from .columns import Row, find_columns, is_activity
+from .row_events import CleanRow
 from .rows import Rows
 from .totals import Totals
 
 _TITLE_ROWS = 30
+_LONGEST_HEADER = 65536
 _EMPTY_CELLS = ("", "NULL", "\\N")
 
 
@@ -21,28 +22,34 @@ class Header(NamedTuple):
     separator: str
 
 
-def find_header(head: str, mapping: Mapping[str, str]) -> Header | None:
-    for number, line in enumerate(head.split("\n")[:_TITLE_ROWS], 1):
-        if line.lstrip().startswith(("{", "[")):
-            return None
-        columns = {mark: find_columns(next(csv.reader([line], delimiter=mark), []), mapping) for mark in ",;\t|"}
+def find_header(lines: Iterator[str], mapping: Mapping[str, str]) -> tuple[Header | None, Iterator[str]]:
+    """With all the lines again."""
+    head = []
+    header = None
+    for line in itertools.islice(lines, _TITLE_ROWS):
+        head.append(line)
+        start = line[:_LONGEST_HEADER]
+        if start.lstrip().startswith(("{", "[")):
+            break
+        columns = {mark: find_columns(next(csv.reader([start], delimiter=mark), []), mapping) for mark in ",;\t|"}
         separator = max(columns, key=lambda mark: len(columns[mark]))
         if is_activity(columns[separator]) and len(columns[separator]) > 1:
-            return Header(number, separator)
-    return None
+            header = Header(len(head), separator)
+            break
+    return header, itertools.chain(head, lines)
 
 
-def csv_events(rows: Rows, file: InputFile, stream: io.BufferedReader, header: Header) -> Iterator[Iterable[Draft]]:
+def csv_rows(rows: Rows, file: InputFile, lines: Iterator[str], header: Header) -> Iterator[Draft | CleanRow]:
     csv.field_size_limit(min(file.limit, 2**31 - 1))  # a context bomb is far over the default
     rows.coverage.forms.add("CSV")
-    rows.has_decimal_commas = header.separator != ","
-    skipped, place, lines = rows.coverage.skipped, f"{file.name}:", _lines(file, stream)
+    skipped = rows.coverage.skipped
+    place = f"{file.name}:"
     above = itertools.islice(lines, header.line - 1)
     if titles := sum(bool(line.strip(f"{header.separator} \r\n")) for line in above):
         skipped.add("lines above the header", f"{place}1", titles, loses_data=False)
     names = next(csv.reader([next(lines)], delimiter=header.separator, skipinitialspace=True))
     reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
-    shape = rows.shape([name.strip() for name in names])
+    shape = rows.shape([name.strip() for name in names], has_decimal_commas=header.separator != ",")
     assert shape is not None
     totals = Totals()
     while True:
@@ -69,7 +76,7 @@ def csv_events(rows: Rows, file: InputFile, stream: io.BufferedReader, header: H
         else:
             totals.count_call(cells, fields)
             rows.add(shape, cells, place, line)
-            yield rows.ledger.drain()
+            yield from rows.log.drain()
 
 
 def _gives_units(row: Sequence[str], fields: Row) -> bool:
@@ -77,10 +84,3 @@ def _gives_units(row: Sequence[str], fields: Row) -> bool:
     text = "".join(row)
     is_a_call = fields.model or fields.text or any(map(str.isalpha, fields.tool or ""))
     return not is_a_call and not any(map(str.isdigit, text))
-
-
-def _lines(file: InputFile, stream: io.BufferedReader) -> Iterator[str]:
-    for line in file.lines(stream):
-        if len(line) > file.limit:
-            raise file.too_large()
-        yield line.decode()

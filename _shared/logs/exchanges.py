@@ -52,7 +52,8 @@ def response_in(document: Mapping[str, Any], request: list[Any]) -> Response | N
 def _response(fields: Any, request: list[Any]) -> Response | None:
     if not isinstance(fields, dict):
         return None
-    choices, output = first(fields, "choices", "candidates"), fields.get("output")
+    choices = first(fields, "choices", "candidates")
+    output = fields.get("output")
     choice = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}
     if choice:  # OpenAI chat, Gemini
         items = [first(choice, "message", "content") or {"role": "assistant"}]

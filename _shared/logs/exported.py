@@ -13,7 +13,7 @@ from ..events.records import STEP, Note, Refusal, Status
 from ..events.serial import FORMAT, FORMAT_KEY, from_flat
 from ..files.inputs import Doubt
 from ..files.json_stream import parsed
-from .log import Line, Log
+from .log import FormatReader, Line, Log
 
 _WITH_STEPS_IN_FORMAT_1 = {Ability.STEPS, Ability.DUE_STEPS, Ability.RAISED_ERRORS, Ability.INTERRUPTS}
 
@@ -25,9 +25,9 @@ class _Unlinked:
     reply_seq: int
 
 
-class Exported:
+class Exported(FormatReader):
     def __init__(self, log: Log) -> None:
-        self.log = log
+        super().__init__(log)
         self.held: list[_Unlinked] = []  # of one thread, since a step comes after the events inside it
         self.has_its_end: dict[str, bool] = {}  # of each file in format 2
 
@@ -37,13 +37,15 @@ class Exported:
         if document[FORMAT_KEY] not in (1, FORMAT):
             cause = f"{line} has events of format {document[FORMAT_KEY]!r}, and this release reads 1 and {FORMAT}"
             raise Unreadable(cause, "update agent-debug-skills")
+        self.log.coverage.has_threads_in_order = True
         try:
             if document[FORMAT_KEY] == 1:
                 self._take_format_1(document)
             else:
                 self._take_format_2(document, line.file)
         except (ValueError, LookupError, TypeError):
-            self.log.coverage.skipped.add("exported events that are damaged", str(line))
+            doubt = Doubt("exported events that are damaged", loses_data=True, first=str(line))
+            self.log.add_doubts(str(document.get("thread_id")), [doubt])
         return True
 
     def finish(self) -> None:
@@ -90,12 +92,14 @@ class Exported:
         for held in self.held:
             held.event.parent = by_seq.get(held.parent_seq)
             held.event.asked_by = by_seq.get(held.reply_seq)
-            self.log.ledger.complete.append(held.event)
+            self.log.ready.append(held.event)
         self.held = []
 
     def _record_thread(self, thread_id: str, thread: Mapping[str, Any]) -> None:
         reason = None if thread["reason"] is None else str(thread["reason"])
-        self.log.recorded[thread_id] = Recorded(Status(thread["status"]), reason, _doubts(thread))
+        earlier = self.log.recorded.get(thread_id, Recorded())
+        self.log.recorded[thread_id] = Recorded(Status(thread["status"]), reason, earlier.doubts)
+        self.log.add_doubts(thread_id, _doubts(thread))
         statuses = {run["run_id"]: Status(run["status"]) for run in thread["runs"] if run["status"]}
         for held in self.held:
             held.event.ending = statuses.get(held.event.run_id)

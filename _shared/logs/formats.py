@@ -1,7 +1,5 @@
 """The forms of JSON log that are read. A document goes to the first that takes it."""
 
-from collections.abc import Callable
-
 from .atif import Atif
 from .claude_code import Bookkeeping, ClaudeCode
 from .codex import Codex
@@ -11,19 +9,21 @@ from .log import FormatReader, Log
 from .message_logs import MessageLines, MessageLists
 from .openhands import OpenHands
 from .pi import Pi
-from .rows import CallRows, JsonRows
+from .rows import CallRows, JsonRows, Rows
 
-FORMATS: tuple[tuple[str, Callable[[Log], FormatReader]], ...] = (
-    ("exported events", Exported),
-    ("Gemini CLI", GeminiCli),
-    ("pi or OpenClaw", Pi),
-    ("Claude Code", ClaudeCode),
-    ("ATIF", Atif),
-    ("OpenHands", OpenHands),
-    ("Codex", Codex),
-    ("JSON rows", CallRows),
-    ("message lists", MessageLists),
-    ("messages", MessageLines),
-    ("JSON rows", JsonRows),
-    ("", Bookkeeping),
-)
+
+def format_readers(log: Log, rows: Rows) -> list[tuple[str, FormatReader]]:
+    return [
+        ("exported events", Exported(log)),
+        ("Gemini CLI", GeminiCli(log)),
+        ("pi or OpenClaw", Pi(log)),
+        ("Claude Code", ClaudeCode(log)),
+        ("ATIF", Atif(log)),
+        ("OpenHands", OpenHands(log)),
+        ("Codex", Codex(log)),
+        ("JSON rows", CallRows(rows)),
+        ("message lists", MessageLists(log)),
+        ("messages", MessageLines(log)),
+        ("JSON rows", JsonRows(rows)),
+        ("", Bookkeeping(log)),
+    ]

@@ -8,15 +8,15 @@ from ..events.messages import Fields, Message, ToolResult, as_id
 from ..events.parser import read_message
 from ..events.records import DECLINED, ERROR
 from ..events.usage import Usage, count
-from .log import Line, Log, objects_in
+from .log import FormatReader, Line, Log, objects_in
 
+_ROLES = {"gemini": "assistant", "user": "user"}
 _ENDED = ("success", "error", "cancelled")
 
 
-class GeminiCli:
+class GeminiCli(FormatReader):
     def __init__(self, log: Log) -> None:
-        self.log = log
-        self.ledger = log.ledger
+        super().__init__(log)
         self.file: str | None = None
         self.session = ""
         self.latest: dict[str, tuple[Fields, Line]] = {}  # the messages of this file, by id
@@ -30,6 +30,7 @@ class GeminiCli:
                 self.finish()
             self.file = line.file
             self.session = str(document["sessionId"])
+            self.log.sessions.add(self.session)
             self.log.coverage.can_tell |= {Ability.RAISED_ERRORS}
         elif line.file != self.file:
             return False
@@ -51,7 +52,7 @@ class GeminiCli:
 
     def _add(self, conversation: Conversation, entry: Fields, at: Location) -> None:
         kind = entry.get("type")
-        role = "assistant" if kind == "gemini" else "user" if kind == "user" else "system"
+        role = _ROLES.get(str(kind), "system")
         message = read_message({"role": role, "content": entry.get("content")}) or Message(role)
         if kind == "error":
             self.ledger.event(conversation, ERROR, at, "error").text = message.text
@@ -62,7 +63,7 @@ class GeminiCli:
         message.model = as_id(entry.get("model"))
         for tokens in objects_in([entry.get("tokens")]):
             given, tool, output, thoughts = (
-                count(tokens.get(it)) or 0 for it in ("input", "tool", "output", "thoughts")
+                count(tokens.get(part)) or 0 for part in ("input", "tool", "output", "thoughts")
             )
             message.usage = Usage.reported(given + tool, count(tokens.get("cached")), None, output + thoughts)
         if calls := objects_in(entry.get("toolCalls")):

@@ -1,16 +1,17 @@
 """What the readers of log formats have in common."""
 
-from collections.abc import Mapping
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from ..events.coverage import Coverage
-from ..events.drafts import Recorded
+from ..events.drafts import Draft, Recorded
 from ..events.ledger import Conversation, Ledger
+from ..files.inputs import Doubt, Skipped
 from .dates import Dates
-
-if TYPE_CHECKING:
-    from .rows import Rows
+from .row_events import CleanRow
 
 
 class Line(NamedTuple):
@@ -28,10 +29,10 @@ class Log:
     dates: Dates
     mapping: Mapping[str, str]  # of fields to the user's columns
     with_metadata: bool = False  # a row's other columns are its metadata
-    columns: dict[str, str] = field(default_factory=dict)  # those that were used
     conversations: dict[str, Conversation] = field(default_factory=dict)
     recorded: dict[str, Recorded] = field(default_factory=dict)  # by thread, where the log says how it stands
-    rows: "Rows | None" = None
+    sessions: set[str] = field(default_factory=set)  # in this file, if its format has a file for each thread
+    ready: list[Draft | CleanRow] = field(default_factory=list)  # what does not go through the ledger
 
     def __post_init__(self) -> None:
         self.ledger = Ledger(self.coverage)
@@ -41,12 +42,30 @@ class Log:
             self.conversations[thread_id] = Conversation(thread_id, agent)
         return self.conversations[thread_id]
 
+    def drain(self, *, everything: bool = False) -> list[Draft | CleanRow]:
+        """What is complete."""
+        ready = self.ready
+        self.ready = []
+        ready += self.ledger.drain(everything=everything)
+        return ready
 
-class FormatReader(Protocol):
+    def add_doubts(self, thread_id: str, doubts: Iterable[Doubt]) -> None:
+        recorded = self.recorded.get(thread_id, Recorded())
+        skipped = Skipped()
+        skipped.add_doubts((*recorded.doubts, *doubts))
+        self.recorded[thread_id] = dataclasses.replace(recorded, doubts=tuple(skipped.found.values()))
+
+
+class FormatReader(ABC):
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self.ledger = log.ledger
+
+    @abstractmethod
     def take(self, document: Any, line: Line) -> bool:
-        """Adds a document's events to the ledger. False if it is not in this format."""
+        """Adds a document's events to the log. False if it is not in this format."""
 
-    def finish(self) -> None:
+    def finish(self) -> None:  # noqa: B027 - few formats hold anything back
         """All files have been read."""
 
 

@@ -13,7 +13,7 @@ from ..events.parser import read_message
 from ..events.records import UNKNOWN
 from ..events.usage import usage_of
 from .exchanges import REQUEST_KEYS, Response, is_message, messages_in, request_of, response_in
-from .log import Line, Log
+from .log import FormatReader, Line, Log
 
 _RUN_KEYS = ("thread_id", "session_id", "sessionId", "conversation_id", "run_id")
 _TIME_KEYS = ("timestamp", "created_at", "created", "time", "ts")
@@ -21,11 +21,8 @@ _REPLIES_KEPT = 100_000
 _OPEN_CALLS = 100
 
 
-class MessageLines:
+class MessageLines(FormatReader):
     """A line that is one message, or has one under `message`."""
-
-    def __init__(self, log: Log) -> None:
-        self.log = log
 
     def take(self, document: Any, line: Line) -> bool:
         if not isinstance(document, dict) or self.log.mapping:
@@ -35,13 +32,11 @@ class MessageLines:
             return False
         conversation = self.log.conversation(_named(document, _RUN_KEYS) or line.file)
         conversation.metadata = _metadata(document) or conversation.metadata
+        _note_run(conversation, document)
         at = Location(_time(self.log, document, str(line)), f"{line.file}:", line.number)
         _check_rest(self.log, fields, message, str(line))
         self.log.ledger.add(conversation, message, at)
         return True
-
-    def finish(self) -> None:
-        """Nothing is held back."""
 
 
 class _Item(NamedTuple):
@@ -58,19 +53,19 @@ class _Reply:
     followed_by: list[int] = field(default_factory=list)  # the fingerprints of the messages read after it
 
 
-class MessageLists:
+class MessageLists(FormatReader):
     """A log of requests repeats the whole history each time, so only what is new in a list is taken."""
 
     def __init__(self, log: Log) -> None:
-        self.log = log
-        self.ledger = log.ledger
+        super().__init__(log)
         self.ends: dict[int, Conversation] = {}  # by a fingerprint of all that was read of it
         self.replies: dict[object, _Reply] = {}  # by its fingerprint, and by its id
 
     def take(self, document: Any, line: Line) -> bool:
         if (listed := messages_in(document)) is None:
             return False
-        wrapper, label = document if isinstance(document, dict) else {}, str(line)
+        wrapper = document if isinstance(document, dict) else {}
+        label = str(line)
         items = self._items(listed, label)
         history = [item for item in items if item.message.role != "system"]
         response = response_in(wrapper, listed)
@@ -83,6 +78,7 @@ class MessageLists:
             conversation = self.log.conversation(run) if run else Conversation(label)
             conversation.agent = _named(wrapper, ("agent", "agent_name"))
         conversation.metadata = _metadata(wrapper) or _metadata(request_of(wrapper)) or conversation.metadata
+        _note_run(conversation, wrapper)
         time = _time(self.log, wrapper, label) or (_time(self.log, response.fields, label) if response else None)
         new = history[known:] if conversation.seq else items
         if response:  # a reply with no calls and no usage is an example in the prompt, or from before the log
@@ -100,9 +96,6 @@ class MessageLists:
             self.log.coverage.remark("usage that stands beside a message list is counted at its last reply")
         return True
 
-    def finish(self) -> None:
-        """Nothing is held back."""
-
     def _items(self, listed: list[Any], label: str) -> list[_Item]:
         items = []
         for number, fields in enumerate(listed, 1):
@@ -117,7 +110,8 @@ class MessageLists:
         self, conversation: Conversation, items: list[_Item], whole: Location, wrapper: Mapping[str, Any]
     ) -> Draft | None:
         """Gives the last reply. In the Responses API one reply is several items in a row."""
-        last, is_open = None, False
+        last = None
+        is_open = False
         for number, fields, message in items:
             at = Location(_time(self.log, fields, whole.place) or whole.time, f"{whole.place}, message ", number)
             if last and is_open and message.role == "assistant" and "role" not in fields:
@@ -172,6 +166,13 @@ def _check_rest(log: Log, fields: Any, message: Message, where: str) -> None:
     if not (message.requests or message.results) and "role" in fields:
         lists = {key: value for key, value in fields.items() if isinstance(value, list)}
         log.ledger.check_for_calls({key: lists[key] for key in lists.keys() - {"content", "parts"}}, where)
+
+
+def _note_run(conversation: Conversation, holder: Mapping[str, Any]) -> None:
+    """Where no other key names the thread, `run_id` does."""
+    run_id = holder.get("run_id")
+    if isinstance(run_id, str | int) and str(run_id) != conversation.thread_id:
+        conversation.run_id = str(run_id)
 
 
 def _is_evidence(reply: Message) -> bool:

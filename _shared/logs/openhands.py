@@ -11,7 +11,7 @@ from ..events.messages import Fields, Message, ToolResult, as_id, first, plain
 from ..events.parser import read_message
 from ..events.records import DECLINED, ERROR, SUMMARY
 from ..events.usage import Usage, usage_of
-from .log import Line, Log, objects_in
+from .log import FormatReader, Line, Log, objects_in
 
 _RESULTS = ("ObservationEvent", "AgentErrorEvent", "UserRejectObservation")
 _KINDS = {"MessageEvent", "ActionEvent", "SystemPromptEvent", "ConversationStateUpdateEvent", *_RESULTS}
@@ -29,10 +29,9 @@ class _Chat:
     counted: Draft | None = None  # a reply of which only the usage has come
 
 
-class OpenHands:
+class OpenHands(FormatReader):
     def __init__(self, log: Log) -> None:
-        self.log = log
-        self.ledger = log.ledger
+        super().__init__(log)
         self.chats: dict[str, _Chat] = {}
 
     def take(self, document: Any, line: Line) -> bool:
@@ -65,9 +64,6 @@ class OpenHands:
         elif document.get("key") == "stats" and not chat.usages:
             self._add_totals(chat, document.get("value"), at)
         return True
-
-    def finish(self) -> None:
-        """Nothing is held back."""
 
     def _add_message(self, chat: _Chat, event: Fields, at: Location) -> None:
         is_action = event["kind"] == "ActionEvent"

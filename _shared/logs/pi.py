@@ -8,15 +8,14 @@ from ..events.messages import Fields, as_id
 from ..events.parser import read_message
 from ..events.records import ERROR, SUMMARY, SYSTEM, Note
 from ..events.usage import usage_of
-from .log import Line, Log
+from .log import FormatReader, Line, Log
 
 _NO_MODELS = ("delivery-mirror", "gateway-injected")  # OpenClaw's copies of what it sent
 
 
-class Pi:
+class Pi(FormatReader):
     def __init__(self, log: Log) -> None:
-        self.log = log
-        self.ledger = log.ledger
+        super().__init__(log)
         self.file: str | None = None
         self.session = ""
         self.seen: set[int] = set()  # a fork's file begins with its parent's entries
@@ -27,6 +26,7 @@ class Pi:
         if document["type"] == "session" and document.keys() >= {"id", "cwd"}:
             self.file = line.file
             self.session = str(document["id"])
+            self.log.sessions.add(self.session)
             self.log.coverage.can_tell |= {Ability.RAISED_ERRORS}
             return True
         if line.file != self.file:
@@ -44,9 +44,6 @@ class Pi:
         elif isinstance(document.get("message"), dict):
             self._add(conversation, document["message"], at)
         return True
-
-    def finish(self) -> None:
-        """Nothing is held back."""
 
     def _add(self, conversation: Conversation, fields: Fields, at: Location) -> None:
         if fields.get("role") == "bashExecution":

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..events.messages import plain
 from ..events.outcomes import judge
@@ -23,30 +23,24 @@ _GROUPED = re.compile(r"\d{1,3}(?:([.,'’\s])\d{3})(?:\1\d{3})*")  # noqa: RUF0
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 
-class Ending(NamedTuple):
-    result: Any
-    outcome: str
-    exit_code: int | None = None
-
-
-def ending_of(row: Row) -> Ending:
-    """From whichever of result, error, status and exit code a row has."""
+def ending_of(row: Row) -> tuple[Any, str, int | None]:
+    """The result, outcome and exit code, from whichever of result, error, status and exit code a row has."""
     result = plain(row.result)
     failed = None if row.error is None else _says_failed(row.error)
     if failed and _word(row.error) not in _YES:
         result = row.error
     status = None if row.status is None else _STATUS.get(_word(row.status))
     if status in (DECLINED, UNANSWERED):
-        return Ending(result, status)
+        return result, status, None
     code = None if row.exit_code is None else _exit_code(row.exit_code)
     if failed or code or status == ERROR:
         failed = True
     elif status == OK or code == 0:
         failed = False
     if result is None and failed is None:
-        return Ending(None, UNANSWERED)
+        return None, UNANSWERED, None
     outcome, code_in_result = judge(result, failed)
-    return Ending(result, outcome, code_in_result if code is None else code)
+    return result, outcome, code_in_result if code is None else code
 
 
 def unusual_status(status: Any) -> str | None:
@@ -62,8 +56,17 @@ def token_count(value: Any) -> int | None:
     return count(value)
 
 
+def turn_of(value: Any) -> int | str:
+    """Its number, or else its id."""
+    if type(value) is int and 0 <= value < 2**31:
+        return value
+    spelled = str(value)
+    return int(spelled) if spelled.isdecimal() and len(spelled) < 9 else spelled
+
+
 def seconds_of(row: Row, has_decimal_commas: bool) -> float | None:
-    spelled, unit = (row.milliseconds, 0.001) if row.seconds is None else (row.seconds, 1)
+    spelled = row.milliseconds if row.seconds is None else row.seconds
+    unit = 0.001 if row.seconds is None else 1
     text = unicodedata.normalize("NFKC", str(spelled))
     is_grouped = "," in text and not has_decimal_commas and _THOUSANDS.fullmatch(text)
     try:

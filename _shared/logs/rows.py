@@ -1,221 +1,181 @@
-"""Rows of the user's own log as events. Which column holds what is worked out once for each shape of row."""
+"""Rows of the user's own log, each by itself. Which column holds what is worked out once for each shape of row."""
 
 import operator
 import re
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import DAMAGE
 from ..events.drafts import Draft
-from ..events.ledger import Conversation, Location
-from ..events.messages import as_id
-from ..events.records import OK, TOOL, UNANSWERED, UNKNOWN, Note
+from ..events.ledger import Ledger
+from ..events.records import OK, UNANSWERED, UNKNOWN
 from ..events.usage import Usage, usage_of
+from ..files.inputs import Doubt, Skipped
 from ..files.json_stream import parsed
-from .columns import USUAL, Row, find_columns, is_activity
-from .log import Line, Log
-from .row_values import NOTHING, ending_of, seconds_of, token_count, unusual_status
+from .columns import LINKS, USUAL, Row, find_columns, is_activity
+from .log import FormatReader, Line, Log
+from .row_events import CleanRow, RowEvents, drafts_of_thread
+from .row_values import NOTHING, ending_of, seconds_of, token_count, turn_of, unusual_status
 
 _SHAPES_KEPT = 1000
-_WAITING = 10_000  # calls whose result may come in a later row
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Shape:
     pick: Callable[[Sequence[Any]], Sequence[Any]]  # takes a row's values, with a None added
     has_results: bool
     cache_is_apart: bool
-    others: dict[str, int]  # the columns that are no field, and their places
+    has_decimal_commas: bool
+    others: dict[str, int]  # the columns that are metadata, and their places
 
     def read(self, values: Sequence[Any]) -> Row:
         return Row._make(self.pick(values))
 
 
 class Rows:
+    """The one reader of a log's rows, whether they come as JSON, as CSV or from a table."""
+
     def __init__(self, log: Log) -> None:
         self.log = log
         self.coverage = log.coverage
-        self.ledger = log.ledger
         self.known_shapes: dict[tuple[str, ...], Shape] = {}
-        self.count = 0
-        self.turns: dict[str, int] = {}
-        self.replies: dict[int, bool] = {}  # whether each has had its tokens
-        self.has_decimal_commas = False
-        self.has_late_results = False
-        self.without_result: deque[Draft] = deque()  # in rows that have no column for one
-        self.unusual_status: str | None = None
+        self._columns: dict[str, str] = {}  # those that were used
+        self._count = 0
+        self._has_rows_of_results = False
+        self._unusual_status: str | None = None
+        self._among_messages = RowEvents(log.ledger)
 
-    @staticmethod
-    def of(log: Log) -> "Rows":
-        """The one reader of a log's rows, whether they come as JSON or as CSV."""
-        if log.rows is None:
-            log.rows = Rows(log)
-        return log.rows
-
-    def shape(self, names: Sequence[str]) -> Shape | None:
+    def shape(self, names: Sequence[str], *, has_decimal_commas: bool = False) -> Shape | None:
         columns = find_columns(names, self.log.mapping)
         if not is_activity(columns):
             return None
-        self.log.columns = columns | self.log.columns
+        self._columns = columns | self._columns
         self.coverage.is_unordered = True
+        has_results = bool(columns.keys() & {"result", "error", "status", "exit_code"})
+        self._has_rows_of_results |= has_results and "call_id" in columns
         paths = {field: column.split(".") for field, column in columns.items() if column not in names}
         roots = {field: paths[field][0] if field in paths else column for field, column in columns.items()}
         flat = operator.itemgetter(*(names.index(roots[field]) if field in roots else -1 for field in USUAL))
 
         def nested(values: Sequence[Any]) -> list[Any]:
-            return [_dig(value, paths.get(field, ())[1:]) for field, value in zip(USUAL, flat(values), strict=True)]
+            return [_at(value, paths.get(field, ())[1:]) for field, value in zip(USUAL, flat(values), strict=True)]
 
-        return Shape(
-            pick=nested if paths else flat,
-            has_results=bool(columns.keys() & {"result", "error", "status", "exit_code"}),
-            cache_is_apart=_is_anthropic(columns),
-            others={name: place for place, name in enumerate(names) if name and name not in roots.values()},
-        )
+        taken = {column for field, column in roots.items() if field not in LINKS}
+        others = {name: place for place, name in enumerate(names) if name and name not in taken}
+        return Shape(nested if paths else flat, has_results, _is_anthropic(columns), has_decimal_commas, others)
 
     def add(self, shape: Shape, values: Sequence[Any], place: str, position: int | str) -> None:
-        self.count += 1
-        try:
-            self._add(shape, values, place, position)
-        except DAMAGE as error:
-            self.coverage.skipped.add_damaged("rows", f"{place}{position}", error)
-
-    def _add(self, shape: Shape, values: Sequence[Any], place: str, position: int | str) -> None:
+        self._count += 1
         row = shape.read(values)
-        conversation = self._conversation(row, place)
-        if self.log.with_metadata:
-            conversation.metadata = _metadata(row, shape, values)
-        seconds = self._seconds(row, place, position)
-        at = Location(self.log.dates.seconds(row.time, place), place, position, seconds)
-        reply = self._reply(conversation, row, shape, at)
-        if (
-            row.call_id is not None
-            and _is_late_result(row, conversation)
-            and (call := conversation.open.answer(str(row.call_id)))
-        ):
-            self.has_late_results = True
-            self._settle(call, row, at)
-        elif row.tool:
-            self._call(conversation, row, shape, at, reply)
-        elif reply is None and row.reply_id is None:
-            self.coverage.skipped.add("rows with neither a tool nor tokens", f"{place}{position}", loses_data=False)
+        thread_id = place.rstrip(": ").partition(", row")[0] if row.run is None else str(row.run)
+        try:
+            clean = self._cleaned(thread_id, row, shape, values, place, position)
+        except DAMAGE as error:
+            skipped = Skipped()
+            skipped.add_damaged("rows", f"{place}{position}", error)
+            self.log.add_doubts(thread_id, skipped.found.values())
+            return
+        if thread_id in self.log.conversations:  # it may answer a message's call, and takes that message's turn
+            self._among_messages.add(self.log.conversations[thread_id], clean)
+        else:
+            self.log.ready.append(clean)
 
-    def finish(self) -> list[Draft]:
-        """The events that were still held back."""
-        self._give_up(len(self.without_result))
-        events = self.ledger.drain(everything=True)
-        self._describe_columns()
-        return events
+    def drafts_of(self, rows: list[tuple[Any, ...]]) -> list[Draft]:
+        """Of one thread, once the log has been sorted."""
+        return drafts_of_thread(list(map(CleanRow._make, rows)), Ledger(self.coverage), self._has_rows_of_results)
 
-    def _describe_columns(self) -> None:
-        columns, mapping = self.log.columns, self.log.mapping
+    def finish(self) -> None:
+        self._among_messages.finish(self._has_rows_of_results)
+        columns = self._columns
         if not columns:
             return
         self.coverage.remark("columns: " + ", ".join(f"{key}={columns[key]}" for key in USUAL if key in columns))
-        for field in mapping.keys() - columns.keys():
-            if mapping[field]:
-                self.coverage.remark(f"no column {mapping[field]!r} was found for {field}")
+        for field, column in self.log.mapping.items():
+            if column and field not in columns:
+                self.coverage.remark(f"no column {column!r} was found for {field}")
         if columns.keys().isdisjoint(("input_tokens", "output_tokens", "usage")):
-            self.coverage.lacks["rows with no column for tokens"] = self.count
+            self.coverage.lacks["rows with no column for tokens"] = self._count
         if "run" not in columns:
             self.coverage.remark("no column names the thread, so all rows are one; --column run=NAME names it")
 
-    def _seconds(self, row: Row, place: str, position: int | str) -> float | None:
-        if (spelled := row.milliseconds if row.seconds is None else row.seconds) is None:
-            return None
-        seconds = seconds_of(row, self.has_decimal_commas)
-        if seconds is None and str(spelled).strip().lower() not in NOTHING:
-            where = f"{place}{position}: {str(spelled)[:40]!r}"
-            self.coverage.skipped.add("durations that cannot be read", where, loses_data=False)
+    def _cleaned(
+        self, thread_id: str, row: Row, shape: Shape, values: Sequence[Any], place: str, position: int | str
+    ) -> CleanRow:
+        """This runs for every row, so it calls no function for a field that the row lacks."""
+        seconds = tokens = None
+        if row.seconds is not None or row.milliseconds is not None:
+            seconds = self._seconds(thread_id, row, shape, f"{place}{position}")
+        has_tokens = row.input_tokens is not None or row.output_tokens is not None or row.usage is not None
+        if has_tokens:
+            tokens = self._usage(thread_id, row, shape, place, position)
+        result, outcome, exit_code = ending_of(row)
+        if row.status is not None and outcome in (OK, UNANSWERED) and exit_code is None:
+            outcome = UNKNOWN if self._has_unusual_status(row) else outcome
+        return CleanRow(
+            thread_id,
+            self.log.dates.seconds(row.time, place),
+            place,
+            position,
+            seconds,
+            None if row.turn is None else turn_of(row.turn),
+            None if row.agent is None else str(row.agent),
+            None if row.run_id is None else str(row.run_id),
+            None if row.parent_id is None else str(row.parent_id),
+            _metadata(row, shape, values) if self.log.with_metadata else None,
+            None if row.reply_id is None else str(row.reply_id),
+            None if row.model is None else str(row.model),
+            tuple(tokens) if tokens else None,
+            None if row.text is None else str(row.text),
+            None if row.stop_reason is None else str(row.stop_reason),
+            has_tokens or row.text is not None or bool(row.model and not row.tool),
+            str(row.tool) if row.tool else None,
+            None if row.call_id is None else str(row.call_id),
+            parsed(row.arguments),
+            result,
+            outcome,
+            exit_code,
+            shape.has_results,
+        )
+
+    def _seconds(self, thread_id: str, row: Row, shape: Shape, where: str) -> float | None:
+        seconds = seconds_of(row, shape.has_decimal_commas)
+        if seconds is None:
+            spelled = row.milliseconds if row.seconds is None else row.seconds
+            self._cannot_read(thread_id, "durations", spelled, where, loses_data=False)
         return seconds
 
-    def _conversation(self, row: Row, place: str) -> Conversation:
-        run = place.rstrip(": ").partition(", row")[0] if row.run is None else str(row.run)
-        conversation = self.log.conversation(run)
-        conversation.agent = as_id(row.agent)
-        if type(row.turn) is int and 0 <= row.turn < 2**31:
-            conversation.turn = row.turn
-        elif row.turn is not None:
-            spelled = str(row.turn)
-            is_number = spelled.isdecimal() and len(spelled) < 9
-            conversation.turn = int(spelled) if is_number else self.turns.setdefault(spelled, len(self.turns) + 1)
-        return conversation
-
-    def _reply(self, conversation: Conversation, row: Row, shape: Shape, at: Location) -> Draft | None:
-        has_tokens = row.input_tokens is not None or row.output_tokens is not None or row.usage is not None
-        if not (has_tokens or row.text is not None or (row.model and not row.tool)):
-            return None
-        was_counted = None
-        if row.reply_id is not None:  # a join of calls to usage repeats it
-            key = hash((conversation.thread_id, str(row.reply_id)))
-            was_counted = self.replies.get(key)
-            if was_counted or (was_counted is False and not has_tokens):
-                return None
-            self.replies[key] = has_tokens
-        usage = (row.usage is not None and usage_of(parsed(row.usage))) or self._usage(row, shape, at)
-        reply = self.ledger.reply(conversation, at, as_id(row.model), usage)
-        if was_counted is False:
-            reply.note(Note.MORE_TOKENS)
-        reply.text = as_id(row.text)
-        reply.stop_reason = as_id(row.stop_reason)
-        if row.tool:
-            reply.requests = 1
-            reply.seconds = None  # the row's duration is the call's
-        return reply
-
-    def _usage(self, row: Row, shape: Shape, at: Location) -> Usage | None:
+    def _usage(self, thread_id: str, row: Row, shape: Shape, place: str, position: int | str) -> Usage | None:
+        if row.usage is not None and (usage := usage_of(parsed(row.usage))):
+            return usage
         counts = []
         for value in (row.input_tokens, row.cache_read, row.cache_write, row.output_tokens):
             number = None if value is None else token_count(value)
-            if number is None and value is not None and str(value).strip().lower() not in NOTHING:
-                where = f"{at.place}{at.position}: {str(value)[:40]!r}"
-                self.coverage.skipped.add("token counts that cannot be read", where)
+            if number is None and value is not None:
+                self._cannot_read(thread_id, "token counts", value, f"{place}{position}", loses_data=True)
             counts.append(number)
         given, read, written, made = counts
         if shape.cache_is_apart and given is not None:
             given += (read or 0) + (written or 0)
         return Usage.reported(given, read, written, made)
 
-    def _call(self, conversation: Conversation, row: Row, shape: Shape, at: Location, reply: Draft | None) -> None:
-        call = self.ledger.event(conversation, TOOL, at, str(row.tool))
-        call.call_id = as_id(row.call_id)
-        call.arguments = parsed(row.arguments)
-        call.asked_by = reply
-        self._settle(call, row, at)
-        if call.outcome != UNANSWERED:
-            return
-        if call.call_id is None:
-            call.outcome = UNANSWERED if shape.has_results else UNKNOWN
-            return
-        conversation.open.ask(call.call_id, str(row.tool), call, call.seq)
-        if not shape.has_results:
-            self.without_result.append(call)
-            self._give_up(len(self.without_result) - _WAITING)
+    def _cannot_read(self, thread_id: str, what: str, value: Any, where: str, *, loses_data: bool) -> None:
+        if str(value).strip().lower() not in NOTHING:
+            doubt = Doubt(f"{what} that cannot be read", loses_data, f"{where}: {str(value)[:40]!r}")
+            self.log.add_doubts(thread_id, [doubt])
 
-    def _give_up(self, count: int) -> None:
-        """Where no result has ever come in a later row, a call without one is not known to lack it."""
-        for _ in range(count):
-            call = self.without_result.popleft()
-            if call.outcome == UNANSWERED:
-                self.log.conversation(call.thread_id).open.answer(call.call_id)
-                call.outcome = UNANSWERED if self.has_late_results else UNKNOWN
-
-    def _settle(self, call: Draft, row: Row, at: Location) -> None:
-        call.result, call.outcome, call.exit_code = ending_of(row)
-        call.seconds = at.seconds
-        if at.seconds is None and call.time and at.time and at.time > call.time:
-            call.seconds = at.time - call.time
-        is_open_to_doubt = row.status is not None and call.outcome in (OK, UNANSWERED) and call.exit_code is None
-        if is_open_to_doubt and (word := unusual_status(row.status)):
-            self.unusual_status = self.unusual_status or word
-            self.coverage.lacks[f"outcomes for a status that is not a usual one, such as {self.unusual_status!r}"] += 1
-            call.outcome = UNKNOWN
+    def _has_unusual_status(self, row: Row) -> bool:
+        word = unusual_status(row.status) if row.tool or row.call_id is not None else None
+        if word:
+            self._unusual_status = self._unusual_status or word
+            self.coverage.lacks[f"outcomes for a status that is not a usual one, such as {self._unusual_status!r}"] += 1
+        return bool(word)
 
 
-class JsonRows:
-    def __init__(self, log: Log) -> None:
-        self.rows = Rows.of(log)
+class JsonRows(FormatReader):
+    def __init__(self, rows: Rows) -> None:
+        super().__init__(rows.log)
+        self.rows = rows
 
     def take(self, document: Any, line: Line) -> bool:
         if not isinstance(document, dict):
@@ -229,9 +189,6 @@ class JsonRows:
         self.rows.add(shape, (*document.values(), None), f"{line.file}:", f"{line.number}{line.item}")
         return True
 
-    def finish(self) -> None:
-        """The files' reader finishes the rows, which CSV gives too."""
-
 
 class CallRows(JsonRows):
     """A row that names its tool and arguments is one, even if it has a `role` or holds messages."""
@@ -239,16 +196,6 @@ class CallRows(JsonRows):
     def take(self, document: Any, line: Line) -> bool:
         names_a_tool = isinstance(document, dict) and not document.keys().isdisjoint(("tool", "tool_name", "toolName"))
         return names_a_tool and "arguments" in find_columns(document, {}) and super().take(document, line)
-
-
-def _is_late_result(row: Row, conversation: Conversation) -> bool:
-    """It may repeat its call's arguments. Other arguments are another call under the same id."""
-    if row.arguments is None:
-        return True
-    call_id = str(row.call_id)
-    if call_id not in conversation.open or ending_of(row).outcome == UNANSWERED:
-        return False
-    return any(call.call_id == call_id and call.arguments == parsed(row.arguments) for call in conversation.open)
 
 
 def _is_anthropic(columns: dict[str, str]) -> bool:
@@ -264,7 +211,7 @@ def _metadata(row: Row, shape: Shape, values: Sequence[Any]) -> dict[str, Any]:
     return others | named if isinstance(named, dict) else others
 
 
-def _dig(value: Any, path: Sequence[str]) -> Any:
+def _at(value: Any, path: Sequence[str]) -> Any:
     for key in path:
         holder = parsed(value)
         value = holder.get(key) if isinstance(holder, dict) else None

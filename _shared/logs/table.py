@@ -12,7 +12,7 @@ from ..errors import WrongCall
 from ..events.drafts import Draft
 from ..events.selection import Selection
 from .columns import find_columns
-from .log import Log
+from .row_events import CleanRow
 from .rows import Rows
 
 # For a view, the tables under it count too.
@@ -26,8 +26,9 @@ _FEWEST_ROWS = 10
 _ANY_LENGTH = {"character": "bpchar", "bit": "varbit"}  # a cast to the bare name would keep one character
 
 
-def read_table(database: Postgres, name: str, log: Log, selection: Selection) -> Iterator[Draft]:
-    table, rows = find_table(database, name), Rows.of(log)
+def read_table(database: Postgres, name: str, rows: Rows, selection: Selection) -> Iterator[Draft | CleanRow]:
+    table = find_table(database, name)
+    log = rows.log
     timed = [column for column, kind in table.columns.items() if kind.startswith("timestamp")]
     if len(timed) == 1 and "time" not in log.mapping and "time" not in find_columns(table.columns, log.mapping):
         log.mapping = {**log.mapping, "time": timed[0]}
@@ -57,13 +58,15 @@ def read_table(database: Postgres, name: str, log: Log, selection: Selection) ->
     place = f"{table.name}, row {','.join(table.key)}{'=' if table.key else ''}"
     for number, row in enumerate(itertools.chain.from_iterable(pages), 1):
         rows.add(shape, row, place, row[-2] or number)
-        yield from log.ledger.drain()
-    yield from rows.finish()
+        yield from log.drain()
+    rows.finish()
 
 
 def _wanted(table: Table, fields: Mapping[str, str], selection: Selection) -> tuple[str, list[Any]]:
     """The query from its FROM on, and its parameters."""
-    conditions, parameters, order = ["true"], list[Any](), []
+    conditions = ["true"]
+    parameters: list[Any] = []
+    order = []
     if table.columns.get(fields.get("time", ""), "").startswith("timestamp"):
         order.append(time := identifier(fields["time"]))
         if selection.since:
@@ -86,12 +89,13 @@ def _pages(
         rows = max(_FEWEST_ROWS, BATCH_BYTES // (ROW_BYTES + (largest or 0)))
         yield from database.stream(f"SELECT {columns} {selection}", parameters, most_rows=rows)
         return
-    keys, arrays, aliases, matches = [], [], [], []
-    for number, name in enumerate(table.key):
-        alias, kind = f"agent_debug_key_{number}", table.columns[name]
+    aliases = [f"agent_debug_key_{number}" for number in range(len(table.key))]
+    arrays = ["%s::text[]"] * len(aliases)
+    keys = []
+    matches = []
+    for name, alias in zip(table.key, aliases, strict=True):
+        kind = table.columns[name]
         keys.append(f"{identifier(name)}::text AS {alias}")
-        arrays.append("%s::text[]")
-        aliases.append(alias)
         matches.append(f"{identifier(name)} = {alias}::{_ANY_LENGTH.get(kind, kind)}")
     sql = f"""
         SELECT found.* FROM unnest({", ".join(arrays)}) WITH ORDINALITY wanted({", ".join(aliases)}, place),

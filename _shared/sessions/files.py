@@ -9,7 +9,7 @@ from typing import Any
 
 from ..events.coverage import Ability, Coverage
 from ..files.decoding import unicode_in
-from ..files.inputs import InputFile, Skipped, as_text
+from ..files.inputs import InputFile, Skipped
 from ..files.json_stream import json_documents
 from ..times import from_epoch
 from . import openai_agents, pydantic_ai, strands
@@ -115,4 +115,4 @@ def _head(file: InputFile) -> bytes:
 
 def _documents(file: InputFile, skipped: Skipped) -> Documents:
     with file.open(skipped) as stream:
-        return [(file.path, document) for _, document in json_documents(file, as_text(stream), skipped)]
+        return [(file.path, document) for _, document in json_documents(file, file.lines(stream), skipped)]

@@ -8,7 +8,7 @@ from datetime import datetime
 from ..display.text import counted, listed
 from ..errors import Unreadable
 from ..files.decoding import decode, unicode_in
-from ..files.inputs import GZIP, ZSTD, InputFile, Skipped, as_text, expand
+from ..files.inputs import GZIP, ZSTD, InputFile, Skipped, expand
 from ..files.json_stream import json_documents, parsed
 from . import json_forms, protobuf
 from .records import TRACE_ID, Span, hex_id
@@ -79,7 +79,7 @@ class TraceFiles:
                         if keep is None or keep(data):
                             yield from self._message(data, f"{file.name}, message {number}")
                 else:
-                    for line, document in json_documents(file, as_text(stream), skipped, keep):
+                    for line, document in json_documents(file, file.lines(stream), skipped, keep):
                         yield from json_forms.spans_in(document, f"{file.name}:{line}", skipped, self.forms)
 
     def _message(self, data: bytes, where: str) -> Iterator[Span]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ... import times
-from ...files.inputs import InputFile, Skipped, as_text
+from ...files.inputs import InputFile, Skipped
 from ...files.json_stream import json_documents
 from .records import Claim
 
@@ -15,7 +15,7 @@ _OWN_KEYS = {"kind", "type", "check", "time", "timestamp", "after", "run", "thre
 def read_claims(files: Sequence[InputFile], skipped: Skipped) -> Iterator[Claim]:
     for file in files:
         with file.open(skipped) as raw:
-            for line, document in json_documents(file, as_text(raw), skipped):
+            for line, document in json_documents(file, file.lines(raw), skipped):
                 for item in document if isinstance(document, list) else [document]:
                     try:
                         yield _claim(item, f"{file.name}:{line}")

@@ -29,9 +29,11 @@ def _call(message: Message, part: Fields) -> None:
 
 
 def _result(message: Message, part: Fields) -> None:
-    content, failed = first(part, "response", "result", "output"), part.get("isError")
+    content = first(part, "response", "result", "output")
+    failed = part.get("isError")
     if (typed := fields_of(content)) and typed.keys() == {"type", "value"}:
-        content, failed = typed["value"], str(typed["type"]).startswith("error") or failed
+        content = typed["value"]
+        failed = str(typed["type"]).startswith("error") or failed
     message.answer(first(part, "id", "toolCallId"), content, failed, first(part, "name", "toolName"))
 
 

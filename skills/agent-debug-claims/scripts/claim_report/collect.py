@@ -18,7 +18,8 @@ from _shared.checks.claims.records import Checked, Claim, Status
 from _shared.display.text import counted, listed
 from _shared.errors import SkillError, Unreadable
 from _shared.events.selection import Selection
-from _shared.files.inputs import Skipped, as_text, find_files
+from _shared.files.decoding import opened_as_text
+from _shared.files.inputs import Skipped, find_files
 from _shared.files.json_stream import parsed
 from _shared.settings import Backend
 
@@ -121,7 +122,7 @@ def _holds_claims(name: str) -> bool:
     if not Path(name).is_file():
         return False
     with find_files([name], Path.cwd())[0].open(Skipped()) as stream:
-        return kind_of(parsed(as_text(stream).readline(100_000).decode(errors="replace"))) is not None
+        return kind_of(parsed(opened_as_text(stream).readline(100_000))) is not None
 
 
 def _unclaimed(checker: Checker, since: datetime, role: str | None) -> Unclaimed:
