@@ -1,41 +1,64 @@
 """The threads of a store of checkpoints or sessions."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 
-from ..checkpoints.records import Source, ThreadFilter
+from ..checkpoints.records import ThreadFilter, ThreadStore
 from ..display.text import listed
 from ..errors import WrongCall
 from ..events.coverage import Coverage
-from ..events.drafts import Draft
 from ..events.selection import Selection
-from ..events.sorting import SortedLog
-from ..events.threads import ThreadSource
+from ..events.threads import Thread, ThreadSource
 from .reading import Reading
 
 
 def open_checkpoints(reading: Reading, exits: contextlib.ExitStack) -> ThreadSource:
-    return SortedLog(_checkpoints(reading), reading.coverage, {})  # TEMPORARY
-
-
-def _checkpoints(reading: Reading) -> Iterator[Draft]:
     from ..checkpoints.sources import open_source
 
-    coverage = reading.coverage
-    with open_source(reading.backend) as source:
-        coverage.can_tell |= source.can_tell
-        coverage.label = (
-            f"{'sessions' if 'runtime' in (origin := source.origin()) else 'checkpoints'} in {origin['source']}"
-        )
-        thread_ids = _choose_threads(source, reading.selection, coverage)
-        coverage.threads_to_read = len(thread_ids)
-        yield from source.events(thread_ids, coverage)
-        if source.is_best_effort:
-            coverage.remark(f"decoder: {source.origin()['decoder']}")
+    store = exits.enter_context(open_source(reading.backend))
+    store.describe(reading.coverage)
+    return _SelectedThreads(store, reading.selection, reading.coverage)
 
 
-def _choose_threads(source: Source, selection: Selection, coverage: Coverage) -> Sequence[str]:
+@dataclass(frozen=True)
+class _SelectedThreads:
+    store: ThreadStore
+    selection: Selection
+    coverage: Coverage
+
+    def versions(self) -> Mapping[str, str]:
+        return _Versions(self.store, _choose_threads(self.store, self.selection, self.coverage))
+
+    def read(self, ids: Sequence[str]) -> Iterator[Thread]:
+        return self.store.read(ids, self.coverage)
+
+
+class _Versions(Mapping[str, str]):
+    """Most callers want only the ids, so the store is asked for the tokens when the first one is looked up."""
+
+    def __init__(self, store: ThreadStore, thread_ids: Sequence[str]) -> None:
+        self._store = store
+        self._thread_ids = thread_ids
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._thread_ids)
+
+    def __len__(self) -> int:
+        return len(self._thread_ids)
+
+    def __getitem__(self, thread_id: str) -> str:
+        return self._tokens[thread_id]
+
+    @cached_property
+    def _tokens(self) -> dict[str, str]:
+        found = self._store.versions(self._thread_ids)
+        return {thread_id: found.get(thread_id, "deleted") for thread_id in self._thread_ids}
+
+
+def _choose_threads(source: ThreadStore, selection: Selection, coverage: Coverage) -> Sequence[str]:
     if (wanted := selection.thread_id) is not None:
         if source.thread(wanted, depth=1).ids or source.namespaces(wanted):
             return [wanted]

@@ -6,9 +6,11 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Protocol
 
-from ..events.coverage import Ability, Coverage
-from ..events.drafts import Draft
+from ..events import threads as whole
+from ..events.coverage import Coverage
 from ..events.records import Status
+
+ALL_THREADS = 10**9  # as a limit
 
 
 class Storage(StrEnum):
@@ -131,6 +133,11 @@ class ThreadFilter:
     until: datetime | None = None
     with_errors: bool = False  # at any step, whatever came after
 
+    def is_in_age_range(self, time: datetime | None) -> bool:
+        if time is None:
+            return not (self.since or self.until)
+        return (not self.since or time >= self.since) and (not self.until or time <= self.until)
+
 
 @dataclass(frozen=True)
 class ThreadList:
@@ -142,39 +149,36 @@ class ThreadList:
 class StoredThread(Protocol):
     """The checkpoints of one thread, or of one subgraph call within it."""
 
-    @property
-    def ids(self) -> Sequence[str]:
-        """Newest first."""
-
-    @property
-    def complete(self) -> bool:
-        """False when the source was asked for fewer checkpoints than it may hold."""
-
-    def warnings(self) -> list[str]: ...
+    ids: list[str]  # newest first
+    complete: bool  # False when the source was asked for fewer checkpoints than it may hold
 
     def checkpoint(self, checkpoint_id: str) -> Checkpoint: ...
 
     def history(self, ids: Sequence[str]) -> Iterator[HistoryLine]: ...
 
-    def declared_keys(self) -> list[str] | None: ...
+    def warnings(self) -> list[str]:
+        return []
+
+    def declared_keys(self) -> list[str] | None:
+        """None without a graph."""
+        return None
 
     def missing_nodes(self) -> list[str]:
         """Those that are due at the newest checkpoint, and that the graph does not have."""
+        return []
 
     def failed_ids(self) -> list[str] | None:
         """The checkpoints from which a node raised, newest first; None if errors are not recorded."""
+        return None
 
 
 Thread = StoredThread  # TEMPORARY
 
 
 class Source(Protocol):
-    @property
-    def can_tell(self) -> frozenset[Ability]: ...
+    """For looking at checkpoints. A method with a body here is one that only LangGraph has more to say to."""
 
-    @property
-    def is_best_effort(self) -> bool:
-        """Whether values were decoded by our own decoder, for lack of the backend's."""
+    part: str  # of the database, that is read: a schema or a table. It may be empty
 
     def origin(self) -> dict[str, str]:
         """What was read and by whose code, as `label: value`. Ask last: some of it is decided on the way."""
@@ -185,24 +189,40 @@ class Source(Protocol):
     def threads(self, wanted: ThreadFilter) -> ThreadList | None:
         """None when the source cannot list its threads."""
 
-    def thread_ids(self, since: datetime | None) -> list[str] | None:
-        """Of those that were active since then, oldest first. None when the source cannot list them."""
-
-    def thread_count(self) -> int | None: ...
-
     def threads_starting(self, prefix: str) -> list[str]:
         """A few of those whose id starts so."""
 
-    def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
-        """Without threads that certainly lack one of the texts or of the metadata, where the store can tell."""
-
-    def events(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Draft]:
-        """A thread at a time, each in order."""
-
     def namespaces(self, thread_id: str) -> list[str]:
         """Those of the thread's subgraph calls, newest first."""
+        return []
 
-    def subgraphs(self, thread_id: str, namespaces: Sequence[str]) -> list[Subgraph]: ...
+    def subgraphs(self, thread_id: str, namespaces: Sequence[str]) -> list[Subgraph]:
+        return []
 
     def elsewhere(self, thread_id: str) -> list[str] | None:
         """Other schemas that hold the thread. None where there are no schemas to search."""
+        return None
+
+
+class ThreadStore(Source, Protocol):
+    """The same source, for reading whole threads."""
+
+    def describe(self, coverage: Coverage) -> None:
+        """What it is, and what it can tell."""
+
+    def thread_ids(self, since: datetime | None) -> list[str] | None:
+        """Of those that were active since then, oldest first. None when the source cannot list them."""
+
+    def versions(self, thread_ids: Sequence[str]) -> Mapping[str, str]:
+        """For each of those that exist, a token that changes when the thread does."""
+
+    def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[whole.Thread]:
+        """What is skipped in a thread is among its doubts; `coverage` gets what holds for the whole source."""
+
+    def thread_count(self) -> int | None:
+        thread_ids = self.thread_ids(None)
+        return None if thread_ids is None else len(thread_ids)
+
+    def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
+        """Without threads that certainly lack one of the texts or of the metadata, where the store can tell."""
+        return thread_ids

@@ -1,6 +1,7 @@
 """Whose code reads the checkpoints: the user's own, LangGraph's, or ours as a last resort."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,7 +15,6 @@ from ..sessions.stores import find_store, in_dev_folder, open_sessions
 from ..settings import Backend, Setting
 from .custom.rows import ReaderRows, TableRows
 from .custom.runtime import OwnRuntime, Rows
-from .langgraph import formats
 from .langgraph.decoders import Decoder
 from .langgraph.entries import Store
 from .langgraph.source import LangGraphSource
@@ -51,7 +51,10 @@ def open_langgraph(
 ) -> Iterator[LangGraphSource]:
     """Any other runtime's store is refused, with `what` as that which needs LangGraph."""
     with open_source(backend, no_graph=no_graph, import_classes=import_classes) as source:
-        yield require_langgraph(source, what)
+        if not isinstance(source, LangGraphSource):
+            cause = f"{what} needs LangGraph's checkpoints, and these are another runtime's"
+            raise WrongCall(cause, "see agent-debug-transcript")
+        yield source
 
 
 @contextlib.contextmanager
@@ -69,14 +72,6 @@ def open_states(backend: Backend, *, no_graph: bool = False) -> Iterator[LangGra
         yield source
 
 
-def require_langgraph(source: object, what: str) -> LangGraphSource:
-    if not isinstance(source, LangGraphSource):
-        raise WrongCall(
-            f"{what} needs LangGraph's checkpoints, and these are another runtime's", "see agent-debug-transcript"
-        )
-    return source
-
-
 def _applies(backend: Backend, name: str, unless_flag: tuple[str, ...]) -> bool:
     """A flag that names one source wins over a setting that names another."""
     setting = backend.settings.get(name)
@@ -88,9 +83,7 @@ def _own_runtime(backend: Backend, rows: Rows) -> OwnRuntime:
     setting = backend.settings.get("decoder")
     if setting is None:
         label = "best-effort msgpack/JSON, not the backend's own (the `decoder` setting names that)"
-        runtime = OwnRuntime(rows, formats.decode_untagged, label, backend.get("step_key"))
-        runtime.is_best_effort = True
-        return runtime
+        return OwnRuntime(rows, None, label, backend.get("step_key"))
     decoder = load(backend, setting)
     if not callable(decoder):
         raise WrongCall(f"{setting.origin}: {setting.value} is not a function", "name one that takes a blob")
@@ -105,29 +98,36 @@ def _of_runtime(
         enter_backend(backend)
     own: Callable[[], Any] | None = None
     if serializer := backend.settings.get("serializer"):
-        own = lambda: _built(backend, serializer, "serializer", lambda it: hasattr(it, "loads_typed"), exits)  # noqa: E731
+        own = functools.partial(_built, backend, serializer, "serializer", _is_serializer, exits)
     decoder = Decoder(own, backend.environment.get("LANGGRAPH_AES_KEY"), import_classes=import_classes)
-    store: Store
     address = None if _applies(backend, "saver", unless_flag=("db",)) else find_store(backend)
-    if address is not None:
+    if address is None:
+        store = _of_saver(backend, graph, decoder, exits)
+    else:
         try:
             store = STORES[address.kind](backend, address, decoder, exits)
         except NotThere:
             if found := open_sessions(backend, address, exits):
-                return SessionSource(found[0], f"{address.shown} ({address.origin})", found[1])
+                sessions, hidden = found
+                return SessionSource(sessions, f"{address.shown} ({address.origin})", hidden)
             # Under `langgraph dev`, the database in .env is only the application's own.
             if "db" in backend.settings or (folder := next(in_dev_folder(backend), None)) in (None, address):
                 raise
             store = STORES["folder"](backend, folder, decoder, exits)
-    else:
-        saver, origin = _saver(backend, graph, exits)
-        decoder.own = own or (lambda: saver.serde)
-        modules = [kind.__module__ for kind in type(saver).__mro__]
-        opener = next(
-            (opener for name, opener in OF_SAVERS.items() if any(it.startswith(name) for it in modules)), None
-        )
-        store = opener(saver, decoder, origin) if opener else SaverStore(backend, saver, decoder, origin)
     return LangGraphSource(store, decoder, graph, backend.get("messages_key"))
+
+
+def _of_saver(backend: Backend, graph: LazyGraph, decoder: Decoder, exits: contextlib.ExitStack) -> Store:
+    saver, origin = _saver(backend, graph, exits)
+    decoder.own = decoder.own or (lambda: saver.serde)
+    for package, open_store in OF_SAVERS.items():
+        if any(kind.__module__.startswith(package) for kind in type(saver).__mro__):
+            return open_store(saver, decoder, origin)
+    return SaverStore(backend, saver, decoder, origin)
+
+
+def _is_serializer(found: Any) -> bool:
+    return hasattr(found, "loads_typed")
 
 
 def _saver(backend: Backend, graph: LazyGraph, exits: contextlib.ExitStack) -> tuple[Any, str]:

@@ -1,17 +1,21 @@
 """The messages in a thread's values, each taken once however often it was written."""
 
+import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..display.values import Undecodable, as_text, fields_of
+from ..errors import DAMAGE
 from ..events.coverage import Coverage
-from ..events.drafts import Draft
+from ..events.drafts import Draft, Recorded, thread_of
 from ..events.ledger import Conversation, Ledger, Location
 from ..events.messages import Message, ToolRequest, ToolResult
 from ..events.parser import read_message
-from ..events.records import DECLINED, UNANSWERED, Note
+from ..events.records import DECLINED, UNANSWERED, Note, Status
+from ..events.threads import Thread
+from ..files.inputs import Skipped
 
 
 class Origin(Enum):
@@ -22,21 +26,43 @@ class Origin(Enum):
     STATE = auto()  # as part of a whole state, which repeats the history
 
 
+class _Asked(NamedTuple):
+    call: Draft
+    request: ToolRequest  # as last edited
+
+
 class ThreadMessages:
     def __init__(self, thread_id: str, coverage: Coverage) -> None:
         self.conversation = Conversation(thread_id)
         self.ledger = Ledger(coverage)
-        self.answered: list[Draft] = []  # calls that got a result since the reader last emptied this
+        self.coverage = coverage
+        self._answered: list[Draft] = []
         self._ids: set[str] = set()
         self._counts: Counter[int] = Counter()  # by fingerprint
         self._nameless: Counter[int] = Counter()  # those of them that were written before they had an id
         self._rewritten: set[int] = set()  # fingerprints that a known id has had since
-        self._asked: dict[str | None, tuple[Draft, ToolRequest]] = {}  # by id, with the request as last edited
+        self._asked: dict[str | None, _Asked] = {}  # by id
         self._answered_by: dict[str | None, str | None] = {}  # the node
 
-    @property
-    def has_messages(self) -> bool:
-        return bool(self._counts)
+    def event(self, kind: str, at: Location, name: str | None = None) -> Draft:
+        """One that is no message."""
+        return self.ledger.event(self.conversation, kind, at, name)
+
+    def take_answered(self) -> list[Draft]:
+        """The calls that got a result since this was last asked."""
+        answered = self._answered
+        self._answered = []
+        return answered
+
+    def doubt_if_none(self) -> None:
+        if not self._counts:
+            thread = repr(self.conversation.thread_id)
+            self.coverage.skipped.add("threads whose state holds no messages", thread, loses_data=False)
+
+    def lose_the_next(self) -> None:
+        """What follows the events so far cannot be read."""
+        if last := next((event for event in reversed(self.ledger.held) if event.branch is None), None):
+            last.note(Note.NEXT_IS_LOST)
 
     def take(self, value: Any, at: Location, origin: Origin, *, starts_turns: bool, is_aside: bool = False) -> bool:
         """Adds the messages of a value that are new. False if it holds no messages at all.
@@ -70,8 +96,9 @@ class ThreadMessages:
             elif message.id in self._ids:
                 if message.fingerprint not in self._counts and message.fingerprint not in self._rewritten:
                     edits.append(f"{message.role}: {message.text}")
-                changed = (it for it in message.requests if it.id in self._asked and it != self._asked[it.id][1])
-                edits += [f"{it.name}({as_text(it.arguments)})" for it in changed]
+                for request in message.requests:
+                    if request.id in self._asked and request != self._asked[request.id].request:
+                        edits.append(f"{request.name}({as_text(request.arguments)})")
         return edits
 
     def _read(self, items: list[Any], at: Location, is_aside: bool) -> list[Message]:
@@ -81,7 +108,7 @@ class ThreadMessages:
                 messages.append(message)
             elif isinstance(item, Undecodable) and not is_aside:
                 where = f"{self.conversation.thread_id!r}, {at.place}{at.position}: {item.reason}"
-                self.ledger.coverage.skipped.add("values that cannot be decoded", where)
+                self.coverage.skipped.add("values that cannot be decoded", where)
         return messages
 
     def _real_replies(self, messages: Sequence[Message]) -> list[Message]:
@@ -97,14 +124,15 @@ class ThreadMessages:
         """A person or a fork has written a reply again, perhaps with other arguments."""
         for request in reply.requests:
             if request.id in self._asked:
-                call = self._asked[request.id][0]
-                self._asked[request.id] = call, request
+                call = self._asked[request.id].call
+                self._asked[request.id] = _Asked(call, request)
                 if call.outcome == UNANSWERED:
                     call.name = request.name
                     call.arguments = request.arguments
 
     def _add(self, message: Message, at: Location, origin: Origin, starts_turns: bool) -> None:
-        conversation, had_reply = self.conversation, self.conversation.has_reply
+        conversation = self.conversation
+        had_reply = conversation.has_reply
         conversation.agent = message.author or conversation.path
         if message.role != "assistant":
             for result in message.results:
@@ -125,13 +153,14 @@ class ThreadMessages:
         if message.requests:
             calls = [event for event in self.ledger.held[first:] if event.asked_by is reply]
             for call, request in zip(calls, message.requests, strict=True):
-                self._asked[request.id] = call, request
+                self._asked[request.id] = _Asked(call, request)
 
     def _answer(self, result: ToolResult, at: Location) -> None:
         """A second result from the same node is a second run of the call, as after a fork. So is its first run
         on a fork, if it was declined on another.
         """
-        conversation, node = self.conversation, self.conversation.path
+        conversation = self.conversation
+        node = conversation.path
         call = conversation.open.answer(result.id, result.name)
         if call is None and node and result.id in self._asked:
             earlier, request = self._asked[result.id]
@@ -145,7 +174,7 @@ class ThreadMessages:
         if call is None:
             self.ledger.answer(conversation, result, at)  # which counts it as answering nothing
         else:
-            self.answered.append(self.ledger.settle(conversation, call, result, at._replace(time=None)))
+            self._answered.append(self.ledger.settle(conversation, call, result, at._replace(time=None)))
 
     def _new(self, messages: Sequence[Message], origin: Origin) -> Iterator[Message]:
         """A subgraph, or a node without a reducer, writes the history again, and a reducer gives ids only later."""
@@ -175,3 +204,16 @@ class ThreadMessages:
             return True
         starts_with_known = messages[0].id in self._ids or messages[0].fingerprint in self._counts
         return starts_with_known and len(messages) > 2 and any(message.role != "tool" for message in messages)
+
+
+def read_thread(thread_id: str, coverage: Coverage, add_events: Callable[[ThreadMessages], Status | None]) -> Thread:
+    """`add_events` gives the status, if that is recorded. A thread that is damaged has a doubt, and no events."""
+    skipped = Skipped()
+    messages = ThreadMessages(thread_id, dataclasses.replace(coverage, skipped=skipped))
+    try:
+        status = add_events(messages)
+        drafts = messages.ledger.drain(everything=True)
+        return thread_of(thread_id, drafts, Recorded(status, doubts=tuple(skipped.found.values())))
+    except DAMAGE as error:
+        skipped.add_damaged("threads", repr(thread_id), error)
+        return thread_of(thread_id, [], Recorded(Status.NO_OUTCOME, "it is damaged", tuple(skipped.found.values())))

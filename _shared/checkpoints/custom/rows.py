@@ -25,6 +25,8 @@ _ABSENT = object()
 class ReaderRows:
     """`with reader() as r: r.fetch_recent(thread_id=, limit=)`, or the same with async."""
 
+    part = ""
+
     def __init__(self, backend: Backend, setting: Setting, exits: contextlib.ExitStack) -> None:
         self.backend = backend
         self.name = setting.value
@@ -48,7 +50,8 @@ class ReaderRows:
                     f"a row from {self.name} is a {type(row).__name__} with no .blob",
                     "return rows with .blob and .created_at",
                 )
-            id_, step = _part(row, "checkpoint_id", "id"), _part(row, "step")
+            id_ = _part(row, "checkpoint_id", "id")
+            step = _part(row, "step")
             time = stored_time(_part(row, "created_at"))
             rows.append(
                 Row(_part(row, "blob"), time, None if id_ is None else str(id_), step if type(step) is int else None)
@@ -77,19 +80,23 @@ class TableRows:
         if isinstance(database, Postgres):
             schema, _, name = table.rpartition(".")
             path = [part for part in (schema or backend.get("schema") or database.address.schema, name) if part]
-            self.quote, self.mark, self.table = identifier, "%s", identifier(*path)
+            self.quote = identifier
+            self.mark = "%s"
+            self.table = identifier(*path)
             sql = "SELECT attname::text, atttypid::regtype::text FROM pg_attribute WHERE attrelid = to_regclass(%s)"
             columns = dict(
                 database.query(f"{sql} AND attnum > 0 AND NOT attisdropped", [self.table.replace("%%", "%")])
             )
         else:
-            self.quote, self.mark = lambda *parts: identifier(*parts).replace("%%", "%"), "?"
+            self.quote = lambda *parts: identifier(*parts).replace("%%", "%")
+            self.mark = "?"
             self.table = self.quote(table)
             columns = dict.fromkeys(database.columns(table), "")
         if not columns:
             raise Unreadable(f"{database.address.shown} has no table {table!r}", "check --table, and its schema")
         thread, blob, time = (_column(backend, setting, list(columns)) for setting in _USUAL_COLUMNS)
-        self.label = f"{database.address.shown} ({database.address.origin}), table {table} ({thread}, {blob}, {time})"
+        self.part = f"table {table} ({thread}, {blob}, {time})"
+        self.label = f"{database.address.shown} ({database.address.origin}), {self.part}"
         self.thread, self.blob, self.time = map(self.quote, (thread, blob, time))
         self.id = self.quote("id") if "id" in columns and thread != "id" else None
         if columns[blob] in ("json", "jsonb"):

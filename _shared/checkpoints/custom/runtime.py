@@ -9,13 +9,27 @@ from typing import Any, Literal, Protocol
 
 from ...display.values import Undecodable, fields_of, inert, same
 from ...errors import SkillError, Unreadable, WrongCall, describe
-from ...events.coverage import Ability, Coverage
-from ...events.drafts import Draft
+from ...events.coverage import Coverage
+from ...events.ledger import Location
 from ...events.records import Status
-from ...times import aware
-from ..langgraph.entries import Entry, in_age_range
-from ..records import Checkpoint, Field, HistoryLine, Storage, Subgraph, ThreadFilter, ThreadList, ThreadSummary
-from .events import thread_events
+from ...events.threads import Thread
+from ...times import aware, epoch_seconds
+from ..langgraph.entries import Header
+from ..langgraph.formats import decode_untagged
+from ..records import (
+    ALL_THREADS,
+    Checkpoint,
+    Field,
+    HistoryLine,
+    Storage,
+    StoredThread,
+    ThreadFilter,
+    ThreadList,
+    ThreadStore,
+    ThreadSummary,
+)
+from ..thread_messages import Origin, ThreadMessages, read_thread
+from ..versions import versions_by_time
 
 # `fetch_recent` has no way to ask for everything.
 HISTORY_LIMIT = 10_000
@@ -31,6 +45,7 @@ class Row:
 
 class Rows(Protocol):
     label: str
+    part: str
 
     def recent(self, thread_id: str, limit: int) -> list[Row]: ...
 
@@ -38,14 +53,17 @@ class Rows(Protocol):
         """Thread ids with their latest time, newest first; None if they cannot be listed."""
 
 
-class OwnRuntime:
+class OwnRuntime(ThreadStore):
     has_graph: Literal[False] = False
-    can_tell: frozenset[Ability] = frozenset()
 
-    def __init__(self, rows: Rows, decode: Callable[[Any], Any], decoder_label: str, step_key: str | None) -> None:
-        self.is_best_effort = False
+    def __init__(
+        self, rows: Rows, decode: Callable[[Any], Any] | None, decoder_label: str, step_key: str | None
+    ) -> None:
+        """Without `decode`, a blob is read as JSON or msgpack."""
         self.rows = rows
-        self.decode = decode
+        self.part = rows.part
+        self.decode = decode or decode_untagged
+        self.is_best_effort = decode is None
         self.decoder_label = decoder_label
         self.step_key = step_key
 
@@ -66,41 +84,47 @@ class OwnRuntime:
         found = [
             ThreadSummary(thread_id, Status.NO_OUTCOME, time)
             for thread_id, time in listed
-            if in_age_range(time and aware(time), wanted)
+            if wanted.is_in_age_range(time and aware(time))
         ]
         return ThreadList(found[: wanted.limit], None, has_more=len(found) > wanted.limit)
 
     def thread_ids(self, since: datetime | None) -> list[str] | None:
-        listed = self.threads(ThreadFilter(10**9, since=since))
+        listed = self.threads(ThreadFilter(ALL_THREADS, since=since))
         return None if listed is None else [thread.thread_id for thread in reversed(listed.threads)]
-
-    def thread_count(self) -> int | None:
-        thread_ids = self.thread_ids(None)
-        return None if thread_ids is None else len(thread_ids)
 
     def threads_starting(self, prefix: str) -> list[str]:
         return [thread_id for thread_id in self.thread_ids(None) or () if thread_id.startswith(prefix)]
 
-    def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
-        return thread_ids
+    def describe(self, coverage: Coverage) -> None:
+        coverage.label = f"checkpoints in {self.rows.label}"
+        if self.is_best_effort:
+            coverage.remark(f"decoder: {self.decoder_label}")
 
-    def events(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Draft]:
+    def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
+        times = dict(self.rows.threads(ALL_THREADS) or ())
+        return versions_by_time({thread_id: times.get(thread_id) for thread_id in thread_ids}, self.read)
+
+    def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Thread]:
         for thread_id in thread_ids:
-            coverage.threads_read += 1
-            with coverage.skipped.if_damaged("threads", repr(thread_id)):
-                yield from thread_events(thread_id, self.thread(thread_id), coverage)
+            yield read_thread(thread_id, coverage, self._add_events)
 
-    def namespaces(self, thread_id: str) -> list[str]:
-        return []
+    def _add_events(self, messages: ThreadMessages) -> None:
+        """Each row is a whole state, and none records a status."""
+        thread_id = messages.conversation.thread_id
+        thread = self.thread(thread_id)
+        for checkpoint in map(thread.checkpoint, reversed(thread.ids)):
+            if checkpoint.problem:
+                where = f"{thread_id!r}, {checkpoint.id}: {checkpoint.problem}"
+                messages.coverage.skipped.add("checkpoints that cannot be decoded", where)
+                messages.lose_the_next()
+            at = Location(epoch_seconds(checkpoint.time), "checkpoint ", checkpoint.id)
+            for field in checkpoint.fields.values():
+                messages.take(field.value, at, Origin.STATE, starts_turns=True)
+        if thread.ids:
+            messages.doubt_if_none()
 
-    def subgraphs(self, thread_id: str, namespaces: Sequence[str]) -> list[Subgraph]:
-        return []
 
-    def elsewhere(self, thread_id: str) -> None:
-        """The reader knows of one place only."""
-
-
-class OwnThread:
+class OwnThread(StoredThread):
     has_graph: Literal[False] = False
     runtime_name: Literal["own"] = "own"  # TEMPORARY
 
@@ -120,18 +144,6 @@ class OwnThread:
         self.ids = list(self.rows)
         self.parents = dict(zip(self.ids, self.ids[1:], strict=False))
 
-    def warnings(self) -> list[str]:
-        return []
-
-    def missing_nodes(self) -> list[str]:
-        return []
-
-    def declared_keys(self) -> None:
-        """Only a graph declares keys."""
-
-    def failed_ids(self) -> None:
-        """Rows hold state, and no errors."""
-
     def checkpoint(self, checkpoint_id: str) -> Checkpoint:
         row = self.rows[checkpoint_id]
         empty = Checkpoint(checkpoint_id, row.time, {}, self.parents.get(checkpoint_id), row.step)
@@ -145,13 +157,14 @@ class OwnThread:
 
     def history(self, ids: Sequence[str]) -> Iterator[HistoryLine]:
         ahead: dict[str | None, Mapping[str, Any] | Undecodable] = {}
+        before_the_oldest: Mapping[str, Any] | Undecodable = {} if self.complete else Undecodable("not fetched")
         for id_ in ids:
-            row, parent_id = self.rows[id_], self.parents.get(id_)
+            row = self.rows[id_]
+            parent_id = self.parents.get(id_)
             state = ahead[id_] if id_ in ahead else self._state(id_)
-            before = self._state(parent_id) if parent_id else {} if self.complete else Undecodable("not fetched")
+            before = self._state(parent_id) if parent_id else before_the_oldest
             ahead = {parent_id: before}
-            size = len(row.blob.encode() if isinstance(row.blob, str) else row.blob) if _is_bytes(row.blob) else None
-            line = HistoryLine(id_, row.time, size, None, parent_id, row.step)
+            line = HistoryLine(id_, row.time, _size_of(row.blob), None, parent_id, row.step)
             if isinstance(state, Undecodable):
                 yield dataclasses.replace(line, marks=(f"undecodable: {state.reason}",))
             else:
@@ -161,7 +174,7 @@ class OwnThread:
     def ancestry(self, checkpoint_id: str) -> list[str]:
         return self.ids[self.ids.index(checkpoint_id) :]
 
-    def turns(self, checkpoint_id: str) -> list[Entry]:
+    def turns(self, checkpoint_id: str) -> list[Header]:
         """Rows do not say where a turn began."""
         return []
 
@@ -203,5 +216,7 @@ def _changed(before: Mapping[str, Any], after: Mapping[str, Any]) -> tuple[str, 
     return tuple(sorted(key for key in {*before, *after} if not same(before.get(key, ...), after.get(key, ...))))
 
 
-def _is_bytes(blob: Any) -> bool:
-    return isinstance(blob, str | bytes | bytearray | memoryview)
+def _size_of(blob: Any) -> int | None:
+    if isinstance(blob, str):
+        return len(blob.encode())
+    return len(blob) if isinstance(blob, bytes | bytearray | memoryview) else None

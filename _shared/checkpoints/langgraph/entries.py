@@ -1,4 +1,4 @@
-"""The index of a LangGraph store: everything about a checkpoint but its state."""
+"""A LangGraph store's rows, as values. It is read in three stages: rows, then task runs (`tasks.py`), then events."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from ...display.values import Undecodable
 from ...times import stored_time
-from ..records import ThreadFilter
+from ..records import ALL_THREADS, ThreadFilter
 from .decoders import Decoder
 
 START = "__start__"
@@ -15,6 +15,7 @@ SENDS = "__pregel_tasks"
 ERROR = "__error__"
 INTERRUPT = "__interrupt__"
 RESUME = "__resume__"
+CONTROL = frozenset({ERROR, INTERRUPT, RESUME, "__error_source_node__", "__scheduled__"})
 INPUT_TASK = "00000000-0000-0000-0000-000000000000"
 ROUTING_PREFIXES = ("branch:", "join:", "start:")
 
@@ -36,11 +37,36 @@ class Write(NamedTuple):
     task_id: str
     path: str  # empty where the saver does not store it
     channel: str
-    value: Any = None  # in the index, only an error's
+    value: Any
+
+    @property
+    def error(self) -> Any:
+        return self.value if self.channel == ERROR else None
 
 
-@dataclass(slots=True)
-class Entry:
+class ListedWrite(NamedTuple):
+    """A write row as the index has it, with no value but an error."""
+
+    task_id: str
+    path: str
+    channel: str
+    error: Any = None
+
+
+class StoredWrite(NamedTuple):
+    """A write row that is not decoded yet."""
+
+    task_id: str
+    path: str
+    channel: str
+    tag: str
+    data: Any
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a checkpoint's own row says, beside its state."""
+
     key: Key
     parent_id: str | None
     time: datetime | None
@@ -50,24 +76,32 @@ class Entry:
     seen: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     updated: Sequence[str] | None = None
     problem: str | None = None
-    # The rest is filled only when details are asked for.
-    held: frozenset[str] = frozenset()  # channels that have a value here
-    routing: Mapping[str, Any] = field(default_factory=dict)
-    sends: Sequence[str] | None = ()  # their target nodes; None if they cannot be decoded
-    lost: frozenset[str] = frozenset()  # channels whose blob row must exist, and does not
-    sizes: Mapping[str, int] = field(default_factory=dict)
-    size: int | None = None
-    writes: Sequence[Write] = ()
-    # These follow from the fields above.
-    parent: Key = field(init=False)
-    step: int | None = field(init=False)
-    source: str | None = field(init=False)
 
-    def __post_init__(self) -> None:
-        step, source = self.metadata.get("step"), self.metadata.get("source")
-        self.parent = Key(self.key.thread_id, self.key.namespace, self.parent_id or "")
-        self.step = step if isinstance(step, int) else None
-        self.source = source if isinstance(source, str) else None
+    @property
+    def parent(self) -> Key:
+        return Key(self.key.thread_id, self.key.namespace, self.parent_id or "")
+
+    @property
+    def step(self) -> int | None:
+        step = self.metadata.get("step")
+        return step if isinstance(step, int) else None
+
+    @property
+    def source(self) -> str | None:
+        return source_in(self.metadata)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry(Header):
+    """All that the index has of a checkpoint: enough to tell what is due, and what its tasks did."""
+
+    held: frozenset[str]  # channels that have a value here
+    routing: Mapping[str, Any]
+    sends: Sequence[str] | None  # their target nodes; None if they cannot be decoded
+    lost: frozenset[str]  # channels whose blob row must exist, and does not
+    sizes: Mapping[str, int]  # of the values that are stored apart
+    size: int | None
+    writes: Sequence[ListedWrite]
 
 
 @dataclass(frozen=True)
@@ -76,30 +110,45 @@ class Contents:
     writes: Sequence[Write]
 
 
+class Link(NamedTuple):
+    """A checkpoint's place in its thread. It is much quicker to read than a header."""
+
+    key: Key
+    parent: Key  # with an empty id if there is none
+    time: datetime | None
+    step: int | None
+    source: str | None
+    metadata: Mapping[str, Any]
+    resumed_at: Any  # the versions that were there when a run last took the thread up
+
+
 @dataclass(frozen=True)
 class History:
-    """All that is needed of a thread to tell what happened in it."""
+    """All that is needed of a thread to tell what happened in it, in every namespace."""
 
     thread_id: str
-    entries: Mapping[Key, Entry]  # of every namespace; their writes have their values
-    states: Mapping[Key, Mapping[str, Any]]  # for the checkpoints whose write rows do not tell the whole story
+    links: Mapping[Key, Link]
+    writes: Mapping[Key, Sequence[Write]]  # of the checkpoints that have any
+    entries: Mapping[Key, Entry]  # at least where the write rows do not tell who wrote them, or what is still due
+    states: Mapping[Key, Mapping[str, Any]]  # where the write rows do not tell what was done
 
 
 class Store(Protocol):
-    """Where LangGraph's checkpoints are kept."""
+    """Where LangGraph's checkpoints are kept. A method with a body here is one that only some stores do better."""
 
     label: str
     reader_label: str
     decoder: Decoder
-    keeps_history: bool
-    can_be_written: bool  # by a script that opens its saver
-    lacks: str | None  # what it does not give of a checkpoint, if it gives only a picture of one
-    hidden: str | None  # why rows may be hidden from us
+    part: str = ""  # as `Source.part`
+    kind: str | None = None  # postgres, sqlite or saver, which a script can write to; None where only its owner can
+    keeps_history: bool = True
+    lacks: str | None = None  # what it does not give of a checkpoint, if it gives only a picture of one
+    hidden: str | None = None  # why rows may be hidden from us
 
     def links(self, thread_id: str, namespace: str, depth: int | None) -> tuple[dict[str, str | None], bool]:
         """Each checkpoint's parent, newest first, and whether these are all. A store may stop after `depth`."""
 
-    def entries(self, keys: Sequence[Key], *, details: bool) -> dict[Key, Entry]: ...
+    def entries(self, keys: Sequence[Key], *, details: bool = True) -> dict[Key, Entry]: ...  # TEMPORARY: details
 
     def heads(self, wanted: ThreadFilter) -> Iterator[tuple[list[Key], int | None]]:
         """Pages of each thread's newest checkpoint, newest first, each with the number of threads in the age range."""
@@ -112,51 +161,85 @@ class Store(Protocol):
 
     def contents(self, key: Key) -> Contents: ...
 
-    def states(self, keys: Sequence[Key]) -> Iterator[tuple[Key, Mapping[str, Any]]]:
-        """The values of many checkpoints, without their write rows."""
-
     def threads_starting(self, prefix: str) -> list[str]: ...
-
-    def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
-        """As `Source.narrowed`."""
 
     def histories(self, thread_ids: Sequence[str]) -> Iterator[History]:
         """Of those threads that exist."""
 
+    def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
+        """As `ThreadStore.versions`."""
+
+    def headers(self, keys: Sequence[Key]) -> Mapping[Key, Header]:
+        return self.entries(keys)
+
+    def states(self, keys: Sequence[Key]) -> Iterator[tuple[Key, Mapping[str, Any]]]:
+        """The values of many checkpoints, without their write rows."""
+        return ((key, self.contents(key).values) for key in keys)
+
+    def thread_ids(self, since: datetime | None) -> list[str]:
+        """Newest first."""
+        return [key.thread_id for keys, _ in self.heads(ThreadFilter(ALL_THREADS, since=since)) for key in keys]
+
+    def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
+        """As `ThreadStore.narrowed`."""
+        return thread_ids
+
+    def graph_names(self, newest: Sequence[Header]) -> dict[str, str]:
+        """By thread, which of a server's graphs wrote it. LangGraph's server stores that with each checkpoint."""
+        return {header.key.thread_id: str(name) for header in newest if (name := header.metadata.get("graph_id"))}
+
     def delta_history(self, key: Key, channel: str) -> Mapping[str, Any] | None:
         """The saver's own `seed` and `writes`; None if it does not offer them."""
+        return None
 
-    def elsewhere(self, thread_id: str) -> list[str] | None: ...
+    def elsewhere(self, thread_id: str) -> list[str] | None:
+        """As `Source.elsewhere`."""
+        return None
+
+    def settings(self) -> dict[str, str]:
+        """Those that name this very store from any folder, with no password."""
+        return {}
 
     def release(self) -> None:
         """Something slow comes next."""
+        return
 
 
-def caller_of(entry: Entry) -> Key:
+def link_of(header: Header) -> Link:
+    resumed_at = header.seen.get(INTERRUPT, {})
+    return Link(header.key, header.parent, header.time, header.step, header.source, header.metadata, resumed_at)
+
+
+def source_in(metadata: Mapping[str, Any]) -> str | None:
+    source = metadata.get("source")
+    return source if isinstance(source, str) else None
+
+
+def caller_of(checkpoint: Header | Link) -> Key:
     """The checkpoint from which a subgraph was called: the innermost of its recorded parents."""
-    parents = parents_of(entry)
-    namespace = max(parents, key=len, default=entry.key.namespace.rpartition("|")[0])
-    return Key(entry.key.thread_id, namespace, parents.get(namespace, ""))
+    parents = parents_of(checkpoint)
+    namespace = max(parents, key=len, default=checkpoint.key.namespace.rpartition("|")[0])
+    return Key(checkpoint.key.thread_id, namespace, parents.get(namespace, ""))
 
 
-def parents_of(entry: Entry) -> dict[str, str]:
+def parents_of(checkpoint: Header | Link) -> dict[str, str]:
     """For each graph around a subgraph, the checkpoint from which it was called, by namespace."""
-    recorded = entry.metadata.get("parents")
+    recorded = checkpoint.metadata.get("parents")
     if not isinstance(recorded, dict):
         return {}
-    return {namespace: str(id_) for namespace, id_ in recorded.items() if namespace != entry.key.namespace}
+    return {namespace: str(id_) for namespace, id_ in recorded.items() if namespace != checkpoint.key.namespace}
 
 
 def is_routing(channel: str) -> bool:
     return channel == SENDS or channel.startswith(ROUTING_PREFIXES)
 
 
-def entry_of(key: Key, parent_id: str | None, checkpoint: Any, metadata: Any, **details: Any) -> Entry:
+def header_of(key: Key, parent_id: str | None, checkpoint: Any, metadata: Any) -> Header:
     """From a checkpoint as a saver stores it."""
     metadata = metadata if _is_by_name(metadata) else {}
     if problem := _problem_of(checkpoint):
-        return Entry(key, parent_id, time_in_id(key.id), metadata, problem=problem, **details)
-    return Entry(
+        return Header(key, parent_id, time_in_id(key.id), metadata, problem=problem)
+    return Header(
         key,
         parent_id,
         stored_time(checkpoint.get("ts")) or time_in_id(key.id),
@@ -165,17 +248,31 @@ def entry_of(key: Key, parent_id: str | None, checkpoint: Any, metadata: Any, **
         versions=checkpoint["channel_versions"],
         seen=checkpoint.get("versions_seen") or {},
         updated=checkpoint.get("updated_channels"),
-        **details,
     )
 
 
-def whole_entry(key: Key, parent_id: str | None, checkpoint: Any, metadata: Any, **details: Any) -> Entry:
+def whole_entry(
+    key: Key, parent_id: str | None, checkpoint: Any, metadata: Any, writes: Sequence[ListedWrite], size: int | None
+) -> Entry:
     """From a checkpoint that holds its own values, as in SQLite or from a saver's API."""
     values = values_in(checkpoint)
-    sends = values.get(SENDS) or (checkpoint.get("pending_sends") if isinstance(checkpoint, Mapping) else None)
-    routing = {name: value for name, value in values.items() if is_routing(name) and name != SENDS}
-    details |= {"held": frozenset(values), "routing": routing, "sends": send_targets(sends or [])}
-    return entry_of(key, parent_id, checkpoint, metadata, **details)
+    sends = values.get(SENDS)
+    if not sends and isinstance(checkpoint, Mapping):
+        sends = checkpoint.get("pending_sends")
+    return Entry(
+        **vars(header_of(key, parent_id, checkpoint, metadata)),
+        held=frozenset(values),
+        routing={name: value for name, value in values.items() if is_routing(name) and name != SENDS},
+        sends=send_targets(sends or []),
+        lost=frozenset(),
+        sizes={},
+        size=size,
+        writes=writes,
+    )
+
+
+def unreadable_entry(key: Key, problem: str) -> Entry:
+    return whole_entry(key, None, Undecodable(problem), {}, (), None)
 
 
 def values_in(checkpoint: Any) -> Mapping[str, Any]:
@@ -189,7 +286,8 @@ def _problem_of(checkpoint: Any) -> str | None:
         return checkpoint.reason
     if not isinstance(checkpoint, Mapping) or "channel_versions" not in checkpoint:
         return "the row holds no LangGraph checkpoint"
-    seen, updated = checkpoint.get("versions_seen") or {}, checkpoint.get("updated_channels") or []
+    seen = checkpoint.get("versions_seen") or {}
+    updated = checkpoint.get("updated_channels") or []
     is_sound = {
         "v": isinstance(checkpoint.get("v") or 1, int),
         "channel_values": _is_by_name(checkpoint.get("channel_values") or {}),
@@ -239,9 +337,3 @@ def time_in_id(checkpoint_id: str) -> datetime | None:
         return None
     is_timed = len(digits) == 32 and digits[12] == "6"
     return datetime(1582, 10, 15, tzinfo=UTC) + timedelta(microseconds=ticks // 10) if is_timed else None
-
-
-def in_age_range(time: datetime | None, wanted: ThreadFilter) -> bool:
-    if time is None:
-        return not (wanted.since or wanted.until)
-    return (not wanted.since or time >= wanted.since) and (not wanted.until or time <= wanted.until)

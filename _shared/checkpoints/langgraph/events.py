@@ -1,225 +1,257 @@
-"""A thread's checkpoints as events. They come from the write rows, so a message that was trimmed away still counts."""
+"""A thread's task runs as events. They come from the write rows, so a message that was trimmed away still counts."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from ...backend.graphs import node_path
 from ...display.values import as_text, fields_of
-from ...events import records
 from ...events.coverage import Coverage
 from ...events.drafts import Draft
 from ...events.ledger import Location
-from ...events.records import OK, STEP, UNANSWERED, USER, Note, Status
+from ...events.records import ASSISTANT, ERROR, OK, STEP, UNANSWERED, UNKNOWN, USER, Note, Status
+from ...events.threads import Thread
 from ...times import epoch_seconds
-from ..records import Task
-from ..thread_messages import Origin, ThreadMessages
-from . import steps
-from .entries import INPUT_TASK, SENDS, START, Entry, History, Key, Write
+from ..thread_messages import Origin, ThreadMessages, read_thread
+from .calls import Calls
+from .entries import INPUT_TASK, START, History, Key, Link, Write, caller_of
 from .histories import has_gap
-from .layout import Layout
-from .run_metadata import RunMetadata
-from .step_facts import StepFacts, graph_path, is_cancelled, is_of_update, joined, owner_of, rank, step_from
-from .stops import Stops
+from .layout import Layout, graph_path, owner_of, path_of
+from .runs import Invocation, Runs
+from .step_facts import Step, place_in, steps_of
+from .steps import changed_keys, is_state_key
+from .stops import Stops, has_recovered
+from .tasks import Standing, TaskRun, has_reducer, standing_of
 
-_ROUNDING = 0.001  # seconds
 _UNSAVED = (
     "some steps were not saved: their messages have the next checkpoint's time, and those trimmed before it are lost"
 )
 
 
-def thread_events(history: History, named_key: str | None, coverage: Coverage) -> list[Draft]:
-    return _Thread(history, named_key, coverage).events()
+def thread_in(history: History, named_key: str | None, coverage: Coverage) -> Thread:
+    return read_thread(history.thread_id, coverage, lambda messages: _Reader(history, named_key, messages).read())
 
 
-class _Thread:
-    def __init__(self, history: History, named_key: str | None, coverage: Coverage) -> None:
+class _Reader:
+    def __init__(self, history: History, named_key: str | None, messages: ThreadMessages) -> None:
+        self.history = history
         self.layout = Layout(history)
-        self.states = history.states
-        self.coverage = coverage
-        self.messages = ThreadMessages(history.thread_id, coverage)
-        self.ledger = self.messages.ledger
-        self.conversation = self.messages.conversation
-        self.stops = Stops(self.messages)
+        self.steps = steps_of(self.layout)
+        self.runs = Runs(self.layout, self.steps)
+        self.messages = messages
+        self.conversation = messages.conversation
+        self.events = messages.ledger.held
+        self.stops = Stops(messages, self.runs)
+        self.calls = Calls(messages, self.stops)
         self.is_key_named = named_key is not None
         self.messages_key = (named_key or "messages").partition(".")[0]
+        self.keyed = self._namespaces_with_messages_key()
+        self.parallel = {task for step in self.steps.values() if len(step.runs) > 1 for task in _twins(step)}
+        self.owners = {owner_of(key.namespace) for key in self.steps if key.namespace}
         self.turns: dict[Key, int] = {}  # of the root's checkpoints
-        self.names = {key: steps.task_names(entry) for key, entry in self.layout.entries.items() if entry.writes}
-        self.parallel = {task for names in self.names.values() if len(names) > 1 for task in _twins(names)}
-        self.owners = {owner_of(key.namespace) for key in self.layout.entries if key.namespace}
-        self.keyed = set[str]()  # the namespaces that have the messages' key
-        for key, entry in self.layout.entries.items():
-            if key.namespace not in self.keyed and self._has_messages_key(entry):
-                self.keyed.add(key.namespace)
-        self.has_failed = False
-        self.last_placed: Draft | None = None  # an update from outside, or the last call that was moved
-        self.metadata = RunMetadata(self.layout)
-        self.update_rows: dict[Key, list[Write]] = {}  # by the update that wrote them
+        self.inside: dict[str, list[Draft]] = {}  # a subgraph's outermost events, by the task that it runs in
 
-    def events(self) -> list[Draft]:
+    def read(self) -> Status | None:
         for moment in self.layout.moments():
-            entry = self.layout.entries[moment.key]
-            root = self._enter(entry, of_step=not moment.is_state)
+            step = self.steps[moment.key]
+            root = self.layout.roots.get(moment.key, moment.key)
+            self._enter_turn(root, self.layout.links.get(root, step.link))
+            self.conversation.branch = self.layout.branch_of(moment.key, of_step=not moment.is_state)
             if moment.is_state:
-                self._add_state(entry)
+                self._add_state(step)
             else:
-                self._add_step(entry)
+                self._add_step(step)
             self.turns[root] = self.conversation.turn
-        if not self.messages.has_messages:
-            thread = repr(self.conversation.thread_id)
-            self.coverage.skipped.add("threads whose state holds no messages", thread, loses_data=False)
-        events = self.ledger.drain(everything=True)
-        if last := next((event for event in reversed(events) if event.branch is None), None):
-            last.ending = self._ending()
-            if self.layout.head and self.layout.head.problem:
-                last.note(Note.NEXT_IS_LOST)
-        return events
+        self.messages.doubt_if_none()
+        endings = self.runs.endings(self._has_reducer)
+        for run_id, last in {event.run_id: event for event in self.events if event.run_id}.items():
+            last.ending = endings.get(run_id)
+        if self.layout.head is None:
+            return None
+        head = self.steps[self.layout.head]
+        if head.entry and head.entry.problem:
+            self.messages.lose_the_next()
+        return self._standing(head).status
 
-    def _has_messages_key(self, entry: Entry) -> bool:
-        key = self.messages_key
-        is_written = any(write.channel == key for write in entry.writes)
-        return is_written or key in entry.versions or key in self.states.get(entry.key, ())
-
-    def _enter(self, entry: Entry, *, of_step: bool) -> Key:
-        """Sets the turn, branch and metadata for what comes from a checkpoint. Gives the root's checkpoint."""
-        layout, conversation = self.layout, self.conversation
-        key = layout.roots.get(entry.key, entry.key) if entry.key.namespace else entry.key
-        root = layout.entries.get(key, entry)
-        if key in self.turns:
-            conversation.turn = self.turns[key]
-        elif root.source == "input" and not key.namespace:
+    def _enter_turn(self, root_key: Key, root: Link) -> None:
+        conversation = self.conversation
+        if root_key in self.turns:
+            conversation.turn = self.turns[root_key]
+        elif root.source == "input" and not root_key.namespace:
             conversation.has_reply = conversation.seq > 0
             conversation.start_turn()
         else:
             conversation.turn = self.turns.get(root.parent, conversation.turn)
-        conversation.branch = layout.branch_of(entry, of_step=of_step)
-        conversation.metadata = self.metadata.of((layout.result_of(entry.key) if of_step else None) or entry)
-        return key
 
-    def _add_state(self, entry: Entry) -> None:
-        parent, state = self.layout.entries.get(entry.parent), self.states[entry.key]
-        namespace, conversation = entry.key.namespace, self.conversation
-        graph = graph_path(namespace)
-        at = Location(epoch_seconds(entry.time), f"{graph} step ".lstrip(), "?" if entry.step is None else entry.step)
-        nodes: set[str] = set()
-        if is_after_gap := has_gap(entry, parent):
-            self.coverage.remark(_UNSAVED)
-        elif parent and entry.source == "loop":  # another run of the step before it
-            nodes = set(self.names.get(parent.key, {}).values())
-        conversation.path = joined(graph, nodes.pop()) if len(nodes) == 1 else None
-        conversation.lane = self._lane(namespace)
-        if entry.source == "update":
-            self._add_update(entry, parent, at)
-        for key, value in state.items() if is_after_gap or entry.source != "input" else ():
-            if steps.is_state_key(key, entry):
-                self._take(key, value, at, Origin.STATE, namespace, starts_turns=not namespace)
-        given = state.get(START) if entry.source == "input" and not namespace else None
+    def _enter_run(self, run: Invocation) -> None:
+        self.conversation.run_id = run.id
+        self.conversation.metadata = run.metadata
+
+    def _add_state(self, step: Step) -> None:
+        """For a checkpoint whose state shows what no write row does."""
+        link = step.link
+        namespace = link.key.namespace
+        state = self.history.states[link.key]
+        at = Location(epoch_seconds(link.time), place_in(namespace), "?" if link.step is None else link.step)
+        is_after_gap = has_gap(link, self.history.links, self.history.writes)
+        if is_after_gap:
+            self.messages.coverage.remark(_UNSAVED)
+        self._enter_run(self.runs.of_checkpoint(link))
+        self.conversation.path = None if is_after_gap else self._node_that_ran_again(link)
+        self.conversation.lane = self._lane(namespace)
+        first = len(self.events)
+
+        if link.source == "update":
+            self._add_update(step, at)
+        if is_after_gap or link.source != "input":
+            for key, value in state.items():
+                if is_state_key(key, step.entry):
+                    self._take(key, value, at, Origin.STATE, namespace, starts_turns=not namespace)
+        if link.source == "input" and not namespace:
+            self._add_argument(state.get(START), at)
+        self._nest(self.events[first:], None, namespace)
+        self.calls.ran_before_state(self.messages.take_answered(), at)
+
+    def _node_that_ran_again(self, link: Link) -> str | None:
+        """For the result of another run of the step before it, if that step has one node."""
+        if link.source != "loop" or link.parent not in self.steps:
+            return None
+        nodes = {run.node for run in self.steps[link.parent].runs.values()}
+        return path_of(link.key.namespace, nodes.pop()) if len(nodes) == 1 else None
+
+    def _add_argument(self, given: Any, at: Location) -> None:
+        """What a run was started with, where no node wrote it."""
         if given is not None and not self.messages.take(given, at, Origin.INPUT, starts_turns=False):
-            self.ledger.event(conversation, USER, at).text = _input_text(given)
-        for call in self.messages.answered:
-            call.time = at.time
-            call.metadata = conversation.metadata
-            self._place_after_the_wait(call)
-        self.messages.answered.clear()
+            self.messages.event(USER, at).text = _input_text(given)
 
-    def _add_update(self, entry: Entry, parent: Entry | None, at: Location) -> None:
+    def _add_update(self, step: Step, at: Location) -> None:
         """An `update_state`. Where its rows were dropped, the keys that it changed are given with their new values."""
-        namespace = entry.key.namespace
-        if rows := self.update_rows.pop(entry.key, None):
-            written = [(row.channel, row.value) for row in rows if steps.is_state_key(row.channel, entry)]
+        link = step.link
+        namespace = link.key.namespace
+        before = self.steps.get(link.parent)
+        if before and before.update_writes and self.layout.update_after(link.parent) is link:
+            origin = Origin.WRITE
+            written = [(write.channel, write.value) for write in before.update_writes]
         else:
-            state = self.states[entry.key]
-            changed = (steps.changed_keys(entry, parent) or ()) if parent else state
-            written = [(key, state[key]) for key in changed if key in state and steps.is_state_key(key, entry)]
+            origin = Origin.STATE
+            state = self.history.states[link.key]
+            changed = self._changed_keys(link) if before else state
+            written = [(key, state[key]) for key in changed if key in state]
         writes = {}
         for key, value in written:
+            if not is_state_key(key, step.entry):
+                continue
             if edits := self.messages.edits_in(value):
                 writes[f"{key} (edited)"] = edits
-            origin = Origin.WRITE if rows else Origin.STATE
             if not self._take(key, value, at, origin, namespace, starts_turns=not namespace):
                 writes[key] = value
-        self.messages.answered.clear()  # a result that it gives is no run of the call
-        self.last_placed = self.ledger.event(self.conversation, STEP, at, "update_state")
-        self.last_placed.writes = writes
+        self.messages.take_answered()  # a result that it gives is no run of the call
+        self._add_change("update_state", writes, at)
 
-    def _add_step(self, entry: Entry) -> None:
-        if entry.problem:
-            self.coverage.skipped.add(
-                "checkpoints that cannot be decoded", f"{entry.key.thread_id!r}, {entry.key.id}: {entry.problem}"
-            )
-        if not (entry.writes or entry.versions):
-            return
-        step = step_from(entry, self.layout, self.names.get(entry.key, {}))
-        rows: dict[str, list[Write]] = {}
-        update = self.layout.update_after(entry.key) if self.states else None
-        for write in entry.writes:
-            if update and is_of_update(write, step):
-                self.update_rows.setdefault(update.key, []).append(write)
+    def _add_change(self, name: str, writes: Mapping[str, Any], at: Location) -> None:
+        """A step that no node made."""
+        event = self.calls.last_placed = self.messages.event(STEP, at, name)
+        event.writes = writes
+
+    def _add_step(self, step: Step) -> None:
+        if step.entry and step.entry.problem:
+            where = f"{step.link.key.thread_id!r}, {step.link.key.id}: {step.entry.problem}"
+            self.messages.coverage.skipped.add("checkpoints that cannot be decoded", where)
+        for task_id, writes in step.writes.items():
+            is_of_first_run = step.is_resumed and step.has_ended_at_first_try(task_id)
+            self._enter_run(self.runs.of_first_try(step) if is_of_first_run else self.runs.of_step(step))
+            run = step.runs.get(task_id)
+            if run is None or run.node == START:
+                self._add_input(step, task_id, writes)
             else:
-                rows.setdefault(write.task_id, []).append(write)
-        for task_id in rows if len(rows) < 2 else sorted(rows, key=lambda task_id: rank(step, task_id)):
-            if step.is_resumed:
-                self._add_resumed_task(step, task_id, rows[task_id])
-            else:
-                self._add_task(step, task_id, rows[task_id])
-        if step.result is None:
+                self._add_task(step, run, writes)
+        if step.result is None and step.entry:
             self._add_unfinished(step)
 
-    def _add_resumed_task(self, step: StepFacts, task_id: str, rows: Sequence[Write]) -> None:
-        """Its question or error belongs to the run that began the step, and so does all of a task that ended then."""
-        conversation, first = self.conversation, len(self.stops.raised)
-        last_run = conversation.metadata
-        first_run = self.metadata.of(step.entry) if step.entry.source in ("loop", "input") else last_run
-        if step.has_ended_at_first_try(task_id):
-            conversation.metadata = first_run
-        self._add_task(step, task_id, rows)
-        for event in self.stops.raised[first:]:
-            event.metadata = first_run
-        conversation.metadata = last_run
+    def _add_input(self, step: Step, task_id: str, rows: Sequence[Write]) -> None:
+        """The rows of a run's input or of a `Command`, and those whose task is not known."""
+        namespace = step.link.key.namespace
+        is_input = step.link.source == "input"
+        self._enter_task(namespace, graph_path(namespace) or None, task_id)
+        at = step.at(task_id)
+        first = len(self.events)
+        wanted = [row for row in rows if is_state_key(row.channel, step.entry)]
+        origin = Origin.INPUT if is_input else Origin.WRITE
+        writes = self._add_writes(wanted, at, origin, namespace, starts_turns=not namespace and not is_input)
+        said = self.events[first:]
+        self.calls.ran_in_task(self.messages.take_answered(), at)
 
-    def _add_task(self, step: StepFacts, task_id: str, rows: Sequence[Write]) -> None:
-        entry, conversation = step.entry, self.conversation
-        namespace, node = entry.key.namespace, step.names.get(task_id)
-        conversation.path = (
-            joined(graph_path(namespace), node) if node and node != START else graph_path(namespace) or None
-        )
-        conversation.agent = conversation.path
-        conversation.lane = self._lane(namespace) + (task_id if task_id in self.parallel else "")
-        task, at = step.stopped.get(task_id), step.at(task_id)
+        first = len(self.events)
+        at = at._replace(seconds=None)
+        if namespace:
+            self._nest(said, None, namespace)
+        elif is_input and writes and not said:
+            self.messages.event(USER, at).text = _input_text(writes)
+        elif is_input and writes:
+            self._add_change("input", writes, at)
+        elif not is_input and (writes or (said and task_id == INPUT_TASK)):
+            self._add_change("Command(update)", writes, at)
+        if step.result is None:
+            self._note_if_unapplied(step, wanted, [*said, *self.events[first:]])
+
+    def _add_task(self, step: Step, run: TaskRun, rows: Sequence[Write]) -> None:
+        namespace = step.link.key.namespace
+        self._enter_task(namespace, path_of(namespace, run.node), run.id)
+        at = step.at(run.id)
+        holds_steps = run.id in self.owners or run.node in self.owners
+        first = len(self.events)
+        blamed = self._add_stops(step, run) if step.tasks or holds_steps else []
+        own = self.events[first:]
+        self.calls.ran_in_task(blamed, at)
+
+        first = len(self.events)
+        wanted = [row for row in rows if row.channel in run.keys]
+        starts_turns = bool(step.tasks) and not namespace and step.link.source != "input"
+        writes = self._add_writes(wanted, at, Origin.WRITE, namespace, starts_turns=starts_turns)
+        said = self.events[first:]
+        answered = self.messages.take_answered()
+        self.calls.ran_in_task(answered, at, may_have_run_again=run.has_stopped)
+        self.conversation.has_reply = True
+
+        event = None
+        if run.finished or run.error is not None:
+            event = self.messages.event(STEP, at, run.node)
+            event.outcome = _outcome_of(step, run)
+            event.seconds = at.seconds
+            event.writes = writes or None
+            if holds_steps:
+                event.note(Note.HOLDS_STEPS)
+            if run.finished and step.result is None:
+                self._note_if_unapplied(step, wanted, [*said, event])
+        if holds_steps:
+            own += self._subgraph_events(run, [*blamed, *answered])
+        self._nest([*own, *blamed, *said, *answered], event, namespace)
+
+    def _enter_task(self, namespace: str, path: str | None, task_id: str | None) -> None:
+        self.conversation.path = self.conversation.agent = path
+        self.conversation.lane = self._lane(namespace)
+        if task_id in self.parallel:
+            self.conversation.lane += task_id
+
+    def _add_stops(self, step: Step, run: TaskRun) -> list[Draft]:
+        """Gives the tool call that raised, if one did."""
+        task = step.tasks.get(run.id)
         if task and (task.interrupts or task.answers):
-            followers = self.layout.followers(entry.key)
-            self.stops.add_questions(
-                task, self._owner(step, task), step.first_try(), at._replace(seconds=None), followers
-            )
-        if node not in (None, START) and (step.stopped or self._holds_steps(task_id, node)):
-            self._add_error(step, task or Task(task_id, node or "", finished=True))
-        first = len(self.ledger.held)
-        writes = self._add_writes(step, node, rows, at)
-        for call in self.messages.answered:
-            self._ran_in(call, at)
-            if task and (task.interrupts or task.error) and call.outcome != records.DECLINED:
-                call.note(Note.MAY_HAVE_RUN_AGAIN)
-        self.messages.answered.clear()
-        is_finished = task is None or task.finished
-        if node is None or node == START:
-            self._add_input(step, task_id, writes, at, has_said=len(self.ledger.held) > first)
-        else:
-            self._add_node(step, task or Task(task_id, node, finished=True), writes, at)
-        if is_finished and step.result is None and (note := self._unapplied(entry, rows)):
-            for event in self.ledger.held[first:]:
-                if event.kind in (STEP, records.ASSISTANT):
-                    event.note(note)
+            self.stops.add_questions(step, task, self.layout.followers(step.link.key))
+        call = None
+        if task and task.error is not None and not step.is_cancelled(run) and not has_recovered(step, run):
+            call = self.calls.blame(task, graph_path(step.link.key.namespace))
+        self.stops.add_error(step, run, call.call_id if call else None)
+        return [call] if call else []
 
-    def _add_writes(self, step: StepFacts, node: str | None, rows: Sequence[Write], at: Location) -> dict[str, Any]:
+    def _add_writes(
+        self, rows: list[Write], at: Location, origin: Origin, namespace: str, *, starts_turns: bool
+    ) -> dict[str, Any]:
         """Takes the messages, and gives the other keys that were written."""
-        entry, namespace = step.entry, step.entry.key.namespace
-        is_input = entry.source == "input"
-        origin = Origin.INPUT if is_input and node in (START, None) else Origin.WRITE
-        starts_turns = not namespace and not is_input and (node is None or bool(step.stopped))
-        wanted = [row for row in rows if steps.is_state_key(row.channel, entry)]
-        if entry.format < 3:
-            wanted = [row for row in wanted if row.channel != node]
+        if len(rows) > 1:
+            rows = sorted(rows, key=lambda row: row.channel != self.messages_key)
         writes = {}
-        for row in wanted if len(wanted) < 2 else sorted(wanted, key=lambda row: row.channel != self.messages_key):
+        for row in rows:
             if not self._take(row.channel, row.value, at, origin, namespace, starts_turns=starts_turns):
                 writes[row.channel] = row.value
         return writes
@@ -230,146 +262,128 @@ class _Thread:
             return False
         return self.messages.take(value, at, origin, starts_turns=starts_turns, is_aside=is_aside)
 
-    def _add_input(
-        self, step: StepFacts, task_id: str, writes: Mapping[str, Any], at: Location, has_said: bool
-    ) -> None:
-        """The keys that a run's input wrote, beside messages."""
-        entry = step.entry
-        at = at._replace(seconds=None)
-        if entry.key.namespace:
-            return
-        if entry.source == "input" and writes and not has_said:
-            self.ledger.event(self.conversation, USER, at).text = _input_text(writes)
-        elif writes or (has_said and entry.source != "input" and task_id == INPUT_TASK):
-            name = "input" if entry.source == "input" else "Command(update)"
-            self.last_placed = self.ledger.event(self.conversation, STEP, at, name)
-            self.last_placed.writes = writes
-
-    def _add_node(self, step: StepFacts, task: Task, writes: Mapping[str, Any], at: Location) -> None:
-        self.conversation.has_reply = True
-        if not task.finished and task.error is None:
-            return
-        event = self.ledger.event(self.conversation, STEP, at, task.node)
-        event.outcome = OK if task.finished else UNANSWERED if is_cancelled(task, step) else records.ERROR
-        event.seconds = at.seconds
-        event.writes = writes or None
-        if self._holds_steps(task.id, task.node):
-            event.note(Note.HOLDS_STEPS)
-
-    def _add_error(self, step: StepFacts, task: Task) -> None:
-        is_asking = bool(task.interrupts) and not task.answers  # so its error is from an earlier attempt
-        has_ended = task.finished or (step.is_resumed and not task.is_call)  # its rows of that may not be saved
-        note = Note.RECOVERED if has_ended or is_asking else Note.CAUGHT if step.result else None
-        own = Task(task.id, task.node) if is_cancelled(task, step) else task
-        error = self.stops.add_error(own, self._owner(step, task), step.first_try(), note)
-        if error and not has_ended:
-            graph = graph_path(step.entry.key.namespace)
-            if call := self.stops.blame_call(task, error, self._sent(step.entry, task.id), graph):
-                self._ran_in(call, step.at(task.id))
-
-    def _add_unfinished(self, step: StepFacts) -> None:
+    def _add_unfinished(self, step: Step) -> None:
         """For a step that made no checkpoint: a conflict between its tasks, and the nodes that left no row."""
-        entry, conversation = step.entry, self.conversation
-        if self.layout.followers(entry.key) - {"input"}:
+        link = step.link
+        namespace = link.key.namespace
+        if self.layout.followers(link.key) - {"input"}:
             return
-        if entry.source == "update" and not entry.writes and conversation.branch:
+        if link.source == "update" and not step.writes and self.conversation.branch:
             return  # a fork that was given up before it was run
-        graph = graph_path(entry.key.namespace)
-        conflict = steps.write_conflict(entry, steps.tasks_of(entry), lambda key: key == self.messages_key or None)
-        if conflict:
-            conversation.path = joined(graph, conflict.node)
-            self.stops.add_error(conflict, owner_of(entry.key.namespace), step.first_try(), None)
-            self.has_failed |= entry is self.layout.head
-        due = Counter(steps.next_nodes(entry) or ()) - Counter(step.names.values())
+        self._enter_run(self.runs.of_step(step))
+        standing = self._standing(step)
+        if standing.conflicting_key is not None:
+            self.conversation.path = path_of(namespace, standing.node or "")
+            self.conversation.lane = self._lane(namespace)
+            self.stops.add_conflict(step, standing.error or "")
+            self._nest(self.events[-1:], None, namespace)
+        due = Counter(step.due or ()) - Counter(run.node for run in step.runs.values())
         for node in due.elements():
-            conversation.path = conversation.agent = joined(graph, node)
-            event = self.ledger.event(conversation, STEP, step.first_try(), node)
+            self._enter_task(namespace, path_of(namespace, node), None)
+            event = self.messages.event(STEP, step.first_try(), node)
             event.outcome = UNANSWERED
-            if entry.key.namespace and self._may_have_handed_over(entry):
-                event.outcome = records.UNKNOWN
+            if namespace and self._may_have_handed_over(namespace):
+                event.outcome = UNKNOWN
                 event.note(Note.HANDED_OVER)
+            self._nest(self._events_under(link.key, node), event, namespace)
 
-    def _may_have_handed_over(self, entry: Entry) -> bool:
+    def _nest(self, events: list[Draft], step: Draft | None, namespace: str) -> None:
+        """A task that waits has no step, so its events are the outermost of their graph."""
+        if step:
+            for event in events:
+                event.parent = step
+        if namespace:
+            self.inside.setdefault(owner_of(namespace), []).extend([step] if step else events)
+
+    def _subgraph_events(self, run: TaskRun, calls: Sequence[Draft]) -> list[Draft]:
+        """Those that are directly inside the task. If it ran one tool call, they are inside that instead."""
+        events = self.inside.pop(run.id, None) or self.inside.pop(run.node, [])
+        asker = calls[0].asked_by if len(calls) == 1 else None
+        if asker is None or (asker.path or "").startswith(f"{self.conversation.path}/"):
+            return events
+        for event in events:
+            event.parent = calls[0]
+        return []
+
+    def _events_under(self, caller: Key, node: str) -> list[Draft]:
+        """Of one subgraph call by a node that left no row."""
+        if not self.inside:
+            return []
+        for key, link in self.layout.links.items():
+            is_open = bool(key.namespace) and owner_of(key.namespace) in self.inside
+            if is_open and caller_of(link) == caller and node_path(key.namespace)[-1:] == [node]:
+                return self.inside.pop(owner_of(key.namespace))
+        return []
+
+    def _may_have_handed_over(self, namespace: str) -> bool:
         """A node that returns a Command for the parent graph leaves no row. Its graph's caller then routes on.
 
         A tool that calls a graph goes on too when it has caught that graph's recursion limit, so it does not count.
         """
-        owner = owner_of(entry.key.namespace)
-        callers = [key for key, names in self.names.items() if names.get(owner) not in (None, "tools")]
-        rows = [write for key in callers for write in self.layout.entries[key].writes if write.task_id == owner]
-        return any(write.channel not in steps.CONTROL for write in rows)
+        owner = owner_of(namespace)
+        callers = (step.runs[owner] for step in self.steps.values() if owner in step.runs)
+        return any(run.finished and run.node != "tools" for run in callers)
 
-    def _ran_in(self, call: Draft, at: Location) -> None:
-        """Until now a call had the time and place of the reply that asked for it."""
-        if not (call.time and at.time and at.time < call.time - _ROUNDING):  # as in the step around a subgraph
-            call.time = at.time
-            call.seconds = at.seconds
-        call.path = self.conversation.path
-        call.branch = self.conversation.branch
-        call.metadata = self.conversation.metadata
-        kept = (Note.RAN_AGAIN,) if call.outcome == OK else (Note.RAN_AGAIN, Note.RAISED)
-        call.notes = (*at.notes, *(note for note in call.notes if note in kept))
-        self._place_after_the_wait(call)
-        if len(self.messages.answered) > 1:
-            call.note(Note.SHARED_STEP)
-        self.stops.tool_nodes.add(call.path)
+    def _note_if_unapplied(self, step: Step, rows: Sequence[Write], events: Iterable[Draft]) -> None:
+        if note := self._unapplied(step.link.key, {row.channel for row in rows}):
+            for event in events:
+                if event.kind in (STEP, ASSISTANT):
+                    event.note(note)
 
-    def _place_after_the_wait(self, call: Draft) -> None:
-        """A call that ran after an answer or an update stands after it. One that holds the question stays above it."""
-        waits = [it for it in (self.stops.last_answer, self.last_placed) if it and it.seq > call.seq]
-        if waits and not any((it.path or "").startswith(f"{call.path}/") for it in waits):
-            self.ledger.move_after(call, max(waits, key=lambda it: it.seq))
-            self.last_placed = call
-
-    def _unapplied(self, entry: Entry, rows: Sequence[Write]) -> Note | None:
+    def _unapplied(self, key: Key, written: set[str]) -> Note | None:
         """A new input drops the writes of tasks that had finished. Whether an update does depends on the release."""
-        if update := self.layout.update_after(entry.key):
-            keys = {row.channel for row in rows if steps.is_state_key(row.channel, entry)}
-            is_dropped = keys and keys.isdisjoint(steps.changed_keys(update, entry) or ())
+        if update := self.layout.update_after(key):
+            is_dropped = written and written.isdisjoint(self._changed_keys(update))
             return Note.NEVER_APPLIED if is_dropped else None
-        followers = self.layout.followers(entry.key)
+        followers = self.layout.followers(key)
         if followers - {"input"}:
             return None
-        root = self.layout.roots.get(entry.key, entry.key)
-        if not followers and self.layout.result_of(root):  # a subgraph whose end was not saved
+        root = self.layout.roots.get(key, key)
+        if not followers and root in self.layout.results:  # a subgraph whose end was not saved
             return None
         return Note.NEVER_APPLIED if followers or root in self.layout.children else Note.NOT_APPLIED_YET
 
-    def _sent(self, entry: Entry, task_id: str) -> Any:
-        index, parent = steps.send_index(steps.task_paths(entry)[task_id]), self.layout.entries.get(entry.parent)
-        sends = [write.value for write in parent.writes if write.channel == SENDS] if parent else []
-        return steps.send_argument(sends[index]) if index is not None and index < len(sends) else None
+    def _changed_keys(self, update: Link) -> Sequence[str]:
+        entries = self.history.entries
+        if update.key not in entries:
+            return ()
+        return changed_keys(entries[update.key], entries.get(update.parent)) or ()
 
-    def _holds_steps(self, task_id: str, node: str | None) -> bool:
-        """Whether a subgraph saved checkpoints under this task."""
-        return task_id in self.owners or node in self.owners
+    def _standing(self, step: Step) -> Standing:
+        return standing_of(list(step.runs.values()), step.due, self._has_reducer)
 
-    def _owner(self, step: StepFacts, task: Task) -> str:
-        """The task that this one runs in: a @task's caller, or the task that called its graph."""
-        callers = (other.id for other in step.stopped.values() if task.is_call and not other.is_call)
-        return next(callers, owner_of(step.entry.key.namespace))
+    def _has_reducer(self, key: str) -> bool | None:
+        """Reading events imports no graph."""
+        return has_reducer(key, None, self.messages_key)
+
+    def _namespaces_with_messages_key(self) -> set[str]:
+        history = self.history
+        name = self.messages_key
+        found = {key.namespace for key, entry in history.entries.items() if name in entry.versions}
+        found |= {key.namespace for key, state in history.states.items() if name in state}
+        for key, writes in history.writes.items():
+            if key.namespace not in found and any(write.channel == name for write in writes):
+                found.add(key.namespace)
+        return found
 
     def _lane(self, namespace: str) -> str:
+        """A worker among several of one node, and an agent that a tool calls, each have a context of their own."""
         if not namespace:
             return ""
         tasks = [part.partition(":") for part in namespace.split("|")]
         return "".join(task for node, _, task in tasks if task in self.parallel or node == "tools")
 
-    def _ending(self) -> str | None:
-        head = self.layout.head
-        if head is None or head.problem:
-            return None
-        if self.has_failed:
-            return Status.FAILED.value
-        if not head.versions:  # a store leaves the details out only where nothing was due
-            return Status.FINISHED.value
-        return steps.status_of(head, steps.tasks_of(head))[0].value
+
+def _outcome_of(step: Step, run: TaskRun) -> str:
+    if run.finished:
+        return OK
+    return UNANSWERED if step.is_cancelled(run) else ERROR
 
 
-def _twins(names: Mapping[str, str]) -> list[str]:
+def _twins(step: Step) -> list[str]:
     """The tasks of a node that has several in one step."""
-    counts = Counter(names.values())
-    return [task for task, node in names.items() if counts[node] > 1]
+    counts = Counter(run.node for run in step.runs.values())
+    return [run.id for run in step.runs.values() if counts[run.node] > 1]
 
 
 def _input_text(value: Any) -> str:

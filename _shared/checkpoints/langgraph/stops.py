@@ -1,129 +1,113 @@
-"""The errors and interrupts of a thread's tasks as events.
+"""The errors and interrupts of a thread's tasks as events. Nothing else makes or changes those.
 
 One that is raised in a subgraph is stored there, and again with each task around it. It is one event, the innermost.
 """
 
 import dataclasses
-import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from ...display.values import as_text, fields_of
-from ...events import records
+from ...display.values import as_text
 from ...events.drafts import Draft
 from ...events.ledger import Location
 from ...events.raised import name_and_text
-from ...events.records import INTERRUPT, OK, RESUME, UNANSWERED, UNKNOWN, Note
+from ...events.records import ERROR, INTERRUPT, OK, RESUME, UNANSWERED, UNKNOWN, Note
 from ..records import Task
 from ..thread_messages import ThreadMessages
 from .answers import NOT_RECORDED
-
-_RUNS_TOOLS = re.compile(r"(?i)tool|^act(ion)?s?$|exec|^environment$")
+from .layout import owner_of
+from .runs import Runs
+from .step_facts import Step
+from .tasks import TaskRun
 
 
 class Stops:
-    def __init__(self, messages: ThreadMessages) -> None:
-        self.ledger = messages.ledger
-        self.conversation = messages.conversation
-        self.tool_nodes: set[str | None] = set()  # that have answered a call
+    def __init__(self, messages: ThreadMessages, runs: Runs) -> None:
+        self.messages = messages
+        self.runs = runs
         self.last_answer: Draft | None = None
-        self.raised: list[Draft] = []  # every question and error so far
         self._inside: dict[str, list[Draft]] = {}  # by the task that a subgraph ran in
 
-    def add_questions(
-        self, task: Task, owner: str, asked: Location, answered: Location, followers: Collection[str | None]
-    ) -> None:
-        """`owner` is the task that this one's graph runs in. Of several questions only the last is stored.
-
-        `followers` are the sources of the checkpoints that came next.
-        """
-        inner = [event for event in self._inner(task) if event.kind == INTERRUPT]
-        if inner:
-            self._inside.setdefault(owner, []).extend(inner)
-            for question in inner if "loop" in followers else ():
-                if question.outcome == UNANSWERED:  # with durability="exit", a subgraph's end is not saved
+    def add_questions(self, step: Step, task: Task, followers: Collection[str | None]) -> None:
+        """Of several questions only the last is stored. `followers` are the sources of the next checkpoints."""
+        answered_at = step.at(task.id)._replace(seconds=None)
+        has_gone_on = "loop" in followers
+        if inner := self._inner(task, INTERRUPT):
+            self._inside.setdefault(_owner(step, task), []).extend(inner)
+            for question in inner:
+                if has_gone_on and question.outcome == UNANSWERED:  # durability="exit" saves no subgraph's end
                     question.outcome = OK
-                    self._answer(NOT_RECORDED, answered)
+                    self._answer(NOT_RECORDED, answered_at)
             return
-        if "loop" in followers and not task.finished:  # with durability="exit", only the pause left rows
+        if has_gone_on and not task.finished:  # with durability="exit", only the pause left rows
             answers = task.answers + (task.unapplied_answers or (NOT_RECORDED,))
             task = dataclasses.replace(task, finished=True, answers=answers, unapplied_answers=())
-        went_on = task.finished or (task.error is not None and bool(task.answers))
-        for answer in task.answers[:-1] if went_on else task.answers:
-            self._question(task, owner, asked, OK).note(Note.NOT_RECORDED)
-            self._answer(answer, asked._replace(time=None))
-        for question in task.interrupts:
-            outcome = OK if went_on else UNKNOWN if followers else UNANSWERED
-            event = self._question(task, owner, asked, outcome)
-            event.text = as_text(question)
+        has_used_the_last = task.finished or (task.error is not None and bool(task.answers))
+        at_no_time = step.first_try()._replace(time=None)
+        earlier_answers = task.answers[:-1] if has_used_the_last else task.answers
+        for answer in earlier_answers:
+            self._question(step, task, OK).note(Note.NOT_RECORDED)
+            self._answer(answer, at_no_time)
+        outcome = OK if has_used_the_last else _outcome_without_an_answer(followers)
+        for value in task.interrupts:
+            question = self._question(step, task, outcome)
+            question.text = as_text(value)
             if outcome == UNKNOWN and "update" in followers:
-                event.note(Note.CLEARED)
-        for answer in task.answers[-1:] if went_on else ():
-            self._answer(answer, answered)
+                question.note(Note.CLEARED)
+        if has_used_the_last and task.answers:
+            self._answer(task.answers[-1], answered_at)
         for answer in task.unapplied_answers:
-            self._answer(answer, asked._replace(time=None)).note(Note.NEVER_APPLIED)
+            self._answer(answer, at_no_time).note(Note.NEVER_APPLIED)
 
-    def add_error(self, task: Task, owner: str, at: Location, note: Note | None) -> Draft | None:
-        """For every task that ran a subgraph or raised. `note` says why its error did not end the run."""
-        inner = [event for event in self._inner(task) if event.kind == records.ERROR]
-        self._inside.pop(task.id, None)
-        self._inside.pop(task.node, None)
-        name, text = name_and_text(task.error) if task.error is not None else (None, None)
+    def add_error(self, step: Step, run: TaskRun, call_id: str | None) -> None:
+        """For every task that ran a subgraph or raised. `call_id` is of the tool call that raised, if one did."""
+        name = text = None
+        if run.error is not None and not step.is_cancelled(run):
+            name, text = name_and_text(run.error)
+        inner = self._inner(run, ERROR)
+        self._inside.pop(run.id, None)
+        self._inside.pop(run.node, None)
         error = next((event for event in inner if event.text == text), None)
         for other in inner:
             if other is not error and Note.RECOVERED not in other.notes:
                 other.note(Note.CAUGHT)
         if text is None:
-            return None
+            return
         if error is None:
-            error = self.ledger.event(self.conversation, records.ERROR, at, name)
+            error = self._stop(step, ERROR, name)
             error.text = text
-            self.raised.append(error)
-        if note and not (note is Note.CAUGHT and Note.RECOVERED in error.notes):
-            error.note(note)
-        self._inside.setdefault(owner, []).append(error)
-        return error
+        error.call_id = error.call_id or call_id
+        if has_recovered(step, run) or (run.has_asked and not run.was_answered):  # it is from an earlier attempt
+            error.note(Note.RECOVERED)
+        elif step.result and Note.RECOVERED not in error.notes:
+            error.note(Note.CAUGHT)
+        self._inside.setdefault(_owner(step, run), []).append(error)
 
-    def blame_call(self, task: Task, error: Draft, sent: Any, graph: str) -> Draft | None:
-        """A tool that raises leaves no message. Gives its call, if that can be told.
+    def add_conflict(self, step: Step, error_text: str) -> None:
+        name, text = name_and_text(error_text)
+        error = self._stop(step, ERROR, name)
+        error.text = text
+        self._inside.setdefault(owner_of(step.link.key.namespace), []).append(error)
 
-        `sent` is the argument of the task's Send, and `graph` the path of the graph that the task is in.
-        """
-        conversation = self.conversation
-        waiting = [call for call in conversation.open if call.turn == conversation.turn and call.outcome == UNANSWERED]
-        if named := _call_ids_in(sent):
-            suspects = [call for call in waiting if call.call_id in named]
-        elif looked_up := [call for call in waiting if error.text == f"KeyError: {call.name!r}"]:
-            suspects = looked_up[:1]
-        elif _RUNS_TOOLS.search(task.node) or conversation.path in self.tool_nodes:
-            own = [call for call in waiting if (call.path or "").rpartition("/")[0] == graph]
-            suspects = [call for call in own if call.asked_by is own[-1].asked_by]
-        else:
-            return None
-        if len(suspects) != 1:
-            for call in suspects:
-                call.note(Note.STEP_RAISED)
-            return None
-        (call,) = suspects
-        call.result = task.error
-        call.outcome = records.ERROR
-        call.note(Note.RAISED)
-        error.call_id = error.call_id or call.call_id
-        return call
-
-    def _inner(self, task: Task) -> Sequence[Draft]:
+    def _inner(self, task: Task | TaskRun, kind: str) -> Sequence[Draft]:
         """A subgraph that keeps its own memory has no task id in its namespace."""
-        return self._inside.get(task.id) or self._inside.get(task.node) or ()
+        inside = self._inside.get(task.id) or self._inside.get(task.node) or ()
+        return [event for event in inside if event.kind == kind]
 
-    def _question(self, task: Task, owner: str, at: Location, outcome: str) -> Draft:
-        question = self.ledger.event(self.conversation, INTERRUPT, at, task.node)
+    def _stop(self, step: Step, kind: str, name: str | None) -> Draft:
+        """It belongs to the run that began the step."""
+        event = self.messages.event(kind, step.first_try(), name)
+        event.run_id, event.metadata = self.runs.of_first_try(step)
+        return event
+
+    def _question(self, step: Step, task: Task, outcome: str) -> Draft:
+        question = self._stop(step, INTERRUPT, task.node)
         question.outcome = outcome
-        self.raised.append(question)
-        self._inside.setdefault(owner, []).append(question)
+        self._inside.setdefault(_owner(step, task), []).append(question)
         return question
 
     def _answer(self, value: Any, at: Location) -> Draft:
-        answer = self.last_answer = self.ledger.event(self.conversation, RESUME, at)
+        answer = self.last_answer = self.messages.event(RESUME, at)
         if value is NOT_RECORDED:
             answer.note(Note.NOT_RECORDED)
         else:
@@ -131,8 +115,19 @@ class Stops:
         return answer
 
 
-def _call_ids_in(sent: Any) -> list[Any]:
-    """LangChain's agents send a task one call with its context, or a list of calls."""
-    calls = [fields_of(item) or {} for item in (sent if isinstance(sent, list) else [sent])]
-    calls = [fields_of(call.get("tool_call")) or call for call in calls]
-    return [call["id"] for call in calls if "id" in call and "name" in call]
+def has_recovered(step: Step, run: TaskRun) -> bool:
+    """A task that was tried again may have left no rows of its end."""
+    return run.finished or (step.is_resumed and not run.is_call)
+
+
+def _outcome_without_an_answer(followers: Collection[str | None]) -> str:
+    return UNKNOWN if followers else UNANSWERED
+
+
+def _owner(step: Step, task: Task | TaskRun) -> str:
+    """The task that this one runs in: a @task's caller, or the task that called its graph."""
+    if task.is_call:
+        for other in step.runs.values():
+            if not other.is_call:
+                return other.id
+    return owner_of(step.link.key.namespace)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -10,19 +10,16 @@ from ...backend.graphs import LazyGraph, subgraph_of
 from ...display.text import counted, listed
 from ...display.values import Undecodable, find_within
 from ...errors import did_you_mean
-from ...events.records import Status
-from ..records import Checkpoint, Field, HistoryLine, Storage, Task, errors_of
-from . import deltas, steps
-from .entries import INTERRUPT, START, Contents, Entry, Key, Store, Write, parents_of
+from ..records import Checkpoint, Field, HistoryLine, NodeError, Storage, StoredThread, Task
+from . import deltas, steps, tasks
+from .entries import INTERRUPT, START, Contents, Entry, Header, Key, Store, Write, parents_of
 from .formats import is_snapshot
-from .graph_names import graph_names
 
 _HISTORY_PAGE = 100
-_ONE_VALUE_A_STEP = ("LastValue", "EphemeralValue", "UntrackedValue")
 _NEVER_PERSISTED = ("EphemeralValue", "UntrackedValue", "AnyValue", "Topic")
 
 
-class LangGraphThread:
+class LangGraphThread(StoredThread):
     has_graph: Literal[True] = True
     runtime_name: Literal["LangGraph"] = "LangGraph"  # TEMPORARY
 
@@ -38,15 +35,16 @@ class LangGraphThread:
         self.parents, self.complete = store.links(thread_id, namespace, depth)
         self.ids = list(self.parents)
         self.children = Counter(self.parents.values())
-        self._brief: dict[str, Entry] = {}
-        self._detailed: dict[str, Entry] = {}
+        self._headers: dict[str, Header] = {}
+        self._entries: dict[str, Entry] = {}
         self.graph_problem: str | None = None
 
     def warnings(self) -> list[str]:
         found = [self.graph_problem] if self.graph_problem else []
         if not self.ids:
             return found
-        for node in self.missing_nodes() if "graph" in vars(self) else ():  # only if it was imported anyway
+        missing = self.missing_nodes() if "graph" in vars(self) else []  # only if it was imported anyway
+        for node in missing:
             nearest = did_you_mean(node, [name for name in self.graph.nodes if name != START])
             found.append(f"the graph has no node {node!r}{nearest}, which is due, so this thread cannot resume")
         heads = [id_ for id_ in self.ids if not self.children[id_]]
@@ -76,8 +74,8 @@ class LangGraphThread:
         return [key for key, channel in channels.items() if type(channel).__name__ not in _NEVER_PERSISTED[:2]]
 
     def missing_nodes(self) -> list[str]:
-        self._load(self.ids[:1], details=True)
-        due = steps.due_nodes(self._detailed[self.ids[0]])
+        self._load_entries(self.ids[:1])
+        due = tasks.due_nodes(self._entries[self.ids[0]])
         return [node for node in due if node not in self.graph.nodes] if due and self.graph is not None else []
 
     def failed_ids(self) -> list[str] | None:
@@ -85,15 +83,17 @@ class LangGraphThread:
         return None if found is None else sorted((key.id for key in found if key.id in self.parents), reverse=True)
 
     def checkpoint(self, checkpoint_id: str) -> Checkpoint:
-        self._load([checkpoint_id, self.parents[checkpoint_id]], details=True)
-        entry = self._detailed[checkpoint_id]
+        self._load_entries([checkpoint_id, self.parents[checkpoint_id]])
+        entry = self._entries[checkpoint_id]
         contents = self.store.contents(entry.key)
-        tasks = steps.tasks_of(entry, contents, self._root_rows(entry, contents))
-        conflict = None if self.children[checkpoint_id] else steps.write_conflict(entry, tasks, self.has_reducer)
-        status = Status.FAILED if conflict else steps.status_of(entry, tasks)[0]
+        due = steps.next_nodes(entry)
+        superseded = bool(self.children[checkpoint_id])
+        standing = None if superseded else tasks.standing_of(tasks.task_runs(entry), due, self.has_reducer)
+        conflict = None
+        if standing and standing.conflicting_key is not None:
+            conflict = Task("", standing.node or "", error=standing.error)
         keys = sorted(key for key in {*entry.versions, *contents.values} if steps.is_state_key(key, entry))
         origins = self._origins(entry, keys)
-        superseded = bool(self.children[checkpoint_id])
         return Checkpoint(
             checkpoint_id,
             entry.time,
@@ -101,11 +101,11 @@ class LangGraphThread:
             entry.parent_id,
             entry.step,
             entry.source,
-            nodes=steps.nodes_that_ran(entry, self._detailed.get(entry.parent_id or "")),
-            next=steps.next_nodes(entry),
-            tasks=tasks,
+            nodes=tasks.nodes_that_ran(entry, self._entries.get(entry.parent_id or "")),
+            next=due,
+            tasks=tasks.tasks_of(entry, contents, self._root_writes(entry, contents)),
             conflict=conflict,
-            status=None if superseded else status,
+            status=standing.status if standing else None,
             superseded=superseded,
             input=contents.values.get(START),
             metadata=entry.metadata,
@@ -116,10 +116,10 @@ class LangGraphThread:
         newest_line = set(self.ancestry(self.ids[0])) if ids else set()
         for start in range(0, len(ids), _HISTORY_PAGE):
             page = ids[start : start + _HISTORY_PAGE]
-            wanted = {*page, *(self.parents[id_] for id_ in page)}
-            found = self.store.entries([self._key(id_) for id_ in wanted if id_ in self.parents and id_], details=True)
+            found = self.store.entries(self._keys([*page, *(self.parents[id_] for id_ in page)]))
             for entry in (found[key] for key in map(self._key, page) if key in found):
-                parent, tasks = found.get(self._key(entry.parent_id or "")), steps.tasks_of(entry)
+                parent = found.get(entry.parent)
+                runs = tasks.task_runs(entry)
                 yield HistoryLine(
                     entry.key.id,
                     entry.time,
@@ -128,27 +128,24 @@ class LangGraphThread:
                     entry.parent_id,
                     entry.step,
                     entry.source,
-                    nodes=steps.nodes_that_ran(entry, parent),
+                    nodes=tasks.nodes_that_ran(entry, parent),
                     next=steps.next_nodes(entry),
-                    marks=tuple(self._marks(entry, tasks, entry.key.id in newest_line)),
-                    errors=errors_of(tasks),
+                    marks=tuple(self._marks(entry, runs, entry.key.id in newest_line)),
+                    errors=tuple(NodeError(run.node, run.error, run.finished) for run in runs if run.error is not None),
                 )
 
     def has_reducer(self, key: str) -> bool | None:
-        """None without the graph."""
-        if (channel := self._channel(key)) is None:
-            return key == self.messages_key or None
-        return type(channel).__name__ not in _ONE_VALUE_A_STEP
+        return tasks.has_reducer(key, self.graph, self.messages_key)
 
-    def _root_rows(self, entry: Entry, contents: Contents) -> Sequence[Write] | None:
+    def _root_writes(self, entry: Entry, contents: Contents) -> Sequence[Write]:
         """The answer to a subgraph's interrupt is stored with the root."""
         root_id = parents_of(entry).get("")
         if root_id is None or not any(write.channel == INTERRUPT for write in contents.writes):
-            return None
+            return contents.writes
         root = Key(self.thread_id, "", root_id)
-        return self.store.contents(root).writes if self.store.entries([root], details=False) else ()
+        return self.store.contents(root).writes if self.store.headers([root]) else ()
 
-    def _marks(self, entry: Entry, tasks: Sequence[Task], on_newest_line: bool) -> Iterator[str]:
+    def _marks(self, entry: Entry, runs: Sequence[tasks.TaskRun], on_newest_line: bool) -> Iterator[str]:
         id_ = entry.key.id
         if self.children[id_] > 1:
             yield f"fork point ({self.children[id_]} branches)"
@@ -162,15 +159,16 @@ class LangGraphThread:
             yield "parent is gone"
         if entry.problem:
             yield f"undecodable: {entry.problem}"
-        for task in tasks:
-            if task.interrupts:
-                yield f"then {task.node} interrupted{' and was resumed' if task.finished else ''}"
-            if task.interrupts and task.finished:
-                yield f"{task.node} began again with each resume, so its earlier tool calls may have run again"
+        for run in runs:
+            if run.has_asked and run.finished:
+                yield f"then {run.node} interrupted and was resumed"
+                yield f"{run.node} began again with each resume, so its earlier tool calls may have run again"
+            elif run.has_asked:
+                yield f"then {run.node} interrupted"
 
-    def _field(self, key: str, entry: Entry, contents: Contents, origin: Entry | None) -> Field:
-        parent = self._detailed.get(origin.parent_id or "") if origin else None
-        written_by = steps.authors(key, origin, parent) if origin else ()
+    def _field(self, key: str, entry: Entry, contents: Contents, origin: Header | None) -> Field:
+        parent = self._entries.get(origin.parent_id or "") if origin else None
+        written_by = tasks.authors(key, origin, parent) if origin else ()
         value = contents.values.get(key)
         if key not in contents.values:
             found = self._absent(key, entry, origin, written_by)
@@ -188,14 +186,14 @@ class LangGraphThread:
         written_at = origin.step if origin and is_exact else None
         return dataclasses.replace(found, size=entry.sizes.get(key), written_by=written_by, written_at=written_at)
 
-    def _absent(self, key: str, entry: Entry, origin: Entry | None, written_by: Sequence[str]) -> Field:
+    def _absent(self, key: str, entry: Entry, origin: Header | None, written_by: Sequence[str]) -> Field:
         """A key with a version and no value: delta-stored, cleared, never persisted, or lost."""
         if _counts_deltas(key, entry) or (entry.metadata.get("delta_writes_versioned") and written_by):
             return self._delta(key, entry)
         missing = Field(Storage.MISSING, note="its row is gone from the store; read an earlier checkpoint or a backup")
         if key in entry.lost:
             return missing
-        parent = self._detailed.get(origin.parent_id or "") if origin else None
+        parent = self._entries.get(origin.parent_id or "") if origin else None
         if origin and parent and origin.source == "loop" and steps.is_one_step(origin, parent):
             # Only a value that was meant to be stored leaves a write row.
             return missing if written_by else Field(Storage.CLEARED, note="ephemeral or untracked")
@@ -224,16 +222,17 @@ class LangGraphThread:
         reduces = hasattr(channel, "replay_writes") or hasattr(channel, "operator")
         return deltas.rebuild(history, channel if reduces else None, holds_messages=key == self.messages_key)
 
-    def delta_history(self, key: str, entry: Entry) -> Mapping[str, Any]:
+    def delta_history(self, key: str, entry: Header) -> Mapping[str, Any]:
         return self.store.delta_history(entry.key, key) or self._walk_deltas(key, entry)
 
-    def turns(self, checkpoint_id: str) -> list[Entry]:
+    def turns(self, checkpoint_id: str) -> list[Header]:
         """The input checkpoints that led here, oldest first."""
         line = self.ancestry(checkpoint_id)
-        self._load(line, details=False)
-        return [self._brief[id_] for id_ in reversed(line) if id_ in self._brief and self._brief[id_].source == "input"]
+        self._load_headers(line)
+        headers = (self._headers[id_] for id_ in reversed(line) if id_ in self._headers)
+        return [header for header in headers if header.source == "input"]
 
-    def _walk_deltas(self, key: str, entry: Entry) -> Mapping[str, Any]:
+    def _walk_deltas(self, key: str, entry: Header) -> Mapping[str, Any]:
         """What `get_delta_channel_history` does, for a saver that is too old to have it."""
         writes: list[tuple[str, str, Any]] = []
         for id_ in self.ancestry(entry.key.id)[1:]:
@@ -243,40 +242,40 @@ class LangGraphThread:
                 return {"seed": contents.values[key], "writes": writes}
         return {"writes": writes}
 
-    def _is_delta_nearby(self, key: str, entry: Entry) -> bool:
+    def _is_delta_nearby(self, key: str, entry: Header) -> bool:
         """A snapshot resets its counter, so it is the checkpoints around it that tell."""
         parent = self.entry(entry.parent_id)
         return _counts_deltas(key, entry) or bool(parent and _counts_deltas(key, parent))
 
-    def _origins(self, entry: Entry, keys: Sequence[str]) -> dict[str, Entry]:
+    def _origins(self, entry: Entry, keys: Sequence[str]) -> dict[str, Header]:
         """For each key, the oldest ancestor that has its present version. Versions only grow, so we can bisect."""
         line = self.ancestry(entry.key.id)
         # Of each key: the last position known to have its version, and the first known not to.
         bounds = {key: (0, len(line)) for key in keys if key in entry.versions}
         tried = {0}
-        while probes := sorted({it for low, high in bounds.values() for it in _probes(low, high, tried)}):
+        while probes := sorted({probe for low, high in bounds.values() for probe in _probes(low, high, tried)}):
             tried.update(probes)
-            self._load([line[position] for position in probes], details=False)
+            self._load_headers(line[position] for position in probes)
             for position in probes:
-                ancestor = self._brief.get(line[position])
+                ancestor = self._headers.get(line[position])
                 for key, (low, high) in bounds.items():
                     if ancestor and not ancestor.problem and low < position < high:
                         is_same = ancestor.versions.get(key) == entry.versions[key]
                         bounds[key] = (position, high) if is_same else (low, position)
         origins = {}
         for key, (low, high) in bounds.items():
-            oldest = self._brief[line[low]]
+            oldest = self._headers[line[low]]
             is_first = oldest.parent_id is None and oldest.source != "loop"
             if high == low + 1 and (high < len(line) or (is_first and self.store.keeps_history)):
                 origins[key] = oldest
-        self._load([origin.parent_id for origin in origins.values()], details=True)
+        self._load_entries(origin.parent_id for origin in origins.values())
         return origins
 
     @cached_property
     def graph(self) -> Any:
         """The graph, unless it is not the one that wrote this thread."""
         newest = self.entry(self.ids[0])
-        names = graph_names(self.store, [newest]) if newest and len(self.lazy_graph.choices) > 1 else {}
+        names = self.store.graph_names([newest]) if newest and len(self.lazy_graph.choices) > 1 else {}
         root = self.lazy_graph.get(names.get(self.thread_id), is_for_marks=self.is_for_marks)
         graph = subgraph_of(root, self.namespace) if root is not None else None
         if graph is None or newest is None:
@@ -309,22 +308,27 @@ class LangGraphThread:
         parent = self.parents[checkpoint_id]
         return bool(parent) and parent not in self.parents
 
-    def entry(self, checkpoint_id: str | None) -> Entry | None:
-        self._load([checkpoint_id], details=False)
-        return self._brief.get(checkpoint_id or "")
+    def entry(self, checkpoint_id: str | None) -> Header | None:
+        self._load_headers([checkpoint_id])
+        return self._headers.get(checkpoint_id or "")
 
-    def _load(self, ids: Sequence[str | None], *, details: bool) -> None:
-        cache = self._detailed if details else self._brief
-        keys = [self._key(id_) for id_ in dict.fromkeys(ids) if id_ and id_ in self.parents and id_ not in cache]
-        found = {key.id: entry for key, entry in self.store.entries(keys, details=details).items()}
-        cache |= found
-        self._brief |= found
+    def _load_headers(self, ids: Iterable[str | None]) -> None:
+        found = self.store.headers(self._keys(id_ for id_ in ids if id_ not in self._headers))
+        self._headers |= {key.id: header for key, header in found.items()}
+
+    def _load_entries(self, ids: Iterable[str | None]) -> None:
+        for key, entry in self.store.entries(self._keys(id_ for id_ in ids if id_ not in self._entries)).items():
+            self._entries[key.id] = self._headers[key.id] = entry
+
+    def _keys(self, ids: Iterable[str | None]) -> list[Key]:
+        """Of those that are stored, each once."""
+        return [self._key(id_) for id_ in dict.fromkeys(ids) if id_ and id_ in self.parents]
 
     def _key(self, checkpoint_id: str) -> Key:
         return Key(self.thread_id, self.namespace, checkpoint_id)
 
 
-def _counts_deltas(key: str, entry: Entry, *, updates_only: bool = False) -> bool:
+def _counts_deltas(key: str, entry: Header, *, updates_only: bool = False) -> bool:
     counters = entry.metadata.get("counters_since_delta_snapshot")
     is_counted = isinstance(counters, Mapping) and key in counters
     return is_counted and (not updates_only or key in entry.versions)

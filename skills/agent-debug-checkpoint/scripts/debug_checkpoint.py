@@ -122,14 +122,14 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
     refuse_idle_flags(args)
     display = Display(args.show_secrets)
     if args.export:
-        from checkpoint_report.export import export
+        from checkpoint_report.export import Export, export
 
-        return cli.show(args, export(backend, args))
+        copy = Export(args.export, args.thread_id, args.redact, args.show_secrets, args.import_classes)
+        return cli.show(args, export(backend, copy))
     if args.sizes:
         from checkpoint_report.sizes import sizes
 
-        with output.progress("adding up"), open_source(backend, no_graph=True) as source:
-            return cli.show(args, sizes(source, args, backend.warnings, display))
+        return cli.show(args, sizes(backend, args.thread_id, args.older_than, cli.form_of(args)))
     form = cli.form_of(args)
     command = cli.command_line(__file__, args, (*cli.BACKEND_FLAGS, *CODE_FLAGS, *TABLE_FLAGS, "import_classes"))
     with (

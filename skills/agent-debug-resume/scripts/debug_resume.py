@@ -43,14 +43,18 @@ def make_parser() -> cli.Parser:
 def report(args: argparse.Namespace, backend: Backend) -> int:
     from _shared.display import output
     from resume_check import repair
-    from resume_check.report import verdicts
+    from resume_check.report import Question, check_threads
 
-    if args.accept_loss and not args.repair:
+    if args.repair:
+        if not args.thread_id or args.json or args.raw_json or args.no_graph:
+            raise WrongCall("--repair prints a script for one thread", "give --thread-id, and no --json or --no-graph")
+        output.print_whole(repair.script(backend, args.thread_id, args.accept_loss))
+        return 0
+    if args.accept_loss:
         raise WrongCall("--accept-loss goes with --repair", "add --repair, or leave it out")
-    if not args.repair:
-        return cli.show(args, verdicts(backend, args, __file__))
-    output.print_whole(repair.script(backend, args))
-    return 0
+    question = Question(args.thread_id, args.since, args.no_graph)
+    command = cli.command_line(__file__, args, cli.BACKEND_FLAGS)
+    return cli.show(args, check_threads(backend, question, cli.form_of(args), command))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,31 +1,37 @@
 """A store that is read a whole thread at a time. Each kind of it only has to list threads and fetch one."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from ....databases.batches import BATCH_BYTES
 from ....display.text import Usual
-from ....display.values import Undecodable
 from ....errors import DAMAGE, Unreadable, describe
-from ...records import ThreadFilter
+from ...records import ALL_THREADS, ThreadFilter
+from ...versions import digest_of
 from ..decoders import Decoder
-from ..entries import ERROR, Contents, Entry, History, Key, Write, in_age_range, values_in, whole_entry
+from ..entries import (
+    CONTROL,
+    ERROR,
+    Contents,
+    Entry,
+    History,
+    Key,
+    ListedWrite,
+    Store,
+    StoredWrite,
+    Write,
+    unreadable_entry,
+    values_in,
+    whole_entry,
+)
 from ..histories import one_by_one
 
 Loads = Callable[[str, Any], Any]  # from a type tag and its bytes
 _PAGE = 50
-_DAMAGED = "(damaged)"
+_DAMAGED = "(damaged)"  # the id of the one checkpoint that a damaged thread is listed with
 _THREADS_KEPT = 2 * _PAGE
-
-
-class StoredWrite(NamedTuple):
-    task_id: str
-    path: str
-    channel: str
-    tag: str
-    data: Any
 
 
 @dataclass(frozen=True)
@@ -43,127 +49,140 @@ class Saved:
 class Threads(Protocol):
     label: str
     reader_label: str
+    part: str = ""
 
     def heads(self, wanted: ThreadFilter) -> list[tuple[Key, datetime | None]]:
         """Each thread's newest checkpoint, newest first. It may leave out those that `wanted` does not want."""
 
     def saved(self, thread_id: str) -> list[Saved]: ...
 
-    def loads(self, decoder: Decoder, tag: str, data: Any) -> Any: ...
+    def loads(self, decoder: Decoder, tag: str, data: Any) -> Any:
+        return decoder.loads_typed((tag, data))
 
 
-class ByThread:
-    keeps_history = True
-    can_be_written = False
-    hidden: str | None = None
+@dataclass(frozen=True)
+class _Fetched:
+    checkpoints: Mapping[Key, Saved]
+    size: int
+    damage: str | None = None  # why it has none
 
+
+class ByThread(Store):
     def __init__(self, threads: Threads, decoder: Decoder, lacks: str | None = None) -> None:
         self.threads = threads
         self.decoder = decoder
         self.lacks = lacks
         self.label = threads.label
-        self.reader_label: str = Usual(threads.reader_label)
-        self._kept: dict[str, dict[Key, Saved]] = {}
-        self._sizes: dict[str, int] = {}
+        self.part = threads.part
+        self.reader_label = Usual(threads.reader_label)
+        self._kept: dict[str, _Fetched] = {}
 
     def links(self, thread_id: str, namespace: str, depth: int | None) -> tuple[dict[str, str | None], bool]:
-        own = self._of(thread_id)
-        return {key.id: own[key].parent_id for key in sorted(own, reverse=True) if key.namespace == namespace}, True
+        thread = self._thread(thread_id)
+        if thread.damage and not namespace:
+            return {_DAMAGED: None}, True
+        keys = sorted((key for key in thread.checkpoints if key.namespace == namespace), reverse=True)
+        return {key.id: thread.checkpoints[key].parent_id for key in keys}, True
 
-    def entries(self, keys: Sequence[Key], *, details: bool) -> dict[Key, Entry]:
-        found = ((key, self._saved(key)) for key in keys)
-        return {key: self._entry(saved) for key, saved in found if saved}
+    def entries(self, keys: Sequence[Key], *, details: bool = True) -> dict[Key, Entry]:
+        found = {}
+        for key in keys:
+            thread = self._thread(key.thread_id)
+            if thread.damage:
+                found[key] = unreadable_entry(key, thread.damage)
+            elif key in thread.checkpoints:
+                found[key] = self._entry(thread.checkpoints[key])
+        return found
 
     def heads(self, wanted: ThreadFilter) -> Iterator[tuple[list[Key], int | None]]:
-        keys = [key for key, time in self.threads.heads(wanted) if in_age_range(time, wanted)]
+        keys = self._listed(wanted)
         for start in range(0, len(keys), _PAGE):
             page = [key for key in map(self._with_id, keys[start : start + _PAGE]) if key.id]
             yield page, None if wanted.statuses and self.lacks else len(keys)
 
     def thread_ids(self, since: datetime | None) -> list[str]:
-        wanted = ThreadFilter(10**9, since=since)
-        return [key.thread_id for key, time in self.threads.heads(wanted) if in_age_range(time, wanted)]
+        """`heads` may fetch each thread."""
+        return [key.thread_id for key in self._listed(ThreadFilter(ALL_THREADS, since=since))]
 
     def namespaces(self, thread_id: str) -> list[tuple[Key, int]]:
         by_namespace: dict[str, list[Key]] = {}
-        for key in sorted(self._of(thread_id), key=lambda key: key.id, reverse=True):
+        for key in sorted(self._thread(thread_id).checkpoints, key=lambda key: key.id, reverse=True):
             by_namespace.setdefault(key.namespace, []).append(key)
         return [(keys[0], len(keys)) for namespace, keys in by_namespace.items() if namespace]
 
     def failures(self, thread_ids: Sequence[str], namespace: str | None) -> list[Key]:
-        saved = (saved for thread_id in thread_ids for saved in self._of(thread_id).values())
+        saved = (saved for thread_id in thread_ids for saved in self._thread(thread_id).checkpoints.values())
         failed = (one.key for one in saved if any(write.channel == ERROR for write in one.writes))
         return [key for key in failed if namespace in (None, key.namespace)]
 
     def contents(self, key: Key) -> Contents:
-        if (saved := self._saved(key)) is None:
+        thread = self._thread(key.thread_id)
+        if thread.damage:
+            return Contents({}, [])
+        if key not in thread.checkpoints:
             raise Unreadable(f"{self.label} listed checkpoint {key.id} but does not return it", "try again")
-        return Contents(values_in(saved.checkpoint(self._loads)), self._writes(saved.key) if saved.writes else [])
-
-    def states(self, keys: Sequence[Key]) -> Iterator[tuple[Key, Mapping[str, Any]]]:
-        return ((key, self.contents(key).values) for key in keys)
+        return Contents(values_in(thread.checkpoints[key].checkpoint(self._loads)), self._writes(key))
 
     def threads_starting(self, prefix: str) -> list[str]:
-        return [key.thread_id for key, _ in self.threads.heads(ThreadFilter(10**9)) if key.thread_id.startswith(prefix)]
-
-    def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
-        return thread_ids
+        return [thread_id for thread_id in self.thread_ids(None) if thread_id.startswith(prefix)]
 
     def histories(self, thread_ids: Sequence[str]) -> Iterator[History]:
         return one_by_one(self, thread_ids, self._writes)
 
-    def delta_history(self, key: Key, channel: str) -> None:
-        """The thread walks its checkpoints instead."""
+    def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
+        """Each thread is fetched, but not decoded. Only the row of a stop or an answer is ever replaced."""
+        versions = {}
+        for thread_id in thread_ids:
+            thread = self._thread(thread_id)
+            rows = [
+                (key, len(saved.writes), [write for write in _in_order(saved.writes) if write.channel in CONTROL])
+                for key, saved in sorted(thread.checkpoints.items())
+            ]
+            versions[thread_id] = digest_of([thread.damage, rows])
+        return versions
 
-    def elsewhere(self, thread_id: str) -> None:
-        """It is one place."""
-
-    def release(self) -> None:
-        """Nothing is held between requests."""
+    def _listed(self, wanted: ThreadFilter) -> list[Key]:
+        return [key for key, time in self.threads.heads(wanted) if wanted.is_in_age_range(time)]
 
     def _with_id(self, key: Key) -> Key:
         """A server lists its threads without their checkpoints."""
-        return key if key.id else key._replace(id=next(iter(self.links(key.thread_id, "", 1)[0]), ""))
+        if key.id:
+            return key
+        parents, _ = self.links(key.thread_id, "", 1)
+        return key._replace(id=next(iter(parents), ""))
 
-    def _of(self, thread_id: str) -> dict[Key, Saved]:
-        if thread_id not in self._kept:
-            while len(self._kept) >= _THREADS_KEPT or sum(self._sizes.values()) > BATCH_BYTES:
-                oldest = next(iter(self._kept))
-                del self._kept[oldest], self._sizes[oldest]
-            self._kept[thread_id] = {saved.key: saved for saved in self._fetch(thread_id)}
-            self._sizes[thread_id] = sum(saved.size or 0 for saved in self._kept[thread_id].values())
-        return self._kept[thread_id]
+    def _thread(self, thread_id: str) -> _Fetched:
+        kept = self._kept
+        if thread_id not in kept:
+            while len(kept) >= _THREADS_KEPT or sum(thread.size for thread in kept.values()) > BATCH_BYTES:
+                del kept[next(iter(kept))]
+            kept[thread_id] = self._fetch(thread_id)
+        return kept[thread_id]
 
-    def _fetch(self, thread_id: str) -> list[Saved]:
+    def _fetch(self, thread_id: str) -> _Fetched:
         try:
-            return self.threads.saved(thread_id)
+            found = self.threads.saved(thread_id)
         except DAMAGE as error:
-            damage = Undecodable(f"a record of this thread is not as its saver writes it ({describe(error)})")
-            return [Saved(Key(thread_id, "", _DAMAGED), None, lambda loads: damage, {}, [])]
-
-    def _saved(self, key: Key) -> Saved | None:
-        """Any checkpoint of a damaged thread stands for all of it."""
-        own = self._of(key.thread_id)
-        damaged = own.get(Key(key.thread_id, "", _DAMAGED))
-        return replace(damaged, key=key) if damaged else own.get(key)
+            return _Fetched({}, 0, f"a record of this thread is not as its saver writes it ({describe(error)})")
+        return _Fetched({saved.key: saved for saved in found}, sum(saved.size or 0 for saved in found))
 
     def _loads(self, tag: str, data: Any) -> Any:
         return self.threads.loads(self.decoder, tag, data)
 
-    def _entry(self, saved: Saved) -> Entry:
-        def skim(tag: str, data: Any) -> Any:
-            return self.decoder.skim(tag, data) if isinstance(data, bytes) else data
+    def _skim(self, tag: str, data: Any) -> Any:
+        return self.decoder.skim(tag, data) if isinstance(data, bytes) else data
 
+    def _entry(self, saved: Saved) -> Entry:
         writes = [
-            Write(row.task_id, row.path, row.channel, skim(row.tag, row.data) if row.channel == ERROR else None)
+            ListedWrite(
+                row.task_id, row.path, row.channel, self._skim(row.tag, row.data) if row.channel == ERROR else None
+            )
             for row in _in_order(saved.writes)
         ]
-        return whole_entry(
-            saved.key, saved.parent_id, saved.checkpoint(skim), saved.metadata, size=saved.size, writes=writes
-        )
+        return whole_entry(saved.key, saved.parent_id, saved.checkpoint(self._skim), saved.metadata, writes, saved.size)
 
     def _writes(self, key: Key) -> list[Write]:
-        rows = _in_order(self._of(key.thread_id)[key].writes)
+        rows = _in_order(self._thread(key.thread_id).checkpoints[key].writes)
         return [Write(row.task_id, row.path, row.channel, self._loads(row.tag, row.data)) for row in rows]
 
 

@@ -18,8 +18,8 @@ from ....settings import Backend
 from ...records import ThreadFilter
 from .. import formats
 from ..decoders import Decoder
-from ..entries import Key, time_in_id
-from .by_thread import ByThread, Loads, Saved, StoredWrite
+from ..entries import Key, StoredWrite, time_in_id
+from .by_thread import ByThread, Loads, Saved, Threads
 
 _FILE = ".langgraph_checkpoint.{}.pckl"
 _HARMLESS = {
@@ -49,7 +49,7 @@ class _Unpickler(pickle.Unpickler):
         return found
 
 
-class _Folder:
+class _Folder(Threads):
     reader_label = "the server's files, which it writes every 10 s, by an unpickler that builds only dicts and bytes"
 
     def __init__(self, folder: Path, origin: str) -> None:
@@ -70,9 +70,6 @@ class _Folder:
                 whole = functools.partial(self._whole, key, checkpoint)
                 found.append(Saved(key, parent_id, whole, formats.decode_tagged(*metadata), writes))
         return found
-
-    def loads(self, decoder: Decoder, tag: str, data: Any) -> Any:
-        return decoder.loads_typed((tag, data))
 
     def _whole(self, key: Key, stored: tuple[str, bytes], loads: Loads) -> Any:
         checkpoint = loads(*stored)

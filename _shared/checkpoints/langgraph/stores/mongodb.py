@@ -16,8 +16,8 @@ from ....errors import Unreadable, WrongCall, describe, require
 from ....settings import Backend
 from ...records import ThreadFilter
 from ..decoders import Decoder
-from ..entries import Key, time_in_id
-from .by_thread import ByThread, Saved, StoredWrite
+from ..entries import Key, StoredWrite, time_in_id
+from .by_thread import ByThread, Saved, Threads
 
 _USUAL_DATABASE = "checkpointing_db"
 _NEWEST = [
@@ -29,7 +29,8 @@ _NEWEST = [
 
 def open_store(backend: Backend, address: StoreAddress, decoder: Decoder, exits: contextlib.ExitStack) -> ByThread:
     """The database is that of --schema, else the URL's, else the saver's usual one."""
-    pymongo, milliseconds = require("pymongo", "pymongo"), int(backend.timeout * 1000)
+    pymongo = require("pymongo", "pymongo")
+    milliseconds = int(backend.timeout * 1000)
     with _explained(address.shown):
         options = {"timeoutMS": milliseconds, "serverSelectionTimeoutMS": min(5000, milliseconds)}
         client = exits.enter_context(pymongo.MongoClient(address.location, appname="agent-debug-skills", **options))
@@ -52,13 +53,14 @@ def of_saver(saver: Any, decoder: Decoder, origin: str) -> ByThread:
     return ByThread(_Collections(checkpoints, saver.writes_collection, label, decoder), decoder)
 
 
-class _Collections:
+class _Collections(Threads):
     reader_label = "pymongo, on the saver's collections"
 
     def __init__(self, checkpoints: Any, writes: Any, label: str, decoder: Decoder) -> None:
         self.checkpoints = checkpoints
         self.writes = writes
         self.label = label
+        self.part = f"database {checkpoints.database.name}"
         self.decoder = decoder
 
     def heads(self, wanted: ThreadFilter) -> list[tuple[Key, datetime | None]]:
@@ -77,11 +79,9 @@ class _Collections:
             writes[row["checkpoint_ns"], row["checkpoint_id"]].append(write)
         return [self._saved(thread_id, row, writes[row["checkpoint_ns"], row["checkpoint_id"]]) for row in checkpoints]
 
-    def loads(self, decoder: Decoder, tag: str, data: Any) -> Any:
-        return decoder.loads_typed((tag, data))
-
     def _saved(self, thread_id: str, row: Any, writes: list[StoredWrite]) -> Saved:
-        key, data = Key(thread_id, row["checkpoint_ns"], row["checkpoint_id"]), bytes(row["checkpoint"])
+        key = Key(thread_id, row["checkpoint_ns"], row["checkpoint_id"])
+        data = bytes(row["checkpoint"])
         metadata = self._metadata(row.get("metadata"))
         return Saved(
             key, row.get("parent_checkpoint_id"), lambda loads: loads(row["type"], data), metadata, writes, len(data)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from ....databases.batches import ROW_BYTES, by_bytes, size_in_postgres
+from ....databases.batches import by_bytes
 from ....databases.discovery import connect
 from ....databases.postgres import Postgres, identifier
 from ....databases.urls import PostgresAddress
@@ -24,18 +24,20 @@ from ..entries import (
     SENDS,
     Contents,
     Entry,
+    Header,
     History,
     Key,
+    ListedWrite,
+    Store,
     Write,
     contents_of,
-    entry_of,
+    header_of,
     is_routing,
     send_targets,
     values_in,
 )
-from . import postgres_filters
-from .postgres_scan import Scan
-from .postgres_tables import choose_layout, find_layouts
+from . import postgres_filters, postgres_scan
+from .postgres_tables import CHECKPOINT_BYTES, Tables, choose_layout, find_layouts
 
 # The LATERAL ... OFFSET 0 form makes each key an index look-up, whatever the planner believes of a table.
 _KEYS = "unnest(%(threads)s::text[], %(namespaces)s::text[], %(ids)s::text[]) WITH ORDINALITY AS k(thread, ns, id, n)"
@@ -45,20 +47,11 @@ _ENTRIES = f"""
 SELECT n, {{parent}}, c.checkpoint, CASE WHEN jsonb_typeof(c.metadata) = 'object' THEN c.metadata - 'writes' END,
        octet_length(c.checkpoint ->> 'channel_values')
 FROM {_CHECKPOINT}"""
-_CHECKPOINT_BYTES = size_in_postgres("checkpoint", "jsonb")
 # Of each checkpoint's row, and of its thread's largest Send, which often holds a copy of the state.
 _ENTRY_SIZES = f"""
-SELECT n, {_CHECKPOINT_BYTES} + coalesce((
+SELECT n, {CHECKPOINT_BYTES} + coalesce((
     SELECT max(octet_length(blob)) FROM {{checkpoint_blobs}} WHERE {_AT_KEY} AND channel = '__pregel_tasks'), 0)
 FROM {_CHECKPOINT}"""
-_THREAD_SIZES = f"""
-SELECT thread_id, sum(size)::bigint FROM (
-    SELECT thread_id, {_CHECKPOINT_BYTES} AS size FROM {{checkpoints}} WHERE thread_id = ANY(%(threads)s::text[])
-    UNION ALL SELECT thread_id, {ROW_BYTES} + coalesce(octet_length(blob), 0)
-    FROM {{checkpoint_writes}} WHERE thread_id = ANY(%(threads)s::text[])
-    UNION ALL SELECT thread_id, coalesce(octet_length(blob), 0)
-    FROM {{checkpoint_blobs}} WHERE %(with_states)s AND thread_id = ANY(%(threads)s::text[])
-) sizes GROUP BY 1"""
 _BLOBS = f"""
 SELECT n, v.key, b.type, octet_length(b.blob),
        CASE WHEN %(all)s OR (%(routing)s AND v.key ~ '^(__pregel_tasks$|branch:|join:)') THEN b.blob END
@@ -88,6 +81,21 @@ AND (%(any_status)s OR MAY_CONFLICT OR EXISTS (
     SELECT FROM {checkpoint_writes} WHERE thread_id = h.thread_id AND checkpoint_ns = ''
     AND checkpoint_id = h.id COLLATE "default" AND channel = ANY(%(channels)s::text[])
 )) ORDER BY id DESC, thread_id LIMIT %(limit)s OFFSET %(offset)s""".replace("MAY_CONFLICT", _MAY_CONFLICT)
+# The row of an error, a question or an answer has a negative index, and is replaced by the next of its kind.
+_VERSIONS = """
+SELECT thread_id, concat_ws(' ', c.newest, c.n, w.n, left(encode(sha256(w.stops), 'hex'), 32)) FROM (
+    SELECT thread_id, max({id} COLLATE "C") AS newest, count(*) AS n
+    FROM {checkpoints} WHERE thread_id = ANY(%(threads)s::text[]) GROUP BY 1
+) c LEFT JOIN (
+    SELECT thread_id, count(*) AS n,
+           string_agg(sha256(blob), '' ORDER BY checkpoint_ns, checkpoint_id, task_id, idx)
+           FILTER (WHERE idx < 0) AS stops
+    FROM {checkpoint_writes} WHERE thread_id = ANY(%(threads)s::text[]) GROUP BY 1
+) w USING (thread_id)"""
+_IS_AEGRAS = """
+SELECT count(*) = 2 FROM pg_attribute
+WHERE attrelid = to_regclass(%s) AND has_column_privilege(attrelid, attnum, 'SELECT')
+AND (attname, atttypid) IN (('thread_id', 'text'::regtype), ('metadata_json', 'jsonb'::regtype))"""
 _MARKERS = {Status.FAILED: ERROR, Status.INTERRUPTED: INTERRUPT}
 # Only what is certain to be a time is cast to one, since a failed cast would end the query for all threads.
 SURELY_A_TIME = (
@@ -96,7 +104,6 @@ SURELY_A_TIME = (
     r"[T ]([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-](0\d|1[0-4])(:[0-5]\d)?)?$"
 )
 _PAGE = 500
-_THREADS_MEASURED = 1000  # in one query
 _FEW_KEYS = 4  # that are read without asking for their sizes
 
 
@@ -108,9 +115,8 @@ def open_store(
     return PostgresStore(database, decoder, backend.get("schema"))
 
 
-class PostgresStore:
-    can_be_written = True
-    lacks: str | None = None
+class PostgresStore(Store):
+    kind = "postgres"
 
     def __init__(self, database: Postgres, decoder: Decoder, schema: str | None) -> None:
         self.database = database
@@ -119,66 +125,70 @@ class PostgresStore:
         self.layout = layout = choose_layout(database, self.layouts, schema or database.address.schema)
         database.use_schema(layout.schema)
         self.keeps_history = not layout.shallow
-        self.label = f"{database.address.shown} ({database.address.origin}), schema {layout.schema}"
         self.hidden = "row-level security may hide rows from this role" if layout.rows_are_filtered else None
-        if self.hidden:
-            self.label += f"; {self.hidden}"
+        self.part = f"schema {layout.schema}; {self.hidden}" if self.hidden else f"schema {layout.schema}"
+        self.label = f"{database.address.shown} ({database.address.origin}), {self.part}"
         self.reader_label: str = Usual("SQL on the index alone", "")
-        self._names = {
-            **{
-                table: identifier(layout.schema, table)
-                for table in ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
-            },
-            "id": "(checkpoint ->> 'id')" if layout.shallow else "checkpoint_id",
-            "parent": "NULL::text" if layout.shallow else "parent_checkpoint_id",
-            "version": "true" if layout.shallow else "version = v.value",
-            "path": "task_path" if layout.has_task_path else "''::text",
-        }
+        self.tables = Tables(database, layout)
+        self.query = self.tables.query
 
     def links(self, thread_id: str, namespace: str, depth: int | None) -> tuple[dict[str, str | None], bool]:
         sql = "SELECT {id}, {parent} FROM {checkpoints} WHERE thread_id = %s AND checkpoint_ns = %s"
         return dict(sorted(self.query(sql, [thread_id, namespace]), reverse=True)), True
 
-    def entries(self, keys: Sequence[Key], *, details: bool) -> dict[Key, Entry]:
-        return {key: entry for batch in self._key_batches(keys) for key, entry in self._entries(batch, details).items()}
+    def headers(self, keys: Sequence[Key]) -> dict[Key, Header]:
+        return {
+            key: header_of(key, parent_id, checkpoint, metadata)
+            for batch in self._key_batches(keys)
+            for key, ((parent_id, checkpoint, metadata, _),) in self._at(_ENTRIES, batch).items()
+        }
 
-    def _entries(self, keys: Sequence[Key], details: bool) -> dict[Key, Entry]:
+    def entries(self, keys: Sequence[Key], *, details: bool = True) -> dict[Key, Entry]:
+        return {entry.key: entry for batch in self._key_batches(keys) for entry in self._entries(batch)}
+
+    def _entries(self, keys: Sequence[Key]) -> Iterator[Entry]:
         rows = self._at(_ENTRIES, keys)
-        found = {key: entry_of(key, *row[:3]) for key, (row,) in rows.items()}
-        if not details:
-            return found
         blobs = self._at(_BLOBS, keys, all=False, routing=True)
         writes = self._at(_WRITES, keys, all=False, channels=[ERROR])
-        # Before format 4, Sends are kept only as write rows on the parent.
-        old = {key: key._replace(id=it.parent_id) for key, it in found.items() if it.format < 4 and it.parent_id}
-        parent_writes = self._at(_WRITES, [*{*old.values()}], all=False, channels=[SENDS])
-        for key, ((parent_id, checkpoint, metadata, inline_size),) in rows.items():
+        headers = [
+            header_of(key, parent_id, checkpoint, metadata)
+            for key, ((parent_id, checkpoint, metadata, _),) in rows.items()
+        ]
+        old_sends = self._sends_in_write_rows(headers)
+        for header in headers:
+            ((_, checkpoint, _, inline_size),) = rows[header.key]
             inline = values_in(checkpoint)
-            own = blobs.get(key, [])
+            own = blobs[header.key]
             sizes = {name: size or 0 for name, tag, size, _ in own if tag != "empty"}
             routing = {name: value for name, value in inline.items() if is_routing(name)}
             routing |= {name: self.decoder.skim(tag, blob) for name, tag, _, blob in own if blob is not None}
-            sent = parent_writes.get(old[key], []) if key in old else []
-            sends = routing.pop(SENDS, None) or [self.decoder.skim(*row[3:]) for row in sent if row[2] == SENDS]
-            # Releases that store nothing inline write a row for every version, if only an 'empty' one.
-            all_are_blobs = isinstance(checkpoint, Mapping) and "channel_values" not in checkpoint
-            found[key] = entry_of(
-                key,
-                parent_id,
-                checkpoint,
-                metadata,
+            sends = routing.pop(SENDS, None) or old_sends.get(header.key, [])
+            lost = frozenset[str]()
+            if isinstance(checkpoint, Mapping) and "channel_values" not in checkpoint:
+                # Releases that store nothing inline write a row for every version, if only an 'empty' one.
+                lost = frozenset(header.versions) - {name for name, _, _, _ in own}
+            yield Entry(
+                **vars(header),
                 held=frozenset({*inline, *sizes}),
                 routing=routing,
                 sends=send_targets(sends),
-                lost=frozenset({*found[key].versions} - {row[0] for row in own} if all_are_blobs else ()),
+                lost=lost,
                 sizes=sizes,
                 size=sum(sizes.values()) + (inline_size or 0),
                 writes=[
-                    Write(task_id, path, channel, None if blob is None else self.decoder.skim(tag, blob))
-                    for task_id, path, channel, tag, blob in writes.get(key, [])
+                    ListedWrite(task_id, path, channel, None if error is None else self.decoder.skim(tag, error))
+                    for task_id, path, channel, tag, error in writes[header.key]
                 ],
             )
-        return found
+
+    def _sends_in_write_rows(self, headers: Sequence[Header]) -> dict[Key, list[Any]]:
+        """Before format 4, a checkpoint's Sends are kept only as write rows on its parent."""
+        parents = {header.key: header.parent for header in headers if header.format < 4 and header.parent_id}
+        writes = self._at(_WRITES, list(set(parents.values())), all=False, channels=[SENDS])
+        return {
+            key: [self.decoder.skim(tag, blob) for _, _, channel, tag, blob in writes[parent] if channel == SENDS]
+            for key, parent in parents.items()
+        }
 
     def heads(self, wanted: ThreadFilter) -> Iterator[tuple[list[Key], int | None]]:
         parameters = {
@@ -190,14 +200,16 @@ class PostgresStore:
             "any_status": not wanted.statuses or not wanted.statuses <= _MARKERS.keys(),
             "channels": [channel for status, channel in _MARKERS.items() if status in wanted.statuses],
         }
-        offset, limit = 0, wanted.limit + 1
+        offset = 0
+        limit = wanted.limit + 1
         while True:
             rows = self.query(_HEADS, {**parameters, "offset": offset, "limit": limit})
             for start in range(0, len(rows), _PAGE):
                 yield [Key(thread_id, "", id_) for thread_id, id_, _ in rows[start : start + _PAGE]], rows[0][2]
             if len(rows) < limit:
                 return
-            offset, limit = offset + limit, max(limit * 10, 2000)
+            offset += limit
+            limit = max(limit * 10, 2000)
 
     def namespaces(self, thread_id: str) -> list[tuple[Key, int]]:
         sql = """SELECT checkpoint_ns, max({id} COLLATE "C"), count(*) FROM {checkpoints}
@@ -215,7 +227,10 @@ class PostgresStore:
             return contents_of(saved)
         values = dict(self._states([key])).get(key, {})
         writes = self._at(_WRITES, [key], all=True, channels=[])[key]
-        return Contents(values, [Write(row[0], row[1], row[2], self.decoder.loads_typed(row[3:])) for row in writes])
+        decode = self.decoder.loads_typed
+        return Contents(
+            values, [Write(task, path, channel, decode((tag, blob))) for task, path, channel, tag, blob in writes]
+        )
 
     def states(self, keys: Sequence[Key]) -> Iterator[tuple[Key, Mapping[str, Any]]]:
         """Those that exist, in the order of `keys`."""
@@ -233,22 +248,34 @@ class PostgresStore:
 
     def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
         if meta:
-            thread_ids = postgres_filters.with_metadata(self.query, thread_ids, meta)
+            thread_ids = postgres_filters.with_metadata(self.tables, thread_ids, meta)
         # A serializer of the user's own may compress or encrypt a value, and still call it msgpack.
-        for text in mentions if self.decoder.own is None else ():
-            thread_ids = postgres_filters.mentioning(self, thread_ids, text)
+        if self.decoder.own is None:
+            for text in mentions:
+                thread_ids = postgres_filters.mentioning(self.tables, thread_ids, text)
         return thread_ids
 
     def histories(self, thread_ids: Sequence[str]) -> Iterator[History]:
-        return Scan(self).histories(thread_ids)
+        return postgres_scan.histories(self, self.tables, thread_ids)
 
-    def thread_batches(self, thread_ids: Sequence[str], *, with_states: bool = False) -> Iterator[list[str]]:
-        """By the bytes of their checkpoints and write rows."""
-        for start in range(0, len(thread_ids), _THREADS_MEASURED):
-            page = list(thread_ids[start : start + _THREADS_MEASURED])
-            parameters = {"threads": page, "with_states": with_states}
-            sizes = dict(self.query(_THREAD_SIZES, parameters)) if len(page) > 1 else {}
-            yield from by_bytes((thread_id, sizes.get(thread_id)) for thread_id in page)
+    def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
+        versions: dict[str, str] = {}
+        for start in range(0, len(thread_ids), _PAGE):
+            versions.update(self.query(_VERSIONS, {"threads": list(thread_ids[start : start + _PAGE])}))
+        return versions
+
+    def graph_names(self, newest: Sequence[Header]) -> dict[str, str]:
+        """Aegra keeps them in a table of its own."""
+        names = super().graph_names(newest)
+        unnamed = [header.key.thread_id for header in newest if header.key.thread_id not in names]
+        table = identifier(self.layout.schema, "thread")
+        if unnamed and self.database.query(_IS_AEGRAS, [table])[0][0]:
+            sql = f"SELECT thread_id, metadata_json ->> 'graph_id' FROM {table} WHERE thread_id = ANY(%s::text[])"
+            names |= {thread_id: name for thread_id, name in self.database.query(sql, [unnamed]) if name}
+        return names
+
+    def settings(self) -> dict[str, str]:
+        return {"db": self.database.address.shown, "schema": self.layout.schema}
 
     def _key_batches(self, keys: Sequence[Key]) -> Iterable[list[Key]]:
         if len(keys) <= _FEW_KEYS:
@@ -257,7 +284,8 @@ class PostgresStore:
         return by_bytes((key, sum(size for (size,) in sizes[key])) for key in keys)
 
     def _states(self, keys: Sequence[Key]) -> Iterator[tuple[Key, dict[str, Any]]]:
-        rows, blobs = self._at(_ENTRIES, keys), self._at(_BLOBS, keys, all=True, routing=True)
+        rows = self._at(_ENTRIES, keys)
+        blobs = self._at(_BLOBS, keys, all=True, routing=True)
         for key in filter(rows.get, keys):
             stored = ((name, tag, blob) for name, tag, _, blob in blobs.pop(key, ()) if tag != "empty")
             decoded = {name: self.decoder.loads_typed((tag, blob)) for name, tag, blob in stored}
@@ -316,9 +344,6 @@ class PostgresStore:
                     self.reader_label += "; the tables are older than the library, and were not migrated"
                 self._saver = None
                 return None
-
-    def query(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any]) -> list[tuple[Any, ...]]:
-        return self.database.query(sql.format(**self._names), parameters)
 
     def _at(self, sql: str, keys: Sequence[Key], **parameters: Any) -> dict[Key, list[Any]]:
         found: dict[Key, list[Any]] = defaultdict(list)

@@ -2,15 +2,10 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
 
 from ....events.selection import fold
-
-if TYPE_CHECKING:
-    from .postgres import PostgresStore
-
-Query = Callable[[str, Mapping[str, Any]], list[tuple[Any, ...]]]
+from .postgres_tables import Tables
 
 _PAGE = 10_000
 _WORD = re.compile(r"[a-z0-9_@]+")
@@ -57,15 +52,17 @@ AND (lower(metadata ->> %(key)s COLLATE "C") = %(value)s OR metadata ->> %(key)s
      OR jsonb_typeof(metadata -> %(key)s) NOT IN ('string', 'boolean') AND %(is_plain)s IS NOT TRUE)"""
 
 
-def with_metadata(query: Query, thread_ids: Sequence[str], meta: Mapping[str, str]) -> list[str]:
+def with_metadata(tables: Tables, thread_ids: Sequence[str], meta: Mapping[str, str]) -> list[str]:
     for key, value in meta.items():
         wanted = {"key": key, "value": fold(value), "is_plain": value.isalnum() and value != "null"}
-        kept = {row[0] for page in _pages(thread_ids) for row in query(_BY_METADATA, {**wanted, "threads": page})}
+        kept = {
+            row[0] for page in _pages(thread_ids) for row in tables.query(_BY_METADATA, {**wanted, "threads": page})
+        }
         thread_ids = [thread_id for thread_id in thread_ids if thread_id in kept]
     return list(thread_ids)
 
 
-def mentioning(store: "PostgresStore", thread_ids: Sequence[str], text: str) -> Sequence[str]:
+def mentioning(tables: Tables, thread_ids: Sequence[str], text: str) -> Sequence[str]:
     """By the text's longest words: whatever joins them may be spelled otherwise in the store."""
     words = [word for word in _WORD.findall(fold(text)) if re.search("[g-z]", word) and word not in _NOT_STORED]
     words = sorted((word for word in words if len(word) > 2 and not word[0].isdigit()), key=len, reverse=True)[:3]
@@ -74,12 +71,12 @@ def mentioning(store: "PostgresStore", thread_ids: Sequence[str], text: str) -> 
     wanted = {"words": [f"%{word}%" for word in words], "others": _other_spellings("".join(words))}
     kept = {thread_id for thread_id in thread_ids if fold(text) in fold(thread_id)}
     irregular = []
-    for page in store.thread_batches(thread_ids):
-        rows = store.query(_BY_ROWS, {**wanted, "threads": page})
+    for page in tables.thread_batches(thread_ids):
+        rows = tables.query(_BY_ROWS, {**wanted, "threads": page})
         kept.update(thread_id for thread_id, holds, _ in rows if holds)
         irregular += [thread_id for thread_id, holds, is_irregular in rows if is_irregular and not holds]
-    for page in store.thread_batches(irregular, with_states=True):
-        kept.update(thread_id for (thread_id,) in store.query(_BY_STATES, {**wanted, "threads": page}))
+    for page in tables.thread_batches(irregular, with_states=True):
+        kept.update(thread_id for (thread_id,) in tables.query(_BY_STATES, {**wanted, "threads": page}))
     return [thread_id for thread_id in thread_ids if thread_id in kept]
 
 

@@ -4,122 +4,174 @@ import itertools
 import json
 import operator
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..entries import INTERRUPT, SENDS, Entry, History, Key, Write, is_routing, send_targets, time_in_id
+from ..decoders import Decoder
+from ..entries import (
+    ERROR,
+    INPUT_TASK,
+    INTERRUPT,
+    SENDS,
+    Entry,
+    History,
+    Key,
+    Link,
+    Store,
+    StoredWrite,
+    Write,
+    is_routing,
+    link_of,
+    source_in,
+)
 from ..histories import has_gap, states_needed
-from ..steps import send_index
-
-if TYPE_CHECKING:
-    from .postgres import PostgresStore
+from ..task_names import send_index
+from .postgres_tables import Tables
 
 _CHECKPOINTS = """
 SELECT thread_id, checkpoint_ns, {id}, {parent}, checkpoint ->> 'ts', checkpoint ->> 'v', metadata ->> 'step',
        CASE WHEN jsonb_typeof(metadata) = 'object' THEN (metadata - 'step' - 'writes')::text END,
-       (checkpoint #> '{{versions_seen,__interrupt__}}')::text
+       (checkpoint #> '{{versions_seen,__interrupt__}}')::text,
+       checkpoint ->> 'updated_channels' LIKE ANY(ARRAY['%%"branch:%%', '%%"join:%%'])
 FROM {checkpoints} WHERE thread_id = ANY(%s::text[])"""
 _WRITES = """
 SELECT thread_id, checkpoint_ns, checkpoint_id, task_id, {path}, channel, type,
        CASE WHEN channel NOT LIKE 'branch:%%' THEN blob END
 FROM {checkpoint_writes} WHERE thread_id = ANY(%s::text[])
 ORDER BY thread_id, checkpoint_ns, checkpoint_id, task_id, idx"""
+_FORMAT = 4  # the first in which write rows name their tasks and what they make due
 
 
-class Scan:
-    def __init__(self, store: "PostgresStore") -> None:
-        self.store = store
-        self.decoder = store.decoder
+@dataclass
+class _Rows:
+    """Those of one thread, while its page is fetched."""
 
-    def histories(self, thread_ids: Sequence[str]) -> Iterator[History]:
-        for page in self.store.thread_batches(thread_ids):
-            yield from self._page(page)
+    links: dict[Key, Link] = field(default_factory=dict)
+    writes: dict[Key, list[StoredWrite]] = field(default_factory=dict)
+    entries: dict[Key, Entry] = field(default_factory=dict)
+    irregular: list[Key] = field(default_factory=list)  # old or damaged, so their links come from their entries
+    triggered: set[Key] = field(default_factory=set)  # a deferred node becomes due without a write row
 
-    def _page(self, thread_ids: list[str]) -> Iterator[History]:
-        threads = self._index(thread_ids)
-        self._add_writes(threads, thread_ids)
-        unusual = [key for entries in threads.values() for key in _in_need_of_details(entries)]
-        for key, detailed in self.store.entries(unusual, details=True).items():
-            detailed.writes = threads[key.thread_id][key].writes
-            threads[key.thread_id][key] = detailed
-        self.store.release()
+
+def histories(store: Store, tables: Tables, thread_ids: Sequence[str]) -> Iterator[History]:
+    for page in tables.thread_batches(thread_ids):
+        threads = {thread_id: _Rows() for thread_id in page}
+        _fetch_links(threads, tables)
+        _fetch_writes(threads, tables)
+        unusual = [key for rows in threads.values() for key in {*rows.irregular, *_in_need_of_entries(rows)}]
+        for key, entry in store.entries(unusual).items():
+            threads[key.thread_id].entries[key] = entry
+            threads[key.thread_id].links[key] = link_of(entry)
+        store.release()
         # They come in the order of their threads, a batch at a time.
-        states = self.store.states([key for entries in threads.values() for key in states_needed(entries)])
+        states = store.states([key for rows in threads.values() for key in states_needed(rows.links, rows.writes)])
         upcoming = next(states, None)
-        for thread_id in thread_ids:
+        for thread_id in page:
             own = {}
             while upcoming and upcoming[0].thread_id == thread_id:
-                own[upcoming[0]] = upcoming[1]
+                key, values = upcoming
+                own[key] = values
                 upcoming = next(states, None)
-            if entries := threads.pop(thread_id, None):
-                self._decode(entries)
-                yield History(thread_id, entries, own)
-
-    def _index(self, thread_ids: list[str]) -> dict[str, dict[Key, Entry]]:
-        threads: dict[str, dict[Key, Entry]] = {thread_id: {} for thread_id in thread_ids}
-        parsed: dict[str | None, dict[str, Any]] = {None: {}}  # the steps of a run share their metadata
-        rows = self.store.query(_CHECKPOINTS, [thread_ids])
-        for thread_id, namespace, id_, parent_id, time, version, step, metadata, resumed_at in rows:
-            if metadata not in parsed:
-                parsed[metadata] = json.loads(metadata)
-            key = Key(thread_id, namespace, id_)
-            entry = threads[thread_id][key] = Entry(key, parent_id, None, parsed[metadata])
-            try:
-                entry.time = datetime.fromisoformat(time)
-                entry.format = int(version)
-                entry.step = int(step)
-            except (TypeError, ValueError):
-                entry.time = time_in_id(id_)
-                entry.format = 0  # so it is read in full
-            if resumed_at:
-                entry.seen = {INTERRUPT: json.loads(resumed_at)}
-        return threads
-
-    def _add_writes(self, threads: Mapping[str, Mapping[Key, Entry]], thread_ids: list[str]) -> None:
-        """Until `_decode`, a write's value is its type and its bytes."""
-        rows = self.store.query(_WRITES, [thread_ids])
-        for key, own in itertools.groupby(rows, key=operator.itemgetter(0, 1, 2)):
-            if entry := threads[key[0]].get(key):
-                writes = [
-                    Write(task, path, channel, None if blob is None else (tag, blob))
-                    for _, _, _, task, path, channel, tag, blob in own
-                ]
-                entry.writes = (
-                    writes if writes[0].task_id == writes[-1].task_id else sorted(writes, key=lambda row: row.path)
-                )
-
-    def _decode(self, entries: Mapping[Key, Entry]) -> None:
-        for entry in entries.values():
-            entry.writes = [row if row.value is None else self._decoded(row) for row in entry.writes]
-        for entry in entries.values():
-            is_sent = any("__pregel_push" in write.path for write in entry.writes)
-            if is_sent and not entry.versions and (parent := entries.get(entry.parent)):
-                entry.sends = send_targets([write.value for write in parent.writes if write.channel == SENDS])
-
-    def _decoded(self, write: Write) -> Write:
-        task_id, path, channel, stored = write
-        value = self.decoder.skim(*stored) if channel == SENDS else self.decoder.loads_typed(stored)
-        return Write(task_id, path, channel, value)
+            rows = threads.pop(thread_id)
+            if rows.links:
+                yield History(thread_id, rows.links, _decoded(rows, store.decoder), rows.entries, own)
 
 
-def _in_need_of_details(entries: Mapping[Key, Entry]) -> Iterator[Key]:
+def _fetch_links(threads: Mapping[str, _Rows], tables: Tables) -> None:
+    parsed: dict[str | None, dict[str, Any]] = {None: {}}  # the steps of a run share their metadata
+    found = tables.query(_CHECKPOINTS, [list(threads)])
+    for thread_id, namespace, id_, parent_id, time, version, step, metadata, resumed_at, is_triggered in found:
+        rows = threads[thread_id]
+        key = Key(thread_id, namespace, id_)
+        if metadata not in parsed:
+            parsed[metadata] = json.loads(metadata)
+        try:
+            rows.links[key] = Link(
+                key,
+                Key(thread_id, namespace, parent_id or ""),
+                datetime.fromisoformat(time),
+                int(step),
+                source_in(parsed[metadata]),
+                parsed[metadata],
+                json.loads(resumed_at) if resumed_at else {},
+            )
+            is_regular = int(version) >= _FORMAT
+        except (TypeError, ValueError):
+            is_regular = False
+        if not is_regular:
+            rows.irregular.append(key)
+        if is_triggered:
+            rows.triggered.add(key)
+
+
+def _fetch_writes(threads: Mapping[str, _Rows], tables: Tables) -> None:
+    found = tables.query(_WRITES, [list(threads)])
+    for place, group in itertools.groupby(found, key=operator.itemgetter(0, 1, 2)):
+        writes = [
+            StoredWrite(task_id, path, channel, tag, blob) for _, _, _, task_id, path, channel, tag, blob in group
+        ]
+        if writes[0].task_id != writes[-1].task_id:
+            writes.sort(key=lambda write: write.path)
+        key = Key(*place)
+        threads[key.thread_id].writes[key] = writes
+
+
+def _in_need_of_entries(rows: _Rows) -> Iterator[Key]:
     """Those whose tasks cannot be named from the write rows alone, or from which a run may not have gone on.
 
     An update and its parent too, whose versions tell which keys it changed.
     """
-    continued = {entry.parent for entry in entries.values() if entry.source == "loop"}
-    updated = {key for entry in entries.values() if entry.source == "update" for key in (entry.key, entry.parent)}
-    for key, entry in entries.items():
-        parent = entries.get(entry.parent)
-        is_after_a_step = entry.source == "loop" and not has_gap(entry, parent)
-        if entry.format < 4 or key in updated or (entry.writes and not any(write.path for write in entry.writes)):
+    links = rows.links
+    continued = {link.parent for link in links.values() if link.source == "loop"}
+    updated = {key for link in links.values() if link.source == "update" for key in (link.key, link.parent)}
+    head = max((key for key in links if not key.namespace), default=None)
+    for key, link in links.items():
+        writes = rows.writes.get(key, ())
+        if key in updated or _lacks_paths(writes):
             yield key
         elif key not in continued:
-            if (
-                entry.writes
-                or not is_after_a_step
-                or (parent and any(is_routing(row.channel) for row in parent.writes))
-            ):
+            if writes or _may_have_nodes_due(link, rows):
                 yield key
-        elif not is_after_a_step and any(send_index(write.path) is not None for write in entry.writes):
+        elif key == head or (_has_sends(writes) and not _is_after_a_step(link, rows)):
             yield key
+
+
+def _lacks_paths(writes: Sequence[StoredWrite]) -> bool:
+    pathless = [write for write in writes if not write.path]
+    if not pathless:
+        return False
+    has_stop = any(write.channel in (ERROR, INTERRUPT) and write.task_id != INPUT_TASK for write in pathless)
+    return has_stop or len(pathless) == len(writes)
+
+
+def _has_sends(writes: Sequence[StoredWrite]) -> bool:
+    return any("__pregel_push" in write.path and send_index(write.path) is not None for write in writes)
+
+
+def _may_have_nodes_due(link: Link, rows: _Rows) -> bool:
+    if link.key in rows.triggered or not _is_after_a_step(link, rows):
+        return True
+    return any(is_routing(write.channel) for write in rows.writes.get(link.parent, ()))
+
+
+def _is_after_a_step(link: Link, rows: _Rows) -> bool:
+    return link.source == "loop" and not has_gap(link, rows.links, rows.writes)
+
+
+def _decoded(rows: _Rows, decoder: Decoder) -> dict[Key, list[Write]]:
+    """A Send's argument is often a copy of the whole state, so its messages are left out."""
+    decoded: dict[Key, list[Write]] = {}
+    for key, stored in rows.writes.items():
+        if key not in rows.links:
+            continue
+        writes = decoded[key] = []
+        for task_id, path, channel, tag, data in stored:
+            if data is None:
+                value = None
+            elif channel == SENDS:
+                value = decoder.skim(tag, data)
+            else:
+                value = decoder.loads_typed((tag, data))
+            writes.append(Write(task_id, path, channel, value))
+    return decoded

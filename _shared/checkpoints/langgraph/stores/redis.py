@@ -20,8 +20,8 @@ from ....settings import Backend
 from ...records import ThreadFilter
 from .. import formats
 from ..decoders import Decoder
-from ..entries import Key, time_in_id
-from .by_thread import ByThread, Saved, StoredWrite
+from ..entries import Key, StoredWrite, time_in_id
+from .by_thread import ByThread, Saved, Threads
 
 _ROOT = "__empty__"
 _NO_ID = ("", "00000000-0000-0000-0000-000000000000", None)
@@ -50,7 +50,7 @@ def of_saver(saver: Any, decoder: Decoder, origin: str) -> ByThread:
     return ByThread(_Keys(client, f"{type(saver).__name__} ({origin})", *prefixes), decoder)
 
 
-class _Keys:
+class _Keys(Threads):
     reader_label = "SCAN and JSON.MGET, on the saver's keys"
 
     def __init__(self, client: Any, label: str, prefix: str, write_prefix: str) -> None:
@@ -87,7 +87,8 @@ class _Keys:
 
     def _documents(self, prefix: str, thread_id: str) -> list[Any]:
         """An id may hold a colon, so a key may start like this thread's and be another's."""
-        start, known = f"{prefix}:{thread_id}:", self.listed.get(prefix)
+        start = f"{prefix}:{thread_id}:"
+        known = self.listed.get(prefix)
         names: Sequence[str] = (
             self._scan(start)
             if known is None
@@ -116,7 +117,8 @@ class _Keys:
 
 
 def _saved(key: Key, row: Any, writes: list[StoredWrite]) -> Saved:
-    stored, metadata = row["checkpoint"], row.get("metadata")
+    stored = row["checkpoint"]
+    metadata = row.get("metadata")
     data = (stored if isinstance(stored, str) else json.dumps(stored)).encode()
     parent_id = None if row.get("parent_checkpoint_id") in _NO_ID else row["parent_checkpoint_id"]
     metadata = formats.decode_tagged("json", metadata.encode()) if isinstance(metadata, str) else metadata

@@ -11,8 +11,9 @@ from ....display.values import inert
 from ....errors import Unreadable
 from ....settings import Backend
 from ...records import ThreadFilter
+from ...versions import digest_of
 from ..decoders import Decoder
-from ..entries import ERROR, Contents, Entry, History, Key, Write, contents_of, in_age_range, whole_entry
+from ..entries import ERROR, Contents, Entry, History, Key, ListedWrite, Store, contents_of, whole_entry
 from ..histories import one_by_one
 
 # The API gives nothing without decoding whole checkpoints, so a search through them has to stop somewhere.
@@ -20,10 +21,8 @@ SCAN_LIMIT = 2000
 _AUTHOR_DEPTH = 50
 
 
-class SaverStore:
-    keeps_history = can_be_written = True
-    lacks: str | None = None
-    hidden: str | None = None
+class SaverStore(Store):
+    kind = "saver"
 
     def __init__(self, backend: Backend, saver: Any, decoder: Decoder, origin: str) -> None:
         self.backend = backend
@@ -41,7 +40,7 @@ class SaverStore:
         self._listed_all = limit is None or len(found) < limit
         return links, self._listed_all
 
-    def entries(self, keys: Sequence[Key], *, details: bool) -> dict[Key, Entry]:
+    def entries(self, keys: Sequence[Key], *, details: bool = True) -> dict[Key, Entry]:
         return {key: self._entries[key] for key in keys if key in self._entries}
 
     def heads(self, wanted: ThreadFilter) -> Iterator[tuple[list[Key], int | None]]:
@@ -53,7 +52,7 @@ class SaverStore:
             configs = [{"configurable": {"thread_id": thread_id, "checkpoint_ns": ""}} for thread_id in threads]
             found = _newest_first([entry for config in configs for entry in self._list(config, 1)])
         heads = {entry.key.thread_id: entry for entry in reversed(found) if not entry.key.namespace}
-        keys = [entry.key for entry in _newest_first([*heads.values()]) if in_age_range(entry.time, wanted)]
+        keys = [entry.key for entry in _newest_first([*heads.values()]) if wanted.is_in_age_range(entry.time)]
         yield keys, len(keys) if is_all else None
 
     def namespaces(self, thread_id: str) -> list[tuple[Key, int]]:
@@ -65,7 +64,7 @@ class SaverStore:
     def failures(self, thread_ids: Sequence[str], namespace: str | None) -> list[Key] | None:
         if not self._listed_all:
             return None
-        failed = (key for key, entry in self._entries.items() if any(it.channel == ERROR for it in entry.writes))
+        failed = (key for key, entry in self._entries.items() if any(write.channel == ERROR for write in entry.writes))
         return [key for key in failed if key.thread_id in thread_ids and namespace in (None, key.namespace)]
 
     def contents(self, key: Key) -> Contents:
@@ -77,18 +76,12 @@ class SaverStore:
             return found
         return Contents(inert(found.values), [write._replace(value=inert(write.value)) for write in found.writes])
 
-    def states(self, keys: Sequence[Key]) -> Iterator[tuple[Key, Mapping[str, Any]]]:
-        return ((key, self.contents(key).values) for key in keys)
-
     def threads_starting(self, prefix: str) -> list[str]:
         keys, total = next(self.heads(ThreadFilter(SCAN_LIMIT)))
         return [] if total is None else [key.thread_id for key in keys if key.thread_id.startswith(prefix)]
 
-    def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
-        return thread_ids
-
     def histories(self, thread_ids: Sequence[str]) -> Iterator[History]:
-        return one_by_one(self, thread_ids, lambda key: list(self.contents(key).writes))
+        return one_by_one(self, thread_ids, lambda key: self.contents(key).writes)
 
     def delta_history(self, key: Key, channel: str) -> Mapping[str, Any] | None:
         if not hasattr(self.saver, "get_delta_channel_history"):
@@ -97,11 +90,10 @@ class SaverStore:
         history: Mapping[str, Any] = found if self.saver.serde.is_live else inert(found)
         return history
 
-    def elsewhere(self, thread_id: str) -> None:
-        """The API knows of one place only."""
-
-    def release(self) -> None:
-        """The connection is the saver's own."""
+    def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
+        """The API has no way to tell but to read them."""
+        histories = self.histories(thread_ids)
+        return {history.thread_id: digest_of([sorted(history.links), history.writes]) for history in histories}
 
     def _list(self, config: dict[str, Any] | None, limit: int | None) -> list[Entry]:
         async def from_async() -> list[Entry]:
@@ -123,10 +115,10 @@ class SaverStore:
         key = Key(str(where["thread_id"]), where.get("checkpoint_ns", ""), where["checkpoint_id"])
         parent_id = saved.parent_config["configurable"]["checkpoint_id"] if saved.parent_config else None
         writes = [
-            Write(task_id, "", channel, inert(value) if channel == ERROR else None)
+            ListedWrite(task_id, "", channel, inert(value) if channel == ERROR else None)
             for task_id, channel, value in saved.pending_writes or ()
         ]
-        self._entries[key] = whole_entry(key, parent_id, inert(saved.checkpoint), inert(saved.metadata), writes=writes)
+        self._entries[key] = whole_entry(key, parent_id, inert(saved.checkpoint), inert(saved.metadata), writes, None)
         return self._entries[key]
 
 

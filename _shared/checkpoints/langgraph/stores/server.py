@@ -17,8 +17,8 @@ from ....settings import Backend
 from ....times import aware, stored_time
 from ...records import ThreadFilter
 from ..decoders import Decoder
-from ..entries import ERROR, INTERRUPT, SENDS, START, Key
-from .by_thread import ByThread, Saved, StoredWrite
+from ..entries import ERROR, INTERRUPT, SENDS, START, Key, StoredWrite
+from .by_thread import ByThread, Saved, Threads
 
 if TYPE_CHECKING:
     from ....host.http import Client
@@ -47,7 +47,7 @@ def open_store(backend: Backend, address: StoreAddress, decoder: Decoder, exits:
     return ByThread(_Server(client, address.origin), decoder, _LACKS)
 
 
-class _Server:
+class _Server(Threads):
     reader_label = "the server's API"
 
     def __init__(self, client: "Client", origin: str) -> None:
@@ -66,7 +66,8 @@ class _Server:
     def saved(self, thread_id: str) -> list[Saved]:
         if not _UUID.fullmatch(thread_id):  # the server refuses any other id
             return []
-        found, namespaces = list[Saved](), [""]
+        found: list[Saved] = []
+        namespaces = [""]
         with self.client.understood("a LangGraph server"):
             for namespace in namespaces:
                 states = self._history(thread_id, namespace)
@@ -119,7 +120,9 @@ def _checkpoint(state: Any, parent: Mapping[str, Any] | None, version: int) -> d
     """A key gets a new version when its value changes, and a node has seen the trigger that it ran on."""
     values = dict(state["values"]) if isinstance(state["values"], dict) else {"__root__": state["values"]}
     parent = parent or {"channel_values": {}, "channel_versions": {START: 0}, "versions_seen": {}, "due": {}}
-    before, versions, seen = parent["channel_values"], dict(parent["channel_versions"]), dict(parent["versions_seen"])
+    before = parent["channel_values"]
+    versions = dict(parent["channel_versions"])
+    seen = dict(parent["versions_seen"])
     if state["metadata"].get("source") == "loop":
         seen |= {node: {trigger: versions[trigger]} for node, trigger in parent["due"].items()}
     versions |= {key: version for key, value in values.items() if key not in before or not same(before[key], value)}
@@ -144,9 +147,12 @@ def _writes(task: Any, *, has_finished: bool) -> Iterator[StoredWrite]:
     path = f"~{kind}, {place:010}" if isinstance(place, int) else f"~{kind}, {place}"
     result = task.get("result")
     rows = list(result.items()) if isinstance(result, dict) else []
-    rows += [("__no_writes__", None)] if not rows and (has_finished or result is not None) else []
-    rows += [(ERROR, task["error"])] if task.get("error") else []
-    rows += [(INTERRUPT, task["interrupts"])] if task.get("interrupts") else []
+    if not rows and (has_finished or result is not None):
+        rows.append(("__no_writes__", None))
+    if task.get("error"):
+        rows.append((ERROR, task["error"]))
+    if task.get("interrupts"):
+        rows.append((INTERRUPT, task["interrupts"]))
     for channel, value in rows:
         is_several = isinstance(value, dict) and value.keys() == {"$writes"}
         yield from (

@@ -1,6 +1,7 @@
 """LangGraph's SQLite file: state through the installed saver, and the index by SQL."""
 
 import contextlib
+import os
 import sqlite3
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from ....display.text import Usual, listed
 from ....errors import NotThere, Unreadable, describe
 from ....settings import Backend
 from ...records import ThreadFilter
+from ...versions import digest_of
 from .. import formats, private
 from ..decoders import Decoder
 from ..entries import (
@@ -21,10 +23,12 @@ from ..entries import (
     Entry,
     History,
     Key,
+    ListedWrite,
+    Store,
     Write,
     contents_of,
-    in_age_range,
     time_in_id,
+    unreadable_entry,
     values_in,
     whole_entry,
 )
@@ -35,6 +39,11 @@ _PAGE = 25
 _NO_ID = "(no id)"
 _ID = f"CASE typeof(checkpoint_id) WHEN 'text' THEN checkpoint_id ELSE '{_NO_ID}' END"
 _AT_KEY = "WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
+# The row of an error, a question or an answer has a negative index, and is replaced by the next of its kind.
+_VERSION = """
+SELECT count(*), CAST(max(checkpoint_id) AS BLOB) FROM checkpoints WHERE thread_id = ?
+UNION ALL SELECT count(*), NULL FROM writes WHERE thread_id = ?
+UNION ALL SELECT idx, CAST(value AS BLOB) FROM writes WHERE thread_id = ? AND idx < 0"""
 
 
 def open_store(
@@ -43,10 +52,8 @@ def open_store(
     return SqliteStore(exits.enter_context(contextlib.closing(Sqlite(address))), decoder)
 
 
-class SqliteStore:
-    keeps_history = can_be_written = True
-    lacks: str | None = None
-    hidden: str | None = None
+class SqliteStore(Store):
+    kind = "sqlite"
 
     def __init__(self, database: Sqlite, decoder: Decoder) -> None:
         self.database = database
@@ -73,24 +80,22 @@ class SqliteStore:
                   WHERE thread_id = ? AND checkpoint_ns = ?"""
         return dict(self.database.query(f"{sql} ORDER BY 1 DESC", [thread_id, namespace])), True
 
-    def entries(self, keys: Sequence[Key], *, details: bool) -> dict[Key, Entry]:
-        found = {key: Entry(key, None, None, {}, problem="its id is no text") for key in keys if key.id == _NO_ID}
+    def entries(self, keys: Sequence[Key], *, details: bool = True) -> dict[Key, Entry]:
+        found = {key: unreadable_entry(key, "its id is no text") for key in keys if key.id == _NO_ID}
         for key in keys:  # one at a time: each row holds the whole state
             for parent_id, tag, blob, metadata in self._rows(key):
-                rows = self._writes(key, f"CASE WHEN channel = '{ERROR}' THEN value END") if details else []
-                writes = [
-                    Write(row[0], row[1], row[2], None if row[4] is None else self.decoder.skim(*row[3:]))
-                    for row in rows
-                ]
-                checkpoint, metadata = self.decoder.skim(tag, blob), formats.decode_untagged(metadata)
-                found[key] = whole_entry(key, parent_id, checkpoint, metadata, size=len(blob or b""), writes=writes)
+                checkpoint = self.decoder.skim(tag, blob)
+                metadata = formats.decode_untagged(metadata)
+                found[key] = whole_entry(
+                    key, parent_id, checkpoint, metadata, self._listed_writes(key), len(blob or b"")
+                )
         return found
 
     def heads(self, wanted: ThreadFilter) -> Iterator[tuple[list[Key], int | None]]:
         sql = f"""SELECT CAST(thread_id AS TEXT), max({_ID}) FROM checkpoints
                   WHERE checkpoint_ns = '' GROUP BY thread_id ORDER BY 2 DESC"""
         keys = [
-            Key(thread, "", id_) for thread, id_ in self.database.query(sql) if in_age_range(time_in_id(id_), wanted)
+            Key(thread, "", id_) for thread, id_ in self.database.query(sql) if wanted.is_in_age_range(time_in_id(id_))
         ]
         for start in range(0, len(keys), _PAGE):
             yield keys[start : start + _PAGE], len(keys)
@@ -115,15 +120,9 @@ class SqliteStore:
         writes = self._decoded_writes(key)
         return Contents(values_in(self.decoder.loads_typed(rows[0][1:3])) if rows else {}, writes)
 
-    def states(self, keys: Sequence[Key]) -> Iterator[tuple[Key, Mapping[str, Any]]]:
-        return ((key, self.contents(key).values) for key in keys)
-
     def threads_starting(self, prefix: str) -> list[str]:
         sql = f"SELECT DISTINCT {_text('thread_id')} FROM checkpoints WHERE substr(thread_id, 1, ?) = ? LIMIT 10"
         return [thread_id for (thread_id,) in self.database.query(sql, [len(prefix), prefix])]
-
-    def narrowed(self, thread_ids: Sequence[str], mentions: Sequence[str], meta: Mapping[str, str]) -> Sequence[str]:
-        return thread_ids
 
     def histories(self, thread_ids: Sequence[str]) -> Iterator[History]:
         return one_by_one(self, thread_ids, self._decoded_writes)
@@ -132,11 +131,11 @@ class SqliteStore:
         found = self._ask_saver("get_delta_channel_history", config=key.config, channels=[channel])
         return found[channel] if found else None
 
-    def elsewhere(self, thread_id: str) -> None:
-        """A file has no other schemas."""
+    def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
+        return {thread_id: digest_of(self.database.query(_VERSION, [thread_id] * 3)) for thread_id in thread_ids}
 
-    def release(self) -> None:
-        """No lock is held between queries."""
+    def settings(self) -> dict[str, str]:
+        return {"db": os.path.abspath(self.database.address.path)}
 
     @cached_property
     def _saver(self) -> Any:
@@ -166,8 +165,17 @@ class SqliteStore:
             self.reader_label = f"SqliteSaver, and SQL where it failed ({describe(error)})"
             return None
 
+    def _listed_writes(self, key: Key) -> list[ListedWrite]:
+        return [
+            ListedWrite(task_id, path, channel, None if error is None else self.decoder.skim(tag, error))
+            for task_id, path, channel, tag, error in self._writes(key, f"CASE WHEN channel = '{ERROR}' THEN value END")
+        ]
+
     def _decoded_writes(self, key: Key) -> list[Write]:
-        return [Write(row[0], row[1], row[2], self.decoder.loads_typed(row[3:])) for row in self._writes(key, "value")]
+        return [
+            Write(task_id, path, channel, self.decoder.loads_typed((tag, value)))
+            for task_id, path, channel, tag, value in self._writes(key, "value")
+        ]
 
     def _rows(self, key: Key) -> list[Any]:
         columns = f"CAST(parent_checkpoint_id AS TEXT), {_text('type')}, CAST(checkpoint AS BLOB), metadata"

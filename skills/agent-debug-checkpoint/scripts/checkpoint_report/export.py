@@ -1,23 +1,35 @@
 """One thread as a SQLite file in the layout of LangGraph's SqliteSaver."""
 
-import argparse
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from _shared.backend.guard.account import in_guarded_child
 from _shared.checkpoints.langgraph import steps
 from _shared.checkpoints.langgraph.encoding import encode
-from _shared.checkpoints.langgraph.entries import ERROR, INTERRUPT, RESUME, SENDS, Contents, Entry, Key, Store
+from _shared.checkpoints.langgraph.entries import (
+    ERROR,
+    INTERRUPT,
+    RESUME,
+    SENDS,
+    Contents,
+    Entry,
+    Key,
+    Store,
+    is_routing,
+)
+from _shared.checkpoints.langgraph.histories import keys_of
 from _shared.checkpoints.selection import select_thread
-from _shared.checkpoints.sources import open_source, require_langgraph
+from _shared.checkpoints.sources import open_langgraph
 from _shared.databases.sqlite import connect_read_only
 from _shared.display import output
-from _shared.display.old_report import Report
+from _shared.display.report import Field, Report
 from _shared.display.scrubbing import Scrubber
 from _shared.display.text import byte_size, counted
 from _shared.display.values import Undecodable, as_text, find_within
+from _shared.display.wording import Id, Text, Verbatim
 from _shared.errors import Unreadable, WrongCall
 from _shared.files.new import new_file, require_new
 from _shared.settings import Backend
@@ -41,56 +53,66 @@ _SLOTS = {ERROR: -1, "__scheduled__": -2, INTERRUPT: -3, RESUME: -4}
 _BOOKKEEPING = ("source", "step", "parents", "counters_since_delta_snapshot")
 
 
-def export(backend: Backend, args: argparse.Namespace) -> Report:
+@dataclass(frozen=True)
+class Export:
+    path: str
+    thread_id: str  # or the start of it
+    redact: Sequence[str] | None  # texts to replace beside emails and phone numbers; None to replace nothing
+    show_secrets: bool
+    import_classes: bool
+
+
+def export(backend: Backend, wanted: Export) -> Report:
     """A serializer of the backend's runs in a child, since a process that has run one may write no file."""
-    path = require_new(args.export)
-    content, data, origin = in_guarded_child(lambda: _read(backend, args))
+    path = require_new(wanted.path)
+    if not all(text.strip() for text in wanted.redact or ()):
+        raise WrongCall("--redact has an empty text", "give the words to replace, or none")
+    content, data, origin = in_guarded_child(lambda: _read(backend, wanted))
     with new_file(path) as file:
         file.write(content)
     rows = f"{counted(data['checkpoint_count'], 'checkpoint')}, {counted(data['subgraph_count'], 'subgraph call')}"
+    what = Text("thread {}, {}, {}", Id(data["thread_id"]), rows, byte_size(len(content)))
     replaced = ", ".join(f"{count} {kind}" for kind, count in (data["redacted"] or {}).items())
-    lines = [
-        f"written: {path} (thread {data['thread_id']!r}, {rows}, {byte_size(len(content))}); open it with --db",
-        f"secrets: {'not masked' if args.show_secrets else 'masked'}; the file is not encrypted",
-        f"replaced: {replaced or 'nothing; --redact replaces emails, phone numbers and given texts'}",
+    parts = [
+        Field("written", Text("{} ({}); open it with --db", Verbatim(str(path)), what)),
+        Field("secrets", Text("{}; the file is not encrypted", "not masked" if wanted.show_secrets else "masked")),
+        Field("replaced", replaced or "nothing; --redact replaces emails, phone numbers and given texts"),
     ]
     if data["undecodable"]:
-        lines.append(
-            f"not copied: {counted(data['undecodable'], 'value')} that cannot be decoded; a note stands for each"
-        )
-    return Report({**data, "export": str(path)}, lines, origin)
+        values = counted(data["undecodable"], "value")
+        parts.append(Field("not copied", f"{values} that cannot be decoded; a note stands for each"))
+    return Report({**data, "export": str(path)}, parts, origin)
 
 
-def _read(backend: Backend, args: argparse.Namespace) -> tuple[bytes, dict[str, Any], dict[str, Any]]:
-    if args.redact and not all(text.strip() for text in args.redact):
-        raise WrongCall("--redact has an empty text", "give the words to replace, or none")
-    redactor = None if args.redact is None else Redactor(args.redact)
-    scrub = Scrubber(args.show_secrets, redactor) if redactor else Scrubber(args.show_secrets)
-    with output.progress("copying"), open_source(backend, no_graph=True, import_classes=args.import_classes) as opened:
-        source = require_langgraph(opened, "--export")
-        if source.store.lacks:
+def _read(backend: Backend, wanted: Export) -> tuple[bytes, dict[str, Any], dict[str, Any]]:
+    redactor = None if wanted.redact is None else Redactor(wanted.redact)
+    scrub = Scrubber(wanted.show_secrets, redactor) if redactor else Scrubber(wanted.show_secrets)
+    opening = open_langgraph(backend, "--export", no_graph=True, import_classes=wanted.import_classes)
+    with output.progress("copying"), opening as source:
+        store = source.store
+        if store.lacks:
             raise WrongCall(
-                f"this thread cannot be copied whole: {source.store.lacks}",
-                "agent-debug-search --export writes its events",
+                f"this thread cannot be copied whole: {store.lacks}", "agent-debug-search --export writes its events"
             )
-        thread_id = select_thread(source, args.thread_id)
-        namespaces = ["", *source.namespaces(thread_id)]
-        keys = [
-            Key(thread_id, name, id_) for name in namespaces for id_ in source.store.links(thread_id, name, None)[0]
-        ]
+        thread_id = select_thread(source, wanted.thread_id)
+        keys = keys_of(store, thread_id)
         if not keys:
-            raise WrongCall(f"{source.store.label} has no thread {thread_id!r}", "agent-debug-search finds threads")
-        entries = sorted(source.store.entries(keys, details=True).values(), key=lambda entry: entry.key.id)
-        copy = _Copy(source.store, scrub, entries)
+            raise WrongCall(f"{store.label} has no thread {thread_id!r}", "agent-debug-search finds threads")
+        entries = sorted(store.entries(keys).values(), key=lambda entry: entry.key.id)
+        copy = _Copy(store, scrub, entries)
         if redactor and redactor.people.counts()["phone"]:  # a number may stand bare before it is seen as a phone's
-            copy = _Copy(source.store, scrub, entries)
-        origin = {"source": source.store.label, "warnings": [*backend.warnings, *filter(None, [source.store.hidden])]}
-    data = {"thread_id": copy.thread_id, "checkpoint_count": len(keys), "subgraph_count": len(namespaces) - 1}
+            copy = _Copy(store, scrub, entries)
     content = copy.file.serialize()
     if redactor:
         redactor.require_gone([content, *copy.blobs()])
-    facts = {"undecodable": copy.undecodable, "redacted": redactor.people.counts() if redactor else None}
-    return content, data | facts, origin
+    data = {
+        "thread_id": copy.thread_id,
+        "checkpoint_count": len(keys),
+        "subgraph_count": len({key.namespace for key in keys if key.namespace}),
+        "undecodable": copy.undecodable,
+        "redacted": redactor.people.counts() if redactor else None,
+    }
+    return content, data, {"source": store.label, "warnings": [*backend.warnings, *filter(None, [store.hidden])]}
 
 
 class _Copy:
@@ -114,22 +136,19 @@ class _Copy:
     def _add(self, entry: Entry) -> None:
         if entry.problem:
             raise Unreadable(f"checkpoint {entry.key.id} cannot be read: {entry.problem}", "copy its rows by hand")
-        contents, place = self.store.contents(entry.key), (self.thread_id, entry.key.namespace, entry.key.id)
-        if damage := [value for value in contents.values.values() if isinstance(value, Undecodable)]:
-            raise Unreadable(
-                f"checkpoint {entry.key.id} cannot be read whole: {damage[0].reason}", "nothing was written"
-            )
-        self.undecodable += len(find_within([dict(contents.values), [it.value for it in contents.writes]], Undecodable))
+        contents = self.store.contents(entry.key)
+        for value in contents.values.values():
+            if isinstance(value, Undecodable):
+                raise Unreadable(
+                    f"checkpoint {entry.key.id} cannot be read whole: {value.reason}", "nothing was written"
+                )
+        written = [write.value for write in contents.writes]
+        self.undecodable += len(find_within([dict(contents.values), written], Undecodable))
         bookkeeping = {key: value for key, value in entry.metadata.items() if key in _BOOKKEEPING}
-        metadata = bookkeeping | self.scrub(
-            {key: entry.metadata[key] for key in entry.metadata if key not in bookkeeping}
-        )
-        row = (
-            *place,
-            entry.parent_id,
-            *encode(self._checkpoint(entry, contents)),
-            json.dumps(metadata, default=as_text).encode(),
-        )
+        others = {key: value for key, value in entry.metadata.items() if key not in _BOOKKEEPING}
+        metadata = json.dumps(bookkeeping | self.scrub(others), default=as_text).encode()
+        place = (self.thread_id, entry.key.namespace, entry.key.id)
+        row = (*place, entry.parent_id, *encode(self._checkpoint(entry, contents)), metadata)
         self.file.execute("INSERT INTO checkpoints VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         rows = ((*place, *row) for row in self._writes(entry, contents))
         self.file.executemany("INSERT OR REPLACE INTO writes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
@@ -150,7 +169,8 @@ class _Copy:
         return checkpoint
 
     def _writes(self, entry: Entry, contents: Contents) -> Iterator[tuple[Any, ...]]:
-        paths, counts = {write.task_id: write.path for write in entry.writes}, Counter[str]()
+        paths = {write.task_id: write.path for write in entry.writes}
+        counts = Counter[str]()
         for task_id, _, channel, value in contents.writes:
             index = _SLOTS.get(channel, counts[task_id])
             counts[task_id] += channel not in _SLOTS
@@ -158,7 +178,5 @@ class _Copy:
 
     def _value(self, channel: str, value: Any, entry: Entry) -> Any:
         """A trigger holds only names of nodes."""
-        is_trigger = channel != SENDS and (
-            channel.startswith(("branch:", "join:", "start:")) or channel == "__error_source_node__"
-        )
+        is_trigger = (is_routing(channel) and channel != SENDS) or channel == "__error_source_node__"
         return value if is_trigger else self.scrub(value, channel if steps.is_state_key(channel, entry) else None)

@@ -1,28 +1,29 @@
 """Where a store's bytes are. Postgres knows a value's length without reading it."""
 
-import argparse
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from _shared import times
 from _shared.checkpoints.langgraph.entries import time_in_id
 from _shared.checkpoints.langgraph.stores.postgres import SURELY_A_TIME, PostgresStore
+from _shared.checkpoints.langgraph.stores.postgres_tables import TABLES
 from _shared.checkpoints.langgraph.stores.sqlite import SqliteStore
 from _shared.checkpoints.selection import select_thread
-from _shared.checkpoints.sources import require_langgraph
-from _shared.display import Display
-from _shared.display.old_report import Report
+from _shared.checkpoints.sources import open_langgraph
+from _shared.display import output
+from _shared.display.report import Field, Form, Part, Report, Rows, Section
 from _shared.display.text import byte_size, counted
-from _shared.display.values import Masked
+from _shared.display.values import Record
+from _shared.display.wording import Id, Text
 from _shared.errors import WrongCall
+from _shared.settings import Backend
 
 _IDLE = timedelta(days=30)
 _LIMIT = 10
-_TABLES = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
 _ON_DISK = """
-SELECT name, pg_total_relation_size(oid) FROM unnest(%(tables)s::text[]) name
-JOIN pg_class ON relname = name AND relnamespace::regnamespace::text = quote_ident(%(schema)s)"""
+SELECT name, pg_total_relation_size(oid) FROM unnest(%s::text[]) name
+JOIN pg_class ON relname = name AND relnamespace::regnamespace::text = quote_ident(%s)"""
 # Each table is read once. Texts and numbers stand in a checkpoint's own row, and only a long row is looked into.
 _SIZES = """
 WITH own AS MATERIALIZED (
@@ -66,6 +67,18 @@ SELECT json_build_object(
     'largest', (SELECT json_agg(t) FROM (
         SELECT thread_id, channel AS key, max(largest) AS bytes FROM parts WHERE largest > 0 GROUP BY 1, 2
         ORDER BY 3 DESC, 1 LIMIT 5) t))"""
+_SQLITE_THREADS = """
+SELECT CAST(thread_id AS TEXT), sum(own), sum(written), sum(n), CAST(max(head) AS TEXT) FROM (
+    SELECT thread_id, coalesce(sum(length(checkpoint) + length(metadata)), 0) AS own, 0 AS written, count(*) AS n,
+           max(checkpoint_id) AS head FROM checkpoints WHERE THREAD GROUP BY 1
+    UNION ALL SELECT thread_id, 0, coalesce(sum(length(value)), 0), 0, '' FROM writes WHERE THREAD GROUP BY 1
+) GROUP BY 1 HAVING sum(n) ORDER BY sum(own + written) DESC, 1"""
+_SQLITE_KEYS = """
+SELECT coalesce(CAST(channel AS TEXT), ''), sum(length(value)) AS bytes, count(*)
+FROM writes WHERE THREAD GROUP BY 1 HAVING bytes ORDER BY 2 DESC"""
+_SQLITE_LARGEST = """
+SELECT CAST(thread_id AS TEXT), coalesce(CAST(channel AS TEXT), ''), max(length(value)) AS bytes
+FROM writes WHERE THREAD GROUP BY 1, 2 HAVING bytes ORDER BY 3 DESC LIMIT 5"""
 _WAYS_OUT = (
     "to free it: saver.delete_thread(thread_id), or saver.prune(thread_ids, strategy='keep_latest') where the",
     "  saver has it; LangGraph's server takes checkpointer.ttl in langgraph.json. Only VACUUM FULL shrinks the files.",
@@ -73,113 +86,108 @@ _WAYS_OUT = (
 )
 
 
-def sizes(source: object, args: argparse.Namespace, warnings: Any, display: Display) -> Report:
-    langgraph = require_langgraph(source, "--sizes")
-    store, limit = langgraph.store, args.limit or (100 if args.json or args.raw_json else _LIMIT)
-    thread_id = select_thread(langgraph, args.thread_id) if args.thread_id else None
-    idle = args.older_than or datetime.now(UTC) - _IDLE
-    if isinstance(store, PostgresStore):
-        data = _in_postgres(store, thread_id, idle, limit)
-    elif isinstance(store, SqliteStore):
-        data = _in_sqlite(store, thread_id, idle, limit)
-    else:
-        raise WrongCall(f"{store.label} does not tell sizes", "--sizes is for Postgres and SQLite")
-    if thread_id and not data["thread_count"]:
-        raise WrongCall(f"{store.label} has no thread {thread_id!r}", "agent-debug-search finds threads")
-    heads = [langgraph.thread(thread["thread_id"], depth=1) for thread in data["threads"][:_LIMIT]]
-    for thread, head in zip(data["threads"], heads, strict=False):
-        thread["state_bytes"] = next((line.size for line in head.history(head.ids[:1])), None)
-    data["keys"] = data["keys"][:limit]
-    data["idle"]["since"] = idle
-    lines = list(_lines(data, display))
-    data |= {name: Masked(map(display.record, data[name])) for name in ("threads", "largest")}
-    data["keys"] = Masked({**key, "key": display.text(key["key"])} for key in data["keys"])
-    return Report(data, lines, {"source": store.label, "warnings": warnings})
+def sizes(backend: Backend, wanted: str | None, idle_since: datetime | None, form: Form) -> Report:
+    """Of all threads, or of the one whose id is `wanted` or starts so."""
+    limit = form.limit or (100 if form.json or form.raw_json else _LIMIT)
+    idle_since = idle_since or datetime.now(UTC) - _IDLE
+    with output.progress("adding up"), open_langgraph(backend, "--sizes", no_graph=True) as source:
+        store = source.store
+        if store.kind not in _MEASURES:
+            raise WrongCall(f"{store.label} does not tell sizes", "--sizes is for Postgres and SQLite")
+        thread_id = select_thread(source, wanted) if wanted else None
+        data = _MEASURES[store.kind](store, thread_id, idle_since, limit)
+        if thread_id and not data["thread_count"]:
+            raise WrongCall(f"{store.label} has no thread {thread_id!r}", "agent-debug-search finds threads")
+        for row in data["threads"][:_LIMIT]:
+            thread = source.thread(row["thread_id"], depth=1)
+            row["state_bytes"] = next((line.size for line in thread.history(thread.ids[:1])), None)
+    for name in ("threads", "largest"):
+        data[name] = [Record(row) for row in data[name] or ()]
+    data["keys"] = [Record(row) for row in (data["keys"] or ())[:limit]]
+    data["idle"]["since"] = idle_since
+    return Report(data, _parts(data), {"source": store.label, "warnings": backend.warnings})
 
 
 def _in_postgres(store: PostgresStore, thread_id: str | None, idle: datetime, limit: int) -> dict[str, Any]:
     sql = _SIZES.replace("THREAD", "thread_id = %(thread)s" if thread_id else "true")
     parameters = {"thread": thread_id, "idle": idle, "limit": limit, "time": SURELY_A_TIME}
-    data: dict[str, Any] = store.query(sql, parameters)[0][0]
+    data: dict[str, Any] = store.tables.query(sql, parameters)[0][0]
     stored = data.pop("stored") or {}
-    on_disk = {} if thread_id else dict(store.query(_ON_DISK, {"tables": list(_TABLES), "schema": store.layout.schema}))
+    on_disk = {} if thread_id else dict(store.tables.query(_ON_DISK, [list(TABLES), store.layout.schema]))
     tables = [
         {"name": name, "bytes": on_disk.get(name, stored.get(name) or 0), "value_bytes": stored.get(name) or 0}
-        for name in _TABLES
+        for name in TABLES
     ]
-    return data | {name: data[name] or [] for name in ("threads", "keys", "largest")} | {"tables": tables}
+    return data | {"tables": tables}
 
 
 def _in_sqlite(store: SqliteStore, thread_id: str | None, idle: datetime, limit: int) -> dict[str, Any]:
     """A checkpoint is one value there, so keys are known only by what was written to them."""
-    query, where = store.database.query, "WHERE thread_id = coalesce(?, thread_id)"
-    own = query(
-        "SELECT CAST(thread_id AS TEXT), total(length(checkpoint) + length(metadata)), count(*), "
-        "CAST(max(checkpoint_id) AS TEXT) "
-        f"FROM checkpoints {where} GROUP BY 1",
-        [thread_id],
-    )
-    written = dict(query(f"SELECT thread_id, total(length(value)) FROM writes {where} GROUP BY 1", [thread_id]))
-    threads = [
-        {
-            "thread_id": name,
-            "bytes": int(size + written.get(name, 0)),
-            "checkpoints": count,
-            "last_active": time_in_id(head),
-        }
-        for name, size, count, head in own
-    ]
+
+    def query(sql: str) -> list[Any]:
+        return store.database.query(
+            sql.replace("THREAD", "thread_id = coalesce(?, thread_id)"), [thread_id] * sql.count("THREAD")
+        )
+
+    totals = {"checkpoints": 0, "writes": 0}
+    threads = []
+    for name, own, written, count, head in query(_SQLITE_THREADS):
+        totals["checkpoints"] += own
+        totals["writes"] += written
+        threads.append(
+            {"thread_id": name, "bytes": own + written, "checkpoints": count, "last_active": time_in_id(head)}
+        )
     old = [thread["bytes"] for thread in threads if thread["last_active"] and thread["last_active"] < idle]
-    channel = "coalesce(CAST(channel AS TEXT), '')"
-    keys = query(
-        f"SELECT {channel}, sum(length(value)), count(*) FROM writes {where} GROUP BY 1 ORDER BY 2 DESC", [thread_id]
-    )
-    largest = query(
-        f"SELECT CAST(thread_id AS TEXT), {channel}, max(length(value)) FROM writes {where} "
-        "GROUP BY 1, 2 ORDER BY 3 DESC LIMIT 5",
-        [thread_id],
-    )
-    totals = {"checkpoints": int(sum(row[1] for row in own)), "writes": int(sum(written.values()))}
     return {
         "thread_count": len(threads),
         "bytes": sum(totals.values()),
         "tables": [{"name": name, "bytes": size, "value_bytes": size} for name, size in totals.items()],
         "idle": {"threads": len(old), "bytes": sum(old)},
-        "threads": sorted(threads, key=lambda thread: -thread["bytes"])[:limit],
+        "threads": threads[:limit],
         "keys": [
-            {"key": key, "bytes": size, "versions": count, "write_bytes": size} for key, size, count in keys if size
+            {"key": key, "bytes": size, "versions": n, "write_bytes": size} for key, size, n in query(_SQLITE_KEYS)
         ],
-        "largest": [{"thread_id": name, "key": key, "bytes": size} for name, key, size in largest if size],
+        "largest": [{"thread_id": name, "key": key, "bytes": size} for name, key, size in query(_SQLITE_LARGEST)],
         "note": "SQLite keeps a whole state as one value, so keys count only what was written to them",
     }
 
 
-def _lines(data: Mapping[str, Any], display: Display) -> Iterator[str]:
+_MEASURES: dict[str | None, Callable[..., dict[str, Any]]] = {"postgres": _in_postgres, "sqlite": _in_sqlite}
+
+
+def _parts(data: Mapping[str, Any]) -> Iterator[Part]:
     idle = data["idle"]
-    yield f"stored: {byte_size(data['bytes'])} of values in {counted(data['thread_count'], 'thread')}"
+    yield Text("stored: {} of values in {}", byte_size(data["bytes"]), counted(data["thread_count"], "thread"))
     share = f" ({idle['bytes'] / data['bytes']:.0%})" if data["bytes"] else ""
     held = f"{byte_size(idle['bytes'])}{share} in {counted(idle['threads'], 'thread')}"
-    yield f"idle since {times.timestamp(idle['since'])} (--older-than): {held}"
-    yield from [f"note: {data['note']}"] if "note" in data else []
-    yield "--- tables ---"
-    for table in data["tables"]:
-        values = (
-            f" on disk with indexes, {byte_size(table['value_bytes'])} of values"
-            if table["bytes"] != table["value_bytes"]
-            else ""
-        )
-        yield f"{table['name']}: {byte_size(table['bytes'])}{values}"
-    yield "--- threads ---"
-    for thread in data["threads"]:
-        state = f", last state {byte_size(thread['state_bytes'])}" if "state_bytes" in thread else ""
-        age = times.age(times.stored_time(thread["last_active"]))
-        facts = f"{counted(thread['checkpoints'], 'checkpoint')}{state}, {age}"
-        yield f"{byte_size(thread['bytes']):>9}  {thread['thread_id'][:100]!r} ({facts})"
-    yield "--- state keys ---"
-    for key in data["keys"]:
-        facts = f"{counted(key['versions'], 'version')}; {byte_size(key['write_bytes'])} in write rows"
-        yield f"{byte_size(key['bytes']):>9}  {display.text(key['key'], 80)} ({facts})"
-    yield "--- largest values ---"
-    for value in data["largest"]:
-        yield f"{byte_size(value['bytes']):>9}  {display.text(value['key'], 80)} in {value['thread_id'][:100]!r}"
-    yield from _WAYS_OUT
+    yield Text("idle since {} (--older-than): {}", idle["since"], held)
+    if "note" in data:
+        yield Field("note", data["note"])
+    yield Section("tables", [_table_line(row) for row in data["tables"]])
+    yield Section("threads", [Rows([_thread_line(row) for row in data["threads"]])])
+    yield Section("state keys", [Rows([_key_line(row) for row in data["keys"]])])
+    largest = [
+        Text("{:>9}  {:.80} in {}", byte_size(row["bytes"]), row["key"], Id(row["thread_id"]))
+        for row in data["largest"]
+    ]
+    yield Section("largest values", largest)
+    yield from map(Text, _WAYS_OUT)
+
+
+def _table_line(row: Mapping[str, Any]) -> Text:
+    if row["bytes"] == row["value_bytes"]:
+        return Text("{}: {}", row["name"], byte_size(row["bytes"]))
+    return Text(
+        "{}: {} on disk with indexes, {} of values", row["name"], byte_size(row["bytes"]), byte_size(row["value_bytes"])
+    )
+
+
+def _thread_line(row: Mapping[str, Any]) -> Text:
+    state = f", last state {byte_size(row['state_bytes'])}" if "state_bytes" in row else ""
+    facts = f"{counted(row['checkpoints'], 'checkpoint')}{state}, {times.age(times.stored_time(row['last_active']))}"
+    return Text("{:>9}  {} ({})", byte_size(row["bytes"]), Id(row["thread_id"]), facts)
+
+
+def _key_line(row: Mapping[str, Any]) -> Text:
+    facts = f"{counted(row['versions'], 'version')}; {byte_size(row['write_bytes'])} in write rows"
+    return Text("{:>9}  {:.80} ({})", byte_size(row["bytes"]), row["key"], facts)

@@ -18,10 +18,8 @@ from _shared.backend.graphs import LazyGraph, declared_graphs, graphs_in_manifes
 from _shared.backend.guard.account import in_guarded_child
 from _shared.backend.interpreter import backend_python
 from _shared.backend_imports import load, offline
-from _shared.checkpoints.langgraph.graph_names import graph_names
-from _shared.checkpoints.langgraph.source import LangGraphSource
-from _shared.checkpoints.records import ThreadFilter
-from _shared.checkpoints.sources import open_source
+from _shared.checkpoints.records import Storage, ThreadFilter
+from _shared.checkpoints.sources import open_langgraph, open_source
 from _shared.checks.audit.coverage import audited_tables
 from _shared.checks.audit.log import open_log
 from _shared.checks.locks.sources import survey
@@ -163,11 +161,8 @@ def _no_graph(backend: Backend) -> tuple[str, str | None]:
 
 
 def _newest_threads_graph(backend: Backend) -> str | None:
-    with contextlib.suppress(SkillError), open_source(backend, no_graph=True) as source:
-        if isinstance(source, LangGraphSource):
-            keys, _ = next(source.store.heads(ThreadFilter(1)), ([], 0))
-            newest = source.store.entries(keys[:1], details=False)
-            return next(iter(graph_names(source.store, list(newest.values())).values()), None)
+    with contextlib.suppress(SkillError), open_langgraph(backend, "a graph's name", no_graph=True) as source:
+        return source.newest_graph_name()
     return None
 
 
@@ -214,13 +209,11 @@ def _saver(backend: Backend, *, no_graph: bool) -> tuple[str, str | None]:
         if listing and listing.threads:
             thread = source.thread(listing.threads[0].thread_id, depth=1)
             fields = thread.checkpoint(thread.ids[0]).fields.values()
-            if bad := next((it for it in fields if it.storage == "undecodable"), None):
+            if bad := next((field for field in fields if field.storage is Storage.UNDECODABLE), None):
                 raise SkillError(f"the newest thread cannot be decoded: {bad.note}", "do as that says")
             state = f"{counted(listing.total or 1, 'thread')}, the newest {listing.threads[0].thread_id!r}"
         origin = source.origin()
-    return "; ".join(
-        filter(None, (state, origin["source"].partition("), ")[2], origin.get("reader"), origin.get("decoder")))
-    ), None
+    return "; ".join(filter(None, (state, source.part, origin.get("reader"), origin["decoder"]))), None
 
 
 def _traces(backend: Backend) -> tuple[str, str | None]:

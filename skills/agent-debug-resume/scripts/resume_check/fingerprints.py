@@ -18,9 +18,9 @@ def fingerprint(store: Store, thread_id: str) -> str:
         digest.update(json.dumps(Display(show_secrets=True).data(value)).encode())
 
     for history in store.histories([thread_id]):
-        for key, entry in sorted(history.entries.items()):
-            add([key, entry.writes])
-        newest = sorted(key for key in history.entries if not key.namespace)[-1:]
+        for key in sorted(history.links):
+            add([key, history.writes.get(key, ())])
+        newest = sorted(key for key in history.links if not key.namespace)[-1:]
         for _, values in store.states(newest):
             add(sorted(values.items()))
     store.release()

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from _shared.backend.graphs import load_graph
-from _shared.checkpoints.langgraph import steps
 from _shared.checkpoints.langgraph.entries import START, Entry
-from _shared.checkpoints.langgraph.graph_names import graph_names
 from _shared.checkpoints.langgraph.source import LangGraphSource
+from _shared.checkpoints.langgraph.steps import known_nodes
+from _shared.checkpoints.langgraph.tasks import due_nodes
 from _shared.errors import SkillError
 
 
@@ -27,14 +27,14 @@ class Graphs:
 
     def names_for(self, newest: Sequence[Entry]) -> dict[str, str | None]:
         """By thread: the name that a server records, else the one graph that has most of the thread's nodes."""
-        recorded = graph_names(self.store, newest) if len(self.lazy.choices) > 1 else {}
+        recorded = self.store.graph_names(newest) if len(self.lazy.choices) > 1 else {}
         return {entry.key.thread_id: self._name_for(entry, recorded.get(entry.key.thread_id)) for entry in newest}
 
     def _name_for(self, entry: Entry, recorded: str | None) -> str | None:
         if recorded in self.lazy.choices:
             return recorded if self._get(recorded) is not None else None
-        ran = {node for node in steps.known_nodes(entry) if node != START and entry.seen[node]}
-        nodes = ran | set(steps.due_nodes(entry)) - {START}
+        ran = {node for node in known_nodes(entry) if node != START and entry.seen[node]}
+        nodes = ran | set(due_nodes(entry)) - {START}
         scores = {name: len(nodes & set(graph.nodes)) for name in self.lazy.choices if (graph := self._get(name))}
         best = [name for name, score in scores.items() if score == max(scores.values())]
         if len({self.lazy.choices[name].value for name in best}) != 1:

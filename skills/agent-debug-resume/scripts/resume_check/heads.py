@@ -9,8 +9,9 @@ from _shared.checkpoints.langgraph.entries import Entry, Key
 from _shared.checkpoints.langgraph.formats import is_snapshot
 from _shared.checkpoints.langgraph.source import LangGraphSource
 from _shared.checkpoints.records import Storage
+from _shared.checkpoints.selection import select_thread
 from _shared.display.values import Undecodable
-from _shared.errors import DAMAGE, describe
+from _shared.errors import DAMAGE, WrongCall, describe
 from _shared.events.histories import Breach, breaches, messages_keys, value_at
 
 
@@ -27,8 +28,15 @@ class Head:
         return bool(self.breaches or self.damage or self.entry.writes or steps.next_nodes(self.entry) != ())
 
 
+def head_key(source: LangGraphSource, wanted: str) -> Key:
+    thread = source.thread(select_thread(source, wanted), depth=1)
+    if not thread.ids:
+        raise WrongCall(f"{source.store.label} has no thread {wanted!r}", "agent-debug-search finds threads")
+    return Key(thread.thread_id, "", thread.ids[0])
+
+
 def heads_of(source: LangGraphSource, keys: Sequence[Key]) -> Iterator[Head]:
-    entries = source.store.entries(keys, details=True)
+    entries = source.store.entries(keys)
     for key, values in source.store.states(list(entries)):
         try:
             yield _head(source, entries[key], values)
@@ -49,7 +57,8 @@ def _head(source: LangGraphSource, entry: Entry, values: Mapping[str, Any]) -> H
     if name in entry.versions and (values.get(name, True) is True or is_snapshot(values[name])):
         field = source.thread(entry.key.thread_id, entry.key.namespace).checkpoint(entry.key.id).fields[name]
         values = {**values, name: field.value}
-        damage += [] if field.known or field.storage is Storage.CLEARED else [f"{name}: {field.storage}, {field.note}"]
+        if not field.known and field.storage is not Storage.CLEARED:
+            damage.append(f"{name}: {field.storage}, {field.note}")
     key = messages_key(source, values)
     messages = value_at(values, key) if key else None
     return Head(entry, values, breaches(messages) if isinstance(messages, list) else (), damage)

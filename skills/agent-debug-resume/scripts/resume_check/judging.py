@@ -1,18 +1,23 @@
 """From a thread's newest checkpoints, its subgraphs' too, to a verdict."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from _shared.backend.graphs import node_path, subgraph_of
+from _shared.backend.graphs import subgraph_of
 from _shared.backend_imports import running
-from _shared.checkpoints.langgraph import steps
-from _shared.checkpoints.langgraph.entries import SENDS, START, Entry, History, Key, caller_of
+from _shared.checkpoints.langgraph.entries import SENDS, START, Contents, History, Key, Write, caller_of
+from _shared.checkpoints.langgraph.layout import Layout, graph_path, path_of
 from _shared.checkpoints.langgraph.source import LangGraphSource
+from _shared.checkpoints.langgraph.step_facts import steps_of
+from _shared.checkpoints.langgraph.steps import next_nodes
+from _shared.checkpoints.langgraph.tasks import Standing, due_nodes, has_reducer, standing_of, task_runs, tasks_of
 from _shared.checkpoints.records import Task
 from _shared.display.text import listed
 from _shared.errors import did_you_mean
+from _shared.events.messages import Message
 from _shared.events.parser import read_message
 from _shared.events.raised import name_and_text
 from _shared.events.records import Status
@@ -25,8 +30,6 @@ from .heads import Head, heads_of
 from .reruns import calls_before_interrupt, runs_tools
 from .verdicts import BLOCKED, CAUTION, UNKNOWN, Reason, Verdict
 
-_TAKES_ONE_VALUE = ("LastValue", "EphemeralValue", "UntrackedValue")
-
 
 @dataclass(frozen=True)
 class _Level:
@@ -34,12 +37,17 @@ class _Level:
 
     head: Head
     tasks: Sequence[Task]
+    standing: Standing
     due: Sequence[str]
     graph: Any  # None: not known
     has_inner: bool
 
+    @property
+    def graph_path(self) -> str:
+        return graph_path(self.head.entry.key.namespace)
+
     def path(self, node: str) -> str:
-        return "/".join([*node_path(self.head.entry.key.namespace), node])
+        return path_of(self.head.entry.key.namespace, node)
 
 
 class Judge:
@@ -56,7 +64,7 @@ class Judge:
         inner = defaultdict(list)
         for head in heads_of(self.source, keys):
             inner[head.entry.key.thread_id].append(head)
-        unsettled = [head.entry for head in heads if steps.due_nodes(head.entry) or head.breaches]
+        unsettled = [head.entry for head in heads if due_nodes(head.entry) or head.breaches]
         graph_names = self.graphs.names_for(unsettled)
         levels = {
             name: self._levels(history, [roots[name], *inner[name]], graph_names.get(name))
@@ -64,26 +72,26 @@ class Judge:
         }
         live = self._live([level for own in levels.values() for level in own])
         for name, own in levels.items():
-            entry = own[0].head.entry
-            verdict = Verdict(name, steps.status_of(entry, own[0].tasks)[0], entry.time)
-            verdict.due = [level.path(node) for level in own for node in level.due if not level.has_inner]
+            root = own[0]
+            due = [level.path(node) for level in own for node in level.due if not level.has_inner]
+            reasons: list[Reason] = []
             for level in own:
-                verdict.reasons += self._reasons(level, histories[name], own[0].graph, live.get(level.head.entry.key))
-            verdict.reasons = list(dict.fromkeys(verdict.reasons))
-            yield verdict
+                reasons += self._reasons(level, histories[name], root.graph, live.get(level.head.entry.key))
+            yield Verdict(name, root.standing.status, root.head.entry.time, due, list(dict.fromkeys(reasons)))
 
     def _levels(self, history: History, heads: Sequence[Head], graph_name: str | None) -> list[_Level]:
-        root = heads[0].entry
-        graph = self.graphs.loaded[graph_name] if graph_name else None
-        root_rows = history.entries.get(root.key, root).writes
+        """The first of `heads` is the root's."""
+        root_graph = self.graphs.loaded[graph_name] if graph_name else None
+        root_writes = history.writes.get(heads[0].entry.key, ())
         callers = {caller_of(head.entry).namespace for head in heads[1:]}
         levels = []
         for head in heads:
-            key = head.entry.key
-            head.entry.writes = history.entries.get(key, head.entry).writes  # these have their values
-            own = None if graph is None else subgraph_of(graph, key.namespace)
-            tasks = steps.tasks_of(head.entry, root_rows=root_rows)
-            levels.append(_Level(head, tasks, steps.due_nodes(head.entry), own, key.namespace in callers))
+            entry = head.entry
+            graph = None if root_graph is None else subgraph_of(root_graph, entry.key.namespace)
+            tasks = tasks_of(entry, Contents(head.values, history.writes.get(entry.key, ())), root_writes)
+            reducers = functools.partial(has_reducer, graph=graph, messages_key=self.source.messages_key)
+            standing = standing_of(task_runs(entry), next_nodes(entry), reducers)
+            levels.append(_Level(head, tasks, standing, due_nodes(entry), graph, entry.key.namespace in callers))
         return levels
 
     def _live(self, levels: Sequence[_Level]) -> dict[Key, list[Reason]]:
@@ -110,31 +118,37 @@ class Judge:
             yield from code
         elif level.due and root is None:
             yield Reason(UNKNOWN, "its graph is not known", self.graphs.why_none())
-        elif level.due and level.path("").split("/")[0] in root.nodes:
-            yield Reason(UNKNOWN, f"the subgraph in {level.path('')[:-1]} is called where LangGraph cannot see it")
-        if steps.next_nodes(level.head.entry) is None and not level.head.damage:
+        elif level.due and level.graph_path.partition("/")[0] in root.nodes:
+            yield Reason(UNKNOWN, f"the subgraph in {level.graph_path} is called where LangGraph cannot see it")
+        if next_nodes(level.head.entry) is None and not level.head.damage:
             yield Reason(UNKNOWN, "which node is due is not recorded")
         if level.due and self.source.store.lacks:
             yield Reason(UNKNOWN, "its stored classes cannot be checked", self.source.store.lacks)
         yield from of_values or ()
         yield from _of_history(level, history)
-        yield from () if level.has_inner else _of_tasks(level)
+        if not level.has_inner:
+            yield from _of_tasks(level)
 
 
 def _under_way(history: History, root: Key) -> list[Key]:
     """The newest checkpoint of each subgraph call that the root's unfinished tasks have made, at any depth."""
-    newest = {key.namespace: key for key in sorted(history.entries) if key.namespace}
+    newest = {key.namespace: key for key in sorted(history.links) if key.namespace}
+    if not newest:
+        return []
+    steps = steps_of(Layout(history))
     open_keys = {root}
     for namespace in sorted(newest, key=len):
-        entry = history.entries[newest[namespace]]
-        if (caller := caller_of(entry)) in open_keys and caller in history.entries:
-            finished = [task.id for task in steps.tasks_of(history.entries[caller]) if task.finished]
-            open_keys |= set() if any(task_id in namespace for task_id in finished) else {entry.key}
+        caller = caller_of(history.links[newest[namespace]])
+        if caller in open_keys and caller in steps:
+            has_finished = any(run.finished and run.id in namespace for run in steps[caller].runs.values())
+            if not has_finished:
+                open_keys.add(newest[namespace])
     return sorted(open_keys - {root})
 
 
 def _of_nodes(level: _Level) -> Iterator[Reason]:
-    graph, entry = level.graph, level.head.entry
+    graph = level.graph
+    entry = level.head.entry
     known = [node for node in graph.nodes if node != START]
     for node in level.due:
         if node not in graph.nodes:
@@ -144,19 +158,19 @@ def _of_nodes(level: _Level) -> Iterator[Reason]:
     for channel in entry.held:
         if channel.startswith("join:") and channel not in graph.channels and channel.rpartition(":")[2] in level.due:
             yield Reason(BLOCKED, f"the edge that made {level.path(channel.rpartition(':')[2])!r} due no longer exists")
-    conflict = steps.write_conflict(
-        entry, level.tasks, lambda key: type(graph.channels.get(key)).__name__ not in _TAKES_ONE_VALUE
-    )
-    if conflict:
-        yield Reason(BLOCKED, "the finished writes of its last step conflict", conflict.error or "")
+    if level.standing.conflicting_key in graph.channels:  # LangGraph ignores a write to a key that is gone
+        yield Reason(BLOCKED, "the finished writes of its last step conflict", level.standing.error or "")
 
 
 def _of_values(level: _Level, live: Mapping[str, Any]) -> Iterator[Reason]:
-    stored, graph = level.head.values, level.graph
-    for key in (key for key in stored if key in live and (key in graph.channels or key == SENDS)):
-        yield from values.lost_classes(key, stored[key], live[key])
-    is_whole = not level.head.damage and not level.head.entry.metadata.get("counters_since_delta_snapshot")
-    for node in level.due if is_whole else ():
+    stored = level.head.values
+    graph = level.graph
+    for key in stored:
+        if key in live and (key in graph.channels or key == SENDS):
+            yield from values.lost_classes(key, stored[key], live[key])
+    if level.head.damage or level.head.entry.metadata.get("counters_since_delta_snapshot"):
+        return  # the state is not whole
+    for node in level.due:
         if node in graph.nodes and node != START and node not in (level.head.entry.sends or ()):
             yield from values.refused_input(graph, node, live)
 
@@ -168,22 +182,25 @@ def _of_history(level: _Level, history: History) -> Iterator[Reason]:
     is_patched = (
         not level.due and level.graph is not None and any("PatchToolCalls" in node for node in level.graph.nodes)
     )
-    where = f"in {level.path('')[:-1]}, " if level.head.entry.key.namespace else ""
+    where = f"in {level.graph_path}, " if level.head.entry.key.namespace else ""
     for breach in level.head.breaches:
         if is_patched and breach.result_at is None:
             yield Reason(CAUTION, "a call has no result, and the graph's middleware will add one", str(breach))
         elif not (breach.is_trailing and will_answer):
-            yield Reason(BLOCKED, f"providers refuse its history: {breach.rule}", f"{where}{breach}", not where)
+            yield Reason(
+                BLOCKED, f"providers refuse its history: {breach.rule}", f"{where}{breach}", is_of_history=not where
+            )
     names = listed([breach.name or "" for breach in trailing], 150)
     if will_answer and not where and not any(task.interrupts and not task.finished for task in level.tasks):
-        yield Reason(CAUTION, "a new message instead of a resume would leave a call with no result", names, True)
+        yield Reason(
+            CAUTION, "a new message instead of a resume would leave a call with no result", names, is_of_history=True
+        )
     if will_answer and len(trailing) > 1 and not level.head.entry.sends and not level.has_inner:
         for node in (node for node in level.due if runs_tools(level.graph, node)):
             yield Reason(CAUTION, f"all calls of {level.path(node)} run again, those that had finished too", names)
 
 
 def _of_tasks(level: _Level) -> Iterator[Reason]:
-    status, deciding = steps.status_of(level.head.entry, level.tasks)
     for task in (task for task in level.tasks if not task.finished):
         node = level.path(task.node)
         if task.unapplied_answers:
@@ -196,10 +213,14 @@ def _of_tasks(level: _Level) -> Iterator[Reason]:
             )
         elif task.answers:
             yield Reason(CAUTION, f"{node} starts over, so what it did after its earlier answers will run again")
-    if status is Status.FAILED and deciding:
-        name, text = name_and_text(deciding.error or "")
-        yield Reason(CAUTION, f"{level.path(deciding.node)} raised {name or 'an error'}, and may again", text)
-    elif status is Status.NO_OUTCOME and level.due:
+    standing = level.standing
+    if standing.conflicting_key is not None:
+        if level.graph is None:
+            yield Reason(CAUTION, "the finished writes of its last step may conflict", standing.error or "")
+    elif standing.status is Status.FAILED:
+        name, text = name_and_text(standing.error or "")
+        yield Reason(CAUTION, f"{level.path(standing.node or '')} raised {name or 'an error'}, and may again", text)
+    elif standing.status is Status.NO_OUTCOME and level.due:
         yield Reason(
             CAUTION,
             f"{listed([*map(level.path, level.due)])} left no outcome: it may be running, or be half done",
@@ -208,17 +229,25 @@ def _of_tasks(level: _Level) -> Iterator[Reason]:
 
 def _model_nodes(history: History, namespace: str) -> set[str]:
     """Those that have been the first to write a reply, and have never written a tool's result."""
-    asking, answering, seen = set[str | None](), set[str | None](), set[object]()
-    own: list[Entry] = [entry for key, entry in sorted(history.entries.items()) if key.namespace == namespace]
-    for entry in own:
-        names = steps.task_names(entry)
-        for write in entry.writes:
-            for message in filter(
-                None, map(read_message, write.value if isinstance(write.value, list) else [write.value])
-            ):
+    asking = set()
+    answering = set()
+    seen: set[object] = set()
+    for key, step in steps_of(Layout(history)).items():
+        if key.namespace != namespace:
+            continue
+        for task_id, writes in step.writes.items():
+            node = step.runs[task_id].node if task_id in step.runs else None
+            for message in _messages_in(writes):
+                identity = message.id or message.fingerprint
                 if message.results:
-                    answering.add(names.get(write.task_id))
-                elif message.role == "assistant" and seen.isdisjoint(mark := {message.id or message.fingerprint}):
-                    seen |= mark
-                    asking.add(names.get(write.task_id))
+                    answering.add(node)
+                elif message.role == "assistant" and identity not in seen:
+                    seen.add(identity)
+                    asking.add(node)
     return {node for node in asking - answering if node}
+
+
+def _messages_in(writes: Sequence[Write]) -> Iterator[Message]:
+    for write in writes:
+        items = write.value if isinstance(write.value, list) else [write.value]
+        yield from filter(None, map(read_message, items))

@@ -41,7 +41,7 @@ def of_the_update(update: Update, trial: Trial, tasks: Sequence[Task]) -> Iterat
         yield Loss(node, f"its place: {node!r} is not due, and would run")
     edges = getattr(getattr(trial.graph, "builder", None), "edges", ())
     leads_to = {end for start, end in edges if start in update.due}
-    leads_to.update(update.due if trial.stood_in_for else ())
+    leads_to.update(update.due if trial.broken.stood_in_for else ())
     _, contents = trial.start.exact[0]
     # A join counts who has arrived, and a Send has an input of its own, so no other task makes up for those.
     unique = {write.task_id for write in contents.writes if write.channel == SENDS or write.channel.startswith("join:")}
@@ -57,10 +57,10 @@ def of_the_update(update: Update, trial: Trial, tasks: Sequence[Task]) -> Iterat
 
 def of_an_approval(subject: Subject, checkpoint: Checkpoint, trial: Trial) -> Iterator[Loss]:
     """Calls that get an error as their result, although a person's answer has just let them go ahead."""
-    if trial.stood_in_for and checkpoint.parent_id in subject.thread.ids:
+    if trial.broken.stood_in_for and checkpoint.parent_id in subject.thread.ids:
         before = subject.thread.checkpoint(checkpoint.parent_id)
         if any(task.answers for task in before.tasks or ()):
-            for node in trial.stood_in_for:
+            for node in trial.broken.stood_in_for:
                 yield Loss(node, f"the approved calls of {node!r}, which would not run")
 
 

@@ -1,8 +1,6 @@
 """The script of --repair. It is printed only if its update works on a copy of the thread, and loses nothing."""
 
-import argparse
 import contextlib
-import os
 import sys
 import textwrap
 from collections.abc import Sequence
@@ -13,10 +11,8 @@ from _shared.backend.candidates import how_to_name_a_graph
 from _shared.backend_imports import enter_replay, running
 from _shared.checkpoints.langgraph.entries import Entry
 from _shared.checkpoints.langgraph.source import LangGraphSource
-from _shared.checkpoints.langgraph.stores.postgres import PostgresStore
-from _shared.checkpoints.langgraph.stores.sqlite import SqliteStore
 from _shared.checkpoints.selection import select_thread
-from _shared.checkpoints.sources import open_source, require_langgraph
+from _shared.checkpoints.sources import open_langgraph
 from _shared.display import output
 from _shared.display.text import escape, listed, shell_word
 from _shared.errors import Unreadable, WrongCall
@@ -27,8 +23,8 @@ from _shared.settings import Backend
 from . import losses
 from .fingerprints import fingerprint
 from .graphs import Graphs
-from .report import head_key
-from .trial import Trial
+from .heads import head_key
+from .trial import Trial, examine
 
 _SCRIPT = '''\
 """Mends a thread's history with a new checkpoint. The earlier ones stay."""
@@ -50,18 +46,16 @@ print("Mended. It takes a new message" + (f", or goes on at {{', '.join(due)}} w
 '''
 
 
-def script(backend: Backend, args: argparse.Namespace) -> str:
-    if not args.thread_id or args.json or args.raw_json or args.no_graph:
-        raise WrongCall("--repair prints a script for one thread", "give --thread-id, and no --json or --no-graph")
-    with open_source(backend) as opened, contextlib.ExitStack() as exits:
-        source = require_langgraph(opened, "--repair")
+def script(backend: Backend, wanted: str, accepted: Sequence[str]) -> str:
+    """For the thread whose id is `wanted`, or starts so. `accepted` are the nodes whose work may be lost."""
+    with open_langgraph(backend, "--repair") as source, contextlib.ExitStack() as exits:
         _require_writable(source)
         settings = _settings(backend, source)
-        thread_id = select_thread(source, args.thread_id)
+        thread_id = select_thread(source, wanted)
         as_it_was = fingerprint(source.store, thread_id)  # first, so that it is no newer than what the script rests on
         key = head_key(source, thread_id)
         thread = source.thread(thread_id)
-        settings["graph"], graph = _graph(source, source.store.entries([key], details=True)[key], exits)
+        settings["graph"], graph = _graph(source, source.store.entries([key])[key], exits)
         thread.graph = graph
         enter_replay(backend)
         checkpoint = thread.checkpoint(key.id)
@@ -74,22 +68,23 @@ def script(backend: Backend, args: argparse.Namespace) -> str:
                 "bring a class back under its old name; else mend the thread by hand, or start a new one",
             )
         with running(backend, "trying the repair on a copy"):
-            trial = Trial(source, graph, start, thread_id, tasks)
+            broken = examine(source, graph, start, thread_id, tasks)
+            trial = Trial(graph, start, thread_id, broken)
             update = trial.best()
-        lost = [*losses.of_the_step(subject, checkpoint, graph, trial.open_calls)]
+        lost = [*losses.of_the_step(subject, checkpoint, graph, broken.open_calls)]
         lost += losses.of_the_update(update, trial, tasks)
         lost += losses.of_an_approval(subject, checkpoint, trial)
-    _require_accepted(lost, args.accept_loss, trial.waits)
+    _require_accepted(lost, accepted, broken.waits)
     notes = [f"the update loses {loss.what}" for loss in dict.fromkeys(lost)]
-    if trial.waits:
+    if broken.waits:
         notes.append("the update clears the question that waits; invoke(None) asks it again")
-    if trial.stood_in_for:
+    if broken.stood_in_for:
         notes.append(
-            f"the last reply's calls get an error as their result, and are not run: {listed(trial.open_calls)}"
+            f"the last reply's calls get an error as their result, and are not run: {listed(broken.open_calls)}"
         )
     for note in notes:
         output.print_note(f"note: {note}")
-    comments = [*(str(breach)[:200] for breach in trial.faults[:20]), *(f"Note: {note}." for note in notes)]
+    comments = [*(str(breach)[:200] for breach in broken.faults[:20]), *(f"Note: {note}." for note in notes)]
     return _SCRIPT.format(
         comments="".join(f"# {escape(comment)}\n" for comment in comments),
         paths=[str(Path(__file__).resolve().parents[up]) for up in (1, 4)],
@@ -101,7 +96,7 @@ def script(backend: Backend, args: argparse.Namespace) -> str:
 
 
 def _require_writable(source: LangGraphSource) -> None:
-    if not source.store.can_be_written:
+    if source.store.kind is None:
         raise WrongCall(
             f"{source.store.label} is written only by its owner",
             "make the update with its API, by client.threads.update_state",
@@ -136,9 +131,4 @@ def _settings(backend: Backend, source: LangGraphSource) -> dict[str, Any]:
     settings: dict[str, Any] = {"backend": str(backend.root), "python": sys.executable, "timeout": backend.timeout}
     if env_file := backend.settings.get("env_file"):
         settings["env_file"] = str(env_file.path)
-    store = source.store
-    if isinstance(store, PostgresStore):
-        settings |= {"db": store.database.address.shown, "schema": store.layout.schema}
-    elif isinstance(store, SqliteStore):
-        settings["db"] = os.path.abspath(store.database.address.path)
-    return settings
+    return settings | source.store.settings()

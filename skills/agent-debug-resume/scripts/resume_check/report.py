@@ -1,100 +1,151 @@
-"""From the flags to a report."""
+"""The verdicts on a store's threads, as a report."""
 
-import argparse
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
 
-from _shared import cli, times
+from _shared import times
 from _shared.checkpoints.langgraph.entries import Key
 from _shared.checkpoints.langgraph.source import LangGraphSource
-from _shared.checkpoints.records import ThreadFilter
-from _shared.checkpoints.selection import select_thread
-from _shared.checkpoints.sources import open_source, require_langgraph
+from _shared.checkpoints.records import ALL_THREADS, ThreadFilter
+from _shared.checkpoints.sources import open_langgraph
 from _shared.databases.batches import by_bytes
-from _shared.display import Display, output
-from _shared.display.old_report import Report
-from _shared.display.text import counted, listed, shell_word
-from _shared.display.values import Masked
-from _shared.errors import WrongCall
+from _shared.display import output
+from _shared.display.report import Form, Part, Report, Rows, Section
+from _shared.display.text import counted, shell_word
+from _shared.display.wording import Id, Joined, Listed, Text, Verbatim
+from _shared.events.records import Status
 from _shared.settings import Backend
 
 from .graphs import Graphs
-from .heads import heads_of
+from .heads import head_key, heads_of
 from .judging import Judge
 from .verdicts import BLOCKED, CAUTION, READY, UNKNOWN, Verdict
 
-_ORDER = (BLOCKED, UNKNOWN, READY)
+_VERDICTS = (BLOCKED, UNKNOWN, READY)
+_WEIGHTS = (BLOCKED, UNKNOWN, CAUTION)
+_THREADS_SHOWN = 10
+_KINDS_OF_REASON_SHOWN = 15
+_REASONS_SHOWN = 6  # of one thread
 
 
-def verdicts(backend: Backend, args: argparse.Namespace, script: str) -> Report:
-    display, found, total = Display(args.show_secrets), list[Verdict](), 0
-    with open_source(backend, no_graph=args.no_graph) as opened, contextlib.ExitStack() as exits:
-        source = require_langgraph(opened, "resume")
+@dataclass(frozen=True)
+class Question:
+    thread_id: str | None
+    since: datetime | None
+    no_graph: bool
+
+
+@dataclass(frozen=True)
+class ReasonCount:
+    weight: str
+    reason: str
+    threads: int
+
+
+@dataclass(frozen=True)
+class JudgedThread:
+    thread_id: str
+    verdict: str
+    status: Status
+    time: datetime | None
+    due: Sequence[str]
+    reasons: Sequence[str]
+    can_repair: bool
+
+
+@dataclass(frozen=True)
+class Result:
+    thread_count: int
+    counts: Mapping[str, int]  # of the threads that were judged, by verdict
+    by_reason: Sequence[ReasonCount]
+    threads: Sequence[JudgedThread]
+
+
+def check_threads(backend: Backend, question: Question, form: Form, command: str) -> Report:
+    """`command` is how this skill is called on the same store."""
+    verdicts: list[Verdict] = []
+    total = 0
+    with open_langgraph(backend, "resume", no_graph=question.no_graph) as source, contextlib.ExitStack() as exits:
         judge = Judge(backend, source, Graphs(source, exits))
         with output.progress("reading", lambda: f"{total:,} threads"):
-            for keys in [[head_key(source, args.thread_id)]] if args.thread_id else _pages(source, args):
+            for keys in _pages(source, question):
                 total += len(keys)
-                heads = (head for head in heads_of(source, keys) if head.is_open or args.thread_id)
+                heads = (head for head in heads_of(source, keys) if head.is_open or question.thread_id)
                 for batch in by_bytes((head, head.entry.size) for head in heads):
-                    found += judge.verdicts(batch)
+                    verdicts += judge.verdicts(batch)
         origin = {"source": source.store.label, "graph": judge.graphs.label, "warnings": backend.warnings}
-    found.sort(key=lambda verdict: (_ORDER.index(verdict.verdict), not verdict.reasons))
-    counts = Counter(verdict.verdict for verdict in found)
-    reasons = Counter(kind for verdict in found for kind in {(it.weight, it.kind) for it in verdict.reasons})
-    by_reason = sorted(reasons.items(), key=lambda pair: ((BLOCKED, UNKNOWN, CAUTION).index(pair[0][0]), -pair[1]))
-    data = {
-        "thread_count": total,
-        "counts": {name: counts[name] for name in _ORDER},
-        "by_reason": [{"weight": weight, "reason": kind, "threads": count} for (weight, kind), count in by_reason],
-        "threads": Masked(display.record(_as_data(verdict)) for verdict in found[: args.limit]),
-    }
-    lines = []
-    if not args.thread_id:
-        tallies = ", ".join(f"{counts[name]:,} {name}" for name in _ORDER)
-        lines.append(f"threads: {total:,}; {len(found):,} wait, failed, stopped or hold a broken history: {tallies}")
-        lines += [f"{count:>6,} {weight}: {display.text(kind, 200)}" for (weight, kind), count in by_reason[:15]]
-    shown = found[: args.limit or 10]
-    for verdict in shown:
-        lines += _lines(verdict, display, cli.command_line(script, args, cli.BACKEND_FLAGS))
-    if len(found) > len(shown):
-        lines.append(f"… {counted(len(found) - len(shown), 'more thread')}; see --limit and --json")
-    doubt = source.store.hidden or ("there are no threads" if not total else None)
-    doubt = f"{counted(counts[UNKNOWN], 'thread')} could not be judged" if counts[UNKNOWN] else doubt
-    return Report(
-        data, lines, origin, check_code=1 if counts[BLOCKED] else 0, unknown=None if counts[BLOCKED] else doubt
-    )
+    result = _result(verdicts, total, form.most_rows(_THREADS_SHOWN, in_json=None))
+    parts = [] if question.thread_id else _totals(result, max(form.limit or 0, _KINDS_OF_REASON_SHOWN))
+    parts.append(Rows([_section(thread, command) for thread in result.threads], len(verdicts), "more threads"))
+    if result.counts[BLOCKED]:
+        return Report(result, parts, origin, check_code=1)
+    return Report(result, parts, origin, unknown=_doubt(result, source.store.hidden))
 
 
-def head_key(source: LangGraphSource, wanted: str) -> Key:
-    thread = source.thread(select_thread(source, wanted), depth=1)
-    if not thread.ids:
-        raise WrongCall(f"{source.store.label} has no thread {wanted!r}", "agent-debug-search finds threads")
-    return Key(thread.thread_id, "", thread.ids[0])
+def _pages(source: LangGraphSource, question: Question) -> Iterable[Sequence[Key]]:
+    if question.thread_id:
+        return [[head_key(source, question.thread_id)]]
+    return (keys for keys, _ in source.store.heads(ThreadFilter(ALL_THREADS, since=question.since)))
 
 
-def _pages(source: LangGraphSource, args: argparse.Namespace) -> Iterator[Sequence[Key]]:
-    return (keys for keys, _ in source.store.heads(ThreadFilter(10**9, since=args.since)))
+def _result(verdicts: Sequence[Verdict], total: int, most_threads: int | None) -> Result:
+    ranked = sorted(verdicts, key=lambda verdict: (_VERDICTS.index(verdict.verdict), not verdict.reasons))
+    counts = Counter(verdict.verdict for verdict in ranked)
+    kinds = Counter(kind for verdict in ranked for kind in _kinds_of_reason(verdict))
+    by_reason = [ReasonCount(weight, kind, count) for (weight, kind), count in kinds.items()]
+    by_reason.sort(key=lambda row: (_WEIGHTS.index(row.weight), -row.threads))
+    threads = [
+        JudgedThread(
+            verdict.thread_id,
+            verdict.verdict,
+            verdict.status,
+            verdict.time,
+            verdict.due,
+            [str(reason) for reason in verdict.reasons],
+            can_repair=any(reason.is_of_history for reason in verdict.reasons),
+        )
+        for verdict in ranked[:most_threads]
+    ]
+    return Result(total, {name: counts[name] for name in _VERDICTS}, by_reason, threads)
 
 
-def _as_data(verdict: Verdict) -> dict[str, Any]:
-    return {
-        "thread_id": verdict.thread_id,
-        "verdict": verdict.verdict,
-        "status": verdict.status.value,
-        "time": verdict.time,
-        "due": verdict.due,
-        "reasons": [str(reason) for reason in verdict.reasons],
-        "can_repair": any(reason.is_of_history for reason in verdict.reasons),
-    }
+def _kinds_of_reason(verdict: Verdict) -> Iterable[tuple[str, str]]:
+    return dict.fromkeys((reason.weight, reason.kind) for reason in verdict.reasons)
 
 
-def _lines(verdict: Verdict, display: Display, command: str) -> Iterator[str]:
-    due = f"; due: {listed([display.text(node, 80) for node in verdict.due], 200)}" if verdict.due else ""
-    yield f"--- {verdict.thread_id[:200]!r}: {verdict.verdict} ({verdict.status}, {times.age(verdict.time)}{due}) ---"
-    yield from (display.text(str(reason)) for reason in verdict.reasons[:6])
-    if len(verdict.reasons) > 6:
-        yield f"… {len(verdict.reasons) - 6:,} more; --json has them"
-    if any(reason.is_of_history for reason in verdict.reasons):
-        yield f"a script that mends it: {command} --thread-id={shell_word(verdict.thread_id)} --repair > repair.py"
+def _doubt(result: Result, hidden: str | None) -> str | None:
+    if result.counts[UNKNOWN]:
+        return f"{counted(result.counts[UNKNOWN], 'thread')} could not be judged"
+    if hidden:
+        return hidden
+    return None if result.thread_count else "there are no threads"
+
+
+def _totals(result: Result, most_reasons: int) -> list[Part]:
+    judged = sum(result.counts.values())
+    tallies = ", ".join(f"{count:,} {name}" for name, count in result.counts.items())
+    reasons = [Text("{:>6,} {}: {:.200}", row.threads, row.weight, row.reason) for row in result.by_reason]
+    return [
+        Text(
+            "threads: {:,}; {:,} wait, failed, stopped or hold a broken history: {}",
+            result.thread_count,
+            judged,
+            tallies,
+        ),
+        Rows(reasons[:most_reasons], len(reasons), "more reasons"),
+    ]
+
+
+def _section(thread: JudgedThread, command: str) -> Section:
+    due = Text("; due: {}", Listed([Text("{:.80}", node) for node in thread.due], 200)) if thread.due else None
+    facts = Joined(Text("{}, {}", thread.status, times.age(thread.time)), due)
+    parts: list[Part] = list(thread.reasons[:_REASONS_SHOWN])
+    if len(thread.reasons) > _REASONS_SHOWN:
+        parts.append(Text("… {:,} more; --json has them", len(thread.reasons) - _REASONS_SHOWN))
+    if thread.can_repair:
+        repair = f"{command} --thread-id={shell_word(thread.thread_id)} --repair > repair.py"
+        parts.append(Text("a script that mends it: {}", Verbatim(repair)))
+    return Section(Text("{}: {} ({})", Id(thread.thread_id), thread.verdict, facts), parts)

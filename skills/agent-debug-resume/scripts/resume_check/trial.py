@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from _shared.checkpoints.langgraph.entries import SENDS, START
@@ -48,37 +48,62 @@ class Update:
     added: Sequence[str]
 
 
+@dataclasses.dataclass(frozen=True)
+class BrokenThread:
+    """How the thread stands before its repair."""
+
+    values: Mapping[str, Any]
+    messages_key: str
+    faults: Sequence[Breach]
+    open_calls: Sequence[str]  # the last reply's tools that have no result
+    waits: bool  # for an answer
+    calls_may_wait: bool  # for a person, and so are no fault
+    sends: Sequence[Any]
+    stood_in_for: Sequence[str]  # the nodes that would have run the calls that the update answers
+    ahead: Sequence[Work]  # beside those
+
+
+def examine(source: LangGraphSource, graph: Any, start: Start, thread_id: str, tasks: Sequence[Task]) -> BrokenThread:
+    """On a copy. A thread whose history is sound is refused."""
+    config = {"configurable": {"thread_id": thread_id}}
+    copy = copy_of(graph, start, thread_id)
+    state = copy.get_state(config)
+    waits = any(task.interrupts and not task.finished for task in tasks)
+    is_at_breakpoint = not tasks and any(node in graph.interrupt_before_nodes for node in state.next)
+
+    key = messages_key(source, inert(state.values)) if isinstance(state.values, dict) else None
+    messages = inert(state.values.get(key) or []) if key else []
+    faults = _faults_in(messages, waits or is_at_breakpoint)
+    if key is None or not faults:
+        raise WrongCall("this thread's history needs no repair", "without --repair, it says what else is in the way")
+
+    ahead = pending(copy, config, {task.id for task in tasks if task.finished}, key)
+    stood_in_for = []
+    if any(fault.is_trailing for fault in faults):
+        due = dict.fromkeys(work.node for work in ahead if not work.waits_for)
+        stood_in_for = [node for node in due if runs_tools(graph, node)]
+    return BrokenThread(
+        state.values,
+        key,
+        faults,
+        open_calls=[breach.name or "" for breach in breaches(messages) if breach.is_trailing],
+        waits=waits,
+        calls_may_wait=waits or is_at_breakpoint,
+        sends=copy.checkpointer.get_tuple(config).checkpoint["channel_values"].get(SENDS) or [],
+        stood_in_for=stood_in_for,
+        ahead=[work for work in ahead if work.node not in stood_in_for],
+    )
+
+
 class Trial:
-    def __init__(
-        self, source: LangGraphSource, graph: Any, start: Start, thread_id: str, tasks: Sequence[Task]
-    ) -> None:
+    def __init__(self, graph: Any, start: Start, thread_id: str, broken: BrokenThread) -> None:
         self.graph = graph
         self.start = start
         self.thread_id = thread_id
         self.config = {"configurable": {"thread_id": thread_id}}
-        self.waits = any(task.interrupts and not task.finished for task in tasks)
-        copy = copy_of(graph, start, thread_id)
-        self.sends = copy.checkpointer.get_tuple(self.config).checkpoint["channel_values"].get(SENDS) or []
-        state = copy.get_state(self.config)
-        self.values = state.values
-        # At a breakpoint of the graph's own, the last reply's calls wait for a person too.
-        self.is_paused = not tasks and any(node in graph.interrupt_before_nodes for node in state.next)
-        key = messages_key(source, inert(self.values)) if isinstance(self.values, dict) else None
-        old = inert(self.values.get(key) or []) if key else []
-        self.open_calls = [breach.name or "" for breach in breaches(old) if breach.is_trailing]
-        self.faults = self._faults(old)
-        if key is None or not self.faults:
-            raise WrongCall(
-                "this thread's history needs no repair", "without --repair, it says what else is in the way"
-            )
-        self.key = key
-        self.parts = mended(old, self.faults)
-        ahead = pending(copy, self.config, {task.id for task in tasks if task.finished}, key)
-        # An update that answers the last reply's calls stands in for the node that would have run them.
-        closes_calls = any(fault.is_trailing for fault in self.faults)
-        due = dict.fromkeys(work.node for work, _ in ahead if not work.waits_for)
-        self.stood_in_for = [node for node in due if closes_calls and runs_tools(graph, node)]
-        self.ahead = [(work, place) for work, place in ahead if work.node not in self.stood_in_for]
+        self.broken = broken
+        self.key = broken.messages_key
+        self.parts = mended(inert(broken.values[self.key]), broken.faults)
         self.problem = "no update gives a history that providers take"
 
     def best(self) -> Update:
@@ -96,20 +121,20 @@ class Trial:
 
     def _routes(self) -> Iterator[Route]:
         """The script runs no router, so it names the nodes that are due unless plain edges lead to just those."""
-        due = [(work, place) for work, place in self.ahead if not work.waits_for and work.node != START]
-        goto = [repr(work.node) if place is None else self._send(place) for work, place in due]
-        for node in (node for node in self.stood_in_for if node in self.graph.nodes):
+        due = [work for work in self.broken.ahead if not work.waits_for and work.node != START]
+        goto = [repr(work.node) if work.send_index is None else self._send(work.send_index) for work in due]
+        for node in (node for node in self.broken.stood_in_for if node in self.graph.nodes):
             if (targets := self._targets_of(node)) is not None:
                 yield Route(node, list(dict.fromkeys([*map(repr, targets), *goto])))
-        if not self.stood_in_for:
+        if not self.broken.stood_in_for:
             nodes = [*reversed([node for node in self.graph.nodes if node != START]), START]
             yield from map(Route, nodes)
             yield from (Route(node, goto, ends=not goto) for node in nodes)
 
     def _send(self, place: int) -> str:
         """One that hands the history over gets the mended one."""
-        given = self.sends[place].arg
-        if isinstance(given, dict) and same(inert(given.get(self.key)), inert(self.values[self.key])):
+        given = self.broken.sends[place].arg
+        if isinstance(given, dict) and same(inert(given.get(self.key)), inert(self.broken.values[self.key])):
             return f"Send(sends[{place}].node, sends[{place}].arg | {{{self.key!r}: new}})"
         return f"sends[{place}]"
 
@@ -118,7 +143,7 @@ class Trial:
         for replacement in _REPLACEMENTS:
             if copy := self._after(self._lines(Route(node), {self.key: replacement}), self.graph):
                 ahead = pending(copy, self.config, (), self.key)
-                return [work.node for work, place in ahead if place is None and not work.waits_for]
+                return [work.node for work in ahead if work.send_index is None and not work.waits_for]
         return None
 
     def _update(self, route: Route) -> Update | None:
@@ -135,10 +160,10 @@ class Trial:
             if (copy := self._after(lines, without_routers(self.graph))) is None:
                 return None
             values = copy.get_state(self.config).values
-            others = (key for key in self.values if key != self.key)
-            changed = [key for key in others if not same(inert(values.get(key)), inert(self.values[key]))]
+            others = (key for key in self.broken.values if key != self.key)
+            changed = [key for key in others if not same(inert(values.get(key)), inert(self.broken.values[key]))]
             if not changed:
-                return self._compared(lines, [work for work, _ in pending(copy, self.config, (), self.key)])
+                return self._compared(lines, pending(copy, self.config, (), self.key))
             for key in changed:
                 value = f"state.values[{key!r}]"
                 written[key] = f"Overwrite({value})" if key in written else value
@@ -168,18 +193,22 @@ class Trial:
         except Exception as error:
             self.problem = describe(error)
             return None
-        return copy if len(now) == len(names["new"]) and not self._faults(inert(now)) else None
+        if len(now) != len(names["new"]) or _faults_in(inert(now), self.broken.calls_may_wait):
+            return None
+        return copy
 
     def _compared(self, lines: Sequence[str], now_ahead: Collection[Work]) -> Update:
-        before, after = Counter(work for work, _ in self.ahead), Counter(now_ahead)
+        before = Counter(self.broken.ahead)
+        after = Counter(now_ahead)
+        stood_in_for = self.broken.stood_in_for
         # What follows the node that it stands in for is new work, unless that is the node itself.
-        added = [work.node for work in after - before if not self.stood_in_for or work.node in self.stood_in_for]
+        added = [work.node for work in after - before if not stood_in_for or work.node in stood_in_for]
         due = [work.node for work in after if not work.waits_for]
         return Update(lines, due, sorted({work.node for work in before - after}), sorted(set(added)))
 
-    def _faults(self, messages: Sequence[Any]) -> list[Breach]:
-        """Calls that wait for an approval are none."""
-        return [breach for breach in breaches(messages) if not (breach.is_trailing and (self.waits or self.is_paused))]
+
+def _faults_in(messages: Sequence[Any], calls_may_wait: bool) -> list[Breach]:
+    return [breach for breach in breaches(messages) if not (breach.is_trailing and calls_may_wait)]
 
 
 def _imports(code: str) -> Iterator[str]:

@@ -87,4 +87,5 @@ def _of_object(key: str, stored: Stored, live: Any) -> Iterator[Reason]:
 def _brief(error: Exception) -> str:
     """Without the values, which pydantic would quote."""
     problems = error.errors() if hasattr(error, "errors") else ()
-    return "; ".join(f"{'.'.join(map(str, it['loc']))}: {it['msg']}" for it in problems[:3]) or describe(error)
+    lines = [f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in problems[:3]]
+    return "; ".join(lines) or describe(error)

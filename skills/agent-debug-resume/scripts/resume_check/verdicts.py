@@ -1,11 +1,14 @@
 """What is said of a thread."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
 
 from _shared.events.records import Status
 
-READY, BLOCKED, UNKNOWN = "ready", "blocked", "unknown"
+READY = "ready"
+BLOCKED = "blocked"
+UNKNOWN = "unknown"
 CAUTION = "caution"
 
 
@@ -17,16 +20,17 @@ class Reason:
     is_of_history: bool = False  # so --repair would mend it
 
     def __str__(self) -> str:
-        return f"{'caution: ' if self.weight == CAUTION else ''}{self.kind}{f': {self.detail}' if self.detail else ''}"
+        text = f"{self.kind}: {self.detail}" if self.detail else self.kind
+        return f"caution: {text}" if self.weight == CAUTION else text
 
 
-@dataclass
+@dataclass(frozen=True)
 class Verdict:
     thread_id: str
     status: Status
     time: datetime | None
-    due: list[str] = field(default_factory=list)
-    reasons: list[Reason] = field(default_factory=list)
+    due: Sequence[str]
+    reasons: Sequence[Reason]
 
     @property
     def verdict(self) -> str:

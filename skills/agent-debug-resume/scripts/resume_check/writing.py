@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 import re
 import sqlite3
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -17,7 +18,7 @@ from _shared.checkpoints.langgraph.private import without_routers
 from _shared.checkpoints.langgraph.stores.postgres import PostgresStore
 from _shared.checkpoints.langgraph.stores.saver import SaverStore
 from _shared.checkpoints.langgraph.stores.sqlite import SqliteStore
-from _shared.checkpoints.sources import open_source, require_langgraph
+from _shared.checkpoints.sources import open_langgraph
 from _shared.databases.discovery import connect_postgres, find_database
 from _shared.databases.urls import PostgresAddress, parse_address
 from _shared.display.masking import MASK
@@ -41,14 +42,15 @@ def repairing(config: Mapping[str, Any], made_for: str, settings: Mapping[str, A
             restart_under_backend(backend, sys.argv)
             backend = _with_password(backend)
             enter_backend(backend, may_write=True)
-            source = require_langgraph(exits.enter_context(open_source(backend)), "a repair")
+            source = exits.enter_context(open_langgraph(backend, "a repair"))
             graph = LazyGraph(backend, exits).get()
-            store, thread_id = source.store, config["configurable"]["thread_id"]
-            _require_unchanged(store, thread_id, made_for)
-            with _saver(backend, store, source.decoder.serializer, exits) as saver:
+            store = source.store
+            if store.kind is None:
+                raise WrongCall(f"{store.label} cannot be written from here", "make the same update through its server")
+            check = functools.partial(_require_unchanged, store, config["configurable"]["thread_id"], made_for)
+            check()
+            with _SAVERS[store.kind](backend, store, check) as saver:
                 yield without_routers(graph).copy({"checkpointer": saver})
-                if not isinstance(store, SaverStore):  # its reader sees others' changes, and not yet ours
-                    _require_unchanged(store, thread_id, made_for)
     except SkillError as error:
         remedy = "raise the timeout in this script" if isinstance(error, TimedOut) else error.remedy
         sys.exit(f"Nothing was changed: {error.cause}\n{remedy}")
@@ -60,35 +62,50 @@ def _require_unchanged(store: Store, thread_id: str, made_for: str) -> None:
 
 
 @contextlib.contextmanager
-def _saver(backend: Backend, store: Store, serializer: Any, exits: contextlib.ExitStack) -> Iterator[Any]:
-    """What it wrote is committed if the block ends without an error."""
-    if isinstance(store, PostgresStore):
-        from langgraph.checkpoint.postgres import PostgresSaver
+def _in_postgres(backend: Backend, store: PostgresStore, check: Callable[[], None]) -> Iterator[Any]:
+    from langgraph.checkpoint.postgres import PostgresSaver
 
+    with contextlib.ExitStack() as exits:
         database = connect_postgres(backend, exits, may_write=True)
         database.use_schema(store.layout.schema)
         database.begin()
         with _explained(database.psycopg.Error, _MAY_WRITE):
-            yield PostgresSaver(database.connection, serde=serializer)
+            yield PostgresSaver(database.connection, serde=store.decoder.serializer)
+            check()
         database.commit()
-    elif isinstance(store, SqliteStore):
-        from langgraph.checkpoint.sqlite import SqliteSaver
 
-        store.database.close()  # SQLite would share its read-only index with the next connection
-        with _explained(sqlite3.Error, "check that this user may write to the file and its folder"):
-            connection = _OneTransaction(store.database.address.path, backend.timeout, check_same_thread=False)
-            exits.callback(connection.close)
-            exits.callback(store.database.close)  # first, so that the writer is the last to close and tidies up
-            saver = SqliteSaver(connection, serde=serializer)
-            saver.setup()
-            connection.execute("BEGIN IMMEDIATE")
-            yield saver
-            connection.execute("COMMIT")
-    elif isinstance(store, SaverStore):
-        store.saver.serde = serializer
-        yield store.saver
-    else:
-        raise WrongCall(f"{store.label} cannot be written from here", "make the same update through its server")
+
+@contextlib.contextmanager
+def _in_sqlite(backend: Backend, store: SqliteStore, check: Callable[[], None]) -> Iterator[Any]:
+    from langgraph.checkpoint.sqlite import SqliteSaver
+
+    store.database.close()  # SQLite would share its read-only index with the next connection
+    remedy = "check that this user may write to the file and its folder"
+    with _explained(sqlite3.Error, remedy), contextlib.ExitStack() as exits:
+        connection = _OneTransaction(store.database.address.path, backend.timeout, check_same_thread=False)
+        exits.callback(connection.close)
+        exits.callback(store.database.close)  # first, so that the writer is the last to close and tidies up
+        saver = SqliteSaver(connection, serde=store.decoder.serializer)
+        saver.setup()
+        connection.execute("BEGIN IMMEDIATE")
+        yield saver
+        check()
+        connection.execute("COMMIT")
+
+
+@contextlib.contextmanager
+def _through_its_api(backend: Backend, store: SaverStore, check: Callable[[], None]) -> Iterator[Any]:
+    """There is no transaction, so a second check would see our own change."""
+    store.saver.serde = store.decoder.serializer
+    yield store.saver
+
+
+# By the kind of store, a saver that may write. Before a commit, the store's reader sees others' changes, and not ours.
+_SAVERS: dict[str, Callable[[Backend, Any, Callable[[], None]], contextlib.AbstractContextManager[Any]]] = {
+    "postgres": _in_postgres,
+    "sqlite": _in_sqlite,
+    "saver": _through_its_api,
+}
 
 
 class _OneTransaction(sqlite3.Connection):
