@@ -4,18 +4,19 @@ import bisect
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..events.messages import Message, ToolRequest, ToolResult
 from ..events.pairing import OpenCalls
 from ..events.usage import Usage
 from . import contents, conventions
-from .conventions import Kind, kind_of
+from .conventions import Kind
 from .records import Span
 from .tree import Forest
 
 _OUTPUT_TOOL = "final_result"  # how pydantic-ai asks for structured output; nothing runs
 _HANDOFF = "transfer_to_"
+_RUNS_A_TOOL = (Kind.TOOL, Kind.HANDOFF)
 _REPLY_WITHIN = 200  # spans after a request
 
 
@@ -36,9 +37,8 @@ class ModelSpan:
         """One copy may have the cached share, the model's name or the reply that another lacks."""
         self.copies += [copy.span, *copy.copies]
         if self.usage and copy.usage:
-            self.usage = Usage(
-                *(mine if mine is not None else it for mine, it in zip(self.usage, copy.usage, strict=True))
-            )
+            pairs = zip(self.usage, copy.usage, strict=True)
+            self.usage = Usage(*(theirs if mine is None else mine for mine, theirs in pairs))
         self.usage = self.usage or copy.usage
         self.model = self.model or copy.model
         self.response_id = self.response_id or copy.response_id
@@ -56,14 +56,23 @@ class ToolSpan:
     is_repeat: bool = False  # a later span for the same request: a retry, or the run after an approval
 
     @property
+    def call_id(self) -> str | None:
+        if self.request:
+            return self.request.id
+        return conventions.call_id(self.span) if self.span else None
+
+    @property
     def arguments(self) -> Any:
         """By the model's request, if that is recorded: a span may have only a lone argument's value."""
-        asked, given = self.request and self.request.arguments, contents.arguments_of(self.span) if self.span else None
+        asked = self.request.arguments if self.request else None
+        given = contents.arguments_of(self.span) if self.span else None
         if not isinstance(asked, dict):
             return given if asked is None else asked
         if isinstance(given, str) and len(asked) == 1 and not given.startswith("{"):
             given = dict.fromkeys(asked, given)
-        return {key: _as_run(it, given.get(key, it)) for key, it in asked.items()} if isinstance(given, dict) else asked
+        if not isinstance(given, dict):
+            return asked
+        return {key: _as_run(value, given.get(key, value)) for key, value in asked.items()}
 
 
 def _as_run(asked: Any, given: Any) -> Any:
@@ -72,21 +81,28 @@ def _as_run(asked: Any, given: Any) -> Any:
     return given if type(given) is type(asked) and not is_cut else asked
 
 
-def model_calls(forest: Forest) -> tuple[list[ModelSpan], int]:
-    """The calls by their start, and how many spans were left out as copies or as totals of other spans."""
-    kinds = {span: kind_of(span) for span in forest.spans}
+class ModelCalls(NamedTuple):
+    calls: list[ModelSpan]  # by their start
+    copies: set[Span]
+    left_out: int  # spans that are copies, or totals of other spans
+
+
+def model_calls(forest: Forest) -> ModelCalls:
+    kinds = forest.kinds
     below: dict[Span, list[ModelSpan]] = {}  # the calls under a span, with no tool in between
     has_usage_below: set[Span | None] = set()
     calls: list[ModelSpan] = []
     left_out = 0
     for span in reversed(forest.spans):
-        inner, usage, parent = below.pop(span, []), conventions.usage(span), forest.parent[span]
+        inner = below.pop(span, [])
+        usage = conventions.usage(span)
+        parent = forest.parent[span]
         if kinds[span] is not Kind.MODEL and usage and span in has_usage_below:
             left_out += 1
         elif kinds[span] is Kind.MODEL or usage:
             reply = contents.reply_of(span) if kinds[span] is Kind.MODEL else None
             call = ModelSpan(span, usage, conventions.model_name(span), reply, contents.response_id(span))
-            counted = [it for it in inner if it.usage]
+            counted = [other for other in inner if other.usage]
             if not inner:
                 calls.append(call)
                 inner = [call]
@@ -99,30 +115,36 @@ def model_calls(forest: Forest) -> tuple[list[ModelSpan], int]:
                 calls.append(call)
         if usage or span in has_usage_below:
             has_usage_below.add(parent)
-        if parent and inner and kinds[span] not in (Kind.TOOL, Kind.HANDOFF):
+        if parent and inner and kinds[span] not in _RUNS_A_TOOL:
             held = below.setdefault(parent, inner)
             if held is not inner:
                 held += inner
-    once = without_twins(sorted(calls, key=lambda call: call.span.start))
-    return once, left_out + len(calls) - len(once)
+    once = _without_twins(sorted(calls, key=lambda call: call.span.start))
+    return ModelCalls(once, {span for call in once for span in call.copies}, left_out + len(calls) - len(once))
 
 
-def without_twins(calls: Sequence[ModelSpan]) -> list[ModelSpan]:
+def _without_twins(calls: Sequence[ModelSpan]) -> list[ModelSpan]:
     """Two instrumentors record one call side by side, even in different traces. The one that began first stays."""
     kept: list[ModelSpan] = []
-    running: dict[object, list[ModelSpan]] = {}
+    running: dict[str, list[ModelSpan]] = {}
     for call in calls:
-        if call.usage is None and call.response_id is None:
+        likeness = likeness_of(call.usage, call.response_id)
+        if likeness is None:
             kept.append(call)
             continue
-        alike = running.setdefault((call.usage.input, call.usage.output) if call.usage else call.response_id, [])
-        alike[:] = [it for it in alike if (it.span.end or 0) >= call.span.start]
-        if twin := next((it for it in alike if _are_twins(it, call)), None):
+        alike = running.setdefault(likeness, [])
+        alike[:] = [other for other in alike if (other.span.end or 0) >= call.span.start]
+        if twin := next((other for other in alike if _are_twins(other, call)), None):
             twin.absorb(call)
         else:
             alike.append(call)
             kept.append(call)
     return kept
+
+
+def likeness_of(usage: Usage | None, response_id: str | None) -> str | None:
+    """What two records of one call have in common."""
+    return f"{usage.input} in, {usage.output} out" if usage else response_id
 
 
 def _are_twins(earlier: ModelSpan, later: ModelSpan) -> bool:
@@ -138,7 +160,7 @@ def _are_twins(earlier: ModelSpan, later: ModelSpan) -> bool:
 
 def tool_calls(forest: Forest, models: Sequence[ModelSpan]) -> list[ToolSpan]:
     """In order. A later span for a request that has had one is a repeat."""
-    ran = [span for span in forest.spans if kind_of(span) in (Kind.TOOL, Kind.HANDOFF) and not _is_copy(forest, span)]
+    ran = [span for span, kind in forest.kinds.items() if kind in _RUNS_A_TOOL and not _is_copy(forest, span)]
     ran += _named_like_requests(forest, models, ran)
     timeline: list[ModelSpan | Span] = [*models, *ran]
     timeline.sort(key=lambda item: item.start if isinstance(item, Span) else item.span.start)
@@ -156,7 +178,7 @@ def tool_calls(forest: Forest, models: Sequence[ModelSpan]) -> list[ToolSpan]:
             continue
         name = conventions.tool_name(item)
         key = _key(conventions.call_id(item), name)
-        pairing_name = _HANDOFF if kind_of(item) is Kind.HANDOFF else _pairing_name(name)
+        pairing_name = _HANDOFF if forest.kinds[item] is Kind.HANDOFF else _pairing_name(name)
         if call := waiting.answer(key, pairing_name, functools.partial(_has_arguments_of, item)):
             call.span = item
         elif key in latest:
@@ -196,7 +218,7 @@ def is_structured_output(call: ToolSpan) -> bool:
 
 def _is_copy(forest: Forest, span: Span) -> bool:
     parent = forest.parent[span]
-    if parent is None or kind_of(parent) is not Kind.TOOL:
+    if parent is None or forest.kinds[parent] is not Kind.TOOL:
         return False
     ids = {conventions.call_id(parent), conventions.call_id(span)} - {None}
     return conventions.tool_name(parent) == conventions.tool_name(span) and len(ids) < 2
@@ -211,11 +233,13 @@ def _find_replies(forest: Forest, calls: Sequence[ToolSpan]) -> None:
             continue
         after = bisect.bisect_right(starts, call.asked_by.span.start)
         for span in spans[after : after + _REPLY_WITHIN]:
-            kind = kind_of(span)
+            kind = forest.kinds[span]
             if kind in (Kind.MODEL, Kind.OTHER) and span not in call.asked_by.copies:
                 call.reply = contents.replies_in(span, given=kind is Kind.MODEL).get(call.request.id)
             if call.reply:
                 break
-        node, namespace = forest.parent[call.asked_by.span], conventions.namespace_of(call.asked_by.span)
+        node = forest.parent[call.asked_by.span]
+        namespace = conventions.namespace_of(call.asked_by.span)
         while call.reply is None and node and namespace and conventions.namespace_of(node) == namespace:
-            call.reply, node = contents.replies_in(node, given=False).get(call.request.id), forest.parent[node]
+            call.reply = contents.replies_in(node, given=False).get(call.request.id)
+            node = forest.parent[node]

@@ -102,6 +102,9 @@ class Ending:
     cause: str | None = None
 
 
+FINE = Ending(Outcome.OK)
+
+
 def thread_keys(own: str | None) -> tuple[str, ...]:
     """The attributes that a server can be searched by."""
     return (own,) if own else (*_SESSION_KEYS, *(f"{prefix}thread_id" for prefix in _METADATA))
@@ -110,7 +113,7 @@ def thread_keys(own: str | None) -> tuple[str, ...]:
 def threads_of(span: Span, own_key: str | None) -> list[str]:
     """LangGraph's thread first. An application may give its sessions other ids, and either finds the run."""
     found = [span.attributes.get(own_key or ""), metadata(span, "thread_id"), *map(span.attributes.get, _SESSION_KEYS)]
-    return [str(it) for it in found if it is not None and it != ""]
+    return [str(name) for name in found if name is not None and name != ""]
 
 
 def metadata(span: Span, name: str) -> Any:
@@ -143,6 +146,16 @@ def namespace_of(span: Span) -> str | None:
     found = metadata(span, "langgraph_checkpoint_ns")
     if not found and (node := metadata(span, "langgraph_node")):  # an application that passes on only these two
         return f"{node}:step {metadata(span, 'langgraph_step')}"
+    return str(found) if found else None
+
+
+def is_named_for_its_node(span: Span) -> bool:
+    return span.name.removeprefix("execute_task ").removesuffix(".task") == str(metadata(span, "langgraph_node"))
+
+
+def run_id(span: Span) -> str | None:
+    """Where the runtime names its invocations: LangGraph's server, or ADK."""
+    found = metadata(span, "run_id") or span.attributes.get("gcp.vertex.agent.invocation_id")
     return str(found) if found else None
 
 
@@ -219,26 +232,30 @@ def emitter_of(span: Span) -> str | None:
     for name, scope, _ in _EMITTERS:
         if scope in span.scope:
             return name
-    return next((name for name, _, key in _EMITTERS if any(it.startswith(key) for it in span.attributes)), None)
+    return next((name for name, _, key in _EMITTERS if any(own.startswith(key) for own in span.attributes)), None)
 
 
 def ending_of(span: Span) -> Ending:
     """How the span itself ended, with pauses and handoffs told from failures."""
     if deferral := span.attributes.get("pydantic_ai.tool.deferral.name"):
         return Ending(Outcome.INTERRUPTED, str(deferral))
-    raised: Mapping[str, Any] = next((it.attributes for it in reversed(span.events) if it.name == "exception"), {})
+    raised: Mapping[str, Any] = {}
+    for event in span.events:
+        if event.name == "exception":
+            raised = event.attributes
     if span.is_error or raised:
         kind = str(raised.get("exception.type") or span.attributes.get("error.type") or "").rpartition(".")[2]
         message = _TRACEBACK.sub("", str(raised.get("exception.message") or span.status_message))
         if kind in ("", "Exception") and (spelled := _REPR.fullmatch(message)):  # LangSmith's type is always that
-            kind, message = spelled[1] or spelled[3], spelled[2] or spelled[4] or ""
+            kind = spelled[1] or spelled[3]
+            message = spelled[2] or spelled[4] or ""
             message = message if kind == "KeyError" else re.sub(r"^'([^']*)'$", r"\1", message)  # as str() gives it
         cause = ": ".join(filter(None, (kind, message))) or None
         if kind in _SIGNALS:
             return Ending(Outcome(_SIGNALS[kind]), cause)
         if span.is_error or str(raised.get("exception.escaped")).lower() == "true":
             return Ending(Outcome.ERROR, cause)
-    return Ending(Outcome.UNFINISHED, "the span has no end") if span.end is None else Ending(Outcome.OK)
+    return Ending(Outcome.UNFINISHED, "the span has no end") if span.end is None else FINE
 
 
 def first(attributes: Mapping[str, Any], *keys: str) -> Any:

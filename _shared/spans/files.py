@@ -116,7 +116,7 @@ def _mentioning(trace_ids: Collection[str]) -> Keep:
     except ValueError:
         return None
     # Jaeger drops leading zeros.
-    in_hex = [it.lstrip("0").encode() for it in trace_ids]
+    in_hex = [trace_id.lstrip("0").encode() for trace_id in trace_ids]
 
     def keep(data: bytes) -> bool:
         if not data.startswith(b"{"):
@@ -124,8 +124,8 @@ def _mentioning(trace_ids: Collection[str]) -> Keep:
         # One program wrote the line, so its first id tells how all are spelled.
         if len(raw) <= _FEW_TRACES and (first := _JSON_TRACE_ID.search(data)) and _LOWER_HEX.fullmatch(first[1]):
             return any(spelled in data for spelled in in_hex)
-        found = {it.decode("latin-1").replace("\\/", "/") for it in _JSON_TRACE_ID.findall(data)}
-        return any(hex_id(it, TRACE_ID) in trace_ids for it in found)
+        found = {spelled.decode("latin-1").replace("\\/", "/") for spelled in _JSON_TRACE_ID.findall(data)}
+        return any(hex_id(spelled, TRACE_ID) in trace_ids for spelled in found)
 
     return keep
 

@@ -7,7 +7,7 @@ from typing import Any
 from ..files.inputs import Skipped
 from ..files.json_stream import parsed
 from . import exports
-from .records import SPAN_ID, TRACE_ID, Event, Span, hex_id, nanoseconds
+from .records import SPAN_ID, TRACE_ID, Span, SpanEvent, hex_id, nanoseconds
 
 OTHER_SIGNALS = "metrics or logs"
 UNKNOWN_JSON = "JSON that holds no spans"
@@ -178,12 +178,12 @@ def _with_tags(span: Span) -> Span:
     return span
 
 
-def _event(name: Any, time: int | None, attributes: Json) -> Event:
+def _event(name: Any, time: int | None, attributes: Json) -> SpanEvent:
     name = name or attributes.get("event") or "log"  # Jaeger's logs have no name
     packed = parsed(name)  # Zipkin's form: {"exception": {...}}
     if isinstance(packed, dict) and len(packed) == 1 and isinstance(inner := next(iter(packed.values())), dict):
-        return Event(next(iter(packed)), time, inner)
-    return Event(str(name), time, dict(attributes))
+        return SpanEvent(next(iter(packed)), time, inner)
+    return SpanEvent(str(name), time, dict(attributes))
 
 
 def _sdk(span: Json) -> Span:

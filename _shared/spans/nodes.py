@@ -1,17 +1,18 @@
 """Which spans are runs of a node. Names do not tell: a router may be called like a node that never ran."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ..backend.graphs import node_path
 from ..events.usage import count
 from . import conventions
-from .conventions import Ending, Kind, Outcome, kind_of, metadata, namespace_of
+from .conventions import Ending, Kind, Outcome, metadata, namespace_of
 from .records import Span
 from .tree import Forest
 
 Mapper = Callable[[Span], str | None]
 _DEEPEST_PATH = 40
+_NO_OWN_SPAN = Ending(Outcome.UNFINISHED, "it has no span of its own")
 
 
 @dataclass(eq=False)
@@ -25,7 +26,7 @@ class NodeRun:
     namespace: str | None = None  # LangGraph's; the attempts at one task share it, across a pause too
     step: int | None = None
     parent: "NodeRun | None" = None
-    ending: Ending = field(default_factory=lambda: Ending(Outcome.UNFINISHED, "it has no span of its own"))
+    ending: Ending = _NO_OWN_SPAN
     raised_in: Span | None = None
 
     @property
@@ -34,22 +35,21 @@ class NodeRun:
 
 
 class Nodes:
-    def __init__(self, forest: Forest, mapper: Mapper | None = None) -> None:
+    def __init__(self, forest: Forest, mapper: Mapper | None) -> None:
         self.forest = forest
         self.runs: list[NodeRun] = []
         self.owner: dict[Span, NodeRun | None] = {}
         self._tasks: dict[tuple[str, str], NodeRun] = {}
         namespaces = forest.inherited(namespace_of)
-        lost = set(forest.orphans)
         for span in forest.spans:
             parent = forest.parent[span]
             above = self.owner[parent] if parent else None
             namespace = namespaces[span]
             if namespace and namespace != (namespaces[parent] if parent else None):
                 # With its parent lost, a span may be the node's own or that of anything inside it.
-                is_own = kind_of(span) is Kind.OTHER and (span not in lost or _is_named_for_its_node(span))
-                above = self._task(namespace, span, above, is_own)
-            elif name := (mapper(span) if mapper else None) or conventions.agent_of(span):
+                may_be_own = span not in forest.orphans or conventions.is_named_for_its_node(span)
+                above = self._task(namespace, span, above, is_own=may_be_own and forest.kinds[span] is Kind.OTHER)
+            elif name := node_named_by(span, mapper):
                 path = (*(above.path[:_DEEPEST_PATH] if above else ()), name)
                 if not (above and above.path[-1] == name):  # a wrapper and its inner span are one run
                     above = self._add(NodeRun(path, span.trace_id, span.start, span, parent=above))
@@ -77,11 +77,12 @@ class Nodes:
             yield (run := pending.pop())
             pending += reversed(inside.get(run, ()))
 
-    def _task(self, namespace: str, span: Span, above: NodeRun | None, is_own: bool) -> NodeRun:
+    def _task(self, namespace: str, span: Span, above: NodeRun | None, *, is_own: bool) -> NodeRun:
         """The run for a namespace, and one for each subgraph around it that has no span."""
         parts = namespace.split("|")[:_DEEPEST_PATH]
         for depth, part in enumerate(parts, 1):
-            held, is_last = "|".join(parts[:depth]), depth == len(parts)
+            held = "|".join(parts[:depth])
+            is_last = depth == len(parts)
             if part.isdigit() and not is_last:  # counts a node's calls of subgraphs
                 continue
             known = self._tasks.get((span.trace_id, held))
@@ -93,7 +94,8 @@ class Nodes:
         assert above is not None
         above.step = count(metadata(span, "langgraph_step"))
         if is_own:
-            above.span, above.start = span, span.start
+            above.span = span
+            above.start = span.start
         return above
 
     def _add(self, run: NodeRun) -> NodeRun:
@@ -104,17 +106,22 @@ class Nodes:
         children = self.forest.children.get(span)
         if children and run.namespace is None and self.forest.endings[span].outcome is Outcome.OK:
             # An agent's own span stays green when its last turn aborts the run, or a tool waits for approval.
-            last_turn = max((at for at, it in enumerate(children) if kind_of(it) is Kind.MODEL), default=0)
-            waiting = [it for it in children[last_turn:] if self.forest.endings[it].outcome is Outcome.INTERRUPTED]
-            aborted = children[-1].name == "turn" and self.forest.endings[children[-1]].outcome is Outcome.ERROR
-            span = waiting[0] if waiting else children[-1] if aborted else span
+            endings = self.forest.endings
+            kinds = self.forest.kinds
+            last_turn = max((at for at, child in enumerate(children) if kinds[child] is Kind.MODEL), default=0)
+            waiting = [child for child in children[last_turn:] if endings[child].outcome is Outcome.INTERRUPTED]
+            if waiting:
+                span = waiting[0]
+            elif children[-1].name == "turn" and endings[children[-1]].outcome is Outcome.ERROR:
+                span = children[-1]
         run.raised_in, run.ending = self.forest.deepest(span)
+
+
+def node_named_by(span: Span, mapper: Mapper | None) -> str | None:
+    """Outside LangGraph."""
+    return (mapper(span) if mapper else None) or conventions.agent_of(span)
 
 
 def graph_call(run: NodeRun) -> object:
     """What the nodes of one invocation of a graph have in common. Steps count within it."""
     return run.trace_id, run.span.parent_id if run.span else None, run.parent
-
-
-def _is_named_for_its_node(span: Span) -> bool:
-    return span.name.removeprefix("execute_task ").removesuffix(".task") == str(metadata(span, "langgraph_node"))

@@ -8,9 +8,7 @@ from typing import Any
 from ..errors import require
 from ..files.inputs import Skipped
 from .json_forms import OTHER_SIGNALS
-from .records import Event, Span
-
-_LEGACY_SCOPES = 1000  # the field that held spans before OTLP 0.15; its message has the layout of today's
+from .records import Span, SpanEvent
 
 
 @cache
@@ -23,10 +21,12 @@ def spans_in(data: bytes, where: str, skipped: Skipped, forms: set[str]) -> Iter
     trace_pb2 = bindings()
     try:
         resources = trace_pb2.TracesData.FromString(data).resource_spans
-        scopes = [scoped for resource in resources for scoped in resource.scope_spans or _legacy(resource)]
+        scopes = [scoped for resource in resources for scoped in resource.scope_spans]
     except importlib.import_module("google.protobuf.message").DecodeError:
         skipped.add("protobuf messages that are damaged, or are not traces", where)
         return
+    if not all(resource.scope_spans for resource in resources):
+        skipped.add("resources with no spans that can be read, as from before OTLP 0.15", where)
     for scoped in scopes:
         for span in scoped.spans:
             if len(span.trace_id) != 16 or len(span.span_id) != 8:  # the other signals nest in the same way
@@ -43,16 +43,12 @@ def spans_in(data: bytes, where: str, skipped: Skipped, forms: set[str]) -> Iter
                 span.status.code == 2,
                 span.status.message,
                 _attributes(span.attributes),
-                tuple(Event(event.name, event.time_unix_nano, _attributes(event.attributes)) for event in span.events),
+                tuple(
+                    SpanEvent(event.name, event.time_unix_nano, _attributes(event.attributes)) for event in span.events
+                ),
                 scoped.scope.name,
                 span.dropped_attributes_count,
             )
-
-
-def _legacy(resource: Any) -> list[Any]:
-    fields = importlib.import_module("google.protobuf.unknown_fields").UnknownFieldSet(resource)
-    held = [field.data for field in fields if field.field_number == _LEGACY_SCOPES and isinstance(field.data, bytes)]
-    return [bindings().ScopeSpans.FromString(data) for data in held]
 
 
 def _attributes(pairs: Any) -> dict[str, Any]:

@@ -15,7 +15,7 @@ TRACE_ID, SPAN_ID = 32, 16  # hex digits
 
 
 @dataclass(frozen=True, slots=True)
-class Event:
+class SpanEvent:
     name: str
     time: int | None
     attributes: Mapping[str, Any]
@@ -34,9 +34,10 @@ class Span:
     is_error: bool
     status_message: str
     attributes: dict[str, Any]
-    events: tuple[Event, ...] = ()
+    events: tuple[SpanEvent, ...] = ()
     scope: str = ""
     dropped: int = 0  # attributes that the SDK left out
+    is_shared: bool = False  # it is above the runs of several threads, so its ending is none of theirs
 
     @property
     def seconds(self) -> float | None:

@@ -1,6 +1,5 @@
 """Where the traces are: a flag, a setting, or the file that `receive` writes."""
 
-import argparse
 from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from pathlib import Path
@@ -33,13 +32,13 @@ class SpanSource(Protocol):
     def of_traces(self, trace_ids: Collection[str]) -> list[Span]: ...
 
 
-def find_spans(backend: Backend, args: Selection | argparse.Namespace) -> SpanSource | None:
-    max_mb = args.max_mb or MAX_RECORD_MB
-    if args.file:
-        return TraceFiles(find_files(args.file, Path.cwd(), max_mb), "")
+def find_spans(backend: Backend, selection: Selection) -> SpanSource | None:
+    max_mb = selection.max_mb or MAX_RECORD_MB
+    if selection.file:
+        return TraceFiles(find_files(selection.file, Path.cwd(), max_mb), "")
     setting = backend.settings.get("traces")
-    if args.url or (setting and "://" in setting.value):
-        return _server(backend, args, args.url or backend.get("traces"), max_mb)
+    if selection.url or (setting and "://" in setting.value):
+        return _server(backend, selection, selection.url or backend.get("traces"), max_mb)
     if setting:
         return TraceFiles(find_files(setting.values, setting.base, max_mb), setting.origin)
     if (backend.root / RECEIVED_FILE).is_file():
@@ -47,13 +46,12 @@ def find_spans(backend: Backend, args: Selection | argparse.Namespace) -> SpanSo
     return None
 
 
-def _server(backend: Backend, args: Selection | argparse.Namespace, url: str, max_mb: int) -> SpanSource:
+def _server(backend: Backend, selection: Selection, url: str, max_mb: int) -> SpanSource:
     from ..host import http
     from . import servers
 
     client = http.Client(url, backend.environment, backend.timeout, max_mb * 10**6)
-    kind = servers.SERVERS[args.server] if args.server else servers.recognise(client)
-    service = args.service or backend.get("trace_service")
-    return kind(
-        client, service, thread_keys(backend.get("thread_attribute")), args.since, args.max_traces or _MAX_TRACES
-    )
+    kind = servers.SERVERS[selection.server] if selection.server else servers.recognise(client)
+    service = selection.service or backend.get("trace_service")
+    keys = thread_keys(backend.get("thread_attribute"))
+    return kind(client, service, keys, selection.since, selection.max_traces or _MAX_TRACES)

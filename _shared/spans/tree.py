@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from .conventions import Ending, Outcome, ending_of, threads_of
+from .conventions import Ending, Outcome, ending_of, kind_of, threads_of
 from .records import Span
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ class Forest:
                 by_id[span.trace_id, span.span_id] = span
         ordered = sorted(by_id.values(), key=lambda span: (span.start, span.span_id))
         self.parent = {span: by_id.get((span.trace_id, span.parent_id)) for span in ordered}
-        self.orphans = [span for span in ordered if span.parent_id and self.parent[span] is None]
+        self.orphans = {span for span in ordered if span.parent_id and self.parent[span] is None}
         self.cycles = self._break_cycles()
         self.children: dict[Span | None, list[Span]] = {}
         for span, parent in self.parent.items():
@@ -31,6 +31,7 @@ class Forest:
         while pending:
             self.spans.append(pending.pop())
             pending += reversed(self.children.get(self.spans[-1], ()))
+        self.kinds = {span: kind_of(span) for span in self.spans}
         self.endings = {span: ending_of(span) for span in self.spans}
         self._origin: dict[Span, Span] = {}
         for span in reversed(self.spans):
@@ -44,7 +45,8 @@ class Forest:
         """For each span its own value, or else that of its nearest ancestor with one."""
         found: dict[Span, T | None] = {}
         for span in self.spans:
-            value, parent = own(span), self.parent[span]
+            value = own(span)
+            parent = self.parent[span]
             found[span] = found[parent] if value is None and parent else value
         return found
 
@@ -55,21 +57,42 @@ class Forest:
 
     def only_thread(self, thread_id: str, own_key: str | None) -> "Forest":
         """Without other threads' runs in the same traces, as when one tick or request serves several."""
-        ours = self.inherited(lambda span: thread_id in threads_of(span, own_key) or None)
-        theirs = self.inherited(lambda span: bool(threads_of(span, own_key)) or None)
-        kept = [span for span in self.spans if ours[span] or not theirs[span]]
+        kept = self.by_thread(own_key, thread_id).get(thread_id, [])
         if len(kept) == len(self.spans):
             return self
         forest = Forest(kept)
-        forest.duplicates, lost = self.duplicates, set(self.orphans)
-        forest.orphans = [span for span in forest.orphans if span in lost]
+        forest.duplicates = self.duplicates
+        forest.orphans &= self.orphans
         return forest
+
+    def by_thread(self, own_key: str | None, wanted: str | None = None) -> dict[str | None, list[Span]]:
+        """The outermost id names the thread, unless an inner one is `wanted`: an agent that it calls may have its own.
+
+        Each thread gets the spans above its own. Other spans that name none go to the first thread of their trace.
+        """
+        names: dict[Span | None, str | None] = {None: None}
+        first_in_trace: dict[str, str] = {}
+        for span in self.spans:
+            own = threads_of(span, own_key)
+            names[span] = wanted if wanted in own else names[self.parent[span]] or next(iter(own), None)
+            if name := names[span]:
+                first_in_trace.setdefault(span.trace_id, name)
+        threads: dict[str | None, dict[Span, None]] = {}
+        for span in self.spans:
+            members = threads.setdefault(names[span] or first_in_trace.get(span.trace_id, wanted), {})
+            members[span] = None
+            above = self.parent[span]
+            while above and above not in members and names[above] is None:
+                members[above] = None
+                above.is_shared = True
+                above = self.parent[above]
+        return {name: list(members) for name, members in threads.items()}
 
     def _find_origin(self, span: Span) -> Span:
         """A child's error counts if it is the same one, or the parent names none: another may have been caught."""
         ending = self.endings[span]
         if ending.outcome is Outcome.ERROR:
-            for child in sorted(self.children.get(span, ()), key=lambda it: -(it.end or 0)):
+            for child in sorted(self.children.get(span, ()), key=lambda child: -(child.end or 0)):
                 below = self.endings[self._origin[child]]
                 if below.outcome is Outcome.ERROR and below.cause and _is_same_error(ending.cause, below.cause):
                     return self._origin[child]
@@ -81,11 +104,16 @@ class Forest:
         for start in self.parent:
             span: Span | None = start
             while span is not None and span not in walked:
-                walked[span], span = start, self.parent[span]
+                walked[span] = start
+                span = self.parent[span]
             if span is not None and walked[span] is start:  # this walk has met itself
                 self.parent[span] = None
                 cycles += 1
         return cycles
+
+
+def first_start(spans: Iterable[Span]) -> int:
+    return min((span.start for span in spans if span.start), default=0)
 
 
 def _is_same_error(outer: str | None, inner: str) -> bool:

@@ -13,7 +13,6 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 
 from _shared.checkpoints.langgraph.decoders import Decoder
-from _shared.spans import events as from_spans
 from support import AES_KEY, call, expected_of, thread, write_files
 
 CALLS = 7
@@ -99,12 +98,10 @@ def test_pruned_history_and_threads_that_are_not_recent(database, monkeypatch):
     assert "cannot be decoded" in call("loops", "--db", database.url, "--thread-id", "old").line("skipped:")
 
 
-@pytest.mark.parametrize("batch", [10_000, 25])
 @pytest.mark.parametrize(
     "name", ["openinference", "openllmetry", "langsmith", "otel-genai", "pydantic-ai", "openai-agents"]
 )
-def test_traces(name, batch, trace_sets, monkeypatch):
-    monkeypatch.setattr(from_spans, "_BATCH", batch)
+def test_traces(name, trace_sets):
     truth, path = json.loads((trace_sets / name / "truth.json").read_text()), trace_sets / name / "trace.otlp.pb"
     noted = {
         it["id"]: (it["name"], it["args"], "ok" if it["outcome"] in ("ok", "handoff") else "error")

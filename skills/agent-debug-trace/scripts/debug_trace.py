@@ -11,8 +11,9 @@ SKILLS = SCRIPTS.parent.parent
 sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to install puts _shared in one of these
 
 from _shared import cli
+from _shared.errors import WrongCall
 from _shared.settings import Backend
-from _shared.spans.flags import add_source_flags
+from _shared.spans.flags import FLAGS, add_source_flags
 
 EXAMPLES = """examples:
   %(prog)s --file traces.jsonl                      the only run in it, or a list of runs
@@ -53,9 +54,30 @@ def make_parser() -> cli.Parser:
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
-    from trace_report.collect import print_report
+    from _shared.display import output
+    from _shared.events.selection import Selection
+    from trace_report.collect import Question, answer
 
-    return print_report(backend, args, __file__)
+    if args.command:
+        raise WrongCall("receive takes none of the reading flags", "put `receive` first")
+    question = Question(
+        selection=Selection(thread_id=args.thread_id, since=args.since, **{flag: vars(args)[flag] for flag in FLAGS}),
+        trace_id=args.trace_id,
+        lists_runs=args.runs,
+        span_id=args.span,
+        compared=args.compare or (),
+        mermaid=args.mermaid,
+        unmapped=args.unmapped,
+        declared_nodes=args.nodes or (),
+        no_graph=args.no_graph,
+        node=args.node,
+        form=cli.form_of(args),
+        command=cli.command_line(__file__, args, (*cli.BACKEND_FLAGS, *FLAGS, "since", "thread_id", "trace_id")),
+        pipeline_command=cli.command_line(__file__, args, cli.BACKEND_FLAGS, topic="pipeline"),
+    )
+    with output.progress("reading spans"):
+        found = answer(backend, question)
+    return cli.show(args, found)
 
 
 def receive(args: argparse.Namespace) -> int:

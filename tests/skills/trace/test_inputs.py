@@ -63,7 +63,7 @@ def test_a_bomb_is_refused():
     assert trace(b"[\n" + b"{},\n" * 600_000, "--max-mb", "1").is_refusal(3, "over 1.0 MB")
 
 
-def test_other_signals_are_counted_and_old_protobuf_is_read(trace_sets):
+def test_other_signals_are_counted_and_a_varint_frames_a_message(trace_sets):
     logs, metrics = LogsData(), MetricsData()
     logs.resource_logs.add().scope_logs.add().log_records.add(time_unix_nano=1, trace_id=b"x" * 16)
     metrics.resource_metrics.add().scope_metrics.add().metrics.add(name="sixteen.letters.")
@@ -74,10 +74,10 @@ def test_other_signals_are_counted_and_old_protobuf_is_read(trace_sets):
     def varint(number):
         return bytes([number & 127 | 128, number >> 7])
 
+    assert trace(varint(len(spans)) + spans, "--json").data["spans"] == 7
     scoped = TracesData.FromString(spans).resource_spans[0].scope_spans[0].SerializeToString()
-    resource = varint(1000 << 3 | 2) + varint(len(scoped)) + scoped
-    for content in (b"\n" + varint(len(resource)) + resource, varint(len(spans)) + spans):
-        assert trace(content, "--json").data["spans"] == 7
+    before_0_15 = varint(1000 << 3 | 2) + varint(len(scoped)) + scoped
+    assert trace(b"\n" + varint(len(before_0_15)) + before_0_15).is_refusal(3, "no spans", "OTLP 0.15")
 
 
 def test_console_output_among_other_output(trace_sets):

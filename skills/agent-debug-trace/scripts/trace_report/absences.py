@@ -25,12 +25,14 @@ class Declared:
     nodes: Sequence[str] = ()  # paths
     edges: Sequence[tuple[str, str]] = ()
     breakpoints: Sequence[str] = ()
+    has_bare_names: bool = False  # `draft` may stand for `research/draft`
 
 
-def find_declared(backend: Backend, nodes: Nodes, named: Sequence[str] | None, no_graph: bool) -> Declared:
+def find_declared(backend: Backend, nodes: Nodes, named: Sequence[str], no_graph: bool) -> Declared:
     """The trace comes before the backend's graph, which may have changed since the run."""
     if named:
-        return Declared("--nodes", [name.strip() for names in named for name in names.split(",") if name.strip()])
+        names = [name.strip() for name in ",".join(named).split(",") if name.strip()]
+        return Declared("--nodes", names, has_bare_names=True)
     setting = backend.settings.get("graph")
     is_named = setting is not None and setting.from_flag
     if not is_named and (recorded := _in_trace(nodes)).nodes:
@@ -56,14 +58,15 @@ def not_run(declared: Declared, nodes: Nodes) -> list[str] | None:
     if not declared.nodes or not nodes.runs or _records_no_nodes(nodes):
         return None
     ran = {run.name for run in nodes.runs}
-    if declared.origin == "--nodes":  # there a bare name may stand for a nested node
+    if declared.has_bare_names:
         ran |= {run.path[-1] for run in nodes.runs}
     absent = [name for name in declared.nodes if name not in ran]
     return [name for name in absent if name.rpartition("/")[0] not in absent]
 
 
-def doubts_about(nodes: Nodes, declared: Declared, starts: dict[str, int], skipped: Sequence[str]) -> list[str]:
-    forest, doubts = nodes.forest, []
+def doubts_about(nodes: Nodes, declared: Declared, starts: dict[str, int], *, has_lost_input: bool) -> list[str]:
+    forest = nodes.forest
+    doubts = []
     if _records_no_nodes(nodes):
         doubts.append("this instrumentation records no graph nodes, and no pauses")
     elif not nodes.runs:
@@ -71,7 +74,8 @@ def doubts_about(nodes: Nodes, declared: Declared, starts: dict[str, int], skipp
     if gaps := list(_gaps(nodes.runs, starts)):
         doubts.append(f"no span for {listed(gaps, 200)} (a cached node, a lost span, or a trace that is not here)")
     if rootless := sorted(set(starts) - {span.trace_id for span in forest.spans if not span.parent_id}):
-        doubts.append(f"no root span in {counted(len(rootless), 'trace')} ({listed([it[:8] for it in rootless], 60)})")
+        ids = listed([trace_id[:8] for trace_id in rootless], 60)
+        doubts.append(f"no root span in {counted(len(rootless), 'trace')} ({ids})")
     if forest.orphans:
         doubts.append(f"{counted(len(forest.orphans), 'orphan span')}: the parent is not in the input")
     if forest.cycles:
@@ -85,11 +89,15 @@ def doubts_about(nodes: Nodes, declared: Declared, starts: dict[str, int], skipp
         doubts.append(f"ran but are not declared, so the graph differs: {listed(strangers, 200)}")
     if declared.breakpoints:
         doubts.append(f"the graph pauses at {listed(declared.breakpoints, 200)}, which leaves no span")
-    return doubts + (["part of the input was skipped"] if skipped else [])
+    if has_lost_input:
+        doubts.append("part of the input was skipped")
+    return doubts
 
 
 def _records_no_nodes(nodes: Nodes) -> bool:
-    return not any(run.namespace for run in nodes.runs) and any(it.scope == _NO_NODE_SPANS for it in nodes.forest.spans)
+    if any(run.namespace for run in nodes.runs):
+        return False
+    return any(span.scope == _NO_NODE_SPANS for span in nodes.forest.spans)
 
 
 def _gaps(runs: Sequence[NodeRun], starts: dict[str, int]) -> Iterator[str]:
@@ -99,7 +107,8 @@ def _gaps(runs: Sequence[NodeRun], starts: dict[str, int]) -> Iterator[str]:
             calls.setdefault(graph_call(run), []).append(run)
     last = None
     for group in calls.values():
-        steps, parent = sorted({run.step or 0 for run in group}), group[0].parent
+        steps = sorted({run.step or 0 for run in group})
+        parent = group[0].parent
         missing = [(low + 1, high - 1) for low, high in itertools.pairwise(steps) if high > low + 1]
         if parent is None:
             if steps[0] > (1 if last is None else last + _STEPS_BETWEEN_TURNS):

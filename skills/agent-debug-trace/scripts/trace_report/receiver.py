@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import IO, Any
 
 from _shared.display import output
-from _shared.display.text import counted, shell_word
+from _shared.display.text import counted, escape, shell_word
 from _shared.errors import SkillError, Unreadable, WrongCall, describe, require
 from _shared.files.inputs import Skipped
 from _shared.host.children import ending_with_us, exit_code_of
@@ -61,11 +61,13 @@ class _Handler(BaseHTTPRequestHandler):
             body = self._body()
             if self.path == "/v1/traces":  # the other signals are taken and dropped, to keep their exporters quiet
                 self.server.append(json.loads(body) if kind == "application/json" else _as_json(body))
-            status, reply = 200, b"{}" if kind == "application/json" else b""
+            self._reply(200, kind, b"{}" if kind == "application/json" else b"")
         except Exception as error:
             status, reason = error.args if isinstance(error, _Refused) else (400, describe(error))
             output.print_error(SkillError(f"a request was refused: {reason}", "check the exporter"), "warning")
-            kind, reply = "text/plain", reason.encode()
+            self._reply(status, "text/plain", reason.encode())
+
+    def _reply(self, status: int, kind: str, reply: bytes) -> None:
         self.send_response(status)
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(reply)))
@@ -93,7 +95,8 @@ class _Handler(BaseHTTPRequestHandler):
 def serve(path: str, port: int | None, program: Sequence[str]) -> int:
     """Until a signal, or until `program` ends; then with its exit code."""
     protobuf.bindings()
-    port = port if port is not None else 0 if program else _DEFAULT_PORT
+    if port is None:
+        port = 0 if program else _DEFAULT_PORT
     try:
         receiver = _Receiver(port)
     except (OSError, OverflowError) as error:
@@ -117,7 +120,7 @@ def _wait(endpoint: str, path: str, variables: dict[str, str]) -> int:
     for number in _SIGNALS:
         signal.signal(number, lambda *_: stopped.set())
     exports = " ".join(f"{name}={value}" for name, value in variables.items())
-    output.print_text([f"listening: {endpoint}", f"appending to: {path}", f"for your agent: export {exports}"])
+    output.print_lines([f"listening: {endpoint}", f"appending to: {escape(path)}", f"for your agent: export {exports}"])
     while not stopped.wait(0.2):
         pass
     return 0

@@ -20,11 +20,22 @@ class Tokens:
 
 
 @dataclass(frozen=True)
+class ToolCalls:
+    """As the other skills count them: with those that have no span, and several attempts at one as one."""
+
+    total: int
+    failed: int
+
+
+@dataclass(frozen=True)
 class Call:
+    """One span: an attempt, if a call has several."""
+
     kind: str  # model, tool or handoff
     name: str | None
     span_id: str
-    outcome: Outcome
+    seq: int  # of its event in the thread
+    outcome: str  # a span's, or `declined`
     cause: str | None
     offset: float  # seconds after the start of its trace
     seconds: float | None
@@ -73,6 +84,8 @@ class NeverRun:
     arguments: Any
     node: str | None
     span_id: str  # of the model call that asked
+    seq: int
+    outcome: str  # that of its event
     reply: Any  # what the model was told, if that is recorded
 
 
@@ -92,28 +105,64 @@ class Run:
     instrumentation: Sequence[str]
     spans: int
     duplicate_spans: int
+    status: str  # the outcome in the words of the other skills
     outcome: Outcome
+    cause: str | None
     traces: Sequence[Trace]
     nodes: Sequence[Node]
-    declared_by: str
+    declared_by: str  # or why none are
+    has_declared_nodes: bool
     not_run: Sequence[str]
     not_run_known: bool  # False: no nodes are declared, or none are recorded
     doubts: Sequence[str]  # why a missing span may prove nothing
     never_run: Sequence[NeverRun]
     replies_not_recorded: int  # model calls whose requests cannot be seen
     tokens: Tokens
+    tool_calls: ToolCalls
     unmapped: Sequence[Unmapped]
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedRun:
     thread_id: str | None
-    trace_id: str  # the newest
+    trace_id: str  # the one that says how it stands
     traces: int
     spans: int
-    time: datetime | None
-    outcome: Outcome  # of the newest trace
+    time: datetime | None  # when the last of them began
+    outcome: Outcome
     cause: str | None
+
+
+@dataclass(frozen=True)
+class Listing:
+    spans: int
+    total: int
+    other_traces: int  # with no thread, node, model call or tool call
+    runs: Sequence[ListedRun]  # newest first
+
+
+@dataclass(frozen=True)
+class Stretch:
+    same: bool
+    first: Sequence[str]
+    second: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Side:
+    thread_id: str | None
+    trace_id: str  # the first
+    outcome: Outcome
+    path: Sequence[str]
+    doubts: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    same: bool | None  # None: a run has no node spans
+    runs: Sequence[Side]
+    stretches: Sequence[Stretch]
+    last_common_node: str | None  # where they part
 
 
 @dataclass(frozen=True)

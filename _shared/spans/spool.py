@@ -1,0 +1,164 @@
+"""Spans that came in any order, sorted into threads. They wait on disk; a few fields of each trace are in memory."""
+
+import marshal
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
+from ..databases.temporary import private_database, within_the_file
+from ..errors import DAMAGE
+from ..settings import Backend
+from . import contents, conventions
+from .calls import likeness_of
+from .conventions import Kind
+from .mapping import find_mapper
+from .nodes import node_named_by
+from .records import Span, SpanEvent
+from .sources import SpanSource
+from .traces import Traced
+from .tree import Forest, first_start
+
+# A part is a trace, or one thread's share of it. Only a model call has the columns from `likeness` to `end`.
+_SCHEMA = """
+    CREATE TABLE spans (part, likeness, response, emitter, start, end, data);
+    CREATE INDEX of_part ON spans (part);
+    CREATE INDEX alike ON spans (likeness, start) WHERE likeness IS NOT NULL;
+"""
+_TWINS = """
+    SELECT earlier.part, later.part FROM spans earlier JOIN spans later USING (likeness)
+    WHERE earlier.likeness IS NOT NULL AND later.start BETWEEN earlier.start AND earlier.end
+    AND later.emitter != earlier.emitter AND coalesce(later.response = earlier.response, later.end <= earlier.end)
+"""
+_NO_CALL = (None,) * 5
+
+
+@dataclass(slots=True)
+class Entry:
+    """A thread, or a trace that names none."""
+
+    thread_id: str | None
+    parts: list[int]
+    start: int = 0  # of its last trace
+    spans: int = 0
+
+
+@dataclass(slots=True)
+class _Seen:
+    """Of a trace."""
+
+    start: int = 0
+    spans: int = 0
+    thread_id: str | None = None
+    names_several: bool = False
+    has_work: bool = False  # a thread, node, model call or tool call
+
+
+class Spool:
+    def __init__(self, backend: Backend, source: SpanSource, since: datetime | None) -> None:
+        self._database = private_database()  # before the backend's mapper is imported
+        self._database.executescript(_SCHEMA)
+        self._own_key = backend.get("thread_attribute")
+        self._emitters: set[int] = set()
+        self._traces: dict[str, _Seen] = {}
+        self._mapper = find_mapper(backend)
+        self.entries: dict[str, Entry] = {}  # by the thread's id, or else the trace's
+        with within_the_file():
+            for span in source.everything(since):
+                try:
+                    self._add(span)
+                except DAMAGE as error:
+                    source.skipped.add_damaged("spans", span.span_id[:64], error)
+            # With no agent in sight, every trace is a run.
+            runs = {trace_id: seen for trace_id, seen in self._traces.items() if seen.has_work} or self._traces
+            for trace_id, seen in runs.items():
+                self._enter_trace(trace_id, seen)
+        self.spans = sum(seen.spans for seen in self._traces.values())
+        self.other_traces = len(self._traces) - len(runs)
+        self._join_twins()
+        self.entries = dict(sorted(self.entries.items(), key=lambda pair: pair[1].start))
+
+    def close(self) -> None:
+        self._database.close()
+
+    def traced(self, name: str) -> Traced:
+        return Traced(self._forest(self.entries[name].parts), self._mapper)
+
+    def _forest(self, parts: Iterable[int]) -> Forest:
+        query = "SELECT data FROM spans WHERE part = ?"
+        return Forest(_unpacked(data) for part in parts for (data,) in self._database.execute(query, [part]))
+
+    def _add(self, span: Span) -> None:
+        thread_id = next(iter(conventions.threads_of(span, self._own_key)), None)
+        kind = conventions.kind_of(span)
+        self._store(hash(span.trace_id), span, kind)
+        seen = self._traces.get(span.trace_id) or self._traces.setdefault(span.trace_id, _Seen())
+        seen.spans += 1
+        if span.start and (span.start < seen.start or not seen.start):
+            seen.start = span.start
+        seen.thread_id = seen.thread_id or thread_id
+        seen.names_several |= thread_id not in (None, seen.thread_id)
+        seen.has_work = seen.has_work or bool(thread_id) or kind is not Kind.OTHER or self._is_in_a_node(span)
+
+    def _is_in_a_node(self, span: Span) -> bool:
+        return bool(conventions.namespace_of(span) or node_named_by(span, self._mapper))
+
+    def _store(self, part: int, span: Span, kind: Kind) -> None:
+        call = self._call_columns(span) if kind is Kind.MODEL else _NO_CALL
+        self._database.execute("INSERT INTO spans VALUES (?, ?, ?, ?, ?, ?, ?)", (part, *call, _packed(span)))
+
+    def _call_columns(self, span: Span) -> tuple[float | None, ...]:
+        response = contents.response_id(span)
+        likeness = likeness_of(conventions.usage(span), response)
+        if likeness is None:
+            return _NO_CALL
+        emitter = hash((span.scope, span.name))
+        self._emitters.add(emitter)
+        return hash(likeness), hash(response) if response else None, emitter, span.start / 1e9, (span.end or 0) / 1e9
+
+    def _enter_trace(self, trace_id: str, seen: _Seen) -> None:
+        if not seen.names_several:
+            self._enter(seen.thread_id, trace_id, hash(trace_id), seen.start, seen.spans)
+            return
+        threads = self._forest([hash(trace_id)]).by_thread(self._own_key)
+        self._database.execute("DELETE FROM spans WHERE part = ?", [hash(trace_id)])
+        for thread_id, spans in threads.items():
+            part = hash((trace_id, thread_id))
+            for span in spans:
+                self._store(part, span, conventions.kind_of(span))
+            self._enter(
+                thread_id, trace_id, part, first_start(span for span in spans if not span.is_shared), len(spans)
+            )
+
+    def _enter(self, thread_id: str | None, trace_id: str, part: int, start: int, spans: int) -> None:
+        entry = self.entries.setdefault(thread_id or trace_id, Entry(thread_id, []))
+        entry.parts.append(part)
+        entry.start = max(entry.start, start)
+        entry.spans += spans
+
+    def _join_twins(self) -> None:
+        """A second instrumentor may record a model call again, in a trace of its own that names no thread."""
+        if len(self._emitters) < 2:
+            return
+        names = {part: name for name, entry in self.entries.items() for part in entry.parts}
+        for earlier, later in self._database.execute(_TWINS):
+            pair = names[later], names[earlier]
+            copy, original = sorted(pair, key=lambda name: self.entries[name].thread_id is not None)
+            if copy != original and self.entries[copy].thread_id is None:
+                parts = self.entries.pop(copy).parts
+                self.entries[original].parts += parts
+                names.update(dict.fromkeys(parts, original))
+
+
+def _packed(span: Span) -> bytes:
+    """Attributes hold only what JSON can, and marshal writes that several times faster than pickle writes a class."""
+    events = [(event.name, event.time, event.attributes) for event in span.events]
+    head = span.trace_id, span.span_id, span.parent_id, span.name, span.start, span.end
+    rest = span.is_error, span.status_message, span.attributes, (), span.scope, span.dropped, span.is_shared
+    return marshal.dumps((head + rest, events))
+
+
+def _unpacked(data: bytes) -> Span:
+    fields, events = marshal.loads(data)
+    span = Span(*fields)
+    span.events = tuple(SpanEvent(*event) for event in events)
+    return span
