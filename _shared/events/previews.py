@@ -5,9 +5,8 @@ from typing import Any
 
 from ..display.secret_names import is_secret_name
 from ..display.showing import Display, Wording
-from ..display.text import counted
+from ..display.text import counted, listed
 from ..display.values import Stored
-from ..display.wording import Listed, Text
 from .histories import is_conversation
 from .parser import read_message
 
@@ -44,18 +43,8 @@ class MessageLine(Wording):
         if message.text or not message.requests:
             parts.append(display.preview(message.text or message.content, width))
         if message.requests:
-            calls = [Text("{:.80}({})", call.name, Preview(call.arguments, width)) for call in message.requests]
-            parts.append(f"calls {Listed(calls, width).worded(display)}")
+            calls = [
+                f"{display.text(call.name, 80)}({display.preview(call.arguments, width)})" for call in message.requests
+            ]
+            parts.append(f"calls {listed(calls, width)}")
         return " ".join(parts)
-
-
-@dataclass(frozen=True, eq=False)
-class Preview(Wording):
-    """As `{!r}` in a `Text`, for a width that is worked out or a value that stands under a key."""
-
-    value: Any
-    width: int | None = None
-    key: Any = None
-
-    def worded(self, display: Display) -> str:
-        return display.preview(self.value, self.width, self.key)

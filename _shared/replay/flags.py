@@ -1,10 +1,16 @@
 """Flags of the skills that run the backend's code. Light, since it is imported before the restart."""
 
 import argparse
-from collections.abc import Sequence
-from dataclasses import dataclass
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from ..cli import positive
+from ..errors import WrongCall, did_you_mean
+from ..files.small import read_json_object
+
+_MOCK_FILE = '{"model": [replies], "tools": {name: result}, "functions": {name: result}}'
 
 
 @dataclass(frozen=True)
@@ -15,15 +21,22 @@ class ThreadChoice:
     no_graph: bool
 
 
-@dataclass(frozen=True)
-class RunFlags:
-    """As they were typed. `Replay` reads the JSON and the files."""
+@dataclass
+class Mocks:
+    replies: list[Any] = field(default_factory=list)
+    tools: dict[str, Any] = field(default_factory=dict)
+    functions: dict[str, Any] = field(default_factory=dict)  # by module:function
 
-    input: str | None
-    config: str | None
-    context: str | None
-    mocks: Sequence[str]
+
+@dataclass(frozen=True)
+class RunOptions:
+    input: Mapping[str, Any] | None
+    configurable: Mapping[str, Any]
+    context: Mapping[str, Any] | None
+    mocks: Mocks
     max_steps: int
+    real_tools: Collection[str]
+    live: bool
 
 
 def add_thread_flags(parser: argparse.ArgumentParser, *, required: bool) -> None:
@@ -41,7 +54,7 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="FILE|MODULE:FUNCTION=VALUE",
-        help='a fixed result; a file holds {"model": [replies], "tools": {name: result}, "functions": {name: result}}',
+        help=f"a fixed result; a file holds {_MOCK_FILE}",
     )
     parser.add_argument(
         "--max-steps", type=positive, default=25, metavar="N", help="end the run after N steps (default 25)"
@@ -52,5 +65,41 @@ def thread_choice(args: argparse.Namespace) -> ThreadChoice:
     return ThreadChoice(args.thread_id, args.checkpoint_id, args.subgraph, args.no_graph)
 
 
-def run_flags(args: argparse.Namespace) -> RunFlags:
-    return RunFlags(args.input, args.config, args.context, args.mock, args.max_steps)
+def run_options(args: argparse.Namespace, *, real_tools: Collection[str] = (), live: bool = False) -> RunOptions:
+    """Reads the flags' files, so call it before the backend's folder becomes the working directory."""
+    given = read_json_object(args.input, "--input")
+    config = read_json_object(args.config, "--config") or {}
+    context = read_json_object(args.context, "--context")
+    return RunOptions(
+        given, config.get("configurable", config), context, _mocks(args.mock), args.max_steps, real_tools, live
+    )
+
+
+def _mocks(given: Sequence[str]) -> Mocks:
+    mocks = Mocks()
+    for text in given:
+        name, is_inline, value = text.partition("=")
+        if is_inline and ":" in name:
+            mocks.functions[name] = json_or_text(value)
+            continue
+        sections = read_json_object(f"@{text.removeprefix('@')}", f"--mock {text}") or {}
+        for section, entries in sections.items():
+            if ":" in section:
+                mocks.functions[section] = entries
+            elif section == "model":
+                mocks.replies += entries if isinstance(entries, list) else [entries]
+            elif section == "tools" and isinstance(entries, dict):
+                mocks.tools |= entries
+            elif section == "functions" and isinstance(entries, dict):
+                mocks.functions |= entries
+            else:
+                hint = did_you_mean(section, ("model", "tools", "functions"))
+                raise WrongCall(f"--mock {text}: cannot use {section!r}{hint}", f"write {_MOCK_FILE}")
+    return mocks
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text

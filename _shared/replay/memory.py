@@ -1,7 +1,9 @@
 """The saver and the store that a replay writes to. Importing this imports LangGraph."""
 
+import asyncio
 import copy
 import time
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -16,15 +18,15 @@ class _Copies:
     """A serializer that keeps copies. A real one would run the application's validators once more than its runtime."""
 
     def __init__(self) -> None:
-        self.kept: list[Any] = []
+        self.kept: dict[bytes, Any] = {}
 
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
-        held = [_copied(obj)]
-        self.kept.append(held)  # tasks run on several threads, so it need not be the last
-        return "copy", b"%d" % next(index for index in reversed(range(len(self.kept))) if self.kept[index] is held)
+        key = uuid.uuid4().bytes
+        self.kept[key] = _copied(obj)
+        return "copy", key
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
-        return _copied(self.kept[int(data[1])][0])
+        return _copied(self.kept[data[1]])
 
 
 class ReplaySaver(InMemorySaver):
@@ -56,8 +58,6 @@ class ReplayStore(InMemoryStore):
         return [self._one(op) for op in ops]
 
     async def abatch(self, ops: Iterable[Any]) -> list[Any]:
-        import asyncio
-
         return await asyncio.to_thread(self.batch, list(ops))
 
     def _one(self, op: Any) -> Any:

@@ -1,10 +1,10 @@
-"""Answers for model and tool calls: what the thread recorded, beside what the user mocks."""
+"""The answers that a thread recorded for its model and tool calls."""
 
 import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..backend.graphs import node_path
@@ -30,90 +30,55 @@ class Result:
     is_from_inside: bool  # the task ran a subgraph, which holds no result: the tool's Command was for its parent
 
 
-@dataclass
 class Recording:
-    """Replies and summaries are by the path of their node, oldest first."""
+    """Replies and summaries are by the path of their node, and results by their call; all oldest first."""
 
-    replies: dict[str, deque[Any]] = field(default_factory=lambda: defaultdict(deque))
-    summaries: dict[str, deque[str]] = field(default_factory=lambda: defaultdict(deque))
-    results: dict[str, deque[Result]] = field(default_factory=lambda: defaultdict(deque))  # by call
-    mock_replies: deque[Any] = field(default_factory=deque)
-    mock_results: dict[str, Any] = field(default_factory=dict)
-    mocked: list[str] = field(default_factory=list)  # the calls that were answered from here
+    def __init__(self) -> None:
+        self.replies: dict[str, deque[Any]] = defaultdict(deque)
+        self.summaries: dict[str, deque[str]] = defaultdict(deque)
+        self.results: dict[str, deque[Result]] = defaultdict(deque)
+        self._calls: dict[str | None, str] = {}  # by id
+        self._taken: set[object] = set()
 
-    def add(self, subject: Subject, checkpoints: Iterable[Checkpoint]) -> None:
-        """What nodes wrote from these checkpoints, given oldest first, and what their subgraphs wrote."""
-        taking = _Taking(self, subject)
-        own = len(node_path(subject.graph_thread.namespace))
-        for checkpoint in checkpoints:
-            taking.note_calls(checkpoint)
-            called = subject.called_from(checkpoint.id)
-            for inner in sorted(called, key=lambda inner: -inner.namespace.count("|")):
-                for id_ in reversed(inner.ancestry(inner.ids[0])):
-                    taking.take(inner, inner.checkpoint(id_), node_path(inner.namespace)[own:], ())
-            taking.take(subject.thread, checkpoint, [], [inner.namespace for inner in called])
-
-    def copy(self) -> "Recording":
-        """A replay uses its answers up."""
-        copied = Recording(mock_replies=deque(self.mock_replies), mock_results=self.mock_results)
-        for name in ("replies", "summaries", "results"):
-            getattr(copied, name).update({key: deque(items) for key, items in getattr(self, name).items()})
-        return copied
-
-    def of_node(self, kind: dict[str, deque[Any]], path: str) -> deque[Any]:
-        """A subgraph that keeps no checkpoints leaves its replies with the node around it."""
-        while path and not kind.get(path):
-            path = path.rpartition("/")[0]
-        return kind.get(path, deque())
-
-
-class _Taking:
-    def __init__(self, recording: Recording, subject: Subject) -> None:
-        self.recording = recording
-        self.subject = subject
-        self.calls: dict[str | None, str] = {}  # by id
-        self.taken: set[object] = set()
-
-    def note_calls(self, checkpoint: Checkpoint) -> None:
-        for item in _listed_items(checkpoint):
-            self._note(read_message(item))
-
-    def take(self, thread: Any, checkpoint: Checkpoint, graph: Sequence[str], called: Sequence[str]) -> None:
-        self.note_calls(checkpoint)
+    def add(self, subject: Subject, checkpoint: Checkpoint) -> None:
+        """What nodes wrote from this checkpoint, and what their subgraphs wrote."""
+        depth = len(node_path(subject.graph_thread.namespace))
+        self._note_calls(_listed_items(checkpoint))
+        called = subject.called_from(checkpoint.id)
+        for inner in sorted(called, key=lambda inner: -inner.namespace.count("|")):
+            for earlier in map(inner.checkpoint, reversed(inner.ancestry(inner.ids[0]))):
+                self._note_calls(_listed_items(earlier))
+                for task in earlier.tasks or ():
+                    path = "/".join([*node_path(inner.namespace)[depth:], task.node])
+                    self._take(replace(subject, thread=inner), earlier, task, path, is_from_inside=False)
         for task in checkpoint.tasks or ():
-            if task.node != START:
-                is_from_inside = any(namespace.endswith(task.id) for namespace in called)
-                self._take_task(thread, checkpoint, task, "/".join([*graph, task.node]), is_from_inside)
+            is_from_inside = any(inner.namespace.endswith(task.id) for inner in called)
+            self._take(subject, checkpoint, task, task.node, is_from_inside=is_from_inside)
 
-    def _take_task(self, thread: Any, checkpoint: Checkpoint, task: Task, path: str, is_from_inside: bool) -> None:
+    def _take(self, subject: Subject, checkpoint: Checkpoint, task: Task, path: str, *, is_from_inside: bool) -> None:
         is_first_result = True
-        for item in _written(checkpoint, task):
-            message = read_message(item)
-            assert message is not None
-            self._note(message)
-            mark = (message.answers or message.id, self.calls.get(next(iter(message.answers), "")))
-            if is_from_inside and mark in self.taken:
+        for item, message in new_messages(checkpoint, task):
+            self._note_calls([item])
+            mark = (message.answers or message.id, self._calls.get(next(iter(message.answers), "")))
+            if is_from_inside and mark in self._taken:
                 continue
-            self.taken.add(mark)
+            self._taken.add(mark)
             if message.summary is not None:
-                self.recording.summaries[path].append(_SUMMARY_FRAME.sub("", message.summary))
+                self.summaries[path].append(_SUMMARY_FRAME.sub("", message.summary))
             elif message.role == "assistant" and not message.is_hand_made:
-                self.recording.replies[path].append(item)
-            elif message.results and (key := self.calls.get(message.results[0].id)):
-                rest = self._live_rows(thread, checkpoint.id, task.id) if is_first_result else []
+                self.replies[path].append(item)
+            elif message.results and (key := self._calls.get(message.results[0].id)):
+                writes = subject.live(subject.graph_thread, checkpoint.id)[1].writes if is_first_result else []
+                rest = [(write.channel, write.value) for write in writes if write.task_id == task.id]
                 if edit := replacement(message.results[0].content):  # the middleware adds its note again
                     key = call_key(*edit[:2])
                     item = {**(fields_of(item) or {}), "content": edit[2]}
-                self.recording.results[key].append(Result(item, rest, path, is_from_inside))
+                self.results[key].append(Result(item, rest, path, is_from_inside))
                 is_first_result = False
 
-    def _note(self, message: Message | None) -> None:
-        if message is not None:
-            self.calls |= {call.id: call_key(call.name, call.arguments) for call in message.requests}
-
-    def _live_rows(self, thread: Any, checkpoint_id: str, task_id: str) -> list[tuple[str, Any]]:
-        writes = self.subject.live(thread, checkpoint_id)[1].writes
-        return [(write.channel, write.value) for write in writes if write.task_id == task_id]
+    def _note_calls(self, items: Iterable[Any]) -> None:
+        for message in filter(None, map(read_message, items)):
+            self._calls |= {call.id: call_key(call.name, call.arguments) for call in message.requests}
 
 
 def call_key(name: str, arguments: Any) -> str:
@@ -128,17 +93,14 @@ def as_output(writes: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return output
 
 
-def new_messages(checkpoint: Checkpoint) -> list[tuple[str, Any]]:
-    """Each message written from a checkpoint, with its node."""
-    return [(task.node, item) for task in checkpoint.tasks or () for item in _written(checkpoint, task)]
-
-
-def _written(checkpoint: Checkpoint, task: Task) -> list[Any]:
-    """A subgraph writes back the old messages too. A summary may stand in a key of its own."""
+def new_messages(checkpoint: Checkpoint, task: Task) -> list[tuple[Any, Message]]:
+    """As stored and as read. A subgraph writes back the old messages too. A summary may stand in a key of its own."""
+    if task.node == START:
+        return []
     known = {message.id for message in map(read_message, _listed_items(checkpoint)) if message and message.id}
     values = [(fields_of(value) or {}).get("summary_message", value) for _, value in task.writes]
     items = (item for value in values for item in (value if isinstance(value, list) else [value]))
-    return [item for item in items if (message := read_message(item)) and message.id not in known]
+    return [(item, message) for item in items if (message := read_message(item)) and message.id not in known]
 
 
 def _listed_items(checkpoint: Checkpoint) -> list[Any]:

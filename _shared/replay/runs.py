@@ -10,7 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..backend_imports import wait_for
+from ..backend.graphs import node_path
+from ..backend_imports import enter_replay, wait_for
 from ..checkpoints.langgraph.entries import ERROR, INTERRUPT, is_routing
 from ..checkpoints.langgraph.steps import route_of
 from ..display.text import listed
@@ -18,7 +19,8 @@ from ..display.values import inert
 from ..display.wording import Line
 from ..errors import Unreadable, describe
 from ..settings import Backend
-from .external_calls import Caught
+from .external_calls import Caught, ExternalCalls
+from .flags import RunOptions
 from .recording import as_output
 from .starts import Start, seed
 
@@ -28,21 +30,14 @@ _OLDEST = (0, 6)
 
 @dataclass(frozen=True)
 class Step:
+    """Of a replay, or as a thread recorded it."""
+
     node: str
     output: Mapping[str, Any] | None  # None: it did not finish
-    route: Sequence[str] = ()
+    route: Sequence[str] | None  # None: not recorded
     seconds: float | None = None
     error: str | None = None
     interrupt: Any = None
-
-
-@dataclass(frozen=True)
-class Settings:
-    thread_id: str
-    configurable: Mapping[str, Any]
-    context: Mapping[str, Any] | None
-    max_steps: int
-    may_run_twice: bool = True
 
 
 @dataclass
@@ -52,60 +47,79 @@ class Run:
     notes: list[Line]
 
 
-def run_graph(
-    backend: Backend,
-    graph: Any,
-    start: Start,
-    given: Any,
-    settings: Settings,
-    stop_after: Any = None,
-    *,
-    is_async: bool = False,
-) -> Run:
-    """`given` is an input, or None to go on from `start`. `stop_after` names nodes, or is "*" for one step."""
-    from langgraph.errors import GraphRecursionError
+class Replay:
+    """Turns the guard on. Make it once the thread's source is open, and before the graph is imported."""
 
-    copy = copy_of(graph, start, settings.thread_id)
-    context, notes = context_of(graph, start, settings)
-    options = {"stream_mode": "tasks", "subgraphs": True, "durability": "sync", "interrupt_after": stop_after}
-    # LangGraph allows a resumed run two steps beyond its limit.
-    is_resumed = given is None or start.exact
-    limit = max(1, settings.max_steps - 2) if is_resumed else settings.max_steps
-    options |= {"config": {"configurable": configurable_of(start, settings), "recursion_limit": limit}}
-    if context is not None:
-        options["context"] = context
-    begun: dict[str, tuple[str, float]] = {}
+    def __init__(self, backend: Backend, options: RunOptions) -> None:
+        if not options.live:
+            enter_replay(backend)
+        self.backend = backend
+        self.options = options
+        self.calls = ExternalCalls(backend, options)
 
-    def note(namespace: Sequence[str], event: Mapping[str, Any]) -> None:
-        path = [part.partition(":")[0] for part in namespace if not part.isdigit()]
-        begun.setdefault(event["id"], ("/".join([*path, event["name"]]), time.perf_counter()))
+    def run(self, graph: Any, start: Start, given: Any, stop_after: Any, *, is_async: bool = False) -> Run:
+        """`given` is an input, or None to go on from `start`. `stop_after` names nodes, or is "*" for one step."""
+        from langgraph.errors import GraphRecursionError
 
-    async def run_async() -> None:
-        async for item in copy.astream(given, **options):
-            note(*item)
+        copy = copy_of(graph, start, start.thread_id)
+        context, notes = self.context(graph, start)
+        most = self.options.max_steps
+        # LangGraph allows a resumed run two steps beyond its limit.
+        limit = max(1, most - 2) if given is None or start.exact else most
+        config = {"configurable": self.configurable(start), "recursion_limit": limit}
+        options = {"stream_mode": "tasks", "subgraphs": True, "durability": "sync", "interrupt_after": stop_after}
+        begun: dict[str, tuple[str, float]] = {}
 
-    def run_sync() -> None:
-        for item in copy.stream(given, **options):
-            note(*item)
+        def note(namespace: Sequence[str], event: Mapping[str, Any]) -> None:
+            path = "/".join([*node_path("|".join(namespace)), event["name"]])
+            begun.setdefault(event["id"], (path, time.perf_counter()))
 
-    is_async = is_async or _has_async_node(graph)
-    error = within_timeout(backend, (lambda: wait_for(run_async())) if is_async else run_sync)
-    needs_async = isinstance(error, TypeError | NotImplementedError) and "sync" in str(error).lower()
-    if needs_async and not is_async and settings.may_run_twice:  # an async-only middleware or tool
-        return run_graph(backend, graph, start, given, settings, stop_after, is_async=True)
-    ended = None
-    if isinstance(error, GraphRecursionError):
-        ended = f"the step limit of {settings.max_steps} was reached; see --max-steps"
-    elif error is not None and not isinstance(error, Caught):
-        ended = describe(error, backend.root)
-    steps = [
-        _step(backend, name, at, copy.checkpointer.outcomes.get(id_), ended) for id_, (name, at) in list(begun.items())
-    ]
-    if isinstance(error, GraphRecursionError):
-        steps = [step for step in steps if step.output is not None]
-    if any(step.error == ended for step in steps):
-        ended = None
-    return Run(steps, ended, [*notes, *copy.store.notes()])
+        async def run_async() -> None:
+            async for item in copy.astream(given, config, context=context, **options):
+                note(*item)
+
+        def run_sync() -> None:
+            for item in copy.stream(given, config, context=context, **options):
+                note(*item)
+
+        is_async = is_async or _has_async_node(graph)
+        error = within_timeout(self.backend, (lambda: wait_for(run_async())) if is_async else run_sync)
+        needs_async = isinstance(error, TypeError | NotImplementedError) and "sync" in str(error).lower()
+        if needs_async and not (is_async or self.options.live):  # an async-only middleware or tool
+            return self.run(graph, start, given, stop_after, is_async=True)
+        ended = None if error is None or isinstance(error, Caught) else describe(error, self.backend.root)
+        outcomes = copy.checkpointer.outcomes
+        steps = [_step(self.backend, node, at, outcomes.get(id_), ended) for id_, (node, at) in list(begun.items())]
+        if isinstance(error, GraphRecursionError):
+            steps = [step for step in steps if step.output is not None]
+            ended = f"the step limit of {most} was reached; see --max-steps"
+        elif any(step.error == ended for step in steps):
+            ended = None
+        return Run(steps, ended, [*notes, *copy.store.notes()])
+
+    def configurable(self, start: Start) -> dict[str, Any]:
+        scalars = {key: value for key, value in start.metadata.items() if isinstance(value, str | int | float)}
+        stored = {key: value for key, value in scalars.items() if key not in _NOT_CONFIG and value != ""}
+        return {**stored, **self.options.configurable, "thread_id": start.thread_id}
+
+    def context(self, graph: Any, start: Start) -> tuple[Mapping[str, Any] | None, list[str]]:
+        """The runtime context, and what is to be said of it. A server copies its scalars into the metadata."""
+        given = self.options.context
+        schema = getattr(graph, "context_schema", None)
+        if schema is None:
+            return given, []
+        fields = [name for kind in getattr(schema, "__mro__", ()) for name in inspect.get_annotations(kind)]
+        fields = list(getattr(schema, "model_fields", fields))
+        known = {name: value for name, value in self.configurable(start).items() if name in fields}
+        context = {**known, **(given or {})}
+        if not (others := [name for name in fields if name not in context]):
+            return context, []
+        lack = "the run's own context is not stored" if start.versions or start.metadata else "no context was given"
+        try:
+            schema(**context)
+        except (TypeError, ValueError):
+            return given, [f"{lack}, and {schema.__name__} lacks defaults for {listed(others)}; see --context"]
+        return context, [f"{lack}, so {schema.__name__}'s defaults were used for {listed(others)}; see --context"]
 
 
 def within_timeout(backend: Backend, work: Callable[[], object]) -> BaseException | None:
@@ -146,34 +160,6 @@ def copy_of(graph: Any, start: Start, thread_id: str) -> Any:
     return graph.copy({"checkpointer": saver, "store": store, "cache": None, "interrupt_before_nodes": ()})
 
 
-def configurable_of(start: Start, settings: Settings) -> dict[str, Any]:
-    stored = {
-        key: value
-        for key, value in start.metadata.items()
-        if key not in _NOT_CONFIG and isinstance(value, str | int | float) and value != ""
-    }
-    return {**stored, **settings.configurable, "thread_id": settings.thread_id}
-
-
-def context_of(graph: Any, start: Start, settings: Settings) -> tuple[Mapping[str, Any] | None, list[str]]:
-    """The runtime context, and what is to be said of it. A server copies its scalars into the metadata."""
-    schema = getattr(graph, "context_schema", None)
-    if schema is None:
-        return settings.context, []
-    fields = [name for kind in getattr(schema, "__mro__", ()) for name in inspect.get_annotations(kind)]
-    fields = list(getattr(schema, "model_fields", fields))
-    known = {name: value for name, value in configurable_of(start, settings).items() if name in fields}
-    context = {**known, **(settings.context or {})}
-    if not (others := [name for name in fields if name not in context]):
-        return context, []
-    lack = "the run's own context is not stored" if start.versions or start.metadata else "no context was given"
-    try:
-        schema(**context)
-    except (TypeError, ValueError):
-        return settings.context, [f"{lack}, and {schema.__name__} lacks defaults for {listed(others)}; see --context"]
-    return context, [f"{lack}, so {schema.__name__}'s defaults were used for {listed(others)}; see --context"]
-
-
 def _has_async_node(graph: Any) -> bool:
     with contextlib.suppress(AttributeError):
         for each in (graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True))):
@@ -184,7 +170,7 @@ def _has_async_node(graph: Any) -> bool:
 
 def _step(backend: Backend, name: str, begun: float, outcome: Any, ended: str | None) -> Step:
     if outcome is None:
-        return Step(name, None, error=ended)
+        return Step(name, None, (), error=ended)
     finished, writes = outcome
     kept = []
     error = None

@@ -1,11 +1,13 @@
 """The state that a replay begins from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..checkpoints.langgraph.entries import SENDS, START, Contents, Entry, is_routing
 from ..checkpoints.langgraph.steps import counter_of
+from ..checkpoints.records import Checkpoint
+from .subject import Subject
 
 
 @dataclass(frozen=True)
@@ -18,12 +20,33 @@ class Start:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     # For going on exactly as the thread would: its checkpoints with their ids and write rows, subgraphs' too.
     exact: Sequence[tuple[Entry, Contents]] = ()
+    thread_id: str = "replay"
 
     def at(self, node: str) -> "Start":
         """The same state, with this node due and nothing else. A Send that was waiting for it is kept."""
         sends = [send for send in self.values.get(SENDS) or () if getattr(send, "node", None) == node]
         state = {key: value for key, value in self.values.items() if not is_routing(key) and key != START}
-        return Start({**state, **({SENDS: sends} if sends else {f"branch:to:{node}": None})}, metadata=self.metadata)
+        due = {SENDS: sends} if sends else {f"branch:to:{node}": None}
+        return Start({**state, **due}, metadata=self.metadata, thread_id=self.thread_id)
+
+
+def start_from(subject: Subject, checkpoint: Checkpoint) -> Start:
+    values = subject.live_values(checkpoint)
+    entry: Any = subject.graph_thread.entry(checkpoint.id)
+    return Start(values, entry.versions, entry.seen, entry.metadata, thread_id=entry.key.thread_id)
+
+
+def exact_start(subject: Subject, checkpoint: Checkpoint) -> Start:
+    """With the answers so far, the writes of tasks that had finished, and the subgraphs that are under way."""
+    start = start_from(subject, checkpoint)
+    entry, contents = subject.live(subject.graph_thread, checkpoint.id)
+    exact = [(entry, Contents(start.values, contents.writes))]
+    for inner in subject.called_from(checkpoint.id):
+        newest = inner.entry(inner.ids[0])
+        has_deltas = newest is not None and "counters_since_delta_snapshot" in newest.metadata
+        needed = inner.ancestry(inner.ids[0]) if has_deltas else inner.ids[:1]
+        exact += [subject.live(inner, id_) for id_ in reversed(needed)]
+    return replace(start, exact=exact)
 
 
 def seed(saver: Any, graph: Any, start: Start, thread_id: str) -> None:

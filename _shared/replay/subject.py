@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,11 +14,13 @@ from ..checkpoints.langgraph.deltas import replayed
 from ..checkpoints.langgraph.entries import START, Contents, Entry, Key, Store, parents_of
 from ..checkpoints.langgraph.source import LangGraphSource
 from ..checkpoints.langgraph.thread import LangGraphThread
-from ..checkpoints.records import Checkpoint, Field, Storage, ThreadFilter
+from ..checkpoints.records import Checkpoint, Field, HistoryLine, Storage, ThreadFilter
 from ..checkpoints.selection import ambiguity, select_checkpoint, select_namespace, select_thread
 from ..checkpoints.sources import open_states
+from ..display.report import Report
 from ..display.text import listed
 from ..display.values import Undecodable
+from ..display.wording import Id, Text, Verbatim
 from ..errors import Unreadable, WrongCall
 from ..settings import Backend
 from .flags import ThreadChoice
@@ -41,9 +43,9 @@ class Subject:
             raise WrongCall("this thread is not LangGraph's", "name your runtime's functions in the settings")
         return self.thread
 
-    def line(self, checkpoint_id: str) -> list[str]:
-        """The checkpoint and those that led to it, newest first."""
-        return self.thread.ancestry(checkpoint_id)
+    def history(self) -> Iterator[HistoryLine]:
+        """Of the starting checkpoint and those that led to it, newest first."""
+        return self.thread.history(self.thread.ancestry(self.start_id))
 
     def origin(self) -> dict[str, Any]:
         return {**self.source.origin(), "warnings": [*self.backend.warnings, *self.thread.warnings()]}
@@ -51,13 +53,10 @@ class Subject:
     def graph(self) -> Any:
         """The graph that wrote this thread."""
         thread = self.graph_thread
+        lazy = thread.lazy_graph
         if thread.graph is None:
-            if thread.lazy_graph.failure:
-                raise thread.lazy_graph.failure
-            cause = thread.graph_problem or f"graph: {thread.lazy_graph.label}"
-            raise WrongCall(
-                f"this needs the graph that wrote the thread; {cause}", how_to_name_a_graph(thread.lazy_graph.backend)
-            )
+            cause = f"this needs the graph that wrote the thread; {thread.graph_problem or f'graph: {lazy.label}'}"
+            raise lazy.failure or WrongCall(cause, how_to_name_a_graph(lazy.backend))
         return thread.graph
 
     def called_from(self, checkpoint_id: str) -> list[LangGraphThread]:
@@ -88,42 +87,26 @@ class Subject:
         """Every channel's value, routing included. A damaged state is refused: code run on it would mislead."""
         thread = self.graph_thread
         graph = self.graph()
-        if thread.store.lacks:
-            raise WrongCall(
-                f"code cannot be run on this thread: {thread.store.lacks}", "give --db the server's own store"
-            )
-        damage = [
-            f"{key}: {field.storage} ({field.note})" for key, field in checkpoint.fields.items() if _is_damaged(field)
-        ]
+        if lack := thread.store.lacks:
+            raise WrongCall(f"code cannot be run on this thread: {lack}", "give --db the server's own store")
+        fields = checkpoint.fields.items()
+        damage = [f"{key}: {field.storage} ({field.note})" for key, field in fields if _is_damaged(field)]
         entry = thread.entry(checkpoint.id)
         if damage or entry is None or entry.problem:
-            cause = listed(damage) if damage else checkpoint.problem
-            raise Unreadable(
-                f"checkpoint {checkpoint.id} cannot be read whole: {cause}", "choose another --checkpoint-id"
-            )
+            raise _not_whole(checkpoint, listed(damage) if damage else checkpoint.problem)
         with decoding_live(self.backend, thread.store):
             values = dict(thread.store.contents(entry.key).values)
             for key, field in checkpoint.fields.items():
                 if field.storage is Storage.DELTA and key in graph.channels:
                     values[key] = _delta_value(graph.channels[key], key, values, thread, entry)
         if broken := [f"{key}: {value.reason}" for key, value in values.items() if isinstance(value, Undecodable)]:
-            raise Unreadable(f"checkpoint {checkpoint.id} cannot be read whole: {listed(broken)}", "choose another one")
+            raise _not_whole(checkpoint, listed(broken))
         thread.store.release()
         return {key: value for key, value in values.items() if key in graph.channels or key == START}
 
 
-@dataclass(frozen=True)
-class Absence:
-    thread_id: str
-    origin: Mapping[str, str]
-    ambiguity: Sequence[str]
-    newest: Sequence[str] | None  # ids of the threads that are there; None if they cannot be listed
-
-
 class NoSuchThread(WrongCall):
-    """Where a report is printed, it stands for one."""
-
-    absence: Absence | None = None
+    report: Report  # stands for the error, unless a file was to be written
 
 
 @contextlib.contextmanager
@@ -139,13 +122,12 @@ def open_subject(backend: Backend, choice: ThreadChoice) -> Iterator[Subject]:
 
 def _no_such_thread(source: LangGraphSource | OwnRuntime, thread_id: str) -> NoSuchThread:
     found = source.threads(ThreadFilter(5))
-    newest = [thread.thread_id for thread in found.threads] if found else None
+    newest = listed([repr(thread.thread_id) for thread in found.threads]) if found else "unknown"
     origin = source.origin()
-    error = NoSuchThread(
-        f"{origin['source']} has no thread {thread_id!r}",
-        f"the newest: {'unknown' if newest is None else listed([*map(repr, newest)])}",
-    )
-    error.absence = Absence(thread_id, origin, ambiguity(source, thread_id), newest)
+    error = NoSuchThread(f"{origin['source']} has no thread {thread_id!r}", f"the newest: {newest}")
+    parts = [Verbatim(line) for line in (*ambiguity(source, thread_id), f"newest threads: {newest}")]
+    headline = Text("No checkpoint rows for thread_id={}", Id(thread_id))
+    error.report = Report({**origin, "found": False}, parts, {"source": origin["source"]}, headline, check_code=3)
     return error
 
 
@@ -154,6 +136,10 @@ def decoding_live(backend: Backend, store: Store) -> Iterator[None]:
     logging.getLogger("langgraph.checkpoint.serde.jsonplus").setLevel(logging.ERROR)
     with store.decoder.live(), running(backend, "decoding the checkpoint"):
         yield
+
+
+def _not_whole(checkpoint: Checkpoint, cause: str | None) -> Unreadable:
+    return Unreadable(f"checkpoint {checkpoint.id} cannot be read whole: {cause}", "choose another --checkpoint-id")
 
 
 def _is_damaged(field: Field) -> bool:

@@ -12,7 +12,7 @@ SKILLS = SCRIPTS.parent.parent
 sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to install puts _shared in one of these
 
 from _shared import cli, times
-from _shared.display import Display, output
+from _shared.display import output
 from _shared.errors import WrongCall
 from _shared.settings import Backend
 
@@ -117,10 +117,9 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
     from _shared.checkpoints.records import ThreadFilter
     from _shared.checkpoints.sources import open_source
     from _shared.events.records import Status
-    from checkpoint_report import collect
+    from checkpoint_report import collect, threads
 
     refuse_idle_flags(args)
-    display = Display(args.show_secrets)
     if args.export:
         from checkpoint_report.export import Export, export
 
@@ -138,10 +137,9 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
     ):
         if args.threads:
             statuses = frozenset(map(Status, args.status or ()))
-            wanted = ThreadFilter(
-                args.limit or DEFAULT_THREADS, statuses, args.since, args.older_than, args.with_errors
-            )
-            found = collect.list_threads(source, backend, wanted, args.key, form, command)
+            limit = args.limit or DEFAULT_THREADS
+            wanted = ThreadFilter(limit, statuses, args.since, args.older_than, args.with_errors)
+            found = threads.report(source, backend, wanted, args.key, form, command)
         else:
             question = collect.Question(
                 args.thread_id, args.subgraph, args.checkpoint_id, args.history, args.diff, args.key, args.expect or ()

@@ -63,13 +63,9 @@ def refuse_misfits(args: argparse.Namespace) -> None:
         raise WrongCall("--to goes with --from", "use --from A --to B")
     if not (args.list or args.thread_id or args.input or (args.set and (args.node or args.first or args.route))):
         raise WrongCall("there is no state to run on", "give --input or --thread-id; --list shows the nodes")
-    if malformed := [text for text in args.set if "=" not in text]:
-        raise WrongCall(f"--set {malformed[0]!r} is not KEY=VALUE", "write it like --set retries=0")
 
 
 def plan_of(args: argparse.Namespace) -> Plan:
-    from _shared.replay.mocks import json_or_text
-
     asked = {
         Mode.LIST: args.list,
         Mode.NODE: args.node,
@@ -82,15 +78,11 @@ def plan_of(args: argparse.Namespace) -> Plan:
         mode=next((mode for mode, is_asked in asked.items() if is_asked), Mode.LAST_TURN),
         first=args.node or args.first or args.route,
         last=args.last,
-        answer=None if args.resume is None else json_or_text(args.resume),
-        sets={key: json_or_text(value) for key, value in cli.pairs(args.set, "--set").items()},
+        answer=None if args.resume is None else flags.json_or_text(args.resume),
+        sets={key: flags.json_or_text(value) for key, value in cli.pairs(args.set, "--set").items()},
         thread=flags.thread_choice(args) if args.thread_id else None,
-        flags=flags.run_flags(args),
-        real_tools=frozenset(args.run_tool),
-        live=args.live,
-        names_graph=bool(args.graph),
+        options=flags.run_options(args, real_tools=args.run_tool, live=args.live),
         no_graph=args.no_graph,
-        show_secrets=args.show_secrets,
     )
 
 
@@ -101,7 +93,7 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
     refuse_misfits(args)
     plan = plan_of(args)
     if args.write_test:
-        return cli.show(args, replayed(lambda: collect.write_test(backend, plan, args.write_test), {"steps": []}))
+        return cli.show(args, collect.write_test(backend, plan, args.write_test, show_secrets=args.show_secrets))
     return cli.show(args, replayed(lambda: collect.report(backend, plan), {"steps": []}))
 
 

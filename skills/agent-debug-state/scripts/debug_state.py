@@ -35,7 +35,7 @@ def make_parser() -> cli.Parser:
 def report(args: argparse.Namespace, backend: Backend) -> int:
     from _shared.display.report import Report
     from _shared.files.small import read_json_object
-    from _shared.replay.reports import replayed
+    from _shared.replay.reports import replayed, with_origin
     from _shared.replay.subject import open_subject
     from state_merge import key_writes, merges
 
@@ -45,9 +45,8 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
 
     def collect() -> Report:
         with open_subject(backend, flags.thread_choice(args)) as subject:
-            if args.key:
-                return key_writes.report(subject, args.key, args.limit)
-            return merges.report(subject, incoming)
+            found = key_writes.report(subject, args.key, args.limit) if args.key else merges.report(subject, incoming)
+            return with_origin(found, subject.origin())
 
     return cli.show(args, replayed(collect, {"keys": {}, "writes": []}))
 

@@ -36,18 +36,15 @@ def make_parser() -> cli.Parser:
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
-    from _shared.display.report import Report
     from _shared.replay.reports import replayed
-    from _shared.replay.setting_up import Replay
     from model_context import comparison
     from model_context.reconstruction import WantedCall, reconstruct
 
-    def collect() -> Report:
-        wanted = WantedCall(flags.thread_choice(args), args.call, args.node, needs_graph=bool(args.graph))
-        found = reconstruct(Replay(backend, flags.run_flags(args)), wanted)
-        return comparison.report(found, args.find, cli.form_of(args))
-
-    return cli.show(args, replayed(collect, {"stored": 0, "sent": []}))
+    wanted = WantedCall(flags.thread_choice(args), args.call, args.node, bool(args.graph), flags.run_options(args))
+    empty = {"stored": 0, "sent": []}
+    return cli.show(
+        args, replayed(lambda: comparison.report(reconstruct(backend, wanted), args.find, args.limit), empty)
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,21 +1,74 @@
 """What differs between two checkpoints, down to the item."""
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from _shared.checkpoints.records import Checkpoint, Storage
+from _shared.display.report import Field, Form, Part, Report, Rows
 from _shared.display.values import Undecodable, fields_of, same
+from _shared.display.wording import Line, Listed, Text
+from _shared.errors import WrongCall
+from _shared.events.previews import MessageLine
 
 from . import key_paths
-from .results import Change
+from .phrases import id_and_step
 
 Path = tuple[Any, ...]
 
+_WIDTH = 200
+_MOST_ROWS = 3000  # more than the longest report has room for
 
-def between(before: Checkpoint, after: Checkpoint, path: str, *, show_secrets: bool) -> list[Change]:
-    steps = tuple(key_paths.parse(path))
-    old, new = (_held(key_paths.look_up(checkpoint, path, show_secrets=show_secrets)) for checkpoint in (before, after))
-    return list(_compare_held(old, new, steps))
+
+@dataclass(frozen=True)
+class Change:
+    path: str
+    change: str  # added, removed, changed or unknown
+    before: Any
+    after: Any
+
+
+def report(before: Checkpoint, after: Checkpoint, only: str | None, form: Form) -> Report:
+    keys = sorted({*before.fields, *after.fields})
+    if not keys and (before.problem or after.problem):
+        keys = ["state"]
+    changes: list[Change] = []
+    unchanged = []
+    for path in [only] if only else [key_paths.spell([key]) for key in keys]:
+        old = key_paths.look_up(before, path, show_secrets=form.show_secrets)
+        new = key_paths.look_up(after, path, show_secrets=form.show_secrets)
+        if found := list(_compare_held(_held(old), _held(new), tuple(key_paths.parse(path)))):
+            changes += found
+        elif only and not new.found:
+            raise WrongCall(f"neither checkpoint has {only}: {new.note}", "correct --key")
+        else:
+            unchanged.append(path)
+    shown = changes[: form.limit]
+    parts: list[Part] = [
+        Field("from", id_and_step(before)),
+        Field("to", id_and_step(after)),
+        Field("changes", len(changes)),
+        Rows([_row(change) for change in shown[:_MOST_ROWS]], len(changes), "more changes, which --key narrows"),
+        Field("unchanged", Listed(unchanged)),
+    ]
+    ends = {"before_id": before.id, "after_id": after.id, "before_step": before.step, "after_step": after.step}
+    data = {**ends, "changes": shown, "change_count": len(changes), "unchanged": unchanged}
+    return Report(data, parts, check_code=1 if changes else 0)
+
+
+def _row(change: Change) -> Line:
+    before = MessageLine(change.before, _WIDTH)
+    after = MessageLine(change.after, _WIDTH)
+    if change.change == "added":
+        return Text("  + {}: {}", change.path, after)
+    if change.change == "removed":
+        return Text("  - {}: {}", change.path, before)
+    alike = ""
+    if isinstance(change.before, str) and isinstance(change.after, str):
+        common = len(os.path.commonprefix([change.before, change.after]))  # noqa: RUF071 (no paths)
+        alike = f" (the first {common:,} chars are the same)" if common > 150 else ""
+    return Text("  {} {}{}: {} -> {}", "~" if change.change == "changed" else "?", change.path, alike, before, after)
 
 
 def _held(lookup: key_paths.Lookup) -> list[Any]:
@@ -47,13 +100,9 @@ def _compare(before: Any, after: Any, path: Path) -> Iterator[Change]:
         yield from _compare_lists(before, after, path)
     elif is_one_class and (old := fields_of(before)) is not None and (new := fields_of(after)) is not None:
         for key in {**old, **new}:
-            yield from _compare_held(_under(old, key), _under(new, key), (*path, key))
+            yield from _compare_held([old[key]] if key in old else [], [new[key]] if key in new else [], (*path, key))
     else:
         yield _change(path, "changed", before, after)
-
-
-def _under(fields: Mapping[Any, Any], key: Any) -> list[Any]:
-    return [fields[key]] if key in fields else []
 
 
 def _compare_lists(before: list[Any], after: list[Any], path: Path) -> Iterator[Change]:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from datetime import datetime, time
 from typing import Any
 
@@ -12,10 +12,8 @@ from _shared.display.values import Secret, Stored, Undecodable, same
 from _shared.display.wording import Line
 from _shared.events.parser import read_message
 from _shared.events.raised import name_and_text
-from _shared.replay.external_calls import ExternalCalls
-from _shared.replay.runs import Run, Step
+from _shared.replay.runs import Replay, Run, Step
 
-from .outcome import Outcome, Recorded
 from .plan import Plan
 
 
@@ -33,71 +31,37 @@ class ComparedStep(Step):
 
 
 @dataclass(frozen=True)
-class Result:
+class Outcome:
     started_from: str
-    set_keys: Sequence[str]
     ended: str | None
     notes: Sequence[Line]
-    live: bool
-    mocked: Sequence[str]
-    lacks_reply: bool  # a step failed for want of a model's reply, which is no fault of the code
     steps: Sequence[ComparedStep]
-    stopped: Sequence[str] = ()  # the guard's account replaces it
-    written: Sequence[str] = ()  # by --write-test: the test and its fixture
-    test_checks: str | None = None
-
-    def without_backend_classes(self) -> "Result":
-        """To hand to another process, which must not import the backend in order to unpickle a key or a leaf."""
-        steps = []
-        for step in self.steps:
-            recorded = step.recorded and replace(step.recorded, differences=_plain(step.recorded.differences))
-            steps.append(replace(step, output=_plain(step.output), interrupt=_plain(step.interrupt), recorded=recorded))
-        return replace(self, steps=steps)
+    lacks_reply: bool  # a step failed for want of a model's reply, which is no fault of the code
 
 
-def result_of(outcome: Outcome, calls: ExternalCalls, plan: Plan) -> Result:
-    lacks_reply = _name_unrecorded_replies(outcome.run, calls, has_thread=plan.thread is not None)
-    steps = _compared_steps(outcome)
-    return Result(
-        started_from=outcome.started_from,
-        set_keys=list(plan.sets),
-        ended=outcome.run.ended,
-        notes=outcome.run.notes,
-        live=plan.live,
-        mocked=calls.recording.mocked,
-        lacks_reply=lacks_reply,
-        steps=steps,
-    )
-
-
-def _compared_steps(outcome: Outcome) -> list[ComparedStep]:
-    """Each step takes the first record of its node that no earlier step took."""
-    left = list(outcome.recorded or ())
+def outcome_of(run: Run, started_from: str, record: Sequence[Step] | None, replay: Replay, plan: Plan) -> Outcome:
+    """Each step is compared with the first record of its node that no earlier step took."""
+    lacks_reply = not plan.options.live and _name_unrecorded_replies(run, replay, has_thread=plan.thread is not None)
+    left = list(record or ())
     steps = []
-    for step in outcome.run.steps:
-        recorded = next((recorded for recorded in left if recorded.node == step.node), None)
+    for step in run.steps:
         comparison = None
-        if recorded is not None:
+        if recorded := next((recorded for recorded in left if recorded.node == step.node), None):
             left.remove(recorded)
             comparison = _compare(step, recorded)
-        elif outcome.recorded is not None and "/" not in step.node:
+        elif record is not None and "/" not in step.node:
             comparison = Comparison("nothing recorded")
         steps.append(ComparedStep(**vars(step), recorded=comparison))
-    if steps:
-        outcome.run.notes += [
-            f"not reproduced: {recorded.node} failed with {recorded.error}, and the replay never ran it"
-            for recorded in left
-            if recorded.error
-        ]
-    return steps
+    for missed in left:
+        if missed.error and steps:
+            run.notes.append(f"not reproduced: {missed.node} failed with {missed.error}, and the replay never ran it")
+    return Outcome(started_from, run.ended, run.notes, steps, lacks_reply)
 
 
-def _name_unrecorded_replies(run: Run, calls: ExternalCalls, *, has_thread: bool) -> bool:
+def _name_unrecorded_replies(run: Run, replay: Replay, *, has_thread: bool) -> bool:
     """In a note, or as the error of each step that failed for want of one. True if any did."""
-    if calls.live:
-        return False
     lack = "was not recorded" if has_thread else "was not given"
-    first_calls = {call.path: call for call in reversed(calls.unrecorded)}
+    first_calls = {call.path: call for call in reversed(replay.calls.unrecorded)}
     is_cut_short = False
     for path, call in first_calls.items():
         why = f"the reply of the model {call.model} in {path} {lack}"
@@ -112,7 +76,7 @@ def _name_unrecorded_replies(run: Run, calls: ExternalCalls, *, has_thread: bool
     return is_cut_short
 
 
-def _compare(step: Step, recorded: Recorded) -> Comparison:
+def _compare(step: Step, recorded: Step) -> Comparison:
     if recorded.output is None and recorded.error:
         is_same = _is_same_error(step.error, recorded.error)
         instead = "raised another error" if step.error else "did not fail"
@@ -122,14 +86,13 @@ def _compare(step: Step, recorded: Recorded) -> Comparison:
         return Comparison("it was interrupted")
     now = step.output or {}
     then = recorded.output
-    keys = [
-        key for key in {**then, **now} if not (key in now and key in then and same(_gist(now[key]), _gist(then[key])))
-    ]
+    alike = {key for key in now.keys() & then.keys() if same(_gist(now[key]), _gist(then[key]))}
+    keys = [key for key in {**then, **now} if key not in alike]
     differences = {key: then.get(key) for key in keys}
     if step.output is None:
         return Comparison("it finished", differences)
     verdict = f"differs in {listed(keys)}" if keys else "the same update"
-    if recorded.route is None or step.error or sorted(step.route) == sorted(recorded.route):
+    if recorded.route is None or step.error or sorted(step.route or ()) == sorted(recorded.route):
         return Comparison(verdict, differences)
     was = listed(recorded.route) if recorded.route else "end"
     return Comparison(f"{verdict}, but the route differs: it was {was}", differences, list(recorded.route))
@@ -154,19 +117,17 @@ def _gist(value: Any) -> Any:
     return [message.role, message.content, [[call.name, call.arguments] for call in message.requests]]
 
 
-def _plain(value: Any) -> Any:
-    """An inert value may still hold a subclass of a leaf, a time zone, or any object as a key."""
+def without_backend_classes(value: Any) -> Any:
+    """For a process that must not import the backend: a leaf's class, a time zone or a key may still be of its."""
     match value:
         case dict():
-            return {key if type(key) in (str, int) else str(key): _plain(item) for key, item in value.items()}
+            keys = [key if type(key) in (str, int) else str(key) for key in value]
+            return dict(zip(keys, map(without_backend_classes, value.values()), strict=True))
         case list():
-            return [_plain(item) for item in value]
-        case Stored():
-            return Stored(value.class_name, _plain(value.payload))
-        case Secret():
-            return Secret(_plain(value.value))
-        case Undecodable():
-            return value
+            return [without_backend_classes(item) for item in value]
+        case Outcome() | ComparedStep() | Comparison() | Stored() | Secret() | Undecodable():
+            held = {part.name: getattr(value, part.name) for part in fields(value)}
+            return replace(value, **without_backend_classes(held))
         case datetime() | time():
             return value.isoformat()
     return value if type(value).__module__ in sys.stdlib_module_names else str(value)

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,34 +15,38 @@ from _shared.display.wording import Joined, Line, Listed, Text
 from _shared.errors import WrongCall, did_you_mean
 from _shared.events.previews import Brief
 from _shared.replay import channels
-from _shared.replay.external_calls import ExternalCalls
 from _shared.replay.recording import as_output
-from _shared.replay.runs import run_graph
-from _shared.replay.setting_up import Replay, exact_start, start_from
-from _shared.replay.starts import Start
+from _shared.replay.runs import Replay, Step
+from _shared.replay.starts import Start, exact_start, start_from
 from _shared.replay.subject import Subject
 
-from .outcome import Edge, Outcome, Recorded, Shape, check_node
-from .plan import Mode, Plan
+from .comparing import Outcome, outcome_of
+from .plan import Mode, Plan, check_node
 
 
 @dataclass(frozen=True)
-class _Beginning:
+class Launch:
+    """All that is settled before the graph runs."""
+
+    graph: Any
     start: Start
-    label: str
-    checkpoint: Checkpoint | None = None
+    started_from: str
+    stop_after: str | None
+    given: Any = None  # an input or an answer
+    record: Sequence[Step] | None = None  # what the thread did from there
+    notes: Sequence[Line] = ()
 
 
-def shape_of(graph: Any) -> Shape:
+def nodes_of(graph: Any) -> list[str]:
     nodes = [node for node in graph.nodes if not node.startswith("__")]
     for path, subgraph in graph.get_subgraphs(recurse=True):
         nodes += [f"{path.replace('|', '/')}/{node}" for node in subgraph.nodes if not node.startswith("__")]
-    return Shape(nodes, [Edge(edge.source, edge.target, edge.conditional) for edge in graph.get_graph().edges])
+    return nodes
 
 
-def run(replay: Replay, calls: ExternalCalls, graph: Any, subject: Subject | None, plan: Plan) -> Outcome:
+def prepare(replay: Replay, graph: Any, subject: Subject | None, plan: Plan) -> Launch:
     if plan.first and "/" in plan.first and plan.first not in graph.nodes:
-        check_node(plan.first, shape_of(graph).nodes)
+        check_node(plan.first, nodes_of(graph))
         outer, _, inner = plan.first.rpartition("/")
         if subject is not None:
             raise WrongCall("a subgraph has a state of its own", f"use --subgraph {outer} --node {inner}")
@@ -50,65 +54,69 @@ def run(replay: Replay, calls: ExternalCalls, graph: Any, subject: Subject | Non
         plan = replace(plan, first=inner, last=plan.last and plan.last.removeprefix(f"{outer}/"))
     check_node(plan.first, graph.nodes)
     check_node(plan.last, graph.nodes)
-    runner = _Runner(replay, calls, graph, subject, plan)
-    modes = {
-        Mode.NODE: runner.one_node,
-        Mode.RANGE: runner.range_of_nodes,
-        Mode.ROUTE: runner.routing,
-        Mode.RESUME: runner.resume,
-        Mode.NEW_TURN: runner.new_turn,
-        Mode.LAST_TURN: runner.last_turn,
-    }
-    outcome = modes[plan.mode]()
-    if plan.last and not any(step.node == plan.last for step in outcome.run.steps):
-        outcome.run.notes.append(f"the run never reached {plan.last}")
-    return outcome
+    modes = _Modes(replay, graph, subject, plan)
+    return {
+        Mode.NODE: modes.one_node,
+        Mode.RANGE: modes.range_of_nodes,
+        Mode.ROUTE: modes.routing,
+        Mode.RESUME: modes.resume,
+        Mode.NEW_TURN: modes.new_turn,
+        Mode.LAST_TURN: modes.last_turn,
+    }[plan.mode]()
+
+
+def run(replay: Replay, launch: Launch, plan: Plan) -> Outcome:
+    replay.calls.install(launch.graph)
+    done = replay.run(launch.graph, launch.start, launch.given, [launch.stop_after] if launch.stop_after else None)
+    done.notes += launch.notes
+    if plan.last and not any(step.node == launch.stop_after for step in done.steps):
+        done.notes.append(f"the run never reached {launch.stop_after}")
+    return outcome_of(done, launch.started_from, launch.record, replay, plan)
 
 
 @dataclass(frozen=True)
-class _Runner:
+class _Modes:
     replay: Replay
-    calls: ExternalCalls
     graph: Any
     subject: Subject | None
     plan: Plan
 
-    def one_node(self) -> Outcome:
+    def one_node(self) -> Launch:
         return self._from_first(steps=1, stop_after=self.plan.first)
 
-    def range_of_nodes(self) -> Outcome:
-        return self._from_first(steps=self.replay.max_steps, stop_after=self.plan.last)
+    def range_of_nodes(self) -> Launch:
+        return self._from_first(steps=self.plan.options.max_steps, stop_after=self.plan.last)
 
-    def routing(self) -> Outcome:
+    def routing(self) -> Launch:
         """The node is replaced by one that does nothing, so that only its edges are at work."""
         from langchain_core.runnables import RunnableLambda
 
         node = self.plan.first
         assert node is not None
-        beginning = self._with_first_due(self._begin(lambda line: node in line.nodes))
+        checkpoint = self._checkpoint(lambda line: node in line.nodes)
+        start = self._with_first_due(checkpoint)
         idle = self.graph.nodes[node].copy({"bound": RunnableLambda(lambda _: None)})
-        runner = replace(self, graph=self.graph.copy({"nodes": {**self.graph.nodes, node: idle}}))
-        outcome = runner._run(beginning, stop_after=node)
-        outcome.run.notes.extend(self._routers(node, beginning.start.values))
-        outcome.run.notes.append("the node itself did not run, so a route that it gives by Command(goto) is not seen")
-        return outcome
+        graph = self.graph.copy({"nodes": {**self.graph.nodes, node: idle}})
+        caveat = "the node itself did not run, so a route that it gives by Command(goto) is not seen"
+        return Launch(graph, start, _label(checkpoint), node, notes=[*self._routers(node, start.values), caveat])
 
-    def new_turn(self) -> Outcome:
-        beginning = self._changed(self._begin(), {})
-        outcome = self._run(beginning, given=self.replay.input, stop_after=self.plan.last)
-        if beginning.checkpoint and (due := beginning.checkpoint.next):
-            outcome.run.notes.append(f"a new input starts over, and discards the unfinished {listed(due)}")
-        return outcome
+    def new_turn(self) -> Launch:
+        checkpoint = self.subject.thread.checkpoint(self.subject.start_id) if self.subject else None
+        due = checkpoint.next if checkpoint else None
+        notes = [f"a new input starts over, and discards the unfinished {listed(due)}"] if due else []
+        start = self._start(checkpoint, {})
+        return Launch(self.graph, start, _label(checkpoint), self.plan.last, self.plan.options.input, notes=notes)
 
-    def last_turn(self) -> Outcome:
+    def last_turn(self) -> Launch:
         """From where the thread stopped, or else from its last input."""
         assert self.subject is not None
         newest = self.subject.start_id
-        beginning = self._begin(lambda line: bool(line.next) and (line.id == newest or line.source == "input"))
-        recorded = self._take_recording(beginning, self.replay.max_steps)
-        return self._run(self._changed(beginning, {}), stop_after=self.plan.last, recorded=recorded)
+        checkpoint = self._checkpoint(lambda line: bool(line.next) and (line.id == newest or line.source == "input"))
+        start = self._start(checkpoint, {})
+        record = self._take_recording(checkpoint, self.plan.options.max_steps)
+        return Launch(self.graph, start, _label(checkpoint), self.plan.last, record=record)
 
-    def resume(self) -> Outcome:
+    def resume(self) -> Launch:
         """What `Command(resume=...)` would do, with the earlier answers and the subgraphs as they stand."""
         from langgraph.types import Command
 
@@ -119,67 +127,49 @@ class _Runner:
         start = exact_start(self.subject, checkpoint)
         if checkpoint.superseded:
             start = _unanswered(start)
-        beginning = _Beginning(start, f"{_label(checkpoint)}, with the answer", checkpoint)
-        return self._run(beginning, given=Command(resume=self.plan.answer), stop_after=self.plan.last)
+        label = f"{_label(checkpoint)}, with the answer"
+        return Launch(self.graph, start, label, self.plan.last, Command(resume=self.plan.answer))
 
-    def _from_first(self, steps: int, stop_after: str | None) -> Outcome:
+    def _from_first(self, steps: int, stop_after: str | None) -> Launch:
         """From where the node last ran."""
-        beginning = self._begin(lambda line: self.plan.first in (line.next or ()))
-        recorded = None
-        if beginning.checkpoint and self.plan.first in (beginning.checkpoint.next or ()):
-            recorded = self._take_recording(beginning, steps)
-        return self._run(self._with_first_due(beginning), stop_after=stop_after, recorded=recorded)
+        checkpoint = self._checkpoint(lambda line: self.plan.first in (line.next or ()))
+        start = self._with_first_due(checkpoint)
+        was_due = checkpoint and self.plan.first in (checkpoint.next or ())
+        record = self._take_recording(checkpoint, steps) if was_due else None
+        return Launch(self.graph, start, _label(checkpoint), stop_after, record=record)
 
-    def _begin(self, is_apt: Callable[[HistoryLine], bool] | None = None) -> _Beginning:
-        """At --checkpoint-id, else at the newest checkpoint that is apt, else at the newest."""
-        subject = self.subject
-        if subject is None:
-            return _Beginning(Start(), "an empty state")
-        checkpoint_id = subject.start_id
-        if is_apt and not subject.chosen_id:
-            history = subject.thread.history(subject.line(checkpoint_id))
-            checkpoint_id = next((line.id for line in history if is_apt(line)), checkpoint_id)
-        checkpoint = subject.thread.checkpoint(checkpoint_id)
-        return _Beginning(start_from(subject, checkpoint), _label(checkpoint), checkpoint)
+    def _checkpoint(self, is_apt: Callable[[HistoryLine], bool]) -> Checkpoint | None:
+        """That of --checkpoint-id, else the newest that is apt, else the newest."""
+        if self.subject is None:
+            return None
+        apt = (line.id for line in self.subject.history() if is_apt(line))
+        return self.subject.thread.checkpoint(self.subject.chosen_id or next(apt, self.subject.start_id))
 
-    def _take_recording(self, beginning: _Beginning, steps: int) -> list[Recorded]:
+    def _take_recording(self, checkpoint: Checkpoint | None, steps: int) -> list[Step]:
         """The thread's answers from there on become the replay's. Gives what its nodes did with them."""
         assert self.subject is not None
-        assert beginning.checkpoint is not None
-        checkpoints = _onward(self.subject, beginning.checkpoint, steps)
-        self.calls.recording.add(self.subject, checkpoints)
-        return [recorded for checkpoint in checkpoints for recorded in _recorded(self.subject, checkpoint)]
+        assert checkpoint is not None
+        record: list[Step] = []
+        for each in _onward(self.subject, checkpoint, steps):
+            self.replay.calls.recording.add(self.subject, each)
+            record += _recorded(self.subject, each)
+        return record
 
-    def _with_first_due(self, beginning: _Beginning) -> _Beginning:
+    def _with_first_due(self, checkpoint: Checkpoint | None) -> Start:
         assert self.plan.first is not None
         channels.builder_of(self.graph)  # refuses any but a StateGraph
-        changed = self._changed(beginning, self.replay.input or {})
-        return replace(changed, start=changed.start.at(self.plan.first))
+        return self._start(checkpoint, self.plan.options.input or {}).at(self.plan.first)
 
-    def _changed(self, beginning: _Beginning, incoming: Mapping[str, Any]) -> _Beginning:
+    def _start(self, checkpoint: Checkpoint | None, incoming: Mapping[str, Any]) -> Start:
         """An input goes through the reducers; --set replaces."""
-        values = dict(beginning.start.values)
+        start = start_from(self.subject, checkpoint) if self.subject and checkpoint else Start()
+        values = dict(start.values)
         with running(self.replay.backend, "putting the input into the state"):
             for key, value in incoming.items():
                 values |= channels.updated(self.graph, values, key, [_typed(self.graph, key, value, "--input")])
             for key, value in self.plan.sets.items():
                 values |= channels.updated(self.graph, {}, key, [_typed(self.graph, key, value, "--set")])
-        return replace(beginning, start=replace(beginning.start, values=values))
-
-    def _run(
-        self,
-        beginning: _Beginning,
-        *,
-        stop_after: str | None,
-        given: Any = None,
-        recorded: list[Recorded] | None = None,
-    ) -> Outcome:
-        self.calls.install(self.graph)
-        answers = self.calls.recording.copy()
-        settings = self.replay.settings(self.subject)
-        last_nodes = [stop_after] if stop_after else None
-        done = run_graph(self.replay.backend, self.graph, beginning.start, given, settings, last_nodes)
-        return Outcome(done, beginning.label, recorded, beginning.start, answers)
+        return replace(start, values=values)
 
     def _routers(self, node: str, values: Mapping[str, Any]) -> Iterator[Line]:
         """Where each router is, and the values of the state keys that its code names."""
@@ -197,8 +187,8 @@ class _Runner:
                 yield Joined(router, Listed(read, 300, "; ") if read else None, separator="; ")
 
 
-def _label(checkpoint: Checkpoint) -> str:
-    return f"checkpoint {checkpoint.id} (step {checkpoint.step})"
+def _label(checkpoint: Checkpoint | None) -> str:
+    return f"checkpoint {checkpoint.id} (step {checkpoint.step})" if checkpoint else "an empty state"
 
 
 def _unanswered(start: Start) -> Start:
@@ -220,12 +210,13 @@ def _onward(subject: Subject, checkpoint: Checkpoint, steps: int) -> list[Checkp
     return found
 
 
-def _recorded(subject: Subject, checkpoint: Checkpoint) -> Iterator[Recorded]:
+def _recorded(subject: Subject, checkpoint: Checkpoint) -> Iterator[Step]:
     entry = subject.graph_thread.entry(checkpoint.id)
     records_routes = entry is not None and entry.format >= 3
     for task in checkpoint.tasks or ():
         output = as_output(task.writes) if task.finished else None
-        yield Recorded(task.node, output, task.error, bool(task.interrupts), task.route if records_routes else None)
+        route = task.route if records_routes else None
+        yield Step(task.node, output, route, error=task.error, interrupt=task.interrupts or None)
 
 
 def _typed(graph: Any, key: str, value: Any, flag: str) -> Any:

@@ -3,27 +3,17 @@
 import copy
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from _shared.backend_imports import load, running, wait_for
 from _shared.display.values import fields_of, inert, same
 from _shared.errors import WrongCall, describe
-from _shared.replay.external_calls import ExternalCalls
-from _shared.replay.runs import Run, Step, within_timeout
-from _shared.replay.setting_up import Replay
+from _shared.replay.runs import Replay, Run, Step, within_timeout
 from _shared.replay.subject import Subject
 from _shared.settings import Backend
 
-from .outcome import Outcome, Recorded, check_node
-from .plan import Mode, Plan
-
-
-@dataclass(frozen=True)
-class _Beginning:
-    state: Any
-    label: str
-    recorded: list[Recorded] | None = None
+from .comparing import Outcome, outcome_of
+from .plan import Mode, Plan, check_node
 
 
 def stages_of(backend: Backend) -> dict[str, Any]:
@@ -37,14 +27,32 @@ def stages_of(backend: Backend) -> dict[str, Any]:
         return dict((stage.__name__, stage) if callable(stage) else stage for stage in found)
 
 
-def run(replay: Replay, calls: ExternalCalls, subject: Subject | None, plan: Plan) -> Outcome:
+def run(replay: Replay, subject: Subject | None, plan: Plan) -> Outcome:
+    stages = stages_of(replay.backend)
+    chosen = _chosen(list(stages), plan)[: plan.options.max_steps]
+    if subject is None:
+        return outcome_of(_run(replay, stages, chosen, {}, plan), "an empty state", None, replay, plan)
+    thread = subject.thread
+    if thread.has_graph:
+        raise WrongCall("`stages` takes a thread through `reader` and `decoder`", "set those, or give --input")
+    history = list(thread.history(thread.ids[:200]))
+    last_run = next((line.parent_id for line in history if chosen[0] in line.nodes), None)
+    start = subject.chosen_id or last_run or subject.start_id
+    record = []
+    for line in reversed(history[: thread.ids.index(start)]):
+        fields = thread.checkpoint(line.id).fields
+        output = {key: fields[key].value for key in line.changed or () if key in fields}
+        record += [Step(node, output, None) for node in line.nodes]
+    return outcome_of(
+        _run(replay, stages, chosen, thread.live(start), plan), f"checkpoint {start}", record, replay, plan
+    )
+
+
+def _run(replay: Replay, stages: Mapping[str, Any], chosen: list[str], state: Any, plan: Plan) -> Run:
     backend = replay.backend
-    stages = stages_of(backend)
     names = list(stages)
-    chosen = _chosen(names, plan)[: replay.max_steps]
-    beginning = _begin(subject, chosen[0])
-    state = _apply(beginning.state, {**(replay.input or {}), **plan.sets})
-    calls.install()
+    _apply(state, {**(plan.options.input or {}), **plan.sets})
+    replay.calls.install()
     steps: list[Step] = []
     for name in chosen:
         before = fields_of(inert(state)) or {}
@@ -62,10 +70,12 @@ def run(replay: Replay, calls: ExternalCalls, subject: Subject | None, plan: Pla
         after = fields_of(inert(state)) or {}
         changed = {key: value for key, value in after.items() if key not in before or not same(before[key], value)}
         steps.append(Step(name, changed, names[names.index(name) + 1 :][:1], seconds))
-    return Outcome(Run(steps, None, []), beginning.label, beginning.recorded)
+    return Run(steps, None, [])
 
 
 def _chosen(names: list[str], plan: Plan) -> list[str]:
+    if plan.mode is Mode.RESUME:
+        raise WrongCall("--resume needs a LangGraph graph", "name it with --graph")
     if plan.mode is Mode.ROUTE:
         raise WrongCall("stages run in order, and have no routing", "use --node")
     last = plan.first if plan.mode is Mode.NODE else plan.last
@@ -76,23 +86,6 @@ def _chosen(names: list[str], plan: Plan) -> list[str]:
     if end <= start:
         raise WrongCall(f"{last} comes before {plan.first}", "swap --from and --to")
     return names[start:end]
-
-
-def _begin(subject: Subject | None, first: str) -> _Beginning:
-    if subject is None:
-        return _Beginning({}, "an empty state")
-    thread = subject.thread
-    if thread.has_graph:
-        raise WrongCall("`stages` takes a thread through `reader` and `decoder`", "set those, or give --input")
-    history = list(thread.history(thread.ids[:200]))
-    last_run = next((line.parent_id for line in history if first in line.nodes), None)
-    start = subject.chosen_id or last_run or subject.start_id
-    recorded = []
-    for line in reversed(history[: thread.ids.index(start)]):
-        fields = thread.checkpoint(line.id).fields
-        output = {key: fields[key].value for key in line.changed or () if key in fields}
-        recorded += [Recorded(node, output) for node in line.nodes]
-    return _Beginning(thread.live(start), f"checkpoint {start}", recorded)
 
 
 def _merge(backend: Backend, state: Any, update: Mapping[str, Any]) -> Any:

@@ -1,11 +1,13 @@
-"""What the user asked to run."""
+"""What the user asked to run. Light, since it is imported before the restart."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from _shared.replay.flags import RunFlags, ThreadChoice
+from _shared.display.text import listed
+from _shared.errors import WrongCall, did_you_mean
+from _shared.replay.flags import RunOptions, ThreadChoice
 
 
 class Mode(Enum):
@@ -26,9 +28,11 @@ class Plan:
     answer: Any  # of --resume
     sets: Mapping[str, Any]
     thread: ThreadChoice | None
-    flags: RunFlags
-    real_tools: frozenset[str]
-    live: bool
-    names_graph: bool  # by a flag, which wins over the setting `stages`
+    options: RunOptions
     no_graph: bool
-    show_secrets: bool  # in a written test's fixture
+
+
+def check_node(name: str | None, known: Iterable[str]) -> None:
+    nodes = [node for node in known if not node.startswith("__")]
+    if name is not None and name not in nodes:
+        raise WrongCall(f"there is no node {name!r}{did_you_mean(name, nodes)}", f"use one of: {listed(nodes, 1200)}")

@@ -1,7 +1,6 @@
 """One step of a thread as a pytest file and its fixture. The test needs nothing of ours."""
 
 import dataclasses
-import json
 import os
 import re
 import string
@@ -9,23 +8,23 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from _shared.backend.graphs import node_path
 from _shared.backend.modules import import_roots, module_of_file
 from _shared.checkpoints.langgraph.entries import SENDS, is_routing
 from _shared.display.scrubbing import Scrubber
-from _shared.display.values import fields_of, inert
+from _shared.display.values import as_text, fields_of, inert
 from _shared.events.parser import read_message
 from _shared.replay.commands import command_of
-from _shared.replay.external_calls import ExternalCalls
-from _shared.replay.recording import as_output
-from _shared.replay.runs import configurable_of, context_of
-from _shared.replay.setting_up import Replay
+from _shared.replay.recording import Result, as_output
+from _shared.replay.runs import Replay
 from _shared.replay.subject import Subject
+from _shared.settings import Backend
 
 from .fixture_values import as_json, json_bytes
-from .outcome import Outcome
-from .plan import Plan
+from .graph_runs import Launch
 
 FORMAT = 1
+_OF_A_REPLY = ("content", "tool_calls", "additional_kwargs")
 _TEMPLATE = Path(__file__).with_name("test_template.txt")
 
 
@@ -47,60 +46,52 @@ def _what_it_checks(fixture: Mapping[str, Any]) -> str:
     )
 
 
-def files_of(
-    test: Path, replay: Replay, calls: ExternalCalls, subject: Subject, outcome: Outcome, plan: Plan
-) -> TestFiles:
-    assert plan.first is not None
-    fixture = _fixture(replay, calls, subject, outcome, plan)
-    return TestFiles(_source(test, replay, subject, plan.first).encode(), json_bytes(fixture), _what_it_checks(fixture))
+def files_of(test: Path, replay: Replay, subject: Subject, launch: Launch, *, show_secrets: bool) -> TestFiles:
+    assert launch.stop_after is not None
+    scrub = Scrubber(show_secrets)
+    fixture = {"format": FORMAT} | {key: as_json(scrub(part)) for key, part in _fixture(replay, launch).items()}
+    source = _source(test, replay.backend, subject, launch.stop_after)
+    return TestFiles(source.encode(), json_bytes(fixture), _what_it_checks(fixture))
 
 
-def _fixture(replay: Replay, calls: ExternalCalls, subject: Subject, outcome: Outcome, plan: Plan) -> dict[str, Any]:
-    scrub = Scrubber(plan.show_secrets)
-    settings = replay.settings(subject)
-    start = outcome.start
-    answers = outcome.answers
-    tasks = [task for task in outcome.recorded or () if task.node == plan.first]
-    replies = [
-        {"content": reply} if not isinstance(reply, dict) else {"content": "", **reply}
-        for reply in answers.mock_replies
-    ]
-    replies += [_reply(item) for items in answers.replies.values() for item in items]
-    results: dict[str, list[Any]] = {name: [{"content": _as_text(mock)}] for name, mock in answers.mock_results.items()}
-    for key, items in answers.results.items():
-        results[key] = [_result(item, calls.graph) for item in items]
-    fixture = {
-        "state": {key: inert(value) for key, value in start.values.items() if key != SENDS and not is_routing(key)},
-        "due": {key: inert(value) for key, value in start.values.items() if is_routing(key)},
-        "configurable": configurable_of(start, settings),
-        "context": context_of(calls.graph, start, settings)[0],
-        "replies": replies,
-        "summaries": [{"content": text} for texts in answers.summaries.values() for text in texts],
-        "results": [[key, result] for key, items in results.items() for result in items],
-        "real_tools": sorted(calls.real_tools),
-        "functions": replay.mocks.functions,
-    }
-    error = next((task.error for task in tasks if task.error), None)
+def _fixture(replay: Replay, launch: Launch) -> dict[str, Any]:
+    values = launch.start.values
+    mocks = replay.options.mocks
+    recording = replay.calls.recording
+    steps = [step for step in launch.record or () if step.node == launch.stop_after]
     # What follows an error may be a person's update, and the test ends at an interrupt, before what follows that.
-    is_comparable = tasks and all(task.output is not None and not (task.error or task.has_interrupt) for task in tasks)
-    expected = as_output(pair for task in tasks for pair in (task.output or {}).items()) if is_comparable else None
-    about = {"format": FORMAT, "recorded_error": scrub(error)}
-    return about | {"expected": as_json(scrub(expected))} | {key: as_json(scrub(part)) for key, part in fixture.items()}
-
-
-def _reply(item: Any) -> dict[str, Any]:
-    fields = fields_of(item) or {}
+    is_comparable = steps and all(step.output is not None and not (step.error or step.interrupt) for step in steps)
+    replies = [{"content": "", **reply} if isinstance(reply, dict) else {"content": reply} for reply in mocks.replies]
+    replies += [_fields(item, *_OF_A_REPLY) for items in recording.replies.values() for item in items]
+    results = [[name, {"content": as_text(mock)}] for name, mock in mocks.tools.items()]
+    results += [[call, _result(item, launch.graph)] for call, items in recording.results.items() for item in items]
     return {
-        name: fields[name] for name in ("content", "tool_calls", "additional_kwargs") if fields.get(name) is not None
+        "recorded_error": next((step.error for step in steps if step.error), None),
+        "expected": as_output(pair for step in steps for pair in (step.output or {}).items())
+        if is_comparable
+        else None,
+        "state": {key: inert(value) for key, value in values.items() if key != SENDS and not is_routing(key)},
+        "due": {key: inert(value) for key, value in values.items() if is_routing(key)},
+        "configurable": replay.configurable(launch.start),
+        "context": replay.context(launch.graph, launch.start)[0],
+        "replies": replies,
+        "summaries": [{"content": text} for texts in recording.summaries.values() for text in texts],
+        "results": results,
+        "real_tools": sorted(set(replay.options.real_tools)),
+        "functions": mocks.functions,
     }
 
 
-def _result(result: Any, graph: Any) -> dict[str, Any]:
+def _fields(message: Any, *names: str) -> dict[str, Any]:
+    stored = fields_of(message) or {}
+    return {name: stored[name] for name in names if stored.get(name) is not None}
+
+
+def _result(result: Result, graph: Any) -> dict[str, Any]:
     from langchain_core.messages import ToolMessage
 
-    stored = fields_of(result.message) or {}
     read = read_message(result.message)
-    fields = {name: stored[name] for name in ("content", "artifact", "status") if stored.get(name) is not None}
+    fields = _fields(result.message, "content", "artifact", "status")
     message = ToolMessage("", tool_call_id=read.answers[0] if read else "")
     if (command := command_of(result, message, graph, is_inside=False)) is message:
         return fields
@@ -111,12 +102,7 @@ def _result(result: Any, graph: Any) -> dict[str, Any]:
     return fields | {"command": {"messages_key": key, "update": update, "goto": inert(command.goto)}}
 
 
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
-
-
-def _source(test: Path, replay: Replay, subject: Subject, node: str) -> str:
-    backend = replay.backend
+def _source(test: Path, backend: Backend, subject: Subject, node: str) -> str:
     thread = subject.graph_thread
     assert thread.lazy_graph.setting is not None
     setting = thread.lazy_graph.setting
@@ -127,9 +113,10 @@ def _source(test: Path, replay: Replay, subject: Subject, node: str) -> str:
         roots = list(dict.fromkeys(roots + added))
     steps = list(thread.lazy_graph.steps)
     if thread.namespace:
-        path = "|".join(part.partition(":")[0] for part in thread.namespace.split("|") if not part.isdigit())
+        path = "|".join(node_path(thread.namespace))
         steps.append(f"dict({{}}.get_subgraphs(recurse=True))[{path!r}]")
     building = "".join(f"\n        graph = {step.replace('{}', 'graph', 1)}" for step in steps)
+    from_env_file = backend.environment.keys() - backend.process_environment.keys()
     return string.Template(_TEMPLATE.read_text()).substitute(
         name=re.sub(r"\W+", "_", node, flags=re.ASCII),
         node=repr(node),
@@ -137,11 +124,5 @@ def _source(test: Path, replay: Replay, subject: Subject, node: str) -> str:
         building=building,
         more_imports="from types import SimpleNamespace\n" if "SimpleNamespace" in building else "",
         roots=repr([os.path.relpath(root, test.parent) for root in roots]),
-        keys=repr(
-            sorted(
-                name
-                for name in backend.environment
-                if name.endswith("_API_KEY") and name not in backend.process_environment
-            )
-        ),
+        keys=repr(sorted(name for name in from_env_file if name.endswith("_API_KEY"))),
     )

@@ -16,7 +16,7 @@ from _shared.checkpoints.sources import open_langgraph
 from _shared.display import output
 from _shared.display.text import escape, listed, shell_word
 from _shared.errors import Unreadable, WrongCall
-from _shared.replay.setting_up import exact_start
+from _shared.replay.starts import exact_start
 from _shared.replay.subject import Subject
 from _shared.settings import Backend
 

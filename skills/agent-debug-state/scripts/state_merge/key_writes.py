@@ -13,12 +13,7 @@ from _shared.display.wording import Joined, Line, Listed, Text, Verbatim
 from _shared.errors import did_you_mean
 from _shared.events.histories import is_conversation
 from _shared.events.previews import Brief
-from _shared.replay.reports import report_of
 from _shared.replay.subject import Subject
-
-from .turns import step_and_turn, turn_of
-
-_WRITERS_LISTED = 10
 
 
 @dataclass(frozen=True)
@@ -39,27 +34,32 @@ class KeyWrite:
     was_set: bool
 
 
-@dataclass(frozen=True)
-class KeyWrites:
-    key: str
-    write_count: int
-    writes: Sequence[KeyWrite]  # the newest ones, oldest first
-    written_keys: Sequence[str]
-    has_gaps: bool
-
-
 def report(subject: Subject, key: str, limit: int) -> Report:
-    history = list(subject.thread.history(subject.line(subject.start_id)))
+    history = list(subject.history())
     changes = [line for line in history if key in (line.changed or ())]
-    turn_steps = [turn.step for turn in subject.thread.turns(subject.start_id)]
-    result = KeyWrites(
-        key=key,
-        write_count=len(changes),
-        writes=[_write(subject, line, key, turn_of(line.step, turn_steps)) for line in reversed(changes[:limit])],
-        written_keys=sorted({name for line in history for name in line.changed or ()}),
-        has_gaps=any(line.changed is None for line in history),
+    input_steps = [turn.step for turn in subject.thread.turns(subject.start_id)]
+    writes = [_write(subject, line, key, turn_of(line.step, input_steps)) for line in reversed(changes[:limit])]
+    headline = Joined(
+        Text("writes to {}: {}", key, len(changes) or "none"),
+        None if changes else did_you_mean(key, {name for line in history for name in line.changed or ()}),
+        f"; the newest {limit} are shown, see --limit" if limit < len(changes) else None,
+        "; part of the history is gone or unreadable" if any(line.changed is None for line in history) else None,
     )
-    return report_of(subject.origin(), result, _parts(result), 0 if changes else 3)
+    sections = [Section(None, list(_parts(write))) for write in writes]
+    rows = Rows(sections, noun="earlier writes", ranks=range(len(writes))[::-1])
+    data = {"key": key, "write_count": len(changes), "writes": writes}
+    return Report(data, [headline, rows], check_code=0 if changes else 3)
+
+
+def turn_of(step: int | None, input_steps: Sequence[int | None]) -> int | None:
+    """A turn is counted from the thread's inputs."""
+    if step is None:
+        return None
+    return sum(start is not None and start < step for start in input_steps) or None
+
+
+def step_and_turn(step: int | None, turn: int | None) -> list[str]:
+    return [f"{label} {number}" for label, number in (("step", step), ("turn", turn)) if number is not None]
 
 
 def _write(subject: Subject, line: HistoryLine, key: str, turn: int | None) -> KeyWrite:
@@ -94,32 +94,17 @@ def _guarded(key: str, value: Any) -> Any:
     return Secret(value) if is_secret(key, value) else value
 
 
-def _parts(result: KeyWrites) -> Iterator[Part]:
-    shown = len(result.writes)
-    yield Joined(
-        Text("writes to {}: {}", result.key, result.write_count or "none"),
-        None if result.write_count else did_you_mean(result.key, result.written_keys),
-        f"; the newest {shown} are shown, see --limit" if shown < result.write_count else None,
-        "; part of the history is gone or unreadable" if result.has_gaps else None,
-    )
-    width = 200 if shown <= 10 else 100
-    rows = [Section(None, list(_write_parts(write, width))) for write in result.writes]
-    yield Rows(rows, noun="earlier writes", ranks=range(shown)[::-1])
-
-
-def _write_parts(write: KeyWrite, width: int) -> Iterator[Part]:
+def _parts(write: KeyWrite) -> Iterator[Part]:
     where = ", ".join(step_and_turn(write.step, write.turn)) or Verbatim(write.checkpoint_id)
     is_idle = write.was_set and same(write.before, write.after)
     yield Field(where, "changed nothing") if is_idle else where
-    yield Field("  before", _shown(write.before, width) if write.was_set else "never written")
-    for written in write.written[:_WRITERS_LISTED]:
-        yield Text("  written by {}: {}", written.node, _shown(written.value, width))
-    if len(write.written) > _WRITERS_LISTED:
-        yield f"  … {len(write.written) - _WRITERS_LISTED} more writes; --json has them"
+    yield Field("  before", _shown(write.before) if write.was_set else "never written")
+    rows = [Text("  written by {}: {}", written.node, _shown(written.value)) for written in write.written]
+    yield Rows(rows, noun="more writes in this step")
     if not write.written:
         yield Text("  written in {}: the write itself is not recorded", Listed(write.nodes))
     appended = " (the reducer appended the write to what was there)" if _is_appended(write) else None
-    yield Field("  after", Joined(_shown(write.after, width), appended))
+    yield Field("  after", Joined(_shown(write.after), appended))
 
 
 def _is_appended(write: KeyWrite) -> bool:
@@ -129,7 +114,7 @@ def _is_appended(write: KeyWrite) -> bool:
     return len(write.after) == sum(map(len, pieces))
 
 
-def _shown(value: Any, width: int) -> Line:
+def _shown(value: Any) -> Line:
     if isinstance(value, list) and not is_conversation(value):
-        return Text("{} {}", counted(len(value), "item"), Brief(value, width))
-    return Brief(value, width)
+        return Text("{} {}", counted(len(value), "item"), Brief(value))
+    return Brief(value)

@@ -16,11 +16,10 @@ from _shared.display.wording import Joined, Line, Listed, Text, Verbatim
 from _shared.errors import Unreadable, WrongCall, describe, did_you_mean
 from _shared.events.previews import Brief
 from _shared.replay import channels
-from _shared.replay.reports import report_of
 from _shared.replay.subject import Subject
 from _shared.settings import Backend
 
-from .turns import step_and_turn, turn_of
+from .key_writes import step_and_turn, turn_of
 
 _ORDER = ("error", "ignored", "cleared", "replaced", "merged", "new", "kept")
 _GIVEN_INPUT = "the given input, not applied"
@@ -62,7 +61,7 @@ def report(subject: Subject, incoming: State | None) -> Report:
     in_order = sorted(merge.keys, key=lambda key: (_ORDER.index(merge.keys[key].effect), key))
     merge = replace(merge, keys={key: merge.keys[key] for key in in_order})
     is_bad = merge.discarded or any(key.effect in ("error", "ignored") for key in merge.keys.values())
-    return report_of(subject.origin(), merge, _parts(merge), 1 if is_bad else 0)
+    return Report(vars(merge), _parts(merge), check_code=1 if is_bad else 0)
 
 
 def _by_graph(subject: Subject, given: State | None) -> Merge:
@@ -207,7 +206,7 @@ def _by_own_function(subject: Subject, thread: OwnThread, incoming: State | None
         else:
             keys[key] = replace(merge, note=f"the merge drops it{did_you_mean(key, after)}")
     unattributed = set(before)
-    for line in thread.history(subject.line(subject.start_id)):
+    for line in subject.history():
         for key in unattributed & set(line.changed or ()):
             keys[key] = replace(keys[key], written_by=", ".join(line.nodes) or None, written_at_step=line.step)
         unattributed -= set(line.changed or ())
@@ -221,17 +220,15 @@ def _parts(merge: Merge) -> Iterator[Part]:
     yield Field("input", merge.input if merge.turn is None else f"{merge.input} (turn {merge.turn})")
     step = "" if merge.step is None else f" (step {merge.step})"
     yield Text("merged with: checkpoint {}{}", Verbatim(merge.checkpoint_id), step)
-    yield Field(
-        "unfinished work discarded", "unknown" if merge.discarded is None else Listed(merge.discarded, 800, "; ")
-    )
-    width = 200 if len(merge.keys) < 12 else 60
-    yield Rows([Section(None, list(_key_parts(key, merge.keys[key], width))) for key in merge.keys], noun="more keys")
+    discarded = "unknown" if merge.discarded is None else Listed(merge.discarded, 800, "; ")
+    yield Field("unfinished work discarded", discarded)
+    yield Rows([Section(None, list(_key_parts(key, merge.keys[key]))) for key in merge.keys], noun="more keys")
 
 
-def _key_parts(key: str, merge: KeyMerge, width: int) -> Iterator[Part]:
+def _key_parts(key: str, merge: KeyMerge) -> Iterator[Part]:
     def shown(value: Any) -> Line:
         is_long_list = isinstance(value, list) and len(value) > 3 and not fields_of(value[0])
-        return Joined(f"({len(value):,} items) " if is_long_list else None, Brief(value, width, key))
+        return Joined(f"({len(value):,} items) " if is_long_list else None, Brief(value, key=key))
 
     yield Joined(Text("{:.100}", key), merge.effect, merge.note, separator=": ")
     author = f"written by {merge.written_by or 'an unknown node'}"

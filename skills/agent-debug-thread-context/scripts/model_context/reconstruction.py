@@ -12,11 +12,11 @@ from _shared.display.wording import Line
 from _shared.errors import Unreadable, WrongCall
 from _shared.events.histories import messages_keys, value_at
 from _shared.events.parser import read_message
-from _shared.replay.external_calls import ExternalCalls, ModelRequest
-from _shared.replay.flags import ThreadChoice
-from _shared.replay.recording import new_messages
-from _shared.replay.runs import Run, run_graph
-from _shared.replay.setting_up import Replay, start_from
+from _shared.replay.external_calls import ModelRequest, with_system
+from _shared.replay.flags import RunOptions, ThreadChoice
+from _shared.replay.recording import Recording, new_messages
+from _shared.replay.runs import Replay, Run
+from _shared.replay.starts import start_from
 from _shared.replay.subject import Subject, open_subject
 from _shared.settings import Backend
 
@@ -29,6 +29,7 @@ class WantedCall:
     from_end: int  # 1 is the last call
     node: str | None
     needs_graph: bool  # the user named one, so the stored messages alone will not do
+    options: RunOptions
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,7 @@ class Reconstruction:
     notes: list[Line] = field(default_factory=list)
 
 
-def reconstruct(replay: Replay, wanted: WantedCall) -> Reconstruction:
-    backend = replay.backend
+def reconstruct(backend: Backend, wanted: WantedCall) -> Reconstruction:
     if setting := backend.settings.get("thread_fetcher"):
         # The fetcher has to reach the chat service, so the network is closed only after it.
         fetch = load(backend, setting)
@@ -51,33 +51,33 @@ def reconstruct(replay: Replay, wanted: WantedCall) -> Reconstruction:
             fetched = wait_for(fetch(wanted.thread.thread_id))
             fetched = fetched if isinstance(fetched, list | Mapping) else list(fetched or ())
         origin = {"source": f"{setting.value} ({setting.origin})", "warnings": backend.warnings}
-        return _own_context(replay, origin, fetched)
+        return _own_context(backend, wanted.options, origin, fetched)
     with open_subject(backend, wanted.thread) as subject:
         thread = subject.thread
         if not thread.has_graph:
             state = thread.live(subject.start_id)
             key = _messages_key(backend, thread.checkpoint(subject.start_id))
             values = state if isinstance(state, Mapping) else vars(state)
-            return _own_context(replay, subject.origin(), list(values.get(key) or ()))
-        calls = replay.guard()
+            return _own_context(backend, wanted.options, subject.origin(), list(values.get(key) or ()))
+        replay = Replay(backend, wanted.options)
         if thread.graph is None and not wanted.needs_graph:
             stored = _stored(backend, thread.checkpoint(subject.start_id))
             about = "without the graph, these are only the stored messages, not what the model gets"
             return Reconstruction(subject.origin(), stored, None, about)
-        return _from_graph(replay, calls, subject, wanted)
+        return _from_graph(replay, subject, wanted)
 
 
-def _from_graph(replay: Replay, calls: ExternalCalls, subject: Subject, wanted: WantedCall) -> Reconstruction:
-    graph = subject.graph()
-    is_next = replay.input is not None
+def _from_graph(replay: Replay, subject: Subject, wanted: WantedCall) -> Reconstruction:
+    calls = replay.calls
+    is_next = wanted.options.input is not None
     newest = subject.thread.checkpoint(subject.thread.ids[0])
     calls.catches = lambda request: is_next and _is_wanted(request, wanted.node)
-    calls.install(graph)
+    calls.install(subject.graph())
     to_skip = wanted.from_end - 1
     why = f"no model call was found in the last {_SEARCH_DEPTH} steps"
     for checkpoint in _candidates(subject, wanted.node, is_next=is_next):
         stops_before = len(guard.stopped)
-        run = _run_again(replay, calls, subject, checkpoint)
+        run = _run_again(replay, subject, checkpoint)
         of_node = [request for request in calls.requests if not wanted.node or request.node in (wanted.node, None)]
         requests = [request for request in of_node if _is_wanted(request, wanted.node)] or of_node
         if to_skip < len(requests):
@@ -89,27 +89,26 @@ def _from_graph(replay: Replay, calls: ExternalCalls, subject: Subject, wanted: 
             if others := len(calls.requests) - 1:
                 run.notes.append(f"this run made {others} other model calls; see --call and --node")
             later = _added_since(stored, _stored(replay.backend, newest))
-            return Reconstruction(subject.origin(), stored, request, about, calls.recording.mocked, later, run.notes)
+            return Reconstruction(subject.origin(), stored, request, about, calls.mocked, later, run.notes)
         to_skip -= len(requests)
         failure = _failure(run, guard.stopped[stops_before:])
         if failure and not requests and (is_next or subject.chosen_id or _has_reply(checkpoint, wanted.node)):
             why = f"the run ended before the model: {failure}; see --config, --context and --mock"
             break
-    return Reconstruction(subject.origin(), _stored(replay.backend, newest), None, why, calls.recording.mocked)
+    return Reconstruction(subject.origin(), _stored(replay.backend, newest), None, why, calls.mocked)
 
 
-def _run_again(replay: Replay, calls: ExternalCalls, subject: Subject, checkpoint: Checkpoint) -> Run:
+def _run_again(replay: Replay, subject: Subject, checkpoint: Checkpoint) -> Run:
     """The one step from this checkpoint; with an input, the turn that it starts."""
+    calls = replay.calls
     calls.requests.clear()
-    calls.recording.mocked.clear()
-    calls.recording.replies.clear()
-    calls.recording.summaries.clear()
-    stop_after = None
-    if replay.input is None:
-        calls.recording.add(subject, [checkpoint])
-        stop_after = "*"
+    calls.mocked.clear()
     start = start_from(subject, checkpoint)
-    return run_graph(replay.backend, calls.graph, start, replay.input, replay.settings(subject), stop_after)
+    if replay.options.input is not None:
+        return replay.run(calls.graph, start, replay.options.input, None)
+    calls.recording = Recording()
+    calls.recording.add(subject, checkpoint)
+    return replay.run(calls.graph, start, None, "*")
 
 
 def _added_since(stored: list[Any], now: list[Any]) -> list[Any]:
@@ -134,7 +133,7 @@ def _candidates(subject: Subject, node: str | None, *, is_next: bool) -> Iterato
     if is_next or subject.chosen_id:
         yield subject.thread.checkpoint(subject.start_id)
         return
-    for id_ in subject.line(subject.start_id)[:_SEARCH_DEPTH]:
+    for id_ in subject.thread.ancestry(subject.start_id)[:_SEARCH_DEPTH]:
         checkpoint = subject.thread.checkpoint(id_)
         tasks = [task for task in checkpoint.tasks or () if node in (None, task.node)]
         if _has_reply(checkpoint, node) or any(task.error or node for task in tasks):
@@ -142,11 +141,8 @@ def _candidates(subject: Subject, node: str | None, *, is_next: bool) -> Iterato
 
 
 def _has_reply(checkpoint: Checkpoint, wanted: str | None) -> bool:
-    for node, item in new_messages(checkpoint):
-        message = read_message(item)
-        if message and message.role == "assistant" and node != "__start__" and wanted in (None, node):
-            return True
-    return False
+    tasks = [task for task in checkpoint.tasks or () if wanted in (None, task.node)]
+    return any(message.role == "assistant" for task in tasks for _, message in new_messages(checkpoint, task))
 
 
 def _is_wanted(request: ModelRequest, node: str | None) -> bool:
@@ -173,25 +169,20 @@ def _stored(backend: Backend, checkpoint: Checkpoint) -> list[Any]:
     return messages if isinstance(messages, list) else []
 
 
-def _own_context(replay: Replay, origin: Mapping[str, Any], thread: Any) -> Reconstruction:
-    backend = replay.backend
+def _own_context(backend: Backend, options: RunOptions, origin: Mapping[str, Any], thread: Any) -> Reconstruction:
     setting = backend.settings.get("context_builder")
     stored = inert(thread["messages"] if isinstance(thread, Mapping) else thread)
     if setting is None:
-        return Reconstruction(
-            origin, stored, None, "without a `context_builder` setting, these are only the stored messages"
-        )
-    calls = replay.guard()
+        about = "without a `context_builder` setting, these are only the stored messages"
+        return Reconstruction(origin, stored, None, about)
+    calls = Replay(backend, options).calls
     build = load(backend, setting)
-    if replay.input is not None and isinstance(thread, list):
-        thread = [*thread, *replay.input.get("messages", [replay.input])]
+    if options.input is not None and isinstance(thread, list):
+        thread = [*thread, *options.input.get("messages", [options.input])]
     with running(backend, setting.value):
         built = inert(wait_for(build(thread)))
     parts = fields_of(built) or {"messages": built}
-    messages = parts.get("messages") or []
-    messages = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
-    system = [{"role": "system", "content": parts["system"]}] if parts.get("system") else []
-    request = ModelRequest(None, "unknown", [*system, *messages], parts.get("tools") or [])
-    return Reconstruction(
-        origin, stored, request, f"what {setting.value} builds from the thread as it is now", calls.recording.mocked
-    )
+    system = [parts["system"]] if parts.get("system") else []
+    request = ModelRequest(None, "unknown", with_system(system, parts.get("messages") or []), parts.get("tools") or [])
+    about = f"what {setting.value} builds from the thread as it is now"
+    return Reconstruction(origin, stored, request, about, calls.mocked)
