@@ -6,10 +6,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from support import ROOT, absent, run, run_cold, script_of
+from support import ROOT, absent, run, run_cold, script_of, until
 
 TOOLS = ROOT / ".tools/bin"
 PATH = os.pathsep.join((str(ROOT / ".tools/rust/bin"), os.environ["PATH"], str(TOOLS)))
@@ -71,7 +70,7 @@ class Project:
 
     def launch_spinning(self, *flags, mode="spin"):
         self.launch(mode, *flags, wait="0.5s")
-        assert eventually(lambda: "| spinning" in self("output").out, 120)
+        until(lambda: "| spinning" in self("output").out, 120)
 
     def processes(self):
         """By the kernel's account: whatever inherited this project's environment, and is not a zombie."""
@@ -92,7 +91,7 @@ class Project:
         with (self.folder / "target.log").open("w") as log:
             process = subprocess.Popen([*map(str, command)], cwd=self.folder, env=env, stdout=log, stderr=log)
         try:
-            assert eventually(lambda: "spinning" in (self.folder / "target.log").read_text(), 60)
+            until(lambda: "spinning" in (self.folder / "target.log").read_text(), 60)
             yield process
         finally:
             process.kill()
@@ -107,7 +106,7 @@ def project_in(language, folder):
             yield project
         finally:
             project("terminate")
-            assert eventually(lambda: not project.processes()), project.processes()
+            until(lambda: not project.processes())
             assert [path.read_text() for path in project.home.glob("*/log") if path.read_text()] == []
 
 
@@ -118,13 +117,6 @@ def can_call_functions(gdb):
         said = run([gdb, "-nx", "-batch", "-p", sleeper.pid, "-ex", "call (int)getpid()"])
         sleeper.kill()
     return f"= {sleeper.pid}" in said.out
-
-
-def eventually(condition, seconds=20):
-    give_up = time.monotonic() + seconds
-    while not (result := condition()) and time.monotonic() < give_up:
-        time.sleep(0.05)
-    return result
 
 
 def named(variables):

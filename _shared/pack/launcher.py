@@ -69,7 +69,8 @@ def _install(name: str, argv: list[str], skills: list[Path]) -> int:
         help=f"a skills folder in it, such as .cursor/skills; repeatable (default: {' and '.join(SKILL_HOMES)})",
     )
     args = parser.parse_args(argv)
-    project, homes = Path(args.dir).expanduser(), args.into or SKILL_HOMES
+    project = Path(args.dir).expanduser()
+    homes = args.into or SKILL_HOMES
     lines = install(skills, PACK / "_shared", project, homes) if name == "install" else uninstall(project, homes)
     output.print_lines(lines)
     return 0

@@ -81,7 +81,8 @@ def _prune(folder: Path, names: Iterable[str]) -> None:
 
 
 def _replace(folder: Path, name: str, data: bytes | None) -> None:
-    path, partial = folder / name, folder / _PARTIAL
+    path = folder / name
+    partial = folder / _PARTIAL
     if data is None:
         path.unlink(missing_ok=True)
         return

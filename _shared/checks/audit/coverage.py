@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from ...databases.postgres import Postgres
 
-ROW_TRIGGER, STATEMENT_TRIGGER, TRUNCATE_TRIGGER = "agent_debug_row", "agent_debug_statement", "agent_debug_truncate"
+ROW_TRIGGER = "agent_debug_row"
+STATEMENT_TRIGGER = "agent_debug_statement"
+TRUNCATE_TRIGGER = "agent_debug_truncate"
 IS_AUDITED = (
     f"EXISTS (SELECT FROM pg_trigger WHERE tgrelid = {{}} AND tgname = '{ROW_TRIGGER}' AND tgenabled IN ('A', 'O'))"
 )

@@ -9,7 +9,8 @@ from .coverage import audited_tables
 from .log import AuditLog, Filter, Write
 
 WIDE_ROWS = 100
-_WIDE_SHARE, _WIDE_SHARE_FROM = 0.5, 10
+_WIDE_SHARE = 0.5
+_WIDE_SHARE_FROM = 10
 _COUNTED_UP_TO = 200_000
 _ESTIMATE = """
 SELECT coalesce(sum(greatest(reltuples, 0)), 0)::bigint, %s::bigint::oid::regclass::text,
@@ -20,7 +21,7 @@ _GROWTH = "CASE operation WHEN 'INSERT' THEN 1 WHEN 'DELETE' THEN -1 ELSE -coale
 
 
 def add_shares(log: AuditLog, writes: Sequence[Write]) -> None:
-    oids = {it.table: it.oid for it in audited_tables(log.database)} if log.is_own else {}
+    oids = {audited.table: audited.oid for audited in audited_tables(log.database)} if log.is_own else {}
     for name in {write.table for write in writes}:
         in_order = sorted((write for write in writes if write.table == name), key=lambda write: write.id)
         if (size := _size_now(log, name, oids.get(name))) is None:
@@ -35,16 +36,20 @@ def add_shares(log: AuditLog, writes: Sequence[Write]) -> None:
         )
         sql += " AND table_name = %s AND operation <> 'UPDATE' GROUP BY 1"
         growth = dict(
-            log.query(sql, [[it[0].id for it in groups], min(it.began for it in in_order), in_order[0].id, name])
+            log.query(
+                sql, [[group[0].id for group in groups], min(write.began for write in in_order), in_order[0].id, name]
+            )
         )
         rows, is_estimate = size
         for place, group in reversed(list(enumerate(groups, 1))):
             rows -= growth.get(place, 0)
-            after = rows + sum(it.rows * {"INSERT": 1, "DELETE": -1}.get(it.operation, 0) for it in group)
+            after = rows + sum(write.rows * {"INSERT": 1, "DELETE": -1}.get(write.operation, 0) for write in group)
             for write in group:
                 total = after if write.operation == "INSERT" else rows
                 if total >= write.rows > 0 or (is_estimate and total > 0):
-                    write.table_rows, write.share, write.is_estimate = total, min(1, write.rows / total), is_estimate
+                    write.table_rows = total
+                    write.share = min(1, write.rows / total)
+                    write.is_estimate = is_estimate
 
 
 def wide_writes(log: AuditLog, wanted: Filter, wide_rows: int) -> list[Write]:

@@ -33,7 +33,8 @@ def file_lock(path: Path, name: str, max_age: float) -> Lock:
         return Lock(name, State.UNKNOWN, "file", str(path), evidence=f"{error.strerror}; see agent-debug-permissions")
     if lock := _kernel_lock(path, name, info, max_age):
         return lock
-    age, is_folder = time.time() - info.st_mtime, stat.S_ISDIR(info.st_mode)
+    age = time.time() - info.st_mtime
+    is_folder = stat.S_ISDIR(info.st_mode)
     source = path / "pid" if is_folder else path
     try:
         text = ""
@@ -109,8 +110,8 @@ def _holders(is_the_file: Callable[[str, os.stat_result], bool]) -> list[process
                     if "\nlock:" in Path(f"/proc/{pid}/fdinfo/{number}").read_text():
                         link = f"/proc/{pid}/fd/{number}"
                         found += [pid] if is_the_file(os.readlink(link), os.stat(link)) else []
-    return sorted(filter(None, map(processes.find_process, set(found))), key=lambda it: -(it.age or 0))
+    return sorted(filter(None, map(processes.find_process, set(found))), key=lambda holder: -(holder.age or 0))
 
 
 def _named(holders: list[processes.Process]) -> str:
-    return ", ".join(f"pid {it.pid} ({it.name})" for it in holders[:5])
+    return ", ".join(f"pid {holder.pid} ({holder.name})" for holder in holders[:5])

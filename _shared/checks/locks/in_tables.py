@@ -77,10 +77,10 @@ def mapped_locks(database: Postgres, table: Table, options: Mapping[str, Any], m
         )
     sql = {field: identifier(column) if column else "NULL" for field, column in found.items()}
     start, released, expiry = (
-        f"to_timestamp(CASE WHEN {sql[it]} > 1e11 THEN {sql[it]} / 1000.0 ELSE {sql[it]} END)"
-        if table.columns.get(found[it] or "") in ("integer", "bigint", "numeric", "double precision")
-        else f"{sql[it]}::timestamptz"
-        for it in ("started", "released", "expires")
+        f"to_timestamp(CASE WHEN {sql[field]} > 1e11 THEN {sql[field]} / 1000.0 ELSE {sql[field]} END)"
+        if table.columns.get(found[field] or "") in ("integer", "bigint", "numeric", "double precision")
+        else f"{sql[field]}::timestamptz"
+        for field in ("started", "released", "expires")
     )
     is_free = f"coalesce(NOT {sql['held']}::boolean, {start} IS NULL OR {released} >= {start}, false)"
     is_free += f" OR coalesce({expiry} < clock_timestamp(), false)"

@@ -32,7 +32,7 @@ def _is_tick_of(held: Holding, process: processes.Process) -> bool:
     mark = mark_of(held.name, held.owner)
     if processes.variable_of(process.pid, MARK_VARIABLE) == mark:
         return True
-    children = [it for it in processes.with_descendants(process) if it.parent == process.pid]
+    children = [other for other in processes.with_descendants(process) if other.parent == process.pid]
     marks = {processes.variable_of(child.pid, MARK_VARIABLE) for child in children}
     # A command may have cleared its environment. One with another mark holds this name in another database.
     return marks <= {mark, None} and _runs_lock(processes.command_of(process.pid), held.name)

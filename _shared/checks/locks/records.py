@@ -70,7 +70,8 @@ class Claimant:
 
 def judge(claimant: Claimant, age: float | None, max_age: float) -> tuple[State, bool, str | None]:
     """The state, whether the lock is stuck, and why."""
-    is_overdue, note = age is not None and age > max_age, None
+    is_overdue = age is not None and age > max_age
+    note = None
     if age is not None and age < -_CLOCK_SLACK:
         return State.FUTURE, True, f"its time is {times.span(-age)} ahead, so it would not age out"
     if not claimant.is_here:
@@ -79,7 +80,8 @@ def judge(claimant: Claimant, age: float | None, max_age: float) -> tuple[State,
             note = "it was taken in another container or before a restart, so its pid says nothing"
         return State.OTHER_HOST, is_overdue, note + ("; it is overdue" if is_overdue else "")
     if claimant.pid is not None:
-        running, process = claimant.running(), processes.find_process(claimant.pid)
+        running = claimant.running()
+        process = processes.find_process(claimant.pid)
         if running:
             note = "alive" if running[0].pid == claimant.pid else f"its command, pid {running[0].pid}, is still running"
         elif process is None:

@@ -102,8 +102,8 @@ def _in_database(database: Postgres, found: Survey, table: str | None, options: 
         read(f"advisory locks and sessions in {database.label}", session_locks(database, limit))
     if is_set_up(database, "locks"):
         read("agent_debug.locks", own_locks(database, found.max_age))
-    for it in tables:
+    for candidate in tables:
         # A `locked_at` with nothing to name the lock is likelier an account's or a document's.
-        is_named = it.column(None, USUAL["name"]) not in (None, "id")
-        if table or it.column(None, USUAL["started"] if is_named else "started_at"):
-            read(it.name, mapped_locks(database, it, options, limit))
+        is_named = candidate.column(None, USUAL["name"]) not in (None, "id")
+        if table or candidate.column(None, USUAL["started"] if is_named else "started_at"):
+            read(candidate.name, mapped_locks(database, candidate, options, limit))

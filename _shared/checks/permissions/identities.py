@@ -11,7 +11,8 @@ from pathlib import Path
 
 from ...errors import Unreadable, WrongCall, did_you_mean
 
-_DAC_OVERRIDE, _DAC_READ_SEARCH = 1 << 1, 1 << 2
+_DAC_OVERRIDE = 1 << 1
+_DAC_READ_SEARCH = 1 << 2
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ def group_name(gid: int) -> str:
 
 
 def ourselves() -> Identity:
-    uid, gid = os.geteuid(), os.getegid()
+    uid = os.geteuid()
+    gid = os.getegid()
     return Identity(
         user_name(uid), uid, gid, frozenset({gid, *os.getgroups()}), uid == 0, search_path=os.environ.get("PATH")
     )
@@ -58,7 +60,7 @@ def of_user(spelled: str) -> Identity:
     with contextlib.suppress(KeyError, OverflowError):
         entry = pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)
     if entry is None and not (name.isdecimal() and int(name) < 2**32 - 1):
-        known = [it.pw_name for it in pwd.getpwall()]
+        known = [account.pw_name for account in pwd.getpwall()]
         raise WrongCall(
             f"this host has no user {name!r}{did_you_mean(name, known)}", "give a name, UID or UID:GID; or --pid"
         )
@@ -86,12 +88,14 @@ def of_process(pid: int) -> Identity:
         raise Unreadable(
             f"cannot read process {pid}: {error.strerror}", "check the pid; without /proc, give --user"
         ) from None
-    uid, gid, powers = int(status["Uid"].split()[3]), int(status["Gid"].split()[3]), int(status["CapEff"], 16)
+    uid = int(status["Uid"].split()[3])
+    gid = int(status["Gid"].split()[3])
+    powers = int(status["CapEff"], 16)
     folder = search_path = None
     with contextlib.suppress(OSError):
         folder = os.readlink(home / "cwd")
         variables = (home / "environ").read_bytes().split(b"\0")
-        search_path = next((os.fsdecode(it[5:]) for it in variables if it.startswith(b"PATH=")), None)
+        search_path = next((os.fsdecode(variable[5:]) for variable in variables if variable.startswith(b"PATH=")), None)
     has_own_mounts = False
     with contextlib.suppress(OSError):
         has_own_mounts = (home / "mountinfo").read_bytes() != Path("/proc/self/mountinfo").read_bytes()

@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from .identities import Identity, group_name, user_name
 
-READ, WRITE, EXECUTE = os.R_OK, os.W_OK, os.X_OK
+READ = os.R_OK
+WRITE = os.W_OK
+EXECUTE = os.X_OK
 _OWNER, _USER, _OWN_GROUP, _GROUP, _MASK, _OTHER = (1 << place for place in range(6))  # the tags of an ACL's entries
 _NOEXEC = getattr(os, "ST_NOEXEC", 0)
 
@@ -71,13 +73,16 @@ def widening(path: str, who: Identity, wanted: int) -> tuple[str, list[str]]:
     info = os.stat(path)
     if who.uid == info.st_uid:
         return f"chmod u+{letters(wanted).replace('-', '')}", []
-    bits, mask = functools.reduce(operator.or_, _classes(path, info, who)[0], wanted), info.st_mode >> 3 & 7
+    bits = functools.reduce(operator.or_, _classes(path, info, who)[0], wanted)
+    mask = info.st_mode >> 3 & 7
     others = [
-        it for it in acl_of(path) if it.tag in (_USER, _OWN_GROUP, _GROUP) and (it.tag, it.id) != (_USER, who.uid)
+        entry
+        for entry in acl_of(path)
+        if entry.tag in (_USER, _OWN_GROUP, _GROUP) and (entry.tag, entry.id) != (_USER, who.uid)
     ]
     # Left to itself, setfacl opens the mask to all that any entry has.
     command = f"setfacl -m u:{who.uid}:{letters(bits)},m::{letters(mask | bits)}"
-    return command, [str(it) for it in others if it.bits & bits & ~mask]
+    return command, [str(entry) for entry in others if entry.bits & bits & ~mask]
 
 
 def _classes(path: str, info: os.stat_result, who: Identity) -> tuple[list[int], str]:
@@ -87,11 +92,11 @@ def _classes(path: str, info: os.stat_result, who: Identity) -> tuple[list[int],
         return [mode >> 6 & 7], "as its owner"
     mask = mode >> 3 & 7
     if acl := acl_of(path) if mask else []:  # with no group bits the kernel skips the ACL
-        if named := [it for it in acl if it.tag == _USER and it.id == who.uid]:
+        if named := [entry for entry in acl if entry.tag == _USER and entry.id == who.uid]:
             return [named[0].bits & mask], "by the ACL"
-        groups = [it for it in acl if {_OWN_GROUP: info.st_gid, _GROUP: it.id}.get(it.tag) in who.groups]
+        groups = [entry for entry in acl if {_OWN_GROUP: info.st_gid, _GROUP: entry.id}.get(entry.tag) in who.groups]
         if groups:
-            return [it.bits & mask for it in groups], "by the ACL's groups"
+            return [entry.bits & mask for entry in groups], "by the ACL's groups"
     elif info.st_gid in who.groups:
         return [mask], f"in the group {group_name(info.st_gid)}"
     return [mode & 7], "as neither its owner nor in its group"

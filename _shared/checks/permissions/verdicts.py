@@ -94,8 +94,8 @@ def in_its_mounts(who: Identity, work: Callable[[], T]) -> T | None:
 
 def _examine(verdict: Verdict, who: Identity, depth: int) -> Verdict:
     final = _walk(verdict, who)
-    steps = [it for it in verdict.components if it.needs]
-    answers = ask_kernel(who, [(it.path, it.needs) for it in steps])
+    steps = [component for component in verdict.components if component.needs]
+    answers = ask_kernel(who, [(step.path, step.needs) for step in steps])
     if answers is not None:
         verdict.decided_by = "kernel"
         for step, is_allowed in zip(steps, answers, strict=True):
@@ -103,7 +103,7 @@ def _examine(verdict: Verdict, who: Identity, depth: int) -> Verdict:
             step.refusal = None if is_allowed else step.refusal or other
             if not is_allowed:  # it refuses all that lies behind this too, whatever their own modes
                 break
-    if blocker := next((it for it in verdict.components if it.refusal), None):
+    if blocker := next((component for component in verdict.components if component.refusal), None):
         verdict.block_at(blocker.path, blocker.refusal)
         if blocker.is_refused_by_mode:
             command, gainers = widening(blocker.path, who, blocker.needs)
@@ -136,7 +136,9 @@ def _walk(verdict: Verdict, who: Identity) -> str | None:
             component.is_refused_by_mode = bool(component.refusal) and not by_mount and not who.overrides
         return component
 
-    here, info, links = "/", os.lstat("/"), 0
+    here = "/"
+    info = os.lstat("/")
+    links = 0
     pending = verdict.path.split("/")[::-1]
     while pending:
         name = pending.pop()
@@ -160,7 +162,8 @@ def _walk(verdict: Verdict, who: Identity) -> str | None:
             verdict.end_at(path, "it can be created" if can_create else error.strerror, is_allowed=can_create)
             return None
         if not stat.S_ISLNK(found.st_mode):
-            here, info = path, found
+            here = path
+            info = found
             continue
         link = note(path, found, 0, os.readlink(path))
         if not pending and _is_protected(info, found, who):
@@ -170,7 +173,8 @@ def _walk(verdict: Verdict, who: Identity) -> str | None:
             return None
         pending += (link.link or "").split("/")[::-1]
         if pending[-1] == "":
-            here, info = "/", os.lstat("/")
+            here = "/"
+            info = os.lstat("/")
     is_folder = stat.S_ISDIR(info.st_mode)
     note(here, info, NEEDS[verdict.need] | (EXECUTE if is_folder and verdict.need == "write" else 0))
     verdict.exists = verdict.allowed = True
@@ -220,7 +224,7 @@ def _check_script(verdict: Verdict, who: Identity, path: str, depth: int) -> Non
         folders = (who.search_path or CRON_PATH).split(":")
         if not any(check(os.path.join(folder, program), "execute").allowed for folder in folders):
             anywhere = [*folders, "/usr/local/bin", *os.get_exec_path()]
-            if who.search_path or not any(os.path.exists(os.path.join(it, program)) for it in anywhere):
+            if who.search_path or not any(os.path.exists(os.path.join(folder, program)) for folder in anywhere):
                 verdict.block_at(path, f"env finds no program called {program!r} on the PATH {':'.join(folders)}")
             else:
                 verdict.notes.append(f"its interpreter {program} is not on cron's PATH, {CRON_PATH}")

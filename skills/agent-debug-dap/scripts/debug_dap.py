@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if args.json:
             output.print_json(reply["data"])
         else:
-            output.print_text(reply["lines"])
+            output.print_lines(reply["lines"])
         return 0
 
     return cli.run(options.make_parser(__doc__, words), ask_and_print, words)

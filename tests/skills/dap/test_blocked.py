@@ -6,8 +6,8 @@ import urllib.request
 
 import pytest
 
-from debugging import eventually, named
-from support import install_into, write_files
+from debugging import named
+from support import install_into, until, write_files
 
 TASKS = """
     import asyncio, contextlib, socket
@@ -150,10 +150,10 @@ def test_a_server_whose_node_waits_for_ever_in_two_commands(python):
         port = probe.getsockname()[1]
     log = python.folder / "target.log"
     with python.running(sys.executable, "main.py", port) as server:
-        assert eventually(lambda: "running on" in log.read_text())
+        until(lambda: "running on" in log.read_text())
         with socket.create_connection(("127.0.0.1", port)) as client:
             client.sendall(b"GET /run HTTP/1.1\r\nHost: here\r\n\r\n")
-            assert eventually(lambda: "waiting" in log.read_text())
+            until(lambda: "waiting" in log.read_text())
             assert python("attach", "--pid", server.pid).code == 0
             paused = python("pause", "--json").data
             assert paused["state"] == "running", paused

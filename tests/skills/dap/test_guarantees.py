@@ -6,6 +6,7 @@ import shutil
 import signal
 import socket
 import stat
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from _shared.host import processes
-from debugging import PATH, can_call_functions, eventually, named
+from debugging import PATH, can_call_functions, named
 from support import absent, run, script_of, snapshot, until, write_files
 
 
@@ -33,8 +34,13 @@ def send(dap, pid, number):
     assert pid in dap.processes() and processes.send_signal(process, number)
 
 
+def assert_keeps_running(target):
+    with pytest.raises(subprocess.TimeoutExpired):
+        target.wait(1)
+
+
 def assert_nothing_is_left(dap):
-    assert eventually(lambda: not dap.processes() and not dap.leftovers()), (dap.processes(), dap.leftovers())
+    until(lambda: not dap.processes() and not dap.leftovers())
 
 
 @pytest.mark.parametrize("dap", ["python", "go", "c", "dart"], indirect=True)
@@ -87,7 +93,7 @@ def test_a_child_that_hides_is_ended_too(python):
 def test_the_ttl_is_hard(python, is_frozen):
     left = [python.launch("spin", "--ttl", "8s", "--json", wait="1s").data["ttl_seconds"]]
     if is_frozen:
-        send(python, eventually(lambda: python("status", "--json").data["server_pid"]), signal.SIGSTOP)
+        send(python, until(lambda: python("status", "--json").data["server_pid"]), signal.SIGSTOP)
     else:
         while (reply := python("status", "--json").data)["state"] == "running":
             left.append(reply["ttl_seconds"])
@@ -203,7 +209,7 @@ def test_an_attached_program_outlives_the_session(dap, how):
             else:
                 send(dap, dap("status", "--json").data["server_pid"], ending)
             assert_nothing_is_left(dap)
-            assert not eventually(lambda: target.poll() is not None, 1)
+            assert_keeps_running(target)
             assert Path(f"/proc/{target.pid}/stat").read_text().rpartition(")")[2].split()[0] in "RS"
 
 
@@ -215,7 +221,7 @@ def test_an_attached_program_outlives_a_sigterm_to_its_adapter(dap):
         dap("attach", "--pid", target.pid, "--break", dap.at("spin"))
         send(dap, roles(dap)["adapter"], signal.SIGTERM)
         assert_nothing_is_left(dap)
-        assert not eventually(lambda: target.poll() is not None, 1)
+        assert_keeps_running(target)
 
 
 def may_trace():
@@ -265,7 +271,7 @@ def test_the_machines_own_gdb_enters_a_program_or_leaves_it_alone(python):
         else:
             assert attached.is_refusal(3, "gdb 14 or newer")
         python("terminate")
-        assert not eventually(lambda: target.poll() is not None, 1)
+        assert_keeps_running(target)
 
 
 def test_attaching_by_pid_leaves_the_globals_as_they_were(python):

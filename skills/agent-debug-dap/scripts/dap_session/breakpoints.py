@@ -9,7 +9,7 @@ from _shared.errors import WrongCall
 from _shared.files.project import source_files
 
 from .messages import Request
-from .places import project_folder
+from .places import Place, project_folder
 from .protocol import Message
 
 # Adapters send log messages in the same category as their own chatter; this tells them apart.
@@ -37,8 +37,8 @@ class Breakpoint:
 
     def as_requested(self) -> "Breakpoint":
         """Without what a session made of it. A function may have moved."""
-        file, line = ("", 0) if self.function else (self.file, self.requested_line)
-        return Breakpoint(file, line, self.condition, self.hit_count, self.log_message, function=self.function)
+        where = ("", 0) if self.function else (self.file, self.requested_line)
+        return Breakpoint(*where, self.condition, self.hit_count, self.log_message, function=self.function)
 
     def is_at_function(self, frame_name: str) -> bool:
         return bool(self.function and re.search(rf"(^|[ .:/]){re.escape(self.function)}($|[(<])", frame_name))
@@ -58,6 +58,11 @@ class Breakpoint:
         self.placed = bool(answer.get("verified"))
         self.line = answer.get("line", self.line or self.requested_line) if self.placed else None
         self.message = None if self.placed or answer.get("reason") == "pending" else answer.get("message")
+
+
+def saved_in(place: Place) -> list[Breakpoint]:
+    """Those that wait for the next session."""
+    return [Breakpoint(**fields) for fields in place.read("breakpoints") or ()]
 
 
 def at_place(text: str, request: Request, flag: str) -> Breakpoint:
@@ -82,9 +87,10 @@ def edited(current: list[Breakpoint], request: Request) -> list[Breakpoint]:
     """The breakpoints after a `breakpoints` command."""
     if request["function"]:
         if request["clear"]:
-            return [it for it in current if it.function != request["function"]]
+            return [kept for kept in current if kept.function != request["function"]]
         return merged(current, [at_place(request["function"], request, "--function")])
-    name, lines = request["file"] or "", request["lines"]
+    name = request["file"] or ""
+    lines = request["lines"]
     has_details = request["condition"] or request["hit_count"] or request["log_message"]
     if (lines is not None and not name) or (has_details and not lines) or (request["clear"] and lines):
         raise WrongCall("these flags name no breakpoints to set", "give --file F --lines 7,9, or --clear [--file F]")
@@ -92,11 +98,11 @@ def edited(current: list[Breakpoint], request: Request) -> list[Breakpoint]:
         return current
     added = [_checked(request, name, line, None) for line in lines or ()]
     path = name and _resolve(request, name)
-    return merged([it for it in current if request["add"] or (path and it.file != path)], added)
+    return merged([kept for kept in current if request["add"] or (path and kept.file != path)], added)
 
 
 def merged(older: list[Breakpoint], newer: list[Breakpoint]) -> list[Breakpoint]:
-    return list({it.function or (it.file, it.requested_line): it for it in (*older, *newer)}.values())
+    return list({each.function or (each.file, each.requested_line): each for each in (*older, *newer)}.values())
 
 
 def _resolve(request: Request, name: str) -> str:
@@ -105,15 +111,16 @@ def _resolve(request: Request, name: str) -> str:
     if found := next(filter(os.path.isfile, paths), None):
         return found
     project = project_folder(request["backend"])
-    matches = [] if os.path.isabs(name) else [it for it in source_files(project) if it.endswith(os.sep + name)]
+    matches = [] if os.path.isabs(name) else [file for file in source_files(project) if file.endswith(os.sep + name)]
     if len(matches) > 1:
-        choices = listed([os.path.relpath(it, project) for it in matches], 300)
+        choices = listed([os.path.relpath(match, project) for match in matches], 300)
         raise WrongCall(f"{len(matches)} files are called {name}", f"give one of: {choices}")
     return os.path.realpath(matches[0]) if matches else paths[0]
 
 
 def _checked(request: Request, name: str, line: int, condition: str | None) -> Breakpoint:
-    path, condition = _resolve(request, name), condition or request.get("condition")
+    path = _resolve(request, name)
+    condition = condition or request.get("condition")
     if not os.path.isfile(path):
         raise WrongCall(f"there is no file {path}", "give the path of the source file")
     if condition and path.endswith(".py"):

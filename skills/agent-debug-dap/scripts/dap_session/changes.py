@@ -10,7 +10,7 @@ from _shared.display import secret_names
 from .adapters import probe
 from .inspection import Inspector
 from .protocol import Message, NoReply, Refused
-from .reports import Change
+from .views import Change
 
 _PATIENCE = 2.0
 _MOST_EXPANSIONS = 40
@@ -37,28 +37,31 @@ class Seen:
         with contextlib.suppress(NoReply, Refused):
             if look.adapter.can_be_probed:
                 answer = probe.answer(look.ask, "values.leaves", frame_id=self.frame_id, with_locals=True)
-                self.leaves, self.not_compared = answer["values"], set(answer["cut"])
+                self.leaves = answer["values"]
+                self.not_compared = set(answer["cut"])
             else:
                 self._expand(look)
 
     def _expand(self, look: Inspector) -> None:
         pending = [(name, name, item) for name, item in self.variables.items()]
         leaves: dict[str, dict[str, str]] = {name: {} for name in self.variables}
-        expansions, cut = 0, set()
+        expansions = 0
+        cut = set()
         while pending:
             name, path, item = pending.pop(0)
             is_container = bool(item.get("variablesReference"))
             if is_container and expansions < _MOST_EXPANSIONS:
                 expansions += 1
                 children = look.children(item, self.frame_id, 0)
-                pending += [(name, _joined(path, it["name"]), it) for it in children.items]
+                pending += [(name, _joined(path, child["name"]), child) for child in children.items]
                 is_container = children.total != len(children.items)
                 leaves[name][path] = "..."
             else:
                 leaves[name][path] = item.get("value", "")
             if is_container:
                 cut.add(name)
-        self.leaves, self.not_compared = leaves, cut
+        self.leaves = leaves
+        self.not_compared = cut
 
 
 def changes(before: Seen, after: Seen, look: Inspector) -> Iterator[Change]:
@@ -74,13 +77,13 @@ def changes(before: Seen, after: Seen, look: Inspector) -> Iterator[Change]:
         old = before.variables[name].get("value", "")
         is_whole = name not in before.not_compared | after.not_compared
         inside = _parts(name, before.leaves.get(name), after.leaves.get(name), is_whole)
-        is_secret = look.variable({**item, "variablesReference": 0}, None).value == "***"
+        shown_inside = inside if len(inside) <= _MOST_PARTS and not look.hides(item) else []
         parts = [
             Change(path, None if was is None else shown(path, was), _GONE if now is None else shown(path, now))
-            for path, was, now in ([] if is_secret else inside[:_MOST_PARTS])
+            for path, was, now in shown_inside
         ]
         if inside or _differ(old, item.get("value", "")):
-            yield Change(name, shown(name, old, item.get("type")), new, parts if len(inside) <= _MOST_PARTS else ())
+            yield Change(name, shown(name, old, item.get("type")), new, parts)
 
 
 def _parts(
@@ -91,10 +94,11 @@ def _parts(
         return []
     found: dict[str, tuple[str, str | None, str | None]] = {}
     for path in new | old:
-        was, now = old.get(path), new.get(path)
+        was = old.get(path)
+        now = new.get(path)
         differs = is_whole if was is None or now is None else _differ(was, now)
         outer = (path[: mark.start()] for mark in re.finditer(r"[.\[]", path))
-        if path != name and differs and not any(it in found for it in outer):
+        if path != name and differs and not any(above in found for above in outer):
             found[path] = path, was, now
     return list(found.values())
 

@@ -12,12 +12,12 @@ _FREE = "a breakpoint does not stop code that runs in a child process"
 
 
 def warning(session: Session) -> str | None:
-    unhit = [it for it in session.breakpoints if not it.hits and not it.log_message and it.file]
+    unhit = [each for each in session.breakpoints if not each.hits and not each.log_message and each.file]
     if not unhit or not session.adapter.can_be_probed:
         return None
     if flag := _FLAG.search(" ".join(session.job.arguments)):
         return f"{_FREE}, and with {flag[0]} the application does: drop that flag, and launch again"
-    for file in filter(None, (session.job.program, *(Path(it.file) for it in unhit))):
+    for file in filter(None, (session.job.program, *(Path(each.file) for each in unhit))):
         with contextlib.suppress(OSError):
             if word := _IN_SOURCE.search(file.read_bytes()):
                 return f"{_FREE}, and {file.name} has {word[0].decode()}: drop that, or call the function directly"

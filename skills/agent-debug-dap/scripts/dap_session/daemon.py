@@ -11,7 +11,7 @@ from _shared.errors import Unreadable, WrongCall
 from _shared.times import span
 
 from . import warden
-from .messages import Facts, Recipe, Request
+from .messages import Recipe, Request, SessionRecord
 from .places import HOME_VARIABLE, Place
 
 
@@ -40,7 +40,7 @@ def start_session(place: Place, request: Request, expires: float, breakpoints: S
     try:
         if abandoned := place.read("session"):  # its warden was killed too
             warden.sweep(abandoned["token"], str(place.folder))
-        facts = Facts(what=_what(request), token=os.urandom(12).hex(), expires=expires)
+        live = SessionRecord(what=_what(request), token=os.urandom(12).hex(), expires=expires)
         if breakpoints:
             place.write("breakpoints", [*breakpoints, *(place.read("breakpoints") or ())])
         place.write("ended", None)
@@ -57,16 +57,16 @@ def start_session(place: Place, request: Request, expires: float, breakpoints: S
             if child := os.fork():
                 os.waitpid(child, 0)
             else:
-                _become_warden(place, request, facts, lock, listener)
+                _become_warden(place, request, live, lock, listener)
     finally:
         os.close(lock)
 
 
-def _become_warden(place: Place, request: Request, facts: Facts, lock: int, listener: socket.socket) -> NoReturn:
+def _become_warden(place: Place, request: Request, live: SessionRecord, lock: int, listener: socket.socket) -> NoReturn:
     try:
         os.setsid()
         if pid := os.fork():
-            place.write("session", {**facts, "warden": pid})
+            place.write("session", {**live, "warden": pid})
             os._exit(0)
         # Holding the caller's pipes would make it wait for the whole session.
         null = os.open(os.devnull, os.O_RDWR)
@@ -81,11 +81,11 @@ def _become_warden(place: Place, request: Request, facts: Facts, lock: int, list
             os.setsid()
             from .server import serve
 
-            serve(place, request, facts, listener, servers_end)
+            serve(place, request, live, listener, servers_end)
         # A program of its own, so that a `pkill -9 -f debug_dap` leaves it to clean up.
         for descriptor in (lock, wardens_end.fileno()):
             os.set_inheritable(descriptor, True)
-        arguments = (server, wardens_end.fileno(), facts["expires"], facts["token"], place.folder)
+        arguments = (server, wardens_end.fileno(), live["expires"], live["token"], place.folder)
         warden.adopt_orphans()
         os.execv(sys.executable, [sys.executable, "-I", "-S", warden.__file__, *map(str, arguments)])
     except BaseException:

@@ -14,8 +14,8 @@ from _shared.errors import WrongCall
 
 from .adapters.base import Ask, Children
 from .protocol import Message, Refused
-from .reports import Frame, Page, Scope, Variable
 from .session import Session
+from .views import Frame, Page, Scope, Variable
 
 MAX_CHILDREN = 50
 MAX_FRAMES = 30
@@ -92,12 +92,9 @@ class Inspector:
     def frames(self, frames: Sequence[Message], start: int = 0) -> list[Frame]:
         found = []
         for position, frame in enumerate(frames, start + 1):
-            path = (frame.get("source") or {}).get("path")
-            path = (
-                os.path.realpath(path)
-                if path and os.path.isabs(path)
-                else path or (frame.get("source") or {}).get("name")
-            )
+            source = frame.get("source") or {}
+            path = source.get("path")
+            path = os.path.realpath(path) if path and os.path.isabs(path) else path or source.get("name")
             in_project = bool(path) and self.adapter.is_users_file(str(path), self.session.job.project)
             line, column = (frame.get(name) or None if path else None for name in ("line", "column"))
             found.append(Frame(position, frame["name"], path, line, column, in_project))
@@ -147,21 +144,18 @@ class Inspector:
             if (room := room - _size([variable])) < 0 and shown:
                 break
             shown.append(variable)
-        end = start + len(shown)
-        has_more = children.total is None or end < children.total
-        return shown, Page(
-            start, children.total, f"variables --reference {reference} --start {end}" if has_more else None
-        )
+        return shown, Page.of(f"variables --reference {reference}", start, len(shown), children.total)
+
+    def hides(self, item: Message, *, is_secret: bool = False) -> bool:
+        """Whether nothing of its value may be shown."""
+        is_empty = re.fullmatch(r"""None|null|nil|[Tt]rue|[Ff]alse|''|\"\"""", item.get("value", ""))
+        return not (self.show_secrets or is_empty) and (is_secret or _holds_a_secret(item))
 
     def variable(self, item: Message, frame_id: int | None, *, is_secret: bool = False, start: int = 0) -> Variable:
-        name, value = item["name"], item.get("value", "")
-        is_secret = is_secret or _is_secret(name, value) or "Secret" in (item.get("type") or "")
-        reference = self.references.add(item, frame_id, is_secret=is_secret)
-        if (
-            is_secret
-            and not self.show_secrets
-            and not re.fullmatch(r"""None|null|nil|[Tt]rue|[Ff]alse|''|\"\"""", value)
-        ):
+        name = item["name"]
+        value = item.get("value", "")
+        reference = self.references.add(item, frame_id, is_secret=is_secret or _holds_a_secret(item))
+        if self.hides(item, is_secret=is_secret):
             return Variable(name[:VALUE_WIDTH], item.get("type"), MASK, is_masked=True)
         end = start + VALUE_WIDTH
         was_cut = bool(self.adapter.cut_value and re.search(self.adapter.cut_value, value[-10:]))
@@ -198,9 +192,13 @@ class Inspector:
     def expanded(self, variables: Sequence[Variable], depth: int) -> list[Variable]:
         """With their children down to `depth`, level by level while there is room."""
         inside: dict[int, tuple[list[Variable], Page]] = {}
-        level, room = list(variables), _DEEP_CHARS - _size(variables)
+        level = list(variables)
+        room = _DEEP_CHARS - _size(variables)
         for _ in range(depth - 1):
-            parents, level = [it.reference for it in level if it.reference and it.reference not in inside], []
+            parents = [
+                variable.reference for variable in level if variable.reference and variable.reference not in inside
+            ]
+            level = []
             for reference in parents:
                 behind = self.references.get(reference)
                 page = self.page(self.children(behind.variable, behind.frame_id, 0), reference, behind.frame_id, 0)
@@ -214,9 +212,9 @@ class Inspector:
                 return variable
             children, page = inside.pop(variable.reference)  # once, since an object may hold itself
             more = page.next_command is not None
-            return replace(variable, children=[with_children(it) for it in children], more_children=more)
+            return replace(variable, children=[with_children(child) for child in children], more_children=more)
 
-        return [with_children(it) for it in variables]
+        return [with_children(variable) for variable in variables]
 
 
 def failed(expression: str, function: str, error: str) -> WrongCall:
@@ -228,6 +226,10 @@ def failed(expression: str, function: str, error: str) -> WrongCall:
     return WrongCall(f"{expression} failed in {function}: {error}", remedy)
 
 
+def _holds_a_secret(item: Message) -> bool:
+    return _is_secret(item["name"], item.get("value", "")) or "Secret" in (item.get("type") or "")
+
+
 def _is_secret(name: str, value: str) -> bool:
     """A number under a name like `token` is a lexer's or a count."""
     is_number = re.fullmatch(r"-?[\d.]+", value) and not re.search(r"(?i)pass|pwd|secret|pin|otp|cvv|key", name)
@@ -235,7 +237,7 @@ def _is_secret(name: str, value: str) -> bool:
 
 
 def _size(variables: Sequence[Variable]) -> int:
-    return sum(len(it.name) + len(it.type or "") + len(it.value) + 45 for it in variables)
+    return sum(len(variable.name) + len(variable.type or "") + len(variable.value) + 45 for variable in variables)
 
 
 def focus(frames: Sequence[Frame], reason: str) -> Frame | None:

@@ -58,8 +58,8 @@ class Request(TypedDict, total=False):
     expression: str
 
 
-class Facts(TypedDict, total=False):
-    """Of a live session."""
+class SessionRecord(TypedDict, total=False):
+    """On disk for as long as a session lives."""
 
     what: str
     token: str  # marks its processes

@@ -9,33 +9,35 @@ from _shared.errors import SkillError, Unreadable, WrongCall
 from _shared.host import processes
 
 from . import breakpoints, warden
-from .adapters import ADAPTERS, marker_of
 from .adapters.base import Adapter
-from .messages import Facts, Reply, Request
+from .adapters.choosing import ADAPTERS, marker_of
+from .messages import Reply, Request, SessionRecord
 from .places import MARKERS, Place
 from .render import reply_for
-from .reports import AdapterState, Report
 from .transcript import Transcript, output_page
+from .views import AdapterState, View
 
 
 def answer(place: Place, request: Request) -> Reply:
-    operation, report = request["operation"], Report("none", str(place.project))
+    operation = request["operation"]
+    view = View("none", str(place.project))
     if operation == "adapters":
-        report.adapters = [_adapter_state(adapter, place, request) for adapter in ADAPTERS.values()]
-        return reply_for(report, request)
+        view.adapters = [_adapter_state(adapter, place, request) for adapter in ADAPTERS.values()]
+        return reply_for(view, request)
     was_cut_short = _settle(place, request)
     ended: Reply = place.read("ended") or {}
     if operation == "breakpoints":
-        saved = [breakpoints.Breakpoint(**fields) for fields in place.read("breakpoints") or ()]
-        report.breakpoints = breakpoints.edited(saved, request)
-        if report.breakpoints != saved:
+        saved = breakpoints.saved_in(place)
+        view.breakpoints = breakpoints.edited(saved, request)
+        if view.breakpoints != saved:
             place.create()
-            place.write("breakpoints", [vars(it) for it in report.breakpoints] or None)
+            place.write("breakpoints", [vars(breakpoint) for breakpoint in view.breakpoints] or None)
     elif operation == "terminate":
-        report.state, report.reason = ("exited", "terminated by force") if was_cut_short else ("none", "nothing to end")
+        view.state = "exited" if was_cut_short else "none"
+        view.reason = "terminated by force" if was_cut_short else "nothing to end"
     elif operation == "output" and "output" in ended:
-        report.state = "exited"
-        report.output, report.output_page = output_page(Transcript(*ended["output"]), request["start"])
+        view.state = "exited"
+        view.output, view.output_page = output_page(Transcript(*ended["output"]), request["start"])
     elif operation in ("launch", "attach") or (operation == "status" and "lines" in ended):
         if not ended:
             raise Unreadable("the session's process died as it started", f"see {place.folder / 'log'}")
@@ -44,23 +46,23 @@ def answer(place: Place, request: Request) -> Reply:
         last = f"; the last one ended: {ended['data']['reason']}" if "data" in ended else ""
         raise WrongCall(f"{place.name} has no session{last}", "start one with launch or attach")
     elif "error" in ended:
-        report.notes.append(f"the last one did not start: {ended['error'][0]}")
-    return reply_for(report, request)
+        view.notes.append(f"the last one did not start: {ended['error'][0]}")
+    return reply_for(view, request)
 
 
 def still_starting(place: Place, request: Request) -> Reply:
-    return reply_for(Report("running", str(place.project), "still starting", ttl_seconds=request["ttl"]), request)
+    return reply_for(View("running", str(place.project), "still starting", ttl_seconds=request["ttl"]), request)
 
 
 def _settle(place: Place, request: Request) -> bool:
     """Wait for a session that is ending, and end one that cannot. Returns whether there was one."""
-    facts = place.read("session")
-    if facts is None:
+    live = place.read("session")
+    if live is None:
         if place.folder.is_dir():
             place.becomes_free(min(1.0, (request["deadline"] - time.time()) / 2))
         return False
     if request["operation"] == "terminate" and not place.becomes_free(0.05):
-        _wake_warden(place, facts)
+        _wake_warden(place, live)
     lock = place.take_lock((request["deadline"] - time.time()) * 0.8)
     if lock is None:
         raise Unreadable(f"the session of {place.name} is still ending", "run this again in a moment")
@@ -72,11 +74,11 @@ def _settle(place: Place, request: Request) -> bool:
     return True
 
 
-def _wake_warden(place: Place, facts: Facts) -> None:
+def _wake_warden(place: Place, live: SessionRecord) -> None:
     """The lock may be held by the server alone, and the warden's pid be another's by now."""
-    process = processes.find_process(facts["warden"])
+    process = processes.find_process(live["warden"])
     command = " ".join(processes.command_of(process.pid)) if process else ""
-    if process and "warden.py " in command and command.endswith(f" {facts['token']} {place.folder}"):
+    if process and "warden.py " in command and command.endswith(f" {live['token']} {place.folder}"):
         for number in (signal.SIGTERM, signal.SIGCONT):
             processes.send_signal(process, number)
 
@@ -87,6 +89,8 @@ def _adapter_state(adapter: Adapter, place: Place, request: Request) -> AdapterS
         binary = adapter.locate(place.project, request)
     except (SkillError, OSError, subprocess.TimeoutExpired):
         binary = None
-    usable, markers = bool(marker and binary), MARKERS[adapter.name]
+    usable = bool(marker and binary)
     name = marker.name if marker else None
-    return AdapterState(adapter.name, adapter.languages, adapter.tool, usable, name, markers, binary, adapter.install)
+    return AdapterState(
+        adapter.name, adapter.languages, adapter.tool, usable, name, MARKERS[adapter.name], binary, adapter.install
+    )

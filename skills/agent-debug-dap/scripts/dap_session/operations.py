@@ -12,16 +12,17 @@ from . import breakpoints, child_processes
 from .adapters.base import Children
 from .inspection import MAX_FRAMES, Inspector, References, focus
 from .messages import Request
-from .options import STEPS
 from .protocol import Gone, Message, NoReply, Refused
-from .reports import Frame, Page, Report, Thread
 from .session import FIRST_FRAMES, Session, Stop
 from .stops import THREADS_PAGE, WEDGED, Stops
 from .transcript import output_page
+from .views import Frame, Page, Stack, View
 from .waiting import ROOM, Waiting
 
-_OUTPUT_AT_STOP, _OUTPUT_AT_EXIT = 5, 15
+_OUTPUT_AT_STOP = 5
+_OUTPUT_AT_EXIT = 15
 _PAUSE_PATIENCE = 1.5
+_STEPS = {"continue": "continue", "step_over": "next", "step_in": "stepIn", "step_out": "stepOut"}
 
 
 class Operations:
@@ -35,14 +36,14 @@ class Operations:
         self._blocked_at: int | None = None  # the count of stops when a pause found it blocked
         self._displaced: list[breakpoints.Breakpoint] = []  # by `continue --to`
 
-    def perform(self, request: Request) -> Report:
+    def perform(self, request: Request) -> View:
         look = Inspector(self.session, self.references, request["deadline"], show_secrets=request["show_secrets"])
-        name = {**dict.fromkeys(STEPS, "resume"), "launch": "start", "attach": "start"}.get(request["operation"])
+        name = {**dict.fromkeys(_STEPS, "resume"), "launch": "start", "attach": "start"}.get(request["operation"])
         try:
-            report: Report = getattr(self, f"_{name or request['operation']}")(request, look)
+            view: View = getattr(self, f"_{name or request['operation']}")(request, look)
         except Gone:
             self.session.wait(lambda: self.session.ending, request["deadline"])
-            report = self.summary(look)
+            view = self.summary(look)
         except NoReply:
             raise Unreadable(
                 f"no answer within --wait: {WEDGED}", "try again with a longer --wait, or terminate"
@@ -53,83 +54,93 @@ class Operations:
             ) from None
         fresh = [note for note in list(self.session.notes) if note not in self._notes_shown]
         self._notes_shown.update(fresh)
-        report.notes += fresh
-        return report
+        view.notes += fresh
+        return view
 
-    def summary(self, look: Inspector | None) -> Report:
+    def summary(self, look: Inspector | None) -> View:
         """Where the program is, with all that a stop or an exit shows."""
         session = self.session
         if session.failure:
             raise session.failure
-        stop, report = session.stop, self._bare()
+        stop = session.stop
+        view = self._bare()
         if stop and look:
-            self.stops.describe(report, stop, look)
+            self.stops.describe(view, stop, look)
             with contextlib.suppress(NoReply):
                 self._drop_temporary(look)
         elif warning := child_processes.warning(session):
-            report.notes.append(warning)
+            view.notes.append(warning)
         if session.ending:
-            report.breakpoints = copy.deepcopy(session.breakpoints)
+            view.breakpoints = copy.deepcopy(session.breakpoints)
         with session.changed:
             total = session.transcript.total
             start = total - _OUTPUT_AT_EXIT if session.ending else max(self._output_shown, total - _OUTPUT_AT_STOP)
             start, lines = session.transcript.read(start, _OUTPUT_AT_EXIT)
         if lines or session.ending:
-            report.output, report.output_page = lines, Page(start, total)
+            view.output = lines
+            view.output_page = Page(start, total)
         self._output_shown = total
-        return report
+        return view
 
-    def _bare(self) -> Report:
+    def _bare(self) -> View:
         session = self.session
-        stop, report = session.stop, Report("running", str(session.job.project))
+        stop = session.stop
+        view = View("running", str(session.job.project))
         if session.ending:
-            report.state, report.reason, report.exit_code = "exited", session.ending, session.exit_code
+            view.state = "exited"
+            view.reason = session.ending
+            view.exit_code = session.exit_code
+            view.ended_by_itself = session.ended_by_itself
             if session.exit_code is not None:  # lldb gives a fatal signal's number as if it were an exit code
                 after = session.last_failure and f"after {session.last_failure}"
-                report.detail = after if session.stop_count else "it never stopped"
-            return report
-        report.ttl_seconds = round(max(0, session.expires - time.time()), 1)
+                view.detail = after if session.stop_count else "it never stopped"
+            return view
+        view.ttl_seconds = round(max(0, session.expires - time.time()), 1)
         if stop:
-            report.state, report.reason, report.detail, report.thread = "stopped", stop.reason, stop.detail, stop.thread
+            view.state = "stopped"
+            view.reason = stop.reason
+            view.detail = stop.detail
+            view.thread = stop.thread
         elif not session.is_started:
-            report.reason = "still starting or building"
-        return report
+            view.reason = "still starting or building"
+        return view
 
-    def _start(self, request: Request, look: Inspector) -> Report:
+    def _start(self, request: Request, look: Inspector) -> View:
         session = self.session
-        expects_a_stop = not session.is_attached or any(not it.log_message for it in session.breakpoints)
+        expects_a_stop = not session.is_attached or any(not each.log_message for each in session.breakpoints)
         session.wait(lambda: session.is_started, look.deadline)
         if expects_a_stop:
             self._await_stop(look)
-        report = self._introduced(self.summary(look))
-        report.breakpoints = copy.deepcopy(session.breakpoints) if session.breakpoints or session.ending else None
+        view = self._introduced(self.summary(look))
+        view.breakpoints = copy.deepcopy(session.breakpoints) if session.breakpoints or session.ending else None
         if request.get("has_piped_input"):
-            report.notes.append("what was piped in does not reach the program; give --stdin FILE")
-        return report
+            view.notes.append("what was piped in does not reach the program; give --stdin FILE")
+        return view
 
-    def _status(self, request: Request, look: Inspector) -> Report:
+    def _status(self, request: Request, look: Inspector) -> View:
         if request["waits"]:
             self._await_stop(look)
-        report = self._introduced(self.summary(look))
-        report.session, report.server_pid = self.what, os.getpid()
-        report.breakpoints = copy.deepcopy(self.session.breakpoints)
-        return report
+        view = self._introduced(self.summary(look))
+        view.session = self.what
+        view.server_pid = os.getpid()
+        view.breakpoints = copy.deepcopy(self.session.breakpoints)
+        return view
 
-    def _introduced(self, report: Report) -> Report:
-        report.runs_with = self.session.plan.runs_with or None
-        return report
+    def _introduced(self, view: View) -> View:
+        view.runs_with = self.session.plan.runs_with or None
+        return view
 
-    def _resume(self, request: Request, look: Inspector) -> Report:
+    def _resume(self, request: Request, look: Inspector) -> View:
         if target := request.get("to"):
             self._break_once(breakpoints.at_place(target, request, "--to"), look)
         if request["operation"] != "continue" or self.session.stop:
             stop = self._stopped()
-            if stop.cache.get("locals") is NoReply and not self._answers(stop, look):
+            if stop.is_wedged and not self._answers(stop, look):
                 raise Unreadable(f"cannot go on: {WEDGED}", "terminate, and launch with a breakpoint elsewhere")
             self.stops.forget_step()
             if request["operation"] != "continue":
                 self.stops.before_step(stop, look, is_out=request["operation"] == "step_out")
-            resumed = self.session.resume(STEPS[request["operation"]], _thread(request, stop))
+            resumed = self.session.resume(_STEPS[request["operation"]], _thread(request, stop))
             try:
                 resumed.result(min(look.deadline, time.time() + 1))
             except NoReply:
@@ -142,21 +153,23 @@ class Operations:
 
     def _break_once(self, target: breakpoints.Breakpoint, look: Inspector) -> None:
         self._drop_temporary(look)
-        session, before = self.session, self.session.breakpoints
+        session = self.session
+        before = self.session.breakpoints
         target.is_temporary = True
         session.place(breakpoints.merged(before, [target]), look.deadline)
-        self._displaced = [it for it in before if it not in session.breakpoints]
+        self._displaced = [each for each in before if each not in session.breakpoints]
         if target.message:
             self._drop_temporary(look)
             raise WrongCall(f"it cannot stop there: {target.message}", "give --to a line with a statement")
 
     def _drop_temporary(self, look: Inspector) -> None:
-        kept = [it for it in self.session.breakpoints if not it.is_temporary]
+        kept = [each for each in self.session.breakpoints if not each.is_temporary]
         if len(kept) < len(self.session.breakpoints):
             self.session.place([*kept, *self._displaced], look.deadline)
 
-    def _pause(self, request: Request, look: Inspector) -> Report:
-        session, can_be_probed = self.session, self.session.adapter.can_be_probed
+    def _pause(self, request: Request, look: Inspector) -> View:
+        session = self.session
+        can_be_probed = self.session.adapter.can_be_probed
         if session.is_started and not session.stop and not session.ending:
             self.stops.forget_step()
             with contextlib.suppress(NoReply):
@@ -165,19 +178,19 @@ class Operations:
             if can_be_probed and not session.ending and self._has_only_been_waiting(look):
                 session.withdraw_pause(look.deadline)
                 self._blocked_at = session.stop_count
-        report = self.summary(look)
-        if report.state == "running" and session.is_started and can_be_probed:
-            report.reason = "blocked, or in a one-line loop: it did not pause"
-            Waiting(look).add_threads(report, 0, ROOM // 2)
-            report.frames = report.threads[0].frames if report.threads else ()
-            self._add_any_tasks(report, look, ROOM // 2)
-            report.notes.append("evaluate and scopes work in these frames: --thread ID or --task NAME, --frame-id N")
-        elif report.state == "stopped":
+        view = self.summary(look)
+        if view.state == "running" and session.is_started and can_be_probed:
+            view.reason = "blocked, or in a one-line loop: it did not pause"
+            Waiting(look).add_threads(view, 0, ROOM // 2)
+            view.frames = view.threads[0].frames if view.threads else ()
+            self._add_any_tasks(view, look, ROOM // 2)
+            view.notes.append("evaluate and scopes work in these frames: --thread ID or --task NAME, --frame-id N")
+        elif view.state == "stopped":
             with contextlib.suppress(NoReply, Refused):
-                self._list_threads(report, look.within(2), 0, unless_alone=True)
+                self._list_threads(view, look.within(2), 0, unless_alone=True)
                 if can_be_probed:
-                    self._add_any_tasks(report, look.within(2), ROOM // 3)
-        return report
+                    self._add_any_tasks(view, look.within(2), ROOM // 3)
+        return view
 
     def _has_only_been_waiting(self, look: Inspector) -> bool:
         """From Python 3.12 a pause catches an idle event loop at its next timer. A server should go on serving."""
@@ -186,16 +199,16 @@ class Operations:
             return stop is None
         return bool(Waiting(look).stack({"thread": stop.thread})["is_in_library"] and Waiting(look).has_tasks())
 
-    def _add_any_tasks(self, report: Report, look: Inspector, room: int) -> None:
-        Waiting(look).add_tasks(report, 0, room)
-        if not report.task_count:
-            report.tasks = report.tasks_page = report.task_count = None
+    def _add_any_tasks(self, view: View, look: Inspector, room: int) -> None:
+        Waiting(look).add_tasks(view, 0, room)
+        if not view.task_count:
+            view.tasks = view.tasks_page = view.task_count = None
 
-    def _tasks(self, request: Request, look: Inspector) -> Report:
+    def _tasks(self, request: Request, look: Inspector) -> View:
         self._check_for_tasks()
-        report = self._bare()
-        Waiting(look).add_tasks(report, request["start"] or 0, ROOM, request["task"])
-        return report
+        view = self._bare()
+        Waiting(look).add_tasks(view, request["start"] or 0, ROOM, request["task"])
+        return view
 
     def _check_for_tasks(self) -> None:
         if not self.session.adapter.can_be_probed:
@@ -205,7 +218,8 @@ class Operations:
 
     def _probed_stack(self, request: Request, look: Inspector) -> list[Message] | None:
         """The frames of a task, or of a thread that the debugger does not hold. None for one that it does."""
-        session, thread = self.session, request.get("thread")
+        session = self.session
+        thread = request.get("thread")
         if request.get("task"):
             self._check_for_tasks()
             return list(Waiting(look).stack(request)["frames"])
@@ -218,83 +232,91 @@ class Operations:
         found = Waiting(look).stack(request) if is_wanted else None
         return None if found is None or (found["is_held"] and session.stop) else list(found["frames"])
 
-    def _stack(self, request: Request, look: Inspector) -> Report:
-        report, start = self._bare(), request["start"] or 0
+    def _stack(self, request: Request, look: Inspector) -> View:
+        view = self._bare()
+        start = request["start"] or 0
         total: int | None
         if (probed := self._probed_stack(request, look)) is not None:
-            report.thread = request["thread"] or look.ask("threads", {})["threads"][0]["id"]
-            frames, total = probed[start : start + MAX_FRAMES], len(probed)
+            view.thread = request["thread"] or look.ask("threads", {})["threads"][0]["id"]
+            frames = probed[start : start + MAX_FRAMES]
+            total = len(probed)
         else:
-            report.thread = _thread(request, self._stopped())
-            frames, total = look.stack(report.thread, start, MAX_FRAMES)
-        report.frames = look.frames(frames, start)
-        report.frames_page = _frames_page(start, len(frames), total, request["thread"])
-        return report
+            view.thread = _thread(request, self._stopped())
+            frames, total = look.stack(view.thread, start, MAX_FRAMES)
+        view.frames = look.frames(frames, start)
+        command = "stack" if request["thread"] is None else f"stack --thread {request['thread']}"
+        view.frames_page = Page.of(command, start, len(frames), total)
+        return view
 
-    def _threads(self, request: Request, look: Inspector) -> Report:
-        report = self._bare()
-        self._list_threads(report, look, request["start"] or 0)
-        return report
+    def _threads(self, request: Request, look: Inspector) -> View:
+        view = self._bare()
+        self._list_threads(view, look, request["start"] or 0)
+        return view
 
-    def _scopes(self, request: Request, look: Inspector) -> Report:
-        report = self._bare()
+    def _scopes(self, request: Request, look: Inspector) -> View:
+        view = self._bare()
         if (probed := self._probed_stack(request, look)) is not None:
-            Waiting(look).add_frame(report, request, probed)
-            return report
+            Waiting(look).add_frame(view, request, probed)
+            return view
         frame, shown = self._frame(request, look)
         scopes = look.scopes(frame)
-        report.frames, report.frame, report.source = [shown], shown.id, look.source(shown)
-        report.scopes = [look.scope(scope, frame) for scope in scopes]
+        view.frames = [shown]
+        view.frame = shown.id
+        view.source = look.source(shown)
+        view.scopes = [look.scope(scope, frame) for scope in scopes]
         children = look.children(scopes[0], frame["id"], 0) if scopes else Children([], 0)
-        reference = report.scopes[0].reference if scopes else None
-        report.locals, report.locals_page = look.page(children, reference, frame["id"], 0)
-        report.notes += [children.note] if children.note else []
-        return report
+        reference = view.scopes[0].reference if scopes else None
+        view.locals, view.locals_page = look.page(children, reference, frame["id"], 0)
+        view.notes += filter(None, [children.note])
+        return view
 
-    def _variables(self, request: Request, look: Inspector) -> Report:
+    def _variables(self, request: Request, look: Inspector) -> View:
         self._stopped()
-        report, behind, start = self._bare(), self.references.get(request["reference"]), request["start"] or 0
+        view = self._bare()
+        behind = self.references.get(request["reference"])
+        start = request["start"] or 0
         children = look.children(behind.variable, behind.frame_id, start)
-        variables, report.variables_page = look.page(children, request["reference"], behind.frame_id, start)
-        report.variables = look.expanded(variables, request["depth"])
-        report.notes += [children.note] if children.note else []
-        return report
+        variables, view.variables_page = look.page(children, request["reference"], behind.frame_id, start)
+        view.variables = look.expanded(variables, request["depth"])
+        view.notes += filter(None, [children.note])
+        return view
 
-    def _evaluate(self, request: Request, look: Inspector) -> Report:
-        report = self._bare()
+    def _evaluate(self, request: Request, look: Inspector) -> View:
+        view = self._bare()
         if (probed := self._probed_stack(request, look)) is not None:
-            Waiting(look).add_frame(report, request, probed)
+            Waiting(look).add_frame(view, request, probed)
         else:
             frame, shown = self._frame(request, look)
-            cache = self._stopped().cache
-            if cache.get("locals") is not NoReply:  # it may change them
-                cache.pop("locals", None)
-            report.frame, report.result = shown.id, look.evaluate(request["expression"], frame, request["start"])
-        assert report.result is not None
-        if request["start"] and not report.result.value:
-            report.notes.append("the adapter gives no more of this value; evaluate a slice of it")
-        if report.result.chars_left_out:
-            is_ours = len(report.result.value) == VALUE_WIDTH
+            self._stopped().locals = None  # it may change them
+            view.frame = shown.id
+            view.result = look.evaluate(request["expression"], frame, request["start"])
+        assert view.result is not None
+        if request["start"] and not view.result.value:
+            view.notes.append("the adapter gives no more of this value; evaluate a slice of it")
+        if view.result.chars_left_out:
+            is_ours = len(view.result.value) == VALUE_WIDTH
             next_start = (request["start"] or 0) + VALUE_WIDTH * is_ours
-            report.notes.append(f"for the next part, add --start {next_start}; it evaluates the expression again")
-        return report
+            view.notes.append(f"for the next part, add --start {next_start}; it evaluates the expression again")
+        return view
 
-    def _breakpoints(self, request: Request, look: Inspector) -> Report:
+    def _breakpoints(self, request: Request, look: Inspector) -> View:
         session = self.session
         session.place(breakpoints.edited(session.breakpoints, request), look.deadline)
         # Dart confirms a breakpoint in a later event.
-        session.wait(lambda: all(it.placed or it.message for it in session.breakpoints), look.within(0.5).deadline)
-        report = self._bare()
-        report.breakpoints = copy.deepcopy(session.breakpoints)
-        return report
+        session.wait(
+            lambda: all(each.placed or each.message for each in session.breakpoints), look.within(0.5).deadline
+        )
+        view = self._bare()
+        view.breakpoints = copy.deepcopy(session.breakpoints)
+        return view
 
-    def _output(self, request: Request, look: Inspector) -> Report:
-        report = self._bare()
+    def _output(self, request: Request, look: Inspector) -> View:
+        view = self._bare()
         with self.session.changed:
-            report.output, report.output_page = output_page(self.session.transcript, request["start"])
-        return report
+            view.output, view.output_page = output_page(self.session.transcript, request["start"])
+        return view
 
-    def _terminate(self, request: Request, look: Inspector) -> Report:
+    def _terminate(self, request: Request, look: Inspector) -> View:
         self.session.end("detached; the program keeps running" if self.session.is_attached else "terminated")
         return self._bare()
 
@@ -306,10 +328,7 @@ class Operations:
             return stop
         if self.session.ending:
             raise Gone
-        raise WrongCall(
-            "the program is running, and this needs it stopped",
-            "pause it first",
-        )
+        raise WrongCall("the program is running, and this needs it stopped", "pause it first")
 
     def _answers(self, stop: Stop, look: Inspector) -> bool:
         try:
@@ -318,7 +337,8 @@ class Operations:
             return False
 
     def _frame(self, request: Request, look: Inspector) -> tuple[Message, Frame]:
-        stop, wanted = self._stopped(), request["frame_id"]
+        stop = self._stopped()
+        wanted = request["frame_id"]
         thread = _thread(request, stop)
         frames, total = look.stack(thread, wanted - 1 if wanted else 0, 1 if wanted else FIRST_FRAMES)
         shown = look.frames(frames, wanted - 1 if wanted else 0)
@@ -327,36 +347,33 @@ class Operations:
             raise WrongCall(f"there is no frame #{wanted or 1}: the stack has {total}", "stack lists the frames")
         return frames[shown.index(chosen)], chosen
 
-    def _list_threads(self, report: Report, look: Inspector, start: int, *, unless_alone: bool = False) -> None:
+    def _list_threads(self, view: View, look: Inspector, start: int, *, unless_alone: bool = False) -> None:
         everyone = look.ask("threads", {})["threads"]
         if unless_alone and len(everyone) < 2:
             return
         stop = self.session.stop
         if look.adapter.can_be_probed and not (stop and stop.reason == "exception"):  # whose frames have unwound
-            Waiting(look).add_threads(report, start, ROOM // 3 if unless_alone else ROOM)
+            Waiting(look).add_threads(view, start, ROOM // 3 if unless_alone else ROOM)
             return
         page = everyone[start : start + THREADS_PAGE]
         has_stacks = self.session.stop is not None
         asked = [
-            self.session.send("stackTrace", {"threadId": it["id"], "levels": MAX_FRAMES}) for it in page if has_stacks
+            self.session.send("stackTrace", {"threadId": thread["id"], "levels": MAX_FRAMES})
+            for thread in page
+            if has_stacks
         ]
         stacks: list[list[Frame]] = [[] for _ in page]
         for index, pending in enumerate(asked):
             with contextlib.suppress(NoReply, Refused):
                 frames = look.frames(self.session.adapter.frames(pending.result(look.deadline)["stackFrames"]))
                 stacks[index] = [frame for frame in frames if frame.in_project][:3] or frames[:1]
-        report.threads = [
-            Thread(it["id"], it["name"], stack, look.source_line(stack)) for it, stack in zip(page, stacks, strict=True)
+        view.threads = [
+            Stack(thread["name"], stack, look.source_line(stack), id=thread["id"])
+            for thread, stack in zip(page, stacks, strict=True)
         ]
-        end = start + len(page)
-        report.threads_page = Page(start, len(everyone), f"threads --start {end}" if end < len(everyone) else None)
+        view.threads_page = Page.of("threads", start, len(page), len(everyone))
 
 
 def _thread(request: Request, stop: Stop) -> int:
     thread = request.get("thread")
     return stop.thread if thread is None else thread
-
-
-def _frames_page(start: int, count: int, total: int | None, thread: int | None) -> Page:
-    more = f"stack --start {start + count}{'' if thread is None else f' --thread {thread}'}"
-    return Page(start, total, more if total is None or start + count < total else None)

@@ -14,7 +14,6 @@ from .messages import Request
 
 CONVERSATION_VARIABLE = "AGENT_DEBUG_CONVERSATION"
 MAX_TTL = 3600
-STEPS = {"continue": "continue", "step_over": "next", "step_in": "stepIn", "step_out": "stepOut"}
 _PLACE = "FILE:LINE or a function's name, perhaps followed by ' if CONDITION'"
 EXAMPLES = """examples:
   %(prog)s launch --pytest tests/test_cart.py::test_total
@@ -175,7 +174,10 @@ def split(words: Sequence[str]) -> tuple[list[str], list[str]]:
     own: list[str] = []
     for word in words[:end]:
         # argparse would take a value such as `-v` or `-x` for a flag.
-        own += [f"{own.pop()}={word}"] if own and own[-1] in ("--args", "--expression", "--condition") else [word]
+        if own and own[-1] in ("--args", "--expression", "--condition"):
+            own[-1] += f"={word}"
+        else:
+            own.append(word)
     return own, list(words[end + 1 :])
 
 

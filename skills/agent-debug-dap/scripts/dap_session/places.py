@@ -29,7 +29,9 @@ def project_folder(named: str | None) -> Path:
         return Path(named).resolve()
     here = Path.cwd()
     names = (".git", *(name for markers in MARKERS.values() for name in markers))
-    return next((it for it in (here, *here.parents) if any(os.path.exists(it / name) for name in names)), here)
+    return next(
+        (folder for folder in (here, *here.parents) if any(os.path.exists(folder / name) for name in names)), here
+    )
 
 
 class Place:
@@ -77,7 +79,8 @@ class Place:
 
     def write(self, name: str, data: Any) -> None:
         """Whole or not at all. None removes it."""
-        path, draft = self.folder / f"{name}.json", self.folder / f"{name}.{os.getpid()}"
+        path = self.folder / f"{name}.json"
+        draft = self.folder / f"{name}.{os.getpid()}"
         if data is None:
             path.unlink(missing_ok=True)
         else:

@@ -36,7 +36,8 @@ def frame(message: Message) -> bytes:
 
 def unframe(chunks: Iterable[bytes]) -> Iterator[Message]:
     """Stray text between frames, and a frame that is no JSON object, cost only themselves."""
-    buffer, length = bytearray(), None
+    buffer = bytearray()
+    length = None
     for chunk in chunks:
         buffer += chunk
         while True:
@@ -94,15 +95,13 @@ class Connection:
         threading.Thread(target=self._read, daemon=True).start()
 
     def send(self, command: str, arguments: Message | None = None) -> Pending:
-        pending, number = Pending(command), next(self._numbers)
+        pending = Pending(command)
+        number = next(self._numbers)
         self._pending[number] = pending
         self._write({"seq": number, "type": "request", "command": command, "arguments": arguments or {}})
         if self._is_closed:
             pending.done.set()
         return pending
-
-    def request(self, command: str, arguments: Message | None, deadline: float) -> Message:
-        return self.send(command, arguments).result(deadline)
 
     def _write(self, message: Message) -> None:
         data = frame(message)

@@ -1,203 +1,223 @@
-"""A report as lines of text or as JSON data."""
+"""A view as a report, and that as the reply that a command prints."""
 
-import itertools
-import operator
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 
-from _shared.display import Display
-from _shared.display.masking import mask_text
-from _shared.display.text import counted, cut, listed
+from _shared.display import Display, rendering
+from _shared.display.report import Field, Form, Part, Report, Rows
+from _shared.display.text import counted, cut
+from _shared.display.values import Masked
+from _shared.display.wording import Joined, Line, Listed, Text, Verbatim
 from _shared.times import span
 
 from .breakpoints import Breakpoint
 from .messages import Reply, Request
-from .reports import AdapterState, Change, Frame, Page, Report, Task, Thread, Variable
+from .views import AdapterState, Change, Frame, Page, Stack, Variable, View
 
+# Only a line with one can hold a secret: `token = next(tokens)` is code, and hides nothing.
 _STRING_LITERAL = re.compile(r"""["'][^"']{4,}["']""")
 
 
-def reply_for(report: Report, request: Request) -> Reply:
-    display = Display(request["show_secrets"])
-    if report.source and not display.show_secrets:
-        # `token = next(tokens)` is code, and hides nothing.
-        masked = [(number, mask_text(text) if _STRING_LITERAL.search(text) else text) for number, text in report.source]
-        report = replace(report, source=masked)
-    if _is_any_masked(report):
-        report = replace(report, notes=[*report.notes, "*** is a masked secret; to see it, add --show-secrets"])
+def reply_for(view: View, request: Request) -> Reply:
+    form = Form(show_secrets=request.get("show_secrets", False))
     if request["json"]:
-        return {"data": display.data(report) | {"source": report.source}}
-    return {"lines": list(_Text(report, display).lines())}
+        return {"data": rendering.as_data(report_of(view), Display(form.show_secrets))}
+    return {"lines": rendering.as_lines(report_of(view), form)}
 
 
-@dataclass(frozen=True)
-class _Text:
-    report: Report
-    display: Display
-
-    def lines(self) -> Iterator[str]:
-        report = self.report
-        if report.adapters is not None:
-            yield f"project: {report.project}"
-            yield from map(_adapter, report.adapters)
-            return
-        yield self._state()
-        for label, text in (("detail", report.detail), ("session", report.session), ("using", report.runs_with)):
-            if text and (label != "detail" or report.frames_page or report.state == "exited"):
-                yield f"{label}: {self.display.text(text)}"
-        if report.breakpoints is not None:
-            yield from self._breakpoints(report.breakpoints)
-        yield from self._place()
-        yield from self._values()
-        if report.threads is not None:
-            yield f"threads: {_extent(report.threads_page, len(report.threads))}"
-            for thread in report.threads:
-                if thread.same_as is None or (report.threads_page and report.threads_page.start):
-                    yield from self._stack(f"thread {thread.id} ", thread)
-            yield from _more(report.threads_page)
-        if report.tasks is not None:
-            stacks = f" (stacks: {_extent(report.tasks_page, len(report.tasks))})" if report.tasks else ""
-            yield f"tasks: {f'{report.task_count:,}' if report.task_count else 'none'}{stacks}"
-            for task in report.tasks:
-                yield from self._stack("task ", task)
-            yield from _more(report.tasks_page)
-        if report.output is not None and report.output_page:
-            earlier = f"; earlier: output --start {max(0, report.output_page.start - 50)}" * bool(
-                report.output_page.start
-            )
-            yield f"output: {_extent(report.output_page, len(report.output), 'line')}{earlier}"
-            yield from (f"  | {self.display.text(line.expandtabs(4))}" for line in report.output)
-            yield from _more(report.output_page)
-        yield from (f"note: {self.display.text(note)}" for note in report.notes)
-        shown = (report.threads, report.tasks, report.breakpoints, report.result)
-        if report.state == "running" and not report.frames and all(it is None for it in shown):
-            yield "next: continue waits for a stop; pause stops it where it is"
-
-    def _state(self) -> str:
-        report = self.report
-        if report.state == "none":
-            return f"state: no session{f' ({report.reason})' if report.reason else ''}"
-        facts = [report.reason] if report.reason else []
-        if report.exit_code is not None and report.reason == "the program exited":
-            facts = [f"exit code {report.exit_code}"]
-        left = "" if report.ttl_seconds is None else f"; {span(report.ttl_seconds)} left"
-        return f"state: {report.state}{f' ({listed(facts)})' if facts else ''}{left}"
-
-    def _breakpoints(self, breakpoints: Sequence[Breakpoint]) -> Iterator[str]:
-        report = self.report
-        if not breakpoints:
-            yield "breakpoints: none"
-            return
-        placed = f"{sum(bool(it.placed) for it in breakpoints)} of {len(breakpoints)} placed"
-        yield f"breakpoints: {f'{len(breakpoints)} saved for the next launch' if report.state == 'none' else placed}"
-        for it in breakpoints[:30]:
-            facts = [f"moved to line {it.line}"] if it.file and it.placed and it.line != it.requested_line else []
-            if it.placed is False:
-                facts.append(f"not placed: {self.display.text(it.message or 'no code there, or not loaded yet', 200)}")
-            wishes = (("if", it.condition), ("at hit", it.hit_count), ("logs", it.log_message))
-            facts += [f"{label} {cut(str(wish), 100)}" for label, wish in wishes if wish]
-            if it.placed and not it.log_message and (it.hits or report.state == "exited"):
-                facts.append(f"hit {counted(it.hits, 'time')}" if it.hits else "never stopped there")
-            place = " at ".join(filter(None, (it.function, it.file and f"{self._path(it.file)}:{it.requested_line}")))
-            yield f"  {place}{f' ({listed(facts)})' if facts else ''}"
-        if len(breakpoints) > 30:
-            yield f"  … {len(breakpoints) - 30} more; --json has them"
-
-    def _place(self) -> Iterator[str]:
-        report = self.report
-        current = next((frame for frame in report.frames if frame.id == report.frame), None)
-        if current and report.source is not None:
-            yield f"source: {self._path(current.file) if report.source else 'not available'}"
-            for number, text in report.source:
-                yield f"{'>' if number == current.line else ' '}{number:>5}  {cut(text, 160)}".rstrip()
-        if report.frames_page or report.scopes is not None:
-            is_excerpt = report.frames_page is not None and report.frames_page.next_command == "stack"
-            page = report.frames_page
-            extent = f"{len(report.frames)} of {page.total or 'many'}; all: stack" if page and is_excerpt else None
-            yield f"frames: {extent or _extent(page, len(report.frames))}" if page else "frame:"
-            yield from (f"{'* ' if it is current else '  '}{self._frame(it)}" for it in report.frames)
-            yield from _more(None if is_excerpt else page)
-
-    def _values(self) -> Iterator[str]:
-        report = self.report
-        if report.changed is not None:
-            changes = [_change(part) for change in report.changed for part in change.parts or [change]]
-            yield f"changed: {listed(changes, 800, '; ')}"
-        if returned := report.returned:
-            yield f"{cut(returned.name)} returned {returned.value}{_expand(returned.reference)}"
-        if report.members:
-            yield "in the group:"
-            for member in report.members:
-                yield from self._stack("", member)
-        if report.locals_problem:
-            yield f"locals: unavailable ({self.display.text(report.locals_problem)})"
-        for label, variables, page in (
-            ("locals", report.locals, report.locals_page),
-            ("variables", report.variables or (), report.variables_page),
-        ):
-            if page:
-                yield f"{label}: {_extent(page, len(variables))}"
-                yield from _tree(variables, "  ")
-                yield from _more(page)
-                if any(variable.chars_left_out for variable in variables):
-                    yield "  to read a cut value: evaluate --expression NAME --start 0, then as that says"
-        if report.scopes:
-            scopes = [f"{scope.name}{_expand(scope.reference)}" for scope in report.scopes]
-            yield f"scopes: {listed(scopes)}"
-        if report.result:
-            yield _variable(report.result)
-
-    def _stack(self, label: str, stack: Task | Thread) -> Iterator[str]:
-        where = " <- ".join(map(self._frame, stack.frames)) or "(no stack while it runs)"
-        alike = f" and {stack.count - 1:,} more with this stack" if stack.count > 1 else ""
-        yield f"  {label}{self.display.text(stack.name, 120)}{alike}: {where}"
-        if stack.source_line:
-            yield f"    > {self.display.text(stack.source_line, 120)}"
-        if stack.waits_on:
-            yield f"    waits on: {self.display.text(stack.waits_on, 200)}"
-        for frame in stack.locals:
-            pairs = [f"{it.name}={it.value}{'…' if it.chars_left_out else ''}" for it in frame.variables]
-            yield f"    #{frame.frame} {', '.join(pairs)}{f', and {frame.left_out} more' if frame.left_out else ''}"
-
-    def _frame(self, frame: Frame) -> str:
-        place = ":".join(str(part) for part in (self._path(frame.file), frame.line, frame.column) if part)
-        return f"#{frame.id} {cut(frame.name, 100)} ({place})"
-
-    def _path(self, path: str | None) -> str:
-        if path is None:
-            return "no source"
-        inside = path.removeprefix(os.path.join(self.report.project, ""))
-        return inside if len(inside) <= 100 else f"…{inside[-100:]}"
+def report_of(view: View) -> Report:
+    notes = view.notes
+    if _is_any_masked(view):
+        notes = [*notes, "*** is a masked secret; to see it, add --show-secrets"]
+    source = None
+    if view.source is not None:
+        source = [line if _STRING_LITERAL.search(line[1]) else Masked(line) for line in view.source]
+    return Report(vars(view) | {"source": source, "notes": notes}, _parts(view, notes))
 
 
-def _variable(variable: Variable) -> str:
-    kind = f" ({cut(variable.type, 80)})" if variable.type else ""
-    rest = f"… (+{counted(variable.chars_left_out, 'char')} or more)" if variable.chars_left_out else ""
-    return f"{cut(variable.name)}{kind} = {variable.value}{rest}{_expand(variable.reference)}"
+def _parts(view: View, notes: Sequence[str]) -> Iterator[Part]:
+    if view.adapters is not None:
+        yield Field("project", view.project)
+        yield from map(_adapter, view.adapters)
+        return
+    yield _state(view)
+    detail = view.detail if view.frames_page or view.state == "exited" else None
+    labelled = {"detail": detail, "session": view.session, "using": view.runs_with}
+    yield from (Field(label, text) for label, text in labelled.items() if text)
+    if view.breakpoints is not None:
+        yield from _breakpoints(view, view.breakpoints)
+    yield from _place(view)
+    yield from _values(view)
+    yield from _threads_and_tasks(view)
+    if view.output is not None and view.output_page:
+        start = view.output_page.start
+        earlier = f"; earlier: output --start {max(0, start - 50)}" if start else ""
+        yield Field("output", _extent(view.output_page, len(view.output), "line") + earlier)
+        yield from (Text("  | {}", line.expandtabs(4)) for line in view.output)
+        yield from _more(view.output_page)
+    yield from (Field("note", note) for note in notes)
+    asked_for = (view.threads, view.tasks, view.breakpoints, view.result)
+    if view.state == "running" and not view.frames and all(part is None for part in asked_for):
+        yield "next: continue waits for a stop; pause stops it where it is"
 
 
-def _tree(variables: Sequence[Variable], indent: str) -> Iterator[str]:
+def _state(view: View) -> Text:
+    reason = f"exit code {view.exit_code}" if view.ended_by_itself and view.exit_code is not None else view.reason
+    left = "" if view.ttl_seconds is None else f"; {span(view.ttl_seconds)} left"
+    state = "no session" if view.state == "none" else view.state
+    return Text("state: {}{}{}", state, f" ({reason})" if reason else "", left)
+
+
+def _breakpoints(view: View, breakpoints: Sequence[Breakpoint]) -> Iterator[Part]:
+    summary = f"{sum(bool(breakpoint.placed) for breakpoint in breakpoints)} of {len(breakpoints)} placed"
+    if view.state == "none":
+        summary = f"{len(breakpoints)} saved for the next launch"
+    yield Field("breakpoints", summary if breakpoints else None)
+    yield Rows([_breakpoint(view, breakpoint) for breakpoint in breakpoints])
+
+
+def _breakpoint(view: View, breakpoint: Breakpoint) -> Text:
+    remarks: list[Line] = []
+    if breakpoint.file and breakpoint.placed and breakpoint.line != breakpoint.requested_line:
+        remarks.append(f"moved to line {breakpoint.line}")
+    if breakpoint.placed is False:
+        remarks.append(Text("not placed: {:.200}", breakpoint.message or "no code there, or not loaded yet"))
+    wishes = {"if": breakpoint.condition, "at hit": breakpoint.hit_count, "logs": breakpoint.log_message}
+    remarks += [Text("{} {:.100}", label, str(wish)) for label, wish in wishes.items() if wish]
+    if breakpoint.placed and not breakpoint.log_message and (breakpoint.hits or view.state == "exited"):
+        remarks.append(f"hit {counted(breakpoint.hits, 'time')}" if breakpoint.hits else "never stopped there")
+    line = Verbatim(f"{_path(view, breakpoint.file)}:{breakpoint.requested_line}") if breakpoint.file else None
+    place = Joined(breakpoint.function, line, separator=" at ")
+    return Text("  {} ({})", place, Listed(remarks)) if remarks else Text("  {}", place)
+
+
+def _place(view: View) -> Iterator[Part]:
+    current = next((frame for frame in view.frames if frame.id == view.frame), None)
+    if current and view.source is not None:
+        yield Field("source", _path(view, current.file) if view.source else "not available")
+        for number, text in view.source:
+            code = Text("{:.160}", text) if _STRING_LITERAL.search(text) else Verbatim(cut(text, 160))
+            margin = f"{'>' if number == current.line else ' '}{number:>5}"
+            yield Joined(Verbatim(margin), code if text else None, separator="  ")
+    page = view.frames_page
+    if page and view.are_frames_chosen:
+        yield f"frames: {len(view.frames)} of {page.total or 'many'}; all: stack"
+    elif page:
+        yield Field("frames", _extent(page, len(view.frames)))
+    elif view.scopes is not None:
+        yield "frame:"
+    else:
+        return
+    yield from (Text("{} {}", "*" if frame is current else " ", _frame(view, frame)) for frame in view.frames)
+    if not view.are_frames_chosen:
+        yield from _more(page)
+
+
+def _values(view: View) -> Iterator[Part]:
+    if view.changed is not None:
+        changes = [_change(part) for change in view.changed for part in change.parts or [change]]
+        yield Field("changed", Listed(changes, 800, "; "))
+    if returned := view.returned:
+        yield Text("{} returned {}{}", returned.name, _value(returned), _expand(returned.reference))
+    if view.members:
+        yield "in the group:"
+        for member in view.members:
+            yield from _stack(view, "", member)
+    if view.locals_problem:
+        yield Text("locals: unavailable ({})", view.locals_problem)
+    if view.locals_page:
+        yield from _variables("locals", view.locals, view.locals_page)
+    if view.variables_page:
+        yield from _variables("variables", view.variables or (), view.variables_page)
+    if view.scopes:
+        yield Field("scopes", Listed(f"{scope.name}{_expand(scope.reference)}" for scope in view.scopes))
+    if view.result:
+        yield _variable(view.result, "")
+
+
+def _threads_and_tasks(view: View) -> Iterator[Part]:
+    if view.threads is not None and view.threads_page:
+        yield Field("threads", _extent(view.threads_page, len(view.threads)))
+        for thread in view.threads:
+            if thread.same_as is None or view.threads_page.start:
+                yield from _stack(view, f"thread {thread.id} ", thread)
+        yield from _more(view.threads_page)
+    if view.tasks is not None and view.tasks_page:
+        stacks = f" (stacks: {_extent(view.tasks_page, len(view.tasks))})" if view.tasks else ""
+        yield Field("tasks", view.task_count and f"{view.task_count:,}{stacks}")
+        for task in view.tasks:
+            yield from _stack(view, "task ", task)
+        yield from _more(view.tasks_page)
+
+
+def _stack(view: View, label: str, stack: Stack) -> Iterator[Part]:
+    where = Joined(*(_frame(view, frame) for frame in stack.frames), separator=" <- ")
+    alike = f" and {stack.count - 1:,} more with this stack" if stack.count > 1 else ""
+    yield Text("  {}{:.120}{}: {}", label, stack.name, alike, where if stack.frames else "(no stack while it runs)")
+    if stack.source_line:
+        yield Text("    > {:.120}", stack.source_line)
+    if stack.waits_on:
+        yield Text("    waits on: {:.200}", stack.waits_on)
+    for frame in stack.locals:
+        pairs = [
+            Text("{}={}{}", each.name, _value(each), "…" if each.chars_left_out else "") for each in frame.variables
+        ]
+        others = f"and {frame.left_out} more" if frame.left_out else None
+        yield Text("    #{} {}", frame.frame, Joined(*pairs, others, separator=", "))
+
+
+def _frame(view: View, frame: Frame) -> Text:
+    place = ":".join(str(part) for part in (_path(view, frame.file), frame.line, frame.column) if part)
+    return Text("#{} {:.100} ({})", frame.id, frame.name, Verbatim(place))
+
+
+def _path(view: View, path: str | None) -> str:
+    if path is None:
+        return "no source"
+    inside = path.removeprefix(os.path.join(view.project, ""))
+    return inside if len(inside) <= 100 else f"…{inside[-100:]}"
+
+
+def _variables(label: str, variables: Sequence[Variable], page: Page) -> Iterator[Part]:
+    yield Field(label, _extent(page, len(variables)))
+    yield from _tree(variables, "  ")
+    yield from _more(page)
+    if any(variable.chars_left_out for variable in variables):
+        yield "  to read a cut value: evaluate --expression NAME --start 0, then as that says"
+
+
+def _tree(variables: Sequence[Variable], indent: str) -> Iterator[Part]:
     for variable in variables:
-        yield indent + _variable(variable)
+        yield _variable(variable, indent)
         yield from _tree(variable.children or (), f"{indent}  ")
         if variable.more_children:
             yield f"{indent}  … more: variables --reference {variable.reference}"
 
 
-def _change(change: Change) -> str:
+def _variable(variable: Variable, indent: str) -> Text:
+    kind = Text(" ({:.80})", variable.type) if variable.type else ""
+    rest = f"… (+{counted(variable.chars_left_out, 'char')} or more)" if variable.chars_left_out else ""
+    return Text("{}{}{} = {}{}{}", indent, variable.name, kind, _value(variable), rest, _expand(variable.reference))
+
+
+def _value(variable: Variable) -> Text:
+    """It is one page of the value, and `--start` goes on from its end: however many escapes it has, none is cut."""
+    return Text("{:.4000}", variable.value)
+
+
+def _change(change: Change) -> Text:
     """Of two long values, the part from a little before their first difference."""
     if change.before is None:
-        return f"{change.name} = {cut(change.after, 60)} (new)"
-    same = len(list(itertools.takewhile(bool, map(operator.eq, change.before, change.after))))
-    before, after = (f"…{text[same - 20 :]}" if same > 40 else text for text in (change.before, change.after))
-    return f"{change.name} = {cut(after, 60)} (was {cut(before, 60)})"
+        return Text("{} = {:.60} (new)", change.name, change.after)
+    same = len(os.path.commonprefix([change.before, change.after]))  # noqa: RUF071 (they are no paths)
+    values = (f"…{text[same - 20 :]}" if same > 40 else text for text in (change.after, change.before))
+    return Text("{} = {:.60} (was {:.60})", change.name, *values)
 
 
-def _is_any_masked(report: Report) -> bool:
-    stacks: list[Task | Thread] = [*(report.threads or ()), *(report.tasks or ()), *(report.members or ())]
-    pending = [*report.locals, *(report.variables or ()), *filter(None, (report.result, report.returned))]
+def _is_any_masked(view: View) -> bool:
+    stacks = [*(view.threads or ()), *(view.tasks or ()), *(view.members or ())]
+    pending = [*view.locals, *(view.variables or ()), *filter(None, (view.result, view.returned))]
     pending += [variable for stack in stacks for frame in stack.locals for variable in frame.variables]
     for variable in pending:
         pending += variable.children or ()
@@ -208,23 +228,22 @@ def _expand(reference: int | None) -> str:
     return f" [expand: reference {reference}]" if reference else ""
 
 
-def _extent(page: Page | None, shown: int, noun: str | None = None) -> str:
-    if page is None or (page.start == 0 and shown == page.total):
-        return "none" if not shown else counted(shown, noun) if noun else str(shown)
+def _extent(page: Page, shown: int, noun: str | None = None) -> str:
     total = "many" if page.total is None else f"{page.total:,}"
-    return (
-        f"{f'{noun}s ' if noun else ''}{page.start + 1:,}-{page.start + shown:,} of {total}"
-        if shown
-        else f"none here, of {total}"
-    )
+    if not shown:
+        return "none" if page.start == page.total == 0 else f"none here, of {total}"
+    if page.start == 0 and shown == page.total:
+        return counted(shown, noun) if noun else str(shown)
+    return f"{f'{noun}s ' if noun else ''}{page.start + 1:,}-{page.start + shown:,} of {total}"
 
 
-def _more(page: Page | None) -> Iterator[str]:
+def _more(page: Page | None) -> Iterator[Part]:
     if page and page.next_command:
-        yield f"  more: {page.next_command}"
+        yield Field("  more", page.next_command)
 
 
-def _adapter(it: AdapterState) -> str:
-    marker = f"marker {it.marker}" if it.marker else f"no marker ({' or '.join(it.markers)})"
-    binary = f"{it.tool} at {it.binary}" if it.binary else f"{it.tool} not found; to install: {it.install}"
-    return f"{'✓' if it.usable else '✗'} {it.name} ({it.languages}): {marker}; {binary}"
+def _adapter(adapter: AdapterState) -> Text:
+    marker = f"marker {adapter.marker}" if adapter.marker else f"no marker ({' or '.join(adapter.markers)})"
+    binary = f"at {adapter.binary}" if adapter.binary else f"not found; to install: {adapter.install}"
+    mark = "✓" if adapter.usable else "✗"
+    return Text("{} {} ({}): {}; {} {}", mark, adapter.name, adapter.languages, marker, adapter.tool, binary)

@@ -12,28 +12,34 @@ from typing import NoReturn
 
 from _shared.errors import SkillError, WrongCall, describe
 
-from . import adapters, breakpoints, warden
-from .messages import Facts, Recipe, Reply, Request
+from . import breakpoints, warden
+from .adapters.choosing import prepare
+from .messages import Recipe, Reply, Request, SessionRecord
 from .places import Place
 from .protocol import Connection
 from .session import Session
 from .transcript import KEPT_LINES
 
 
-def serve(place: Place, request: Request, facts: Facts, listener: socket.socket, to_warden: socket.socket) -> NoReturn:
+def serve(
+    place: Place, request: Request, live: SessionRecord, listener: socket.socket, to_warden: socket.socket
+) -> NoReturn:
     try:
-        _Server(place, facts, listener, to_warden).run(request)
+        _Server(place, live, listener, to_warden).run(request)
     finally:
-        warden.sweep(facts["token"], str(place.folder), os.getpid())
+        warden.sweep(live["token"], str(place.folder), os.getpid())
     os._exit(0)
 
 
 class _Server:
-    def __init__(self, place: Place, facts: Facts, listener: socket.socket, to_warden: socket.socket) -> None:
-        self.place, self.facts, self.listener, self.to_warden = place, facts, listener, to_warden
+    def __init__(self, place: Place, live: SessionRecord, listener: socket.socket, to_warden: socket.socket) -> None:
+        self.place = place
+        self.live = live
+        self.listener = listener
+        self.to_warden = to_warden
         self.handlers: list[threading.Thread] = []
         self.stop_reason: str | None = None
-        self.limit = time.monotonic() + facts["expires"] - time.time()
+        self.limit = time.monotonic() + live["expires"] - time.time()
 
     def run(self, request: Request) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -47,27 +53,27 @@ class _Server:
         from .operations import Operations
 
         warden.adopt_orphans()  # in case the warden is the one that is killed
-        self.operations = Operations(session, self.facts["what"])
+        self.operations = Operations(session, self.live["what"])
         for job in (self._accept, self._watch_warden):
             threading.Thread(target=job, daemon=True).start()
-        while not session.wait(lambda: session.ending, min(self.facts["expires"], time.time() + 0.1)):
-            if time.time() >= self.facts["expires"] or time.monotonic() >= self.limit:
+        while not session.wait(lambda: session.ending, min(self.live["expires"], time.time() + 0.1)):
+            if time.time() >= self.live["expires"] or time.monotonic() >= self.limit:
                 self._stop_for("its TTL ran out")
             if session.plan.holds_back_sigterm and session.process and session.process.has_sigterm_pending():
                 self._stop_for("its adapter got SIGTERM")
             if self.stop_reason:
-                session.end(f"{self.stop_reason}{'; the program was detached and keeps running' * session.is_attached}")
+                detached = "; the program was detached and keeps running" if session.is_attached else ""
+                session.end(self.stop_reason + detached)
         (self.place.scratch / warden.FAREWELL).unlink(missing_ok=True)
         self._leave_record()
         give_up = time.time() + 1
-        while (not self.handlers or any(it.is_alive() for it in self.handlers)) and time.time() < give_up:
+        while (not self.handlers or any(handler.is_alive() for handler in self.handlers)) and time.time() < give_up:
             time.sleep(0.005)
 
     def _start(self, request: Request) -> Session:
-        saved = [breakpoints.Breakpoint(**fields) for fields in self.place.read("breakpoints") or ()]
-        wanted = breakpoints.merged(saved, breakpoints.from_break_flags(request))
-        session = Session(*adapters.prepare(self.place, request), wanted, self.facts["expires"])
-        environment = {**os.environ, warden.MARKER: self.facts["token"]}
+        wanted = breakpoints.merged(breakpoints.saved_in(self.place), breakpoints.from_break_flags(request))
+        session = Session(*prepare(self.place, request), wanted, self.live["expires"])
+        environment = {**os.environ, warden.MARKER: self.live["token"]}
 
         def start() -> None:
             session.start(environment, self._brief_warden)
@@ -92,7 +98,7 @@ class _Server:
         while True:
             handler = threading.Thread(target=self._answer, args=(self.listener.accept()[0],), daemon=True)
             handler.start()
-            self.handlers = [*(it for it in self.handlers if it.is_alive()), handler]
+            self.handlers = [*(other for other in self.handlers if other.is_alive()), handler]
 
     def _answer(self, connection: socket.socket) -> None:
         from .render import reply_for
@@ -113,8 +119,8 @@ class _Server:
         return {"recipe": self._recipe()}
 
     def _recipe(self) -> Recipe:
-        wanted = [vars(it.as_requested()) for it in self.session.breakpoints if not it.is_temporary]
-        return Recipe(request=self.session.job.request, breakpoints=wanted, expires=self.facts["expires"])
+        wanted = [vars(each.as_requested()) for each in self.session.breakpoints if not each.is_temporary]
+        return Recipe(request=self.session.job.request, breakpoints=wanted, expires=self.live["expires"])
 
     def _leave_record(self) -> None:
         """For `status` and `output` after the end. It is on disk, so it is always masked."""
@@ -125,12 +131,9 @@ class _Server:
 
         session = self.session
         try:
-            report = self.operations.summary(None)
-            report.session = self.facts["what"]
-            record = {
-                form: reply_for(report, {"json": form == "data", "show_secrets": False})[form]
-                for form in ("data", "lines")
-            }
+            view = self.operations.summary(None)
+            view.session = self.live["what"]
+            record = reply_for(view, {"json": True}) | reply_for(view, {"json": False})
         except SkillError as error:
             record = _failure(error)
         with session.changed:

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from _shared.display.text import listed
 from _shared.errors import SkillError, Unreadable, describe
@@ -13,7 +13,7 @@ from _shared.errors import SkillError, Unreadable, describe
 from . import warden
 from .adapter_process import AdapterProcess
 from .adapters import probe
-from .adapters.base import Adapter, Ask, Job, Plan
+from .adapters.base import Adapter, Ask, Children, Job, Plan
 from .breakpoints import LOG_MARK, Breakpoint
 from .protocol import Connection, Gone, Message, NoReply, Pending, Refused, frame
 from .transcript import Transcript
@@ -38,12 +38,15 @@ class Stop:
     detail: str | None
     frames: list[Message]
     total_frames: int | None
-    cache: dict[str, object] = field(default_factory=dict)
+    locals: tuple[int | None, Children] | None = None  # with their reference, once they have been read
+    is_wedged: bool = False  # they were asked for, and have not come
 
 
 class Session:
     def __init__(self, adapter: Adapter, job: Job, plan: Plan, breakpoints: list[Breakpoint], expires: float) -> None:
-        self.adapter, self.job, self.plan = adapter, job, plan
+        self.adapter = adapter
+        self.job = job
+        self.plan = plan
         self.breakpoints = breakpoints
         self.expires = expires
         self.is_attached = job.request["operation"] == "attach"
@@ -53,6 +56,7 @@ class Session:
         self.stop_count = 0
         self.last_failure: str | None = None
         self.ending: str | None = None
+        self.ended_by_itself = False
         self.failure: SkillError | None = None
         self.exit_code: int | None = None
         self.transcript = Transcript(hidden=adapter.own_traceback_line)
@@ -78,7 +82,7 @@ class Session:
             self.process = AdapterProcess(self.plan, self.job.scratch, environment, self._on_chatter)
             self.connection = Connection(*self.process.descriptors, self._on_event)
             hello = {**_INITIALIZE, "adapterID": self.adapter.name}
-            self._capabilities = self.connection.request("initialize", hello, time.time() + _HELLO_TIMEOUT)
+            self._capabilities = self.send("initialize", hello).result(time.time() + _HELLO_TIMEOUT)
             if self.is_attached:
                 self._leave_farewell()
                 on_attach(self.connection)
@@ -139,14 +143,18 @@ class Session:
         for breakpoint in breakpoints:
             self._find_function(breakpoint)
         with self.changed:
-            files = {it.file for it in breakpoints if it.placed is None}
-            files |= {it.file for it in self.breakpoints if it not in breakpoints}
+            files = {each.file for each in breakpoints if each.placed is None}
+            files |= {each.file for each in self.breakpoints if each not in breakpoints}
             self.breakpoints = breakpoints
         self._leave_farewell()
         if not self._is_initialized:
             return
         for file in files:
-            own = [it for it in breakpoints if it.file == file and not it.is_unknown and not self._is_past_the_end(it)]
+            own = [
+                each
+                for each in breakpoints
+                if each.file == file and not each.is_unknown and not self._is_past_the_end(each)
+            ]
             if file:
                 self._set_lines(file, own, deadline)
             else:
@@ -154,7 +162,7 @@ class Session:
 
     def _set_lines(self, file: str, breakpoints: list[Breakpoint], deadline: float) -> None:
         ask = self.asker(deadline)
-        wanted = [it.for_adapter(counts_hits=self._counts_hits) for it in breakpoints]
+        wanted = [each.for_adapter(counts_hits=self._counts_hits) for each in breakpoints]
         try:
             for request in self.adapter.before_breaking_in(file) if breakpoints else ():
                 ask(*request)
@@ -168,7 +176,7 @@ class Session:
     def _set_functions(self, breakpoints: list[Breakpoint], deadline: float) -> None:
         """Each is first tried alone, since lldb answers a list in another order."""
         ask = self.asker(deadline)
-        wanted = [it.for_adapter(counts_hits=self._counts_hits) for it in breakpoints]
+        wanted = [each.for_adapter(counts_hits=self._counts_hits) for each in breakpoints]
         wanted += [{"name": name} for name in self.plan.crash_functions]
         with contextlib.suppress(Refused):
             for breakpoint, alone in zip(breakpoints, wanted, strict=False):
@@ -182,7 +190,8 @@ class Session:
             return
         found = self.adapter.find_function(breakpoint.function, self.job.project)
         if found and len(found) == 1:
-            breakpoint.file, breakpoint.requested_line = os.path.realpath(found[0][0]), found[0][1]
+            breakpoint.file = os.path.realpath(found[0][0])
+            breakpoint.requested_line = found[0][1]
         elif found is not None:
             places = listed([f"{os.path.relpath(file, self.job.project)}:{line}" for file, line in found], 160)
             breakpoint.is_unknown = True
@@ -201,13 +210,18 @@ class Session:
         self._finish(reason)
 
     def _farewell(self) -> list[tuple[str, Message]]:
-        first = self.adapter.before_detaching({it.file for it in self.breakpoints}) if self.plan.command is None else []
+        first = (
+            self.adapter.before_detaching({each.file for each in self.breakpoints}) if self.plan.command is None else []
+        )
         return [*first, ("disconnect", {"terminateDebuggee": False})]
 
     def _leave_farewell(self) -> None:
         """For the warden to send, should this process be killed."""
         if self.is_attached:
-            requests = [{"type": "request", "command": command, "arguments": it} for command, it in self._farewell()]
+            requests = [
+                {"type": "request", "command": command, "arguments": arguments}
+                for command, arguments in self._farewell()
+            ]
             frames = [frame({"seq": number, **request}) for number, request in enumerate(requests, 1 << 30)]
             (self.job.scratch / warden.FAREWELL).write_bytes(b"\0".join(frames))
 
@@ -221,7 +235,7 @@ class Session:
 
     def _configure(self) -> None:
         plan = self.plan
-        offered = {it["filter"] for it in self._capabilities.get("exceptionBreakpointFilters", ())}
+        offered = {offer["filter"] for offer in self._capabilities.get("exceptionBreakpointFilters", ())}
         filters = {"filters": [name for name in plan.exception_filters if name in offered]}
         optional = [*plan.setup, ("setExceptionBreakpoints", filters)] if offered else plan.setup
         sent = [self.send(*request) for request in optional]
@@ -236,7 +250,9 @@ class Session:
     def _fail(self, error: Exception) -> None:
         time.sleep(0.1)  # for the adapter's last words
         with self.changed:
-            last = [line for it in (self._chatter, self.transcript) for line in it.read(it.total - 8, 8)[1] if line]
+            last = [
+                line for said in (self._chatter, self.transcript) for line in said.read(said.total - 8, 8)[1] if line
+            ]
         reasons = {Refused: str(error), Gone: "the adapter exited", NoReply: "no debug adapter answered"}
         cause = " | ".join([reasons.get(type(error)) or describe(error), *last])
         remedy = "fix what it reports, and launch again"
@@ -245,14 +261,18 @@ class Session:
         self.failure = Unreadable(f"{self.adapter.tool} could not {self.job.request['operation']}: {cause}", remedy)
         self._finish("it did not start")
 
-    def _finish(self, reason: str) -> None:
+    def _finish(self, reason: str, *, by_itself: bool = False) -> None:
         with self.changed:
             self._epoch += 1
-            self.stop, self.ending = None, self.ending or reason
+            self.stop = None
+            if self.ending is None:
+                self.ended_by_itself = by_itself
+                self.ending = reason
             self.changed.notify_all()
 
     def _on_event(self, message: Message | None) -> None:
-        event, body = (message["event"], message.get("body") or {}) if message else (None, {})
+        event = message["event"] if message else None
+        body = (message or {}).get("body") or {}
         with self.changed:
             if event == "initialized":
                 self._is_initialized = True
@@ -260,11 +280,12 @@ class Session:
                 self._on_output(body.get("output", ""), body.get("category", "console"))
             elif event == "breakpoint":
                 answer = body["breakpoint"]
-                known = [it for it in self.breakpoints if it.id == answer.get("id") and it.placed is not None]
-                for breakpoint in known if body.get("reason") != "removed" else ():
-                    breakpoint.update(answer)
+                known = [each for each in self.breakpoints if each.id == answer.get("id") and each.placed is not None]
                 if not known:  # it overtook the reply that gives the id
                     self._early_answers[answer.get("id")] = answer
+                elif body.get("reason") != "removed":
+                    for breakpoint in known:
+                        breakpoint.update(answer)
             elif event == "stopped" and not self.adapter.resumes_itself(body) and not self._is_over:
                 threading.Thread(target=self._on_stop, args=(body, self._epoch), daemon=True).start()
             elif event == "process" and body.get("systemProcessId") and not self.is_attached:
@@ -272,10 +293,10 @@ class Session:
                 threading.Thread(target=self._outlive, args=(body["systemProcessId"],), daemon=True).start()
             elif event == "exited":
                 self.exit_code = body.get("exitCode")
-                threading.Timer(1, self._on_end, ["the program exited"]).start()  # a child may hold up `terminated`
+                threading.Timer(1, self._on_end, [True]).start()  # a child may hold up `terminated`
             elif event in ("terminated", None):
-                reason = "the program exited" if event or self.exit_code is not None else "the debug adapter died"
-                threading.Thread(target=self._on_end, args=(reason,), daemon=True).start()
+                has_exited = event is not None or self.exit_code is not None
+                threading.Thread(target=self._on_end, args=(has_exited,), daemon=True).start()
             self.changed.notify_all()
 
     def _on_output(self, text: str, category: str) -> None:
@@ -299,10 +320,9 @@ class Session:
         if not self.wait(lambda: self.ending, time.time() + 0.5):
             warden.kill_orphans(self._token, group=pid, spared=self.process.pid if self.process else None)
 
-    def _on_end(self, reason: str) -> None:
-        self.wait(
-            lambda: self.is_started or self.exit_code is not None, time.time() + 2
-        )  # a failure to start says more
+    def _on_end(self, has_exited: bool) -> None:
+        # A failure to start says more.
+        self.wait(lambda: self.is_started or self.exit_code is not None, time.time() + 2)
         with self.changed:
             if self._is_over:
                 return
@@ -310,10 +330,11 @@ class Session:
         if self.exit_code is None:  # dlv gives it only as it disconnects
             with contextlib.suppress(Refused, Gone, NoReply):
                 self.asker(time.time() + 1)("disconnect", {"terminateDebuggee": not self.is_attached})
-        self._finish(reason)
+        self._finish("the program exited" if has_exited else "the debug adapter died", by_itself=has_exited)
 
     def _on_stop(self, stopped: Message, epoch: int) -> None:
-        ask, thread = self.asker(self.expires), stopped.get("threadId", 0)
+        ask = self.asker(self.expires)
+        thread = stopped.get("threadId", 0)
         try:
             stack = ask("stackTrace", {"threadId": thread, "levels": FIRST_FRAMES})
         except Refused:
@@ -331,12 +352,10 @@ class Session:
             is_mid_line = self._is_mid_line(frames) and reason in ("step", "breakpoint")
             is_wanted = not is_mid_line and not self.adapter.is_not_worth_a_stop(stopped, frames)
             if is_wanted and self._count_hit(reason, stopped, frames):
-                total = (
-                    len(frames)
-                    if len(stack.get("stackFrames", [])) < FIRST_FRAMES
-                    else self.adapter.total_frames(stack)
-                )
-                self.stop, self._is_pausing = Stop(thread, reason, detail, frames, total), False
+                is_whole = len(stack.get("stackFrames", [])) < FIRST_FRAMES
+                total = len(frames) if is_whole else self.adapter.total_frames(stack)
+                self.stop = Stop(thread, reason, detail, frames, total)
+                self._is_pausing = False
                 self.stop_count += 1
                 self.last_failure = detail
                 self.changed.notify_all()
@@ -348,7 +367,7 @@ class Session:
         before = self._stepping_from
         if not (self.adapter.steps_within_lines and before and frames):
             return False
-        old, new = ([(it["name"], it["line"]) for it in stack] for stack in (before, frames))
+        old, new = ([(entry["name"], entry["line"]) for entry in stack] for stack in (before, frames))
         is_new_part = old == new and frames[0].get("column") not in self._columns
         self._columns.add(frames[0].get("column"))
         return is_new_part
@@ -358,12 +377,16 @@ class Session:
         if reason != "breakpoint" or not frames:
             return True
         where = (os.path.realpath((frames[0].get("source") or {}).get("path") or ""), frames[0].get("line"))
-        hit = [it for it in self.breakpoints if it.id in (stopped.get("hitBreakpointIds") or ())]
-        hit += [it for it in self.breakpoints if not it.file and it.is_at_function(frames[0]["name"])]
+        hit = [each for each in self.breakpoints if each.id in (stopped.get("hitBreakpointIds") or ())]
+        hit += [each for each in self.breakpoints if not each.file and each.is_at_function(frames[0]["name"])]
         stays = []
-        for breakpoint in hit or [it for it in self.breakpoints if (it.file, it.line or it.requested_line) == where]:
+        for breakpoint in hit or [
+            each for each in self.breakpoints if (each.file, each.line or each.requested_line) == where
+        ]:
             breakpoint.hits = max(breakpoint.hits + 1, (breakpoint.hit_count or 0) * self._counts_hits)
-            breakpoint.placed, breakpoint.line, breakpoint.message = True, breakpoint.line or where[1], None
+            breakpoint.placed = True
+            breakpoint.line = breakpoint.line or where[1]
+            breakpoint.message = None
             stays.append(breakpoint.hit_count in (None, breakpoint.hits))
         return any(stays) or not stays
 

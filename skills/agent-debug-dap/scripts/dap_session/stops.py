@@ -8,8 +8,8 @@ from .adapters.base import Children
 from .changes import Seen, changes
 from .inspection import Inspector, focus
 from .protocol import Message, NoReply, Refused
-from .reports import Frame, Page, Report
 from .session import FIRST_FRAMES, Stop
+from .views import Frame, Page, View
 from .waiting import Waiting
 
 TOP_FRAMES = 5
@@ -31,13 +31,13 @@ class Stops:
     def before_step(self, stop: Stop, look: Inspector, *, is_out: bool) -> None:
         if is_out and stop.frames:
             self._left = stop.frames[0]["name"]
-        if "locals" not in stop.cache:  # an `evaluate` may have changed them, and the step did not
-            self.describe(Report("stopped", ""), stop, look)
+        if stop.locals is None and not stop.is_wedged:  # an `evaluate` may have changed them, and the step did not
+            self.describe(View("stopped", ""), stop, look)
         self._before_step = self._seen
         if self._before_step and not is_out:
             self._before_step.look_inside(look)
 
-    def describe(self, report: Report, stop: Stop, look: Inspector) -> None:
+    def describe(self, view: View, stop: Stop, look: Inspector) -> None:
         frames = look.frames(stop.frames)
         if stop.reason not in ("breakpoint", "step") and not any(frame.in_project for frame in frames):
             with contextlib.suppress(NoReply, Refused):
@@ -45,53 +45,56 @@ class Stops:
         chosen = focus(frames, stop.reason)
         if chosen is None:
             return
-        report.thread, report.frame, report.source = stop.thread, chosen.id, look.source(chosen)
+        view.thread = stop.thread
+        view.frame = chosen.id
+        view.source = look.source(chosen)
         callers = [frame for frame in frames[chosen.id :] if frame.in_project or not chosen.in_project]
-        report.frames = list(dict.fromkeys([frames[0], chosen, *callers]))[:TOP_FRAMES]
-        report.frames_page = Page(0, stop.total_frames, None if len(report.frames) == stop.total_frames else "stack")
+        view.frames = list(dict.fromkeys([frames[0], chosen, *callers]))[:TOP_FRAMES]
+        view.are_frames_chosen = len(view.frames) != stop.total_frames
+        view.frames_page = Page(0, stop.total_frames, "stack" if view.are_frames_chosen else None)
         frame = stop.frames[chosen.id - 1]
         try:
             reference, children = self._locals(stop, frame, look)
         except (NoReply, Refused) as error:
-            report.locals_problem = str(error) if isinstance(error, Refused) else f"{WEDGED}, or --wait ran out"
+            view.locals_problem = str(error) if isinstance(error, Refused) else f"{WEDGED}, or --wait ran out"
             return
-        report.locals, report.locals_page = look.page(children, reference, frame["id"], 0)
+        view.locals, view.locals_page = look.page(children, reference, frame["id"], 0)
         depth = None if stop.total_frames is None else stop.total_frames - chosen.id
         place = stop.thread, chosen.name, depth
         self._seen = seen = Seen(place, frame["id"], {item["name"]: item for item in children.items})
         if (before := self._before_step) and before.place == place:
             seen.look_inside(look)
-            report.changed = list(changes(before, seen, look))
+            view.changed = list(changes(before, seen, look))
             if large := sorted((before.not_compared | seen.not_compared) & before.variables.keys()):
-                report.notes.append(f"too large or deep to compare whole: {listed(large, 200)}")
+                view.notes.append(f"too large or deep to compare whole: {listed(large, 200)}")
         if note := look.adapter.note_on(children.items):
-            report.notes.append(note)
+            view.notes.append(note)
         with contextlib.suppress(NoReply, Refused):
-            self._explain(report, stop, look.within(2))
+            self._explain(view, stop, look.within(2))
 
-    def _explain(self, report: Report, stop: Stop, look: Inspector) -> None:
+    def _explain(self, view: View, stop: Stop, look: Inspector) -> None:
         if stop.reason == "exception" and look.adapter.can_be_probed and "sub-exception" in (stop.detail or ""):
-            Waiting(look).add_members(report, stop.frames[0]["id"])
+            Waiting(look).add_members(view, stop.frames[0]["id"])
         elif stop.reason == "step" and self._left:
             if item := look.adapter.returned(stop.frames[0], look.ask, self._left):
-                report.returned = look.variable({**item, "name": self._left}, stop.frames[0]["id"])
+                view.returned = look.variable({**item, "name": self._left}, stop.frames[0]["id"])
             else:
-                report.notes.append(f"{look.adapter.tool} gave no return value; step_over shows where it is stored")
+                view.notes.append(f"{look.adapter.tool} gave no return value; step_over shows where it is stored")
 
     def _locals(self, stop: Stop, frame: Message, look: Inspector) -> tuple[int | None, Children]:
-        cached = stop.cache.get("locals")
-        if isinstance(cached, tuple):
-            return cached
-        patient = look.within(_LOCALS_PATIENCE if cached is None else 1)
-        stop.cache["locals"] = NoReply
+        if stop.locals:
+            return stop.locals
+        patient = look.within(1 if stop.is_wedged else _LOCALS_PATIENCE)
+        stop.is_wedged = True
         try:
             scopes = patient.scopes(frame)
             reference = patient.scope(scopes[0], frame).reference if scopes else None
             found = (reference, patient.children(scopes[0], frame["id"], 0) if reference else Children([], 0))
         except Refused:
-            del stop.cache["locals"]
+            stop.is_wedged = False
             raise
-        stop.cache["locals"] = found
+        stop.locals = found
+        stop.is_wedged = False
         return found
 
     def _turn_to_users_thread(self, stop: Stop, look: Inspector) -> list[Frame]:
@@ -99,6 +102,8 @@ class Stops:
         for thread in look.ask("threads", {})["threads"][:THREADS_PAGE]:
             stack, total = look.stack(thread["id"], 0, FIRST_FRAMES)
             if any(frame.in_project for frame in look.frames(stack)):
-                stop.thread, stop.frames, stop.total_frames = thread["id"], stack, total
+                stop.thread = thread["id"]
+                stop.frames = stack
+                stop.total_frames = total
                 return look.frames(stack)
         return []

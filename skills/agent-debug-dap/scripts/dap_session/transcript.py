@@ -7,10 +7,11 @@ from itertools import islice
 
 from _shared.display.text import VALUE_WIDTH
 
-from .reports import Page
+from .views import Page
 
 KEPT_LINES = 5000
-_PAGE_LINES, _PAGE_CHARS = 50, 7000
+_PAGE_LINES = 50
+_PAGE_CHARS = 7000
 _LONGEST_LINE = 2000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -52,6 +53,9 @@ def output_page(transcript: Transcript, start: int | None) -> tuple[list[str], P
     """From `start`, or else the end; as many lines as a summary has room for."""
     first, lines = transcript.read(transcript.total - _PAGE_LINES if start is None else start, _PAGE_LINES)
     while sum(min(len(line), VALUE_WIDTH) + 25 for line in lines) > _PAGE_CHARS:
-        first, lines = (first + 1, lines[1:]) if start is None else (first, lines[:-1])
-    end = first + len(lines)
-    return lines, Page(first, transcript.total, f"output --start {end}" if end < transcript.total else None)
+        if start is None:
+            first += 1
+            del lines[0]
+        else:
+            del lines[-1]
+    return lines, Page.of("output", first, len(lines), transcript.total)

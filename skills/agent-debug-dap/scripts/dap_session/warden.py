@@ -122,7 +122,8 @@ def _detach(requests: list[bytes], reading: int, writing: int) -> None:
     for request in requests:
         os.write(writing, request)
         time.sleep(FAREWELL_PAUSE)
-    give_up, heard = time.monotonic() + _DETACH_GRACE, b""
+    give_up = time.monotonic() + _DETACH_GRACE
+    heard = b""
     while b'"disconnect"' not in heard and select.select([reading], [], [], max(0, give_up - time.monotonic()))[0]:
         if not (part := os.read(reading, 1 << 16)):
             break

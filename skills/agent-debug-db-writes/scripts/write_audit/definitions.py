@@ -178,7 +178,10 @@ def row_function(
         return f"CASE WHEN TG_OP <> '{unless}' THEN jsonb_object({array([*map(literal, logged)])}, {texts}) END"
 
     logged = [column for column in columns if column not in secrets and column not in virtual]
-    tests = [f"CASE WHEN {text('OLD', it)} IS DISTINCT FROM {text('NEW', it)} THEN {literal(it)} END" for it in secrets]
+    tests = [
+        f"CASE WHEN {text('OLD', name)} IS DISTINCT FROM {text('NEW', name)} THEN {literal(name)} END"
+        for name in secrets
+    ]
     changed = f"CASE TG_OP WHEN 'UPDATE' THEN array_remove({array(tests)}, NULL) END" if secrets else "NULL"
     fields = [", ".join(f"{row}.{quoted(column)}" for column in columns) for row in ("OLD", "NEW")]
     known = ", ".join(

@@ -89,7 +89,8 @@ def _line(writable: Writable) -> Text:
 
 
 def _with_cascades(found: list[Writable], keys: Sequence[Cascade]) -> list[Writable]:
-    reached, waiting = {it.table: it for it in found}, list(found)
+    reached = {writable.table: writable for writable in found}
+    waiting = list(found)
     while waiting:
         parent = waiting.pop()
         for key in (key for key in keys if key.parent == parent.table and key.child not in reached):

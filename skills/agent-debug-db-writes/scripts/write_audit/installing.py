@@ -114,13 +114,15 @@ def _run(database: Postgres, change: TableChange) -> Unreadable | None:
 
 
 def _uninstalling(database: Postgres, name: str) -> TableChange:
-    patience, pieces = database.timeout * _PATIENCE, []
+    patience = database.timeout * _PATIENCE
+    pieces = []
     dropped = "SELECT name, function FROM agent_debug.audited WHERE name IN (%s, 'public.' || %s)"
     known = database.query(f"{dropped} AND NOT EXISTS (SELECT FROM pg_class WHERE oid = relation)", [name] * 2)
     if not known:
         table = find_table(database, name)
-        known, parts = database.query(_KNOWN, [table.oid]), triggers.parts_of(database, table.oid)
-        pieces = [triggers.removing(it, patience, is_table=it is parts[0]) for it in parts if it.has_triggers]
+        known = database.query(_KNOWN, [table.oid])
+        parts = triggers.parts_of(database, table.oid)
+        pieces = [triggers.removing(part, patience, is_table=part is parts[0]) for part in parts if part.has_triggers]
     for logged_as, function, *_ in known:  # CASCADE reaches a partition that was detached since
         drop = triggers.retrying([f"DROP FUNCTION IF EXISTS {quoted('agent_debug', function)}() CASCADE"], patience)
         pieces.append(f"DELETE FROM agent_debug.audited WHERE name = {literal(logged_as)};\n{drop}")

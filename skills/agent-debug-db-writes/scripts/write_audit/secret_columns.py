@@ -10,7 +10,8 @@ _NEVER = "^(boolean|date|interval|time(stamp)? with(out)? time zone)$"
 _NUMBERS = "^(smallint|integer|bigint|numeric|real|double precision)$"
 
 _WORDS = "regexp_replace(attname, '(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[^A-Za-z]+', '_', 'g')"
-_NAME, _TYPE = f"trim(lower({_WORDS}), '_')", "format_type(atttypid, NULL)"
+_NAME = f"trim(lower({_WORDS}), '_')"
+_TYPE = "format_type(atttypid, NULL)"
 LOOKS_SECRET = f"""(
         ({_NAME} ~ {literal(secret_names.SECRET)} OR attname ~ {literal(secret_names.VARIABLE)})
         AND {_NAME} !~ {literal(secret_names.INNOCENT)} AND {_TYPE} !~ {literal(_NEVER)}

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from _shared.checks.audit.coverage import ROW_TRIGGER, STATEMENT_TRIGGER, TRUNCATE_TRIGGER
 from _shared.databases.postgres import Postgres, dollar_quoted, literal, quoted
 
-_LOCK_WAIT, _PAUSE_SECONDS = "150ms", 0.5
+_LOCK_WAIT = "150ms"
+_PAUSE_SECONDS = 0.5
 _PARTS = """
 SELECT nspname::text, relname::text, relkind = 'r' OR c.oid = root, pg_get_userbyid(relowner)::text,
        EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname ~ '^agent_debug_' AND tgparentid = 0)

@@ -69,7 +69,8 @@ class Step:
 
 class Planner:
     def __init__(self, database: Postgres, fires_triggers: bool) -> None:
-        self.database, self.fires_triggers = database, fires_triggers
+        self.database = database
+        self.fires_triggers = fires_triggers
         self.cascades = cascades(database)
         self.tables: dict[str, Target] = {}
         self.cautions: dict[str, None] = {}
@@ -77,12 +78,14 @@ class Planner:
     def steps(self, statement: Sequence[Write]) -> list[Step]:
         found: list[Step | None] = []
         for name in dict.fromkeys(write.table for write in statement):
-            writes, table = [it for it in statement if it.table == name], self._table(name)
+            writes = [write for write in statement if write.table == name]
+            table = self._table(name)
             if not self._has_a_row_twice(writes, table):
-                found += [self._step(it, it.operation, _rows_of([it]), table) for it in writes]
+                found += [self._step(write, write.operation, _rows_of([write]), table) for write in writes]
                 continue
             images = {
-                f"{it}s": f"SELECT {it} FROM ({_rows_of(writes)} AND {it} IS NOT NULL) w" for it in ("old", "new")
+                f"{image}s": f"SELECT {image} FROM ({_rows_of(writes)} AND {image} IS NOT NULL) w"
+                for image in ("old", "new")
             }
             same_key = f"{_key_of('old', table)} = {_key_of('new', table)}"
             for operation, test in _NET_TESTS.items():
@@ -120,9 +123,9 @@ class Planner:
 
     def _has_a_row_twice(self, writes: Sequence[Write], table: Target) -> bool:
         """As when two foreign keys are set to NULL, or a trigger updates its own row. It takes a key that stays."""
-        if not table.key or sum(it.rows for it in writes) < 2:
+        if not table.key or sum(write.rows for write in writes) < 2:
             return False
-        old, new, either = (_key_of(it, table) for it in ("old", "new", "coalesce(old, new)"))
+        old, new, either = (_key_of(image, table) for image in ("old", "new", "coalesce(old, new)"))
         is_lost = f"NOT coalesce(old, new) ?& ARRAY[{', '.join(map(literal, table.key))}]"
         moves = f"bool_or((operation = 'UPDATE' AND {old} <> {new}) OR {is_lost})"
         return bool(
@@ -134,23 +137,26 @@ class Planner:
         if not (found := self._ask(f"{sql}, jsonb_object_keys(coalesce(old, new)) key GROUP BY 1")):
             return None
         logged = {column: is_changed for column, is_changed, _ in found}
-        writable = [it for it in table.types if it in logged and it not in table.generated]
+        writable = [column for column in table.types if column in logged and column not in table.generated]
         key = table.key if logged.keys() >= set(table.key) else []
-        changed = [it for it in writable if logged[it]]
+        changed = [column for column in writable if logged[column]]
         step = Step(write.id, operation, max(rows for _, _, rows in found), source, table, key, writable, changed)
-        self.cautions |= dict.fromkeys(f"{write.table}: {it}" for it in self._cautions(write, step, list(logged)))
+        self.cautions |= dict.fromkeys(
+            f"{write.table}: {caution}" for caution in self._cautions(write, step, list(logged))
+        )
         return step
 
     def _cautions(self, write: Write, step: Step, logged: Sequence[str]) -> Iterator[str]:
-        table, operation = step.table, step.operation
+        table = step.table
+        operation = step.operation
         if table.name != write.table:
             yield f"it is now called {table.name}, and that is what this changes"
         if write.time < table.installed_at:
             yield "the write is older than this table's `install`, so it may have been to another table of that name"
-        if absent := [it for it in table.types if it not in logged and it not in table.generated]:
+        if absent := [column for column in table.types if column not in logged and column not in table.generated]:
             so = "a later change there does not spare a row" if operation == "INSERT" else "those cannot be restored"
             yield f"the log has no values for {listed(absent)}, so {so}"
-        if gone := [it for it in logged if it not in table.types]:
+        if gone := [column for column in logged if column not in table.types]:
             yield f"it no longer has {listed(gone)}"
         for key in (key for key in self.cascades if key.parent == table.name and not key.is_audited):
             is_moved = operation == "UPDATE" and not set(key.on_update_of).isdisjoint(step.changed)
@@ -164,7 +170,7 @@ class Planner:
                 "audited, and may spare rows of later steps"
             )
         elif table.triggers:
-            names = listed(list(dict.fromkeys(it.name for it in table.triggers)))
+            names = listed(list(dict.fromkeys(trigger.name for trigger in table.triggers)))
             yield f"its triggers ({names}) are off meanwhile, which takes its owner and makes other writers wait"
             yield "what its triggers wrote to tables that are not audited stays; --fire-triggers leaves them on"
         if operation == "INSERT" and table.is_referred_to:
@@ -191,8 +197,9 @@ def _key_of(image: str, table: Target) -> str:
 
 def _rows_of(writes: Sequence[Write]) -> str:
     """The log's rows of one statement on one table."""
-    first, operations = writes[0], ", ".join(literal(it.operation) for it in writes)
-    ids = f"id BETWEEN {min(it.id for it in writes)} AND {max(it.last_id for it in writes)}"
+    first = writes[0]
+    operations = ", ".join(literal(write.operation) for write in writes)
+    ids = f"id BETWEEN {min(write.id for write in writes)} AND {max(write.last_id for write in writes)}"
     return (
         f"SELECT * FROM {OWN} WHERE began = {literal(first.began.isoformat())} AND {ids} AND txid = {first.transaction}"
         f" AND table_name = {literal(first.table)} AND operation IN ({operations})"

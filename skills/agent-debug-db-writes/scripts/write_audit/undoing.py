@@ -26,27 +26,30 @@ def undo_sql(backend: Backend, write_id: int | None, transaction: int | None, fi
         log.database.use_schema("pg_catalog")  # types then come with their schemas
         planner = Planner(log.database, fires_triggers)
         statements = [steps for writes in _statements(log, write_id, transaction) if (steps := planner.steps(writes))]
-    triggers = [] if fires_triggers else [it for table in planner.tables.values() for it in table.triggers]
+    triggers = [] if fires_triggers else [trigger for table in planner.tables.values() for trigger in table.triggers]
     lines = [
         "-- Nothing has been run. Each statement reports the rows that it "
         "restored; a row that has changed since is spared.",
-        *(f"-- Caution: {escape(it)}" for it in planner.cautions),
+        *(f"-- Caution: {escape(caution)}" for caution in planner.cautions),
         "BEGIN;",
         "SET LOCAL lock_timeout = '5s';",
         *(f"SET LOCAL {name} = {value};" for name, value in EXACT_TEXT.items()),
-        *(f"ALTER TABLE ONLY {it.table} DISABLE TRIGGER {it.name};" for it in triggers),
+        *(f"ALTER TABLE ONLY {trigger.table} DISABLE TRIGGER {trigger.name};" for trigger in triggers),
     ]
     for steps in statements:
         # One statement, so that foreign keys are checked when all its tables are back.
         parts = [f"undo_{at} AS (\n{_reversal(step)}\n    RETURNING 1)" for at, step in enumerate(steps)]
         counts = [
-            f"SELECT {it.write} AS write, {it.rows} AS written, count(*) AS restored FROM undo_{at}"
-            for at, it in enumerate(steps)
+            f"SELECT {step.write} AS write, {step.rows} AS written, count(*) AS restored FROM undo_{at}"
+            for at, step in enumerate(steps)
         ]
         lines.append("WITH " + ",\n".join(parts) + "\n" + "\nUNION ALL ".join(counts) + ";")
     if triggers:  # a table with checks pending cannot be altered
         lines.append("SET CONSTRAINTS ALL IMMEDIATE;")
-    lines += [f"ALTER TABLE ONLY {it.table} ENABLE {'ALWAYS ' * it.is_always}TRIGGER {it.name};" for it in triggers]
+    lines += [
+        f"ALTER TABLE ONLY {trigger.table} ENABLE {'ALWAYS ' * trigger.is_always}TRIGGER {trigger.name};"
+        for trigger in triggers
+    ]
     return "\n".join([*lines, "COMMIT;"])
 
 
@@ -82,11 +85,13 @@ def _reversal(step: Step) -> str:
         return f"ARRAY[{', '.join(map(text_of, values))}]::text[]"
 
     def same_key(image: str) -> list[str]:
-        return [f"t.{quoted(it)} = {value(image, it)}" for it in step.key]
+        return [f"t.{quoted(column)} = {value(image, column)}" for column in step.key]
 
-    logged, table = f"({step.source}) a", "ONLY " * target.is_plain + target.sql
+    logged = f"({step.source}) a"
+    table = "ONLY " * target.is_plain + target.sql
     if step.operation == "DELETE":
-        names, values = ", ".join(map(quoted, step.writable)), ", ".join(value("old", it) for it in step.writable)
+        names = ", ".join(map(quoted, step.writable))
+        values = ", ".join(value("old", column) for column in step.writable)
         rest = "ORDER BY id" + " ON CONFLICT DO NOTHING" * bool(step.key)
         if step.key and target.has_deferrable_key:  # which ON CONFLICT refuses
             rest = f"WHERE NOT EXISTS (SELECT FROM {table} t WHERE {' AND '.join(same_key('old'))}) ORDER BY id"
@@ -94,21 +99,20 @@ def _reversal(step: Step) -> str:
             f"    INSERT INTO {target.sql} ({names}) OVERRIDING SYSTEM VALUE\n "
             f"   SELECT {values}\n    FROM {logged} {rest}"
         )
-    now, then = texts(f"t.{quoted(it)}" for it in step.writable), texts(value("new", it) for it in step.writable)
+    now = texts(f"t.{quoted(column)}" for column in step.writable)
+    then = texts(value("new", column) for column in step.writable)
     if step.key:
         tests: Sequence[str] = [*same_key("new"), f"{now}\n      = {then}"]
     else:  # equal rows are paired off, so that no more of them are touched than were written
         numbered = "SELECT {}, row_number() OVER (PARTITION BY image) AS n FROM (SELECT {}, {} AS image FROM {}) i"
         written = numbered.format("old, image", "old", then, logged)
         present = numbered.format("part, place, image", "t.tableoid AS part, t.ctid AS place", now, f"{table} t")
-        logged, tests = (
-            f"({written}) a\n    JOIN ({present}) p USING (image, n)",
-            ["t.tableoid = p.part", "t.ctid = p.place"],
-        )
+        logged = f"({written}) a\n    JOIN ({present}) p USING (image, n)"
+        tests = ["t.tableoid = p.part", "t.ctid = p.place"]
     where = "\n      AND ".join(tests)
     if step.operation == "INSERT":
         return f"    DELETE FROM {table} t USING {logged}\n    WHERE {where}"
     if not step.changed:
         return f"    DELETE FROM {table} WHERE false -- it changed no logged value"
-    settings = ", ".join(f"{quoted(it)} = {value('old', it)}" for it in step.changed)
+    settings = ", ".join(f"{quoted(column)} = {value('old', column)}" for column in step.changed)
     return f"    UPDATE {table} t SET {settings}\n    FROM {logged}\n    WHERE {where}"

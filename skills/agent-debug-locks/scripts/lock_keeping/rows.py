@@ -63,7 +63,8 @@ def set_up(backend: Backend, takers: Sequence[str] | None, readers: Sequence[str
 def acquire(database: Postgres, name: str, max_age: float | None) -> Attempt:
     """With no `max_age`, the holder is judged by the one that it was started with, as `show` judges it."""
     own_schema.require_set_up(database, "locks")
-    owner, us = secrets.token_hex(8), processes.find_process(os.getpid())
+    owner = secrets.token_hex(8)
+    us = processes.find_process(os.getpid())
     own_limit = MAX_AGE if max_age is None else max_age
     values = [name, owner, own_limit, processes.host(), os.getpid(), us and us.start, processes.pid_space()]
     takeover = None

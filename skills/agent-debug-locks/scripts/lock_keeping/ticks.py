@@ -71,7 +71,8 @@ def run_tick(backend: Backend, tick: Tick) -> int:
     max_age = configured_max_age(backend) if tick.max_age is None else tick.max_age
     with contextlib.ExitStack() as exits:
         database = connect_postgres(backend, exits, may_write=True)
-        signals, began = _Signals(), time.monotonic()
+        signals = _Signals()
+        began = time.monotonic()
         attempt = rows.acquire(database, tick.name, max_age)
         if attempt.detail:
             output.print_note(f"{tick.name}: {'taken over' if attempt.owner else 'skipped:'} {attempt.detail}")

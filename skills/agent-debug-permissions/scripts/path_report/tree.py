@@ -33,7 +33,8 @@ class Tree:
 
 
 def survey(root: str, who: Identity, need: str, limit: int) -> Tree:
-    tree, pending = Tree(who.label), [os.path.realpath(root)]
+    tree = Tree(who.label)
+    pending = [os.path.realpath(root)]
     while pending and tree.is_complete:
         path = pending.pop()
         try:

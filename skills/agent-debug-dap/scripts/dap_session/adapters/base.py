@@ -134,7 +134,8 @@ class Adapter:
         return "clipboard" if in_full else "watch"
 
     def children(self, parent: Message, start: int, count: int, ask: Ask, frame_id: int | None) -> Children:
-        reference, indexed = {"variablesReference": parent["variablesReference"]}, parent.get("indexedVariables")
+        reference = {"variablesReference": parent["variablesReference"]}
+        indexed = parent.get("indexedVariables")
         if not indexed:
             items = self.tidy(ask("variables", reference)["variables"], parent)
             return Children(items[start : start + count], len(items))

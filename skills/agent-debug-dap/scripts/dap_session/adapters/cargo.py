@@ -26,7 +26,7 @@ def build_test(job: Job, environment: dict[str, str]) -> Message:
         for line in _run([artifact["executable"], "--list"], job.home, environment).splitlines()
         if line.endswith(": test")
     ]
-    matches = [it for it in tests if it[0] == name] or [it for it in tests if it[0].endswith(f"::{name}")]
+    matches = [test for test in tests if test[0] == name] or [test for test in tests if test[0].endswith(f"::{name}")]
     if len(matches) != 1:
         names = [test for test, _ in matches or tests]
         cause = f"{len(matches)} tests are called {name!r}{'' if matches else did_you_mean(name, names)}"

@@ -72,7 +72,7 @@ class Dart(Adapter):
         return [frame for frame in frames if frame.get("presentationHint") != "label"]  # <asynchronous gap>
 
     def tidy(self, variables: list[Message], parent: Message | None) -> list[Message]:
-        return [{"type": _type_of(it["value"]), **it} for it in variables]
+        return [{"type": _type_of(variable["value"]), **variable} for variable in variables]
 
     def _plan(self, binary: str, job: Job, arguments: Message) -> Plan:
         libraries = job.request["libraries"]

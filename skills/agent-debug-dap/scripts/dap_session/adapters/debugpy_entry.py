@@ -38,7 +38,8 @@ def run_injector(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    debugpy_folder, role = sys.argv.pop(1), sys.argv.pop(1)
+    debugpy_folder = sys.argv.pop(1)
+    role = sys.argv.pop(1)
     sys.path.insert(0, os.path.dirname(debugpy_folder))
     importlib.import_module("debugpy")
     del sys.path[0]

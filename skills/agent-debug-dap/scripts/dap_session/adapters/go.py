@@ -21,7 +21,9 @@ class Go(Adapter):
     empty_value = r"^\S* ?(nil( <nil>)?|len: 0, cap: \d+, (\[\]|nil)|\[\]|\{\})$"
 
     def launch(self, binary: str, job: Job) -> Plan:
-        test, arguments, cwd = job.request["go_test"], job.arguments, job.cwd
+        test = job.request["go_test"]
+        arguments = job.arguments
+        cwd = job.cwd
         program = job.program or job.cwd if test else program_of(job)
         mode = "test" if test or program.name.endswith("_test.go") else "debug"
         if program.is_file() and program.suffix != ".go":
@@ -31,7 +33,8 @@ class Go(Adapter):
         folder = program if program.is_dir() else program.parent
         if mode == "test":
             pattern = _pattern_of(test, folder) if test else "."
-            arguments, cwd = ["-test.v", f"-test.run={pattern}", *arguments], cwd if job.request["cwd"] else folder
+            arguments = ["-test.v", f"-test.run={pattern}", *arguments]
+            cwd = cwd if job.request["cwd"] else folder
         # One file of a package does not build without the others, unless it is a script beside them.
         is_script = mode == "debug" and program.is_file() and _count_mains(folder) > 1
         launch = {
@@ -92,7 +95,7 @@ class Go(Adapter):
         return int(found[1]) if found else None
 
     def tidy(self, variables: list[Message], parent: Message | None) -> list[Message]:
-        return [it for it in variables if not it["name"].startswith(("~r", "len()", "string()"))]
+        return [variable for variable in variables if not variable["name"].startswith(("~r", "len()", "string()"))]
 
 
 def _count_mains(folder: Path) -> int:
@@ -103,7 +106,7 @@ def _pattern_of(test: str, folder: Path) -> str:
     """Go passes when a pattern matches no test. A part with `.*` or `|` is taken for a pattern."""
     sources = (path.read_text(errors="replace") for path in folder.glob("*_test.go"))
     known = [name for text in sources for name in re.findall(r"(?m)^func ((?:Test|Example|Fuzz)\w*)\(", text)]
-    parts = [it if re.search(r"\.\*|\|", it) else re.escape(it.replace(" ", "_")) for it in test.split("/")]
+    parts = [part if re.search(r"\.\*|\|", part) else re.escape(part.replace(" ", "_")) for part in test.split("/")]
     name = test.partition("/")[0]
     if name.isidentifier() and name not in known:
         cause = f"{folder} has no test {name!r}{did_you_mean(name, known)}"

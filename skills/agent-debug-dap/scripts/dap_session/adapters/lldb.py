@@ -79,7 +79,7 @@ class Lldb(Adapter):
         return super().explain(stopped, frames, ask)
 
     def frames(self, frames: list[Message]) -> list[Message]:
-        return [{**it, "name": re.sub(r"::h[0-9a-f]{16}\b", "", it["name"])} for it in frames]
+        return [{**frame, "name": re.sub(r"::h[0-9a-f]{16}\b", "", frame["name"])} for frame in frames]
 
     def returned(self, frame: Message, ask: Ask, function: str) -> Message | None:
         said = ask("evaluate", {"expression": "`thread info", "context": "repl", "frameId": frame["id"]})["result"]
@@ -89,7 +89,7 @@ class Lldb(Adapter):
         return {"type": found[1], "value": " ".join(found[2].split())} if found and is_sure else None
 
     def note_on(self, variables: list[Message]) -> str | None:
-        texts = (f"{it['name']} {it.get('value')}" for it in variables)
+        texts = (f"{variable['name']} {variable.get('value')}" for variable in variables)
         return _RAW_ENUMS if any("$variant" in text for text in texts) else None
 
     def evaluation_error(self, message: str) -> str:
@@ -104,14 +104,14 @@ class Lldb(Adapter):
         # An evaluated array does not say that it is one, and all of a large one would never arrive.
         page = {"variablesReference": parent["variablesReference"], "start": start, "count": count + 1}
         items = self.tidy(ask("variables", page)["variables"], parent)
-        size = re.search(r"size=(\d+)$|\[(\d+)\]$", f"{parent.get('value')}") or re.search(
-            r"()\[(\d+)\]$", f"{parent.get('type')}"
-        )
-        total = start + len(items) if len(items) <= count else int(size[1] or size[2]) if size else None
-        return Children(items[:count], total)
+        if len(items) <= count:
+            return Children(items, start + len(items))
+        in_value = re.search(r"size=(\d+)$|\[(\d+)\]$", str(parent.get("value")))
+        size = in_value or re.search(r"\[(\d+)\]$", str(parent.get("type")))
+        return Children(items[:count], int(size[1] or size[2]) if size else None)
 
     def tidy(self, variables: list[Message], parent: Message | None) -> list[Message]:
-        return [it for it in variables if it["name"] != "[raw]"]
+        return [variable for variable in variables if variable["name"] != "[raw]"]
 
 
 def _rust_formatters(job: Job, program: Path | None) -> list[str]:

@@ -20,7 +20,7 @@ _RUN = """(lambda builtins, names, arguments:
 def call(function: str, *arguments: object, frame_id: int | None = None, with_locals: bool = False) -> Message:
     """The `evaluate` for `module.function`. With no frame, debugpy answers it while the program runs or is blocked."""
     module, name = function.split(".")
-    run = _RUN.format(texts=ascii([_text(it) for it in _NEEDS[module]]), name=ascii(name))
+    run = _RUN.format(texts=ascii([_text(needed) for needed in _NEEDS[module]]), name=ascii(name))
     given = "[__import__('builtins').locals()]" if with_locals else ascii(arguments)
     question = {"expression": f"{run}(__import__('builtins'), {{}}, {given})", "context": "watch"}
     return question | {"format": {"rawString": True}} | ({} if frame_id is None else {"frameId": frame_id})

@@ -43,7 +43,8 @@ class Python(Adapter):
         return locate(self.tool, interpreter(project, request))
 
     def launch(self, binary: str, job: Job) -> Plan:
-        request, python = job.request, interpreter(job.home if _has_environment(job.home) else job.project, job.request)
+        request = job.request
+        python = interpreter(job.home if _has_environment(job.home) else job.project, job.request)
         version, own_copy = debugpy_of(python)
         if own_copy is None and version and version < _OLDEST:
             cause = f"{python} is Python {version[0]}.{version[1]}, which the debugpy in {binary} does not run on"
@@ -53,12 +54,14 @@ class Python(Adapter):
             and (request["pytest"] or request["module"] in _RUNNERS)
             and _cannot_stop_on_tests(own_copy, version)
         ):
-            own_copy, binary = None, locate(self.tool) or binary
+            own_copy = None
+            binary = locate(self.tool) or binary
         binary = own_copy or binary
         module = "pytest" if request["pytest"] else request["module"]
         environment = {"PYTHONDONTWRITEBYTECODE": "1", "PYDEVD_INTERRUPT_THREAD_TIMEOUT": "5", **job.environment}
         environment.setdefault("PATH", f"{os.path.dirname(python)}{os.pathsep}{os.environ.get('PATH', '')}")
-        arguments, filters = job.arguments, _filters(request)
+        arguments = job.arguments
+        filters = _filters(request)
         if module in _RUNNERS:  # they catch a failure, so our plugins must report it
             shutil.copytree(probe.FOLDER, job.scratch / _PLUGINS, ignore=shutil.ignore_patterns("__pycache__"))
             inherited = environment.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
@@ -99,7 +102,7 @@ class Python(Adapter):
     def find_function(self, name: str, project: Path) -> list[tuple[str, int]]:
         """debugpy would call any name placed, and knows no class or module."""
         found = []
-        for file in (it for it in source_files(project) if it.endswith(".py")):
+        for file in (path for path in source_files(project) if path.endswith(".py")):
             with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
                 if f"def {name.rpartition('.')[2]}".encode() in (source := Path(file).read_bytes()):
                     module = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
@@ -115,7 +118,7 @@ class Python(Adapter):
         scope = ask("scopes", {"frameId": frame["id"]})["scopes"][0]
         listed = ask("variables", {"variablesReference": scope["variablesReference"]})["variables"]
         return next(
-            (it for it in listed if re.fullmatch(rf"\(return\) (.*\.)?{re.escape(function)}", it["name"])), None
+            (item for item in listed if re.fullmatch(rf"\(return\) (.*\.)?{re.escape(function)}", item["name"])), None
         )
 
     def is_not_worth_a_stop(self, stopped: Message, frames: list[Message]) -> bool:
@@ -125,13 +128,11 @@ class Python(Adapter):
     def explain(self, stopped: Message, frames: list[Message], ask: Ask) -> tuple[str, str | None]:
         if stopped["reason"] != "exception":
             return stopped["reason"], None
-        return (
-            "exception",
-            f"{stopped.get('text', '').partition(' ')[0]}: {stopped.get('description', '')}".removesuffix(": "),
-        )
+        kind = stopped.get("text", "").partition(" ")[0]
+        return "exception", f"{kind}: {stopped.get('description', '')}".removesuffix(": ")
 
     def frames(self, frames: list[Message]) -> list[Message]:
-        return [{**it, "name": it["name"].removesuffix(" (Current frame)"), "column": 0} for it in frames]
+        return [{**frame, "name": frame["name"].removesuffix(" (Current frame)"), "column": 0} for frame in frames]
 
     def total_frames(self, stack: Message) -> int | None:
         return stack.get("totalFrames")
@@ -148,10 +149,10 @@ class Python(Adapter):
 
     def children(self, parent: Message, start: int, count: int, ask: Ask, frame_id: int | None) -> Children:
         listed = ask("variables", {"variablesReference": parent["variablesReference"]})["variables"]
-        length = next((int(it["value"]) for it in listed if it["name"] == "len()"), None)
+        length = next((int(item["value"]) for item in listed if item["name"] == "len()"), None)
         items = self.tidy(listed, parent)
-        if length is None or not any(_is_cut_mark(it) for it in listed):
-            definitions = sum(it.get("type") in _DEFINITIONS for it in listed) if parent.get("is_global") else 0
+        if length is None or not any(_is_cut_mark(item) for item in listed):
+            definitions = sum(item.get("type") in _DEFINITIONS for item in listed) if parent.get("is_global") else 0
             note = f"{definitions} modules, classes and functions are not listed" if definitions else None
             return Children(items[start : start + count], len(items), note)
         sliced = ask(
@@ -167,7 +168,8 @@ class Python(Adapter):
         parent = parent or {"is_scope": True}
         kept = []
         for variable in variables:
-            name, kind = variable["name"], variable.get("type")
+            name = variable["name"]
+            kind = variable.get("type")
             is_attribute = not parent.get("is_scope") and name.isidentifier()
             is_noise = name == "len()" or name.startswith(("@py", "(return) ")) or _is_cut_mark(variable)
             is_method = is_attribute and (kind in _CALLABLES - {"function"} or parent.get("type") in _CONTAINERS)
@@ -178,7 +180,7 @@ class Python(Adapter):
         return kept
 
     def refine(self, variables: list[Message], ask: Ask, frame_id: int | None) -> None:
-        super().refine([it for it in variables if it.get("type") in _CONTAINERS], ask, frame_id)
+        super().refine([variable for variable in variables if variable.get("type") in _CONTAINERS], ask, frame_id)
         unclear = []
         for variable in variables:
             if variable.get("type") in _CALLABLES:
@@ -244,7 +246,7 @@ def _functions_in(node: ast.AST, prefix: str) -> Iterator[tuple[str, int]]:
         name = f"{prefix}.{vars(child)['name']}" if is_named else prefix
         if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
             body = child.body[1:] if ast.get_docstring(child) is not None else child.body
-            running = [it for it in body if not isinstance(it, ast.Global | ast.Nonlocal)]
+            running = [statement for statement in body if not isinstance(statement, ast.Global | ast.Nonlocal)]
             yield name, (running or child.body)[0].lineno
         yield from _functions_in(child, name)
 
@@ -276,8 +278,4 @@ def _test_id(job: Job) -> str:
 
 
 def _is_cut_mark(variable: Message) -> bool:
-    return (
-        variable.get("type") == "MoreItems"
-        or variable["name"] == "Unable to handle:"
-        or variable.get("type") == "MoreItemsRange"
-    )
+    return variable.get("type") in ("MoreItems", "MoreItemsRange") or variable["name"] == "Unable to handle:"

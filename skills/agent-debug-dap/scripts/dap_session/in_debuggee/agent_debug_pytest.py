@@ -16,7 +16,8 @@ from .objects import stop_on
 def pytest_load_initial_conftests(early_config: Any) -> Iterator[None]:
     """Coverage would take the trace function that breakpoints need."""
     options = early_config.known_args_namespace
-    options.no_cov, options.cov_source = True, []
+    options.no_cov = True
+    options.cov_source = []
     yield
 
 

@@ -32,9 +32,11 @@ def survey(*references: int) -> str:
     for found in map(_object, references):
         kind: Any = type(found)
         fields = found.__dict__ if "__dict__" in dir(kind) and not isinstance(found, type) else {}
-        members = [it for base in kind.__mro__ for name, it in vars(base).items() if not name.startswith("__")]
-        has_contents = fields or hasattr(kind, "__len__") or any(not isinstance(it, _ROUTINES) for it in members)
-        shown = ", ".join(f"{name}={_brief(it)}" for name, it in itertools.islice(fields.items(), 8))
+        members = [member for base in kind.__mro__ for name, member in vars(base).items() if not name.startswith("__")]
+        has_contents = (
+            fields or hasattr(kind, "__len__") or any(not isinstance(member, _ROUTINES) for member in members)
+        )
+        shown = ", ".join(f"{name}={_brief(value)}" for name, value in itertools.islice(fields.items(), 8))
         is_bare = kind.__repr__ is object.__repr__ and fields
         answers.append(
             [bool(has_contents), f"{kind.__name__}({shown}{', ...' * (len(fields) > 8)})" if is_bare else None]
@@ -89,7 +91,8 @@ def stop_on(error: BaseException) -> None:
     if hasattr(debugpy, "trigger_exception_handler"):
         debugpy.trigger_exception_handler(error)
         return
-    debugger, thread = sys.modules["pydevd"].get_global_debugger(), threading.current_thread()
+    debugger = sys.modules["pydevd"].get_global_debugger()
+    thread = threading.current_thread()
     state = debugger.set_additional_thread_info(thread)
     state.is_tracing += 1
     try:

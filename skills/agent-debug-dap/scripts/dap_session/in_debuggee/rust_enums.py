@@ -18,11 +18,12 @@ def _variant_index(provider: Any, variants: Any) -> int:
     """A variant with no discriminant is the one that holds the data, and takes all other values."""
     children = [variants.GetChildAtIndex(index) for index in range(variants.GetNumChildren())]
     stored = [child.GetChildMemberWithName("$discr$") for child in children]
-    default = next((index for index, it in enumerate(stored) if not it.IsValid()), None)
+    default = next((index for index, value in enumerate(stored) if not value.IsValid()), None)
     for index, (child, discriminant) in enumerate(zip(children, stored)):  # noqa: B905 - lldb's Python may be old
         if index == default:
             continue
-        name, value = int(child.GetName().rpartition("$")[2]), discriminant.GetValueAsUnsigned()
+        name = int(child.GetName().rpartition("$")[2])
+        value = discriminant.GetValueAsUnsigned()
         offset = _fields(child.GetType())["$discr$"].GetOffsetInBytes()
         if default is None:
             is_match = value & _LOW == name & _LOW

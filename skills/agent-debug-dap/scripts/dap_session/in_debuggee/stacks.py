@@ -77,19 +77,21 @@ def tasks(start: int, libraries: bool, name: str | None) -> str:
 
 def members(names: Any) -> str:
     """The exceptions in the group that the program stopped on, however deep."""
-    pending, found = [names["__exception__"][1]], []
+    pending = [names["__exception__"][1]]
+    found = []
     while pending:
         error = pending.pop(0)
         if any(base.__name__ == "BaseExceptionGroup" for base in type(error).__mro__):
             pending += error.exceptions
             continue
         chain: list[types.FrameType] = []
-        lines, trace = {}, error.__traceback__
+        lines = {}
+        trace = error.__traceback__
         while trace:
             chain.insert(0, trace.tb_frame)
             lines[trace.tb_frame] = trace.tb_lineno
             trace = trace.tb_next
-        name = f"{type(error).__name__}: {', '.join(preview(it) for it in error.args)}"
+        name = f"{type(error).__name__}: {', '.join(preview(argument) for argument in error.args)}"
         found.append({"name": name, "count": 1, "frames": _frames(chain, False, _FRAMES_WITH_LOCALS, lines)})
     return json.dumps({"stacks": found[:_MOST_STACKS], "total": len(found)})
 
@@ -131,9 +133,11 @@ def evaluate(thread: int | None, task: str | None, libraries: bool, number: int,
 
 def _threads() -> list[tuple[threading.Thread, list[types.FrameType]]]:
     """Each of the program's own, with its frames from the innermost."""
-    tops, found = sys._current_frames(), []
+    tops = sys._current_frames()
+    found = []
     for thread in threading.enumerate():
-        chain, frame = [], tops.get(thread.ident or 0)
+        chain = []
+        frame = tops.get(thread.ident or 0)
         while frame:
             chain.append(frame)
             frame = frame.f_back
@@ -151,7 +155,9 @@ def _tasks() -> dict[str, Any]:
         registry = module._all_tasks if sys.version_info < (3, 12) else module._scheduled_tasks
         found = [reference() for reference in list(registry.data)]
     else:
-        loops = [it for it in gc.get_objects() if issubclass(type(it), sys.modules["asyncio"].AbstractEventLoop)]
+        loops = [
+            found for found in gc.get_objects() if issubclass(type(found), sys.modules["asyncio"].AbstractEventLoop)
+        ]
         found = [task for loop in loops for task in module.all_tasks(loop)]
     by_name: dict[str, list[Any]] = {}
     for task in found:
@@ -167,10 +173,11 @@ def _name(task: Any) -> str:
 
 def _awaits(task: Any) -> list[types.FrameType]:
     """From the innermost. What `async for` and `async with` await shows its generator only to the collector."""
-    chain, awaited = [], task._coro
+    chain = []
+    awaited = task._coro
     while awaited is not None:
         if type(awaited) not in _RUNNABLES:
-            awaited = next((it for it in gc.get_referents(awaited) if type(it) in _RUNNABLES), None)
+            awaited = next((referent for referent in gc.get_referents(awaited) if type(referent) in _RUNNABLES), None)
             continue
         prefix, link = {"coroutine": ("cr", "await"), "generator": ("gi", "yieldfrom")}.get(
             type(awaited).__name__, ("ag", "await")
@@ -245,7 +252,8 @@ def _waits_in(chain: list[types.FrameType], unnamed: str) -> str | None:
         below.append(frame)
     if not below or not below[0].f_code.co_filename.startswith(_STANDARD_LIBRARY):
         return f"{unnamed}{_through(below)}" if below else None
-    file, function = os.path.basename(below[0].f_code.co_filename), below[0].f_code.co_name
+    file = os.path.basename(below[0].f_code.co_filename)
+    function = below[0].f_code.co_name
     subject = below[0].f_locals.get("self")
     if file == "locks.py":
         kind = type(subject).__name__.lower()
@@ -260,7 +268,9 @@ def _waits_in(chain: list[types.FrameType], unnamed: str) -> str | None:
 def _name_for(subject: Any, frame: types.FrameType) -> str:
     """What the user's code calls it."""
     names = {**variables_in(frame.f_globals), **variables_in(frame.f_locals)}
-    inside = ((f"{name}.{field}", it) for name, value in names.items() for field, it in fields_of(value).items())
+    inside = (
+        (f"{name}.{field}", member) for name, value in names.items() for field, member in fields_of(value).items()
+    )
     for pairs in (names.items(), inside):
         for name, value in pairs:
             if value is subject:
@@ -283,7 +293,7 @@ def _awaited_tasks(task: Any, chain: list[types.FrameType]) -> list[Any]:
     if chain and chain[0].f_code.co_filename.startswith(_STANDARD_LIBRARY):
         names = chain[0].f_locals  # of wait, wait_for or a TaskGroup
         held += [names.get("fut"), *names.get("fs", ()), *fields_of(names.get("self")).get("_tasks", ())]
-    return [it for it in held if hasattr(it, "_coro") and not it.done()]
+    return [task for task in held if hasattr(task, "_coro") and not task.done()]
 
 
 def _task_waits(task: Any, chain: list[types.FrameType]) -> str:

@@ -32,9 +32,12 @@ def preview(value: Any, depth: int = 2) -> str:
     if issubclass(kind, enum.Enum):
         return f"{kind.__name__}.{fields_of(value).get('_name_')}"
     if issubclass(kind, dict):
-        ends, form = "{}", "{0}: {1}"
+        ends = "{}"
+        form = "{0}: {1}"
     else:
-        ends, form = next(((it, "{1}") for base, it in _BRACKETS.items() if issubclass(kind, base)), ("()", "{0}={1}"))
+        ends, form = next(
+            ((brackets, "{1}") for base, brackets in _BRACKETS.items() if issubclass(kind, base)), ("()", "{0}={1}")
+        )
     items = items_of(value, _SHOWN_ITEMS + 1)
     if form == "{0}={1}" and not items:
         return f"<{kind.__name__}>"
@@ -85,7 +88,8 @@ def leaves(names: Any) -> str:
     found: dict[str, dict[str, str]] = {}
     cut = []
     for name, top in variables.items():
-        found[name], seen = {}, set()
+        found[name] = {}
+        seen = set()
         pending = collections.deque([(name, top, 0)])
         room = _MOST_LEAVES // len(variables)
         while pending:

@@ -1,4 +1,4 @@
-"""What a reply holds. Field names are the JSON names."""
+"""What a reply shows of a session. Field names are the JSON names."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -36,6 +36,11 @@ class Page:
     total: int | None  # None: there are more
     next_command: str | None = None
 
+    @classmethod
+    def of(cls, command: str, start: int, count: int, total: int | None) -> "Page":
+        end = start + count
+        return cls(start, total, f"{command} --start {end}" if total is None or end < total else None)
+
 
 @dataclass(frozen=True)
 class Change:
@@ -52,18 +57,6 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Thread:
-    id: int
-    name: str
-    frames: Sequence[Frame]
-    source_line: str | None  # of the first of them
-    locals: Sequence["FrameLocals"] = ()
-    waits_on: str | None = None
-    count: int = 1  # of threads with this very stack
-    same_as: int | None = None  # the thread that stands for it
-
-
-@dataclass(frozen=True)
 class FrameLocals:
     frame: int
     variables: Sequence[Variable]
@@ -71,15 +64,17 @@ class FrameLocals:
 
 
 @dataclass(frozen=True)
-class Task:
-    """An asyncio task, or a member of an exception group."""
+class Stack:
+    """Of a thread, an asyncio task, or a member of an exception group."""
 
     name: str
     frames: Sequence[Frame]
-    source_line: str | None
-    locals: Sequence[FrameLocals]
-    waits_on: str | None
-    count: int  # of tasks with this very stack, for which it stands
+    source_line: str | None  # of the first of them
+    locals: Sequence[FrameLocals] = ()
+    waits_on: str | None = None
+    count: int = 1  # of those with this very stack
+    id: int | None = None  # a thread's
+    same_as: int | None = None  # the thread that stands for it
 
 
 @dataclass(frozen=True)
@@ -95,7 +90,7 @@ class AdapterState:
 
 
 @dataclass
-class Report:
+class View:
     """A part that is None was not asked for."""
 
     state: str  # stopped, running, exited; none without a session
@@ -103,6 +98,7 @@ class Report:
     reason: str | None = None
     detail: str | None = None
     exit_code: int | None = None
+    ended_by_itself: bool = False
     ttl_seconds: float | None = None
     session: str | None = None
     runs_with: str | None = None
@@ -112,6 +108,7 @@ class Report:
     source: Sequence[tuple[int, str]] | None = None
     frames: Sequence[Frame] = ()
     frames_page: Page | None = None
+    are_frames_chosen: bool = False  # those that matter at a stop, and no page of the stack
     locals: Sequence[Variable] = ()
     locals_page: Page | None = None
     locals_problem: str | None = None
@@ -120,12 +117,12 @@ class Report:
     result: Variable | None = None
     variables: Sequence[Variable] | None = None
     variables_page: Page | None = None
-    threads: Sequence[Thread] | None = None
+    threads: Sequence[Stack] | None = None
     threads_page: Page | None = None
-    tasks: Sequence[Task] | None = None
+    tasks: Sequence[Stack] | None = None
     tasks_page: Page | None = None  # counts stacks
     task_count: int | None = None
-    members: Sequence[Task] | None = None
+    members: Sequence[Stack] | None = None
     returned: Variable | None = None  # named for its function
     breakpoints: Sequence[Breakpoint] | None = None
     output: Sequence[str] | None = None
