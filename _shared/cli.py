@@ -19,7 +19,6 @@ from .errors import STARTED_BY, SkillError, WrongCall, describe
 
 if TYPE_CHECKING:
     from .display import Display
-    from .display.old_report import Report as OldReport
     from .display.report import Form, Report
     from .settings import Backend
 
@@ -32,6 +31,8 @@ _STARTED_IN = os.path.abspath("")  # importing a backend changes the folder
 LAUNCHED_AS = "AGENT_DEBUG_LAUNCHED_AS"
 _FLAG_NAMES = {"log_table": "--table"}  # `table` is the setting for a table of checkpoints
 BACKEND_FLAGS = ("backend", "db", "schema", "graph", "no_graph", "python", "env_file")
+
+_told_warnings: set[str] = set()  # the others, such as of a misspelt setting, go to stderr at the end
 
 
 class Parser(argparse.ArgumentParser):
@@ -141,13 +142,6 @@ def command_line(
     return " ".join(map(shell_word, [*words, *more]))
 
 
-def display_for(args: argparse.Namespace) -> "Display":
-    """Only JSON gives a long value whole, so for text or a page the rest of one is not masked at all."""
-    from .display import Display
-
-    return Display(args.show_secrets, longest=None if args.json or args.raw_json else _LONGEST_VALUE)
-
-
 def form_of(args: argparse.Namespace) -> "Form":
     from .display.report import Form
 
@@ -161,28 +155,22 @@ def form_of(args: argparse.Namespace) -> "Form":
     )
 
 
-def show(args: argparse.Namespace, report: "Report | OldReport") -> int:
+def show(args: argparse.Namespace, report: "Report") -> int:
     """Prints the text or the data, as the flags ask, and gives the exit code."""
     from .backend.guard.account import guard_data, guard_lines
     from .display import Display, rendering
-    from .display.old_report import Report as OldReport
 
     form = form_of(args)
     display = Display(form.show_secrets)
-    if isinstance(report, OldReport):  # TEMPORARY
-        if form.json or form.raw_json:
-            output.print_json(display.record({**report.origin, **report.data}) | guard_data(display))
-        else:
-            head = head_of(report.origin, display) if report.has_head else []
-            output.print_text([*head, *report.lines], report.more)
-    elif form.json or form.raw_json:
+    if form.json or form.raw_json:
         output.print_json(rendering.as_data(report, display) | guard_data(display))
     else:
         output.print_lines(rendering.as_lines(report, form, guard_lines(display) if report.origin else ()))
+    _told_warnings.update(report.origin.get("warnings", ()))
     if form.check and report.unknown:
         output.print_note(f"check: unknown: {display.text(report.unknown)}")
         return SkillError.exit_code
-    return report.check_code if form.check else getattr(report, "exit_code", 0)  # TEMPORARY
+    return report.check_code if form.check else report.exit_code
 
 
 def page_data(args: argparse.Namespace, report: "Report") -> dict[str, Any]:
@@ -192,25 +180,21 @@ def page_data(args: argparse.Namespace, report: "Report") -> dict[str, Any]:
     return rendering.as_data(report, Display(args.show_secrets, longest=_LONGEST_VALUE))
 
 
-def head_of(origin: Mapping[str, Any], display: "Display") -> list[str]:
-    """What was read, what of it was not, and what the backend's code was kept from doing."""
+def head_lines(display: "Display", source: str, skipped: Sequence[str], warnings: Sequence[str]) -> list[str]:
+    """For `print_report`: what was read, what of it was not, and what the backend's code was kept from doing."""
     from .backend.guard.account import guard_lines
     from .display.rendering import origin_lines
 
-    return origin_lines(origin, display, guard_lines(display))
+    _told_warnings.update(warnings)
+    return origin_lines({"source": source, "skipped": skipped, "warnings": warnings}, display, guard_lines(display))
 
 
-def head_lines(display: "Display", source: str, skipped: Sequence[str], warnings: Sequence[str]) -> list[str]:
-    return head_of({"source": source, "skipped": skipped, "warnings": warnings}, display)
+def print_report(args: argparse.Namespace, data: Mapping[str, Any], lines: Iterable[str]) -> None:
+    """The simple way into the renderer: plain lines, which it masks and cuts."""
+    from .display.report import Report
+    from .display.wording import Text
 
-
-def print_report(
-    args: argparse.Namespace, data: Mapping[str, Any], lines: Iterable[str], more: str = "--json has them all"
-) -> None:
-    """`show`, for lines that have their head already."""
-    from .display.old_report import Report
-
-    show(args, Report(data, lines, more=more, has_head=False))
+    show(args, Report(data, (Text("{:.4000}", line) for line in lines)))
 
 
 def run(parser: Parser, command: Callable[[argparse.Namespace], int], argv: Sequence[str] | None) -> int:
@@ -266,7 +250,7 @@ def run_on_backend(
         finally:
             for failure in backend.failures:
                 output.print_error(failure, "warning")
-            output.print_unsaid(backend.warnings)
+            output.print_warnings(warning for warning in backend.warnings if warning not in _told_warnings)
 
     return run(parser, on_backend, arguments)
 

@@ -207,6 +207,11 @@ def call(topic, *arguments):
 
 def events(*flags):
     """Those of a source, as the skills get them, in order."""
+    return [event for thread in threads(*flags).values() for event in thread.events]
+
+
+def threads(*flags):
+    """By their ids, in the order of those."""
     from _shared import cli
     from _shared.activity.flags import add_activity_flags
     from _shared.activity.sources import Activity
@@ -215,7 +220,8 @@ def events(*flags):
     add_activity_flags(parser := cli.Parser())
     args = parser.parse_args([*map(str, flags)])
     with mock.patch.dict(os.environ, ENVIRONMENT, clear=True):
-        return sorted(Activity(find_backend(vars(args)), args).events(), key=lambda event: (event.thread_id, event.seq))
+        found = Activity(find_backend(vars(args)), args).threads()
+        return {thread.id: thread for thread in sorted(found, key=lambda thread: thread.id)}
 
 
 def install_into(folder, *packages):

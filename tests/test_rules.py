@@ -123,7 +123,8 @@ def test_the_rules(topic, backend):
         if topic == "dap":
             skill("terminate")
     assert (text.code, data.code) == (0, 0) and data.data, text.err + data.err
-    assert 300 < len(text.out) <= 8000 and FORGED not in [it.strip() for it in text.lines]
+    assert 300 < len(text.out) <= (30_000 if "--limit" in CALLS[topic] else 8000)
+    assert FORGED not in [line.strip() for line in text.lines]
     everything = text.out + text.err + data.out + data.err
     assert SECRET not in everything and READER_PASSWORD not in everything
     assert all(char.isprintable() or char == "\n" for char in everything)

@@ -2,11 +2,10 @@
 
 import argparse
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from .. import times
-from ..display.old_report import Report
 from ..display.text import listed
 from ..errors import WrongCall, did_you_mean
 from ..events.coverage import Coverage
@@ -86,10 +85,6 @@ class Activity:
         """Where part of the input was lost or hidden, a check that found nothing has not passed."""
         doubts = self.coverage.doubts()
         return doubts[0] if doubts and not is_crossed else None
-
-    def report(self, data: Mapping[str, Any], lines: Sequence[str], more: str, *, is_crossed: bool = False) -> Report:
-        """TEMPORARY"""
-        return Report(data, lines, self.about(), more, check_code=int(is_crossed), unknown=self.unknown(is_crossed))
 
     def _read(self, source: ThreadSource, exits: contextlib.ExitStack) -> Iterator[Thread]:
         coverage, refusals = self.coverage, Refusals(self.backend)

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from ..display.notes import NOTE_WORDS
-from ..display.values import Shortened
+from ..display.values import Shortened, inert
 from ..events.records import UNKNOWN, Event, Note
 from ..times import from_epoch
 
@@ -32,30 +32,26 @@ def shortened(value: Any) -> Any:
     return Shortened.of(value[:KEPT], len(value) - KEPT) if isinstance(value, str) and len(value) > KEPT else value
 
 
-def excerpt(call: Event) -> Event:
-    result = shortened(call.result)
-    return call if result is call.result else call._replace(result=result)
-
-
-def marks_of(event: Event) -> list[str]:
+def _notes_of(event: Event) -> list[str]:
     """The notes that a reader would not expect."""
-    marks = [NOTE_WORDS[note] for note in event.notes if note not in _ROUTINE]
+    notes = [NOTE_WORDS[note] for note in event.notes if note not in _ROUTINE]
     if event.asked_by and (stop := event.asked_by.bad_stop):
-        marks.append(f"its reply was {NOTE_WORDS[stop]}")
-    return [*marks, f"abandoned branch {event.branch}"] if event.branch else marks
+        notes.append(f"its reply was {NOTE_WORDS[stop]}")
+    return [*notes, f"abandoned branch {event.branch}"] if event.branch else notes
 
 
-def shown(call: Event) -> CallShown:
+def shown(call: Event, *, is_whole: bool = False) -> CallShown:
+    """`inert` bounds the depth of a value, so that it can be pickled."""
     return CallShown(
         run=call.thread_id,
         turn=call.turn,
         time=from_epoch(call.time),
         agent=call.agent,
         tool=call.name or "",
-        arguments=call.arguments,
-        result=call.result,
+        arguments=inert(call.arguments),
+        result=inert(call.result if is_whole else shortened(call.result)),
         outcome=call.outcome or UNKNOWN,
         exit_code=call.exit_code,
         where=call.where,
-        notes=marks_of(call),
+        notes=_notes_of(call),
     )

@@ -1,170 +1,219 @@
-"""What went wrong in each thread, and the same failure across threads."""
+"""What went wrong in a thread, and the same failure across threads."""
 
 import functools
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import NamedTuple
 
 from ..display.masking import mask_text
 from ..display.notes import NOTE_WORDS
 from ..display.values import as_text
 from ..events.records import ASSISTANT, ERROR, INTERRUPT, OK, STEP, TOOL, UNANSWERED, Event, Note
-from .old_splits import Splits
+from ..events.threads import Thread
+from ..times import from_epoch
+from .common_values import Fields, plain_fields
+from .facts import Facts, Table
+from .findings import Finding
+from .outlines import is_end_lost
+from .recoveries import calls_that_raised, ended_its_run, recovered_in
+from .rules import Rules
+from .splits import values_of
 
-RAISED, FAILED_CALL, BAD_REPLY, STOPPED = "error", "tool", "reply", "stopped"
+RAISED = "error"
+FAILED_CALL = "tool"
+BAD_REPLY = "reply"
+STOPPED = "stopped"
+
 _NEVER_FINISHED = "was due, and never finished: cancelled, killed, at a limit or a breakpoint, or still running"
-_NO_RESULT = "the call never got a result"
-_KEPT = 1000
+_KEPT = 1000  # characters
+_NO_SPLIT = Rules()
+_CODE = r"(?:4[0-59]|5[0-3])\d"
+_PHRASES = "|".join(re.escape(status.phrase) for status in HTTPStatus if status >= 400)
+_HTTP_STATUS = (
+    rf"(?i:\b(?:HTTP(?:/[\d.]+|Error|Exception)?|(?:http_?)?status(?:_?code)?|code|(?:api)?error|returned))\W{{1,4}}"
+    rf"{_CODE}(?![\w-]|[.,]\d)|(?:^|(?<=: )|(?<=\(['\"])){_CODE}(?=: )|\b{_CODE}(?=\W{{1,3}}(?i:{_PHRASES}|\w+ Error))"
+)
 _VARYING = re.compile(
-    r"[\w.+-]+@[\w-]+\.[\w.]+|\b(?:call|toolu|req|msg|run|chatcmpl)[-_][\w-]{6,}"
-    r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|(?<![\w-])[\w-]*\d[\w-]*(?:[.:,]\d\w*)*"
+    rf"(?P<status>{_HTTP_STATUS})"
+    r"|[\w.+-]+@[\w-]+\.[\w.]+|\b(?:call|toolu|req|msg|run|chatcmpl)[-_][\w-]{6,}"
+    r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|(?<![\w-])[\w-]*\d[\w-]*(?:[.:,]\d[\w-]*)*"
     r"|(?:(?<=[Rr]equest[ =])|(?<=[ _][Ii][Dd][ =])|(?<=[ _][Ii][Dd]: ))(?:[A-Z]{6,}|[a-f]{6,})\b"
 )
-GroupKey = tuple[str, str | None, str | None, str]  # kind, path, tool, message
 
 
-@dataclass(slots=True)
-class Failure:
+class Failure(NamedTuple):
     kind: str
+    message: str  # with `kind`, its group
+    text: str
     path: str | None
     tool: str | None
-    text: str
     thread_id: str
     turn: int
     seq: int
     time: float | None
+    is_recovered: bool
+    is_fatal: bool  # its run went no further
+    reply: str | None  # with which its turn ended
+    follows: str | None  # the title of its thread's first failure, if that is of another group
     value: str | None  # of the key to split by
-    metadata: Mapping[str, Any] | None
-    arguments: Any = None
-    call_id: str | None = None
-    is_recovered: bool = False
-    reply: str | None = None  # the last of its turn, after it
-    follows: GroupKey | None = None  # the first failure of its thread, if that is another
+    metadata: Fields
+    arguments: Fields
+
+
+@dataclass(frozen=True)
+class Place:
+    path: str | None
+    tool: str | None
+    count: int
+    threads: int
+
+
+@dataclass(frozen=True)
+class FailureGroup:
+    kind: str
+    message: str
+    places: Sequence[Place]  # the most frequent first
+
+
+class _Trouble(NamedTuple):
+    kind: str
+    text: str
+    event: Event
 
     @property
-    def key(self) -> GroupKey:
-        return self.kind, self.path, self.tool, message_of(self.text)
+    def is_fatal(self) -> bool:
+        return ended_its_run(self.event) if self.kind == RAISED else self.event.kind == STEP
 
 
-@dataclass(slots=True)
-class _Thread:
-    failures: list[Failure] = field(default_factory=list)
-    unanswered: list[Failure] = field(default_factory=list)
-    raised: dict[str | None, Event] = field(default_factory=dict)  # calls, by id
-    waiting_turn: int | None = None
+def failures_of(thread: Thread, rules: Rules = _NO_SPLIT) -> list[Failure]:
+    """In order. An error that a tool raised has the error's `seq`, and the call's `tool` and `arguments`."""
+    suspects = [
+        event for event in thread.events if event.outcome not in (None, OK) or event.notes or event.kind == ERROR
+    ]
+    troubles = [trouble for trouble in map(_trouble_in, suspects) if trouble]
+    if not troubles:
+        return []
+    recovered = recovered_in(thread)
+    raising_calls = calls_that_raised(thread)
+    values = values_of(thread, rules)
+    replies = final_replies(thread)
+    failures: list[Failure] = []
+    for trouble in _causes(thread, troubles):
+        event = trouble.event
+        call = event if event.kind == TOOL else raising_calls.get(event.seq)
+        reply = replies.get(event.seq)
+        text = trouble.text[:_KEPT]
+        message = message_of(text)
+        first = failures[0] if failures else None
+        is_other_group = first is not None and (first.kind, first.message) != (trouble.kind, message)
+        failure = Failure(
+            kind=trouble.kind,
+            message=message,
+            text=text,
+            path=event.path or (event.name if event.kind == TOOL else event.agent),
+            tool=call.name if call else None,
+            thread_id=thread.id,
+            turn=event.turn,
+            seq=event.seq,
+            time=event.time,
+            is_recovered=event.seq in recovered,
+            is_fatal=trouble.is_fatal,
+            reply=reply.text[:_KEPT] if reply and reply.text else None,
+            follows=title_of(first.kind, place_of(first), first.message) if first and is_other_group else None,
+            value=values.get((call or event).seq),
+            metadata=plain_fields(event.metadata),
+            arguments=plain_fields(call.arguments if call else None),
+        )
+        failures.append(failure)
+    return failures
 
 
-class Failures:
-    def __init__(self, splits: Splits) -> None:
-        self.splits = splits
-        self.first: float | None = None
-        self.last: float | None = None
-        self.last_turns: dict[str, int] = {}  # of every thread
-        self.unread_ends: set[str] = set()  # the threads whose last record cannot be read
-        self._threads: dict[str, _Thread] = {}  # those with trouble
-
-    def read(self, events: Iterable[Event]) -> None:
-        for event in events:
-            value = self.splits.value_of(event)
-            if event.turn > self.last_turns.get(event.thread_id, -1):
-                self.last_turns[event.thread_id] = event.turn
-            if Note.NEXT_IS_LOST in event.notes:
-                self.unread_ends.add(event.thread_id)
-            elif not event.branch:
-                self.unread_ends.discard(event.thread_id)
-            if event.time is not None:
-                self.first = min(event.time, self.first or event.time)
-                self.last = max(event.time, self.last or 0)
-            if thread := self._threads.get(event.thread_id):
-                _follow_up(thread, event)
-            if event.kind == ERROR or event.outcome not in (None, OK) or (event.notes and event.bad_stop):
-                self._add(self._threads.setdefault(event.thread_id, _Thread()), event, value)
-
-    def groups(self) -> dict[GroupKey, list[Failure]]:
-        """The most frequent first, each with its failures by time."""
-        groups: dict[GroupKey, list[Failure]] = {}
-        for thread_id, thread in self._threads.items():
-            failures = sorted(self._settled(thread_id, thread), key=lambda failure: failure.seq)
-            for failure in failures:
-                failure.follows = failures[0].key if failure.key != failures[0].key else None
-                groups.setdefault(failure.key, []).append(failure)
-        for failures in groups.values():
-            failures.sort(key=lambda failure: failure.time or 0)
-        return dict(sorted(groups.items(), key=lambda pair: -len(pair[1])))
-
-    def _add(self, thread: _Thread, event: Event, value: str | None) -> None:
-        def failure(kind: str, text: str) -> Failure:
-            tool = event.name if event.kind == TOOL else None
-            place = event.path or tool or event.agent
-            where = event.thread_id, event.turn, event.seq, event.time
-            return Failure(
-                kind, place, tool, text[:_KEPT], *where, value=value, metadata=event.metadata, arguments=event.arguments
-            )
-
-        if event.kind == ERROR:
-            error = failure(RAISED, event.text or "")
-            error.call_id = event.call_id
-            error.is_recovered = Note.CAUGHT in event.notes or Note.RECOVERED in event.notes
-            thread.failures.append(error)
-        elif event.kind == TOOL and Note.RAISED in event.notes:
-            thread.raised[event.call_id] = event
-        elif event.kind == TOOL and event.outcome == ERROR:
-            thread.failures.append(failure(FAILED_CALL, as_text(event.result or "failed, with no text")))
-        elif event.kind == TOOL and event.outcome == UNANSWERED:
-            thread.unanswered.append(failure(STOPPED, _NO_RESULT))
-        elif event.bad_stop:
-            reason = f" (stop_reason {event.stop_reason})" if event.stop_reason else ""
-            thread.failures.append(failure(BAD_REPLY, f"{NOTE_WORDS[event.bad_stop]}{reason}"))
-        elif event.kind == INTERRUPT:
-            thread.waiting_turn = event.turn
-        elif event.kind == STEP and event.outcome == UNANSWERED:
-            thread.failures.append(failure(STOPPED, _NEVER_FINISHED))
-
-    def _settled(self, thread_id: str, thread: _Thread) -> Iterator[Failure]:
-        """One cause is one failure: not also the steps around it that it stopped, nor the calls that it left open."""
-        ended = [
-            failure for failure in thread.failures if failure.kind in (RAISED, STOPPED) and not failure.is_recovered
-        ]
-        for failure in thread.failures:
-            if call := thread.raised.get(failure.call_id) if failure.call_id else None:
-                failure.tool = call.name
-                failure.arguments = call.arguments
-                failure.value = call.name if self.splits.key == "tool" else failure.value
-            causes = (other for other in ended if other.turn == failure.turn and other.seq < failure.seq)
-            if failure.kind != STOPPED or not any(
-                other.kind == RAISED or _is_inside(other, failure) for other in causes
-            ):
-                yield failure
-        explained = {failure.turn for failure in ended}
-        if thread.waiting_turn == self.last_turns[thread_id] or thread_id in self.unread_ends:
-            explained.add(self.last_turns[thread_id])
-        yield from (call for call in thread.unanswered if call.turn not in explained)
+FAILURES = Table("failures", Failure, failures_of, index="kind, message")
 
 
-def title_of(key: GroupKey) -> str:
-    kind, path, tool, message = key
-    place = f"{path} ({tool})" if tool and tool != path else path
-    return f"{kind} in {place or 'the run'}: {message}"
+def find_failures(facts: Facts, since: float | None = None) -> list[Finding[FailureGroup]]:
+    """The most frequent first. It needs `FAILURES`."""
+    chosen = "FROM failures WHERE (?1 IS NULL OR time >= ?1)"
+    groups = f"SELECT kind, message, count(*), min(time), max(time) {chosen} GROUP BY 1, 2 ORDER BY 3 DESC, min(rowid)"
+    of_group = f"{chosen} AND kind = ?2 AND message = ?3"
+    places_of = f"SELECT path, tool, count(*), count(DISTINCT thread_id) {of_group} GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2"
+    threads_of = f"SELECT thread_id {of_group} GROUP BY 1 ORDER BY max(time) DESC, max(rowid) DESC"
+    findings = []
+    for kind, message, count, first, last in facts.rows(groups, since):
+        places = [Place(*row) for row in facts.rows(places_of, since, kind, message)]
+        threads = [thread_id for (thread_id,) in facts.rows(threads_of, since, kind, message)]
+        title = title_of(kind, place_of(places[0]) if len(places) == 1 else f"{len(places):,} places", message)
+        evidence = [FailureGroup(kind, message, places)]
+        findings.append(Finding("failure", title, count, threads, from_epoch(first), from_epoch(last), evidence))
+    return findings
 
 
-def _follow_up(thread: _Thread, event: Event) -> None:
-    if event.kind not in (TOOL, ASSISTANT):
-        return
-    for failure in thread.failures[-20:]:
-        if failure.turn != event.turn or failure.seq > event.seq:
-            continue
-        if event.kind == ASSISTANT and event.text and not event.requests:
-            failure.reply = event.text[:_KEPT]
-        elif event.kind == TOOL and event.name == failure.tool and event.outcome == OK:
-            failure.is_recovered = True
+def title_of(kind: str, place: str, message: str) -> str:
+    return f"{kind} in {place}: {message}"
 
 
-def _is_inside(inner: Failure, outer: Failure) -> bool:
-    return (inner.path or "").startswith(f"{outer.path}/")
+def place_of(where: Place | Failure) -> str:
+    if where.path and where.tool not in (None, where.path):
+        return f"{where.path} ({where.tool})"
+    return where.path or where.tool or "the run"
 
 
 @functools.lru_cache(maxsize=10_000)
 def message_of(text: str) -> str:
-    """Without ids and numbers. Secrets go first: with its digits replaced, one might not be recognised."""
-    return _VARYING.sub("#", " ".join(mask_text(text).split()))[:300]
+    """Without ids and numbers, but for an HTTP status. Secrets go first: without its digits, one may not be seen."""
+    return _VARYING.sub(lambda found: found["status"] or "#", " ".join(mask_text(text).split()))[:300]
+
+
+def final_replies(thread: Thread) -> dict[int, Event]:
+    """By an event's seq, the later reply with which its turn ended, if the turn ended with one."""
+    last_of_turns: dict[tuple[int, str | None], Event] = {}
+    replies = {}
+    for event in reversed(thread.events):
+        last = last_of_turns.get((event.turn, event.branch))
+        if last is None and event.kind in (TOOL, ASSISTANT) and Note.MORE_TOKENS not in event.notes:
+            last_of_turns[event.turn, event.branch] = event
+        elif last and last.kind == ASSISTANT and last.text and not last.requests:
+            replies[event.seq] = last
+    return replies
+
+
+def _trouble_in(event: Event) -> _Trouble | None:
+    if event.kind == ERROR:
+        return _Trouble(RAISED, event.text or "", event)
+    if event.kind == TOOL and Note.RAISED in event.notes:
+        return None  # its error is an event too
+    if event.kind == TOOL and event.outcome == ERROR:
+        return _Trouble(FAILED_CALL, as_text(event.result or "failed, with no text"), event)
+    if event.kind == TOOL and event.outcome == UNANSWERED:
+        return _Trouble(STOPPED, "the call never got a result", event)
+    if event.kind == STEP and event.outcome == UNANSWERED:
+        return _Trouble(STOPPED, _NEVER_FINISHED, event)
+    if event.kind == ASSISTANT and event.bad_stop:
+        reason = f" (stop_reason {event.stop_reason})" if event.stop_reason else ""
+        return _Trouble(BAD_REPLY, f"{NOTE_WORDS[event.bad_stop]}{reason}", event)
+    return None
+
+
+def _causes(thread: Thread, troubles: Sequence[_Trouble]) -> Iterator[_Trouble]:
+    """One cause is one failure: not also the steps around it that it stopped, nor the calls that it left open."""
+    fatal = [trouble.event for trouble in troubles if trouble.is_fatal]
+    ended_turns = {event.turn for event in fatal}
+    last_turn = max(event.turn for event in thread.events)
+    waits = (event for event in thread.events if event.kind == INTERRUPT and event.outcome not in (None, OK))
+    if is_end_lost(thread) or any(wait.turn == last_turn for wait in waits):
+        ended_turns.add(last_turn)
+    for trouble in troubles:
+        event = trouble.event
+        if trouble.kind == STOPPED and event.kind == TOOL and event.turn in ended_turns:
+            continue
+        if trouble.kind == STOPPED and event.kind == STEP and any(_stopped(cause, event) for cause in fatal):
+            continue
+        yield trouble
+
+
+def _stopped(cause: Event, step: Event) -> bool:
+    if cause.turn != step.turn or cause.seq >= step.seq:
+        return False
+    return cause.kind == ERROR or (cause.path or "").startswith(f"{step.path}/")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..backend_imports import build, load, offline, running
-from ..display.text import Usual, listed, shell_word
+from ..display.text import BriefLabel, listed, shell_word
 from ..errors import SkillError, TimedOut, WrongCall, did_you_mean
 from ..settings import Backend, Setting, manifest_in
 
@@ -69,9 +69,9 @@ class LazyGraph:
         self._graph: Any = None
         self._settled = disabled
         self.choices = {} if disabled else self._candidates()
-        self.label: str = "not imported (--no-graph)" if disabled else Usual("not imported (not needed)", "")
+        self.label: str = "not imported (--no-graph)" if disabled else BriefLabel("not imported (not needed)", "")
         if not disabled and not self.choices:
-            self.label = Usual("none found (--graph module:attribute names one)", "none found")
+            self.label = BriefLabel("none found (--graph module:attribute names one)", "none found")
 
     def get(self, recorded_name: str | None = None, *, is_for_marks: bool = False) -> Any:
         """The graph or None. `recorded_name` is the one that a server has stored for the thread."""
@@ -88,7 +88,7 @@ class LazyGraph:
         try:
             self._graph = load_graph(backend, setting, self.exits, self.steps)
             self.setting = setting
-            self.label = Usual(f"{setting.value} ({setting.origin})")
+            self.label = BriefLabel(f"{setting.value} ({setting.origin})")
         except SkillError as error:
             if is_brief and isinstance(error, TimedOut):
                 waiting = f"--graph {shell_word(setting.value)} waits for it"

@@ -172,9 +172,6 @@ class StoredThread(Protocol):
         return None
 
 
-Thread = StoredThread  # TEMPORARY
-
-
 class Source(Protocol):
     """For looking at checkpoints. A method with a body here is one that only LangGraph has more to say to."""
 

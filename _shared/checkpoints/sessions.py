@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from ..display.text import Usual
+from ..display.text import BriefLabel
 from ..display.values import as_text
 from ..events.coverage import Coverage
 from ..events.drafts import Draft, Recorded, thread_of
@@ -45,8 +45,8 @@ class SessionSource(ThreadStore):
 
     def origin(self) -> dict[str, str]:
         decoder = self.store.decoder
-        label = Usual(decoder.label) if decoder.is_own else decoder.label
-        return {"source": self._label, "decoder": label, "runtime": Usual(self.store.runtime, "")}
+        label = BriefLabel(decoder.label) if decoder.is_own else decoder.label
+        return {"source": self._label, "decoder": label, "runtime": BriefLabel(self.store.runtime, "")}
 
     def thread(self, thread_id: str, namespace: str = "", depth: int | None = None) -> StoredThread:
         return next(self._stored([thread_id] if thread_id in self._times else []), _NoSession())

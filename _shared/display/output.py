@@ -6,18 +6,16 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
 from ..errors import SkillError
 from .text import escape
 
-SUMMARY_LIMIT = 8000
 _PROGRESS_AFTER = 2.0
 _NOT_ASCII = re.compile(r"[^\x00-\x7e]")
 
 _report_stream: TextIO | None = None
-_written = ""
 
 
 def reserve_stdout() -> None:
@@ -27,22 +25,6 @@ def reserve_stdout() -> None:
         _report_stream = os.fdopen(os.dup(1), "w", encoding="utf-8")
         os.dup2(2, 1)
         sys.stdout = sys.stderr
-
-
-def fits(lines: Sequence[str]) -> bool:
-    return sum(len(escape(line)) + 1 for line in lines) <= SUMMARY_LIMIT
-
-
-def print_text(lines: Sequence[str], how_to_get_more: str = "--json has them all") -> None:
-    """Print a summary, one escaped line for each item, within the character limit."""
-    shown = [escape(line) for line in lines]
-    if not fits(shown):
-        room = SUMMARY_LIMIT - len(how_to_get_more) - 50
-        kept = 0
-        while (room := room - len(shown[kept]) - 1) >= 0:
-            kept += 1
-        shown[kept:] = [f"… {len(shown) - kept:,} more lines; {how_to_get_more}"]
-    _write("\n".join(shown) + "\n")
 
 
 def print_lines(lines: Sequence[str]) -> None:
@@ -70,11 +52,9 @@ def print_note(line: str) -> None:
     print(escape(line), file=sys.stderr, flush=True)
 
 
-def print_unsaid(warnings: Sequence[str]) -> None:
-    """A misspelt setting is named on stderr wherever no report has named it."""
+def print_warnings(warnings: Iterable[str]) -> None:
     for warning in warnings:
-        if escape(warning)[:60] not in _written and json.dumps(warning)[1:60] not in _written:
-            print_note(f"warning: {warning}")
+        print_note(f"warning: {warning}")
 
 
 def print_error(error: SkillError, label: str = "error") -> None:
@@ -110,8 +90,6 @@ def progress(activity: str, how_far: Callable[[], str] = str) -> Iterator[None]:
 
 
 def _write(text: str) -> None:
-    global _written
-    _written = text[: 4 * SUMMARY_LIMIT]
     stream = _report_stream or sys.stdout
     # The reader may be `head`, which leaves early.
     with contextlib.suppress(BrokenPipeError):

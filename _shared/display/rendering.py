@@ -7,7 +7,7 @@ from typing import Any
 
 from .report import Field, Form, Part, Report, Rows, Section
 from .showing import Display
-from .text import VALUE_WIDTH, Usual, listed
+from .text import VALUE_WIDTH, BriefLabel, listed
 from .wording import Line, Text, worded
 
 SUMMARY_LIMIT = 8000  # characters
@@ -49,12 +49,12 @@ def origin_lines(origin: Mapping[str, Any], display: Display, guard: Sequence[st
         return lines
 
     labels = {label: text for label, text in origin.items() if isinstance(text, str)}
-    usual = {label: text.brief for label, text in labels.items() if isinstance(text, Usual)}
+    usual = {label: text.brief for label, text in labels.items() if isinstance(text, BriefLabel)}
     lines = [f"{label}: {display.text(text)}" for label, text in labels.items() if label not in usual]
     first = [
         *lines[:1],
         *(f"{label}: {display.text(brief)}" for label, brief in usual.items() if brief),
-        *(line for line in guard if isinstance(line, Usual)),
+        *(line for line in guard if isinstance(line, BriefLabel)),
     ]
     cannot_tell = [display.text(text) for text in origin.get("cannot_tell", ())]
     return [
@@ -62,7 +62,7 @@ def origin_lines(origin: Mapping[str, Any], display: Display, guard: Sequence[st
         *lines[1:],
         *each("skipped", "skipped", 300),
         *each("warning", "warnings"),
-        *(line for line in guard if not isinstance(line, Usual)),
+        *(line for line in guard if not isinstance(line, BriefLabel)),
         *each("note", "notes"),
         *([f"not in the source: {listed(cannot_tell, separator='; ')}"] if cannot_tell else []),
     ]

@@ -60,12 +60,12 @@ def sparkline(values: Sequence[float], width: int = 60) -> str:
     return "".join(_BARS[round(value / top * (len(_BARS) - 1))] if value > 0 else "·" for value in bars)
 
 
-class Usual(str):
+class BriefLabel(str):
     """A label that says nothing unusual. In text its `brief` form, if any, joins the `source:` line."""
 
     brief: str
 
-    def __new__(cls, text: str, brief: str | None = None) -> "Usual":
+    def __new__(cls, text: str, brief: str | None = None) -> "BriefLabel":
         label = super().__new__(cls, text)
         label.brief = text if brief is None else brief
         return label

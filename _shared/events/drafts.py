@@ -127,7 +127,6 @@ def _numbered(drafts: Sequence[Draft]) -> tuple[Event, ...]:
             events.get(draft.asked_by) if draft.asked_by else None,
             draft.writes,
             draft.unmasked,
-            draft.ending,
         )
     return tuple(events.values())
 

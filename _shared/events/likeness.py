@@ -4,7 +4,7 @@ import functools
 import json
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from .records import Event
 
@@ -18,6 +18,13 @@ _VOLATILE = re.compile(
     r"""["']?[:= ]+["']?[\w.-]+"""
 )
 _WRITE = "steady_write:"  # and a key of the state
+_ARGUMENT = "argument:"  # and its name
+_ARGUMENT_TYPE = "argument_type:"
+
+
+class Argument(NamedTuple):
+    type: str
+    value: str  # equal for 7 and "7"
 
 
 def arguments_key(call: Event) -> str:
@@ -31,6 +38,19 @@ def request_key(call: Event) -> str:
     if isinstance(arguments, dict) and "description" in arguments:
         arguments = {name: value for name, value in arguments.items() if name != "description"}
     return _carried(call, "request") or exact_text(arguments)
+
+
+def argument_keys(call: Event) -> dict[str, Argument]:
+    """By name, without the caption."""
+    arguments = call.arguments if isinstance(call.arguments, dict) else {}
+    return {
+        str(name): Argument(
+            _carried(call, f"{_ARGUMENT_TYPE}{name}") or _type_of(value),
+            _carried(call, f"{_ARGUMENT}{name}") or exact_text(value),
+        )
+        for name, value in arguments.items()
+        if name != "description"
+    }
 
 
 def result_key(call: Event) -> str:
@@ -76,6 +96,8 @@ def measures_of(event: Event) -> dict[str, str | int]:
     """All that the facts can ask of it, by the names that `Event.unmasked` has."""
     measures = {name: measure(event) for name, measure in MEASURES.items()}
     measures |= {f"{_WRITE}{key}": text for key, text in steady_write_keys(event).items()}
+    for name, argument in argument_keys(event).items():
+        measures |= {f"{_ARGUMENT_TYPE}{name}": argument.type, f"{_ARGUMENT}{name}": argument.value}
     _without_volatile.cache_clear()  # or an export would hold on to many large results
     return measures
 
@@ -103,6 +125,10 @@ def exact_text(value: Any) -> str:
 
 
 _as_json = json.JSONEncoder(sort_keys=True, default=repr).encode
+
+
+def _type_of(value: Any) -> str:
+    return "number" if type(value) in (int, float) else type(value).__name__
 
 
 def _carried(event: Event, name: str) -> Any:

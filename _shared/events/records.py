@@ -109,7 +109,6 @@ class Event(NamedTuple):
     writes: Mapping[str, Any] | None = None
     # Of an event that an export masked: what `events/likeness.py` measured before that, by name
     unmasked: Mapping[str, Any] | None = None
-    ending: str | None = None  # TEMPORARY
 
     @property
     def where(self) -> str:

@@ -1,7 +1,7 @@
 """Events as data: for JSON, for the table that `search --sql` asks, and for an export that reads back the same."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ..display.notes import NOTE_WORDS
@@ -15,11 +15,6 @@ from .usage import UNKNOWN, Usage, count
 FORMAT = 2
 FORMAT_KEY = "events_format"
 _STRUCTURED = ("text", "arguments", "result", "metadata", "notes", "note_codes")
-
-
-def in_order(events: Iterable[Event], by_time: bool) -> list[Event]:
-    """TEMPORARY"""
-    return list(events)
 
 
 def as_data(event: Event) -> dict[str, Any]:

@@ -73,13 +73,13 @@ class Subject:
     def _subgraph_heads(self) -> list[Entry]:
         thread = self.graph_thread
         keys = [key for key, _ in thread.store.namespaces(thread.thread_id)]
-        entries = thread.store.entries(keys, details=False)
+        entries = thread.store.entries(keys)
         return [entries[key] for key in keys if key in entries]
 
     def live(self, thread: LangGraphThread, checkpoint_id: str) -> tuple[Entry, Contents]:
         """A checkpoint and its write rows as they are stored, as the application's own objects."""
         key = Key(thread.thread_id, thread.namespace, checkpoint_id)
-        entry = thread.store.entries([key], details=True)[key]
+        entry = thread.store.entries([key])[key]
         with decoding_live(self.backend, thread.store):
             return entry, thread.store.contents(key)
 

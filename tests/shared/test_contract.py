@@ -146,7 +146,8 @@ def test_why_the_model_stopped(response, reason, note):
     reply = events("--file", "log.json")[-1]
     assert (reply.stop_reason, reply.notes) == (reason, (note,))
     for skill in ("loops", "tool-calls", "tokens"):
-        assert f"1 of 1 {note} (stop_reason {reason}, 7 output" in call(skill, "--file", "log.json").line("replies cut")
+        line = call(skill, "--file", "log.json").line("replies cut")
+        assert f"1 of 1 {'cut off' if note is Note.CUT else note} (stop_reason {reason}, 7 output" in line
 
 
 @pytest.mark.parametrize(

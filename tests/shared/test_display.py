@@ -1,9 +1,11 @@
+import argparse
 import json
 import subprocess
 
 from hypothesis import given
 from hypothesis import strategies as st
 
+from _shared import cli
 from _shared.display import Display, output
 from _shared.display.text import shell_word
 from _shared.display.values import Undecodable, inert
@@ -31,9 +33,14 @@ def test_bash_reads_back_what_we_quote(words):
 
 
 def test_the_cap_counts_what_it_leaves_out(capsys):
-    output.print_text(["x" * 99] * 123)
+    cli.print_report(argparse.Namespace(), {}, ["x" * 99] * 123)
     *kept, last = capsys.readouterr().out.splitlines()
     assert last.startswith(f"… {123 - len(kept)} more lines") and 7800 < len("\n".join([*kept, last])) < 8000
+
+
+def test_a_skill_that_forgets_to_mask_leaks_nothing(capsys):
+    cli.print_report(argparse.Namespace(), {}, ["error: password=hunter2", "masked: 'password=***', and more"])
+    assert capsys.readouterr().out.splitlines() == ["error: password=***", "masked: 'password=***', and more"]
 
 
 def test_a_value_that_holds_itself():

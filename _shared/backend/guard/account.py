@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from ...display import Display
-from ...display.text import Usual, listed
+from ...display.text import BriefLabel, listed
 from ...errors import SkillError
 from ...host.forked import in_child
 from .state import guard
@@ -41,7 +41,7 @@ class Account:
         opened = "; the network was open to the backend's reader or import" if self.network_was_open else ""
         lines = [f"guard: on ({levels}){opened}"]
         if self.files == self.network == KERNEL and not (self.network_was_open or self.stopped or self.unseen):
-            return [Usual(lines[0]), Usual("stopped: none")]
+            return [BriefLabel(lines[0]), BriefLabel("stopped: none")]
         attempts = Counter(self.stopped).most_common()
         for what, count in attempts[:_MOST_LINES]:
             lines.append(f"stopped: {display.text(what, 200)}{f' x{count}' if count > 1 else ''}")

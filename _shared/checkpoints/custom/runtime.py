@@ -126,7 +126,6 @@ class OwnRuntime(ThreadStore):
 
 class OwnThread(StoredThread):
     has_graph: Literal[False] = False
-    runtime_name: Literal["own"] = "own"  # TEMPORARY
 
     def __init__(self, runtime: OwnRuntime, rows: list[Row], limit: int) -> None:
         self.runtime = runtime

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
-from ...display.text import Usual
+from ...display.text import BriefLabel
 from ...display.values import Undecodable, inert
 from ...errors import SkillError, describe
 from . import formats, private
@@ -27,7 +27,7 @@ class Decoder:
         self.screen = Screen()
         self.is_live = False
         self.is_best_effort = False
-        self.label: str = Usual(
+        self.label: str = BriefLabel(
             "not needed (no state was decoded; node names and errors are read as plain msgpack or JSON)", ""
         )
         self.key_problem = f"set {_KEY_VARIABLE}, or name your serializer in the `serializer` setting"
@@ -110,7 +110,7 @@ class Decoder:
         if self.import_classes:
             self.label = f"{name} (stored classes are imported, and their validators may change values)"
         elif _without_imports(serializer, formats.from_extension) is not None:
-            self.label = Usual(f"{name} (strict: stored classes are named, not imported)", f"{name} (strict)")
+            self.label = BriefLabel(f"{name} (strict: stored classes are named, not imported)", f"{name} (strict)")
         elif self.own is not None:
             self.label = f"{name} (as it is: it has no strict mode)"
         else:

@@ -148,7 +148,7 @@ class Store(Protocol):
     def links(self, thread_id: str, namespace: str, depth: int | None) -> tuple[dict[str, str | None], bool]:
         """Each checkpoint's parent, newest first, and whether these are all. A store may stop after `depth`."""
 
-    def entries(self, keys: Sequence[Key], *, details: bool = True) -> dict[Key, Entry]: ...  # TEMPORARY: details
+    def entries(self, keys: Sequence[Key]) -> dict[Key, Entry]: ...
 
     def heads(self, wanted: ThreadFilter) -> Iterator[tuple[list[Key], int | None]]:
         """Pages of each thread's newest checkpoint, newest first, each with the number of threads in the age range."""

@@ -21,7 +21,6 @@ _NEVER_PERSISTED = ("EphemeralValue", "UntrackedValue", "AnyValue", "Topic")
 
 class LangGraphThread(StoredThread):
     has_graph: Literal[True] = True
-    runtime_name: Literal["LangGraph"] = "LangGraph"  # TEMPORARY
 
     def __init__(
         self, store: Store, graph: LazyGraph, messages_key: str, thread_id: str, namespace: str, depth: int | None

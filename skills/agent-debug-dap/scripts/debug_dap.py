@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             from _shared.settings import find_backend
 
             with contextlib.suppress(SkillError):
-                output.print_unsaid(find_backend({"backend": args.backend}).warnings)
+                output.print_warnings(find_backend({"backend": args.backend}).warnings)
         reply = client.perform(options.as_request(args, program_arguments, STARTED if argv is None else time.time()))
         if args.json:
             output.print_json(reply["data"])

@@ -2,7 +2,6 @@
 """Show what goes wrong across threads, how often, and since when. Reads only."""
 
 import argparse
-import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,23 +11,15 @@ SKILLS = SCRIPTS.parent.parent
 sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to install puts _shared in one of these
 
 from _shared import cli
-from _shared.activity.flags import add_activity_flags
+from _shared.activity.flags import SOURCE_FLAGS, add_activity_flags, selection_of
 from _shared.settings import Backend
+from failure_report.thresholds import threshold
 
 EXAMPLES = """examples:
   %(prog)s
   %(prog)s --by release
   %(prog)s --since 1h --check 5%%
   %(prog)s --file ~/.claude/projects/my-project --by tool"""
-
-
-def threshold(text: str) -> str:
-    """As `N` or `P%`. A fraction is a rate."""
-    if re.fullmatch(r"0?\.\d+", text):
-        return f"{float(text) * 100:g}%"
-    if not re.fullmatch(r"\d+|\d+(\.\d+)?%", text):
-        raise ValueError(f"{text!r} is neither a count such as 10 nor a rate such as 5%")
-    return text
 
 
 def make_parser() -> cli.Parser:
@@ -49,9 +40,14 @@ def make_parser() -> cli.Parser:
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
-    from failure_report.collect import failures
+    from _shared.activity.sources import Activity
+    from _shared.analysis.rules import Rules
+    from failure_report.collect import failure_report
 
-    return cli.show(args, failures(backend, args, __file__))
+    activity = Activity(backend, selection_of(args, with_metadata=True))
+    rules = Rules(by=args.by, show_secrets=args.show_secrets)
+    opener = cli.command_line(__file__, args, SOURCE_FLAGS, topic="transcript")
+    return cli.show(args, failure_report(activity, rules, cli.form_of(args), args.check, opener))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -11,7 +11,7 @@ SKILLS = SCRIPTS.parent.parent
 sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to install puts _shared in one of these
 
 from _shared import cli
-from _shared.activity.flags import add_activity_flags
+from _shared.activity.flags import add_activity_flags, selection_of
 from _shared.settings import Backend
 
 EXAMPLES = """examples:
@@ -31,9 +31,13 @@ def make_parser() -> cli.Parser:
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
-    from latency_report.collect import latency
+    from _shared.activity.sources import Activity
+    from _shared.analysis.rules import Rules
+    from latency_report.collect import latency_report
 
-    return cli.show(args, latency(backend, args, __file__))
+    activity = Activity(backend, selection_of(args, with_metadata=True))
+    rules = Rules(by=args.by, show_secrets=args.show_secrets)
+    return cli.show(args, latency_report(activity, rules, cli.form_of(args)))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

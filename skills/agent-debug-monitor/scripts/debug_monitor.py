@@ -4,6 +4,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 SCRIPTS = Path(__file__).resolve().parent
@@ -11,7 +12,9 @@ SKILLS = SCRIPTS.parent.parent
 sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to install puts _shared in one of these
 
 from _shared import cli, times
-from _shared.activity.flags import add_activity_flags
+from _shared.activity.flags import FLAGS, add_activity_flags, selection_of
+from _shared.display import output
+from _shared.errors import Unreadable
 from _shared.settings import Backend
 
 EXAMPLES = """examples:
@@ -20,6 +23,12 @@ EXAMPLES = """examples:
   %(prog)s setup --grant agent
   %(prog)s progress --agent night --step "exported 120 orders"
   %(prog)s --check --prometheus /var/lib/node_exporter/agents.prom --on-alert ./page.sh --stop-run"""
+FLAGS_OF: dict[str, Sequence[str]] = {  # the skills that read no activity
+    "permissions": (),
+    "locks": cli.BACKEND_FLAGS,
+    "db-writes": cli.BACKEND_FLAGS,
+    "monitor": cli.BACKEND_FLAGS,
+}
 
 
 def make_parser() -> cli.Parser:
@@ -57,11 +66,44 @@ def make_parser() -> cli.Parser:
 
 
 def perform(args: argparse.Namespace, backend: Backend) -> int:
-    from agent_health import progress, report
+    from agent_health import progress
 
-    if args.command == "show":
-        return report.print_health(backend, args, __file__)
-    return (progress.setup if args.command == "setup" else progress.record)(backend, args)
+    if args.command == "setup":
+        return progress.setup(backend, args.grant, args.reader, only_print=args.print_sql)
+    if args.command == "progress":
+        return progress.record(backend, args.agent, args.step)
+    return show(args, backend)
+
+
+def show(args: argparse.Namespace, backend: Backend) -> int:
+    from agent_health.acting import Actions, act
+    from agent_health.agents import Question
+    from agent_health.examining import examine
+    from agent_health.report import report_of
+
+    healths = examine(backend, Question(args.agent, args.window, args.max_silence, selection_of(args)))
+    report = partial(report_of, backend, healths, command_of=partial(command_of, args))
+    actions = Actions(
+        stop_run=args.stop_run,
+        names_activity=any((args.file, args.url, args.log_table, args.thread_id)),
+        prometheus=args.prometheus,
+        html=args.html,
+        on_alert=args.on_alert,
+        alert_unknown=args.alert_unknown,
+        state=args.state,
+    )
+    done, failures = act(backend, actions, healths, lambda done: cli.page_data(args, report(done)))
+    code = cli.show(args, report(done))
+    for failure in failures:
+        output.print_error(failure)
+    return code or (Unreadable.exit_code if failures else 0)
+
+
+def command_of(args: argparse.Namespace, skill: Sequence[str]) -> str:
+    """With those of our flags that the other skill takes."""
+    topic, *words = skill
+    subcommand = words.pop(0) if words and not words[0].startswith("-") else ""
+    return cli.command_line(__file__, args, FLAGS_OF.get(topic, FLAGS), subcommand, topic=topic, more=words)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -46,7 +46,7 @@ def report(args: argparse.Namespace) -> int:
     from path_report.report import Question, report_access
 
     with contextlib.suppress(SkillError, OSError):  # it reads no setting, and the folder may be the one that is closed
-        output.print_unsaid(find_backend({"backend": args.backend}).warnings)
+        output.print_warnings(find_backend({"backend": args.backend}).warnings)
     if not args.path:
         raise WrongCall("--path is empty", "give it a value; is a shell variable unset?")
     path = os.path.join(os.path.abspath(args.backend), args.path) if args.backend else args.path

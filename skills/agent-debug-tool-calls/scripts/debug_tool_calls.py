@@ -11,11 +11,12 @@ SKILLS = SCRIPTS.parent.parent
 sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to install puts _shared in one of these
 
 from _shared import cli
-from _shared.activity.flags import add_activity_flags
+from _shared.activity.flags import add_activity_flags, selection_of
+from _shared.display import output
 from _shared.settings import Backend
 
 EXAMPLES = """examples:
-  %(prog)s                                     the backend's threads of the last 24 hours, against its graph
+  %(prog)s                                     the backend's threads, against its graph
   %(prog)s --thread-id 1711920000.000600 --failed
   %(prog)s --file run.json --tools tools.json
   %(prog)s --file session.jsonl --mcp 'files=python files_server.py' --tool 'mcp__*'"""
@@ -41,9 +42,22 @@ def make_parser() -> cli.Parser:
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
-    from call_report.collect import print_calls
+    from _shared.activity.sources import Activity
+    from _shared.events.records import ERROR
+    from call_report.catalogue import ToolSources, find_catalogue
+    from call_report.collect import Calls
+    from call_report.report import report_of
+    from call_report.wanted import Wanted
 
-    return print_calls(backend, args)
+    activity = Activity(backend, selection_of(args))
+    threads = activity.threads()  # finds the files before the graph's import changes the folder
+    sources = ToolSources(args.tool_files or (), args.mcp or (), args.mcp_config, bool(args.graph), args.no_graph)
+    wanted = Wanted(args.tool, ERROR if args.failed or args.non_zero else args.outcome, args.non_zero)
+    calls = Calls(find_catalogue(backend, sources), wanted, cli.form_of(args))
+    with output.progress("reading calls", activity.coverage.progress):
+        for thread in threads:
+            calls.add(thread)
+    return cli.show(args, report_of(calls, activity))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -137,9 +137,9 @@ def test_failures_unanswered_calls_and_the_final_message():
     (ending,) = report["endings"]
     left = [(it["call"]["tool"], it["later_success_with_other_arguments"]) for it in ending["failures"]]
     assert (ending["final_message"], left) == ("All paid.", [("pay", True), ("sh", False)])
-    assert (report["matching"], [it["tool"] for it in report["unanswered"]]) == (4, ["mail"])
-    assert on("tool-calls", documents, "--non-zero", "--json").data["matching"] == 1
-    assert on("tool-calls", documents, "--tool", "p*", "--outcome", "ok", "--json").data["matching"] == 3
+    assert (report["calls"], [it["tool"] for it in report["unanswered"]]) == (4, ["mail"])
+    assert on("tool-calls", documents, "--non-zero", "--json").data["calls"] == 1
+    assert on("tool-calls", documents, "--tool", "p*", "--outcome", "ok", "--json").data["calls"] == 3
 
 
 def test_a_backend_that_cannot_import_jsonschema_has_it_run_by_the_starting_python(tmp_path):

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, Protocol
 
 from ....databases.batches import BATCH_BYTES
-from ....display.text import Usual
+from ....display.text import BriefLabel
 from ....errors import DAMAGE, Unreadable, describe
 from ...records import ALL_THREADS, ThreadFilter
 from ...versions import digest_of
@@ -74,7 +74,7 @@ class ByThread(Store):
         self.lacks = lacks
         self.label = threads.label
         self.part = threads.part
-        self.reader_label = Usual(threads.reader_label)
+        self.reader_label = BriefLabel(threads.reader_label)
         self._kept: dict[str, _Fetched] = {}
 
     def links(self, thread_id: str, namespace: str, depth: int | None) -> tuple[dict[str, str | None], bool]:
@@ -84,7 +84,7 @@ class ByThread(Store):
         keys = sorted((key for key in thread.checkpoints if key.namespace == namespace), reverse=True)
         return {key.id: thread.checkpoints[key].parent_id for key in keys}, True
 
-    def entries(self, keys: Sequence[Key], *, details: bool = True) -> dict[Key, Entry]:
+    def entries(self, keys: Sequence[Key]) -> dict[Key, Entry]:
         found = {}
         for key in keys:
             thread = self._thread(key.thread_id)

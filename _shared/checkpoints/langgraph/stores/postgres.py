@@ -11,7 +11,7 @@ from ....databases.batches import by_bytes
 from ....databases.discovery import connect
 from ....databases.postgres import Postgres, identifier
 from ....databases.urls import PostgresAddress
-from ....display.text import Usual
+from ....display.text import BriefLabel
 from ....errors import SkillError, describe
 from ....events.records import Status
 from ....settings import Backend
@@ -128,7 +128,7 @@ class PostgresStore(Store):
         self.hidden = "row-level security may hide rows from this role" if layout.rows_are_filtered else None
         self.part = f"schema {layout.schema}; {self.hidden}" if self.hidden else f"schema {layout.schema}"
         self.label = f"{database.address.shown} ({database.address.origin}), {self.part}"
-        self.reader_label: str = Usual("SQL on the index alone", "")
+        self.reader_label: str = BriefLabel("SQL on the index alone", "")
         self.tables = Tables(database, layout)
         self.query = self.tables.query
 
@@ -143,7 +143,7 @@ class PostgresStore(Store):
             for key, ((parent_id, checkpoint, metadata, _),) in self._at(_ENTRIES, batch).items()
         }
 
-    def entries(self, keys: Sequence[Key], *, details: bool = True) -> dict[Key, Entry]:
+    def entries(self, keys: Sequence[Key]) -> dict[Key, Entry]:
         return {entry.key: entry for batch in self._key_batches(keys) for entry in self._entries(batch)}
 
     def _entries(self, keys: Sequence[Key]) -> Iterator[Entry]:
@@ -323,7 +323,7 @@ class PostgresStore(Store):
             return None
         saver.serde = self.decoder
         private.guard_metadata(saver)
-        self.reader_label = Usual(f"{kind.__module__}.{kind.__name__}")
+        self.reader_label = BriefLabel(f"{kind.__module__}.{kind.__name__}")
         return saver
 
     def _ask_saver(self, method: str, **arguments: Any) -> Any:

@@ -40,7 +40,7 @@ class SaverStore(Store):
         self._listed_all = limit is None or len(found) < limit
         return links, self._listed_all
 
-    def entries(self, keys: Sequence[Key], *, details: bool = True) -> dict[Key, Entry]:
+    def entries(self, keys: Sequence[Key]) -> dict[Key, Entry]:
         return {key: self._entries[key] for key in keys if key in self._entries}
 
     def heads(self, wanted: ThreadFilter) -> Iterator[tuple[list[Key], int | None]]:

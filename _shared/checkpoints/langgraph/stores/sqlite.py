@@ -10,7 +10,7 @@ from typing import Any
 
 from ....databases.sqlite import Sqlite
 from ....databases.urls import SqliteAddress
-from ....display.text import Usual, listed
+from ....display.text import BriefLabel, listed
 from ....errors import NotThere, Unreadable, describe
 from ....settings import Backend
 from ...records import ThreadFilter
@@ -59,7 +59,7 @@ class SqliteStore(Store):
         self.database = database
         self.decoder = decoder
         self.label = f"{database.address.shown} ({database.address.origin})"
-        self.reader_label: str = Usual("SQL on the index alone", "")
+        self.reader_label: str = BriefLabel("SQL on the index alone", "")
         write_columns = database.columns("writes")
         if "thread_ts" in database.columns("checkpoints"):
             raise Unreadable(
@@ -80,7 +80,7 @@ class SqliteStore(Store):
                   WHERE thread_id = ? AND checkpoint_ns = ?"""
         return dict(self.database.query(f"{sql} ORDER BY 1 DESC", [thread_id, namespace])), True
 
-    def entries(self, keys: Sequence[Key], *, details: bool = True) -> dict[Key, Entry]:
+    def entries(self, keys: Sequence[Key]) -> dict[Key, Entry]:
         found = {key: unreadable_entry(key, "its id is no text") for key in keys if key.id == _NO_ID}
         for key in keys:  # one at a time: each row holds the whole state
             for parent_id, tag, blob, metadata in self._rows(key):
@@ -149,7 +149,7 @@ class SqliteStore(Store):
         saver.serde = self.decoder
         private.guard_metadata(saver)
         private.skip_sqlite_setup(saver, has_task_path=self.has_task_path)
-        self.reader_label = Usual(f"{SqliteSaver.__module__}.SqliteSaver")
+        self.reader_label = BriefLabel(f"{SqliteSaver.__module__}.SqliteSaver")
         return saver
 
     def _ask_saver(self, method: str, **arguments: Any) -> Any:

@@ -1,121 +1,146 @@
-"""From the flags to a report."""
+"""From the threads to a report."""
 
-import argparse
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
-from _shared import cli, times
-from _shared.activity.flags import SOURCE_FLAGS, selection_of
+from _shared import times
 from _shared.activity.sources import Activity
-from _shared.analysis.failures import Failures, title_of
-from _shared.analysis.old_splits import Splits, values_line
-from _shared.analysis.traits import in_words
-from _shared.display import Display, output
-from _shared.display.old_report import Report
-from _shared.display.text import counted, listed, sparkline
+from _shared.analysis.common_values import COMMON_VALUE_TABLES, common_line
+from _shared.analysis.facts import Facts
+from _shared.analysis.failures import FAILURES, FailureGroup, find_failures, place_of
+from _shared.analysis.findings import Finding
+from _shared.analysis.outlines import OUTLINES
+from _shared.analysis.rules import Rules
+from _shared.analysis.splits import SPLIT_TABLES, Value, split_values, values_field
+from _shared.display import output
+from _shared.display.report import Field, Form, Part, Report, Rows, Section
+from _shared.display.text import counted, sparkline
+from _shared.display.wording import Id, Joined, Line, Listed, Text, Verbatim
 from _shared.errors import Unreadable
 from _shared.events.coverage import Ability
-from _shared.settings import Backend
 
-from .calls import Calls
 from .groups import Group, group_of
+from .statuses import STATUSES, varying_statuses
+from .thresholds import Threshold
+
+_TABLES = (OUTLINES, FAILURES, STATUSES, *SPLIT_TABLES, *COMMON_VALUE_TABLES)
+# One whose end is not known may have failed, so it does not count as one that did not.
+_KNOWN_THREADS = "SELECT count(*) FROM outlines WHERE NOT is_end_lost OR thread_id IN (SELECT thread_id FROM failures)"
 
 
-def failures(backend: Backend, args: argparse.Namespace, script: str) -> Report:
-    activity = Activity(backend, selection_of(args, with_metadata=True))
-    splits = Splits(args.by, show_secrets=args.show_secrets)
-    display = Display(args.show_secrets)
-    found, calls = Failures(splits), Calls()
+@dataclass(frozen=True)
+class Summary:
+    """Field names are the JSON names."""
+
+    thread_count: int
+    failure_count: int
+    failing_threads: int
+    group_count: int
+    values: Sequence[Value]
+    statuses: Mapping[str, Mapping[str, int]]
+    groups: Sequence[Group]
+
+
+def failure_report(activity: Activity, rules: Rules, form: Form, threshold: Threshold | None, opener: str) -> Report:
+    """`opener` is the command that shows a thread."""
+    facts = Facts(_TABLES, rules)
     with output.progress("reading", activity.coverage.progress):
-        found.read(calls.watch(activity.events()))
-    if args.check and not found.last_turns:
-        raise Unreadable(
-            f"nothing to check: {activity.about()['source']} has no events", "check the source and --since"
-        )
+        facts.read(activity.threads())
+    read, first, last = facts.row("SELECT count(*), min(first_time), max(last_time) FROM outlines")
+    if threshold and not read:
+        source = activity.about()["source"]
+        raise Unreadable(f"nothing to check: {source} has no events", "check the source and --since")
     if Ability.RAISED_ERRORS not in activity.coverage.can_tell:
         activity.coverage.remark("this source records no raised errors, only results and replies")
-    by_key, values = found.groups(), splits.values()
-    span = (found.first, found.last) if found.first and found.last else None
-    limit = args.limit or (None if args.raw_json else 100 if args.json else 10)
-    groups = [group_of(key, group, span, splits, calls) for key, group in list(by_key.items())[:limit]]
-    count = sum(map(len, by_key.values()))
-    failing_ids = {failure.thread_id for group in by_key.values() for failure in group}
-    failing = len(failing_ids)
-    # One whose end is not known may have failed, so it does not count as one that did not.
-    threads = len(found.last_turns) - len(found.unread_ends - failing_ids)
-    data = {"thread_count": threads, "failure_count": count, "failing_threads": failing, "group_count": len(by_key)}
 
-    period = f", {' to '.join(times.timestamp(times.from_epoch(end)) for end in span)}" if span else ""
-    nothing = "none in what could be read" if activity.coverage.doubts() else "none" if threads else "unknown"
-    summary = (
-        f"{count:,} in {counted(failing, 'thread')} ({failing / max(1, threads):.1%}), {counted(len(by_key), 'group')}"
+    period = None if first is None else (first, last)
+    findings = find_failures(facts)
+    values = split_values(facts)
+    summary = Summary(
+        thread_count=facts.value(_KNOWN_THREADS),
+        failure_count=sum(finding.count for finding in findings),
+        failing_threads=facts.value("SELECT count(DISTINCT thread_id) FROM failures"),
+        group_count=len(findings),
+        values=values,
+        statuses=varying_statuses(facts),
+        groups=[group_of(facts, finding, values, period) for finding in findings[: form.most_rows(10)]],
     )
-    lines = [
-        f"threads: {threads:,}{period}",
-        f"failures: {summary if count else nothing}",
-        *values_line(splits, display),
-        *_status_lines(calls.statuses(), display),
+    dates = "" if first is None else f", {_timestamp(first)} to {_timestamp(last)}"
+    parts: list[Part] = [
+        f"threads: {summary.thread_count:,}{dates}",
+        Field("failures", _total(summary, has_doubts=bool(activity.coverage.doubts()))),
+        values_field(facts),
+        *_statuses(summary.statuses),
+        _groups(summary.groups, findings, rules.by),
     ]
-    tail = [f"open an example: {cli.command_line(script, args, SOURCE_FLAGS, topic='transcript')} --thread-id ID"]
-    head, shown = cli.head_of(activity.about(), display), 0
-    for group in groups:
-        block = list(_group_lines(group, args.by, display))
-        if shown and not output.fits([*head, *lines, *block, *tail, " " * 900]):
-            break
-        lines += block
-        shown += 1
-    if rest := [
-        f"{len(group):,} x {display.text(title_of(key), 100)}"
-        for key, group in list(by_key.items())[shown : shown + 50]
-    ]:
-        lines.append(
-            f"… {len(by_key) - shown:,} smaller groups; --limit and --json have them: {listed(rest, 700, '; ')}"
-        )
-    lines += tail if groups else []
-    is_crossed = bool(args.check) and (
-        failing > float(args.check[:-1]) / 100 * threads if args.check.endswith("%") else count > int(args.check)
+    if findings:
+        parts.append(Text("open an example: {} --thread-id ID", Verbatim(opener)))
+    is_crossed = threshold is not None and threshold.is_crossed(
+        summary.failure_count, summary.failing_threads, summary.thread_count
     )
-    return activity.report(
-        {**data, "values": values, "statuses": calls.statuses(), "groups": groups},
-        lines,
-        "--json has them all",
-        is_crossed=is_crossed,
-    )
+    return Report(summary, parts, activity.about(), check_code=int(is_crossed), unknown=activity.unknown(is_crossed))
 
 
-def _status_lines(statuses: Mapping[str, Mapping[str, int]], display: Display) -> Iterator[str]:
-    tools = []
-    for tool, counts in statuses.items():
-        words = [f"{display.text(word)} x{count:,}" for word, count in counts.items()]
-        tools.append(f"{display.text(tool, 60)}: {listed(words, 120)}")
+def _timestamp(seconds: float) -> str:
+    return times.timestamp(times.from_epoch(seconds))
+
+
+def _total(summary: Summary, has_doubts: bool) -> str:
+    if summary.failure_count:
+        threads = f"{counted(summary.failing_threads, 'thread')} ({summary.failing_threads / summary.thread_count:.1%})"
+        return f"{summary.failure_count:,} in {threads}, {counted(summary.group_count, 'group')}"
+    if has_doubts:
+        return "none in what could be read"
+    return "none" if summary.thread_count else "unknown"
+
+
+def _statuses(statuses: Mapping[str, Mapping[str, int]]) -> Iterator[Part]:
+    tools = [
+        Text("{:.60}: {}", tool, Listed((Text("{} x{:,}", status, count) for status, count in counts.items()), 120))
+        for tool, counts in statuses.items()
+    ]
     if tools:
-        yield f"not counted, results whose `status` varies: {listed(tools, 400, '; ')}"
+        yield Field("not counted, results whose `status` varies", Listed(tools, 400, "; "))
 
 
-def _group_lines(group: Group, key: str | None, display: Display) -> Iterator[str]:
-    yield f"--- {display.text(title_of((group.kind, group.path, group.tool, group.message)), 300)} ---"
-    facts = [f"{counted(group.count, 'time')} in {counted(group.threads, 'thread')}"]
-    if group.recovered:
-        facts.append(f"{group.recovered:,} recovered")
-    if group.first_seen:
-        facts.append(f"first {times.timestamp(group.first_seen)}, last {times.timestamp(group.last_seen)}")
-    yield f"{', '.join(facts)}{f'  {sparkline(group.over_time)}' if group.first_seen else ''}"
+def _groups(groups: Sequence[Group], findings: Sequence[Finding[FailureGroup]], key: str | None) -> Rows:
+    def gap(places: range, way_to_more: str) -> Line:
+        titles = (Text("{:,} x {:.100}", finding.count, finding.summary) for finding in findings[places.start :])
+        return Text("… {:,} smaller groups; {}: {}", len(places), way_to_more, Listed(titles, 700, "; "))
+
+    sections = [
+        Section(Text("{:.300}", finding.summary), list(_group_parts(group, key)))
+        for group, finding in zip(groups, findings, strict=False)
+    ]
+    return Rows(sections, len(findings), gap=gap)
+
+
+def _group_parts(group: Group, key: str | None) -> Iterator[Part]:
+    how_often = f"{counted(group.count, 'time')} in {counted(group.threads, 'thread')}"
+    recovered = f"{group.recovered:,} recovered" if group.recovered else None
+    when = Text("first {}, last {}  {}", group.first_seen, group.last_seen, sparkline(group.over_time or [0]))
+    yield Joined(how_often, recovered, when if group.first_seen else None, separator=", ")
+    if len(group.places) > 1:
+        yield Field("places", Listed(Text("{:.100} x{:,}", place_of(place), place.count) for place in group.places))
     if group.follows and 2 * group.after_another >= group.count:
         how_many = "only ever" if group.only_follows else f"{group.after_another:,} of them"
-        yield f"{how_many} after an earlier failure in its thread, most often: {display.text(group.follows, 150)}"
+        yield Text("{} after an earlier failure in its thread, most often: {:.150}", how_many, group.follows)
     if common := {**group.common_metadata, **group.common_arguments}:
-        yield f"all of them, unlike the rest, have: {in_words(common, display)}"
+        yield Field("all of them, unlike the rest, have", common_line(common))
     if key:
-        yield f"by {display.text(key, 40)}: {listed(_shares(group, display), 400, '; ')}"
-    yield f"examples: {listed([repr(thread[:80]) for thread in group.examples], 260)}"
+        shares = [
+            Text(
+                "{:.60}: {:,} in {:,} of {}",
+                share.value or "not set",
+                share.count,
+                share.threads,
+                counted(share.of_threads or share.threads, "thread"),
+            )
+            for share in group.by
+        ]
+        yield Field(Text("by {:.40}", key), Listed(shares, 400, "; "))
+    yield Field("examples", Listed(map(Id, group.examples), 260))
     if group.example_text != group.message:
-        yield f"  turn {group.example_turn} of the first: {display.text(group.example_text, 200)}"
+        yield Text("  turn {} of the first: {:.200}", group.example_turn, group.example_text)
     if group.example_reply:
-        yield f"  then it said: {display.preview(group.example_reply, 160)}"
-
-
-def _shares(group: Group, display: Display) -> Sequence[str]:
-    return [
-        f"{display.text(share.value or 'not set', 60)}: "
-        f"{share.count:,} in {share.threads:,} of {counted(share.of_threads or share.threads, 'thread')}"
-        for share in group.by
-    ]
+        yield Text("  then it said: {!r:.160}", group.example_reply)

@@ -1,20 +1,20 @@
 """What is said of each group of failures. Field names are the JSON names."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
-from _shared.analysis.failures import Failure, GroupKey, title_of
-from _shared.analysis.old_splits import Splits
+from _shared.analysis.common_values import Common, common_values
+from _shared.analysis.facts import Facts
+from _shared.analysis.failures import FailureGroup, Place
+from _shared.analysis.findings import Finding
+from _shared.analysis.splits import Value
 from _shared.display.values import Masked
-from _shared.times import from_epoch
 
-from .calls import Calls
-
-BUCKETS = 24
+_BUCKETS = 24
 _EXAMPLES = 3
+_MOST_VALUES = 8  # to list although the failure never had them
+_OF_GROUP = "FROM failures WHERE kind = ?1 AND message = ?2"
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,12 @@ class Share:
 @dataclass(frozen=True)
 class Group:
     kind: str  # error, tool, reply or stopped
-    path: str | None
+    path: str | None  # this and the next are of the most frequent place
     tool: str | None
     message: str
     count: int
     threads: int
+    places: Sequence[Place]
     first_seen: datetime | None
     last_seen: datetime | None
     examples: Sequence[str]
@@ -45,53 +46,60 @@ class Group:
     only_follows: bool
     over_time: Sequence[int]
     by: Sequence[Share]
-    common_metadata: Mapping[str, Sequence[Any]]  # that all of them have, and that chance does not explain
-    common_arguments: Mapping[str, Sequence[Any]]
+    common_metadata: Common  # that all of them have, and that chance does not explain
+    common_arguments: Common
 
 
 def group_of(
-    key: GroupKey, failures: Sequence[Failure], span: tuple[float, float] | None, splits: Splits, calls: Calls
+    facts: Facts, finding: Finding[FailureGroup], values: Sequence[Value], period: tuple[float, float] | None
 ) -> Group:
-    values = splits.values()
-    kind, path, tool, message = key
-    moments = [failure.time for failure in failures if failure.time is not None]
-    threads = list(dict.fromkeys(failure.thread_id for failure in reversed(failures)))
-    earlier = Counter(failure.follows for failure in failures if failure.follows)
+    (group,) = finding.evidence
+    key = group.kind, group.message
+    place = group.places[0]
+    threads = len(finding.threads)
+    turn, text, reply = facts.row(f"SELECT turn, text, reply {_OF_GROUP} ORDER BY time DESC, rowid DESC LIMIT 1", *key)
+    recovered, after_another = facts.row(f"SELECT sum(is_recovered), count(follows) {_OF_GROUP}", *key)
+    follows = facts.value(f"SELECT follows {_OF_GROUP} GROUP BY 1 ORDER BY count(follows) DESC LIMIT 1", *key)
+    metadata = [fields for (fields,) in facts.rows(f"SELECT DISTINCT metadata {_OF_GROUP}", *key)]
+    arguments = [fields for (fields,) in facts.rows(f"SELECT DISTINCT arguments {_OF_GROUP}", *key)]
+    has_one_tool = place.tool is not None and all(other.tool == place.tool for other in group.places)
     return Group(
-        kind=kind,
-        path=path,
-        tool=tool,
-        message=message,
-        count=len(failures),
-        threads=len(threads),
-        first_seen=from_epoch(min(moments, default=None)),
-        last_seen=from_epoch(max(moments, default=None)),
-        examples=Masked(threads[:_EXAMPLES]),
-        example_turn=failures[-1].turn,
-        example_text=failures[-1].text,
-        example_reply=failures[-1].reply,
-        recovered=sum(failure.is_recovered for failure in failures),
-        after_another=earlier.total(),
-        follows=title_of(earlier.most_common(1)[0][0]) if earlier else None,
-        only_follows=earlier.total() == len(failures),
-        over_time=_histogram(moments, span) if span else [],
-        by=_shares(failures, {value.value: value.threads for value in values}) if values else [],
-        common_metadata=splits.runs.in_common([failure.metadata for failure in failures], len(threads)),
-        common_arguments=calls.arguments[tool].in_common([failure.arguments for failure in failures], len(threads)),
+        kind=group.kind,
+        path=place.path,
+        tool=place.tool,
+        message=group.message,
+        count=finding.count,
+        threads=threads,
+        places=group.places,
+        first_seen=finding.first_seen,
+        last_seen=finding.last_seen,
+        examples=Masked(finding.threads[:_EXAMPLES]),
+        example_turn=turn,
+        example_text=text,
+        example_reply=reply,
+        recovered=recovered,
+        after_another=after_another,
+        follows=follows,
+        only_follows=after_another == finding.count,
+        over_time=_histogram(facts, key, *period) if period else [],
+        by=_shares(facts, key, values) if values else [],
+        common_metadata=common_values(facts, None, metadata, threads),
+        common_arguments=common_values(facts, place.tool, arguments, threads) if has_one_tool else {},
     )
 
 
-def _histogram(moments: Sequence[float], span: tuple[float, float]) -> list[int]:
-    first, last = span
-    counts = Counter(min(BUCKETS - 1, int((moment - first) / ((last - first) or 1) * BUCKETS)) for moment in moments)
-    return [counts[bucket] for bucket in range(BUCKETS)]
+def _histogram(facts: Facts, key: tuple[str, str], first: float, last: float) -> list[int]:
+    query = f"SELECT min({_BUCKETS - 1}, CAST((time - ?3) / ?4 AS INTEGER)), count(*) {_OF_GROUP} GROUP BY 1"
+    counts = dict(facts.rows(query, *key, first, (last - first or 1) / _BUCKETS))
+    return [counts.get(bucket, 0) for bucket in range(_BUCKETS)]
 
 
-def _shares(failures: Sequence[Failure], population: Mapping[str | None, int]) -> list[Share]:
+def _shares(facts: Facts, key: tuple[str, str], values: Sequence[Value]) -> list[Share]:
     """Values in which it never happened are listed too: that is what shows a failure to be new."""
-    counts = Counter(failure.value for failure in failures)
-    threads = Counter(value for value, _ in {(failure.value, failure.thread_id) for failure in failures})
-    values = [*population, *(value for value in counts if value not in population)]
-    if len(values) > 8:
-        values = [value for value, _ in threads.most_common()]
-    return [Share(value, counts[value], threads[value], population.get(value)) for value in values]
+    population = {value.value: value.threads for value in values}
+    query = f"SELECT value, count(*), count(DISTINCT thread_id) {_OF_GROUP} GROUP BY 1 ORDER BY 3 DESC"
+    rows = facts.rows(query, *key)
+    shares = {value: Share(value, count, threads, population.get(value)) for value, count, threads in rows}
+    if len(population.keys() | shares.keys()) <= _MOST_VALUES:
+        shares = {value: Share(value, 0, 0, threads) for value, threads in population.items()} | shares
+    return list(shares.values())

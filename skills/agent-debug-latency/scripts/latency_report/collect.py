@@ -1,129 +1,151 @@
-"""From the flags to a report."""
+"""From the threads to a report."""
 
-import argparse
 import heapq
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import NamedTuple
 
-from _shared import times
-from _shared.activity.flags import selection_of
 from _shared.activity.sources import Activity
 from _shared.analysis import shifts
-from _shared.analysis.latency import Latency
-from _shared.analysis.old_splits import Splits, values_line
-from _shared.analysis.traits import in_words
-from _shared.display import Display, output
-from _shared.display.old_report import Report
-from _shared.display.text import counted, listed
+from _shared.analysis.common_values import common_line
+from _shared.analysis.facts import Facts, Table
+from _shared.analysis.findings import Finding
+from _shared.analysis.latency import DURATIONS, KINDS, ShiftedSeries, find_shifts, working_time
+from _shared.analysis.rules import Rules
+from _shared.analysis.splits import SPLIT_TABLES, split_values, values_field
+from _shared.display import output
+from _shared.display.report import Field, Form, Part, Report, Rows, Section
+from _shared.display.text import counted
+from _shared.display.values import Record
+from _shared.display.wording import Id, Joined, Line, Listed, Text
 from _shared.errors import Unreadable
 from _shared.events.coverage import Ability
 from _shared.events.records import RESUME, STEP, TOOL, Event, Note
-from _shared.events.serial import in_order
-from _shared.settings import Backend
+from _shared.events.threads import Thread
+from _shared.times import elapsed
 
-from .groups import Group, group_of
+from .groups import TIMED_CALLS, Group, groups_of
 
-_KINDS = ("node", "tool", "model")
 _SLOWEST = 5
-_BY_STEPS = "checkpoints time steps, so a tool's or a model's time is that of its step"
 
 
-def latency(backend: Backend, args: argparse.Namespace, script: str) -> Report:
-    activity = Activity(backend, selection_of(args, with_metadata=True))
-    splits = Splits(args.by, show_secrets=args.show_secrets)
-    display = Display(args.show_secrets)
-    timed, coverage = Latency(splits), activity.coverage
+class Working(NamedTuple):
+    thread_id: str
+    seconds: float
+
+
+def _working(thread: Thread, _rules: Rules) -> list[Working]:
+    seconds = working_time(thread)
+    return [] if seconds is None else [Working(thread.id, seconds)]
+
+
+_TABLES = (DURATIONS, TIMED_CALLS, Table("working", Working, _working), *SPLIT_TABLES)
+
+
+def latency_report(activity: Activity, rules: Rules, form: Form) -> Report:
+    facts = Facts(_TABLES, rules)
+    coverage = activity.coverage
+    is_one_thread = activity.selection.thread_id is not None
+    events: list[Event] = []
     with output.progress("reading", coverage.progress):
-        events = activity.events()
-        own = in_order(events, coverage.is_unordered) if args.thread_id else None
-        timed.read(events if own is None else own)
+        for thread in activity.threads():
+            facts.add(thread)
+            if is_one_thread:
+                events += thread.events
     if Ability.STEPS in coverage.can_tell and Ability.EVERY_MODEL_CALL not in coverage.can_tell:
-        coverage.remark(_BY_STEPS)
-    values, thread_ids = splits.values(), list(timed.threads)
-    groups = [group_of(*key, series, thread_ids, values) for key, series in timed.series.items() if series.seconds]
-    groups.sort(key=lambda group: (_KINDS.index(group.kind), not (group.shift or group.tail_shift), -group.total))
-    if args.check and not groups:
+        coverage.remark("checkpoints time steps, so a tool's or a model's time is that of its step")
+
+    values = split_values(facts)
+    findings = find_shifts(facts)
+    groups = list(groups_of(facts, [finding.evidence[0] for finding in findings], values))
+    groups.sort(key=lambda group: (not (group.shift or group.tail_shift), -group.total))
+    if form.check and not groups:
         raise Unreadable(f"nothing to check: {activity.about()['source']} has no durations", "try --source traces")
-    limit = args.limit or (None if args.raw_json else 100 if args.json else 8)
-    by_kind = {kind: [group for group in groups if group.kind == kind] for kind in _KINDS}
-    slowest = heapq.nlargest(_SLOWEST, timed.working_times(), key=lambda pair: pair[1])
-    untimed = sum(series.untimed for series in timed.series.values())
-    data: dict[str, Any] = {
-        "thread_count": len(thread_ids),
+    limit = form.most_rows(8)
+    by_kind = {kind: [group for group in groups if group.kind == kind] for kind in KINDS.values()}
+    thread_count, working = facts.row("SELECT count(*), total(seconds) FROM working")
+    untimed = facts.value("SELECT count(*) FROM durations WHERE seconds IS NULL")
+    slowest = list(facts.rows(f"SELECT * FROM working ORDER BY seconds DESC, rowid LIMIT {_SLOWEST}"))
+    data = {
+        "thread_count": thread_count,
         "untimed": untimed,
         "shift_rule": shifts.RULE,
         "values": values,
         "groups": [group for same_kind in by_kind.values() for group in same_kind[:limit]],
-        "slowest_threads": [{"thread_id": name, "seconds": round(seconds, 6)} for name, seconds in slowest],
+        "slowest_threads": [Record(thread_id=thread_id, seconds=round(seconds, 6)) for thread_id, seconds in slowest],
     }
-    lines = [
-        f"threads with durations: {len(thread_ids) or 'none'}; "
+
+    parts: list[Part] = [
+        f"threads with durations: {thread_count or 'none'}; "
         f"not timed (resumed, or the source has no time): {untimed or 'none'}"
     ]
-    if own is not None and slowest:
-        lines += _thread_lines(own, sum(seconds for _, seconds in slowest), display)
+    tables = [_table(kind, same_kind, limit) for kind, same_kind in by_kind.items() if same_kind]
+    if is_one_thread and groups:
+        parts += [*_thread_parts(events, working), *tables]
     else:
-        lines += [*_shift_lines(groups, display), *values_line(splits, display)]
-    for kind, same_kind in by_kind.items():
-        lines += _table(kind, same_kind, limit, display)
-    if own is None:
-        threads = [f"{name[:80]!r} {times.elapsed(seconds)}" for name, seconds in slowest]
-        lines.append(f"slowest threads, by the time in which anything ran: {listed(threads, 500)}")
+        threads = Listed((Text("{} {}", Id(thread_id), elapsed(seconds)) for thread_id, seconds in slowest), 500)
+        parts += [*_shift_parts(findings, groups, limit), values_field(facts), *tables]
+        parts.append(Field("slowest threads, by the time in which anything ran", threads))
     is_slower = any(group.tail_shift or (group.shift and group.shift.after > group.shift.before) for group in groups)
-    return activity.report(data, lines, "--limit narrows it; --json has them all", is_crossed=is_slower)
+    return Report(data, parts, activity.about(), check_code=int(is_slower), unknown=activity.unknown(is_slower))
 
 
-def _shift_lines(groups: Sequence[Group], display: Display) -> Iterator[str]:
-    shifted = [(group, group.shift) for group in groups if group.shift]
-    tails = [(group, group.tail_shift) for group in groups if group.tail_shift]
-    yield f"lasting shifts: {len(shifted) + len(tails) or ('none' if groups else 'unknown')} (rule: {shifts.RULE})"
-    for group, shift in sorted(shifted, key=lambda pair: -abs(pair[1].after - pair[1].before))[:8]:
-        medians = f"median {times.elapsed(shift.before)} before, {times.elapsed(shift.after)} after"
-        yield f"  {group.kind} {display.text(group.name, 80)} at {times.timestamp(shift.at)}: {medians}"
-    for group, tail in tails[:4]:
-        yield (
-            f"  {group.kind} {display.text(group.name, 80)} at {times.timestamp(tail.at)}: only some are slower. "
-            f"Over {times.elapsed(tail.over)}: {tail.slow_before:,} of {tail.of_before:,} before, "
-            f"{tail.slow_after:,} of {tail.of_after:,} after (their median {times.elapsed(tail.slow_median)})"
+def _shift_parts(findings: Sequence[Finding[ShiftedSeries]], groups: Sequence[Group], limit: int | None) -> list[Part]:
+    slow_arguments = {(group.kind, group.name): group.slow_arguments for group in groups}
+    rows = []
+    for finding in findings[:limit]:
+        (series,) = finding.evidence
+        lines = [Text("  {}", finding.summary)]
+        if common := slow_arguments[series.kind, series.name]:
+            lines.append(Text("    the slowest, unlike the rest, have: {}", common_line(common)))
+        rows.append(Section(None, lines))
+    nothing = "none" if groups else "unknown"
+    return [f"lasting shifts: {len(findings) or nothing} (rule: {shifts.RULE})", Rows(rows, len(findings))]
+
+
+def _table(kind: str, groups: Sequence[Group], limit: int | None) -> Section:
+    rows = [Section(None, list(_group_lines(group))) for group in groups[:limit]]
+    return Section(f"by {kind}: count, p50, p95, max, total", [Rows(rows, len(groups))])
+
+
+def _group_lines(group: Group) -> Iterator[Line]:
+    figures = "".join(f"{elapsed(value):>8}" for value in (group.p50, group.p95, group.max, group.total))
+    remarks = Joined(
+        f"{group.shared:,} shared a step, and have its time" if group.shared else None,
+        "includes the steps inside it" if group.holds_steps else None,
+        Text("max in {}", Id(group.slowest_thread_id)) if group.max > max(1, 5 * group.p50) else None,
+        separator=", ",
+    )
+    yield Text("{:>7,}{}  {:.80}{}", group.count, figures, group.name, Text(" ({})", remarks) if remarks.pieces else "")
+    shares = sorted(group.by, key=lambda share: -share.p50) if len(group.by) > 6 else group.by
+    split = [
+        Text(
+            "{:.40}: {:,}, p50 {}, p95 {}",
+            share.value or "not set",
+            share.count,
+            elapsed(share.p50),
+            elapsed(share.p95),
         )
-        if group.slow_arguments:
-            yield f"    the slowest, unlike the rest, have: {in_words(group.slow_arguments, display)}"
+        for share in shares
+    ]
+    if len(split) > 1:
+        yield Text("          {}", Listed(split, 240, "; "))
 
 
-def _table(kind: str, groups: Sequence[Group], limit: int | None, display: Display) -> Iterator[str]:
-    if groups:
-        yield f"--- by {kind}: count, p50, p95, max, total ---"
-    for group in groups[:limit]:
-        figures = "".join(f"{times.elapsed(value):>8}" for value in (group.p50, group.p95, group.max, group.total))
-        facts = [f"{group.shared:,} shared a step, and have its time"] if group.shared else []
-        facts += ["includes the steps inside it"] if group.holds_steps else []
-        facts += [f"max in {group.slowest_thread_id[:80]!r}"] if group.max > max(1, 5 * group.p50) else []
-        yield f"{group.count:>7,}{figures}  {display.text(group.name, 80)}{f' ({listed(facts)})' if facts else ''}"
-        shares = sorted(group.by, key=lambda share: -share.p50) if len(group.by) > 6 else group.by
-        if len(shares) > 1:
-            split = [
-                f"{display.text(share.value or 'not set', 40)}: {share.count:,}, p50 {times.elapsed(share.p50)}, "
-                f"p95 {times.elapsed(share.p95)}"
-                for share in shares
-            ]
-            yield f"          {listed(split, 240, '; ')}"
-    if limit and len(groups) > limit:
-        yield f"  … {len(groups) - limit:,} more; raise --limit"
-
-
-def _thread_lines(events: Sequence[Event], working: float, display: Display) -> Iterator[str]:
+def _thread_parts(events: Sequence[Event], working: float) -> Iterator[Part]:
     starts = [event.time for event in events if event.time is not None]
     ends = [event.time + (event.seconds or 0) for event in events if event.time is not None]
     resumes = sum(event.kind == RESUME for event in events)
     waits = f", with {counted(resumes, 'wait')} for an answer" if resumes else ""
-    whole = f"{times.elapsed(max(ends) - min(starts))} from first to last, of it " if starts else ""
-    yield f"time: {whole}{times.elapsed(working)} working; the rest is between turns{waits}"
+    whole = f"{elapsed(max(ends) - min(starts))} from first to last, of it " if starts else ""
+    yield f"time: {whole}{elapsed(working)} working; the rest is between turns{waits}"
     yield "slowest:"
     inner = [event for event in events if event.seconds and Note.HOLDS_STEPS not in event.notes]
     explained = {(event.path, event.time, event.seconds) for event in inner if event.kind != STEP}
     inner = [event for event in inner if event.kind != STEP or (event.path, event.time, event.seconds) not in explained]
     for event in heapq.nlargest(_SLOWEST, inner, key=lambda event: event.seconds or 0):
-        what = display.text((event.path if event.kind == STEP else event.name) or event.kind, 80)
-        what += f"({display.preview(event.arguments, 120)})" if event.kind == TOOL else ""
-        shared = ", shared with the rest of its step" if Note.SHARED_STEP in event.notes else ""
-        yield f"  {times.elapsed(event.seconds)}{shared}: {what}, turn {event.turn}, event {event.seq}"
+        name = event.path if event.kind == STEP else event.name
+        arguments = Text("({!r:.120})", event.arguments) if event.kind == TOOL else ""
+        took = elapsed(event.seconds) + (
+            ", shared with the rest of its step" if Note.SHARED_STEP in event.notes else ""
+        )
+        yield Text("  {}: {:.80}{}, turn {}, event {}", took, name or event.kind, arguments, event.turn, event.seq)

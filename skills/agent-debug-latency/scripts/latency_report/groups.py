@@ -1,12 +1,28 @@
 """What is said of each node, tool and model. Field names are the JSON names, and times are seconds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-from _shared.analysis.latency import Series, percentile
-from _shared.analysis.old_splits import Value
-from _shared.analysis.shifts import Shift, TailShift, find_shift, find_tail_shift
+from _shared.analysis.common_values import Common, Fields, beyond_chance, plain_fields
+from _shared.analysis.facts import Facts, Table
+from _shared.analysis.latency import KINDS, ShiftedSeries, percentile
+from _shared.analysis.rules import Rules
+from _shared.analysis.shifts import Shift, TailShift
+from _shared.analysis.splits import Value
+from _shared.events.records import TOOL
+from _shared.events.threads import Thread
+
+_SLOWEST = 30  # calls, whose arguments are compared
+_SERIES = """SELECT kind, name, count(*) - count(seconds), total(is_shared AND seconds NOT NULL),
+    max(holds_steps AND seconds NOT NULL) FROM durations GROUP BY 1, 2 HAVING count(seconds)"""
+_OF_SERIES = "FROM durations WHERE kind = ? AND name = ? AND seconds NOT NULL"
+
+
+class TimedCall(NamedTuple):
+    tool: str | None
+    seconds: float
+    arguments: Fields
 
 
 @dataclass(frozen=True)
@@ -28,7 +44,7 @@ class Group:
     total: float
     shift: Shift | None
     tail_shift: TailShift | None  # only where the median did not shift
-    slow_arguments: Mapping[str, Sequence[Any]]  # that the slow calls of a tail shift have in common
+    slow_arguments: Common  # that the slow calls of a tail shift have
     slowest_thread_id: str
     untimed: int
     shared: int
@@ -36,32 +52,58 @@ class Group:
     by: Sequence[Share]
 
 
-def group_of(kind: str, name: str, series: Series, threads: Sequence[str], values: Sequence[Value]) -> Group:
-    ordered, samples = sorted(series.seconds), series.samples()
-    shift = find_shift(samples)
-    tail = None if shift else find_tail_shift(samples)
-    slow = [arguments for seconds, _, arguments in series.slowest if tail and seconds > tail.over]
+def _timed_calls(thread: Thread, _rules: Rules) -> Iterator[TimedCall]:
+    for call in thread.events:
+        if call.kind == TOOL and call.seconds is not None:
+            yield TimedCall(call.name, call.seconds, plain_fields(call.arguments))
+
+
+TIMED_CALLS = Table("timed_calls", TimedCall, _timed_calls)
+
+
+def groups_of(facts: Facts, shifted: Sequence[ShiftedSeries], values: Sequence[Value]) -> Iterator[Group]:
+    changes = {(series.kind, series.name): series.change for series in shifted}
+    for kind, name, untimed, shared, holds_steps in facts.rows(_SERIES):
+        ordered = sorted(seconds for (seconds,) in facts.rows(f"SELECT seconds {_OF_SERIES}", kind, name))
+        change = changes.get((kind, name))
+        tail = change if isinstance(change, TailShift) else None
+        yield Group(
+            kind=kind,
+            name=name,
+            count=len(ordered),
+            p50=round(percentile(ordered, 0.5), 6),
+            p95=round(percentile(ordered, 0.95), 6),
+            max=round(ordered[-1], 6),
+            total=round(sum(ordered), 6),
+            shift=change if isinstance(change, Shift) else None,
+            tail_shift=tail,
+            slow_arguments=_slow_arguments(facts, name, tail.over) if tail and kind == KINDS[TOOL] else {},
+            slowest_thread_id=facts.value(f"SELECT thread_id {_OF_SERIES} AND seconds = ?", kind, name, ordered[-1]),
+            untimed=untimed,
+            shared=int(shared),
+            holds_steps=bool(holds_steps),
+            by=_shares(facts, kind, name, values) if values else [],
+        )
+
+
+def _slow_arguments(facts: Facts, tool: str, over: float) -> Common:
+    calls = "SELECT arguments FROM timed_calls WHERE tool = ?"
+
+    def share_of(key: str, value: object) -> float:
+        matches = [fields.get(key) == value for (fields,) in facts.rows(calls, tool)]
+        return sum(matches) / len(matches)
+
+    rows = facts.rows(f"{calls} AND seconds > ? ORDER BY seconds DESC LIMIT {_SLOWEST}", tool, over)
+    slowest = [fields for (fields,) in rows]
+    return beyond_chance(slowest, len(slowest), share_of)
+
+
+def _shares(facts: Facts, kind: str, name: str, values: Sequence[Value]) -> list[Share]:
     by_value: dict[str | None, list[float]] = {value.value: [] for value in values}
-    for value, seconds in zip(series.values, series.seconds, strict=False):
+    for value, seconds in facts.rows(f"SELECT value, seconds {_OF_SERIES} ORDER BY seconds", kind, name):
         by_value.setdefault(value, []).append(seconds)
-    return Group(
-        kind=kind,
-        name=name,
-        count=len(ordered),
-        p50=round(percentile(ordered, 0.5), 6),
-        p95=round(percentile(ordered, 0.95), 6),
-        max=round(ordered[-1], 6),
-        total=round(sum(ordered), 6),
-        shift=shift,
-        tail_shift=tail,
-        slow_arguments=series.arguments.in_common(slow, len(slow)),
-        slowest_thread_id=threads[series.threads[series.seconds.index(ordered[-1])]],
-        untimed=series.untimed,
-        shared=series.shared,
-        holds_steps=series.holds_steps,
-        by=[_share(value, sorted(seconds)) for value, seconds in by_value.items() if seconds],
-    )
-
-
-def _share(value: str | None, ordered: Sequence[float]) -> Share:
-    return Share(value, len(ordered), round(percentile(ordered, 0.5), 6), round(percentile(ordered, 0.95), 6))
+    return [
+        Share(value, len(ordered), round(percentile(ordered, 0.5), 6), round(percentile(ordered, 0.95), 6))
+        for value, ordered in by_value.items()
+        if ordered
+    ]

@@ -1,15 +1,15 @@
 """The checks that need nothing of the agent's own record: progress, stuck lock, permissions, wide write."""
 
-import argparse
 import contextlib
 import os
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from _shared import times
 from _shared.checks.audit.coverage import audited_tables
 from _shared.checks.audit.log import SETTINGS, Filter, open_log
 from _shared.checks.audit.sizes import WIDE_ROWS, in_words, wide_writes
+from _shared.checks.locks.records import Lock
 from _shared.checks.locks.sources import survey
 from _shared.checks.permissions.identities import of_user
 from _shared.checks.permissions.verdicts import examine
@@ -17,7 +17,8 @@ from _shared.databases import connect_postgres
 from _shared.databases.discovery import find_database
 from _shared.databases.postgres import Postgres
 from _shared.databases.urls import PostgresAddress
-from _shared.display.text import counted, listed
+from _shared.display.text import counted
+from _shared.display.wording import Joined, Listed, Text
 from _shared.errors import SkillError
 from _shared.settings import Backend
 
@@ -25,119 +26,100 @@ from .agents import ALERT, OK, UNKNOWN, Agent, Check, NotSetUp
 from .progress import check_progress
 
 
-def outside_checks(backend: Backend, args: argparse.Namespace, agent: Agent) -> list[Check]:
-    def guarded(name: str, check: Callable[[], Check]) -> Check:
-        try:
-            return check()
-        except SkillError as error:
-            return _unknown(backend, name, error)
-
-    checks = [
-        guarded("permissions", lambda: _permissions(backend, agent)),
-        guarded("stuck lock", lambda: _locks(backend, agent)),
-    ]
+def outside_checks(backend: Backend, agent: Agent, window: timedelta) -> dict[str, Check]:
+    checks = {
+        "permissions": _guarded(backend, lambda: _permissions(backend, agent), needs_postgres=False),
+        "stuck lock": _guarded(backend, lambda: _locks(backend, agent)),
+    }
     with contextlib.ExitStack() as exits:
         try:
             database = connect_postgres(backend, exits)
         except SkillError as error:
-            return [
-                *checks,
-                *(_unknown(backend, name, error) for name in ("progress", "wide write")),
-            ]
-        checks.append(guarded("progress", lambda: check_progress(backend, database, agent)))
+            return checks | dict.fromkeys(("progress", "wide write"), _unknown(backend, error, needs_postgres=True))
+        checks["progress"] = _guarded(backend, lambda: check_progress(backend, database, agent))
         database.release()
-        return [*checks, guarded("wide write", lambda: _writes(backend, database, args, agent))]
+        checks["wide write"] = _guarded(backend, lambda: _writes(backend, database, agent, window))
+    return checks
 
 
-def _unknown(backend: Backend, name: str, error: SkillError) -> Check:
+def _guarded(backend: Backend, check: Callable[[], Check], *, needs_postgres: bool = True) -> Check:
     try:
-        needs_postgres = name != "permissions" and not isinstance(find_database(backend), PostgresAddress)
+        return check()
+    except SkillError as error:
+        return _unknown(backend, error, needs_postgres=needs_postgres)
+
+
+def _unknown(backend: Backend, error: SkillError, *, needs_postgres: bool) -> Check:
+    try:
+        lacks_postgres = needs_postgres and not isinstance(find_database(backend), PostgresAddress)
     except SkillError:
-        needs_postgres = False
-    is_set_up = not (isinstance(error, NotSetUp) or needs_postgres)
-    return Check(name, UNKNOWN, f"{error.cause}; {error.remedy}", is_set_up=is_set_up)
+        lacks_postgres = False
+    is_set_up = not (isinstance(error, NotSetUp) or lacks_postgres)
+    return Check(UNKNOWN, f"{error.cause}; {error.remedy}", is_set_up=is_set_up)
 
 
 def _locks(backend: Backend, agent: Agent) -> Check:
     """A session that blocks others may block any agent."""
-    found, dig = survey(backend, None), ["locks", "show"]
+    found = survey(backend, None)
+    skill = ["locks", "show"]
     locks = [lock for lock in found.locks if agent.lock in (None, lock.name) or lock.kind == "session"]
     if stuck := [lock for lock in locks if lock.is_stuck]:
-        ticks = {it.name: f", {counted(it.skipped_ticks, 'tick')} skipped" for it in stuck if it.skipped_ticks}
-        details = [
-            f"{it.name!r}: {it.state}, taken {times.span(max(0, it.age or 0))} ago{ticks.get(it.name, '')}"
-            for it in stuck
-        ]
-        return Check("stuck lock", ALERT, listed(details, 250, "; "), dig, [lock.name for lock in stuck])
-    if found.unread or not any(lock.kind != "session" for lock in locks):
-        absent = (
-            f"no lock{f' called {agent.lock!r}' if agent.lock else ''} is known; run "
-            "its ticks with agent-debug-locks, or set `lock`"
-        )
-        return Check(
-            "stuck lock", UNKNOWN, found.unread[0].cause if found.unread else absent, is_set_up=bool(found.unread)
-        )
-    status = UNKNOWN if any(lock.is_undecided for lock in locks) else OK
-    detail = listed([f"{lock.name!r}: {lock.state}" for lock in locks], 200)
-    return Check(
-        "stuck lock", status, f"{detail}; a replica shows no blocking sessions" if found.is_replica else detail, dig
-    )
+        return Check(ALERT, Listed(map(_stuck, stuck), 250, "; "), skill, [lock.name for lock in stuck])
+    if found.unread:
+        return Check(UNKNOWN, found.unread[0].cause)
+    if all(lock.kind == "session" for lock in locks):
+        called = f" called {agent.lock!r}" if agent.lock else ""
+        remedy = "run its ticks with agent-debug-locks, or set `lock`"
+        return Check(UNKNOWN, f"no lock{called} is known; {remedy}", is_set_up=False)
+    states = Listed((f"{lock.name!r}: {lock.state}" for lock in locks), 200)
+    detail = Joined(states, "; a replica shows no blocking sessions" if found.is_replica else None)
+    return Check(UNKNOWN if any(lock.is_undecided for lock in locks) else OK, detail, skill)
+
+
+def _stuck(lock: Lock) -> str:
+    skipped = f", {counted(lock.skipped_ticks, 'tick')} skipped" if lock.skipped_ticks else ""
+    return f"{lock.name!r}: {lock.state}, taken {times.span(max(0, lock.age or 0))} ago{skipped}"
 
 
 def _permissions(backend: Backend, agent: Agent) -> Check:
-    paths = [
-        (str(backend.root / path), need) for need in ("read", "write", "execute") for path in agent.listed(f"{need}s")
-    ]
+    needs = ("read", "write", "execute")
+    paths = [(str(backend.root / path), need) for need in needs for path in agent.listed(f"{need}s")]
     if not paths or "user" not in agent.options:
-        return Check(
-            "permissions",
-            UNKNOWN,
-            "set the agent's `user`, and the paths that it `reads`, `writes` or `executes`",
-            is_set_up=False,
-        )
+        remedy = "set the agent's `user`, and the paths that it `reads`, `writes` or `executes`"
+        return Check(UNKNOWN, remedy, is_set_up=False)
     user = agent.options["user"]
     paths = [(f"{path}/." if os.path.isdir(path) else path, need) for path, need in paths]  # it must get inside, too
-    verdicts = sorted(
-        (examine(path, of_user(user), need) for path, need in paths),
-        key=lambda it: {False: 0, None: 1, True: 2}[it.allowed],
-    )
-    worst = verdicts[0]
-    dig = ["permissions", "--path", worst.path, "--user", user, "--need", worst.need]
+    verdicts = [examine(path, of_user(user), need) for path, need in paths]
+    worst = min(verdicts, key=lambda verdict: (False, None, True).index(verdict.allowed))
+    skill = ["permissions", "--path", worst.path, "--user", user, "--need", worst.need]
     if worst.allowed:
-        return Check("permissions", OK, f"user {user} can use its {counted(len(paths), 'path')}", dig)
+        return Check(OK, f"user {user} can use its {counted(len(paths), 'path')}", skill)
     where = f"blocked at {worst.blocked_at}" if worst.blocked_at else worst.reason
     verb = "cannot" if worst.allowed is False else "may be unable to"
-    detail = f"user {user} {verb} {worst.need} {worst.path}: {where}"
+    refused = [verdict.path for verdict in verdicts if verdict.allowed is False]
     return Check(
-        "permissions",
-        UNKNOWN if worst.allowed is None else ALERT,
-        detail,
-        dig,
-        [it.path for it in verdicts if it.allowed is False],
+        ALERT if refused else UNKNOWN, f"user {user} {verb} {worst.need} {worst.path}: {where}", skill, refused
     )
 
 
-def _writes(backend: Backend, database: Postgres, args: argparse.Namespace, agent: Agent) -> Check:
+def _writes(backend: Backend, database: Postgres, agent: Agent, window: timedelta) -> Check:
     if (log := open_log(backend, database)) is None:
-        return Check("wide write", UNKNOWN, "no table is audited", ["db-writes", "install", "--help"], is_set_up=False)
-    tables, window = [log.table_name(name) for name in agent.listed("tables")], times.span(args.window.total_seconds())
-    wanted = Filter(datetime.now(UTC) - args.window, tables=tables, role=agent.options.get("role"))
+        return Check(UNKNOWN, "no table is audited", ["db-writes", "install", "--help"], is_set_up=False)
+    skill = ["db-writes", "show"]
+    tables = [log.table_name(name) for name in agent.listed("tables")]
+    wanted = Filter(datetime.now(UTC) - window, tables=tables, role=agent.options.get("role"))
     if writes := wide_writes(log, wanted, backend.table("audit", SETTINGS).get("wide_rows", WIDE_ROWS)):
-        details = [*map(in_words, writes)]
-        dig = ["db-writes", "show", "--transaction", str(writes[0].transaction)]
-        return Check("wide write", ALERT, listed(details, 250, "; "), dig, [str(it.transaction) for it in writes])
+        transactions = [str(write.transaction) for write in writes]
+        detail = Listed(map(in_words, writes), 250, "; ")
+        return Check(ALERT, detail, [*skill, "--transaction", transactions[0]], transactions)
     database.require_current()
     if wanted.role and log.is_own and not database.query("SELECT FROM pg_roles WHERE rolname = %s", [wanted.role]):
-        return Check("wide write", UNKNOWN, f"the agent's `role` is {wanted.role!r}, and the database has no such role")
-    recording = {it.table: it.is_recording for it in audited_tables(database)} if log.is_own else {log.name: True}
-    blind = [name for name in (tables if log.is_own else ()) or recording if not recording.get(name)]
-    if blind or not recording:
-        return Check(
-            "wide write",
-            UNKNOWN,
-            f"not being recorded: {listed(blind, 200) if blind else 'any table'}",
-            ["db-writes", "show"],
-        )
-    return Check(
-        "wide write", OK, f"none in {window} in {listed(tables or list(recording), 150)}", ["db-writes", "show"]
-    )
+        return Check(UNKNOWN, f"the agent's `role` is {wanted.role!r}, and the database has no such role")
+    watched = tables or [log.name]
+    if log.is_own:
+        recording = {audited.table: audited.is_recording for audited in audited_tables(database)}
+        watched = tables or list(recording)
+        blind = [name for name in watched if not recording.get(name)]
+        if blind or not recording:
+            return Check(UNKNOWN, Text("not being recorded: {}", Listed(blind or ["any table"], 200)), skill)
+    return Check(OK, Text("none in {} in {}", times.span(window.total_seconds()), Listed(watched, 150)), skill)

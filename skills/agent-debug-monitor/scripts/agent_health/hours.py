@@ -1,19 +1,16 @@
 """An agent's failures, tokens and durations, hour by hour."""
 
-from array import array
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from _shared.analysis.facts import Facts
 from _shared.analysis.latency import percentile
-from _shared.events.threads import Thread
 from _shared.times import from_epoch
-
-from .trends import Trends
 
 _HOUR = 3600
 _MOST = 24 * 31
+_HOURS_BACK = f"CAST(max(0, ?1 - time) / {_HOUR} AS INTEGER)"
 
 
 @dataclass(frozen=True)
@@ -25,30 +22,17 @@ class Hour:
     p95: float | None
 
 
-class Hours:
-    """They are counted back from now."""
-
-    def __init__(self, now: float, since: float) -> None:
-        self.now = now
-        self.count = min(_MOST, max(1, round((now - since) / _HOUR)))
-        self.tokens: dict[int, int] = defaultdict(int)
-
-    def read(self, thread: Thread) -> None:
-        for event in thread.events:
-            if event.usage and event.time:
-                self.tokens[self._back(event.time)] += (event.usage.input or 0) + (event.usage.output or 0)
-
-    def series(self, trends: Trends) -> Sequence[Hour]:
-        failures = [self._back(it.time) for group in trends.failures.groups().values() for it in group if it.time]
-        durations: dict[int, array[float]] = defaultdict(lambda: array("d"))
-        for (kind, _), series in trends.latency.series.items():
-            for time, seconds in zip(series.times, series.seconds, strict=True) if kind != "node" else ():
-                durations[self._back(time)].append(seconds)
-        return [self._hour(back, failures.count(back), sorted(durations[back])) for back in reversed(range(self.count))]
-
-    def _hour(self, back: int, failures: int, durations: Sequence[float]) -> Hour:
-        p50, p95 = (round(percentile(durations, share), 3) if durations else None for share in (0.5, 0.95))
-        return Hour(from_epoch(self.now - (back + 1) * _HOUR), failures, self.tokens[back], p50, p95)
-
-    def _back(self, time: float) -> int:
-        return max(0, int((self.now - time) // _HOUR))
+def hours_of(facts: Facts, since: float, now: float) -> list[Hour]:
+    """They are counted back from now, and the oldest comes first."""
+    failures = dict(facts.rows(f"SELECT {_HOURS_BACK}, count(*) FROM failures GROUP BY 1", now))
+    tokens = dict(facts.rows(f"SELECT {_HOURS_BACK}, sum(counted) FROM timed_tokens GROUP BY 1", now))
+    durations = defaultdict(list)
+    query = f"SELECT {_HOURS_BACK}, seconds FROM durations WHERE kind != 'node' AND seconds NOT NULL"
+    for back, seconds in facts.rows(query, now):
+        durations[back].append(seconds)
+    hours = []
+    for back in reversed(range(min(_MOST, max(1, round((now - since) / _HOUR))))):
+        ordered = sorted(durations[back])
+        p50, p95 = (round(percentile(ordered, share), 3) if ordered else None for share in (0.5, 0.95))
+        hours.append(Hour(from_epoch(now - (back + 1) * _HOUR), failures.get(back, 0), tokens.get(back, 0), p50, p95))
+    return hours

@@ -1,114 +1,117 @@
-"""From the flags to a printed report, and the actions that they ask for."""
+"""The agents' health as a report."""
 
-import argparse
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-from _shared import cli, times
-from _shared.activity.flags import FLAGS
-from _shared.backend.guard.account import in_guarded_child
-from _shared.display import Display, output
-from _shared.display.pages import MARK
-from _shared.errors import SkillError, Unreadable
-from _shared.files.new import write_page
-from _shared.host.forked import in_child
+from _shared import times
+from _shared.display.report import Field, Part, Report, Rows, Section
+from _shared.display.values import Record
+from _shared.display.wording import Id, Joined, Line, Text, Verbatim
+from _shared.errors import Unreadable
 from _shared.settings import Backend
 
-from . import actions, from_activity, page, reading
-from .agents import ALERT, CHECKS, OK, TRENDS, UNKNOWN, Agent, Check, Health, find_agents
-from .from_outside import outside_checks
-from .render import agent_lines, status_line
+from .agents import ALERT, OK, UNKNOWN, Check, Health
+from .detectors import NEED_ACTIVITY, TRENDS
 
-_READS_ACTIVITY = ("tokens", "claims", "loops", "tool-calls", "failures", "latency", "transcript")
-_SKIPPED = "skipped in the settings"
+CommandOf: TypeAlias = Callable[[Sequence[str]], str]  # from a skill's topic and arguments, a line to paste
+
+_CHECK_CODES = {OK: 0, ALERT: 1, UNKNOWN: Unreadable.exit_code}
+_LONG_DETAIL = 60  # characters
 
 
-def print_health(backend: Backend, args: argparse.Namespace, script: str) -> int:
-    healths = _examine(backend, args)
-    results = [(health.agent, health.checks) for health in healths]
-    counted = [check.status for agent, checks in results for check in checks if check.name not in agent.listed("skip")]
-    status = ALERT if ALERT in counted else UNKNOWN if UNKNOWN in counted or not counted else OK
-    display, done, failures = Display(args.show_secrets), list[str](), list[SkillError]()
-    data: dict[str, Any] = {"time": datetime.now(UTC), "status": status, "warnings": backend.warnings, "actions": done}
-    data["agents"] = [
-        {
-            "agent": health.agent.name,
-            "activity": health.activity,
-            "last_activity": times.from_epoch(health.last_activity),
-            "idle": health.is_idle,
-            "hours": health.hours,
-            "checks": [display.record(_as_data(check, args, script)) for check in health.checks],
-            "not_checked": [{"name": name, "reason": reason} for name, reason in health.not_checked.items()],
-        }
+def report_of(backend: Backend, healths: Sequence[Health], done: Sequence[str], command_of: CommandOf) -> Report:
+    """`done` are the actions that were taken."""
+    statuses = [
+        check.status
         for health in healths
+        for name, check in health.checks.items()
+        if name not in health.agent.listed("skip")
     ]
-
-    def act(action: Callable[[], str | None]) -> None:
-        try:
-            done.extend(filter(None, [action()]))
-        except SkillError as error:
-            failures.append(error)
-
-    is_chosen = len(results) == 1 and any((args.file, args.url, args.log_table, args.thread_id))
-    for agent, checks in results if args.stop_run else ():
-        act(functools.partial(actions.stop_run, backend, agent, checks, is_chosen))
-    if args.prometheus:
-        act(lambda: actions.write_prometheus(Path(args.prometheus).absolute(), results))
-    if args.html:
-        act(lambda: f"written: {write_page(args.html, page.render(display.record(data)), MARK)}")
-    if args.on_alert:
-        state = Path(args.state).absolute() if args.state else None
-        act(lambda: actions.notify(backend, args.on_alert, state, results, display.record(data), args.alert_unknown))
-    lines = cli.head_lines(display, f"{backend.root}, at {times.timestamp(data['time'])}", (), backend.warnings)
-    lines.append(status_line(data, counted))
-    lines += map(display.text, done)
-    for agent in sorted(data["agents"], key=lambda it: -sum(check["status"] == ALERT for check in it["checks"])):
-        lines += agent_lines(agent, display)
-    cli.print_report(args, data, lines, "--agent shows one; --json has them all")
-    for failure in failures:
-        output.print_error(failure)
-    if args.check and status == ALERT:
-        return 1
-    return Unreadable.exit_code if failures or (args.check and status == UNKNOWN) else 0
+    status = next((status for status in (ALERT, UNKNOWN, OK) if status in statuses), UNKNOWN)
+    now = datetime.now(UTC)
+    data = {"time": now, "status": status, "actions": done, "agents": [_data(health, command_of) for health in healths]}
+    worst_first = sorted(healths, key=lambda health: -sum(check.status == ALERT for check in health.checks.values()))
+    agents = Rows(
+        [Section(_title(health), list(_agent_parts(health, command_of))) for health in worst_first],
+        gap=lambda places, way_to_more: f"… {len(places):,} more agents; --agent shows one; {way_to_more}",
+    )
+    origin = {"source": f"{backend.root}, at {times.timestamp(now)}", "warnings": backend.warnings}
+    return Report(data, [_status(status, statuses, healths), *done, agents], origin, check_code=_CHECK_CODES[status])
 
 
-def _examine(backend: Backend, args: argparse.Namespace) -> list[Health]:
-    """Reading the activity may import the backend, after which a process cannot write, so a child does it.
-
-    A child makes the other checks too: on macOS, a process that has used libpq must not fork.
-    """
-    agents = find_agents(backend, args)
-    healths = {agent.name: Health(agent, not_checked=dict.fromkeys(TRENDS, _SKIPPED)) for agent in agents}
-    watched = [agent for agent in agents if not set(agent.listed("skip")) >= set(from_activity.NAMES)]
-    for group in reading.by_source(watched):
-        try:
-            found = in_guarded_child(functools.partial(reading.read_health, backend, args, group))
-        except SkillError as error:
-            found = [reading.unread(agent, f"{error.cause}; {error.remedy}") for agent in group]
-        healths |= {health.agent.name: health for health in found}
-    for health in healths.values():
-        outside = in_child(functools.partial(outside_checks, backend, args, health.agent))
-        health.checks = _in_order(health.agent, [*health.checks, *outside])
-        health.not_checked |= {name: _SKIPPED for name in TRENDS if name in health.agent.listed("skip")}
-    return list(healths.values())
-
-
-def _in_order(agent: Agent, checks: list[Check]) -> list[Check]:
-    skipped = agent.listed("skip")
-    by_name = {check.name: check for check in checks if check.name not in skipped}
-    by_name |= {name: Check(name, UNKNOWN, _SKIPPED) for name in skipped if name not in TRENDS}
-    return [by_name[name] for name in CHECKS if name in by_name]
+def _data(health: Health, command_of: CommandOf) -> dict[str, Any]:
+    checks = [
+        Record(
+            name=name,
+            status=check.status,
+            detail=check.detail,
+            command=command_of(check.next_skill) if check.next_skill else None,
+            set_up=check.is_set_up,
+            has_findings=check.has_findings,
+            **check.values,
+        )
+        for name, check in health.checks.items()
+    ]
+    return {
+        "agent": health.agent.name,
+        "activity": health.activity,
+        "last_activity": times.from_epoch(health.last_activity),
+        "idle": health.is_idle,
+        "hours": health.hours,
+        "checks": checks,
+        "not_checked": [{"name": name, "reason": reason} for name, reason in health.not_checked.items()],
+    }
 
 
-def _as_data(check: Check, args: argparse.Namespace, script: str) -> dict[str, Any]:
-    command = None
-    if check.dig:
-        topic, *words = check.dig
-        subcommand = words.pop(0) if words and not words[0].startswith("-") else ""
-        flags = FLAGS if topic in _READS_ACTIVITY else () if topic == "permissions" else cli.BACKEND_FLAGS
-        command = cli.command_line(script, args, flags, subcommand, topic=topic, more=words)
-    about = {"name": check.name, "status": check.status, "detail": check.detail, "command": command}
-    return {**about, "set_up": check.is_set_up, "has_findings": check.has_findings, **check.values}
+def _status(status: str, statuses: Sequence[str], healths: Sequence[Health]) -> Field:
+    counts = ", ".join(f"{statuses.count(each)} {each}" for each in (ALERT, UNKNOWN, OK))
+    if status == ALERT or not all(health.is_idle for health in healths):
+        return Field("status", f"{status} ({counts})")
+    last = times.from_epoch(max(health.last_activity or 0 for health in healths))
+    return Field("status", f"{'idle' if status == OK else status} ({counts}); last activity {times.age(last)}")
+
+
+def _title(health: Health) -> Line:
+    name = health.agent.name
+    return Text("agent {}", Id(name)) if name else "all agents (none is named in the settings)"
+
+
+def _agent_parts(health: Health, command_of: CommandOf) -> Iterator[Part]:
+    only = "" if health.agent.name else "; no other log was read"
+    yield Field("activity", Text("{:.300}{}", health.activity or "none could be read", only))
+    idle = [name for name, check in health.checks.items() if health.is_idle and _is_vacant(name, check)]
+    absent = [name for name, check in health.checks.items() if not check.is_set_up]
+    if health.is_idle:
+        last = times.from_epoch(health.last_activity)
+        unchecked = f"; nothing to check for {', '.join(idle)}" if idle else ""
+        yield Field("idle", Text("the last activity was {}, at {}{}", times.age(last), last, unchecked))
+    shown = {name: check for name, check in health.checks.items() if name not in (*idle, *absent)}
+    yield from _check_parts(shown, command_of)
+    if absent:
+        yield Field("not set up, so unknown", f"{', '.join(absent)} (--json says what each needs)")
+    by_reason: dict[Line, list[str]] = {}
+    for name, reason in health.not_checked.items():
+        by_reason.setdefault(reason, []).append(name)
+    if by_reason:
+        each = (Text("{} ({:.150})", ", ".join(names), reason) for reason, names in by_reason.items())
+        yield Field("not checked", Joined(*each, separator="; "))
+
+
+def _check_parts(checks: Mapping[str, Check], command_of: CommandOf) -> Iterator[Part]:
+    first_with: dict[str, str] = {}  # by a long reason for being unknown, the first check that gave it
+    commands = set()
+    for name, check in checks.items():
+        detail = check.detail
+        if check.status == UNKNOWN and isinstance(detail, str) and len(detail) > _LONG_DETAIL:
+            first = first_with.setdefault(detail, name)
+            detail = detail if first == name else f"as {first}"
+        yield Field(name, Text("{} ({})", check.status, detail))
+        command = command_of(check.next_skill) if check.next_skill else None
+        if command and (check.status != OK or (check.has_findings and command not in commands)):
+            commands.add(command)
+            yield Text("    {}", Verbatim(command))
+
+
+def _is_vacant(name: str, check: Check) -> bool:
+    return name in (*NEED_ACTIVITY, *TRENDS) and check.status == OK and not check.has_findings

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from _shared.analysis.failures import failures_of
 from _shared.analysis.matching import Finder
 from _shared.events.records import TOOL, USER, Event
 from _shared.events.threads import Thread
@@ -76,12 +77,7 @@ def _holding(thread: Thread, finder: Finder) -> Iterator[Match]:
 
 def _calls_or_failures(whole: Thread, selected: Thread, criteria: Criteria) -> Iterator[Match]:
     if criteria.failed:
-        failed = (
-            event
-            for event in whole.events
-            if event.kind == "error" or (event.kind == TOOL and event.outcome == "error")
-        )  # TEMPORARY
-        wanted = {event.seq for event in failed if _is_named(event.name, criteria.tool)}
+        wanted = {failure.seq for failure in failures_of(whole) if _is_named(failure.tool, criteria.tool)}
     else:
         wanted = {call.seq for call in selected.events if call.kind == TOOL and _is_named(call.name, criteria.tool)}
     for event in selected.events:

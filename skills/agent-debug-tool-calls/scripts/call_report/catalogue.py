@@ -1,10 +1,9 @@
 """The tools that exist: in the backend's graph, in files, or on MCP servers."""
 
-import argparse
 import contextlib
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from _shared.files.small import read_json
 from _shared.settings import Backend
 
 from . import mcp_client
-from .mcp_servers import Server, named_servers
+from .mcp_servers import Server, flagged_servers, servers_in_settings
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _QUALIFIED = re.compile(r"(?:mcp__)?(.+?)(?:__|[./:])(.+)")
@@ -31,12 +30,24 @@ class Tool:
     is_in_graph: bool = False
 
 
+@dataclass(frozen=True)
+class ToolSources:
+    """What flags say of where the tools are. Where they name nothing, the settings and the graph are asked."""
+
+    files: Sequence[str]
+    servers: Sequence[str]
+    server_config: str | None
+    names_graph: bool
+    no_graph: bool
+
+
 @dataclass
 class Catalogue:
     tools: dict[str, list[Tool]] = field(default_factory=dict)
     origins: list[str] = field(default_factory=list)
     is_named: bool = True  # False: a graph that was found, and may not be the one that made the calls
     unasked: list[str] = field(default_factory=list)  # servers whose tools are not known
+    _qualified: dict[str, Tool | None] = field(default_factory=dict)  # asked only once all are added
 
     def may_lack(self, called: str) -> bool:
         """Whether the tool may be on a server that could not be asked."""
@@ -51,14 +62,18 @@ class Catalogue:
     def find(self, called: str) -> Tool | None:
         if called in self.tools:
             return self.tools[called][0]
+        if called not in self._qualified:
+            self._qualified[called] = self._find_qualified(called)
+        return self._qualified[called]
+
+    def _find_qualified(self, called: str) -> Tool | None:
         for tool in (tool for tools in self.tools.values() for tool in tools if called.endswith(tool.name)):
             prefix = called.removesuffix(tool.name)
             is_qualified = prefix.endswith(("_", ".", "/", ":", "-"))
             if is_qualified and _plain(prefix) in (_plain(tool.home), f"mcp{_plain(tool.home)}"):
                 return tool
-            if not tool.is_served and re.fullmatch(
-                r"mcp__.+__", prefix
-            ):  # a file does not say what its server is called
+            # A file does not say what its server is called.
+            if not tool.is_served and re.fullmatch(r"mcp__.+__", prefix):
                 return tool
         return None
 
@@ -81,28 +96,35 @@ def nearest_name(called: str, names: list[str]) -> str | None:
     return best if best and likeness(best) >= 0.4 else None
 
 
-def find_catalogue(backend: Backend, args: argparse.Namespace) -> Catalogue:
-    catalogue, is_flagged = Catalogue(), bool(args.tool_files or args.mcp or args.mcp_config or args.graph)
-    paths = [Path(name).expanduser() for name in args.tool_files or ()]
+def find_catalogue(backend: Backend, sources: ToolSources) -> Catalogue:
+    catalogue = Catalogue()
+    is_flagged = bool(sources.files or sources.servers or sources.server_config or sources.names_graph)
+    paths = [Path(name).expanduser() for name in sources.files]
     if not is_flagged and (setting := backend.settings.get("tools")):
         paths = [setting.base / name for name in setting.values]
     for path in paths:
         if not (tools := list(_definitions(read_json(f"@{path}", str(path)), path.stem))):
             raise Unreadable(f"{path} defines no tools", "give OpenAI or Anthropic `tools`, or an MCP tools/list reply")
         catalogue.add(path.name, tools)
-    _add_servers(catalogue, backend, named_servers(backend, args, is_flagged))
-    if args.graph or not is_flagged:
-        catalogue.is_named = bool(args.graph or catalogue.origins)
-        with contextlib.ExitStack() as exits:
-            lazy = LazyGraph(backend, exits, disabled=args.no_graph)
-            if (graph := lazy.get()) is not None:
-                with running(backend, "reading the graph's tools"):
-                    tools = list(_in_graph(graph))
-                if tools:
-                    catalogue.add(lazy.label, tools)
-                elif args.graph:
-                    raise WrongCall(f"{lazy.label} has no ToolNode", "give the tools with --tools FILE")
+    servers = flagged_servers(sources.servers, sources.server_config) if is_flagged else servers_in_settings(backend)
+    _add_servers(catalogue, backend, servers)
+    if sources.names_graph or not is_flagged:
+        catalogue.is_named = bool(sources.names_graph or catalogue.origins)
+        _add_graph(catalogue, backend, sources)
     return catalogue
+
+
+def _add_graph(catalogue: Catalogue, backend: Backend, sources: ToolSources) -> None:
+    with contextlib.ExitStack() as exits:
+        lazy = LazyGraph(backend, exits, disabled=sources.no_graph)
+        if (graph := lazy.get()) is None:
+            return
+        with running(backend, "reading the graph's tools"):
+            tools = list(_in_graph(graph))
+        if tools:
+            catalogue.add(lazy.label, tools)
+        elif sources.names_graph:
+            raise WrongCall(f"{lazy.label} has no ToolNode", "give the tools with --tools FILE")
 
 
 def _add_servers(catalogue: Catalogue, backend: Backend, servers: list[Server]) -> None:
@@ -134,13 +156,10 @@ def _definitions(document: Any, home: str, is_served: bool = False) -> Iterator[
         for tools in inner:
             yield from _definitions(tools, home, is_served)
     for item in document if isinstance(document, list) else ():
-        item = (
-            {"name": item}
-            if isinstance(item, str)
-            else item.get("function", item.get("custom", item))
-            if isinstance(item, dict)
-            else {}
-        )
+        if isinstance(item, str):
+            item = {"name": item}
+        elif isinstance(item, dict):
+            item = item.get("function", item.get("custom", item))
         if isinstance(item, dict) and isinstance(item.get("name"), str):
             yield Tool(item["name"], home, next((item[key] for key in _SCHEMA_KEYS if key in item), None), is_served)
 

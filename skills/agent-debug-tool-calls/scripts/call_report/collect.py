@@ -1,164 +1,143 @@
-"""From the flags to a printed report."""
+"""From the threads to what is said of their calls."""
 
-import argparse
-import dataclasses
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
-from _shared import cli, times
-from _shared.activity.sources import Activity
-from _shared.analysis.excerpts import CallShown, excerpt, shown
-from _shared.analysis.old_bad_stops import BadStops
-from _shared.display import Display, output
-from _shared.display.text import counted, listed
-from _shared.errors import Unreadable
-from _shared.events.records import ERROR, OUTCOMES, Event
-from _shared.settings import Backend
+from _shared.analysis.bad_stops import BAD_STOP_TABLES, BadStop, bad_stops
+from _shared.analysis.excerpts import CallShown, shown
+from _shared.analysis.facts import Facts, Table
+from _shared.analysis.invented_tools import REFUSED_CALLS, TOOL_TABLES, unproven_tools
+from _shared.analysis.rules import Rules
+from _shared.display.report import Form
+from _shared.display.values import Record
+from _shared.events.records import OK, OUTCOMES, TOOL, Event, Note
+from _shared.events.threads import Thread
 
-from .catalogue import find_catalogue
-from .findings import Ending, Findings, Unknown, Wanted
+from .catalogue import Catalogue
+from .endings import Ending, EndingRow, ending_of, endings_in
+from .misfits import Misfit, MisfitCalls, misfits_in, misfits_of
+from .names import Unknown, UnlistedCalls, unknown_names, unlisted_calls_of
+from .schemas import Schemas
+from .wanted import Wanted
 
-_UNPROVEN = "a name that never worked may not exist"
-_SHOWN = 4  # of each kind of finding, in text
+
+@dataclass(frozen=True)
+class Summary:
+    """Field names are the JSON names."""
+
+    calls: int  # that are wanted
+    all_calls: int
+    outcomes: Mapping[str, int]
+    tool_list: Sequence[str]
+    tools: Sequence[Mapping[str, Any]]
+    unknown: Sequence[Unknown]
+    unlisted: Sequence[str]
+    unproven: Sequence[str]
+    invalid: Sequence[Misfit]
+    schemas_not_checked: Sequence[str]
+    unanswered: Sequence[CallShown]
+    unanswered_count: int
+    may_have_run_again: Sequence[Mapping[str, Any]]
+    bad_stops: Sequence[BadStop]
+    runs_with_failures: int
+    endings: Sequence[Ending]
+    listed: Sequence[CallShown]
 
 
-def print_calls(backend: Backend, args: argparse.Namespace) -> int:
-    activity, stops = Activity(backend, args), BadStops()
-    events = activity.events()  # finds the files before the graph's import changes the folder
-    limit = args.limit or (None if args.raw_json else 100 if args.json else 10)
-    catalogue = find_catalogue(backend, args)
-    wanted = Wanted(args.tool, ERROR if args.failed or args.non_zero else args.outcome, args.non_zero)
-    findings = Findings(catalogue, wanted, limit)
-    with output.progress("reading calls", activity.coverage.progress):
-        findings.read(stops.watch(events), lambda: activity.coverage.is_unordered)
-    tools: dict[str, dict[str, Any]] = {}
-    for (tool, outcome), count in findings.counts.items():
-        row = tools.setdefault(tool, {"tool": tool, "calls": 0, **dict.fromkeys(OUTCOMES, 0)})
-        row[outcome] = count
-        row["calls"] += count
-    outcomes = {outcome: sum(row[outcome] for row in tools.values()) for outcome in OUTCOMES}
-    if args.check and not findings.all_calls:
-        raise Unreadable(
-            f"nothing to check: {activity.about()['source']} has no tool calls", "check the source and --since"
+class CallCount(NamedTuple):
+    tool: str
+    outcome: str | None
+    may_have_run_again: bool
+    calls: int
+
+
+def _count_calls(thread: Thread, _rules: Rules) -> Iterator[CallCount]:
+    calls = (event for event in thread.events if event.kind == TOOL)
+    counts = Counter((call.name or "", call.outcome, Note.MAY_HAVE_RUN_AGAIN in call.notes) for call in calls)
+    return (CallCount(*kind, count) for kind, count in counts.items())
+
+
+_CALL_COUNTS = Table("call_counts", CallCount, _count_calls)
+
+
+class Calls:
+    """Only the calls that are wanted are reported. The others still show that a tool exists, or worked later."""
+
+    def __init__(self, catalogue: Catalogue, wanted: Wanted, form: Form) -> None:
+        self.catalogue = catalogue
+        self.wanted = wanted
+        self.form = form
+        self.most = form.most_rows(10)
+        self.schemas = Schemas()
+        endings = Table("endings", EndingRow, partial(ending_of, wanted))
+        unlisted = Table("unlisted_calls", UnlistedCalls, partial(unlisted_calls_of, catalogue))
+        misfits = Table("misfits", MisfitCalls, partial(misfits_of, catalogue, self.schemas))
+        self.of_all = Facts([_CALL_COUNTS, endings, *TOOL_TABLES, *BAD_STOP_TABLES], Rules())
+        self.of_wanted = Facts([_CALL_COUNTS, REFUSED_CALLS, unlisted, misfits], Rules())
+        self.listed = _Latest(self.most)
+        self.unanswered = _Latest(self.most)
+
+    def add(self, thread: Thread) -> None:
+        part = thread.part(self.wanted.holds)
+        self.of_all.add(thread)
+        self.of_wanted.add(part)
+        self.listed.add(part.events)
+        self.unanswered.add(thread.part(self.wanted.is_unanswered).events)
+
+    def summary(self) -> Summary:
+        tools = self._by_tool()
+        called = [tool for (tool,) in self.of_all.rows("SELECT DISTINCT tool FROM call_counts")]
+        working = self.of_all.rows("SELECT DISTINCT tool FROM call_counts WHERE outcome = ? ORDER BY 1", OK)
+        unknown, unlisted = unknown_names(self.of_wanted, self.catalogue, called, [tool for (tool,) in working])
+        unproven = [] if self.catalogue.tools else unproven_tools(self.of_all)
+        again = "SELECT tool, sum(calls) FROM call_counts WHERE may_have_run_again GROUP BY 1 ORDER BY 2 DESC"
+        return Summary(
+            calls=self.listed.count,
+            all_calls=self.of_all.value("SELECT coalesce(sum(calls), 0) FROM call_counts"),
+            outcomes={outcome: sum(row[outcome] for row in tools.values()) for outcome in OUTCOMES},
+            tool_list=self.catalogue.origins,
+            tools=sorted(tools.values(), key=lambda row: -row["calls"]),
+            unknown=unknown,
+            unlisted=unlisted,
+            unproven=[tool for tool in unproven if tool in tools],
+            invalid=misfits_in(self.of_wanted),
+            schemas_not_checked=[f"{tool}: {why}" for tool, why in self.schemas.unchecked.items()],
+            unanswered=[shown(call, is_whole=self.form.raw_json) for call in self.unanswered.calls()],
+            unanswered_count=self.unanswered.count,
+            may_have_run_again=[Record(tool=tool, calls=calls) for tool, calls in self.of_wanted.rows(again)],
+            bad_stops=bad_stops(self.of_all),
+            runs_with_failures=self.of_all.value("SELECT count(*) FROM endings"),
+            endings=endings_in(self.of_all, self.most),
+            listed=[shown(call, is_whole=self.form.raw_json) for call in self.listed.calls()],
         )
-    unknown, unlisted = findings.unknown()
-    failed_runs, endings = findings.endings(limit)
-    whole: Callable[[Event], Event] = (lambda call: call) if args.raw_json else excerpt
-    data = {
-        "calls": sum(outcomes.values()),
-        "all_calls": findings.all_calls,
-        "outcomes": outcomes,
-        "tool_list": catalogue.origins,
-        "tools": sorted(tools.values(), key=lambda row: -row["calls"]),
-        "unknown": unknown,
-        "unlisted": unlisted,
-        "unproven": findings.unproven(),
-        "invalid": sorted(findings.misfits.values(), key=lambda misfit: -misfit.count),
-        "schemas_not_checked": [f"{tool}: {why}" for tool, why in findings.schemas.unchecked.items()],
-        "unanswered": [shown(whole(call)) for call in findings.unanswered],
-        "unanswered_count": findings.unanswered_count,
-        "may_have_run_again": [{"tool": tool, "calls": count} for tool, count in findings.run_again.most_common()],
-        "bad_stops": stops.found,
-        "runs_with_failures": failed_runs,
-        "endings": endings,
-        "matching": sum(outcomes.values()),
-        "listed": [shown(whole(call)) for call in findings.listed],
-    }
-    has_schemas = any(tool.schema and tool.name not in unlisted for tool in map(catalogue.find, tools) if tool)
-    display = Display(args.show_secrets)
-    lines = list(_lines(data, has_schemas, args.limit or _SHOWN, display))
-    lines.insert(2, stops.line(display))
-    is_crossed = bool(unknown or findings.misfits or findings.unanswered_count)
-    report = activity.report(
-        data, lines, "--thread-id and --tool narrow it; --json has them all", is_crossed=is_crossed
-    )
-    if data["unproven"] and not is_crossed:
-        report = dataclasses.replace(report, unknown=f"with no tool list, {_UNPROVEN}; --tools gives one")
-    return cli.show(args, report)
+
+    def _by_tool(self) -> dict[str, dict[str, Any]]:
+        tools: dict[str, dict[str, Any]] = {}
+        query = "SELECT tool, outcome, sum(calls) FROM call_counts GROUP BY 1, 2 ORDER BY min(rowid)"
+        for tool, outcome, calls in self.of_wanted.rows(query):
+            row = tools.setdefault(tool, {"tool": tool, "calls": 0, **dict.fromkeys(OUTCOMES, 0)})
+            row[outcome] = calls
+            row["calls"] += calls
+        return tools
 
 
-def _lines(data: dict[str, Any], has_schemas: bool, most: int, display: Display) -> Iterator[str]:
-    def tally(counts: dict[str, Any]) -> str:
-        return ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in OUTCOMES if counts[outcome]) or "none"
+class _Latest:
+    """The last calls of all that it is given: by their times, or else as they came."""
 
-    def rest(total: int, items: Sequence[Any]) -> list[str]:
-        return [f"  … {total - len(items):,} more; raise --limit"] if total > len(items) else []
+    def __init__(self, most: int | None) -> None:
+        self.most = most
+        self.count = 0
+        self._calls: list[Event] = []
 
-    of_all = f", chosen among {data['all_calls']:,}" if data["all_calls"] != data["calls"] else ""
-    yield f"calls: {data['calls']:,} ({tally(data['outcomes'])}){of_all}"
-    tools = [f"{display.text(row['tool'], 60)} ({tally(row)})" for row in data["tools"]]
-    yield f"by tool: {listed(tools, 900, '; ')}"
-    no_list = "none, so only the runtimes' own replies show an unknown name (--tools, --mcp or --graph gives one)"
-    yield f"tool list: {display.text('; '.join(data['tool_list'])) or no_list}"
-    if data["unlisted"]:
-        names = listed([display.text(name, 60) for name in data["unlisted"]], 200)
-        yield f"called, but not in that list, so not checked (--graph or --tools names more): {names}"
-    # A name whose every call worked is likelier missing from the list than invented.
-    worked = [it for it in data["unknown"] if it.succeeded == it.count]
-    invented = [it for it in data["unknown"] if it.succeeded < it.count]
-    yield f"names that do not exist: {len(invented) or ('unknown' if data['unproven'] else 'none')}"
-    if data["unproven"]:
-        yield f"  ? {listed([display.text(name, 60) for name in data['unproven']], 200)}: {_UNPROVEN}"
-    yield from (_unknown_line(it, display) for it in invented[:most])
-    yield from rest(len(invented), invented[:most])
-    if worked:
-        yield f"not in the list, but gave no error, so the list may be incomplete: {len(worked)}"
-        yield from (f"  x{it.count:,}, first {_call(it.example, display, with_result=True)}" for it in worked[:most])
-        yield from rest(len(worked), worked[:most])
-    unchecked = (
-        f" (not checked: {display.text(listed(data['schemas_not_checked']))})" if data["schemas_not_checked"] else ""
-    )
-    verdict = len(data["invalid"]) or (
-        "unknown" if unchecked else "none" if has_schemas else "unknown, with no schemas"
-    )
-    yield f"arguments that do not fit: {verdict}{unchecked}"
-    for it in data["invalid"][:most]:
-        problem = f"{display.text(it.field, 80)} {display.text(it.problem, 160)}"
-        yield f"  ✗ {display.text(it.tool, 60)} x{it.count:,}: {problem}; first {_call(it.example, display)}"
-    yield from rest(len(data["invalid"]), data["invalid"][:most])
-    yield f"never answered: {data['unanswered_count'] or 'none'}"
-    yield from (f"  {_call(call, display)}" for call in data["unanswered"][-most:])
-    yield from rest(data["unanswered_count"], data["unanswered"][-most:])
-    if again := [f"{display.text(row['tool'], 60)} x{row['calls']:,}" for row in data["may_have_run_again"]]:
-        yield f"may have run again, as their step was resumed or retried: {listed(again)}"
-    yield f"threads that ended with a failed call: {data['runs_with_failures'] or 'none'}"
-    endings = data["endings"][: most - (most == _SHOWN)]
-    yield from (line for ending in endings for line in _ending_lines(ending, display))
-    yield from rest(data["runs_with_failures"], endings)
-    yield f"listed: the last {len(data['listed']):,} of {counted(data['matching'], 'call')}"
-    for call in data["listed"]:
-        yield f"  {times.timestamp(call.time) + ' ' if call.time else ''}{_call(call, display, with_result=True)}"
+    def add(self, calls: Sequence[Event]) -> None:
+        self.count += len(calls)
+        self._calls += calls
+        if self.most and len(self._calls) > 2 * self.most:
+            self._calls = self.calls()
 
-
-def _unknown_line(it: Unknown, display: Display) -> str:
-    near = "a shell command" if it.kind == "command" else f"nearest: {display.text(it.nearest or 'none', 60)}"
-    notes = [near + (f" (in {display.text(it.server, 60)})" if it.server else "")]
-    notes.append(f"the runtime refused {it.refused:,}" if it.refused else "not in the list")
-    notes += [f"{it.succeeded:,} gave no error, so the list may be incomplete"] if it.succeeded else []
-    return f"  ✗ {display.text(it.tool, 60)} x{it.count:,}: {'; '.join(notes)}; first at {_place(it.example, display)}"
-
-
-def _ending_lines(ending: Ending, display: Display) -> Iterator[str]:
-    said = "none recorded" if ending.final_message is None else display.preview(ending.final_message, 240)
-    turn = ending.failures[-1].call.turn
-    yield f"  {ending.run[:200]!r}: {counted(ending.failure_count, 'failure')}; turn {turn}'s final message: {said}"
-    for failure in sorted(ending.failures, key=lambda it: not it.later_success_with_other_arguments)[::-1][:2]:
-        later = "; the tool later worked with other arguments" if failure.later_success_with_other_arguments else ""
-        yield f"    {_call(failure.call, display, with_result=True, with_run=False)}{later}"
-        if failure.call.turn != turn:
-            reply = "none recorded" if failure.reply is None else display.preview(failure.reply, 160)
-            yield f"      the reply of its turn {failure.call.turn}: {reply}"
-
-
-def _call(call: CallShown, display: Display, *, with_result: bool = False, with_run: bool = True) -> str:
-    arguments = "?" if call.arguments is None else display.preview(call.arguments, 80)
-    outcome = call.outcome + (f" (exit {call.exit_code})" if call.exit_code else "")
-    result = f" {display.preview(call.result, 100)}" if with_result and call.result is not None else ""
-    place = _place(call, display) if with_run else display.text(call.where, 150)
-    notes = f" [{'; '.join(call.notes)}]" if call.notes else ""
-    return f"{display.text(call.tool, 60)}({arguments}) -> {outcome}{result} at {place}{notes}"
-
-
-def _place(call: CallShown, display: Display) -> str:
-    where = display.text(call.where, 150)
-    return where if call.run.partition("/")[0] in call.where else f"{call.run[:80]!r} {where}"
+    def calls(self) -> list[Event]:
+        ordered = sorted(self._calls, key=lambda call: call.time or 0)
+        return ordered[-self.most :] if self.most else ordered

@@ -1,10 +1,9 @@
 """The MCP servers that flags, settings and clients' files name."""
 
-import argparse
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,20 +49,23 @@ class Server:
             ) from None
 
 
-def named_servers(backend: Backend, args: argparse.Namespace, is_flagged: bool) -> list[Server]:
-    servers = []
-    if not is_flagged and (setting := backend.settings.get("mcp_servers")):
-        servers += [Server(name, entry, setting.base) for name, entry in setting.value.items()]
-    for given in args.mcp or ():
+def servers_in_settings(backend: Backend) -> list[Server]:
+    setting = backend.settings.get("mcp_servers")
+    return [Server(name, entry, setting.base) for name, entry in setting.value.items()] if setting else []
+
+
+def flagged_servers(commands: Sequence[str], config_file: str | None) -> list[Server]:
+    servers: list[Server] = []
+    for given in commands:
         named = re.fullmatch(r"([\w.-]+)=(.+)", given, re.DOTALL)
         name, command = named.groups() if named else (f"server{len(servers) + 1}", given)
         servers.append(Server(name, command, Path.cwd()))
-    if args.mcp_config:
-        config = read_json(f"@{args.mcp_config}", args.mcp_config)
+    if config_file:
+        config = read_json(f"@{config_file}", config_file)
         entries = config.get("mcpServers") or config.get("servers") if isinstance(config, dict) else None
         if not isinstance(entries, dict):
-            raise WrongCall(f"{args.mcp_config} has no mcpServers", "give a file such as .mcp.json")
-        folder = Path(args.mcp_config).resolve().parent
+            raise WrongCall(f"{config_file} has no mcpServers", "give a file such as .mcp.json")
+        folder = Path(config_file).resolve().parent
         folder = folder.parent if folder.name in _CLIENTS_FOLDERS else folder
         servers += [Server(name, entry, folder) for name, entry in entries.items()]
     return servers

@@ -18,7 +18,7 @@ from langgraph.graph import START, StateGraph, add_messages
 from langgraph.types import Command, interrupt
 
 from _shared.events.records import Note
-from support import call, events, thread
+from support import call, events, thread, threads
 
 
 class State(TypedDict, total=False):
@@ -207,11 +207,11 @@ def test_whatever_people_do_each_stored_result_is_one_event(nested, durability, 
                 given = Command(resume={it.id: "yes" for it in state.interrupts}) if state.interrupts else None
             scene.run(graph, user, given, config | {"max_concurrency": 1}, durability=durability)
         expected[f"t{number}"] = stored_results(scene.saver, config), not graph.get_state(config).next
-    found = events(*scene.flags)
+    found = threads(*scene.flags)
     for thread_id, (ran, is_finished) in expected.items():
-        own = [it for it in found if it.thread_id == thread_id]
+        own = found[thread_id].events
         assert sorted(it.call_id for it in own if it.kind == "tool" and it.outcome == "ok") == ran, thread_id
-        assert (own[-1].ending == "finished") == is_finished, thread_id
+        assert (found[thread_id].status == "finished") == is_finished, thread_id
 
 
 @pytest.mark.parametrize("durability", ["sync", "exit"])

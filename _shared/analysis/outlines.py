@@ -1,0 +1,35 @@
+"""One row for each thread: how it stands, and when it ran."""
+
+from typing import NamedTuple
+
+from ..events.records import Note
+from ..events.threads import Thread
+from .facts import Table
+from .rules import Rules
+
+
+class Outline(NamedTuple):
+    thread_id: str
+    status: str
+    reason: str | None
+    first_time: float | None
+    last_time: float | None
+    is_end_lost: bool
+
+
+def is_end_lost(thread: Thread) -> bool:
+    """Whether its last record cannot be read."""
+    for event in reversed(thread.events):
+        if Note.NEXT_IS_LOST in event.notes or not event.branch:
+            return Note.NEXT_IS_LOST in event.notes
+    return False
+
+
+def _outline_of(thread: Thread, _rules: Rules) -> list[Outline]:
+    times = [event.time for event in thread.events if event.time is not None]
+    first = min(times, default=None)
+    last = max(times, default=None)
+    return [Outline(thread.id, thread.status, thread.reason, first, last, is_end_lost(thread))]
+
+
+OUTLINES = Table("outlines", Outline, _outline_of)

@@ -1,0 +1,82 @@
+"""The one rule for whether a failure was made good."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from ..events.likeness import Argument, argument_keys, request_key
+from ..events.records import ERROR, OK, TOOL, Event, Note
+from ..events.threads import Thread
+
+_MOST_RETRIES = 20  # the next good calls of a tool, among which a correction is looked for
+
+
+def recovered_in(thread: Thread) -> set[int]:
+    """The seq of each failed call and raised error that was recovered from. An error of a call goes by that call."""
+    failed = [event for event in thread.events if event.outcome == ERROR or event.kind == ERROR]
+    if not failed:
+        return set()
+    recovered = _done_later(thread, [call for call in failed if call.kind == TOOL])
+    calls = calls_that_raised(thread)
+    for error in (event for event in failed if event.kind == ERROR):
+        call = calls.get(error.seq)
+        if call is None and not ended_its_run(error):
+            recovered.add(error.seq)
+        elif call and (call.seq in recovered or Note.RECOVERED in error.notes):
+            recovered |= {error.seq, call.seq}
+    return recovered
+
+
+def ended_its_run(error: Event) -> bool:
+    return Note.CAUGHT not in error.notes and Note.RECOVERED not in error.notes
+
+
+def calls_that_raised(thread: Thread) -> dict[int, Event]:
+    """By the seq of their errors."""
+    raised = {call.call_id: call for call in thread.events if Note.RAISED in call.notes and call.call_id}
+    if not raised:
+        return {}
+    calls = {}
+    for event in thread.events:
+        if event.kind == TOOL and event.call_id in raised and Note.RAISED in event.notes:
+            raised[event.call_id] = event  # some models give every call the same id
+        elif event.kind == ERROR and event.call_id in raised:
+            calls[event.seq] = raised[event.call_id]
+    return calls
+
+
+def _done_later(thread: Thread, failed: Sequence[Event]) -> set[int]:
+    """Where the arguments are hidden, nothing shows that a later call did the same thing."""
+    failed = [call for call in failed if call.arguments is not None]
+    first_failures = {call.name: call.seq for call in reversed(failed)}
+    good: dict[str | None, list[Event]] = defaultdict(list)
+    for call in thread.events:
+        if call.name in first_failures and call.seq > first_failures[call.name] and _is_good(call):
+            good[call.name].append(call)
+    last_done = {(call.name, request_key(call)): call.seq for calls in good.values() for call in calls}
+    return {
+        call.seq
+        for call in failed
+        if last_done.get((call.name, request_key(call)), 0) > call.seq or _was_corrected(call, good[call.name])
+    }
+
+
+def _is_good(call: Event) -> bool:
+    return call.kind == TOOL and call.outcome == OK and call.arguments is not None
+
+
+def _was_corrected(failed: Event, good: Sequence[Event]) -> bool:
+    start = bisect.bisect(good, failed.seq, key=lambda call: call.seq)
+    retries = (call for call in good[start : start + _MOST_RETRIES] if call.turn == failed.turn)
+    given = argument_keys(failed)
+    return any(_corrects(given, argument_keys(retry)) for retry in retries)
+
+
+def _corrects(failed: Mapping[str, Argument], retry: Mapping[str, Argument]) -> bool:
+    """The form may change: a field is added, dropped, renamed or of another type. Another value is another request."""
+    for name in failed.keys() & retry.keys():
+        if failed[name].type == retry[name].type and failed[name].value != retry[name].value:
+            return False
+    dropped = {failed[name].value for name in failed.keys() - retry.keys()}
+    added = {retry[name].value for name in retry.keys() - failed.keys()}
+    return bool(retry) and (not added or dropped <= added)
