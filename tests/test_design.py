@@ -2,9 +2,11 @@
 
 import ast
 import functools
+import graphlib
 import json
 import re
 import sys
+import textwrap
 import tomllib
 from collections import defaultdict
 from pathlib import Path
@@ -56,6 +58,16 @@ SHARED = {module_of(path): imports_of(path) for path in ROOT.glob("_shared/**/*.
 OWN_FILES = {
     topic: [it for it in folder.rglob("*.py") if "_shared" not in it.parts] for topic, folder in SKILLS.items()
 }
+SKILL_FILES = [path for paths in OWN_FILES.values() for path in paths]
+# A file that is written, the debugger's own process, and digests of whole values.
+MASK_FOR_THEMSELVES = {
+    "thread_search/export.py",
+    "thread_search/masked_events.py",
+    "dap_session/render.py",
+    "dap_session/server.py",
+    "resume_check/fingerprints.py",
+    "resume_check/pending.py",
+}
 OWN_NAMES = {
     topic: {it.stem for it in (folder / "scripts").iterdir()} - {"_shared"} for topic, folder in SKILLS.items()
 }
@@ -99,8 +111,38 @@ def test_shared_holds_only_what_several_skills_use():
     assert {name for name in SHARED if len(users[name]) < 2} == PACK_ONLY
 
 
+def test_no_modules_import_each_other():
+    graphlib.TopologicalSorter({module: imported & SHARED.keys() for module, imported in SHARED.items()}).prepare()
+    for paths in OWN_FILES.values():
+        own = {module_of(path): imports_of(path) for path in paths if path.stem != "__init__"}
+        graphlib.TopologicalSorter({module: imported & own.keys() for module, imported in own.items()}).prepare()
+
+
+def calls_in(paths, function):
+    nodes = ((path, node) for path in paths for node in ast.walk(ast.parse(path.read_text())))
+    return [(path, node) for path, node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func) == function]
+
+
+def test_no_skill_asks_for_a_sources_class():
+    for path, node in calls_in(SKILL_FILES, "isinstance"):
+        assert not re.search(r"Source\b|Store\b|Thread\b|Runtime\b", ast.unparse(node.args[1])), path
+
+
+def test_skills_leave_masking_to_the_renderer():
+    holders = {path for path, _ in calls_in(SKILL_FILES, "Display")}
+    assert {f"{path.parent.name}/{path.name}" for path in holders} == MASK_FOR_THEMSELVES
+    analyses = [imported for module, imported in SHARED.items() if module.startswith("_shared.analysis.")]
+    assert not any(name.endswith(".Backend") for imported in analyses for name in imported)
+
+
+def test_no_stored_text_is_a_template():
+    """The renderer masks a `Text`'s values, but not its template."""
+    for path, node in calls_in([*SKILL_FILES, *ROOT.glob("_shared/**/*.py")], "Text"):
+        assert not any(isinstance(part, ast.JoinedStr) for part in ast.walk(node.args[0])), (path, node.lineno)
+
+
 def test_one_module_prints_one_connects_and_one_reads_settings():
-    paths = [*ROOT.glob("_shared/**/*.py"), *(path for paths in OWN_FILES.values() for path in paths)]
+    paths = [*ROOT.glob("_shared/**/*.py"), *SKILL_FILES]
 
     def callers(pattern):
         calls = ((path, node) for path in paths for node in ast.walk(ast.parse(path.read_text())))
@@ -123,7 +165,8 @@ def test_the_manual_has_every_skill_and_setting_and_no_dead_link():
         assert page.name == "README.md" or f"docs/{page.name}" in readme
         for target, anchor in re.findall(r"\]\(([^):#]+)(?:#([\w-]+))?\)", page.read_text()):
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(errors="replace"), re.MULTILINE)
-            assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], (page, anchor)
+            anchors = [re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings]
+            assert not anchor or anchor in anchors, (page, anchor)
 
 
 def test_the_plugin_manifests_agree_with_the_package():
@@ -138,8 +181,8 @@ def test_the_plugin_manifests_agree_with_the_package():
 
 
 def test_the_template(database, tmp_path):
-    simplest, *rest = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/writing-a-skill.md").read_text(), re.DOTALL)
-    blocks = dict(rest)
+    page = (ROOT / "docs/writing-a-skill.md").read_text()
+    simplest, whole, front_matter, with_rows = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
     write_files(tmp_path, {".env": f"DATABASE_URL={database.url}"})
     assert (
         run(
@@ -149,11 +192,11 @@ def test_the_template(database, tmp_path):
         == 0
     )
     script = ".agents/skills/debug-jobs/scripts/count_jobs.py"
-    write_files(tmp_path, {script: simplest[1], "app/jobs.py": "def waiting(): return range(23)"})
+    write_files(tmp_path, {script: simplest, "app/jobs.py": "def waiting(): return range(23)"})
     assert run([make_environment(tmp_path / "bare"), script]).out == "waiting: 23\n"
     skill = write_files(
         tmp_path / ".agents/skills/debug-jobs",
-        {"scripts/debug_jobs.py": blocks["python"], "SKILL.md": blocks["markdown"]},
+        {"scripts/debug_jobs.py": whole, "SKILL.md": front_matter},
     )
     database.sql("CREATE TABLE jobs (id int, created_at timestamptz, finished_at timestamptz, last_error text)")
     database.sql(
@@ -162,6 +205,13 @@ def test_the_template(database, tmp_path):
     shown = run([sys.executable, skill / "scripts/debug_jobs.py", "--check"])
     assert (shown.code, shown.lines[-1]) == (1, "'7': 2h00m ago, error: 'password=***'")
     assert run([Path(sys.executable).with_name("agentskills"), "validate", skill]).code == 0
+
+    in_place_of_lines = re.sub(
+        r"(?s)    lines = cli.*total > 0\)\n", lambda _: textwrap.indent(with_rows, "    "), whole
+    )
+    write_files(skill, {"scripts/debug_jobs.py": in_place_of_lines})
+    shown = run([sys.executable, skill / "scripts/debug_jobs.py"])
+    assert shown.lines[1:] == ["not done: 1", "'7': error: 'password=***'"]
 
 
 def test_the_runbooks_roles_are_enough_and_cannot_write(database):

@@ -12,6 +12,7 @@ import uuid
 import pymongo
 from bson import json_util
 
+from agreement import assert_skills_agree
 from redis_replay import replaying
 from strict_agent import APP, skill
 from support import ROOT, absent, call, install_into, until, write_files
@@ -51,6 +52,7 @@ def test_mongodb(store, start, tmp_path):
             client.checkpointing_db[name].insert_many(map(json_util.loads, lines_of(f"{name}.jsonl.gz")))
         write_files(tmp_path, {".env": f"MONGODB_URI={url}"})
         assert_agrees()
+        assert_skills_agree(has_checkpoints=True)
         assert call("checkpoint", "--threads", "--db", f"{url}/typo").is_refusal(3, "checkpointing_db")
         source = f"""
         import pymongo
@@ -71,6 +73,7 @@ def test_redis(store, tmp_path):
     rows = map(json.loads, lines_of("keys.jsonl.gz"))
     with replaying({row["key"]: row["value"] for row in rows}) as (url, heard):
         assert_agrees("--db", url)
+        assert_skills_agree("--db", url, has_checkpoints=True)
         waiting = call("checkpoint", "--db", url, "--thread-id", "approval-1")
         assert "refund" in waiting.line("messages:") and "refund" in waiting.line("interrupts:")
         source = f"""
