@@ -2,7 +2,7 @@
 
 import sys
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 OLDEST_PYTHON = (3, 11)
 
 if sys.version_info < OLDEST_PYTHON:

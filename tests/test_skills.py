@@ -13,7 +13,8 @@ from support import ROOT, make_environment, run, script_of
 
 pytestmark = pytest.mark.xdist_group("demo")
 SKILLS = skill_folders()
-PAGES_WITH_OUTPUT = ["claims", "database-writes", "locks", "loops-calls-tokens", "monitor", "permissions", "replay"]
+PAGES_WITH_OUTPUT = ["cache", "claims", "database-writes", "events", "locks", "loops-calls-tokens", "monitor"]
+PAGES_WITH_OUTPUT += ["permissions", "replay", "state", "thread-context"]
 PAGES_WITH_OUTPUT += ["resuming-and-exporting", "threads"]
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
 
@@ -95,8 +96,9 @@ def test_the_documented_command_stops_inside_a_node_with_a_threads_state(demo):
 
 def test_checkpoints_and_traces_of_the_demo_give_the_same_counts(demo):
     def counts(source):
+        flags = "--source", source, "--since", "1h"  # older threads have no traces
         loops, calls, tokens = (
-            run([sys.executable, script_of(topic), "--json", "--source", source, *more], cwd=demo.project).data
+            run([sys.executable, script_of(topic), "--json", *flags, *more], cwd=demo.project).data
             for topic, *more in (["loops"], ["tool-calls", "--no-graph"], ["tokens", "--price", "*=1,1"])
         )
         found = [(it["run"], it["count"], it["tokens"]) for it in loops["loops"]]
