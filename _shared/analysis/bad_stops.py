@@ -8,7 +8,6 @@ from ..display.notes import NOTE_WORDS
 from ..display.report import Field
 from ..display.text import counted
 from ..display.wording import Id, Joined, Line, Listed, Text
-from ..events.records import ASSISTANT
 from ..events.threads import Thread
 from .facts import Facts, Table
 from .rules import Rules
@@ -42,13 +41,13 @@ class BadStop:
 
 
 def count_replies(thread: Thread, _rules: Rules) -> list[ReplyCount]:
-    replies = [event for event in thread.events if event.kind == ASSISTANT and event.is_model_call]
+    replies = thread.model_calls
     return [ReplyCount(len(replies), any(reply.stop_reason is not None for reply in replies))]
 
 
 def bad_replies_of(thread: Thread, _rules: Rules) -> Iterator[BadReply]:
-    for event in thread.events:
-        if event.notes and event.is_model_call and (note := event.bad_stop):
+    for event in thread.model_calls:
+        if event.notes and (note := event.bad_stop):
             tokens = event.usage.output if event.usage else None
             yield BadReply(NOTE_WORDS[note], event.stop_reason, thread.id, event.where, tokens)
 

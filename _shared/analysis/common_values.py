@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ..databases.temporary import storable
 from ..display.wording import Joined, Line, Listed, Pair
-from ..events.records import TOOL
 from ..events.threads import Thread
 from .facts import Facts, Table
 from .rules import Rules
@@ -55,7 +54,7 @@ def metadata_of_runs(thread: Thread) -> list[Mapping[str, Any]]:
 
 def _runs_and_calls(thread: Thread) -> list[tuple[str | None, Any]]:
     runs = [(None, metadata) for metadata in metadata_of_runs(thread)]
-    return [*runs, *((event.name or "", event.arguments) for event in thread.events if event.kind == TOOL)]
+    return [*runs, *((call.name or "", call.arguments) for call in thread.tool_calls)]
 
 
 def _count_values(thread: Thread, _rules: Rules) -> Iterator[ValueCount]:

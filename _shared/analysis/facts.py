@@ -10,6 +10,7 @@ from ..databases.temporary import private_database, sort_in_temporary_folder, st
 from ..events.threads import Thread
 from .rules import Rules
 
+_BATCH = 500  # rows
 _SQL_VALUES = {kind | extra for kind in (str, int, float, bool) for extra in (kind, None)}
 sqlite3.register_converter("PICKLED", pickle.loads)  # only what `Facts.add` wrote in this process
 
@@ -34,9 +35,8 @@ class Facts:
         self._is_ready = False
 
     def add(self, thread: Thread) -> None:
-        with within_the_file():
-            for writer in self._writers:
-                writer.write(writer.table.rows_of(thread, self.rules))
+        for writer in self._writers:
+            writer.write(writer.table.rows_of(thread, self.rules))
 
     def read(self, threads: Iterable[Thread]) -> None:
         for thread in threads:
@@ -55,6 +55,8 @@ class Facts:
 
     def _prepare(self) -> None:
         """An index is built faster from all rows than with each."""
+        for writer in self._writers:
+            writer.flush()
         sort_in_temporary_folder(self._connection)
         with within_the_file():
             for table in (writer.table for writer in self._writers if writer.table.index):
@@ -66,6 +68,7 @@ class _Writer:
     def __init__(self, connection: sqlite3.Connection, table: Table) -> None:
         self.table = table
         self._connection = connection
+        self._waiting: list[tuple[Any, ...]] = []
         kinds = table.row.__annotations__
         self._pickled = [place for place, kind in enumerate(kinds.values()) if kind not in _SQL_VALUES]
         columns = (f'"{name}"' if kind in _SQL_VALUES else f'"{name}" PICKLED' for name, kind in kinds.items())
@@ -73,13 +76,21 @@ class _Writer:
         self._insert = f"INSERT INTO {table.name} VALUES ({', '.join('?' * len(kinds))})"
 
     def write(self, facts: Iterable[tuple[Any, ...]]) -> None:
-        rows = list(map(self._with_pickles, facts) if self._pickled else facts)
+        """Rows wait until there are many, but for pickles, which may be large."""
+        self._waiting += map(self._with_pickles, facts) if self._pickled else facts
+        if len(self._waiting) >= (1 if self._pickled else _BATCH):
+            self.flush()
+
+    def flush(self) -> None:
+        rows = self._waiting
+        self._waiting = []
         before = self._connection.total_changes
-        try:
-            self._connection.executemany(self._insert, rows)
-        except UnicodeEncodeError:
-            rest = rows[self._connection.total_changes - before :]
-            self._connection.executemany(self._insert, (tuple(map(storable, row)) for row in rest))
+        with within_the_file():
+            try:
+                self._connection.executemany(self._insert, rows)
+            except UnicodeEncodeError:
+                rest = rows[self._connection.total_changes - before :]
+                self._connection.executemany(self._insert, (tuple(map(storable, row)) for row in rest))
 
     def _with_pickles(self, row: tuple[Any, ...]) -> tuple[Any, ...]:
         values = list(row)

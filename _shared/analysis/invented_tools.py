@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..display.wording import Id, Text
-from ..events.records import ERROR, OK, TOOL, UNANSWERED
+from ..events.records import ERROR, OK, UNANSWERED
 from ..events.threads import Thread
 from ..times import from_epoch
 from .excerpts import CallShown, shown
@@ -44,21 +44,20 @@ class InventedTool:
 
 
 def _refused_calls(thread: Thread, _rules: Rules) -> Iterator[RefusedCall]:
-    for call in thread.events:
+    for call in thread.tool_calls:
         if refusal := call.refusal:
             offered = refusal.offered or None
             yield RefusedCall(refusal.name, refusal.kind, call.name, thread.id, call.time, offered, shown(call))
 
 
 def _unsuccessful_calls(thread: Thread, _rules: Rules) -> Iterator[UnsuccessfulCall]:
-    last_raised = max((event.time for event in thread.events if event.kind == ERROR and event.time), default=None)
-    for call in thread.events:
-        if call.kind == TOOL and call.outcome in (ERROR, UNANSWERED):
-            yield UnsuccessfulCall(call.name, call.time, call.outcome == UNANSWERED, last_raised)
+    if calls := [call for call in thread.tool_calls if call.outcome in (ERROR, UNANSWERED)]:
+        last_raised = max([event.time for event in thread.events if event.kind == ERROR and event.time], default=None)
+        yield from (UnsuccessfulCall(call.name, call.time, call.outcome == UNANSWERED, last_raised) for call in calls)
 
 
 def _working_tools(thread: Thread, _rules: Rules) -> Iterator[WorkingTool]:
-    return map(WorkingTool, {event.name for event in thread.events if event.kind == TOOL and event.outcome == OK})
+    return map(WorkingTool, {call.name for call in thread.tool_calls if call.outcome == OK})
 
 
 REFUSED_CALLS = Table("refused_calls", RefusedCall, _refused_calls, index="name, kind")

@@ -1,10 +1,9 @@
 """The sudden growths of a thread's contexts, and their detector."""
 
 import bisect
-import itertools
 import operator
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -51,37 +50,35 @@ class Jump:
     carried_cost: float | None
 
 
-class _Growth(NamedTuple):
+class Growth(NamedTuple):
     tokens: int
     context: Context
     place: int  # of the call that was larger than the one before
 
 
 def contexts_of(thread: Thread) -> list[Context]:
-    contexts: dict[tuple[str | None, str | None, str], Context] = defaultdict(lambda: Context([], []))
-    for event in thread.events:
-        if event.usage and event.usage.input and event.is_model_call and Note.TURN_TOKENS not in event.notes:
-            context = contexts[event.agent, event.name, event.lane]
-            context.calls.append(event)
-            context.sizes.append(event.usage.input)
-    return list(contexts.values())
+    contexts = defaultdict(list)
+    for call in thread.model_calls:
+        if call.usage and call.usage.input and not (call.notes and Note.TURN_TOKENS in call.notes):
+            contexts[call.agent, call.name, call.lane].append(call)
+    return [Context(calls, [call.usage.input or 0 for call in calls if call.usage]) for calls in contexts.values()]
+
+
+def growths_in(contexts: Iterable[Context], at_least: int) -> list[Growth]:
+    return [
+        Growth(tokens, context, place)
+        for context in contexts
+        for place, tokens in enumerate(map(operator.sub, context.sizes[1:], context.sizes), 1)
+        if tokens >= at_least
+    ]
 
 
 def jumps_of(thread: Thread, rules: Rules) -> list[Jump]:
-    """The largest first: all that are flagged, and smaller ones until there are `rules.smaller_jumps`."""
-    growths = [
-        _Growth(after - before, context, place)
-        for context in contexts_of(thread)
-        for place, (before, after) in enumerate(itertools.pairwise(context.sizes), 1)
-        if after > before
-    ]
-    growths.sort(key=operator.attrgetter("tokens"), reverse=True)
-    flagged = [growth for growth in growths if growth.tokens >= rules.tokens.jump]
-    kept = max(flagged, growths[: rules.smaller_jumps], key=len)
-    return [_jump(thread, growth, rules) for growth in kept]
+    """Those that are flagged."""
+    return [jump_of(thread, growth, rules) for growth in growths_in(contexts_of(thread), rules.tokens.jump)]
 
 
-def _jump(thread: Thread, growth: _Growth, rules: Rules) -> Jump:
+def jump_of(thread: Thread, growth: Growth, rules: Rules) -> Jump:
     context = growth.context
     previous = context.calls[growth.place - 1]
     call = context.calls[growth.place]
@@ -102,7 +99,7 @@ def _jump(thread: Thread, growth: _Growth, rules: Rules) -> Jump:
     )
 
 
-def _carriers(growth: _Growth) -> range:
+def _carriers(growth: Growth) -> range:
     """The places of the calls whose input still holds more than half of it."""
     sizes = growth.context.sizes
     halfway = sizes[growth.place] - growth.tokens / 2
@@ -112,7 +109,7 @@ def _carriers(growth: _Growth) -> range:
     return range(growth.place, end)
 
 
-def _carried_cost(growth: _Growth, carriers: range, rules: Rules) -> float | None:
+def _carried_cost(growth: Growth, carriers: range, rules: Rules) -> float | None:
     """Each call pays for it at that call's mean price of an input token."""
     total = 0.0
     for place in carriers:
@@ -141,13 +138,12 @@ def _largest_result(events: Sequence[Event]) -> Cause | None:
 class JumpRow(NamedTuple):
     time: float | None
     tokens: int
-    flagged: bool
     jump: Jump
 
 
 def _rows(thread: Thread, rules: Rules) -> Iterator[JumpRow]:
     for jump in jumps_of(thread, rules):
-        yield JumpRow(jump.time.timestamp() if jump.time else None, jump.tokens, jump.flagged, jump)
+        yield JumpRow(jump.time.timestamp() if jump.time else None, jump.tokens, jump)
 
 
 JUMPS = Table("jumps", JumpRow, _rows)
@@ -155,7 +151,7 @@ JUMPS = Table("jumps", JumpRow, _rows)
 
 def find_jumps(facts: Facts, since: float | None = None) -> list[Finding[Jump]]:
     """One for each flagged jump from `since` on, the largest first."""
-    query = "SELECT jump FROM jumps WHERE flagged AND (?1 IS NULL OR time >= ?1) ORDER BY tokens DESC, rowid"
+    query = "SELECT jump FROM jumps WHERE ?1 IS NULL OR time >= ?1 ORDER BY tokens DESC, rowid"
     return [_finding(jump) for (jump,) in facts.rows(query, since)]
 
 

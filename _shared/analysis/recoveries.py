@@ -2,9 +2,9 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from ..events.likeness import Argument, argument_keys, request_key
+from ..events.likeness import argument_keys, argument_types, request_key
 from ..events.records import ERROR, OK, TOOL, Event, Note
 from ..events.threads import Thread
 
@@ -33,7 +33,9 @@ def ended_its_run(error: Event) -> bool:
 
 def calls_that_raised(thread: Thread) -> dict[int, Event]:
     """By the seq of their errors."""
-    raised = {call.call_id: call for call in thread.events if Note.RAISED in call.notes and call.call_id}
+    raised = {
+        call.call_id: call for call in thread.tool_calls if call.notes and Note.RAISED in call.notes and call.call_id
+    }
     if not raised:
         return {}
     calls = {}
@@ -50,7 +52,7 @@ def _done_later(thread: Thread, failed: Sequence[Event]) -> set[int]:
     failed = [call for call in failed if call.arguments is not None]
     first_failures = {call.name: call.seq for call in reversed(failed)}
     good: dict[str | None, list[Event]] = defaultdict(list)
-    for call in thread.events:
+    for call in thread.tool_calls:
         if call.name in first_failures and call.seq > first_failures[call.name] and _is_good(call):
             good[call.name].append(call)
     last_done = {(call.name, request_key(call)): call.seq for calls in good.values() for call in calls}
@@ -62,21 +64,22 @@ def _done_later(thread: Thread, failed: Sequence[Event]) -> set[int]:
 
 
 def _is_good(call: Event) -> bool:
-    return call.kind == TOOL and call.outcome == OK and call.arguments is not None
+    return call.outcome == OK and call.arguments is not None
 
 
 def _was_corrected(failed: Event, good: Sequence[Event]) -> bool:
     start = bisect.bisect(good, failed.seq, key=lambda call: call.seq)
     retries = (call for call in good[start : start + _MOST_RETRIES] if call.turn == failed.turn)
-    given = argument_keys(failed)
-    return any(_corrects(given, argument_keys(retry)) for retry in retries)
+    types = argument_types(failed)
+    return any(argument_types(retry) != types and _corrects(failed, retry) for retry in retries)
 
 
-def _corrects(failed: Mapping[str, Argument], retry: Mapping[str, Argument]) -> bool:
+def _corrects(failed: Event, retry: Event) -> bool:
     """The form may change: a field is added, dropped, renamed or of another type. Another value is another request."""
-    for name in failed.keys() & retry.keys():
-        if failed[name].type == retry[name].type and failed[name].value != retry[name].value:
-            return False
-    dropped = {failed[name].value for name in failed.keys() - retry.keys()}
-    added = {retry[name].value for name in retry.keys() - failed.keys()}
-    return bool(retry) and (not added or dropped <= added)
+    old_types, new_types = argument_types(failed), argument_types(retry)
+    old, new = argument_keys(failed), argument_keys(retry)
+    if any(old_types[name] == new_types[name] and old[name] != new[name] for name in old.keys() & new.keys()):
+        return False
+    dropped = {old[name] for name in old.keys() - new.keys()}
+    added = {new[name] for name in new.keys() - old.keys()}
+    return bool(new) and (not added or dropped <= added)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..events.likeness import arguments_key, exact_text, result_key, steady_result_key
-from ..events.records import ERROR, OK, TOOL, Event
+from ..events.records import ERROR, OK, Event
 from ..events.threads import Thread
 from .excerpts import shortened
 from .loop_records import Kind, Level, Loop, period_of
@@ -35,7 +35,7 @@ class _Spelling(NamedTuple):
 
 
 def calls_of(thread: Thread, similarity: float | None = None) -> list[Call]:
-    events = [event for event in thread.events if event.kind == TOOL]
+    events = thread.tool_calls
     if similarity:
         return list(_calls_by_likeness(events, similarity))
     requests = list(_requests(events))

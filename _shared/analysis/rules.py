@@ -51,7 +51,6 @@ class Rules:
     show_secrets: bool = False
     loops: LoopRule = field(default_factory=LoopRule)
     tokens: TokenLimits = field(default_factory=TokenLimits)
-    smaller_jumps: int | None = 0  # how many of a thread's largest jumps to keep though they are not flagged; None: all
     cost_of: Callable[[Event], CallCost | None] = lambda _reply: None
 
 

@@ -82,9 +82,8 @@ class Rate:
 def spending_of(thread: Thread, rules: Rules) -> Iterator[Spent]:
     groups: dict[tuple[str | None, str | None, str | None], list[Event]] = defaultdict(list)
     values = values_of(thread, rules)
-    for event in thread.events:
-        if event.is_model_call:
-            groups[event.name, event.agent, values.get(event.seq)].append(event)
+    for call in thread.model_calls:
+        groups[call.name, call.agent, values.get(call.seq)].append(call)
     last_time = thread.last_time
     for (model, agent, value), calls in groups.items():
         with_usage = [call for call in calls if call.usage]
@@ -111,9 +110,9 @@ def spending_of(thread: Thread, rules: Rules) -> Iterator[Spent]:
 
 
 def _timed_tokens(thread: Thread, _rules: Rules) -> Iterator[TimedTokens]:
-    for event in thread.events:
-        if event.usage and event.time is not None and event.is_model_call:
-            yield TimedTokens(event.time, event.usage.spent)
+    for call in thread.model_calls:
+        if call.usage and call.time is not None:
+            yield TimedTokens(call.time, call.usage.spent)
 
 
 SPENDING = Table("spending", Spent, spending_of)

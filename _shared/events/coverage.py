@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from ..files.inputs import Skipped
-from .records import ASSISTANT, OK, TOOL, UNKNOWN, Event
+from .records import OK, UNKNOWN
 from .threads import Thread
 
 NO_TIME = "calls with no time"
@@ -61,22 +61,19 @@ class Coverage:
     def add(self, thread: Thread) -> None:
         self.threads_read += 1
         self.skipped.add_doubts(thread.doubts)
-        for event in thread.events:
-            self._count_lacks(event)
-
-    def _count_lacks(self, event: Event) -> None:
-        if event.kind == TOOL:
-            if event.arguments is None:
+        for call in thread.tool_calls:
+            if call.arguments is None:
                 self.lacks[NO_ARGUMENTS] += 1
-            if event.result is None and event.outcome in (OK, UNKNOWN):
+            if call.result is None and call.outcome in (OK, UNKNOWN):
                 self.lacks[NO_RESULT] += 1
-        elif event.kind != ASSISTANT or not event.is_model_call:
-            return
-        elif event.usage is None:
-            self.lacks[NO_USAGE] += 1
-        elif event.usage.input is None:
-            self.lacks[NO_INPUT_COUNT] += 1
-        elif event.usage.output is None:
-            self.lacks[NO_OUTPUT_COUNT] += 1
-        if event.time is None:
-            self.lacks[NO_TIME] += 1
+            if call.time is None:
+                self.lacks[NO_TIME] += 1
+        for reply in thread.model_calls:
+            if reply.usage is None:
+                self.lacks[NO_USAGE] += 1
+            elif reply.usage.input is None:
+                self.lacks[NO_INPUT_COUNT] += 1
+            elif reply.usage.output is None:
+                self.lacks[NO_OUTPUT_COUNT] += 1
+            if reply.time is None:
+                self.lacks[NO_TIME] += 1

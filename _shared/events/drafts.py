@@ -1,5 +1,6 @@
 """Events while a reader puts them together, and the one place where they become a thread."""
 
+import itertools
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,9 +14,8 @@ from .usage import Usage
 
 _TEXTS = ("name", "agent", "path", "call_id", "text", "stop_reason")
 _NUMBERS = ("time", "seconds", "exit_code")
+_time_of = operator.attrgetter("time")
 _LARGEST = 2.5e11  # as a time, that is near the year 10000
-_USUAL_TEXTS = {str, type(None)}
-_texts_of = operator.attrgetter(*_TEXTS)
 
 
 @dataclass(slots=True, eq=False)
@@ -79,10 +79,10 @@ def thread_of(
     recorded = recorded or Recorded()
     ordered = sorted(drafts, key=operator.attrgetter("seq"))
     skipped = Skipped()
-    for draft in ordered:
+    for draft in itertools.filterfalse(_has_usual_fields, ordered):
         _clear_odd_fields(draft, skipped)
-    if by_time and all(draft.time is not None for draft in ordered):
-        ordered.sort(key=operator.attrgetter("time"))
+    if by_time and None not in map(_time_of, ordered):
+        ordered.sort(key=_time_of)
     events = _numbered(ordered)
     status = recorded.status or _status_at_the_end(ordered)
     if status is None:
@@ -96,7 +96,7 @@ def _numbered(drafts: Sequence[Draft]) -> tuple[Event, ...]:
     numbers = {draft: seq for seq, draft in enumerate(drafts, 1)}
     events: dict[Draft, Event] = {}
     for draft, seq in numbers.items():
-        events[draft] = Event(
+        fields = (
             draft.kind,
             draft.thread_id,
             draft.turn,
@@ -128,6 +128,7 @@ def _numbered(drafts: Sequence[Draft]) -> tuple[Event, ...]:
             draft.writes,
             draft.unmasked,
         )
+        events[draft] = Event._make(fields)
     return tuple(events.values())
 
 
@@ -144,12 +145,25 @@ def _runs(drafts: Sequence[Draft]) -> tuple[Run, ...]:
     )
 
 
-def _clear_odd_fields(draft: Draft, skipped: Skipped) -> None:
+def _has_usual_fields(draft: Draft) -> bool:
     """A damaged row may put anything where a name or a time belongs. What reads events relies on their types."""
-    if not _USUAL_TEXTS.issuperset(map(type, _texts_of(draft))):
-        for field in _TEXTS:
-            if not isinstance(getattr(draft, field), str | None):
-                _clear(draft, field, skipped)
+    return (
+        (draft.name is None or type(draft.name) is str)
+        and (draft.agent is None or type(draft.agent) is str)
+        and (draft.path is None or type(draft.path) is str)
+        and (draft.call_id is None or type(draft.call_id) is str)
+        and (draft.text is None or type(draft.text) is str)
+        and (draft.stop_reason is None or type(draft.stop_reason) is str)
+        and (draft.time is None or (type(draft.time) is float and 0 <= draft.time < _LARGEST))
+        and (draft.seconds is None or (type(draft.seconds) is float and 0 <= draft.seconds < _LARGEST))
+        and draft.exit_code is None
+    )
+
+
+def _clear_odd_fields(draft: Draft, skipped: Skipped) -> None:
+    for field in _TEXTS:
+        if not isinstance(getattr(draft, field), str | None):
+            _clear(draft, field, skipped)
     for field in _NUMBERS:
         number = getattr(draft, field)
         if number is not None and not (isinstance(number, (int, float)) and abs(number) < _LARGEST):

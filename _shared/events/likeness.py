@@ -4,7 +4,7 @@ import functools
 import json
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from .records import Event
 
@@ -22,11 +22,6 @@ _ARGUMENT = "argument:"  # and its name
 _ARGUMENT_TYPE = "argument_type:"
 
 
-class Argument(NamedTuple):
-    type: str
-    value: str  # equal for 7 and "7"
-
-
 def arguments_key(call: Event) -> str:
     """Equal for calls with the same arguments."""
     return _carried(call, "arguments") or exact_text(call.arguments)
@@ -40,17 +35,13 @@ def request_key(call: Event) -> str:
     return _carried(call, "request") or exact_text(arguments)
 
 
-def argument_keys(call: Event) -> dict[str, Argument]:
-    """By name, without the caption."""
-    arguments = call.arguments if isinstance(call.arguments, dict) else {}
-    return {
-        str(name): Argument(
-            _carried(call, f"{_ARGUMENT_TYPE}{name}") or _type_of(value),
-            _carried(call, f"{_ARGUMENT}{name}") or exact_text(value),
-        )
-        for name, value in arguments.items()
-        if name != "description"
-    }
+def argument_types(call: Event) -> dict[str, str]:
+    return {name: _carried(call, _ARGUMENT_TYPE + name) or _type_of(value) for name, value in _named(call).items()}
+
+
+def argument_keys(call: Event) -> dict[str, str]:
+    """Equal for 7 and "7"."""
+    return {name: _carried(call, _ARGUMENT + name) or exact_text(value) for name, value in _named(call).items()}
 
 
 def result_key(call: Event) -> str:
@@ -96,8 +87,8 @@ def measures_of(event: Event) -> dict[str, str | int]:
     """All that the facts can ask of it, by the names that `Event.unmasked` has."""
     measures = {name: measure(event) for name, measure in MEASURES.items()}
     measures |= {f"{_WRITE}{key}": text for key, text in steady_write_keys(event).items()}
-    for name, argument in argument_keys(event).items():
-        measures |= {f"{_ARGUMENT_TYPE}{name}": argument.type, f"{_ARGUMENT}{name}": argument.value}
+    measures |= {_ARGUMENT_TYPE + name: kind for name, kind in argument_types(event).items()}
+    measures |= {_ARGUMENT + name: text for name, text in argument_keys(event).items()}
     _without_volatile.cache_clear()  # or an export would hold on to many large results
     return measures
 
@@ -125,6 +116,12 @@ def exact_text(value: Any) -> str:
 
 
 _as_json = json.JSONEncoder(sort_keys=True, default=repr).encode
+
+
+def _named(call: Event) -> dict[str, Any]:
+    """Without the caption."""
+    arguments = call.arguments if isinstance(call.arguments, dict) else {}
+    return {str(name): value for name, value in arguments.items() if name != "description"}
 
 
 def _type_of(value: Any) -> str:

@@ -1,8 +1,10 @@
 """Which source to read, and which part of it. The names are those of the flags."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from ..display.values import as_text
 from .records import Event
@@ -36,21 +38,25 @@ class Selection:
     max_traces: int | None = None
 
     def part_of(self, thread: Thread) -> Thread:
-        return thread.part(self.holds) if self.since or self.until or self.meta else thread
+        if self.meta:
+            return thread.part(self.holds)
+        return thread.part(self.is_in_window) if self.since or self.until else thread
 
     def holds(self, event: Event) -> bool:
-        metadata = event.metadata or {}
-        for key, value in self.meta.items():
-            if key not in metadata or fold(as_text(metadata[key])) != fold(value):
-                return False
-        return self.is_in_window(event)
+        return self.is_in_window(event) and self._has_the_metadata(event)
 
     def is_in_window(self, event: Event) -> bool:
         """An event with no time is in every window."""
-        if event.time is None:
-            return True
-        is_early = self.since is not None and event.time < self.since.timestamp()
-        return not is_early and (self.until is None or event.time <= self.until.timestamp())
+        start, end = self._window
+        return event.time is None or start <= event.time <= end
+
+    @cached_property
+    def _window(self) -> tuple[float, float]:
+        return self.since.timestamp() if self.since else -math.inf, self.until.timestamp() if self.until else math.inf
+
+    def _has_the_metadata(self, event: Event) -> bool:
+        metadata = event.metadata or {}
+        return all(key in metadata and fold(as_text(metadata[key])) == fold(value) for key, value in self.meta.items())
 
 
 def fold(text: str) -> str:

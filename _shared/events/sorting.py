@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import math
 import operator
 import pickle
 import tempfile
@@ -81,14 +82,18 @@ class SortedLog:
                 self._coverage.skipped.add_doubts(thread.doubts)
 
     def _parts_of(self, page: list[Draft | Row]) -> Iterator[tuple[str, float | None, Any]]:
-        by_thread = defaultdict(list)
+        parts: dict[str, tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
+        starts: dict[str, float] = {}
         for item in page:
-            by_thread[item.thread_id].append(item)
-        for thread_id, items in by_thread.items():
-            rows = [tuple(item) for item in items if not isinstance(item, Draft)]
-            drafts = [_packed(item) for item in items if isinstance(item, Draft)]
-            start = min((item.time for item in items if isinstance(item.time, float)), default=None)
-            yield thread_id, None if self._coverage.has_threads_in_order else start, (rows, drafts)
+            rows, drafts = parts[item.thread_id]
+            if isinstance(item, Draft):
+                drafts.append(_packed(item))
+            else:
+                rows.append(tuple(item))
+            if type(time := item.time) is float and time < starts.get(item.thread_id, math.inf):
+                starts[item.thread_id] = time
+        for thread_id, part in parts.items():
+            yield thread_id, None if self._coverage.has_threads_in_order else starts.get(thread_id), part
 
     def _thread(self, thread_id: str) -> Thread:
         rows = []

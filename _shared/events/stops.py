@@ -16,7 +16,7 @@ _NOTES = {reason: note for note, reasons in _REASONS.items() for reason in reaso
 
 def note_stop(reply: Draft) -> None:
     """Marks a finished reply that was cut, filtered, malformed or empty. Text that is None was not recorded."""
-    if note := _by_reason(reply.stop_reason):
+    if reply.stop_reason and (note := _by_reason(reply.stop_reason)):
         reply.notes = (note, *(other for other in reply.notes if other is not note))
     elif reply.text is not None and not (reply.requests or reply.text.strip() or _NO_REPLY.intersection(reply.notes)):
         reply.note(Note.EMPTY)

@@ -3,10 +3,11 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 from ..files.inputs import Doubt
-from .records import Event, Status
+from .records import ASSISTANT, TOOL, Event, Status
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +19,7 @@ class Run:
     metadata: Mapping[str, Any] | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Thread:
     id: str
     status: Status
@@ -27,6 +28,14 @@ class Thread:
     runs: tuple[Run, ...] = ()
     doubts: tuple[Doubt, ...] = ()
 
+    @cached_property
+    def tool_calls(self) -> Sequence[Event]:
+        return tuple([event for event in self.events if event.kind == TOOL])
+
+    @cached_property
+    def model_calls(self) -> Sequence[Event]:
+        return tuple([event for event in self.events if event.kind == ASSISTANT and event.is_model_call])
+
     @property
     def turn(self) -> int:
         """The one in which it stands."""
@@ -34,11 +43,12 @@ class Thread:
 
     @property
     def last_time(self) -> float | None:
-        return max((event.time for event in self.events if event.time is not None), default=None)
+        return max([event.time for event in self.events if event.time is not None], default=None)
 
     def part(self, holds: Callable[[Event], bool]) -> "Thread":
         """With only some of its events. They keep their numbers, and the status is still that of the whole."""
-        return dataclasses.replace(self, events=tuple(filter(holds, self.events)))
+        events = tuple(filter(holds, self.events))
+        return self if len(events) == len(self.events) else dataclasses.replace(self, events=events)
 
 
 class ThreadSource(Protocol):

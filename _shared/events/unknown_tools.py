@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..errors import WrongCall
 from ..settings import Backend
-from .records import ERROR, OK, TOOL, Event, Note, Refusal
+from .records import ERROR, OK, Event, Note, Refusal
 from .threads import Thread
 
 # Each must name the tool that was called, so that a log which a tool has read is no match.
@@ -49,7 +49,7 @@ class Refusals:
 
     def marked(self, thread: Thread) -> Thread:
         """A call that the runtime refused has failed, whatever status was stored with it."""
-        refusals = {call.seq: refusal for call in thread.events if call.kind == TOOL and (refusal := self._of(call))}
+        refusals = {call.seq: refusal for call in thread.tool_calls if (refusal := self._of(call))}
         if not refusals:
             return thread
         events = (

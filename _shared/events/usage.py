@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-_ABSURD = 10**12
+ABSURD = 10**12
 
 
 class Usage(NamedTuple):
@@ -64,7 +64,7 @@ def total(usages: Iterable[Usage | None]) -> Usage:
 
 def count(value: Any) -> int | None:
     if type(value) is int:
-        return value if 0 <= value < _ABSURD else None
+        return value if 0 <= value < ABSURD else None
     try:
         return None if value is None or isinstance(value, bool) else count(int(float(value)))
     except (TypeError, ValueError, OverflowError):

@@ -46,7 +46,8 @@ class Log:
         """What is complete."""
         ready = self.ready
         self.ready = []
-        ready += self.ledger.drain(everything=everything)
+        if everything or self.ledger.held:
+            ready += self.ledger.drain(everything=everything)
         return ready
 
     def add_doubts(self, thread_id: str, doubts: Iterable[Doubt]) -> None:

@@ -2,12 +2,14 @@
 
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from ..events.drafts import Draft
 from ..events.ledger import Conversation, Ledger, Location
 from ..events.records import TOOL, UNANSWERED, UNKNOWN, Note
 from ..events.usage import Usage
+
+Counts: TypeAlias = tuple[int | None, int | None, int | None, int | None]  # as in `Usage`
 
 
 class CleanRow(NamedTuple):
@@ -25,7 +27,7 @@ class CleanRow(NamedTuple):
     metadata: Mapping[str, Any] | None
     reply_id: str | None
     model: str | None
-    tokens: tuple[int | None, ...] | None  # as in `Usage`
+    tokens: Counts | None
     text: str | None
     stop_reason: str | None
     is_reply: bool
@@ -79,7 +81,7 @@ class RowEvents:
             if was_counted or (was_counted is False and not row.tokens):
                 return None
             self._replies[key] = bool(row.tokens)
-        reply = self._ledger.reply(conversation, at, row.model, Usage._make(row.tokens) if row.tokens else None)
+        reply = self._ledger.reply(conversation, at, row.model, Usage.reported(*row.tokens) if row.tokens else None)
         if was_counted is False:
             reply.note(Note.MORE_TOKENS)
         reply.text = row.text

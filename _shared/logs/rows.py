@@ -10,12 +10,12 @@ from ..errors import DAMAGE
 from ..events.drafts import Draft
 from ..events.ledger import Ledger
 from ..events.records import OK, UNANSWERED, UNKNOWN
-from ..events.usage import Usage, usage_of
+from ..events.usage import ABSURD, usage_of
 from ..files.inputs import Doubt, Skipped
 from ..files.json_stream import parsed
 from .columns import LINKS, USUAL, Row, find_columns, is_activity
 from .log import FormatReader, Line, Log
-from .row_events import CleanRow, RowEvents, drafts_of_thread
+from .row_events import CleanRow, Counts, RowEvents, drafts_of_thread
 from .row_values import NOTHING, ending_of, seconds_of, token_count, turn_of, unusual_status
 
 _SHAPES_KEPT = 1000
@@ -125,7 +125,7 @@ class Rows:
             _metadata(row, shape, values) if self.log.with_metadata else None,
             None if row.reply_id is None else str(row.reply_id),
             None if row.model is None else str(row.model),
-            tuple(tokens) if tokens else None,
+            tokens,
             None if row.text is None else str(row.text),
             None if row.stop_reason is None else str(row.stop_reason),
             has_tokens or row.text is not None or bool(row.model and not row.tool),
@@ -145,19 +145,25 @@ class Rows:
             self._cannot_read(thread_id, "durations", spelled, where, loses_data=False)
         return seconds
 
-    def _usage(self, thread_id: str, row: Row, shape: Shape, place: str, position: int | str) -> Usage | None:
+    def _usage(self, thread_id: str, row: Row, shape: Shape, place: str, position: int | str) -> Counts | None:
         if row.usage is not None and (usage := usage_of(parsed(row.usage))):
-            return usage
-        counts = []
-        for value in (row.input_tokens, row.cache_read, row.cache_write, row.output_tokens):
-            number = None if value is None else token_count(value)
-            if number is None and value is not None:
-                self._cannot_read(thread_id, "token counts", value, f"{place}{position}", loses_data=True)
-            counts.append(number)
+            return usage.input, usage.cache_read, usage.cache_write, usage.output
+        counts = row.input_tokens, row.cache_read, row.cache_write, row.output_tokens
+        for value in counts:
+            if value is not None and not (type(value) is int and 0 <= value < ABSURD):
+                counts = self._spelled_counts(thread_id, counts, f"{place}{position}")
+                break
         given, read, written, made = counts
         if shape.cache_is_apart and given is not None:
             given += (read or 0) + (written or 0)
-        return Usage.reported(given, read, written, made)
+        return None if given is None and made is None else (given, read, written, made)
+
+    def _spelled_counts(self, thread_id: str, values: Sequence[Any], where: str) -> Any:
+        counts = [None if value is None else token_count(value) for value in values]
+        for value, number in zip(values, counts, strict=True):
+            if number is None and value is not None:
+                self._cannot_read(thread_id, "token counts", value, where, loses_data=True)
+        return counts
 
     def _cannot_read(self, thread_id: str, what: str, value: Any, where: str, *, loses_data: bool) -> None:
         if str(value).strip().lower() not in NOTHING:

@@ -65,7 +65,7 @@ def make_parser() -> cli.Parser:
 def report(args: argparse.Namespace, backend: Backend) -> int:
     from _shared.activity.sources import Activity
     from _shared.analysis.rules import Rules, token_limits
-    from token_report.collect import SMALLER_JUMPS, read_facts, spending_in
+    from token_report.collect import read_facts, spending_in
     from token_report.prices import Prices
     from token_report.report import report_of
 
@@ -79,13 +79,12 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
         by=args.by or None,
         show_secrets=args.show_secrets,
         tokens=dataclasses.replace(token_limits(given, backend.get), factor=args.factor),
-        smaller_jumps=form.most_rows(SMALLER_JUMPS, in_json=SMALLER_JUMPS),
         cost_of=prices.cost_of,
     )
     activity = Activity(backend, selection_of(args, with_metadata=bool(args.by)))
     with output.progress("reading calls", activity.coverage.progress):
-        facts = read_facts(activity, rules)
-    return cli.show(args, report_of(spending_in(facts, prices, args.now, form), facts, activity, form))
+        facts, smaller_jumps = read_facts(activity, rules, form)
+    return cli.show(args, report_of(spending_in(facts, smaller_jumps, prices, args.now, form), facts, activity, form))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from _shared.analysis.facts import Facts, Table
 from _shared.analysis.rules import Rules
-from _shared.events.records import OK, TOOL
+from _shared.events.records import OK
 from _shared.events.threads import Thread
 
 _STATUS = re.compile(r'\{(?:[^{\[]{0,300},)?\s*"status":\s*"([A-Za-z_ -]{1,30})"')
@@ -20,8 +20,8 @@ class ResultStatus(NamedTuple):
 
 
 def _statuses_in(thread: Thread, _rules: Rules) -> Iterator[ResultStatus]:
-    for call in thread.events:
-        if call.kind == TOOL and call.outcome == OK and (status := _status_of(call.result)):
+    for call in thread.tool_calls:
+        if call.outcome == OK and (status := _status_of(call.result)):
             yield ResultStatus(call.name or "", status)
 
 

@@ -53,8 +53,8 @@ class Group:
 
 
 def _timed_calls(thread: Thread, _rules: Rules) -> Iterator[TimedCall]:
-    for call in thread.events:
-        if call.kind == TOOL and call.seconds is not None:
+    for call in thread.tool_calls:
+        if call.seconds is not None:
             yield TimedCall(call.name, call.seconds, plain_fields(call.arguments))
 
 

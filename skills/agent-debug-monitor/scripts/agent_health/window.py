@@ -11,7 +11,6 @@ from _shared.analysis.facts import Facts, Table
 from _shared.analysis.findings import Finding
 from _shared.analysis.rules import Rules
 from _shared.events.coverage import Coverage
-from _shared.events.records import TOOL
 from _shared.events.threads import Thread
 
 from .agents import Agent
@@ -35,12 +34,11 @@ def work_table(start: float) -> Table:
 
 
 def _work_of(start: float, thread: Thread, _rules: Rules) -> list[Work]:
-    timed = [event for event in thread.events if event.time is not None]
-    recent = [event for event in timed if (event.time or 0) >= start]
-    recent_calls = [event for event in recent if event.kind == TOOL]
-    calls = sum(event.kind == TOOL for event in thread.events)
+    moments = [event.time for event in thread.events if event.time is not None]
+    recent_calls = [call for call in thread.tool_calls if (call.time or 0) >= start]
     hidden = sum(call.arguments is None for call in recent_calls)
-    return [Work(calls, len(recent_calls), hidden, len(timed), len(recent))]
+    recent_events = sum(moment >= start for moment in moments)
+    return [Work(len(thread.tool_calls), len(recent_calls), hidden, len(moments), recent_events)]
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ def _calls_or_failures(whole: Thread, selected: Thread, criteria: Criteria) -> I
     if criteria.failed:
         wanted = {failure.seq for failure in failures_of(whole) if _is_named(failure.tool, criteria.tool)}
     else:
-        wanted = {call.seq for call in selected.events if call.kind == TOOL and _is_named(call.name, criteria.tool)}
+        wanted = {call.seq for call in selected.tool_calls if _is_named(call.name, criteria.tool)}
     for event in selected.events:
         if event.seq in wanted:
             yield Match(event, "call" if event.kind == TOOL else "text", event.text)

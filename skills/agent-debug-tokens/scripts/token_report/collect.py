@@ -1,6 +1,9 @@
 """From an agent's activity to what it spent. The fields' names are those of the JSON."""
 
+import heapq
 import itertools
+import operator
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
@@ -8,7 +11,7 @@ from typing import NamedTuple, TypeVar
 from _shared.activity.sources import Activity
 from _shared.analysis.bad_stops import BAD_STOP_TABLES, BadStop, bad_stops
 from _shared.analysis.facts import Facts, Table
-from _shared.analysis.jumps import JUMPS, Jump, contexts_of, find_jumps
+from _shared.analysis.jumps import JUMPS, Jump, contexts_of, find_jumps, growths_in, jump_of
 from _shared.analysis.rules import Rules
 from _shared.analysis.spending import (
     SPENDING,
@@ -31,7 +34,7 @@ from .prices import Prices
 
 Item = TypeVar("Item")
 
-SMALLER_JUMPS = 3
+_SMALLER_JUMPS = 3
 _ROWS = 5
 _VALUES = 12  # of --by
 
@@ -99,16 +102,27 @@ def _context_rows(thread: Thread, _rules: Rules) -> Iterator[ContextRow]:
 _TABLES = (SPENDING, TIMED_TOKENS, JUMPS, Table("contexts", ContextRow, _context_rows, "thread_id"), *BAD_STOP_TABLES)
 
 
-def read_facts(activity: Activity, rules: Rules) -> Facts:
+def read_facts(activity: Activity, rules: Rules, form: Form) -> tuple[Facts, list[Jump]]:
+    """With the largest jumps that are not flagged."""
     facts = Facts([*_TABLES, *SPLIT_TABLES] if rules.by else _TABLES, rules)
-    facts.read(activity.threads())
+    most = form.most_rows(_SMALLER_JUMPS) or sys.maxsize
+    by_tokens = operator.attrgetter("tokens")
+    largest: list[Jump] = []
+    at_least = 1
+    for thread in activity.threads():
+        facts.add(thread)
+        smaller = [growth for growth in growths_in(contexts_of(thread), at_least) if growth.tokens < rules.tokens.jump]
+        largest += (jump_of(thread, growth, rules) for growth in heapq.nlargest(most, smaller, key=by_tokens))
+        if len(largest) > most:
+            largest = heapq.nlargest(most, largest, key=by_tokens)
+            at_least = largest[-1].tokens + 1
     coverage = activity.coverage
     if Ability.STEPS in coverage.can_tell and Ability.EVERY_MODEL_CALL not in coverage.can_tell:
         coverage.remark("a model call whose reply is not in the state, such as a summary's, shows only in traces")
-    return facts
+    return facts, sorted(largest, key=by_tokens, reverse=True)
 
 
-def spending_in(facts: Facts, prices: Prices, now: float | None, form: Form) -> Spending:
+def spending_in(facts: Facts, smaller: Sequence[Jump], prices: Prices, now: float | None, form: Form) -> Spending:
     """Without `now`, the rate is measured up to the last call."""
     limits = facts.rules.tokens
     most = form.most_rows(_ROWS)
@@ -129,7 +143,7 @@ def spending_in(facts: Facts, prices: Prices, now: float | None, form: Form) -> 
         factor=limits.factor,
         flag_jumps_from=limits.jump,
         flagged_jumps=len(flagged),
-        jumps=_with_smaller_jumps(facts, flagged, form.most_rows(SMALLER_JUMPS))[:most],
+        jumps=max(flagged, [*flagged, *smaller][: form.most_rows(_SMALLER_JUMPS)], key=len)[:most],
         runs=threads,
         models=_first(shares_by(facts, "model"), most),
         agents=_first(shares_by(facts, "agent"), most),
@@ -153,12 +167,6 @@ def _cost(facts: Facts, total: Share, prices: Prices) -> Cost:
         unknown=unknown,
         install_command=prices.install_command,
     )
-
-
-def _with_smaller_jumps(facts: Facts, flagged: list[Jump], wanted: int | None) -> list[Jump]:
-    missing = None if wanted is None else max(0, wanted - len(flagged))
-    rows = facts.rows("SELECT jump FROM jumps WHERE NOT flagged ORDER BY tokens DESC, rowid")
-    return [*flagged, *(jump for (jump,) in _first(rows, missing))]
 
 
 def _contexts(facts: Facts, thread_ids: Iterable[str | None]) -> Iterator[ContextSizes]:

@@ -13,7 +13,7 @@ from _shared.analysis.invented_tools import REFUSED_CALLS, TOOL_TABLES, unproven
 from _shared.analysis.rules import Rules
 from _shared.display.report import Form
 from _shared.display.values import Record
-from _shared.events.records import OK, OUTCOMES, TOOL, Event, Note
+from _shared.events.records import OUTCOMES, Event, Note
 from _shared.events.threads import Thread
 
 from .catalogue import Catalogue
@@ -55,12 +55,8 @@ class CallCount(NamedTuple):
 
 
 def _count_calls(thread: Thread, _rules: Rules) -> Iterator[CallCount]:
-    calls = (event for event in thread.events if event.kind == TOOL)
-    counts = Counter((call.name or "", call.outcome, Note.MAY_HAVE_RUN_AGAIN in call.notes) for call in calls)
+    counts = Counter([(call.name or "", call.outcome, Note.MAY_HAVE_RUN_AGAIN in call.notes) for call in thread.events])
     return (CallCount(*kind, count) for kind, count in counts.items())
-
-
-_CALL_COUNTS = Table("call_counts", CallCount, _count_calls)
 
 
 class Calls:
@@ -75,28 +71,32 @@ class Calls:
         endings = Table("endings", EndingRow, partial(ending_of, wanted))
         unlisted = Table("unlisted_calls", UnlistedCalls, partial(unlisted_calls_of, catalogue))
         misfits = Table("misfits", MisfitCalls, partial(misfits_of, catalogue, self.schemas))
-        self.of_all = Facts([_CALL_COUNTS, endings, *TOOL_TABLES, *BAD_STOP_TABLES], Rules())
-        self.of_wanted = Facts([_CALL_COUNTS, REFUSED_CALLS, unlisted, misfits], Rules())
+        self.of_all = Facts([endings, *TOOL_TABLES, *BAD_STOP_TABLES], Rules())
+        self.of_wanted = Facts(
+            [Table("call_counts", CallCount, _count_calls), REFUSED_CALLS, unlisted, misfits], Rules()
+        )
+        self.all_calls = 0
         self.listed = _Latest(self.most)
         self.unanswered = _Latest(self.most)
 
     def add(self, thread: Thread) -> None:
-        part = thread.part(self.wanted.holds)
+        calls = self.wanted.calls_in(thread)
         self.of_all.add(thread)
-        self.of_wanted.add(part)
-        self.listed.add(part.events)
-        self.unanswered.add(thread.part(self.wanted.is_unanswered).events)
+        self.of_wanted.add(Thread(thread.id, thread.status, thread.reason, tuple(calls)))
+        self.all_calls += len(thread.tool_calls)
+        self.listed.add(calls)
+        self.unanswered.add(self.wanted.unanswered_in(thread))
 
     def summary(self) -> Summary:
         tools = self._by_tool()
-        called = [tool for (tool,) in self.of_all.rows("SELECT DISTINCT tool FROM call_counts")]
-        working = self.of_all.rows("SELECT DISTINCT tool FROM call_counts WHERE outcome = ? ORDER BY 1", OK)
-        unknown, unlisted = unknown_names(self.of_wanted, self.catalogue, called, [tool for (tool,) in working])
+        worked = [tool or "" for (tool,) in self.of_all.rows("SELECT DISTINCT tool FROM working_tools ORDER BY 1")]
+        failed = [tool or "" for (tool,) in self.of_all.rows("SELECT DISTINCT tool FROM unsuccessful_calls")]
+        unknown, unlisted = unknown_names(self.of_wanted, self.catalogue, {*tools, *worked, *failed}, worked)
         unproven = [] if self.catalogue.tools else unproven_tools(self.of_all)
         again = "SELECT tool, sum(calls) FROM call_counts WHERE may_have_run_again GROUP BY 1 ORDER BY 2 DESC"
         return Summary(
             calls=self.listed.count,
-            all_calls=self.of_all.value("SELECT coalesce(sum(calls), 0) FROM call_counts"),
+            all_calls=self.all_calls,
             outcomes={outcome: sum(row[outcome] for row in tools.values()) for outcome in OUTCOMES},
             tool_list=self.catalogue.origins,
             tools=sorted(tools.values(), key=lambda row: -row["calls"]),

@@ -10,7 +10,7 @@ from _shared.analysis.facts import Facts
 from _shared.analysis.failures import final_replies
 from _shared.analysis.recoveries import recovered_in
 from _shared.analysis.rules import Rules
-from _shared.events.records import ERROR, OK, TOOL, Event
+from _shared.events.records import ERROR, OK, Event
 from _shared.events.threads import Thread
 
 from .wanted import Wanted
@@ -40,14 +40,14 @@ class EndingRow(NamedTuple):
 
 
 def ending_of(wanted: Wanted, thread: Thread, _rules: Rules) -> Iterator[EndingRow]:
-    failed = [event for event in thread.events if event.outcome == ERROR and wanted.holds(event)]
+    failed = [call for call in wanted.calls_in(thread) if call.outcome == ERROR]
     if not failed:
         return
     recovered = recovered_in(thread)
     failed = [call for call in failed if call.seq not in recovered]
     if not failed:
         return
-    last_successes = {call.name: call.seq for call in thread.events if call.kind == TOOL and call.outcome == OK}
+    last_successes = {call.name: call.seq for call in thread.tool_calls if call.outcome == OK}
     replies = final_replies(thread)
     failures = [
         FailedCall(shown(call), last_successes.get(call.name, 0) > call.seq, _text_of(replies.get(call.seq)))

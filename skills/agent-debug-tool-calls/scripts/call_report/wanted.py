@@ -1,9 +1,11 @@
 """Which calls a report is about."""
 
 import fnmatch
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from _shared.events.records import ERROR, TOOL, UNANSWERED, Event
+from _shared.events.records import ERROR, UNANSWERED, Event
+from _shared.events.threads import Thread
 
 
 @dataclass(frozen=True)
@@ -12,16 +14,23 @@ class Wanted:
     outcome: str | None
     non_zero: bool
 
-    def holds(self, event: Event) -> bool:
-        if not self._is_of_the_tool(event) or self.outcome not in (None, event.outcome):
-            return False
-        return bool(event.exit_code) or not self.non_zero
+    def calls_in(self, thread: Thread) -> Sequence[Event]:
+        calls = self._of_the_tool(thread)
+        if self.outcome:
+            calls = [call for call in calls if call.outcome == self.outcome]
+        return [call for call in calls if call.exit_code] if self.non_zero else calls
 
-    def is_unanswered(self, event: Event) -> bool:
+    def unanswered_in(self, thread: Thread) -> Sequence[Event]:
         """Who asks for failed calls is also told of those that never got an answer."""
-        return event.outcome == UNANSWERED and self.outcome in (None, ERROR, UNANSWERED) and self._is_of_the_tool(event)
+        if self.outcome not in (None, ERROR, UNANSWERED):
+            return []
+        return [call for call in self._of_the_tool(thread) if call.outcome == UNANSWERED]
 
-    def _is_of_the_tool(self, event: Event) -> bool:
-        if event.kind != TOOL:
-            return False
-        return not self.tool or event.name == self.tool or fnmatch.fnmatchcase(event.name or "", self.tool)
+    def _of_the_tool(self, thread: Thread) -> Sequence[Event]:
+        if not self.tool:
+            return thread.tool_calls
+        return [
+            call
+            for call in thread.tool_calls
+            if call.name == self.tool or fnmatch.fnmatchcase(call.name or "", self.tool)
+        ]

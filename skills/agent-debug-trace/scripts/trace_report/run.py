@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from _shared.events import usage
-from _shared.events.records import ERROR, TOOL, UNANSWERED, Event
+from _shared.events.records import ERROR, UNANSWERED, Event
 from _shared.events.unknown_tools import Refusals
 from _shared.spans import contents, conventions
 from _shared.spans.calls import ModelSpan, ToolSpan, is_structured_output
@@ -33,7 +33,7 @@ def describe_run(
     calls = _calls_by_holder(traced, replies, tools)
     absent = not_run(declared, traced.nodes)
     starts = {trace.id: trace.start for trace in traced.traces.values()}
-    outcomes = [event.outcome for event in thread.events if event.kind == TOOL]
+    outcomes = [call.outcome for call in thread.tool_calls]
     return Run(
         thread_id=thread_id,
         instrumentation=sorted(set(filter(None, map(conventions.emitter_of, traced.forest.spans)))),
