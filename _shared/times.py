@@ -7,6 +7,8 @@ from typing import Any
 from .errors import WrongCall
 
 _UNITS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_EPOCH = datetime(1970, 1, 1)
+_EPOCH_TEXT = re.compile(r"\d{9,}(\.\d+)?")
 _PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|[wdhms])\s*")
 
 
@@ -54,7 +56,9 @@ def aware(moment: datetime) -> datetime:
 
 
 def epoch_seconds(moment: datetime | None) -> float | None:
-    return aware(moment).timestamp() if moment else None
+    if moment is None:
+        return None
+    return moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
 
 
 def from_epoch(seconds: float | None) -> datetime | None:
@@ -68,7 +72,7 @@ def stored_time(value: Any) -> datetime | None:
     """A datetime, ISO text, or epoch seconds down to nanoseconds. A time without a zone stays without one."""
     try:
         if isinstance(value, str):
-            if not re.fullmatch(r"\d{9,}(\.\d+)?", value):
+            if not _EPOCH_TEXT.fullmatch(value):
                 return datetime.fromisoformat(value.strip().replace(" UTC", "Z"))
             value = float(value)
         if isinstance(value, int | float):

@@ -80,9 +80,9 @@ class ThreadMessages:
         if not messages:
             return False
         wanted = self._real_replies(messages) if is_aside else [one for one in messages if one.role != "remove"]
-        last = next((message for message in reversed(wanted) if message.role != "tool"), None)
-        if last and last.id in self._ids:  # a node that edits a call may write its result too
-            self._edit(last)
+        said = [message for message in wanted if message.role != "tool"]
+        if said and said[-1].id in self._ids:  # a node that edits a call may write its result too
+            self._edit(said[-1])
         for message in self._new(wanted, origin):
             self._add(message, at, origin, starts_turns)
         return not is_aside or bool(wanted)

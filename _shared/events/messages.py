@@ -10,8 +10,7 @@ from .usage import Usage
 Fields = Mapping[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
-class ToolRequest:
+class ToolRequest(NamedTuple):
     id: str | None
     name: str
     arguments: Any
@@ -44,7 +43,7 @@ class Message:
 
     @property
     def answers(self) -> tuple[str | None, ...]:
-        return tuple(result.id for result in self.results)
+        return tuple([result.id for result in self.results]) if self.results else ()
 
     @property
     def fingerprint(self) -> int:

@@ -65,8 +65,10 @@ def total(usages: Iterable[Usage | None]) -> Usage:
 def count(value: Any) -> int | None:
     if type(value) is int:
         return value if 0 <= value < ABSURD else None
+    if value is None or isinstance(value, bool):
+        return None
     try:
-        return None if value is None or isinstance(value, bool) else count(int(float(value)))
+        return count(int(float(value)))
     except (TypeError, ValueError, OverflowError):
         return None
 

@@ -20,6 +20,7 @@ ExtHook = Callable[[int, bytes], Any]
 MAX_EXPANDED_BYTES = 500_000_000
 OBJECTS = range(6)  # each holds a module, a class name and a payload
 ONE_ARGUMENT, POSITIONAL, KEYWORDS, BY_METHOD, _PYDANTIC_1, MODEL = OBJECTS
+_SECRET_WORDS = ("secret", "password", "credential")
 _MODELS = (_PYDANTIC_1, MODEL)
 ARRAY, SNAPSHOT, _TRANSCRIPT = 6, 7, 8
 # Built by constructors of our choosing, never by one that the blob names.
@@ -159,9 +160,8 @@ def _instance(class_name: str, payload: Any, *, is_wrapper: bool, form: tuple[An
             return _STANDARD[class_name](payload)
         except (ValueError, TypeError, AttributeError, ArithmeticError):
             return Stored(class_name, payload, form)
-    name = class_name.rpartition(".")[2]
     # A secret type is stored as its class and its clear text, like an enum: only the name tells them apart.
-    is_secret = is_wrapper and any(word in name.lower() for word in ("secret", "password", "credential"))
+    is_secret = is_wrapper and any(word in class_name.rpartition(".")[2].lower() for word in _SECRET_WORDS)
     return Stored(class_name, Secret(payload) if is_secret else payload, form)
 
 

@@ -81,9 +81,11 @@ def _step_from(link: Link, layout: Layout) -> Step:
     if is_updated and result is None:
         writes = _with_updates_apart(writes)
     sends: Sequence[Any] = ()
-    if any("__pregel_push" in write.path for write in writes) or (entry and entry.sends):
+    targets = entry.sends if entry else None
+    if targets or any("__pregel_push" in write.path for write in writes):
         sends = [write.value for write in history.writes.get(link.parent, ()) if write.channel == SENDS]
-    runs = {run.id: run for run in task_runs_in(writes, entry, entry.sends if entry else send_targets(list(sends)))}
+        targets = entry.sends if entry else send_targets(list(sends))
+    runs = {run.id: run for run in task_runs_in(writes, entry, targets)}
 
     update_writes: Sequence[Write] = ()
     if is_updated:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ...display.values import Stored, Undecodable, fields_of
 from ...events.records import Status
@@ -24,6 +24,8 @@ from .entries import (
 )
 from .steps import UNNAMED_SEND, counter_of, is_one_step, is_state_key, known_nodes, next_nodes, route_of, sent_nodes
 from .task_names import is_call, names_without_paths, node_in, send_index, task_paths
+
+Row = TypeVar("Row", bound=Write | ListedWrite)
 
 _ONE_VALUE_A_STEP = ("LastValue", "EphemeralValue", "UntrackedValue")
 
@@ -71,12 +73,12 @@ def task_runs_in(
     names = {task_id: node for task_id, path in paths.items() if (node := node_in(path, sends))}
     if entry:
         names |= names_without_paths(writes, names, entry)
-    rows: dict[str, list[Write | ListedWrite]] = {}
-    for write in writes:
-        if write.task_id in names:
-            rows.setdefault(write.task_id, []).append(write)
-    in_order = sorted(rows, key=paths.__getitem__)
-    return tuple([_task_run(task_id, names[task_id], paths[task_id], rows[task_id], entry) for task_id in in_order])
+    runs = [
+        _task_run(task_id, names[task_id], paths[task_id], own, entry)
+        for task_id, own in by_task(writes).items()
+        if task_id in names
+    ]
+    return tuple(sorted(runs, key=lambda run: run.path) if len(runs) > 1 else runs)
 
 
 def standing_of(
@@ -148,8 +150,8 @@ def with_values(
     )
 
 
-def by_task(writes: Iterable[Write]) -> dict[str, list[Write]]:
-    grouped: dict[str, list[Write]] = {}
+def by_task(writes: Iterable[Row]) -> dict[str, list[Row]]:
+    grouped: dict[str, list[Row]] = {}
     for write in writes:
         grouped.setdefault(write.task_id, []).append(write)
     return grouped

@@ -1,5 +1,6 @@
 """LangChain's messages: stored objects, their two serialisations, and the standard content blocks."""
 
+import functools
 from typing import Any
 
 from ...display.values import Stored, fields_of
@@ -39,6 +40,7 @@ def envelope(value: Any, fields: Fields) -> Message | None:
     return message
 
 
+@functools.lru_cache(maxsize=100)
 def _kind_of_class(name: str) -> str | None:
     kind = name.partition("Message")[0].lower()
     return kind if kind in _ROLES else None
