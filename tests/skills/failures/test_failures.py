@@ -5,6 +5,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 from _shared.analysis.failures import message_of
 from chats import HOUR, Chats
+from logs import on, rows
 from support import call, thread
 
 
@@ -69,3 +70,15 @@ def test_an_error_in_a_subgraph_is_one_failure(database):
 def test_ids_and_numbers_do_not_split_a_group(uuid, number, code, seconds):
     text = f"KeyError: 'plan' of {uuid} in row {number} (request {code}) after {seconds:.2f}s"
     assert message_of(text) == "KeyError: 'plan' of # in row # (request #) after #"
+
+
+def test_a_limit_shows_every_group_with_its_places():
+    calls = [
+        (tool, {}, f"Error: the {letter * 3} service is down, {'and stays so, ' * 20}")
+        for letter in "ghijklmnopqrstuvwxyzGHIJKLM"
+        for tool in ("look", "pay")
+    ]
+    assert "smaller groups; raise --limit" in on("failures", rows(calls)).line("… ")
+    shown = on("failures", rows(calls), "--limit", 40)
+    assert shown.lines.count("places: look x1, pay x1") == 27
+    assert 8000 < len(shown.out) <= 30_000
