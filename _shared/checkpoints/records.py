@@ -196,8 +196,8 @@ class Source(Protocol):
     def subgraphs(self, thread_id: str, namespaces: Sequence[str]) -> list[Subgraph]:
         return []
 
-    def elsewhere(self, thread_id: str) -> list[str] | None:
-        """Other schemas that hold the thread. None where there are no schemas to search."""
+    def elsewhere(self, thread_id: str) -> Mapping[str, bool] | None:
+        """Each other schema that may hold the thread, and whether it can be read. None in a store without schemas."""
         return None
 
 

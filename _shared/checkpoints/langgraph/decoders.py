@@ -32,10 +32,6 @@ class Decoder:
         )
         self.key_problem = f"set {_KEY_VARIABLE}, or name your serializer in the `serializer` setting"
 
-    @property
-    def is_langgraph(self) -> bool:
-        return self._serializer is not None
-
     @cached_property
     def serializer(self) -> Any:
         """The backend's own, which builds stored classes of data and calls nothing else."""

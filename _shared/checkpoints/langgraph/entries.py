@@ -192,7 +192,7 @@ class Store(Protocol):
         """The saver's own `seed` and `writes`; None if it does not offer them."""
         return None
 
-    def elsewhere(self, thread_id: str) -> list[str] | None:
+    def elsewhere(self, thread_id: str) -> Mapping[str, bool] | None:
         """As `Source.elsewhere`."""
         return None
 

@@ -105,7 +105,7 @@ class LangGraphSource(ThreadStore):
             if key in heads
         ]
 
-    def elsewhere(self, thread_id: str) -> list[str] | None:
+    def elsewhere(self, thread_id: str) -> Mapping[str, bool] | None:
         return self.store.elsewhere(thread_id)
 
     def newest_graph_name(self) -> str | None:

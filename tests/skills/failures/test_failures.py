@@ -82,3 +82,16 @@ def test_a_limit_shows_every_group_with_its_places():
     shown = on("failures", rows(calls), "--limit", 40)
     assert shown.lines.count("places: look x1, pay x1") == 27
     assert 8000 < len(shown.out) <= 30_000
+
+
+def test_each_tool_of_a_group_keeps_what_its_failures_have_in_common():
+    def calls_of(number):
+        asked = "Error: failed" if number % 10 == 0 else "yes"
+        sent = "Error: failed" if number % 20 == 1 else "sent"
+        return ("ask", {"topic": number % 10}, asked), ("send", {"depot": number % 20}, sent)
+
+    log = [row for number in range(130) for row in rows(calls_of(number), run_id=f"t{number}")]
+    shown = on("failures", log)
+    assert shown.line("places:") == "places: ask x13, send x7"
+    assert shown.line("all of those of ask").endswith("have: topic=0")
+    assert shown.line("all of those of send").endswith("have: depot=1")

@@ -295,17 +295,17 @@ class PostgresStore(Store):
         found = self._ask_saver("get_delta_channel_history", config=key.config, channels=[channel])
         return found[channel] if found else None
 
-    def elsewhere(self, thread_id: str) -> list[str]:
+    def elsewhere(self, thread_id: str) -> dict[str, bool]:
         sql = "SELECT FROM {} WHERE thread_id = %s LIMIT 1"
-        return [
-            layout.schema if layout.readable else f"{layout.schema} (perhaps: this role may not read it)"
+        return {
+            layout.schema: layout.readable
             for layout in self.layouts
             if layout != self.layout
             and (
                 not layout.readable
                 or self.database.query(sql.format(identifier(layout.schema, "checkpoints")), [thread_id])
             )
-        ]
+        }
 
     def release(self) -> None:
         self.database.release()

@@ -55,12 +55,18 @@ def report(source: Source, backend: Backend, wanted: ThreadFilter, key: str | No
 def not_found(source: Source, thread_id: str, warnings: Sequence[str], command: str) -> Report:
     newest = source.threads(ThreadFilter(5))
     calls = source.subgraphs(thread_id, source.namespaces(thread_id)[:10])
-    schemas = source.elsewhere(thread_id)
-    parts: list[Part] = [] if schemas is None else [Field("other schemas that hold it", Listed(schemas))]
-    if schemas and not schemas[0].endswith(")"):
-        parts += [
-            Field("try", Verbatim(f"{command} --thread-id={shell_word(thread_id)} --schema {shell_word(schemas[0])}"))
+    is_readable = source.elsewhere(thread_id)
+    schemas = None
+    parts: list[Part] = []
+    if is_readable is not None:
+        schemas = [
+            name if is_readable[name] else f"{name} (perhaps: this role may not read it)" for name in is_readable
         ]
+        parts.append(Field("other schemas that hold it", Listed(schemas)))
+        for name in [name for name in is_readable if is_readable[name]][:1]:
+            parts.append(
+                Field("try", Verbatim(f"{command} --thread-id={shell_word(thread_id)} --schema {shell_word(name)}"))
+            )
     if calls:
         namespaces = Listed(Verbatim(call.namespace) for call in calls)
         parts += [Field("only subgraph rows exist; select them with --subgraph", namespaces)]

@@ -125,8 +125,7 @@ def _group_parts(group: Group, key: str | None) -> Iterator[Part]:
     if group.follows and 2 * group.after_another >= group.count:
         how_many = "only ever" if group.only_follows else f"{group.after_another:,} of them"
         yield Text("{} after an earlier failure in its thread, most often: {:.150}", how_many, group.follows)
-    if common := {**group.common_metadata, **group.common_arguments}:
-        yield Field("all of them, unlike the rest, have", common_line(common))
+    yield from _common_parts(group)
     if key:
         shares = [
             Text(
@@ -144,3 +143,15 @@ def _group_parts(group: Group, key: str | None) -> Iterator[Part]:
         yield Text("  turn {} of the first: {:.200}", group.example_turn, group.example_text)
     if group.example_reply:
         yield Text("  then it said: {!r:.160}", group.example_reply)
+
+
+def _common_parts(group: Group) -> Iterator[Part]:
+    by_tool = {group.tool or "": group.common_arguments, **group.common_arguments_of_others}
+    of_all = dict(group.common_metadata)
+    if all(place.tool == group.tool for place in group.places):
+        of_all |= by_tool.pop(group.tool or "")
+    if of_all:
+        yield Field("all of them, unlike the rest, have", common_line(of_all))
+    for tool, common in by_tool.items():
+        if common:
+            yield Field(Text("all of those of {:.60}, unlike its other calls, have", tool), common_line(common))

@@ -1,6 +1,6 @@
 """What is said of each group of failures. Field names are the JSON names."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -14,6 +14,7 @@ from _shared.display.values import Masked
 _BUCKETS = 24
 _EXAMPLES = 3
 _MOST_VALUES = 8  # to list although the failure never had them
+_MOST_TOOLS = 5  # whose arguments are compared
 _OF_GROUP = "FROM failures WHERE kind = ?1 AND message = ?2"
 
 
@@ -47,7 +48,8 @@ class Group:
     over_time: Sequence[int]
     by: Sequence[Share]
     common_metadata: Common  # that all of them have, and that chance does not explain
-    common_arguments: Common
+    common_arguments: Common  # likewise, of the failures of `tool`
+    common_arguments_of_others: Mapping[str, Common]  # by tool
 
 
 def group_of(
@@ -61,8 +63,8 @@ def group_of(
     recovered, after_another = facts.row(f"SELECT sum(is_recovered), count(follows) {_OF_GROUP}", *key)
     follows = facts.value(f"SELECT follows {_OF_GROUP} GROUP BY 1 ORDER BY count(follows) DESC LIMIT 1", *key)
     metadata = [fields for (fields,) in facts.rows(f"SELECT DISTINCT metadata {_OF_GROUP}", *key)]
-    arguments = [fields for (fields,) in facts.rows(f"SELECT DISTINCT arguments {_OF_GROUP}", *key)]
-    has_one_tool = place.tool is not None and all(other.tool == place.tool for other in group.places)
+    tools = list(dict.fromkeys(other.tool for other in group.places if other.tool))
+    arguments = {tool: common for tool in tools[:_MOST_TOOLS] if (common := _common_arguments(facts, key, tool))}
     return Group(
         kind=group.kind,
         path=place.path,
@@ -84,8 +86,16 @@ def group_of(
         over_time=_histogram(facts, key, *period) if period else [],
         by=_shares(facts, key, values) if values else [],
         common_metadata=common_values(facts, None, metadata, threads),
-        common_arguments=common_values(facts, place.tool, arguments, threads) if has_one_tool else {},
+        common_arguments=arguments.get(place.tool or "", {}),
+        common_arguments_of_others={tool: common for tool, common in arguments.items() if tool != place.tool},
     )
+
+
+def _common_arguments(facts: Facts, key: tuple[str, str], tool: str) -> Common:
+    """Each tool by itself: one message, such as "the tool failed", may have another cause in each."""
+    of_tool = f"{_OF_GROUP} AND tool = ?3"
+    arguments = [fields for (fields,) in facts.rows(f"SELECT DISTINCT arguments {of_tool}", *key, tool)]
+    return common_values(facts, tool, arguments, facts.value(f"SELECT count(DISTINCT thread_id) {of_tool}", *key, tool))
 
 
 def _histogram(facts: Facts, key: tuple[str, str], first: float, last: float) -> list[int]:
