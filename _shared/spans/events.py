@@ -125,7 +125,7 @@ class SpanEvents:
         """A trace goes on with a turn if its input is an answer or None, or if it begins by running a tool."""
         work = next((span for span in trace.spans if self.forest.kinds[span] is not Kind.OTHER), None)
         top = self._entry_of(trace, work)
-        given = contents.input_of(top)
+        given = _given_to(top)
         is_resume = _is_an_answer(given)
         runs_a_call = work is not None and self.forest.kinds[work] is not Kind.MODEL and conventions.call_id(work)
         last_turn = next((run.turn for run in reversed(self._runs.values())), 0)
@@ -267,8 +267,7 @@ class SpanEvents:
         self._holders.setdefault(span, draft)
         draft.seconds = span.seconds
         draft.outcome = _STEP_OUTCOMES[ending.outcome]
-        output = contents.output_of(span)
-        update = output.get("outputs", output) if isinstance(output, dict) and "kwargs" in output else output
+        update = _unwrapped(contents.output_of(span), "outputs")
         if isinstance(update, dict):
             draft.writes = {key: value for key, value in update.items() if not any(contents.messages_in(value))} or None
         if inner:
@@ -313,6 +312,21 @@ class SpanEvents:
 def _settle(call: Draft, result: ToolResult) -> None:
     call.result = plain(result.content)
     call.outcome, call.exit_code = judge(call.result, result.failed or None)
+
+
+def _given_to(span: Span) -> Any:
+    """None if it was not recorded. LangSmith puts an input that is no mapping under `input`."""
+    given = _unwrapped(contents.input_of(span), "inputs")
+    if isinstance(given, dict) and given.keys() == {"input"} and _is_an_answer(given["input"]):
+        return given["input"]
+    return given
+
+
+def _unwrapped(value: Any, key: str) -> Any:
+    """OpenLLMetry records all of a callback's arguments, of which the input or the output is one."""
+    if not isinstance(value, dict) or "kwargs" not in value or key not in value:
+        return value
+    return "null" if value[key] is None else value[key]
 
 
 def _last_question(span: Span) -> str | None:

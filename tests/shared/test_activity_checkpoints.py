@@ -13,7 +13,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 
 from _shared.checkpoints.langgraph.decoders import Decoder
-from support import AES_KEY, call, expected_of, thread, write_files
+from support import AES_KEY, call, events, expected_of, thread, write_files
 
 CALLS = 7
 
@@ -150,3 +150,13 @@ def test_deepagents_with_a_subagent(database, tmp_path):
         assert [it["status"] for it in call("claims", "--db", database.url, "--json", *flags).data["claims"]] == [
             status
         ]
+
+
+@pytest.mark.parametrize("name", ["openinference", "openllmetry", "langsmith"])
+def test_a_traced_resume_answers_its_question(name, trace_sets):
+    found = events("--file", trace_sets / name / "trace.otlp.pb")
+    assert [(event.turn, event.kind, event.text) for event in found if event.kind in ("user", "resume")] == [
+        (1, "user", "Where is order A1?"),
+        (1, "resume", "yes"),
+    ]
+    assert [event.outcome for event in found if event.kind == "interrupt"] == ["ok"]
