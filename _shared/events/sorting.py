@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import math
 import operator
+import os
 import pickle
 import tempfile
 import zlib
@@ -124,19 +125,16 @@ class _Parts(Mapping[str, str]):
     def add(self, parts: Iterable[tuple[str, float | None, Any]]) -> int:
         """Gives the number of bytes written."""
         entries = []
+        page = bytearray()
         with _with_room():
-            first = start = self._file.seek(0, 2)
+            first = self._file.seek(0, os.SEEK_END)
             for thread_id, time, part in parts:
-                try:
-                    pickle.dump(part, self._file)
-                except RecursionError:
-                    start = self._file.tell()
-                    pickle.dump(None, self._file)
-                end = self._file.tell()
-                entries.append((_as_bytes(thread_id), time, start, end - start))
-                start = end
+                data = _pickled(part)
+                entries.append((_as_bytes(thread_id), time, first + len(page), len(data)))
+                page += data
+            self._file.write(page)
             self._index.executemany("INSERT INTO parts VALUES (?, ?, ?, ?)", entries)
-        return start - first
+        return len(page)
 
     def sort(self) -> None:
         with _with_room():
@@ -145,9 +143,7 @@ class _Parts(Mapping[str, str]):
             self._index.execute("CREATE INDEX IF NOT EXISTS by_thread ON parts (thread, start, size, time)")
 
     def of(self, thread_id: str) -> Iterator[Any]:
-        for start, _ in self._places(thread_id):
-            self._file.seek(start)
-            yield pickle.load(self._file)  # only what `add` wrote in this process
+        return map(pickle.loads, self._pickles(self._places(thread_id)))  # only what `add` wrote in this process
 
     def __iter__(self) -> Iterator[str]:
         found = self._index.execute("SELECT thread FROM parts GROUP BY thread ORDER BY min(time), min(start)")
@@ -164,14 +160,23 @@ class _Parts(Mapping[str, str]):
         if not places:
             raise KeyError(thread_id)
         checksum = zlib.crc32(ascii(self._recorded.get(thread_id)).encode())
-        for start, size in places:
-            self._file.seek(start)
-            checksum = zlib.crc32(self._file.read(size), checksum)
+        for data in self._pickles(places):
+            checksum = zlib.crc32(data, checksum)
         return f"{checksum:08x}"
+
+    def _pickles(self, places: Iterable[tuple[int, int]]) -> Iterator[bytes]:
+        return (os.pread(self._file.fileno(), size, start) for start, size in places)
 
     def _places(self, thread_id: str) -> list[tuple[int, int]]:
         query = "SELECT start, size FROM parts WHERE thread = ? ORDER BY start"
         return self._index.execute(query, [_as_bytes(thread_id)]).fetchall()
+
+
+def _pickled(part: Any) -> bytes:
+    try:
+        return pickle.dumps(part)
+    except RecursionError:
+        return pickle.dumps(None)
 
 
 def _packed(draft: Draft) -> list[Any]:
