@@ -1,5 +1,6 @@
 """From the threads to what is said of their calls."""
 
+import operator
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -125,19 +126,27 @@ class Calls:
 
 
 class _Latest:
-    """The last calls of all that it is given: by their times, or else as they came."""
+    """The last calls of all that it is given, by their times. One with no time stays after the call before it."""
 
     def __init__(self, most: int | None) -> None:
         self.most = most
         self.count = 0
-        self._calls: list[Event] = []
+        self._timed: list[tuple[float, Event]] = []
+        self._time = 0.0
 
     def add(self, calls: Sequence[Event]) -> None:
         self.count += len(calls)
-        self._calls += calls
-        if self.most and len(self._calls) > 2 * self.most:
-            self._calls = self.calls()
+        for call in calls:
+            self._time = call.time or self._time
+            self._timed.append((self._time, call))
+        if self.most and len(self._timed) > 2 * self.most:
+            self._keep_the_last()
 
     def calls(self) -> list[Event]:
-        ordered = sorted(self._calls, key=lambda call: call.time or 0)
-        return ordered[-self.most :] if self.most else ordered
+        self._keep_the_last()
+        return [call for _, call in self._timed]
+
+    def _keep_the_last(self) -> None:
+        self._timed.sort(key=operator.itemgetter(0))
+        if self.most:
+            del self._timed[: -self.most]
