@@ -1,5 +1,6 @@
 """All skills agree on the demo and on every source in tests/data. MongoDB and Redis are in stores/test_servers.py."""
 
+import contextlib
 import json
 import re
 import shutil
@@ -125,6 +126,23 @@ def test_an_export_keeps_the_doubt_of_a_damaged_line():
 def test_a_call_that_the_runtime_refused_has_failed():
     flags = log_of(("wipe", {}, "Error: wipe is not a valid tool, try one of [look].", "ok"))
     assert outcomes_of(assert_skills_agree(*flags).events()) == {"error": 1}
+
+
+def test_a_refused_call_has_failed_in_a_session_too():
+    items = [
+        {"role": "user", "content": "Write it down."},
+        {"type": "function_call", "call_id": "1", "name": "wipe", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "1", "output": "Tool 'wipe' not found."},
+    ]
+    with contextlib.closing(sqlite3.connect("sessions.db")) as database, database:
+        database.execute("CREATE TABLE agent_messages (id INTEGER PRIMARY KEY, session_id, message_data, created_at)")
+        rows = [[json.dumps(item)] for item in items]
+        database.executemany("INSERT INTO agent_messages VALUES (NULL, 't', ?, datetime())", rows)
+    skills = assert_skills_agree("--db", "sessions.db", has_checkpoints=True)
+    assert outcomes_of(skills.events()) == {"error": 1}
+    assert (
+        skills.text("checkpoint", "--thread-id", "t").line("errors:").startswith("errors: wipe: Tool 'wipe' not found.")
+    )
 
 
 def test_every_skill_reads_old_threads_but_a_check_does_not(database):

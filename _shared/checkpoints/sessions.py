@@ -13,6 +13,7 @@ from ..events.coverage import Coverage
 from ..events.drafts import Draft, Recorded, thread_of
 from ..events.records import ASSISTANT, ERROR, INTERRUPT, SYSTEM, TOOL, UNANSWERED, USER, Event, Note, Status
 from ..events.threads import Thread
+from ..events.unknown_tools import Refusals
 from ..files.inputs import Skipped
 from ..files.json_stream import parsed
 from ..sessions.session import Session, SessionStore
@@ -37,8 +38,9 @@ _PAGE = 100
 
 
 class SessionSource(ThreadStore):
-    def __init__(self, store: SessionStore, place: str, hidden: str | None = None) -> None:
+    def __init__(self, store: SessionStore, place: str, refusals: Refusals, hidden: str | None = None) -> None:
         self.store = store
+        self.refusals = refusals
         self.part = f"{store.label} of {store.runtime}"
         self._label = f"{place}, {self.part}"
         self.hidden = hidden
@@ -91,7 +93,8 @@ class SessionSource(ThreadStore):
     def _stored(self, names: Sequence[str]) -> Iterator["_SessionThread"]:
         for start in range(0, len(names), _PAGE):
             for session in self.store.read(names[start : start + _PAGE], Coverage()):
-                yield _SessionThread(session, self._times[session.thread_id], self.store.cannot_tell)
+                thread = self.refusals.marked(_whole(session))
+                yield _SessionThread(session, thread, self._times[session.thread_id], self.store.cannot_tell)
 
 
 class _NoSession(StoredThread):
@@ -107,9 +110,9 @@ class _NoSession(StoredThread):
 
 
 class _SessionThread(StoredThread):
-    def __init__(self, session: Session, time: datetime | None, cannot_tell: str) -> None:
+    def __init__(self, session: Session, thread: Thread, time: datetime | None, cannot_tell: str) -> None:
         self.session = session
-        self.thread = _whole(session)
+        self.thread = thread
         self.cannot_tell = cannot_tell
         self.ids = [_LATEST]
         self.complete = True
