@@ -1,6 +1,7 @@
-"""A SQLite database of our own that lasts as long as the process."""
+"""Files of our own that last as long as the process: a SQLite database, and a place for large values."""
 
 import contextlib
+import os
 import sqlite3
 import tempfile
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from ..errors import Unreadable
 
 MOST_BYTES = 8_000_000_000
 _PAGE_BYTES = 4096
+_BUFFER = 1 << 20
 
 
 def private_database() -> sqlite3.Connection:
@@ -23,6 +25,30 @@ def private_database() -> sqlite3.Connection:
             PRAGMA secure_delete = OFF; PRAGMA user_version = 1"""
         )
     return connection
+
+
+class Blobs:
+    """In a file with no name, which takes large values several times faster than SQLite does. Make it early too."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile(buffering=_BUFFER)  # noqa: SIM115 - it lives as long as the command
+        self.size = 0
+
+    def add(self, data: bytes) -> tuple[int, int]:
+        """Where it starts, and its size."""
+        start = self.size
+        try:
+            self.size += self._file.write(data)
+        except OSError as error:
+            raise Unreadable(
+                f"the input cannot be sorted in {tempfile.gettempdir()}: {error.strerror}",
+                "set TMPDIR to a disk with about as much room as the input takes uncompressed",
+            ) from None
+        return start, len(data)
+
+    def get(self, start: int, size: int) -> bytes:
+        self._file.flush()
+        return os.pread(self._file.fileno(), size, start)
 
 
 def sort_in_temporary_folder(connection: sqlite3.Connection) -> None:

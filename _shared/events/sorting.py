@@ -1,20 +1,16 @@
 """The threads of a log whose events come in any order. They are sorted on disk, so only a page is in memory."""
 
-import contextlib
 import dataclasses
 import itertools
 import math
 import operator
-import os
 import pickle
-import tempfile
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from ..databases.temporary import private_database, sort_in_temporary_folder, within_the_file
-from ..errors import Unreadable
+from ..databases.temporary import Blobs, private_database, sort_in_temporary_folder, within_the_file
 from .coverage import Coverage
 from .drafts import Draft, Recorded, thread_of
 from .threads import Thread
@@ -118,32 +114,26 @@ class _Parts(Mapping[str, str]):
 
     def __init__(self, recorded: Mapping[str, Recorded]) -> None:
         self._recorded = recorded
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the command
+        self._pickles = Blobs()
         self._index = private_database()
         self._index.execute("CREATE TABLE parts (thread, time, start, size)")
 
     def add(self, parts: Iterable[tuple[str, float | None, Any]]) -> int:
         """Gives the number of bytes written."""
-        entries = []
-        page = bytearray()
-        with _with_room():
-            first = self._file.seek(0, os.SEEK_END)
-            for thread_id, time, part in parts:
-                data = _pickled(part)
-                entries.append((_as_bytes(thread_id), time, first + len(page), len(data)))
-                page += data
-            self._file.write(page)
+        before = self._pickles.size
+        with within_the_file():
+            entries = [(_as_bytes(thread), time, *self._pickles.add(_pickled(part))) for thread, time, part in parts]
             self._index.executemany("INSERT INTO parts VALUES (?, ?, ?, ?)", entries)
-        return len(page)
+        return self._pickles.size - before
 
     def sort(self) -> None:
-        with _with_room():
-            self._file.flush()
+        with within_the_file():
             sort_in_temporary_folder(self._index)
             self._index.execute("CREATE INDEX IF NOT EXISTS by_thread ON parts (thread, start, size, time)")
 
     def of(self, thread_id: str) -> Iterator[Any]:
-        return map(pickle.loads, self._pickles(self._places(thread_id)))  # only what `add` wrote in this process
+        """It loads only what `add` wrote in this process."""
+        return (pickle.loads(self._pickles.get(*place)) for place in self._places(thread_id))
 
     def __iter__(self) -> Iterator[str]:
         found = self._index.execute("SELECT thread FROM parts GROUP BY thread ORDER BY min(time), min(start)")
@@ -160,12 +150,9 @@ class _Parts(Mapping[str, str]):
         if not places:
             raise KeyError(thread_id)
         checksum = zlib.crc32(ascii(self._recorded.get(thread_id)).encode())
-        for data in self._pickles(places):
-            checksum = zlib.crc32(data, checksum)
+        for place in places:
+            checksum = zlib.crc32(self._pickles.get(*place), checksum)
         return f"{checksum:08x}"
-
-    def _pickles(self, places: Iterable[tuple[int, int]]) -> Iterator[bytes]:
-        return (os.pread(self._file.fileno(), size, start) for start, size in places)
 
     def _places(self, thread_id: str) -> list[tuple[int, int]]:
         query = "SELECT start, size FROM parts WHERE thread = ? ORDER BY start"
@@ -208,15 +195,3 @@ def _unpacked(packed: list[list[Any]], after: int) -> list[Draft]:
 def _as_bytes(thread_id: str) -> bytes:
     """SQLite takes no lone surrogate in a text."""
     return thread_id.encode(errors="surrogatepass")
-
-
-@contextlib.contextmanager
-def _with_room() -> Iterator[None]:
-    try:
-        with within_the_file():
-            yield
-    except OSError as error:
-        raise Unreadable(
-            f"the log cannot be sorted in {tempfile.gettempdir()}: {error.strerror}",
-            "set TMPDIR to a disk with about as much room as the log takes uncompressed",
-        ) from None

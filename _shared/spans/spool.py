@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from ..databases.temporary import private_database, within_the_file
+from ..databases.temporary import Blobs, private_database, within_the_file
 from ..errors import DAMAGE
 from ..settings import Backend
 from . import contents, conventions
@@ -20,7 +20,7 @@ from .tree import Forest, first_start
 
 # A part is a trace, or one thread's share of it. Only a model call has the columns from `likeness` to `end`.
 _SCHEMA = """
-    CREATE TABLE spans (part, likeness, response, emitter, start, end, data);
+    CREATE TABLE spans (part, likeness, response, emitter, start, end, data_start, data_size);
     CREATE INDEX of_part ON spans (part);
     CREATE INDEX alike ON spans (likeness, start) WHERE likeness IS NOT NULL;
 """
@@ -56,6 +56,7 @@ class _Seen:
 class Spool:
     def __init__(self, backend: Backend, source: SpanSource, since: datetime | None) -> None:
         self._database = private_database()  # before the backend's mapper is imported
+        self._blobs = Blobs()
         self._database.executescript(_SCHEMA)
         self._own_key = backend.get("thread_attribute")
         self._emitters: set[int] = set()
@@ -84,8 +85,9 @@ class Spool:
         return Traced(self._forest(self.entries[name].parts), self._mapper)
 
     def _forest(self, parts: Iterable[int]) -> Forest:
-        query = "SELECT data FROM spans WHERE part = ?"
-        return Forest(_unpacked(data) for part in parts for (data,) in self._database.execute(query, [part]))
+        query = "SELECT data_start, data_size FROM spans WHERE part = ?"
+        places = [place for part in parts for place in self._database.execute(query, [part])]
+        return Forest(_unpacked(self._blobs.get(*place)) for place in places)
 
     def _add(self, span: Span) -> None:
         thread_id = next(iter(conventions.threads_of(span, self._own_key)), None)
@@ -104,7 +106,8 @@ class Spool:
 
     def _store(self, part: int, span: Span, kind: Kind) -> None:
         call = self._call_columns(span) if kind is Kind.MODEL else _NO_CALL
-        self._database.execute("INSERT INTO spans VALUES (?, ?, ?, ?, ?, ?, ?)", (part, *call, _packed(span)))
+        place = self._blobs.add(_packed(span))
+        self._database.execute("INSERT INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (part, *call, *place))
 
     def _call_columns(self, span: Span) -> tuple[float | None, ...]:
         response = contents.response_id(span)

@@ -22,7 +22,8 @@ def route(state):
     return {"turns": state.get("turns", 0) + 1}
 
 def answer(state):
-    return {"messages": [AIMessage("word " * 60) for _ in range(3 if state["turns"] % 5 == 0 else 2)]}
+    count = 3 if state["turns"] % 5 == 0 else 2
+    return {"messages": [AIMessage("word " * 60, response_metadata={"model_name": "m"}) for _ in range(count)]}
 
 builder = StateGraph(State).add_sequence([route, answer]).add_edge(START, "route")
 """
