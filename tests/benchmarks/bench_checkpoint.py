@@ -93,9 +93,8 @@ def many_threads(database, backend):
     report("threads over 200,000 checkpoints", ours, theirs, "2x", lambda ratio: ratio <= 2)
     report("the same, --status failed", *side_by_side([*SKILL, "--threads", "--status", "failed"], bare, 5, backend))
 
-    database.sql(
-        """UPDATE checkpoints SET checkpoint = checkpoint || '{"ts": "2020-01-01"}' WHERE thread_id::int >= 23"""
-    )
+    long_ago = '{"ts": "2020-01-01T00:00:00.000000+00:00"}'
+    database.sql("UPDATE checkpoints SET checkpoint = checkpoint || %s::jsonb WHERE thread_id::int >= 23", [long_ago])
     database.sql("VACUUM ANALYZE")
     recent = [sys.executable, script_of("tokens"), "--since", "1h", "--price", "*=1,1", "--json"]
     ours, theirs = side_by_side(recent, bare, 5, backend)
