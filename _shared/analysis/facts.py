@@ -26,7 +26,7 @@ class Table:
 
 
 class Facts:
-    """Make it before the source is opened: see `private_database`."""
+    """Add every thread before the first query."""
 
     def __init__(self, tables: Iterable[Table], rules: Rules) -> None:
         self.rules = rules

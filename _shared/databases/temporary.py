@@ -16,7 +16,7 @@ _BUFFER = 1 << 20
 
 
 def private_database() -> sqlite3.Connection:
-    """In a file with no name. Open it early, since no file can be made after the backend's code has run."""
+    """In a file with no name."""
     with tempfile.NamedTemporaryFile() as file:
         connection = sqlite3.connect(file.name, detect_types=sqlite3.PARSE_DECLTYPES)
         connection.executescript(
@@ -28,7 +28,7 @@ def private_database() -> sqlite3.Connection:
 
 
 class Blobs:
-    """In a file with no name, which takes large values several times faster than SQLite does. Make it early too."""
+    """In a file with no name, which takes large values several times faster than SQLite does."""
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile(buffering=_BUFFER)  # noqa: SIM115 - it lives as long as the command

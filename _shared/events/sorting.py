@@ -39,10 +39,7 @@ class Row(Protocol):
 
 
 class SortedLog:
-    """A draft must not change once it has been given. `drafts_of` gets one thread's rows, as plain tuples.
-
-    Make it before the backend's code runs: see `private_database`.
-    """
+    """A draft must not change once it has been given. `drafts_of` gets one thread's rows, as plain tuples."""
 
     def __init__(
         self,

@@ -55,7 +55,7 @@ class _Seen:
 
 class Spool:
     def __init__(self, backend: Backend, source: SpanSource, since: datetime | None) -> None:
-        self._database = private_database()  # before the backend's mapper is imported
+        self._database = private_database()
         self._blobs = Blobs()
         self._database.executescript(_SCHEMA)
         self._own_key = backend.get("thread_attribute")

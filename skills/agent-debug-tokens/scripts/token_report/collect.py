@@ -129,6 +129,8 @@ def spending_in(facts: Facts, smaller: Sequence[Jump], prices: Prices, now: floa
     total = total_share(facts)
     over_budget = [share for finding in find_over_budget(facts) for share in finding.evidence]
     flagged = [jump for finding in find_jumps(facts) for jump in finding.evidence]
+    fewest = form.most_rows(_SMALLER_JUMPS) or sys.maxsize
+    jumps = [*flagged, *smaller][: max(len(flagged), fewest)]
     threads = _first(shares_by(facts, "thread_id"), most)
     drawn = [*(jump.run for jump in flagged), *(share.name for share in threads)]
     is_split = facts.rules.by is not None and split_values(facts, besides=["model"])
@@ -143,7 +145,7 @@ def spending_in(facts: Facts, smaller: Sequence[Jump], prices: Prices, now: floa
         factor=limits.factor,
         flag_jumps_from=limits.jump,
         flagged_jumps=len(flagged),
-        jumps=max(flagged, [*flagged, *smaller][: form.most_rows(_SMALLER_JUMPS)], key=len)[:most],
+        jumps=jumps[:most],
         runs=threads,
         models=_first(shares_by(facts, "model"), most),
         agents=_first(shares_by(facts, "agent"), most),
