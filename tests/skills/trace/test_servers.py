@@ -71,6 +71,7 @@ def test_jaeger(jaeger, trace_sets):
     assert {int(it["trace_id"], 16) for it in few["traces"]} == {*range(1, 8)} and "--max-traces" in few["skipped"][0]
     assert call("trace", "--url", url, "--thread-id", THREAD, "--since", "1m").is_refusal(2, "--since")
     assert call("trace", "--url", url, "--trace-id", "f" * 32).is_refusal(2, "0 traces")
+    assert call("trace", "--url", url, "--trace-id", "no-such-trace").is_refusal(2, "0 traces")
     assert call("trace", "--url", url, "--service", "nope").is_refusal(2, "support-agent")
 
 
