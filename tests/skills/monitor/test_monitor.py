@@ -80,6 +80,16 @@ def test_each_signal_alone(healthy):
     assert checks("--max-silence", "1h") == {"wide write": "alert"}
 
 
+def test_a_secret_in_the_id_of_a_thread_is_masked_in_every_detail(healthy):
+    refusal = "Error: wave is not a valid tool, try one of [poll]."
+    log([*[POLL] * 9, ("wave", {}, refusal)], run_id="password=hunter2-Zx9", input_tokens=1_000_001)
+    (agent,) = call("monitor", "--json").data["agents"]
+    details = {check["name"]: check["detail"] for check in agent["checks"]}
+    for name in ("loop", "invented tool", "context bomb"):
+        assert "'password=***'" in details[name]
+    assert "hunter2" not in str(details)
+
+
 def test_what_is_down_or_not_set_up_is_unknown_and_hides_nothing(database, tmp_path):
     log([POLL] * 6)
     unknown = dict.fromkeys(("progress", "stuck lock", "wide write"), "unknown")
