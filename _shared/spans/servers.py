@@ -18,7 +18,7 @@ from . import json_forms
 from .records import TRACE_ID, Span, hex_id
 
 PAGE = 100
-_TRACE_ID = re.compile(r"[0-9a-f]{32}")
+_WHOLE_TRACE_ID = re.compile("[0-9a-f]" * TRACE_ID)
 _TEMPO_WINDOW = (168 * 3600 - 2) * 10**6  # its limit by default, less what rounding to seconds may add
 Found = dict[str, int]  # trace id -> its start, in microseconds
 
@@ -60,7 +60,7 @@ class TraceServer:
         return [span for spans in traces if any(map(holds, spans)) for span in spans]
 
     def of_traces(self, trace_ids: Collection[str]) -> list[Span]:
-        possible = filter(_TRACE_ID.fullmatch, trace_ids)  # Jaeger answers any other with status 400
+        possible = filter(_WHOLE_TRACE_ID.fullmatch, trace_ids)  # Jaeger answers any other with status 400
         return [span for trace_id in possible for span in self.fetch(trace_id) if span.trace_id == trace_id]
 
     def search(self, thread_id: str | None) -> Found:
