@@ -129,8 +129,8 @@ def spending_in(facts: Facts, smaller: Sequence[Jump], prices: Prices, now: floa
     total = total_share(facts)
     over_budget = [share for finding in find_over_budget(facts) for share in finding.evidence]
     flagged = [jump for finding in find_jumps(facts) for jump in finding.evidence]
-    fewest = form.most_rows(_SMALLER_JUMPS) or sys.maxsize
-    jumps = [*flagged, *smaller][: max(len(flagged), fewest)]
+    short_list = form.most_rows(_SMALLER_JUMPS) or sys.maxsize  # smaller jumps only fill it up
+    jumps = flagged if len(flagged) >= short_list else [*flagged, *smaller][:short_list]
     threads = _first(shares_by(facts, "thread_id"), most)
     drawn = [*(jump.run for jump in flagged), *(share.name for share in threads)]
     is_split = facts.rules.by is not None and split_values(facts, besides=["model"])
