@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..display.notes import NOTE_WORDS
 from ..display.report import Field
 from ..display.text import counted
-from ..display.wording import Joined, Line, Listed, Text
+from ..display.wording import Joined, Line, Listed, MaskedId, Text
 from ..events.threads import Thread
 from .facts import Facts, Table
 from .rules import Rules
@@ -85,5 +85,5 @@ def _described(stop: BadStop, replies: int) -> Line:
         tokens = f"{stop.most_output:,} output tokens each"
     elif stop.output_tokens:
         tokens = counted(stop.output_tokens, "output token")
-    first = Text("first in {!r:.200} at {:.100}", stop.first_run, stop.first_where)
+    first = Text("first in {} at {:.100}", MaskedId(stop.first_run), stop.first_where)
     return Text("{:,} of {:,} {} ({})", stop.count, replies, stop.kind, Joined(reason, tokens, first, separator=", "))

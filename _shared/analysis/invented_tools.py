@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..display.wording import Text
+from ..display.wording import MaskedId, Text
 from ..events.records import ERROR, OK, UNANSWERED
 from ..events.threads import Thread
 from ..times import from_epoch
@@ -81,7 +81,7 @@ def find_invented_tools(facts: Facts, since: float | None = None) -> list[Findin
         offered = facts.value(f"SELECT offered {of_name} ORDER BY offered IS NULL, time DESC LIMIT 1", *which)
         first_call = facts.value(f"SELECT call {of_name} ORDER BY time, rowid LIMIT 1", *which)
         others = f" and {len(threads) - 1:,} more" if len(threads) > 1 else ""
-        summary = Text("{:.80} x{:,} in {!r:.200}{}", name, count, threads[0], others)
+        summary = Text("{:.80} x{:,} in {}{}", name, count, MaskedId(threads[0]), others)
         tool = InventedTool(name, kind, offered or (), first_call)
         findings.append(Finding("invented tool", summary, count, threads, from_epoch(first), from_epoch(last), [tool]))
     return findings

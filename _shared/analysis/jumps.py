@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from ..display.wording import Joined, Text
+from ..display.wording import Joined, MaskedId, Text
 from ..events.likeness import result_size
 from ..events.records import TOOL, Event, Note
 from ..events.threads import Thread
@@ -159,7 +159,7 @@ def _finding(jump: Jump) -> Finding[Jump]:
     after = Text(" after {:.80}", jump.cause.tool) if jump.cause else None
     return Finding(
         kind="context jump",
-        summary=Joined(Text("+{:,} tokens", jump.tokens), after, Text(" in {!r:.200}", jump.run)),
+        summary=Joined(Text("+{:,} tokens", jump.tokens), after, Text(" in {}", MaskedId(jump.run))),
         count=1,
         threads=[jump.run],
         first_seen=jump.time,

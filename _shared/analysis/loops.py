@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..display.wording import Text
+from ..display.wording import MaskedId, Text
 from ..events.records import STEP
 from ..events.threads import Thread
 from .facts import Facts, Table
@@ -54,7 +54,7 @@ def _findings(facts: Facts, level: Level, since: float | None) -> list[Finding[L
     findings = [
         Finding(
             kind="loop" if level is Level.LOOP else "loop warning",
-            summary=Text("{:.80} x{:,} in {!r:.200}", loop.tool, loop.count, loop.run),
+            summary=Text("{:.80} x{:,} in {}", loop.tool, loop.count, MaskedId(loop.run)),
             count=loop.count,
             threads=[loop.run],
             first_seen=loop.first_time,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from ..display.wording import Text
+from ..display.wording import MaskedId, Text
 from ..events import usage
 from ..events.records import Event, Note
 from ..events.threads import Thread
@@ -146,7 +146,7 @@ def find_over_budget(facts: Facts, since: float | None = None) -> list[Finding[S
     findings = []
     for thread_id, first_time, last_time, *sums in facts.rows(query, budget, since):
         share = Share(thread_id, *sums)
-        summary = Text("{!r:.200} has used {:,} of its budget of {:,}", thread_id, share.counted, budget)
+        summary = Text("{} has used {:,} of its budget of {:,}", MaskedId(thread_id), share.counted, budget)
         findings.append(
             Finding("over budget", summary, 1, [thread_id], from_epoch(first_time), from_epoch(last_time), [share])
         )

@@ -63,6 +63,16 @@ class Id(Wording):
 
 
 @dataclass(frozen=True, eq=False)
+class MaskedId(Wording):
+    """For a line that may leave the machine, as a finding's summary does in an alert."""
+
+    text: str
+
+    def worded(self, display: Display) -> str:
+        return display.preview(self.text, _ID_WIDTH)
+
+
+@dataclass(frozen=True, eq=False)
 class Verbatim(Wording):
     """Not masked: an id without quotes, or a command of ours to paste."""
 

@@ -11,7 +11,7 @@ from _shared.analysis.failures import RAISED, STOPPED, find_failures
 from _shared.analysis.latency import find_shifts, timed_series
 from _shared.analysis.shifts import Shift
 from _shared.display.text import counted
-from _shared.display.wording import Joined, Line, Listed, Text
+from _shared.display.wording import Joined, Line, Listed, MaskedId, Text
 from _shared.events.coverage import Ability
 from _shared.events.records import Status
 
@@ -123,7 +123,7 @@ def _the_last(threads: Sequence[tuple[str, str | None]]) -> Line | None:
     if not threads:
         return None
     thread_id, reason = threads[0]
-    return Text("; the last, {!r:.200}: {:.120}", thread_id, reason or "")
+    return Text("; the last, {}: {:.120}", MaskedId(thread_id), reason or "")
 
 
 def _has_baseline(window: Window) -> bool:
