@@ -18,18 +18,18 @@ from .sources import SpanSource
 from .traces import Traced
 from .tree import Forest, first_start
 
-# A part is a trace, or one thread's share of it. Only a model call has the columns from `likeness` to `end`.
+# A part is a trace, or one thread's share of it.
 _SCHEMA = """
-    CREATE TABLE spans (part, likeness, response, emitter, start, end, data_start, data_size);
-    CREATE INDEX of_part ON spans (part);
-    CREATE INDEX alike ON spans (likeness, start) WHERE likeness IS NOT NULL;
+    CREATE TABLE spans (part, data_start, data_size, PRIMARY KEY (part, data_start)) WITHOUT ROWID;
+    CREATE TABLE model_calls (part, likeness, response, emitter, start, end);
+    CREATE INDEX of_part ON model_calls (part);
+    CREATE INDEX alike ON model_calls (likeness, start);
 """
 _TWINS = """
-    SELECT earlier.part, later.part FROM spans earlier JOIN spans later USING (likeness)
-    WHERE earlier.likeness IS NOT NULL AND later.start BETWEEN earlier.start AND earlier.end
+    SELECT earlier.part, later.part FROM model_calls earlier JOIN model_calls later USING (likeness)
+    WHERE later.start BETWEEN earlier.start AND earlier.end
     AND later.emitter != earlier.emitter AND coalesce(later.response = earlier.response, later.end <= earlier.end)
 """
-_NO_CALL = (None,) * 5
 
 
 @dataclass(slots=True)
@@ -105,25 +105,27 @@ class Spool:
         return bool(conventions.namespace_of(span) or node_named_by(span, self._mapper))
 
     def _store(self, part: int, span: Span, kind: Kind) -> None:
-        call = self._call_columns(span) if kind is Kind.MODEL else _NO_CALL
-        place = self._blobs.add(_packed(span))
-        self._database.execute("INSERT INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (part, *call, *place))
+        data = _packed(span)
+        if kind is Kind.MODEL:
+            self._store_call(part, span)
+        self._database.execute("INSERT INTO spans VALUES (?, ?, ?)", (part, *self._blobs.add(data)))
 
-    def _call_columns(self, span: Span) -> tuple[float | None, ...]:
+    def _store_call(self, part: int, span: Span) -> None:
         response = contents.response_id(span)
         likeness = likeness_of(conventions.usage(span), response)
         if likeness is None:
-            return _NO_CALL
+            return
         emitter = hash((span.scope, span.name))
         self._emitters.add(emitter)
-        return hash(likeness), hash(response) if response else None, emitter, span.start / 1e9, (span.end or 0) / 1e9
+        call = hash(likeness), hash(response) if response else None, emitter, span.start / 1e9, (span.end or 0) / 1e9
+        self._database.execute("INSERT INTO model_calls VALUES (?, ?, ?, ?, ?, ?)", (part, *call))
 
     def _enter_trace(self, trace_id: str, seen: _Seen) -> None:
         if not seen.names_several:
             self._enter(seen.thread_id, trace_id, hash(trace_id), seen.start, seen.spans)
             return
         threads = self._forest([hash(trace_id)]).by_thread(self._own_key)
-        self._database.execute("DELETE FROM spans WHERE part = ?", [hash(trace_id)])
+        self._database.execute("DELETE FROM model_calls WHERE part = ?", [hash(trace_id)])
         for thread_id, spans in threads.items():
             part = hash((trace_id, thread_id))
             for span in spans:
