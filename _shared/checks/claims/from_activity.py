@@ -6,15 +6,47 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...events.records import ASSISTANT, OK, TOOL, UNKNOWN, Event
+from ...events.threads import Thread
 from ...times import from_epoch
 from .in_answers import written_paths
 from .in_calls import checked_rule, claim_by_rule, claims_by_name
 from .records import Claim
 
 _REMOVES = re.compile(r"\b(?:rm|mv|unlink)\s")
+_MAY_HAVE_WORKED = (OK, UNKNOWN)
+
+
+class ThreadClaims(NamedTuple):
+    by_calls: list[Claim]
+    in_answers: list[Claim]  # that none of those explains
+    without_rule: list[str]  # the tool of each call that worked and claims nothing
+
+
+def claims_of(thread: Thread, rules: Mapping[str, Any]) -> ThreadClaims:
+    by_calls: list[Claim] = []
+    without_rule = []
+    answers: dict[int, list[Claim]] = {}  # those in the last reply of each turn
+    turn_starts: dict[int, float | None] = {}
+    for event in thread.events:
+        began = turn_starts.setdefault(event.turn, event.time)
+        if event.kind == ASSISTANT:
+            answers[event.turn] = _in_answer(event, began)
+        elif event.kind == TOOL and event.outcome in _MAY_HAVE_WORKED:
+            claims = _in_call(event, rules)
+            by_calls += claims
+            if not claims:
+                without_rule.append(event.name or "")
+            if not claims and (command := _removal_in(event)):
+                by_calls = _after_removal(by_calls, command)
+                answers = {turn: _after_removal(said, command) for turn, said in answers.items()}
+    # An answer's `report.md` is the `/srv/out/report.md` that a call wrote.
+    written = {end for claim in by_calls for end in _ends_of(claim.subject)}
+    in_answers = [claim for said in answers.values() for claim in said]
+    unexplained = [claim for claim in in_answers if claim.subject.removeprefix("./") not in written]
+    return ThreadClaims(by_calls, unexplained, without_rule)
 
 
 class Collector:
@@ -26,80 +58,77 @@ class Collector:
         self.replies = 0
         self.failed: Counter[str] = Counter()  # by tool; with those declined or never answered
         self.without_rule: Counter[str] = Counter()
-        self._claims: dict[object, Claim] = {}
-        self._turns: dict[str, tuple[int, float | None]] = {}  # each thread's current one, and when it began
-        self._answers: dict[tuple[str, int], list[Claim]] = {}
+        self._by_calls: dict[object, Claim] = {}
+        self._in_answers: list[Claim] = []
 
-    def read(self, events: Iterable[Event]) -> None:
-        for event in events:
-            if self._turns.get(event.thread_id, (None,))[0] != event.turn:
-                self._turns[event.thread_id] = event.turn, event.time
-            if event.kind == TOOL:
-                self._add_call(event)
-            elif event.kind == ASSISTANT:
-                self._add_reply(event)
+    def add(self, thread: Thread) -> None:
+        found = claims_of(thread, self.rules)
+        self.calls += len(thread.tool_calls)
+        self.replies += len(thread.model_calls)
+        self.failed.update(call.name or "" for call in thread.tool_calls if call.outcome not in _MAY_HAVE_WORKED)
+        self.without_rule.update(found.without_rule)
+        self._in_answers += found.in_answers
+        for claim in found.by_calls:
+            self._keep_if_last(claim)
 
     def claims(self) -> list[Claim]:
-        """An answer's `report.md` is the `/srv/out/report.md` that a call of the same run wrote."""
-        written = {(claim.run, end) for claim in self._claims.values() for end in _ends_of(claim.subject)}
-        answers = (claim for claims in self._answers.values() for claim in claims)
-        unexplained = [claim for claim in answers if (claim.run, claim.subject.removeprefix("./")) not in written]
-        return [*self._claims.values(), *unexplained]
+        return [*self._by_calls.values(), *self._in_answers]
 
-    def _add_call(self, call: Event) -> None:
-        self.calls += 1
-        tool = call.name or ""
-        if call.outcome not in (OK, UNKNOWN):
-            self.failed[tool] += 1
-            return
-        arguments = call.arguments if isinstance(call.arguments, dict) else {"input": call.arguments}
-        bare = tool.rpartition("__")[2]
-        rule = self.rules.get(tool, self.rules.get(bare))
-        if rule is None:
-            claims = list(claims_by_name(bare, arguments, call.result))
-        else:
-            claims = [claim_by_rule(rule, arguments)] if rule else []
-        for claim in claims:
-            self._add(replace(claim, time=from_epoch(call.time), run=call.thread_id, origin=f"{tool} at {call.where}"))
-        if not claims:
-            self.without_rule[tool] += 1
-            self._note_removals(call.thread_id, str(arguments.get("command") or arguments.get("cmd"))[:5000])
-
-    def _add_reply(self, reply: Event) -> None:
-        self.replies += reply.is_model_call
-        turn = reply.thread_id, reply.turn
-        self._answers.pop(turn, None)
-        if not reply.text or reply.requests or not (paths := written_paths(reply.text)):
-            return
-        self._answers[turn] = [
-            Claim(
-                "file",
-                path,
-                time=_end_of(reply),
-                run=reply.thread_id,
-                origin=f"the final answer at {reply.where}",
-                turn_began=from_epoch(self._turns[reply.thread_id][1]),
-                may_be_old=is_present_tense,
-            )
-            for path, is_present_tense in paths.items()
-        ]
-
-    def _add(self, claim: Claim) -> None:
+    def _keep_if_last(self, claim: Claim) -> None:
         identity = (claim.subject, repr(sorted(claim.key.items()))) if claim.kind == "file" or claim.key else object()
-        earlier = self._claims.get(identity)
+        earlier = self._by_calls.get(identity)
         if not (earlier and earlier.time and claim.time and earlier.time > claim.time):
-            self._claims[identity] = claim
+            self._by_calls[identity] = claim
 
-    def _note_removals(self, thread_id: str, command: str) -> None:
-        if not _REMOVES.search(command):
-            return
 
-        def noted(claim: Claim) -> Claim:
-            is_named = claim.kind == "file" and claim.run == thread_id and Path(claim.subject).name in command
-            return replace(claim, may_be_gone=True) if is_named else claim
+def _in_call(call: Event, rules: Mapping[str, Any]) -> list[Claim]:
+    tool = call.name or ""
+    arguments = _arguments_of(call)
+    bare = tool.rpartition("__")[2]
+    rule = rules.get(tool, rules.get(bare))
+    if rule is None:
+        claims = list(claims_by_name(bare, arguments, call.result))
+    else:
+        claims = [claim_by_rule(rule, arguments)] if rule else []
+    return [
+        replace(claim, time=from_epoch(call.time), run=call.thread_id, origin=f"{tool} at {call.where}")
+        for claim in claims
+    ]
 
-        self._claims = {identity: noted(claim) for identity, claim in self._claims.items()}
-        self._answers = {turn: [*map(noted, claims)] for turn, claims in self._answers.items()}
+
+def _in_answer(reply: Event, turn_began: float | None) -> list[Claim]:
+    if not reply.text or reply.requests:
+        return []
+    return [
+        Claim(
+            "file",
+            path,
+            time=_end_of(reply),
+            run=reply.thread_id,
+            origin=f"the final answer at {reply.where}",
+            turn_began=from_epoch(turn_began),
+            may_be_old=is_present_tense,
+        )
+        for path, is_present_tense in written_paths(reply.text).items()
+    ]
+
+
+def _removal_in(call: Event) -> str | None:
+    """Its command, if that may remove a file."""
+    arguments = _arguments_of(call)
+    command = str(arguments.get("command") or arguments.get("cmd"))[:5000]
+    return command if _REMOVES.search(command) else None
+
+
+def _after_removal(claims: Iterable[Claim], command: str) -> list[Claim]:
+    return [
+        replace(claim, may_be_gone=True) if claim.kind == "file" and Path(claim.subject).name in command else claim
+        for claim in claims
+    ]
+
+
+def _arguments_of(call: Event) -> dict[str, Any]:
+    return call.arguments if isinstance(call.arguments, dict) else {"input": call.arguments}
 
 
 def _end_of(event: Event) -> datetime | None:

@@ -92,7 +92,8 @@ def _gathered(backend: Backend, question: Question, checker: Checker) -> Gathere
         return _from_files(selection.file, selection)
     activity = Activity(backend, dataclasses.replace(selection, prefers_database=False))
     collector = Collector(checker.options.get("tools", {}))
-    collector.read(activity.events())
+    for thread in activity.threads():
+        collector.add(thread)
     origin = activity.about()
     origin["source"] += f": {counted(collector.calls, 'tool call')} and {counted(collector.replies, 'model call')}"
     without_claim = {"failed_calls": collector.failed, "calls_without_rule": collector.without_rule}

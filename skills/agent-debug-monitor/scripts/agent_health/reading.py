@@ -81,7 +81,7 @@ class _Watch:
         own = thread if self.is_own is None else thread.part(self.is_own)
         if own.events:
             self.window.facts.add(own)
-            self.claims.read(event for event in own.events if (event.time or 0) >= self.window.start)
+            self.claims.add(own.part(lambda event: (event.time or 0) >= self.window.start))
 
     def health(self, since: float) -> Health:
         window = self.window
