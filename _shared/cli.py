@@ -167,7 +167,7 @@ def show(args: argparse.Namespace, report: "Report") -> int:
     else:
         output.print_lines(rendering.as_lines(report, form, guard_lines(display) if report.origin else ()))
     _told_warnings.update(report.origin.get("warnings", ()))
-    if form.check and report.unknown:
+    if form.check and report.unknown and not report.check_code:
         output.print_note(f"check: unknown: {display.text(report.unknown)}")
         return SkillError.exit_code
     return report.check_code if form.check else report.exit_code

@@ -93,6 +93,9 @@ def assert_same_thread(skills, thread_id, status):
     assert data["status"] == status
     if any(other.startswith(f"{thread_id}/") for other in skills.statuses()):
         return  # a transcript has its subagents' events too
+    (hit,) = skills.data("search", chosen)["threads"]
+    assert hit["turns"] == data["turns"]
+    assert skills.data("tokens", chosen)["model_calls"] == data["model_calls"]
     assert data["event_count"] == len(events)
     assert +Counter(data["outcomes"]) == outcomes_of(events)
     assert (data["tokens"]["input"] or 0, data["tokens"]["output"] or 0) == (tokens_of(events) or (0, 0))

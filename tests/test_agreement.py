@@ -123,6 +123,52 @@ def test_an_export_keeps_the_doubt_of_a_damaged_line():
     assert call("failures", "--check", *flags).code == 3
 
 
+def log_with(*rows):
+    Path("rows.jsonl").write_text("".join(f"{json.dumps({'thread_id': 't', **row})}\n" for row in rows))
+    return "--file", "rows.jsonl"
+
+
+def test_tokens_that_come_in_a_later_row_are_no_second_model_call():
+    reply = {"response_id": "r1", "model": "m", "input_tokens": None, "output_tokens": None}
+    skills = assert_skills_agree(*log_with(reply, reply | {"input_tokens": 10, "output_tokens": 5}))
+    assert skills.data("transcript")["model_calls"] == 1
+    assert skills.data("tokens")["tokens"]["input"] == 10
+
+
+@pytest.mark.parametrize("topic", ["loops", "tokens", "tool-calls"])
+def test_the_thread_of_a_cut_reply_is_named_by_its_whole_id(topic):
+    reply = {"thread_id": "auth:42", "model": "m", "input_tokens": 10, "stop_reason": "length"}
+    assert "first in 'auth:42'" in Skills(*log_with(reply)).text(topic).line("replies cut off")
+
+
+def test_a_log_that_begins_in_a_late_turn_has_one_turn():
+    skills = assert_skills_agree(*log_with({"turn": 7, "tool": "look", "arguments": {}, "result": "found"}))
+    assert skills.data("search")["threads"][0]["turns"] == 1
+
+
+def test_a_count_that_is_not_recorded_is_not_zero():
+    skills = assert_skills_agree(*log_with({"model": "m", "input_tokens": 10}))
+    assert "10 tokens in, ? out" in skills.text("transcript").line("thread:")
+    assert skills.text("transcript", "--html", "page.html").code == 0
+    assert "10 in, ? out" in Path("page.html").read_text()
+
+
+@pytest.mark.parametrize(("goes_on", "reply"), [(False, "Refunded."), (True, None)])
+def test_a_turn_that_goes_on_after_a_text_did_not_end_with_it(goes_on, reply):
+    def answered(name, result):
+        request = {"id": name, "type": "function", "function": {"name": name, "arguments": "{}"}}
+        asked = {"role": "assistant", "content": None, "tool_calls": [request]}
+        return [asked, {"role": "tool", "tool_call_id": name, "content": result}]
+
+    messages = [{"role": "user", "content": "Pay it back."}, *answered("refund", "Error: card expired")]
+    messages.append({"role": "assistant", "content": "Refunded."})
+    Path("chat.json").write_text(json.dumps(messages + answered("log", "logged") * goes_on))
+    skills = assert_skills_agree("--file", "chat.json")
+    assert skills.data("tool-calls")["endings"][0]["final_message"] == reply
+    (match,) = skills.data("search", "--tool", "refund")["threads"][0]["matches"]
+    assert match["reply"] == (reply and repr(reply))
+
+
 def test_a_call_that_the_runtime_refused_has_failed():
     flags = log_of(("wipe", {}, "Error: wipe is not a valid tool, try one of [look].", "ok"))
     assert outcomes_of(assert_skills_agree(*flags).events()) == {"error": 1}

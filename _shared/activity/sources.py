@@ -81,10 +81,9 @@ class Activity:
             "cannot_tell": [f"{what}: {count:,}" for what, count in sorted(coverage.lacks.items())],
         }
 
-    def unknown(self, is_crossed: bool) -> str | None:
+    def doubt(self) -> str | None:
         """Where part of the input was lost or hidden, a check that found nothing has not passed."""
-        doubts = self.coverage.doubts()
-        return doubts[0] if doubts and not is_crossed else None
+        return next(iter(self.coverage.doubts()), None)
 
     def _read(self, source: ThreadSource, exits: contextlib.ExitStack) -> Iterator[Thread]:
         coverage, refusals = self.coverage, Refusals(self.backend)

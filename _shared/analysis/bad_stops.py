@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..display.notes import NOTE_WORDS
 from ..display.report import Field
 from ..display.text import counted
-from ..display.wording import Joined, Line, Listed, MaskedId, Text
+from ..display.wording import Id, Joined, Line, Listed, Text
 from ..events.threads import Thread
 from .facts import Facts, Table
 from .rules import Rules
@@ -46,7 +46,7 @@ def count_replies(thread: Thread, _rules: Rules) -> list[ReplyCount]:
 
 
 def bad_replies_of(thread: Thread, _rules: Rules) -> Iterator[BadReply]:
-    for event in thread.model_calls:
+    for event in thread.billed:
         if event.notes and (note := event.bad_stop):
             tokens = event.usage.output if event.usage else None
             yield BadReply(NOTE_WORDS[note], event.stop_reason, thread.id, event.where, tokens)
@@ -85,5 +85,5 @@ def _described(stop: BadStop, replies: int) -> Line:
         tokens = f"{stop.most_output:,} output tokens each"
     elif stop.output_tokens:
         tokens = counted(stop.output_tokens, "output token")
-    first = Text("first in {} at {:.100}", MaskedId(stop.first_run), stop.first_where)
+    first = Text("first in {} at {:.100}", Id(stop.first_run), stop.first_where)
     return Text("{:,} of {:,} {} ({})", stop.count, replies, stop.kind, Joined(reason, tokens, first, separator=", "))

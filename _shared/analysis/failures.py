@@ -1,19 +1,16 @@
 """What went wrong in a thread, and the same failure across threads."""
 
-import functools
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from http import HTTPStatus
 from typing import NamedTuple
 
-from ..display.masking import mask_text
 from ..display.notes import NOTE_WORDS
 from ..display.values import as_text
 from ..events.records import ASSISTANT, ERROR, INTERRUPT, OK, STEP, TOOL, UNANSWERED, Event, Note
 from ..events.threads import Thread
 from ..times import from_epoch
 from .common_values import Fields, plain_fields
+from .error_messages import message_of
 from .facts import Facts, Table
 from .findings import Finding
 from .outlines import is_end_lost
@@ -29,18 +26,6 @@ STOPPED = "stopped"
 _NEVER_FINISHED = "was due, and never finished: cancelled, killed, at a limit or a breakpoint, or still running"
 _KEPT = 1000  # characters
 _NO_SPLIT = Rules()
-_CODE = r"(?:4[0-59]|5[0-3])\d"
-_PHRASES = "|".join(re.escape(status.phrase) for status in HTTPStatus if status >= 400)
-_HTTP_STATUS = (
-    rf"(?i:\b(?:HTTP(?:/[\d.]+|Error|Exception)?|(?:http_?)?status(?:_?code)?|code|(?:api)?error|returned))\W{{1,4}}"
-    rf"{_CODE}(?![\w-]|[.,]\d)|(?:^|(?<=: )|(?<=\(['\"])){_CODE}(?=: )|\b{_CODE}(?=\W{{1,3}}(?i:{_PHRASES}|\w+ Error))"
-)
-_VARYING = re.compile(
-    rf"(?P<status>{_HTTP_STATUS})"
-    r"|[\w.+-]+@[\w-]+\.[\w.]+|\b(?:call|toolu|req|msg|run|chatcmpl)[-_][\w-]{6,}"
-    r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|(?<![\w-])[\w-]*\d[\w-]*(?:[.:,]\d[\w-]*)*"
-    r"|(?:(?<=[Rr]equest[ =])|(?<=[ _][Ii][Dd][ =])|(?<=[ _][Ii][Dd]: ))(?:[A-Z]{6,}|[a-f]{6,})\b"
-)
 
 
 class Failure(NamedTuple):
@@ -158,12 +143,6 @@ def place_of(where: Place | Failure) -> str:
     if where.path and where.tool not in (None, where.path):
         return f"{where.path} ({where.tool})"
     return where.path or where.tool or "the run"
-
-
-@functools.lru_cache(maxsize=10_000)
-def message_of(text: str) -> str:
-    """Without ids and numbers, but for an HTTP status. Secrets go first: without its digits, one may not be seen."""
-    return _VARYING.sub(lambda found: found["status"] or "#", " ".join(mask_text(text).split()))[:300]
 
 
 def final_replies(thread: Thread) -> dict[int, Event]:

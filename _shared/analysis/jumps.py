@@ -58,7 +58,7 @@ class Growth(NamedTuple):
 
 def contexts_of(thread: Thread) -> list[Context]:
     contexts = defaultdict(list)
-    for call in thread.model_calls:
+    for call in thread.billed:
         if call.usage and call.usage.input and not (call.notes and Note.TURN_TOKENS in call.notes):
             contexts[call.agent, call.name, call.lane].append(call)
     return [Context(calls, [call.usage.input or 0 for call in calls if call.usage]) for calls in contexts.values()]

@@ -61,8 +61,7 @@ def work_in(thread: Thread) -> list[Event]:
     return [
         event
         for event in thread.events
-        if (event.kind in (STEP, TOOL) and event.outcome not in (None, UNANSWERED))
-        or (event.kind == ASSISTANT and event.is_model_call)
+        if (event.kind in (STEP, TOOL) and event.outcome not in (None, UNANSWERED)) or event.is_model_call
     ]
 
 

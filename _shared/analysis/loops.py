@@ -41,19 +41,17 @@ def repeats_of(thread: Thread, rules: Rules) -> Iterator[Repeats]:
 REPEATS = Table("repeats", Repeats, repeats_of)
 
 
+def loops_at(facts: Facts, level: Level) -> list[Loop]:
+    """The longest first."""
+    rows = facts.rows("SELECT loops FROM repeats WHERE loops IS NOT NULL")
+    return sorted((loop for (loops,) in rows for loop in loops if loop.level is level), key=lambda loop: -loop.count)
+
+
 def find_loops(facts: Facts, since: float | None = None) -> list[Finding[Loop]]:
-    """One for each loop that went on until `since` or later, the longest first."""
-    return _findings(facts, Level.LOOP, since)
-
-
-def find_loop_warnings(facts: Facts, since: float | None = None) -> list[Finding[Loop]]:
-    return _findings(facts, Level.WARN, since)
-
-
-def _findings(facts: Facts, level: Level, since: float | None) -> list[Finding[Loop]]:
-    findings = [
+    """One for each loop that went on until `since` or later."""
+    return [
         Finding(
-            kind="loop" if level is Level.LOOP else "loop warning",
+            kind="loop",
             summary=Text("{:.80} x{:,} in {}", loop.tool, loop.count, MaskedId(loop.run)),
             count=loop.count,
             threads=[loop.run],
@@ -61,8 +59,6 @@ def _findings(facts: Facts, level: Level, since: float | None) -> list[Finding[L
             last_seen=loop.last_time,
             evidence=[loop],
         )
-        for (loops,) in facts.rows("SELECT loops FROM repeats WHERE loops IS NOT NULL")
-        for loop in loops
-        if loop.level is level and (since is None or (loop.last_time and loop.last_time.timestamp() >= since))
+        for loop in loops_at(facts, Level.LOOP)
+        if since is None or (loop.last_time and loop.last_time.timestamp() >= since)
     ]
-    return sorted(findings, key=lambda finding: -finding.count)

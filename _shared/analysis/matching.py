@@ -1,10 +1,9 @@
 """Finding a text in an event, in any letter case."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..display.showing import Display, Wording
+from ..display.showing import Display
 from ..display.values import as_text, find_within
 from ..events.records import TOOL, Event
 from ..events.selection import fold
@@ -54,20 +53,6 @@ class Finder:
         if place < 0:
             return None
         return place - (len(fold(text[:place])) - place)  # folding makes ß two letters
-
-
-@dataclass(frozen=True, eq=False)
-class Excerpt(Wording):
-    """A line that is worded already, so that the large values behind it need not be kept."""
-
-    text: str
-
-    @staticmethod
-    def of(line: Wording, show_secrets: bool) -> "Excerpt":
-        return Excerpt(line.worded(Display(show_secrets)))
-
-    def worded(self, display: Display) -> str:
-        return self.text
 
 
 def _parts(event: Event) -> Iterator[tuple[str, Any]]:

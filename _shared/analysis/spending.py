@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from ..display.wording import MaskedId, Text
 from ..events import usage
-from ..events.records import Event, Note
+from ..events.records import Event
 from ..events.threads import Thread
 from ..times import from_epoch
 from .facts import Facts, Table
@@ -82,7 +82,7 @@ class Rate:
 def spending_of(thread: Thread, rules: Rules) -> Iterator[Spent]:
     groups: dict[tuple[str | None, str | None, str | None], list[Event]] = defaultdict(list)
     values = values_of(thread, rules)
-    for call in thread.model_calls:
+    for call in thread.billed:
         groups[call.name, call.agent, values.get(call.seq)].append(call)
     last_time = thread.last_time
     for (model, agent, value), calls in groups.items():
@@ -96,7 +96,7 @@ def spending_of(thread: Thread, rules: Rules) -> Iterator[Spent]:
             value=value,
             first_time=calls[0].time,
             last_time=last_time,
-            calls=sum(Note.MORE_TOKENS not in call.notes for call in calls),
+            calls=sum(call.is_model_call for call in calls),
             calls_without_usage=len(calls) - len(with_usage),
             input=tokens.input,
             cache_read=tokens.cache_read,
@@ -110,7 +110,7 @@ def spending_of(thread: Thread, rules: Rules) -> Iterator[Spent]:
 
 
 def _timed_tokens(thread: Thread, _rules: Rules) -> Iterator[TimedTokens]:
-    for call in thread.model_calls:
+    for call in thread.billed:
         if call.usage and call.time is not None:
             yield TimedTokens(call.time, call.usage.spent)
 

@@ -49,7 +49,7 @@ def values_of(thread: Thread, rules: Rules) -> dict[int, str]:
     values = {}
     model = None
     for event in thread.events:
-        if key == "model" and event.is_model_call:
+        if key == "model" and event.is_billed:
             model = event.name
         if event.metadata and key in event.metadata:
             value = event.metadata[key]

@@ -46,7 +46,7 @@ class Report:
     headline: Line | None = None  # stands above even the origin
     exit_code: int = 0  # without --check
     check_code: int = 0  # with it
-    unknown: str | None = None  # why --check cannot pass, though it found nothing
+    unknown: str | None = None  # why --check cannot pass, even if it finds nothing
 
 
 @dataclass(frozen=True)

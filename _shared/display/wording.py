@@ -82,6 +82,20 @@ class Verbatim(Wording):
         return cut(escape(self.text), _COMMAND_WIDTH)
 
 
+@dataclass(frozen=True, eq=False)
+class Masked(Wording):
+    """A line that is masked already, so that the large values behind it need not be kept."""
+
+    text: str
+
+    @staticmethod
+    def of(line: Wording, show_secrets: bool) -> "Masked":
+        return Masked(line.worded(Display(show_secrets)))
+
+    def worded(self, display: Display) -> str:
+        return escape(self.text)
+
+
 class Listed(Wording):
     """As many items as fit, then the number of the others; "none" for no items."""
 

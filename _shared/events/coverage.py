@@ -16,7 +16,6 @@ NO_OUTPUT_COUNT = "model calls with no count of output tokens"
 NO_ARGUMENTS = "tool calls whose arguments are hidden or not recorded"
 NO_RESULT = "tool calls whose result is hidden or not recorded"
 HIDDEN_REPLIES = "model replies that are hidden, so a call that never ran is not seen"
-HIDDEN_CONTENT = (NO_ARGUMENTS, NO_RESULT, HIDDEN_REPLIES)
 
 
 class Ability(StrEnum):

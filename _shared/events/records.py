@@ -62,6 +62,7 @@ class Note(StrEnum):
 
 
 BAD_STOPS = (Note.CUT, Note.FILTERED, Note.MALFORMED, Note.EMPTY)
+NO_CALL_OF_ITS_OWN = frozenset({Note.NOT_A_MODEL_CALL, Note.MORE_TOKENS})
 
 
 class Refusal(NamedTuple):
@@ -116,6 +117,11 @@ class Event(NamedTuple):
 
     @property
     def is_model_call(self) -> bool:
+        return self.kind == ASSISTANT and NO_CALL_OF_ITS_OWN.isdisjoint(self.notes)
+
+    @property
+    def is_billed(self) -> bool:
+        """A model call, or tokens that a log gives for one later."""
         return self.kind == ASSISTANT and Note.NOT_A_MODEL_CALL not in self.notes
 
     @property

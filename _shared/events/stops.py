@@ -2,7 +2,7 @@
 
 from .drafts import Draft
 from .messages import Message
-from .records import Note
+from .records import NO_CALL_OF_ITS_OWN, Note
 
 _REASONS = {
     Note.CUT: "length max_tokens max_output_tokens model_length model_context_window_exceeded token_limit incomplete",
@@ -10,15 +10,14 @@ _REASONS = {
     "image_safety image_prohibited_content guardrail_intervened error_toxic",
     Note.MALFORMED: "malformed_function_call malformed_tool_use malformed_model_output unexpected_tool_call",
 }
-_NO_REPLY = {Note.NOT_A_MODEL_CALL, Note.MORE_TOKENS}
 _NOTES = {reason: note for note, reasons in _REASONS.items() for reason in reasons.split()}
 
 
 def note_stop(reply: Draft) -> None:
-    """Marks a finished reply that was cut, filtered, malformed or empty. Text that is None was not recorded."""
+    """Marks a finished reply that was cut, filtered, malformed or empty."""
     if reply.stop_reason and (note := _by_reason(reply.stop_reason)):
         reply.notes = (note, *(other for other in reply.notes if other is not note))
-    elif reply.text is not None and not (reply.requests or reply.text.strip() or _NO_REPLY.intersection(reply.notes)):
+    elif _holds_nothing(reply) and NO_CALL_OF_ITS_OWN.isdisjoint(reply.notes):
         reply.note(Note.EMPTY)
 
 
@@ -32,6 +31,11 @@ def bad_stop_of(message: Message) -> Note | None:
     if message.is_malformed:
         return Note.MALFORMED
     return None if holds_something else Note.EMPTY
+
+
+def _holds_nothing(reply: Draft) -> bool:
+    """Text that is None was not recorded."""
+    return reply.text is not None and not reply.text.strip() and not reply.requests
 
 
 def _by_reason(reason: object) -> Note | None:

@@ -34,7 +34,15 @@ class Thread:
 
     @cached_property
     def model_calls(self) -> Sequence[Event]:
-        return tuple([event for event in self.events if event.kind == ASSISTANT and event.is_model_call])
+        return tuple([event for event in self.billed if not event.notes or event.is_model_call])
+
+    @cached_property
+    def billed(self) -> Sequence[Event]:
+        return tuple([event for event in self.events if event.kind == ASSISTANT and event.is_billed])
+
+    @property
+    def turn_count(self) -> int:
+        return len({event.turn for event in self.events})
 
     @property
     def turn(self) -> int:

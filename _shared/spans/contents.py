@@ -5,11 +5,10 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ..events.messages import Message, ToolResult
+from ..events.messages import Message, ToolResult, first
 from ..events.parser import read_message, read_part
 from ..events.shapes.openai_chat import read_calls
 from ..files.json_stream import parsed
-from .conventions import first
 from .records import Span
 
 _INPUTS = (

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+from ..events.messages import first
 from ..events.usage import Usage, count, usage_of
 from ..files.json_stream import parsed
 from .records import Span
@@ -256,10 +257,3 @@ def ending_of(span: Span) -> Ending:
         if span.is_error or str(raised.get("exception.escaped")).lower() == "true":
             return Ending(Outcome.ERROR, cause)
     return Ending(Outcome.UNFINISHED, "the span has no end") if span.end is None else FINE
-
-
-def first(attributes: Mapping[str, Any], *keys: str) -> Any:
-    for key in keys:
-        if attributes.get(key) is not None:
-            return attributes[key]
-    return None

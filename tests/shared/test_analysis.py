@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from _shared.analysis.error_messages import message_of
 from _shared.analysis.facts import Facts
-from _shared.analysis.failures import FAILURES, failures_of, find_failures, message_of
+from _shared.analysis.failures import FAILURES, failures_of, find_failures
 from _shared.analysis.invented_tools import TOOL_TABLES, find_invented_tools, unproven_tools
 from _shared.analysis.jumps import JUMPS, find_jumps, jumps_of
 from _shared.analysis.latency import DURATIONS, durations_of, find_shifts, working_time
@@ -160,6 +161,12 @@ def test_one_error_is_one_group_with_its_places():
         [
             "Error code: {code} - order {number}",
             "HTTP {code} for order {number}",
+            "ResourceExhausted('{code} Quota exceeded for order {number}')",
+            'ServerError("{code} UNAVAILABLE. Order {number}")',
+            "order {number} gave <Response [{code}]>",
+            "the shop responded with {code} for order {number}",
+            '{{"code": "UPSTREAM_{code}", "order": {number}}}',
+            "Shortage: {number} items are missing, status {code}",
             "Client error '{code} {phrase}' for url '/orders/{number}'",
             "order {number} failed, status_code={code}",
             '{{"status": {code}, "order": {number}}}',
@@ -170,6 +177,11 @@ def test_one_error_is_one_group_with_its_places():
 def test_a_message_keeps_its_http_status_and_no_other_number(status, wording, number):
     message = message_of(wording.format(code=status.value, phrase=status.phrase, number=number))
     assert message == wording.format(code=status.value, phrase=status.phrase, number="#")
+
+
+@pytest.mark.parametrize("wording", ["no such order: ORD_{}", '{{"street": "{} Main"}}', "order {} is late"])
+def test_a_number_that_only_looks_like_a_status_makes_no_group(wording):
+    assert message_of(wording.format(404)) == message_of(wording.format(123))
 
 
 def test_a_jump_has_its_cause_and_is_carried_until_the_context_shrinks():

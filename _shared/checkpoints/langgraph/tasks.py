@@ -28,6 +28,10 @@ from .task_names import is_call, names_without_paths, node_in, send_index, task_
 Row = TypeVar("Row", bound=Write | ListedWrite)
 
 _ONE_VALUE_A_STEP = ("LastValue", "EphemeralValue", "UntrackedValue")
+_CONFLICTS = {  # by whether the key has a reducer
+    False: "which has no reducer; no checkpoint followed",
+    None: "and no checkpoint followed; but if that key has a reducer, the run only stopped before it was saved",
+}
 
 
 class TaskRun(NamedTuple):
@@ -213,10 +217,10 @@ def _conflict(
             for key in run.keys:
                 writers.setdefault(key, []).append(run.node)
     reduces = {key: has_reducer(key) for key, nodes in writers.items() if len(nodes) > 1}
-    for answer, why in ((False, "which has no reducer"), (None, "which LangGraph refuses for a key with no reducer")):
+    for answer, why in _CONFLICTS.items():
         for key in reduces:
             if reduces[key] is answer:
-                error = f"InvalidUpdateError: parallel nodes wrote {key!r}, {why}; no checkpoint followed"
+                error = f"InvalidUpdateError: parallel nodes wrote {key!r}, {why}"
                 return Standing(Status.FAILED, " and ".join(writers[key][:5]), error, key)
     return None
 

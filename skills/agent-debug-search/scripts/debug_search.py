@@ -61,8 +61,7 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
         result = search.listing(cli.command_line(__file__, args, SOURCE_FLAGS, topic="transcript"))
         parts = listing_parts(result, criteria.texts)
         is_found = bool(result.total)
-    unknown = activity.unknown(is_found)
-    return cli.show(args, Report(result, parts, activity.about(), check_code=int(is_found), unknown=unknown))
+    return cli.show(args, Report(result, parts, activity.about(), check_code=int(is_found), unknown=activity.doubt()))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

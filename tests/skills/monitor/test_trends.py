@@ -1,4 +1,6 @@
+import json
 import random
+import time
 from unittest import mock
 
 import pytest
@@ -51,6 +53,19 @@ def test_each_rise(chats, plan, expected):
     for number in range(12):
         chats.say(f"now{number}", ago=2400 - number, **plan)
     assert alerts() == expected
+
+
+def test_a_shift_too_small_for_an_alert_is_not_denied(tmp_path):
+    now = time.time()
+    calls = [
+        {"run": f"r{n}", "time": now - 60 * (120 - n), "tool": "look", "result": "ok", "seconds": 1 if n < 70 else 1.8}
+        for n in range(120)
+    ]
+    log = "".join(f"{json.dumps(row)}\n" for row in calls)
+    settings = f'[activity]\nfiles = "calls.jsonl"\n[agents.a]\n{SKIP}'
+    write_files(tmp_path, {"calls.jsonl": log, "agent-debug.toml": settings})
+    assert call("latency").line("lasting shifts:").startswith("lasting shifts: 1")
+    assert "ok (1 shift, too small for an alert, among 1 " in call("monitor").line("latency shift:")
 
 
 def test_the_rule_is_quiet_on_chance(chats):

@@ -91,7 +91,7 @@ def report_writes(backend: Backend, question: Question, form: Form) -> Report:
         [*_coverage_parts(audited, log), *found.parts],
         origin={"source": f"{log.name} in {database.label}", "warnings": backend.warnings},
         check_code=int(is_alarming),
-        unknown="no table is audited" if log.is_own and not audited and not is_alarming else None,
+        unknown="no table is audited" if log.is_own and not audited else None,
     )
 
 

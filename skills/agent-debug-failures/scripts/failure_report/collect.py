@@ -78,7 +78,7 @@ def failure_report(activity: Activity, rules: Rules, form: Form, threshold: Thre
     is_crossed = threshold is not None and threshold.is_crossed(
         summary.failure_count, summary.failing_threads, summary.thread_count
     )
-    return Report(summary, parts, activity.about(), check_code=int(is_crossed), unknown=activity.unknown(is_crossed))
+    return Report(summary, parts, activity.about(), check_code=int(is_crossed), unknown=activity.doubt())
 
 
 def _timestamp(seconds: float) -> str:

@@ -86,7 +86,7 @@ def latency_report(activity: Activity, rules: Rules, form: Form) -> Report:
         parts += [*_shift_parts(findings, groups, limit), values_field(facts), *tables]
         parts.append(Field("slowest threads, by the time in which anything ran", threads))
     is_slower = any(group.tail_shift or (group.shift and group.shift.after > group.shift.before) for group in groups)
-    return Report(data, parts, activity.about(), check_code=int(is_slower), unknown=activity.unknown(is_slower))
+    return Report(data, parts, activity.about(), check_code=int(is_slower), unknown=activity.doubt())
 
 
 def _shift_parts(findings: Sequence[Finding[ShiftedSeries]], groups: Sequence[Group], limit: int | None) -> list[Part]:

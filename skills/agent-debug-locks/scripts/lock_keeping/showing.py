@@ -46,7 +46,7 @@ def report_locks(backend: Backend, question: Question, form: Form, release_comma
         parts,
         origin={"source": listed(found.read, separator="; "), "skipped": unread, "warnings": backend.warnings},
         check_code=int(stuck > 0),
-        unknown=None if stuck else _doubt(found, locks),
+        unknown=_doubt(found, locks),
     )
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from _shared.activity.sources import Activity
 from _shared.analysis.bad_stops import BAD_STOP_TABLES
 from _shared.analysis.facts import Facts
-from _shared.analysis.loop_records import Loop
-from _shared.analysis.loops import REPEATS, find_loop_warnings, find_loops
+from _shared.analysis.loop_records import Level, Loop
+from _shared.analysis.loops import REPEATS, find_loops, loops_at
 from _shared.analysis.rules import LoopRule, Rules
 
 
@@ -44,7 +44,7 @@ def repetition_in(facts: Facts, most_threads: int | None) -> Repetition:
         threads=facts.value("SELECT count(*) FROM repeats"),
         threads_with_calls=facts.value("SELECT count(*) FROM repeats WHERE calls > 0"),
         loops=loops,
-        warnings=[loop for finding in find_loop_warnings(facts) for loop in finding.evidence],
+        warnings=loops_at(facts, Level.WARN),
         loops_across_turns=0 if loops else facts.value("SELECT coalesce(sum(loops_across_turns), 0) FROM repeats"),
         least_diverse=_least_diverse(facts, most_threads),
     )

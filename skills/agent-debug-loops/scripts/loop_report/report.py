@@ -42,7 +42,7 @@ def report_of(facts: Facts, activity: Activity, form: Form, command: str) -> Rep
     verdict = "unknown, with no arguments to compare" if is_blind and found.calls else _verdict(found, activity)
     is_crossed = bool(found.loops)
     parts = _parts(facts, found, verdict, listed, command)
-    return Report(data, parts, origin, check_code=int(is_crossed), unknown=activity.unknown(is_crossed))
+    return Report(data, parts, origin, check_code=int(is_crossed), unknown=activity.doubt())
 
 
 def _is_blind(found: Repetition, activity: Activity) -> bool:

@@ -100,16 +100,18 @@ def latency_shift(window: Window) -> Check:
     if not timed_series(window.facts):
         return Check(UNKNOWN, "the source records no durations")
     slower: dict[str, Line] = {}
-    for finding in find_shifts(window.facts, window.start):
+    shifts = find_shifts(window.facts, window.start)
+    for finding in shifts:
         (series,) = finding.evidence
         shift = series.change
         if isinstance(shift, Shift) and shift.after >= max(_FACTOR * shift.before, shift.before + _SLOWER_BY):
             name = f"{series.kind} {series.name}"
             medians = times.elapsed(shift.before), times.elapsed(shift.after)
             slower[name] = Text("{}: median {}, and {} since {}", name, *medians, shift.at)
-    nothing = f"none among {len(timed_series(window.facts, window.start)):,} nodes, tools and models"
-    detail = Listed(slower.values(), 300, "; ") if slower else nothing
-    return Check(ALERT if slower else OK, detail, window.skill("latency"), list(slower))
+    quiet = f"{counted(len(shifts), 'shift')}, too small for an alert," if shifts else "none"
+    among = f"{len(timed_series(window.facts, window.start)):,} nodes, tools and models"
+    detail = Listed(slower.values(), 300, "; ") if slower else f"{quiet} among {among}"
+    return Check(ALERT if slower else OK, detail, window.skill("latency"), list(slower), has_findings=bool(shifts))
 
 
 def _ended(window: Window, status: Status | None, start: float, end: float) -> list[tuple[str, str | None]]:

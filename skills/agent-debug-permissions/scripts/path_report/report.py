@@ -52,7 +52,7 @@ def report_access(question: Question) -> Report:
         {key: getattr(worst, key) for key in _OF_THE_WORST} | {"users": verdicts, "trees": trees},
         [*parts, *map(_tree_section, trees)],
         check_code=int(is_refused),
-        unknown=worst.reason if worst.allowed is None and not is_refused else None,
+        unknown=worst.reason if worst.allowed is None else None,
     )
 
 

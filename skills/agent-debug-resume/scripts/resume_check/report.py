@@ -80,9 +80,8 @@ def check_threads(backend: Backend, question: Question, form: Form, command: str
     result = _result(verdicts, total, form.most_rows(_THREADS_SHOWN, in_json=None))
     parts = [] if question.thread_id else _totals(result, max(form.limit or 0, _KINDS_OF_REASON_SHOWN))
     parts.append(Rows([_section(thread, command) for thread in result.threads], len(verdicts), "more threads"))
-    if result.counts[BLOCKED]:
-        return Report(result, parts, origin, check_code=1)
-    return Report(result, parts, origin, unknown=_doubt(result, source.store.hidden))
+    is_blocked = bool(result.counts[BLOCKED])
+    return Report(result, parts, origin, check_code=int(is_blocked), unknown=_doubt(result, source.store.hidden))
 
 
 def _pages(source: LangGraphSource, question: Question) -> Iterable[Sequence[Key]]:

@@ -8,13 +8,13 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from _shared import times
-from _shared.analysis.matching import Excerpt
+from _shared.analysis.failures import final_replies
 from _shared.display.notes import NOTE_WORDS
 from _shared.display.report import Form
 from _shared.display.showing import Display, Wording
 from _shared.display.text import shell_word
-from _shared.display.wording import Text
-from _shared.events.records import ASSISTANT, STEP, TOOL, UNANSWERED, USER, Event, Status
+from _shared.display.wording import Masked, Text
+from _shared.events.records import STEP, TOOL, UNANSWERED, USER, Status
 from _shared.events.threads import Thread
 
 from .matches import METADATA, Match
@@ -31,8 +31,8 @@ class ShownMatch:
     kind: str
     name: str | None
     part: str
-    text: Excerpt
-    reply: Excerpt | None  # after a call or the user's message: the last of its turn
+    text: Masked
+    reply: Masked | None  # after a call or the user's message: the one with which its turn ended
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Hits:
 
 def _hit(whole: Thread, selected: Thread, matches: Sequence[Match], command: str, show_secrets: bool) -> Hit:
     command += f" --thread-id={shell_word(whole.id)}"
-    if matches and whole.turn > _TURNS_OF_A_SHORT_THREAD:
+    if matches and whole.turn_count > _TURNS_OF_A_SHORT_THREAD:
         command += f" --turn {matches[0].event.turn}"
     shown = [match for number, match in enumerate(matches) if number < _MATCHES_SHOWN or match.is_first]
     return Hit(
@@ -95,7 +95,7 @@ def _hit(whole: Thread, selected: Thread, matches: Sequence[Match], command: str
         status=whole.status,
         detail=whole.reason,
         last_time=times.from_epoch(whole.last_time),
-        turns=whole.turn,
+        turns=whole.turn_count,
         metadata=next((event.metadata for event in reversed(selected.events) if event.metadata), None),
         match_count=len(matches),
         command=command,
@@ -105,21 +105,16 @@ def _hit(whole: Thread, selected: Thread, matches: Sequence[Match], command: str
 
 def _shown(thread: Thread, match: Match, show_secrets: bool) -> ShownMatch:
     event = match.event
-    reply = _last_reply(thread, event) if event.kind in (TOOL, USER) else None
+    reply = final_replies(thread).get(event.seq) if event.kind in (TOOL, USER) else None
     return ShownMatch(
         time=times.from_epoch(event.time),
         turn=event.turn,
         kind=event.kind,
         name=event.name if event.kind == TOOL else event.path,
         part=match.part,
-        text=Excerpt.of(_MatchText(match), show_secrets),
-        reply=Excerpt.of(Text("{!r:.160}", reply), show_secrets) if reply else None,
+        text=Masked.of(_MatchText(match), show_secrets),
+        reply=Masked.of(Text("{!r:.160}", reply.text), show_secrets) if reply else None,
     )
-
-
-def _last_reply(thread: Thread, after: Event) -> str | None:
-    later = (event for event in reversed(thread.events[after.seq :]) if event.turn == after.turn)
-    return next((event.text for event in later if event.kind == ASSISTANT and event.text and not event.requests), None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,7 +26,7 @@ def report_of(spent: Spending, facts: Facts, activity: Activity, form: Form) -> 
         raise Unreadable(f"nothing to check: {origin['source']} has no usage", "check the source and --since")
     is_fast = spent.rate is not None and (spent.rate.over_baseline or spent.rate.over_ceiling)
     is_crossed = bool(spent.budget.over_count or spent.flagged_jumps or is_fast)
-    return Report(spent, _parts(spent, facts), origin, check_code=int(is_crossed), unknown=activity.unknown(is_crossed))
+    return Report(spent, _parts(spent, facts), origin, check_code=int(is_crossed), unknown=activity.doubt())
 
 
 def _parts(spent: Spending, facts: Facts) -> Iterator[Part]:

@@ -29,9 +29,7 @@ def report_of(calls: Calls, activity: Activity) -> Report:
     if calls.form.check and not summary.all_calls:
         raise Unreadable(f"nothing to check: {origin['source']} has no tool calls", "check the source and --since")
     is_crossed = bool(summary.unknown or summary.invalid or summary.unanswered_count)
-    unknown = activity.unknown(is_crossed)
-    if summary.unproven and not is_crossed:
-        unknown = f"with no tool list, {_UNPROVEN}; --tools gives one"
+    unknown = f"with no tool list, {_UNPROVEN}; --tools gives one" if summary.unproven else activity.doubt()
     return Report(summary, _parts(calls, summary), origin, check_code=int(is_crossed), unknown=unknown)
 
 

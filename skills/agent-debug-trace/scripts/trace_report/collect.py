@@ -59,9 +59,7 @@ def answer(backend: Backend, question: Question) -> Report:
         )
     report = _Views(backend, source, question).report()
     lost = source.skipped.lost()
-    if lost and not report.check_code:  # where spans were lost, a check that found nothing has not passed
-        return dataclasses.replace(report, unknown=str(lost[0]))
-    return report
+    return dataclasses.replace(report, unknown=str(lost[0])) if lost else report
 
 
 @dataclass

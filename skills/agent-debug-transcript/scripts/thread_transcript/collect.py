@@ -16,12 +16,13 @@ from _shared.display.values import Record, as_text
 from _shared.display.wording import Id, Joined, Listed, Text
 from _shared.errors import WrongCall
 from _shared.events import usage
-from _shared.events.records import OUTCOMES, TOOL, Event, Status
+from _shared.events.records import OUTCOMES, Event, Status
 from _shared.events.selection import Selection
 from _shared.events.serial import as_data
 from _shared.events.threads import Thread
 
 from .layout import RUN_ID, laid_out
+from .lines import in_and_out
 from .marks import Mark, marks_of
 from .reading import ThreadRead
 from .rows import around_matches, rows_of
@@ -97,9 +98,7 @@ def report_on(read: ThreadRead, view: View) -> Report:
     else:
         parts += [laid_out(thread, rows, wanted, finder, view.limit), _MORE]
     is_crossed = bool(transcript.marks) or thread.status == Status.FAILED
-    return Report(
-        transcript, parts, read.origin, check_code=int(is_crossed), unknown=None if is_crossed else read.doubt
-    )
+    return Report(transcript, parts, read.origin, check_code=int(is_crossed), unknown=read.doubt)
 
 
 def _chosen(events: Sequence[Event], view: View) -> list[Event]:
@@ -121,15 +120,15 @@ def _chosen(events: Sequence[Event], view: View) -> list[Event]:
 def _summary(thread: Thread) -> Transcript:
     events = thread.events
     without_subagents = thread.part(lambda event: event.thread_id == thread.id)
-    replies = [event for event in events if event.is_model_call]
-    outcomes = Counter(event.outcome for event in events if event.kind == TOOL)
+    replies = thread.model_calls
+    outcomes = Counter(call.outcome for call in thread.tool_calls)
     return Transcript(
         thread_id=thread.id,
         status=thread.status,
         detail=thread.reason,
         last_turn=without_subagents.turn,
         last_time=times.from_epoch(without_subagents.last_time),
-        turns=len({event.turn for event in events}),
+        turns=without_subagents.turn_count,
         event_count=len(events),
         models=list(dict.fromkeys(reply.name for reply in replies if reply.name)),
         model_calls=len(replies),
@@ -181,7 +180,7 @@ def _header(transcript: Transcript, find: str | None) -> Iterator[Part]:
     facts = Joined(
         counted(transcript.turns, "turn"),
         counted(transcript.event_count, "event"),
-        None if tokens["input"] is None else Text("{:,} tokens in, {:,} out", tokens["input"], tokens["output"] or 0),
+        in_and_out(tokens["input"], tokens["output"], unit=" tokens"),
         Listed([Text("{:.60}", model) for model in transcript.models], 150) if transcript.models else None,
         separator=", ",
     )

@@ -9,9 +9,8 @@ from _shared.analysis.matching import Finder
 from _shared.display.notes import NOTE_WORDS
 from _shared.display.report import Part, Rows
 from _shared.display.showing import Display, Wording
-from _shared.display.text import escape
 from _shared.display.values import Shortened, as_text
-from _shared.display.wording import Joined, Line, Listed, Pair, Text
+from _shared.display.wording import Joined, Line, Listed, Masked, Pair, Text
 from _shared.events.records import ASSISTANT, ERROR, INTERRUPT, RESUME, STEP, TOOL, UNANSWERED, UNKNOWN, Event, Note
 
 from .marks import Mark, marks_of
@@ -59,18 +58,17 @@ def in_full(masked: Mapping[str, Any], limit: int | None) -> Iterator[Part]:
             line[at : at + _FULL_LINE] for line in text.split("\n") for at in range(0, len(line) or 1, _FULL_LINE)
         ]
         if len(pieces) == 1:
-            yield _MaskedLine(f"{field}: {text}")
+            yield Masked(f"{field}: {text}")
         else:
             yield f"{field} ({text.length if isinstance(text, Shortened) else len(text):,} chars):"
-            yield Rows([_MaskedLine(f"  | {piece}") for piece in pieces[:limit]], len(pieces), "more lines")
+            yield Rows([Masked(f"  | {piece}") for piece in pieces[:limit]], len(pieces), "more lines")
 
 
-@dataclass(frozen=True)
-class _MaskedLine(Wording):
-    text: str
-
-    def worded(self, display: Display) -> str:
-        return escape(self.text)
+def in_and_out(given: int | None, made: int | None, unit: str = "") -> str | None:
+    if given is None and made is None:
+        return None
+    shown_in, shown_out = ("?" if count is None else f"{count:,}" for count in (given, made))
+    return f"{shown_in}{unit} in, {shown_out} out"
 
 
 def _marks(event: Event) -> Line | None:
@@ -116,9 +114,8 @@ def _fate(interrupt: Event) -> str:
 
 def _reply_facts(reply: Event) -> Line:
     facts: list[Line] = []
-    if usage := reply.usage:
-        given, made = ("?" if number is None else f"{number:,}" for number in (usage.input, usage.output))
-        facts.append(f"{given} in, {made} out")
+    if reply.usage and (tokens := in_and_out(reply.usage.input, reply.usage.output)):
+        facts.append(tokens)
     if reply.seconds is not None:
         facts.append(times.elapsed(reply.seconds))
     if reply.stop_reason and reply.stop_reason.lower() not in _USUAL_STOPS:

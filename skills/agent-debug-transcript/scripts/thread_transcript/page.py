@@ -13,6 +13,8 @@ from _shared.display.values import as_text
 from _shared.events.records import ASSISTANT, ERROR, STEP, TOOL, USER, Status
 from _shared.files.json_stream import parsed
 
+from .lines import in_and_out
+
 Event = Mapping[str, Any]
 _LONGEST = 10_000  # characters of one value
 
@@ -124,8 +126,8 @@ def _who(event: Event) -> str:
 
 
 def _figures(event: Event) -> Iterator[str]:
-    if event["input_tokens"] is not None:
-        yield f"{event['input_tokens']:,} in, {event['output_tokens'] or 0:,} out"
+    if tokens := in_and_out(event["input_tokens"], event["output_tokens"]):
+        yield tokens
     if event["seconds"] is not None:
         yield times.elapsed(event["seconds"])
 

@@ -35,7 +35,7 @@ def read_thread(activity: Activity) -> ThreadRead:
     if not threads:
         cause = f"no events in {origin['source']}: {listed(origin['skipped'])}"
         raise Unreadable(cause, "agent-debug-checkpoint shows its state")
-    return ThreadRead(merged(threads), origin, activity.unknown(is_crossed=False))
+    return ThreadRead(merged(threads), origin, activity.doubt())
 
 
 def _only_session(threads: Iterable[Thread]) -> list[Thread]:
