@@ -25,6 +25,7 @@ STOPPED = "stopped"
 
 _NEVER_FINISHED = "was due, and never finished: cancelled, killed, at a limit or a breakpoint, or still running"
 _KEPT = 1000  # characters
+_READ = 4000  # for a status that stands late
 _NO_SPLIT = Rules()
 
 
@@ -90,7 +91,7 @@ def failures_of(thread: Thread, rules: Rules = _NO_SPLIT) -> list[Failure]:
         call = event if event.kind == TOOL else raising_calls.get(event.seq)
         reply = replies.get(event.seq)
         text = trouble.text[:_KEPT]
-        message = message_of(text)
+        message = message_of(trouble.text[:_READ])
         first = failures[0] if failures else None
         is_other_group = first is not None and (first.kind, first.message) != (trouble.kind, message)
         failure = Failure(

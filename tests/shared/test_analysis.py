@@ -163,6 +163,9 @@ def test_one_error_is_one_group_with_its_places():
             "HTTP {code} for order {number}",
             "ResourceExhausted('{code} Quota exceeded for order {number}')",
             'ServerError("{code} UNAVAILABLE. Order {number}")',
+            "ClientError: An error occurred ({code}) when calling for order {number}",
+            "ClientResponseError: {code}, message='order {number}'",
+            "ResponseError('too many {code} error responses') for order {number}",
             "order {number} gave <Response [{code}]>",
             "the shop responded with {code} for order {number}",
             '{{"code": "UPSTREAM_{code}", "order": {number}}}',
@@ -179,9 +182,18 @@ def test_a_message_keeps_its_http_status_and_no_other_number(status, wording, nu
     assert message == wording.format(code=status.value, phrase=status.phrase, number="#")
 
 
-@pytest.mark.parametrize("wording", ["no such order: ORD_{}", '{{"street": "{} Main"}}', "order {} is late"])
+@pytest.mark.parametrize(
+    "wording", ["no such order: ORD_{}", '{{"street": "{} Main"}}', "ValueError: {} rows are late"]
+)
 def test_a_number_that_only_looks_like_a_status_makes_no_group(wording):
     assert message_of(wording.format(404)) == message_of(wording.format(123))
+
+
+def test_a_status_behind_many_headers_still_sets_its_group_apart():
+    text = "ClientResponseError: RequestInfo(" + "'Accept': '*/*', " * 80 + "), (), status={}, message=''"
+    threads = [thread_of(raised("chat", text.format(status)), name=str(status)) for status in (429, 503)]
+    groups = [finding.evidence[0] for finding in find_failures(facts_of([FAILURES], *threads))]
+    assert [group.message.rpartition("… ")[2] for group in groups] == ["status=429", "status=503"]
 
 
 def test_a_jump_has_its_cause_and_is_carried_until_the_context_shrinks():
