@@ -15,6 +15,10 @@ from .stops import Stops
 
 _ROUNDING = 0.001  # seconds
 _RUNS_TOOLS = re.compile(r"(?i)tool|^act(ion)?s?$|exec|^environment$")
+_STILL_TRUE: dict[str | None, tuple[Note, ...]] = {  # of a call's earlier notes, by its outcome
+    OK: (Note.RAN_AGAIN,),
+    UNANSWERED: (Note.RAN_AGAIN, Note.STEP_RAISED),
+}
 
 
 class Calls:
@@ -32,7 +36,7 @@ class Calls:
                 call.seconds = at.seconds
             call.path = self.conversation.path
             call.branch = self.conversation.branch
-            kept = (Note.RAN_AGAIN,) if call.outcome == OK else (Note.RAN_AGAIN, Note.RAISED)
+            kept = _STILL_TRUE.get(call.outcome, (Note.RAN_AGAIN, Note.RAISED))
             call.notes = (*at.notes, *(note for note in call.notes if note in kept))
             if len(calls) > 1:
                 call.note(Note.SHARED_STEP)
@@ -46,18 +50,20 @@ class Calls:
             call.time = at.time
             self._place(call)
 
-    def blame(self, task: Task, graph: str) -> Draft | None:
-        """A tool that raises leaves no message. Gives its call, if that can be told. `graph` is a path."""
+    def blame(self, task: Task, graph: str) -> list[Draft]:
+        """A tool that raises leaves no message. Gives the calls that the task ran; a lone one has raised.
+
+        `graph` is a path.
+        """
         suspects = self._suspects(task, graph)
-        if len(suspects) != 1:
-            for call in suspects:
+        for call in suspects:
+            if len(suspects) == 1:
+                call.result = task.error
+                call.outcome = ERROR
+                call.note(Note.RAISED)
+            else:
                 call.note(Note.STEP_RAISED)
-            return None
-        (call,) = suspects
-        call.result = task.error
-        call.outcome = ERROR
-        call.note(Note.RAISED)
-        return call
+        return suspects
 
     def _suspects(self, task: Task, graph: str) -> list[Draft]:
         conversation = self.conversation

@@ -234,15 +234,15 @@ class _Reader:
             self.conversation.lane += task_id
 
     def _add_stops(self, step: Step, run: TaskRun) -> list[Draft]:
-        """Gives the tool call that raised, if one did."""
+        """Gives the tool calls that a task ran before it raised."""
         task = step.tasks.get(run.id)
         if task and (task.interrupts or task.answers):
             self.stops.add_questions(step, task, self.layout.followers(step.link.key))
-        call = None
+        calls = []
         if task and task.error is not None and not step.is_cancelled(run) and not has_recovered(step, run):
-            call = self.calls.blame(task, graph_path(step.link.key.namespace))
-        self.stops.add_error(step, run, call.call_id if call else None)
-        return [call] if call else []
+            calls = self.calls.blame(task, graph_path(step.link.key.namespace))
+        self.stops.add_error(step, run, calls[0].call_id if len(calls) == 1 else None)
+        return calls
 
     def _add_writes(
         self, rows: list[Write], at: Location, origin: Origin, namespace: str, *, starts_turns: bool
