@@ -83,14 +83,14 @@ class Verbatim(Wording):
 
 
 @dataclass(frozen=True, eq=False)
-class Masked(Wording):
+class Excerpt(Wording):
     """A line that is masked already, so that the large values behind it need not be kept."""
 
     text: str
 
     @staticmethod
-    def of(line: Wording, show_secrets: bool) -> "Masked":
-        return Masked(line.worded(Display(show_secrets)))
+    def of(line: Wording, show_secrets: bool) -> "Excerpt":
+        return Excerpt(line.worded(Display(show_secrets)))
 
     def worded(self, display: Display) -> str:
         return escape(self.text)

@@ -13,7 +13,7 @@ from _shared.display.notes import NOTE_WORDS
 from _shared.display.report import Form
 from _shared.display.showing import Display, Wording
 from _shared.display.text import shell_word
-from _shared.display.wording import Masked, Text
+from _shared.display.wording import Excerpt, Text
 from _shared.events.records import STEP, TOOL, UNANSWERED, USER, Status
 from _shared.events.threads import Thread
 
@@ -31,8 +31,8 @@ class ShownMatch:
     kind: str
     name: str | None
     part: str
-    text: Masked
-    reply: Masked | None  # after a call or the user's message: the one with which its turn ended
+    text: Excerpt
+    reply: Excerpt | None  # after a call or the user's message: the one with which its turn ended
 
 
 @dataclass(frozen=True)
@@ -112,8 +112,8 @@ def _shown(thread: Thread, match: Match, show_secrets: bool) -> ShownMatch:
         kind=event.kind,
         name=event.name if event.kind == TOOL else event.path,
         part=match.part,
-        text=Masked.of(_MatchText(match), show_secrets),
-        reply=Masked.of(Text("{!r:.160}", reply.text), show_secrets) if reply else None,
+        text=Excerpt.of(_MatchText(match), show_secrets),
+        reply=Excerpt.of(Text("{!r:.160}", reply.text), show_secrets) if reply else None,
     )
 
 

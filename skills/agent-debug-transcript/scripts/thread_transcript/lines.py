@@ -10,7 +10,7 @@ from _shared.display.notes import NOTE_WORDS
 from _shared.display.report import Part, Rows
 from _shared.display.showing import Display, Wording
 from _shared.display.values import Shortened, as_text
-from _shared.display.wording import Joined, Line, Listed, Masked, Pair, Text
+from _shared.display.wording import Excerpt, Joined, Line, Listed, Pair, Text
 from _shared.events.records import ASSISTANT, ERROR, INTERRUPT, RESUME, STEP, TOOL, UNANSWERED, UNKNOWN, Event, Note
 
 from .marks import Mark, marks_of
@@ -58,10 +58,10 @@ def in_full(masked: Mapping[str, Any], limit: int | None) -> Iterator[Part]:
             line[at : at + _FULL_LINE] for line in text.split("\n") for at in range(0, len(line) or 1, _FULL_LINE)
         ]
         if len(pieces) == 1:
-            yield Masked(f"{field}: {text}")
+            yield Excerpt(f"{field}: {text}")
         else:
             yield f"{field} ({text.length if isinstance(text, Shortened) else len(text):,} chars):"
-            yield Rows([Masked(f"  | {piece}") for piece in pieces[:limit]], len(pieces), "more lines")
+            yield Rows([Excerpt(f"  | {piece}") for piece in pieces[:limit]], len(pieces), "more lines")
 
 
 def in_and_out(given: int | None, made: int | None, unit: str = "") -> str | None:
