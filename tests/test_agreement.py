@@ -128,8 +128,9 @@ def log_with(*rows):
     return "--file", "rows.jsonl"
 
 
-def test_tokens_that_come_in_a_later_row_are_no_second_model_call():
-    reply = {"response_id": "r1", "model": "m", "input_tokens": None, "output_tokens": None}
+@pytest.mark.parametrize("column", ["response_id", "reply_id"])
+def test_tokens_that_come_in_a_later_row_are_no_second_model_call(column):
+    reply = {column: "r1", "model": "m", "input_tokens": None, "output_tokens": None}
     skills = assert_skills_agree(*log_with(reply, reply | {"input_tokens": 10, "output_tokens": 5}))
     assert skills.data("transcript")["model_calls"] == 1
     assert skills.data("tokens")["tokens"]["input"] == 10

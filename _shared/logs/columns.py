@@ -26,11 +26,11 @@ USUAL = {
     "cache_read": "cache_read_input_tokens cache_read_tokens cache_read cached_tokens cached_input_tokens",
     "cache_write": "cache_creation_input_tokens cache_write_tokens cache_write cache_creation_tokens",
     "usage": "usage token_usage usage_metadata",
-    "reply_id": "response_id message_id completion_id model_call_id llm_call_id",
+    "reply_id": "reply_id response_id message_id completion_id model_call_id llm_call_id",
     "text": "final_message final_answer",
     "stop_reason": "stop_reason finish_reason",
     "seconds": "duration_seconds duration_s latency_seconds elapsed_seconds seconds",
-    "milliseconds": "duration_ms latency_ms elapsed_ms",
+    "milliseconds": "duration_ms latency_ms elapsed_ms milliseconds",
     "metadata": "metadata",
 }
 LINKS = ("run_id", "parent_id")  # their columns are metadata as well
