@@ -153,3 +153,20 @@ def test_a_backend_that_cannot_import_jsonschema_has_it_run_by_the_starting_pyth
         [("id", 1)],
         [],
     )
+
+
+def test_a_tool_in_two_nodes_is_one_tool(tmp_path):
+    app = """
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
+
+def look():
+    "Looks."
+
+graph = StateGraph(MessagesState).add_node("a", ToolNode([look])).add_node("b", ToolNode([look]))
+graph.add_edge(START, "a").add_edge("a", "b")
+"""
+    write_files(tmp_path, {"app.py": app})
+    log = write_lines([openai([("look", {}, "found")])])
+    report = run([sys.executable, script_of("tool-calls"), "--file", log, "--graph", "app:graph", "--json"]).data
+    assert report["tool_list"][0].startswith("1 from app:graph")

@@ -72,7 +72,8 @@ def stalled_threads(window: Window) -> Check:
 
 def new_failures(window: Window) -> Check:
     """A run that stopped may still be running, and is left to `stalled_threads`."""
-    recent = [found for found in find_failures(window.facts, window.start) if found.evidence[0].kind != STOPPED]
+    found = find_failures(window.facts, window.start)
+    recent = [finding for finding in found if finding.evidence[0].kind != STOPPED]
     risen: dict[str, Line] = {}
     for finding in recent:
         (group,) = finding.evidence
@@ -80,12 +81,13 @@ def new_failures(window: Window) -> Check:
         if _has_risen_in(window, len(finding.threads), earlier):
             threads = counted(len(finding.threads), "thread") + _before(window, earlier)
             risen[f"{group.kind}: {group.message}"] = Text("{:.140} in {}", finding.summary, threads)
+    groups = counted(len(recent), "group") + (", stopped runs aside," if len(recent) < len(found) else "")
     if not recent:
-        quiet = "no failure"
+        quiet = "no failure but stopped runs" if found else "no failure"
     elif _has_baseline(window):
-        quiet = f"none has risen among {counted(len(recent), 'group')}"
+        quiet = f"none has risen among {groups}"
     else:
-        quiet = f"no baseline yet for {counted(len(recent), 'group')}"
+        quiet = f"no baseline yet for {groups}"
     return Check(
         ALERT if risen else OK,
         Listed(risen.values(), 300, "; ") if risen else f"{quiet} in {window.span}",

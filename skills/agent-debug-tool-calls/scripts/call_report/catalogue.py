@@ -55,7 +55,7 @@ class Catalogue:
         return any(server is None or _plain(server[1]) == _plain(name) for name in self.unasked)
 
     def add(self, origin: str, tools: list[Tool]) -> None:
-        self.origins.append(f"{len(tools):,} from {origin}")
+        self.origins.append(f"{len({tool.name for tool in tools}):,} from {origin}")
         for tool in tools:
             self.tools.setdefault(tool.name, []).append(tool)
 
