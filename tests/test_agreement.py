@@ -17,6 +17,7 @@ from langgraph.errors import InvalidUpdateError
 from langgraph.graph import START, StateGraph
 
 from agreement import Skills, assert_skills_agree, outcomes_of, tokens_of
+from logs import openai, write_lines
 from support import AES_KEY, DUMPS, ROOT, call, thread, write_files
 
 DATA = ROOT / "tests/data"
@@ -124,8 +125,7 @@ def test_an_export_keeps_the_doubt_of_a_damaged_line():
 
 
 def log_with(*rows):
-    Path("rows.jsonl").write_text("".join(f"{json.dumps({'thread_id': 't', **row})}\n" for row in rows))
-    return "--file", "rows.jsonl"
+    return "--file", write_lines({"thread_id": "t", **row} for row in rows)
 
 
 @pytest.mark.parametrize("column", ["response_id", "reply_id"])
@@ -156,15 +156,10 @@ def test_a_count_that_is_not_recorded_is_not_zero():
 
 @pytest.mark.parametrize(("goes_on", "reply"), [(False, "Refunded."), (True, None)])
 def test_a_turn_that_goes_on_after_a_text_did_not_end_with_it(goes_on, reply):
-    def answered(name, result):
-        request = {"id": name, "type": "function", "function": {"name": name, "arguments": "{}"}}
-        asked = {"role": "assistant", "content": None, "tool_calls": [request]}
-        return [asked, {"role": "tool", "tool_call_id": name, "content": result}]
-
-    messages = [{"role": "user", "content": "Pay it back."}, *answered("refund", "Error: card expired")]
-    messages.append({"role": "assistant", "content": "Refunded."})
-    Path("chat.json").write_text(json.dumps(messages + answered("log", "logged") * goes_on))
-    skills = assert_skills_agree("--file", "chat.json")
+    messages = openai([("refund", {}, "Error: card expired")], last_word="Refunded.")
+    if goes_on:
+        messages += openai([("log", {}, "logged")])[2:4]  # the call and its result
+    skills = assert_skills_agree("--file", write_lines([messages]))
     assert skills.data("tool-calls")["endings"][0]["final_message"] == reply
     (match,) = skills.data("search", "--tool", "refund")["threads"][0]["matches"]
     assert match["reply"] == (reply and repr(reply))

@@ -34,7 +34,7 @@ class Thread:
 
     @cached_property
     def model_calls(self) -> Sequence[Event]:
-        return tuple([event for event in self.billed if not event.notes or event.is_model_call])
+        return tuple([event for event in self.billed if event.is_model_call])
 
     @cached_property
     def billed(self) -> Sequence[Event]:

@@ -105,7 +105,7 @@ class Spool:
         return bool(conventions.namespace_of(span) or node_named_by(span, self._mapper))
 
     def _store(self, part: int, span: Span, kind: Kind) -> None:
-        data = _packed(span)
+        data = _packed(span)  # first, so that a span which cannot be packed leaves no row
         if kind is Kind.MODEL:
             self._store_call(part, span)
         self._database.execute("INSERT INTO spans VALUES (?, ?, ?)", (part, *self._blobs.add(data)))

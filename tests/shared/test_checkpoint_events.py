@@ -129,7 +129,8 @@ def test_an_error_belongs_to_the_call_that_raised_it_in_its_own_turn(nested, sto
 def test_an_error_among_several_calls_of_one_task_is_pinned_on_none(store):
     failing(chain(asking("look", "pay"), ("tools", ToolNode([pay, look]))).compile(store.saver), GO)
     calls = store.events("tool")
-    assert [(call.outcome, Note.STEP_RAISED in call.notes) for call in calls] == [("unanswered", True)] * 2
+    notes = Note.STEP_RAISED, Note.SHARED_STEP
+    assert [(call.outcome, call.notes[-2:]) for call in calls] == [("unanswered", notes)] * 2
     failed = store.events("step")[-1]
     assert [(call.path, call.parent_seq) for call in calls] == [("tools", failed.seq)] * 2
 

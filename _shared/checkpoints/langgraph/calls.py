@@ -56,12 +56,13 @@ class Calls:
         `graph` is a path.
         """
         suspects = self._suspects(task, graph)
-        for call in suspects:
-            if len(suspects) == 1:
-                call.result = task.error
-                call.outcome = ERROR
-                call.note(Note.RAISED)
-            else:
+        if len(suspects) == 1:
+            (call,) = suspects
+            call.result = task.error
+            call.outcome = ERROR
+            call.note(Note.RAISED)
+        else:
+            for call in suspects:
                 call.note(Note.STEP_RAISED)
         return suspects
 

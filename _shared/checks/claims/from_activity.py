@@ -35,18 +35,15 @@ def claims_of(thread: Thread, rules: Mapping[str, Any]) -> ThreadClaims:
         if event.kind == ASSISTANT:
             answers[event.turn] = _in_answer(event, began)
         elif event.kind == TOOL and event.outcome in _MAY_HAVE_WORKED:
-            claims = _in_call(event, rules)
-            by_calls += claims
-            if not claims:
-                without_rule.append(event.name or "")
-            if not claims and (command := _removal_in(event)):
+            if claims := _in_call(event, rules):
+                by_calls += claims
+                continue
+            without_rule.append(event.name or "")
+            if command := _removal_in(event):
                 by_calls = _after_removal(by_calls, command)
                 answers = {turn: _after_removal(said, command) for turn, said in answers.items()}
-    # An answer's `report.md` is the `/srv/out/report.md` that a call wrote.
-    written = {end for claim in by_calls for end in _ends_of(claim.subject)}
     in_answers = [claim for said in answers.values() for claim in said]
-    unexplained = [claim for claim in in_answers if claim.subject.removeprefix("./") not in written]
-    return ThreadClaims(by_calls, unexplained, without_rule)
+    return ThreadClaims(by_calls, _unexplained(in_answers, by_calls), without_rule)
 
 
 class Collector:
@@ -111,6 +108,12 @@ def _in_answer(reply: Event, turn_began: float | None) -> list[Claim]:
         )
         for path, is_present_tense in written_paths(reply.text).items()
     ]
+
+
+def _unexplained(in_answers: Iterable[Claim], by_calls: Iterable[Claim]) -> list[Claim]:
+    """An answer's `report.md` is the `/srv/out/report.md` that a call wrote."""
+    written = {end for claim in by_calls for end in _ends_of(claim.subject)}
+    return [claim for claim in in_answers if claim.subject.removeprefix("./") not in written]
 
 
 def _removal_in(call: Event) -> str | None:

@@ -1,4 +1,3 @@
-import json
 import random
 import time
 from unittest import mock
@@ -7,7 +6,7 @@ import pytest
 
 from _shared.databases.postgres import Postgres
 from chats import HOUR, Chats
-from logs import on, rows
+from logs import on, rows, write_lines
 from support import call, write_files
 
 LOOK = "look", {}, "found"
@@ -61,9 +60,9 @@ def test_a_shift_too_small_for_an_alert_is_not_denied(tmp_path):
         {"run": f"r{n}", "time": now - 60 * (120 - n), "tool": "look", "result": "ok", "seconds": 1 if n < 70 else 1.8}
         for n in range(120)
     ]
-    log = "".join(f"{json.dumps(row)}\n" for row in calls)
+    write_lines(calls, "calls.jsonl")
     settings = f'[activity]\nfiles = "calls.jsonl"\n[agents.a]\n{SKIP}'
-    write_files(tmp_path, {"calls.jsonl": log, "agent-debug.toml": settings})
+    write_files(tmp_path, {"agent-debug.toml": settings})
     assert call("latency").line("lasting shifts:").startswith("lasting shifts: 1")
     assert "ok (1 shift, too small for an alert, among 1 " in call("monitor").line("latency shift:")
 

@@ -14,7 +14,7 @@ from _shared.display.report import Form
 from _shared.display.showing import Display, Wording
 from _shared.display.text import shell_word
 from _shared.display.wording import Excerpt, Text
-from _shared.events.records import STEP, TOOL, UNANSWERED, USER, Status
+from _shared.events.records import STEP, TOOL, UNANSWERED, USER, Event, Status
 from _shared.events.threads import Thread
 
 from .matches import METADATA, Match
@@ -90,6 +90,7 @@ def _hit(whole: Thread, selected: Thread, matches: Sequence[Match], command: str
     if matches and whole.turn_count > _TURNS_OF_A_SHORT_THREAD:
         command += f" --turn {matches[0].event.turn}"
     shown = [match for number, match in enumerate(matches) if number < _MATCHES_SHOWN or match.is_first]
+    replies = final_replies(whole) if shown else {}
     return Hit(
         thread_id=whole.id,
         status=whole.status,
@@ -99,13 +100,13 @@ def _hit(whole: Thread, selected: Thread, matches: Sequence[Match], command: str
         metadata=next((event.metadata for event in reversed(selected.events) if event.metadata), None),
         match_count=len(matches),
         command=command,
-        matches=[_shown(whole, match, show_secrets) for match in shown],
+        matches=[_shown(match, replies, show_secrets) for match in shown],
     )
 
 
-def _shown(thread: Thread, match: Match, show_secrets: bool) -> ShownMatch:
+def _shown(match: Match, replies: Mapping[int, Event], show_secrets: bool) -> ShownMatch:
     event = match.event
-    reply = final_replies(thread).get(event.seq) if event.kind in (TOOL, USER) else None
+    reply = replies.get(event.seq) if event.kind in (TOOL, USER) else None
     return ShownMatch(
         time=times.from_epoch(event.time),
         turn=event.turn,
