@@ -54,17 +54,18 @@ def test_each_rise(chats, plan, expected):
     assert alerts() == expected
 
 
-def test_a_shift_too_small_for_an_alert_is_not_denied(tmp_path):
+@pytest.mark.parametrize("later", [1.8, 0.1])
+def test_a_shift_that_is_no_alert_is_not_denied(later, tmp_path):
     now = time.time()
     calls = [
-        {"run": f"r{n}", "time": now - 60 * (120 - n), "tool": "look", "result": "ok", "seconds": 1 if n < 70 else 1.8}
-        for n in range(120)
+        {"run": f"r{n}", "time": now - 60 * (120 - n), "tool": "look", "result": "ok", "milliseconds": 1000 * seconds}
+        for n, seconds in enumerate([1] * 70 + [later] * 50)
     ]
     write_lines(calls, "calls.jsonl")
     settings = f'[activity]\nfiles = "calls.jsonl"\n[agents.a]\n{SKIP}'
     write_files(tmp_path, {"agent-debug.toml": settings})
     assert call("latency").line("lasting shifts:").startswith("lasting shifts: 1")
-    assert "ok (1 shift, too small for an alert, among 1 " in call("monitor").line("latency shift:")
+    assert "ok (1 shift but no alert among 1 " in call("monitor").line("latency shift:")
 
 
 def test_the_rule_is_quiet_on_chance(chats):

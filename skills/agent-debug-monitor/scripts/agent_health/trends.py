@@ -110,7 +110,7 @@ def latency_shift(window: Window) -> Check:
             name = f"{series.kind} {series.name}"
             medians = times.elapsed(shift.before), times.elapsed(shift.after)
             slower[name] = Text("{}: median {}, and {} since {}", name, *medians, shift.at)
-    quiet = f"{counted(len(shifts), 'shift')}, too small for an alert," if shifts else "none"
+    quiet = f"{counted(len(shifts), 'shift')} but no alert" if shifts else "none"
     among = f"{len(timed_series(window.facts, window.start)):,} nodes, tools and models"
     detail = Listed(slower.values(), 300, "; ") if slower else f"{quiet} among {among}"
     return Check(ALERT if slower else OK, detail, window.skill("latency"), list(slower), has_findings=bool(shifts))
