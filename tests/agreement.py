@@ -149,4 +149,4 @@ def leaves_of(data, path=""):
         for place, item in enumerate(data):
             yield from leaves_of(item, f"{path}[{place}]")
     else:
-        yield path, round(data, 4) if isinstance(data, float) else data
+        yield path, data

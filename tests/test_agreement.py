@@ -147,6 +147,14 @@ def test_a_log_that_begins_in_a_late_turn_has_one_turn():
     assert skills.data("search")["threads"][0]["turns"] == 1
 
 
+def test_digits_that_an_export_does_not_hold_change_no_sum_and_no_rank():
+    look = {"tool": "look", "arguments": {}, "result": "found"}
+    calls = [look | {"thread_id": "a", "seconds": 0.2500001}, *[look | {"thread_id": "b", "seconds": 0.2500004}] * 22]
+    (group,) = assert_skills_agree(*log_with(*calls)).data("latency")["groups"]
+    assert group["total"] == 23 * 0.25
+    assert group["slowest_thread_id"] == "a"
+
+
 def test_a_count_that_is_not_recorded_is_not_zero():
     skills = assert_skills_agree(*log_with({"model": "m", "input_tokens": 10}))
     assert "10 tokens in, ? out" in skills.text("transcript").line("thread:")

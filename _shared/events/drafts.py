@@ -101,14 +101,14 @@ def _numbered(drafts: Sequence[Draft]) -> tuple[Event, ...]:
             draft.thread_id,
             draft.turn,
             seq,
-            draft.time,
+            _to_microsecond(draft.time),
             draft.place,
             draft.position,
             draft.run_id,
             numbers.get(draft.parent) if draft.parent else None,
             draft.agent,
             draft.name,
-            draft.seconds,
+            _to_microsecond(draft.seconds),
             draft.path,
             draft.lane,
             draft.branch,
@@ -130,6 +130,11 @@ def _numbered(drafts: Sequence[Draft]) -> tuple[Event, ...]:
         )
         events[draft] = Event._make(fields)
     return tuple(events.values())
+
+
+def _to_microsecond(seconds: float | None) -> float | None:
+    """An export holds no more, and finer digits would give its source other sums and ranks."""
+    return None if seconds is None else round(seconds * 1e6) / 1e6
 
 
 def _status_at_the_end(drafts: Sequence[Draft]) -> Status | None:

@@ -27,7 +27,7 @@ def as_data(event: Event) -> dict[str, Any]:
         "turn": event.turn,
         "seq": event.seq,
         "time": moment.isoformat(timespec="microseconds") if moment else None,
-        "seconds": None if event.seconds is None else round(event.seconds, 6),
+        "seconds": event.seconds,
         "kind": event.kind,
         "path": event.path,
         "name": event.name,

@@ -71,9 +71,9 @@ def groups_of(facts: Facts, shifted: Sequence[ShiftedSeries], values: Sequence[V
             kind=kind,
             name=name,
             count=len(ordered),
-            p50=round(percentile(ordered, 0.5), 6),
-            p95=round(percentile(ordered, 0.95), 6),
-            max=round(ordered[-1], 6),
+            p50=percentile(ordered, 0.5),
+            p95=percentile(ordered, 0.95),
+            max=ordered[-1],
             total=round(sum(ordered), 6),
             shift=change if isinstance(change, Shift) else None,
             tail_shift=tail,
@@ -103,7 +103,7 @@ def _shares(facts: Facts, kind: str, name: str, values: Sequence[Value]) -> list
     for value, seconds in facts.rows(f"SELECT value, seconds {_OF_SERIES} ORDER BY seconds", kind, name):
         by_value.setdefault(value, []).append(seconds)
     return [
-        Share(value, len(ordered), round(percentile(ordered, 0.5), 6), round(percentile(ordered, 0.95), 6))
+        Share(value, len(ordered), percentile(ordered, 0.5), percentile(ordered, 0.95))
         for value, ordered in by_value.items()
         if ordered
     ]
