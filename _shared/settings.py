@@ -20,7 +20,8 @@ KNOWN_SETTINGS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("table", "thread_column", "blob_column", "time_column"), str),
     **dict.fromkeys(("merge", "thread_fetcher", "context_builder", "stages"), str),
     **dict.fromkeys(("trace_service", "thread_attribute", "span_mapper"), str),
-    **dict.fromkeys(("traces", "tools", "unknown_tool_replies"), (str, list)),
+    **dict.fromkeys(("traces", "app_log", "tools", "unknown_tool_replies"), (str, list)),
+    "git": str,
     "failed_results": (str, list, dict),
     **dict.fromkeys(("token_budget", "token_ceiling", "token_jump"), int),
     "expected_fields": list,
@@ -28,6 +29,11 @@ KNOWN_SETTINGS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("caches", "span_nodes", "activity", "loop_allowances", "mcp_servers", "prices"), dict),
     **dict.fromkeys(("locks", "progress", "audit", "claims", "agents"), dict),
 }
+# Each is found where no setting names it, unless that setting is false.
+DISCOVERIES = (
+    *("traces", "app_log", "git"),
+    *("activity.table", "audit.table", "locks.table", "progress.table", "claims.tables"),
+)
 _KINDS: dict[object, str] = {list: "a list", dict: "a table", int: "a whole number", bool: "true or false"}
 _PROJECT_MARKERS = (
     "agent-debug.toml",
@@ -79,6 +85,7 @@ class Backend:
     timeout: float
     warnings: tuple[str, ...]
     failures: list[SkillError] = field(default_factory=list)  # of optional code of the backend's, met while reading
+    switched_off: frozenset[str] = frozenset()  # of the DISCOVERIES
 
     @property
     def unknown_settings(self) -> list["UnknownSetting"]:
@@ -151,10 +158,15 @@ def find_backend(flags: Mapping[str, Any] | None = None) -> Backend:
     if root.name == "backend" and (root / "langgraph.json").is_file() and not (root / ".git").exists():
         project = root.parent
     settings: dict[str, Setting] = {}
+    switches: dict[str, bool] = {}
     warnings: list[str] = []
     for folder in dict.fromkeys((project, root)):
         for path in (folder / "pyproject.toml", folder / "agent-debug.toml"):
-            settings |= _settings_in(path, warnings)
+            table = _table_in(path)
+            own_switches = _take_switches(table)
+            switches |= own_switches
+            settings = {name: setting for name, setting in settings.items() if own_switches.get(name, True)}
+            settings |= _settings_in(table, path, warnings)
     for name in KNOWN_SETTINGS:
         if flags.get(name) is not None:
             if flags[name] == "":
@@ -162,7 +174,8 @@ def find_backend(flags: Mapping[str, Any] | None = None) -> Backend:
             settings[name] = Setting(flags[name], f"--{name.replace('_', '-')}", Path.cwd())
     timeout = flags["timeout"].total_seconds() if flags.get("timeout") else 30.0
     manifest = _langgraph_json(manifest_in(root), warnings)
-    return Backend(root, project, settings, manifest, dict(os.environ), timeout, tuple(warnings))
+    switched_off = frozenset(name for name, is_on in switches.items() if not is_on)
+    return Backend(root, project, settings, manifest, dict(os.environ), timeout, tuple(warnings), [], switched_off)
 
 
 def workspace_of(folder: Path) -> Path | None:
@@ -214,14 +227,33 @@ def _project_folder(named: str | None) -> Path:
     return here
 
 
-def _settings_in(path: Path, warnings: list[str]) -> dict[str, Setting]:
+def _table_in(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
     try:
         document = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise WrongCall(f"{path} is not valid TOML: {error}", "correct that line") from None
-    table = document.get("tool", {}).get("agent-debug", {} if path.name == "pyproject.toml" else document)
+    table: dict[str, Any] = document.get("tool", {}).get(
+        "agent-debug", {} if path.name == "pyproject.toml" else document
+    )
+    return table
+
+
+def _take_switches(table: dict[str, Any]) -> dict[str, bool]:
+    """For each discovery that the table sets, whether it is on. A true or false is taken out, as it names nothing."""
+    switches = {}
+    for discovery in DISCOVERIES:
+        section, _, name = discovery.rpartition(".")
+        entries = table.get(section) if section else table
+        if not isinstance(entries, dict):
+            continue
+        for spelled in entries.keys() & {name, name.replace("_", "-")}:
+            switches[discovery] = entries.pop(spelled) if isinstance(entries[spelled], bool) else True
+    return switches
+
+
+def _settings_in(table: Mapping[str, Any], path: Path, warnings: list[str]) -> dict[str, Setting]:
     found = {}
     for spelled, value in table.items():
         name = spelled.replace("-", "_")

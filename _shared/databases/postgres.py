@@ -170,6 +170,15 @@ class Postgres:
             self.begin()
             return list(self.connection.execute(sql, parameters, binary=binary).fetchall())
 
+    def query_by_index(self, sql: str, parameters: Sequence[Any]) -> list[tuple[Any, ...]]:
+        """The planner would rather scan where it expects an early match, and for an absent value that reads it all."""
+        with self.explained("cannot read"):
+            self.begin()
+            self.connection.execute("SET LOCAL enable_seqscan = off")
+            rows = list(self.connection.execute(sql, parameters).fetchall())
+            self.connection.execute("SET LOCAL enable_seqscan TO DEFAULT")
+            return rows
+
     def execute(self, sql: str, parameters: Sequence[Any] | None = None) -> list[tuple[Any, ...]]:
         """For the subcommands that write. Nothing lasts until `commit`."""
         with self.explained("cannot write to"):

@@ -1,6 +1,8 @@
-"""A Postgres table that the user names. The name is only ever looked up, so any text is safe."""
+"""Postgres tables: all that a role may read, or one that the user names. A name is only ever looked up."""
 
+from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..display.text import listed
 from ..errors import WrongCall, did_you_mean
@@ -16,6 +18,31 @@ SELECT attname::text, format_type(atttypid, NULL),
        (SELECT array_position((indkey::int2[])[0:indnkeyatts - 1], attnum) FROM pg_index
         WHERE indrelid = attrelid AND indisprimary)
 FROM pg_attribute WHERE attrelid = %s::bigint::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
+# The catalogue alone, so no table is locked. A partition is read through its parent.
+_READABLE_COLUMNS = f"""
+SELECT t.oid, nspname, relname, relkind, attname::text, format_type(atttypid, NULL),
+       (SELECT array_position((indkey::int2[])[0:indnkeyatts - 1], attnum) FROM pg_index
+        WHERE indrelid = attrelid AND indisprimary),
+       (SELECT bool_or(indisunique AND indnkeyatts = 1) FROM pg_index
+        JOIN pg_class i ON i.oid = indexrelid JOIN pg_am ON pg_am.oid = i.relam
+        WHERE indrelid = attrelid AND indkey[0] = attnum AND indcollation[0] = attcollation
+            AND indisvalid AND indpred IS NULL AND amname IN ('btree', 'hash')),
+       (SELECT ARRAY[confrelid::bigint::text, parent.attname::text] FROM pg_constraint
+        JOIN pg_attribute parent ON parent.attrelid = confrelid AND parent.attnum = confkey[1]
+        WHERE conrelid = a.attrelid AND contype = 'f' AND conkey = ARRAY[a.attnum] AND conparentid = 0 LIMIT 1)
+FROM ({_TABLES} AND relkind IN ('r', 'p') AND NOT relispartition AND nspname <> 'agent_debug'
+    AND has_schema_privilege(n.oid, 'USAGE')
+    AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')) t
+JOIN pg_attribute a ON attrelid = t.oid::oid AND attnum > 0 AND NOT attisdropped
+WHERE has_column_privilege(attrelid, attnum, 'SELECT') ORDER BY nspname, relname, attnum"""
+
+
+class Reference(NamedTuple):
+    """A foreign key of one column."""
+
+    column: str
+    parent_oid: int
+    parent_column: str
 
 
 @dataclass(frozen=True)
@@ -26,6 +53,10 @@ class Table:
     kind: str  # pg_class.relkind
     columns: dict[str, str]  # each one's type
     key: tuple[str, ...]
+    # These are known only to `readable_tables`.
+    indexed: frozenset[str] = frozenset()  # the columns that lead an index
+    unique: frozenset[str] = frozenset()  # those of them in which no value repeats
+    references: tuple[Reference, ...] = ()
 
     @property
     def name(self) -> str:
@@ -41,6 +72,37 @@ class Table:
     @property
     def sql(self) -> str:
         return identifier(self.schema, self.relation)
+
+
+class _Column(NamedTuple):
+    name: str
+    kind: str
+    place_in_key: int | None
+    is_unique: bool | None  # None: it leads no index
+    parent: list[str] | None
+
+
+def readable_tables(database: Postgres) -> list[Table]:
+    """In every schema but ours, with the columns that this role may read. No view: reading one may run anything."""
+    columns: dict[tuple[int, str, str, str], list[_Column]] = defaultdict(list)
+    for row in database.query(_READABLE_COLUMNS):
+        columns[row[:4]].append(_Column(*row[4:]))
+    return [_table_with(own, *names) for names, own in columns.items()]
+
+
+def _table_with(columns: list[_Column], oid: int, schema: str, relation: str, kind: str) -> Table:
+    key = sorted((column.place_in_key, column.name) for column in columns if column.place_in_key is not None)
+    return Table(
+        oid,
+        schema,
+        relation,
+        kind,
+        {column.name: column.kind for column in columns},
+        tuple(name for _, name in key),
+        frozenset(column.name for column in columns if column.is_unique is not None),
+        frozenset(column.name for column in columns if column.is_unique),
+        tuple(Reference(column.name, int(column.parent[0]), column.parent[1]) for column in columns if column.parent),
+    )
 
 
 def table_names(database: Postgres, pattern: str) -> list[str]:
