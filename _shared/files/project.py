@@ -1,10 +1,27 @@
 """A project's own files."""
 
+import heapq
+import itertools
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _NOT_OWN = {"site-packages", "node_modules", "vendor", "target", "build", "dist", "__pycache__"}
+_USUAL_FOLDER = re.compile(r"\.?(var|logs?|traces?|spans|otel|otlp|telemetry|run|tmp|data|storage|out(put)?s?)", re.I)
+_MADE_UP = re.compile(
+    r"(^|[-_. ])(tests?|testing|testdata|e2e|specs?|fixtures?|examples?|samples?|mocks?|golden|snapshots?|cassettes?"
+    r"|evals?|benchmarks?)($|[-_. ])",
+    re.I,
+)
+_NO_RECORDS = {"doc", "docs", "demo", "demos", "third_party", "third-party", "notebooks"}
+_RECORD_SUFFIXES = {"log", "out", "err", "txt", "json", "jsonl", "ndjson", "otlp", "pb", "binpb", "bin", "proto"}
+_COMPRESSED = re.compile(r"\.(gz|zstd?)$")
+_ROTATION = re.compile(r"([-._]\d[\dT:_-]*Z?)+$")  # app.log.1, app.log.2026-03-31, app.log-20260331
+_MOST_DEPTH = 5
+_MOST_FOLDERS = 1_000
+_MOST_ENTRIES = 20_000  # of one folder
+_MOST_FILES = 20_000
 
 
 def source_files(project: Path) -> Iterator[str]:
@@ -14,3 +31,59 @@ def source_files(project: Path) -> Iterator[str]:
         own = sorted(name for name in folders if name[0] != "." and name not in _NOT_OWN)
         folders[:] = [] if is_environment else own
         yield from (os.path.join(folder, name) for name in sorted(names))
+
+
+def record_files(folders: Iterable[Path]) -> list[Path]:
+    """The files in which the running application may have written its log or traces, rotated and compressed ones too.
+
+    Only names are looked at. The walk is bounded, so it takes the usual folders first, and then the nearest.
+    """
+    waiting = [(False, 0, folder) for folder in folders]  # whether it is unusual, its depth, the folder
+    seen: set[Path] = set()
+    found: list[Path] = []
+    while waiting and len(seen) < _MOST_FOLDERS and len(found) < _MOST_FILES:
+        is_unusual, depth, folder = heapq.heappop(waiting)
+        if (real := folder.resolve()) in seen:
+            continue
+        seen.add(real)
+        entries = _entries(folder)
+        if depth and _is_foreign({entry.name for entry in entries}):
+            continue
+        for entry in entries:
+            is_usual = bool(_USUAL_FOLDER.fullmatch(entry.name))
+            if _may_be_record(entry.name) and os.path.isfile(entry):
+                found.append(Path(entry))
+            elif depth < _MOST_DEPTH and _may_hold_records(entry, is_usual):
+                is_under_usual = depth > 0 and not is_unusual
+                heapq.heappush(waiting, (not (is_usual or is_under_usual), depth + 1, Path(entry)))
+    return found
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(itertools.islice(entries, _MOST_ENTRIES), key=lambda entry: entry.name)
+    except OSError:
+        return []
+
+
+def _is_foreign(names: set[str]) -> bool:
+    """An environment, an installed skill, or another repository."""
+    return bool(names & {"pyvenv.cfg", "conda-meta", "SKILL.md", ".git"})
+
+
+def _may_be_record(name: str) -> bool:
+    if name.startswith(".") or _MADE_UP.search(name):
+        return False
+    _, dot, suffix = _ROTATION.sub("", _COMPRESSED.sub("", name.lower())).rpartition(".")
+    return suffix in _RECORD_SUFFIXES or not dot
+
+
+def _may_hold_records(entry: os.DirEntry[str], is_usual: bool) -> bool:
+    """A link is followed only under a usual name, as when logs/ stands for a folder under /var/log."""
+    if is_usual:
+        return os.path.isdir(entry)
+    name = entry.name.lower()
+    if name.startswith(".") or name in _NOT_OWN or name in _NO_RECORDS or _MADE_UP.search(name):
+        return False
+    return entry.is_dir(follow_symlinks=False)
