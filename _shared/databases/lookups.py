@@ -1,15 +1,18 @@
 """Rows of the backend's own tables, by the values in a column. A large table is read by an index, or not at all."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from ..display.secret_names import words_of
 from ..display.text import listed
-from .postgres import Postgres, identifier
-from .tables import Table, readable_tables
+from ..settings import Backend
+from .postgres import Postgres, identifier, literal
+from .tables import Table, find_table, readable_tables
 
 Row: TypeAlias = dict[str, Any]  # as in JSON, so a time is ISO text
+Key: TypeAlias = tuple[str, ...]
 
 SMALL_BYTES = 16_000_000  # such a table is scanned within a few hundredths of a second
 LONGEST_TEXT = 500
@@ -20,6 +23,18 @@ _WHOLE_NUMBERS = ("smallint", "integer", "bigint", "numeric")
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}")
 _UNREAD_TYPES = re.compile(r"bytea|tsvector|(\w+\.)?(vector|halfvec|sparsevec|geometry|geography)")
+_COMPARED_AS = {"smallint": "bigint", "integer": "bigint", "character": "bpchar"}
+_RUNTIMES_TABLES = re.compile(r"(checkpoint|store)_migrations|store_vectors|agent_sessions")
+# A table is one if it has a column for each pattern of a row.
+_SIGNS_OF_RECORDS = (
+    ("checkpoint_(id|ns)",),
+    ("graph_id|assistant_id",),
+    ("(session|thread|conversation|chat)_id", "messages?|message_data|messages_json|runs|values|invocation_id"),
+    ("role", "content"),
+    ("(tool|function)(_name)?", "(tool_)?(arg(ument)?s|input|param(eter)?s|result|output)"),
+    ("(input|prompt)_tokens|tokens_in",),
+    ("(table|entity|item)_(name|type)|table", r"(old|new)(_\w+)?|before|after|changes|object|row_data|diff"),
+)
 _SIZE = """
 SELECT coalesce(sum(pg_relation_size(relid)), 0)::bigint
 FROM (SELECT relid FROM pg_partition_tree(%(oid)s::bigint::oid) UNION SELECT %(oid)s::bigint::oid
@@ -66,29 +81,74 @@ class Lookups:
         self, table: Table, column: str, values: Iterable[str], *, most: int, columns: Collection[str] | None = None
     ) -> dict[str, list[Row]]:
         """For each value that the column holds, at most so many of its rows. Ask `can_look_up` first."""
-        kind = table.columns[column]
-        wanted = [value for value in dict.fromkeys(values) if may_hold(kind, value)]
-        shown = row_as_json(table, table.columns if columns is None else columns)
-        test = f"t.{identifier(column)} = asked.wanted::{_compared_as(kind)}"
-        found: dict[str, list[Row]] = {}
-        for value, row in self._matches(table, column, shown, test, wanted, most):
-            found.setdefault(value, []).append(row)
+        found = self.rows_by(table, [column], ((value,) for value in values), most=most, columns=columns)
+        return {key[0]: rows for key, rows in found.items()}
+
+    def rows_by(
+        self, table: Table, by: Sequence[str], keys: Iterable[Key], *, most: int, columns: Collection[str] | None = None
+    ) -> dict[Key, list[Row]]:
+        """The same for values in several columns. An index on the first of them is used."""
+        kinds = [kind_of(table, column) for column in by]
+        wanted = [key for key in dict.fromkeys(keys) if all(map(may_hold, kinds, key))]
+        names = [f"value_{number}" for number in range(len(by))]
+        asked = f"unnest({', '.join(['%s::text[]'] * len(by))}) asked({', '.join(names)})"
+        key = ", ".join(f"asked.{name}" for name in names)
+        test = " AND ".join(
+            f"{value_in(table, column)} = asked.{name}::{_COMPARED_AS.get(kind, kind)}"
+            for column, name, kind in zip(by, names, kinds, strict=True)
+        )
+        row = row_as_json(table, table.columns if columns is None else columns)
+        if by[0] in table.indexed:
+            of_one_key = f"SELECT {row} AS row FROM {table.sql} t WHERE {test} LIMIT %s"
+            sql = f"SELECT ARRAY[{key}], found.row FROM {asked}, LATERAL ({of_one_key}) found"
+            query = self.database.query_by_index
+            batches = [wanted[start : start + _BATCH] for start in range(0, len(wanted), _BATCH)]
+        else:
+            numbered = f"SELECT ARRAY[{key}] AS key, {row} AS row, row_number() OVER (PARTITION BY {key}) AS place"
+            sql = f"SELECT key, row FROM ({numbered} FROM {asked} JOIN {table.sql} t ON {test}) found WHERE place <= %s"
+            query = self.database.query
+            batches = [wanted] if wanted else []  # one scan for all
+        found: dict[Key, list[Row]] = {}
+        for batch in batches:
+            for values, matching in query(sql, [*map(list, zip(*batch, strict=True)), most]):
+                found.setdefault(tuple(values), []).append(matching)
         return found
 
-    def _matches(
-        self, table: Table, column: str, shown: str, test: str, wanted: Sequence[str], most: int
-    ) -> Iterator[tuple[Any, ...]]:
-        if column in table.indexed:
-            sql = f"""SELECT asked.wanted, found.* FROM unnest(%s::text[]) asked(wanted),
-                LATERAL (SELECT {shown} FROM {table.sql} t WHERE {test} LIMIT %s) found"""
-            for start in range(0, len(wanted), _BATCH):
-                yield from self.database.query_by_index(sql, [wanted[start : start + _BATCH], most])
-        elif wanted:  # one scan for all values
-            sql = f"""SELECT value, found FROM (
-                SELECT asked.wanted AS value, {shown} AS found,
-                    row_number() OVER (PARTITION BY asked.wanted) AS place
-                FROM unnest(%s::text[]) asked(wanted) JOIN {table.sql} t ON {test}) matches WHERE place <= %s"""
-            yield from self.database.query(sql, [wanted, most])
+    def sample(self, table: Table, count: int) -> list[Row]:
+        """Its first pages alone are read."""
+        sql = f"SELECT {row_as_json(table, table.columns)} FROM {table.sql} t LIMIT %s"
+        return [row for (row,) in self.database.query(sql, [count])]
+
+
+def business_tables(backend: Backend, lookups: Lookups) -> list[Table]:
+    """Those that say what is true now. The agent's own records hold all its values, and would confirm anything."""
+    if "claims.tables" in backend.switched_off:
+        return []
+    named = (backend.get("claims") or {}).get("tables")
+    if isinstance(named, list):
+        oids = {find_table(lookups.database, str(name)).oid for name in named}
+        return [table for table in lookups.tables if table.oid in oids]
+    return [table for table in lookups.tables if not _is_a_record_of_the_agent(table)]
+
+
+def _is_a_record_of_the_agent(table: Table) -> bool:
+    names = [words_of(column) for column in table.columns]
+    return bool(_RUNTIMES_TABLES.fullmatch(table.relation)) or any(
+        all(any(re.fullmatch(pattern, name) for name in names) for pattern in signs) for signs in _SIGNS_OF_RECORDS
+    )
+
+
+def kind_of(table: Table, column: str) -> str:
+    """`column.key` stands for the text under a key of a JSON column."""
+    return table.columns.get(column, "text")
+
+
+def value_in(table: Table, column: str) -> str:
+    """SQL for a column of the row `t`."""
+    if column in table.columns:
+        return f"t.{identifier(column)}"
+    name, _, key = column.partition(".")
+    return f"(t.{identifier(name)} ->> {literal(key).replace('%', '%%')})"
 
 
 def may_hold(kind: str, value: str) -> bool:
@@ -98,10 +158,6 @@ def may_hold(kind: str, value: str) -> bool:
     if kind == "uuid":
         return bool(_UUID.fullmatch(value))
     return kind in _TEXTS and value.replace("\n", "").isprintable()
-
-
-def _compared_as(kind: str) -> str:
-    return {"smallint": "bigint", "integer": "bigint", "character": "bpchar"}.get(kind, kind)
 
 
 def row_as_json(table: Table, columns: Iterable[str]) -> str:

@@ -21,7 +21,7 @@ from ..audit.log import open_log
 from .records import Checked, Claim, Status
 from .rows import Finding, RowChecks
 
-SETTINGS: dict[str, Any] = {"root": str, "within": str, "tools": dict, "checks": dict}
+SETTINGS: dict[str, Any] = {"root": str, "within": str, "tools": dict, "checks": dict, "tables": list}
 WITHIN = 900.0
 
 
