@@ -59,6 +59,11 @@ def record_files(folders: Iterable[Path]) -> list[Path]:
     return found
 
 
+def is_made_up(name: str) -> bool:
+    """Whether a file's or a folder's name says that it is for tests or examples."""
+    return bool(_MADE_UP.search(name))
+
+
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
@@ -73,7 +78,7 @@ def _is_foreign(names: set[str]) -> bool:
 
 
 def _may_be_record(name: str) -> bool:
-    if name.startswith(".") or _MADE_UP.search(name):
+    if name.startswith(".") or is_made_up(name):
         return False
     _, dot, suffix = _ROTATION.sub("", _COMPRESSED.sub("", name.lower())).rpartition(".")
     return suffix in _RECORD_SUFFIXES or not dot
@@ -84,6 +89,6 @@ def _may_hold_records(entry: os.DirEntry[str], is_usual: bool) -> bool:
     if is_usual:
         return os.path.isdir(entry)
     name = entry.name.lower()
-    if name.startswith(".") or name in _NOT_OWN or name in _NO_RECORDS or _MADE_UP.search(name):
+    if name.startswith(".") or name in _NOT_OWN or name in _NO_RECORDS or is_made_up(name):
         return False
     return entry.is_dir(follow_symlinks=False)
