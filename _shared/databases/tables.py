@@ -32,7 +32,8 @@ SELECT t.oid, nspname, relname, relkind, attname::text, format_type(atttypid, NU
         WHERE conrelid = a.attrelid AND contype = 'f' AND conkey = ARRAY[a.attnum] AND conparentid = 0 LIMIT 1)
 FROM ({_TABLES} AND relkind IN ('r', 'p') AND NOT relispartition AND nspname <> 'agent_debug'
     AND has_schema_privilege(n.oid, 'USAGE')
-    AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')) t
+    AND (%s OR NOT EXISTS (
+        SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e'))) t
 JOIN pg_attribute a ON attrelid = t.oid::oid AND attnum > 0 AND NOT attisdropped
 WHERE has_column_privilege(attrelid, attnum, 'SELECT') ORDER BY nspname, relname, attnum"""
 
@@ -82,10 +83,10 @@ class _Column(NamedTuple):
     parent: list[str] | None
 
 
-def readable_tables(database: Postgres) -> list[Table]:
+def readable_tables(database: Postgres, *, with_extensions: bool = False) -> list[Table]:
     """In every schema but ours, with the columns that this role may read. No view: reading one may run anything."""
     columns: dict[tuple[int, str, str, str], list[_Column]] = defaultdict(list)
-    for row in database.query(_READABLE_COLUMNS):
+    for row in database.query(_READABLE_COLUMNS, [with_extensions]):
         columns[row[:4]].append(_Column(*row[4:]))
     return [_table_with(own, *names) for names, own in columns.items()]
 
