@@ -32,7 +32,7 @@ def choose_source(backend: Backend, selection: Selection, options: Mapping[str, 
         return Choice("files", selection.file, Path.cwd())
     source = "traces" if selection.url else selection.source
     if selection.log_table or (not source and "table" in options):
-        return Choice("table", [selection.log_table or options["table"]])
+        return Choice("table", selection.log_table or Setting(options["table"], "", base).values)
     if not source and "files" in options and not selection.prefers_database:
         return Choice("files", Setting(options["files"], "", base).values, base)
     if options.get("source") not in (None, "checkpoints", "traces"):

@@ -8,7 +8,7 @@ from .. import cli, times
 from ..events.selection import Selection
 from ..spans import flags as span_flags
 
-SOURCE_FLAGS = (*cli.BACKEND_FLAGS, *span_flags.FLAGS, "source", "log_table", "column")
+SOURCE_FLAGS = (*cli.BACKEND_FLAGS, *span_flags.FLAGS, "source", "log_table", "column", "scan")
 FLAGS = (*SOURCE_FLAGS, "since", "until", "meta")
 
 
@@ -23,7 +23,10 @@ def add_activity_flags(
     group.add_argument("--until", type=cli.checked(times.instant), metavar="AGE|TIME", help="events up to then")
     group.add_argument("--meta", nargs="+", action="extend", metavar="KEY=VALUE", help="runs with this metadata")
     group.add_argument("--source", choices=("checkpoints", "traces"), help="which of the backend's own to read")
-    group.add_argument("--table", dest="log_table", metavar="NAME", help="your own Postgres table or view of calls")
+    group.add_argument(
+        "--table", dest="log_table", nargs="+", action="extend", metavar="NAME", help="your tables of calls and usage"
+    )
+    group.add_argument("--scan", action="store_true", help="read a large table whole where no index helps")
     group.add_argument("--column", nargs="+", action="extend", metavar="FIELD=NAME", help="such as tool=fn run=job_id")
     cli.add_backend_flags(parser, graph=graph)
 

@@ -25,8 +25,8 @@ from .from_checkpoints import SelectedThreads, open_checkpoints
 from .from_logs import open_files, open_table
 from .from_traces import open_traces
 
-SETTINGS: dict[str, Any] = {"files": (str, list), "columns": dict}
-SETTINGS |= dict.fromkeys(("table", "source", "timezone", "date_order"), str)
+SETTINGS: dict[str, Any] = {"files": (str, list), "table": (str, list), "columns": dict}
+SETTINGS |= dict.fromkeys(("source", "timezone", "date_order"), str)
 _OTHERS = 100  # threads
 _SOURCES = {"files": open_files, "table": open_table, "traces": open_traces, "checkpoints": open_checkpoints}
 

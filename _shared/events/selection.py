@@ -27,7 +27,8 @@ class Selection:
 
     file: Sequence[str] | None = None
     max_mb: int | None = None
-    log_table: str | None = None
+    log_table: Sequence[str] | None = None
+    scan: bool = False  # a large table may be read whole
     columns: Mapping[str, str] = field(default_factory=dict)
     timezone: str | None = None
     date_order: str | None = None
