@@ -6,7 +6,7 @@ from ...databases.tables import find_table
 from ...display.text import counted
 from ...errors import SkillError
 from .coverage import audited_tables
-from .log import AuditLog, Filter, Write
+from .log import AuditLog, Filter, UsersLog, Write
 
 WIDE_ROWS = 100
 _WIDE_SHARE = 0.5
@@ -26,20 +26,15 @@ def add_shares(log: AuditLog, writes: Sequence[Write]) -> None:
         in_order = sorted((write for write in writes if write.table == name), key=lambda write: write.id)
         if (size := _size_now(log, name, oids.get(name))) is None:
             continue
-        statements: dict[tuple[int, str | None], list[Write]] = {}  # the rows of one statement's writes may alternate
+        statements: dict[object, list[Write]] = {}  # the rows of one statement's writes may alternate
         for write in in_order:
-            statements.setdefault((write.transaction, write.statement), []).append(write)
+            statements.setdefault((write.transaction or write.id, write.statement), []).append(write)
         groups = list(statements.values())
         # For each statement, the growth from its first row up to the next one's.
-        sql = (
-            f"SELECT width_bucket(id, %s::bigint[]), sum({_GROWTH})::bigint FROM {{log}} WHERE began >= %s AND id >= %s"
-        )
-        sql += " AND table_name = %s AND operation <> 'UPDATE' GROUP BY 1"
-        growth = dict(
-            log.query(
-                sql, [[group[0].id for group in groups], min(write.began for write in in_order), in_order[0].id, name]
-            )
-        )
+        where, values = Filter(min(write.began for write in in_order), tables=[name]).sql()
+        sql = f"""SELECT width_bucket(id, %s::bigint[]), sum({_GROWTH})::bigint FROM {{log}}
+            WHERE {where} AND id >= %s AND operation <> 'UPDATE' GROUP BY 1"""
+        growth = dict(log.query(sql, [[group[0].id for group in groups], *values, in_order[0].id]))
         rows, is_estimate = size
         for place, group in reversed(list(enumerate(groups, 1))):
             rows -= growth.get(place, 0)
@@ -53,26 +48,15 @@ def add_shares(log: AuditLog, writes: Sequence[Write]) -> None:
 
 
 def wide_writes(log: AuditLog, wanted: Filter, wide_rows: int) -> list[Write]:
-    """A transaction's statements count together: a loop of single-row updates is as wide as one statement."""
-    where, values = wanted.sql()
-    bounds, ends = wanted.sql(by_index_alone=True)
-    # Counted in the index's order: hashing a million transactions would spill to the server's disk.
-    sql = f"""(SELECT began FROM {{log}} WHERE {bounds} GROUP BY 1 HAVING count(*) >= %s ORDER BY 1)
-        UNION ALL SELECT began FROM {{log}} WHERE operation = 'TRUNCATE' AND {where}"""
-    sql = f"""SELECT min(id), max(id), table_name, operation, sum(coalesce(truncated, 1))::bigint, min(at), began, txid,
-        NULL, role, set_role, application, false FROM {{log}} WHERE began = ANY(ARRAY({sql}))
-            AND operation <> 'INSERT' AND {where}
-        GROUP BY began, txid, table_name, operation, role, set_role, application
-        HAVING count(*) >= %s OR operation = 'TRUNCATE' ORDER BY 5 DESC LIMIT 1000"""
-    fewest = min(wide_rows, _WIDE_SHARE_FROM)
-    writes = [Write(*row) for row in log.query(sql, [*ends, fewest, *values, *values, fewest])]
+    writes = log.largest(wanted, min(wide_rows, _WIDE_SHARE_FROM))
     add_shares(log, writes)
     return [write for write in writes if is_wide(write, wide_rows)]
 
 
 def in_words(write: Write) -> str:
     share = "" if write.share is None else f" ({write.share:.0%})"
-    return f"{write.operation} of {counted(write.rows, 'row')}{share} in {write.table} by {write.role}"
+    role = f" by {write.role}" if write.role else ""
+    return f"{write.operation} of {counted(write.rows, 'row')}{share} in {write.table}{role}"
 
 
 def is_wide(write: Write, wide_rows: int) -> bool:
@@ -82,9 +66,9 @@ def is_wide(write: Write, wide_rows: int) -> bool:
 
 
 def _size_now(log: AuditLog, name: str, oid: int | None) -> tuple[int, bool] | None:
-    if not log.is_own:
+    if isinstance(log, UsersLog):
         try:
-            oid = find_table(log.database, name).oid
+            oid = find_table(log.database, log.logged_tables.get(name, name)).oid
         except SkillError:
             return None
     if oid is None:

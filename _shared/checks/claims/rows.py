@@ -98,24 +98,28 @@ class RowChecks:
 
     def unclaimed(self, wanted: Filter) -> tuple[list[tuple[Write, int]], bool]:
         """Each write with the number of its rows that no claim explains, and whether all writes were compared."""
-        writes = self.log.writes(wanted, _WRITES) if self.log else []
+        if self.log is None:
+            return [], True
+        readable = self.log.bounded(wanted)
+        writes = self.log.writes(readable, _WRITES)
         explained: Counter[int] = Counter()
         for write in writes:
             ids = self.claimed.get((write.table, write.operation), ())
-            where, values = write.where()
-            if self.log and ids:
+            where, values = self.log.entries_of(write)
+            if ids:
                 explained[write.id] = self.log.query(
                     f"SELECT count(*) FROM {{log}} WHERE {where} AND id = ANY(%s::bigint[])", [*values, list(ids)]
                 )[0][0]
             if write.id in self.claimed_writes:
                 explained[write.id] = write.rows
-        return [(it, it.rows - explained[it.id]) for it in writes if it.rows > explained[it.id]], len(writes) < _WRITES
+        left = [(write, write.rows - explained[write.id]) for write in writes if write.rows > explained[write.id]]
+        return left, len(writes) < _WRITES and readable == wanted
 
     def _logged(self, claim: Claim, table: Table, key: Mapping[str, Any], start: datetime | None) -> str | None:
         if self.log is None:
             return None
         name, wanted = self.log.table_name(table.name), {**key, **claim.values}
-        where, values = Filter(start, tables=[name], role=self.role).sql()
+        where, values = self.log.bounded(Filter(start, tables=[name], role=self.role)).sql()
         image = "old" if claim.operation == "delete" else "new"
         operations = ["INSERT", "UPDATE"] if claim.operation == "write" else [claim.operation.upper()]
         match, parameters = _equal(table, wanted, image)
@@ -125,7 +129,10 @@ class RowChecks:
         rows = self.log.query(sql, [*values, operations, name, *parameters])
         for number, operation, _, _ in rows:
             self.claimed.setdefault((name, operation), set()).add(number)
-        return f"the audit log has its {rows[0][1]} at {times.timestamp(rows[0][2])} by {rows[0][3]}" if rows else None
+        if not rows:
+            return None
+        _, operation, time, role = rows[0]
+        return f"the audit log has its {operation} at {times.timestamp(time)}" + (f" by {role}" if role else "")
 
     def _any_write(self, claim: Claim, table: Table, start: datetime | None, end: datetime | None) -> Finding:
         if claim.rows == 0:

@@ -161,10 +161,11 @@ def _earlier_parts(writes: Sequence[Write] | None, question: Question) -> Iterat
 
 def _add_details(log: AuditLog, writes: Sequence[Write]) -> None:
     add_shares(log, writes)
-    totals = {row[:3]: row[3] for row in log.query(_TOTALS, [list({write.began for write in writes})])}
+    starts = list({write.began for write in writes})
+    totals = {row[:3]: row[3] for row in log.query(_TOTALS, [starts])} if log.is_own else {}
     for write in (write for write in writes if write.operation != "TRUNCATE"):
-        where, values = write.where()
-        write.transaction_rows = totals[write.transaction, write.table, write.operation]
+        where, values = log.entries_of(write)
+        write.transaction_rows = totals.get((write.transaction, write.table, write.operation), write.rows)
         write.rows_sampled = min(write.rows, _SAMPLE)
         for column, rows, old, new, *rest in log.query(_COLUMNS.replace("{where}", where), [*values, _SAMPLE]):
             write.columns.append(ColumnChange(column, rows, marked(column, old), marked(column, new), *rest))

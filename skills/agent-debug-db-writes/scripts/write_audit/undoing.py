@@ -4,8 +4,9 @@ import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 
-from _shared.checks.audit.log import AuditLog, Filter, Write, open_log
+from _shared.checks.audit.log import AuditLog, Filter, Write
 from _shared.databases import connect_postgres
+from _shared.databases.own_schema import is_set_up
 from _shared.databases.postgres import literal, quoted
 from _shared.display.text import escape
 from _shared.errors import Unreadable, WrongCall
@@ -20,8 +21,8 @@ _MOST_STATEMENTS = 20_000
 def undo_sql(backend: Backend, write_id: int | None, transaction: int | None, fires_triggers: bool) -> str:
     """For the statement of a write, or else for a whole transaction."""
     with contextlib.ExitStack() as exits:
-        log = open_log(backend, connect_postgres(backend, exits))
-        if log is None or not log.is_own:
+        log = AuditLog(connect_postgres(backend, exits))
+        if not is_set_up(log.database, "audit"):
             raise Unreadable("only our own audit log has values exact enough to restore", "run `install --table NAME`")
         log.database.use_schema("pg_catalog")  # types then come with their schemas
         planner = Planner(log.database, fires_triggers)

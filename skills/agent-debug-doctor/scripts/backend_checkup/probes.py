@@ -23,9 +23,9 @@ from _shared.checkpoints.sources import open_langgraph, open_source
 from _shared.checks.audit.coverage import audited_tables
 from _shared.checks.audit.log import open_log
 from _shared.checks.locks.sources import survey
-from _shared.databases import own_schema
+from _shared.checks.progress import progress_logs
 from _shared.databases.discovery import connect, connect_postgres
-from _shared.databases.tables import find_table, table_names
+from _shared.databases.tables import find_table
 from _shared.databases.urls import PostgresAddress, StoreAddress
 from _shared.display.text import counted, listed
 from _shared.errors import STARTED_BY, SkillError, WrongCall, did_you_mean, require
@@ -268,13 +268,12 @@ def _audit(backend: Backend) -> tuple[str, str | None]:
 
 def _progress(backend: Backend) -> tuple[str, str | None]:
     with contextlib.ExitStack() as exits:
-        database = connect_postgres(backend, exits)
-        named = (backend.get("progress") or {}).get("table")
-        own = ["agent_debug.progress_log"] * own_schema.is_set_up(database, "progress")
-        if not (names := [named] if named else own or table_names(database, "^progress_log$")):
+        logs = progress_logs(backend, connect_postgres(backend, exits))
+        if not logs:
             return "no progress_log table", "run the monitor skill's `setup`"
-        database.query(f"SELECT FROM {find_table(database, names[0]).sql} LIMIT 0")
-        return names[0], None
+        for log in logs:
+            log.timeline.query(f"SELECT FROM {log.table.sql} LIMIT 0")
+        return listed([log.name for log in logs]), None
 
 
 def _jsonschema(_: Backend) -> tuple[str, str | None]:

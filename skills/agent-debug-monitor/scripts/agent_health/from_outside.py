@@ -109,9 +109,9 @@ def _writes(backend: Backend, database: Postgres, agent: Agent, window: timedelt
     tables = [log.table_name(name) for name in agent.listed("tables")]
     wanted = Filter(datetime.now(UTC) - window, tables=tables, role=agent.options.get("role"))
     if writes := wide_writes(log, wanted, backend.table("audit", SETTINGS).get("wide_rows", WIDE_ROWS)):
-        transactions = [str(write.transaction) for write in writes]
+        transactions = [str(write.transaction or write.id) for write in writes]
         detail = Listed(map(in_words, writes), 250, "; ")
-        return Check(ALERT, detail, [*skill, "--transaction", transactions[0]], transactions)
+        return Check(ALERT, detail, [*skill, *writes[0].flags()], transactions)
     database.require_current()
     if wanted.role and log.is_own and not database.query("SELECT FROM pg_roles WHERE rolname = %s", [wanted.role]):
         return Check(UNKNOWN, f"the agent's `role` is {wanted.role!r}, and the database has no such role")

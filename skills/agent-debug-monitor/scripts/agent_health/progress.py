@@ -2,12 +2,13 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from _shared import times
+from _shared.checks.progress import IN_SETTINGS, MOST_NOTES, OWN, ProgressLog, progress_logs
 from _shared.databases import connect_postgres, own_schema
+from _shared.databases.log_tables import as_text
 from _shared.databases.postgres import Postgres, identifier
-from _shared.databases.tables import find_table, table_names
 from _shared.display import output
 from _shared.display.wording import Joined, Listed, Text
 from _shared.errors import Unreadable, WrongCall
@@ -15,11 +16,7 @@ from _shared.settings import Backend
 
 from .agents import ALERT, OK, UNKNOWN, Agent, Check, NotSetUp
 
-_USUAL = {"agent": "agent agent_name agent_id name", "time": "at created_at logged_at timestamp ts time"}
-_USUAL["step"] = "step action message description"
-SETTINGS: dict[str, Any] = {"table": str, **{f"{name}_column": str for name in _USUAL}}
-_IN_SETTINGS = "under [tool.agent-debug.progress]"
-_OWN_LOG = "agent_debug.progress_log"
+_SET_UP = f"run `setup`, or name yours {IN_SETTINGS}"
 _TABLE = """
 CREATE TABLE IF NOT EXISTS agent_debug.progress_log (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -41,14 +38,6 @@ WITH RECURSIVE agents(name) AS (
 ) SELECT name FROM agents WHERE name IS NOT NULL LIMIT 100"""
 
 
-class _Log(NamedTuple):
-    name: str
-    table: str  # this and the columns as SQL
-    agent: str | None
-    time: str
-    step: str | None
-
-
 class _LastStep(NamedTuple):
     age: float
     step: str | None
@@ -66,10 +55,14 @@ def setup(backend: Backend, writers: Sequence[str] | None, readers: Sequence[str
 def record(backend: Backend, agent: str, step: str) -> int:
     with contextlib.ExitStack() as exits:
         database = connect_postgres(backend, exits, may_write=True)
-        log = _find_log(backend, database)
-        if log.agent is None or log.step is None:
-            raise WrongCall(f"{log.name} has no column for the agent or the step", f"name them {_IN_SETTINGS}")
-        sql = f"INSERT INTO {log.table} ({log.agent}, {log.step}, {log.time}) VALUES (%s, %s, clock_timestamp())"
+        log = _only(progress_logs(backend, database))
+        if log.is_discovered and log.table.relation != "progress_log":
+            raise WrongCall(f"{log.name} was only discovered, so nothing is written to it", _SET_UP)
+        text_column = log.columns.get("step") or log.columns.get("message")
+        if "agent" not in log.columns or text_column is None:
+            raise WrongCall(f"{log.name} has no column for the agent or the step", f"name them {IN_SETTINGS}")
+        columns = ", ".join(map(identifier, (log.columns["agent"], text_column, log.columns["time"])))
+        sql = f"INSERT INTO {log.table.sql} ({columns}) VALUES (%s, %s, clock_timestamp())"
         database.execute(sql, [agent, step])
         database.commit()
     output.print_lines([f"recorded in: {log.name}"])
@@ -78,9 +71,11 @@ def record(backend: Backend, agent: str, step: str) -> int:
 
 def check_progress(backend: Backend, database: Postgres, agent: Agent) -> Check:
     database.require_current()
-    log = _find_log(backend, database)
-    names = [agent.name] if agent.name else _agents_in(database, log)
-    steps = [step for name in names if (step := _last_step(database, log, name))]
+    logs = progress_logs(backend, database)
+    if len(logs) > 1 and logs[0].name == OWN and not _last_steps(database, logs[0], agent.name):
+        logs = logs[1:]
+    log = _only(logs)
+    steps = _last_steps(database, log, agent.name)
     if not steps:
         of_agent = f" of {agent.name!r}" if agent.name else ""
         return Check(UNKNOWN, f"{log.name} has no step{of_agent}", ["monitor", "progress", "--help"])
@@ -91,49 +86,44 @@ def check_progress(backend: Backend, database: Postgres, agent: Agent) -> Check:
     detail = Joined(
         Text("last step {} ago (limit {}): {!r:.250}", ago, times.span(agent.max_silence), oldest.step),
         Text(", by {!r:.100}", oldest.agent) if is_one_of_several else None,
+        Text(", in {:.130}", log.name) if log.is_discovered and log.table.relation != "progress_log" else None,
         Text("; silent: {}", Listed(silent, 100)) if len(silent) > 1 else None,
     )
     return Check(ALERT if silent else OK, detail, ["locks", "show"], silent, {"seconds_since_progress": oldest.age})
 
 
-def _agents_in(database: Postgres, log: _Log) -> Sequence[str | None]:
-    if log.agent is None:
-        return [None]
-    query = _OWN_AGENTS if log.name == _OWN_LOG else f"SELECT DISTINCT {log.agent}::text FROM {log.table} LIMIT 100"
-    return [name for (name,) in database.query(query)]
+def _only(logs: Sequence[ProgressLog]) -> ProgressLog:
+    if not logs:
+        raise NotSetUp("there is no progress_log table", _SET_UP)
+    if len(logs) > 1 and logs[0].name != OWN:
+        names = " or ".join(log.name for log in logs)
+        raise Unreadable(f"the progress log may be {names}", f"set table {IN_SETTINGS}")
+    return logs[0]
 
 
-def _last_step(database: Postgres, log: _Log, agent: str | None) -> _LastStep | None:
+def _last_steps(database: Postgres, log: ProgressLog, agent: str | None) -> list[_LastStep]:
+    """Of that agent, or of each."""
+    column = log.columns.get("agent")
+    if column and (log.name == OWN or log.timeline.may_read_all):
+        everyone = (
+            _OWN_AGENTS if log.name == OWN else f"SELECT DISTINCT {as_text(column)} FROM {log.table.sql} LIMIT 100"
+        )
+        names = [agent] if agent else [name for (name,) in database.query(everyone)]
+        return [step for name in names for step in _last_step(database, log, name)]
+    rows = log.timeline.newest(f"{_age_and_step(log)}, {as_text(column)}", MOST_NOTES if column else 1)
+    newest = {name: _LastStep(age, step, name) for age, step, name in reversed(rows)}
+    return [step for step in newest.values() if not (column and agent) or step.agent == agent]
+
+
+def _last_step(database: Postgres, log: ProgressLog, agent: str | None) -> list[_LastStep]:
     """A row dated ahead is left out: it would vouch for the agent until then."""
-    is_own = f"{log.agent}::text = %s" if log.agent else "true"
-    query = f"""SELECT extract(epoch FROM clock_timestamp() - {log.time}::timestamptz)::float8,
-        left({log.step or "NULL"}::text, 5000) FROM {log.table}
-        WHERE {log.time} <= now() + interval '1 minute' AND {is_own} ORDER BY {log.time} DESC LIMIT 1"""
-    rows = database.query(query, [agent] if log.agent else [])
-    return next((_LastStep(age, step, agent) for age, step in rows), None)
+    time = log.timeline.time
+    query = f"""SELECT {_age_and_step(log)} FROM {log.table.sql}
+        WHERE {time} <= now() + interval '1 minute' AND {as_text(log.columns["agent"])} = %s
+        ORDER BY {time} DESC LIMIT 1"""
+    return [_LastStep(age, step, agent) for age, step in database.query(query, [agent])]
 
 
-def _find_log(backend: Backend, database: Postgres) -> _Log:
-    options = backend.table("progress", SETTINGS)
-    table = find_table(database, options.get("table") or _usual_table(database))
-
-    def column(field: str) -> str | None:
-        name = table.column(options.get(f"{field}_column"), _USUAL[field])
-        return identifier(name) if name else None
-
-    time = column("time")
-    if time is None:
-        raise WrongCall(f"{table.name} has no usual column for the time", f"set time_column {_IN_SETTINGS}")
-    return _Log(table.name, table.sql, column("agent"), time, column("step"))
-
-
-def _usual_table(database: Postgres) -> str:
-    if own_schema.is_set_up(database, "progress"):
-        return _OWN_LOG
-    names = table_names(database, "^progress_log$")
-    remedy = f"run `setup`, or name yours {_IN_SETTINGS}"
-    if not names:
-        raise NotSetUp("there is no progress_log table", remedy)
-    if len(names) > 1:
-        raise Unreadable(f"there are {len(names)} tables called progress_log", remedy)
-    return names[0]
+def _age_and_step(log: ProgressLog) -> str:
+    step = as_text(log.columns.get("step") or log.columns.get("message"))
+    return f"extract(epoch FROM clock_timestamp() - {log.timeline.time})::float8 AS age, left({step}, 5000) AS said"
