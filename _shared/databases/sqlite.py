@@ -51,6 +51,11 @@ class Sqlite:
         self._connection: sqlite3.Connection | None = None
         self._stamp: object = None  # of the files when they were opened, if SQLite will not notice a writer itself
 
+    @property
+    def makes_writers_wait(self) -> bool:
+        """Without a write-ahead log, nobody can commit while a query runs."""
+        return _header(self._path)[18:19] != _WAL_VERSION
+
     def read(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """`work` is done again if a writer has come in its way."""
         deadline = None
