@@ -4,7 +4,6 @@ import contextlib
 import inspect
 import json
 import os
-import stat
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -14,10 +13,11 @@ from typing import Any
 from ... import times
 from ...backend_imports import load, running, wait_for
 from ...databases import connect_postgres
-from ...display.text import byte_size, counted
+from ...display.text import counted
 from ...errors import SkillError
 from ...settings import Backend, Setting, checked_table
 from ..audit.log import open_log
+from .files import FileChecks
 from .records import Checked, Claim, Status
 from .rows import Finding, RowChecks
 
@@ -37,9 +37,9 @@ class Checker:
     ) -> None:
         self.backend, self.exits, self.since, self.role = backend, exits, since, role
         self.options = options = backend.table("claims", SETTINGS)
-        self.is_root_named = bool(root or "root" in options)
         self.root = root or backend.root / os.path.expanduser(options.get("root", ""))
         self.within = timedelta(seconds=within or times.setting_seconds(options.get("within"), "within") or WITHIN)
+        self._files = FileChecks(self.root, self.within, is_root_named=bool(root or "root" in options))
         self.checks = {
             name: checked_table(Setting(check, f"claims.checks.{name}", backend.root), {"query": str, "function": str})
             for name, check in options.get("checks", {}).items()
@@ -49,7 +49,7 @@ class Checker:
         start = self.start_of(claim)
         try:
             if claim.kind == "file":
-                return Checked(claim, *self._file(claim, start))
+                return Checked(claim, *self._files.check(claim, start))
             if claim.kind == "row":
                 return Checked(claim, *self.rows.check(claim, start, claim.time and claim.time + self.within))
             return Checked(claim, *self._message(claim, start))
@@ -85,40 +85,6 @@ class Checker:
         except SkillError:  # the tables themselves may still be readable
             database.release()
             return RowChecks(database, None, self.role)
-
-    def _file(self, claim: Claim, start: datetime | None) -> Finding:
-        if not claim.subject:
-            return Status.UNVERIFIABLE, "the call has no path"
-        if claim.may_be_virtual and not self.is_root_named:
-            return (
-                Status.UNVERIFIABLE,
-                "deepagents keeps files in the state, a store or a folder; --root names the folder",
-            )
-        try:
-            is_inside = claim.may_be_virtual and not Path(claim.subject).is_relative_to(self.root)
-            path = self.root / (claim.subject.lstrip("/") if is_inside else os.path.expanduser(claim.subject))
-            info = path.stat()
-        except (FileNotFoundError, NotADirectoryError):
-            above = next((it for it in reversed(path.parents) if not os.path.lexists(it)), None)
-            gone = f"{path} does not exist" + (f", nor does {above}" if above else "")
-            if claim.may_be_gone and claim.operation != "delete":
-                return Status.UNVERIFIABLE, f"{gone}, but a later command of the thread may have moved or removed it"
-            return Status.CONFIRMED if claim.operation == "delete" else Status.CONTRADICTED, gone
-        except (OSError, ValueError) as error:
-            return Status.UNVERIFIABLE, f"it cannot be looked at: {getattr(error, 'strerror', None) or error}"
-        changed, is_file = datetime.fromtimestamp(info.st_mtime, UTC), stat.S_ISREG(info.st_mode)
-        found = f"{byte_size(info.st_size) if is_file else 'not a regular file'}, changed {times.timestamp(changed)}"
-        if claim.operation == "delete":
-            is_new = claim.time and changed > claim.time + timedelta(seconds=2)
-            return Status.UNVERIFIABLE if is_new else Status.CONTRADICTED, f"it exists: {found}"
-        if is_file and not info.st_size and not claim.may_be_empty:
-            return Status.CONTRADICTED, f"it is empty: {found}"
-        if start and changed < start - timedelta(seconds=2) and claim.operation != "move":
-            if claim.may_be_old:
-                return Status.UNVERIFIABLE, f"it is older than the answer, which may only say where it is: {found}"
-            earliest = f"the write would have been after {times.timestamp(start)} (see --within)"
-            return Status.CONTRADICTED, f"it is older than the claim: {found}, and {earliest}"
-        return Status.CONFIRMED, found + ("" if start else "; the claim has no time to compare")
 
     def _message(self, claim: Claim, start: datetime | None) -> Finding:
         check = self.checks.get(claim.subject) or {}

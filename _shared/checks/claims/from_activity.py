@@ -1,10 +1,12 @@
-"""Claims in an agent's own record: writes that a tool call reported as done, and paths in a final answer."""
+"""Claims in an agent's own record: writes that a call reported as done, and files in a final answer or a note."""
 
+import itertools
+import os
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,54 +14,47 @@ from ...events.records import ASSISTANT, OK, TOOL, UNKNOWN, Event
 from ...events.threads import Thread
 from ...times import from_epoch
 from .in_calls import checked_rule, claim_by_rule, claims_by_name
+from .in_words import claims_in, note_of
 from .records import Claim
 
 _REMOVES = re.compile(r"\b(?:rm|mv|unlink)\s")
 _MAY_HAVE_WORKED = (OK, UNKNOWN)
-# A path counts where the sentence says that it was written. One that is only mentioned is no claim.
-_PATH = r"(?<![\w/:.@-])((?:~/|\.{0,2}/)?(?:[\w.-]+/)*[\w-][\w.-]*\.[A-Za-z]\w{0,7})(?![\w/(@-]|\.\w)"
-_VERB = r"(?:saved|wrote|written|created|generated|exported|updated|stored)"
-_QUOTE = r"[\s`'\"*\[:]+"
-_WRITTEN = re.compile(
-    rf"\b{_VERB}(?:(?: (?:the|a|an|new|file|script))*|(?: [\w-]+){{0,6}} (?:to|in|at|into|as|under)){_QUOTE}{_PATH}"
-    rf"|{_PATH}[`'\"*\]]* (?:was|has been|is now) {_VERB}",
-    re.IGNORECASE,
-)
-_DOUBTED = re.compile(
-    r"\b(?:not|never|no|unable|failed|cannot|will|would|could|should|can|may|if|once|be|you)\b|n['\u2019]t|['\u2019]ll",
-    re.I,
-)
-_HAS_EXTENSION = re.compile(r"\.[A-Za-z]")
-_FILE_TYPE = re.compile(
-    r"(?i).*\.(md|txt|[ct]sv|jsonl?|ya?ml|toml|xml|html|css|pdf|png|jpg|svg|xlsx|docx|zip|sql|log|py|ts|sh)"
-)
+_SAME_OCCASION = timedelta(minutes=15)
+_MOST_OTHER_PATHS = 3
 
 
 class ThreadClaims(NamedTuple):
     by_calls: list[Claim]
-    in_answers: list[Claim]  # that none of those explains
+    in_words: list[Claim]  # of its answers and notes
     without_rule: list[str]  # the tool of each call that worked and claims nothing
 
 
 def claims_of(thread: Thread, rules: Mapping[str, Any]) -> ThreadClaims:
     by_calls: list[Claim] = []
-    without_rule = []
-    answers: dict[int, list[Claim]] = {}  # those in the last reply of each turn
+    in_words: dict[tuple[str, int], list[Claim]] = {}  # of each note, and of the last reply of each turn
+    other_calls = []
     turn_starts: dict[int, float | None] = {}
     for event in thread.events:
         began = turn_starts.setdefault(event.turn, event.time)
         if event.kind == ASSISTANT:
-            answers[event.turn] = _in_answer(event, began)
+            in_words["answer", event.turn] = _said("" if event.requests else event.text, event, began)
         elif event.kind == TOOL and event.outcome in _MAY_HAVE_WORKED:
             if claims := _in_call(event, rules):
                 by_calls += claims
-                continue
-            without_rule.append(event.name or "")
-            if command := _removal_in(event):
-                by_calls = _after_removal(by_calls, command)
-                answers = {turn: _after_removal(said, command) for turn, said in answers.items()}
-    in_answers = [claim for said in answers.values() for claim in said]
-    return ThreadClaims(by_calls, _unexplained(in_answers, by_calls), without_rule)
+            elif (note := _note_in(event, rules)) is not None:
+                in_words["note", event.seq] = _said(note, event, began)
+            else:
+                other_calls.append(event)
+                if command := _removal_in(event):
+                    by_calls = _after_removal(by_calls, command)
+                    in_words = {place: _after_removal(said, command) for place, said in in_words.items()}
+    said = [claim for claims in in_words.values() for claim in claims]
+    written = [claim.subject for claim in (*by_calls, *said) if claim.kind == "file" and claim.operation != "delete"]
+    return ThreadClaims(
+        [_with_others(claim, written) for claim in by_calls],
+        [_with_others(claim, written) for claim in _after_calls(said, other_calls)],
+        [call.name or "" for call in other_calls],
+    )
 
 
 class Collector:
@@ -71,27 +66,55 @@ class Collector:
         self.replies = 0
         self.failed: Counter[str] = Counter()  # by tool; with those declined or never answered
         self.without_rule: Counter[str] = Counter()
+        self.thread_ids: set[str] = set()
         self._by_calls: dict[object, Claim] = {}
-        self._in_answers: list[Claim] = []
+        self._in_words: list[Claim] = []
 
     def add(self, thread: Thread) -> None:
         found = claims_of(thread, self.rules)
+        self.thread_ids.add(thread.id)
         self.calls += len(thread.tool_calls)
         self.replies += len(thread.model_calls)
-        self.failed.update(call.name or "" for call in thread.tool_calls if call.outcome not in _MAY_HAVE_WORKED)
+        self.failed.update([call.name or "" for call in thread.tool_calls if call.outcome not in _MAY_HAVE_WORKED])
         self.without_rule.update(found.without_rule)
-        self._in_answers += found.in_answers
+        self._in_words += found.in_words
         for claim in found.by_calls:
-            self._keep_if_last(claim)
+            _keep_if_last(claim, self._by_calls)
 
-    def claims(self) -> list[Claim]:
-        return [*self._by_calls.values(), *self._in_answers]
+    def claims(self, in_notes: Iterable[Claim] = ()) -> list[Claim]:
+        """With those of a table of notes. A file is one claim, however many records name it."""
+        kept = dict(self._by_calls)
+        by_name: dict[str, list[Claim]] = defaultdict(list)
+        for claim in kept.values():
+            if claim.kind == "file":
+                by_name[os.path.basename(claim.subject)].append(claim)
+        for claim in sorted((*self._in_words, *in_notes), key=lambda claim: "/" not in claim.subject):
+            namesakes = by_name[os.path.basename(claim.subject)]
+            if not any(_explains(other, claim) for other in reversed(namesakes[-100:])):
+                namesakes.append(claim)
+                _keep_if_last(claim, kept)
+        return list(kept.values())
 
-    def _keep_if_last(self, claim: Claim) -> None:
-        identity = (claim.subject, repr(sorted(claim.key.items()))) if claim.kind == "file" or claim.key else object()
-        earlier = self._by_calls.get(identity)
-        if not (earlier and earlier.time and claim.time and earlier.time > claim.time):
-            self._by_calls[identity] = claim
+
+def _keep_if_last(claim: Claim, kept: dict[object, Claim]) -> None:
+    identity: object = object()
+    if claim.kind == "file" or claim.key:
+        identity = (claim.subject.removeprefix("./"), repr(sorted(claim.key.items())))
+    earlier = kept.get(identity)
+    is_earlier = earlier and earlier.time and claim.time and earlier.time > claim.time
+    if not (is_earlier or (earlier and claim.may_be_old)):
+        kept[identity] = claim
+
+
+def _explains(other: Claim, said: Claim) -> bool:
+    """An answer's `report.md` is the `/srv/out/report.md` that a call wrote, and a note's row is its call."""
+    if not f"/{other.subject}".endswith(f"/{said.subject.removeprefix('./')}"):
+        return False
+    is_same_run = said.run is not None and said.run == other.run
+    if other.time is None or said.time is None or (is_same_run and other.told_in == "call"):
+        return is_same_run
+    is_one_agent = is_same_run or said.turn_began is None
+    return is_one_agent and abs(said.time - other.time) <= _SAME_OCCASION
 
 
 def _in_call(call: Event, rules: Mapping[str, Any]) -> list[Claim]:
@@ -104,39 +127,52 @@ def _in_call(call: Event, rules: Mapping[str, Any]) -> list[Claim]:
     else:
         claims = [claim_by_rule(rule, arguments)] if rule else []
     return [
-        replace(claim, time=from_epoch(call.time), run=call.thread_id, origin=f"{tool} at {call.where}")
+        replace(claim, time=from_epoch(call.time), run=call.thread_id, origin=f"{tool} at {call.where}", told_in="call")
         for claim in claims
     ]
 
 
-def _in_answer(reply: Event, turn_began: float | None) -> list[Claim]:
-    if not reply.text or reply.requests:
+def _note_in(call: Event, rules: Mapping[str, Any]) -> str | None:
+    """A tool whose rule is `false` claims nothing."""
+    tool = call.name or ""
+    return None if tool in rules else note_of(tool, _arguments_of(call))
+
+
+def _said(words: str | None, event: Event, turn_began: float | None) -> list[Claim]:
+    if not words:
         return []
     return [
-        Claim(
-            "file",
-            path,
-            time=_end_of(reply),
-            run=reply.thread_id,
-            origin=f"the final answer at {reply.where}",
+        replace(
+            claim,
+            time=_end_of(event),
+            run=event.thread_id,
+            origin=f"{event.name if event.kind == TOOL else 'the final answer'} at {event.where}",
             turn_began=from_epoch(turn_began),
-            may_be_old=is_present_tense,
         )
-        for path, is_present_tense in written_paths(reply.text).items()
+        for claim in claims_in(words)
     ]
 
 
-def _unexplained(in_answers: Iterable[Claim], by_calls: Iterable[Claim]) -> list[Claim]:
-    """An answer's `report.md` is the `/srv/out/report.md` that a call wrote."""
-    written = {end for claim in by_calls for end in _ends_of(claim.subject)}
-    return [claim for claim in in_answers if claim.subject.removeprefix("./") not in written]
+def _after_calls(said: list[Claim], calls: Sequence[Event]) -> list[Claim]:
+    """A tool that took the name, or gave it, may have put the file anywhere."""
+    if not said:
+        return said
+    seen = "\n".join(f"{call.arguments!s:.2000} {call.result!s:.2000}" for call in calls)
+    return [replace(claim, may_be_elsewhere=True) if claim.subject in seen else claim for claim in said]
+
+
+def _with_others(claim: Claim, written: Sequence[str]) -> Claim:
+    if claim.kind != "file":
+        return claim
+    others = (path for path in written if path != claim.subject)
+    return replace(claim, written_with=tuple(itertools.islice(others, _MOST_OTHER_PATHS)))
 
 
 def _removal_in(call: Event) -> str | None:
     """Its command, if that may remove a file."""
     arguments = _arguments_of(call)
-    command = str(arguments.get("command") or arguments.get("cmd"))[:5000]
-    return command if _REMOVES.search(command) else None
+    command = str(arguments.get("command") or arguments.get("cmd") or "")[:5000]
+    return command if command and _REMOVES.search(command) else None
 
 
 def _after_removal(claims: Iterable[Claim], command: str) -> list[Claim]:
@@ -152,23 +188,3 @@ def _arguments_of(call: Event) -> dict[str, Any]:
 
 def _end_of(event: Event) -> datetime | None:
     return None if event.time is None else from_epoch(event.time + (event.seconds or 0))
-
-
-def _ends_of(path: str) -> list[str]:
-    parts = path.split("/")
-    return ["/".join(parts[start:]) for start in range(len(parts))]
-
-
-def written_paths(answer: str) -> dict[str, bool]:
-    """Each with whether the sentence is in the present tense."""
-    paths: dict[str, bool] = {}
-    if not _HAS_EXTENSION.search(answer):
-        return paths
-    for sentence in re.split(r"(?<=[.!?;])\s+|\n", answer[:20_000]):
-        for found in _WRITTEN.finditer(sentence[:1000]):
-            path = found[1] or found[2]
-            is_path = _FILE_TYPE.fullmatch(path) or re.match(r"[\w~.]?[\w-]*/", path)
-            if is_path and not _DOUBTED.search(sentence[: found.start()]):
-                is_present = bool(re.search(r"\b(?:is|are|gets?) $", sentence[: found.start()]))
-                paths[path] = is_present and paths.get(path, True)
-    return paths

@@ -1,5 +1,6 @@
 """What a tool call claims to have written: by the user's rule for that tool, or else by its name."""
 
+import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -32,11 +33,17 @@ _SQL_TOOLS = re.compile(r".*(sql|query|execute).*")
 
 
 def claims_by_name(tool: str, arguments: Arguments, result: Any) -> Iterator[Claim]:
+    reader = _reader_of(tool)
+    return reader(arguments, result) if reader else iter(())
+
+
+@functools.lru_cache(maxsize=1000)
+def _reader_of(tool: str) -> Callable[[Arguments, Any], Iterator[Claim]] | None:
     name = re.sub(r"[\W_]", "", tool.lower())
     for pattern, claims_of in _KNOWN_TOOLS:
         if match := pattern.fullmatch(name):
-            return claims_of(match, arguments, result)
-    return iter(())
+            return functools.partial(claims_of, match)
+    return None
 
 
 def _of_file_tool(tool: re.Match[str], arguments: Arguments, result: Any) -> Iterator[Claim]:

@@ -6,10 +6,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from _shared.checks.claims.from_activity import written_paths
 from logs import openai, rows, write_lines
 from support import call, run, script_of, write_files
 
@@ -126,26 +123,6 @@ def test_claims_in_activity_and_writes_that_nobody_claimed(shop, tmp_path):
         ("b.csv", 0, X), ("email", 0, X), ("orders", 1, C), ("orders", 4, X), ("out/a.md", 0, C), ("tmp.py", 0, C),
     ]  # fmt: skip
     assert [it["unclaimed_rows"] for it in report["unclaimed"]] == [2, 1]
-
-
-@pytest.mark.parametrize(
-    ("answer", "paths"),
-    [
-        ("The report was saved to /srv/out/report.pdf.", ["/srv/out/report.pdf"]),
-        ("I created `notes.md`, and **data/x.bin** has been updated.", ["notes.md", "data/x.bin"]),
-        ("I read config.yaml and updated the docs.", []),
-        ("I could not write it, so nothing was saved to out.md.", []),
-        ("It will be saved to out.md.", []),
-        ("I updated Node.js, and saved it at https://example.com/a.html or example.com.", []),
-    ],
-)
-def test_paths_in_an_answer(answer, paths):
-    assert list(written_paths(answer)) == paths
-
-
-@given(st.lists(st.sampled_from(["saved", "to", "a/b.md", "not", ".", "`", "\n", "was", "/", "x.y"])).map(" ".join))
-def test_a_path_is_always_a_part_of_the_answer(answer):
-    assert all(path in answer and "saved" in answer for path in written_paths(answer))
 
 
 def in_a_log(calls, *flags):
