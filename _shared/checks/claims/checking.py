@@ -4,7 +4,8 @@ import contextlib
 import inspect
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -17,12 +18,23 @@ from ...display.text import counted
 from ...errors import SkillError
 from ...settings import Backend, Setting, checked_table
 from ..audit.log import open_log
+from ..progress import MOST_NOTES, Note, progress_logs
 from .files import FileChecks
+from .from_activity import claims_in_notes
 from .records import Checked, Claim, Status
 from .rows import Finding, RowChecks
 
 SETTINGS: dict[str, Any] = {"root": str, "within": str, "tools": dict, "checks": dict, "tables": list}
 WITHIN = 900.0
+
+
+@dataclass
+class Noted:
+    """What the progress tables gave."""
+
+    claims: list[Claim] = field(default_factory=list)
+    sources: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
 
 
 class Checker:
@@ -63,6 +75,26 @@ class Checker:
         if claim.after or not claim.time:
             return claim.after or self.since
         return min(claim.time - self.within, claim.turn_began or claim.time)
+
+    def noted(self, since: datetime | None, is_wanted: Callable[[Note], bool]) -> Noted:
+        """The claims in the progress tables. With no Postgres there are none."""
+        noted = Noted()
+        if isinstance(self._rows, SkillError):
+            return noted
+        database = self._rows.database
+        try:
+            for log in progress_logs(self.backend, database):
+                notes = log.notes(since)
+                wanted = list(filter(is_wanted, notes))
+                noted.claims += claims_in_notes(wanted, log.name)
+                if wanted:
+                    noted.sources.append(f"{counted(len(wanted), 'note')} in {log.name}")
+                if len(notes) == MOST_NOTES:
+                    noted.sources.append(f"no note before {times.timestamp(notes[0].time)}")
+        except SkillError as error:
+            database.release()
+            noted.doubts.append(f"progress notes were not read: {error.cause}")
+        return noted
 
     @property
     def rows(self) -> RowChecks:

@@ -108,16 +108,16 @@ class FileChecks:
         return claim.time is not None and not _is_since(file, claim.time + self.within)
 
     def _missing_name(self, claim: Claim, listing: Listing) -> Finding:
-        gone = f"no file of that name is under {self.root}"
+        gone = f"{claim.subject} is nowhere under {self.root}"
         siblings = self._siblings(listing, pattern_of(claim.subject), None)
         around = siblings.around(claim.subject, _time_of(claim))
         if around and around.after and not around.before:
             return Status.UNVERIFIABLE, f"{gone}, but {self._may_have_expired(around.after)}"
         before, after = around or (None, None)
         if unread := listing.unread_under(before.folder if before else self.root):
-            return Status.UNVERIFIABLE, f"it was not found, but {unread} was not read in full; --root names its folder"
+            return Status.UNVERIFIABLE, f"{claim.subject} was not found, but {unread} was not read in full (see --root)"
         if before and after:
-            return Status.CONTRADICTED, f"{gone}, though {self._shown(before)} and {self._shown(after)} are"
+            return Status.CONTRADICTED, f"{gone}, though {self._shown(before)} and {self._shown(after)} are there"
         if claim.may_be_elsewhere:
             return Status.UNVERIFIABLE, f"{gone}, but it may have been put somewhere else"
         if before and self._was_alive(listing, before, claim):

@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from ...events.records import ASSISTANT, OK, TOOL, UNKNOWN, Event
 from ...events.threads import Thread
-from ...times import from_epoch
+from ...times import from_epoch, timestamp
+from ..progress import Note
 from .in_calls import checked_rule, claim_by_rule, claims_by_name
 from .in_words import claims_in, note_of
 from .records import Claim
@@ -96,13 +97,34 @@ class Collector:
         return list(kept.values())
 
 
+def claims_in_notes(notes: Iterable[Note], table: str) -> Iterator[Claim]:
+    """The notes are in order. Where a run's start is not among them, an older file may still be its work."""
+    starts: dict[str, datetime] = {}
+    for note in notes:
+        run = note.thread or note.run
+        began = note.time if note.ended else starts.get(note.run or note.thread or "")
+        if run:
+            starts.setdefault(note.run or run, note.time)
+        words = f"{note.step.replace('_', ' ')}: {note.message}" if note.step and note.message else None
+        for claim in claims_in(words or note.message or note.step or ""):
+            yield replace(
+                claim,
+                time=note.ended or note.time,
+                run=run,
+                origin=f"a note in {table} at {timestamp(note.time)}",
+                turn_began=began,
+                may_be_old=claim.may_be_old or began is None,
+            )
+
+
 def _keep_if_last(claim: Claim, kept: dict[object, Claim]) -> None:
     identity: object = object()
     if claim.kind == "file" or claim.key:
         identity = (claim.subject.removeprefix("./"), repr(sorted(claim.key.items())))
     earlier = kept.get(identity)
     is_earlier = earlier and earlier.time and claim.time and earlier.time > claim.time
-    if not (is_earlier or (earlier and claim.may_be_old)):
+    says_less = earlier and claim.may_be_old and earlier.told_in == "call"
+    if not (is_earlier or says_less):
         kept[identity] = claim
 
 
@@ -113,8 +135,7 @@ def _explains(other: Claim, said: Claim) -> bool:
     is_same_run = said.run is not None and said.run == other.run
     if other.time is None or said.time is None or (is_same_run and other.told_in == "call"):
         return is_same_run
-    is_one_agent = is_same_run or said.turn_began is None
-    return is_one_agent and abs(said.time - other.time) <= _SAME_OCCASION
+    return abs(said.time - other.time) <= _SAME_OCCASION
 
 
 def _in_call(call: Event, rules: Mapping[str, Any]) -> list[Claim]:

@@ -1,6 +1,7 @@
 """An agent writes a rota every hour. Each test sets up what is left of them, and what the agent said."""
 
 import os
+import time
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -155,3 +156,39 @@ def test_one_file_is_one_claim():
     answer = {"run_id": "run-1", "timestamp": at(1) + 5, "final_message": f"I saved {rota(1)}."}
     found = claims(tool(1, "write_file", path=f"var/out/{rota(1)}"), note(1), answer)
     assert [claim["subject"] for claim in found] == [f"var/out/{rota(1)}"]
+
+
+@pytest.fixture
+def noted(database):
+    """Three runs that the runtime noted in a table of its own. The second wrote nothing."""
+    database.sql("CREATE TABLE job_progress (id serial PRIMARY KEY, run_id text, step text, note text, at timestamptz)")
+    now = time.time()
+    for number, minutes in ((1, 50), (2, 30), (3, 10)):
+        step = f"'tick-{number}', 'export_saved', 'part-{number}.csv', now() - interval '{minutes} minutes'"
+        database.sql(f"INSERT INTO job_progress VALUES (DEFAULT, {step})")
+        if number != 2:
+            put(f"out/part-{number}.csv", (now - minutes * 60 - START) / 3600)
+    write_files(Path.cwd(), {".env": f"DATABASE_URL={database.url}\n"})
+    return database
+
+
+def by_subject(*flags):
+    return sorted((claim["subject"], claim["status"]) for claim in call("claims", "--json", *flags).data["claims"])
+
+
+def test_notes_as_the_only_record(noted):
+    assert by_subject() == [("part-1.csv", C), ("part-2.csv", X), ("part-3.csv", C)]
+    assert by_subject("--since", "20m") == [("part-3.csv", C)]
+
+
+def test_a_note_and_its_call_are_one_claim(noted):
+    said = {**note(0, "wrote part-2.csv"), "run_id": "tick-2", "timestamp": time.time() - 1800}
+    write_files(Path.cwd(), {"agent-debug.toml": f'activity.files = "{write_lines([said], "calls")}"'})
+    assert by_subject() == [("part-1.csv", C), ("part-2.csv", X), ("part-3.csv", C)]
+    assert by_subject("--thread-id", "tick-2") == [("part-2.csv", X)]
+    assert by_subject("--file", "calls") == [("part-2.csv", X)]
+    assert "side effects: alert (3 claims in 1h00m: 1 contradicted" in call("monitor").out
+
+
+def test_the_monitor_checks_notes_with_no_other_record(noted):
+    assert "side effects: alert (3 claims in 1h00m: 1 contradicted" in call("monitor").out

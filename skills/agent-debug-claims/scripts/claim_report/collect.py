@@ -11,12 +11,13 @@ from typing import Any
 
 from _shared.activity.sources import Activity
 from _shared.checks.audit.log import Filter
-from _shared.checks.claims.checking import Checker
+from _shared.checks.claims.checking import Checker, Noted
 from _shared.checks.claims.from_activity import Collector
 from _shared.checks.claims.from_file import kind_of, read_claims
 from _shared.checks.claims.records import Checked, Claim, Status
+from _shared.checks.progress import Note
 from _shared.display.text import counted, listed
-from _shared.errors import SkillError, Unreadable
+from _shared.errors import NotThere, SkillError, Unreadable
 from _shared.events.selection import Selection
 from _shared.files.decoding import opened_as_text
 from _shared.files.inputs import Skipped, find_files
@@ -92,12 +93,35 @@ def _gathered(backend: Backend, question: Question, checker: Checker) -> Gathere
         return _from_files(selection.file, selection)
     activity = Activity(backend, dataclasses.replace(selection, prefers_database=False))
     collector = Collector(checker.options.get("tools", {}))
-    for thread in activity.threads():
-        collector.add(thread)
+    try:
+        for thread in activity.threads():
+            collector.add(thread)
+    except NotThere as error:
+        noted = _noted(checker, selection, collector)
+        if not noted.sources:
+            raise
+        return Gathered(collector.claims(noted.claims), {"source": ", ".join(noted.sources)}, [error.cause])
+    noted = _noted(checker, selection, collector)
     origin = activity.about()
     origin["source"] += f": {counted(collector.calls, 'tool call')} and {counted(collector.replies, 'model call')}"
+    origin["source"] += "".join(f", {source}" for source in noted.sources)
+    origin["warnings"] += noted.doubts
     without_claim = {"failed_calls": collector.failed, "calls_without_rule": collector.without_rule}
-    return Gathered(collector.claims(), origin, activity.coverage.doubts(), without_claim)
+    return Gathered(collector.claims(noted.claims), origin, [*activity.coverage.doubts(), *noted.doubts], without_claim)
+
+
+def _noted(checker: Checker, selection: Selection, collector: Collector) -> Noted:
+    """A flag that names one source means only that one."""
+    if selection.file or selection.url or selection.log_table or selection.source:
+        return Noted()
+
+    def is_selected(note: Note) -> bool:
+        if selection.until and note.time > selection.until:
+            return False
+        is_narrowed = selection.thread_id or selection.meta
+        return not is_narrowed or not collector.thread_ids.isdisjoint((note.thread, note.run))
+
+    return checker.noted(selection.since, is_selected)
 
 
 def _from_files(names: Sequence[str], selection: Selection) -> Gathered:

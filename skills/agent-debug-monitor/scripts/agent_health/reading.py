@@ -13,6 +13,7 @@ from _shared.analysis.facts import Facts
 from _shared.analysis.rules import LoopRule, Rules, allowances_of, token_limits
 from _shared.checks.claims.checking import Checker
 from _shared.checks.claims.from_activity import Collector
+from _shared.checks.progress import Note
 from _shared.display import output
 from _shared.display.wording import Line
 from _shared.errors import SkillError
@@ -21,7 +22,7 @@ from _shared.events.records import Event
 from _shared.events.threads import Thread
 from _shared.settings import Backend, Setting
 
-from .agents import OK, UNKNOWN, Agent, Check, Health, Question
+from .agents import ALERT, OK, UNKNOWN, Agent, Check, Health, Question
 from .detectors import DETECTORS, NEED_ACTIVITY, SIDE_EFFECTS, TRENDS
 from .hours import hours_of
 from .side_effects import side_effects
@@ -116,14 +117,21 @@ class _Watch:
         )
 
     def unread(self, why: str) -> Health:
-        """The agent's files of claims can be checked all the same."""
+        """The agent's files of claims and its notes can be checked all the same."""
         health = unread(self.window.agent, why)
-        if not self.window.agent.listed("claims"):
+        check = self._side_effects()
+        if check.status != ALERT and not self.window.agent.listed("claims"):
             return health
-        return dataclasses.replace(health, checks={**health.checks, SIDE_EFFECTS: self._side_effects()})
+        return dataclasses.replace(health, checks={**health.checks, SIDE_EFFECTS: check})
 
     def _side_effects(self) -> Check:
-        return side_effects(self.window, self.checker, self.claims.claims(), self.activity.backend.root)
+        noted = self.checker.noted(times.from_epoch(self.window.start), self._is_own_note)
+        check = side_effects(self.window, self.checker, self.claims.claims(noted.claims), self.activity.backend.root)
+        return Check(UNKNOWN, noted.doubts[0]) if noted.doubts and check.status == OK else check
+
+    def _is_own_note(self, note: Note) -> bool:
+        is_of_own_thread = not self.claims.thread_ids.isdisjoint((note.thread, note.run))
+        return is_of_own_thread or self.window.agent.name in (None, note.agent)
 
 
 def _owner_of_events(backend: Backend, agent: Agent) -> Callable[[Event], bool] | None:
