@@ -34,6 +34,7 @@ class Agent:
     name: str | None  # None: no agent is named, so everything is looked at as one
     options: Mapping[str, Any]
     max_silence: float
+    has_silence_limit: bool = False  # a flag or a setting gives it
 
     @property
     def lock(self) -> str | None:
@@ -99,5 +100,5 @@ def find_agents(backend: Backend, question: Question, checks: Collection[str]) -
             if question.max_silence
             else times.setting_seconds(options.get("max_silence"), "max_silence")
         )
-        agents.append(Agent(name, options, silence or _MAX_SILENCE))
+        agents.append(Agent(name, options, silence or _MAX_SILENCE, bool(silence)))
     return agents
