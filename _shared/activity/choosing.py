@@ -1,15 +1,19 @@
 """Where an agent's activity is, and what that source is opened with."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from ..databases.discovery import connect_postgres
+from ..databases.urls import Address, PostgresAddress
 from ..errors import WrongCall
 from ..events.coverage import Coverage
 from ..events.selection import Selection
+from ..logs.discovery import Found, find_log_tables
 from ..logs.log import Log
-from ..sessions.stores import find_store, shared_folder_advice
+from ..sessions.stores import find_store, in_dev_folder, open_sessions, shared_folder_advice
 from ..settings import Backend, Setting
 from ..spans.sources import RECEIVED_FILE
 
@@ -17,12 +21,13 @@ from ..spans.sources import RECEIVED_FILE
 @dataclass(frozen=True)
 class Choice:
     kind: Literal["files", "table", "traces", "checkpoints"]
-    names: Sequence[str] = ()  # of the files, or of the table
+    names: Sequence[str] = ()  # of the files, or of the tables
     base: Path = Path()  # of the files
+    found: Found | None = None  # the tables, where nothing names them
 
 
 def choose_source(backend: Backend, selection: Selection, options: Mapping[str, Any], base: Path) -> Choice:
-    """Flags, then the `activity` settings, then its checkpoints, then its traces. Nothing is read.
+    """Flags, then the `activity` settings, then its store, its own tables, and its traces. No thread is read.
 
     `options` are those settings, and `base` is the folder of the file that has them.
     """
@@ -41,8 +46,11 @@ def choose_source(backend: Backend, selection: Selection, options: Mapping[str, 
         source = options.get("source")
     if source:
         return Choice("traces" if source == "traces" else "checkpoints")
-    if backend.settings.keys() & {"reader", "saver"} or find_store(backend) is not None:
+    if backend.settings.keys() & {"reader", "saver"}:
         return Choice("checkpoints")
+    if (address := find_store(backend)) is not None:
+        found = _tables_without_a_store(backend, address, {**options.get("columns", {}), **selection.columns})
+        return Choice("table", found.names, found=found) if found else Choice("checkpoints")
     if "traces" in backend.settings or (backend.root / RECEIVED_FILE).is_file():
         return Choice("traces")
     if "graph" in backend.settings or backend.langgraph_json:  # its checkpointer may be one that we can read
@@ -51,6 +59,21 @@ def choose_source(backend: Backend, selection: Selection, options: Mapping[str, 
         f"no log is named, and no database was found for {backend.root}",
         f"give --file, --url or --db, or --backend the folder of your application{shared_folder_advice()}",
     )
+
+
+def _tables_without_a_store(backend: Backend, address: Address, columns: Mapping[str, str]) -> Found | None:
+    from ..checkpoints.langgraph.stores.postgres_tables import find_layouts
+
+    if not isinstance(address, PostgresAddress) or "activity.table" in backend.switched_off:
+        return None
+    if "table" in backend.settings or ("db" not in backend.settings and any(in_dev_folder(backend))):
+        return None
+    with contextlib.ExitStack() as exits:
+        database = connect_postgres(backend, exits)
+        if find_layouts(database):
+            return None
+        found = find_log_tables(database, columns, backend.get("schema") or address.schema)
+        return found if found.tables and not open_sessions(backend, address, exits) else None
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
-"""The threads of log files, or of the user's own table of calls."""
+"""The threads of log files, or of the user's own tables of calls and usage."""
 
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 
 from ..display.text import listed
-from ..errors import Unreadable
+from ..errors import Unreadable, WrongCall
 from ..events.coverage import Coverage
 from ..events.drafts import Draft
 from ..events.sorting import SortedLog
@@ -31,7 +31,8 @@ def open_files(reading: Reading, exits: contextlib.ExitStack) -> ThreadSource:
 
 def open_table(reading: Reading, exits: contextlib.ExitStack) -> ThreadSource:
     rows = Rows(reading.log)
-    return SortedLog(_read_table(reading, rows), reading.coverage, reading.log.recorded, rows.drafts_of)
+    drafts_of = rows.drafts_of_tables if len(reading.choice.names) > 1 else rows.drafts_of
+    return SortedLog(_read_tables(reading, rows), reading.coverage, reading.log.recorded, drafts_of)
 
 
 def _read_files(reading: Reading, files: Sequence[InputFile], rows: Rows) -> Iterator[Draft | CleanRow]:
@@ -73,12 +74,19 @@ def _note_code_page(coverage: Coverage, file: InputFile, name: str) -> None:
     )
 
 
-def _read_table(reading: Reading, rows: Rows) -> Iterator[Draft | CleanRow]:
+def _read_tables(reading: Reading, rows: Rows) -> Iterator[Draft | CleanRow]:
     from ..databases import connect_postgres
-    from ..logs.table import read_table
+    from ..databases.tables import find_table
+    from ..logs.table import LogTables
 
+    choice = reading.choice
+    if not choice.names:
+        raise WrongCall("activity.table names no table", "name one, or set it to false")
     with contextlib.ExitStack() as exits:
         database = connect_postgres(reading.backend, exits)
-        name = reading.choice.names[0]
-        reading.coverage.label = f"{name} in {database.label}"
-        yield from read_table(database, name, rows, reading.selection)
+        reading.coverage.label = f"{listed(choice.names, 200)} in {database.label}"
+        if choice.found and choice.found.left_out:
+            reading.coverage.remark(f"tables that were left out: {listed(choice.found.left_out, 300)}")
+        tables = choice.found.tables if choice.found else [find_table(database, name) for name in choice.names]
+        distinct = list({table.oid: table for table in tables}.values())
+        yield from LogTables(database, distinct, rows, reading.selection, are_named=not choice.found).read()

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from ..databases.tables import Table
+from ..display.secret_names import words_of
 from ..errors import WrongCall, did_you_mean
 
 USUAL = {
@@ -13,16 +15,18 @@ USUAL = {
     "time": "time timestamp ts created_at called_at started_at logged_at start_time at datetime created date",
     "agent": "agent agent_name agent_id",
     "tool": "tool tool_name function function_name action command_name name",
-    "arguments": "arguments args tool_args tool_arguments tool_input params parameters input",
-    "result": "result tool_result tool_output output observation response",
-    "error": "error is_error error_message exception failed",
+    "arguments": "arguments args tool_args tool_arguments tool_input params parameters input arguments_json "
+    "args_json input_json params_json tool_params",
+    "result": "result tool_result tool_output output observation response result_json result_text output_json",
+    "error": "error is_error error_message exception failed error_text error_msg",
     "status": "status success ok outcome succeeded",
     "exit_code": "exit_code returncode return_code",
     "call_id": "tool_call_id call_id tool_use_id",
     "parent_id": "parent_tool_call_id parent_call_id parent_tool_use_id",
     "model": "model model_name",
-    "input_tokens": "input_tokens prompt_tokens tokens_in",
-    "output_tokens": "output_tokens completion_tokens tokens_out",
+    "input_tokens": "input_tokens prompt_tokens tokens_in in_tokens tokens_input tokens_prompt prompt_token_count",
+    "output_tokens": "output_tokens completion_tokens tokens_out out_tokens tokens_output tokens_completion "
+    "completion_token_count candidates_token_count",
     "cache_read": "cache_read_input_tokens cache_read_tokens cache_read cached_tokens cached_input_tokens",
     "cache_write": "cache_creation_input_tokens cache_write_tokens cache_write cache_creation_tokens",
     "usage": "usage token_usage usage_metadata",
@@ -35,6 +39,11 @@ USUAL = {
 }
 LINKS = ("run_id", "parent_id")  # their columns are metadata as well
 _TOKENS = {"input_tokens", "output_tokens", "usage"}
+_RUNS = "run|thread|session|conversation|chat|tick|execution"
+# Where no column has a usual name, the likeliest first.
+_OTHER_THREADS = (rf"(\w+_)?({_RUNS})_(id|key|uuid|ref)", r"(job|task|workflow)(_id)?")
+_TABLE_OF_RUNS = re.compile(rf"(\w+_)?({_RUNS})s")
+_NO_START = re.compile(r"updated|modified|deleted|expire|end|finish|complete")
 
 
 class Row(NamedTuple):
@@ -96,6 +105,33 @@ def find_columns(names: Iterable[str], mapping: Mapping[str, str]) -> dict[str, 
     ):
         del found["tool"]
     return found
+
+
+def columns_of_table(table: Table, mapping: Mapping[str, str]) -> dict[str, str]:
+    """One mapping serves several tables, so a field whose mapped column is not here goes by its usual names."""
+    mapped = find_columns(table.columns, mapping)
+    own = {field: column for field, column in mapping.items() if field in mapped or not column}
+    fields = find_columns(table.columns, own)
+    timed = [column for column, kind in table.columns.items() if kind.startswith("timestamp")]
+    starts = [column for column in timed if not _NO_START.search(column.lower())] or timed
+    if starts and "time" not in own and table.columns.get(fields.get("time", ""), "date") == "date":
+        fields["time"] = starts[0]
+    is_a_prompt = (fields.get("tool"), fields.get("arguments")) == ("name", "input") and "tool" not in own
+    if is_a_prompt and "model" in fields and "tool" not in table.relation:
+        del fields["tool"]
+    if "tool" not in fields and not _TOKENS.isdisjoint(fields):  # a model call's id, which answers no tool call
+        fields.pop("call_id", None)
+    return fields
+
+
+def thread_columns(table: Table) -> list[str]:
+    """Those that may name a row's thread, the likeliest first."""
+    present = {_plain(name): name for name in table.columns}
+    found = [present[name] for name in map(_plain, USUAL["run"].split()) if name in present]
+    found += [name for form in _OTHER_THREADS for name in table.columns if re.fullmatch(form, words_of(name))]
+    if table.key == ("id",) and _TABLE_OF_RUNS.fullmatch(words_of(table.relation)):
+        found.append("id")
+    return list(dict.fromkeys(found))
 
 
 def is_activity(columns: Mapping[str, str]) -> bool:

@@ -8,7 +8,7 @@ from ..events.conversations import Conversation, Location
 from ..events.drafts import Draft
 from ..events.ledger import Ledger
 from ..events.messages import ToolResult
-from ..events.records import TOOL, UNANSWERED, UNKNOWN, Note
+from ..events.records import ASSISTANT, TOOL, UNANSWERED, UNKNOWN, Note
 from ..events.usage import Usage
 
 
@@ -125,6 +125,19 @@ def drafts_of_thread(rows: Sequence[CleanRow], ledger: Ledger, has_rows_of_resul
             if parent and (parent.seq < draft.seq or not parent.lane):  # so that none is inside itself
                 draft.parent = parent
     return drafts
+
+
+def link_to_replies(drafts: Sequence[Draft]) -> None:
+    """Where usage has a table of its own, a call was asked for by its agent's latest model call."""
+    latest: dict[tuple[str | None, str], Draft] = {}
+    for draft in drafts:
+        if draft.kind == ASSISTANT and not draft.requests:
+            latest[draft.agent, draft.lane] = draft
+        elif draft.kind == TOOL and draft.asked_by is None:
+            reply = latest.get((draft.agent, draft.lane)) or latest.get((None, draft.lane))
+            if reply and reply.turn == draft.turn:
+                draft.asked_by = reply
+                reply.requests += 1
 
 
 def _by_time(rows: Sequence[CleanRow]) -> Sequence[CleanRow]:

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +15,9 @@ from ..files.inputs import Doubt, Skipped
 from ..files.json_stream import parsed
 from .columns import LINKS, USUAL, Row, find_columns, is_activity
 from .log import FormatReader, Line, Log
-from .row_events import CleanRow, RowEvents, drafts_of_thread
+from .row_events import CleanRow, RowEvents, drafts_of_thread, link_to_replies
 from .row_values import NOTHING, ending_of, seconds_of, turn_of, unusual_status
+from .totals import without_repeats
 
 _SHAPES_KEPT = 1000
 
@@ -40,7 +41,7 @@ class Rows:
         self.log = log
         self.coverage = log.coverage
         self.known_shapes: dict[tuple[str, ...], Shape] = {}
-        self._columns: dict[str, str] = {}  # those that were used
+        self._columns: dict[str, dict[str, str]] = {}  # those that were used, by table if there are several
         self._count = 0
         self._has_rows_of_results = False
         self._unusual_status: str | None = None
@@ -48,9 +49,12 @@ class Rows:
 
     def shape(self, names: Sequence[str], *, has_decimal_commas: bool = False) -> Shape | None:
         columns = find_columns(names, self.log.mapping)
-        if not is_activity(columns):
-            return None
-        self._columns = columns | self._columns
+        return self.shape_with(columns, names, has_decimal_commas=has_decimal_commas) if is_activity(columns) else None
+
+    def shape_with(
+        self, columns: Mapping[str, str], names: Sequence[str], table: str = "", *, has_decimal_commas: bool = False
+    ) -> Shape:
+        self._columns[table] = {**columns, **self._columns.get(table, {})}
         self.coverage.is_unordered = True
         has_results = bool(columns.keys() & {"result", "error", "status", "exit_code"})
         self._has_rows_of_results |= has_results and "call_id" in columns
@@ -85,16 +89,25 @@ class Rows:
         """Of one thread, once the log has been sorted."""
         return drafts_of_thread(list(map(CleanRow._make, rows)), Ledger(self.coverage), self._has_rows_of_results)
 
+    def drafts_of_tables(self, rows: list[tuple[Any, ...]]) -> list[Draft]:
+        """The same for rows of several tables, which may repeat each other."""
+        distinct = without_repeats(list(map(CleanRow._make, rows)))
+        drafts = drafts_of_thread(distinct, Ledger(self.coverage), self._has_rows_of_results)
+        link_to_replies(drafts)
+        return drafts
+
     def finish(self) -> None:
         self._among_messages.finish(self._has_rows_of_results)
-        columns = self._columns
+        columns = {field for used in self._columns.values() for field in used}
         if not columns:
             return
-        self.coverage.remark("columns: " + ", ".join(f"{key}={columns[key]}" for key in USUAL if key in columns))
+        for table, used in self._columns.items():
+            pairs = ", ".join(f"{field}={used[field]}" for field in USUAL if field in used)
+            self.coverage.remark(f"columns of {table}: {pairs}" if table else f"columns: {pairs}")
         for field, column in self.log.mapping.items():
             if column and field not in columns:
                 self.coverage.remark(f"no column {column!r} was found for {field}")
-        if columns.keys().isdisjoint(("input_tokens", "output_tokens", "usage")):
+        if columns.isdisjoint(("input_tokens", "output_tokens", "usage")):
             self.coverage.lacks["rows with no column for tokens"] = self._count
         if "run" not in columns:
             self.coverage.remark("no column names the thread, so all rows are one; --column run=NAME names it")
@@ -204,7 +217,7 @@ class CallRows(JsonRows):
         return names_a_tool and "arguments" in find_columns(document, {}) and super().take(document, line)
 
 
-def _is_anthropic(columns: dict[str, str]) -> bool:
+def _is_anthropic(columns: Mapping[str, str]) -> bool:
     """Anthropic's names for the cache's columns mean that the input does not include them."""
     cache = (columns.get(field, "").lower() for field in ("cache_read", "cache_write"))
     is_openai = "prompt" in columns.get("input_tokens", "").lower()

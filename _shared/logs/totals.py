@@ -1,10 +1,15 @@
-"""A spreadsheet's rows of sums, which would double the tokens."""
+"""Rows that would count something twice: a spreadsheet's sums, and what stands in two tables."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from ..events.usage import count_in_cell
+from ..events.likeness import exact_text
+from ..events.records import UNANSWERED
+from ..events.usage import Usage, count_in_cell
 from .columns import Row
+from .row_events import CleanRow
 from .row_values import NOTHING
 
 Cells = Sequence[str | None]
@@ -16,6 +21,7 @@ _LABEL = re.compile(rf"(?i)\W*(?:grand )?(?:{_WORD})[\W\d]*")
 _IN_A_LABEL = re.compile(rf"(?i)(?:.{{0,60}}\s)?\W*(?:{_WORD})(?:[\s:(].{{0,40}})?")  # "Total tokens", "t1 Total"
 _NUMBER = re.compile(r"[\W\d]*")
 _TIME = re.compile(r"\d")
+_SAME_MODEL_CALL = 120  # seconds: one table may have its start, and another its end
 
 
 class Totals:
@@ -67,3 +73,76 @@ def _has_time(fields: Row) -> bool:
 
 def _has_arguments(fields: Row) -> bool:
     return str(fields.arguments).lower() not in NOTHING and not _IN_A_LABEL.fullmatch(str(fields.arguments))
+
+
+def without_repeats(rows: Sequence[CleanRow]) -> list[CleanRow]:
+    """One thread's rows from several tables. Equal rows within one table are repeats of the agent's, and stay.
+
+    Usage comes first, so that of rows with one time the model's call stands before the tool's.
+    """
+    by_table = defaultdict(list)
+    for row in rows:
+        by_table[row.place].append(row)
+    fullest_first = sorted(by_table.values(), key=lambda table: -sum(row.arguments is not None for row in table))
+    tables = list(_with_calls_once(fullest_first))
+    tables.sort(key=lambda table: (any(row.tool for row in table), -len(table)))
+    return [row for table in _with_tokens_once(tables) for row in table if row.tool or row.call_id or row.is_reply]
+
+
+def _with_calls_once(tables: Sequence[list[CleanRow]]) -> Iterator[list[CleanRow]]:
+    earlier: Counter[tuple[Any, ...]] = Counter()
+    answered: set[str | None] = set()
+    for table in tables:
+        own: Counter[tuple[Any, ...]] = Counter()
+        kept = []
+        for row in table:
+            key = (row.tool, row.call_id) if row.call_id else (row.tool, row.time, exact_text(row.arguments))
+            own[key] += 1
+            is_the_answer = row.call_id and row.call_id not in answered and row.outcome != UNANSWERED
+            is_repeat = row.tool and own[key] <= earlier[key] and not is_the_answer
+            kept.append(row._replace(tool=None, call_id=None) if is_repeat else row)
+        earlier |= own
+        answered |= {row.call_id for row in table if row.outcome != UNANSWERED}
+        yield kept
+
+
+def _with_tokens_once(tables: Sequence[list[CleanRow]]) -> Iterator[list[CleanRow]]:
+    """A table whose tokens add up to an earlier one's holds their sums, or shares of them."""
+    totals: set[tuple[int, int, int]] = set()
+    earlier: dict[int | None, list[CleanRow]] = defaultdict(list)  # by output tokens
+    for table in tables:
+        spent = [row.tokens for row in table if row.tokens]
+        total = len(spent), sum(tokens.input or 0 for tokens in spent), sum(tokens.output or 0 for tokens in spent)
+        is_the_sum = any(other[1:] == total[1:] and other[0] != total[0] for other in totals)
+        totals.add(total)
+        unmatched = {output: list(rows) for output, rows in earlier.items()}
+        kept = [_without_tokens(row) if is_the_sum or _is_counted(row, unmatched) else row for row in table]
+        for row in kept:
+            if row.tokens:
+                earlier[row.tokens.output].append(row)
+        yield kept
+
+
+def _is_counted(row: CleanRow, unmatched: dict[int | None, list[CleanRow]]) -> bool:
+    """A row of usage repeats one other. The tokens of a reply may stand beside each call that it asked for."""
+    others = unmatched.get(row.tokens.output, []) if row.tokens else []
+    for other in others:
+        is_near = row.tool or abs((row.time or 0) - (other.time or 0)) <= _SAME_MODEL_CALL
+        may_be_one = None in (row.reply_id, other.reply_id) or row.reply_id == other.reply_id
+        if is_near and may_be_one and _inputs(row.tokens) & _inputs(other.tokens):
+            if not row.tool:
+                others.remove(other)
+            return True
+    return False
+
+
+def _inputs(tokens: Usage | None) -> set[int]:
+    """With and without the cache, as tables differ in that."""
+    if tokens is None:
+        return set()
+    given = tokens.input or 0
+    return {given, given - (tokens.cache_read or 0) - (tokens.cache_write or 0)}
+
+
+def _without_tokens(row: CleanRow) -> CleanRow:
+    return row._replace(tokens=None, is_reply=row.text is not None) if row.tokens else row

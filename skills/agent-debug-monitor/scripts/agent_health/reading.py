@@ -150,5 +150,7 @@ def _source_flags(activity: Activity, question: Question, agent: Agent) -> Itera
     is_flagged = given.file or given.url or given.log_table or given.source
     if files.values and (own or given.prefers_database) and not is_flagged:
         yield from ("--file", *(str(files.base / name) for name in files.values))
-    yield from (word for key in ("table", "source") if key in own for word in (f"--{key}", own[key]))
+    for key in ("table", "source"):
+        if key in own:
+            yield from (f"--{key}", *Setting(own[key], "", activity.setting.base).values)
     yield from (f"--column={field}={column}" for field, column in own.get("columns", {}).items())
