@@ -1,5 +1,6 @@
 """Our audit log or the user's own, under one set of column names, and the writes in it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -7,9 +8,11 @@ from functools import cached_property
 from typing import Any
 
 from ...databases.log_tables import NotScanned, Timeline, table_with_indexes, usual_columns
+from ...databases.lookups import Lookups
 from ...databases.own_schema import is_set_up
 from ...databases.postgres import Postgres
 from ...databases.tables import Table, find_table, readable_tables
+from ...display.text import listed
 from ...errors import Unreadable, WrongCall
 from ...settings import Backend
 from . import layouts
@@ -24,6 +27,11 @@ _SAMPLE = 20_000  # entries, from which the names of the logged tables are taken
 _ALL_TABLES = """
 SELECT nspname::text, relname::text FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
 WHERE relkind IN ('r', 'p') AND nspname !~ '^pg_' AND nspname <> 'information_schema'"""
+_TRIGGERS = """
+SELECT nspname || '.' || relname, bit_or(CASE WHEN tgenabled IN ('A', 'O') THEN tgtype::int ELSE 0 END)
+FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN pg_class c ON c.oid = tgrelid
+JOIN pg_namespace n ON n.oid = relnamespace WHERE prosrc ~* %s AND NOT relispartition GROUP BY 1 ORDER BY 1"""
+_TRIGGER_BITS = {"INSERT": 4, "UPDATE": 16, "DELETE": 8, "TRUNCATE": 32}
 _GROUPS = """
 SELECT min(id), max(id), table_name, operation, sum(coalesce(truncated, 1))::bigint, min(at), began, txid, statement,
        role, set_role, application, bool_or(problem IS NOT NULL), max(at)
@@ -32,12 +40,19 @@ GROUP BY began, txid, statement, table_name, operation, role, set_role, applicat
 ORDER BY began DESC, txid DESC, min(id) DESC LIMIT %s"""
 # Where a log names no transaction, entries are one write if they have one time, or follow each other closely and
 # Postgres stored them in one transaction. A trigger that catches errors stores each in a subtransaction of its own.
+# A restore stores days of entries by one command, so there only the pace of a single statement counts.
 _USERS_GROUPS = """
 WITH entries AS (
-    SELECT id, at, txid, table_name, operation, role, application, row_id, txid IS NOT NULL OR at = lag(at) OVER near
-        OR at - lag(at) OVER near < interval '0.1 s' AND (stored_by = lag(stored_by) OVER near
-            OR stored_by = lag(stored_by) OVER near + 1 AND stored_nth > lag(stored_nth) OVER near) AS continues
-    FROM {log} WHERE {where} WINDOW near AS (PARTITION BY txid, table_name, role ORDER BY at, id)
+    SELECT id, at, txid, table_name, operation, role, application, row_id, txid IS NOT NULL OR CASE
+        WHEN at = lag(at) OVER near THEN true
+        WHEN at - lag(at) OVER near > interval '0.1 s' THEN false
+        WHEN max(at) OVER command - min(at) OVER command > interval '1 minute'
+            THEN at - lag(at) OVER near < interval '0.1 ms'
+        ELSE stored_by = lag(stored_by) OVER near
+            OR stored_by = lag(stored_by) OVER near + 1 AND stored_nth > lag(stored_nth) OVER near END AS continues
+    FROM {log} WHERE {where}
+    WINDOW near AS (PARTITION BY txid, table_name, role ORDER BY at, id),
+        command AS (PARTITION BY stored_by, stored_nth)
 ), numbered AS (
     SELECT *, count(*) FILTER (WHERE continues IS NOT TRUE)
         OVER (PARTITION BY txid, table_name, role ORDER BY at, id) AS burst FROM entries
@@ -139,6 +154,14 @@ class AuditLog:
         sql = sql.replace("{before}", f"%s::timestamptz - interval '{_LONGEST_TRANSACTION}'").replace("{after}", "%s")
         return self.database.query(sql.replace("{log}", _OWN_SQL), parameters)
 
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self.database.query("SELECT FROM agent_debug.audited LIMIT 1"))
+
+    def covers(self, spelled: str) -> bool:
+        """Whether it records writes to this table."""
+        return bool(self.database.query("SELECT FROM agent_debug.audited WHERE name = %s", [self.table_name(spelled)]))
+
     def bounded(self, wanted: Filter) -> Filter:
         """With a `since`, if without one the log would have to be scanned."""
         return wanted
@@ -168,6 +191,17 @@ class AuditLog:
             GROUP BY began, txid, table_name, operation, role, set_role, application
             HAVING count(*) >= %s OR operation = 'TRUNCATE' ORDER BY 5 DESC LIMIT 1000"""
         return [Write(*row) for row in self.query(sql, [*ends, fewest, *values, *values, fewest])]
+
+    def row_id(self, table_name: str, key: Mapping[str, Any]) -> str | None:
+        """The `row_id` of the row with these values, if the log has that column and they hold the table's key."""
+        if not self.has("row"):
+            return None
+        columns = find_table(self.database, self.real_name(table_name)).key
+        return str(key[columns[0]]) if len(columns) == 1 and columns[0] in key else None
+
+    def real_name(self, table_name: str) -> str:
+        """Of a table as the log spells it."""
+        return table_name
 
     def entries_of(self, write: Write) -> tuple[str, list[Any]]:
         test = "began = %s AND txid = %s AND id BETWEEN %s AND %s AND table_name = %s AND operation = %s"
@@ -216,6 +250,32 @@ class UsersLog(AuditLog):
             sql = sql.replace("{before}", self.timeline.place_before()).replace("{after}", self.timeline.place_after())
         return self.timeline.query(sql.replace("{log}", self._relation), parameters)
 
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self.logged_names or self.triggers)
+
+    def covers(self, spelled: str) -> bool:
+        if self.table_name(spelled) in self.logged_names:
+            return True
+        return find_table(self.database, spelled).name in self.triggers
+
+    def doubt(self, tables: Sequence[str]) -> str | None:
+        """Why it proves nothing that the log has no write to these tables, or to any."""
+        if Lookups(self.database).hides_rows(self.table):
+            return f"row-level security may hide entries of {self.name} from this role"
+        if not self.is_in_use:
+            return f"{self.name} is empty, and no trigger writes to it"
+        names = [find_table(self.database, self.real_name(name)).name for name in tables]
+        disabled = [name for name in names or self.triggers if self.triggers.get(name) == []]
+        blind = disabled + [name for name in tables if not self.covers(name)]
+        return f"not being recorded: {listed(blind, 200)}" if blind else None
+
+    @cached_property
+    def triggers(self) -> dict[str, list[str]]:
+        """For each table with a trigger whose function names the log, the operations on which one is enabled."""
+        rows = self.database.query(_TRIGGERS, [rf"insert\s+into\s+(\S+\.)?\"?{re.escape(self.table.relation)}\M"])
+        return {table: [name for name, bit in _TRIGGER_BITS.items() if bits & bit] for table, bits in rows}
+
     def bounded(self, wanted: Filter) -> Filter:
         if wanted.since or self.timeline.may_read_all:
             return wanted
@@ -233,6 +293,9 @@ class UsersLog(AuditLog):
         test, values = Filter(write.time, write.last_time, [write.table], write.operation).sql()
         test += " AND id BETWEEN %s AND %s AND txid IS NOT DISTINCT FROM %s AND role IS NOT DISTINCT FROM %s"
         return test, [*values, write.id, write.last_id, write.transaction, write.role]
+
+    def real_name(self, table_name: str) -> str:
+        return self.logged_tables.get(table_name, table_name)
 
     def table_name(self, spelled: str) -> str:
         if spelled in self.logged_names:
@@ -293,17 +356,18 @@ def open_logs(backend: Backend, database: Postgres, *, may_scan: bool = False) -
 
 def open_log(backend: Backend, database: Postgres) -> AuditLog | None:
     """The first of `open_logs`, for a caller that reads one."""
-    return first_of(open_logs(backend, database))
+    logs = open_logs(backend, database)
+    return first_of(logs) if logs else None
 
 
-def first_of(logs: Sequence[AuditLog]) -> AuditLog | None:
+def first_of(logs: Sequence[AuditLog], remedy: str = "") -> AuditLog:
     """Ours gives way once it audits no table. Between two that were discovered there is no choosing."""
-    if len(logs) > 1 and logs[0].is_own and not logs[0].query("SELECT FROM agent_debug.audited LIMIT 1"):
+    if len(logs) > 1 and logs[0].is_own and not logs[0].is_in_use:
         logs = logs[1:]
     if len(logs) > 1 and isinstance(logs[0], UsersLog) and logs[0].is_discovered:
         names = " or ".join(log.name for log in logs)
-        raise WrongCall(f"the audit log may be {names}", f"set table {IN_SETTINGS}")
-    return logs[0] if logs else None
+        raise WrongCall(f"the audit log may be {names}", f"{remedy}set table {IN_SETTINGS}")
+    return logs[0]
 
 
 def _columns(table: Table, options: Mapping[str, Any]) -> dict[str, str]:

@@ -6,7 +6,7 @@ from ...databases.tables import find_table
 from ...display.text import counted
 from ...errors import SkillError
 from .coverage import audited_tables
-from .log import AuditLog, Filter, UsersLog, Write
+from .log import AuditLog, Filter, Write
 
 WIDE_ROWS = 100
 _WIDE_SHARE = 0.5
@@ -66,9 +66,9 @@ def is_wide(write: Write, wide_rows: int) -> bool:
 
 
 def _size_now(log: AuditLog, name: str, oid: int | None) -> tuple[int, bool] | None:
-    if isinstance(log, UsersLog):
+    if not log.is_own:
         try:
-            oid = find_table(log.database, log.logged_tables.get(name, name)).oid
+            oid = find_table(log.database, log.real_name(name)).oid
         except SkillError:
             return None
     if oid is None:

@@ -123,6 +123,11 @@ class RowChecks:
         image = "old" if claim.operation == "delete" else "new"
         operations = ["INSERT", "UPDATE"] if claim.operation == "write" else [claim.operation.upper()]
         match, parameters = _equal(table, wanted, image)
+        if (row_id := self.log.row_id(name, key)) is not None:  # such a log may hold only the values that changed
+            others = {column: value for column, value in wanted.items() if column not in table.key}
+            changed, changed_values = _equal(table, others, image)
+            match = f"({match} OR row_id = %s AND {changed or 'true'})"
+            parameters += [row_id, *changed_values]
         sql = f"SELECT id, operation, at, role FROM {{log}} WHERE {where} AND operation = ANY(%s::text[])"
         # CASE keeps the casts away from other tables' rows.
         sql += f" AND CASE WHEN table_name = %s AND {image} IS NOT NULL THEN {match} END ORDER BY id DESC LIMIT 10000"

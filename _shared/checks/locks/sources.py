@@ -5,24 +5,27 @@ import glob
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from ... import times
 from ...databases import connect_postgres
+from ...databases.log_tables import table_with_indexes
 from ...databases.own_schema import is_set_up
 from ...databases.postgres import Postgres
-from ...databases.tables import find_table, table_names
+from ...databases.tables import readable_tables
 from ...errors import SkillError, WrongCall
 from ...settings import Backend, Setting
+from ..progress import progress_logs
+from . import gaps
 from .in_files import file_lock
 from .in_sessions import session_locks
-from .in_tables import USUAL, mapped_locks, own_locks
+from .in_tables import USUAL, LockEvent, UsersTable, is_lock_table, logged_locks, own_events, own_locks
 from .records import Lock, State
 
 MAX_AGE = 900.0
 _FOLDERS = (".", "run", "var", "var/run", "var/lock", "tmp", "locks")
-_LOCK_TABLES = "^(?!.*clock)(?!(.*_)?(b|un|dead)lock).*lock"
 SETTINGS: dict[str, Any] = {"files": (str, list), "table": str, "max_age": str}
 SETTINGS |= {f"{name}_column": str for name in USUAL}
 
@@ -35,13 +38,25 @@ class Survey:
     read: list[str] = field(default_factory=list)
     unread: list[SkillError] = field(default_factory=list)
     is_replica: bool = False  # and so it knows no advisory locks or blocking sessions
+    tables: list[str] = field(default_factory=list)  # the user's own, with a row for each lock
+    held_only: list[str] = field(default_factory=list)  # those of them in which a free lock has no row
+    logs: dict[str, list[LockEvent]] = field(default_factory=dict)  # the user's own logs of locks
+    schedules: list[gaps.Schedule] = field(default_factory=list)
+    unread_for_ticks: list[SkillError] = field(default_factory=list)
 
 
 def configured_max_age(backend: Backend) -> float | None:
     return times.setting_seconds(backend.table("locks", SETTINGS).get("max_age"), "max_age")
 
 
-def survey(backend: Backend, max_age: float | None, files: Sequence[str] = (), table: str | None = None) -> Survey:
+def survey(
+    backend: Backend,
+    max_age: float | None,
+    files: Sequence[str] = (),
+    table: str | None = None,
+    *,
+    with_ticks: bool = False,
+) -> Survey:
     options = backend.table("locks", SETTINGS)
     max_age = configured_max_age(backend) if max_age is None else max_age
     found = Survey(max_age, are_files_named=bool(files) or "files" in options)
@@ -61,7 +76,10 @@ def survey(backend: Backend, max_age: float | None, files: Sequence[str] = (), t
     if not files or is_asked:
         try:
             with contextlib.ExitStack() as exits:
-                _in_database(connect_postgres(backend, exits), found, table or options.get("table"), options)
+                database = connect_postgres(backend, exits)
+                _in_database(database, found, users_tables(backend, database, table))
+                if with_ticks:
+                    _add_schedules(backend, database, found)
         except SkillError as error:
             if not found.read:
                 raise
@@ -83,7 +101,24 @@ def _found_files(backend: Backend, max_age: float) -> Iterator[Lock]:
                 yield lock
 
 
-def _in_database(database: Postgres, found: Survey, table: str | None, options: dict[str, Any]) -> None:
+def users_tables(backend: Backend, database: Postgres, named: str | None = None) -> list[UsersTable]:
+    """The one that is named, or else those that are discovered. A log of locks is discovered either way."""
+    options = backend.table("locks", SETTINGS)
+    named = named or options.get("table")
+    readable = [] if "locks.table" in backend.switched_off else readable_tables(database)
+    if not named:
+        return [UsersTable(database, table, options) for table in readable if is_lock_table(table, options)]
+    chosen = UsersTable(database, table_with_indexes(database, named), options)
+    others = [UsersTable(database, table, {}) for table in readable if is_lock_table(table, {})]
+    return [chosen, *(other for other in others if other.table.oid != chosen.table.oid and other.has_events)]
+
+
+def clock_of(database: Postgres) -> datetime:
+    now: datetime = database.query("SELECT clock_timestamp()")[0][0]
+    return now
+
+
+def _in_database(database: Postgres, found: Survey, tables: Sequence[UsersTable]) -> None:
     def read(label: str, locks: Iterator[Lock]) -> None:
         try:
             database.require_current()
@@ -93,8 +128,16 @@ def _in_database(database: Postgres, found: Survey, table: str | None, options: 
             database.release()
             found.unread.append(error)
 
+    def in_table(table: UsersTable) -> Iterator[Lock]:
+        if table.is_log():
+            found.logs[table.table.name] = table.events(None, gaps.MOST_ENTRIES, clock_of(database))
+            return
+        yield from table.locks(limit)
+        found.tables.append(table.table.name)
+        if table.keeps_only_held_locks():
+            found.held_only.append(table.table.name)
+
     limit = MAX_AGE if found.max_age is None else found.max_age
-    tables = [find_table(database, name) for name in ([table] if table else table_names(database, _LOCK_TABLES))]
     found.is_replica = database.is_replica
     if found.is_replica:
         found.read.append(f"the replica {database.label}")
@@ -102,8 +145,37 @@ def _in_database(database: Postgres, found: Survey, table: str | None, options: 
         read(f"advisory locks and sessions in {database.label}", session_locks(database, limit))
     if is_set_up(database, "locks"):
         read("agent_debug.locks", own_locks(database, found.max_age))
-    for candidate in tables:
-        # A `locked_at` with nothing to name the lock is likelier an account's or a document's.
-        is_named = candidate.column(None, USUAL["name"]) not in (None, "id")
-        if table or candidate.column(None, USUAL["started"] if is_named else "started_at"):
-            read(candidate.name, mapped_locks(database, candidate, options, limit))
+    for table in tables:
+        read(table.table.name, in_table(table))
+    for name, events in found.logs.items():
+        for lock in logged_locks(name, events, clock_of(database), limit):
+            _add_logged(found, lock)
+
+
+def _add_logged(found: Survey, logged: Lock) -> None:
+    """A lock's own row knows better than a log, which misses a row that was removed by hand."""
+    for place, lock in enumerate(found.locks):
+        if lock.name == logged.name and lock.kind == "row":
+            if lock.state is not State.FREE and lock.skipped_ticks is None:
+                found.locks[place] = replace(lock, skipped_ticks=logged.skipped_ticks)
+            return
+    found.locks.append(Lock(logged.name, State.FREE, "row", found.held_only[0]) if found.held_only else logged)
+
+
+def _add_schedules(backend: Backend, database: Postgres, found: Survey) -> None:
+    now = clock_of(database)
+    since = now - gaps.READ
+    of_locks = []
+    of_progress = []
+    for name, events in found.logs.items():
+        of_locks += gaps.lock_schedules(name, [event for event in events if event.time >= since], now)
+    try:
+        database.require_current()
+        if "agent_debug.locks" in found.read:
+            of_locks += gaps.lock_schedules("agent_debug.lock_log", own_events(database, since, gaps.MOST_ENTRIES), now)
+        for log in progress_logs(backend, database):
+            of_progress += gaps.progress_schedules(log, now)
+    except SkillError as error:
+        database.release()
+        found.unread_for_ticks.append(error)
+    found.schedules = sorted(gaps.without_repeats(of_locks, of_progress), key=lambda schedule: not schedule.has_stopped)

@@ -43,6 +43,8 @@ def make_parser() -> cli.Parser:
     show.add_argument("--min-rows", type=cli.positive, default=1, metavar="N", help="in a transaction")
     show.add_argument("--row", nargs="+", metavar="COLUMN=VALUE", help="one row's history; needs --table")
     show.add_argument("--wide", type=cli.positive, metavar="N", help="rows that make a write wide (default 100)")
+    show.add_argument("--log", metavar="TABLE", help="which audit log, if there are several")
+    show.add_argument("--scan", action="store_true", help="read all of a large audit table of your own")
     cli.add_output_flags(show, check="there is a wide write, or a trigger is not recording")
 
     install = parser.add_command("install", "add the audit triggers to tables; harmless to repeat")
@@ -111,6 +113,8 @@ def perform(args: argparse.Namespace, backend: Backend) -> int:
                 min_rows=args.min_rows,
                 wide_rows=args.wide,
                 command=functools.partial(cli.command_line, __file__, args, cli.BACKEND_FLAGS),
+                log=args.log,
+                may_scan=args.scan,
             )
             report = showing.report_writes(backend, question, form)
     return cli.show(args, report)

@@ -28,11 +28,13 @@ def seconds(text: str) -> float:
 
 def make_parser() -> cli.Parser:
     parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
-    show = parser.add_command("show", "each lock's holder, age and state (the default)")
+    show = parser.add_command("show", "each lock's holder, age and state, and gaps in the ticks (the default)")
     show.add_argument("--name", help="only this lock")
     show.add_argument("--file", nargs="+", action="extend", metavar="PATH", help="lock files, pid files or patterns")
     show.add_argument("--table", dest="lock_table", metavar="NAME", help="your own table of lock rows")
-    cli.add_output_flags(show, check="a lock is stuck: overdue, future-dated, or its holder is gone")
+    cli.add_output_flags(
+        show, check="a lock is stuck (overdue, future-dated, its holder gone), or regular ticks have stopped"
+    )
 
     run = parser.add_command("run", "run a command unless another tick holds the lock")
     run.add_argument("--name", required=True, help="of the lock")

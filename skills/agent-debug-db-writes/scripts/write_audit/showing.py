@@ -4,15 +4,15 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any
 
 from _shared.checks.audit.coverage import Audited, audited_tables
-from _shared.checks.audit.log import SETTINGS, AuditLog, Filter, Write, open_log
+from _shared.checks.audit.log import LOOK_BACK, SETTINGS, AuditLog, Filter, UsersLog, Write, first_of, open_logs
 from _shared.checks.audit.sizes import WIDE_ROWS, add_shares, in_words, is_wide, wide_writes
 from _shared.databases import connect_postgres
 from _shared.display.report import Field, Form, Part, Report, Rows, Section
-from _shared.display.text import counted, listed
+from _shared.display.text import counted, listed, shell_word
 from _shared.display.values import Secret
 from _shared.display.wording import Joined, Line, Listed, Text, Verbatim
 from _shared.errors import Unreadable, WrongCall
@@ -22,7 +22,6 @@ from .secret_columns import marked
 
 _SAMPLE = 1000
 _COLUMNS_SHOWN = 6
-_LOOK_BACK = timedelta(hours=24)
 _COLUMNS = """
 WITH sample AS (SELECT id, old, new, changed_secrets FROM {log} WHERE {where} ORDER BY id LIMIT %s)
 SELECT key, count(*), (array_agg(left(old ->> key, 5000) ORDER BY id))[1],
@@ -32,6 +31,9 @@ SELECT key, count(*), (array_agg(left(old ->> key, 5000) ORDER BY id))[1],
 FROM sample, jsonb_object_keys(coalesce(new, old)) key WHERE old -> key IS DISTINCT FROM new -> key GROUP BY 1
 UNION ALL SELECT key, count(*), NULL, NULL, 0, 0, true FROM sample, unnest(changed_secrets) key GROUP BY 1
     ORDER BY 2 DESC, 1"""
+_LACKS_VALUES = """
+SELECT FROM {log} WHERE {where} AND (old IS NULL AND operation <> 'INSERT' OR new IS NULL AND operation <> 'DELETE')
+LIMIT 1"""
 _TOTALS = (
     "SELECT txid, table_name, operation, count(*) FROM {log} WHERE began = ANY(%s::timestamptz[]) GROUP BY 1, 2, 3"
 )
@@ -44,6 +46,8 @@ class Question:
     min_rows: int
     wide_rows: int | None
     command: Callable[[str], str]  # how to run a subcommand on this database
+    log: str | None = None  # which of several
+    may_scan: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ class ColumnChange:
 class Version:
     id: int
     time: datetime
-    transaction: int
+    transaction: int | None
     role: str | None
     operation: str
     old: Mapping[str, Any] | None
@@ -74,11 +78,15 @@ def report_writes(backend: Backend, question: Question, form: Form) -> Report:
     limit = form.limit or 10
     with contextlib.ExitStack() as exits:
         database = connect_postgres(backend, exits)
-        log = open_log(backend, database)
-        if log is None:
+        logs = open_logs(backend, database, may_scan=question.may_scan)
+        if not logs:
             cause = f"no table in {database.label} is audited"
             raise Unreadable(cause, "run `install --table NAME`; it records writes from then on")
-        wanted = replace(question.wanted, tables=[log.table_name(name) for name in question.wanted.tables])
+        log = _chosen(logs, question)
+        others = [other for other in logs if other is not log and other.is_in_use]
+        asked = replace(question.wanted, tables=[log.table_name(name) for name in question.wanted.tables])
+        _require_columns(log, asked)
+        wanted = log.bounded(asked)
         audited = _coverage(log, wanted.tables)
         if question.row:
             found = _history(log, wanted, question.row, limit)
@@ -86,13 +94,51 @@ def report_writes(backend: Backend, question: Question, form: Form) -> Report:
             found = _writes(log, replace(question, wanted=wanted), wide_rows, limit)
         is_recording = all(table.is_recording for table in audited)
         is_alarming = form.check and (not is_recording or bool(wide_writes(log, wanted, wide_rows)))
+        parts = list(_coverage_parts(audited, log))
+        doubt = log.doubt(question.wanted.tables) if isinstance(log, UsersLog) else None
+        is_about_all = not (question.log or asked.tables or asked.transaction)
+        for other in others:
+            is_wide_there = is_about_all and _has_wide_write(other, asked, wide_rows)
+            is_alarming = is_alarming or is_wide_there
+            command = _show_command(replace(question, log=other.name), [])
+            parts.append(Field(f"another audit log{', with a wide write' if is_wide_there else ''}", Verbatim(command)))
+    if wanted != asked:
+        parts.append(Text("not read, as the log is large: entries before {}; give --since or --scan", wanted.since))
+    if doubt:
+        parts.append(Field("cannot tell", doubt))
     return Report(
-        {"audited": audited, **found.data},
-        [*_coverage_parts(audited, log), *found.parts],
+        {"audited": audited, "other_logs": [other.name for other in others], **found.data},
+        [*parts, *found.parts],
         origin={"source": f"{log.name} in {database.label}", "warnings": backend.warnings},
         check_code=int(is_alarming),
-        unknown="no table is audited" if log.is_own and not audited else None,
+        unknown="no table is audited" if log.is_own and not audited else doubt,
     )
+
+
+def _chosen(logs: Sequence[AuditLog], question: Question) -> AuditLog:
+    if question.log:
+        for log in logs:
+            if question.log in (log.name, log.table.relation):
+                return log
+        raise WrongCall(f"no audit log is called {question.log!r}", f"there is: {listed([log.name for log in logs])}")
+    tables = question.wanted.tables
+    covering = [log for log in logs if tables and len(logs) > 1 and all(map(log.covers, tables))]
+    return first_of(covering or logs, remedy="give --log NAME, or ")
+
+
+def _require_columns(log: AuditLog, wanted: Filter) -> None:
+    for name, value in (("role", wanted.role), ("transaction", wanted.transaction)):
+        if value is not None and not log.has(name):
+            raise WrongCall(f"{log.name} has no column for the {name}", f"leave --{name} out, or set {name}_column")
+
+
+def _has_wide_write(log: AuditLog, wanted: Filter, wide_rows: int) -> bool:
+    """In the last day, unless the question names a time. Its own report says why a log cannot be read."""
+    try:
+        return bool(wide_writes(log, replace(wanted, since=wanted.since or datetime.now(UTC) - LOOK_BACK), wide_rows))
+    except Unreadable:
+        log.database.release()
+        return False
 
 
 def value_text(value: Any, column: str | None = None) -> Line:
@@ -107,8 +153,13 @@ def _coverage(log: AuditLog, names: Sequence[str]) -> list[Audited]:
 
 
 def _coverage_parts(audited: Sequence[Audited], log: AuditLog) -> Iterator[Part]:
-    sound = Listed(each.table for each in audited if not each.problems)
-    yield Field("triggers enabled on", sound if log.is_own else "unknown, as this log is not ours")
+    if isinstance(log, UsersLog):
+        enabled = [f"{table} ({', '.join(operations)})" for table, operations in log.triggers.items() if operations]
+        yield Field("triggers enabled on", Listed(enabled) if log.triggers else "unknown, as this log is not ours")
+        if not log.has("transaction"):
+            yield "this log names no transactions: entries that were made together count as one write"
+        return
+    yield Field("triggers enabled on", Listed(each.table for each in audited if not each.problems))
     unsound = [each for each in audited if each.problems]
     yield Rows([Text("  ✗ {:.80}: {}", each.table, Listed(each.problems, 250, "; ")) for each in unsound])
 
@@ -127,7 +178,7 @@ def _writes(log: AuditLog, question: Question, wide_rows: int, limit: int) -> Re
         parts += _earlier_parts(data["earlier_wide_writes"], question)
     more = " (there are more; --min-rows finds the large ones)" if has_more else ""
     parts.append(Text("writes, newest first: {}{}", len(writes) or None, more))
-    parts.append(_write_rows(writes, wide_rows))
+    parts.append(_write_rows(log, writes, wide_rows))
     reversible = [write for write in writes if log.is_own and write.operation != "TRUNCATE"]
     if reversible:
         largest = max(reversible, key=lambda write: write.rows)
@@ -138,7 +189,7 @@ def _writes(log: AuditLog, question: Question, wide_rows: int, limit: int) -> Re
 
 def _earlier_wide(log: AuditLog, wanted: Filter, last: Write, wide_rows: int) -> list[Write] | None:
     """A busy table's newest writes hide the one that matters. None if the log is too large to search in time."""
-    before = replace(wanted, since=wanted.since or last.began - _LOOK_BACK, began_before=last.began)
+    before = replace(wanted, since=wanted.since or last.began - LOOK_BACK, began_before=last.began)
     try:
         return wide_writes(log, before, wide_rows)[:5]
     except Unreadable:
@@ -156,7 +207,12 @@ def _earlier_parts(writes: Sequence[Write] | None, question: Question) -> Iterat
     yield f"{label}:"
     for write in writes:
         yield Text("  {} {:.250}", write.time, in_words(write))
-        yield Verbatim(f"    {question.command('show')} --transaction {write.transaction}")
+        yield Verbatim(f"    {_show_command(question, write.flags())}")
+
+
+def _show_command(question: Question, flags: Sequence[str]) -> str:
+    chosen = ["--log", question.log] if question.log else []
+    return " ".join([question.command("show"), *map(shell_word, [*chosen, *flags])])
 
 
 def _add_details(log: AuditLog, writes: Sequence[Write]) -> None:
@@ -166,6 +222,10 @@ def _add_details(log: AuditLog, writes: Sequence[Write]) -> None:
     for write in (write for write in writes if write.operation != "TRUNCATE"):
         where, values = log.entries_of(write)
         write.transaction_rows = totals.get((write.transaction, write.table, write.operation), write.rows)
+        if not log.is_own:
+            write.lacks_values = bool(log.query(_LACKS_VALUES.replace("{where}", where), values))
+            if write.lacks_values:
+                continue
         write.rows_sampled = min(write.rows, _SAMPLE)
         for column, rows, old, new, *rest in log.query(_COLUMNS.replace("{where}", where), [*values, _SAMPLE]):
             write.columns.append(ColumnChange(column, rows, marked(column, old), marked(column, new), *rest))
@@ -175,20 +235,16 @@ def _history(log: AuditLog, wanted: Filter, key: Mapping[str, str], limit: int) 
     if len(wanted.tables) != 1:
         raise WrongCall("--row needs one --table", "give --table NAME --row id=42")
     where, values = wanted.sql()
-    sample = log.query(
-        "SELECT coalesce(new, old) FROM {log} WHERE table_name = %s AND coalesce(new, "
-        "old) IS NOT NULL ORDER BY began DESC LIMIT 1",
-        wanted.tables,
-    )
-    for column in key.keys() - sample[0][0].keys() if sample else ():
-        raise WrongCall(
-            f"the log has no column {column!r} for {wanted.tables[0]}", f"it has: {listed(list(sample[0][0]))}"
-        )
+    sql = f"SELECT old, new FROM {{log}} WHERE {where} AND coalesce(new, old) IS NOT NULL"
+    sample = log.query(f"{sql} ORDER BY place DESC LIMIT 1", values) if not log.has("row") else []
+    columns = list(sample[0][1] or sample[0][0]) if sample else list(key)
+    for column in key.keys() - columns:
+        raise WrongCall(f"the log has no column {column!r} for {wanted.tables[0]}", f"it has: {listed(columns)}")
     matches = " OR ".join(" AND ".join([f"{image} ->> %s = %s"] * len(key)) for image in ("old", "new"))
-    sql = f"SELECT id, at, txid, role, operation, old, new, changed_secrets FROM {{log}} WHERE {where}"
-    sql += f" AND ({matches} OR operation = 'TRUNCATE') ORDER BY id DESC LIMIT %s"
     key_values = [part for pair in key.items() for part in pair]
-    rows = log.query(sql, [*values, *key_values, *key_values, limit + 1])
+    sql = f"SELECT id, at, txid, role, operation, old, new, changed_secrets FROM {{log}} WHERE {where}"
+    sql += f" AND ({matches} OR row_id = %s OR operation = 'TRUNCATE') ORDER BY id DESC LIMIT %s"
+    rows = log.query(sql, [*values, *key_values, *key_values, log.row_id(wanted.tables[0], key), limit + 1])
     versions = [Version(*row) for row in rows[:limit]]
     more = " (there is more; raise --limit)" if len(rows) > limit else ""
     sections = [Section(None, list(_version_parts(version))) for version in versions]
@@ -198,8 +254,11 @@ def _history(log: AuditLog, wanted: Filter, key: Mapping[str, str], limit: int) 
 
 
 def _version_parts(version: Version) -> Iterator[Part]:
-    role = version.role or "an unknown role"
-    yield Text("{} {} by {:.70} (transaction {})", version.time, version.operation, role, version.transaction)
+    yield Joined(
+        Text("{} {}", version.time, version.operation),
+        Text(" by {:.70}", version.role) if version.role else None,
+        Text(" (transaction {})", version.transaction) if version.transaction is not None else None,
+    )
     if version.old and version.new:
         changes = [
             Text("{:.70}: {} -> {}", name, value_text(version.old.get(name), name), value_text(new, name))
@@ -212,22 +271,24 @@ def _version_parts(version: Version) -> Iterator[Part]:
         yield Text("    {!r}", version.old or version.new)
 
 
-def _write_rows(writes: Sequence[Write], wide_rows: int) -> Rows:
+def _write_rows(log: AuditLog, writes: Sequence[Write], wide_rows: int) -> Rows:
     """The newest transaction first, and its statements in their order."""
     sections = []
     headings = []
     for _, group in itertools.groupby(writes, key=lambda write: (write.began, write.transaction)):
         statements = list(group)[::-1]
         sections += [Section(None, [_write_line(write, wide_rows), *_change_parts(write)]) for write in statements]
-        headings += [_transaction_line(statements[0])] * len(statements)
+        headings += [_transaction_line(log, statements[0])] * len(statements)
     return Rows(sections, noun="more writes", headings=headings)
 
 
-def _transaction_line(first: Write) -> Text:
-    who = first.role or "an unknown role"
+def _transaction_line(log: AuditLog, first: Write) -> Text:
+    who = f" by {first.role}" if first.role else ""
     who += f" as {first.set_role}" if first.set_role else ""
-    who += f" ({first.application or 'its client set no application name'})"
-    return Text("--- transaction {} at {} by {:.150} ---", first.transaction, first.time, who)
+    if log.has("application"):
+        who += f" ({first.application or 'its client set no application name'})"
+    transaction = "" if first.transaction is None else f"transaction {first.transaction} "
+    return Text("--- {}at {}{:.150} ---", transaction, first.time, who)
 
 
 def _write_line(write: Write, wide_rows: int) -> Text:
@@ -248,6 +309,8 @@ def _change_parts(write: Write) -> Iterator[Part]:
         return
     if write.lacks_values:
         yield "    the values of some rows could not be recorded"
+        if not write.rows_sampled:
+            return
     if write.operation != "UPDATE":
         values = {change.column: change.old if write.operation == "DELETE" else change.new for change in write.columns}
         yield Text("    first row: {!r:.250}", values)

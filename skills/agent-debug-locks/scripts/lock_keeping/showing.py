@@ -1,14 +1,15 @@
 """`show`: each lock's holder, age and state."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from _shared import times
+from _shared.checks.locks import gaps
 from _shared.checks.locks.records import Lock, State
 from _shared.checks.locks.sources import MAX_AGE, Survey, survey
 from _shared.display.report import Field, Form, Part, Report, Rows, Section
-from _shared.display.text import listed, shell_word
-from _shared.display.wording import Id, Text, Verbatim
+from _shared.display.text import counted, listed, shell_word
+from _shared.display.wording import Id, Listed, Text, Verbatim
 from _shared.errors import did_you_mean
 from _shared.settings import Backend
 
@@ -22,7 +23,10 @@ class Question:
 
 
 def report_locks(backend: Backend, question: Question, form: Form, release_command: str) -> Report:
-    found = survey(backend, question.max_age, question.files, question.table)
+    found = survey(backend, question.max_age, question.files, question.table, with_ticks=True)
+    schedules = [
+        schedule for schedule in found.schedules if question.name is None or schedule.name in (None, question.name)
+    ]
     locks = [lock for lock in found.locks if question.name in (None, lock.name)]
     shown = locks[: form.most_rows(20, 20)]
     stuck = sum(lock.is_stuck for lock in locks)
@@ -39,13 +43,20 @@ def report_locks(backend: Backend, question: Question, form: Form, release_comma
     if question.name and not locks:
         hint = did_you_mean(question.name, [lock.name for lock in found.locks])
         parts.append(Text("no lock is called {}{}", Id(question.name), hint))
+    if empty := [name for name in found.held_only if all(lock.place != name for lock in found.locks)]:
+        parts.append(Text("no row, so no lock is held, in: {}", Listed(empty, 300)))
     parts.append(Rows([Section(None, list(_lock_parts(lock, release_command))) for lock in shown], len(locks)))
-    unread = [f"{error.cause}; {error.remedy}" for error in found.unread]
+    most_gaps = form.most_rows(5, 20)
+    parts.append(Rows([_schedule_section(schedule, most_gaps) for schedule in schedules], noun="more schedules"))
+    errors = [*found.unread, *found.unread_for_ticks]
+    unread = list(dict.fromkeys(f"{error.cause}; {error.remedy}" for error in errors))
+    data = {"source": found.read, "total": len(locks), "stuck": stuck, "is_replica": found.is_replica, "locks": shown}
+    data["schedules"] = [replace(schedule, gaps=schedule.gaps[:most_gaps]) for schedule in schedules]
     return Report(
-        {"source": found.read, "total": len(locks), "stuck": stuck, "is_replica": found.is_replica, "locks": shown},
+        data,
         parts,
         origin={"source": listed(found.read, separator="; "), "skipped": unread, "warnings": backend.warnings},
-        check_code=int(stuck > 0),
+        check_code=int(stuck > 0 or any(schedule.has_stopped for schedule in schedules)),
         unknown=_doubt(found, locks),
     )
 
@@ -53,9 +64,18 @@ def report_locks(backend: Backend, question: Question, form: Form, release_comma
 def _doubt(found: Survey, locks: Sequence[Lock]) -> str | None:
     if found.unread:
         return found.unread[0].cause
-    if not locks:
+    if not locks and not found.held_only:
         return "no lock was found"
     return next((f"cannot tell whether {lock.name!r} is stuck" for lock in locks if lock.is_undecided), None)
+
+
+def _schedule_section(schedule: gaps.Schedule, most_gaps: int | None) -> Section:
+    title = Text("ticks of {}", Id(schedule.name)) if schedule.name else "ticks"
+    seen = f"{counted(schedule.ticks, 'tick')} since {times.timestamp(schedule.since)}"
+    pace = f"every {times.span(round(schedule.interval))}; {seen}, the last {times.age(schedule.last_tick)}"
+    lines = [Text("{} {}", "-" if gap.until else "✗", gaps.in_words(gap)) for gap in schedule.gaps[:most_gaps]]
+    heading = Field(f"gaps in the last {gaps.SHOWN.days} days, largest first", len(schedule.gaps))
+    return Section(Text("{} in {:.130}", title, schedule.source), [pace, heading, Rows(lines, len(schedule.gaps))])
 
 
 def _lock_parts(lock: Lock, release_command: str) -> Iterator[Part]:

@@ -2,12 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from _shared import times
 from _shared.checks.audit.coverage import audited_tables
-from _shared.checks.audit.log import SETTINGS, Filter, open_log
+from _shared.checks.audit.log import SETTINGS, AuditLog, Filter, UsersLog, open_logs
 from _shared.checks.audit.sizes import WIDE_ROWS, in_words, wide_writes
 from _shared.checks.locks.records import Lock
 from _shared.checks.locks.sources import survey
@@ -68,6 +70,8 @@ def _locks(backend: Backend, agent: Agent) -> Check:
     if found.unread:
         return Check(UNKNOWN, found.unread[0].cause)
     if all(lock.kind == "session" for lock in locks):
+        if found.held_only:
+            return Check(OK, Text("free: no row in {}", Listed(found.held_only, 200)), skill)
         called = f" called {agent.lock!r}" if agent.lock else ""
         remedy = "run its ticks with agent-debug-locks, or set `lock`"
         return Check(UNKNOWN, f"no lock{called} is known; {remedy}", is_set_up=False)
@@ -103,20 +107,44 @@ def _permissions(backend: Backend, agent: Agent) -> Check:
 
 
 def _writes(backend: Backend, database: Postgres, agent: Agent, window: timedelta) -> Check:
-    if (log := open_log(backend, database)) is None:
+    """In every audit log that has one of the agent's tables."""
+    logs = open_logs(backend, database)
+    if not logs:
         return Check(UNKNOWN, "no table is audited", ["db-writes", "install", "--help"], is_set_up=False)
-    skill = ["db-writes", "show"]
-    tables = [log.table_name(name) for name in agent.listed("tables")]
-    wanted = Filter(datetime.now(UTC) - window, tables=tables, role=agent.options.get("role"))
+    checks = []
+    tables = agent.listed("tables")
+    unlogged = [name for name in tables if not any(log.covers(name) for log in logs)]
+    for log in logs:
+        own = [name for name in tables if log.covers(name) or (name in unlogged and log is logs[0])]
+        is_unused = not own if tables else len(logs) > 1 and not log.is_in_use
+        if not is_unused:
+            skill = ["db-writes", "show", *(["--log", log.name] if len(logs) > 1 else [])]
+            checks.append(_guarded(backend, partial(_writes_in, backend, log, agent, window, own, skill)))
+            database.release()
+    if checks and all(check.status == OK for check in checks):
+        return replace(checks[0], detail=Joined(*(check.detail for check in checks), separator="; "))
+    unused = Check(UNKNOWN, "no audit log has an entry")
+    return min(checks, key=lambda check: (ALERT, UNKNOWN, OK).index(check.status), default=unused)
+
+
+def _writes_in(
+    backend: Backend, log: AuditLog, agent: Agent, window: timedelta, names: Sequence[str], skill: Sequence[str]
+) -> Check:
+    database = log.database
+    tables = [log.table_name(name) for name in names]
+    role = agent.options.get("role") if log.has("role") else None
+    wanted = Filter(datetime.now(UTC) - window, tables=tables, role=role)
     if writes := wide_writes(log, wanted, backend.table("audit", SETTINGS).get("wide_rows", WIDE_ROWS)):
-        transactions = [str(write.transaction or write.id) for write in writes]
-        detail = Listed(map(in_words, writes), 250, "; ")
-        return Check(ALERT, detail, [*skill, *writes[0].flags()], transactions)
+        subjects = [str(write.transaction or write.id) for write in writes]
+        return Check(ALERT, Listed(map(in_words, writes), 250, "; "), [*skill, *writes[0].flags()], subjects)
     database.require_current()
     if wanted.role and log.is_own and not database.query("SELECT FROM pg_roles WHERE rolname = %s", [wanted.role]):
         return Check(UNKNOWN, f"the agent's `role` is {wanted.role!r}, and the database has no such role")
     watched = tables or [log.name]
-    if log.is_own:
+    if isinstance(log, UsersLog):
+        if doubt := log.doubt(names):
+            return Check(UNKNOWN, doubt, skill)
+    else:
         recording = {audited.table: audited.is_recording for audited in audited_tables(database)}
         watched = tables or list(recording)
         blind = [name for name in watched if not recording.get(name)]

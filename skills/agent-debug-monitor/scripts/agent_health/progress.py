@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from _shared import times
+from _shared.checks.locks import gaps
+from _shared.checks.locks.sources import clock_of
 from _shared.checks.progress import IN_SETTINGS, MOST_NOTES, OWN, ProgressLog, progress_logs
 from _shared.databases import connect_postgres, own_schema
-from _shared.databases.log_tables import as_text
+from _shared.databases.log_tables import NotScanned, as_text
 from _shared.databases.postgres import Postgres, identifier
 from _shared.display import output
 from _shared.display.wording import Joined, Listed, Text
@@ -79,17 +81,35 @@ def check_progress(backend: Backend, database: Postgres, agent: Agent) -> Check:
     if not steps:
         of_agent = f" of {agent.name!r}" if agent.name else ""
         return Check(UNKNOWN, f"{log.name} has no step{of_agent}", ["monitor", "progress", "--help"])
-    oldest = max(steps, key=lambda step: step.age)
-    silent = [str(step.agent) for step in steps if step.age > agent.max_silence]
+    schedules = [
+        found for found in _schedules(database, log) if found.name == agent.name or None in (found.name, agent.name)
+    ]
+    # Unless a limit is set, an agent that runs each hour, or only by day, is not silent while no tick is due.
+    resting = [found.name for found in schedules if not found.is_due and not agent.has_silence_limit]
+    silent = [step for step in steps if step.age > agent.max_silence and step.agent not in resting]
+    oldest = max(silent or steps, key=lambda step: step.age)
+    names = [str(step.agent) for step in silent]
     is_one_of_several = not agent.name and oldest.agent is not None
-    ago = times.span(max(0, oldest.age))
+    is_resting = not silent and oldest.age > agent.max_silence
+    limit = "no tick is due" if is_resting else f"limit {times.span(agent.max_silence)}"
+    outages = [gap for found in schedules for gap in found.gaps if gap.until and gap.missing > 1]
+    outage = max(outages, key=lambda gap: gap.missing, default=None)
     detail = Joined(
-        Text("last step {} ago (limit {}): {!r:.250}", ago, times.span(agent.max_silence), oldest.step),
+        Text("last step {} ago ({}): {!r:.250}", times.span(max(0, oldest.age)), limit, oldest.step),
         Text(", by {!r:.100}", oldest.agent) if is_one_of_several else None,
         Text(", in {:.130}", log.name) if log.is_discovered and log.table.relation != "progress_log" else None,
-        Text("; silent: {}", Listed(silent, 100)) if len(silent) > 1 else None,
+        Text("; silent: {}", Listed(names, 100)) if len(names) > 1 else None,
+        Text("; earlier, {}", gaps.in_words(outage)) if outage else None,
     )
-    return Check(ALERT if silent else OK, detail, ["locks", "show"], silent, {"seconds_since_progress": oldest.age})
+    values = {"seconds_since_progress": max(step.age for step in steps)}
+    return Check(ALERT if silent else OK, detail, ["locks", "show"], names, values, has_findings=bool(outage))
+
+
+def _schedules(database: Postgres, log: ProgressLog) -> list[gaps.Schedule]:
+    try:
+        return gaps.progress_schedules(log, clock_of(database))
+    except NotScanned:  # the locks skill says so
+        return []
 
 
 def _only(logs: Sequence[ProgressLog]) -> ProgressLog:
