@@ -1,5 +1,6 @@
 """A settings block for what was found. It never holds a password."""
 
+import functools
 import json
 import os
 import re
@@ -8,6 +9,7 @@ from typing import Any
 
 from _shared.backend.candidates import graph_candidates
 from _shared.backend.graphs import declared_graphs
+from _shared.backend.guard.account import in_guarded_child
 from _shared.backend.interpreter import backend_python
 from _shared.databases.discovery import find_database
 from _shared.databases.urls import SqliteAddress
@@ -16,6 +18,8 @@ from _shared.display.secret_names import is_secret_name
 from _shared.errors import SkillError
 from _shared.settings import Backend
 from _shared.spans.sources import RECEIVED_FILE
+
+from .probes import RECORDS, Found
 
 _PATHS = ("python", "env_file")
 
@@ -36,6 +40,7 @@ def config_lines(backend: Backend) -> Iterator[str]:
         values["python"] = _relative(backend, python)
     if "traces" not in values and (backend.root / RECEIVED_FILE).is_file():
         values["traces"] = RECEIVED_FILE
+    yield from _add_records(backend, values)
     if "graph" not in values:
         graphs = list(declared_graphs(backend)) or [it.target for it in graph_candidates(backend) if not it.needs]
         if len(graphs) == 1:
@@ -47,6 +52,29 @@ def config_lines(backend: Backend) -> Iterator[str]:
         yield (
             f"{name} = {_toml(value)}" if is_safe else f"# {name} = {_toml(value, masked=True)}  # put the secret back"
         )
+
+
+def _add_records(backend: Backend, values: dict[str, Any]) -> Iterator[str]:
+    """Adds what was discovered or switched off. Rivals are given as comments, to choose from."""
+    for setting in sorted(backend.switched_off):
+        _set_default(values, setting, False)
+    for record in RECORDS.values():
+        try:
+            names = list(Found(*in_guarded_child(functools.partial(record.probe, backend))).names)
+        except SkillError:  # the report says why
+            continue
+        if len(names) == 1 or (names and record.takes_list):
+            _set_default(values, record.setting, names if names[1:] else names[0])
+        else:
+            yield from (f"# {record.setting} = {_toml(name)}" for name in names)
+
+
+def _set_default(values: dict[str, Any], setting: str, value: Any) -> None:
+    section, _, name = setting.rpartition(".")
+    if section:
+        values[section] = {name: value, **values.get(section, {})}
+    else:
+        values.setdefault(name, value)
 
 
 def _database(backend: Backend, named: str | None) -> Iterator[str]:

@@ -9,8 +9,9 @@ import os
 import platform
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from _shared.activity.sources import Activity
 from _shared.backend.candidates import graph_candidates
@@ -21,7 +22,7 @@ from _shared.backend_imports import load, offline
 from _shared.checkpoints.records import Storage, ThreadFilter
 from _shared.checkpoints.sources import open_langgraph, open_source
 from _shared.checks.audit.coverage import audited_tables
-from _shared.checks.audit.log import open_log
+from _shared.checks.audit.log import AuditLog, UsersLog, open_logs
 from _shared.checks.locks.sources import survey
 from _shared.checks.progress import progress_logs
 from _shared.databases.discovery import connect, connect_postgres
@@ -51,11 +52,27 @@ class Probed:
     found: str
     remedy: str | None = None  # set if it is missing or broken
     is_broken: bool = False  # it is named or found, and does not work
+    setting: str | None = None  # of a record: it names the record, and false switches its discovery off
+    names: Sequence[str] = ()  # of what was discovered, as that setting takes them
+
+
+class Found(NamedTuple):
+    """What a probe returns. A plain pair will do for the first two."""
+
+    text: str
+    remedy: str | None = None
+    names: Sequence[str] = ()
+
+
+class Record(NamedTuple):
+    probe: Callable[[Backend], Found | tuple[str, str | None]]
+    setting: str  # one of settings.DISCOVERIES
+    takes_list: bool = False
 
 
 def probe_all(backend: Backend, *, no_graph: bool) -> dict[str, Probed]:
     """Each in a child of its own, since an import that hangs or exits must not end the checkup."""
-    probes: dict[str, Callable[[Backend], tuple[str, str | None]]] = {
+    probes: dict[str, Callable[[Backend], Found | tuple[str, str | None]]] = {
         "interpreter": _interpreter,
         "versions": _versions,
         "environment": _environment,
@@ -64,25 +81,23 @@ def probe_all(backend: Backend, *, no_graph: bool) -> dict[str, Probed]:
         "functions in the settings": _own_code,
         "database": _database,
         "saver": functools.partial(_saver, no_graph=no_graph),
-        "traces": _traces,
-        "logs": _logs,
+        **{name: record.probe for name, record in RECORDS.items()},
         "caches": _caches,
-        "locks": _locks,
-        "audit": _audit,
-        "progress": _progress,
         "jsonschema": _jsonschema,
         "debug adapters": _debuggers,
     }
     found: dict[str, Probed] = {}
     for name, probe in probes.items():
+        setting = RECORDS[name].setting if name in RECORDS else None
         if name in _IN_DATABASE and found["database"].remedy and not _has_another_source(name, backend, found):
-            found[name] = Probed(name, "unknown without the database", found["database"].remedy)
+            found[name] = Probed(name, "unknown without the database", found["database"].remedy, setting=setting)
             continue
         try:
-            found[name] = Probed(name, *in_guarded_child(functools.partial(probe, backend)))
+            text, remedy, names = Found(*in_guarded_child(functools.partial(probe, backend)))
+            found[name] = Probed(name, text, remedy, setting=setting, names=names)
         except SkillError as error:
             is_absent = name in _IN_DATABASE and isinstance(error, WrongCall)
-            found[name] = Probed(name, error.cause, error.remedy, not is_absent)
+            found[name] = Probed(name, error.cause, error.remedy, not is_absent, setting)
     return found
 
 
@@ -249,31 +264,46 @@ def _caches(backend: Backend) -> tuple[str, str | None]:
     ), None if caches else "describe one under [tool.agent-debug.caches.NAME], or give --table"
 
 
-def _locks(backend: Backend) -> tuple[str, str | None]:
+def _locks(backend: Backend) -> Found:
     found = survey(backend, None)
     for error in found.unread:
         raise error
-    return listed([it.partition(" in ")[0] for it in found.read]), None
+    places = [f"{place} (a log)" if place in found.logs else place.partition(" in ")[0] for place in found.read]
+    return Found(listed(places), None, found.tables or list(found.logs))
 
 
-def _audit(backend: Backend) -> tuple[str, str | None]:
+def _audit(backend: Backend) -> Found:
     with contextlib.ExitStack() as exits:
-        log = open_log(backend, database := connect_postgres(backend, exits))
-        tables = [it.table for it in audited_tables(database) if it.is_recording] if log and log.is_own else []
-        if log is None or (log.is_own and not tables):
-            return "no table is audited", "run the db-writes skill's `install --table NAME`"
-        log.query("SELECT FROM {log} LIMIT 0")
-        return log.name + (f", for {listed(tables, 200)}" if tables else ""), None
+        logs = open_logs(backend, connect_postgres(backend, exits))
+        texts = [text for log in logs if (text := _audit_log(log))]
+        if not texts:
+            return Found("no table is audited", "run the db-writes skill's `install --table NAME`")
+        is_ours_used = any(log.is_own and log.is_in_use for log in logs)
+        return Found("; ".join(texts), None, [log.name for log in logs if not log.is_own and not is_ours_used])
 
 
-def _progress(backend: Backend) -> tuple[str, str | None]:
+def _audit_log(log: AuditLog) -> str | None:
+    log.query("SELECT FROM {log} LIMIT 0")
+    if not isinstance(log, UsersLog):
+        tables = [audited.table for audited in audited_tables(log.database) if audited.is_recording]
+        return f"{log.name}, for {listed(tables, 200)}" if tables else None
+    if not log.timeline.can_seek:
+        raise log.timeline.not_scanned()
+    tables = sorted({*log.logged_tables.values(), *log.triggers})
+    return f"{log.name}, for {listed(tables, 200)}" if tables else f"{log.name}, with no entry yet"
+
+
+def _progress(backend: Backend) -> Found:
     with contextlib.ExitStack() as exits:
         logs = progress_logs(backend, connect_postgres(backend, exits))
         if not logs:
-            return "no progress_log table", "run the monitor skill's `setup`"
+            return Found("no progress_log table", "run the monitor skill's `setup`")
         for log in logs:
-            log.timeline.query(f"SELECT FROM {log.table.sql} LIMIT 0")
-        return listed([log.name for log in logs]), None
+            log.notes(None, most=1)
+        names = [log.name for log in logs]
+        if not logs[0].is_discovered:
+            return Found(listed(names))
+        return Found(listed(names), f"name one of {listed(names)} as progress.table" if names[1:] else None, names)
 
 
 def _jsonschema(_: Backend) -> tuple[str, str | None]:
@@ -292,3 +322,13 @@ def _debuggers(_: Backend) -> tuple[str, str | None]:
     places = {it.tool: debuggers.locate(it.tool, os.environ.get(STARTED_BY)) for it in debuggers.DEBUGGERS.values()}
     found = ", ".join(f"{'✓' if place else '✗'} {tool}" for tool, place in places.items())
     return found, None if places["debugpy"] else debuggers.DEBUGGERS["python"].install
+
+
+# To add a record, write its probe, and give it a row here.
+RECORDS = {
+    "traces": Record(_traces, "traces", takes_list=True),
+    "logs": Record(_logs, "activity.table", takes_list=True),
+    "locks": Record(_locks, "locks.table"),
+    "audit": Record(_audit, "audit.table"),
+    "progress": Record(_progress, "progress.table"),
+}

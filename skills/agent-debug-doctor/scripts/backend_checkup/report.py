@@ -17,9 +17,11 @@ def report_of(backend: Backend, found: Mapping[str, Probed], command: str, *, is
     settings = [setting.origin for setting in backend.settings.values()]
     ready = sum(skill.ready for skill in skills)
     rest = "" if ready == len(skills) else "; the others may work in part, or with flags"
+    records = [part for probed in found.values() if probed.setting for part in _record(probed, backend)]
     parts = [
         Field("settings", Listed(settings)),
-        *(part for probed in found.values() for part in _probed(probed)),
+        *(part for probed in found.values() if not probed.setting for part in _probed(probed)),
+        Section("records: the setting in brackets names one, and false stops the search for it", records),
         Section(f"skills: {ready} of {len(skills)} ready{rest}", [_skill(skill, found) for skill in skills]),
         Field("settings to paste", Verbatim(f"{command} --print-config")),
     ]
@@ -41,6 +43,15 @@ def _how_found(backend: Backend) -> str:
 def _probed(probed: Probed) -> Iterator[Part]:
     yield Field(probed.name, Text("✗ {}", probed.found) if probed.is_broken else probed.found)
     if probed.is_broken or (probed.name == "versions" and probed.remedy):
+        yield Field("    remedy", probed.remedy)
+
+
+def _record(probed: Probed, backend: Backend) -> Iterator[Part]:
+    switch = " = false" if probed.setting in backend.switched_off else ""
+    yield Field(
+        probed.name, Text("{}{} [{}{}]", "✗ " if probed.is_broken else "", probed.found, probed.setting, switch)
+    )
+    if probed.is_broken:
         yield Field("    remedy", probed.remedy)
 
 
