@@ -24,7 +24,7 @@ FLOORS = [
     "checks",
     "analysis",
     "activity replay",
-    "checkpoints spans logs",
+    "checkpoints spans logs app_log",
     "sessions",
     "events",
     "backend_imports backend",
@@ -94,7 +94,7 @@ def test_each_floor_imports_only_from_those_below():
 
 
 def test_no_reader_imports_the_command_line_or_prints():
-    readers = ("checkpoints", "spans", "logs", "sessions", "events", "analysis", "files")
+    readers = ("checkpoints", "spans", "logs", "app_log", "sessions", "events", "analysis", "files")
     for module, imported in SHARED.items():
         if module.split(".")[1] in readers and not module.endswith(".flags"):
             assert not imported & {"_shared.cli", "_shared.display.output"}, module

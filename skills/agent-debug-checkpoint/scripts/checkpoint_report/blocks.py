@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from _shared.app_log.files import AppLog
+from _shared.app_log.raised_at import RaisedAt, where_raised
 from _shared.checkpoints.records import Checkpoint, Field, Storage, errors_of
 from _shared.display.notes import NOTE_WORDS
 from _shared.display.showing import json_size
@@ -13,8 +15,12 @@ from _shared.events.histories import Rule, is_conversation, messages_keys, unans
 from _shared.events.parser import read_message
 from _shared.events.previews import Brief
 from _shared.events.provider_rules import faults_in
+from _shared.events.raised import name_and_text
+from _shared.events.records import ERROR, Event, Status
 from _shared.events.stops import bad_stop_of
+from _shared.events.threads import Thread
 from _shared.settings import Backend
+from _shared.times import epoch_seconds
 
 from .key_paths import look_up
 
@@ -63,6 +69,7 @@ class Block:
 
         tasks = checkpoint.tasks or ()
         self.errors = errors_of([*tasks, checkpoint.conflict] if checkpoint.conflict else tasks)
+        self.raised_at: dict[str, RaisedAt] = {}  # by the node, where the application's log tells
         asked = [(task, NodeInterrupt(task.node, value, task.answers)) for task in tasks for value in task.interrupts]
         self.interrupts = [interrupt for task, interrupt in asked if not task.finished]
         self.answered_interrupts = [interrupt for task, interrupt in asked if task.finished]
@@ -102,6 +109,7 @@ class Block:
                 error if error.sent is None else replace(error, sent=Text("{!r:.160}", error.sent))
                 for error in self.errors
             ],
+            raised_at=self.raised_at,
             interrupts=self.interrupts,
             answered_interrupts=self.answered_interrupts,
             messages_key=self.messages_key,
@@ -143,6 +151,19 @@ class Block:
             written_at_step=field.written_at,
             note=field.note,
         )
+
+
+def add_frames(blocks: Sequence[Block], thread_id: str, log: AppLog) -> None:
+    """A checkpoint's time is when the step that raised began."""
+    raised = [(block, error) for block in reversed(blocks) for error in block.errors]
+    events = []
+    for seq, (block, error) in enumerate(raised, 1):
+        name, text = name_and_text(error.error)
+        events.append(Event(ERROR, thread_id, seq, seq, epoch_seconds(block.checkpoint.time), name=name, text=text))
+    thread = Thread(thread_id, Status.FAILED, None, tuple(events))
+    for (block, error), found in zip(raised, where_raised(log, [(thread, event) for event in events]), strict=True):
+        if found:
+            block.raised_at[error.node] = found
 
 
 def _size(field: Field) -> int | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from _shared.app_log.raised_at import origin_lines
 from _shared.checkpoints.records import Checkpoint, NodeError, Storage
 from _shared.display.report import Field, Part, Rows, Section
 from _shared.display.showing import Display, Wording
@@ -47,6 +48,8 @@ def _parts(block: Block, above: Checkpoint | None) -> Iterator[Part]:
     if checkpoint.waiting_joins:
         yield Field("joins", _Several(map(str, checkpoint.waiting_joins)))
     yield Field("errors", _Several(map(error_line, block.errors)) if has_outcomes else _NOT_RECORDED)
+    for node, found in block.raised_at.items():
+        yield from (Text("  {:.80}: {}", node, line) for line in origin_lines(found))
     yield Field("interrupts", _interrupts(block) if has_outcomes else _NOT_RECORDED)
     yield Field("messages", _messages(block))
     if block.misplaced:

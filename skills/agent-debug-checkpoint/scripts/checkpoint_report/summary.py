@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from _shared.app_log.files import AppLog
 from _shared.checkpoints.records import Checkpoint, HistoryLine, Source, Storage, StoredThread, Subgraph, WaitingJoin
 from _shared.display.report import Field, Form, Part, Report, Rows
 from _shared.display.text import counted, shell_word
@@ -11,7 +12,7 @@ from _shared.events.records import Status
 from _shared.settings import Backend
 from _shared.times import age
 
-from .blocks import Block
+from .blocks import Block, add_frames
 from .phrases import outcome
 from .render_blocks import error_line, section
 
@@ -39,6 +40,7 @@ def report(
     backend: Backend,
     expect: Sequence[str],
     form: Form,
+    log: AppLog,
 ) -> Report:
     read = [thread.checkpoint(id_) for id_ in ids]
     expected, expected_from = _asked_for(expect, backend, selected.namespace)
@@ -46,6 +48,7 @@ def report(
     if declared is not None:
         expected_from = "the graph"
     blocks = [Block(checkpoint, backend, declared or expected, show_secrets=form.show_secrets) for checkpoint in read]
+    add_frames(blocks, selected.thread_id, log)
     missing_nodes = thread.missing_nodes() if declared is not None or form.check else []
     failed = thread.failed_ids()
     earlier = [id_ for id_ in failed or () if id_ < ids[-1]]

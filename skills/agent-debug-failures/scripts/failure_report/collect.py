@@ -13,6 +13,8 @@ from _shared.analysis.outlines import OUTLINES
 from _shared.analysis.result_forms import RESULT_FORMS, RareForm, rare_forms
 from _shared.analysis.rules import Rules
 from _shared.analysis.splits import SPLIT_TABLES, Value, split_values, values_field
+from _shared.app_log.files import find_log
+from _shared.app_log.raised_at import origin_lines
 from _shared.display import output
 from _shared.display.report import Field, Form, Part, Report, Rows, Section
 from _shared.display.text import counted, sparkline
@@ -22,7 +24,7 @@ from _shared.events.coverage import Ability
 from _shared.events.records import Status
 from _shared.events.statuses import A_MOMENT
 
-from .groups import Group, group_of
+from .groups import Group, LatestErrors, group_of
 from .thresholds import Threshold
 from .uncounted import (
     MADE_REPLY_TABLES,
@@ -60,8 +62,9 @@ class Summary:
 def failure_report(activity: Activity, rules: Rules, form: Form, threshold: Threshold | None, opener: str) -> Report:
     """`opener` is the command that shows a thread."""
     facts = Facts(_TABLES, rules)
+    errors = LatestErrors(find_log(activity.backend, activity.selection))
     with output.progress("reading", activity.coverage.progress):
-        facts.read(activity.threads())
+        facts.read(errors.noting(activity.threads()))
     read, first, last = facts.row("SELECT count(*), min(first_time), max(last_time) FROM outlines")
     if threshold and not read:
         source = activity.about()["source"]
@@ -73,6 +76,7 @@ def failure_report(activity: Activity, rules: Rules, form: Form, threshold: Thre
     findings = find_failures(facts)
     values = split_values(facts)
     rare = rare_forms(facts)
+    groups = [group_of(facts, finding, values, period) for finding in findings[: form.most_rows(10)]]
     summary = Summary(
         thread_count=facts.value(_KNOWN_THREADS),
         failure_count=sum(finding.count for finding in findings),
@@ -80,7 +84,7 @@ def failure_report(activity: Activity, rules: Rules, form: Form, threshold: Thre
         group_count=len(findings),
         values=values,
         statuses=varying_statuses(facts),
-        groups=[group_of(facts, finding, values, period) for finding in findings[: form.most_rows(10)]],
+        groups=errors.with_frames(groups),
         running_threads=facts.value("SELECT count(*) FROM outlines WHERE status = ?", Status.RUNNING.value),
         rare_form_count=len(rare),
         rare_forms=rare[: form.most_rows(5)],
@@ -102,7 +106,8 @@ def failure_report(activity: Activity, rules: Rules, form: Form, threshold: Thre
     is_crossed = threshold is not None and threshold.is_crossed(
         summary.failure_count, summary.failing_threads, summary.thread_count
     )
-    return Report(summary, parts, activity.about(), check_code=int(is_crossed), unknown=activity.doubt())
+    origin = errors.log.added_to(activity.about())
+    return Report(summary, parts, origin, check_code=int(is_crossed), unknown=activity.doubt())
 
 
 def _timestamp(seconds: float) -> str:
@@ -161,6 +166,8 @@ def _group_parts(group: Group, key: str | None) -> Iterator[Part]:
     yield Field("examples", Listed(map(Id, group.examples), 260))
     if group.example_text != group.message:
         yield Text("  turn {} of the first: {:.200}", group.example_turn, group.example_text)
+    if group.raised_at:
+        yield from (Text("  {}", line) for line in origin_lines(group.raised_at))
     if group.example_reply:
         yield Text("  then it said: {!r:.160}", group.example_reply)
 

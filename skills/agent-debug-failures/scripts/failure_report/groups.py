@@ -1,20 +1,27 @@
 """What is said of each group of failures. Field names are the JSON names."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from _shared.analysis.common_values import Common, common_values
 from _shared.analysis.facts import Facts
-from _shared.analysis.failures import FailureGroup, Place
+from _shared.analysis.failures import RAISED, Failure, FailureGroup, Place, failures_of
 from _shared.analysis.findings import Finding
 from _shared.analysis.splits import Value
+from _shared.app_log.files import AppLog
+from _shared.app_log.raised_at import RaisedAt, where_raised
 from _shared.display.values import Masked
+from _shared.events.records import ERROR, Event
+from _shared.events.threads import Thread
 
 _BUCKETS = 24
 _EXAMPLES = 3
 _MOST_VALUES = 8  # to list although the failure never had them
 _MOST_TOOLS = 5  # whose arguments are compared
+_MOST_ERRORS = 2000  # groups whose example is kept for the log; a frequent one is among the first
 _OF_GROUP = "FROM failures WHERE kind = ?1 AND message = ?2"
 
 
@@ -50,6 +57,42 @@ class Group:
     common_metadata: Common  # that all of them have, and that chance does not explain
     common_arguments: Common  # likewise, of the failures of `tool`
     common_arguments_of_others: Mapping[str, Common]  # by tool
+    raised_at: RaisedAt | None = None  # of the first example, by the application's log
+
+
+class LatestErrors:
+    """The example of each group of raised errors, with as much of its thread as finds its traceback."""
+
+    def __init__(self, log: AppLog) -> None:
+        self.log = log
+        self._examples: dict[str, tuple[Thread, Event]] = {}  # by the group's message
+
+    def noting(self, threads: Iterable[Thread]) -> Iterator[Thread]:
+        for thread in threads:
+            if self.log.files and any(event.kind == ERROR for event in thread.events):
+                for failure in failures_of(thread):
+                    self._note(thread, failure)
+            yield thread
+
+    def with_frames(self, groups: Sequence[Group]) -> list[Group]:
+        wanted = [group.message for group in groups if group.kind == RAISED and group.message in self._examples]
+        found = where_raised(self.log, [self._examples[message] for message in wanted])
+        by_group = {(RAISED, message): raised_at for message, raised_at in zip(wanted, found, strict=True)}
+        return [dataclasses.replace(group, raised_at=by_group.get((group.kind, group.message))) for group in groups]
+
+    def _note(self, thread: Thread, failure: Failure) -> None:
+        kept = self._examples.get(failure.message)
+        if failure.kind != RAISED or (kept is None and len(self._examples) >= _MOST_ERRORS):
+            return
+        if kept is None or (failure.time or -math.inf) >= (kept[1].time or -math.inf):
+            events = tuple(map(_without_content, thread.events))
+            error = next(event for event in events if event.seq == failure.seq)
+            self._examples[failure.message] = dataclasses.replace(thread, events=events), error
+
+
+def _without_content(event: Event) -> Event:
+    text = event.text if event.kind == ERROR else None
+    return event._replace(text=text, arguments=None, result=None, writes=None, asked_by=None)
 
 
 def group_of(

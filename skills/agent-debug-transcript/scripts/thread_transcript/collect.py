@@ -1,5 +1,6 @@
 """From a thread to a report."""
 
+import bisect
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 
 from _shared import times
 from _shared.analysis.matching import Finder
-from _shared.display.report import Field, Part, Report
+from _shared.display.report import Field, Part, Report, Section
 from _shared.display.showing import Display, Wording
 from _shared.display.text import counted
 from _shared.display.values import Record, as_text
@@ -22,13 +23,14 @@ from _shared.events.serial import as_data
 from _shared.events.threads import Thread
 
 from .layout import RUN_ID, laid_out
-from .lines import in_and_out
+from .lines import frame_lines, in_and_out, log_lines
 from .marks import HINTS, Mark, marks_of
 from .odd_results import UsualForm
-from .reading import ThreadRead
-from .rows import around_matches, rows_of
+from .reading import LogLine, ThreadRead, ThreadsLog
+from .rows import Rank, Row, around_matches, rows_of
 
 _MORE = "more: --turn N, --last N, --find TEXT, --limit N, or --event N for one in full"
+_MOST_LOG_LINES = 100  # after one event, in JSON
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,8 @@ class Transcript:
     marks: Sequence[MarkedTurn]
     metadata_changes: Sequence[MetadataChange]
     usual_forms: Sequence[UsualForm]  # of the tools that gave an unusual result
+    log_warnings: Mapping[int, int]  # by turn, how many warnings and errors the application's log has
+    unplaced_log: Sequence[LogLine]  # those whose turn is not known
     match_count: int | None = None
     events: Sequence[Record] = ()
 
@@ -87,7 +91,8 @@ def report_on(read: ThreadRead, view: View) -> Report:
     finder = Finder(view.find) if view.find else None
     rows = rows_of(chosen, fold=not view.events) if finder or not view.as_data else []
     wanted = list(range(len(rows)))
-    transcript = _summary(thread, read.usual_forms)
+    _add_log(rows, chosen, read.log)
+    transcript = _summary(thread, read.usual_forms, read.log)
     if finder:
         matches = {event.seq for event in chosen if finder.in_event(event)}
         wanted = around_matches(rows, matches)
@@ -96,9 +101,12 @@ def report_on(read: ThreadRead, view: View) -> Report:
         transcript = dataclasses.replace(transcript, match_count=len(matches))
     parts = list(_header(transcript, view.find))
     if view.as_data:
-        transcript = dataclasses.replace(transcript, events=[_event_data(event) for event in chosen])
+        transcript = dataclasses.replace(transcript, events=[_event_data(event, read.log) for event in chosen])
     else:
-        parts += [laid_out(thread, rows, wanted, finder, view.limit), _MORE]
+        parts.append(laid_out(thread, rows, wanted, finder, view.limit))
+        if unplaced := list(log_lines(transcript.unplaced_log, read.log.raised_at.values())):
+            parts.append(Section("in the log, in a turn that is not known", unplaced))
+        parts.append(_MORE)
     is_crossed = any(set(turn.marks) - HINTS for turn in transcript.marks) or thread.status == Status.FAILED
     return Report(transcript, parts, read.origin, check_code=int(is_crossed), unknown=read.doubt)
 
@@ -119,8 +127,25 @@ def _chosen(events: Sequence[Event], view: View) -> list[Event]:
     return [event for event in events if event.turn in wanted and view.selection.holds(event)]
 
 
-def _summary(thread: Thread, usual_forms: Sequence[UsualForm]) -> Transcript:
+def _add_log(rows: Sequence[Row], chosen: Sequence[Event], log: ThreadsLog) -> None:
+    """What follows an event that has no row of its own stands under the row before it."""
+    lines: dict[int, list[LogLine]] = {}
+    for event in chosen if rows else ():
+        place = max(0, bisect.bisect(rows, event.seq, key=lambda row: row.event.seq) - 1)
+        if event.seq in log.raised_at and rows[place].event.seq == event.seq:
+            rows[place].below += frame_lines(log.raised_at[event.seq])
+        if event.seq in log.lines:
+            lines.setdefault(place, []).extend(log.lines[event.seq])
+    for place, own in lines.items():
+        rows[place].below += log_lines(own, log.raised_at.values())
+        rows[place].rank = min(rows[place].rank, Rank.AROUND_A_MARK)
+
+
+def _summary(thread: Thread, usual_forms: Sequence[UsualForm], log: ThreadsLog) -> Transcript:
     events = thread.events
+    warnings: Counter[int] = Counter()
+    for event in (event for event in events if event.seq in log.lines):
+        warnings[event.turn] += sum(line.count for line in log.lines[event.seq])
     without_subagents = thread.part(lambda event: event.thread_id == thread.id)
     replies = thread.model_calls
     outcomes = Counter(call.outcome for call in thread.tool_calls)
@@ -140,6 +165,8 @@ def _summary(thread: Thread, usual_forms: Sequence[UsualForm]) -> Transcript:
         marks=_marked_turns(events),
         metadata_changes=_metadata_changes(events),
         usual_forms=usual_forms,
+        log_warnings=warnings,
+        unplaced_log=log.lines.get(None, ())[:_MOST_LOG_LINES],
     )
 
 
@@ -161,8 +188,10 @@ def _metadata_changes(events: Sequence[Event]) -> list[MetadataChange]:
     return [MetadataChange(key, turn) for key, turn in turns.items()]
 
 
-def _event_data(event: Event) -> Record:
+def _event_data(event: Event, log: ThreadsLog) -> Record:
     data = Record(as_data(event), marks=marks_of(event))
+    data["raised_at"] = log.raised_at.get(event.seq)
+    data["log"] = log.lines.get(event.seq, ())[:_MOST_LOG_LINES]
     if not isinstance(data["text"], str | None):
         data["text"] = _AsJson(data["text"])
     return data
@@ -199,6 +228,8 @@ def _header(transcript: Transcript, find: str | None) -> Iterator[Part]:
             turns.setdefault(mark, []).append(str(marked.turn))
     marks = [Text("{} in turn {}", mark, Listed(numbers, 60)) for mark, numbers in turns.items()]
     yield Field("marks", Listed(marks, 800, "; "))
+    if warnings := [f"{count:,} in turn {turn}" for turn, count in transcript.log_warnings.items()]:
+        yield Field("warnings and errors in the log", Listed(warnings, 200))
     if usual := [
         Text("{:.60}: {:,} of {:,} like {:.100}", usual.tool, usual.count, usual.of_results, usual.form)
         for usual in transcript.usual_forms

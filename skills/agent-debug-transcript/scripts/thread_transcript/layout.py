@@ -46,7 +46,7 @@ def laid_out(
         add_gap_up_to(place)
         event = rows[place].event
         before = rows[place - 1].event if entries else None
-        lines: list[Part] = [EventLine(rows[place], finder)]
+        lines: list[Part] = [EventLine(rows[place], finder), *rows[place].below]
         if before and event.turn == shown_turn:
             heading = entries[-1].heading
             lines = [*_changes(event, before), *lines]

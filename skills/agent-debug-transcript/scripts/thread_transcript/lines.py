@@ -1,11 +1,12 @@
-"""One event as a line, or in full."""
+"""One event as a line, or in full, and what the log has of it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from _shared import times
 from _shared.analysis.matching import Finder
+from _shared.app_log.raised_at import Origin, RaisedAt, origin_lines
 from _shared.display.notes import NOTE_WORDS
 from _shared.display.report import Part, Rows
 from _shared.display.showing import Display, Wording
@@ -14,6 +15,7 @@ from _shared.display.wording import Excerpt, Joined, Line, Listed, Pair, Text
 from _shared.events.records import ASSISTANT, ERROR, INTERRUPT, RESUME, STEP, TOOL, UNANSWERED, UNKNOWN, Event, Note
 
 from .marks import Mark, marks_of
+from .reading import LogLine
 from .rows import Row
 
 _USUAL_STOPS = {"stop", "end_turn", "tool_calls", "tool_use", "tooluse", "completed", "function_call", "stop_sequence"}
@@ -31,6 +33,7 @@ _SHOWN_NOTES = (Note.CAUGHT, Note.RECOVERED)
 _AUTHORS = (Note.FROM_RUNTIME, Note.REPLACEMENT, Note.NOT_A_MODEL_CALL)  # the first says the most
 _NOT_IN_FULL = ("thread_id", "lane_id", "calls_asked", "note_codes", "marks")
 _FULL_LINE = 2000
+_LOG_LINES = 5  # under one row
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +67,25 @@ def in_full(masked: Mapping[str, Any], limit: int | None) -> Iterator[Part]:
         else:
             yield f"{field} ({text.length if isinstance(text, Shortened) else len(text):,} chars):"
             yield Rows([Excerpt(f"  | {piece}") for piece in pieces[:limit]], len(pieces), "more lines")
+
+
+def frame_lines(origin: Origin) -> list[Line]:
+    return [Text("      {}", line) for line in origin_lines(origin)]
+
+
+def log_lines(lines: Sequence[LogLine], explained: Collection[RaisedAt]) -> Iterator[Line]:
+    """`explained` are the tracebacks that stand under an error already."""
+    gravest = sorted(lines, key=lambda line: line.level == "WARNING")[:_LOG_LINES]
+    for line in (line for line in lines if line in gravest):
+        head = Joined("log", f"{line.time:%H:%M:%S}" if line.time else None, line.level, line.logger, separator=" ")
+        repeats = f" [x{line.count:,}]" if line.count > 1 else ""
+        yield Text("    {}: {}{} ({:.100})", head, line.message, repeats, line.location)
+        frames = [found.last_frame for found in explained if found.location == line.location]
+        if line.raised and line.raised.last_frame not in frames:
+            yield Text("      {:.80}: {}", line.raised.type, line.raised.message)
+            yield from frame_lines(line.raised)
+    if len(lines) > len(gravest):
+        yield f"    … {len(lines) - len(gravest):,} more in the log; --json shows them"
 
 
 def in_and_out(given: int | None, made: int | None, unit: str = "") -> str | None:

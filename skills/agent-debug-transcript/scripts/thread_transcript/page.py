@@ -7,6 +7,8 @@ from datetime import datetime
 from typing import Any
 
 from _shared import times
+from _shared.app_log.raised_at import frame_text
+from _shared.app_log.tracebacks import Frame
 from _shared.display.pages import Html, bar_chart, page, tag
 from _shared.display.text import counted, cut
 from _shared.display.values import as_text
@@ -35,8 +37,10 @@ def render(data: Mapping[str, Any]) -> str:
         *_context_chart(events),
         *_waterfall(events),
         *(_turn(turn, own) for turn, own in turns),
+        tag("h2", "In the log, in a turn that is not known") if data["unplaced_log"] else None,
+        *map(_log_line, data["unplaced_log"]),
     ]
-    return page(f"Thread {cut(data['thread_id'], 200)}", data, body)
+    return page(f"Thread {cut(data['thread_id'], 200)}", data, filter(None, body))
 
 
 def _context_chart(events: Sequence[Event]) -> Iterator[Html]:
@@ -92,7 +96,30 @@ def _turn(turn: int, events: Sequence[Event]) -> Html:
         *(f"{key}={cut(as_text(value), 80)}" for key, value in (first["metadata"] or {}).items()),
     ]
     heading = tag("h2", f"Turn {turn} ", tag("span", cut(" · ".join(filter(None, about)), 600), kind="dim"))
-    return tag("section", heading, map(_event, events), id=f"turn-{turn}")
+    return tag("section", heading, map(_event_and_log, events), id=f"turn-{turn}")
+
+
+def _event_and_log(event: Event) -> list[Html]:
+    raised_at = [tag("div", _origin(event["raised_at"]), kind="card")] if event["raised_at"] else []
+    return [_event(event), *raised_at, *map(_log_line, event["log"])]
+
+
+def _log_line(line: Mapping[str, Any]) -> Html:
+    repeats = f"x{line['count']:,}" if line["count"] > 1 else None
+    facts = ["log", (line["time"] or "")[11:19], line["logger"], repeats, line["location"]]
+    level = tag("span", line["level"] or "ERROR", kind="tag warn" if line["level"] == "WARNING" else "tag bad")
+    head = tag("span", " · ".join(filter(None, facts)), kind="dim")
+    raised = _origin(line["raised"]) if line["raised"] else None
+    return tag("div", head, level, tag("div", line["message"], kind="text"), raised, kind="card")
+
+
+def _origin(origin: Mapping[str, Any]) -> Html:
+    lines = []
+    for raised in filter(None, (origin, origin["cause"])):
+        lines.append(f"{'' if raised is origin else 'began as '}{raised['type']}: {raised['message']}")
+        frames = {"raised at": raised["last_frame"], "from": raised["own_frame"]}
+        lines += [f"  {word} {frame_text(Frame(**frame))}" for word, frame in frames.items() if frame]
+    return tag("pre", cut("\n".join(lines), _LONGEST))
 
 
 def _event(event: Event) -> Html:

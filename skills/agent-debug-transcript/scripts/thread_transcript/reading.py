@@ -3,13 +3,20 @@
 import contextlib
 import dataclasses
 import heapq
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
+from _shared import times
 from _shared.activity.sources import Activity
+from _shared.app_log.belonging import Logged
+from _shared.app_log.files import AppLog, find_log
+from _shared.app_log.raised_at import Origin, RaisedAt, origin_of, read_for_thread
 from _shared.display import output
 from _shared.display.text import listed
+from _shared.display.wording import Line, Text
 from _shared.errors import Unreadable, WrongCall
 from _shared.events.records import Event
 from _shared.events.threads import Thread
@@ -17,6 +24,27 @@ from _shared.events.threads import Thread
 from .odd_results import UsualForm, with_odd_results
 
 _MOST_IDS = 20  # to choose from
+_COUNTER = re.compile(r"\b(?:\d+\.\d+|\d{1,2}\b|\d+(?=m?s\b))")  # of attempts or seconds, but no status or id
+
+
+@dataclass(frozen=True)
+class LogLine:
+    """A warning or an error in the application's log. Field names are the JSON names."""
+
+    time: datetime | None
+    level: str | None
+    logger: str | None
+    message: Line
+    raised: Origin | None
+    location: str
+    matched_by: str
+    count: int  # with those in the same place that differ only in a counter
+
+
+@dataclass(frozen=True)
+class ThreadsLog:
+    lines: Mapping[int | None, Sequence[LogLine]]  # by the seq of the event that they follow; None if that is not known
+    raised_at: Mapping[int, RaisedAt]  # by the seq of the error
 
 
 @dataclass(frozen=True)
@@ -25,6 +53,7 @@ class ThreadRead:
     origin: Mapping[str, Any]
     doubt: str | None  # why a check that finds nothing cannot pass
     usual_forms: Sequence[UsualForm]
+    log: ThreadsLog
 
 
 def read_thread(activity: Activity) -> ThreadRead:
@@ -42,7 +71,37 @@ def read_thread(activity: Activity) -> ThreadRead:
             cause = f"no events in {origin['source']}: {listed(origin['skipped'])}"
             raise Unreadable(cause, "agent-debug-checkpoint shows its state")
         thread, usual = with_odd_results(merged(threads), activity.others(source))
-    return ThreadRead(thread, origin, doubt, usual)
+        app_log = find_log(activity.backend, activity.selection)
+        log = _log_of(thread, app_log) if app_log.files else ThreadsLog({}, {})
+    return ThreadRead(thread, app_log.added_to(origin), doubt, usual, log)
+
+
+def _log_of(thread: Thread, log: AppLog) -> ThreadsLog:
+    part = read_for_thread(log, thread)
+    repeats: dict[tuple[Any, ...], list[Logged]] = {}
+    for logged in part.lines.warnings():
+        entry = logged.entry
+        raised = entry.traceback and (entry.traceback.type, entry.traceback.message, *entry.traceback.frames[-1:])
+        gist = entry.level, entry.logger, _COUNTER.sub("#", entry.message), raised, logged.matched_by
+        repeats.setdefault((logged.after and logged.after.seq, gist), []).append(logged)
+    lines: dict[int | None, list[LogLine]] = {}
+    for (seq, _), alike in repeats.items():
+        lines.setdefault(seq, []).append(_log_line(alike[0], len(alike), log))
+    return ThreadsLog(lines, {error.seq: found for error in part.errors if (found := part.raised_at(error))})
+
+
+def _log_line(logged: Logged, count: int, log: AppLog) -> LogLine:
+    entry = logged.entry
+    return LogLine(
+        time=times.from_epoch(logged.time),
+        level=entry.level,
+        logger=entry.logger,
+        message=Text("{}", entry.message),
+        raised=origin_of(entry.traceback, log.folders) if entry.traceback else None,
+        location=entry.where,
+        matched_by=logged.matched_by,
+        count=count,
+    )
 
 
 def _only_session(threads: Iterable[Thread]) -> list[Thread]:

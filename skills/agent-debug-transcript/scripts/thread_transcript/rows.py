@@ -3,10 +3,11 @@
 import itertools
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from typing import Any, NamedTuple, TypeAlias
 
+from _shared.display.report import Part
 from _shared.display.values import same
 from _shared.events.likeness import arguments_key, steady_result_key
 from _shared.events.records import ASSISTANT, INTERRUPT, OK, RESUME, STEP, SUMMARY, TOOL, UNKNOWN, USER, Event, Note
@@ -40,6 +41,7 @@ class Row:
     times: int = 1  # how often it, or the round that it ends, was repeated
     round: int = 1  # the rows of that round
     last_seq: int = 0  # of the repeats
+    below: list[Part] = field(default_factory=list)  # what other records say of it
 
 
 def rows_of(events: Sequence[Event], *, fold: bool) -> list[Row]:
