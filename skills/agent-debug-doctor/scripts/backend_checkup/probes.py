@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from _shared.activity.sources import Activity
+from _shared.app_log.files import find_log
 from _shared.backend.candidates import graph_candidates
 from _shared.backend.graphs import LazyGraph, declared_graphs, graphs_in_manifest, load_graph
 from _shared.backend.guard.account import in_guarded_child
@@ -28,7 +29,7 @@ from _shared.checks.progress import progress_logs
 from _shared.databases.discovery import connect, connect_postgres
 from _shared.databases.tables import find_table
 from _shared.databases.urls import PostgresAddress, StoreAddress
-from _shared.display.text import counted, listed
+from _shared.display.text import byte_size, counted, listed
 from _shared.errors import STARTED_BY, SkillError, WrongCall, did_you_mean, require
 from _shared.events.selection import Selection
 from _shared.host import debuggers
@@ -82,6 +83,7 @@ def probe_all(backend: Backend, *, no_graph: bool) -> dict[str, Probed]:
         "database": _database,
         "saver": functools.partial(_saver, no_graph=no_graph),
         **{name: record.probe for name, record in RECORDS.items()},
+        "application log": _app_log,
         "caches": _caches,
         "jsonschema": _jsonschema,
         "debug adapters": _debuggers,
@@ -247,6 +249,16 @@ def _logs(backend: Backend) -> tuple[str, str | None]:
         return "none is named", "set files or table under [tool.agent-debug.activity], or give --file"
     has_calls = any(itertools.islice(activity.events(), 1))
     return activity.about()["source"] + ("" if has_calls else ": no calls yet"), None
+
+
+def _app_log(backend: Backend) -> tuple[str, str | None]:
+    log = find_log(backend)
+    if log.problems:
+        raise SkillError(log.problems[0], "set `app_log` to files that may be read, or to false")
+    if not log.files:
+        found = "switched off" if "app_log" in backend.switched_off else "none in the project"
+        return found, "set `app_log` to its files"
+    return listed([f"{file.input.name} ({byte_size(file.size)})" for file in log.files]), None
 
 
 def _caches(backend: Backend) -> tuple[str, str | None]:
