@@ -64,6 +64,7 @@ def make_parser() -> cli.Parser:
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
     from _shared.activity.sources import Activity
+    from _shared.analysis.releases import History
     from _shared.analysis.rules import Rules, token_limits
     from token_report.collect import read_facts, spending_in
     from token_report.prices import Prices
@@ -84,7 +85,9 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
     activity = Activity(backend, selection_of(args, with_metadata=bool(args.by)))
     with output.progress("reading calls", activity.coverage.progress):
         facts, smaller_jumps = read_facts(activity, rules, form)
-    return cli.show(args, report_of(spending_in(facts, smaller_jumps, prices, args.now, form), facts, activity, form))
+    history = History(backend, facts, form)
+    spent = spending_in(facts, smaller_jumps, prices, args.now, form, history)
+    return cli.show(args, report_of(spent, facts, activity, form, history))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

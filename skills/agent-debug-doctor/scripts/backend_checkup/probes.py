@@ -16,6 +16,7 @@ from typing import NamedTuple
 from _shared.activity.sources import Activity
 from _shared.app_log.files import find_log
 from _shared.backend.candidates import graph_candidates
+from _shared.backend.git import GitFailed, open_repository
 from _shared.backend.graphs import LazyGraph, declared_graphs, graphs_in_manifest, load_graph
 from _shared.backend.guard.account import in_guarded_child
 from _shared.backend.interpreter import backend_python
@@ -85,6 +86,7 @@ def probe_all(backend: Backend, *, no_graph: bool) -> dict[str, Probed]:
         **{name: record.probe for name, record in RECORDS.items()},
         "application log": _app_log,
         "caches": _caches,
+        "git": _git,
         "jsonschema": _jsonschema,
         "debug adapters": _debuggers,
     }
@@ -316,6 +318,21 @@ def _progress(backend: Backend) -> Found:
         if not logs[0].is_discovered:
             return Found(listed(names))
         return Found(listed(names), f"name one of {listed(names)} as progress.table" if names[1:] else None, names)
+
+
+def _git(backend: Backend) -> tuple[str, str | None]:
+    if "git" in backend.switched_off:
+        return "switched off", None
+    try:
+        repository = open_repository(backend)
+        if repository is None:
+            return "no repository has this project, so no commits are named", 'set git = "FOLDER" to name a clone'
+        shallow = ", a shallow clone" if repository.is_shallow else ""
+        return f"{repository.folder}, {counted(len(repository.tags), 'tag')}{shallow}", None
+    except GitFailed as error:
+        if "git" in backend.settings:
+            raise
+        return error.cause, error.remedy
 
 
 def _jsonschema(_: Backend) -> tuple[str, str | None]:

@@ -10,6 +10,7 @@ from _shared.analysis.facts import Facts
 from _shared.analysis.failures import FAILURES, FailureGroup, find_failures, place_of
 from _shared.analysis.findings import Finding
 from _shared.analysis.outlines import OUTLINES
+from _shared.analysis.releases import RELEASES, Changes, History, by_release_parts, changes_part
 from _shared.analysis.result_forms import RESULT_FORMS, RareForm, rare_forms
 from _shared.analysis.rules import Rules
 from _shared.analysis.splits import SPLIT_TABLES, Value, split_values, values_field
@@ -24,7 +25,7 @@ from _shared.events.coverage import Ability
 from _shared.events.records import Status
 from _shared.events.statuses import A_MOMENT
 
-from .groups import Group, LatestErrors, group_of
+from .groups import Group, LatestErrors, group_of, names_in
 from .thresholds import Threshold
 from .uncounted import (
     MADE_REPLY_TABLES,
@@ -53,6 +54,7 @@ class Summary:
     values: Sequence[Value]
     statuses: Mapping[str, Mapping[str, int]]
     groups: Sequence[Group]
+    releases: Sequence[Changes]
     running_threads: int
     rare_form_count: int
     rare_forms: Sequence[RareForm]
@@ -61,7 +63,7 @@ class Summary:
 
 def failure_report(activity: Activity, rules: Rules, form: Form, threshold: Threshold | None, opener: str) -> Report:
     """`opener` is the command that shows a thread."""
-    facts = Facts(_TABLES, rules)
+    facts = Facts((*_TABLES, RELEASES), rules)
     errors = LatestErrors(find_log(activity.backend, activity.selection))
     with output.progress("reading", activity.coverage.progress):
         facts.read(errors.noting(activity.threads()))
@@ -76,7 +78,8 @@ def failure_report(activity: Activity, rules: Rules, form: Form, threshold: Thre
     findings = find_failures(facts)
     values = split_values(facts)
     rare = rare_forms(facts)
-    groups = [group_of(facts, finding, values, period) for finding in findings[: form.most_rows(10)]]
+    history = History(activity.backend, facts, form)
+    groups = [group_of(facts, finding, values, period, history) for finding in findings[: form.most_rows(10)]]
     summary = Summary(
         thread_count=facts.value(_KNOWN_THREADS),
         failure_count=sum(finding.count for finding in findings),
@@ -85,6 +88,7 @@ def failure_report(activity: Activity, rules: Rules, form: Form, threshold: Thre
         values=values,
         statuses=varying_statuses(facts),
         groups=errors.with_frames(groups),
+        releases=history.by_release(values, lambda release: names_in(groups, release)),
         running_threads=facts.value("SELECT count(*) FROM outlines WHERE status = ?", Status.RUNNING.value),
         rare_form_count=len(rare),
         rare_forms=rare[: form.most_rows(5)],
@@ -98,6 +102,7 @@ def failure_report(activity: Activity, rules: Rules, form: Form, threshold: Thre
         *_running(summary.running_threads),
         *status_parts(summary.statuses),
         _groups(summary.groups, findings, rules.by),
+        *by_release_parts(summary.releases),
         *made_reply_parts(summary.made_replies),
         *rare_form_parts(summary.rare_forms, summary.rare_form_count),
     ]
@@ -106,7 +111,7 @@ def failure_report(activity: Activity, rules: Rules, form: Form, threshold: Thre
     is_crossed = threshold is not None and threshold.is_crossed(
         summary.failure_count, summary.failing_threads, summary.thread_count
     )
-    origin = errors.log.added_to(activity.about())
+    origin = history.with_warnings(errors.log.added_to(activity.about()))
     return Report(summary, parts, origin, check_code=int(is_crossed), unknown=activity.doubt())
 
 
@@ -163,6 +168,8 @@ def _group_parts(group: Group, key: str | None) -> Iterator[Part]:
             for share in group.by
         ]
         yield Field(Text("by {:.40}", key), Listed(shares, 400, "; "))
+    if group.began_with:
+        yield changes_part(group.began_with, Text("began with release {:.60}", group.began_with.release))
     yield Field("examples", Listed(map(Id, group.examples), 260))
     if group.example_text != group.message:
         yield Text("  turn {} of the first: {:.200}", group.example_turn, group.example_text)

@@ -10,6 +10,7 @@ from _shared.analysis.common_values import Common, common_values
 from _shared.analysis.facts import Facts
 from _shared.analysis.failures import RAISED, Failure, FailureGroup, Place, failures_of
 from _shared.analysis.findings import Finding
+from _shared.analysis.releases import Changes, History, names_of
 from _shared.analysis.splits import Value
 from _shared.app_log.files import AppLog
 from _shared.app_log.raised_at import RaisedAt, where_raised
@@ -57,6 +58,7 @@ class Group:
     common_metadata: Common  # that all of them have, and that chance does not explain
     common_arguments: Common  # likewise, of the failures of `tool`
     common_arguments_of_others: Mapping[str, Common]  # by tool
+    began_with: Changes | None  # the release with which it began, and its commits
     raised_at: RaisedAt | None = None  # of the first example, by the application's log
 
 
@@ -96,7 +98,11 @@ def _without_content(event: Event) -> Event:
 
 
 def group_of(
-    facts: Facts, finding: Finding[FailureGroup], values: Sequence[Value], period: tuple[float, float] | None
+    facts: Facts,
+    finding: Finding[FailureGroup],
+    values: Sequence[Value],
+    period: tuple[float, float] | None,
+    history: History,
 ) -> Group:
     (group,) = finding.evidence
     key = group.kind, group.message
@@ -131,7 +137,15 @@ def group_of(
         common_metadata=common_values(facts, None, metadata, threads),
         common_arguments=arguments.get(place.tool or "", {}),
         common_arguments_of_others={tool: common for tool, common in arguments.items() if tool != place.tool},
+        began_with=history.at_start_of(group),
     )
+
+
+def names_in(groups: Sequence[Group], release: str) -> list[str]:
+    """The tools and nodes of the groups that began with it; or else of all that it had."""
+    new = [group for group in groups if group.began_with and group.began_with.release == release]
+    had = [group for group in groups if any(share.value == release and share.count for share in group.by)]
+    return [name for group in new or had for name in names_of(group.places)]
 
 
 def _common_arguments(facts: Facts, key: tuple[str, str], tool: str) -> Common:

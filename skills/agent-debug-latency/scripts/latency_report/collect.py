@@ -10,6 +10,7 @@ from _shared.analysis.common_values import common_line
 from _shared.analysis.facts import Facts, Table
 from _shared.analysis.findings import Finding
 from _shared.analysis.latency import DURATIONS, KINDS, ShiftedSeries, find_shifts, working_time
+from _shared.analysis.releases import RELEASES, History, by_release_parts, changes_part
 from _shared.analysis.rules import Rules
 from _shared.analysis.splits import SPLIT_TABLES, split_values, values_field
 from _shared.display import output
@@ -23,7 +24,7 @@ from _shared.events.records import RESUME, STEP, TOOL, Event, Note
 from _shared.events.threads import Thread
 from _shared.times import elapsed
 
-from .groups import TIMED_CALLS, Group, groups_of
+from .groups import TIMED_CALLS, Group, groups_of, names_in
 
 _SLOWEST = 5
 
@@ -38,7 +39,7 @@ def _working(thread: Thread, _rules: Rules) -> list[Working]:
     return [] if seconds is None else [Working(thread.id, seconds)]
 
 
-_TABLES = (DURATIONS, TIMED_CALLS, Table("working", Working, _working), *SPLIT_TABLES)
+_TABLES = (DURATIONS, TIMED_CALLS, Table("working", Working, _working), RELEASES, *SPLIT_TABLES)
 
 
 def latency_report(activity: Activity, rules: Rules, form: Form) -> Report:
@@ -56,7 +57,9 @@ def latency_report(activity: Activity, rules: Rules, form: Form) -> Report:
 
     values = split_values(facts)
     findings = find_shifts(facts)
-    groups = list(groups_of(facts, [finding.evidence[0] for finding in findings], values))
+    history = History(activity.backend, facts, form)
+    groups = list(groups_of(facts, [finding.evidence[0] for finding in findings], values, history))
+    releases = history.by_release(values, lambda release: names_in(groups, release))
     groups.sort(key=lambda group: (not (group.shift or group.tail_shift), -group.total))
     if form.check and not groups:
         raise Unreadable(f"nothing to check: {activity.about()['source']} has no durations", "try --source traces")
@@ -70,6 +73,7 @@ def latency_report(activity: Activity, rules: Rules, form: Form) -> Report:
         "untimed": untimed,
         "shift_rule": shifts.RULE,
         "values": values,
+        "releases": releases,
         "groups": [group for same_kind in by_kind.values() for group in same_kind[:limit]],
         "slowest_threads": [Record(thread_id=thread_id, seconds=round(seconds, 6)) for thread_id, seconds in slowest],
     }
@@ -83,20 +87,25 @@ def latency_report(activity: Activity, rules: Rules, form: Form) -> Report:
         parts += [*_thread_parts(events, working), *tables]
     else:
         threads = Listed((Text("{} {}", Id(thread_id), elapsed(seconds)) for thread_id, seconds in slowest), 500)
-        parts += [*_shift_parts(findings, groups, limit), values_field(facts), *tables]
+        parts += [*_shift_parts(findings, groups, limit), values_field(facts), *tables, *by_release_parts(releases)]
         parts.append(Field("slowest threads, by the time in which anything ran", threads))
     is_slower = any(group.tail_shift or (group.shift and group.shift.after > group.shift.before) for group in groups)
-    return Report(data, parts, activity.about(), check_code=int(is_slower), unknown=activity.doubt())
+    origin = history.with_warnings(activity.about())
+    return Report(data, parts, origin, check_code=int(is_slower), unknown=activity.doubt())
 
 
 def _shift_parts(findings: Sequence[Finding[ShiftedSeries]], groups: Sequence[Group], limit: int | None) -> list[Part]:
-    slow_arguments = {(group.kind, group.name): group.slow_arguments for group in groups}
+    by_series = {(group.kind, group.name): group for group in groups}
     rows = []
     for finding in findings[:limit]:
         (series,) = finding.evidence
-        lines = [Text("  {}", finding.summary)]
-        if common := slow_arguments[series.kind, series.name]:
+        group = by_series[series.kind, series.name]
+        lines: list[Part] = [Text("  {}", finding.summary)]
+        if common := group.slow_arguments:
             lines.append(Text("    the slowest, unlike the rest, have: {}", common_line(common)))
+        if changes := group.began_with:
+            label = Text("began with release {:.60}", changes.release) if changes.release else "no release is recorded"
+            lines.append(changes_part(changes, label, "    "))
         rows.append(Section(None, lines))
     nothing = "none" if groups else "unknown"
     return [f"lasting shifts: {len(findings) or nothing} (rule: {shifts.RULE})", Rows(rows, len(findings))]

@@ -1,5 +1,6 @@
 """What is said of each node, tool and model. Field names are the JSON names, and times are seconds."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from _shared.analysis.common_values import Common, Fields, beyond_chance, plain_fields
 from _shared.analysis.facts import Facts, Table
 from _shared.analysis.latency import KINDS, ShiftedSeries, percentile
+from _shared.analysis.releases import Changes, History
 from _shared.analysis.rules import Rules
 from _shared.analysis.shifts import Shift, TailShift
 from _shared.analysis.splits import Value
@@ -14,6 +16,7 @@ from _shared.events.records import TOOL
 from _shared.events.threads import Thread
 
 _SLOWEST = 30  # calls, whose arguments are compared
+_FAR = 1.5  # times
 _SERIES = """SELECT kind, name, count(*) - count(seconds), total(is_shared AND seconds NOT NULL),
     max(holds_steps AND seconds NOT NULL) FROM durations GROUP BY 1, 2 HAVING count(seconds)"""
 _OF_SERIES = "FROM durations WHERE kind = ? AND name = ? AND seconds NOT NULL"
@@ -45,6 +48,7 @@ class Group:
     shift: Shift | None
     tail_shift: TailShift | None  # only where the median did not shift
     slow_arguments: Common  # that the slow calls of a tail shift have
+    began_with: Changes | None  # the release with which its shift began, and its commits
     slowest_thread_id: str
     untimed: int
     shared: int
@@ -61,7 +65,9 @@ def _timed_calls(thread: Thread, _rules: Rules) -> Iterator[TimedCall]:
 TIMED_CALLS = Table("timed_calls", TimedCall, _timed_calls)
 
 
-def groups_of(facts: Facts, shifted: Sequence[ShiftedSeries], values: Sequence[Value]) -> Iterator[Group]:
+def groups_of(
+    facts: Facts, shifted: Sequence[ShiftedSeries], values: Sequence[Value], history: History
+) -> Iterator[Group]:
     changes = {(series.kind, series.name): series.change for series in shifted}
     for kind, name, untimed, shared, holds_steps in facts.rows(_SERIES):
         ordered = sorted(seconds for (seconds,) in facts.rows(f"SELECT seconds {_OF_SERIES}", kind, name))
@@ -78,12 +84,23 @@ def groups_of(facts: Facts, shifted: Sequence[ShiftedSeries], values: Sequence[V
             shift=change if isinstance(change, Shift) else None,
             tail_shift=tail,
             slow_arguments=_slow_arguments(facts, name, tail.over) if tail and kind == KINDS[TOOL] else {},
+            began_with=history.at_shift(ShiftedSeries(kind, name, change)) if change else None,
             slowest_thread_id=facts.value(f"SELECT thread_id {_OF_SERIES} AND seconds = ?", kind, name, ordered[-1]),
             untimed=untimed,
             shared=int(shared),
             holds_steps=bool(holds_steps),
             by=_shares(facts, kind, name, values) if values else [],
         )
+
+
+def names_in(groups: Sequence[Group], release: str) -> list[str]:
+    """Those whose median in that release is far from the one before."""
+    return [
+        group.name.rpartition("/")[2]
+        for group in groups
+        for old, new in itertools.pairwise(group.by)
+        if new.value == release and max(old.p50, new.p50) > _FAR * min(old.p50, new.p50)
+    ]
 
 
 def _slow_arguments(facts: Facts, tool: str, over: float) -> Common:

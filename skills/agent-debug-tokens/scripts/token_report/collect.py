@@ -12,6 +12,7 @@ from _shared.activity.sources import Activity
 from _shared.analysis.bad_stops import BAD_STOP_TABLES, BadStop, bad_stops
 from _shared.analysis.facts import Facts, Table
 from _shared.analysis.jumps import JUMPS, Jump, contexts_of, find_jumps, growths_in, jump_of
+from _shared.analysis.releases import Changes, History
 from _shared.analysis.rules import Rules
 from _shared.analysis.spending import (
     SPENDING,
@@ -89,6 +90,7 @@ class Spending:
     bad_stops: Sequence[BadStop]
     by_key: str | None
     by: Sequence[Share]  # for each value of that key
+    releases: Sequence[Changes]  # if those are releases
 
 
 class ContextRow(NamedTuple):
@@ -128,7 +130,9 @@ def read_facts(activity: Activity, rules: Rules, form: Form) -> tuple[Facts, lis
     return facts, sorted(largest, key=by_tokens, reverse=True)
 
 
-def spending_in(facts: Facts, smaller: Sequence[Jump], prices: Prices, now: float | None, form: Form) -> Spending:
+def spending_in(
+    facts: Facts, smaller: Sequence[Jump], prices: Prices, now: float | None, form: Form, history: History
+) -> Spending:
     """Without `now`, the rate is measured up to the last call."""
     limits = facts.rules.tokens
     most = form.most_rows(_ROWS)
@@ -140,7 +144,7 @@ def spending_in(facts: Facts, smaller: Sequence[Jump], prices: Prices, now: floa
     jumps = flagged if len(flagged) >= short_list else [*flagged, *smaller][:short_list]
     threads = _first(shares_by(facts, "thread_id"), most)
     drawn = [*(jump.run for jump in flagged), *(share.name for share in threads)]
-    is_split = facts.rules.by is not None and split_values(facts, besides=["model"])
+    values = [] if facts.rules.by is None else split_values(facts, besides=["model"])
     return Spending(
         model_calls=total.calls,
         calls_without_usage=facts.value("SELECT coalesce(sum(calls_without_usage), 0) FROM spending"),
@@ -160,7 +164,8 @@ def spending_in(facts: Facts, smaller: Sequence[Jump], prices: Prices, now: floa
         contexts=_first(_contexts(facts, drawn), most),
         bad_stops=bad_stops(facts),
         by_key=facts.rules.by,
-        by=_first(shares_by(facts, "value"), most and max(most, _VALUES)) if is_split else [],
+        by=_first(shares_by(facts, "value"), most and max(most, _VALUES)) if values else [],
+        releases=history.by_release(values, lambda _release: ()),
     )
 
 

@@ -7,6 +7,7 @@ from _shared.activity.sources import Activity
 from _shared.analysis.bad_stops import bad_stops_field
 from _shared.analysis.facts import Facts
 from _shared.analysis.jumps import Cause, Jump
+from _shared.analysis.releases import History, by_release_parts
 from _shared.analysis.spending import Rate, Share, has_usage
 from _shared.analysis.splits import values_field
 from _shared.display.report import Field, Form, Part, Report, Rows, Section
@@ -20,8 +21,8 @@ from .collect import Budget, ContextSizes, Cost, Spending
 _COLUMNS = "calls, input, cache read, cache write, output, input cost + output cost"
 
 
-def report_of(spent: Spending, facts: Facts, activity: Activity, form: Form) -> Report:
-    origin = activity.about()
+def report_of(spent: Spending, facts: Facts, activity: Activity, form: Form, history: History) -> Report:
+    origin = history.with_warnings(activity.about())
     if form.check and not has_usage(facts):
         raise Unreadable(f"nothing to check: {origin['source']} has no usage", "check the source and --since")
     is_fast = spent.rate is not None and (spent.rate.over_baseline or spent.rate.over_ceiling)
@@ -41,6 +42,7 @@ def _parts(spent: Spending, facts: Facts) -> Iterator[Part]:
     if spent.by_key:
         yield _shares(Text("by {:.40}", spent.by_key), spent.by, spent, _named)
         yield values_field(facts)
+        yield from by_release_parts(spent.releases)
     if not has_usage(facts):
         yield Field("budget, rate and jumps", "unknown, with no usage to go by")
         return
