@@ -1,24 +1,103 @@
 """A claim of a file against this host's files. A missing one is contradicted only if it should be here."""
 
+import bisect
 import contextlib
 import functools
+import itertools
 import os
 import re
 import stat
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 from ... import times
 from ...display.text import byte_size
-from ...files.project import is_made_up
+from ...files.project import File, Listing, is_made_up, pattern_of
 from .records import Claim, Status
 from .rows import Finding
-from .siblings import CLOCK_SLACK, File, Listing, Siblings, pattern_of
 
-_SLACK = timedelta(seconds=CLOCK_SLACK)
+_SLACK_SECONDS = 2.0  # seconds; some file systems round a time so far
+_SLACK = timedelta(seconds=_SLACK_SECONDS)
+_MOST_SKIPPED_NUMBERS = 20  # further apart, two numbers are ids and not a count
+_NUMBER = re.compile(r"[0-9]+")
+_YEAR_FIRST = re.compile(r"[^0-9]*20[0-9]{2}[-_./]?(0[1-9]|1[0-2])[-_./]?(0[1-9]|[12][0-9]|3[01])")
 _MOST_LISTINGS = 20  # of folders outside the root
 _ARCHIVE = re.compile(r"(?i)archiv|backup|\b(old|done|sent|processed|delivered|history)\b")
 _LOGS = (".log", ".jsonl", ".ndjson")
+
+
+class Neighbours(NamedTuple):
+    before: File | None
+    after: File | None
+
+
+class Siblings:
+    """Files of one pattern."""
+
+    def __init__(self, files: Sequence[File]) -> None:
+        self.files = [file for file in files if file.changed is not None]
+
+    def around(self, name: str, time: float | None) -> Neighbours | None:
+        """None where they have no order. Names go first: compressing or copying a file makes it look newer."""
+        if not self.files:
+            return None
+        by_name = self._around_name(name)
+        by_time = None if time is None else self._around_time(time)
+        if by_name and (by_name.before or not by_time):
+            return by_name
+        return by_time
+
+    def _around_time(self, time: float) -> Neighbours:
+        place = bisect.bisect(self._by_time, time + _SLACK_SECONDS, key=_changed)
+        return _neighbours(self._by_time, place)
+
+    def _around_name(self, name: str) -> Neighbours | None:
+        numbers = _numbers_in(name)
+        found = _neighbours(self._by_name, bisect.bisect(self._by_name, numbers, key=_numbers_of))
+        if self._are_dated:
+            return found
+        if not self._are_counted or len(numbers) != 1:
+            return None
+        distances = [abs(_numbers_of(file)[0] - numbers[0]) for file in found if file]
+        return found if min(distances) <= _MOST_SKIPPED_NUMBERS else None
+
+    @functools.cached_property
+    def _by_time(self) -> list[File]:
+        return sorted(self.files, key=_changed)
+
+    @functools.cached_property
+    def _by_name(self) -> list[File]:
+        return sorted(self.files, key=_numbers_of)
+
+    @functools.cached_property
+    def _are_dated(self) -> bool:
+        return all(_YEAR_FIRST.match(file.name) for file in self.files)
+
+    @functools.cached_property
+    def _are_counted(self) -> bool:
+        """Each has one number, and within a folder a higher one is never older."""
+        if any(len(_numbers_of(file)) != 1 for file in self.files):
+            return False
+        pairs = itertools.pairwise(self._by_name)
+        return all(_changed(low) <= _changed(high) + _SLACK_SECONDS for low, high in pairs if low.folder == high.folder)
+
+
+def _neighbours(files: Sequence[File], place: int) -> Neighbours:
+    return Neighbours(files[place - 1] if place else None, files[place] if place < len(files) else None)
+
+
+def _changed(file: File) -> float:
+    return file.changed or 0
+
+
+def _numbers_of(file: File) -> list[int]:
+    return _numbers_in(file.name)
+
+
+def _numbers_in(name: str) -> list[int]:
+    return [int(digits[:100]) for digits in _NUMBER.findall(name)]
 
 
 class FileChecks:
@@ -73,7 +152,7 @@ class FileChecks:
     def _elsewhere(self, claim: Claim, path: Path, start: datetime | None, listing: Listing) -> Finding | None:
         """What another file of its name shows."""
         namesakes = [file for file in listing.named(path.name) if file.changed is not None]
-        namesakes.sort(key=lambda file: -(file.changed or 0))
+        namesakes.sort(key=_changed, reverse=True)
         for file in namesakes:
             if _is_since(file, start) and self._is_the_same(claim, path, file, listing):
                 status, evidence = _judged(claim, file.path.stat(), start)
@@ -139,7 +218,7 @@ class FileChecks:
 
     def _was_alive(self, listing: Listing, sibling: File, claim: Claim) -> bool:
         time = _time_of(claim)
-        return time is not None and self._last_sign_of_life(listing, sibling.folder) >= time - CLOCK_SLACK
+        return time is not None and self._last_sign_of_life(listing, sibling.folder) >= time - _SLACK_SECONDS
 
     def _find_last_sign_of_life(self, listing: Listing, folder: Path) -> float:
         """When a log, or a file beside the siblings, was last written. Source files say nothing: people edit them."""
@@ -148,7 +227,7 @@ class FileChecks:
             for file in listing.files
             if file.stored_name.endswith(_LOGS) or (file.folder == folder and folder != self.root)
         ]
-        return max((file.changed or 0 for file in signs), default=0)
+        return max(map(_changed, signs), default=0)
 
     def _listing_for(self, path: Path) -> Listing | None:
         """The project, or for a path outside it, its own folder. One such as /tmp is everybody's."""
@@ -219,7 +298,7 @@ def _is_in_tests(file: File, listing: Listing) -> bool:
 
 
 def _is_since(file: File, start: datetime | None) -> bool:
-    return start is None or (file.changed or 0) >= start.timestamp() - CLOCK_SLACK
+    return start is None or _changed(file) >= start.timestamp() - _SLACK_SECONDS
 
 
 def _time_of(claim: Claim) -> float | None:
