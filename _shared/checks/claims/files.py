@@ -133,11 +133,11 @@ class FileChecks:
         gone = f"{path} does not exist" + (f", nor does {above}" if above else "")
         if claim.operation == "delete":
             return Status.CONFIRMED, gone
-        if above and not path.is_relative_to(self.root) and claim.told_in != "file" and not self._wrote_here(claim):
-            return Status.UNVERIFIABLE, f"{gone}, so the agent may write on another host or in a container"
         listing = self._listing_for(path)
         if elsewhere := listing and self._elsewhere(claim, path, start, listing):
             return elsewhere
+        if above and self._may_be_another_hosts(claim, above):
+            return Status.UNVERIFIABLE, f"{gone}, so the agent may write on another host or in a container"
         if claim.may_be_gone:
             return Status.UNVERIFIABLE, f"{gone}, but a later command of the thread may have moved or removed it"
         if listing is None:
@@ -148,6 +148,14 @@ class FileChecks:
         if around and around.after and not around.before:
             return Status.UNVERIFIABLE, f"{gone}, but {self._may_have_expired(around.after)}"
         return Status.CONTRADICTED, gone
+
+    def _may_be_another_hosts(self, claim: Claim, missing_folder: Path) -> bool:
+        """A note may reach a shared database from anywhere, so its path must at least begin in this project."""
+        if claim.told_in == "file" or self._wrote_here(claim):
+            return False
+        if not missing_folder.is_relative_to(self.root):
+            return True
+        return claim.told_in == "note" and missing_folder.parent == self.root and not self.is_root_named
 
     def _elsewhere(self, claim: Claim, path: Path, start: datetime | None, listing: Listing) -> Finding | None:
         """What another file of its name shows."""
@@ -277,7 +285,7 @@ def _judged(claim: Claim, info: os.stat_result, start: datetime | None) -> Findi
 
 def _is_bare_name(claim: Claim) -> bool:
     """A tool's path starts at its working folder. Words may leave the folder out."""
-    return claim.told_in == "words" and "/" not in claim.subject
+    return claim.told_in in ("answer", "note") and "/" not in claim.subject
 
 
 def _ends_as_claimed(file: File, claim: Claim) -> bool:

@@ -112,6 +112,7 @@ def claims_in_notes(notes: Iterable[Note], table: str) -> Iterator[Claim]:
                 time=note.ended or note.time,
                 run=run,
                 origin=f"a note in {table} at {timestamp(note.time)}",
+                told_in="note",
                 turn_began=began,
                 may_be_old=claim.may_be_old or began is None,
             )
@@ -168,6 +169,7 @@ def _said(words: str | None, event: Event, turn_began: float | None) -> list[Cla
             time=_end_of(event),
             run=event.thread_id,
             origin=f"{event.name if event.kind == TOOL else 'the final answer'} at {event.where}",
+            told_in="note" if event.kind == TOOL else "answer",
             turn_began=from_epoch(turn_began),
         )
         for claim in claims_in(words)

@@ -29,6 +29,7 @@ _DOUBTED = re.compile(
 _IS_PRESENT = re.compile(r"\b(?:is|are|gets?) $")
 # As in "saved a.csv to the shared drive"
 _NAMES_A_PLACE = re.compile(rf"(?i)\b(?:to|in|into|on|at){_OPEN}+(?!{_PATH}|\d)|\b(?:upload|attach|e?mail|download)")
+_SAYS_EMPTY = re.compile(r"(?i)\bempty\b|(?<![\w.,])(?:0|no|zero) [a-z]|[=:] ?0\b")
 _HAS_EXTENSION = re.compile(r"\.[A-Za-z]")
 _SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|\n")
 _IS_PATH = re.compile(
@@ -66,7 +67,7 @@ def _in_sentence(sentence: str) -> Iterator[Claim]:
             yield Claim(
                 "file",
                 path,
-                told_in="words",
+                may_be_empty=bool(_SAYS_EMPTY.search(sentence)),
                 may_be_old=bool(_IS_PRESENT.search(before)),
                 may_be_elsewhere=bool(_NAMES_A_PLACE.search(sentence, found.start())),
             )

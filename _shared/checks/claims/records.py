@@ -30,7 +30,7 @@ class Claim:
     may_be_old: bool = False  # "it is stored in X" may only describe
     may_be_gone: bool = False  # a later command moves or removes something of its name
     may_be_elsewhere: bool = False  # its sentence, or a call with no rule, gives it a place that is no path
-    told_in: str = "file"  # a file of claims, a call, or words: those of a reply or a note
+    told_in: str = "file"  # a file of claims, a call, an answer or a note
     written_with: tuple[str, ...] = ()  # a few other paths that its thread wrote
     rows: int | None = None  # as a statement's result reports them
 

@@ -144,6 +144,17 @@ def test_a_folder_that_this_host_does_not_have():
     assert verdicts(tool(1, "write_file", path="/no-such-container/app/a.md")) == [U]
 
 
+def test_a_note_of_a_path_that_does_not_begin_in_this_project():
+    assert verdicts(note(2, f"wrote var/out/{rota(2)}")) == [U]
+    Path("var").mkdir()
+    assert verdicts(note(2, f"wrote var/out/{rota(2)}")) == [X]
+
+
+def test_a_file_may_be_empty_if_the_note_says_so():
+    write_files(Path.cwd(), {"out/a.csv": "", "out/b.csv": ""})
+    assert verdicts(note(1, "wrote 0 rows to a.csv"), note(2, "wrote 10 rows to b.csv")) == [C, X]
+
+
 def test_a_folder_too_large_to_read_contradicts_nothing():
     keep(1, 3)
     for number in range(2_001):
