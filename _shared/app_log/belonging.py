@@ -12,11 +12,12 @@ from ..events.records import ERROR, INTERRUPT, STEP, TOOL, UNANSWERED, Event, No
 from ..events.threads import Thread
 from ..files.json_stream import parsed
 from ..times import from_epoch
-from .entries import Entry, Stamp
+from .entries import LONGEST_MESSAGE, Entry, Stamp
 from .files import AppLog, Period
 
 SLACK = 2.0  # seconds by which two clocks, or a record and its line in the log, may differ
 LONGEST_STEP = 600.0  # seconds that a step is given whose end is not recorded
+_QUARTER = 900
 _HOUR = 3600
 _DAY = 24 * _HOUR
 _ODD_ZONES = (-9.5, -3.5, -2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 8.75, 9.5, 10.5, 12.75, 13.75)
@@ -25,8 +26,10 @@ _MOST_ANCHORS = 500
 _MOST_TEXT = 20_000  # characters of one value in which ids are looked for
 
 _TOKEN = re.compile(r"\w+(?:[-.@+]\w+)*")
-_LABELLED = re.compile(r"""(?<![\w.-])([A-Za-z][\w.-]{0,40})["']?(?:=|: ?)["']?(\w+(?:[-.@+:]\w+)*)""")
-_IN_A_PATH = re.compile(r"/(thread|session|conversation)s/(\w+(?:[-.@+:]\w+)*)")
+_VALUE = r"""["']?(\w+(?:[-.@+:]\w+)*)"""
+_LABELLED = re.compile(rf"""(?<![\w.-])([A-Za-z][\w.-]{{0,40}})(?:=|["']: ?|(?<=[iI][dD]):? ){_VALUE}""")
+_IN_A_PATH = re.compile(rf"/(thread|session|conversation)s/{_VALUE}")
+_IN_WORDS = re.compile(rf"\b(thread|session|conversation)(?: id)?:? (?=\S{{0,60}}\d){_VALUE}", re.IGNORECASE)
 _THREAD_LABELS = {"thread", "session", "conversation", "chat"}
 _SYSTEM_THREAD = re.compile(r"MainThread|Thread(-\d|Pool).*|asyncio_\d+|AnyIO|\d{14,}|None|null")
 _RANDOM = re.compile(r"(?=[a-zA-Z]*\d)(?=\d*[a-zA-Z])[a-zA-Z\d]{8,}|[a-zA-Z\d]{20}|\w{8}(-\w{4}){3}-\w{12}")
@@ -110,7 +113,9 @@ class ThreadLog:
         return mention is not None and (mention.is_unique or not mention.calls)
 
     def is_of_another_thread(self, entry: Entry) -> bool:
-        named = {value for value in _threads_named(entry.message) if not _SYSTEM_THREAD.fullmatch(value)}
+        named = {
+            value for value in _threads_named(entry.message[:LONGEST_MESSAGE]) if not _SYSTEM_THREAD.fullmatch(value)
+        }
         return bool(named) and self.thread.id not in named
 
     def written(self, entry: Entry) -> Period:
@@ -119,7 +124,7 @@ class ThreadLog:
         last = entry.time or entry.before
         return Period(
             self._seconds(first, entry.file) if first else -math.inf,
-            self._seconds(last, entry.file) + last.grain if last else math.inf,
+            self._seconds(last, entry.file) + last.grain if last else self.log.named(entry.file).modified + SLACK,
         )
 
     def has_known_time(self, entry: Entry) -> bool:
@@ -127,7 +132,7 @@ class ThreadLog:
         return stamp is not None and self._offset(stamp, entry.file) is not None
 
     def _mention(self, entry: Entry) -> _Mention | None:
-        text = f"{entry.logger or ''} {entry.message[:_MOST_TEXT]}"
+        text = f"{entry.logger or ''} {entry.message[:LONGEST_MESSAGE]}"
         tokens = _TOKEN.findall(text)
         own = self.thread.id
         if call_id := next((token for token in tokens if self._ids.get(token)), None):
@@ -147,7 +152,7 @@ class ThreadLog:
         entry = mention.entry
         written = self.written(entry)
         during = [stretch for stretch in self._stretches_for(mention) if stretch.meets(written)]
-        is_timed = math.isfinite(written.start) or math.isfinite(written.end)
+        is_timed = bool(entry.time or entry.after)
         if not mention.is_unique and mention.calls and not (during and is_timed):
             return None
         if not mention.is_unique and is_timed and self.stretches and not during:
@@ -212,7 +217,7 @@ class ThreadLog:
     def _offset_of_file(self, name: str) -> float | None:
         """By the lines with the thread's ids, else by the file's last change, else by the lines with identifiers."""
         anchors = self._anchors(name)
-        file = next(file for file in self.log.files if file.input.name == name)
+        file = self.log.named(name)
         by_file = None
         if file.last_time and not file.last_time.has_zone:
             ahead = file.last_time.seconds - file.modified
@@ -220,7 +225,11 @@ class ThreadLog:
         by_ids = self._best_offset([anchor for anchor in anchors if anchor.is_unique], _OFFSETS, by_file or 0)
         if by_ids is not None:
             return by_ids
-        return self._best_offset(anchors, _OFFSETS, 0) if by_file is None else by_file
+        if by_file is not None:
+            return by_file
+        # A job that starts every hour may log the same order in each, and that would pass for an offset.
+        unscheduled = [anchor for anchor in anchors if _seconds_of(anchor) % _QUARTER > 60]
+        return self._best_offset(unscheduled, _OFFSETS, 0)
 
     def _anchors(self, file: str) -> list[_Mention]:
         return [
@@ -295,7 +304,7 @@ def _is_telling(thread_id: str) -> bool:
 
 
 def _threads_named(text: str) -> set[str]:
-    pairs = [*_LABELLED.findall(text), *_IN_A_PATH.findall(text)]
+    pairs = [*_LABELLED.findall(text), *_IN_A_PATH.findall(text), *_IN_WORDS.findall(text)]
     return {value for key, value in pairs if _stem(key) in _THREAD_LABELS}
 
 

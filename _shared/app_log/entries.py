@@ -41,7 +41,7 @@ _WHOLE_SECONDS = re.compile(r":\d\d:\d\d(?![.,\d])|^\d{10}$")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _SERVICE = re.compile(r"([a-z][\w.-]*) +\|(?: |$)")  # docker compose logs
 _CONTAINER_TIME = re.compile(r"(\d{4}-\d\d-\d\dT[\d:]{8}\.\d{9}(?:Z|[+-]\d\d:\d\d))(?: |$)(?:std(?:out|err) [FP] ?)?")
-_PAIR = re.compile(r"""([\w.@-]+)=('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\S*)""")
+_PAIR = re.compile(r"""(?<![\w.@-])([\w.@-]+)=('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\S*)""")
 _ESCAPE = re.compile(r"""\\([n'"\\])""")
 
 _TIME_KEYS = ("timestamp", "time", "asctime", "@timestamp", "ts", "datetime", "created")
@@ -49,6 +49,7 @@ _LEVEL_KEYS = ("level", "levelname", "severity", "log.level", "log_level", "lvl"
 _LOGGER_KEYS = ("logger", "logger_name", "name")
 _MESSAGE_KEYS = ("message", "msg", "event")
 _TRACEBACK_KEYS = ("exception", "exc_info", "exc_text", "traceback", "stack_trace", "stack", "err", "error")
+LONGEST_MESSAGE = 20_000  # characters, past which no line is added and no id is looked for
 _MOST_LINES = 5000  # of one entry
 _MOST_LINES_BEFORE_A_TRACEBACK = 20
 _MOST_WAITING = 10_000  # entries without a time, for the next that has one
@@ -134,7 +135,7 @@ def _unwrapped(lines: Iterable[str], first_number: int | None) -> Iterator[tuple
             unfinished = "" if text.endswith("\n") else text
             if unfinished:
                 continue
-        text = (_COLOUR.sub("", text) if "\x1b" in text else text).rstrip("\r\n")
+        text = (_COLOUR.sub("", text) if "\x1b" in text else text).rstrip("\r\n").replace("\xa0", " ")
         if prefix := _SERVICE.match(text):
             service = prefix[1]
             text = text[prefix.end() :]
@@ -159,7 +160,7 @@ def _entries(file: str, group: _Group) -> Iterator[Entry]:
         between = []
     for line in between:
         if entry and line.text[:1] in " \t":
-            entry.message += f"\n{line.text}".rstrip()
+            entry.message += f"\n{line.text}".rstrip() if len(entry.message) < LONGEST_MESSAGE else ""
         elif line.text:
             yield from filter(None, [entry])
             entry = Entry(file, line.number, line.time, message=line.text)
@@ -247,13 +248,13 @@ def _without_loguru_wrapping(document: dict[str, Any]) -> dict[str, Any]:
 
 def _read_fields(entry: Entry, fields: dict[str, Any]) -> bool:
     level = _take(fields, _LEVEL_KEYS, (str, int))
-    entry.level = _PINO_LEVELS.get(level) or _LEVELS.get(str(level).upper())
+    entry.level = _PINO_LEVELS.get(level) or _LEVELS.get(str(level).strip().upper())
     message = _take(fields, _MESSAGE_KEYS, (str,))
     for key in _TRACEBACK_KEYS:
         if not entry.traceback and (raised := _traceback_of(fields.get(key))):
             entry.traceback = raised
             del fields[key]
-    if message is None and not (entry.level and entry.traceback):
+    if message is None and not (entry.level and (entry.traceback or fields.keys() & _TIME_KEYS)):
         return False
     lines = (message or "").split("\n")
     if not entry.traceback and (inside := tracebacks_in(lines)):

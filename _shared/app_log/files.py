@@ -100,9 +100,14 @@ class AppLog:
         if unread:
             self.left_out[f"older parts of the log were not read: {listed(unread, 200)}"] = None
 
+    def named(self, name: str) -> LogFile:
+        return next(file for file in self.files if file.input.name == name)
+
     def added_to(self, origin: Mapping[str, Any]) -> dict[str, Any]:
         """A report's origin, with what was used of the log and what was not."""
         used = f"; log: {listed(list(self.used), 120)}" if self.used else ""
+        if not (used or self.problems or self.left_out):
+            return dict(origin)
         return {
             **origin,
             "source": origin["source"] + used,
@@ -221,13 +226,14 @@ def find_log(backend: Backend, selection: Selection | None = None) -> AppLog:
     if "app_log" in backend.switched_off or selection.file or selection.url or selection.log_table or selection.source:
         return log
     setting = backend.settings.get("app_log")
-    for path in dict.fromkeys(_named(setting, log.problems) if setting else _candidates(backend)):
+    for path in dict.fromkeys(_named(setting, log.problems) if setting else _candidates(backend, log.left_out)):
         name = str(path.relative_to(backend.project) if path.is_relative_to(backend.project) else path)
         try:
             if file := _opened(InputFile(name, path, MAX_RECORD_MB * 10**6), is_named=bool(setting)):
                 log.files.append(file)
         except SkillError as error:
-            log.problems.append(error.cause)
+            if setting or ".log" in path.name:  # any other may be no log at all
+                log.problems.append(error.cause)
     log.files.sort(key=lambda file: (file.modified, file.first_time or ()), reverse=True)
     return log
 
@@ -243,7 +249,7 @@ def _named(setting: Setting, problems: list[str]) -> Iterator[Path]:
         yield from files
 
 
-def _candidates(backend: Backend) -> list[Path]:
+def _candidates(backend: Backend, left_out: dict[str, None]) -> list[Path]:
     def modified(path: Path) -> float:
         with contextlib.suppress(OSError):
             return path.stat().st_mtime
@@ -255,7 +261,10 @@ def _candidates(backend: Backend) -> list[Path]:
         if _LOG_NAME.search(os.path.relpath(path, backend.project)) and not _TOOL_NAME.search(path.name)
     }
     # Among thousands of other files under var/, those that are called a log come first.
-    return sorted(found.values(), key=lambda path: (".log" not in path.name, -modified(path)))[:_MOST_FILES]
+    paths = sorted(found.values(), key=lambda path: (".log" not in path.name, -modified(path)))
+    if more := sum(".log" in path.name for path in paths[_MOST_FILES:]):
+        left_out[f"{more:,} older log files were not read; `app_log` can name them"] = None
+    return paths[:_MOST_FILES]
 
 
 def _opened(file: InputFile, *, is_named: bool) -> LogFile | None:

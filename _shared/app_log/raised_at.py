@@ -18,7 +18,7 @@ from .tracebacks import Frame, Raised
 
 BY_ID = "id"
 BY_TIME = "time"
-BY_MESSAGE = "message"  # the log or the thread has no times
+BY_MESSAGE = "message"  # the log or the thread has no time for it
 
 _PACKAGES = re.compile(r".*[/\\](?:site-packages|dist-packages|node_modules)[/\\]")
 _RUNTIME = re.compile(r".*[/\\](?:lib(?:64)?/python[\d.]+t?|Python\d*\\Lib)[/\\]|(?=<|node:|\?$)")
@@ -84,7 +84,9 @@ class ThreadErrors:
                 for entry, raised in alike
                 if not lines.is_of_another_thread(entry) and _period(error, until).meets(lines.written(entry))
             ]
-            is_timed = error.time is not None and all(entry.time or entry.after for entry, _ in found)
+            earliest = math.inf if error.time is None else error.time - LONGEST_STEP
+            is_timed = any(lines.written(entry).start >= earliest for entry, _ in found)
+            found.sort(key=lambda pair: lines.written(pair[0]).start < earliest)
             matched_by = BY_TIME if is_timed else BY_MESSAGE
         origins = [origin_of(raised, lines.log.folders) for _, raised in found]
         if len({(origin.last_frame, origin.own_frame) for origin in origins}) != 1:
@@ -94,7 +96,8 @@ class ThreadErrors:
         return RaisedAt(**vars(origins[0]), location=entry.where, matched_by=matched_by)
 
     def _may_be_in(self, entry: Entry, error: Event, until: float) -> bool:
-        return _period(error, until).meets(self.lines.written(entry)) or not self.lines.has_known_time(entry)
+        is_in_unknown_zone = bool(entry.time or entry.after) and not self.lines.has_known_time(entry)
+        return is_in_unknown_zone or _period(error, until).meets(self.lines.written(entry))
 
     def _until(self, error: Event) -> float:
         """A traceback after the next turn's start, or after the same error's next time, is not this one's."""

@@ -17,6 +17,7 @@ _EXCEPTION = re.compile(r"([^\W\d][\w.<>]*)(?::(?: (.*))?)?$")
 _NODE_FRAME = re.compile(r" +at (?:async )?(?:(.+?) \()?(?:file://)?([^()]+):(\d+):\d+\)?(?: \{)?$")
 _NODE_ERROR = re.compile(r"(caused by: | +\[cause\]: )?(\w*(?:Error|Exception))(?: \[\w+\])?(?:: (.*))?$")
 _MOST_MESSAGE_LINES = 50
+_LONGEST_FRAME = 1000  # characters
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ class _PythonReader:
         if not is_heading or (not self._wrapped and text[0].isdigit()):
             self._wrapped = ""
             return
-        self._wrapped += text
+        self._wrapped = (self._wrapped + text)[-_LONGEST_FRAME:]
         frame = _BOXED_WITHOUT_FILE.match(self._wrapped) or _BOXED_FRAME.match(self._wrapped)
         if frame and self._frames is not None:
             self._frames.append(Frame(frame.groupdict().get("file", "?"), int(frame["line"][:9]), frame["function"]))
@@ -154,6 +155,6 @@ def _node_tracebacks(lines: Sequence[str]) -> dict[int, Raised]:
                 outer.cause = raised
             else:
                 found[place] = raised
-        elif raised and (frame := _NODE_FRAME.match(line[:1000])):
+        elif raised and (frame := _NODE_FRAME.match(line[:_LONGEST_FRAME])):
             raised.frames = [Frame(frame[2], int(frame[3][:9]), frame[1]), *raised.frames]
     return {place: raised for place, raised in found.items() if raised.frames}

@@ -1,5 +1,6 @@
 """Which lines and tracebacks are a thread's, on threads and logs whose times are fixed."""
 
+import dataclasses
 import os
 import traceback
 from datetime import UTC, datetime
@@ -14,7 +15,7 @@ from _shared.events.threads import Thread
 from _shared.settings import find_backend
 from support import write_files
 
-NOON = datetime(2026, 3, 28, 12, tzinfo=UTC).timestamp()
+START = datetime(2026, 3, 28, 12, 4, tzinfo=UTC).timestamp()
 HOUR = 3600
 ID = "chat-7f3a21"
 RUN = "0b9d6c1e-52aa-4c7e-9d10-3f6b1a7e44c2"
@@ -25,22 +26,22 @@ def thread_of(name=ID, error="KeyError('a')", later=HOUR / 6):
     kind, text = name_and_text(error)
     run = {"run_id": RUN, "metadata": {"request_id": "req-91c2e07b", "release": "5d41402abc4b"}}
     events = (
-        Event("user", name, 1, 1, NOON, **run),
-        Event("tool", name, 1, 2, NOON + 1, seconds=4, call_id="call_1", arguments={"order": "ORD-1042"}),
-        Event("tool", name, 1, 3, NOON + 5, seconds=4, call_id="call_Zx81kPq0", arguments={"seat_id": 42}),
-        Event("step", name, 1, 4, NOON + 1, seconds=8),
-        Event("assistant", name, 1, 5, NOON + 10),
-        Event("user", name, 2, 6, NOON + later),
-        Event("error", name, 2, 7, NOON + later + 1, name=kind, text=text),
+        Event("user", name, 1, 1, START, **run),
+        Event("tool", name, 1, 2, START + 1, seconds=4, call_id="call_1", arguments={"order": "ORD-1042"}),
+        Event("tool", name, 1, 3, START + 5, seconds=4, call_id="call_Zx81kPq0", arguments={"seat_id": 42}),
+        Event("step", name, 1, 4, START + 1, seconds=8),
+        Event("assistant", name, 1, 5, START + 10),
+        Event("user", name, 2, 6, START + later),
+        Event("error", name, 2, 7, START + later + 1, name=kind, text=text),
     )
     return Thread(name, Status.FAILED, None, events)
 
 
 def line(seconds, text, zone="Z"):
-    return f"{datetime.fromtimestamp(NOON + seconds, UTC):%Y-%m-%d %H:%M:%S.%f}{zone} {text}\n"
+    return f"{datetime.fromtimestamp(START + seconds, UTC):%Y-%m-%d %H:%M:%S.%f}{zone} {text}\n"
 
 
-def read(folder, text, thread=None, modified=NOON + 9 * 24 * HOUR, **others):
+def read(folder, text, thread=None, modified=START + 9 * 24 * HOUR, **others):
     write_files(folder, {"pyproject.toml": "", "app.log": text, **others})
     os.utime(folder / "app.log", (modified, modified))
     return read_for_thread(find_log(find_backend({"backend": str(folder)})), thread or thread_of())
@@ -68,6 +69,8 @@ def places(part):
         (3, "payment of ORD-10420 timed out", []),
         (300, "payment of ORD-1042 timed out", []),
         (3, "payment of ORD-1042 timed out session=chat-99", []),
+        (3, "payment of ORD-1042 timed out in thread chat-99", []),
+        (3, "session: payment of ORD-1042 timed out", [2]),
     ],
 )
 def test_whose_line_it_is_and_where_it_stands(tmp_path, seconds, text, after):
@@ -85,7 +88,7 @@ def test_a_plain_id_owns_only_lines_that_call_it_a_thread(tmp_path, name):
 @pytest.mark.parametrize("text", [f"slow in {ID}", "ORD-1042 timed out"])
 def test_the_threads_times_tell_the_offset_of_local_time(tmp_path, hours, text):
     (logged,) = read(tmp_path, line(hours * HOUR + 3, f"WARNING {text}", zone="")).lines.warnings()
-    assert (logged.time, logged.after.seq) == (NOON + 3, 2)
+    assert (logged.time, logged.after.seq) == (START + 3, 2)
 
 
 def test_a_line_at_the_threads_hour_in_another_zone_is_not_its(tmp_path):
@@ -95,19 +98,26 @@ def test_a_line_at_the_threads_hour_in_another_zone_is_not_its(tmp_path):
 
 def test_the_files_last_change_tells_the_offset(tmp_path):
     log = line(3, "WARNING ORD-1042 timed out", "") + line(3 * HOUR, "INFO stopping", "")
-    assert places(read(tmp_path, log, modified=NOON + HOUR)) == []
+    assert places(read(tmp_path, log, modified=START + HOUR)) == []
+
+
+def test_an_hourly_job_is_not_taken_for_an_offset(tmp_path):
+    thread = thread_of()
+    on_the_hour = tuple(event._replace(time=event.time - 240) for event in thread.events)
+    log = line(HOUR - 240 + 3, "WARNING ORD-1042 timed out", "")
+    assert places(read(tmp_path, log, dataclasses.replace(thread, events=on_the_hour))) == []
 
 
 def test_summer_time_begins_between_two_turns(tmp_path):
     log = line(HOUR + 3, f"WARNING {ID}", "") + line(HOUR + 11, f"INFO {ID}", "") + line(26 * HOUR, f"WARNING {ID}", "")
     found = read(tmp_path, log, thread_of(later=24 * HOUR)).lines.warnings()
-    assert [logged.time for logged in found] == [NOON + 3, NOON + 24 * HOUR]
+    assert [logged.time for logged in found] == [START + 3, START + 24 * HOUR]
 
 
 def test_the_setting_names_the_zone(tmp_path):
     settings = {"agent-debug.toml": '[activity]\ntimezone = "Asia/Tokyo"'}
     (logged,) = read(tmp_path, line(9 * HOUR + 300, f"WARNING {ID}", ""), **settings).lines.warnings()
-    assert logged.time == NOON + 300
+    assert logged.time == START + 300
 
 
 def test_a_local_time_that_nothing_explains_gets_no_place(tmp_path):
@@ -144,6 +154,8 @@ def raised_at(part):
         (line(3, f"ERROR {ID}") + crash(5) + line(603, f"ERROR {ID}") + crash(7), (7, "id")),
         (line(602, "ERROR failed") + crash(5) + line(603, "ERROR failed") + crash(7), None),
         (line(603, "ERROR failed thread_id=chat-99") + crash(7), None),
+        (line(603, "ERROR Run failed for thread chat-99") + crash(7), None),
+        (line(-9 * HOUR, "INFO a") + "ERROR:    failed\n" + crash(7), (7, "message")),
         (line(5 * HOUR, "ERROR failed") + crash(7), None),
         (line(3, "INFO a") + "ERROR:    failed\n" + crash(7) + line(9, "INFO b"), None),
         (line(603, f"ERROR {ID}") + crash(7, "KeyError: 'ab'"), None),
@@ -153,6 +165,10 @@ def raised_at(part):
 def test_which_traceback_is_the_errors(tmp_path, log, expected):
     found = raised_at(read(tmp_path, log))
     assert (found and (found.last_frame.line, found.matched_by)) == expected
+
+
+def test_a_log_without_times_that_ended_before_the_error(tmp_path):
+    assert raised_at(read(tmp_path, f"ERROR:shop:{ID}\n{crash(7)}", modified=START)) is None
 
 
 class Refused(Exception):

@@ -101,3 +101,17 @@ def test_a_flag_that_names_the_source_leaves_the_log_out(project, command):
 
 def test_doctor_lists_it(project):
     assert skill(project, "doctor", "--no-graph").line("application log:").startswith("application log: app.log (")
+
+
+def test_a_flood_of_warnings_is_bounded_and_its_error_stays(tmp_path):
+    messages = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "hello"}]
+    flood = "".join(f"WARNING:shop:{ID} lost job {number + 1000} {'x' * 500}\n" for number in range(300))
+    files = {
+        "chats.jsonl": json.dumps({"thread_id": ID, "messages": messages}),
+        "agent-debug.toml": '[activity]\nfiles = "chats.jsonl"',
+        "app.log": f"{flood}ERROR:shop:{ID} gave up\n",
+    }
+    shown = skill(write_files(tmp_path, files), "transcript")
+    assert len(shown.out) <= 8000
+    assert shown.line("    log ERROR").endswith("gave up (app.log:301)")
+    assert shown.line("    … ").startswith("    … 296 more in the log")

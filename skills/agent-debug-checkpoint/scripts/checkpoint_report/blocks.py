@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from _shared.app_log.files import AppLog
+from _shared.app_log.files import AppLog, find_log
 from _shared.app_log.raised_at import RaisedAt, where_raised
 from _shared.checkpoints.records import Checkpoint, Field, Storage, errors_of
 from _shared.display.notes import NOTE_WORDS
@@ -153,9 +153,10 @@ class Block:
         )
 
 
-def add_frames(blocks: Sequence[Block], thread_id: str, log: AppLog) -> None:
-    """A checkpoint's time is when the step that raised began."""
+def add_frames(blocks: Sequence[Block], thread_id: str, backend: Backend) -> AppLog:
+    """Gives the log that was read. A checkpoint's time is when the step that raised began."""
     raised = [(block, error) for block in reversed(blocks) for error in block.errors]
+    log = find_log(backend) if raised else AppLog()
     events = []
     for seq, (block, error) in enumerate(raised, 1):
         name, text = name_and_text(error.error)
@@ -164,6 +165,7 @@ def add_frames(blocks: Sequence[Block], thread_id: str, log: AppLog) -> None:
     for (block, error), found in zip(raised, where_raised(log, [(thread, event) for event in events]), strict=True):
         if found:
             block.raised_at[error.node] = found
+    return log
 
 
 def _size(field: Field) -> int | None:

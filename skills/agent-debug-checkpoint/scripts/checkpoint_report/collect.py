@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from _shared.app_log.files import AppLog, find_log
 from _shared.checkpoints.records import Source
 from _shared.checkpoints.selection import select_checkpoint, select_namespace, select_thread
 from _shared.display.report import Form, Report
@@ -42,7 +41,6 @@ def show_thread(source: Source, backend: Backend, question: Question, form: Form
     selected = summary.Selected(thread_id, namespace, len(thread.ids), thread.complete, command, thread_command)
     start = thread.ids.index(select_checkpoint(thread, question.checkpoint_id)) if question.checkpoint_id else 0
     ids = thread.ids[start:][:limit]
-    log = AppLog()
     if question.history:
         view = history.report(thread, ids, command)
     elif question.diff:
@@ -51,13 +49,12 @@ def show_thread(source: Source, backend: Backend, question: Question, form: Form
     elif question.key:
         view = key_values.report([thread.checkpoint(id_) for id_ in ids], question.key, show_secrets=form.show_secrets)
     else:
-        log = find_log(backend)
-        view = summary.report(source, thread, ids, selected, backend, question.expect, form, log)
+        view = summary.report(source, thread, ids, selected, backend, question.expect, form)
     where = Verbatim(f", subgraph {namespace}" if namespace else "")
     count = ("" if thread.complete else "at least ") + counted(len(thread.ids), "checkpoint")
     parts = [Text("thread: {}{} ({})", Id(thread_id), where, count), *view.parts]
-    origin = {**source.origin(), "warnings": [*backend.warnings, *thread.warnings()]}
-    return Report({**vars(selected), **view.data}, parts, log.added_to(origin), check_code=view.check_code)
+    origin = view.origin or summary.origin_of(source, thread, backend)
+    return Report({**vars(selected), **view.data}, parts, origin, check_code=view.check_code)
 
 
 def _limit(question: Question, form: Form) -> int | None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from _shared.app_log.files import AppLog
 from _shared.checkpoints.records import Checkpoint, HistoryLine, Source, Storage, StoredThread, Subgraph, WaitingJoin
 from _shared.display.report import Field, Form, Part, Report, Rows
 from _shared.display.text import counted, shell_word
@@ -40,7 +40,6 @@ def report(
     backend: Backend,
     expect: Sequence[str],
     form: Form,
-    log: AppLog,
 ) -> Report:
     read = [thread.checkpoint(id_) for id_ in ids]
     expected, expected_from = _asked_for(expect, backend, selected.namespace)
@@ -48,7 +47,7 @@ def report(
     if declared is not None:
         expected_from = "the graph"
     blocks = [Block(checkpoint, backend, declared or expected, show_secrets=form.show_secrets) for checkpoint in read]
-    add_frames(blocks, selected.thread_id, log)
+    log = add_frames(blocks, selected.thread_id, backend)
     missing_nodes = thread.missing_nodes() if declared is not None or form.check else []
     failed = thread.failed_ids()
     earlier = [id_ for id_ in failed or () if id_ < ids[-1]]
@@ -82,7 +81,12 @@ def report(
     ]
     # A graph may declare keys that only some runs write.
     lacks_keys = declared is None and not all(key.present for key in blocks[0].expected)
-    return Report(data, parts, check_code=1 if _is_broken(blocks[0]) or lacks_keys or missing_nodes else 0)
+    origin = log.added_to(origin_of(source, thread, backend))
+    return Report(data, parts, origin, check_code=1 if _is_broken(blocks[0]) or lacks_keys or missing_nodes else 0)
+
+
+def origin_of(source: Source, thread: StoredThread, backend: Backend) -> dict[str, Any]:
+    return {**source.origin(), "warnings": [*backend.warnings, *thread.warnings()]}
 
 
 def _asked_for(expect: Sequence[str], backend: Backend, namespace: str) -> tuple[list[str], str | None]:

@@ -23,14 +23,13 @@ from _shared.events.serial import as_data
 from _shared.events.threads import Thread
 
 from .layout import RUN_ID, laid_out
-from .lines import frame_lines, in_and_out, log_lines
+from .lines import frame_lines, gravest, in_and_out, log_lines
 from .marks import HINTS, Mark, marks_of
 from .odd_results import UsualForm
 from .reading import LogLine, ThreadRead, ThreadsLog
 from .rows import Rank, Row, around_matches, rows_of
 
 _MORE = "more: --turn N, --last N, --find TEXT, --limit N, or --event N for one in full"
-_MOST_LOG_LINES = 100  # after one event, in JSON
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ def report_on(read: ThreadRead, view: View) -> Report:
         transcript = dataclasses.replace(transcript, events=[_event_data(event, read.log) for event in chosen])
     else:
         parts.append(laid_out(thread, rows, wanted, finder, view.limit))
-        if unplaced := list(log_lines(transcript.unplaced_log, read.log.raised_at.values())):
+        if unplaced := list(log_lines(read.log.after([None]), read.log.raised_at.values())):
             parts.append(Section("in the log, in a turn that is not known", unplaced))
         parts.append(_MORE)
     is_crossed = any(set(turn.marks) - HINTS for turn in transcript.marks) or thread.status == Status.FAILED
@@ -129,23 +128,23 @@ def _chosen(events: Sequence[Event], view: View) -> list[Event]:
 
 def _add_log(rows: Sequence[Row], chosen: Sequence[Event], log: ThreadsLog) -> None:
     """What follows an event that has no row of its own stands under the row before it."""
-    lines: dict[int, list[LogLine]] = {}
+    seqs: dict[int, list[int]] = {}  # by the place of the row
     for event in chosen if rows else ():
         place = max(0, bisect.bisect(rows, event.seq, key=lambda row: row.event.seq) - 1)
         if event.seq in log.raised_at and rows[place].event.seq == event.seq:
             rows[place].below += frame_lines(log.raised_at[event.seq])
-        if event.seq in log.lines:
-            lines.setdefault(place, []).extend(log.lines[event.seq])
-    for place, own in lines.items():
-        rows[place].below += log_lines(own, log.raised_at.values())
+        if event.seq in log.warnings:
+            seqs.setdefault(place, []).append(event.seq)
+    for place, own in seqs.items():
+        rows[place].below += log_lines(log.after(own), log.raised_at.values())
         rows[place].rank = min(rows[place].rank, Rank.AROUND_A_MARK)
 
 
 def _summary(thread: Thread, usual_forms: Sequence[UsualForm], log: ThreadsLog) -> Transcript:
     events = thread.events
     warnings: Counter[int] = Counter()
-    for event in (event for event in events if event.seq in log.lines):
-        warnings[event.turn] += sum(line.count for line in log.lines[event.seq])
+    for event in events:
+        warnings[event.turn] += len(log.warnings.get(event.seq, ()))
     without_subagents = thread.part(lambda event: event.thread_id == thread.id)
     replies = thread.model_calls
     outcomes = Counter(call.outcome for call in thread.tool_calls)
@@ -165,8 +164,8 @@ def _summary(thread: Thread, usual_forms: Sequence[UsualForm], log: ThreadsLog) 
         marks=_marked_turns(events),
         metadata_changes=_metadata_changes(events),
         usual_forms=usual_forms,
-        log_warnings=warnings,
-        unplaced_log=log.lines.get(None, ())[:_MOST_LOG_LINES],
+        log_warnings={turn: count for turn, count in warnings.items() if count},
+        unplaced_log=gravest(log.after([None])),
     )
 
 
@@ -191,7 +190,7 @@ def _metadata_changes(events: Sequence[Event]) -> list[MetadataChange]:
 def _event_data(event: Event, log: ThreadsLog) -> Record:
     data = Record(as_data(event), marks=marks_of(event))
     data["raised_at"] = log.raised_at.get(event.seq)
-    data["log"] = log.lines.get(event.seq, ())[:_MOST_LOG_LINES]
+    data["log"] = gravest(log.after([event.seq]))
     if not isinstance(data["text"], str | None):
         data["text"] = _AsJson(data["text"])
     return data

@@ -34,6 +34,7 @@ _AUTHORS = (Note.FROM_RUNTIME, Note.REPLACEMENT, Note.NOT_A_MODEL_CALL)  # the f
 _NOT_IN_FULL = ("thread_id", "lane_id", "calls_asked", "note_codes", "marks")
 _FULL_LINE = 2000
 _LOG_LINES = 5  # under one row
+_MOST_LOG_LINES = 100  # after one event, in JSON and pages
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +74,16 @@ def frame_lines(origin: Origin) -> list[Line]:
     return [Text("      {}", line) for line in origin_lines(origin)]
 
 
+def gravest(lines: Sequence[LogLine], most: int = _MOST_LOG_LINES) -> list[LogLine]:
+    """In their order. Warnings give way to errors."""
+    places = sorted(range(len(lines)), key=lambda place: lines[place].level == "WARNING")
+    return [lines[place] for place in sorted(places[:most])]
+
+
 def log_lines(lines: Sequence[LogLine], explained: Collection[RaisedAt]) -> Iterator[Line]:
     """`explained` are the tracebacks that stand under an error already."""
-    gravest = sorted(lines, key=lambda line: line.level == "WARNING")[:_LOG_LINES]
-    for line in (line for line in lines if line in gravest):
+    shown = gravest(lines, _LOG_LINES)
+    for line in shown:
         head = Joined("log", f"{line.time:%H:%M:%S}" if line.time else None, line.level, line.logger, separator=" ")
         repeats = f" [x{line.count:,}]" if line.count > 1 else ""
         yield Text("    {}: {}{} ({:.100})", head, line.message, repeats, line.location)
@@ -84,8 +91,8 @@ def log_lines(lines: Sequence[LogLine], explained: Collection[RaisedAt]) -> Iter
         if line.raised and line.raised.last_frame not in frames:
             yield Text("      {:.80}: {}", line.raised.type, line.raised.message)
             yield from frame_lines(line.raised)
-    if len(lines) > len(gravest):
-        yield f"    … {len(lines) - len(gravest):,} more in the log; --json shows them"
+    if len(lines) > len(shown):
+        yield f"    … {len(lines) - len(shown):,} more in the log; --json has up to {_MOST_LOG_LINES} an event"
 
 
 def in_and_out(given: int | None, made: int | None, unit: str = "") -> str | None:

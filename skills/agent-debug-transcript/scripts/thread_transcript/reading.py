@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from _shared import times
@@ -43,8 +44,16 @@ class LogLine:
 
 @dataclass(frozen=True)
 class ThreadsLog:
-    lines: Mapping[int | None, Sequence[LogLine]]  # by the seq of the event that they follow; None if that is not known
+    warnings: Mapping[int | None, Sequence[Logged]]  # by the seq of the event that they follow, if that is known
     raised_at: Mapping[int, RaisedAt]  # by the seq of the error
+    folders: Sequence[Path] = ()  # of the project
+
+    def after(self, seqs: Iterable[int | None]) -> list[LogLine]:
+        """With repeats folded."""
+        repeats: dict[tuple[Any, ...], list[Logged]] = {}
+        for logged in (logged for seq in seqs for logged in self.warnings.get(seq, ())):
+            repeats.setdefault(_gist(logged), []).append(logged)
+        return [_log_line(alike[0], len(alike), self.folders) for alike in repeats.values()]
 
 
 @dataclass(frozen=True)
@@ -78,26 +87,27 @@ def read_thread(activity: Activity) -> ThreadRead:
 
 def _log_of(thread: Thread, log: AppLog) -> ThreadsLog:
     part = read_for_thread(log, thread)
-    repeats: dict[tuple[Any, ...], list[Logged]] = {}
+    warnings: dict[int | None, list[Logged]] = {}
     for logged in part.lines.warnings():
-        entry = logged.entry
-        raised = entry.traceback and (entry.traceback.type, entry.traceback.message, *entry.traceback.frames[-1:])
-        gist = entry.level, entry.logger, _COUNTER.sub("#", entry.message), raised, logged.matched_by
-        repeats.setdefault((logged.after and logged.after.seq, gist), []).append(logged)
-    lines: dict[int | None, list[LogLine]] = {}
-    for (seq, _), alike in repeats.items():
-        lines.setdefault(seq, []).append(_log_line(alike[0], len(alike), log))
-    return ThreadsLog(lines, {error.seq: found for error in part.errors if (found := part.raised_at(error))})
+        warnings.setdefault(logged.after.seq if logged.after else None, []).append(logged)
+    raised_at = {error.seq: found for error in part.errors if (found := part.raised_at(error))}
+    return ThreadsLog(warnings, raised_at, log.folders)
 
 
-def _log_line(logged: Logged, count: int, log: AppLog) -> LogLine:
+def _gist(logged: Logged) -> tuple[Any, ...]:
+    entry = logged.entry
+    raised = entry.traceback and (entry.traceback.type, entry.traceback.message, *entry.traceback.frames[-1:])
+    return entry.level, entry.logger, _COUNTER.sub("#", entry.message), raised, logged.matched_by
+
+
+def _log_line(logged: Logged, count: int, folders: Sequence[Path]) -> LogLine:
     entry = logged.entry
     return LogLine(
         time=times.from_epoch(logged.time),
         level=entry.level,
         logger=entry.logger,
         message=Text("{}", entry.message),
-        raised=origin_of(entry.traceback, log.folders) if entry.traceback else None,
+        raised=origin_of(entry.traceback, folders) if entry.traceback else None,
         location=entry.where,
         matched_by=logged.matched_by,
         count=count,
