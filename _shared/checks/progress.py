@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -88,7 +88,7 @@ def progress_logs(backend: Backend, database: Postgres) -> list[ProgressLog]:
     options = backend.table("progress", SETTINGS)
     if "table" in options:
         return [_named(database, options["table"], options)]
-    logs = [_named(database, OWN, {})] if is_set_up(database, "progress") else []
+    logs = [_ours(database)] if is_set_up(database, "progress") else []
     if "progress.table" in backend.switched_off:
         return logs
     tables = readable_tables(database)
@@ -102,6 +102,11 @@ def progress_logs(backend: Backend, database: Postgres) -> list[ProgressLog]:
         ]
         logs = [_named(database, name, options) for name in names]
     return logs
+
+
+def _ours(database: Postgres) -> ProgressLog:
+    table = replace(find_table(database, OWN), indexed=frozenset({"id", "agent"}))
+    return ProgressLog(Timeline(database, table, "at"), _columns(table, {}))
 
 
 def _named(database: Postgres, name: str, options: Mapping[str, Any]) -> ProgressLog:

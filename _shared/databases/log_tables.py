@@ -19,9 +19,9 @@ WHOLE_NUMBERS = "smallint|integer|bigint"
 NUMBERS = f"{WHOLE_NUMBERS}|numeric|double precision"
 _DISORDER = timedelta(hours=1)  # a row may carry the time at which its transaction began
 _SPREAD = """
-SELECT (SELECT {time} FROM {table} WHERE {key} >= (low + (high - low) / 32.0 * part)::bigint ORDER BY {key} LIMIT 1)
-FROM (SELECT min({key})::numeric AS low, max({key}) AS high FROM {table}) ends, generate_series(0, 32) part
-ORDER BY part"""
+SELECT (SELECT {time} FROM {table} WHERE {key} >= probes.place ORDER BY {key} LIMIT 1)
+FROM (SELECT min({key})::numeric AS low, max({key}) AS high FROM {table}) ends, generate_series(0, 32) part,
+    LATERAL (SELECT (low + (high - low) * part / 32)::bigint AS place) probes ORDER BY part"""
 # By halving, which takes about thirty index probes.
 _FIRST_KEY = """(
 WITH RECURSIVE halves(low, high, wanted) AS (

@@ -41,26 +41,29 @@ ORDER BY began DESC, txid DESC, min(id) DESC LIMIT %s"""
 # Where a log names no transaction, entries are one write if they have one time, or follow each other closely and
 # Postgres stored them in one transaction. A trigger that catches errors stores each in a subtransaction of its own.
 # A restore stores days of entries by one command, so there only the pace of a single statement counts.
+# A large transaction is followed by itself, so that another's entry in the midst of it does not cut it in two.
 _USERS_GROUPS = """
-WITH entries AS (
-    SELECT id, at, txid, table_name, operation, role, application, row_id, txid IS NOT NULL OR CASE
+WITH stored AS (
+    SELECT id, at, txid, table_name, operation, role, application, row_id, stored_by, stored_nth,
+        CASE WHEN txid IS NULL AND count(*) OVER (PARTITION BY stored_by) >= 10 THEN stored_by END AS large_transaction,
+        max(at) OVER command - min(at) OVER command > interval '1 minute' AS is_restored
+    FROM {log} WHERE {where} WINDOW command AS (PARTITION BY stored_by, stored_nth)
+), entries AS (
+    SELECT *, txid IS NOT NULL OR CASE
         WHEN at = lag(at) OVER near THEN true
-        WHEN at - lag(at) OVER near > interval '0.1 s' THEN false
-        WHEN max(at) OVER command - min(at) OVER command > interval '1 minute'
-            THEN at - lag(at) OVER near < interval '0.1 ms'
+        WHEN at - lag(at) OVER near > interval '0.5 s' THEN false
+        WHEN is_restored THEN at - lag(at) OVER near < interval '0.1 ms'
         ELSE stored_by = lag(stored_by) OVER near
             OR stored_by = lag(stored_by) OVER near + 1 AND stored_nth > lag(stored_nth) OVER near END AS continues
-    FROM {log} WHERE {where}
-    WINDOW near AS (PARTITION BY txid, table_name, role ORDER BY at, id),
-        command AS (PARTITION BY stored_by, stored_nth)
+    FROM stored WINDOW near AS (PARTITION BY txid, table_name, role, large_transaction ORDER BY at, id)
 ), numbered AS (
     SELECT *, count(*) FILTER (WHERE continues IS NOT TRUE)
-        OVER (PARTITION BY txid, table_name, role ORDER BY at, id) AS burst FROM entries
+        OVER (PARTITION BY txid, table_name, role, large_transaction ORDER BY at, id) AS burst FROM entries
 ), writes AS (
     SELECT min(id) AS id, max(id), table_name, operation, {rows} AS rows, min(at),
         CASE WHEN txid IS NULL THEN min(at) ELSE min(min(at)) OVER (PARTITION BY txid) END AS began, txid,
         NULL AS statement, role, NULL AS set_role, application, false, max(at) AS last_time
-    FROM numbered GROUP BY txid, burst, table_name, operation, role, application
+    FROM numbered GROUP BY txid, large_transaction, burst, table_name, operation, role, application
 ) SELECT * FROM writes WHERE {having} ORDER BY {order} LIMIT %s"""
 
 
@@ -259,12 +262,15 @@ class UsersLog(AuditLog):
             return True
         return find_table(self.database, spelled).name in self.triggers
 
-    def doubt(self, tables: Sequence[str]) -> str | None:
+    def doubt(self, tables: Sequence[str], role: str | None = None) -> str | None:
         """Why it proves nothing that the log has no write to these tables, or to any."""
         if Lookups(self.database).hides_rows(self.table):
             return f"row-level security may hide entries of {self.name} from this role"
         if not self.is_in_use:
             return f"{self.name} is empty, and no trigger writes to it"
+        where, values = self.bounded(Filter(role=role)).sql()
+        if role and not self.query(f"SELECT FROM {{log}} WHERE {where} LIMIT 1", values):
+            return f"no entry of {self.name} has {role!r} as its {self.columns['role']}"
         names = [find_table(self.database, self.real_name(name)).name for name in tables]
         disabled = [name for name in names or self.triggers if self.triggers.get(name) == []]
         blind = disabled + [name for name in tables if not self.covers(name)]

@@ -66,10 +66,10 @@ class Schedule:
 def in_words(gap: Gap) -> Joined:
     missing = f"{counted(gap.missing, 'tick')} missing"
     if gap.until is None:
-        period = Text("no tick since {} ({}): {}", gap.since, times.age(gap.since), missing)
+        period = Text("no tick logged since {} ({}): {}", gap.since, times.age(gap.since), missing)
     else:
         length = times.span((gap.until - gap.since).total_seconds())
-        period = Text("no tick between {} and {} ({}): {}", gap.since, gap.until, length, missing)
+        period = Text("no tick logged between {} and {} ({}): {}", gap.since, gap.until, length, missing)
     run = Text("run {}", Id(gap.run_before)) if gap.run_before else "a run"
     return Joined(
         period,

@@ -67,3 +67,20 @@ def test_each_of_several_graphs_is_imported(tmp_path):
     write_files(tmp_path, {"langgraph.json": {"graphs": {"a": "./a.py:graph", "b": "./b.py:graph"}}, "a.py": "1 / 0"})
     result = run([sys.executable, script_of("doctor"), "--check"])
     assert result.code == 1 and "ZeroDivisionError" in result.out
+
+
+def test_it_lists_the_backends_own_tables_with_their_settings(database, tmp_path):
+    database.sql("""
+        CREATE TABLE job_locks (job text PRIMARY KEY, started_at timestamptz);
+        CREATE TABLE history (table_name text, old jsonb, new jsonb, at timestamptz);
+        CREATE TABLE progress (agent text, step text, at timestamptz)""")
+    write_files(tmp_path, {".env": f"DATABASE_URL={database.url}", "agent-debug.toml": "progress.table = false"})
+    shown = doctor()
+    assert shown.line("audit:") == "audit: public.history, with no entry yet [audit.table]"
+    assert shown.line("progress:").endswith("[progress.table = false]")
+    settings = tomllib.loads(doctor("--print-config").out)["tool"]["agent-debug"]
+    assert [settings[name]["table"] for name in ("locks", "audit", "progress")] == [
+        "public.job_locks",
+        "public.history",
+        False,
+    ]

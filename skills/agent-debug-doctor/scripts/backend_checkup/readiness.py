@@ -63,7 +63,5 @@ def readiness(backend: Backend, found: Mapping[str, Probed]) -> list[Readiness]:
             lacking = found["interpreter"]
         elif lacking and lacking.remedy == found["database"].remedy:
             lacking = found["database"]
-        if lacking is None and skill == "monitor" and "agents" not in backend.settings:
-            lacking = Probed("agents", "", "name each agent's user and paths under [tool.agent-debug.agents.NAME]")
         results.append(Readiness(skill, False, lacking.name, lacking.remedy) if lacking else Readiness(skill, True))
     return results

@@ -142,7 +142,7 @@ def _writes_in(
         return Check(UNKNOWN, f"the agent's `role` is {wanted.role!r}, and the database has no such role")
     watched = tables or [log.name]
     if isinstance(log, UsersLog):
-        if doubt := log.doubt(names):
+        if doubt := log.doubt(names, role):
             return Check(UNKNOWN, doubt, skill)
     else:
         recording = {audited.table: audited.is_recording for audited in audited_tables(database)}

@@ -1,6 +1,7 @@
 """The progress log. A heartbeat says that a process is alive; a row here says that it got something done."""
 
 import contextlib
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from _shared.checks.locks import gaps
 from _shared.checks.locks.sources import clock_of
 from _shared.checks.progress import IN_SETTINGS, MOST_NOTES, OWN, ProgressLog, progress_logs
 from _shared.databases import connect_postgres, own_schema
-from _shared.databases.log_tables import NotScanned, as_text
+from _shared.databases.log_tables import TEXTS, NotScanned, as_text
 from _shared.databases.postgres import Postgres, identifier
 from _shared.display import output
 from _shared.display.wording import Joined, Listed, Text
@@ -32,11 +33,11 @@ DO $$ BEGIN  -- IF NOT EXISTS would lock the table first
     END IF;
 END $$;"""
 # One index probe for each agent, however long the log is.
-_OWN_AGENTS = """
+_AGENTS = """
 WITH RECURSIVE agents(name) AS (
-    SELECT min(agent) FROM agent_debug.progress_log
+    SELECT min({agent}) FROM {table}
     UNION ALL
-    SELECT (SELECT min(agent) FROM agent_debug.progress_log WHERE agent > name) FROM agents WHERE name IS NOT NULL
+    SELECT (SELECT min({agent}) FROM {table} WHERE {agent} > agents.name) FROM agents WHERE name IS NOT NULL
 ) SELECT name FROM agents WHERE name IS NOT NULL LIMIT 100"""
 
 
@@ -124,15 +125,19 @@ def _only(logs: Sequence[ProgressLog]) -> ProgressLog:
 def _last_steps(database: Postgres, log: ProgressLog, agent: str | None) -> list[_LastStep]:
     """Of that agent, or of each."""
     column = log.columns.get("agent")
-    if column and (log.name == OWN or log.timeline.may_read_all):
-        everyone = (
-            _OWN_AGENTS if log.name == OWN else f"SELECT DISTINCT {as_text(column)} FROM {log.table.sql} LIMIT 100"
-        )
+    if column and (log.timeline.may_read_all or _is_indexed_text(log, column)):
+        everyone = f"SELECT DISTINCT {as_text(column)} FROM {log.table.sql} LIMIT 100"
+        if _is_indexed_text(log, column):
+            everyone = _AGENTS.format(agent=as_text(column), table=log.table.sql)
         names = [agent] if agent else [name for (name,) in database.query(everyone)]
         return [step for name in names for step in _last_step(database, log, name)]
     rows = log.timeline.newest(f"{_age_and_step(log)}, {as_text(column)}", MOST_NOTES if column else 1)
     newest = {name: _LastStep(age, step, name) for age, step, name in reversed(rows)}
     return [step for step in newest.values() if not (column and agent) or step.agent == agent]
+
+
+def _is_indexed_text(log: ProgressLog, column: str) -> bool:
+    return column in log.table.indexed and bool(re.fullmatch(TEXTS, log.table.columns[column]))
 
 
 def _last_step(database: Postgres, log: ProgressLog, agent: str | None) -> list[_LastStep]:
