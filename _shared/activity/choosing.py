@@ -11,10 +11,12 @@ from ..databases.urls import Address, PostgresAddress
 from ..errors import WrongCall
 from ..events.coverage import Coverage
 from ..events.selection import Selection
+from ..files.inputs import MAX_RECORD_MB
 from ..logs.discovery import Found, find_log_tables
 from ..logs.log import Log
 from ..sessions.stores import find_store, in_dev_folder, open_sessions, shared_folder_advice
 from ..settings import Backend, Setting
+from ..spans.discovery import find_trace_files
 from ..spans.sources import RECEIVED_FILE
 
 
@@ -51,10 +53,13 @@ def choose_source(backend: Backend, selection: Selection, options: Mapping[str, 
     if (address := find_store(backend)) is not None:
         found = _tables_without_a_store(backend, address, {**options.get("columns", {}), **selection.columns})
         return Choice("table", found.names, found=found) if found else Choice("checkpoints")
-    if "traces" in backend.settings or (backend.root / RECEIVED_FILE).is_file():
+    has_received = "traces" not in backend.switched_off and (backend.root / RECEIVED_FILE).is_file()
+    if "traces" in backend.settings or has_received:
         return Choice("traces")
     if "graph" in backend.settings or backend.langgraph_json:  # its checkpointer may be one that we can read
         return Choice("checkpoints")
+    if find_trace_files(backend, selection.max_mb or MAX_RECORD_MB):
+        return Choice("traces")
     raise WrongCall(
         f"no log is named, and no database was found for {backend.root}",
         f"give --file, --url or --db, or --backend the folder of your application{shared_folder_advice()}",

@@ -1,6 +1,7 @@
 """The threads of a store of checkpoints or sessions."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -10,6 +11,7 @@ from ..checkpoints.records import ThreadFilter, ThreadStore
 from ..display.text import listed
 from ..errors import WrongCall
 from ..events.coverage import Coverage
+from ..events.releases import RELEASE
 from ..events.selection import Selection
 from ..events.threads import Thread, ThreadSource
 from .choosing import Reading
@@ -25,7 +27,7 @@ def open_checkpoints(reading: Reading, exits: contextlib.ExitStack) -> ThreadSou
     return SelectedThreads(store, reading.selection, reading.coverage)
 
 
-@dataclass(frozen=True)
+@dataclass
 class SelectedThreads:
     store: ThreadStore
     selection: Selection
@@ -36,6 +38,14 @@ class SelectedThreads:
 
     def read(self, ids: Sequence[str]) -> Iterator[Thread]:
         return self.store.read(ids, self.coverage)
+
+    def stop_narrowing(self) -> None:
+        """A second record may hold the text or the metadata that a thread lacks here."""
+        self.selection = dataclasses.replace(self.selection, mentions=(), meta={})
+
+    def has(self, thread_id: str) -> bool:
+        """Whatever the selection is."""
+        return _has_thread(self.store, thread_id)
 
     def others(self, read: Sequence[str], count: int) -> Iterator[Thread]:
         """Whatever the selection is. They are read a few at a time, since the caller may soon have seen enough."""
@@ -53,7 +63,7 @@ class _Versions(Mapping[str, str]):
 
     def __init__(self, store: ThreadStore, thread_ids: Sequence[str]) -> None:
         self._store = store
-        self._thread_ids = thread_ids
+        self._thread_ids = dict.fromkeys(thread_ids)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._thread_ids)
@@ -61,18 +71,25 @@ class _Versions(Mapping[str, str]):
     def __len__(self) -> int:
         return len(self._thread_ids)
 
+    def __contains__(self, thread_id: object) -> bool:
+        return thread_id in self._thread_ids
+
     def __getitem__(self, thread_id: str) -> str:
         return self._tokens[thread_id]
 
     @cached_property
     def _tokens(self) -> dict[str, str]:
-        found = self._store.versions(self._thread_ids)
+        found = self._store.versions(list(self._thread_ids))
         return {thread_id: found.get(thread_id, "deleted") for thread_id in self._thread_ids}
+
+
+def _has_thread(store: ThreadStore, thread_id: str) -> bool:
+    return bool(store.thread(thread_id, depth=1).ids or store.namespaces(thread_id))
 
 
 def _choose_threads(source: ThreadStore, selection: Selection, coverage: Coverage) -> Sequence[str]:
     if (wanted := selection.thread_id) is not None:
-        if source.thread(wanted, depth=1).ids or source.namespaces(wanted):
+        if _has_thread(source, wanted):
             return [wanted]
         if len(starting := source.threads_starting(wanted)) == 1:
             return starting
@@ -83,13 +100,15 @@ def _choose_threads(source: ThreadStore, selection: Selection, coverage: Coverag
     if (thread_ids := source.thread_ids(since)) is None:
         raise WrongCall("this reader cannot list its threads", "give --thread-id")
     if window:
+        coverage.usual_since = since
         coverage.label += f", threads active in the last {window.total_seconds() / 3600:g}h (--since goes further)"
     coverage.threads_in_window = len(thread_ids)
     if since is None or selection.mentions or selection.most_threads:
         coverage.threads_in_store = len(thread_ids) if since is None else source.thread_count()
     if not thread_ids and (newest := source.threads(ThreadFilter(1))) and newest.threads:
         coverage.last_activity = newest.threads[0].time
-    wanted_ids = source.narrowed(thread_ids, selection.mentions, selection.meta)
+    by_own_name = {key: value for key, value in selection.meta.items() if key != RELEASE}
+    wanted_ids = source.narrowed(thread_ids, selection.mentions, by_own_name)
     if since is None and selection.most_threads and (older := len(wanted_ids) - selection.most_threads) > 0:
         coverage.threads_in_window -= older
         coverage.remark(f"{older:,} older threads were not read; --since goes further")

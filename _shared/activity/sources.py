@@ -23,12 +23,14 @@ from .choosing import Choice, Reading, choose_source
 from .flags import selection_of
 from .from_checkpoints import SelectedThreads, open_checkpoints
 from .from_logs import open_files, open_table
-from .from_traces import open_traces
+from .from_traces import open_traces, traces_beside
+from .joined import JoinedThreads, Opener, with_second
 
 SETTINGS: dict[str, Any] = {"files": (str, list), "table": (str, list), "columns": dict}
 SETTINGS |= dict.fromkeys(("source", "timezone", "date_order"), str)
 _OTHERS = 100  # threads
 _SOURCES = {"files": open_files, "table": open_table, "traces": open_traces, "checkpoints": open_checkpoints}
+_SECOND_RECORDS: tuple[Opener, ...] = (traces_beside,)  # in the order in which they are joined
 
 
 class Activity:
@@ -61,7 +63,22 @@ class Activity:
 
     def open(self, exits: contextlib.ExitStack) -> ThreadSource:
         choice = self.choice()
-        return _SOURCES[choice.kind](Reading(self.backend, self.selection, choice, self._log), exits)
+        reading = Reading(self.backend, self.selection, choice, self._log)
+        source = first = _SOURCES[choice.kind](reading, exits)
+        if self._names_one_source():
+            return first
+        has_thread = first.has if isinstance(first, SelectedThreads) else first.versions().__contains__
+        for opener in _SECOND_RECORDS:
+            source = with_second(source, functools.cache(has_thread), opener, reading, exits)
+        if source is not first and isinstance(first, SelectedThreads):
+            first.stop_narrowing()
+        return source
+
+    def _names_one_source(self) -> bool:
+        selection = self.selection
+        is_database_named = "db" in self.backend.settings and self.backend.settings["db"].from_flag
+        is_flagged = selection.source or selection.file or selection.url or selection.log_table or is_database_named
+        return bool(is_flagged or self.options.get("source"))
 
     def read(self, source: ThreadSource) -> Iterator[Thread]:
         """The whole threads of an open source."""
@@ -70,6 +87,8 @@ class Activity:
 
     def others(self, source: ThreadSource) -> Iterator[Thread]:
         """After `read`, more threads to compare with. The report is not about these, and stands without them."""
+        while isinstance(source, JoinedThreads):
+            source = source.first
         if isinstance(source, SelectedThreads):
             threads = source.others(self._ids, _OTHERS)
         else:
@@ -96,7 +115,7 @@ class Activity:
         return {
             "source": f"{coverage.label}{forms}{since}",
             "skipped": coverage.skipped.lines(),
-            "warnings": [*self.backend.warnings, *filter(None, [coverage.hidden])],
+            "warnings": [*self.backend.warnings, *filter(None, [coverage.hidden, coverage.disagreement()])],
             "notes": list(coverage.remarks),
             "cannot_tell": [f"{what}: {count:,}" for what, count in sorted(coverage.lacks.items())],
         }

@@ -14,6 +14,7 @@ from ..display.values import as_text
 from ..display.wording import Listed, Text
 from ..errors import WrongCall, did_you_mean
 from ..events.records import TOOL
+from ..events.releases import RELEASE, names_for
 from ..events.threads import Thread
 from ..times import from_epoch, timestamp
 from .common_values import metadata_of_runs
@@ -51,8 +52,8 @@ def values_of(thread: Thread, rules: Rules) -> dict[int, str]:
     for event in thread.events:
         if key == "model" and event.is_billed:
             model = event.name
-        if event.metadata and key in event.metadata:
-            value = event.metadata[key]
+        if event.metadata and (names := names_for(key, event.metadata)):
+            value = event.metadata[names[0]]
             values[event.seq] = MASK if not rules.show_secrets and is_secret(key, value) else as_text(value)
         elif model is not None:
             values[event.seq] = model
@@ -75,7 +76,9 @@ def _values_in(thread: Thread, rules: Rules) -> Iterator[ValueInThread]:
 
 
 def _keys_in(thread: Thread, _rules: Rules) -> Iterator[MetadataKey]:
-    return map(MetadataKey, {str(key) for metadata in metadata_of_runs(thread) for key in metadata})
+    runs = list(metadata_of_runs(thread))
+    keys = {str(key) for metadata in runs for key in metadata}
+    return map(MetadataKey, keys | {RELEASE for metadata in runs if names_for(RELEASE, metadata)})
 
 
 SPLIT_TABLES = (Table("split_values", ValueInThread, _values_in), Table("metadata_keys", MetadataKey, _keys_in))

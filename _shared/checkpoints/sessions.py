@@ -74,7 +74,7 @@ class SessionSource(ThreadStore):
         return versions_by_time({name: self._times[name] for name in thread_ids if name in self._times}, self.read)
 
     def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Thread]:
-        coverage.remark(f"{self.store.runtime}: {self.store.cannot_tell}")
+        coverage.limit(f"{self.store.runtime}: {self.store.cannot_tell}")
         own = dataclasses.replace(coverage, skipped=Skipped())
         yield from map(_whole, self.store.read(thread_ids, own))
         if not self.store.decoder.is_own:
@@ -82,7 +82,7 @@ class SessionSource(ThreadStore):
 
     def events(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Draft]:
         """For sessions that are files, and so are read among logs."""
-        coverage.remark(f"{self.store.runtime}: {self.store.cannot_tell}")
+        coverage.limit(f"{self.store.runtime}: {self.store.cannot_tell}")
         for session in self.store.read(thread_ids, coverage):
             yield from session.events
 

@@ -36,4 +36,5 @@ NOTE_WORDS = {
     "handed_over": "left no record, and its caller went on",
     "cleared": "cleared by an update",
     "next_is_lost": "the next record cannot be read",
+    "prompt": "the model's instructions, from its span",
 }

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
+from ..display.text import counted
 from ..files.inputs import Skipped
 from .records import OK, UNKNOWN
 from .threads import Thread
@@ -36,6 +37,9 @@ class Coverage:
     skipped: Skipped = field(default_factory=Skipped)
     lacks: Counter[str] = field(default_factory=Counter)
     remarks: dict[str, None] = field(default_factory=dict)
+    limits: set[str] = field(default_factory=set)  # those remarks that a second record of every turn makes untrue
+    disagreements: int = 0  # events on which two records differ
+    first_disagreement: str = ""
     hidden: str | None = None  # why some of the source may be hidden from us
     is_unordered: bool = False  # rows may come in any order, so their times say what came first
     has_threads_in_order: bool = False  # as in an export, which has its source's
@@ -43,6 +47,7 @@ class Coverage:
     # Of a store that lists its threads
     threads_in_store: int | None = None
     threads_in_window: int | None = None
+    usual_since: datetime | None = None  # where its window begins, if no flag says so
     threads_to_read: int = 0
     threads_read: int = 0
     last_activity: datetime | None = None  # if no thread is in the window
@@ -53,6 +58,16 @@ class Coverage:
     def remark(self, text: str) -> None:
         self.remarks[text] = None
 
+    def limit(self, text: str) -> None:
+        """A remark on what this record alone cannot tell."""
+        self.remark(text)
+        self.limits.add(text)
+
+    def disagreement(self) -> str | None:
+        if not self.disagreements:
+            return None
+        return f"the records disagree on {counted(self.disagreements, 'event')} (first at {self.first_disagreement})"
+
     def doubts(self) -> list[str]:
         """Why finding nothing proves nothing."""
         return [*(f"skipped {line}" for line in self.skipped.lost()), *filter(None, [self.hidden])]
@@ -60,6 +75,10 @@ class Coverage:
     def add(self, thread: Thread) -> None:
         self.threads_read += 1
         self.skipped.add_doubts(thread.doubts)
+        for event in thread.events:
+            if event.disagreement:
+                self.disagreements += 1
+                self.first_disagreement = self.first_disagreement or f"{thread.id!r} #{event.seq}: {event.disagreement}"
         for call in thread.tool_calls:
             if call.arguments is None:
                 self.lacks[NO_ARGUMENTS] += 1

@@ -53,6 +53,8 @@ class Draft:
     asked_by: "Draft | None" = None
     writes: Mapping[str, Any] | None = None
     unmasked: Mapping[str, Any] | None = None
+    response_id: str | None = None
+    disagreement: str | None = None
     ending: str | None = None  # the status of its run after this event, where the source records that
 
     @property
@@ -93,6 +95,17 @@ def thread_of(
     return Thread(thread_id, status, reason, events, _runs(ordered), (*recorded.doubts, *skipped.found.values()))
 
 
+def drafts_of(thread: Thread) -> list[Draft]:
+    """To make another thread from."""
+    drafts = {event.seq: Draft(*event) for event in thread.events}  # type: ignore[arg-type]  # the links follow
+    endings = {run.id: run.status for run in thread.runs}
+    for event, draft in zip(thread.events, drafts.values(), strict=True):
+        draft.parent = drafts.get(event.parent_seq or 0)
+        draft.asked_by = drafts.get(event.asked_by.seq) if event.asked_by else None
+        draft.ending = endings.get(event.run_id or "")
+    return list(drafts.values())
+
+
 def _numbered(drafts: Sequence[Draft]) -> tuple[Event, ...]:
     numbers = {draft: seq for seq, draft in enumerate(drafts, 1)}
     events: dict[Draft, Event] = {}
@@ -128,6 +141,8 @@ def _numbered(drafts: Sequence[Draft]) -> tuple[Event, ...]:
             events.get(draft.asked_by) if draft.asked_by else None,
             draft.writes,
             draft.unmasked,
+            draft.response_id,
+            draft.disagreement,
         )
         events[draft] = Event._make(fields)
     return tuple(events.values())

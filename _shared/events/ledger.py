@@ -83,6 +83,7 @@ class Ledger:
             if not message.usage and not message.requests and (caught := caught_in(message.text)):
                 return self.fail_as_reply(conversation, caught.name, caught.message, message.text, at)
             reply = self.reply(conversation, at, message.model, message.usage)
+            reply.response_id = message.response_id or message.id
             self.extend(conversation, reply, message, at)
             return reply
         self._check_parts(message, at)

@@ -34,6 +34,7 @@ class Message:
     text: str = ""
     requests: list[ToolRequest] = field(default_factory=list)
     results: list[ToolResult] = field(default_factory=list)
+    response_id: str | None = None  # the provider's, where `id` is the framework's
     model: str | None = None
     usage: Usage | None = None
     stop_reason: str | None = None

@@ -73,6 +73,7 @@ class Note(StrEnum):
     HANDED_OVER = auto()
     CLEARED = auto()
     NEXT_IS_LOST = auto()
+    PROMPT = auto()
 
 
 BAD_STOPS = (Note.CUT, Note.FILTERED, Note.MALFORMED, Note.EMPTY, Note.ABORTED, Note.REJECTED, Note.CALL_AS_TEXT)
@@ -124,6 +125,8 @@ class Event(NamedTuple):
     writes: Mapping[str, Any] | None = None
     # Of an event that an export masked: what `events/likeness.py` measured before that, by name
     unmasked: Mapping[str, Any] | None = None
+    response_id: str | None = None  # the provider's, by which two records know one reply
+    disagreement: str | None = None  # what one record of it says, and another does not
 
     @property
     def where(self) -> str:

@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
+from typing import Any
 
 from ..display.values import as_text
 from .records import Event
+from .releases import names_for
 from .threads import Thread
 
 
@@ -56,8 +58,11 @@ class Selection:
         return self.since.timestamp() if self.since else -math.inf, self.until.timestamp() if self.until else math.inf
 
     def _has_the_metadata(self, event: Event) -> bool:
-        metadata = event.metadata or {}
-        return all(key in metadata and fold(as_text(metadata[key])) == fold(value) for key, value in self.meta.items())
+        return all(_has_value(event.metadata or {}, key, value) for key, value in self.meta.items())
+
+
+def _has_value(metadata: Mapping[str, Any], key: str, value: str) -> bool:
+    return any(fold(as_text(metadata[name])) == fold(value) for name in names_for(key, metadata))
 
 
 def fold(text: str) -> str:

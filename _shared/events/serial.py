@@ -56,6 +56,7 @@ def as_data(event: Event) -> dict[str, Any]:
         "location": event.where,
         "cache_write_1h_tokens": usage.cache_write_1h,
         "inner_usage": [{"model": part.model, **_counts(part.usage)} for part in usage.inner] or None,
+        "disagreement": event.disagreement,
     }
 
 
@@ -91,6 +92,7 @@ def from_flat(row: Mapping[str, Any]) -> Draft:
         result=json.loads(row["result"]) if row.get("result_is_json") else row.get("result"),
         outcome=_text(row.get("outcome")),
         exit_code=None if row.get("exit_code") is None else int(row["exit_code"]),
+        disagreement=_text(row.get("disagreement")),
     )
     if event.kind != STEP:
         event.text = _text(row.get("text"))

@@ -59,6 +59,15 @@ class Thread:
         return self if len(events) == len(self.events) else dataclasses.replace(self, events=events)
 
 
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """What a source can tell of a thread before it reads it."""
+
+    service: str = ""  # that recorded it
+    is_named: bool = True  # or else its id is made up, as from a trace's
+    last_time: float | None = None
+
+
 class ThreadSource(Protocol):
     def versions(self) -> Mapping[str, str]:
         """By the id of each thread, oldest first, a cheap token that changes when the thread does."""

@@ -104,7 +104,7 @@ class Session:
         if self.ending == Status.NO_OUTCOME or (self.ending is None and is_more_due(self.ledger.held, last, self.ends)):
             self.stop()
         elif self.ending is None and last.kind == TOOL and not self._is_end_lost():
-            self.coverage.remark(_MAY_HAVE_STOPPED)
+            self.coverage.limit(_MAY_HAVE_STOPPED)
 
     def enter_branch(self, branch: str | None) -> None:
         """None is the conversation itself, whose ending no branch changes."""

@@ -1,6 +1,7 @@
 """What went into a span and came out of it, with each instrumentation's envelope taken off."""
 
 import ast
+import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -41,6 +42,8 @@ _STOP_REASONS = (
     "gen_ai.completion.0.finish_reason",
     "ai.response.finishReason",
 )
+_INSTRUCTIONS = ("system_instruction", "instructions", "system")  # in a request of Gemini, OpenAI and Anthropic
+_MOST_INSTRUCTIONS = 5  # messages
 _FIRST_WORD = re.compile(r"[A-Za-z][\w.-]*")
 _RESPONSE_ID = re.compile(r'"id": ?"((?:chatcmpl|cmpl|resp|msg|gen)[-_][\w-]+)"')
 
@@ -133,6 +136,24 @@ def prompt_of(span: Span) -> Prompt:
         return Prompt(flat, is_cut and flat[-1].content is None)
     held = given.value.get("messages") if isinstance(given.value, dict) else None
     return Prompt(list(messages_in(given.value)) or list(messages_in(spelled_out(held))), is_cut)
+
+
+def instructions_of(span: Span) -> str | None:
+    """The system messages with which a model's prompt begins."""
+    attributes = span.attributes
+    if own := first(attributes, "gen_ai.system_instructions"):
+        parts = parsed(own)
+        texts = search(parts, lambda part: first(part, "content", "text")) if isinstance(parts, list) else [own]
+        return "\n".join(map(as_text, texts))
+    messages = _flat_messages(span, _FLAT_INPUTS)
+    if not messages or messages[0].role != "system":
+        given = input_of(span).value
+        request = given.get("config") or given if isinstance(given, dict) else None
+        if isinstance(request, dict) and isinstance(named := first(request, *_INSTRUCTIONS), str):
+            return named
+        messages = messages or list(itertools.islice(messages_in(given), _MOST_INSTRUCTIONS))
+    leading = itertools.takewhile(lambda message: message.role == "system", messages)
+    return "\n".join(message.text for message in leading if message.text not in HIDDEN) or None
 
 
 def last_given(span: Span) -> Message | None:

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any
 
 from ..events.messages import first
+from ..events.releases import RELEASE, names_for
 from ..files.json_stream import parsed
 from .cut_values import start_of
 from .records import Span
@@ -22,6 +23,11 @@ _METADATA = (
 )
 _FRAMEWORK_METADATA = ("langgraph_", "checkpoint_", "ls_", "lc_", "__", "thread_id", "usage_metadata", "LANGSMITH_")
 _SESSION_KEYS = ("session.id", "gen_ai.conversation.id")
+_RELEASE_KEYS = (
+    *("langfuse.release", "release", "sentry.release", "app.version", "service.version", "langfuse.version"),
+    *("vcs.ref.head.revision", "vcs.repository.ref.revision", "git.commit.sha"),
+)
+_SERVICE_KEYS = ("service.name", "deployment.environment.name", "deployment.environment")
 _KIND_KEYS = (
     "openinference.span.kind",
     "langsmith.span.kind",
@@ -142,7 +148,19 @@ def run_metadata(span: Span) -> dict[str, Any]:
             found[key.removeprefix(next(filter(key.startswith, _METADATA)))] = value
         elif key in ("user.id", "enduser.id"):
             found.setdefault("user_id", value)
+    if not names_for(RELEASE, found) and (release := first(span.attributes, *_RELEASE_KEYS)):
+        found[RELEASE] = release
     return {name: value for name, value in found.items() if not name.startswith(_FRAMEWORK_METADATA)}
+
+
+def of_resource(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Those attributes of a resource that each of its spans gets."""
+    return {key: attributes[key] for key in (*_SERVICE_KEYS, *_RELEASE_KEYS) if attributes.get(key)}
+
+
+def service_of(span: Span) -> str:
+    """With its environment."""
+    return " ".join([str(span.attributes[key]) for key in _SERVICE_KEYS if key in span.attributes])
 
 
 def namespace_of(span: Span) -> str | None:

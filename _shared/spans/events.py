@@ -14,6 +14,7 @@ from ..events.messages import ToolResult
 from ..events.outcomes import replacement
 from ..events.raised import name_and_text
 from ..events.records import ASSISTANT, ERROR, INTERRUPT, OK, RESUME, STEP, SYSTEM, TOOL, UNANSWERED, USER, Note, Status
+from ..events.releases import RELEASE, with_both
 from ..events.runtimes.table import caught_in, prompt_row
 from ..events.stops import note_stop
 from ..events.threads import Thread
@@ -50,7 +51,7 @@ class _Run:
 class SpanEvents:
     """A draft's `seq` is the nanosecond by which it is put in order."""
 
-    def __init__(self, thread_id: str, traced: Traced) -> None:
+    def __init__(self, thread_id: str, traced: Traced, *, with_prompts: bool = False) -> None:
         self.thread_id = thread_id
         self.traced = traced
         self.forest = traced.forest
@@ -64,6 +65,8 @@ class SpanEvents:
         for trace in traced.traces.values():
             self._begin_run(trace)
         self.replies = {model: self._reply(model) for model in traced.models.calls}
+        if with_prompts:
+            self._add_instructions()
         self._add_runtime_prompts()
         self._add_runtime_replies()
         self._add_calls()
@@ -135,7 +138,7 @@ class SpanEvents:
         self._runs[trace.id] = _Run(
             id=next(filter(None, map(conventions.run_id, first_spans)), trace.id),
             turn=last_turn if goes_on else last_turn + 1,
-            metadata=next(filter(None, map(conventions.run_metadata, first_spans)), {}),
+            metadata=_metadata_of([*first_spans, top, work or top]),
         )
         if is_resume:
             answer = given["resume"] if isinstance(given, dict) else given
@@ -157,6 +160,7 @@ class SpanEvents:
         reply = self._draft(ASSISTANT, model.span, model.span.start, model.model)
         reply.seconds = model.span.seconds
         reply.usage = model.usage
+        reply.response_id = model.response_id
         if model.is_remainder:
             reply.notes = (Note.MORE_TOKENS, Note.TURN_TOKENS)
             reply.seconds = None
@@ -176,6 +180,21 @@ class SpanEvents:
         if model.is_reply_cut and (Note.CUT not in reply.notes or model.span.cut):
             reply.note(Note.CUT_SHORT)
         return reply
+
+    def _add_instructions(self) -> None:
+        """Those of each agent's first call in a run, if they are not what it had last."""
+        seen = set()
+        latest: dict[str | None, str] = {}
+        for model, reply in self.replies.items():
+            if (reply.run_id, reply.agent) in seen:
+                continue
+            seen.add((reply.run_id, reply.agent))
+            text = contents.instructions_of(model.span)
+            if text and text != latest.get(reply.agent):
+                latest[reply.agent] = text
+                prompt = self._draft(SYSTEM, model.span, model.span.start - 1)
+                prompt.text = text
+                prompt.note(Note.PROMPT)
 
     def _add_runtime_prompts(self) -> None:
         """They stand only in what the model is given next. An attempt that failed was given the same."""
@@ -352,6 +371,17 @@ class SpanEvents:
         for draft, span in self._inside.items():
             if span and holders[span] is not draft:
                 draft.parent = holders[span]
+
+
+def _metadata_of(spans: Sequence[Span]) -> Mapping[str, Any]:
+    """That of the first which has more than a release: a request's span above the run has only that."""
+    release: Mapping[str, Any] = {}
+    for span in spans:
+        found = conventions.run_metadata(span)
+        if found.keys() - {RELEASE}:
+            return with_both(found, release) or {}
+        release = release or found
+    return release
 
 
 def _question_in(cause: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..events.usage import UNKNOWN, usage_of
 from ..files.json_stream import parsed
+from .conventions import of_resource
 from .records import Span, nanoseconds
 
 Json = Mapping[str, Any]
@@ -67,6 +68,9 @@ def langfuse_observation(observation: Json, trace: Json) -> Span:
     metadata = _object(observation.get("metadata"))
     received = _object(metadata.pop("attributes", None))  # of the span that it was made from
     attributes = {
+        **of_resource(_object(metadata.get("resourceAttributes"))),
+        "langfuse.release": observation.get("release") or trace.get("release"),
+        "langfuse.version": observation.get("version") or trace.get("version"),
         **{key: received.get(key) for key in ("gen_ai.tool.name", "gen_ai.tool.call.id", "tool.name")},
         "metadata": {key: value for key, value in metadata.items() if key not in ("resourceAttributes", "scope")},
         "session.id": observation.get("sessionId") or trace.get("sessionId") or trace.get("session_id"),

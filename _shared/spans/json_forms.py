@@ -8,6 +8,7 @@ from typing import Any
 from ..files.inputs import Skipped
 from ..files.json_stream import parsed
 from . import exports
+from .conventions import of_resource
 from .records import SPAN_ID, TRACE_ID, Span, SpanEvent, hex_id, nanoseconds
 
 OTHER_SIGNALS = "metrics or logs"
@@ -47,10 +48,14 @@ def _makers(item: Any, pending: list[Any], where: str, skipped: Skipped) -> Iter
     if not isinstance(item, dict):
         skipped.add(UNKNOWN_JSON, where, loses_data=False)
     elif resources := _first(item, *_RESOURCES):
-        for scoped in (scoped for resource in resources for scoped in _first(resource, *_SCOPES) or ()):
-            scope = str((_first(scoped, "scope", "instrumentationLibrary") or {}).get("name") or "")
-            for span in scoped.get("spans") or ():
-                yield "OTLP/JSON", partial(_otlp, span, scope)
+        for resource in resources:
+            shared = of_resource(_attributes((resource.get("resource") or {}).get("attributes")))
+            for scoped in _first(resource, *_SCOPES) or ():
+                scope = str((_first(scoped, "scope", "instrumentationLibrary") or {}).get("name") or "")
+                for span in scoped.get("spans") or ():
+                    yield "OTLP/JSON", partial(_otlp, span, scope, shared)
+    elif isinstance(item.get("processes"), dict) and isinstance(item.get("spans"), list):
+        pending += (_with_process(span, item["processes"]) for span in reversed(item["spans"]))
     elif "operationName" in item:
         yield "Jaeger JSON", partial(_jaeger, item)
     elif "run_type" in item and "start_time" in item:
@@ -66,7 +71,7 @@ def _makers(item: Any, pending: list[Any], where: str, skipped: Skipped) -> Iter
     elif "start_time" in item and ("context" in item or "context.span_id" in item):
         yield "Phoenix JSON" if "span_kind" in item else "console exporter", partial(_sdk, item)
     elif "start_time_unix_nano" in item and "span_id" in item:
-        yield "Phoenix JSON", partial(_otlp, item, "")
+        yield "Phoenix JSON", partial(_otlp, item, "", {})
     elif item.keys() & {"resourceMetrics", "resourceLogs", "resource_metrics", "resource_logs", "severity_number"}:
         skipped.add(OTHER_SIGNALS, where, loses_data=False)
     elif inner := [item[key] for key in _WRAPPERS if isinstance(item.get(key), dict | list)]:
@@ -91,7 +96,7 @@ def _ids(trace_id: Any, span_id: Any, parent_id: Any) -> tuple[str, str, str | N
     return trace, span, hex_id(parent_id, SPAN_ID)
 
 
-def _otlp(span: Json, scope: str) -> Span:
+def _otlp(span: Json, scope: str, resource: Json) -> Span:
     status = span.get("status") or {}
     code = _status(status.get("code"))
     made = Span(
@@ -105,7 +110,7 @@ def _otlp(span: Json, scope: str) -> Span:
         _whole(_first(span, "endTimeUnixNano", "end_time_unix_nano")),
         code == "error",
         str(status.get("message") or ""),
-        _attributes(span.get("attributes")),
+        {**resource, **_attributes(span.get("attributes"))},
         tuple(
             _event(
                 it.get("name"), _whole(_first(it, "timeUnixNano", "time_unix_nano")), _attributes(it.get("attributes"))
@@ -151,6 +156,15 @@ def _whole(number: Any) -> int | None:
     return None if number is None else int(number)
 
 
+def _with_process(span: Any, processes: Json) -> Any:
+    """Jaeger's name for a resource."""
+    return {"process": processes.get(str(span.get("processID"))), **span} if isinstance(span, dict) else span
+
+
+def _tags(holder: Json) -> dict[str, Any]:
+    return {str(tag["key"]): tag.get("value") for tag in holder.get("tags") or ()}
+
+
 def _jaeger(span: Json) -> Span:
     references = [it for it in span.get("references") or () if it.get("traceID", span["traceID"]) == span["traceID"]]
     parent = min(references, key=lambda it: it.get("refType") != "CHILD_OF")["spanID"] if references else None
@@ -159,7 +173,8 @@ def _jaeger(span: Json) -> Span:
         fields = {str(it["key"]): it.get("value") for it in log.get("fields") or ()}
         events.append(_event(fields.pop("event", None), int(log["timestamp"]) * 1000, fields))
     ids = _ids(span["traceID"], span["spanID"], parent or span.get("parentSpanID"))
-    tags = {str(tag["key"]): tag.get("value") for tag in span.get("tags") or ()}
+    process = span.get("process") or {}
+    tags = of_resource({"service.name": process.get("serviceName"), **_tags(process)}) | _tags(span)
     interval = _microseconds(span.get("startTime"), span.get("duration"))
     return _with_tags(Span(*ids, str(span["operationName"]), *interval, False, "", tags, tuple(events)))
 
@@ -168,9 +183,9 @@ def _zipkin(span: Json) -> Span:
     events = tuple(_event(it["value"], int(it["timestamp"]) * 1000, {}) for it in span.get("annotations") or ())
     ids = _ids(span["traceId"], span["id"], span.get("parentId"))
     interval = _microseconds(span.get("timestamp"), span.get("duration"))
-    return _with_tags(
-        Span(*ids, str(span.get("name") or ""), *interval, False, "", dict(span.get("tags") or {}), events)
-    )
+    service = of_resource({"service.name": (span.get("localEndpoint") or {}).get("serviceName")})
+    tags = service | dict(span.get("tags") or {})
+    return _with_tags(Span(*ids, str(span.get("name") or ""), *interval, False, "", tags, events))
 
 
 def _microseconds(start: Any, duration: Any) -> tuple[int, int | None]:
@@ -204,7 +219,9 @@ def _sdk(span: Json) -> Span:
     status = span.get("status") or {}
     code = _status((status or span).get("status_code"))
     columns = {key.removeprefix("attributes."): value for key, value in span.items() if key.startswith("attributes.")}
-    attributes = _flattened(dict(span.get("attributes") or {}) | columns)
+    resource = span.get("resource") or {}
+    shared = of_resource(resource.get("attributes") or resource) if isinstance(resource, dict) else {}
+    attributes = _flattened(shared | dict(span.get("attributes") or {}) | columns)
     if span.get("span_kind") not in (None, "UNKNOWN"):
         attributes.setdefault("openinference.span.kind", span["span_kind"])
     return Span(

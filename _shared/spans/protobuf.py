@@ -7,6 +7,7 @@ from typing import Any
 
 from ..errors import require
 from ..files.inputs import Skipped
+from .conventions import of_resource
 from .json_forms import OTHER_SIGNALS
 from .records import Span, SpanEvent
 
@@ -21,13 +22,14 @@ def spans_in(data: bytes, where: str, skipped: Skipped, forms: set[str]) -> Iter
     trace_pb2 = bindings()
     try:
         resources = trace_pb2.TracesData.FromString(data).resource_spans
-        scopes = [scoped for resource in resources for scoped in resource.scope_spans]
+        scopes = [(resource, scoped) for resource in resources for scoped in resource.scope_spans]
     except importlib.import_module("google.protobuf.message").DecodeError:
         skipped.add("protobuf messages that are damaged, or are not traces", where)
         return
     if not all(resource.scope_spans for resource in resources):
         skipped.add("resources with no spans that can be read, as from before OTLP 0.15", where)
-    for scoped in scopes:
+    for resource, scoped in scopes:
+        shared = of_resource(_attributes(resource.resource.attributes))
         for span in scoped.spans:
             if len(span.trace_id) != 16 or len(span.span_id) != 8:  # the other signals nest in the same way
                 skipped.add(OTHER_SIGNALS, where, loses_data=False)
@@ -42,7 +44,7 @@ def spans_in(data: bytes, where: str, skipped: Skipped, forms: set[str]) -> Iter
                 span.end_time_unix_nano or None,
                 span.status.code == 2,
                 span.status.message,
-                _attributes(span.attributes),
+                shared | _attributes(span.attributes),
                 tuple(
                     SpanEvent(event.name, event.time_unix_nano, _attributes(event.attributes)) for event in span.events
                 ),

@@ -1,10 +1,11 @@
-"""Where the traces are: a flag, a setting, or the file that `receive` writes."""
+"""Where the traces are: a flag, a setting, or files in the project."""
 
 from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Protocol
 
+from ..display.text import listed
 from ..events.coverage import Coverage
 from ..events.dates import Dates
 from ..events.selection import Selection
@@ -12,6 +13,7 @@ from ..files.inputs import MAX_RECORD_MB, Skipped, find_files
 from ..settings import Backend
 from ..times import zone
 from .conventions import thread_keys
+from .discovery import find_trace_files
 from .files import TraceFiles
 from .records import Span
 
@@ -41,13 +43,19 @@ def find_spans(backend: Backend, selection: Selection, dates: Dates | None = Non
     if selection.file:
         return TraceFiles(find_files(selection.file, Path.cwd(), max_mb), "", dates)
     setting = backend.settings.get("traces")
-    if selection.url or (setting and "://" in setting.value):
+    if selection.url or is_a_server(backend):
         return _server(backend, selection, selection.url or backend.get("traces"), max_mb)
     if setting:
         return TraceFiles(find_files(setting.values, setting.base, max_mb), setting.origin, dates)
-    if (backend.root / RECEIVED_FILE).is_file():
-        return TraceFiles(find_files([RECEIVED_FILE], backend.root, max_mb), "found in the backend's folder", dates)
-    return None
+    found = find_trace_files(backend, max_mb)
+    if found.unreadable and not found.files:
+        raise next(iter(found.unreadable.values()))
+    unread = f"; cannot be read: {listed(list(found.unreadable), 100)}" if found.unreadable else ""
+    return TraceFiles(found.files, f"found in the backend's folder{unread}", dates) if found else None
+
+
+def is_a_server(backend: Backend) -> bool:
+    return "://" in (backend.get("traces") or "")
 
 
 def _server(backend: Backend, selection: Selection, url: str, max_mb: int) -> SpanSource:

@@ -1,9 +1,9 @@
 """Spans that came in any order, sorted into threads. They wait on disk; a few fields of each trace are in memory."""
 
 import marshal
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from datetime import datetime
 
 from ..databases.temporary import Blobs, private_database, within_the_file
 from ..errors import DAMAGE
@@ -43,6 +43,8 @@ class Entry:
     parts: list[int]
     start: int = 0  # of its last trace
     spans: int = 0
+    end: int = 0
+    service: str = ""  # that made its first calls
 
 
 @dataclass(slots=True)
@@ -51,13 +53,19 @@ class _Seen:
 
     start: int = 0
     spans: int = 0
+    end: int = 0
+    service: str = ""
     thread_id: str | None = None
     names_several: bool = False
     has_work: bool = False  # a thread, node, model call or tool call
 
 
 class Spool:
-    def __init__(self, backend: Backend, source: SpanSource, since: datetime | None) -> None:
+    def __init__(
+        self, backend: Backend, spans: Iterable[Span], source: SpanSource, is_apart: Callable[[str], bool] | None = None
+    ) -> None:
+        """`spans` are of the source. `is_apart` says which threads stay their own inside another's trace."""
+        self._is_apart = is_apart
         self._database = private_database()
         self._blobs = Blobs()
         self._database.executescript(_SCHEMA)
@@ -67,7 +75,7 @@ class Spool:
         self._mapper = find_mapper(backend)
         self.entries: dict[str, Entry] = {}  # by the thread's id, or else the trace's
         with within_the_file():
-            for span in source.everything(since):
+            for span in spans:
                 try:
                     self._add(span)
                 except DAMAGE as error:
@@ -100,6 +108,9 @@ class Spool:
         seen.spans += 1
         if span.start and (span.start < seen.start or not seen.start):
             seen.start = span.start
+        seen.end = max(seen.end, span.end or span.start)
+        if not seen.service and (thread_id or kind is not Kind.OTHER):
+            seen.service = sys.intern(conventions.service_of(span))
         seen.thread_id = seen.thread_id or thread_id
         seen.names_several |= thread_id not in (None, seen.thread_id)
         seen.has_work = seen.has_work or bool(thread_id) or kind is not Kind.OTHER or self._is_in_a_node(span)
@@ -126,23 +137,24 @@ class Spool:
 
     def _enter_trace(self, trace_id: str, seen: _Seen) -> None:
         if not seen.names_several:
-            self._enter(seen.thread_id, trace_id, hash(trace_id), seen.start, seen.spans)
+            self._enter(seen.thread_id, trace_id, hash(trace_id), seen)
             return
-        threads = self._forest([hash(trace_id)]).by_thread(self._own_key)
+        threads = self._forest([hash(trace_id)]).by_thread(self._own_key, is_apart=self._is_apart)
         self._database.execute("DELETE FROM model_calls WHERE part = ?", [hash(trace_id)])
         for thread_id, spans in threads.items():
             part = hash((trace_id, thread_id))
             for span in spans:
                 self._store(part, span, conventions.kind_of(span))
-            self._enter(
-                thread_id, trace_id, part, first_start(span for span in spans if not span.is_shared), len(spans)
-            )
+            start = first_start(span for span in spans if not span.is_shared)
+            self._enter(thread_id, trace_id, part, _Seen(start, len(spans), seen.end, seen.service))
 
-    def _enter(self, thread_id: str | None, trace_id: str, part: int, start: int, spans: int) -> None:
+    def _enter(self, thread_id: str | None, trace_id: str, part: int, seen: _Seen) -> None:
         entry = self.entries.setdefault(thread_id or trace_id, Entry(thread_id, []))
         entry.parts.append(part)
-        entry.start = max(entry.start, start)
-        entry.spans += spans
+        entry.start = max(entry.start, seen.start)
+        entry.end = max(entry.end, seen.end)
+        entry.spans += seen.spans
+        entry.service = entry.service or seen.service
 
     def _join_twins(self) -> None:
         """A copy of a model call, or a total of several, may be in a trace of its own that names no thread."""

@@ -1,15 +1,16 @@
 """Spans as a `ThreadSource`, or one thread's by its name."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from ..display.text import counted, listed
 from ..errors import WrongCall, did_you_mean
 from ..events.coverage import HIDDEN_REPLIES, Ability, Coverage
 from ..events.selection import Selection
-from ..events.threads import Thread
+from ..events.threads import Origin, Thread
 from ..settings import Backend
-from .conventions import threads_of
+from .conventions import Kind, kind_of, threads_of
 from .events import SpanEvents
 from .mapping import find_mapper
 from .records import TRACE_ID, Span, hex_id
@@ -18,16 +19,20 @@ from .spool import Spool
 from .traces import Traced
 from .tree import Forest
 
+_SAMPLE = 1000  # spans
+_SAMPLED_THREADS = 10
+
 
 class SpanThreads:
     _traced: Callable[[str], Traced]
+    _with_prompts = False
 
     def __init__(
         self, backend: Backend, source: SpanSource, wanted: Selection, coverage: Coverage, exits: contextlib.ExitStack
     ) -> None:
         self._coverage = coverage
         if wanted.thread_id is None:
-            spool = exits.enter_context(contextlib.closing(Spool(backend, source, wanted.since)))
+            spool = exits.enter_context(contextlib.closing(Spool(backend, source.everything(wanted.since), source)))
             self._versions = {name: str(entry.spans) for name, entry in spool.entries.items()}
             self._traced = spool.traced
         else:
@@ -49,13 +54,55 @@ class SpanThreads:
         for thread_id in ids:
             made = None
             with self._coverage.skipped.if_damaged("threads", repr(thread_id)):
-                made = SpanEvents(thread_id, self._traced(thread_id))
+                made = SpanEvents(thread_id, self._traced(thread_id), with_prompts=self._with_prompts)
             if made and made.hidden_replies:
                 self._coverage.lacks[HIDDEN_REPLIES] += made.hidden_replies
             if made and made.drafts:
                 yield made
             elif made:
                 self._coverage.skipped.add_doubts(made.doubts().lost())
+
+
+class SpansBeside(SpanThreads):
+    """Beside a store. An agent inside another's trace has its own thread if the store has one for it."""
+
+    _with_prompts = True
+
+    def __init__(
+        self,
+        backend: Backend,
+        source: SpanSource,
+        wanted: str | None,
+        is_stored: Callable[[str], bool],
+        coverage: Coverage,
+        exits: contextlib.ExitStack,
+    ) -> None:
+        own_key = backend.get("thread_attribute")
+        spans = source.everything() if wanted is None else _spans_for(source, wanted, own_key, is_stored)
+        spool = exits.enter_context(contextlib.closing(Spool(backend, spans, source, is_stored)))
+        self._coverage = coverage
+        self._versions = {name: str(entry.spans) for name, entry in spool.entries.items()}
+        self._traced = spool.traced
+        self.origins = {
+            name: Origin(entry.service, entry.thread_id is not None, entry.end / 1e9 or None)
+            for name, entry in spool.entries.items()
+        }
+        coverage.can_tell |= set(Ability)
+        coverage.skipped.update(source.skipped)
+
+
+def _spans_for(
+    source: SpanSource, wanted: str, own_key: str | None, is_stored: Callable[[str], bool]
+) -> Iterable[Span]:
+    """Only where the spans do not go by the store's ids must all be read, to find one thread's."""
+    if spans := source.of_thread(
+        wanted, lambda span: any(name.startswith(wanted) for name in threads_of(span, own_key))
+    ):
+        return spans
+    sample = list(itertools.islice(_searched(source), _SAMPLE))
+    names = dict.fromkeys(name for span in sample for name in threads_of(span, own_key)[:1])
+    is_an_agents = any(kind_of(span) is not Kind.OTHER for span in sample)
+    return _searched(source) if is_an_agents and not any(map(is_stored, list(names)[:_SAMPLED_THREADS])) else ()
 
 
 def by_thread(source: SpanSource, thread_id: str, own_key: str | None) -> tuple[str, Forest]:

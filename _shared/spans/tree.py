@@ -65,8 +65,10 @@ class Forest:
         forest.orphans &= self.orphans
         return forest
 
-    def by_thread(self, own_key: str | None, wanted: str | None = None) -> dict[str | None, list[Span]]:
-        """The outermost id names the thread, unless an inner one is `wanted`: an agent that it calls may have its own.
+    def by_thread(
+        self, own_key: str | None, wanted: str | None = None, is_apart: Callable[[str], bool] | None = None
+    ) -> dict[str | None, list[Span]]:
+        """The outermost id names the thread, unless an inner one is `wanted` or apart: an inner agent may have its own.
 
         Each thread gets the spans above its own. Other spans that name none go to the first thread of their trace.
         """
@@ -75,6 +77,8 @@ class Forest:
         for span in self.spans:
             own = threads_of(span, own_key)
             names[span] = wanted if wanted in own else names[self.parent[span]] or next(iter(own), None)
+            if own and is_apart and is_apart(own[0]):
+                names[span] = own[0]
             if name := names[span]:
                 first_in_trace.setdefault(span.trace_id, name)
         threads: dict[str | None, dict[Span, None]] = {}

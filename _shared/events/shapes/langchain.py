@@ -86,6 +86,7 @@ def _read_reply(message: Message, fields: Fields) -> None:
     usage = usage_of(fields.get("usage_metadata"))
     providers = first(about, "token_usage", "usage")
     message.usage = completed(usage, providers) if usage else usage_of(providers)
+    message.response_id = as_id(about.get("id"))
     message.model = as_id(first(about, "model_name", "model", "model_id") or fields.get("model"))
     incomplete = fields_of(about.get("incomplete_details")) or {}
     reason = incomplete.get("reason") or first(about, "finish_reason", "stop_reason", "stopReason", "done_reason")

@@ -9,7 +9,7 @@ from _shared.events.serial import as_data, flat
 from _shared.events.threads import Thread
 
 COLUMNS = list(flat(as_data(Event("", "", 0, 0))))
-_STORED_FIELDS = ("text", "arguments", "result", "writes", "name", "path", "agent", "stop_reason")
+_STORED_FIELDS = ("text", "arguments", "result", "writes", "name", "path", "agent", "stop_reason", "disagreement")
 
 
 class MaskedEvent(NamedTuple):

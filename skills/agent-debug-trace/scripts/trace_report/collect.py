@@ -84,7 +84,8 @@ class _Views:
         elif question.span_id:
             forest = by_trace(self.source, self._one_span(self.source.everything(), question.span_id).trace_id)
         else:
-            with contextlib.closing(Spool(self.backend, self.source, question.selection.since)) as spool:
+            spans = self.source.everything(question.selection.since)
+            with contextlib.closing(Spool(self.backend, spans, self.source)) as spool:
                 return self._all_runs(spool)
         if question.span_id:
             return self._span(forest, question.span_id)

@@ -1,0 +1,294 @@
+"""The threads of a first record, each joined with what a second one knows of it."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..display.text import counted
+from ..errors import SkillError, WrongCall
+from ..events.completing import Witness
+from ..events.counterparts import SLACK, ZONE, Period, by_content, by_id, by_tokens, period_of
+from ..events.coverage import Ability, Coverage
+from ..events.drafts import Draft, drafts_of
+from ..events.joining import Joined, as_harmless, has_work, joined
+from ..events.records import ASSISTANT, TOOL, USER
+from ..events.threads import Origin, Thread, ThreadSource
+from .choosing import Reading
+
+_NEARLY_ALL = 0.95  # of the turns: the newest have not always been flushed
+_LONG_ID = 16  # characters: a shorter id may be a counter's
+_FURTHEST_ZONE = 14 * 3600
+_NOT_KNOWN = Origin()
+
+
+@dataclass(frozen=True)
+class SecondRecord:
+    witness: Witness
+    source: ThreadSource
+    coverage: Coverage  # its own, with the label for the `source:` line
+    flag: str  # that reads it alone
+    origins: Mapping[str, Origin] = field(default_factory=dict)  # by thread, where it can tell
+
+
+HasThread = Callable[[str], bool]  # of the first record
+Opener = Callable[[Reading, HasThread, contextlib.ExitStack], SecondRecord | None]
+
+
+def with_second(
+    first: ThreadSource, has_thread: HasThread, opener: Opener, reading: Reading, exits: contextlib.ExitStack
+) -> ThreadSource:
+    """A second record that cannot be read costs a line."""
+    try:
+        second = opener(reading, has_thread, exits)
+        return JoinedThreads(first, has_thread, second, reading) if second else first
+    except SkillError as error:
+        reading.coverage.remark(f"not joined: {error.cause}; {error.remedy}")
+        return first
+
+
+class JoinedThreads:
+    """The threads that only the second record knows come last, once it is known that no other thread holds them."""
+
+    def __init__(self, first: ThreadSource, has_thread: HasThread, second: SecondRecord, reading: Reading) -> None:
+        self.first = first
+        self._has_thread = has_thread
+        self._second = second
+        self._selection = reading.selection
+        self._coverage = reading.coverage
+        name = "the store" if reading.choice.kind == "checkpoints" else "the log"
+        self._witness = Witness(name, has_steps=Ability.STEPS in reading.coverage.can_tell)
+        self._theirs = second.source.versions()
+        self._ours: Mapping[str, str] = {}
+        self._services: set[str] = set()  # whose threads the first record has
+        self._turns = 0
+        self._known_turns = 0
+        self._left_out = 0
+        self._strays = _Strays(self._stray_threads(), self._their_thread, self._origin, has_thread)
+
+    def versions(self) -> Mapping[str, str]:
+        try:
+            self._ours = self.first.versions()
+        except WrongCall:
+            if not self._candidates():
+                raise
+        return _Versions(self._ours, self._theirs, [*self._ours, *self._candidates()])
+
+    def read(self, ids: Sequence[str]) -> Iterator[Thread]:
+        others = [name for name in ids if name not in self._ours]
+        stored = {name for name in others if self._origin(name).is_named and self._has_thread(name)}
+        for thread in self.first.read([name for name in ids if name in self._ours or name in stored]):
+            yield self._whole(thread)
+        added = len(stored)
+        for name in others:
+            if name not in stored and (own := self._own_thread(name)):
+                added += 1
+                yield own
+        self._describe(added)
+
+    def _origin(self, name: str) -> Origin:
+        return self._second.origins.get(name, _NOT_KNOWN)
+
+    def _candidates(self) -> list[str]:
+        """The second record's threads in the selection that the first does not list."""
+        selection = self._selection
+        names = list(self._theirs)
+        if selection.thread_id is not None:
+            return [name for name in names if name.startswith(selection.thread_id) and name not in self._ours]
+        if self._since is None and selection.most_threads and len(self._ours) >= selection.most_threads:
+            names = names[next((place for place, name in enumerate(names) if name in self._ours), 0) :]
+        return [name for name in names if name not in self._ours and self._is_recent(self._origin(name).last_time)]
+
+    @property
+    def _since(self) -> float | None:
+        since = self._selection.since or self._coverage.usual_since
+        return since.timestamp() if since else None
+
+    def _is_recent(self, time: float | None) -> bool:
+        return self._since is None or time is None or time >= self._since
+
+    def _their_thread(self, name: str) -> Thread | None:
+        return next(filter(has_work, self._second.source.read([name])), None) if name in self._theirs else None
+
+    def _whole(self, thread: Thread) -> Thread:
+        made = Joined(thread, frozenset(), frozenset())
+        with self._second.coverage.skipped.if_damaged("second records of threads", repr(thread.id)):
+            parts = list(filter(None, [self._their_thread(thread.id)]))
+            made = joined(thread, parts, self._witness, self._second.witness)
+            if made.unknown_turns and (strays := self._strays.take_for(thread, made.unknown_turns)):
+                parts = sorted((*parts, *strays), key=lambda part: part.last_time or 0)
+                made = joined(thread, parts, self._witness, self._second.witness)
+            self._services.update(self._origin(part.id).service for part in parts)
+        self._turns += len(made.turns)
+        self._known_turns += len(made.turns - made.unknown_turns)
+        return made.thread
+
+    def _stray_threads(self) -> Iterator[Thread]:
+        for name in self._theirs:
+            origin = self._origin(name)
+            is_near = not origin.is_named or self._is_recent(origin.last_time)
+            if name not in self._ours and is_near and (thread := self._their_thread(name)):
+                yield thread
+
+    def _own_thread(self, name: str) -> Thread | None:
+        """Only of a service whose threads the first record has, unless that has none or this one was asked for."""
+        thread = self._their_thread(name)
+        thread = thread and self._strays.rest_of(thread)
+        if not (thread and has_work(thread) and self._is_recent(thread.last_time)):
+            return None
+        service = self._origin(name).service
+        if self._ours and service not in self._services and self._selection.thread_id is None:
+            self._left_out += 1
+            return None
+        self._services.add(service)
+        return thread
+
+    def _describe(self, added: int) -> None:
+        coverage = self._coverage
+        second = self._second
+        name = second.witness.name
+        label = second.coverage.label
+        if not self._services:
+            what = "this thread" if self._selection.thread_id else "these threads"
+            coverage.remark(f"not joined: {label} has nothing of {what}; {second.flag} reads it alone")
+            return
+        coverage.label += f" + {label}"
+        coverage.skipped.add_doubts(map(as_harmless, second.coverage.skipped.found.values()))
+        coverage.remarks |= second.coverage.remarks
+        if coverage.threads_in_window is not None:
+            coverage.threads_in_window += added
+        if coverage.threads_in_store is not None:
+            coverage.threads_in_store = max(coverage.threads_in_store, coverage.threads_in_window or 0)
+        if self._known_turns < self._turns:
+            coverage.remark(f"{name} cover {self._known_turns:,} of {counted(self._turns, 'turn')}")
+        if self._left_out:
+            coverage.remark(
+                f"{counted(self._left_out, 'thread')} of other services in {name}; {second.flag} reads them"
+            )
+        if second.witness.is_exact and self._known_turns >= _NEARLY_ALL * self._turns:
+            coverage.can_tell |= second.coverage.can_tell
+            coverage.remarks = {text: None for text in coverage.remarks if text not in coverage.limits}
+
+
+class _Versions(Mapping[str, str]):
+    """The first record's tokens may cost a query, so none is looked up unasked."""
+
+    def __init__(self, ours: Mapping[str, str], theirs: Mapping[str, str], ids: Sequence[str]) -> None:
+        self._ours = ours
+        self._theirs = theirs
+        self._ids = dict.fromkeys(ids)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._ids)
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._ids
+
+    def __getitem__(self, name: str) -> str:
+        if name not in self._ids:
+            raise KeyError(name)
+        return f"{self._ours.get(name, '')} {self._theirs.get(name, '')}"
+
+
+class _Turn(NamedTuple):
+    thread_id: str
+    number: int
+    period: Period | None
+
+
+class _Strays:
+    """Turns of the second record under a name that the first does not use, as when spans name no thread.
+
+    Only hashes of what they hold are kept. A long id proves where one belongs; the same words need the same time.
+    """
+
+    def __init__(
+        self,
+        threads: Iterator[Thread],
+        read: Callable[[str], Thread | None],
+        origin: Callable[[str], Origin],
+        is_stored: HasThread,
+    ) -> None:
+        self._read = read
+        self._origin = origin
+        self._is_stored = is_stored
+        self._taken: set[tuple[str, int]] = set()
+        self._threads = threads
+
+    @functools.cached_property
+    def _by_mark(self) -> dict[int, list[_Turn]]:
+        found: dict[int, list[_Turn]] = {}
+        for thread in self._threads:
+            for number, events in _turns_of(thread).items():
+                turn = _Turn(thread.id, number, period_of(events))
+                for mark in _marks(events):
+                    found.setdefault(mark, []).append(turn)
+        return found
+
+    def take_for(self, thread: Thread, turns: frozenset[int]) -> list[Thread]:
+        if not self._by_mark:
+            return []
+        taken = [turn for number, events in _turns_of(thread).items() if number in turns for turn in self._take(events)]
+        return [_only_turn(whole, turn.number) for turn in taken if (whole := self._read(turn.thread_id))]
+
+    def rest_of(self, thread: Thread) -> Thread:
+        return thread.part(lambda event: (thread.id, event.turn) not in self._taken)
+
+    def _take(self, events: Sequence[Draft]) -> list[_Turn]:
+        period = period_of(events)
+        proven: dict[_Turn, None] = {}
+        alike: dict[_Turn, int] = {}
+        for mark, is_proof in _marks(events).items():
+            for turn in self._by_mark.get(mark, ()):
+                if turn[:2] in self._taken:
+                    continue
+                if is_proof:
+                    proven[turn] = None
+                elif _is_at_the_same_time(period, turn.period):
+                    alike[turn] = alike.get(turn, 0) + 1
+        likely = [turn for turn, marks in alike.items() if marks > self._origin(turn.thread_id).is_named]
+        likely.sort(key=lambda turn: (-alike[turn], period.distance(turn.period) if period and turn.period else 0))
+        taken = [turn for turn in proven or likely[:1] if not self._is_of_another_thread(turn)]
+        self._taken.update(turn[:2] for turn in taken)
+        return taken
+
+    def _is_of_another_thread(self, turn: _Turn) -> bool:
+        return self._origin(turn.thread_id).is_named and self._is_stored(turn.thread_id)
+
+
+def _turns_of(thread: Thread) -> dict[int, list[Draft]]:
+    turns: dict[int, list[Draft]] = {}
+    for event in drafts_of(thread):
+        turns.setdefault(event.turn, []).append(event)
+    return turns
+
+
+def _marks(events: Sequence[Draft]) -> dict[int, bool]:
+    """With whether each is proof."""
+    marks: dict[Hashable, bool] = {}
+    for event in events:
+        if event.kind in (USER, ASSISTANT, TOOL):
+            marks[by_id(event)] = len(event.call_id or event.response_id or "") >= _LONG_ID
+            marks[by_content(event)] = marks[by_tokens(event)] = False
+    return {hash(mark): is_proof for mark, is_proof in marks.items() if mark is not None}
+
+
+def _is_at_the_same_time(one: Period | None, other: Period | None) -> bool:
+    """Or whole zones apart. Where a record has no clock, the words must do."""
+    if one is None or other is None or one.distance(other) <= SLACK:
+        return True
+    shift = round((one.start - other.start) / ZONE) * ZONE
+    return abs(shift) <= _FURTHEST_ZONE and one.distance(Period(other.start + shift, other.end + shift)) <= SLACK
+
+
+def _only_turn(thread: Thread, number: int) -> Thread:
+    part = thread.part(lambda event: event.turn == number)
+    if number == thread.turn:
+        return part
+    status = next((run.status for run in thread.runs if run.id == part.events[-1].run_id), None)
+    return dataclasses.replace(part, status=status or thread.status, reason=None, doubts=())

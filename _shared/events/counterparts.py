@@ -1,0 +1,276 @@
+"""Which events of two records of one thread are the same event.
+
+What is unique in both is paired first. That says where each turn of the second record belongs, and the rest is paired
+within those places, so that a repeated id or text is never taken from another turn.
+"""
+
+import itertools
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from ..display.values import as_text
+from .drafts import Draft
+from .records import ASSISTANT, ERROR, NO_CALL_OF_ITS_OWN, STEP, TOOL, USER, Note
+
+Key = Callable[[Draft], Hashable | None]
+
+ZONE = 900  # seconds: a time that was stored without its zone is off by a multiple of this
+SLACK = 2.0  # seconds: a store's clock may have only whole ones
+
+
+class Period(NamedTuple):
+    start: float
+    end: float
+
+    def distance(self, other: "Period") -> float:
+        return max(0.0, self.start - other.end, other.start - self.end)
+
+
+def period_of(events: Iterable[Draft], shift: float = 0) -> Period | None:
+    timed = [(event.time, event.time + (event.seconds or 0)) for event in events if event.time is not None]
+    if not timed:
+        return None
+    return Period(min(start for start, _ in timed) + shift, max(end for _, end in timed) + shift)
+
+
+def is_inner(event: Draft) -> bool:
+    """Whether it happened inside a tool call, as the work of an agent that is a tool does."""
+    passed = set()
+    holder = event.parent
+    while holder and holder.kind != TOOL and holder not in passed:
+        passed.add(holder)
+        holder = holder.parent
+    return holder is not None and holder.kind == TOOL
+
+
+def is_model_call(event: Draft) -> bool:
+    return event.kind == ASSISTANT and NO_CALL_OF_ITS_OWN.isdisjoint(event.notes)
+
+
+def by_id(event: Draft) -> Hashable | None:
+    if event.kind == TOOL and event.call_id:
+        return event.call_id, event.name
+    return event.response_id
+
+
+def by_content(event: Draft) -> Hashable | None:
+    if event.kind == TOOL:
+        return None if event.arguments is None else (event.name, as_text(event.arguments))
+    return (event.kind, event.text.strip()) if event.text and event.kind != STEP else None
+
+
+def by_tokens(event: Draft) -> Hashable | None:
+    usage = event.usage
+    return (usage.input, usage.output) if usage and usage.input and is_model_call(event) else None
+
+
+def _by_content_and_place(event: Draft) -> Hashable | None:
+    """A node or an outer agent may pass on the very words of a model."""
+    content = by_content(event)
+    return content and (content, is_inner(event), is_model_call(event))
+
+
+def _by_node(event: Draft) -> Hashable | None:
+    return event.path and (_by_kind(event), event.path, event.outcome if event.kind == STEP else _has_answered(event))
+
+
+def _by_depth(event: Draft) -> Hashable | None:
+    return _by_kind(event), is_inner(event), _has_answered(event)
+
+
+def _by_kind(event: Draft) -> Hashable:
+    if event.kind == ASSISTANT:
+        return event.kind if is_model_call(event) else event
+    if event.kind == ERROR:
+        return event.kind, Note.CAUGHT in event.notes or Note.RECOVERED in event.notes
+    if Note.PROMPT in event.notes:
+        return event
+    return event.kind, event.name if event.kind in (TOOL, STEP) else None
+
+
+def _by_outer_kind(event: Draft) -> Hashable | None:
+    return _by_kind(event), is_inner(event)
+
+
+def _has_answered(event: Draft) -> bool:
+    """An attempt that failed has nothing of a reply."""
+    return event.kind != ASSISTANT or bool(event.usage or event.requests or event.text is not None)
+
+
+_TELLING_KEYS: tuple[Key, ...] = (by_id, by_content)
+_EXACT_KEYS: tuple[Key, ...] = (by_id, _by_content_and_place, by_content, by_tokens)
+_LOOSE_KEYS: tuple[Key, ...] = (_by_node, _by_depth, _by_outer_kind)
+
+
+class Counterparts:
+    """A *stretch* is a row of the first record's events in one turn. A *piece* is a turn of the second record."""
+
+    def __init__(self, first: Sequence[Draft], second: Sequence[Draft]) -> None:
+        self.stretches = [list(events) for _, events in itertools.groupby(first, key=lambda event: event.turn)]
+        self.stretch_of = {event: place for place, events in enumerate(self.stretches) for event in events}
+        self.pieces = _pieces(second)
+        self.in_first: dict[Draft, Draft] = {}  # by the second's event
+        self.in_second: dict[Draft, Draft] = {}
+        self.homes: dict[Draft, int] = {}  # the stretch in which an event of the second belongs
+        self.shift = 0.0  # what the first's clock is ahead of the second's
+        self._first = first
+        self._second = second
+
+        for key in _TELLING_KEYS:
+            self._pair_unique(key)
+        self.shift = self._zone_shift()
+        for key in _EXACT_KEYS:
+            self._pair_between_known_turns(key)
+        self._place_by_time()
+        for key in _EXACT_KEYS:
+            self._pair(key, self.stretch_of.get, self.homes.get)
+        self._pair(by_content, lambda _: True, self._is_in_a_long_piece())
+        for key in _LOOSE_KEYS:
+            self._pair(key, self.stretch_of.get, self.homes.get)
+
+    def _pair_unique(self, key: Key) -> None:
+        ours = _grouped(self._first, key)
+        for value, theirs in _grouped(self._second, key).items():
+            if len(theirs) == 1 and len(ours.get(value, ())) == 1 and self._may_be_one(ours[value][0], theirs[0]):
+                self._link(ours[value][0], theirs[0])
+        self._find_homes()
+
+    def _may_be_one(self, ours: Draft, theirs: Draft) -> bool:
+        """Each record may lack a turn of the other, and the same words may have been said in both."""
+        if ours in self.in_second or theirs in self.in_first:
+            return False
+        if ours.call_id and theirs.call_id and ours.call_id != theirs.call_id:
+            return False
+        return self.homes.get(theirs, self.stretch_of[ours]) == self.stretch_of[ours] or ours.kind == TOOL
+
+    def _pair_between_known_turns(self, key: Key) -> None:
+        """The turns that are not placed yet lie between the same known turns in both records."""
+        known = set(self.homes.values())
+        regions: dict[Draft, tuple[int, bool]] = {}
+        last = -1
+        for event, place in self.stretch_of.items():
+            last = place if place in known else last
+            regions[event] = last, place in known
+        last = -1
+        for event in self._second:
+            last = self.homes.get(event, last)
+            regions[event] = last, event in self.homes
+        self._pair(key, regions.get, regions.get)
+
+    def _is_in_a_long_piece(self) -> Key:
+        """One trace may hold a whole conversation."""
+        long = [piece for piece in self.pieces if len(set(map(self.homes.get, piece))) > 1]
+        return dict.fromkeys(itertools.chain.from_iterable(long), True).get
+
+    def _pair(self, key: Key, our_place: Key, their_place: Key) -> None:
+        if len(self.in_second) == len(self._first):
+            return
+        ours = _grouped((event for event in self._first if event not in self.in_second), key, our_place)
+        unpaired = (event for event in self._second if event not in self.in_first)
+        before = len(self.in_first)
+        for value, theirs in _grouped(unpaired if ours else (), key, their_place).items():
+            for our_event, their_event in self._aligned(ours.get(value, []), theirs):
+                self._link(our_event, their_event)
+        if len(self.in_first) > before:
+            self._find_homes()
+
+    def _link(self, ours: Draft, theirs: Draft) -> None:
+        self.in_first[theirs] = ours
+        self.in_second[ours] = theirs
+        asker, their_asker = ours.asked_by, theirs.asked_by
+        if asker and their_asker and asker not in self.in_second and their_asker not in self.in_first:
+            self._link(asker, their_asker)
+
+    def _aligned(self, ours: Sequence[Draft], theirs: Sequence[Draft]) -> Iterable[tuple[Draft, Draft]]:
+        if len(ours) <= len(theirs):
+            return zip(ours, _nearest(ours, theirs, -self.shift), strict=True)
+        return zip(_nearest(theirs, ours, self.shift), theirs, strict=True)
+
+    def _find_homes(self) -> None:
+        """An event belongs where the paired event before it does, or else the first one of its piece."""
+        for piece in self.pieces:
+            home = next((self.stretch_of[self.in_first[event]] for event in piece if event in self.in_first), None)
+            for event in piece if home is not None else ():
+                home = self.stretch_of[self.in_first[event]] if event in self.in_first else home
+                self.homes[event] = home or 0
+
+    def _zone_shift(self) -> float:
+        pairs = self.in_second.items() or zip(self._first[-1:], self._second[-1:], strict=False)
+        gaps = [ours.time - theirs.time for ours, theirs in pairs if ours.time and theirs.time]
+        gap = statistics.median(gaps) if gaps else 0
+        whole_zones = round(gap / ZONE) * ZONE
+        return whole_zones if self.in_second or abs(gap - whole_zones) < SLACK else 0
+
+    def _place_by_time(self) -> None:
+        """For pieces whose content is hidden, or was changed before it was stored."""
+        unplaced = [piece for piece in self.pieces if piece[0] not in self.homes]
+        if not unplaced:
+            return
+        periods = {place: period for place, events in enumerate(self.stretches) if (period := period_of(events))}
+        taken = set(self.homes.values())
+        if not periods or period_of(self._second) is None:
+            self._place_by_order(unplaced, [place for place in range(len(self.stretches)) if place not in taken])
+        for piece in unplaced if periods else ():
+            if (own := period_of(piece, self.shift)) is None:
+                continue
+            begins_a_turn = any(event.kind == USER and event.text for event in piece)
+            distance, _, place = min((own.distance(at), place in taken, place) for place, at in periods.items())
+            if begins_a_turn and (place in taken or (distance > 0 and not _is_answered(piece))):
+                continue
+            if distance <= SLACK or (len(piece) == 1 and not piece[0].run_id):
+                self.homes.update(dict.fromkeys(piece, place))
+                taken.add(place)
+
+    def _place_by_order(self, pieces: Sequence[list[Draft]], free: Sequence[int]) -> None:
+        """With no clock, the newest belong together: it is the oldest traces that are deleted."""
+        answered = [piece for piece in pieces if _is_answered(piece) or not piece[0].run_id]
+        for piece, place in zip(reversed(answered), reversed(free), strict=False):
+            self.homes.update(dict.fromkeys(piece, place))
+
+
+def _pieces(events: Sequence[Draft]) -> list[list[Draft]]:
+    """A table of calls may know no turns. Each of its rows then finds its own place."""
+    if not any(event.run_id or event.kind == USER for event in events):
+        return [[event] for event in events]
+    has_turns = any(event.kind == USER for event in events)
+    pieces: dict[Hashable, list[Draft]] = defaultdict(list)
+    for event in events:
+        pieces[event.turn if has_turns else (event.turn, event.run_id)].append(event)
+    return list(pieces.values())
+
+
+def _is_answered(piece: Sequence[Draft]) -> bool:
+    return any(event.kind == ASSISTANT and _has_answered(event) for event in piece)
+
+
+def _grouped(events: Iterable[Draft], key: Key, place: Key = lambda _: 0) -> dict[Hashable, list[Draft]]:
+    groups: dict[Hashable, list[Draft]] = {}
+    for event in events:
+        if (where := place(event)) is not None and (value := key(event)) is not None:
+            groups.setdefault((where, value), []).append(event)
+    return groups
+
+
+def _nearest(few: Sequence[Draft], many: Sequence[Draft], shift: float) -> list[Draft]:
+    """For each of `few` one of `many`, in order: the nearest in time, and without times the latest."""
+    chosen = []
+    place = 0
+    for number, event in enumerate(few):
+        last = len(many) - len(few) + number
+        while place < last and _gap(event, many[place + 1], shift) <= _gap(event, many[place], shift):
+            if _gap(event, many[place], shift) == 0:
+                break
+            place += 1
+        chosen.append(many[place])
+        place += 1
+    return chosen
+
+
+def _gap(one: Draft, other: Draft, shift: float) -> float:
+    if one.time is None or other.time is None:
+        return math.inf
+    start = one.time + shift
+    return Period(start, start + (one.seconds or 0)).distance(Period(other.time, other.time + (other.seconds or 0)))
