@@ -89,7 +89,7 @@ class _Join:
         self.ours = ours
         self.theirs = theirs
         self.pairs = Counterparts(first, second)
-        self.endings: dict[str | None, str] = {event.run_id: event.ending for event in second if event.ending}
+        self.endings = {event.run_id: event.ending for event in second if event.ending}
         self.places = {event: _Place(place, 0, 0) for place, event in enumerate(first)}
         self.own_turns: list[list[Draft]] = []  # the pieces that only the second record knows
 
@@ -217,7 +217,7 @@ class _Join:
                 ours = event
                 theirs = pairs.in_second.get(event) or their_runs.get((pairs.stretch_of[event], event.run_id))
             else:
-                ours = our_runs.get(event.run_id, event)
+                ours = our_runs.get(event.run_id or "", event)
                 theirs = event
             if theirs and ours is not theirs:
                 key = id(ours.metadata), id(theirs.metadata)
@@ -241,7 +241,7 @@ class _Join:
             final = next(filter(_is_work_of_a_run, reversed(stretch)), None)
             if (final and final not in pairs.in_second) or any(event.kind == ERROR for event in stretch):
                 continue
-            has_failed = self.endings.get(last.run_id) == Status.FAILED
+            has_failed = self.endings.get(last.run_id or "") == Status.FAILED
             has_replied = is_model_call(last) and last.text and not last.requests and last not in pairs.in_first
             if has_failed or (has_replied and not is_inner(last) and not self.ours.has_steps):
                 settled.add(place)
