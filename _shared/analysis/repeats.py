@@ -8,7 +8,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..events.likeness import arguments_key, exact_text, result_key, steady_result_key
+from ..events.likeness import arguments_key, exact_text, intent_key, result_key, steady_result_key
 from ..events.records import ERROR, OK, Event
 from ..events.threads import Thread
 from .excerpts import shortened
@@ -24,6 +24,7 @@ _CHARACTERS_COMPARED = 1000
 class Call(NamedTuple):
     event: Event
     request: int  # the `seq` of the first call that asked the same in the same context
+    intent: int  # the same, where a count of attempts or the like makes no difference
     result: str | None  # without its times and ids; only where there is something to compare it with
     kind: Kind  # of the loop that repeating it would make
 
@@ -39,14 +40,15 @@ def calls_of(thread: Thread, similarity: float | None = None) -> list[Call]:
     if similarity:
         return list(_calls_by_likeness(events, similarity))
     requests = list(_requests(events))
-    counts = Counter(requests)
+    intents = list(_intents(events, requests))
+    counts = Counter(intents)
     calls = []
-    for event, request in zip(events, requests, strict=True):
+    for event, request, intent in zip(events, requests, intents, strict=True):
         if event.outcome == ERROR and event.result is not None:
-            calls.append(Call(event, request, steady_result_key(event), Kind.SAME_ERROR))
+            calls.append(Call(event, request, intent, steady_result_key(event), Kind.SAME_ERROR))
         else:
-            result = steady_result_key(event) if counts[request] > 1 else None
-            calls.append(Call(event, request, result, Kind.SAME_CALL))
+            result = steady_result_key(event) if counts[intent] > 1 else None
+            calls.append(Call(event, request, intent, result, Kind.SAME_CALL))
     return calls
 
 
@@ -67,6 +69,17 @@ def _requests(events: Sequence[Event]) -> Iterator[int]:
             yield firsts.setdefault((event.lane, event.name, arguments_key(event)), event.seq)
 
 
+def _intents(events: Sequence[Event], requests: Sequence[int]) -> Iterator[int]:
+    """Only an unchanged result tells such repeats from progress, so a call with no result keeps its request."""
+    uses = Counter(event.name for event in events)
+    firsts: dict[tuple[str, str | None, str], int] = {}
+    for event, request in zip(events, requests, strict=True):
+        if uses[event.name] < _ROUNDS or event.arguments is None or event.result is None:
+            yield request
+        else:
+            yield firsts.setdefault((event.lane, event.name, intent_key(event)), request)
+
+
 def _calls_by_likeness(events: Sequence[Event], similarity: float) -> Iterator[Call]:
     known: dict[tuple[str, str | None], deque[_Spelling]] = defaultdict(lambda: deque(maxlen=_SPELLINGS_COMPARED))
     for event in events:
@@ -78,7 +91,7 @@ def _calls_by_likeness(events: Sequence[Event], similarity: float) -> Iterator[C
                 request = alike.seq
             else:
                 earlier.append(spelling)
-        yield Call(event, request, None, Kind.SIMILAR_ARGUMENTS)
+        yield Call(event, request, request, None, Kind.SIMILAR_ARGUMENTS)
 
 
 def _latest_alike(spelling: _Spelling, earlier: Sequence[_Spelling], similarity: float) -> _Spelling | None:
@@ -117,7 +130,7 @@ class _Turn:
             if call.kind is Kind.SAME_ERROR:
                 by_error[call.event.lane, call.event.name, call.result].append(place)
             else:
-                by_request[call.request, call.result].append(place)
+                by_request[call.intent, call.result].append(place)
         return [*by_error.values(), *by_request.values()]
 
     def _episodes(self, places: list[int]) -> Iterator[list[int]]:
@@ -147,14 +160,15 @@ class _Turn:
         )
         events = [self.calls[place].event for place in places]
         period = period_of(events)
+        variants = len({self.calls[place].request for place in places})
         return Loop(
             run=first.event.thread_id,
             tool=tool,
             count=len(places),
             level=Level.LOOP if most >= self.rule.loop_from(tool) and not is_edited else Level.WARN,
-            kind=first.kind,
+            kind=Kind.SIMILAR_ARGUMENTS if first.kind is Kind.SAME_CALL and variants > 1 else first.kind,
             arguments=first.event.arguments,
-            variants=len({self.calls[place].request for place in places}),
+            variants=variants,
             result=shortened(first.event.result),
             result_is_identical=len({result_key(event) for event in events}) == 1,
             cycle=cycle,
@@ -216,7 +230,7 @@ class _Turn:
 
     @functools.cached_property
     def _exchanges(self) -> list[tuple[int, str | None]]:
-        return [(call.request, call.result) for call in self.calls]
+        return [(call.intent, call.result) for call in self.calls]
 
     @functools.cached_property
     def _edits_before(self) -> list[int]:
@@ -225,8 +239,8 @@ class _Turn:
         requests = set()
         for call in self.calls:
             is_edit = call.event.outcome == OK and _is_editor(call.event.name or "")
-            counts.append(counts[-1] + (is_edit and call.request not in requests))
-            requests.add(call.request)
+            counts.append(counts[-1] + (is_edit and call.intent not in requests))
+            requests.add(call.intent)
         return counts
 
 

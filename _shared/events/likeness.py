@@ -6,8 +6,13 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from ..times import aware, stored_time
 from .records import Event
 
+_ATTEMPT = (
+    r"""\b(?i:(?:attempts?|retry|retries|try|tries)(?:[_ -]?(?:no|num|number|count|index))?["']?[:= #]+["']?\d+\b"""
+    r"""|(?:nonce|idempotency[_-]?key|cache[_-]?bust\w*)["']?[:= ]+["']?[\w.-]+)"""
+)
 # Timestamps, ids, addresses and durations change in a result that says nothing new. Other numbers are progress.
 _VOLATILE = re.compile(
     r"\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d[\d:.,]*(?:Z|[+-]\d\d:?\d\d)?"
@@ -15,8 +20,21 @@ _VOLATILE = re.compile(
     r"|\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b|\b0x[0-9a-fA-F]{6,}|\b(?=\d*[a-f])[0-9a-f]{12,}\b"
     r"|\b(?:req|msg|call|toolu|run|chatcmpl)[-_](?=[A-Za-z]*\d)\w{6,}|\b\d+(?:\.\d+)? ?(?:[mµn]?s|secs?|seconds?)\b"
     r"|\b(?i:pid|nonce|chunk id|(?:request|trace|message|correlation)[ _-]?id|(?:duration|elapsed|latency|took)\w*)"
-    r"""["']?[:= ]+["']?[\w.-]+"""
+    rf"""["']?[:= ]+["']?[\w.-]+|{_ATTEMPT}"""
 )
+_ATTEMPT_OR_TIME = re.compile(
+    rf"{_ATTEMPT}|(?P<time>\d{{4}}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*(?:Z|[+-]\d\d:\d\d)?|\b1\d{{9}}(?:\d{{3}}|\.\d+)?\b)"
+)
+_NO_ANSWER = re.compile(
+    r"(?i)\b(pending|running|processing|waiting|in[ _]progress|unclear|unknown|not[ _](ready|yet|done|finished)"
+    r"|try again|no (results?|match(es)?|hits))\b"
+)
+_ASIDE = re.compile(
+    r"(?i)[ni]|count(er)?|seq|round|iteration|tick|(check|poll)(_?(no|num|number|count))?|(wait|timeout|delay)\w*"
+    r"|reason(ing)?|thought|note|comment|explanation|description|justification"
+)
+_SHORT = 2000  # characters
+_NOW = 60  # seconds
 _WRITE = "steady_write:"  # and a key of the state
 _ARGUMENT = "argument:"  # and its name
 _ARGUMENT_TYPE = "argument_type:"
@@ -25,6 +43,41 @@ _ARGUMENT_TYPE = "argument_type:"
 def arguments_key(call: Event) -> str:
     """Equal for calls with the same arguments."""
     return _carried(call, "arguments") or exact_text(call.arguments)
+
+
+def intent_key(call: Event) -> str:
+    """Equal for calls that ask the same thing again: they differ only in a count of attempts, a nonce or the clock.
+
+    A batch differs in what each call is about, so any other number or name tells two calls apart.
+    """
+    if carried := _carried(call, "intent") or _carried(call, "arguments"):
+        return str(carried)
+    text = exact_text(_question(call))
+    return _ATTEMPT_OR_TIME.sub(functools.partial(_unless_it_matters, call), text) if len(text) < _SHORT else text
+
+
+def _question(call: Event) -> Any:
+    """A counter, a remark or the order of words may be a call's whole point, but not while it gets no answer."""
+    arguments = call.arguments
+    if not isinstance(arguments, dict):
+        return arguments
+    question = {name: value for name, value in arguments.items() if not _ASIDE.fullmatch(str(name))}
+    for name in ("q", "query"):
+        if isinstance(question.get(name), str):
+            question[name] = sorted(set(re.findall(r"\w+", question[name].casefold())))
+    if not question or question == arguments:
+        return arguments
+    result = exact_text(call.result)
+    return question if len(result) < _SHORT and _NO_ANSWER.search(result) else arguments
+
+
+def _unless_it_matters(call: Event, found: re.Match[str]) -> str:
+    """A time other than that of the call is what the call is about."""
+    if not (spelled := found["time"]):
+        return "#"
+    moment = stored_time(spelled)
+    is_now = moment and call.time and abs(aware(moment).timestamp() - call.time) < _NOW
+    return "#" if is_now else spelled
 
 
 def request_key(call: Event) -> str:
@@ -74,6 +127,7 @@ def result_size(call: Event) -> int:
 
 MEASURES: dict[str, Callable[[Event], str | int]] = {
     "arguments": arguments_key,
+    "intent": intent_key,
     "request": request_key,
     "result": result_key,
     "steady_result": steady_result_key,

@@ -57,6 +57,41 @@ def test_the_rule(calls, expected):
     assert found(rows(calls)) == found([openai(calls)]) == found(rows(calls)[::-1]) == expected
 
 
+@pytest.mark.parametrize(
+    "again",
+    [
+        lambda n: ({"job": 7, "attempt": n}, "status unclear"),
+        lambda n: ({"job": 7, "options": {"retryCount": n}}, "ok"),
+        lambda n: ({"command": f"curl localhost/jobs/7?attempt={n}"}, f"attempt {n}: queued"),
+        lambda n: ({"job": 7, "nonce": f"x{n}y"}, "ok"),
+        lambda n: ({"job": 7, "at": when(n)}, "ok"),
+        lambda n: ({"job": 7, "n": n}, {"state": "pending"}),
+        lambda n: ({"job": 7, "reason": "again " * n}, "not ready"),
+        lambda n: ({"query": ("refund policy", "Policy refund")[n % 2] + "?" * n}, "No results."),
+    ],
+)
+def test_asking_again_with_an_unchanged_result_is_a_loop(again):
+    (loop,) = on("loops", rows([("ask", *again(n)) for n in range(9)], every=1), "--json").data["loops"]
+    assert (loop["count"], loop["level"], loop["kind"], loop["variants"]) == (9, "loop", "similar arguments", 9)
+
+
+@pytest.mark.parametrize(
+    "each",
+    [
+        lambda n: ({"job": 7, "attempt": n}, f"{n}0% done"),
+        lambda n: ({"job": n, "attempt": 1}, "pending"),
+        lambda n: ({"cart": 7, "item": n}, "ok"),
+        lambda n: ({"attempt_id": n}, "ok"),
+        lambda n: ({"file": "a", "n": n}, "ok"),
+        lambda n: ({"ticket": 7, "note": f"part {n}"}, "saved"),
+        lambda n: ({"room": 7, "at": when(86400 + 1800 * n)}, "free"),
+        lambda n: ({"query": f"order {n}"}, "No results."),
+    ],
+)
+def test_a_batch_and_polling_that_progresses_are_no_loop(each):
+    assert found(rows([("ask", *each(n)) for n in range(30)], every=1)) == []
+
+
 def test_either_window_will_do():
     spread = [it for n in range(6) for it in (POLL, *others(12, 12 * n))]
     assert found(rows([POLL] * 6, every=3600)) == found(rows(spread)) == [("poll", 6, "loop")]
