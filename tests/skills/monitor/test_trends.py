@@ -68,6 +68,27 @@ def test_a_shift_that_is_no_alert_is_not_denied(later, tmp_path):
     assert "ok (1 shift but no alert among 1 " in call("monitor").line("latency shift:")
 
 
+@pytest.mark.parametrize(
+    ("good", "bad", "earlier", "expected"),
+    [(4, 4, 0, "alert"), (6, 3, 0, "unknown"), (6, 3, 1, "unknown"), (0, 1, 0, "unknown"), (6, 1, 0, "ok")],
+)
+@pytest.mark.parametrize(
+    ("plan", "name"), [({"raises": "no key"}, "failed threads"), ({"calls": [LOOK], "cancel": True}, "stalled threads")]
+)
+def test_without_a_baseline_many_bad_threads_are_not_ok(database, good, bad, earlier, expected, plan, name):
+    chats = Chats(database.saver())
+    for number, own in enumerate([{}] * good + [plan] * bad):
+        chats.say(f"now{number}", ago=2400, **own)
+    for number in range(earlier):
+        chats.say(f"early{number}", ago=5 * HOUR)
+    assert call("monitor", "--db", database.url).line(f"{name}:").startswith(f"{name}: {expected}")
+
+
+def test_without_a_baseline_a_failure_in_many_threads_is_unknown():
+    failed = [{"run": f"r{n}", "time": time.time(), "tool": "look", "result": "Error: gone"} for n in range(3)]
+    assert on("monitor", failed).line("new failures:").startswith("new failures: unknown (")
+
+
 def test_the_rule_is_quiet_on_chance(chats):
     call("monitor")
     from agent_health.trends import has_risen

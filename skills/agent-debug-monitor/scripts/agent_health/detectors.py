@@ -36,6 +36,7 @@ DETECTORS = (
 )
 TRENDS = tuple(detector.name for detector in DETECTORS if detector.is_trend)
 SIDE_EFFECTS = "side effects"
+PERMISSIONS = "permissions"
 NEED_ACTIVITY = (SIDE_EFFECTS, *(detector.name for detector in DETECTORS if not detector.is_trend))
-_FIRST = ("tokens", "progress", SIDE_EFFECTS, "loop", "stuck lock", "invented tool", "permissions", "context bomb")
+_FIRST = ("tokens", "progress", SIDE_EFFECTS, "loop", "stuck lock", "invented tool", PERMISSIONS, "context bomb")
 CHECKS = tuple(dict.fromkeys((*_FIRST, "wide write", *NEED_ACTIVITY, *TRENDS)))  # as they are listed

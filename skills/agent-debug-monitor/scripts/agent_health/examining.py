@@ -10,7 +10,8 @@ from _shared.host.forked import in_child
 from _shared.settings import Backend
 
 from .agents import UNKNOWN, Check, Health, Question, find_agents
-from .detectors import CHECKS, NEED_ACTIVITY, TRENDS
+from .denials import with_denials
+from .detectors import CHECKS, NEED_ACTIVITY, PERMISSIONS, TRENDS
 from .from_outside import outside_checks
 from .reading import by_source, read_health, unread
 
@@ -39,6 +40,8 @@ def examine(backend: Backend, question: Question) -> list[Health]:
 
 def _completed(health: Health, outside: Mapping[str, Check]) -> Health:
     checks = {**health.checks, **outside}
+    if logged := health.checks.get(PERMISSIONS):
+        checks[PERMISSIONS] = with_denials(checks[PERMISSIONS], logged)
     not_checked = dict(health.not_checked)
     for name in health.agent.listed("skip"):
         if name in TRENDS:

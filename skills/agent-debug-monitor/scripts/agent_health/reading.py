@@ -23,7 +23,8 @@ from _shared.events.threads import Thread
 from _shared.settings import Backend, Setting
 
 from .agents import ALERT, OK, UNKNOWN, Agent, Check, Health, Question
-from .detectors import DETECTORS, NEED_ACTIVITY, SIDE_EFFECTS, TRENDS
+from .denials import DENIALS, logged_denials
+from .detectors import DETECTORS, NEED_ACTIVITY, PERMISSIONS, SIDE_EFFECTS, TRENDS
 from .hours import hours_of
 from .side_effects import side_effects
 from .window import Window, work_table
@@ -69,7 +70,7 @@ class _Watch:
         now = time.time()
         start = now - question.window.total_seconds()
         loops = LoopRule(allowances=allowances_of(backend.get("loop_allowances") or {}))
-        tables = [work_table(start), *(table for detector in DETECTORS for table in detector.tables)]
+        tables = [work_table(start), DENIALS, *(table for detector in DETECTORS for table in detector.tables)]
         facts = Facts(tables, Rules(loops=loops, tokens=token_limits(agent.options, backend.get)))
         source_flags = list(_source_flags(activity, question, agent))
         self.activity = activity
@@ -99,12 +100,14 @@ class _Watch:
         not_checked: dict[str, Line] = {}
         for detector in DETECTORS:
             check = detector.check(window)
-            if detector.is_trend and check.status == UNKNOWN:
+            if detector.is_trend and check.status == UNKNOWN and not check.has_findings:
                 not_checked[detector.name] = check.detail
             elif detector.is_trend and check.status == OK and window.doubts:
                 not_checked[detector.name] = window.doubts[0]
             else:
                 checks[detector.name] = check
+        if denied := logged_denials(window, self.activity.backend.root):
+            checks[PERMISSIONS] = denied
         zone = "; times without a zone were read as UTC" if coverage.has_times_without_zone else ""
         return Health(
             window.agent,

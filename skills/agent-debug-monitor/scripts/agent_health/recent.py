@@ -14,6 +14,7 @@ from _shared.display.wording import Joined, Line, Listed, Text
 from _shared.events.coverage import Ability
 
 from .agents import UNKNOWN, Check, status_of
+from .denials import was_denied
 from .window import Window
 
 _NO_CALLS = Check(UNKNOWN, "the source has no tool calls")
@@ -51,7 +52,9 @@ def invented_tool(window: Window) -> Check:
     invented = find_invented_tools(window.facts, window.start)
     skill = window.skill("tool-calls", invented)
     stores_errors = Ability.RAISED_ERRORS in window.coverage.can_tell
-    if not invented and (unproven := unproven_tools(window.facts, window.start, stores_errors=stores_errors)):
+    failing = unproven_tools(window.facts, window.start, stores_errors=stores_errors)
+    unproven = [tool for tool in failing if not was_denied(window, tool)]
+    if not invented and unproven:
         return Check(UNKNOWN, Text("{} never worked, and the monitor has no tool list", Listed(unproven, 150)), skill)
     names = [tool.name for finding in invented for tool in finding.evidence]
     return _judged(window, names, _summaries(invented) or _none(window), skill)

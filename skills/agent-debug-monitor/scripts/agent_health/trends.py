@@ -1,6 +1,6 @@
 """Failed and stalled threads, failures and durations: the window against the hours before it.
 
-Every agent fails now and then, so only a rise is an alert.
+Every agent fails now and then, so only a rise is an alert. Where too little came before to show one, it is unknown.
 """
 
 import math
@@ -29,6 +29,7 @@ _OPEN = f"status IN ('{Status.NO_OUTCOME}', '{Status.RUNNING}')"  # the user's `
 _MIDWAY = f"{_OPEN} AND NOT ends_at_result"
 _AT_A_RESULT = f"{_OPEN} AND ends_at_result"
 _WAITING = f"status = '{Status.INTERRUPTED}'"
+_NO_BASELINE = "; too little came before to tell whether that is usual"
 _THREADS_BEFORE = "SELECT count(DISTINCT thread_id) FROM failures WHERE time < ? AND kind = ?"
 
 
@@ -39,11 +40,12 @@ def failed_threads(window: Window) -> Check:
     failed = _ended(window, _FAILED, window.start, math.inf)
     # An older thread may have been tried again since, so its errors count rather than how it ended.
     earlier = window.facts.value(f"{_THREADS_BEFORE} AND is_fatal", window.start, RAISED)
-    is_alert = _has_risen_in(window, len(failed), earlier) or len(failed) >= max(_FEWEST, active // 2 + 1)
+    is_half = _is_half(len(failed), active)
+    status = ALERT if is_half else _status_of_threads(len(failed), active, earlier, _share(window))
     how_many = f"{len(failed) or 'none'} of {counted(active, 'thread')} in {window.span}{_before(window, earlier)}"
     return Check(
-        ALERT if is_alert else OK,
-        Joined(how_many, _the_last(failed)),
+        status,
+        Joined(how_many, _NO_BASELINE if status == UNKNOWN else None, _the_last(failed)),
         window.skill("failures"),
         values={"failed_threads": len(failed)},
         has_findings=bool(failed),
@@ -60,17 +62,19 @@ def stalled_threads(window: Window) -> Check:
     stalled = _ended(window, _MIDWAY, start, end)
     unsure = len(_ended(window, _AT_A_RESULT, start, end))
     earlier = len(_ended(window, _MIDWAY, 0, start))
-    share = len(_ended(window, _ANY, start, end)) / max(1, len(_ended(window, _ANY, 0, end)))
+    active = len(_ended(window, _ANY, start, end))
+    status = _status_of_threads(len(stalled), active, earlier, active / max(1, len(_ended(window, _ANY, 0, end))))
     waiting = len(_ended(window, _WAITING, 0, math.inf))
     detail = Joined(
         f"{len(stalled) or 'none'} in {window.span} stopped midway for over {times.span(silence)}",
         _before(window, earlier),
+        _NO_BASELINE if status == UNKNOWN else None,
         _the_last(stalled),
         f"; ending at a tool's result, perhaps by design: {unsure:,}" if unsure else None,
         f"; waiting for an answer: {waiting:,}" if waiting else None,
     )
     return Check(
-        ALERT if has_risen(len(stalled), earlier, share) else OK,
+        status,
         detail,
         [*window.skill("transcript"), f"--thread-id={stalled[0][0]}"] if stalled else [],
         values={"stalled_threads": len(stalled)},
@@ -83,12 +87,16 @@ def new_failures(window: Window) -> Check:
     found = find_failures(window.facts, window.start)
     recent = [finding for finding in found if finding.evidence[0].kind != STOPPED]
     risen: dict[str, Line] = {}
+    undecided: list[Line] = []
     for finding in recent:
         (group,) = finding.evidence
         earlier = window.facts.value(f"{_THREADS_BEFORE} AND message = ?", window.start, group.kind, group.message)
-        if _has_risen_in(window, len(finding.threads), earlier):
-            threads = counted(len(finding.threads), "thread") + _before(window, earlier)
-            risen[f"{group.kind}: {group.message}"] = Text("{:.140} in {}", finding.summary, threads)
+        threads = counted(len(finding.threads), "thread") + _before(window, earlier)
+        line = Text("{:.140} in {}", finding.summary, threads)
+        if has_risen(len(finding.threads), earlier, _share(window)):
+            risen[f"{group.kind}: {group.message}"] = line
+        elif _lacks_baseline(len(finding.threads), earlier, _share(window)):
+            undecided.append(line)
     groups = counted(len(recent), "group") + (", stopped runs aside," if len(recent) < len(found) else "")
     if not recent:
         quiet = "no failure but stopped runs" if found else "no failure"
@@ -96,6 +104,9 @@ def new_failures(window: Window) -> Check:
         quiet = f"none has risen among {groups}"
     else:
         quiet = f"no baseline yet for {groups}"
+    if undecided and not risen:
+        detail = Joined(Listed(undecided, 300, "; "), _NO_BASELINE)
+        return Check(UNKNOWN, detail, window.skill("failures"), has_findings=True)
     return Check(
         ALERT if risen else OK,
         Listed(risen.values(), 300, "; ") if risen else f"{quiet} in {window.span}",
@@ -146,8 +157,27 @@ def _before(window: Window, earlier: int) -> str:
     return f", {earlier or 'none'} before" if _has_baseline(window) else ""
 
 
-def _has_risen_in(window: Window, recent: int, earlier: int) -> bool:
-    return has_risen(recent, earlier, window.work.recent_events / window.work.timed_events)
+def _share(window: Window) -> float:
+    return window.work.recent_events / window.work.timed_events
+
+
+def _status_of_threads(recent: int, active: int, earlier: int, share: float) -> str:
+    """`recent` of the window's `active` threads went wrong."""
+    if has_risen(recent, earlier, share):
+        return ALERT
+    if _lacks_baseline(recent, earlier, share):
+        return ALERT if _is_half(recent, active) else UNKNOWN
+    has_never_worked = share == 1 and recent == active > 0
+    return UNKNOWN if has_never_worked else OK
+
+
+def _is_half(recent: int, active: int) -> bool:
+    return recent >= max(_FEWEST, active / 2)
+
+
+def _lacks_baseline(recent: int, earlier: int, share: float) -> bool:
+    """The hours before neither show it to be usual, nor hold enough work that even a new failure would stand out."""
+    return recent >= _FEWEST > earlier and not has_risen(recent, 0, share)
 
 
 def has_risen(recent: int, earlier: int, share: float) -> bool:
