@@ -25,7 +25,7 @@ class Finder:
 
     def in_event(self, event: Event) -> Part | None:
         """The first part that holds it."""
-        for name, value in _parts(event):
+        for name, value in parts_of(event):
             if value is not None and self.holds(value):
                 return Part(name, value)
         return None
@@ -55,7 +55,7 @@ class Finder:
         return place - (len(fold(text[:place])) - place)  # folding makes ß two letters
 
 
-def _parts(event: Event) -> Iterator[tuple[str, Any]]:
+def parts_of(event: Event) -> Iterator[tuple[str, Any]]:
     yield "text", event.text
     if event.kind == TOOL:
         yield "arguments", event.arguments

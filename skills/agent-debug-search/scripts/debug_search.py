@@ -18,20 +18,35 @@ from _shared.settings import Backend
 
 EXAMPLES = """examples:
   %(prog)s --find 'charged twice'
+  %(prog)s --find ana@example.org
   %(prog)s --meta user_id=u_17 --since 2d
   %(prog)s --tool issue_refund --failed
   %(prog)s --sql "SELECT name, count(*) FROM events WHERE kind = 'tool' GROUP BY 1"
+  %(prog)s --with paid="SELECT id FROM orders WHERE status = 'paid'" \\
+    --sql "SELECT thread_id, id FROM events JOIN paid ON id = json_extract(arguments, '$.order_id')"
   %(prog)s --since 1d --export events.jsonl"""
 
 
 def make_parser() -> cli.Parser:
     parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
     which = parser.add_argument_group("which threads; a thread must meet them all")
-    which.add_argument("--find", action="append", metavar="TEXT", help="in any letter case; may be given again")
+    which.add_argument(
+        "--find",
+        action="append",
+        metavar="TEXT",
+        help="in any letter case; may be given again. An identifier is followed through the backend's tables",
+    )
     which.add_argument("--tool", metavar="NAME", help="it called this tool, or one of this pattern")
     which.add_argument("--failed", action="store_true", help="it has a failure; with --tool, one of that tool")
     what = parser.add_argument_group("what to do with their events")
     what.add_argument("--sql", metavar="QUERY", help="ask the table `events`, in SQLite's dialect, within --timeout")
+    what.add_argument(
+        "--with",
+        dest="backend_queries",
+        action="append",
+        metavar="NAME=SELECT",
+        help="a query on the backend's database, as one more table for --sql; may be given again",
+    )
     what.add_argument("--export", metavar="FILE", help="write them to a new file, as JSON lines")
     parser.add_argument("--limit", type=cli.positive, metavar="N", help="threads (default 10; JSON 100) or rows")
     add_activity_flags(parser, check_window=None)
@@ -42,6 +57,7 @@ def make_parser() -> cli.Parser:
 def report(args: argparse.Namespace, backend: Backend) -> int:
     from _shared.activity.sources import Activity
     from _shared.display.report import Report
+    from thread_search.backend_queries import parse_queries
     from thread_search.collect import Listing, Search, Table
     from thread_search.matches import Criteria
     from thread_search.report import listing_parts, table_parts
@@ -49,19 +65,22 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
     criteria = Criteria(args.find or (), args.tool, args.failed)
     if not all(text.strip() for text in criteria.texts):
         raise WrongCall("--find has no text", "give a word or a phrase")
+    backend_queries = parse_queries(args.backend_queries or ())
+    if backend_queries and not args.sql:
+        raise WrongCall("--with needs --sql", f"add one, such as --sql 'SELECT * FROM {backend_queries[0].name}'")
     selection = dataclasses.replace(selection_of(args, with_metadata=True), mentions=criteria.mentions)
-    activity = Activity(backend, selection)
-    search = Search(activity, criteria, cli.form_of(args))
+    search = Search(Activity(backend, selection), criteria, cli.form_of(args))
     result: Listing | Table
     if args.sql or args.export:
-        result = search.table(args.sql, args.export)
+        result = search.table(args.sql, args.export, backend_queries)
         parts = table_parts(result)
         is_found = bool(result.row_count if args.sql else result.total)
     else:
         result = search.listing(cli.command_line(__file__, args, SOURCE_FLAGS, topic="transcript"))
         parts = listing_parts(result, criteria.texts)
         is_found = bool(result.total)
-    return cli.show(args, Report(result, parts, activity.about(), check_code=int(is_found), unknown=activity.doubt()))
+    doubt = search.activity.doubt()
+    return cli.show(args, Report(result, parts, search.about(), check_code=int(is_found), unknown=doubt))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -25,6 +25,14 @@ _TURNS_OF_A_SHORT_THREAD = 5
 
 
 @dataclass(frozen=True)
+class ShownKey:
+    table: str
+    column: str
+    value: str
+    field: str | None  # of the match's part
+
+
+@dataclass(frozen=True)
 class ShownMatch:
     time: datetime | None
     turn: int
@@ -33,6 +41,7 @@ class ShownMatch:
     part: str
     text: Excerpt
     reply: Excerpt | None  # after a call or the user's message: the one with which its turn ended
+    key: ShownKey | None  # of a row, if that is here in the text's place
 
 
 @dataclass(frozen=True)
@@ -107,6 +116,7 @@ def _hit(whole: Thread, selected: Thread, matches: Sequence[Match], command: str
 def _shown(match: Match, replies: Mapping[int, Event], show_secrets: bool) -> ShownMatch:
     event = match.event
     reply = replies.get(event.seq) if event.kind in (TOOL, USER) else None
+    place = match.place
     return ShownMatch(
         time=times.from_epoch(event.time),
         turn=event.turn,
@@ -115,6 +125,7 @@ def _shown(match: Match, replies: Mapping[int, Event], show_secrets: bool) -> Sh
         part=match.part,
         text=Excerpt.of(_MatchText(match), show_secrets),
         reply=Excerpt.of(Text("{!r:.160}", reply.text), show_secrets) if reply else None,
+        key=ShownKey(place.key.table, place.key.column, place.key.value, place.field or None) if place else None,
     )
 
 

@@ -1,4 +1,4 @@
-"""Masked events as a table of a private SQLite database, and the user's query on it."""
+"""Masked events and rows as tables of a private SQLite database, and the user's query on them."""
 
 import contextlib
 import math
@@ -7,17 +7,17 @@ import resource
 import sqlite3
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from _shared.databases import temporary
 from _shared.display.text import byte_size
 from _shared.errors import Unreadable, WrongCall
 
-from .masked_events import COLUMNS, MaskedEvent
+from .backend_queries import allow_only_reading
+from .masked_events import COLUMNS, MaskedEvent, MaskedTable
 
 _NUMBERS = {"turn", "seq", "exit_code", "parent_seq", "reply_seq", "calls_asked", "result_is_json"}
-_READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 _LONGEST_VALUE = 200_000_000
 _QUERY_BYTES = 1_000_000_000  # of temporary files and memory together
 _LOOK_EVERY = 0.02  # seconds
@@ -35,6 +35,19 @@ class EventTable:
         columns = ", ".join(f"{name} {_type_of(name)}" for name in COLUMNS)
         self.connection.execute(f"CREATE TABLE events ({columns})")
         self._insert = f"INSERT INTO events VALUES ({', '.join('?' * len(COLUMNS))})"
+        self._columns = {"events": COLUMNS}  # by table
+
+    def add_table(self, table: MaskedTable) -> None:
+        definitions = [
+            f"{_quoted(column.name)} {_type_for(column.kind, [row[place] for row in table.rows])}"
+            for place, column in enumerate(table.columns)
+        ]
+        with temporary.within_the_file():
+            self.connection.execute(f"CREATE TABLE {table.name} ({', '.join(definitions)})")
+            self.connection.executemany(
+                f"INSERT INTO {table.name} VALUES ({', '.join('?' * len(definitions))})", table.rows
+            )
+        self._columns[table.name] = [column.name for column in table.columns]
 
     def add(self, events: Sequence[MaskedEvent]) -> None:
         with temporary.within_the_file():
@@ -45,14 +58,12 @@ class EventTable:
         connection = self.connection
         temporary.sort_in_temporary_folder(connection)
         with temporary.within_the_file():
-            connection.execute("CREATE INDEX place ON events (thread_id, seq)")
-        for function in ("json_each", "json_tree"):  # setting one up is a write, to SQLite
-            connection.execute(f"SELECT 1 FROM {function}('[]')")
+            connection.execute("CREATE INDEX [events by place] ON events (thread_id, seq)")
+        allow_only_reading(connection)
         budget = _Budget(seconds)
-        connection.set_authorizer(lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY)
         connection.set_progress_handler(budget.is_spent, 100)
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
-        with _explained(budget):
+        with _explained(budget, self._columns):
             cursor = connection.execute(query)
             rows = cursor.fetchall() if most_rows is None else cursor.fetchmany(most_rows)
             total = len(rows) + sum(1 for _ in cursor)
@@ -94,6 +105,17 @@ def _type_of(column: str) -> str:
     return "REAL" if column == "seconds" else "TEXT"
 
 
+def _type_for(kind: str, cells: Sequence[Any]) -> str:
+    """SQLite converts what is compared with a column to its type, so 42 meets the "42" of a run's metadata."""
+    if all(isinstance(cell, int | float | None) for cell in cells) or kind in ("float4", "float8"):
+        return "REAL" if any(isinstance(cell, float) for cell in cells) else "INTEGER"
+    return "TEXT COLLATE NOCASE" if kind in ("uuid", "citext") else "TEXT"
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
 def _as_json(cell: Any) -> Any:
     if isinstance(cell, bytes):
         return cell.hex()
@@ -101,7 +123,7 @@ def _as_json(cell: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _explained(budget: _Budget) -> Iterator[None]:
+def _explained(budget: _Budget, columns: Mapping[str, Sequence[str]]) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, sqlite3.Warning) as error:
@@ -117,4 +139,5 @@ def _explained(budget: _Budget) -> Iterator[None]:
             ) from None
         if code == sqlite3.SQLITE_AUTH:
             raise WrongCall("--sql only reads", "give one SELECT") from None
-        raise WrongCall(f"--sql: {error}", f"the table `events` has: {', '.join(COLUMNS)}") from None
+        tables = [f"the table `{table}` has: {', '.join(names)}" for table, names in reversed(list(columns.items()))]
+        raise WrongCall(f"--sql: {error}", "; ".join(tables)) from None
