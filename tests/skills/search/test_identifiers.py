@@ -257,3 +257,11 @@ def test_a_text_key_is_found_only_as_a_whole_token(backend, words, separator):
     log = write_lines(rows([("look", {}, {"said": separator.join(words)})]))
     Path("agent-debug.toml").write_text(f'db = "{backend.url}"\nactivity.files = "{log}"')
     assert ids(call("search", "--find", "ZX100GB", "--json")) == ["r"] * ("P-10" in words)
+
+
+@pytest.mark.parametrize(("crates", "expected"), [(20, ["t"]), (21, [])])
+def test_no_step_leads_to_a_row_that_many_refer_to(database, crates, expected):
+    schema = f"""CREATE TABLE vans (id text PRIMARY KEY); INSERT INTO vans VALUES ('VAN-1');
+        CREATE TABLE crates (label text, van text REFERENCES vans);
+        INSERT INTO crates SELECT 'CR-' || n, 'VAN-1' FROM generate_series(1, {crates}) n"""
+    assert ids(on_tables(database, schema, "CR-7", load="VAN-1")) == expected

@@ -270,18 +270,24 @@ class Identifiers:
         parent = self.tables[link.parent_oid]
         value = str(row.cells[link.column])
         foreign_key = f"{row.table.name}.{link.column}"
-        if not likeness_to_users(parent) and self._is_shared(row.table, link.column, value):
-            self._notes[f"not followed, as over {_MOST_ROWS} rows share it: {foreign_key}"] = None
+        if not likeness_to_users(parent) and self._may_be_shared(row.table, link, value):
             return []
         found = self._lookups.rows(parent, link.parent_column, [value], most=1, columns=_key_columns(parent))
         (cells,) = found.get(value, [{link.parent_column: value}])
         return [Step(foreign_key, key) for key in self._keys(parent, cells)]
 
-    def _is_shared(self, table: Table, column: str, value: str) -> bool:
-        if not self._lookups.can_look_up(table, column):
+    def _may_be_shared(self, table: Table, link: Reference, value: str) -> bool:
+        """Whether many rows refer to the same parent, as to a country. The report then says so."""
+        if self._lookups.can_look_up(table, link.column):
+            rows = self._lookups.rows(table, link.column, [value], most=_MOST_ROWS + 1, columns=[link.column])
+            if len(rows.get(value, ())) <= _MOST_ROWS:
+                return False
+            self._notes[f"not followed, as over {_MOST_ROWS} rows share it: {table.name}.{link.column}"] = None
+        elif self._is_personal(self.tables[link.parent_oid]):
             return False
-        rows = self._lookups.rows(table, column, [value], most=_MOST_ROWS + 1, columns=[column])
-        return len(rows.get(value, ())) > _MOST_ROWS
+        else:
+            self._lookups.leave_out(table, link.column)
+        return True
 
     def _child_steps(self, child: Table, link: Reference, value: str) -> list[Step]:
         columns = _key_columns(child)
