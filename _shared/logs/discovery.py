@@ -37,7 +37,7 @@ _COLUMN_OF_SUMS = re.compile(
 )
 _COLUMN_OF_A_PERIOD = _any_word(r"hour|day|week|month|period|bucket")
 _OF_AN_AGENT = _any_word(r"tools?|mcp|function_calls?|agent_(calls?|actions?|steps?)")
-_OF_CALLS = _any_word(r"calls?|invocations?|executions?")
+_OF_CALLS = _any_word(r"calls?|invocations?|executions?|uses")
 _ENDINGS = {"result", "error", "exit_code"}
 _WHOLE_NUMBERS = ("smallint", "integer", "bigint")
 _ON_SEARCH_PATH = "SELECT current_schemas(false)::text[]"

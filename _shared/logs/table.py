@@ -155,10 +155,7 @@ class LogTables:
     def _wanted(self, source: _Source, sources: Sequence[_Source]) -> Condition:
         selection = self._selection
         table = source.table
-        wanted = Condition()
-        if selection.since and source.ranges.has_timestamps:
-            time = identifier(source.fields["time"])
-            wanted = Condition(f"({time} >= %s OR {time} IS NULL)", (selection.since,))
+        wanted = source.ranges.after(selection.since) if selection.since else Condition()
         thread = identifier(source.thread_column) if source.thread_column else source.thread
         if selection.thread_id is not None and thread:
             wanted = wanted.also(Condition(f"starts_with({thread}::text, %s)", (selection.thread_id,)))
@@ -206,7 +203,7 @@ class LogTables:
         used = [column if column in table.columns else column.partition(".")[0] for column in source.fields.values()]
         is_serial = table.key == ("id",)  # it says where a row is, and nothing of its run
         metadata = [name for name in table.columns if self._log.with_metadata and not (is_serial and name == "id")]
-        names = list(dict.fromkeys((*metadata, *used)))
+        names = [name for name in table.columns if name in metadata or name in used]
         size = " + ".join(size_in_postgres(identifier(name), table.columns[name]) for name in names)
         values = {name: identifier(name) for name in names}
         order = list(table.key)  # now() is the same for a whole transaction

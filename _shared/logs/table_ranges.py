@@ -51,18 +51,23 @@ class Ranges:
     def has_timestamps(self) -> bool:
         return self.table.columns.get(self.time or "", "").startswith("timestamp")
 
+    def after(self, since: datetime) -> Condition:
+        """With or without an index. A row with no time is in every window."""
+        time = identifier(self.time or "")
+        return Condition(f"({time} >= %s OR {time} IS NULL)", (since,)) if self.has_timestamps else Condition()
+
     def between(self, since: datetime, until: datetime | None) -> Condition | None:
         """It has two ends, since with one the planner scans a table that was never analysed."""
         if self.time and self.has_timestamps and self._is_indexed(self.time, "btree", "brin"):
             time = identifier(self.time)
-            has_no_time = f" OR {time} IS NULL" if self._is_indexed(self.time, "btree") else ""
+            has_no_time = f" OR {time} IS NULL" if self._has_rows_with_no_time(self.time) else ""
             sql = f"({time} BETWEEN %s AND coalesce(%s::timestamptz, 'infinity'){has_no_time})"
             return Condition(sql, (since, until))
         if not self._probes:
             return None
         first = self._keys_around(since.timestamp() - _DISORDER)[0]
         last = self._keys_around(until.timestamp() + _DISORDER)[1] if until else self._key_bounds[1]
-        return Condition(f"{self._key} BETWEEN %s AND %s", (first, last))
+        return Condition(f"{self._key} BETWEEN %s AND %s", (first, last)).also(self.after(since))
 
     def newest(self) -> datetime | None:
         if self.time and self.has_timestamps and self._is_indexed(self.time, "btree"):
@@ -101,6 +106,11 @@ class Ranges:
                 break
             found.append(rows[0][0])
         return found
+
+    def _has_rows_with_no_time(self, column: str) -> bool:
+        """An OR for them can make the planner walk the whole index, so it is there only if it is needed."""
+        sql = f"SELECT FROM {self.table.sql} WHERE {identifier(column)} IS NULL LIMIT 1"
+        return self._is_indexed(column, "btree") and bool(self.database.query_by_index(sql, []))
 
     def _is_indexed(self, column: str, *methods: str) -> bool:
         return any((column, method) in self._indexes for method in methods)
