@@ -1,6 +1,7 @@
 """The commits between two releases, those that touch a node or a tool first. Field names are the JSON names."""
 
 import itertools
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,10 +10,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..backend.git import MOST_COMMITS, ChangedFile, GitFailed, Repository, Tie, open_repository
+from ..databases.temporary import storable
 from ..display.report import Form, Part, Rows, Section
 from ..display.text import counted
-from ..display.values import as_text
 from ..display.wording import Joined, Line, Listed, Text, Verbatim
+from ..events.releases import release_in
 from ..events.threads import Thread
 from ..settings import Backend
 from ..times import epoch_seconds, from_epoch
@@ -23,18 +25,20 @@ from .rules import Rules
 from .shifts import TailShift
 from .splits import Value
 
-KEY = "release"
 _KEY_OF_RELEASES = re.compile(
     r"(?i)((service|app|git)[._-]?)?(release|version|commit|sha|revision)([._-]?(id|sha|hash))?"
 )
 _BEFORE_A_SHIFT = timedelta(hours=24)
-_CHANCE = 0.05
+_CHANCE = 0.001
+_CHANCE_IF_TOUCHED = 0.05  # where a commit of the release touches the tool or the node
 _NEAR = 5  # samples between a release and a shift that began with it
 _ROUNDING = 0.001  # seconds
 _MOST_RELEASES = 12
 _SHOWN_COMMITS = 5
 _MOST_FILES = 10
 _HOW = ("name", "function", "file")  # the closest first
+_THREADS_AROUND = """SELECT sum(time < ?1), sum(time >= ?1), sum(name = ?4 AND time <= ?2),
+    sum(time > ?2 AND time <= ?3) FROM releases"""
 _DEFINES = r"\b(?:def|class|function|func|fn|const)\s+{0}\b|^\s*{0}\s*=[^=]|\b(?:name\s*=\s*|tool\()[\"']{0}[\"']"
 
 
@@ -83,8 +87,8 @@ def _releases_in(thread: Thread, _rules: Rules) -> Iterator[ReleaseInThread]:
     for event in thread.events:
         if event.metadata is not metadata and event.time is not None:
             metadata = event.metadata
-            if metadata and metadata.get(KEY) is not None:
-                first_times.setdefault(as_text(metadata[KEY]), event.time)
+            if release := release_in(metadata):
+                first_times.setdefault(release, event.time)
     return itertools.starmap(ReleaseInThread, first_times.items())
 
 
@@ -216,27 +220,25 @@ class History:
         """If it began with a release: chance does not explain that none had it before, and it came soon enough."""
         of_group = "FROM failures WHERE kind = ? AND message = ? AND time NOT NULL"
         key = group.kind, group.message
-        first, last, failing = self._facts.row(
-            f"SELECT min(time), max(time), count(DISTINCT thread_id) {of_group}", *key
-        )
-        seen_in = {metadata.get(KEY) for (metadata,) in self._facts.rows(f"SELECT DISTINCT metadata {of_group}", *key)}
-        names = {as_text(name) for name in seen_in}
+        rows = self._facts.rows(f"SELECT DISTINCT metadata {of_group}", *key)
+        names = {release_in(metadata) for (metadata,) in rows}
         place = next((place for place, release in enumerate(self._releases) if release.name in names), 0)
-        if not place or first is None:
+        if not place:
             return None
         old, new = self._releases[place - 1 : place + 1]
-        began = epoch_seconds(new.first_seen) or 0
-        before, waited, during, since = self._facts.row(
-            "SELECT total(time < ?1), total(name = ?4 AND time <= ?2), total(time > ?2 AND time <= ?3), "
-            "total(time >= ?1) FROM releases",
-            *(began - _ROUNDING, first, last, new.name),
-        )
-        is_chance = (since / (before + since)) ** failing > _CHANCE
+        began = (epoch_seconds(new.first_seen) or 0) - _ROUNDING
+        extent = f"SELECT min(time), max(time), count(DISTINCT thread_id) {of_group}"
+        first, last, failing = self._facts.row(extent, *key)
+        before, since, waited, during = self._facts.row(_THREADS_AROUND, began, first, last, storable(new.name or ""))
         rate = min(failing / (during + 2), 0.9)
-        began_later = (1 - rate) ** (waited - 1) < _CHANCE / 50
-        if first < began - _ROUNDING or is_chance or began_later:
+        if first < began or (1 - rate) ** (waited - 1) < _CHANCE:
             return None
-        return self._between(old, new, names_of(group.places))
+        chance = math.prod((since - drawn) / (before + since - drawn) for drawn in range(min(failing, since)))
+        if chance > _CHANCE_IF_TOUCHED:
+            return None
+        changes = self._between(old, new, names_of(group.places))
+        is_touched = changes is not None and any(commit.touches for commit in changes.commits)
+        return changes if is_touched or chance <= _CHANCE else None
 
     def at_shift(self, series: ShiftedSeries) -> Changes | None:
         """Those of the release that began with it. Where no release is recorded, those of the day before it."""

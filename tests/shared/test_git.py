@@ -70,17 +70,17 @@ BETWEEN = ["Bump", "Docs", "Ship", "Fee", "Prompt"]
 CLOSEST_FIRST = ["Prompt", "Fee", "Ship", "Bump", "Docs"]
 
 
-def log(old="1.0", new="1.1", bad_from=40):
-    """Forty runs of each release. From `bad_from` on, refund fails and is slow."""
+def log(old="1.0", new="1.1", bad_from=40, every=1, tool="refund"):
+    """Forty runs of each release. From `bad_from` on, the tool fails and is slow."""
     records = []
     for number in range(80):
-        is_bad = number >= bad_from
+        is_bad = number >= bad_from and number % every == 0
         release = old if number < 40 else new
         time = START + number // 40 * DAY + number % 40 * 60
-        shared = {"run_id": f"run-{number}", "timestamp": time, "metadata": {"release": release} if release else {}}
+        shared = {"run_id": f"run-{number}", "timestamp": time, "metadata": {"app_version": release} if release else {}}
         result = "Error: no" if is_bad else "ok"
         records.append({**shared, "model": "m", "input_tokens": 10, "output_tokens": 1})
-        records.append({**shared, "tool": "refund", "arguments": {}, "result": result, "seconds": 9 if is_bad else 1})
+        records.append({**shared, "tool": tool, "arguments": {}, "result": result, "seconds": 9 if is_bad else 1})
     return "--file", str(Path(write_lines(records, "calls")).absolute())
 
 
@@ -149,6 +149,14 @@ def test_by_release(history, topic):
 def test_what_began_in_the_middle_of_a_release_is_not_put_down_to_one(history, topic, bad_from):
     groups = call(topic, "--json", *log(bad_from=bad_from)).data["groups"]
     assert [group["began_with"] for group in groups] == [None]
+
+
+@pytest.mark.parametrize(
+    ("every", "tool", "is_named"), [(20, "refund", False), (8, "refund", True), (8, "other", False), (2, "other", True)]
+)
+def test_a_rare_failure_may_be_new_by_chance(history, every, tool, is_named):
+    (group,) = call("failures", "--json", *log(every=every, tool=tool)).data["groups"]
+    assert bool(group["began_with"]) == is_named
 
 
 def test_a_latency_shift(history):

@@ -17,6 +17,7 @@ from _shared.events.threads import Thread
 
 _SLOWEST = 30  # calls, whose arguments are compared
 _FAR = 1.5  # times
+_NOISE = 0.02  # seconds
 _SERIES = """SELECT kind, name, count(*) - count(seconds), total(is_shared AND seconds NOT NULL),
     max(holds_steps AND seconds NOT NULL) FROM durations GROUP BY 1, 2 HAVING count(seconds)"""
 _OF_SERIES = "FROM durations WHERE kind = ? AND name = ? AND seconds NOT NULL"
@@ -99,7 +100,7 @@ def names_in(groups: Sequence[Group], release: str) -> list[str]:
         group.name.rpartition("/")[2]
         for group in groups
         for old, new in itertools.pairwise(group.by)
-        if new.value == release and max(old.p50, new.p50) > _FAR * min(old.p50, new.p50)
+        if new.value == release and max(old.p50, new.p50) > _FAR * min(old.p50, new.p50) + _NOISE
     ]
 
 
