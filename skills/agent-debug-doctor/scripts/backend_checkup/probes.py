@@ -84,7 +84,6 @@ def probe_all(backend: Backend, *, no_graph: bool) -> dict[str, Probed]:
         "database": _database,
         "saver": functools.partial(_saver, no_graph=no_graph),
         **{name: record.probe for name, record in RECORDS.items()},
-        "application log": _app_log,
         "caches": _caches,
         "git": _git,
         "jsonschema": _jsonschema,
@@ -254,6 +253,7 @@ def _logs(backend: Backend) -> tuple[str, str | None]:
 
 
 def _app_log(backend: Backend) -> tuple[str, str | None]:
+    """It gives no names for the settings: a list of today's files would not follow their rotation."""
     log = find_log(backend)
     if log.problems:
         raise SkillError(log.problems[0], "set `app_log` to files that may be read, or to false")
@@ -357,6 +357,7 @@ def _debuggers(_: Backend) -> tuple[str, str | None]:
 RECORDS = {
     "traces": Record(_traces, "traces", takes_list=True),
     "logs": Record(_logs, "activity.table", takes_list=True),
+    "application log": Record(_app_log, "app_log"),
     "locks": Record(_locks, "locks.table"),
     "audit": Record(_audit, "audit.table"),
     "progress": Record(_progress, "progress.table"),
