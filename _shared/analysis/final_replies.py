@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ..events.records import ASSISTANT, TOOL, Event, Note, graph_around
 from ..events.threads import Thread
 
+_NO_MESSAGE = frozenset({Note.MORE_TOKENS, Note.NOT_STORED})  # such as a judge's or a title's model call
 _UNSENT = frozenset({Note.REJECTED, Note.REPLACED, Note.REMOVED})
 
 
@@ -23,7 +24,7 @@ def final_replies(thread: Thread) -> dict[int, Event]:
     for event in reversed(thread.events):
         speaker = _speaker_of(event.asked_by or event)
         last = last_of_speakers.get(speaker)
-        if last is None and event.kind in (TOOL, ASSISTANT) and Note.MORE_TOKENS not in event.notes:
+        if last is None and event.kind in (TOOL, ASSISTANT) and _NO_MESSAGE.isdisjoint(event.notes):
             last_of_speakers[speaker] = event
         elif last and _is_an_answer(last) and not _ended_before(last, event):
             replies[event.seq] = last

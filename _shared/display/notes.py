@@ -37,4 +37,5 @@ NOTE_WORDS = {
     "cleared": "cleared by an update",
     "next_is_lost": "the next record cannot be read",
     "prompt": "the model's instructions, from its span",
+    "not_stored": "not among the stored messages",
 }

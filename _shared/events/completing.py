@@ -24,6 +24,8 @@ class Witness:
 
 
 def complete(ours: Draft, theirs: Draft, we: Witness, they: Witness) -> None:
+    if Note.MAY_HAVE_RUN_AGAIN in ours.notes and Note.RAISED in theirs.notes and Note.RAISED not in ours.notes:
+        return  # an attempt before the one that is stored
     ours.name = ours.name or theirs.name
     ours.path = ours.path or theirs.path
     ours.agent = ours.agent or theirs.agent
@@ -52,14 +54,15 @@ def raised_behind(ours: Draft, theirs: Draft) -> Draft | None:
         return None
     if text.removeprefix(name).removeprefix(": ").strip("'") in as_text(ours.result):
         return None
-    ours.note(Note.RAISED)
+    ours.notes += (Note.RAISED, Note.CAUGHT)
     return dataclasses.replace(
         _bare(theirs, ERROR), turn=ours.turn, name=name, text=text, call_id=ours.call_id, notes=(Note.CAUGHT,)
     )
 
 
 def is_sum(event: Draft) -> bool:
-    return event.usage is not None and event.kind == ASSISTANT and Note.TURN_TOKENS in event.notes
+    """Tokens that are not those of one call."""
+    return event.usage is not None and event.kind == ASSISTANT and any(note in _SUMS for note in event.notes)
 
 
 def less_what_is_counted(ours: Sequence[Draft], theirs: Sequence[Draft]) -> Iterator[tuple[Draft, Draft | None]]:

@@ -67,6 +67,11 @@ def by_tokens(event: Draft) -> Hashable | None:
     return (usage.input, usage.output) if usage and usage.input and is_model_call(event) else None
 
 
+def _by_id_and_outcome(event: Draft) -> Hashable | None:
+    """Of several attempts at one call, the store has the last."""
+    return (event.call_id, event.name, Note.RAISED in event.notes) if event.kind == TOOL and event.call_id else None
+
+
 def _by_content_and_place(event: Draft) -> Hashable | None:
     """A node or an outer agent may pass on the very words of a model."""
     content = by_content(event)
@@ -101,7 +106,7 @@ def _has_answered(event: Draft) -> bool:
 
 
 _TELLING_KEYS: tuple[Key, ...] = (by_id, by_content)
-_EXACT_KEYS: tuple[Key, ...] = (by_id, _by_content_and_place, by_content, by_tokens)
+_EXACT_KEYS: tuple[Key, ...] = (_by_id_and_outcome, by_id, _by_content_and_place, by_content, by_tokens)
 _LOOSE_KEYS: tuple[Key, ...] = (_by_node, _by_depth, _by_outer_kind)
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..files.inputs import Doubt
 from .completing import Witness, complete, disagree, is_sum, less_what_is_counted, raised_behind
-from .counterparts import Counterparts, is_inner, is_model_call, period_of
+from .counterparts import Counterparts, by_id, is_inner, is_model_call, period_of
 from .drafts import Draft, Recorded, drafts_of, thread_of
 from .records import ASSISTANT, ERROR, OK, STEP, TOOL, UNANSWERED, USER, Note, Status, graph_around
 from .releases import with_both
@@ -153,11 +153,17 @@ class _Join:
         return place
 
     def _is_said_already(self, event: Draft) -> bool:
-        """A span has the run's input in its own form."""
+        """A span has the run's input in its own form. An attempt that failed is no call of its own."""
         if Note.PROMPT in event.notes:
             return any(ours.text == event.text for ours in self.first)
         stretch = self.pairs.stretches[self.pairs.homes[event]]
+        if event.kind == TOOL and event.outcome != OK and self.theirs.is_exact:
+            return self._same_call(event) is not None
         return event.kind == USER and any(ours.kind == USER for ours in stretch)
+
+    def _same_call(self, event: Draft) -> Draft | None:
+        stretch = self.pairs.stretches[self.pairs.homes[event]] if event.call_id and not is_inner(event) else ()
+        return next((ours for ours in stretch if ours.kind == TOOL and by_id(ours) == by_id(event)), None)
 
     def _adopt(self, event: Draft, neighbour: Draft) -> None:
         """An event that only the second record has, in a turn that both know."""
@@ -167,7 +173,13 @@ class _Join:
             event.lane = neighbour.lane if not is_inner(neighbour) else ""
         may_be_stored = not self.ours.has_steps or event.asked_by is None or event.asked_by in self.pairs.in_first
         is_the_models = event.asked_by is not None or not self.theirs.is_exact
-        if _has_run(event) and is_the_models and may_be_stored and not is_inner(event):
+        if event.kind == ASSISTANT and not is_inner(event):
+            event.note(Note.NOT_STORED)
+        elif event.kind == TOOL and self._same_call(event):
+            if event.outcome == OK:
+                event.note(Note.RAN_AGAIN)
+                disagree(event, f"this call ran again in {self.theirs.name}, and not in {self.ours.name}")
+        elif _has_run(event) and is_the_models and may_be_stored and not is_inner(event):
             disagree(event, f"this call is in {self.theirs.name}, and not in {self.ours.name}")
 
     def _note_what_the_second_lacks(self) -> None:
@@ -183,8 +195,9 @@ class _Join:
         for event in self.first:
             if event in pairs.in_second or (pairs.stretch_of[event], event.run_id) not in whole:
                 continue
-            is_recorded_tool = event.name in tools or (self.theirs.is_exact and tools and event.outcome == OK)
-            if (_has_run(event) and is_recorded_tool) or (has_models and is_model_call(event) and event.usage):
+            is_recorded_tool = event.name in tools or (self.theirs.is_exact and tools)
+            has_succeeded = event.kind == TOOL and event.outcome == OK  # a call that is refused leaves no span
+            if (has_succeeded and is_recorded_tool) or (has_models and is_model_call(event) and event.usage):
                 disagree(event, f"this call is in {self.ours.name}, and not in {self.theirs.name}")
 
     def _count_sums_once(self) -> None:

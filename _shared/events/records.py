@@ -74,6 +74,7 @@ class Note(StrEnum):
     CLEARED = auto()
     NEXT_IS_LOST = auto()
     PROMPT = auto()
+    NOT_STORED = auto()
 
 
 BAD_STOPS = (Note.CUT, Note.FILTERED, Note.MALFORMED, Note.EMPTY, Note.ABORTED, Note.REJECTED, Note.CALL_AS_TEXT)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from _shared.analysis.failures import failures_of
 from _shared.analysis.matching import Finder, parts_of
-from _shared.events.records import TOOL, USER, Event
+from _shared.events.records import TOOL, USER, Event, Note
 from _shared.events.selection import fold
 from _shared.events.threads import Thread
 
@@ -89,6 +89,8 @@ def _holding(thread: Thread, finder: Finder) -> Iterator[Match]:
     is_found = False
     examined: Mapping[str, Any] | None = None
     for event in thread.events:
+        if Note.PROMPT in event.notes:  # its words are in every thread
+            continue
         if part := finder.in_event(event):
             is_found = True
             yield Match(event, part.name, part.value, finder)

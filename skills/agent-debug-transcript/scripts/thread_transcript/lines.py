@@ -29,7 +29,7 @@ _SAID_IN_THE_LINE = {
     Mark.SUMMARISED,
     Mark.ABANDONED,
 }
-_SHOWN_NOTES = (Note.CAUGHT, Note.RECOVERED)
+_SHOWN_NOTES = (Note.CAUGHT, Note.RECOVERED, Note.NOT_STORED)
 _AUTHORS = (Note.FROM_RUNTIME, Note.REPLACEMENT, Note.NOT_A_MODEL_CALL)  # the first says the most
 _NOT_IN_FULL = ("thread_id", "lane_id", "calls_asked", "note_codes", "marks")
 _FULL_LINE = 2000
@@ -106,8 +106,10 @@ def _marks(event: Event) -> Line | None:
     marks: list[Line] = [mark for mark in marks_of(event) if mark not in _SAID_IN_THE_LINE]
     marks += [NOTE_WORDS[note] for note in event.notes if note in _SHOWN_NOTES]
     marks += [NOTE_WORDS[note] for note in _AUTHORS if note in event.notes][:1]
-    if Note.RAISED in event.notes:
+    if Note.RAISED in event.notes and Note.CAUGHT not in event.notes:
         marks.append("raised, so no result is stored")
+    if event.disagreement:
+        marks.append(Text("records disagree: {:.200}", event.disagreement))
     if event.branch:
         marks.append(Text("{} {}", Mark.ABANDONED, event.branch[-6:]))
     return Text(" [{}]", Joined(*marks, separator="; ")) if marks else None
@@ -133,6 +135,8 @@ def _content(event: Event, width: int) -> Line:
         return Text("error in {:.80}: {}", event.path or "the run", message)
     if event.kind == INTERRUPT:
         return Text("interrupt in {:.80}{}: {}", event.path or "", _fate(event), said)
+    if Note.PROMPT in event.notes:
+        return Text("prompt of {:.80}: {!r:.100}", event.path or event.agent or "the model", event.text)
     if event.kind == RESUME:
         return Text("resumed with: {}", said)
     return Text("{}{}: {}", event.kind, Text(" (in {:.80})", event.path) if event.path else "", said)

@@ -99,7 +99,7 @@ def _worth_a_row(events: Sequence[Event]) -> list[Event]:
 
 
 def _rank(event: Event) -> Rank:
-    if event.kind in (INTERRUPT, RESUME) or set(marks_of(event)) - {Mark.ABANDONED}:
+    if event.kind in (INTERRUPT, RESUME) or event.disagreement or set(marks_of(event)) - {Mark.ABANDONED}:
         return Rank.MARKED
     if event.kind == USER:
         return Rank.SAID
