@@ -64,8 +64,8 @@ def make_parser() -> cli.Parser:
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
     from _shared.activity.sources import Activity
-    from _shared.analysis.releases import History
     from _shared.analysis.rules import Rules, token_limits
+    from _shared.checks.releases import History
     from token_report.collect import read_facts, spending_in
     from token_report.prices import Prices
     from token_report.report import report_of

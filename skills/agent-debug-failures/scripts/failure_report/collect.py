@@ -10,12 +10,12 @@ from _shared.analysis.facts import Facts
 from _shared.analysis.failures import FAILURES, FailureGroup, find_failures, place_of
 from _shared.analysis.findings import Finding
 from _shared.analysis.outlines import OUTLINES
-from _shared.analysis.releases import RELEASES, Changes, History, by_release_parts, changes_part
 from _shared.analysis.result_forms import RESULT_FORMS, RareForm, rare_forms
 from _shared.analysis.rules import Rules
 from _shared.analysis.splits import SPLIT_TABLES, Value, split_values, values_field
 from _shared.app_log.files import find_log
 from _shared.app_log.raised_at import origin_lines
+from _shared.checks.releases import RELEASES, Changes, History, by_release_parts, changes_part
 from _shared.display import output
 from _shared.display.report import Field, Form, Part, Report, Rows, Section
 from _shared.display.text import counted, sparkline

@@ -10,10 +10,10 @@ from _shared.analysis.common_values import Common, common_values
 from _shared.analysis.facts import Facts
 from _shared.analysis.failures import RAISED, Failure, FailureGroup, Place, failures_of
 from _shared.analysis.findings import Finding
-from _shared.analysis.releases import Changes, History, names_of
 from _shared.analysis.splits import Value
 from _shared.app_log.files import AppLog
 from _shared.app_log.raised_at import RaisedAt, where_raised
+from _shared.checks.releases import Changes, History, names_of
 from _shared.display.values import Masked
 from _shared.events.records import ERROR, Event
 from _shared.events.threads import Thread

@@ -10,9 +10,9 @@ from _shared.analysis.common_values import common_line
 from _shared.analysis.facts import Facts, Table
 from _shared.analysis.findings import Finding
 from _shared.analysis.latency import DURATIONS, KINDS, ShiftedSeries, find_shifts, working_time
-from _shared.analysis.releases import RELEASES, History, by_release_parts, changes_part
 from _shared.analysis.rules import Rules
 from _shared.analysis.splits import SPLIT_TABLES, split_values, values_field
+from _shared.checks.releases import RELEASES, History, by_release_parts, changes_part
 from _shared.display import output
 from _shared.display.report import Field, Form, Part, Report, Rows, Section
 from _shared.display.text import counted

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from _shared.analysis.common_values import Common, Fields, beyond_chance, plain_fields
 from _shared.analysis.facts import Facts, Table
 from _shared.analysis.latency import KINDS, ShiftedSeries, percentile
-from _shared.analysis.releases import Changes, History
 from _shared.analysis.rules import Rules
 from _shared.analysis.shifts import Shift, TailShift
 from _shared.analysis.splits import Value
+from _shared.checks.releases import Changes, History
 from _shared.events.records import TOOL
 from _shared.events.threads import Thread
 

@@ -12,7 +12,6 @@ from _shared.activity.sources import Activity
 from _shared.analysis.bad_stops import BAD_STOP_TABLES, BadStop, bad_stops
 from _shared.analysis.facts import Facts, Table
 from _shared.analysis.jumps import JUMPS, Jump, contexts_of, find_jumps, growths_in, jump_of
-from _shared.analysis.releases import Changes, History
 from _shared.analysis.rules import Rules
 from _shared.analysis.spending import (
     SPENDING,
@@ -27,6 +26,7 @@ from _shared.analysis.spending import (
     total_share,
 )
 from _shared.analysis.splits import SPLIT_TABLES, split_values
+from _shared.checks.releases import Changes, History
 from _shared.databases.temporary import storable
 from _shared.display.report import Form
 from _shared.display.text import counted

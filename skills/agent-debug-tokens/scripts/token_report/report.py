@@ -7,9 +7,9 @@ from _shared.activity.sources import Activity
 from _shared.analysis.bad_stops import bad_stops_field
 from _shared.analysis.facts import Facts
 from _shared.analysis.jumps import Cause, Jump
-from _shared.analysis.releases import History, by_release_parts
 from _shared.analysis.spending import Rate, Share, has_usage
 from _shared.analysis.splits import values_field
+from _shared.checks.releases import History, by_release_parts
 from _shared.display.report import Field, Form, Part, Report, Rows, Section
 from _shared.display.text import counted, sparkline
 from _shared.display.wording import Id, Joined, Line, Listed, Text

@@ -9,6 +9,12 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from ..analysis.facts import Facts, Table
+from ..analysis.failures import FailureGroup, Place
+from ..analysis.latency import ShiftedSeries
+from ..analysis.rules import Rules
+from ..analysis.shifts import TailShift
+from ..analysis.splits import Value
 from ..backend.git import MOST_COMMITS, ChangedFile, GitFailed, Repository, Tie, open_repository
 from ..databases.temporary import storable
 from ..display.report import Form, Part, Rows, Section
@@ -18,12 +24,6 @@ from ..events.releases import release_in
 from ..events.threads import Thread
 from ..settings import Backend
 from ..times import epoch_seconds, from_epoch
-from .facts import Facts, Table
-from .failures import FailureGroup, Place
-from .latency import ShiftedSeries
-from .rules import Rules
-from .shifts import TailShift
-from .splits import Value
 
 _KEY_OF_RELEASES = re.compile(
     r"(?i)((service|app|git)[._-]?)?(release|version|commit|sha|revision)([._-]?(id|sha|hash))?"
