@@ -38,7 +38,7 @@ def choose_source(backend: Backend, selection: Selection, options: Mapping[str, 
     if selection.file:
         return Choice("files", selection.file, Path.cwd())
     source = "traces" if selection.url else selection.source
-    if selection.log_table or (not source and "table" in options):
+    if selection.log_table or (not source and "table" in options and options.get("source") != "checkpoints"):
         return Choice("table", selection.log_table or Setting(options["table"], "", base).values)
     if not source and "files" in options and not selection.prefers_database:
         return Choice("files", Setting(options["files"], "", base).values, base)
@@ -46,6 +46,8 @@ def choose_source(backend: Backend, selection: Selection, options: Mapping[str, 
         raise WrongCall(f"activity.source is {options['source']!r}", 'make it "checkpoints" or "traces"')
     if not source and not selection.prefers_database:
         source = options.get("source")
+    if source == "checkpoints" and "table" in options:  # those tables are joined with it
+        return Choice("checkpoints", Setting(options["table"], "", base).values)
     if source:
         return Choice("traces" if source == "traces" else "checkpoints")
     if backend.settings.keys() & {"reader", "saver"}:

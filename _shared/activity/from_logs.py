@@ -1,23 +1,38 @@
 """The threads of log files, or of the user's own tables of calls and usage."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
-from ..display.text import listed
+from ..databases.discovery import connect_postgres, find_database
+from ..databases.postgres import Postgres
+from ..databases.tables import Table, find_table
+from ..databases.urls import PostgresAddress
+from ..display.text import listed, shell_word
 from ..errors import Unreadable, WrongCall
+from ..events.completing import Witness
 from ..events.coverage import Coverage
+from ..events.dates import Dates
 from ..events.drafts import Draft
+from ..events.selection import Selection
 from ..events.sorting import SortedLog
 from ..events.threads import ThreadSource
 from ..events.verdicts import Verdicts
 from ..files.inputs import MAX_RECORD_MB, InputFile, Skipped, find_files
-from ..logs.row_events import CleanRow
+from ..logs.discovery import find_log_tables
+from ..logs.log import Log
+from ..logs.row_events import CleanRow, linked_to_replies
 from ..logs.rows import Rows
+from ..settings import Backend
 from ..spans.files import TraceFiles, holds_spans
 from .choosing import Reading
 from .from_traces import drafts_of_spans
+from .joined import HasThread, SecondRecord
 
+_LONGEST_TURN = timedelta(hours=1)
 _EMPTY = "it is empty, or has only bookkeeping"
 _FORMS = "traces, a provider's messages, a coding agent's log, or CSV or JSON rows with a `tool` column"
 
@@ -31,8 +46,64 @@ def open_files(reading: Reading, exits: contextlib.ExitStack) -> ThreadSource:
 
 def open_table(reading: Reading, exits: contextlib.ExitStack) -> ThreadSource:
     rows = Rows(reading.log)
-    drafts_of = rows.drafts_of_tables if len(reading.choice.names) > 1 else rows.drafts_of
+
+    def of_several(own: list[tuple[Any, ...]]) -> list[Draft]:
+        return linked_to_replies(rows.drafts_of_tables(own))
+
+    drafts_of = of_several if len(reading.choice.names) > 1 else rows.drafts_of
     return SortedLog(_read_tables(reading, rows), reading.coverage, reading.log.recorded, drafts_of)
+
+
+def tables_beside(reading: Reading, has_thread: HasThread, exits: contextlib.ExitStack) -> SecondRecord | None:
+    """Beside a store, the backend's tables of calls and usage that hold its threads' ids."""
+    from ..logs.table import LogTables, column_of_known_threads
+
+    backend = reading.backend
+    if reading.choice.kind != "checkpoints" or not may_have_tables(backend):
+        return None
+    coverage = Coverage()
+    dates = Dates(coverage, reading.log.dates.zone, reading.log.dates.order)
+    log = Log(coverage, dates, reading.log.mapping, reading.log.with_metadata)
+    rows = Rows(log)
+    with contextlib.ExitStack() as own_exits:
+        database = connect_postgres(backend, own_exits)
+        named = reading.choice.names
+        tables = (
+            _named(database, named) if named else find_log_tables(database, log.mapping, backend.get("schema")).tables
+        )
+        columns = {table.name: column_of_known_threads(database, table, log.mapping, has_thread) for table in tables}
+        threads = {name: column for name, column in columns.items() if column}
+        if others := [name for name in columns if name not in threads]:
+            why = "no column holds the store's threads"
+            reading.coverage.remark(f"not joined, as {why}: {listed(others, 200)}; --table reads one alone")
+        if not threads:
+            return None
+        tables = [table for table in tables if table.name in threads]
+        selection = _with_whole_turns(reading.selection)
+        items = LogTables(database, tables, rows, selection, are_named=bool(named), threads=threads).read()
+        coverage.label = listed(list(threads), 200)
+        source = SortedLog(items, coverage, log.recorded, rows.drafts_of_tables)
+        source.versions()
+    if coverage.hidden:
+        reading.coverage.remark(coverage.hidden)
+    return SecondRecord(Witness("the tables"), source, coverage, f"--table {' '.join(map(shell_word, threads))}")
+
+
+def may_have_tables(backend: Backend) -> bool:
+    return "activity.table" not in backend.switched_off and isinstance(find_database(backend), PostgresAddress)
+
+
+def _with_whole_turns(selection: Selection) -> Selection:
+    """A turn that lacks its first rows would seem to disagree with the store."""
+    since = selection.since
+    if selection.usual_window and not (since or selection.until or selection.thread_id):
+        since = datetime.now(UTC) - selection.usual_window
+    return dataclasses.replace(selection, since=since and since - _LONGEST_TURN)
+
+
+def _named(database: Postgres, names: Sequence[str]) -> list[Table]:
+    tables = (find_table(database, name) for name in names)
+    return list({table.oid: table for table in tables}.values())
 
 
 def _read_files(reading: Reading, files: Sequence[InputFile], rows: Rows) -> Iterator[Draft | CleanRow]:
@@ -75,8 +146,6 @@ def _note_code_page(coverage: Coverage, file: InputFile, name: str) -> None:
 
 
 def _read_tables(reading: Reading, rows: Rows) -> Iterator[Draft | CleanRow]:
-    from ..databases import connect_postgres
-    from ..databases.tables import find_table
     from ..logs.table import LogTables
 
     choice = reading.choice
@@ -87,6 +156,5 @@ def _read_tables(reading: Reading, rows: Rows) -> Iterator[Draft | CleanRow]:
         reading.coverage.label = f"{listed(choice.names, 200)} in {database.label}"
         if choice.found and choice.found.left_out:
             reading.coverage.remark(f"tables that were left out: {listed(choice.found.left_out, 300)}")
-        tables = choice.found.tables if choice.found else [find_table(database, name) for name in choice.names]
-        distinct = list({table.oid: table for table in tables}.values())
-        yield from LogTables(database, distinct, rows, reading.selection, are_named=not choice.found).read()
+        tables = choice.found.tables if choice.found else _named(database, choice.names)
+        yield from LogTables(database, tables, rows, reading.selection, are_named=not choice.found).read()

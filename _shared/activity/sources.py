@@ -22,7 +22,7 @@ from ..settings import Backend, Setting, checked_table
 from .choosing import Choice, Reading, choose_source
 from .flags import selection_of
 from .from_checkpoints import SelectedThreads, open_checkpoints
-from .from_logs import open_files, open_table
+from .from_logs import open_files, open_table, tables_beside
 from .from_traces import open_traces, traces_beside
 from .joined import JoinedThreads, Opener, with_second
 
@@ -30,7 +30,7 @@ SETTINGS: dict[str, Any] = {"files": (str, list), "table": (str, list), "columns
 SETTINGS |= dict.fromkeys(("source", "timezone", "date_order"), str)
 _OTHERS = 100  # threads
 _SOURCES = {"files": open_files, "table": open_table, "traces": open_traces, "checkpoints": open_checkpoints}
-_SECOND_RECORDS: tuple[Opener, ...] = (traces_beside,)  # in the order in which they are joined
+_SECOND_RECORDS: tuple[Opener, ...] = (traces_beside, tables_beside)  # in the order in which they are joined
 
 
 class Activity:
@@ -78,7 +78,7 @@ class Activity:
         selection = self.selection
         is_database_named = "db" in self.backend.settings and self.backend.settings["db"].from_flag
         is_flagged = selection.source or selection.file or selection.url or selection.log_table or is_database_named
-        return bool(is_flagged or self.options.get("source"))
+        return bool(is_flagged or (self.options.get("source") and "table" not in self.options))
 
     def read(self, source: ThreadSource) -> Iterator[Thread]:
         """The whole threads of an open source."""

@@ -127,7 +127,7 @@ def drafts_of_thread(rows: Sequence[CleanRow], ledger: Ledger, has_rows_of_resul
     return drafts
 
 
-def link_to_replies(drafts: Sequence[Draft]) -> None:
+def linked_to_replies(drafts: list[Draft]) -> list[Draft]:
     """Where usage has a table of its own, a call was asked for by its agent's latest model call."""
     latest: dict[tuple[str | None, str], Draft] = {}
     for draft in drafts:
@@ -138,6 +138,7 @@ def link_to_replies(drafts: Sequence[Draft]) -> None:
             if reply and reply.turn == draft.turn:
                 draft.asked_by = reply
                 reply.requests += 1
+    return drafts
 
 
 def _by_time(rows: Sequence[CleanRow]) -> Sequence[CleanRow]:

@@ -15,7 +15,7 @@ from ..files.inputs import Doubt, Skipped
 from ..files.json_stream import parsed
 from .columns import LINKS, USUAL, Row, find_columns, is_activity
 from .log import FormatReader, Line, Log
-from .row_events import CleanRow, RowEvents, drafts_of_thread, link_to_replies
+from .row_events import CleanRow, RowEvents, drafts_of_thread
 from .row_values import NOTHING, ending_of, seconds_of, turn_of, unusual_status
 from .totals import without_repeats
 
@@ -92,9 +92,7 @@ class Rows:
     def drafts_of_tables(self, rows: list[tuple[Any, ...]]) -> list[Draft]:
         """The same for rows of several tables, which may repeat each other."""
         distinct = without_repeats(list(map(CleanRow._make, rows)))
-        drafts = drafts_of_thread(distinct, Ledger(self.coverage), self._has_rows_of_results)
-        link_to_replies(drafts)
-        return drafts
+        return drafts_of_thread(distinct, Ledger(self.coverage), self._has_rows_of_results)
 
     def finish(self) -> None:
         self._among_messages.finish(self._has_rows_of_results)

@@ -2,13 +2,14 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
 from .. import times
 from ..databases.batches import BATCH_BYTES, ROW_BYTES, by_bytes, size_in_postgres
+from ..databases.log_tables import WHOLE_NUMBERS
 from ..databases.lookups import Lookups
 from ..databases.postgres import Postgres, identifier
 from ..databases.tables import Table
@@ -34,6 +35,8 @@ _ANY_LENGTH = {"character": "bpchar", "bit": "varbit"}  # a cast to the bare nam
 _LATEST = timedelta(hours=24)  # of a large table, where no flag says which rows
 _SAMPLE = 200  # rows
 _FEWEST_SAMPLED = 20
+_LATEST_ROWS = 2000
+_MOST_ASKED = 20  # ids
 _MANY_USERS = re.compile(r"(user|customer|tenant|account|org|organi[sz]ation|team|request)_id|user|api_key\w*")
 
 
@@ -51,10 +54,20 @@ class _Source:
 
 
 class LogTables:
-    """`are_named` says that the user named them. Then one is scanned if need be, and must be readable."""
+    """`are_named` says that the user named them. Then one is scanned if need be, and must be readable.
+
+    `threads` has each table's column for the thread, by the table's name, where that is known already.
+    """
 
     def __init__(
-        self, database: Postgres, tables: Sequence[Table], rows: Rows, selection: Selection, *, are_named: bool
+        self,
+        database: Postgres,
+        tables: Sequence[Table],
+        rows: Rows,
+        selection: Selection,
+        *,
+        are_named: bool,
+        threads: Mapping[str, str] | None = None,
     ) -> None:
         self._database = database
         self._lookups = Lookups(database, may_scan=selection.scan)
@@ -62,6 +75,7 @@ class LogTables:
         self._log = rows.log
         self._selection = selection
         self._are_named = are_named
+        self._threads = threads
         with_indexes = {table.oid: table for table in self._lookups.tables} if are_named else {}
         self._tables = [with_indexes.get(table.oid, table) for table in tables]
 
@@ -95,15 +109,16 @@ class LogTables:
             thread = None
             if "run" not in fields and "run" not in self._log.mapping and (other := self._thread_of(table, fields)):
                 fields["run"], thread = other
-            ranges = Ranges(self._database, table, fields.get("time"), self._log.dates)
+            ranges = Ranges(self._database, table, fields.get("time"))
             sources.append(_Source(table, fields, thread, ranges))
             self._use_zone(table, fields.get("time", ""))
         return sources
 
     def _thread_columns(self) -> list[str | None]:
         """One for each table, and the same in all if they share one."""
-        mapping = self._log.mapping
-        if "run" in mapping:
+        if self._threads:
+            return [self._threads[table.name] for table in self._tables]
+        if "run" in self._log.mapping:
             return [None] * len(self._tables)
         each = [self._repeating(table, thread_columns(table)) for table in self._tables]
         names = [[words_of(column) for column in columns] for columns in each if columns]
@@ -224,20 +239,26 @@ class LogTables:
             self._rows.add(shape, row, place, row[-2] or number)
             yield from self._log.drain()
         if not number and self._selection.since:
-            self._note_last_activity(source)
-
-    def _note_last_activity(self, source: _Source) -> None:
-        coverage = self._log.coverage
-        if source.ranges.has_timestamps and self._lookups.is_small(source.table):
-            sql = f"SELECT max({identifier(source.fields['time'])})::timestamptz FROM {source.table.sql}"
-            newest = self._database.query(sql)[0][0]
-        else:
-            newest = source.ranges.newest()
-        coverage.last_activity = max(filter(None, (newest, coverage.last_activity)), default=None)
+            coverage = self._log.coverage
+            coverage.last_activity = max(filter(None, (source.ranges.newest(), coverage.last_activity)), default=None)
 
     def _doubt(self, text: str) -> None:
         coverage = self._log.coverage
         coverage.hidden = f"{coverage.hidden}; {text}" if coverage.hidden else text
+
+
+def column_of_known_threads(
+    database: Postgres, table: Table, mapping: Mapping[str, str], is_known: Callable[[str], bool]
+) -> str | None:
+    """The one that holds the ids by which another record knows its threads, by a few of the latest rows."""
+    is_serial = table.key and re.fullmatch(WHOLE_NUMBERS, table.columns[table.key[0]])
+    order = f"ORDER BY {identifier(table.key[0])} DESC" if is_serial else ""
+    for column in [mapping["run"]] if mapping.get("run") in table.columns else thread_columns(table):
+        rows = database.query(f"SELECT {identifier(column)}::text FROM {table.sql} {order} LIMIT {_LATEST_ROWS}")
+        values = list(dict.fromkeys(value for (value,) in rows if value))
+        if any(map(is_known, values[:: 1 + len(values) // _MOST_ASKED])):
+            return column
+    return None
 
 
 def _pages(

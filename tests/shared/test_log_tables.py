@@ -1,9 +1,11 @@
 """A backend's own tables of calls and usage: which are found, what counts once, and how a large one is read."""
 
 import pytest
+from langchain_core.messages import AIMessage, ToolMessage
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import tools_condition
 
-from chats import Chats
-from support import call, events, threads, until, write_files
+from support import call, events, thread, threads, until, write_files
 
 AT = "created_at timestamptz DEFAULT now()"
 CALLS = f"(id bigserial PRIMARY KEY, run_id text, tool_name text, arguments jsonb, result text, {AT})"
@@ -143,9 +145,64 @@ def test_rivals_are_listed(backend):
     assert source("--schema", "b") == "b.calls"
 
 
-def test_a_store_comes_first(agent):
-    Chats(agent.saver()).say("t")
-    assert "t" in threads()
+def with_a_store(database, *, has_usage):
+    """Three threads of two model calls and a tool call, logged as by a callback. Gives the input tokens."""
+    database.sql(f"CREATE TABLE tool_calls {CALLS}; CREATE TABLE token_usage {USAGE}")
+    database.sql("ALTER TABLE tool_calls ADD thread_id text; ALTER TABLE token_usage ADD thread_id text")
+
+    def model(state, config):
+        tokens = 100 * len(state["messages"])
+        database.sql(
+            "INSERT INTO token_usage (run_id, thread_id, model, input_tokens, output_tokens) "
+            "VALUES (gen_random_uuid(), %s, 'm', %s, 5)",
+            [config["configurable"]["thread_id"], tokens],
+        )
+        calls = [{"name": "look", "args": {}, "id": "c"}] if len(state["messages"]) == 1 else []
+        usage = {"input_tokens": tokens, "output_tokens": 5, "total_tokens": tokens + 5} if has_usage else None
+        reply = AIMessage("Done.", tool_calls=calls, usage_metadata=usage, response_metadata={"model_name": "m"})
+        return {"messages": [reply]}
+
+    def tools(_, config):
+        database.sql(
+            "INSERT INTO tool_calls (thread_id, tool_name, arguments, result) VALUES (%s, 'look', '{}', 'seen')",
+            [config["configurable"]["thread_id"]],
+        )
+        return {"messages": [ToolMessage("seen", tool_call_id="c")]}
+
+    graph = (
+        StateGraph(MessagesState).add_node(model).add_node(tools).add_edge(START, "model").add_edge("tools", "model")
+    )
+    app = graph.add_conditional_edges("model", tools_condition).compile(database.saver())
+    for name in "abc":
+        app.invoke({"messages": [("user", "Look.")]}, thread(name), durability="sync")
+    return database.sql("SELECT sum(input_tokens) FROM token_usage")[0][0]
+
+
+@pytest.mark.parametrize("has_usage", [False, True])
+def test_beside_a_store_they_are_a_second_record(backend, has_usage):
+    tokens = with_a_store(backend, has_usage=has_usage)
+    assert counts() == (3, tokens)
+    assert counts("--thread-id", "b") == (1, tokens / 3)
+    assert [len(found.model_calls) for found in threads().values()] == [2, 2, 2]
+    report = call("tokens", "--json").data
+    assert "+ public.tool_calls, public.token_usage" in report["source"]
+    assert not report["warnings"]
+
+
+def test_a_second_record_can_be_named_or_left_out(backend, tmp_path):
+    tokens = with_a_store(backend, has_usage=False)
+    assert counts("--source", "checkpoints") == (3, 0)
+    write_files(tmp_path, {"agent-debug.toml": "[activity]\ntable = false"})
+    assert counts() == (3, 0)
+    write_files(tmp_path, {"agent-debug.toml": '[activity]\nsource = "checkpoints"\ntable = "token_usage"'})
+    assert counts() == (3, tokens)
+
+
+def test_a_table_of_other_threads_is_not_joined(backend):
+    tokens = with_a_store(backend, has_usage=True)
+    backend.sql("UPDATE token_usage SET thread_id = 'other-' || thread_id")
+    assert counts() == (3, tokens)
+    assert "not joined, as no column holds the store's threads: public.token_usage" in call("tokens").out
 
 
 def test_a_table_that_cannot_be_read_costs_a_line(agent):

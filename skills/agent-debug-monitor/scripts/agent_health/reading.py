@@ -153,7 +153,8 @@ def _source_flags(activity: Activity, question: Question, agent: Agent) -> Itera
     is_flagged = given.file or given.url or given.log_table or given.source
     if files.values and (own or given.prefers_database) and not is_flagged:
         yield from ("--file", *(str(files.base / name) for name in files.values))
-    for key in ("table", "source"):
-        if key in own:
-            yield from (f"--{key}", *Setting(own[key], "", activity.setting.base).values)
+    if own.get("source") == "checkpoints" or ("source" in own and "table" not in own):
+        yield from ("--source", own["source"])
+    elif "table" in own:
+        yield from ("--table", *Setting(own["table"], "", activity.setting.base).values)
     yield from (f"--column={field}={column}" for field, column in own.get("columns", {}).items())
