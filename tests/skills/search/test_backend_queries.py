@@ -188,6 +188,7 @@ def test_and_sooner_where_writers_wait(sqlite_file):
         ("SELECT * FROM nope", "SELECT 1", ["nope", "orders"]),
         ("SELECT nope FROM orders", "SELECT 1", ["nope"]),
         ("SELECT id FROM orders", "SELECT nope FROM o", ["`o` has: id"]),
+        ("SELECT id FROM orders", "SELECT id FROM orders", ["events, o;", "--with"]),
     ],
 )
 def test_a_wrong_query_gets_a_remedy(either, brought, query, words):

@@ -81,6 +81,7 @@ def ids(result):
     ("text", "expected"),
     [
         ("ana.reyes@EXAMPLE.org", ANAS),
+        ("<ana.reyes@example.org>", ANAS),
         ("07700 900123", ANAS),
         ("+447700900123", ANAS),
         ("zx100gb", ["parcel"]),
@@ -145,7 +146,7 @@ def test_json_has_the_step_and_the_place(search):
 
 def test_a_row_that_no_thread_holds_is_told_from_no_row(search):
     assert "id='44' is in none of the threads searched" in search("--find", "cy@example.org").out
-    assert "no row was found, in 6 tables" in search("--find", "ed@example.org").out
+    assert "no row has it as a whole value, in 6 tables" in search("--find", "ed@example.org").out
 
 
 def test_a_value_that_many_rows_share_is_not_followed(search):
@@ -214,13 +215,14 @@ def on_tables(database, schema, text, **metadata):
     return call("search", "--db", database.url, "--find", text, "--json")
 
 
-PEOPLE = "CREATE TABLE {0} (id int PRIMARY KEY, email text); INSERT INTO {0} VALUES (7, '{0}@example.org');"
+PEOPLE = "CREATE TABLE {0} (id int PRIMARY KEY, email text UNIQUE); INSERT INTO {0} VALUES (7, '{0}@example.org');"
 
 
 @pytest.mark.parametrize(
     ("tables", "expected"),
     [
-        (["riders"], ["t"]),
+        (["growers"], ["t"]),
+        (["accounts", "customers"], []),
         (["customers", "suppliers"], ["t"]),
         (["suppliers", "customers"], []),
         (["customers", "auth_user"], []),
@@ -230,6 +232,11 @@ PEOPLE = "CREATE TABLE {0} (id int PRIMARY KEY, email text); INSERT INTO {0} VAL
 def test_whose_key_a_user_id_is(database, tables, expected):
     schema = "".join(map(PEOPLE.format, tables))
     assert ids(on_tables(database, schema, f"{tables[0]}@example.org", user_id=7)) == expected
+
+
+def test_it_is_not_that_of_an_order_with_an_address(database):
+    schema = PEOPLE.format("orders").replace(" UNIQUE", "")
+    assert ids(on_tables(database, schema, "orders@example.org", user_id=7)) == []
 
 
 def test_rival_tables_of_people_are_listed(database):

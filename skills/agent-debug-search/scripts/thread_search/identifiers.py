@@ -161,7 +161,7 @@ class Identifiers:
         """For a key that was found under a name such as `user_id`."""
         table = next(table for table in self.tables.values() if table.name == key.table)
         rivals = [other.name for other in users_tables(table, self._lookups.tables)]
-        if key.fields and len(rivals) > 1:
+        if "user_id" in (key.fields or ()) and len(rivals) > 1:
             self._notes[f"a user_id may be the key of any of these, so it may be another's: {listed(rivals)}"] = None
 
     @contextlib.contextmanager
@@ -326,8 +326,8 @@ def _equal(table: Table, column: str, text: str) -> _Test:
 
 
 def _spellings(text: str) -> list[str]:
-    """As people write a number: after a #, or in groups."""
-    spellings = [text, text.removeprefix("#"), text.replace(" ", "")]
+    """As people write a number: after a #, or in groups; and an address between < and >."""
+    spellings = [text, text.strip("#<>"), text.replace(" ", "")]
     if _PHONE.fullmatch(text):
         digits = re.sub(r"\D", "", text)
         spellings += [digits, f"+{digits}"]

@@ -16,8 +16,10 @@ from _shared.files.json_stream import parsed
 INTEGERS = ("smallint", "integer", "bigint", "numeric")
 THREAD_ID = "thread_id"
 _PEOPLE = re.compile(
-    r"customer|client|patient|member|guest|student|subscriber|passenger|buyer|shopper|person|profile|account|contact"
+    r"customer|client|patient|member|guest|student|subscriber|passenger|buyer|shopper|person|rider|resident"
+    r"|learner|player|travell?er|applicant|candidate|policyholder|borrower|attendee"
 )
+_MAY_BE_PEOPLE = ("account", "profile", "contact")
 _CONTACT = re.compile(r"(\w+_)?(e_?mail|phone|mobile)(_address|_number)?")
 _USER_FIELDS = ("user_id", "enduser_id", "end_user_id", "uid")
 _BARE_COLUMNS = ("id", "pk", "key", "no", "number", "code", "ref", "reference", "name", "slug", "uuid")
@@ -99,13 +101,14 @@ def _singular(words: str) -> str:
 
 
 def likeness_to_users(table: Table) -> int:
-    """0 unless its rows are people."""
+    """0 unless its rows are people. An order may have an email address too, but not one of its own."""
     last_word = noun_of(table).rpartition("_")[2]
     if last_word == "user":
         return 3
     if _PEOPLE.fullmatch(last_word):
         return 2
-    return int(any(_CONTACT.fullmatch(words_of(column)) for column in table.columns))
+    columns = table.columns if last_word in _MAY_BE_PEOPLE else table.unique
+    return int(any(_CONTACT.fullmatch(words_of(column)) for column in columns))
 
 
 def users_tables(table: Table, tables: Sequence[Table]) -> list[Table]:

@@ -19,7 +19,7 @@ def listing_parts(listing: Listing, texts: Sequence[str]) -> Iterator[Part]:
     statuses = ", ".join(f"{count:,} {status}" for status, count in listing.statuses.items())
     yield f"threads: {listing.total} ({statuses})" if listing.total else "threads: none"
     if not listing.total and not listing.followed and len(" ".join(texts).split()) > 1:
-        yield "each --find must be there exactly, so try one word; a name may be only in an email address"
+        yield "each --find must be there exactly, so try one word; for a name, try its email address or --with"
     ids = [*(hit.thread_id for hit in listing.threads), *listing.more_threads]
 
     def gap(places: range, way_to_more: str) -> Line:
@@ -55,7 +55,7 @@ def _searched(result: Searched, more: str = "") -> Iterator[Part]:
 def _followed(followed: Followed) -> Part:
     if not followed.rows:
         tables = counted(followed.tables_searched, "table")
-        return Text("followed {!r:.100}: no row was found, in {}", followed.text, tables)
+        return Text("followed {!r:.100}: no row has it as a whole value, in {}", followed.text, tables)
     rows = [_followed_row(followed.text, row) for row in followed.rows]
     return Rows(rows, noun="more rows")
 

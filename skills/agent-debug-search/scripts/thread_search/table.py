@@ -140,4 +140,7 @@ def _explained(budget: _Budget, columns: Mapping[str, Sequence[str]]) -> Iterato
         if code == sqlite3.SQLITE_AUTH:
             raise WrongCall("--sql only reads", "give one SELECT") from None
         tables = [f"the table `{table}` has: {', '.join(names)}" for table, names in reversed(list(columns.items()))]
+        if str(error).startswith("no such table"):
+            remedy = f"there is {', '.join(columns)}; --with NAME='SELECT ...' brings in one of the backend's"
+            raise WrongCall(f"--sql: {error}", remedy) from None
         raise WrongCall(f"--sql: {error}", "; ".join(tables)) from None
