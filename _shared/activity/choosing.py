@@ -12,7 +12,7 @@ from ..errors import WrongCall
 from ..events.coverage import Coverage
 from ..events.selection import Selection
 from ..files.inputs import MAX_RECORD_MB
-from ..logs.discovery import Found, find_log_tables
+from ..logs.discovery import FoundTables, find_log_tables
 from ..logs.log import Log
 from ..sessions.stores import find_store, in_dev_folder, open_sessions, shared_folder_advice
 from ..settings import Backend, Setting
@@ -25,7 +25,7 @@ class Choice:
     kind: Literal["files", "table", "traces", "checkpoints"]
     names: Sequence[str] = ()  # of the files, or of the tables
     base: Path = Path()  # of the files
-    found: Found | None = None  # the tables, where nothing names them
+    found: FoundTables | None = None  # the tables, where nothing names them
 
 
 def choose_source(backend: Backend, selection: Selection, options: Mapping[str, Any], base: Path) -> Choice:
@@ -68,7 +68,7 @@ def choose_source(backend: Backend, selection: Selection, options: Mapping[str, 
     )
 
 
-def _tables_without_a_store(backend: Backend, address: Address, columns: Mapping[str, str]) -> Found | None:
+def _tables_without_a_store(backend: Backend, address: Address, columns: Mapping[str, str]) -> FoundTables | None:
     from ..checkpoints.langgraph.stores.postgres_tables import find_layouts
 
     if not isinstance(address, PostgresAddress) or "activity.table" in backend.switched_off:

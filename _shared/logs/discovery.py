@@ -44,7 +44,7 @@ _ON_SEARCH_PATH = "SELECT current_schemas(false)::text[]"
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundTables:
     tables: Sequence[Table] = ()
     left_out: Sequence[str] = ()  # the names of those that repeat them, each with the reason
 
@@ -74,7 +74,7 @@ class _Candidate:
         return self.fields.get(field) in self.table.unique
 
 
-def find_log_tables(database: Postgres, mapping: Mapping[str, str], schema: str | None) -> Found:
+def find_log_tables(database: Postgres, mapping: Mapping[str, str], schema: str | None) -> FoundTables:
     """`mapping` is the user's, of fields to columns. `schema` chooses where several have such tables."""
     tables = [table for table in readable_tables(database) if not _is_of_a_runtime(table)]
     candidates = [_Candidate(table, columns_of_table(table, mapping), mapping) for table in tables]
@@ -88,7 +88,7 @@ def find_log_tables(database: Postgres, mapping: Mapping[str, str], schema: str 
         reasons |= {each.table.name: "not by thread and call" for each in usage if not _has_tokens_by_call(each)}
     results = [each for each in candidates if each not in (*calls, *usage) and _holds_results_of(each, calls)]
     taken = [each.table for each in (*calls, *results, *usage) if each.table.name not in reasons]
-    return Found(taken, [f"{name} ({reason})" for name, reason in reasons.items()])
+    return FoundTables(taken, [f"{name} ({reason})" for name, reason in reasons.items()])
 
 
 def _is_of_a_runtime(table: Table) -> bool:

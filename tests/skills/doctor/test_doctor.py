@@ -84,3 +84,13 @@ def test_it_lists_the_backends_own_tables_with_their_settings(database, tmp_path
         "public.history",
         False,
     ]
+
+
+def test_a_backend_with_only_a_table_of_calls(database, tmp_path):
+    database.sql("CREATE TABLE tool_calls (run_id text, tool text, args jsonb, result text, created_at timestamptz)")
+    write_files(tmp_path, {".env": f"DATABASE_URL={database.url}"})
+    missing = lacking()
+    assert [missing[skill] for skill in ("loops", "tokens", "checkpoint")] == [None, "a table of usage", "saver"]
+    assert doctor("--check").code == 0
+    settings = tomllib.loads(doctor("--print-config").out)["tool"]["agent-debug"]
+    assert settings["activity"] == {"table": "public.tool_calls"}

@@ -11,8 +11,10 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from _shared.activity.from_logs import may_have_tables
 from _shared.activity.sources import Activity
 from _shared.app_log.files import find_log
 from _shared.backend.candidates import graph_candidates
@@ -31,9 +33,10 @@ from _shared.databases.discovery import connect, connect_postgres
 from _shared.databases.tables import find_table
 from _shared.databases.urls import PostgresAddress, StoreAddress
 from _shared.display.text import byte_size, counted, listed
-from _shared.errors import STARTED_BY, SkillError, WrongCall, did_you_mean, require
+from _shared.errors import STARTED_BY, NotThere, SkillError, WrongCall, did_you_mean, require
 from _shared.events.selection import Selection
 from _shared.host import debuggers
+from _shared.logs.discovery import FoundTables, find_log_tables
 from _shared.replay.runs import require_a_release_that_replays
 from _shared.sessions.stores import find_store, shared_folder_advice
 from _shared.settings import Backend, Setting
@@ -102,6 +105,13 @@ def probe_all(backend: Backend, *, no_graph: bool) -> dict[str, Probed]:
             is_absent = name in _IN_DATABASE and isinstance(error, WrongCall)
             found[name] = Probed(name, error.cause, error.remedy, not is_absent, setting)
     return found
+
+
+def _is_in_own_tables(backend: Backend) -> bool:
+    try:
+        return Activity(backend, Selection()).choice().kind == "table"
+    except SkillError:
+        return False
 
 
 def _has_another_source(name: str, backend: Backend, found: dict[str, Probed]) -> bool:
@@ -220,6 +230,15 @@ def _database(backend: Backend) -> tuple[str, str | None]:
 
 
 def _saver(backend: Backend, *, no_graph: bool) -> tuple[str, str | None]:
+    try:
+        return _store(backend, no_graph=no_graph)
+    except NotThere:
+        if not _is_in_own_tables(backend):
+            raise
+        return "none; the agent keeps tables of its own", "if it stores states, set `table`, or `reader` and `decoder`"
+
+
+def _store(backend: Backend, *, no_graph: bool) -> tuple[str, str | None]:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     with open_source(backend, no_graph=no_graph) as source:
         listing = source.threads(ThreadFilter(1))
@@ -244,12 +263,28 @@ def _traces(backend: Backend) -> tuple[str, str | None]:
     return source.label, None
 
 
-def _logs(backend: Backend) -> tuple[str, str | None]:
-    activity = Activity(backend, Selection())
-    if not activity.options.keys() & {"files", "table"}:
-        return "none is named", "set files or table under [tool.agent-debug.activity], or give --file"
-    has_calls = any(itertools.islice(activity.events(), 1))
-    return activity.about()["source"] + ("" if has_calls else ": no calls yet"), None
+def _logs(backend: Backend) -> Found:
+    activity = Activity(backend, Selection(since=datetime.now(UTC) - timedelta(days=1)))
+    if activity.options.keys() & {"files", "table"}:
+        activity = Activity(backend, Selection())
+        has_calls = any(itertools.islice(activity.events(), 1))
+        return Found(activity.about()["source"] + ("" if has_calls else ": no calls yet"))
+    if not (tables := _own_tables(backend, activity.options.get("columns", {}))).tables:
+        return Found("none is named or found", "set files or table under [tool.agent-debug.activity], or give --file")
+    text = listed(tables.names) + (f"; left out: {listed(tables.left_out)}" if tables.left_out else "")
+    if activity.choice().kind != "table":  # named alone, they would take the store's place
+        return Found(f"{text}, beside the store")
+    next(activity.events(), None)
+    return Found("; ".join(filter(None, (text, activity.coverage.hidden))), None, tables.names)
+
+
+def _own_tables(backend: Backend, columns: Mapping[str, str]) -> FoundTables:
+    with contextlib.ExitStack() as exits:
+        try:
+            database = connect_postgres(backend, exits) if may_have_tables(backend) else None
+        except SkillError:  # the database's own line says why
+            database = None
+        return find_log_tables(database, columns, backend.get("schema")) if database else FoundTables()
 
 
 def _app_log(backend: Backend) -> tuple[str, str | None]:
