@@ -10,6 +10,7 @@ from _shared.checks.audit.log import Filter, open_log, open_logs
 from _shared.databases import connect_postgres
 from _shared.databases.log_tables import NotScanned
 from _shared.settings import find_backend
+from logs import write_lines
 from support import call, write_files
 
 ORDERS = "CREATE TABLE orders (id int PRIMARY KEY, status text);"
@@ -238,3 +239,15 @@ def test_a_large_log_is_read_by_an_index_or_not_at_all(database, opened, monkeyp
     assert show(database, "--scan").code == 0
     database.sql("CREATE INDEX ON history (at)")
     assert opened().query(count, values) == [(23,)]
+
+
+def test_a_claim_is_confirmed_by_a_log_of_changed_values_after_the_row_has_changed_again(database):
+    database.sql(ORDERS)
+    add_orders(database, 9)
+    columns = "table_name text, row_id text, old jsonb, new jsonb, at timestamptz DEFAULT now()"
+    audit_with(database, columns, f"TG_TABLE_NAME, NEW.id, {OLD} - 'id', {NEW} - 'id'")
+    for status in ("paid", "shipped"):
+        database.sql("UPDATE orders SET status = %s WHERE id = 7", [status])
+    claims = write_lines([{"table": "orders", "key": {"id": key}, "values": {"status": "paid"}} for key in (7, 8)])
+    report = call("claims", "--claims", claims, "--db", database.url, "--json").data
+    assert {claim["key"]["id"]: claim["status"] for claim in report["claims"]} == {7: "confirmed", 8: "contradicted"}
