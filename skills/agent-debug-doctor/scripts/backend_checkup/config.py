@@ -63,7 +63,10 @@ def _add_records(backend: Backend, values: dict[str, Any]) -> Iterator[str]:
             names = list(Found(*in_guarded_child(functools.partial(record.probe, backend))).names)
         except SkillError:  # the report says why
             continue
-        if len(names) == 1 or (names and record.takes_list):
+        if record.rotates:
+            if names and record.setting not in values:
+                yield f"# {record.setting} = {_toml(names[:10])}  # found without it, and so are later files"
+        elif len(names) == 1 or (names and record.takes_list):
             _set_default(values, record.setting, names if names[1:] else names[0])
         else:
             yield from (f"# {record.setting} = {_toml(name)}" for name in names)

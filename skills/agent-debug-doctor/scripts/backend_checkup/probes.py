@@ -35,11 +35,13 @@ from _shared.databases.urls import PostgresAddress, StoreAddress
 from _shared.display.text import byte_size, counted, listed
 from _shared.errors import STARTED_BY, NotThere, SkillError, WrongCall, did_you_mean, require
 from _shared.events.selection import Selection
+from _shared.files.inputs import MAX_RECORD_MB
 from _shared.host import debuggers
 from _shared.logs.discovery import FoundTables, find_log_tables
 from _shared.replay.runs import require_a_release_that_replays
 from _shared.sessions.stores import find_store, shared_folder_advice
 from _shared.settings import Backend, Setting
+from _shared.spans.discovery import find_trace_files
 from _shared.spans.sources import find_spans
 
 _PACKAGES = ("langgraph", "langgraph-checkpoint", "langgraph-checkpoint-postgres", "langgraph-checkpoint-sqlite")
@@ -73,6 +75,7 @@ class Record(NamedTuple):
     probe: Callable[[Backend], Found | tuple[str, str | None]]
     setting: str  # one of settings.DISCOVERIES
     takes_list: bool = False
+    rotates: bool = False  # so a setting that names today's files would miss tomorrow's
 
 
 def probe_all(backend: Backend, *, no_graph: bool) -> dict[str, Probed]:
@@ -88,7 +91,6 @@ def probe_all(backend: Backend, *, no_graph: bool) -> dict[str, Probed]:
         "saver": functools.partial(_saver, no_graph=no_graph),
         **{name: record.probe for name, record in RECORDS.items()},
         "caches": _caches,
-        "git": _git,
         "jsonschema": _jsonschema,
         "debug adapters": _debuggers,
     }
@@ -253,14 +255,15 @@ def _store(backend: Backend, *, no_graph: bool) -> tuple[str, str | None]:
     return "; ".join(filter(None, (state, source.part, origin.get("reader"), origin["decoder"]))), None
 
 
-def _traces(backend: Backend) -> tuple[str, str | None]:
+def _traces(backend: Backend) -> Found | tuple[str, str | None]:
     if (source := find_spans(backend, Selection(max_traces=1))) is None:
         return (
             "none is named",
             "give --file or --url, or set `traces`; with no collector, the trace skill's `receive` writes a file",
         )
     next(source.everything())
-    return source.label, None
+    discovered = [] if "traces" in backend.settings else find_trace_files(backend, MAX_RECORD_MB).files
+    return Found(source.label, None, [file.name for file in discovered])
 
 
 def _logs(backend: Backend) -> Found:
@@ -287,15 +290,15 @@ def _own_tables(backend: Backend, columns: Mapping[str, str]) -> FoundTables:
         return find_log_tables(database, columns, backend.get("schema")) if database else FoundTables()
 
 
-def _app_log(backend: Backend) -> tuple[str, str | None]:
-    """It gives no names for the settings: a list of today's files would not follow their rotation."""
+def _app_log(backend: Backend) -> Found:
     log = find_log(backend)
     if log.problems:
         raise SkillError(log.problems[0], "set `app_log` to files that may be read, or to false")
     if not log.files:
         found = "switched off" if "app_log" in backend.switched_off else "none in the project"
-        return found, "set `app_log` to its files"
-    return listed([f"{file.input.name} ({byte_size(file.size)})" for file in log.files]), None
+        return Found(found, "set `app_log` to its files")
+    text = listed([f"{file.input.name} ({byte_size(file.size)})" for file in log.files])
+    return Found(text, None, [file.input.name for file in log.files])
 
 
 def _caches(backend: Backend) -> tuple[str, str | None]:
@@ -346,7 +349,7 @@ def _progress(backend: Backend) -> Found:
     with contextlib.ExitStack() as exits:
         logs = progress_logs(backend, connect_postgres(backend, exits))
         if not logs:
-            return Found("no progress_log table", "run the monitor skill's `setup`")
+            return Found("none is named or found", "run the monitor skill's `setup`")
         for log in logs:
             log.notes(None, most=1)
         names = [log.name for log in logs]
@@ -390,10 +393,11 @@ def _debuggers(_: Backend) -> tuple[str, str | None]:
 
 # To add a record, write its probe, and give it a row here.
 RECORDS = {
-    "traces": Record(_traces, "traces", takes_list=True),
+    "traces": Record(_traces, "traces", takes_list=True, rotates=True),
     "logs": Record(_logs, "activity.table", takes_list=True),
-    "application log": Record(_app_log, "app_log"),
+    "application log": Record(_app_log, "app_log", takes_list=True, rotates=True),
     "locks": Record(_locks, "locks.table"),
     "audit": Record(_audit, "audit.table"),
     "progress": Record(_progress, "progress.table"),
+    "git": Record(_git, "git"),
 }
