@@ -76,6 +76,9 @@ class LogTables:
         self._selection = selection
         self._are_named = are_named
         self._threads = threads
+        self._cut: list[str] = []  # the large tables whose older rows were left out unasked
+        self._cut_at: datetime | None = None
+        self._has_rows = False
         with_indexes = {table.oid: table for table in self._lookups.tables} if are_named else {}
         self._tables = [with_indexes.get(table.oid, table) for table in tables]
 
@@ -93,6 +96,15 @@ class LogTables:
                 self._database.release()
                 self._doubt(f"{source.table.name} was not read: {error.cause}; {error.remedy}")
         self._rows.finish()
+        if self._cut:
+            self._say_what_was_cut()
+
+    def _say_what_was_cut(self) -> None:
+        part = f"large, and so read only from {times.timestamp(self._cut_at)}: {listed(self._cut, 200)}"
+        further = "--since or --scan goes further"
+        if self._selection.thread_id is not None and not self._has_rows:
+            raise WrongCall(f"no thread {self._selection.thread_id!r} was found; {part}", further)
+        self._log.coverage.remark(f"{part}; {further}")
 
     def _sources(self) -> list[_Source]:
         own_threads = self._thread_columns()
@@ -199,12 +211,8 @@ class LogTables:
             return None
         window = source.ranges.between(end - _LATEST, selection.until)
         if window:
-            since = times.timestamp(end - _LATEST)
-            part = f"{source.table.name} is large, so it was read from {since}; --since or --scan goes further"
-            if selection.thread_id is None:
-                self._log.coverage.remark(part)
-            else:  # it may have begun earlier, or not be found
-                self._log.coverage.label += f" ({part})"
+            self._cut.append(source.table.name)
+            self._cut_at = end - _LATEST
         return window
 
     def _newest_of_large(self, sources: Sequence[_Source]) -> datetime | None:
@@ -238,6 +246,7 @@ class LogTables:
         for number, row in enumerate(itertools.chain.from_iterable(pages), 1):
             self._rows.add(shape, row, place, row[-2] or number)
             yield from self._log.drain()
+        self._has_rows |= bool(number)
         if not number and self._selection.since:
             coverage = self._log.coverage
             coverage.last_activity = max(filter(None, (source.ranges.newest(), coverage.last_activity)), default=None)

@@ -1,10 +1,13 @@
 """A backend's own tables of calls and usage: which are found, what counts once, and how a large one is read."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 
+from logs import when
 from support import call, events, thread, threads, until, write_files
 
 AT = "created_at timestamptz DEFAULT now()"
@@ -105,6 +108,18 @@ def test_an_id_of_each_call_is_no_thread(agent):
 def test_nothing_counts_twice(agent, again):
     agent.sql(again)
     assert counts() == (2, 600)
+
+
+@settings(max_examples=15)
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(1, 3), st.booleans()), min_size=1, max_size=8))
+def test_a_copy_of_any_rows_changes_nothing(backend, spent):
+    backend.sql("DROP TABLE IF EXISTS calls, mirror")
+    backend.sql("CREATE TABLE calls (run text, at timestamptz, tool text, args text, input_tokens int)")
+    backend.sql("CREATE TABLE mirror (LIKE calls)")
+    for minute, tokens, is_copied in spent:
+        for table in ("calls", "mirror")[: 1 + is_copied]:
+            backend.sql(f"INSERT INTO {table} VALUES ('r', %s, 'look', '{{}}', %s)", [when(60 * minute), tokens])
+    assert counts() == (len(spent), sum(tokens for _, tokens, _ in spent))
 
 
 def test_what_is_in_only_one_of_two_tables_counts(agent):
@@ -265,7 +280,8 @@ def test_with_no_window_a_large_table_gives_its_last_day_and_says_so(large):
     large()
     shown = call("loops")
     assert shown.line("calls:").startswith("calls: 145 ")
-    assert "public.tool_calls is large, so it was read from" in shown.out
+    assert "large, and so read only from" in shown.out
+    assert call("loops", "--thread-id", "r7-x").is_refusal(2, "no thread 'r7-x'", "--scan")
 
 
 @pytest.mark.parametrize("table", [{"key": "int"}, {"order": "DESC"}])

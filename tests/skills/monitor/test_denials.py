@@ -1,9 +1,12 @@
+import errno
 import os
 import shlex
 import subprocess
 import time
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from logs import on, rows
 from support import write_files
@@ -69,6 +72,13 @@ def test_a_logged_denial_is_an_alert_with_its_path(result):
 )
 def test_a_servers_refusal_and_a_quoted_one_are_none(result):
     assert checks([("load", {"name": "x"}, result)])["permissions"]["status"] == "unknown"
+
+
+@settings(max_examples=15)
+@given(st.text("abé ./$;:(", min_size=1, max_size=20))
+def test_any_path_in_pythons_words(name):
+    error = PermissionError(errno.EACCES, os.strerror(errno.EACCES), f"d{name}")
+    assert flags_of(checks([("load", {}, str(error))], exit_code=1)["permissions"])[1] == f"d{name}"
 
 
 def test_a_denial_outweighs_paths_that_are_fine_and_proves_that_the_tool_exists(tmp_path):
