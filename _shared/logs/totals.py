@@ -92,33 +92,42 @@ def without_repeats(rows: Sequence[CleanRow]) -> list[CleanRow]:
 def _with_calls_once(tables: Sequence[list[CleanRow]]) -> Iterator[list[CleanRow]]:
     earlier: Counter[tuple[Any, ...]] = Counter()
     answered: set[str | None] = set()
+    have_tokens: set[tuple[Any, ...]] = set()
     for table in tables:
         own: Counter[tuple[Any, ...]] = Counter()
         kept = []
         for row in table:
-            key = (row.tool, row.call_id) if row.call_id else (row.tool, row.time, exact_text(row.arguments))
+            key = _call_in(row)
             own[key] += 1
             is_the_answer = row.call_id and row.call_id not in answered and row.outcome != UNANSWERED
-            is_repeat = row.tool and own[key] <= earlier[key] and not is_the_answer
-            kept.append(row._replace(tool=None, call_id=None) if is_repeat else row)
+            if not row.tool or own[key] > earlier[key] or is_the_answer:
+                kept.append(row)
+            elif key not in have_tokens:
+                kept.append(row._replace(tool=None, call_id=None))
+        have_tokens |= {_call_in(row) for row in table if row.tokens}
         earlier |= own
         answered |= {row.call_id for row in table if row.outcome != UNANSWERED}
         yield kept
 
 
+def _call_in(row: CleanRow) -> tuple[Any, ...]:
+    return (row.tool, row.call_id) if row.call_id else (row.tool, row.time, exact_text(row.arguments))
+
+
 def _with_tokens_once(tables: Sequence[list[CleanRow]]) -> Iterator[list[CleanRow]]:
     """A table whose tokens add up to an earlier one's holds their sums, or shares of them."""
-    totals: set[tuple[int, int, int]] = set()
-    earlier: dict[int | None, list[CleanRow]] = defaultdict(list)  # by output tokens
+    totals: set[tuple[int, int, int]] = set()  # of the tables of usage: rows, input and output
+    earlier: dict[int | None, list[CleanRow]] = defaultdict(list)  # their rows, by output tokens
     for table in tables:
         spent = [row.tokens for row in table if row.tokens]
         total = len(spent), sum(tokens.input or 0 for tokens in spent), sum(tokens.output or 0 for tokens in spent)
         is_the_sum = any(other[1:] == total[1:] and other[0] != total[0] for other in totals)
-        totals.add(total)
+        if not any(row.tool for row in table):
+            totals.add(total)
         unmatched = {output: list(rows) for output, rows in earlier.items()}
         kept = [_without_tokens(row) if is_the_sum or _is_counted(row, unmatched) else row for row in table]
         for row in kept:
-            if row.tokens:
+            if row.tokens and not row.tool:
                 earlier[row.tokens.output].append(row)
         yield kept
 
