@@ -107,6 +107,8 @@ def _holds_calls(candidate: _Candidate) -> bool:
         return bool(is_an_agents) and "arguments" in fields and (is_named_so or (has_ending and candidate.has_thread))
     if "arguments" in fields or "call_id" in fields:
         return has_ending or is_named_so or candidate.has_thread
+    if has_ending and candidate.has_thread and _any_word("tools?|agents?").search(candidate.name):
+        return True
     return is_named_so and (has_ending or "status" in fields or candidate.has_thread)
 
 

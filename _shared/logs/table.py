@@ -183,9 +183,7 @@ class LogTables:
         selection = self._selection
         table = source.table
         wanted = source.ranges.after(selection.since) if selection.since else Condition()
-        thread = identifier(source.thread_column) if source.thread_column else source.thread
-        if selection.thread_id is not None and thread:
-            wanted = wanted.also(Condition(f"starts_with({thread}::text, %s)", (selection.thread_id,)))
+        wanted = wanted.also(self._starting_with_the_id(source) or Condition())
         if self._lookups.may_read_all(table):
             return wanted
         by_index = self._of_the_thread(source) or self._in_the_window(source, sources)
@@ -195,6 +193,20 @@ class LogTables:
                 "--scan reads it all",
             )
         return wanted.also(by_index or Condition())
+
+    def _starting_with_the_id(self, source: _Source) -> Condition | None:
+        thread = identifier(source.thread_column) if source.thread_column else source.thread
+        start = self._selection.thread_id
+        return Condition(f"starts_with({thread}::text, %s)", (start,)) if thread and start is not None else None
+
+    def _times_of_the_thread(self, sources: Sequence[_Source]) -> list[datetime]:
+        """By the tables in which it can be looked up."""
+        moments = []
+        for source in sources:
+            is_small = self._lookups.is_small(source.table)
+            if rows := self._starting_with_the_id(source) if is_small else self._of_the_thread(source):
+                moments += source.ranges.period_of(rows)
+        return moments
 
     def _of_the_thread(self, source: _Source) -> Condition | None:
         start = self._selection.thread_id
@@ -207,7 +219,13 @@ class LogTables:
         selection = self._selection
         if selection.since:
             return source.ranges.between(selection.since, selection.until)
-        if self._are_named or (end := selection.until or self._newest_of_large(sources)) is None:
+        if self._are_named:
+            return None
+        if moments := self._times_of_the_thread(sources):
+            where = "within a day of its rows in the other tables"
+            self._log.coverage.remark(f"{source.table.name} has no index on the thread, so it was looked for {where}")
+            return source.ranges.between(min(moments) - _LATEST, max(moments) + _LATEST)
+        if (end := selection.until or self._newest_of_large(sources)) is None:
             return None
         window = source.ranges.between(end - _LATEST, selection.until)
         if window:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..databases.log_tables import NUMBERS, TIMES, Timeline
+from ..databases.log_tables import NUMBERS, TIMES, Timeline, as_time
 from ..databases.lookups import may_hold
 from ..databases.postgres import Postgres, identifier
 from ..databases.tables import Table
@@ -46,8 +46,19 @@ class Ranges:
 
     def after(self, since: datetime) -> Condition:
         """With or without an index. A row with no time is in every window."""
-        time = identifier(self.time or "")
-        return Condition(f"({time} >= %s OR {time} IS NULL)", (since,)) if self.has_timestamps else Condition()
+        if not self._is_comparable:
+            return Condition()
+        time = identifier(self.time or "") if self.has_timestamps else as_time(self.table, self.time)
+        return Condition(f"({time} >= %s OR {time} IS NULL)", (since,))
+
+    def period_of(self, rows: Condition) -> list[datetime]:
+        """The first and the last time in them, if they have any."""
+        if not self._is_comparable:
+            return []
+        time = as_time(self.table, self.time)
+        sql = f"SELECT {time} FROM {self.table.sql} t WHERE {rows.sql} OFFSET 0"  # or min walks the time's index
+        (ends,) = self.database.query(f"SELECT min(time), max(time) FROM ({sql}) found(time)", rows.parameters)
+        return list(filter(None, ends))
 
     def between(self, since: datetime, until: datetime | None) -> Condition | None:
         """Of a large table. It has two ends, since with one the planner scans a table that was never analysed."""
@@ -103,10 +114,14 @@ class Ranges:
     def _indexes(self) -> set[tuple[Any, ...]]:
         return set(self.database.query(_INDEXES, [self.table.oid]))
 
+    @property
+    def _is_comparable(self) -> bool:
+        """A time that is kept as text may be in any spelling."""
+        return bool(re.fullmatch(f"{TIMES}|{NUMBERS}", self.table.columns.get(self.time or "", "")))
+
     @cached_property
     def _timeline(self) -> Timeline | None:
-        """A time that is kept as text may be in any spelling, so the server cannot compare it."""
-        if not self.time or not re.fullmatch(f"{TIMES}|{NUMBERS}", self.table.columns.get(self.time, "")):
+        if not (self.time and self._is_comparable):
             return None
         timeline = Timeline(self.database, self.table, self.time)
         return timeline if timeline.can_seek else None

@@ -23,6 +23,7 @@ LOOK_ALIKES = [
     f"approvals (id int PRIMARY KEY, thread_id text, tool_name text, arguments jsonb, status text, {AT})",
     f"model_costs (model text PRIMARY KEY, input_tokens numeric, output_tokens numeric, {AT})",
     f"quotas (id int PRIMARY KEY, user_id text, model text, input_tokens int, output_tokens int, {AT})",
+    f"lint_results (id int PRIMARY KEY, run_id text, tool text, exit_code int, {AT})",
     f"meters (id int PRIMARY KEY, session_id text, usage numeric, {AT})",
     f"turn_usage (session_id text, branch_id text, user_turn_number int, input_tokens int, output_tokens int, {AT})",
     f"events (app_name text, session_id text, invocation_id text, usage_metadata jsonb, {AT})",
@@ -82,6 +83,11 @@ def test_other_names_in_other_schemas(backend):
     """)
     found = [(event.thread_id, event.name) for event in events("--timezone", "UTC")]
     assert found == [("c", "m"), ("c", "look"), ("c", "m")]
+
+
+def test_calls_whose_arguments_are_not_kept(backend):
+    backend.sql("CREATE TABLE tool_log AS SELECT 'r' AS job_id, 'look' AS tool, 'gone' AS error, now() AS at")
+    assert [(event.thread_id, event.outcome) for event in events()] == [("r", "error")]
 
 
 def test_an_id_of_each_call_is_no_thread(agent):
@@ -274,6 +280,14 @@ def test_one_thread_of_a_large_table_is_read_by_an_index(large, backend, thread_
     large(index=index)
     assert counts("--thread-id", thread_id) == (10, 0)
     assert rows_read(backend) < ROWS / 10
+
+
+def test_an_old_thread_is_found_by_its_time_in_another_table(large, backend):
+    large()
+    backend.sql(f"CREATE TABLE token_usage {USAGE}")
+    backend.sql("""INSERT INTO token_usage (run_id, input_tokens, created_at)
+        SELECT run_id, 9, created_at FROM tool_calls WHERE id = 75""")
+    assert counts("--thread-id", "r7-x") == (10, 9)
 
 
 def test_with_no_window_a_large_table_gives_its_last_day_and_says_so(large):
