@@ -5,7 +5,8 @@ import pytest
 from support import ROOT, install_into, run
 
 PACKAGES = {
-    "openai_agents": "openai-agents==0.30.0",
+    "openai_agents": "openai-agents==0.30.0 openinference-instrumentation-openai-agents==2.6.0"
+    " opentelemetry-sdk==1.46.1 opentelemetry-instrumentation==0.67b1",
     "adk": "google-adk==2.17.1 sqlalchemy[asyncio] aiosqlite",
     "pydantic_ai": "pydantic-ai-slim==2.82.0",
 }

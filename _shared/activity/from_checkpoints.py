@@ -9,11 +9,12 @@ from functools import cached_property
 
 from ..checkpoints.records import ThreadFilter, ThreadStore
 from ..display.text import listed
-from ..errors import WrongCall
+from ..errors import NotThere, SkillError, WrongCall
 from ..events.coverage import Coverage
 from ..events.releases import RELEASE
 from ..events.selection import Selection
 from ..events.threads import Thread, ThreadSource
+from ..sessions.stores import find_store
 from .choosing import Reading
 
 _FEW = 20
@@ -25,6 +26,14 @@ def open_checkpoints(reading: Reading, exits: contextlib.ExitStack) -> ThreadSou
     store = exits.enter_context(open_source(reading.backend))
     store.describe(reading.coverage)
     return SelectedThreads(store, reading.selection, reading.coverage)
+
+
+def is_without_a_store(reading: Reading, error: SkillError) -> bool:
+    """Whether opening it failed because there is none. One that is down is not replaced by another record."""
+    backend = reading.backend
+    if reading.choice.kind != "checkpoints" or backend.settings.keys() & {"reader", "saver", "table"}:
+        return False
+    return isinstance(error, NotThere) or find_store(backend) is None
 
 
 @dataclass

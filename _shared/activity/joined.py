@@ -10,16 +10,15 @@ from typing import NamedTuple
 from ..display.text import counted
 from ..errors import SkillError, WrongCall
 from ..events.completing import Witness
-from ..events.counterparts import SLACK, ZONE, Period, by_content, by_id, by_tokens, period_of
+from ..events.counterparts import ZONE, Period, by_content, by_id, by_tokens, has_a_long_id, period_of
 from ..events.coverage import Ability, Coverage
 from ..events.drafts import Draft, drafts_of
 from ..events.joining import Joined, as_harmless, has_work, joined
-from ..events.records import ASSISTANT, TOOL, USER
+from ..events.records import ASSISTANT, TOOL, USER, Event, graph_around
 from ..events.threads import Origin, Thread, ThreadSource
 from .choosing import Reading
 
 _NEARLY_ALL = 0.95  # of the turns: the newest have not always been flushed
-_LONG_ID = 16  # characters: a shorter id may be a counter's
 _FURTHEST_ZONE = 14 * 3600
 _NOT_KNOWN = Origin()
 
@@ -66,6 +65,7 @@ class JoinedThreads:
         self._turns = 0
         self._known_turns = 0
         self._left_out = 0
+        self._inner_calls = _InnerCalls()
         self._strays = _Strays(self._stray_threads(), self._their_thread, self._origin, has_thread)
 
     def versions(self) -> Mapping[str, str]:
@@ -115,7 +115,8 @@ class JoinedThreads:
     def _whole(self, thread: Thread) -> Thread:
         made = Joined(thread, frozenset(), frozenset())
         with self._second.coverage.skipped.if_damaged("second records of threads", repr(thread.id)):
-            parts = list(filter(None, [self._their_thread(thread.id)]))
+            own = self._their_thread(thread.id)
+            parts = [self._inner_calls.without_stored(own)] if own else []
             made = joined(thread, parts, self._witness, self._second.witness)
             if made.unknown_turns and (strays := self._strays.take_for(thread, made.unknown_turns)):
                 parts = sorted((*parts, *strays), key=lambda part: part.last_time or 0)
@@ -123,7 +124,7 @@ class JoinedThreads:
             self._services.update(self._origin(part.id).service for part in parts)
         self._turns += len(made.turns)
         self._known_turns += len(made.turns - made.unknown_turns)
-        return made.thread
+        return self._inner_calls.counted_once(made.thread) if made.unknown_turns == made.turns else made.thread
 
     def _stray_threads(self) -> Iterator[Thread]:
         for name in self._theirs:
@@ -193,6 +194,49 @@ class _Versions(Mapping[str, str]):
         if name not in self._ids:
             raise KeyError(name)
         return f"{self._ours.get(name, '')} {self._theirs.get(name, '')}"
+
+
+class _InnerCalls:
+    """An inner agent may have a thread of its own in the store, while its spans carry its caller's id.
+
+    Its calls count in whichever thread is read first. That is mostly its own, which ended earlier.
+    """
+
+    def __init__(self) -> None:
+        self._stored: dict[int, Period | None] = {}  # the time of each call in a thread that the second record lacks
+        self._inner: dict[int, Period | None] = {}
+
+    def without_stored(self, theirs: Thread) -> Thread:
+        inner = [event for event in _calls_in(theirs) if event.lane or graph_around(event.path)]
+        copies = {event.seq for event in inner if _is_among(event, self._stored)}
+        self._inner.update({_mark_of(event): period_of([event]) for event in inner if event.seq not in copies})
+        return theirs.part(lambda event: event.seq not in copies)
+
+    def counted_once(self, ours: Thread) -> Thread:
+        self._stored.update({_mark_of(event): period_of([event]) for event in _calls_in(ours)})
+        copies = {reply.seq for reply in ours.model_calls if self._inner and _is_among(reply, self._inner)}
+        if not copies:
+            return ours
+        events = (event._replace(usage=None) if event.seq in copies else event for event in ours.events)
+        return dataclasses.replace(ours, events=tuple(events))
+
+
+def _calls_in(thread: Thread) -> list[Event]:
+    """Those that can be told from others."""
+    tools = (call for call in thread.tool_calls if call.call_id)
+    return [*tools, *(reply for reply in thread.model_calls if reply.usage or reply.text)]
+
+
+def _mark_of(call: Event) -> int:
+    if call.kind == TOOL:
+        return hash((call.call_id, call.name))
+    return hash((call.usage.input, call.usage.output) if call.usage else call.text)
+
+
+def _is_among(call: Event, periods: Mapping[int, Period | None]) -> bool:
+    known = periods.get(_mark_of(call))
+    own = known and period_of([call])
+    return known is not None and own is not None and known.meets(own)
 
 
 class _Turn(NamedTuple):
@@ -273,17 +317,17 @@ def _marks(events: Sequence[Draft]) -> dict[int, bool]:
     marks: dict[Hashable, bool] = {}
     for event in events:
         if event.kind in (USER, ASSISTANT, TOOL):
-            marks[by_id(event)] = len(event.call_id or event.response_id or "") >= _LONG_ID
+            marks[by_id(event)] = has_a_long_id(event)
             marks[by_content(event)] = marks[by_tokens(event)] = False
     return {hash(mark): is_proof for mark, is_proof in marks.items() if mark is not None}
 
 
 def _is_at_the_same_time(one: Period | None, other: Period | None) -> bool:
     """Or whole zones apart. Where a record has no clock, the words must do."""
-    if one is None or other is None or one.distance(other) <= SLACK:
+    if one is None or other is None or one.meets(other):
         return True
     shift = round((one.start - other.start) / ZONE) * ZONE
-    return abs(shift) <= _FURTHEST_ZONE and one.distance(Period(other.start + shift, other.end + shift)) <= SLACK
+    return abs(shift) <= _FURTHEST_ZONE and one.meets(Period(other.start + shift, other.end + shift))
 
 
 def _only_turn(thread: Thread, number: int) -> Thread:

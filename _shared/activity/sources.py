@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import times
 from ..display.text import listed
-from ..errors import Unreadable, WrongCall, did_you_mean
+from ..errors import SkillError, Unreadable, WrongCall, did_you_mean
 from ..events.coverage import Coverage
 from ..events.dates import Dates
 from ..events.records import Event
@@ -19,9 +19,10 @@ from ..events.verdicts import Verdicts
 from ..logs.columns import check_mapping
 from ..logs.log import Log
 from ..settings import Backend, Setting, checked_table
+from ..spans.sources import find_spans
 from .choosing import Choice, Reading, choose_source
 from .flags import selection_of
-from .from_checkpoints import SelectedThreads, open_checkpoints
+from .from_checkpoints import SelectedThreads, is_without_a_store, open_checkpoints
 from .from_logs import open_files, open_table, tables_beside
 from .from_traces import open_traces, traces_beside
 from .joined import JoinedThreads, Opener, with_second
@@ -62,11 +63,16 @@ class Activity:
             return self._read_and_close(self.open(exits), exits.pop_all())
 
     def open(self, exits: contextlib.ExitStack) -> ThreadSource:
-        choice = self.choice()
-        reading = Reading(self.backend, self.selection, choice, self._log)
-        source = first = _SOURCES[choice.kind](reading, exits)
+        reading = Reading(self.backend, self.selection, self.choice(), self._log)
         if self._names_one_source():
-            return first
+            return _SOURCES[reading.choice.kind](reading, exits)
+        try:
+            source = first = _SOURCES[reading.choice.kind](reading, exits)
+        except SkillError as error:
+            if not (is_without_a_store(reading, error) and find_spans(self.backend, self.selection)):
+                raise
+            self.coverage.remark(f"only traces are read: {error.cause}")
+            return open_traces(reading, exits)
         has_thread = first.has if isinstance(first, SelectedThreads) else first.versions().__contains__
         for opener in _SECOND_RECORDS:
             source = with_second(source, functools.cache(has_thread), opener, reading, exits)

@@ -24,7 +24,7 @@ class Witness:
 
 
 def complete(ours: Draft, theirs: Draft, we: Witness, they: Witness) -> None:
-    if Note.MAY_HAVE_RUN_AGAIN in ours.notes and Note.RAISED in theirs.notes and Note.RAISED not in ours.notes:
+    if Note.MAY_HAVE_RUN_AGAIN in ours.notes and theirs.outcome == ERROR and ours.outcome == OK:
         return  # an attempt before the one that is stored
     ours.name = ours.name or theirs.name
     ours.path = ours.path or theirs.path
@@ -157,6 +157,9 @@ def _complete_call(ours: Draft, theirs: Draft, we: Witness, they: Witness) -> No
     if ours.exit_code is None:
         ours.exit_code = theirs.exit_code
     if theirs.outcome not in (OK, ERROR) or Note.NEVER_RAN in ours.notes:
+        return
+    is_unproven = they.is_exact and theirs.outcome == OK and theirs.result is None  # a pause may end its span well
+    if is_unproven and ours.outcome == UNANSWERED and Note.STEP_RAISED not in ours.notes:
         return
     said = f"the outcome is {ours.outcome} in {we.name}, and {theirs.outcome} in {they.name}"
     if ours.outcome in (UNANSWERED, UNKNOWN) or Note.STEP_RAISED in ours.notes:

@@ -13,12 +13,14 @@ from typing import NamedTuple
 
 from ..display.values import as_text
 from .drafts import Draft
-from .records import ASSISTANT, ERROR, NO_CALL_OF_ITS_OWN, STEP, TOOL, USER, Note
+from .records import ASSISTANT, ERROR, NO_CALL_OF_ITS_OWN, STEP, TOOL, USER, Event, Note
 
 Key = Callable[[Draft], Hashable | None]
 
 ZONE = 900  # seconds: a time that was stored without its zone is off by a multiple of this
-SLACK = 2.0  # seconds: a store's clock may have only whole ones
+_SLACK = 2.0  # seconds: a store's clock may have only whole ones
+_LONG_ID = 16  # characters: a shorter id may be a counter's
+_LATE = 60  # seconds after which a store may write what happened
 
 
 class Period(NamedTuple):
@@ -28,8 +30,12 @@ class Period(NamedTuple):
     def distance(self, other: "Period") -> float:
         return max(0.0, self.start - other.end, other.start - self.end)
 
+    def meets(self, other: "Period") -> bool:
+        has_whole_seconds = self.start % 1 == 0 or other.start % 1 == 0
+        return self.distance(other) <= (_SLACK if has_whole_seconds else 0)
 
-def period_of(events: Iterable[Draft], shift: float = 0) -> Period | None:
+
+def period_of(events: Iterable[Draft | Event], shift: float = 0) -> Period | None:
     timed = [(event.time, event.time + (event.seconds or 0)) for event in events if event.time is not None]
     if not timed:
         return None
@@ -50,6 +56,14 @@ def is_model_call(event: Draft) -> bool:
     return event.kind == ASSISTANT and NO_CALL_OF_ITS_OWN.isdisjoint(event.notes)
 
 
+def is_work(event: Draft) -> bool:
+    return event.kind == TOOL or is_model_call(event)
+
+
+def has_a_long_id(event: Draft) -> bool:
+    return len(event.call_id or event.response_id or "") >= _LONG_ID
+
+
 def by_id(event: Draft) -> Hashable | None:
     if event.kind == TOOL and event.call_id:
         return event.call_id, event.name
@@ -65,11 +79,6 @@ def by_content(event: Draft) -> Hashable | None:
 def by_tokens(event: Draft) -> Hashable | None:
     usage = event.usage
     return (usage.input, usage.output) if usage and usage.input and is_model_call(event) else None
-
-
-def _by_id_and_outcome(event: Draft) -> Hashable | None:
-    """Of several attempts at one call, the store has the last."""
-    return (event.call_id, event.name, Note.RAISED in event.notes) if event.kind == TOOL and event.call_id else None
 
 
 def _by_content_and_place(event: Draft) -> Hashable | None:
@@ -106,7 +115,7 @@ def _has_answered(event: Draft) -> bool:
 
 
 _TELLING_KEYS: tuple[Key, ...] = (by_id, by_content)
-_EXACT_KEYS: tuple[Key, ...] = (_by_id_and_outcome, by_id, _by_content_and_place, by_content, by_tokens)
+_EXACT_KEYS: tuple[Key, ...] = (by_id, _by_content_and_place, by_content, by_tokens)
 _LOOSE_KEYS: tuple[Key, ...] = (_by_node, _by_depth, _by_outer_kind)
 
 
@@ -123,13 +132,18 @@ class Counterparts:
         self.shift = 0.0  # what the first's clock is ahead of the second's
         self._first = first
         self._second = second
+        self._piece_of = {event: piece for piece in self.pieces for event in piece}
 
+        self.shift = self._zone_shift()
         for key in _TELLING_KEYS:
             self._pair_unique(key)
-        self.shift = self._zone_shift()
+        self.shift = self._zone_shift()  # better, with pairs to go by
         for key in _EXACT_KEYS:
-            self._pair_between_known_turns(key)
+            regions = self._regions()
+            self._pair(key, regions.get, regions.get)
+        self._place_idle_turns()
         self._place_by_time()
+        self._place_resumed_runs()
         for key in _EXACT_KEYS:
             self._pair(key, self.stretch_of.get, self.homes.get)
         self._pair(by_content, lambda _: True, self._is_in_a_long_piece())
@@ -149,10 +163,30 @@ class Counterparts:
             return False
         if ours.call_id and theirs.call_id and ours.call_id != theirs.call_id:
             return False
+        if self._are_two_turns(ours, theirs):
+            return False
         return self.homes.get(theirs, self.stretch_of[ours]) == self.stretch_of[ours] or ours.kind == TOOL
 
-    def _pair_between_known_turns(self, key: Key) -> None:
-        """The turns that are not placed yet lie between the same known turns in both records."""
+    def _are_two_turns(self, ours: Draft, theirs: Draft) -> bool:
+        """Ids that are counted, and stock replies, repeat from turn to turn."""
+        if theirs in self.homes or has_a_long_id(theirs):
+            return False
+        return self._is_another_question(self._piece_of[theirs], self.stretches[self.stretch_of[ours]])
+
+    def _is_another_question(self, piece: Sequence[Draft], stretch: Sequence[Draft]) -> bool:
+        """Other words at another time. An application may add to what the user said, or store less of it."""
+        ours, theirs = (
+            [event.text for event in side if event.kind == USER and event.text] for side in (stretch, piece)
+        )
+        if not ours or not theirs or any(one in other or other in one for one in ours for other in theirs):
+            return False
+        our_period, their_period = period_of(stretch), period_of(piece, self.shift)
+        if our_period is None or their_period is None:
+            return False
+        return not our_period.meets(their_period)
+
+    def _regions(self) -> dict[Draft, tuple[int, bool]]:
+        """For each event of both records, the last stretch that both know, and whether it is in that one."""
         known = set(self.homes.values())
         regions: dict[Draft, tuple[int, bool]] = {}
         last = -1
@@ -163,7 +197,30 @@ class Counterparts:
         for event in self._second:
             last = self.homes.get(event, last)
             regions[event] = last, event in self.homes
-        self._pair(key, regions.get, regions.get)
+        return regions
+
+    def _place_idle_turns(self) -> None:
+        """A run that was refused at once left only its user's message in one record, and its error in the other."""
+        regions = self._regions()
+        idle = {piece[0]: piece for piece in self.pieces if piece[0] not in self.homes and _is_idle(piece)}
+        ours = _grouped((events[0] for events in self.stretches if not any(map(is_work, events))), regions.get)
+        for region, theirs in _grouped(idle, regions.get).items():
+            for our_start, their_start in self._aligned(ours.get(region, []), theirs):
+                self.homes.update(dict.fromkeys(idle[their_start], self.stretch_of[our_start]))
+
+    def _place_resumed_runs(self) -> None:
+        """A run that nobody's message began goes on with the turn before it, if that left a call without a result."""
+        for earlier, piece in itertools.pairwise(self.pieces):
+            is_open = any(event.kind == TOOL and event.arguments and event.result is None for event in earlier)
+            is_begun = any(event.kind == USER for event in piece)
+            if (
+                is_open
+                and not is_begun
+                and piece[0].run_id
+                and piece[0] not in self.homes
+                and earlier[-1] in self.homes
+            ):
+                self.homes.update(dict.fromkeys(piece, self.homes[earlier[-1]]))
 
     def _is_in_a_long_piece(self) -> Key:
         """One trace may hold a whole conversation."""
@@ -178,7 +235,8 @@ class Counterparts:
         before = len(self.in_first)
         for value, theirs in _grouped(unpaired if ours else (), key, their_place).items():
             for our_event, their_event in self._aligned(ours.get(value, []), theirs):
-                self._link(our_event, their_event)
+                if not self._are_two_turns(our_event, their_event):
+                    self._link(our_event, their_event)
         if len(self.in_first) > before:
             self._find_homes()
 
@@ -207,7 +265,7 @@ class Counterparts:
         gaps = [ours.time - theirs.time for ours, theirs in pairs if ours.time and theirs.time]
         gap = statistics.median(gaps) if gaps else 0
         whole_zones = round(gap / ZONE) * ZONE
-        return whole_zones if self.in_second or abs(gap - whole_zones) < SLACK else 0
+        return whole_zones if abs(gap - whole_zones) < (_LATE if self.in_second else _SLACK) else 0
 
     def _place_by_time(self) -> None:
         """For pieces whose content is hidden, or was changed before it was stored."""
@@ -221,17 +279,25 @@ class Counterparts:
         for piece in unplaced if periods else ():
             if (own := period_of(piece, self.shift)) is None:
                 continue
-            begins_a_turn = any(event.kind == USER and event.text for event in piece)
             distance, _, place = min((own.distance(at), place in taken, place) for place, at in periods.items())
-            if begins_a_turn and (place in taken or (distance > 0 and not _is_answered(piece))):
-                continue
-            if distance <= SLACK or (len(piece) == 1 and not piece[0].run_id):
+            if self._belongs(piece, place, distance, is_taken=place in taken):
                 self.homes.update(dict.fromkeys(piece, place))
                 taken.add(place)
 
+    def _belongs(self, piece: Sequence[Draft], place: int, distance: float, *, is_taken: bool) -> bool:
+        """A run that raised before anything was stored may follow the nearest turn at once."""
+        if _is_a_lone_row(piece):
+            return True
+        if is_taken and any(event.kind == USER for event in piece):
+            return False
+        if self._is_another_question(piece, self.stretches[place]):
+            return False
+        has_room = any(is_model_call(event) and event not in self.in_second for event in self.stretches[place])
+        return distance <= (_SLACK if has_room and _is_answered(piece) else 0)
+
     def _place_by_order(self, pieces: Sequence[list[Draft]], free: Sequence[int]) -> None:
         """With no clock, the newest belong together: it is the oldest traces that are deleted."""
-        answered = [piece for piece in pieces if _is_answered(piece) or not piece[0].run_id]
+        answered = [piece for piece in pieces if _is_answered(piece) or _is_a_lone_row(piece)]
         for piece, place in zip(reversed(answered), reversed(free), strict=False):
             self.homes.update(dict.fromkeys(piece, place))
 
@@ -245,6 +311,14 @@ def _pieces(events: Sequence[Draft]) -> list[list[Draft]]:
     for event in events:
         pieces[event.turn if has_turns else (event.turn, event.run_id)].append(event)
     return list(pieces.values())
+
+
+def _is_idle(piece: Sequence[Draft]) -> bool:
+    return not any(event.kind in (USER, TOOL) for event in piece) and not _is_answered(piece)
+
+
+def _is_a_lone_row(piece: Sequence[Draft]) -> bool:
+    return len(piece) == 1 and piece[0].run_id is None and piece[0].kind != USER
 
 
 def _is_answered(piece: Sequence[Draft]) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..files.inputs import Doubt
 from .completing import Witness, complete, disagree, is_sum, less_what_is_counted, raised_behind
-from .counterparts import Counterparts, by_id, is_inner, is_model_call, period_of
+from .counterparts import Counterparts, by_id, is_inner, is_model_call, is_work, period_of
 from .drafts import Draft, Recorded, drafts_of, thread_of
 from .records import ASSISTANT, ERROR, OK, STEP, TOOL, UNANSWERED, USER, Note, Status, graph_around
 from .releases import with_both
@@ -37,6 +37,7 @@ def joined(first: Thread, seconds: Sequence[Thread], ours: Witness, theirs: Witn
     """`seconds` are the parts of the thread that the second record holds under different names."""
     turns = frozenset(event.turn for event in (*first.tool_calls, *first.model_calls))
     other = _in_one_row(first.id, seconds)
+    other = _without_failed_attempts(other) if theirs.is_exact else other
     if not other:
         return Joined(first, turns, turns)
     own = drafts_of(first)
@@ -74,12 +75,30 @@ def _in_one_row(thread_id: str, threads: Sequence[Thread]) -> list[Draft]:
     return drafts
 
 
+def _without_failed_attempts(events: Sequence[Draft]) -> list[Draft]:
+    """Where the replies are hidden, each attempt at a call is an event. No model call stands between two of them.
+
+    Without an id, the next attempt is the one with which a run resumes, as after an approval.
+    """
+    last_calls: dict[str, dict[Hashable, Draft]] = defaultdict(dict)  # by graph
+    retries: dict[Draft, Draft] = {}
+    for event in events:
+        calls = last_calls[graph_around(event.path)]
+        if is_model_call(event):
+            calls.clear()
+        elif event.kind == TOOL and event.asked_by is None:
+            earlier = calls.get((event.call_id, event.name))
+            if earlier and (earlier.outcome != OK if event.call_id else earlier.run_id != event.run_id):
+                retries[earlier] = event
+            calls[event.call_id, event.name] = event
+    for event in events if retries else ():
+        while event.parent in retries:
+            event.parent = retries[event.parent]
+    return [event for event in events if event not in retries]
+
+
 def _has_messages(events: Sequence[Draft]) -> bool:
     return any(event.text and event.kind in (USER, ASSISTANT) for event in events)
-
-
-def _is_work_of_a_run(event: Draft) -> bool:
-    return event.kind == TOOL or is_model_call(event)
 
 
 class _Join:
@@ -153,12 +172,10 @@ class _Join:
         return place
 
     def _is_said_already(self, event: Draft) -> bool:
-        """A span has the run's input in its own form. An attempt that failed is no call of its own."""
+        """A span has the run's input in its own form."""
         if Note.PROMPT in event.notes:
             return any(ours.text == event.text for ours in self.first)
         stretch = self.pairs.stretches[self.pairs.homes[event]]
-        if event.kind == TOOL and event.outcome != OK and self.theirs.is_exact:
-            return self._same_call(event) is not None
         return event.kind == USER and any(ours.kind == USER for ours in stretch)
 
     def _same_call(self, event: Draft) -> Draft | None:
@@ -251,7 +268,7 @@ class _Join:
         settled = set()
         for place, last in last_events.items():
             stretch = pairs.stretches[place]
-            final = next(filter(_is_work_of_a_run, reversed(stretch)), None)
+            final = next(filter(is_work, reversed(stretch)), None)
             if (final and final not in pairs.in_second) or any(event.kind == ERROR for event in stretch):
                 continue
             has_failed = self.endings.get(last.run_id or "") == Status.FAILED

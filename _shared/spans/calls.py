@@ -87,7 +87,10 @@ def tool_calls(forest: Forest, models: Sequence[ModelSpan]) -> list[ToolSpan]:
         name = conventions.tool_name(item)
         key = _key(conventions.call_id(item), name)
         pairing_name = _HANDOFF if forest.kinds[item] is Kind.HANDOFF else _pairing_name(name)
-        if call := waiting.answer(key, pairing_name, functools.partial(_has_arguments_of, item)):
+        call = waiting.answer(key, pairing_name, functools.partial(_has_arguments_of, item))
+        if call is None and key is None:
+            call = _paused_call(forest, calls, item)
+        if call:
             call.span = item
         elif key in latest:
             calls.append(ToolSpan(name, item, latest[key].request, latest[key].asked_by, is_repeat=True))
@@ -95,6 +98,16 @@ def tool_calls(forest: Forest, models: Sequence[ModelSpan]) -> list[ToolSpan]:
             calls.append(ToolSpan(name, item))
     _find_replies(forest, calls)
     return calls
+
+
+def _paused_call(forest: Forest, calls: Sequence[ToolSpan], span: Span) -> ToolSpan | None:
+    """OpenAI Agents gives a call that waits for approval a span with no result, and another one when it runs."""
+    for call in reversed(calls[-_REPLY_WITHIN:]):
+        earlier = call.span
+        is_same = earlier and call.name == conventions.tool_name(span) and _has_arguments_of(span, call)
+        if earlier and is_same and forest.endings[earlier] == conventions.FINE:
+            return call if contents.stored_output(earlier) is None else None
+    return None
 
 
 def _named_like_requests(forest: Forest, models: Sequence[ModelSpan], marked: Sequence[Span]) -> list[Span]:

@@ -63,6 +63,7 @@ _MODEL = (
 )
 _TOOL_NAME = ("gen_ai.tool.name", "ai.toolCall.name")
 _MERGED = "(merged tools)"  # ADK's span for the results of parallel calls, each of which has its own
+_SEVERAL_HANDOFFS = "Multiple handoffs requested"  # OpenAI Agents says so on the span of the one that it made
 _EMITTERS = (  # a part of the scope's name, or else the start of an attribute's
     ("OpenAI Agents", "openai_agents", "graph.node."),
     ("pydantic-ai", "pydantic", "pydantic_ai."),
@@ -249,6 +250,8 @@ def ending_of(span: Span) -> Ending:
     """How the span itself ended, with pauses and handoffs told from failures."""
     if deferral := span.attributes.get("pydantic_ai.tool.deferral.name"):
         return Ending(Outcome.INTERRUPTED, str(deferral))
+    if span.status_message.startswith(_SEVERAL_HANDOFFS):
+        return FINE
     raised: Mapping[str, Any] = {}
     for event in span.events:
         if event.name == "exception":

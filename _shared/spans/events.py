@@ -62,6 +62,7 @@ class SpanEvents:
         self._runs: dict[str, _Run] = {}  # by trace
         self._inside: dict[Draft, Span | None] = {}  # the span within which each happened
         self._holders: dict[Span, Draft] = {}  # steps and calls, by their spans
+        self._requested = {call.span for call in traced.tools if call.span and call.asked_by}
         for trace in traced.traces.values():
             self._begin_run(trace)
         self.replies = {model: self._reply(model) for model in traced.models.calls}
@@ -129,7 +130,8 @@ class SpanEvents:
         top = self._entry_of(trace, work)
         given = inputs.given_to(top)
         is_resume = inputs.is_an_answer(given)
-        runs_a_call = work is not None and self.forest.kinds[work] is not Kind.MODEL and conventions.call_id(work)
+        has_call_id = work is not None and self.forest.kinds[work] is not Kind.MODEL and conventions.call_id(work)
+        runs_a_call = has_call_id or work in self._requested
         last_turn = next((run.turn for run in reversed(self._runs.values())), 0)
         goes_on = bool(last_turn and (is_resume or runs_a_call or given in ("null", "None")))
         question = None if goes_on else inputs.question_of(top, work)

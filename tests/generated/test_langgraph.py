@@ -1,7 +1,10 @@
 """Random LangGraph agents against their own count. AGENT_DEBUG_ROUNDS sets how many."""
 
+import contextlib
+import itertools
 import os
 import sqlite3
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pytest
@@ -10,6 +13,7 @@ from langgraph.types import Command
 
 from _shared.analysis.recoveries import ended_its_run
 from _shared.events.records import Note
+from instrumented import traced_into
 from random_agents import Backend
 from support import call, thread, threads
 
@@ -33,6 +37,7 @@ class Caller:
         self.results = {}  # by the call's id
         self.turns = []
         self.turns_that_raised = set()
+        self.around_a_run = contextlib.nullcontext
 
     def talk(self):
         count = self.backend.choose.randint(1, 3)
@@ -47,7 +52,8 @@ class Caller:
         given = {"messages": [choose.choice([("user", question), {"role": "user", "content": question}])]}
         while True:
             try:
-                self._run(given)
+                with self.around_a_run():
+                    self._run(given)
             except (TimeoutError, ConnectionError) as error:
                 self.turns_that_raised.add(len(self.turns) + 1)
                 if choose.random() < 0.6:
@@ -92,6 +98,33 @@ def test_the_record_is_what_happened(seed, request):
     if spent:
         assert spent["model_calls"] == backend.truth.model_calls
         assert {part: spent["tokens"][part] for part in ("input", "output")} == backend.truth.tokens
+
+
+@pytest.mark.usefixtures("later")
+@pytest.mark.parametrize("seed", range(ROUNDS // 2))
+def test_checkpoints_joined_with_spans_count_everything_once(seed):
+    backend = Backend(seed, SqliteSaver(sqlite3.connect("c.db", check_same_thread=False)))
+    caller = Caller(backend, "t")
+    is_traced = itertools.cycle([True, False, False, True] if seed % 3 == 2 else [True])
+    caller.around_a_run = lambda: (
+        traced_into("var/traces.json", most_attributes=10_000, is_hidden=seed % 3 == 1)
+        if next(is_traced)
+        else contextlib.nullcontext()
+    )
+    caller.talk()
+    Path("agent-debug.toml").write_text('db = "c.db"')
+    print(backend.parts, call("transcript", "--thread-id", "t", "--limit", 500).out, sep="\n")
+
+    read = threads()["t"]
+    assert read.status == caller.turns[-1].status
+    assert [event.text for event in read.events if event.kind == "user"] == [turn.question for turn in caller.turns]
+    assert_outcomes(read, backend.truth, caller)
+    counted = [reply.usage for reply in read.model_calls if reply.usage]
+    assert len(counted) == backend.truth.model_calls
+    assert sum(usage.input for usage in counted) == backend.truth.tokens["input"]
+    assert sum(usage.output for usage in counted) == backend.truth.tokens["output"]
+    disagreements = [event for event in read.events if event.disagreement]
+    assert [event for event in disagreements if event.turn not in caller.turns_that_raised] == []
 
 
 def assert_turns_end_as_they_did(read, turns):

@@ -196,7 +196,6 @@ class World:
 
         answers_unknown = "unknown tools are answered" in self.options
         config = RunConfig(
-            tracing_disabled=True,
             nest_handoff_history="nested history" in self.options,
             tool_not_found_behavior="return_error_to_model" if answers_unknown else "raise_error",
         )
@@ -304,4 +303,5 @@ async def main(first, end):
     write(dict([await World(seed).play() for seed in range(first, end)]))
 
 
-asyncio.run(main(*map(int, sys.argv[1:])))
+if __name__ == "__main__":
+    asyncio.run(main(*map(int, sys.argv[1:])))

@@ -1,24 +1,16 @@
-import contextlib
+from pathlib import Path
 
 import pytest
-from openinference.instrumentation.langchain import LangChainInstrumentor
-from opentelemetry.sdk.trace import SpanLimits, TracerProvider
-from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+
+from instrumented import traced_into
 
 
 @pytest.fixture
 def traced():
     """What LangChain runs inside it goes to trace.json, through OpenInference and the real SDK."""
 
-    @contextlib.contextmanager
     def tracing(limit=None):
-        provider = TracerProvider(span_limits=SpanLimits(max_attribute_length=limit), shutdown_on_exit=False)
-        with open("trace.json", "w") as file:
-            provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter(out=file)))
-            LangChainInstrumentor().instrument(tracer_provider=provider)
-            try:
-                yield
-            finally:
-                LangChainInstrumentor().uninstrument()
+        Path("trace.json").unlink(missing_ok=True)
+        return traced_into("trace.json", limit=limit)
 
     return tracing

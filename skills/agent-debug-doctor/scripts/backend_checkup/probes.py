@@ -258,7 +258,7 @@ def _store(backend: Backend, *, no_graph: bool) -> tuple[str, str | None]:
 def _traces(backend: Backend) -> Found | tuple[str, str | None]:
     if (source := find_spans(backend, Selection(max_traces=1))) is None:
         return (
-            "none is named",
+            "switched off" if "traces" in backend.switched_off else "none is named, and none was found",
             "give --file or --url, or set `traces`; with no collector, the trace skill's `receive` writes a file",
         )
     next(source.everything())
