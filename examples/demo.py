@@ -28,6 +28,7 @@ TOUR = (
     ("A customer writes that they never got their money. Which thread is that?", "search --find 'never got my money'"),
     ("What happened in it?", "transcript --thread-id fd430b56"),
     ("How often does that happen, and since when?", "failures --by release --limit 2"),
+    ("Did the refunds that succeeded reach the books?", "claims --meta release=2.3.1"),
     ("Another thread failed. How far did it get?", "checkpoint --thread-id 1711900000.000100 --limit 1"),
     ("Is anything wrong right now?", "monitor"),
 )

@@ -83,7 +83,7 @@ class Activity:
     def _names_one_source(self) -> bool:
         selection = self.selection
         is_database_named = "db" in self.backend.settings and self.backend.settings["db"].from_flag
-        is_flagged = selection.source or selection.file or selection.url or selection.log_table or is_database_named
+        is_flagged = selection.names_one_source or is_database_named
         return bool(is_flagged or (self.options.get("source") and "table" not in self.options))
 
     def read(self, source: ThreadSource) -> Iterator[Thread]:
@@ -91,15 +91,15 @@ class Activity:
         self._ids = self._chosen(list(source.versions()))
         return SameRefusals().marked(self._counted(source), self.others(source))
 
-    def others(self, source: ThreadSource) -> Iterator[Thread]:
+    def others(self, source: ThreadSource, most: int = _OTHERS) -> Iterator[Thread]:
         """After `read`, more threads to compare with. The report is not about these, and stands without them."""
         while isinstance(source, JoinedThreads):
             source = source.first
         if isinstance(source, SelectedThreads):
-            threads = source.others(self._ids, _OTHERS)
+            threads = source.others(self._ids, most)
         else:
             read = set(self._ids)
-            threads = source.read([name for name in source.versions() if name not in read][-_OTHERS:])
+            threads = source.read([name for name in source.versions() if name not in read][-most:])
         with contextlib.suppress(Unreadable):
             yield from map(self._verdicts.marked, threads)
 

@@ -223,7 +223,7 @@ def find_log(backend: Backend, selection: Selection | None = None) -> AppLog:
     selection = selection or Selection()
     zone = selection.timezone or (backend.get("activity") or {}).get("timezone")
     log = AppLog(zone=times.zone(zone) if zone else None, folders=backend.folders)
-    if "app_log" in backend.switched_off or selection.file or selection.url or selection.log_table or selection.source:
+    if "app_log" in backend.switched_off or selection.names_one_source:
         return log
     setting = backend.settings.get("app_log")
     for path in dict.fromkeys(_named(setting, log.problems) if setting else _candidates(backend, log.left_out)):

@@ -14,8 +14,10 @@ from .tables import Table, find_table, readable_tables
 Row: TypeAlias = dict[str, Any]  # as in JSON, so a time is ISO text
 Key: TypeAlias = tuple[str, ...]
 
+VERSION = "xmin"  # among the columns that are asked for: the number of the transaction that last wrote the row
 SMALL_BYTES = 16_000_000  # such a table is scanned within a few hundredths of a second
 LONGEST_TEXT = 500
+_MOST_SWEPT = 200_000_000  # bytes of small tables, in all, that are scanned for any column that holds a value
 _BATCH = 2000  # values
 _LARGEST_VALUE = 4000  # bytes as stored, of JSON or an array
 _TEXTS = ("text", "character varying", "character", "citext")
@@ -36,9 +38,16 @@ _SIGNS_OF_RECORDS = (
     ("(table|entity|item)_(name|type)|table", r"(old|new)(_\w+)?|before|after|changes|object|row_data|diff"),
 )
 _SIZE = """
-SELECT coalesce(sum(pg_relation_size(relid)), 0)::bigint
+SELECT coalesce(sum(pg_table_size(relid)), 0)::bigint
 FROM (SELECT relid FROM pg_partition_tree(%(oid)s::bigint::oid) UNION SELECT %(oid)s::bigint::oid
       UNION SELECT inhrelid FROM pg_inherits WHERE inhparent = %(oid)s::bigint::oid) parts"""
+# A row keeps the lower 32 bits of its transaction's number.
+_NOW = "txid_snapshot_xmax(txid_current_snapshot())"
+_VERSION = f"{_NOW} - (({_NOW} - t.xmin::text::bigint) & 4294967295)"
+_IN_JSON = """
+SELECT {name} || key, value FROM json_each_text(
+    CASE WHEN pg_column_size({column}) <= {largest} AND json_typeof({column}::json) = 'object'
+    THEN {column}::json END)"""
 
 
 class Lookups:
@@ -47,16 +56,20 @@ class Lookups:
         self.may_scan = may_scan
         self._unsearched: dict[str, None] = {}
         self._sizes: dict[int, int] = {}
+        self._swept = 0
 
     @cached_property
     def tables(self) -> list[Table]:
         return readable_tables(self.database)
 
     def is_small(self, table: Table) -> bool:
-        """By its size now: the planner's figures are missing until it is analysed."""
+        return self.size(table) <= SMALL_BYTES
+
+    def size(self, table: Table) -> int:
+        """As it is now: the planner's figures are missing until it is analysed."""
         if table.oid not in self._sizes:
             self._sizes[table.oid] = self.database.query(_SIZE, {"oid": table.oid})[0][0]
-        return self._sizes[table.oid] <= SMALL_BYTES
+        return self._sizes[table.oid]
 
     def may_read_all(self, table: Table) -> bool:
         return self.may_scan or self.is_small(table)
@@ -114,6 +127,31 @@ class Lookups:
                 found.setdefault(tuple(values), []).append(matching)
         return found
 
+    def columns_holding(self, table: Table, columns: Sequence[str], values: Sequence[str]) -> dict[str, set[str]]:
+        """Which of the values each column holds. In a small table, the texts under the keys of its JSON count too."""
+        if self.is_small(table) and (self.may_scan or self._swept <= _MOST_SWEPT):
+            self._swept += self.size(table)
+            return self._sweep(table, columns, values)
+        searched = [column for column in columns if column in table.indexed or self.may_scan]
+        for column in columns:
+            if column not in searched and not is_a_whole_number(table.columns[column]):
+                self.leave_out(table, column)
+        held = {column: set(self.rows(table, column, values, most=1, columns=[])) for column in searched}
+        return {column: found for column, found in held.items() if found}
+
+    def _sweep(self, table: Table, columns: Sequence[str], values: Sequence[str]) -> dict[str, set[str]]:
+        cells = [f"SELECT {_as_literal(column)}, {value_in(table, column)}::text" for column in columns]
+        for column in (column for column, kind in table.columns.items() if kind in ("json", "jsonb")):
+            name = _as_literal(f"{column}.")
+            cells.append(_IN_JSON.format(name=name, column=value_in(table, column), largest=_LARGEST_VALUE))
+        sql = f"""SELECT DISTINCT cell.* FROM {table.sql} t, LATERAL ({" UNION ALL ".join(cells)}) cell(name, value)
+            WHERE cell.value IN (SELECT unnest(%s::text[]))"""
+        held: dict[str, set[str]] = {}
+        texts = [value for value in values if may_hold("text", value)]
+        for column, value in self.database.query(sql, [texts]) if cells else ():
+            held.setdefault(column, set()).add(value)
+        return held
+
     def sample(self, table: Table, count: int) -> list[Row]:
         """Its first pages alone are read."""
         sql = f"SELECT {row_as_json(table, table.columns)} FROM {table.sql} t LIMIT %s"
@@ -148,7 +186,27 @@ def value_in(table: Table, column: str) -> str:
     if column in table.columns:
         return f"t.{identifier(column)}"
     name, _, key = column.partition(".")
-    return f"(t.{identifier(name)} ->> {literal(key).replace('%', '%%')})"
+    return f"(t.{identifier(name)} ->> {_as_literal(key)})"
+
+
+def with_json_keys(row: Row) -> Row:
+    """With `column.key` in place of each object."""
+    flat: Row = {}
+    for column, value in row.items():
+        flat |= {f"{column}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {column: value}
+    return flat
+
+
+def _as_literal(text: str) -> str:
+    return literal(text).replace("%", "%%")
+
+
+def is_a_whole_number(kind: str) -> bool:
+    return kind in _WHOLE_NUMBERS
+
+
+def may_be_a_key(kind: str) -> bool:
+    return kind in (*_TEXTS, *_WHOLE_NUMBERS, "uuid")
 
 
 def may_hold(kind: str, value: str) -> bool:
@@ -164,6 +222,9 @@ def row_as_json(table: Table, columns: Iterable[str]) -> str:
     """SQL for these columns of the row `t`. Long texts are cut, and other large values left out."""
     pieces = []
     for column in columns:
+        if column == VERSION:
+            pieces += [f"{_VERSION} AS {VERSION}"] if table.has_versions else []
+            continue
         kind = table.columns[column]
         value = f"t.{identifier(column)}"
         if kind in _TEXTS:

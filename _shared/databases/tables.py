@@ -20,7 +20,8 @@ SELECT attname::text, format_type(atttypid, NULL),
 FROM pg_attribute WHERE attrelid = %s::bigint::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
 # The catalogue alone, so no table is locked. A partition is read through its parent.
 _READABLE_COLUMNS = f"""
-SELECT t.oid, nspname, relname, relkind, attname::text, format_type(atttypid, NULL),
+SELECT t.oid, nspname, relname, relkind, has_table_privilege(attrelid, 'SELECT'),
+       attname::text, format_type(atttypid, NULL),
        (SELECT array_position((indkey::int2[])[0:indnkeyatts - 1], attnum) FROM pg_index
         WHERE indrelid = attrelid AND indisprimary),
        (SELECT bool_or(indisunique AND indnkeyatts = 1) FROM pg_index
@@ -58,6 +59,7 @@ class Table:
     indexed: frozenset[str] = frozenset()  # the columns that lead an index
     unique: frozenset[str] = frozenset()  # those of them in which no value repeats
     references: tuple[Reference, ...] = ()
+    has_versions: bool = False  # a grant on some columns does not show which transaction wrote a row
 
     @property
     def name(self) -> str:
@@ -85,13 +87,13 @@ class _Column(NamedTuple):
 
 def readable_tables(database: Postgres, *, with_extensions: bool = False) -> list[Table]:
     """In every schema but ours, with the columns that this role may read. No view: reading one may run anything."""
-    columns: dict[tuple[int, str, str, str], list[_Column]] = defaultdict(list)
+    columns: dict[tuple[int, str, str, str, bool], list[_Column]] = defaultdict(list)
     for row in database.query(_READABLE_COLUMNS, [with_extensions]):
-        columns[row[:4]].append(_Column(*row[4:]))
+        columns[row[:5]].append(_Column(*row[5:]))
     return [_table_with(own, *names) for names, own in columns.items()]
 
 
-def _table_with(columns: list[_Column], oid: int, schema: str, relation: str, kind: str) -> Table:
+def _table_with(columns: list[_Column], oid: int, schema: str, relation: str, kind: str, is_whole: bool) -> Table:
     key = sorted((column.place_in_key, column.name) for column in columns if column.place_in_key is not None)
     return Table(
         oid,
@@ -103,6 +105,7 @@ def _table_with(columns: list[_Column], oid: int, schema: str, relation: str, ki
         frozenset(column.name for column in columns if column.is_unique is not None),
         frozenset(column.name for column in columns if column.is_unique),
         tuple(Reference(column.name, int(column.parent[0]), column.parent[1]) for column in columns if column.parent),
+        is_whole,
     )
 
 

@@ -40,6 +40,11 @@ class Selection:
     service: str | None = None
     max_traces: int | None = None
 
+    @property
+    def names_one_source(self) -> bool:
+        """A flag that does means only that one."""
+        return bool(self.file or self.url or self.log_table or self.source)
+
     def part_of(self, thread: Thread) -> Thread:
         if self.meta:
             return thread.part(self.holds)

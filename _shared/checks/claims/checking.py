@@ -14,6 +14,7 @@ from typing import Any
 from ... import times
 from ...backend_imports import load, running, wait_for
 from ...databases import connect_postgres
+from ...databases.postgres import Postgres
 from ...display.text import counted
 from ...errors import SkillError
 from ...settings import Backend, Setting, checked_table
@@ -95,6 +96,10 @@ class Checker:
             database.release()
             noted.doubts.append(f"progress notes were not read: {error.cause}")
         return noted
+
+    @property
+    def database(self) -> Postgres | None:
+        return None if isinstance(self._rows, SkillError) else self._rows.database
 
     @property
     def rows(self) -> RowChecks:

@@ -27,7 +27,7 @@ _MOST_OTHER_PATHS = 3
 class ThreadClaims(NamedTuple):
     by_calls: list[Claim]
     in_words: list[Claim]  # of its answers and notes
-    without_rule: list[str]  # the tool of each call that worked and claims nothing
+    without_rule: list[Event]  # the calls that worked and claim nothing
 
 
 def claims_of(thread: Thread, rules: Mapping[str, Any]) -> ThreadClaims:
@@ -54,7 +54,7 @@ def claims_of(thread: Thread, rules: Mapping[str, Any]) -> ThreadClaims:
     return ThreadClaims(
         [_with_others(claim, written) for claim in by_calls],
         [_with_others(claim, written) for claim in _after_calls(said, other_calls)],
-        [call.name or "" for call in other_calls],
+        other_calls,
     )
 
 
@@ -66,7 +66,7 @@ class Collector:
         self.calls = 0
         self.replies = 0
         self.failed: Counter[str] = Counter()  # by tool; with those declined or never answered
-        self.without_rule: Counter[str] = Counter()
+        self.without_rule: dict[tuple[str, int], str] = {}  # the tool of each such call, by its thread and seq
         self.thread_ids: set[str] = set()
         self._by_calls: dict[object, Claim] = {}
         self._in_words: list[Claim] = []
@@ -77,7 +77,7 @@ class Collector:
         self.calls += len(thread.tool_calls)
         self.replies += len(thread.model_calls)
         self.failed.update([call.name or "" for call in thread.tool_calls if call.outcome not in _MAY_HAVE_WORKED])
-        self.without_rule.update(found.without_rule)
+        self.without_rule |= {(call.thread_id, call.seq): call.name or "" for call in found.without_rule}
         self._in_words += found.in_words
         for claim in found.by_calls:
             _keep_if_last(claim, self._by_calls)

@@ -3,14 +3,30 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from enum import StrEnum
+from enum import StrEnum, auto
 from typing import Any
+
+from ...display.wording import Line
 
 
 class Status(StrEnum):
     CONTRADICTED = "contradicted"
     UNVERIFIABLE = "unverifiable"
     CONFIRMED = "confirmed"
+
+
+class Reason(StrEnum):
+    """Why a learned link did not confirm a call."""
+
+    NO_ROW = auto()
+    NO_CHANGE = auto()
+    NOT_DELETED = auto()
+    OTHER_STATE = auto()
+    TOO_MANY = auto()
+    CHANGED_LATER = auto()
+    WEAK_LINK = auto()
+    NO_SIGN = auto()
+    MAY_BE_IDLE = auto()
 
 
 @dataclass(frozen=True)
@@ -25,6 +41,8 @@ class Claim:
     may_be_empty: bool = False
     run: str | None = None
     origin: str = ""
+    tool: str | None = None  # of a call that a learned link makes a claim of
+    seq: int | None = None  # that call's, in its thread
     may_be_virtual: bool = False  # the tool's paths need not be this host's
     turn_began: datetime | None = None  # an answer speaks of its whole turn
     may_be_old: bool = False  # "it is stored in X" may only describe
@@ -39,4 +57,5 @@ class Claim:
 class Checked:
     claim: Claim
     status: Status
-    evidence: str
+    evidence: Line
+    reason: Reason | None = None

@@ -96,6 +96,11 @@ class RowChecks:
             return Status.UNVERIFIABLE, f"{now}, but the claim gives no values and no audit log covers its time"
         return Status.CONFIRMED, now + (" with those values" if values and "," not in now else "")
 
+    def explain(self, log: AuditLog, table: str, operation: str, entry: int) -> None:
+        """For an entry that a learned link has given to a call."""
+        if self.log and self.log.name == log.name:
+            self.claimed.setdefault((table, operation), set()).add(entry)
+
     def unclaimed(self, wanted: Filter) -> tuple[list[tuple[Write, int]], bool]:
         """Each write with the number of its rows that no claim explains, and whether all writes were compared."""
         if self.log is None:

@@ -7,6 +7,7 @@ import uuid
 from datetime import UTC, datetime
 from typing import Any
 
+import psycopg
 from langgraph.checkpoint.postgres import PostgresSaver
 
 from support_agent.web_chat import BadRequestError, builder, world
@@ -15,6 +16,7 @@ THREADS = 200
 WAREHOUSE_SLOWS_AT = 70
 RELEASE_AT = 130
 CANCELLED = 41
+REFUND_IS_LOST = 72
 CUT_OFF = 88
 COMPLAINS = 153
 _HOUR = 3600
@@ -47,6 +49,7 @@ def main() -> None:
             world.now = start + number * 20 * _HOUR / THREADS
             world.is_warehouse_slow = number >= WAREHOUSE_SLOWS_AT
             world.refunds_need_a_reason = number >= RELEASE_AT
+            world.loses_refund = number == REFUND_IS_LOST
             world.times_out = number % 20 == 5
             config: Any = {
                 "configurable": {"thread_id": str(uuid.uuid5(uuid.NAMESPACE_URL, f"chat/{number}"))},
@@ -59,6 +62,9 @@ def main() -> None:
                 with contextlib.suppress(BadRequestError):
                     graph.invoke(asked, config, durability="sync", interrupt_before=stop_before)
                 world.take(_HOUR if number == COMPLAINS else 40)
+    with psycopg.connect(os.environ["DATABASE_URL"]) as books:
+        books.execute("CREATE TABLE refunds (order_id text PRIMARY KEY, created_at timestamptz NOT NULL)")
+        books.cursor().executemany("INSERT INTO refunds VALUES (%s, to_timestamp(%s))", world.refunds)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,8 @@ class World:
     is_warehouse_slow: bool = False
     times_out: bool = False
     refunds_need_a_reason: bool = False
+    loses_refund: bool = False
+    refunds: list[tuple[str, float]] = field(default_factory=list)  # each one's order and time
 
     def take(self, seconds: float) -> None:
         self.now += seconds * self.chance.uniform(0.7, 1.4)
@@ -51,6 +53,8 @@ def refund_payment(order_id: str) -> str:
     world.take(0.6)
     if world.refunds_need_a_reason:
         return json.dumps({"ok": False, "message": f"refund of {order_id} refused: the field `reason` is required"})
+    if not world.loses_refund:  # as after a rollback that nobody noticed
+        world.refunds.append((order_id, world.now))
     return json.dumps({"ok": True, "order_id": order_id})
 
 

@@ -14,6 +14,7 @@ from _shared.checks.audit.log import Filter
 from _shared.checks.claims.checking import Checker, Noted
 from _shared.checks.claims.from_activity import Collector
 from _shared.checks.claims.from_file import kind_of, read_claims
+from _shared.checks.claims.learning import Learned, Learning
 from _shared.checks.claims.records import Checked, Claim, Status
 from _shared.checks.progress import Note
 from _shared.display.text import counted, listed
@@ -23,6 +24,7 @@ from _shared.files.decoding import opened_as_text
 from _shared.files.inputs import Skipped, find_files
 from _shared.files.json_stream import parsed
 from _shared.settings import Backend
+from _shared.times import epoch_seconds
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Gathered:
     origin: Mapping[str, Any]
     doubts: Sequence[str]  # why some claims may have been missed
     calls_without_claim: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # by the reason, then by tool
+    learned: Learned = field(default_factory=Learned)
 
 
 @dataclass(frozen=True)
@@ -74,15 +77,17 @@ class Verdicts:
 
 
 def check_claims(backend: Backend, question: Question) -> Verdicts:
-    since = question.selection.since
     with contextlib.ExitStack() as exits:
-        checker = Checker(backend, exits, question.root, question.within, since, question.role)
+        checker = Checker(backend, exits, question.root, question.within, question.selection.since, question.role)
         gathered = _gathered(backend, question, checker)
-        checked = [checker.check(claim) for claim in reversed(gathered.claims)]
-        checked.sort(key=lambda claim: list(Status).index(claim.status))
-        starts = filter(None, map(checker.start_of, gathered.claims))
-        since = since or min(starts, default=datetime.now(UTC) - timedelta(hours=24))
-        return Verdicts(gathered, checker.root, checked, _unclaimed(checker, since, question.role))
+        checked = [*map(checker.check, gathered.claims), *gathered.learned.checked]
+        checked.sort(
+            key=lambda one: (list(Status).index(one.status), not one.claim.tool, -(epoch_seconds(one.claim.time) or 0))
+        )
+        starts = filter(None, (checker.start_of(one.claim) for one in checked))
+        since = question.selection.since or min(starts, default=datetime.now(UTC) - timedelta(hours=24))
+        unclaimed = _unclaimed(checker, since, question.role or gathered.learned.role)
+        return Verdicts(gathered, checker.root, checked, unclaimed)
 
 
 def _gathered(backend: Backend, question: Question, checker: Checker) -> Gathered:
@@ -91,28 +96,43 @@ def _gathered(backend: Backend, question: Question, checker: Checker) -> Gathere
         return _from_files(question.claim_files, selection)
     if selection.file and _holds_claims(selection.file[0]):
         return _from_files(selection.file, selection)
-    activity = Activity(backend, dataclasses.replace(selection, prefers_database=False))
+    activity = Activity(backend, dataclasses.replace(selection, prefers_database=False, with_metadata=True))
     collector = Collector(checker.options.get("tools", {}))
+    learning = Learning(checker, activity)
     try:
-        for thread in activity.threads():
-            collector.add(thread)
+        _read(activity, collector, learning)
     except NotThere as error:
         noted = _noted(checker, selection, collector)
         if not noted.sources:
             raise
         return Gathered(collector.claims(noted.claims), {"source": ", ".join(noted.sources)}, [error.cause])
-    noted = _noted(checker, selection, collector)
     origin = activity.about()
+    noted = _noted(checker, selection, collector)
+    learned = learning.learned(collector.without_rule)
     origin["source"] += f": {counted(collector.calls, 'tool call')} and {counted(collector.replies, 'model call')}"
-    origin["source"] += "".join(f", {source}" for source in noted.sources)
-    origin["warnings"] += noted.doubts
-    without_claim = {"failed_calls": collector.failed, "calls_without_rule": collector.without_rule}
-    return Gathered(collector.claims(noted.claims), origin, [*activity.coverage.doubts(), *noted.doubts], without_claim)
+    origin["source"] += "".join(f", {source}" for source in (*noted.sources, *learned.sources))
+    origin["warnings"] += [*noted.doubts, *learned.doubts]
+    origin["notes"] += learned.notes
+    linked = {(one.claim.run, one.claim.seq) for one in learned.checked}
+    unchecked = Counter(tool for call, tool in collector.without_rule.items() if call not in linked)
+    without_claim = {"failed_calls": collector.failed, "calls_without_rule": unchecked}
+    doubts = [*activity.coverage.doubts(), *noted.doubts, *learned.doubts]
+    return Gathered(collector.claims(noted.claims), origin, doubts, without_claim, learned)
+
+
+def _read(activity: Activity, collector: Collector, learning: Learning) -> None:
+    with contextlib.ExitStack() as exits:
+        source = activity.open(exits)
+        for thread in activity.read(source):
+            learning.add(thread)
+            if (part := activity.selection.part_of(thread)).events:
+                collector.add(part)
+        learning.add_others(source)
 
 
 def _noted(checker: Checker, selection: Selection, collector: Collector) -> Noted:
     """A flag that names one source means only that one."""
-    if selection.file or selection.url or selection.log_table or selection.source:
+    if selection.names_one_source:
         return Noted()
 
     def is_selected(note: Note) -> bool:

@@ -1,11 +1,14 @@
 """The verdicts as a report."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from _shared.checks.claims.records import Checked, Status
+from _shared.checks.claims.records import Checked, Reason, Status
+from _shared.checks.effects.links import Effect, Link
+from _shared.checks.effects.unexplained import UnexplainedRow
 from _shared.display.report import Field, Form, Part, Report, Rows, Section
 from _shared.display.text import counted
-from _shared.display.wording import Id, Joined, Line, Listed, Text
+from _shared.display.wording import Id, Joined, Line, Listed, Pair, Text
 from _shared.errors import Unreadable
 from _shared.host import processes
 
@@ -16,21 +19,35 @@ _NO_CLAIM = {
     "failed_calls": "calls that did not succeed, and so claim nothing (see agent-debug-tool-calls)",
     "calls_without_rule": "calls that no rule makes a claim of, so not checked",
 }
+_REASONS = {
+    Reason.NO_ROW: "succeeded, and had no row in",
+    Reason.NO_CHANGE: "succeeded, and changed no row of",
+    Reason.NOT_DELETED: "succeeded, and left the row in",
+    Reason.OTHER_STATE: "had a row unlike the others in",
+    Reason.TOO_MANY: "changed far more rows than usual in",
+    Reason.CHANGED_LATER: "had a row that was changed later in",
+    Reason.WEAK_LINK: "had only a weak link to",
+    Reason.NO_SIGN: "left no sign in the row of",
+    Reason.MAY_BE_IDLE: "changed no row of",
+    None: "wrote",
+}
+_MOST_LISTED = 15  # groups of one verdict
+_FIRST_RANKS = {Status.CONTRADICTED: 0, Status.UNVERIFIABLE: 30, Status.CONFIRMED: 40}
+_MOST_ALIKE = {Status.CONTRADICTED: 40, Status.UNVERIFIABLE: 3, Status.CONFIRMED: 3}
 
 
 def report_of(verdicts: Verdicts, form: Form, warnings: Sequence[str]) -> Report:
     gathered = verdicts.gathered
     counts = verdicts.counts
-    listed = verdicts.checked[: form.most_rows(15, in_json=None)]
+    links = sorted(gathered.learned.links, key=lambda link: (link.effect is Effect.READS, -link.calls))
     data = {
         **gathered.calls_without_claim,
         **{status.value: count for status, count in counts.items()},
-        "claims": [
-            vars(checked.claim) | {"status": checked.status, "evidence": checked.evidence} for checked in listed
-        ],
-        "unclaimed": verdicts.unclaimed.writes,
+        "links": [_link_data(link) for link in links],
+        "claims": [_claim_data(checked) for checked in verdicts.checked[: form.limit]],
+        "unclaimed": _unclaimed_data(verdicts),
     }
-    parts = _parts(verdicts, listed, form)
+    parts = _parts(verdicts, links, form)
     origin = {"warnings": warnings, **gathered.origin}
     if counts[Status.CONTRADICTED]:
         return Report(data, parts, origin, check_code=1)
@@ -39,17 +56,89 @@ def report_of(verdicts: Verdicts, form: Form, warnings: Sequence[str]) -> Report
     return Report(data, parts, origin, check_code=Unreadable.exit_code)
 
 
-def _parts(verdicts: Verdicts, listed: Sequence[Checked], form: Form) -> Iterator[Part]:
-    total = len(verdicts.checked)
-    tally = ", ".join(f"{count:,} {status}" for status, count in verdicts.counts.items())
+def _claim_data(checked: Checked) -> dict[str, Any]:
+    return vars(checked.claim) | {"status": checked.status, "evidence": checked.evidence, "reason": checked.reason}
+
+
+def _link_data(link: Link) -> dict[str, Any]:
+    place = link.place
+    return {
+        "tool": place.tool,
+        "field": place.field.name,
+        "field_in": place.field.side,
+        "table": link.table.name,
+        "column": place.column,
+        "calls": link.calls,
+        "matched": link.matched,
+        "effect": link.effect,
+        "is_strong": link.is_strong,
+    }
+
+
+def _unclaimed_data(verdicts: Verdicts) -> list[Any] | None:
+    """A row has the fields of a write too."""
+    by_table = verdicts.gathered.learned.unexplained
+    if verdicts.unclaimed.writes is None and not by_table:
+        return None
+    as_write = {"write": None, "operation": "INSERT", "unclaimed_rows": 1, "role": None}
+    rows = [as_write | vars(row) for rows in by_table.values() for row in rows]
+    return [*(verdicts.unclaimed.writes or ()), *rows]
+
+
+def _parts(verdicts: Verdicts, links: Sequence[Link], form: Form) -> Iterator[Part]:
+    counts = verdicts.counts
+    tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
     yield Field("checked on", Text("{}, relative paths from {}", processes.host(), str(verdicts.root)))
-    yield Field("claims", f"{total or 'none'} ({tally})")
-    yield Rows([_claim(checked) for checked in listed], total)
-    for reason, tools in verdicts.gathered.calls_without_claim.items():
-        yield Field(_NO_CLAIM[reason], Listed((Text("{:.60} x{:,}", *calls) for calls in tools.items()), 250))
+    yield Field("claims", f"{len(verdicts.checked) or 'none'} ({tally})")
+    if not counts[Status.CONFIRMED] and not counts[Status.CONTRADICTED]:
+        yield Field("side effects", "unknown, since nothing could be checked")
+    yield from (_claims(verdicts.checked, status, form) for status in Status)
+    yield from _unexplained(verdicts, form)
     yield _unclaimed_count(verdicts.unclaimed)
     writes = verdicts.unclaimed.writes or ()
     yield Rows([_write(write) for write in writes[: form.most_rows(4)]], len(writes))
+    if links:
+        yield Field("links from calls to tables, with the calls that match", len(links))
+        yield Rows([_link(link) for link in links[: form.most_rows(25)]], len(links), ranks=_link_ranks(links, form))
+    for reason, tools in verdicts.gathered.calls_without_claim.items():
+        yield Field(_NO_CLAIM[reason], Listed((Text("{:.60} x{:,}", *calls) for calls in tools.items()), 250))
+
+
+def _claims(all_checked: Sequence[Checked], status: Status, form: Form) -> Rows:
+    """Calls that are alike stand under one heading. Every kind of finding is shown before the last of any."""
+    groups: dict[object, list[Checked]] = {}
+    for checked in all_checked:
+        claim = checked.claim
+        if checked.status is status:
+            groups.setdefault((claim.tool, claim.subject, checked.reason) if claim.tool else object(), []).append(
+                checked
+            )
+    is_among_many = status is Status.CONFIRMED and len(all_checked) > _MOST_LISTED
+    listed = list(groups.values())[: form.limit or (0 if is_among_many else _MOST_LISTED)]
+    rank = _FIRST_RANKS[status]
+    rows: list[Part] = []
+    for place, alike in enumerate(listed):
+        calls = [_call(checked) for checked in alike[: form.limit or _MOST_ALIKE[status]]]
+        ranks = range(rank + place, rank + place + len(calls))
+        group = Section(None, [_heading(alike[0], len(alike)), Rows(calls, len(alike), ranks=ranks)])
+        rows.append(group if alike[0].claim.tool else _claim(alike[0]))
+    left_out = sum(map(len, list(groups.values())[len(rows) :]))
+    return Rows(rows, len(rows) + left_out, f"more {status}" if rows else status, range(rank, rank + len(rows)))
+
+
+def _heading(checked: Checked, count: int) -> Line:
+    verdict = f"{_MARKS[checked.status]} {checked.status}: {counted(count, 'call')}"
+    return Text("{} of {:.60} {} {:.130}", verdict, checked.claim.tool, _REASONS[checked.reason], checked.claim.subject)
+
+
+def _call(checked: Checked) -> Line:
+    claim = checked.claim
+    key = Joined(_pairs(claim.key), " ") if claim.key else None
+    return Joined("    ", key, Text("in {}, event {}: {}", Id(claim.run or ""), claim.seq, checked.evidence))
+
+
+def _pairs(row: Any, width: int = 200) -> Line:
+    return Listed((Pair(column, value, 60) for column, value in row.items()), width)
 
 
 def _claim(checked: Checked) -> Section:
@@ -63,6 +152,41 @@ def _claim(checked: Checked) -> Section:
     )
     who = Joined(Id(claim.run) if claim.run else None, Text("{:.200}", claim.origin), separator=", ")
     return Section(None, [what, Field("    evidence", checked.evidence), Field("    claimed by", who)])
+
+
+def _unexplained(verdicts: Verdicts, form: Form) -> Iterator[Part]:
+    by_table = verdicts.gathered.learned.unexplained
+    if not by_table:
+        return
+    rows = [row for of_table in by_table.values() for row in of_table]
+    yield Field(Text("rows that no call explains, in {}", Listed(by_table, 150)), len(rows))
+    yield Rows([_row(row) for row in rows[: form.most_rows(10)]], len(rows))
+
+
+def _row(row: UnexplainedRow) -> Line:
+    return Joined(
+        Text("  {:.130} {}", row.table, _pairs(row.key)),
+        Text(" at {}", row.time) if row.time else None,
+        Text(": {}", _pairs(row.values)) if row.values else None,
+        Text("; calls of {} explain {}", Listed(row.tools, 100), counted(row.explained_rows, "other")),
+        Text("; the same values as {}, of {}", _pairs(row.twin_key), Id(row.twin_thread_id))
+        if row.twin_key and row.twin_thread_id
+        else None,
+    )
+
+
+def _link(link: Link) -> Line:
+    place = link.place
+    field = Text("{:.60}'s {}{:.60}", place.tool, "result " if place.field.side == "result" else "", place.field.name)
+    support = f"{link.matched:,} of {link.calls:,}"
+    effect = "" if link.effect is Effect.READS else f", {link.effect} rows" + ("" if link.is_strong else ", weak")
+    return Text("  {} → {:.130}.{:.60}: {}{}", field, link.table.name, place.column, support, effect)
+
+
+def _link_ranks(links: Sequence[Link], form: Form) -> list[int]:
+    """Those that only read give way first."""
+    listed = links[: form.most_rows(25)]
+    return [place + (60 if link.effect is Effect.READS else 15) for place, link in enumerate(listed)]
 
 
 def _unclaimed_count(unclaimed: Unclaimed) -> Field:

@@ -13,6 +13,7 @@ from _shared.analysis.facts import Facts
 from _shared.analysis.rules import LoopRule, Rules, allowances_of, token_limits
 from _shared.checks.claims.checking import Checker
 from _shared.checks.claims.from_activity import Collector
+from _shared.checks.claims.learning import Learned, Learning
 from _shared.checks.progress import Note
 from _shared.display import output
 from _shared.display.wording import Line
@@ -43,7 +44,7 @@ def read_health(backend: Backend, question: Question, agents: Sequence[Agent]) -
     """The agents have one source."""
     own = agents[0].options.get("activity")
     since = question.selection.since or datetime.now(UTC) - max(_BASELINE, question.window)
-    selection = dataclasses.replace(question.selection, since=since, prefers_database=False)
+    selection = dataclasses.replace(question.selection, since=since, prefers_database=False, with_metadata=True)
     setting = Setting(own, f"agents.{agents[0].name}.activity", backend.root) if own else None
     activity = Activity(backend, selection, setting)
     with contextlib.ExitStack() as exits:
@@ -78,8 +79,10 @@ class _Watch:
         self.is_own = _owner_of_events(backend, agent)
         self.checker = Checker(backend, exits, None, None, None, agent.options.get("role"))
         self.claims = Collector(self.checker.options.get("tools", {}))
+        self.learning = Learning(self.checker, activity)
 
     def add(self, thread: Thread) -> None:
+        self.learning.add(thread)
         own = thread if self.is_own is None else thread.part(self.is_own)
         if own.events:
             self.window.facts.add(own)
@@ -129,8 +132,10 @@ class _Watch:
 
     def _side_effects(self) -> Check:
         noted = self.checker.noted(times.from_epoch(self.window.start), self._is_own_note)
-        check = side_effects(self.window, self.checker, self.claims.claims(noted.claims), self.activity.backend.root)
-        return Check(UNKNOWN, noted.doubts[0]) if noted.doubts and check.status == OK else check
+        learned = self.learning.learned(self.claims.without_rule) if self.claims.without_rule else Learned()
+        check = side_effects(self.window, self.checker, self.claims.claims(noted.claims), learned)
+        doubts = [*noted.doubts, *learned.doubts]
+        return Check(UNKNOWN, doubts[0]) if doubts and check.status == OK else check
 
     def _is_own_note(self, note: Note) -> bool:
         is_of_own_thread = not self.claims.thread_ids.isdisjoint((note.thread, note.run))

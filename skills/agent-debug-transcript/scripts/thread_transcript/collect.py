@@ -22,6 +22,7 @@ from _shared.events.selection import Selection
 from _shared.events.serial import as_data
 from _shared.events.threads import Thread
 
+from .effects import MOST_IN_JSON, effect_lines
 from .layout import RUN_ID, laid_out
 from .lines import frame_lines, gravest, in_and_out, log_lines
 from .marks import HINTS, Mark, marks_of
@@ -90,6 +91,8 @@ def report_on(read: ThreadRead, view: View) -> Report:
     finder = Finder(view.find) if view.find else None
     rows = rows_of(chosen, fold=not view.events) if finder or not view.as_data else []
     wanted = list(range(len(rows)))
+    for row in rows:
+        row.below += effect_lines(read.effects.rows.get(row.event.seq, ()), read.effects.missing.get(row.event.seq, ()))
     _add_log(rows, chosen, read.log)
     transcript = _summary(thread, read.usual_forms, read.log)
     if finder:
@@ -100,7 +103,7 @@ def report_on(read: ThreadRead, view: View) -> Report:
         transcript = dataclasses.replace(transcript, match_count=len(matches))
     parts = list(_header(transcript, view.find))
     if view.as_data:
-        transcript = dataclasses.replace(transcript, events=[_event_data(event, read.log) for event in chosen])
+        transcript = dataclasses.replace(transcript, events=[_event_data(event, read) for event in chosen])
     else:
         parts.append(laid_out(thread, rows, wanted, finder, view.limit))
         if unplaced := list(log_lines(read.log.after([None]), read.log.raised_at.values())):
@@ -187,10 +190,13 @@ def _metadata_changes(events: Sequence[Event]) -> list[MetadataChange]:
     return [MetadataChange(key, turn) for key, turn in turns.items()]
 
 
-def _event_data(event: Event, log: ThreadsLog) -> Record:
+def _event_data(event: Event, read: ThreadRead) -> Record:
+    log = read.log
     data = Record(as_data(event), marks=marks_of(event))
     data["raised_at"] = log.raised_at.get(event.seq)
     data["log"] = gravest(log.after([event.seq]))
+    data["effects"] = read.effects.rows.get(event.seq, ())[:MOST_IN_JSON]
+    data["missing_rows"] = read.effects.missing.get(event.seq, ())
     if not isinstance(data["text"], str | None):
         data["text"] = _AsJson(data["text"])
     return data

@@ -18,6 +18,7 @@ from _shared.files.json_stream import parsed
 from .lines import in_and_out
 
 Event = Mapping[str, Any]
+_ROWS = {"effects": "rows that it changed, or that hold its ids", "missing_rows": "rows that are missing"}
 _LONGEST = 10_000  # characters of one value
 
 
@@ -135,6 +136,7 @@ def _event(event: Event) -> Html:
     if kind == TOOL:
         call = tag("code", f"{event['name']}({cut(as_text(event['arguments']), 100)}) ")
         parts = [_value("arguments", event["arguments"]), _value("result", event["result"])]
+        parts += [_value(label, event[name]) for name, label in _ROWS.items() if event[name]]
         return tag("details", tag("summary", call, head), parts, kind=looks, open="open" if marks else None, **place)
     if kind == STEP:
         return tag("details", tag("summary", head), _value("wrote", event["text"]), kind=looks, **place)

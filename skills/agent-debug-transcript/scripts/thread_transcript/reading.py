@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import heapq
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from _shared.errors import Unreadable, WrongCall
 from _shared.events.records import Event
 from _shared.events.threads import Thread
 
+from .effects import Effects, effects_of
 from .odd_results import UsualForm, with_odd_results
 
 _MOST_IDS = 20  # to choose from
@@ -63,6 +65,7 @@ class ThreadRead:
     doubt: str | None  # why a check that finds nothing cannot pass
     usual_forms: Sequence[UsualForm]
     log: ThreadsLog
+    effects: Effects
 
 
 def read_thread(activity: Activity) -> ThreadRead:
@@ -79,10 +82,14 @@ def read_thread(activity: Activity) -> ThreadRead:
         if not threads:
             cause = f"no events in {origin['source']}: {listed(origin['skipped'])}"
             raise Unreadable(cause, "agent-debug-checkpoint shows its state")
-        thread, usual = with_odd_results(merged(threads), activity.others(source))
+        for_forms, for_links = itertools.tee(activity.others(source))
+        thread, usual = with_odd_results(merged(threads), for_forms)
+        effects = effects_of(thread, for_links, activity, exits)
+        origin["source"] += f"; rows: {', '.join(effects.sources)}" if effects.sources else ""
+        origin["notes"] += effects.notes
         app_log = find_log(activity.backend, activity.selection)
         log = _log_of(thread, app_log) if app_log.files else ThreadsLog({}, {})
-    return ThreadRead(thread, app_log.added_to(origin), doubt, usual, log)
+    return ThreadRead(thread, app_log.added_to(origin), doubt, usual, log, effects)
 
 
 def _log_of(thread: Thread, log: AppLog) -> ThreadsLog:

@@ -1,0 +1,95 @@
+"""The claims of calls that have no rule, by the links that are learned from all the calls that were read."""
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ...activity.sources import Activity
+from ...display.text import counted
+from ...events.threads import Thread, ThreadSource
+from ..effects.calls import CallsRead, Period
+from ..effects.links import Link
+from ..effects.unexplained import UnexplainedRow
+from ..effects.world import World
+from .checking import Checker
+from .records import Checked
+
+_MOST_OTHERS = 2000  # threads
+
+
+@dataclass(frozen=True)
+class Learned:
+    links: Sequence[Link] = ()
+    checked: Sequence[Checked] = ()
+    unexplained: Mapping[str, Sequence[UnexplainedRow]] = field(default_factory=dict)  # by table
+    role: str | None = None  # that made all the calls' audited changes
+    sources: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    doubts: Sequence[str] = ()
+
+
+class Learning:
+    """Add every thread that is read, whole."""
+
+    def __init__(self, checker: Checker, activity: Activity) -> None:
+        self.checker = checker
+        self.activity = activity
+        self.read = CallsRead()
+        self.tools: set[str] = set()  # of the threads that the report is about
+        database = checker.database
+        self.world = World(checker.backend, database, may_scan=activity.selection.scan) if database else None
+
+    def add(self, thread: Thread) -> None:
+        if self.world and self.world.tables:
+            self.read.add(thread)
+            self.tools.update(call.name or "" for call in thread.tool_calls)
+
+    def add_others(self, source: ThreadSource) -> None:
+        """Where only some threads are chosen, their tools may have too few calls to learn from."""
+        if self.activity.selection.thread_id or not self._is_all_read:
+            self.read.add_to_learn_from(self.activity.others(source, _MOST_OTHERS))
+
+    def learned(self, without_rule: Container[tuple[str, int]]) -> Learned:
+        """Only the calls with these threads and numbers are checked. A tool in the settings is left to its rule."""
+        world = self.world
+        if world is None or not self.read.calls:
+            return Learned(doubts=world.doubts if world else ())
+        world.link(self.read.calls, self.tools)
+        ruled = self.checker.options.get("tools", {}).keys()
+        checked = [
+            one
+            for call, own in world.claims().items()
+            if (call.thread_id, call.seq) in without_rule
+            and ruled.isdisjoint((call.tool, call.tool.rpartition("__")[2]))
+            for one in own
+        ]
+        known = self._known_time()
+        unexplained = world.unexplained(known, is_all_known=self._is_all_read) if known else {}
+        changes = [change for call, made in world.audited.made.items() if call.succeeded for change in made]
+        for change in changes:
+            self.checker.rows.explain(*world.audited.logs[change.table.name], change.operation, change.id)
+        roles = {change.role for change in changes}
+        doubts = list(world.doubts)
+        if self.read.left_out:
+            doubts.append(f"{counted(self.read.left_out, 'call')} were not linked to tables; --since narrows it")
+        role = roles.pop() if len(roles) == 1 else None
+        links = [link for link in world.links if link.calls]
+        return Learned(links, checked, unexplained, role, world.sources(), world.notes(), doubts)
+
+    @property
+    def _is_all_read(self) -> bool:
+        selection = self.activity.selection
+        coverage = self.activity.coverage
+        return not (selection.since or selection.until) and coverage.threads_in_window == coverage.threads_in_store
+
+    def _known_time(self) -> Period | None:
+        """That of which every call was read. A thread that was left out for its age ended before all the others."""
+        selection = self.activity.selection
+        read = self.read
+        if selection.thread_id or selection.meta or read.left_out or self.activity.coverage.hidden:
+            return None
+        start = read.first_time if self._is_all_read or selection.since else read.oldest_end
+        if start is None:
+            return None
+        since = selection.since.timestamp() if selection.since else start
+        until = selection.until.timestamp() if selection.until else read.began
+        return Period(max(start, since), min(read.began, until))

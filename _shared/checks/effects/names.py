@@ -1,0 +1,89 @@
+"""What the names of tools, fields and columns suggest. They count where times and the audit log cannot decide."""
+
+import itertools
+import re
+from enum import Enum, auto
+from functools import lru_cache
+
+from ...databases.tables import Table
+from ...display.secret_names import words_of
+
+
+class Verb(Enum):
+    READS = auto()
+    ADDS = auto()
+    SETS = auto()
+    DELETES = auto()
+
+
+_VERBS = {
+    Verb.READS: "get list find search look lookup read fetch check show view query retrieve describe count load track"
+    " recall browse verify validate inspect",
+    Verb.ADDS: "create add insert book place save record register store remember log new put",
+    Verb.SETS: "set update change edit modify rename move assign reassign reschedule mark",
+    Verb.DELETES: "delete remove forget erase purge drop clear release cancel withdraw revoke undo",
+}
+_VERB_OF_WORD = {word: verb for verb, words in _VERBS.items() for word in words.split()}
+_KEY_WORDS = {"id", "ids", "no", "nr", "num", "number", "numbers", "key", "ref", "reference", "pk"}
+_LAST_CHANGE = re.compile(r"updat|modif|chang|edit|touch")
+_CREATION = re.compile(r"creat|insert|added")
+_STATE = re.compile(r"(^|_)(status|state|stage)$")
+
+
+@lru_cache(maxsize=4096)
+def verb_of(tool: str) -> Verb | None:
+    """The first that it has. An MCP server's name stands before `__`."""
+    verbs = [_VERB_OF_WORD[word] for word in _words(tool.rpartition("__")[2]) if word in _VERB_OF_WORD]
+    if "or" in _words(tool):  # get_or_create
+        return verbs[-1] if verbs else None
+    return verbs[0] if verbs else None
+
+
+def only_reads(tool: str) -> bool:
+    return verb_of(tool) is Verb.READS
+
+
+def names_table(name: str, table: Table) -> bool:
+    """`payment_id` and `add_payment` name `bank_payments`."""
+    return any(_is_same_word(word, last) for word in _words(name) for last in _words(table.relation)[-1:])
+
+
+def names_key(tool: str, field: str, table: Table, column: str) -> bool:
+    """Whether a field is called as if it held this column's values, which are those of a key."""
+    own = _words(field)
+    if not own or not _KEY_WORDS & set(_words(column)[-1:]):
+        return False
+    if _words(column)[:-1] and own[-2:] == _words(column)[-2:]:
+        return True
+    if column not in table.unique:
+        return False
+    noun = [word for word in own if word not in _KEY_WORDS and word not in ("result", "data")]
+    return names_table(noun[-1] if noun else tool, table)
+
+
+def share_a_word(name: str, other: str) -> bool:
+    """`cancel_order` and `cancelled` do."""
+    return any(_is_same_word(word, others) for word in _words(name) for others in _words(other) if len(others) > 3)
+
+
+def is_time_of_last_change(column: str) -> bool:
+    return _LAST_CHANGE.search(column.lower()) is not None
+
+
+def is_time_of_creation(column: str) -> bool:
+    return _CREATION.search(column.lower()) is not None
+
+
+def is_a_state(column: str) -> bool:
+    return _STATE.search(words_of(column)) is not None
+
+
+@lru_cache(maxsize=4096)
+def _words(name: str) -> list[str]:
+    return words_of(name).split("_") if words_of(name) else []
+
+
+def _is_same_word(word: str, other: str) -> bool:
+    """But for its ending."""
+    common = len(list(itertools.takewhile(bool, map(str.__eq__, word, other))))
+    return common >= 3 and common >= min(len(word), len(other)) - 1 and common >= max(len(word), len(other)) - 3
