@@ -121,7 +121,9 @@ def test_checkpoints_and_traces_of_the_demo_give_the_same_counts(demo):
 def test_the_monitor_reports_each_failure_and_its_commands_dig_in(demo):
     report = run([sys.executable, script_of("monitor"), "--json"], cwd=demo.project, env=demo.environment).data
     support, night = ({it["name"]: it for it in agent["checks"]} for agent in report["agents"])
-    assert {it["status"] for it in support.values()} == {"ok"}
+    assert {name: check["status"] for name, check in support.items() if check["status"] != "ok"} == {
+        "side effects": "unknown"
+    }
     deciding = {
         "loop": "x7",
         "stuck lock": "holder dead",

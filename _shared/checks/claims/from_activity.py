@@ -82,6 +82,10 @@ class Collector:
         for claim in found.by_calls:
             _keep_if_last(claim, self._by_calls)
 
+    def left_to_links(self) -> dict[tuple[str, int], str]:
+        """The calls with no claim, but for those of a tool whose rule is `false`."""
+        return {call: tool for call, tool in self.without_rule.items() if _rule_for(tool, self.rules) is None}
+
     def claims(self, in_notes: Iterable[Claim] = ()) -> list[Claim]:
         """With those of a table of notes. A file is one claim, however many records name it."""
         kept = dict(self._by_calls)
@@ -139,13 +143,17 @@ def _explains(other: Claim, said: Claim) -> bool:
     return abs(said.time - other.time) <= _SAME_OCCASION
 
 
+def _rule_for(tool: str, rules: Mapping[str, Any]) -> Any:
+    """An MCP server's name stands before `__`."""
+    return rules.get(tool, rules.get(tool.rpartition("__")[2]))
+
+
 def _in_call(call: Event, rules: Mapping[str, Any]) -> list[Claim]:
     tool = call.name or ""
     arguments = _arguments_of(call)
-    bare = tool.rpartition("__")[2]
-    rule = rules.get(tool, rules.get(bare))
+    rule = _rule_for(tool, rules)
     if rule is None:
-        claims = list(claims_by_name(bare, arguments, call.result))
+        claims = list(claims_by_name(tool.rpartition("__")[2], arguments, call.result))
     else:
         claims = [claim_by_rule(rule, arguments)] if rule else []
     return [

@@ -11,9 +11,10 @@ from ..effects.links import Link
 from ..effects.unexplained import UnexplainedRow
 from ..effects.world import World
 from .checking import Checker
-from .records import Checked
+from .records import Checked, Reason
 
 _MOST_OTHERS = 2000  # threads
+_FEWEST_FOR_A_ROLE = 5  # calls
 
 
 @dataclass(frozen=True)
@@ -48,30 +49,27 @@ class Learning:
         if self.activity.selection.thread_id or not self._is_all_read:
             self.read.add_to_learn_from(self.activity.others(source, _MOST_OTHERS))
 
-    def learned(self, without_rule: Container[tuple[str, int]]) -> Learned:
-        """Only the calls with these threads and numbers are checked. A tool in the settings is left to its rule."""
+    def learned(self, wanted: Container[tuple[str, int]]) -> Learned:
+        """Only the calls with these threads and numbers are checked."""
         world = self.world
         if world is None or not self.read.calls:
             return Learned(doubts=world.doubts if world else ())
         world.link(self.read.calls, self.tools)
-        ruled = self.checker.options.get("tools", {}).keys()
-        checked = [
-            one
-            for call, own in world.claims().items()
-            if (call.thread_id, call.seq) in without_rule
-            and ruled.isdisjoint((call.tool, call.tool.rpartition("__")[2]))
-            for one in own
-        ]
+        by_call = {call: own for call, own in world.claims().items() if (call.thread_id, call.seq) in wanted}
+        checked = [one for own in by_call.values() for one in own]
         known = self._known_time()
         unexplained = world.unexplained(known, is_all_known=self._is_all_read) if known else {}
-        changes = [change for call, made in world.audited.made.items() if call.succeeded for change in made]
-        for change in changes:
-            self.checker.rows.explain(*world.audited.logs[change.table.name], change.operation, change.id)
-        roles = {change.role for change in changes}
+        made = {call: own for call, own in world.audited.made.items() if call.succeeded}
+        for call, changes in made.items():
+            is_too_wide = any(one.reason is Reason.TOO_MANY for one in by_call.get(call, ()))
+            for change in changes if (call.thread_id, call.seq) in wanted else ():
+                if not is_too_wide or change.is_named_by(call):
+                    self.checker.rows.explain(*world.audited.logs[change.table.name], change.operation, change.id)
+        roles = {change.role for changes in made.values() for change in changes}
         doubts = list(world.doubts)
         if self.read.left_out:
             doubts.append(f"{counted(self.read.left_out, 'call')} were not linked to tables; --since narrows it")
-        role = roles.pop() if len(roles) == 1 else None
+        role = roles.pop() if len(roles) == 1 and len(made) >= _FEWEST_FOR_A_ROLE else None
         links = [link for link in world.links if link.calls]
         return Learned(links, checked, unexplained, role, world.sources(), world.notes(), doubts)
 

@@ -47,13 +47,19 @@ def claims_of_calls(by_links: Sequence[ByTable], audited: Audited, calls: Sequen
             alike[place].append(judged)
     merged = {place: _worst(judged) for place, judged in alike.items()}
     for place, judged in _by_their_size(audited, calls):
-        if place not in merged or judged.verdict.status is Status.CONTRADICTED:
+        if place not in merged or _is_graver(judged, merged[place]):
             merged[place] = judged._replace(key=merged[place].key) if place in merged else judged
     has_a_row = {call for (call, _), judged in merged.items() if judged.verdict.status is Status.CONFIRMED}
     checked: dict[Call, list[Checked]] = defaultdict(list)
     for (call, table), judged in merged.items():
         checked[call].append(_checked(call, table, judged, is_confirmed_elsewhere=call in has_a_row))
     return checked
+
+
+def _is_graver(by_size: Judged, by_link: Judged) -> bool:
+    if by_size.verdict.reason is not Reason.TOO_MANY:
+        return False
+    return by_size.verdict.status is Status.CONTRADICTED or by_link.verdict.status is not Status.CONTRADICTED
 
 
 def _worst(judged: Sequence[Judged]) -> Judged:
@@ -118,8 +124,13 @@ def _by_size(call: Call, changes: Mapping[Call, Sequence[Change]], unnamed: int,
     if not own:
         return unverifiable(Reason.MAY_BE_IDLE, "the audit log has no change by it; it may have had nothing to do")
     rows = list(dict.fromkeys(",".join(change.row_id) for change in own))
-    if usual is None or unnamed < max(_FAR_MORE * usual, _FAR_MORE - 1):
+    if unnamed < max(_FAR_MORE * (usual or 0), _FAR_MORE - 1):
         return confirmed(Text("the audit log has its {}, of {}", logged(own[0]), counted(len(rows), "row")))
+    if usual is None:
+        why = f"of which it names {len(rows) - unnamed:,}; the tool has too few calls to tell what is usual"
+        return unverifiable(
+            Reason.TOO_MANY, Text("its {} changed {}, {}", logged(own[0]), counted(len(rows), "row"), why)
+        )
     median = statistics.median_low(len({change.row_id for change in other}) for other in changes.values())
     evidence = Joined(
         Text("its {} changed {}, where {:,} is usual: ", logged(own[0]), counted(len(rows), "row"), median),

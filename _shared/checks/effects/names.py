@@ -18,7 +18,7 @@ class Verb(Enum):
 
 _VERBS = {
     Verb.READS: "get list find search look lookup read fetch check show view query retrieve describe count load track"
-    " recall browse verify validate inspect",
+    " poll recall browse verify validate inspect",
     Verb.ADDS: "create add insert book place save record register store remember log new put",
     Verb.SETS: "set update change edit modify rename move assign reassign reschedule mark",
     Verb.DELETES: "delete remove forget erase purge drop clear release cancel withdraw revoke undo",

@@ -56,7 +56,7 @@ def test_no_change_and_far_more_than_usual(desk):
     assert unconfirmed.pop(threads[15]) == ("contradicted", "too_many")
     assert again[101] not in unconfirmed  # it was paid already
     assert unconfirmed == {}
-    assert [write["unclaimed_rows"] for write in desk.claims()["unclaimed"]] == [1]
+    assert [write["unclaimed_rows"] for write in desk.claims()["unclaimed"]] == [10, 1]
 
 
 def test_a_row_that_someone_set_right_afterwards(desk):

@@ -37,7 +37,9 @@ def log(calls, ago=0, **more):
 
 def checks(*flags):
     (agent,) = call("monitor", "--json", *flags).data["agents"]
-    return {it["name"]: it["status"] for it in agent["checks"] if it["status"] != "ok"}
+    only_polls = ("side effects", False)
+    found = [check for check in agent["checks"] if (check["name"], check["counts"]) != only_polls]
+    return {check["name"]: check["status"] for check in found if check["status"] != "ok"}
 
 
 @pytest.fixture

@@ -80,7 +80,7 @@ def check_claims(backend: Backend, question: Question) -> Verdicts:
     with contextlib.ExitStack() as exits:
         checker = Checker(backend, exits, question.root, question.within, question.selection.since, question.role)
         gathered = _gathered(backend, question, checker)
-        checked = [*map(checker.check, gathered.claims), *gathered.learned.checked]
+        checked = [*map(checker.check, reversed(gathered.claims)), *gathered.learned.checked]
         checked.sort(
             key=lambda one: (list(Status).index(one.status), not one.claim.tool, -(epoch_seconds(one.claim.time) or 0))
         )
@@ -108,7 +108,7 @@ def _gathered(backend: Backend, question: Question, checker: Checker) -> Gathere
         return Gathered(collector.claims(noted.claims), {"source": ", ".join(noted.sources)}, [error.cause])
     origin = activity.about()
     noted = _noted(checker, selection, collector)
-    learned = learning.learned(collector.without_rule)
+    learned = learning.learned(collector.left_to_links())
     origin["source"] += f": {counted(collector.calls, 'tool call')} and {counted(collector.replies, 'model call')}"
     origin["source"] += "".join(f", {source}" for source in (*noted.sources, *learned.sources))
     origin["warnings"] += [*noted.doubts, *learned.doubts]

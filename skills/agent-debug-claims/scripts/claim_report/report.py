@@ -24,7 +24,7 @@ _REASONS = {
     Reason.NO_CHANGE: "succeeded, and changed no row of",
     Reason.NOT_DELETED: "succeeded, and left the row in",
     Reason.OTHER_STATE: "had a row unlike the others in",
-    Reason.TOO_MANY: "changed far more rows than usual in",
+    Reason.TOO_MANY: "changed far more rows than it names in",
     Reason.CHANGED_LATER: "had a row that was changed later in",
     Reason.WEAK_LINK: "had only a weak link to",
     Reason.NO_SIGN: "left no sign in the row of",

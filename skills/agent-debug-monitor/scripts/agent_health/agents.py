@@ -58,6 +58,7 @@ class Check:
     stop_since: float | None = None  # the time of the last call that is a reason to stop the tick
     is_set_up: bool = True
     has_findings: bool = False  # worth a look, though they are no alert
+    counts: bool = True  # for the status, --check and --alert-unknown
 
 
 @dataclass(frozen=True)

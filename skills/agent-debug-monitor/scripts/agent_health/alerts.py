@@ -49,7 +49,7 @@ def notify(
         for health in healths:
             for name, check in health.checks.items():
                 key = json.dumps([health.agent.name, name])
-                marks = _marks(check, with_unknown and name not in health.agent.listed("skip"))
+                marks = _marks(check, with_unknown and check.counts)
                 if set(marks) - set(known.get(key, ())):
                     new[health.agent.name, name] = marks
                 elif check.status == OK:

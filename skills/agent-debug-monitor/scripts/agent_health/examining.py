@@ -48,6 +48,6 @@ def _completed(health: Health, outside: Mapping[str, Check]) -> Health:
             checks.pop(name, None)
             not_checked[name] = _SKIPPED
         else:
-            checks[name] = Check(UNKNOWN, _SKIPPED)
+            checks[name] = Check(UNKNOWN, _SKIPPED, counts=False)
     in_order = {name: checks[name] for name in CHECKS if name in checks}
     return dataclasses.replace(health, checks=in_order, not_checked=not_checked)

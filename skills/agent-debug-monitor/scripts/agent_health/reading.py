@@ -132,8 +132,9 @@ class _Watch:
 
     def _side_effects(self) -> Check:
         noted = self.checker.noted(times.from_epoch(self.window.start), self._is_own_note)
-        learned = self.learning.learned(self.claims.without_rule) if self.claims.without_rule else Learned()
-        check = side_effects(self.window, self.checker, self.claims.claims(noted.claims), learned)
+        calls = self.claims.left_to_links()
+        learned = self.learning.learned(calls) if calls else Learned()
+        check = side_effects(self.window, self.checker, self.claims.claims(noted.claims), learned, [*calls.values()])
         doubts = [*noted.doubts, *learned.doubts]
         return Check(UNKNOWN, doubts[0]) if doubts and check.status == OK else check
 

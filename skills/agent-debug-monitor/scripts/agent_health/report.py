@@ -22,12 +22,7 @@ _LONG_DETAIL = 60  # characters
 
 def report_of(backend: Backend, healths: Sequence[Health], done: Sequence[str], command_of: CommandOf) -> Report:
     """`done` are the actions that were taken."""
-    statuses = [
-        check.status
-        for health in healths
-        for name, check in health.checks.items()
-        if name not in health.agent.listed("skip")
-    ]
+    statuses = [check.status for health in healths for check in health.checks.values() if check.counts]
     status = next((status for status in (ALERT, UNKNOWN, OK) if status in statuses), UNKNOWN)
     now = datetime.now(UTC)
     data = {"time": now, "status": status, "actions": done, "agents": [_data(health, command_of) for health in healths]}
@@ -48,6 +43,7 @@ def _data(health: Health, command_of: CommandOf) -> dict[str, Any]:
             detail=check.detail,
             command=command_of(check.next_skill) if check.next_skill else None,
             set_up=check.is_set_up,
+            counts=check.counts,
             has_findings=check.has_findings,
             **check.values,
         )

@@ -6,6 +6,7 @@ from _shared.checks.claims.checking import Checker
 from _shared.checks.claims.from_file import read_claims
 from _shared.checks.claims.learning import Learned
 from _shared.checks.claims.records import Checked, Claim, Reason, Status
+from _shared.checks.effects.names import only_reads
 from _shared.display.text import counted
 from _shared.display.wording import Joined, Line, Text
 from _shared.errors import SkillError
@@ -17,8 +18,10 @@ from .window import Window
 _ORDINARY = (Reason.CHANGED_LATER, Reason.MAY_BE_IDLE)  # no reason to doubt the calls that were confirmed
 
 
-def side_effects(window: Window, checker: Checker, in_activity: Sequence[Claim], learned: Learned) -> Check:
-    """The agent's files of claims are checked too."""
+def side_effects(
+    window: Window, checker: Checker, in_activity: Sequence[Claim], learned: Learned, unruled_tools: Sequence[str]
+) -> Check:
+    """The agent's files of claims are checked too. `unruled_tools` has the tool of each call with no rule."""
     root = checker.backend.root
     claims = list(in_activity)
     skill = window.skill("claims")
@@ -36,10 +39,13 @@ def side_effects(window: Window, checker: Checker, in_activity: Sequence[Claim],
     unverified = [claim for claim in by_status[Status.UNVERIFIABLE] if claim.reason not in _ORDINARY]
     values = {"claims_contradicted": len(wrong)}
     is_in_doubt = bool(unverified or skipped.found or window.is_blind or window.doubts)
-    if not checked and not is_in_doubt:
-        calls = f"none of {counted(window.work.recent_calls, 'call')} in {window.span} has a link to a table, or a rule"
-        why = calls if window.work.recent_calls else f"no tool call in {window.span}"
-        return Check(UNKNOWN, f"nothing was checked: {why}", skill, values=values)
+    if window.newest and not (checked or window.work.calls or is_in_doubt):
+        return Check(UNKNOWN, "the source has no tool calls", values=values)
+    if unruled_tools and not (checked or is_in_doubt):
+        may_write = not all(map(only_reads, unruled_tools))
+        why = "with no rule and no link to a table" if may_write else "only of tools that read, by their names"
+        nothing = f"nothing was checked: {counted(len(unruled_tools), 'call')} in {window.span}, {why}"
+        return Check(UNKNOWN, nothing, skill if may_write else (), values=values, counts=may_write)
     tally = ", ".join(f"{len(found):,} {status}" for status, found in by_status.items())
     detail = Joined(
         f"{counted(len(checked), 'claim')} in {window.span}: {tally}",
@@ -48,7 +54,13 @@ def side_effects(window: Window, checker: Checker, in_activity: Sequence[Claim],
         separator="; ",
     )
     subjects = [claim.claim.subject for claim in wrong]
-    return Check(status_of(subjects, is_in_doubt or not by_status[Status.CONFIRMED]), detail, skill, subjects, values)
+    return Check(
+        status_of(subjects, is_in_doubt or bool(checked and not by_status[Status.CONFIRMED])),
+        detail,
+        skill,
+        subjects,
+        values,
+    )
 
 
 def _first_line(checked: Checked) -> Line:
