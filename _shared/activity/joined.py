@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..display.text import counted
 from ..errors import SkillError, WrongCall
 from ..events.completing import Witness
-from ..events.counterparts import ZONE, Period, by_content, by_id, by_tokens, has_a_long_id, period_of
+from ..events.counterparts import Period, by_content, by_id, by_tokens, has_a_long_id, period_of
 from ..events.coverage import Ability, Coverage
 from ..events.drafts import Draft, drafts_of
 from ..events.joining import Joined, as_harmless, has_work, joined
@@ -19,7 +19,6 @@ from ..events.threads import Origin, Thread, ThreadSource
 from .choosing import Reading
 
 _NEARLY_ALL = 0.95  # of the turns: the newest have not always been flushed
-_FURTHEST_ZONE = 14 * 3600
 _NOT_KNOWN = Origin()
 
 
@@ -293,7 +292,7 @@ class _Strays:
                     continue
                 if is_proof:
                     proven[turn] = None
-                elif _is_at_the_same_time(period, turn.period):
+                elif period is None or turn.period is None or period.meets_in_some_zone(turn.period):
                     alike[turn] = alike.get(turn, 0) + 1
         likely = [turn for turn, marks in alike.items() if marks > self._origin(turn.thread_id).is_named]
         likely.sort(key=lambda turn: (-alike[turn], period.distance(turn.period) if period and turn.period else 0))
@@ -320,14 +319,6 @@ def _marks(events: Sequence[Draft]) -> dict[int, bool]:
             marks[by_id(event)] = has_a_long_id(event)
             marks[by_content(event)] = marks[by_tokens(event)] = False
     return {hash(mark): is_proof for mark, is_proof in marks.items() if mark is not None}
-
-
-def _is_at_the_same_time(one: Period | None, other: Period | None) -> bool:
-    """Or whole zones apart. Where a record has no clock, the words must do."""
-    if one is None or other is None or one.meets(other):
-        return True
-    shift = round((one.start - other.start) / ZONE) * ZONE
-    return abs(shift) <= _FURTHEST_ZONE and one.meets(Period(other.start + shift, other.end + shift))
 
 
 def _only_turn(thread: Thread, number: int) -> Thread:

@@ -67,6 +67,8 @@ def is_sum(event: Draft) -> bool:
 
 def less_what_is_counted(ours: Sequence[Draft], theirs: Sequence[Draft]) -> Iterator[tuple[Draft, Draft | None]]:
     """Takes the sums out of one turn's two records. With the last comes what they have beyond the calls' own tokens."""
+    if _differ(_tokens(ours), _tokens(theirs)):
+        ours = [event for event in ours if not _is_spent_apart(event, theirs)]
     sums = [event for event in (*ours, *theirs) if is_sum(event)]
     if not sums or not any(event.usage for event in ours) or not any(event.usage for event in theirs):
         return
@@ -77,6 +79,13 @@ def less_what_is_counted(ours: Sequence[Draft], theirs: Sequence[Draft]) -> Iter
         event.usage = None
         event.notes = tuple(note for note in event.notes if note is not Note.TURN_TOKENS)
         yield event, rest if event is sums[-1] and _size(whole.less(parts)) else None
+
+
+def _is_spent_apart(event: Draft, theirs: Sequence[Draft]) -> bool:
+    """As on a summary, of which the other record has no call."""
+    if not is_sum(event) or Note.TURN_TOKENS in event.notes:
+        return False
+    return _size(event.usage) not in {_size(other.usage) for other in theirs}
 
 
 def _tokens(events: Sequence[Draft]) -> Usage:
@@ -158,8 +167,8 @@ def _complete_call(ours: Draft, theirs: Draft, we: Witness, they: Witness) -> No
         ours.exit_code = theirs.exit_code
     if theirs.outcome not in (OK, ERROR) or Note.NEVER_RAN in ours.notes:
         return
-    is_unproven = they.is_exact and theirs.outcome == OK and theirs.result is None  # a pause may end its span well
-    if is_unproven and ours.outcome == UNANSWERED and Note.STEP_RAISED not in ours.notes:
+    is_unproven = they.is_exact and theirs.outcome == OK and theirs.result is None  # so ends a paused or cancelled call
+    if is_unproven and ours.outcome != OK:
         return
     said = f"the outcome is {ours.outcome} in {we.name}, and {theirs.outcome} in {they.name}"
     if ours.outcome in (UNANSWERED, UNKNOWN) or Note.STEP_RAISED in ours.notes:

@@ -4,6 +4,7 @@ What is unique in both is paired first. That says where each turn of the second 
 within those places, so that a repeated id or text is never taken from another turn.
 """
 
+import functools
 import itertools
 import math
 import statistics
@@ -17,7 +18,8 @@ from .records import ASSISTANT, ERROR, NO_CALL_OF_ITS_OWN, STEP, TOOL, USER, Eve
 
 Key = Callable[[Draft], Hashable | None]
 
-ZONE = 900  # seconds: a time that was stored without its zone is off by a multiple of this
+_ZONE = 900  # seconds: a time that was stored without its zone is off by a multiple of this
+_FURTHEST_ZONE = 14 * 3600
 _SLACK = 2.0  # seconds: a store's clock may have only whole ones
 _LONG_ID = 16  # characters: a shorter id may be a counter's
 _LATE = 60  # seconds after which a store may write what happened
@@ -33,6 +35,11 @@ class Period(NamedTuple):
     def meets(self, other: "Period") -> bool:
         has_whole_seconds = self.start % 1 == 0 or other.start % 1 == 0
         return self.distance(other) <= (_SLACK if has_whole_seconds else 0)
+
+    def meets_in_some_zone(self, other: "Period") -> bool:
+        shift = round((self.start - other.start) / _ZONE) * _ZONE
+        moved = Period(other.start + shift, other.end + shift)
+        return self.meets(other) or (abs(shift) <= _FURTHEST_ZONE and self.meets(moved))
 
 
 def period_of(events: Iterable[Draft | Event], shift: float = 0) -> Period | None:
@@ -133,11 +140,14 @@ class Counterparts:
         self._first = first
         self._second = second
         self._piece_of = {event: piece for piece in self.pieces for event in piece}
+        self._periods = {place: at for place, events in enumerate(self.stretches) if (at := period_of(events))}
+        self._their_periods = {piece[0]: period_of(piece) for piece in self.pieces}
 
         self.shift = self._zone_shift()
         for key in _TELLING_KEYS:
             self._pair_unique(key)
         self.shift = self._zone_shift()  # better, with pairs to go by
+        self._place_simultaneous()
         for key in _EXACT_KEYS:
             regions = self._regions()
             self._pair(key, regions.get, regions.get)
@@ -149,6 +159,11 @@ class Counterparts:
         self._pair(by_content, lambda _: True, self._is_in_a_long_piece())
         for key in _LOOSE_KEYS:
             self._pair(key, self.stretch_of.get, self.homes.get)
+
+    @functools.cached_property
+    def _have_one_clock(self) -> bool:
+        theirs = list(filter(None, self._their_periods.values()))
+        return any(ours.meets(other) for ours in self._periods.values() for other in theirs)
 
     def _pair_unique(self, key: Key) -> None:
         ours = _grouped(self._first, key)
@@ -171,19 +186,22 @@ class Counterparts:
         """Ids that are counted, and stock replies, repeat from turn to turn."""
         if theirs in self.homes or has_a_long_id(theirs):
             return False
-        return self._is_another_question(self._piece_of[theirs], self.stretches[self.stretch_of[ours]])
+        return self._is_another_turn(self._piece_of[theirs], self.stretch_of[ours])
 
-    def _is_another_question(self, piece: Sequence[Draft], stretch: Sequence[Draft]) -> bool:
-        """Other words at another time. An application may add to what the user said, or store less of it."""
-        ours, theirs = (
-            [event.text for event in side if event.kind == USER and event.text] for side in (stretch, piece)
-        )
-        if not ours or not theirs or any(one in other or other in one for one in ours for other in theirs):
+    def _is_another_turn(self, piece: Sequence[Draft], place: int) -> bool:
+        """Other words at another time, or any words long before or after where the two clocks are known to agree.
+
+        An application may add to what the user said, or store less of it.
+        """
+        ours = self._periods.get(place)
+        theirs = self._their_periods[piece[0]]
+        theirs = theirs and Period(theirs.start + self.shift, theirs.end + self.shift)
+        if ours is None or theirs is None or ours.meets(theirs):
             return False
-        our_period, their_period = period_of(stretch), period_of(piece, self.shift)
-        if our_period is None or their_period is None:
-            return False
-        return not our_period.meets(their_period)
+        if self._have_one_clock and ours.distance(theirs) > _LATE and not ours.meets_in_some_zone(theirs):
+            return not _is_a_lone_row(piece)
+        asked = [_questions_in(self.stretches[place]), _questions_in(piece)]
+        return all(asked) and not any(one in other or other in one for one, other in itertools.product(*asked))
 
     def _regions(self) -> dict[Draft, tuple[int, bool]]:
         """For each event of both records, the last stretch that both know, and whether it is in that one."""
@@ -198,6 +216,15 @@ class Counterparts:
             last = self.homes.get(event, last)
             regions[event] = last, event in self.homes
         return regions
+
+    def _place_simultaneous(self) -> None:
+        """Only by a clock that is finer than seconds."""
+        timed = {place: period for place, period in self._periods.items() if period.start % 1}
+        for piece in self.pieces:
+            if piece[0] not in self.homes and (own := period_of(piece, self.shift)):
+                places = [place for place, period in timed.items() if own.distance(period) == 0]
+                if len(places) == 1:
+                    self.homes.update(dict.fromkeys(piece, places[0]))
 
     def _place_idle_turns(self) -> None:
         """A run that was refused at once left only its user's message in one record, and its error in the other."""
@@ -264,7 +291,9 @@ class Counterparts:
         pairs = self.in_second.items() or zip(self._first[-1:], self._second[-1:], strict=False)
         gaps = [ours.time - theirs.time for ours, theirs in pairs if ours.time and theirs.time]
         gap = statistics.median(gaps) if gaps else 0
-        whole_zones = round(gap / ZONE) * ZONE
+        whole_zones = round(gap / _ZONE) * _ZONE
+        if abs(whole_zones) > _FURTHEST_ZONE:
+            return 0
         return whole_zones if abs(gap - whole_zones) < (_LATE if self.in_second else _SLACK) else 0
 
     def _place_by_time(self) -> None:
@@ -272,7 +301,7 @@ class Counterparts:
         unplaced = [piece for piece in self.pieces if piece[0] not in self.homes]
         if not unplaced:
             return
-        periods = {place: period for place, events in enumerate(self.stretches) if (period := period_of(events))}
+        periods = self._periods
         taken = set(self.homes.values())
         if not periods or period_of(self._second) is None:
             self._place_by_order(unplaced, [place for place in range(len(self.stretches)) if place not in taken])
@@ -290,7 +319,7 @@ class Counterparts:
             return True
         if is_taken and any(event.kind == USER for event in piece):
             return False
-        if self._is_another_question(piece, self.stretches[place]):
+        if self._is_another_turn(piece, place):
             return False
         has_room = any(is_model_call(event) and event not in self.in_second for event in self.stretches[place])
         return distance <= (_SLACK if has_room and _is_answered(piece) else 0)
@@ -311,6 +340,10 @@ def _pieces(events: Sequence[Draft]) -> list[list[Draft]]:
     for event in events:
         pieces[event.turn if has_turns else (event.turn, event.run_id)].append(event)
     return list(pieces.values())
+
+
+def _questions_in(events: Sequence[Draft]) -> list[str]:
+    return [event.text for event in events if event.kind == USER and event.text]
 
 
 def _is_idle(piece: Sequence[Draft]) -> bool:

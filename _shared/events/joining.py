@@ -11,7 +11,7 @@ from ..files.inputs import Doubt
 from .completing import Witness, complete, disagree, is_sum, less_what_is_counted, raised_behind
 from .counterparts import Counterparts, by_id, is_inner, is_model_call, is_work, period_of
 from .drafts import Draft, Recorded, drafts_of, thread_of
-from .records import ASSISTANT, ERROR, OK, STEP, TOOL, UNANSWERED, USER, Note, Status, graph_around
+from .records import ASSISTANT, ERROR, INTERRUPT, OK, RESUME, STEP, TOOL, UNANSWERED, USER, Note, Status, graph_around
 from .releases import with_both
 from .threads import Thread
 
@@ -76,10 +76,7 @@ def _in_one_row(thread_id: str, threads: Sequence[Thread]) -> list[Draft]:
 
 
 def _without_failed_attempts(events: Sequence[Draft]) -> list[Draft]:
-    """Where the replies are hidden, each attempt at a call is an event. No model call stands between two of them.
-
-    Without an id, the next attempt is the one with which a run resumes, as after an approval.
-    """
+    """Where the replies are hidden, each attempt at a call is an event. No model call stands between two of them."""
     last_calls: dict[str, dict[Hashable, Draft]] = defaultdict(dict)  # by graph
     retries: dict[Draft, Draft] = {}
     for event in events:
@@ -88,13 +85,19 @@ def _without_failed_attempts(events: Sequence[Draft]) -> list[Draft]:
             calls.clear()
         elif event.kind == TOOL and event.asked_by is None:
             earlier = calls.get((event.call_id, event.name))
-            if earlier and (earlier.outcome != OK if event.call_id else earlier.run_id != event.run_id):
+            if earlier and _is_tried_again(earlier, event):
                 retries[earlier] = event
             calls[event.call_id, event.name] = event
     for event in events if retries else ():
         while event.parent in retries:
             event.parent = retries[event.parent]
     return [event for event in events if event not in retries]
+
+
+def _is_tried_again(earlier: Draft, later: Draft) -> bool:
+    """A call that waits for approval has a span with no result. Without an id, a resumed run begins with its next."""
+    is_open = earlier.outcome != OK or earlier.result is None
+    return is_open and (later.call_id is not None or earlier.run_id != later.run_id)
 
 
 def _has_messages(events: Sequence[Draft]) -> bool:
@@ -116,6 +119,7 @@ class _Join:
         self._note_what_the_second_lacks()
         self._place_the_seconds_events()
         self._count_sums_once()
+        self._use_one_clock()
         for theirs, ours in self.pairs.in_first.items():
             if error := raised_behind(ours, theirs):
                 self.places[error] = self.places[ours]._replace(side=1, order=-1)
@@ -135,6 +139,8 @@ class _Join:
         order = itertools.count()
         last_stretch = -1
         for piece in pairs.pieces:
+            if piece[0] not in pairs.homes and all(event.kind == STEP for event in piece):
+                continue  # nothing was said or called in it
             if piece[0] not in pairs.homes:
                 last_stretch = self._stretch_before(piece, last_stretch)
                 end = self.places[pairs.stretches[last_stretch][-1]].beside if last_stretch >= 0 else -1
@@ -147,8 +153,18 @@ class _Join:
                 if ours := pairs.in_first.get(event):
                     beside, side = max((beside, side), (self.places[ours].beside, 1))
                 elif not self._is_said_already(event):
+                    beside = self._after_a_pause(beside) if side > 0 and is_model_call(event) else beside
                     self.places[event] = _Place(beside, side, next(order))
                     self._adopt(event, self.first[beside])
+
+    def _after_a_pause(self, beside: int) -> int:
+        """Where only the first record has a question and its answer, the model was next called after them."""
+        for place in range(beside + 1, len(self.first)):
+            event = self.first[place]
+            if event in self.pairs.in_second or event.kind not in (STEP, INTERRUPT, RESUME):
+                break
+            beside = place if event.kind == RESUME else beside
+        return beside
 
     def _start_of(self, piece: Sequence[Draft]) -> tuple[int, int]:
         if ours := next(filter(None, map(self.pairs.in_first.get, piece)), None):
@@ -235,6 +251,12 @@ class _Join:
                 if Note.MORE_TOKENS in event.notes and not (event.text or event.requests):
                     self.places.pop(event, None)
 
+    def _use_one_clock(self) -> None:
+        """A store may keep local times without their zone. Spans never do."""
+        if self.pairs.shift and self.theirs.is_exact:
+            for event in self.first:
+                event.time = event.time and event.time - self.pairs.shift
+
     def _share_the_runs(self) -> None:
         """A run has one id and one metadata, whichever record each of its events is from."""
         pairs = self.pairs
@@ -279,7 +301,8 @@ class _Join:
             for event in pairs.stretches[place]:
                 if event.kind == STEP and event.outcome == UNANSWERED:  # what the store took to be due
                     del self.places[event]
-        return len(pairs.stretches) - 1 in settled
+        live = [place for place, stretch in enumerate(pairs.stretches) if not stretch[-1].branch]
+        return bool(live) and live[-1] in settled
 
     def _number(self, events: Sequence[Draft]) -> None:
         """The first record's turns move up by those that only the second knows."""

@@ -104,6 +104,8 @@ def reply_of(span: Span) -> tuple[Message | None, bool]:
     output = Content(None) if is_whole else output_of(span)
     if not flat and not output.value and output.cut_text is None:
         return None, False
+    if isinstance(output.value, dict) and output.value.get("object") == "response":  # it repeats every tool's schema
+        output = output._replace(value={**output.value, "tools": None})
     nested = [message for message in messages_in(output.value) if message.role == "assistant"]
     calls = [call for message in nested for call in message.requests]
     is_cut = output.cut_text is not None and not flat_calls and bool(calls or not flat)
