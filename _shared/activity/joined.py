@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from ..events.threads import Origin, Thread, ThreadSource
 from .choosing import Reading
 
 _NEARLY_ALL = 0.95  # of the turns: the newest have not always been flushed
+_RAREST = 2  # marks of a turn: a stock reply is in thousands
 _NOT_KNOWN = Origin()
 
 
@@ -243,6 +245,9 @@ class _Turn(NamedTuple):
     number: int
     period: Period | None
 
+    def may_be_at(self, period: Period | None) -> bool:
+        return period is None or self.period is None or period.meets_in_some_zone(self.period)
+
 
 class _Strays:
     """Turns of the second record under a name that the first does not use, as when spans name no thread.
@@ -283,22 +288,23 @@ class _Strays:
         return thread.part(lambda event: (thread.id, event.turn) not in self._taken)
 
     def _take(self, events: Sequence[Draft]) -> list[_Turn]:
-        period = period_of(events)
-        proven: dict[_Turn, None] = {}
-        alike: dict[_Turn, int] = {}
-        for mark, is_proof in _marks(events).items():
-            for turn in self._by_mark.get(mark, ()):
-                if turn[:2] in self._taken:
-                    continue
-                if is_proof:
-                    proven[turn] = None
-                elif period is None or turn.period is None or period.meets_in_some_zone(turn.period):
-                    alike[turn] = alike.get(turn, 0) + 1
-        likely = [turn for turn, marks in alike.items() if marks > self._origin(turn.thread_id).is_named]
-        likely.sort(key=lambda turn: (-alike[turn], period.distance(turn.period) if period and turn.period else 0))
-        taken = [turn for turn in proven or likely[:1] if not self._is_of_another_thread(turn)]
-        self._taken.update(turn[:2] for turn in taken)
+        marks = _marks(events)
+        proven = dict.fromkeys(turn for mark in marks if marks[mark] for turn in self._free(mark))
+        found = proven or self._most_alike(list(marks), period_of(events))
+        taken = [turn for turn in found if not self._is_of_another_thread(turn)]
+        self._taken.update((turn.thread_id, turn.number) for turn in taken)
         return taken
+
+    def _free(self, mark: int) -> Iterator[_Turn]:
+        return (turn for turn in self._by_mark.get(mark, ()) if (turn.thread_id, turn.number) not in self._taken)
+
+    def _most_alike(self, marks: Sequence[int], period: Period | None) -> list[_Turn]:
+        """By the rarest marks. Under a name of its own, a turn needs more in common than the user's words."""
+        known = sorted(filter(self._by_mark.__contains__, marks), key=lambda mark: len(self._by_mark[mark]))
+        shared = Counter(turn for mark in known[:_RAREST] for turn in self._free(mark) if turn.may_be_at(period))
+        likely = [turn for turn, count in shared.items() if count > 1 or not self._origin(turn.thread_id).is_named]
+        likely.sort(key=lambda turn: (-shared[turn], period.distance(turn.period) if period and turn.period else 0))
+        return likely[:1]
 
     def _is_of_another_thread(self, turn: _Turn) -> bool:
         return self._origin(turn.thread_id).is_named and self._is_stored(turn.thread_id)

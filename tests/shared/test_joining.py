@@ -96,3 +96,11 @@ def test_a_turns_sum_counts_only_beyond_its_calls():
     store = record([[asked, reply | {"usage": usage(100), "notes": (Note.TURN_TOKENS,)}]])
     traces = record([[asked, reply | {"usage": usage(70)}]], is_traced=True)
     assert spent(joined(store, [traces], STORE, TRACES).thread) == [(1, 70), (1, 30)]
+
+
+@pytest.mark.parametrize(("traced", "expected"), [(30, [70, 30]), (5, [70, 5, 30])])
+def test_a_summarys_tokens_count_once_whether_or_not_its_call_has_a_span(traced, expected):
+    turn = [{"kind": "user", "text": "Hi"}, {"kind": "assistant", "text": "Hello", "usage": usage(70)}]
+    store = record([[*turn, {"kind": "assistant", "usage": usage(30), "notes": (Note.MORE_TOKENS,)}]])
+    traces = record([[*turn, {"kind": "assistant", "usage": usage(traced)}]], is_traced=True)
+    assert [given for _, given in spent(joined(store, [traces], STORE, TRACES).thread)] == expected
