@@ -21,7 +21,7 @@ _WORK = (USER, ASSISTANT, TOOL, STEP)
 @dataclass(frozen=True)
 class Joined:
     thread: Thread
-    turns: frozenset[int]  # of the first record, in which a model or a tool was called
+    turns: frozenset[int]  # of the first record, in which something was asked or called
     unknown_turns: frozenset[int]  # those of them that the second lacks
 
 
@@ -35,7 +35,7 @@ class _Place(NamedTuple):
 
 def joined(first: Thread, seconds: Sequence[Thread], ours: Witness, theirs: Witness) -> Joined:
     """`seconds` are the parts of the thread that the second record holds under different names."""
-    turns = frozenset(event.turn for event in (*first.tool_calls, *first.model_calls))
+    turns = frozenset(event.turn for event in first.events if event.kind in (USER, TOOL) or event.is_model_call)
     other = _in_one_row(first.id, seconds)
     other = _without_failed_attempts(other) if theirs.is_exact else other
     if not other:
