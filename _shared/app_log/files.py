@@ -219,11 +219,12 @@ def _blocks(file: LogFile, stream: io.BufferedReader, start: int) -> Iterator[_B
 
 
 def find_log(backend: Backend, selection: Selection | None = None) -> AppLog:
-    """It has no files if it is switched off, or if a flag names the one source to read."""
-    selection = selection or Selection()
-    zone = selection.timezone or (backend.get("activity") or {}).get("timezone")
+    """It has no files if it is switched off, or if there is a selection and a flag names the one source to read."""
+    is_database_named = "db" in backend.settings and backend.settings["db"].from_flag
+    is_left_out = selection is not None and (selection.names_one_source or is_database_named)
+    zone = (selection and selection.timezone) or (backend.get("activity") or {}).get("timezone")
     log = AppLog(zone=times.zone(zone) if zone else None, folders=backend.folders)
-    if "app_log" in backend.switched_off or selection.names_one_source:
+    if "app_log" in backend.switched_off or is_left_out:
         return log
     setting = backend.settings.get("app_log")
     for path in dict.fromkeys(_named(setting, log.problems) if setting else _candidates(backend, log.left_out)):

@@ -99,6 +99,13 @@ def test_a_flag_that_names_the_source_leaves_the_log_out(project, command):
     assert "app.log" not in shown.out
 
 
+@pytest.mark.parametrize("topic", ["transcript", "checkpoint"])
+def test_so_does_a_named_database(project, topic):
+    shown = skill(project, topic, "--thread-id", ID, "--db", (project / ".env").read_text().partition("=")[2])
+    assert "JSONDecodeError" in shown.out
+    assert "app.log" not in shown.out
+
+
 def test_doctor_lists_it(project):
     assert skill(project, "doctor", "--no-graph").line("application log:").startswith("application log: app.log (")
 

@@ -17,6 +17,7 @@ from _shared.events.previews import Brief
 from _shared.events.provider_rules import faults_in
 from _shared.events.raised import name_and_text
 from _shared.events.records import ERROR, Event, Status
+from _shared.events.selection import Selection
 from _shared.events.stops import bad_stop_of
 from _shared.events.threads import Thread
 from _shared.settings import Backend
@@ -156,7 +157,7 @@ class Block:
 def add_frames(blocks: Sequence[Block], thread_id: str, backend: Backend) -> AppLog:
     """Gives the log that was read. A checkpoint's time is when the step that raised began."""
     raised = [(block, error) for block in reversed(blocks) for error in block.errors]
-    log = find_log(backend) if raised else AppLog()
+    log = find_log(backend, Selection()) if raised else AppLog()
     events = []
     for seq, (block, error) in enumerate(raised, 1):
         name, text = name_and_text(error.error)
