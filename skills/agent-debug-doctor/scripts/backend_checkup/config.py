@@ -17,7 +17,6 @@ from _shared.display.masking import mask_text
 from _shared.display.secret_names import is_secret_name
 from _shared.errors import SkillError
 from _shared.settings import Backend
-from _shared.spans.sources import RECEIVED_FILE
 
 from .probes import RECORDS, Found
 
@@ -38,8 +37,6 @@ def config_lines(backend: Backend) -> Iterator[str]:
         python = None
     if "python" not in values and python and python.is_relative_to(backend.project):
         values["python"] = _relative(backend, python)
-    if "traces" not in values and (backend.root / RECEIVED_FILE).is_file():
-        values["traces"] = RECEIVED_FILE
     yield from _add_records(backend, values)
     if "graph" not in values:
         graphs = list(declared_graphs(backend)) or [it.target for it in graph_candidates(backend) if not it.needs]
