@@ -21,7 +21,7 @@ import pytest
 
 from debugging import PATH
 from support import ENVIRONMENT, absent, call, run, script_of
-from tracing import line, span, tokens
+from tracing import chat, line, said, span, tokens
 
 THREAD = "1711900000.000100"
 LISTENERS = "admin.http. collector.grpc-server. collector.http-server. http-server. query.grpc-server."
@@ -121,6 +121,22 @@ def test_tempo(has_v2):
         report = call("trace", "--url", url, "--thread-id", 'a"b', "--json").data
     assert (report["tokens"]["input"], "(Tempo" in report["source"]) == (130, True)
     assert ["only in part" in it for it in report["skipped"]] == [True] * has_v2
+
+
+def test_a_server_in_the_settings_is_joined_with_one_thread():
+    spans = json.loads(line(span(1, session__id="t1", **chat([said("user", "Hi")], said("assistant", "Hello")))))
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    Path("chats.jsonl").write_text(json.dumps({"thread_id": "t1", "messages": messages}))
+
+    def jaeger(path, query, _):
+        return {"/api/v3/traces": {"result": spans}, "/api/v3/services": {"services": ["agent"]}}.get(path)
+
+    with mock_server(jaeger) as url:
+        Path("agent-debug.toml").write_text(f'traces = "{url}"\nactivity.files = "chats.jsonl"')
+        spent = call("tokens", "--thread-id", "t1", "--json").data
+    assert "+ traces in " in spent["source"]
+    assert spent["model_calls"] == 1
+    assert spent["tokens"]["input"] == 10
 
 
 def test_tempo_is_searched_a_week_at_a_time():
