@@ -1,6 +1,5 @@
 """The audit log's changes, each given to the call that made it: by the ids that it holds, and by time."""
 
-import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,13 +8,15 @@ from typing import NamedTuple
 
 from ...databases.lookups import Row
 from ...databases.tables import Table
-from .calls import Call, Period, as_value, is_distinctive
+from .calls import Call, as_value, is_distinctive
 from .names import only_reads
 
 SKEW = 2.0  # seconds, between the agent's clock and the database's
 _TIGHT = 0.005
 _WITHIN_A_STATEMENT = 0.002  # between two of its rows, where the log has each row's own time
 _FEWEST_STATEMENTS = 3
+_SPAN = 10  # seconds, by which calls are indexed
+_LONGEST_CALL = 3600
 
 
 class Kind(NamedTuple):
@@ -98,15 +99,17 @@ def attributed(changes: Sequence[Change], calls: Iterable[Call]) -> dict[Call, l
 
 class _RunningCalls:
     def __init__(self, calls: Iterable[Call]) -> None:
-        timed = sorted(((call.period, call) for call in calls if call.period), key=lambda pair: pair[0])
-        self.timed: Sequence[tuple[Period, Call]] = timed
-        self.counts = Counter(call.tool for _, call in timed if call.succeeded)
-        self._longest = max((period.end - period.start for period, _ in timed), default=0.0)
+        self.counts: Counter[str] = Counter()  # of those that succeeded, by tool
+        self._by_span: dict[int, list[Call]] = defaultdict(list)
+        for call in calls:
+            if call.period:
+                self.counts[call.tool] += call.succeeded
+                end = min(call.period.end, call.period.start + _LONGEST_CALL)
+                for span in range(int((call.period.start - SKEW) // _SPAN), int((end + SKEW) // _SPAN) + 1):
+                    self._by_span[span].append(call)
 
     def at(self, moment: float, slack: float) -> list[Call]:
-        first = bisect.bisect_left(self.timed, moment - self._longest - slack, key=lambda pair: pair[0].start)
-        end = bisect.bisect_right(self.timed, moment + slack, key=lambda pair: pair[0].start)
-        return [call for period, call in self.timed[first:end] if period.distance(moment) <= slack]
+        return [call for call in self._by_span.get(int(moment // _SPAN), ()) if call.distance(moment) <= slack]
 
 
 def _statements(changes: Sequence[Change]) -> Iterator[list[Change]]:

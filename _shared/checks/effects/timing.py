@@ -17,6 +17,7 @@ from .names import is_time_of_last_change, only_reads
 _SLACKS = (0.005, 2.0, 60.0)  # seconds: one clock, two clocks, and a queue in between
 _QUARTER_HOUR = 900
 _SOON_AFTER = 300.0
+_MOST_RIVALS = 50  # that are looked at, where thousands of calls hold one value
 _MOST_THREADS_OF_A_USER = 50
 
 
@@ -39,7 +40,7 @@ class Use:
 
 
 class Rivals:
-    """The calls that may write, by the values that they hold and by whom they were for."""
+    """The calls that may write, in the order of time, by the values that they hold and by whom they were for."""
 
     def __init__(self, calls: Iterable[Call]) -> None:
         self._holding: dict[str, list[Call]] = defaultdict(list)
@@ -60,21 +61,27 @@ class Rivals:
     def is_nearer(self, use: Use, moment: float) -> bool:
         """Whether another tool's call on that row is nearer to this time."""
         own = use.call.distance(moment)
-        others = (call for call in self._holding.get(use.key[-1], ()) if call.tool != use.call.tool)
-        return own > 0 and any(call.distance(moment) < own for call in others)
+        holding = self._holding.get(use.key[-1], [])
+        place = bisect.bisect(holding, moment, key=lambda call: call.time or 0)
+        near = holding[max(0, place - _MOST_RIVALS) : place + _MOST_RIVALS]
+        return any(call.tool != use.call.tool and call.distance(moment) < own for call in near)
 
     def before(self, use: Use) -> bool:
-        return any(use.call.is_after(call) for call in self._holding.get(use.key[-1], ()))
+        return any(map(use.call.is_after, self._holding.get(use.key[-1], [])[:_MOST_RIVALS]))
 
     def after(self, use: Use) -> Iterator[Call]:
-        """The later calls that hold this key."""
-        later = (call for call in self._holding.get(use.key[-1], ()) if call.is_after(use.call))
+        """The later calls that hold this key, the last first."""
+        later = _last_after(use.call, self._holding.get(use.key[-1], []))
         return (call for call in later if len(use.key) == 1 or call in self.later_for_the_same(use.call))
 
-    def later_for_the_same(self, first: Call) -> list[Call]:
+    def later_for_the_same(self, first: Call) -> Iterator[Call]:
         """Thread or user."""
-        alike = (call for entry in first.context.items() for call in self._in_context.get(entry, ()))
-        return [call for call in alike if call.is_after(first)]
+        for entry in first.context.items():
+            yield from _last_after(first, self._in_context.get(entry, []))
+
+
+def _last_after(first: Call, calls: Sequence[Call]) -> Iterator[Call]:
+    return (call for call in reversed(calls[-_MOST_RIVALS:]) if call.is_after(first))
 
 
 @dataclass(frozen=True)
@@ -140,16 +147,18 @@ class Versions:
     def written(self, call: Call, row: Row) -> Written:
         if not self.are_in_order or call.period is None or VERSION not in row:
             return Written.UNKNOWN
+        points = self._points
         # The last of the points may have been changed again, since no later one shows that it was not.
-        earlier = self._points[: min(bisect.bisect_left(self._points, (call.period.start,)), len(self._points) - 1)]
-        later = self._points[bisect.bisect_right(self._points, (call.period.end,)) :]
-        if row[VERSION] < (earlier[-1][1] if earlier else 0):
+        earlier = min(bisect.bisect_left(points, (call.period.start,)), len(points) - 1)
+        if earlier and row[VERSION] < points[earlier - 1][1]:
             return Written.BEFORE
-        if not later:
+        later = bisect.bisect_right(points, (call.period.end,))
+        if later == len(points):
             return Written.UNKNOWN
-        if row[VERSION] > later[0][1]:
+        next_time, next_version = points[later]
+        if row[VERSION] > next_version:
             return Written.LATER
-        return Written.DURING if later[0][0] - call.period.end <= _SOON_AFTER else Written.UNKNOWN
+        return Written.DURING if next_time - call.period.end <= _SOON_AFTER else Written.UNKNOWN
 
 
 def _longest_rise(points: Sequence[tuple[float, int]]) -> list[tuple[float, int]]:
