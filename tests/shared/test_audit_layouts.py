@@ -24,6 +24,10 @@ LAYOUTS = {
         "table_name text, old_values jsonb, new_values jsonb, id serial PRIMARY KEY, at timestamptz DEFAULT now()",
         f"TG_TABLE_NAME, {OLD}, {NEW}",
     ),
+    "names of its own, and the new values first": (
+        "rel text, did char(1), became jsonb, was jsonb, n bigserial PRIMARY KEY, stamp timestamptz DEFAULT now()",
+        f"TG_TABLE_NAME, left(TG_OP, 1), {NEW}, {OLD}",
+    ),
     "Prisma, with a uuid": (
         '"tableName" text, "oldData" json, "newData" json, id uuid DEFAULT gen_random_uuid(), '
         '"createdAt" timestamp DEFAULT now()',

@@ -1,9 +1,10 @@
 """An audit table that the backend keeps itself: how to know one, and SQL that gives it our log's columns."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ...databases.log_tables import TEXTS, TIMES, WHOLE_NUMBERS, Timeline, Usual, as_text, in_snake_case
+from ...databases.lookups import Row
 from ...databases.postgres import identifier
 from ...databases.tables import Table
 
@@ -37,7 +38,7 @@ USUAL = {
     "transaction": Usual("txid transaction_id xact_id tx_id xid native_transaction_id", f"{WHOLE_NUMBERS}|xid8?"),
     "role": Usual(
         "role changed_by session_user_name user_name db_user actor whodunnit performed_by modified_by username "
-        "actor_id user_id"
+        "actor_id user_id who source origin"
     ),
     "application": Usual("application application_name app_name"),
 }
@@ -71,6 +72,45 @@ def with_the_rest(table: Table, columns: Mapping[str, str]) -> dict[str, str]:
     if len(table.key) == 1 and re.fullmatch(WHOLE_NUMBERS, table.columns[table.key[0]]):
         found.setdefault("id", table.key[0])
     return found
+
+
+def may_have_other_names(table: Table, columns: Mapping[str, str]) -> bool:
+    """It has a time and two JSON columns, so its entries may show what its columns are."""
+    return "time" in columns and len(_json_columns(table)) == 2 and not is_audit_table(columns)
+
+
+def by_their_values(
+    table: Table, columns: Mapping[str, str], entries: Sequence[Row], tables: Sequence[Table]
+) -> dict[str, str]:
+    """One column names tables in every entry, and the two JSON columns have those tables' columns."""
+    first, second = _json_columns(table)
+    texts = [column for column, kind in table.columns.items() if re.fullmatch(f"{TEXTS}|regclass|character", kind)]
+    for column in texts if entries else ():
+        if all(_is_about(entry, column, (first, second), tables) for entry in entries):
+            found = {"table": column, "old": first, "new": second}
+            for other in texts:
+                if all(re.search("|".join(_OPERATIONS.values()), str(entry[other]).lower()) for entry in entries):
+                    found.setdefault("operation", other)
+            if "operation" in found and any(
+                _is_insert(entry[found["operation"]]) and entry[first] for entry in entries
+            ):
+                found |= {"old": second, "new": first}
+            return {**found, **columns}
+    return dict(columns)
+
+
+def _json_columns(table: Table) -> list[str]:
+    return [column for column, kind in table.columns.items() if kind in ("json", "jsonb")]
+
+
+def _is_about(entry: Row, column: str, images: Sequence[str], tables: Sequence[Table]) -> bool:
+    named = (table for table in tables if spells(str(entry[column]), table.schema, table.relation))
+    keys = {key for image in images if isinstance(entry[image], dict) for key in entry[image]}
+    return any(not keys or not keys.isdisjoint(table.columns) for table in named)
+
+
+def _is_insert(operation: object) -> bool:
+    return re.search(_OPERATIONS["INSERT"], str(operation).lower()) is not None
 
 
 def names_tables_outright(columns: Mapping[str, str]) -> bool:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from ...databases.log_tables import NotScanned, Timeline, table_with_indexes, usual_columns
-from ...databases.lookups import Lookups
+from ...databases.lookups import Lookups, Row
 from ...databases.own_schema import is_set_up
 from ...databases.postgres import Postgres
 from ...databases.tables import Table, find_table, readable_tables
@@ -396,11 +396,23 @@ def _named(database: Postgres, options: Mapping[str, Any], may_scan: bool) -> Us
 def _discovered(database: Postgres, options: Mapping[str, Any], may_scan: bool) -> list[UsersLog]:
     named_columns = {column for name, column in options.items() if name.endswith("_column")}
     logs = []
-    for table in readable_tables(database, with_extensions=True):
-        if named_columns <= table.columns.keys() and layouts.is_audit_table(columns := _columns(table, options)):
+    tables = readable_tables(database, with_extensions=True)
+    for table in (table for table in tables if named_columns <= table.columns.keys()):
+        columns = _columns(table, options)
+        if layouts.may_have_other_names(table, columns):
+            columns = layouts.by_their_values(table, columns, _first_entries(database, table), tables)
+        if layouts.is_audit_table(columns):
             timeline = Timeline(database, table, columns["time"], may_scan=may_scan)
             logs.append(UsersLog(database, timeline, columns, is_discovered=True))
     return [log for log in logs if _is_about_tables(log)]
+
+
+def _first_entries(database: Postgres, table: Table) -> list[Row]:
+    try:
+        return Lookups(database).sample(table, 20)
+    except Unreadable:
+        database.release()
+        return []
 
 
 def _is_about_tables(log: UsersLog) -> bool:
