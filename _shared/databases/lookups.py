@@ -90,6 +90,10 @@ class Lookups:
     def hides_rows(self, table: Table) -> bool:
         return bool(self.database.query("SELECT row_security_active(%s::bigint::oid)", [table.oid])[0][0])
 
+    def deleted_rows(self, table: Table) -> int:
+        """Since its statistics were last reset."""
+        return int(self.database.query("SELECT pg_stat_get_tuples_deleted(%s::bigint::oid)", [table.oid])[0][0])
+
     def rows(
         self, table: Table, column: str, values: Iterable[str], *, most: int, columns: Collection[str] | None = None
     ) -> dict[str, list[Row]]:

@@ -1,5 +1,6 @@
 """Puts the skills into a project, with one `_shared` beside them. Other skills folders link to the first."""
 
+import ast
 import contextlib
 import os
 import re
@@ -96,7 +97,15 @@ def _files(folder: Path) -> dict[str, bytes]:
         folders[:] = [name for name in folders if name not in ("__pycache__", _SHARED, "pack")]
         for path in (Path(parent, name) for name in names if name.endswith((".py", ".md", ".txt"))):
             found[path.relative_to(folder).as_posix()] = path.read_bytes()
-    return found
+    return {name: data for name, data in found.items() if not _only_describes_a_package(name, data)}
+
+
+def _only_describes_a_package(name: str, data: bytes) -> bool:
+    """Python imports a folder without such a file, and an install is committed to the user's repository."""
+    if not name.endswith("/__init__.py"):
+        return False
+    module = ast.parse(data)
+    return len(module.body) == 1 and ast.get_docstring(module) is not None
 
 
 def _with_plain_commands(files: dict[str, bytes], folder: Path) -> dict[str, bytes]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ... import times
 from ...databases.lookups import Row, with_json_keys
+from ...display.text import counted
 from ...display.wording import Joined, Line, Listed, Pair, Text
 from ..claims.records import Reason, Status
 from .calls import Call, shape_of
@@ -85,7 +86,7 @@ class Judge:
             return unverifiable(Reason.CHANGED_LATER, Text("the audit log has its {}", logged(deletion)))
         if self.audited.changes(use.call, self.link.table):
             return unverifiable(reason, Text("no row has that key{}", self._other_changes(use.call)))
-        return Verdict(Status.CONTRADICTED, reason, f"no such row exists{others}")
+        return Verdict(Status.CONTRADICTED, reason, f"no such row exists{others}{self._deletions_in_table}")
 
     def _still_there(self, use: Use, row: Row) -> Verdict:
         reason = Reason.NOT_DELETED
@@ -199,6 +200,15 @@ class Judge:
     def _deletions(self) -> dict[str, Change]:
         changes = self._later_changes or {}
         return {key: of_row[-1] for key, of_row in changes.items() if of_row[-1].operation == "DELETE"}
+
+    @cached_property
+    def _deletions_in_table(self) -> str:
+        """Without an audit log, only Postgres's counter shows that anyone deletes there."""
+        table = self.link.table
+        if table.name in self.audited.logs:
+            return ""
+        count = self.link.evidence.lookups.deleted_rows(table)
+        return f" (the table has had {counted(count, 'row')} deleted, and no audit log says which)" if count else ""
 
     @cached_property
     def _hides_rows(self) -> bool:

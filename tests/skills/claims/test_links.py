@@ -52,7 +52,7 @@ def test_the_report_names_each_finding_and_each_link(database):
     shown = call("claims", "--check")
     assert shown.code == 1
     assert shown.line("claims:") == "claims: 13 (1 contradicted, 0 unverifiable, 12 confirmed)"
-    assert shown.line("✗") == "✗ contradicted: 1 call of pay_back succeeded, and had no row in books.refunds"
+    assert shown.line("✗") == "✗ contradicted: 1 call of pay_back succeeded, and there is no row in books.refunds"
     assert shown.line("    id=") == f"    id='RF-7104' in '{threads[8]}', event 3: no such row exists"
     assert shown.line("  books.refunds id='RF-7052'").endswith("pence=5; calls of pay_back explain 12 others")
     assert shown.line("  pay_back") == "  pay_back's result refund_id → books.refunds.id: 12 of 13, adds rows"
@@ -81,6 +81,8 @@ def test_purged_rows_contradict_nothing(database):
     desk.sql("DELETE FROM books.refunds WHERE pence <= 4")
     purged = {threads[pence]: ("unverifiable", "no_row") for pence in range(1, 5)}
     assert desk.unconfirmed() == {**purged, threads[11]: NO_ROW}
+    desk.sql("SELECT pg_stat_force_next_flush()")
+    assert "the table has had 4 rows deleted" in call("claims").line("    id='RF-7130'")
 
 
 def test_hidden_rows_contradict_nothing(database):

@@ -20,7 +20,7 @@ _NO_CLAIM = {
     "calls_without_rule": "calls that no rule makes a claim of, so not checked",
 }
 _REASONS = {
-    Reason.NO_ROW: "succeeded, and had no row in",
+    Reason.NO_ROW: "succeeded, and there is no row in",
     Reason.NO_CHANGE: "succeeded, and changed no row of",
     Reason.NOT_DELETED: "succeeded, and left the row in",
     Reason.OTHER_STATE: "had a row unlike the others in",
