@@ -18,6 +18,7 @@ VERSION = "xmin"  # among the columns that are asked for: the number of the tran
 SMALL_BYTES = 16_000_000  # such a table is scanned within a few hundredths of a second
 LONGEST_TEXT = 500
 _MOST_SWEPT = 200_000_000  # bytes of small tables, in all, that are scanned for any column that holds a value
+_SAMPLED_ROWS = 200
 _BATCH = 2000  # values
 _LARGEST_VALUE = 4000  # bytes as stored, of JSON or an array
 _TEXTS = ("text", "character varying", "character", "citext")
@@ -56,6 +57,7 @@ class Lookups:
         self.may_scan = may_scan
         self._unsearched: dict[str, None] = {}
         self._sizes: dict[int, int] = {}
+        self._samples: dict[int, list[Row]] = {}
         self._swept = 0
 
     @cached_property
@@ -156,10 +158,12 @@ class Lookups:
             held.setdefault(column, set()).add(value)
         return held
 
-    def sample(self, table: Table, count: int) -> list[Row]:
+    def sample(self, table: Table) -> list[Row]:
         """Its first pages alone are read."""
-        sql = f"SELECT {row_as_json(table, table.columns)} FROM {table.sql} t LIMIT %s"
-        return [row for (row,) in self.database.query(sql, [count])]
+        if table.oid not in self._samples:
+            sql = f"SELECT {row_as_json(table, table.columns)} FROM {table.sql} t LIMIT {_SAMPLED_ROWS}"
+            self._samples[table.oid] = [row for (row,) in self.database.query(sql, [])]
+        return self._samples[table.oid]
 
 
 def business_tables(backend: Backend, lookups: Lookups) -> list[Table]:

@@ -409,7 +409,7 @@ def _discovered(database: Postgres, options: Mapping[str, Any], may_scan: bool) 
 
 def _first_entries(database: Postgres, table: Table) -> list[Row]:
     try:
-        return Lookups(database).sample(table, 20)
+        return Lookups(database).sample(table)
     except Unreadable:
         database.release()
         return []

@@ -33,10 +33,9 @@ ByTable = dict[tuple[Call, str], Judged]
 def judged_by(link: Link) -> ByTable:
     """Of a call with several keys, the worst."""
     found: dict[Call, list[Judged]] = defaultdict(list)
-    is_issued = link.place.field.side == "result"
     for use, verdict in Judge(link).verdicts():
         key = dict(zip(link.place.columns, use.key, strict=True))
-        found[use.call].append(Judged(_OPERATIONS[link.effect], key, verdict, is_issued))
+        found[use.call].append(Judged(_OPERATIONS[link.effect], key, verdict, link.place.is_issued))
     return {(call, link.table.name): _worst(judged) for call, judged in found.items()}
 
 

@@ -15,7 +15,6 @@ T = TypeVar("T")
 
 _SAMPLED_CALLS = 30
 _SAMPLED_VALUES = 3  # of a list
-_SAMPLED_ROWS = 200
 _MOST_PATTERNS = 6
 
 
@@ -47,6 +46,15 @@ class Place:
     @property
     def is_unique(self) -> bool:
         return self.column in self.table.unique or tuple(self.columns) == self.table.key
+
+    @property
+    def is_issued(self) -> bool:
+        """The tool itself gave the value."""
+        return self.field.side == "result"
+
+    @property
+    def is_within_json(self) -> bool:
+        return self.column not in self.table.columns
 
     @property
     def is_named_alike(self) -> bool:
@@ -107,7 +115,7 @@ class PlaceFinder:
         return place.is_unique and found > 2 and not only_reads(place.tool)  # their times may agree
 
     def _scoped_places(self, table: Table) -> Iterator[Place]:
-        rows = list(map(with_json_keys, self.lookups.sample(table, _SAMPLED_ROWS)))
+        rows = list(map(with_json_keys, self.lookups.sample(table)))
         in_json = Counter(column for row in rows for column in row if column not in table.columns)
         for tool, calls in self.samples.items():
             fields = [field for own_tool, field in self.values if own_tool == tool and field.side != "thread"]

@@ -66,8 +66,11 @@ class Rivals:
         near = holding[max(0, place - _MOST_RIVALS) : place + _MOST_RIVALS]
         return any(call.tool != use.call.tool and call.distance(moment) < own for call in near)
 
+    def holding(self, value: str) -> Sequence[Call]:
+        return self._holding.get(value, [])[:_MOST_RIVALS]
+
     def before(self, use: Use) -> bool:
-        return any(map(use.call.is_after, self._holding.get(use.key[-1], [])[:_MOST_RIVALS]))
+        return any(map(use.call.is_after, self.holding(use.key[-1])))
 
     def after(self, use: Use) -> Iterator[Call]:
         """The later calls that hold this key, the last first."""

@@ -12,6 +12,7 @@ from ...databases.lookups import VERSION, Row, row_as_json, with_json_keys
 from ...databases.postgres import identifier
 from ...databases.tables import Table
 from .calls import Call, Period
+from .changes import SKEW
 from .links import Effect, Link
 from .names import is_time_of_last_change
 from .states import USUAL_SHARE
@@ -48,7 +49,7 @@ def unexplained_rows(
         return None
     table = adding[0].table
     explained = {_identity(table, row): (call, row) for link in links for call, row in _explained_by(link)}
-    clock = min((clock for link in adding for clock in link.clocks), key=_is_of_last_change, default=None)
+    clock = min((clock for link in adding for clock in link.matches.clocks), key=_is_of_last_change, default=None)
     most = int(len(explained) / USUAL_SHARE) + _MOST_OTHER_ROWS
     if clock:
         end = min([known.end, *(call.period.start for call in running if call.period)])
@@ -58,13 +59,13 @@ def unexplained_rows(
     else:
         return None
     others = [row for row in rows if _identity(table, row) not in explained]
+    others = [row for row in others if not _may_be_explained(adding, clock, row)]
     count = len(rows) - len(others)
     is_the_agents = count >= max(_FEWEST_EXPLAINED, USUAL_SHARE * len(rows))
     columns = _telling_columns(table, adding)
     alike = defaultdict(list)
     for pair in explained.values() if len(columns) > 1 else ():
         alike[repr(_only(pair[1], columns))].append(pair)
-    tools = list(dict.fromkeys(link.place.tool for link in adding))
     found = []
     for row in others:
         moment = clock.time_of(row) if clock else None
@@ -77,7 +78,7 @@ def unexplained_rows(
             _only(row, table.key or [adding[0].place.column]),
             times.from_epoch(moment),
             _only(row, columns),
-            tools,
+            _tools_of(adding),
             count,
             _only(twin, table.key) if twin else None,
             call.thread_id if call else None,
@@ -89,18 +90,32 @@ def unexplained_rows(
 def _explained_by(link: Link) -> Iterator[tuple[Call, Row]]:
     """A tool that usually adds one row explains one for each call, so a row that a retry doubled is left."""
     of_its_time = {
-        use: [row for row in use.rows if not link.clocks or link.clocks[0].agrees(use.call, row)] for use in link.uses
+        use: [row for row in use.rows if not link.matches.clocks or link.matches.clocks[0].agrees(use.call, row)]
+        for use in link.matches.uses
     }
     counts = Counter(len(rows) for rows in of_its_time.values() if rows)
-    adds_one = link.effect is Effect.ADDS and bool(link.clocks) and counts[1] >= USUAL_SHARE * counts.total()
+    adds_one = link.effect is Effect.ADDS and bool(link.matches.clocks) and counts[1] >= USUAL_SHARE * counts.total()
     for use, rows in of_its_time.items():
-        own = link.row_of(use)
+        own = link.matches.row_of(use)
         yield from ((use.call, row) for row in (*([] if adds_one else rows), own) if row is not None)
+
+
+def _may_be_explained(links: Sequence[Link], clock: Clock | None, row: Row) -> bool:
+    """By a tool that has too few calls for a link, or by a call whose value has more rows than were read."""
+    rivals = links[0].matches.evidence.rivals
+    holders = [call for column in links[0].table.key for call in rivals.holding(str(row.get(column)))]
+    if clock and any(clock.distance(call, row) <= SKEW and call.tool not in _tools_of(links) for call in holders):
+        return True
+    return any(str(row.get(link.place.column)) in link.matches.crowded_values for link in links)
+
+
+def _tools_of(links: Sequence[Link]) -> list[str]:
+    return list(dict.fromkeys(link.place.tool for link in links))
 
 
 def _rows_within(link: Link, clock: Clock, period: Period, most: int) -> list[Row]:
     """Nothing if there are more than so many."""
-    lookups = link.evidence.lookups
+    lookups = link.matches.evidence.lookups
     table = link.table
     timeline = Timeline(lookups.database, table, clock.column, may_scan=lookups.may_scan)
     if not timeline.can_seek:
@@ -117,7 +132,7 @@ def _rows_within(link: Link, clock: Clock, period: Period, most: int) -> list[Ro
 
 def _rows_since(link: Link, explained: Sequence[Row], most: int) -> list[Row]:
     """In a table with no time, those that were written since the first that a call explains."""
-    lookups = link.evidence.lookups
+    lookups = link.matches.evidence.lookups
     table = link.table
     if not lookups.may_read_all(table):
         lookups.leave_out(table, "*")
@@ -133,7 +148,7 @@ def _telling_columns(table: Table, links: Sequence[Link]) -> list[str]:
     columns = [reference.column for reference in table.references]
     columns += [link.place.column for link in links]
     columns += [expectation.column for link in links for expectation in link.expectations]
-    issued = {link.place.column for link in links if link.place.field.side == "result"}
+    issued = {link.place.column for link in links if link.place.is_issued}
     return [column for column in dict.fromkeys(columns) if column not in (*table.key, *time_columns(table), *issued)]
 
 

@@ -13,7 +13,7 @@ from ...display.wording import Joined, Line, Listed, Pair, Text
 from ..claims.records import Reason, Status
 from .calls import Call, shape_of
 from .changes import SKEW, Change
-from .links import MOST_ROWS, Effect, Link
+from .links import Effect, Link
 from .states import Expectation
 from .timing import Use, Written
 
@@ -39,10 +39,11 @@ class Judge:
 
     def __init__(self, link: Link) -> None:
         self.link = link
-        self.audited = link.evidence.audited
+        self.matches = link.matches
+        self.audited = link.matches.evidence.audited
 
     def verdicts(self) -> Iterator[tuple[Use, Verdict]]:
-        first = [(use, self._by_the_row(use)) for use in self.link.uses]
+        first = [(use, self._by_the_row(use)) for use in self.matches.uses]
         usual = _Usual(self.link, [use for use, verdict in first if verdict.status is Status.CONFIRMED])
         for use, verdict in first:
             doubt = self._doubt(use, usual) if verdict.status is Status.CONTRADICTED else None
@@ -57,8 +58,8 @@ class Judge:
         return None if use.call.changed_nothing and link.effect is Effect.CHANGES else usual.difference(use)
 
     def _by_the_row(self, use: Use) -> Verdict:
-        row = self.link.row_of(use)
-        if changes := self.link.changes_of(use):
+        row = self.matches.row_of(use)
+        if changes := self.matches.changes_of(use):
             return self._changed(use.call, changes[-1])
         if self.link.effect is Effect.DELETES:
             return confirmed("the row is gone") if row is None else self._still_there(use, row)
@@ -78,9 +79,9 @@ class Judge:
     def _missing(self, use: Use) -> Verdict:
         reason = Reason.NO_ROW
         others = "; another call's has that key" if use.rows else ""
-        if len(use.rows) == MOST_ROWS:
+        if use.key[-1] in self.matches.crowded_values:
             return unverifiable(reason, "too many rows hold that value to tell")
-        if why := self.link.may_be_removed(use):
+        if why := self.matches.may_be_removed(use):
             return unverifiable(reason, f"no such row exists, but {why}")
         if deletion := self._deletions.get(use.key[-1]):
             return unverifiable(Reason.CHANGED_LATER, Text("the audit log has its {}", logged(deletion)))
@@ -90,13 +91,13 @@ class Judge:
 
     def _still_there(self, use: Use, row: Row) -> Verdict:
         reason = Reason.NOT_DELETED
-        if self.link.written(use, row) is Written.LATER:
+        if self.matches.written(use, row) is Written.LATER:
             return unverifiable(reason, "the row exists, and may have been written again")
         return Verdict(Status.CONTRADICTED, reason, "the row exists")
 
     def _has_no_audited_change(self, use: Use) -> bool:
         """Of two calls that held its key at once, either may have made a change."""
-        if not self.link.is_audited or not self.audited.covers(use.call, self.link.table):
+        if not self.matches.is_audited or not self.audited.covers(use.call, self.link.table):
             return False
         own = (change for change in self.audited.by_row.get((self.link.table.oid, use.key[-1:]), ()))
         return all(use.call.distance(change.time) > 0 for change in own)
@@ -118,7 +119,7 @@ class Judge:
     def _by_its_state(self, use: Use, row: Row) -> Verdict:
         link = self.link
         unmet = self._unmet(use.call, row)
-        written = link.written(use, row)
+        written = self.matches.written(use, row)
         if not unmet:
             return self._as_expected(use, row, written)
         differences = self._differences(use.call, row, unmet)
@@ -130,7 +131,7 @@ class Judge:
             return Verdict(Status.CONTRADICTED, Reason.NO_CHANGE, evidence)
         if written is Written.DURING:
             return self._other_values(use.call, row, unmet, "it left")
-        later = link.later_call(use)
+        later = self.matches.later_call(use)
         if later and link.effect is Effect.ADDS:
             return confirmed(f"the row exists, and a later call of {later.tool} was given it")
         if written is Written.LATER:
@@ -140,7 +141,7 @@ class Judge:
 
     def _as_expected(self, use: Use, row: Row, written: Written) -> Verdict:
         link = self.link
-        is_timed = any(clock.agrees(use.call, row) for clock in link.clocks)
+        is_timed = any(clock.agrees(use.call, row) for clock in self.matches.clocks)
         if not link.is_strong and not (is_timed and link.matched > 1):
             weak = f"the row exists, but the link is weak: {link.matched:,} of {link.calls:,} calls"
             return unverifiable(Reason.WEAK_LINK, weak)
@@ -156,7 +157,7 @@ class Judge:
         return unverifiable(Reason.NO_SIGN, "the row exists, but does not have the call's time")
 
     def _other_values(self, call: Call, row: Row, unmet: Sequence[Expectation], how: Line) -> Verdict:
-        is_its_row = self.link.place.is_unique or all(clock.slack <= SKEW for clock in self.link.clocks)
+        is_its_row = self.link.place.is_unique or all(clock.slack <= SKEW for clock in self.matches.clocks)
         is_certain = is_its_row and any(
             expectation.is_set_by_tool and not expectation.is_nearly_met(call, row) for expectation in unmet
         )
@@ -190,7 +191,7 @@ class Judge:
         link = self.link
         if link.table.name not in self.audited.logs or len(link.table.key) != 1:
             return None
-        uses = [use for use in link.uses if use.call.period and not link.changes_of(use)]
+        uses = [use for use in self.matches.uses if use.call.period and not self.matches.changes_of(use)]
         keys = {str(row.get(link.table.key[0])) for use in uses for row in use.rows}
         keys |= {use.key[-1] for use in uses if link.place.column == link.table.key[0]}
         since = min((use.call.period.start for use in uses if use.call.period), default=None)
@@ -207,12 +208,12 @@ class Judge:
         table = self.link.table
         if table.name in self.audited.logs:
             return ""
-        count = self.link.evidence.lookups.deleted_rows(table)
+        count = self.matches.evidence.lookups.deleted_rows(table)
         return f" (the table has had {counted(count, 'row')} deleted, and no audit log says which)" if count else ""
 
     @cached_property
     def _hides_rows(self) -> bool:
-        return self.link.evidence.lookups.hides_rows(self.link.table)
+        return self.matches.evidence.lookups.hides_rows(self.link.table)
 
 
 def logged(change: Change) -> Line:
@@ -236,7 +237,7 @@ class _Usual:
         self.link = link
         self.count = len(uses)
         self.seen: dict[str, set[str | None]] = defaultdict(set)
-        self.fields = {field for use in link.uses for field in use.call.values if field != link.place.field}
+        self.fields = {field for use in link.matches.uses for field in use.call.values if field != link.place.field}
         for use in uses:
             for trait, value in self._traits(use).items():
                 self.seen[trait].add(value)

@@ -15,12 +15,16 @@ from ..audit.log import AuditLog, open_logs
 from ..claims.records import Checked, Status
 from .audited import Audited, read_audited
 from .calls import Call, Period
+from .choosing import best_links, without_lesser
 from .claiming import claims_of_calls, judged_by
-from .links import Effect, Evidence, Link, best_links, without_lesser
+from .links import Effect, Link
+from .matches import Evidence, Matches
 from .names import only_reads
 from .places import PlaceFinder, spread
 from .timing import Rivals
 from .unexplained import UnexplainedRow, unexplained_rows
+
+_FIRST_TRY = 60  # calls
 
 
 class World:
@@ -48,7 +52,7 @@ class World:
         for call in self.calls:
             if call.tool in tools:
                 by_tool[call.tool].append(call)
-        self.links = without_lesser(best_links(self._candidates(by_tool)))
+        self.links = without_lesser(self._best_links(by_tool))
 
     def sources(self) -> list[str]:
         logs = dict.fromkeys(log.name for log, _ in self.audited.logs.values())
@@ -91,17 +95,18 @@ class World:
                     found[name] = rows
         return found
 
-    def _candidates(self, by_tool: Mapping[str, Sequence[Call]]) -> list[Link]:
+    def _best_links(self, by_tool: Mapping[str, Sequence[Call]]) -> list[Link]:
         """Each is tried on a sample of its tool's calls, before all of them are looked up."""
         finder = PlaceFinder(self.lookups, by_tool)
         evidence = Evidence(self.lookups, self.audited, Rivals(self.calls))
-        tried = []
+        samples = {tool: spread(calls, _FIRST_TRY) for tool, calls in by_tool.items()}
+        links = []
         for table in self.tables:
             with self._or_doubt(table.name):
-                links = (Link(place, spread(by_tool[place.tool], 60), evidence) for place in finder.places_in(table))
-                for link in best_links(links):
-                    tried.append(Link(link.place, by_tool[link.place.tool], evidence))
-        return tried
+                tried = (Link(Matches(place, samples[place.tool], evidence)) for place in finder.places_in(table))
+                places = [link.place for link in best_links(tried)]
+                links += best_links(Link(Matches(place, by_tool[place.tool], evidence)) for place in places)
+        return links
 
     @contextlib.contextmanager
     def _or_doubt(self, what: str) -> Iterator[None]:

@@ -81,9 +81,9 @@ def effects_of(thread: Thread, others: Iterator[Thread], activity: Activity, exi
         for change in world.audited.made.get(call, ()):
             rows[call.seq].setdefault(f"{change.table.name} {change.row_id}", _changed(change))
     for link in sorted(world.links, key=lambda link: link.effect is Effect.READS):
-        for use in (use for use in link.all_uses if use.call in own):
+        for use in (use for use in link.matches.all_uses if use.call in own):
             key = dict(zip(link.place.columns, use.key, strict=True))
-            if (row := link.row_of(use)) is not None:
+            if (row := link.matches.row_of(use)) is not None:
                 effect = _held(link, use.call, row, key)
                 rows[use.call.seq].setdefault(f"{effect.table} {tuple(map(str, effect.key.values()))}", effect)
             elif use.call.succeeded and link.is_strong and link.effect in (Effect.ADDS, Effect.CHANGES):
@@ -106,7 +106,7 @@ def _changed(change: Change) -> RowEffect:
 def _held(link: Link, call: Call, row: Row, looked_up_by: Mapping[str, str]) -> RowEffect:
     key = _only(row, link.table.key) or looked_up_by
     columns = [*looked_up_by, *(expectation.column for expectation in link.expectations), *filter(is_a_state, row)]
-    written = next((clock.time_of(row) for clock in link.clocks if clock.agrees(call, row)), None)
+    written = next((clock.time_of(row) for clock in link.matches.clocks if clock.agrees(call, row)), None)
     now = _only(row, [column for column in columns if column not in key])
     return RowEffect(link.table.name, key, None, now, times.from_epoch(written))
 
