@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ..display.secret_names import words_of
 from ..events.records import ERROR, INTERRUPT, STEP, TOOL, UNANSWERED, Event, Note
 from ..events.threads import Thread
 from ..files.json_stream import parsed
@@ -17,6 +18,8 @@ from .files import AppLog, Period
 
 SLACK = 2.0  # seconds by which two clocks, or a record and its line in the log, may differ
 LONGEST_STEP = 600.0  # seconds that a step is given whose end is not recorded
+BY_TOOL = "tool and time"
+_SAME_CLOCK = 0.05  # seconds by which a call's record and a line that its own process wrote may differ
 _QUARTER = 900
 _HOUR = 3600
 _DAY = 24 * _HOUR
@@ -51,7 +54,7 @@ class Stretch:
 @dataclass(frozen=True)
 class Logged:
     entry: Entry
-    matched_by: str  # the id or identifier that it shares with the thread
+    matched_by: str  # the id or identifier that it shares with the thread, or `BY_TOOL`
     time: float | None  # on the thread's clock
     after: Event | None  # None if its place is not known
 
@@ -77,12 +80,24 @@ class ThreadLog:
             for identifier in {*_identifiers_in(call.arguments), *_identifiers_in(call.result)}:
                 self._identifiers.setdefault(identifier, []).append(call)
         self._mentions: list[_Mention] = []
+        self._of_calls: list[Logged] = []
+        self.timed_calls = [
+            (call, Period(call.time - _SAME_CLOCK, call.time + call.seconds + _SAME_CLOCK))
+            for call in thread.tool_calls
+            if call.name and call.time is not None and call.seconds is not None and Note.END_TIME not in call.notes
+        ]
         self._offsets: dict[tuple[str, int | None], float | None] = {}
 
     @property
     def words(self) -> set[str]:
         """Each of its entries has one of these, however the log's format escapes text."""
         return {plain_word(text) for text in (self.thread.id, *self._ids, *self._identifiers)}
+
+    @property
+    def tool_words(self) -> set[str]:
+        """Each entry that `add_by_tool` takes has one of these."""
+        names = {call.name or "" for call, _ in self.timed_calls}
+        return {plain_word(spelling) for name in names for spelling in (name, words_of(name) or name)}
 
     @property
     def period(self) -> Period:
@@ -95,15 +110,36 @@ class ThreadLog:
         if mention := self._mention(entry):
             self._mentions.append(mention)
 
+    def add_by_tool(self, entry: Entry) -> None:
+        """A line with no id, from a tool while this thread's call of it ran. Give it after `add` has had them all."""
+        if not (entry.is_trouble and entry.time and self.has_known_time(entry)):
+            return
+        written = self.written(entry)
+        running = [call for call, period in self.timed_calls if period.meets(written)]
+        calls = [call for call in running if _names_tool(entry, call.name or "")]
+        if calls and not (self._mention(entry) or self.is_of_another_thread(entry) or self._has_others_ids(entry)):
+            self._of_calls.append(Logged(entry, BY_TOOL, written.start, calls[-1]))
+
+    def _has_others_ids(self, entry: Entry) -> bool:
+        """Another thread may have called the same tool at the same time."""
+        said = entry.message[:LONGEST_MESSAGE]
+        labelled = {f"{_stem(key)}={value}" for key, value in _LABELLED.findall(said) if _ID_KEY.search(key)}
+        found = {*labelled, *_identifiers_in([said, entry.traceback.message if entry.traceback else ""])}
+        return bool(found) and found.isdisjoint(self._identifiers)
+
     def warnings(self) -> list[Logged]:
         """And errors, in order. One that two handlers wrote to two files is there once."""
         files: dict[tuple[Stamp | None, str], str] = {}
-        found: list[Logged] = []
+
+        def is_first_copy(entry: Entry) -> bool:
+            return files.setdefault((entry.time, entry.message), entry.file) == entry.file
+
+        found = [logged for logged in self._of_calls if is_first_copy(logged.entry)]
         for mention in self._mentions:
             entry = mention.entry
             if mention.is_unique:
                 self.log.used[entry.file] = None
-            if entry.is_trouble and files.setdefault((entry.time, entry.message), entry.file) == entry.file:
+            if entry.is_trouble and is_first_copy(entry):
                 found += filter(None, [self._logged(mention)])
         self.log.used |= dict.fromkeys(logged.entry.file for logged in found)
         return sorted(found, key=lambda logged: (logged.after.seq if logged.after else math.inf, logged.time or 0))
@@ -258,6 +294,14 @@ class ThreadLog:
 def plain_word(text: str) -> str:
     """Its longest part that no format escapes."""
     return max(re.findall(r"[\w.@-]+", text, re.ASCII), key=len, default="")
+
+
+def _names_tool(entry: Entry, tool: str) -> bool:
+    """In its words, or as a function in its traceback: `createQuote` may be `create_quote` there."""
+    inner = entry.traceback.and_inner() if entry.traceback else ()
+    functions = {frame.function for raised in inner for frame in raised.frames}
+    said = re.findall(r"[\w-]+", f"{entry.logger or ''} {entry.message[:LONGEST_MESSAGE]}")
+    return not {tool, words_of(tool)}.isdisjoint({*functions, *said})
 
 
 def _seconds_of(mention: _Mention) -> float:

@@ -22,6 +22,7 @@ BY_MESSAGE = "message"  # the log or the thread has no time for it
 
 _PACKAGES = re.compile(r".*[/\\](?:site-packages|dist-packages|node_modules)[/\\]")
 _RUNTIME = re.compile(r".*[/\\](?:lib(?:64)?/python[\d.]+t?|Python\d*\\Lib)[/\\]|(?=<|node:|\?$)")
+_COMPILED = re.compile(r"(?![/\\])(?=.*\.(?:pyx|pxd|pxi)$)")  # Cython gives the path that it had in the library's build
 _ARGUMENTS = re.compile(r"""\w+=|(-?\d+|'[^']*'|"[^"]*"), """)  # as repr() has them, where str() has a sentence
 _IN_ANY_TRACEBACK = {"Traceback", "exc_type", "    at "}
 _SHORTEST_MESSAGE = 8  # characters, of one that has to tell an error without its type
@@ -115,6 +116,10 @@ def read_for_thread(log: AppLog, thread: Thread) -> ThreadErrors:
     for entry in log.entries(part.words | part.lines.words, [part.lines.period]):
         part.lines.add(entry)
         part.add(entry)
+    # A tool's name is in many threads' lines, so the search for it must not use up the limits of that for the ids.
+    if periods := [period for _, period in part.lines.timed_calls]:
+        for entry in log.entries(part.lines.tool_words, periods):
+            part.lines.add_by_tool(entry)
     return part
 
 
@@ -164,7 +169,7 @@ def _frames(origin: Origin) -> Line:
 
 def _is_own(frame: Frame, folders: Sequence[Path]) -> bool:
     """In an image, the project itself may be installed among the packages."""
-    if installed := _PACKAGES.match(frame.file):
+    if installed := _PACKAGES.match(frame.file) or _COMPILED.match(frame.file):
         inside = frame.file[installed.end() :]
         return any(os.path.isfile(folder / source / inside) for folder in folders for source in ("", "src"))
     return not _RUNTIME.match(frame.file)

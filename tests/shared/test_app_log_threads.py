@@ -27,7 +27,9 @@ def thread_of(name=ID, error="KeyError('a')", later=HOUR / 6):
     run = {"run_id": RUN, "metadata": {"request_id": "req-91c2e07b", "release": "5d41402abc4b"}}
     events = (
         Event("user", name, 1, 1, START, **run),
-        Event("tool", name, 1, 2, START + 1, seconds=4, call_id="call_1", arguments={"order": "ORD-1042"}),
+        Event(
+            "tool", name, 1, 2, START + 1, name="payOrder", seconds=4, call_id="call_1", arguments={"order": "ORD-1042"}
+        ),
         Event("tool", name, 1, 3, START + 5, seconds=4, call_id="call_Zx81kPq0", arguments={"seat_id": 42}),
         Event("step", name, 1, 4, START + 1, seconds=8),
         Event("assistant", name, 1, 5, START + 10),
@@ -212,3 +214,36 @@ def test_the_projects_own_frame_stands_beside_a_librarys(tmp_path):
 def test_the_project_may_be_installed_among_the_packages(tmp_path):
     log = line(603, f"ERROR {ID}") + crash(7, library="seats/client.py")
     assert raised_at(read(tmp_path, log, **{"src/seats/client.py": ""})).own_frame is None
+
+
+def raised_in(function, message="boom", *inner):
+    frames = [f'  File "/srv/shop/tools.py", line 9, in {function}\n', *inner]
+    return f"Traceback (most recent call last):\n{''.join(frames)}ValueError: {message}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "after"),
+    [
+        (line(2, "ERROR tool payOrder failed"), [2]),
+        (line(2, "ERROR it failed") + raised_in("pay_order"), [2]),
+        (line(2, "ERROR it failed") + raised_in("pay_order", "no ORD-1042"), [2]),
+        (line(2, "ERROR it failed") + raised_in("pay_order", "no ORD-2000"), []),
+        (line(2, "ERROR it failed") + raised_in("pay_orders"), []),
+        (line(2, f"ERROR payOrder failed in {ID}"), [2]),
+        (line(2, "ERROR payOrder failed for ORD-2000"), []),
+        (line(2, "ERROR payOrder failed user_id=7"), []),
+        (line(2, "ERROR payOrder failed session=other"), []),
+        (line(5.5, "ERROR tool payOrder failed"), []),
+        (line(2, "INFO tool payOrder began"), []),
+        (line(2, "ERROR tool payOrder failed", zone=""), []),
+    ],
+)
+def test_a_line_with_no_id_is_a_calls_if_it_is_from_its_tool_while_it_ran(tmp_path, text, after):
+    assert places(read(tmp_path, text)) == after
+
+
+def test_a_frame_of_a_compiled_library_is_not_the_projects(tmp_path):
+    compiled = '  File "asyncpg/protocol/protocol.pyx", line 207, in bind_execute\n'
+    text = line(HOUR / 6 + 1, f"ERROR failed in {ID}") + raised_in("total", "boom", compiled)
+    part = read(tmp_path, text, thread_of(error="ValueError('boom')"))
+    assert part.raised_at(part.errors[0]).own_frame.function == "total"
