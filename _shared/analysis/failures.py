@@ -85,8 +85,8 @@ def failures_of(thread: Thread, rules: Rules = _NO_SPLIT) -> list[Failure]:
         return []
     recovered = recovered_in(thread)
     relaying_calls = calls_that_relayed(thread)
-    raising_calls = calls_that_raised(thread) | relaying_calls
-    echoes = {call.seq for call in relaying_calls.values()}
+    raising_calls = {seq: calls[0] for seq, calls in relaying_calls.items()} | calls_that_raised(thread)
+    echoes = {call.seq for calls in relaying_calls.values() for call in calls}
     troubles = [trouble for trouble in troubles if trouble.event.seq not in echoes]
     values = values_of(thread, rules)
     replies = final_replies(thread)

@@ -3,10 +3,10 @@
 import bisect
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ..events.likeness import argument_keys, argument_types, request_key
-from ..events.records import ASSISTANT, ERROR, OK, TOOL, Event, Note
+from ..events.records import ASSISTANT, ERROR, OK, STEP, TOOL, Event, Note
 from ..events.threads import Thread
 
 _MOST_RETRIES = 20  # the next good calls of a tool, among which a correction is looked for
@@ -19,7 +19,7 @@ def recovered_in(thread: Thread) -> set[int]:
     if not failed:
         return recovered
     recovered |= _done_later(thread, [call for call in failed if call.kind == TOOL])
-    calls = calls_that_raised(thread) | calls_that_relayed(thread)
+    calls = calls_that_raised(thread) | {seq: around[-1] for seq, around in calls_that_relayed(thread).items()}
     for error in (event for event in failed if event.kind == ERROR):
         call = calls.get(error.seq)
         if call is None and not ended_its_run(error):
@@ -49,17 +49,35 @@ def calls_that_raised(thread: Thread) -> dict[int, Event]:
     return calls
 
 
-def calls_that_relayed(thread: Thread) -> dict[int, Event]:
-    """By the seq of their errors, the calls whose result is the reply that an inner agent's runtime made of one."""
+def calls_that_relayed(thread: Thread) -> dict[int, list[Event]]:
+    """By the seq of an error that ended an inner agent, the calls that failed with it, the innermost first.
+
+    The agent ran inside such a call, or the call's result is the reply that the agent's runtime made of the error.
+    """
     failed = [call for call in thread.tool_calls if call.outcome == ERROR]
-    calls = {}
-    for error, reply in itertools.pairwise(thread.events if failed else ()):
+    if not failed:
+        return {}
+    holders = {event.seq: event for event in thread.events if event.outcome == ERROR}
+    errors = (event for event in thread.events if event.kind == ERROR and Note.RECOVERED not in event.notes)
+    calls = {error.seq: around for error in errors if (around := _failed_calls_around(error, holders))}
+    for error, reply in itertools.pairwise(thread.events):
         if error.kind == ERROR and reply.kind == ASSISTANT and Note.FROM_RUNTIME in reply.notes:
             relaying = (call for call in failed if call.turn == error.turn and call.result == reply.text)
             if call := next(relaying, None):
-                calls[error.seq] = call
+                calls.setdefault(error.seq, [call])
                 failed.remove(call)
     return calls
+
+
+def _failed_calls_around(error: Event, failed: Mapping[int, Event]) -> list[Event]:
+    """Up to the first step or call that outlived it."""
+    around: dict[int, Event] = {}
+    inner = error
+    while (outer := failed.get(inner.parent_seq or 0)) and outer.seq not in around:
+        around[outer.seq] = inner = outer
+    if not any(event.kind == STEP for event in around.values()):
+        return []  # nothing shows that the agent ended there
+    return [event for event in around.values() if event.kind == TOOL]
 
 
 def _done_later(thread: Thread, failed: Sequence[Event]) -> set[int]:

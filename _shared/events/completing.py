@@ -170,6 +170,8 @@ def _complete_call(ours: Draft, theirs: Draft, we: Witness, they: Witness) -> No
     is_unproven = they.is_exact and theirs.outcome == OK and theirs.result is None  # so ends a paused or cancelled call
     if is_unproven and ours.outcome != OK:
         return
+    if ours.outcome == theirs.outcome == OK and Note.RAISED in theirs.notes:  # in an attempt that a store never saw
+        ours.note(Note.RAISED)
     said = f"the outcome is {ours.outcome} in {we.name}, and {theirs.outcome} in {they.name}"
     if ours.outcome in (UNANSWERED, UNKNOWN) or Note.STEP_RAISED in ours.notes:
         if ours.outcome == UNANSWERED and theirs.outcome == OK and Note.STEP_RAISED not in ours.notes:

@@ -120,8 +120,10 @@ class _Join:
         self._place_the_seconds_events()
         self._count_sums_once()
         self._use_one_clock()
+        last_step_inside = {event.parent: event.outcome for event in self.second if event.kind == STEP}
         for theirs, ours in self.pairs.in_first.items():
-            if error := raised_behind(ours, theirs):
+            is_explained = last_step_inside.get(theirs) == ERROR  # by the error of an agent that ran inside it
+            if not is_explained and (error := raised_behind(ours, theirs)):
                 self.places[error] = self.places[ours]._replace(side=1, order=-1)
             complete(ours, theirs, self.ours, self.theirs)
         is_settled = self._settle_open_ends()
