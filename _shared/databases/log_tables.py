@@ -54,6 +54,7 @@ def table_with_indexes(database: Postgres, name: str) -> Table:
 
 
 def in_snake_case(name: str) -> str:
+    """Unlike `words_of`, it keeps digits and every alphabet, so that two names stay two."""
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
 
 

@@ -40,7 +40,7 @@ INSERT INTO api_keys VALUES ('k_8842x', 42);
 CREATE TABLE tags (id int PRIMARY KEY, label text);
 INSERT INTO tags SELECT n, 'SALE_2' FROM generate_series(1, 21) n;
 """
-ANAS = ["by argument", "by id", "by metadata", "by text", "nested"]
+ANAS = ["by argument", "by id", "by metadata", "by number", "by sign", "by text", "nested"]
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +55,10 @@ def backend(new_database):
     chats.say("nested", calls=[("look", {}, {"customers": [{"id": 42}]})])
     others = {"id": 42, "quantity": 42, "order_id": 42, "customers": 42, "customer_id": 420, "sku": "TEA-1"}
     chats.say("any 42", "I am 42", calls=[("get_order", others, "customer_id=42.5")], metadata={"tier": 42})
+    chats.say("by number", "I am customer no. 42.")
+    chats.say("by sign", calls=[("look", {}, "Found regular customer #42, at last")])
+    chats.say("other words", "Tell a customer 42 times: order #42, customer #420, customer #42-1, no. 42")
+    chats.say("booking in words", calls=[("look", {}, "Moved (booking 90210).")])
     chats.say("parcel", "Where is p-10?")
     chats.say("other parcels", "P-100, XP-10, A-P-10, P-10-2 and P-10.5")
     chats.say("third parcel", calls=[("track", {}, {"note": "sent:\nP-12"})])
@@ -86,8 +90,8 @@ def ids(result):
         ("+447700900123", ANAS),
         ("zx100gb", ["parcel"]),
         ("ZX 100 GB", ["parcel"]),
-        ("GIFT-55", ["booking"]),
-        ("#90210", ["booking"]),
+        ("GIFT-55", ["booking", "booking in words"]),
+        ("#90210", ["booking", "booking in words"]),
         ("eli@example.org", [f"ride-{UUID}"]),
         ("ZX110GB", ANAS),  # a step to its customer, and none to its product
         ("P-11", ANAS),
@@ -128,7 +132,7 @@ def test_sql_gets_the_same_threads(search):
 def test_it_says_how_it_got_there(search):
     shown = search("--find", "ana.reyes@example.org")
     assert shown.line("followed").endswith("it is in Shop.customers.email as 'Ana.Reyes@example.org'")
-    assert shown.line("  that row's key") == "  that row's key id='42' is in 5 threads"
+    assert shown.line("  that row's key") == "  that row's key id='42' is in 7 threads"
     assert "[Shop.customers.id in metadata.user_id]" in shown.out
     assert "[Shop.customers.id in result.customers.id]" in shown.out
     assert "Porto" not in shown.out

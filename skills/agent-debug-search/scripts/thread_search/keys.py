@@ -1,4 +1,7 @@
-"""The key of a row of the backend's, and where a thread holds it."""
+"""The key of a row of the backend's, and where a thread holds it.
+
+Names must fit exactly here, since they are the only proof. For claims a likeness will do: its values confirm a link.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -28,6 +31,11 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _NAMED_IN_TEXT = re.compile(
     r"""(?<![\w.])([\w.]{1,64}(?: id)?)["']?\s?[:=]\s?["']?(\w++)(?![-.,:/]\w)""", re.IGNORECASE
 )
+_NUMBERED_IN_WORDS = re.compile(
+    r"\b(?:([^\W\d]{1,32}) )?(?!no\b|nr\b|number\b)([^\W\d]{1,32})( ?#| n[or]\.? ?| number #?| )(\d++)(?![-.,:/]?\w)",
+    re.IGNORECASE,
+)
+_FEWEST_BARE_DIGITS = 3
 
 
 @dataclass(frozen=True)
@@ -150,6 +158,8 @@ class KeyFinder:
             elif any(spelling in text for spelling in self._named):
                 for name, named in _NAMED_IN_TEXT.findall(str(leaf)):
                     yield from (Place(key, name) for key in self._named_so(("", name), fold(named)))
+                for words, number in _numbered(str(leaf), is_of_a_tool=tool is not None):
+                    yield from (Place(key, " ".join(words).strip()) for key in self._named_so(words, number))
 
     def _may_be_in(self, text: str) -> bool:
         """JSON may have escaped a letter or a slash."""
@@ -161,6 +171,13 @@ class KeyFinder:
         name = re.sub("_ids$", "_id", words_of(name))
         names = {name, f"{_singular(words_of(above))}_{name}"}
         return [key for key in self._named.get(text, ()) if key.fields and key.fields & names]
+
+
+def _numbered(text: str, *, is_of_a_tool: bool) -> Iterator[tuple[tuple[str, str], str]]:
+    """As in `work order #7`. A tool may also say `entry 1324`, but a person who says `order 200` may want as many."""
+    for before, noun, sign, number in _NUMBERED_IN_WORDS.findall(text):
+        if sign.strip() or (is_of_a_tool and len(number) >= _FEWEST_BARE_DIGITS):
+            yield (before, noun), number
 
 
 @lru_cache(maxsize=1024)
