@@ -55,6 +55,11 @@ def test_the_monitor_names_a_past_gap_and_one_that_goes_on_fails(database):
     assert check(database, "progress")["status"] == "alert"
 
 
+def test_a_tick_with_no_text_is_shown_without_one(database):
+    database.sql(f"CREATE TABLE {LOGS_OF_TICKS['a row for each run']}")
+    assert "(limit 15m00s), in public.worker_runs" in check(database, "progress")["detail"]
+
+
 def test_an_hourly_agent_is_not_silent_between_its_ticks(database):
     database.sql("""CREATE TABLE progress_log AS SELECT 'run-' || n AS run_id, 'done' AS step,
         now() - interval '40 min' - n * interval '1 hour' AS at FROM generate_series(0, 30) n""")

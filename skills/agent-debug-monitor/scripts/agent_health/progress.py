@@ -96,7 +96,8 @@ def check_progress(backend: Backend, database: Postgres, agent: Agent) -> Check:
     outages = [gap for found in schedules for gap in found.gaps if gap.until and gap.missing > 1]
     outage = max(outages, key=lambda gap: gap.missing, default=None)
     detail = Joined(
-        Text("last step {} ago ({}): {!r:.250}", times.span(max(0, oldest.age)), limit, oldest.step),
+        Text("last step {} ago ({})", times.span(max(0, oldest.age)), limit),
+        Text(": {!r:.250}", oldest.step) if oldest.step is not None else None,
         Text(", by {!r:.100}", oldest.agent) if is_one_of_several else None,
         Text(", in {:.130}", log.name) if log.is_discovered and log.table.relation != "progress_log" else None,
         Text("; silent: {}", Listed(names, 100)) if len(names) > 1 else None,
