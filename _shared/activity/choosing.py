@@ -1,8 +1,8 @@
 """Where an agent's activity is, and what that source is opened with."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from ..databases.urls import Address, PostgresAddress
 from ..errors import WrongCall
 from ..events.coverage import Coverage
 from ..events.selection import Selection
+from ..events.threads import Thread
 from ..files.inputs import MAX_RECORD_MB
 from ..logs.discovery import FoundTables, find_log_tables
 from ..logs.log import Log
@@ -84,11 +85,30 @@ def _tables_without_a_store(backend: Backend, address: Address, columns: Mapping
 
 
 @dataclass(frozen=True)
+class Criterion:
+    """One text that is looked for, or one key of the metadata with its value."""
+
+    text: str  # that a thread holds if it meets it
+    is_met: Callable[[Thread], bool]
+
+
+@dataclass
+class Narrowing:
+    """A store leaves out the threads that cannot match, but a second record may hold what they lack there."""
+
+    # For each second record, the threads that meet each criterion; None where that cannot be told by their ids
+    second_records: list[Callable[[Sequence[Criterion]], Sequence[set[str] | None]]] = field(default_factory=list)
+    listed: Collection[str] = ()  # by the store, before any is left out
+    is_narrowed: bool = False
+
+
+@dataclass(frozen=True)
 class Reading:
     backend: Backend
     selection: Selection
     choice: Choice
     log: Log
+    narrowing: Narrowing = field(default_factory=Narrowing)
 
     @property
     def coverage(self) -> Coverage:

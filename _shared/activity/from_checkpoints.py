@@ -1,7 +1,7 @@
 """The threads of a store of checkpoints or sessions."""
 
 import contextlib
-import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,11 +11,12 @@ from ..checkpoints.records import ThreadFilter, ThreadStore
 from ..display.text import listed
 from ..errors import NotThere, SkillError, WrongCall
 from ..events.coverage import Coverage
+from ..events.matching import Finder
 from ..events.releases import RELEASE
 from ..events.selection import Selection
 from ..events.threads import Thread, ThreadSource
 from ..sessions.stores import find_store
-from .choosing import Reading
+from .choosing import Criterion, Narrowing, Reading
 
 _FEW = 20
 
@@ -25,7 +26,7 @@ def open_checkpoints(reading: Reading, exits: contextlib.ExitStack) -> ThreadSou
 
     store = exits.enter_context(open_source(reading.backend))
     store.describe(reading.coverage)
-    return SelectedThreads(store, reading.selection, reading.coverage)
+    return SelectedThreads(store, reading.selection, reading.coverage, reading.narrowing)
 
 
 def is_without_a_store(reading: Reading, error: SkillError) -> bool:
@@ -41,16 +42,13 @@ class SelectedThreads:
     store: ThreadStore
     selection: Selection
     coverage: Coverage
+    narrowing: Narrowing
 
     def versions(self) -> Mapping[str, str]:
-        return _Versions(self.store, _choose_threads(self.store, self.selection, self.coverage))
+        return _Versions(self.store, _choose_threads(self.store, self.selection, self.coverage, self.narrowing))
 
     def read(self, ids: Sequence[str]) -> Iterator[Thread]:
         return self.store.read(ids, self.coverage)
-
-    def stop_narrowing(self) -> None:
-        """A second record may hold the text or the metadata that a thread lacks here."""
-        self.selection = dataclasses.replace(self.selection, mentions=(), meta={})
 
     def has(self, thread_id: str) -> bool:
         """Whatever the selection is."""
@@ -96,7 +94,9 @@ def _has_thread(store: ThreadStore, thread_id: str) -> bool:
     return bool(store.thread(thread_id, depth=1).ids or store.namespaces(thread_id))
 
 
-def _choose_threads(source: ThreadStore, selection: Selection, coverage: Coverage) -> Sequence[str]:
+def _choose_threads(
+    source: ThreadStore, selection: Selection, coverage: Coverage, narrowing: Narrowing
+) -> Sequence[str]:
     if (wanted := selection.thread_id) is not None:
         if _has_thread(source, wanted):
             return [wanted]
@@ -116,10 +116,41 @@ def _choose_threads(source: ThreadStore, selection: Selection, coverage: Coverag
         coverage.threads_in_store = len(thread_ids) if since is None else source.thread_count()
     if not thread_ids and (newest := source.threads(ThreadFilter(1))) and newest.threads:
         coverage.last_activity = newest.threads[0].time
-    by_own_name = {key: value for key, value in selection.meta.items() if key != RELEASE}
-    wanted_ids = source.narrowed(thread_ids, selection.mentions, by_own_name)
+    wanted_ids = _narrowed(source, thread_ids, selection, narrowing)
     if since is None and selection.most_threads and (older := len(wanted_ids) - selection.most_threads) > 0:
         coverage.threads_in_window -= older
         coverage.remark(f"{older:,} older threads were not read; --since goes further")
         return wanted_ids[older:]
     return wanted_ids
+
+
+def _narrowed(store: ThreadStore, listed: Sequence[str], selection: Selection, narrowing: Narrowing) -> Sequence[str]:
+    """Each text and each key may be met in another record of the thread."""
+    meta = {key: value for key, value in selection.meta.items() if key != RELEASE}
+    if not narrowing.second_records:
+        return store.narrowed(listed, selection.mentions, meta)
+    narrowing.listed = set(listed)
+    in_store: dict[Criterion, Sequence[str]] = {}
+    for text in selection.mentions:
+        criterion = Criterion(text, functools.partial(_mentions, Finder(text)))
+        in_store[criterion] = store.narrowed(listed, [text], {})
+    for key, value in meta.items():
+        criterion = Criterion(value, functools.partial(_has_metadata, Selection(meta={key: value})))
+        in_store[criterion] = store.narrowed(listed, (), {key: value})
+    criteria = [criterion for criterion, kept in in_store.items() if len(kept) < len(listed)]
+    in_others = [meeting(criteria) for meeting in narrowing.second_records] if criteria else []
+    wanted = set(listed)
+    for criterion, *others in zip(criteria, *in_others, strict=True):
+        if None not in others:
+            wanted &= set(in_store[criterion]).union(*others)
+    narrowing.is_narrowed = len(wanted) < len(listed)
+    return [thread_id for thread_id in listed if thread_id in wanted]
+
+
+def _mentions(finder: Finder, thread: Thread) -> bool:
+    metadata = {id(event.metadata): event.metadata for event in thread.events}  # the events of a run share one object
+    return any(map(finder.in_event, thread.events)) or any(map(finder.holds, (thread.id, *metadata.values())))
+
+
+def _has_metadata(selection: Selection, thread: Thread) -> bool:
+    return any(map(selection.holds, thread.events))

@@ -84,6 +84,8 @@ def tables_beside(reading: Reading, has_thread: HasThread, exits: contextlib.Exi
         coverage.label = listed(list(threads), 200)
         source = SortedLog(items, coverage, log.recorded, rows.drafts_of_tables)
         source.versions()
+    if len(threads) == 1:  # the `source:` line names other records too
+        coverage.remarks = {f"{coverage.label}: {text}": None for text in coverage.remarks}
     if coverage.hidden:
         reading.coverage.remark(coverage.hidden)
     return SecondRecord(Witness("the tables"), source, coverage, f"--table {' '.join(map(shell_word, threads))}")

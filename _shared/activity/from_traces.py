@@ -52,7 +52,8 @@ def traces_beside(reading: Reading, has_thread: HasThread, exits: contextlib.Exi
     coverage = Coverage()
     threads = SpansBeside(reading.backend, source, wanted, has_thread, coverage, exits)
     coverage.label = f"traces in {source.label}"
-    return SecondRecord(Witness("the traces", is_exact=True, has_steps=True), threads, coverage, _FLAG, threads.origins)
+    witness = Witness("the traces", is_exact=True, has_steps=True)
+    return SecondRecord(witness, threads, coverage, _FLAG, threads.origins, threads.may_hold)
 
 
 def _worth_reading(source: TraceFiles, reading: Reading) -> TraceFiles | None:

@@ -17,7 +17,7 @@ from ..events.drafts import Draft, drafts_of
 from ..events.joining import Joined, as_harmless, has_work, joined
 from ..events.records import ASSISTANT, TOOL, USER, Event, graph_around
 from ..events.threads import Origin, Thread, ThreadSource
-from .choosing import Reading
+from .choosing import Criterion, Reading
 
 _NEARLY_ALL = 0.95  # of the turns: the newest have not always been flushed
 _RAREST = 2  # marks of a turn: a stock reply is in thousands
@@ -31,6 +31,7 @@ class SecondRecord:
     coverage: Coverage  # its own, with the label for the `source:` line
     flag: str  # that reads it alone
     origins: Mapping[str, Origin] = field(default_factory=dict)  # by thread, where it can tell
+    may_hold: Callable[[str, str], bool] = lambda thread_id, text: True  # before the thread is read
 
 
 HasThread = Callable[[str], bool]  # of the first record
@@ -68,6 +69,8 @@ class JoinedThreads:
         self._left_out = 0
         self._inner_calls = _InnerCalls()
         self._strays = _Strays(self._stray_threads(), self._their_thread, self._origin, has_thread)
+        self._narrowing = reading.narrowing
+        self._narrowing.second_records.append(self._meeting)
 
     def versions(self) -> Mapping[str, str]:
         try:
@@ -92,8 +95,28 @@ class JoinedThreads:
     def _origin(self, name: str) -> Origin:
         return self._second.origins.get(name, _NOT_KNOWN)
 
+    def _meeting(self, criteria: Sequence[Criterion]) -> list[set[str] | None]:
+        """One that the store does not list may turn out to be a part of any of its threads."""
+        listed = self._narrowing.listed
+        second = self._second
+        self._services.update(self._origin(name).service for name in self._theirs if name in listed)
+        near = [name for name in self._theirs if name in listed or self._is_near(name)]
+        likely = [name for name in near if any(second.may_hold(name, criterion.text) for criterion in criteria)]
+        found: list[set[str]] = [set() for _ in criteria]
+        for thread in second.source.read(likely):
+            for names, criterion in zip(found, criteria, strict=True):
+                if criterion.is_met(thread):
+                    names.add(thread.id)
+        return [names if all(name in listed for name in names) else None for names in found]
+
+    def _is_near(self, name: str) -> bool:
+        origin = self._origin(name)
+        return not origin.is_named or self._is_recent(origin.last_time)
+
     def _candidates(self) -> list[str]:
         """The second record's threads in the selection that the first does not list."""
+        if self._narrowing.is_narrowed:
+            return []  # by a criterion that none of these meets
         selection = self._selection
         names = list(self._theirs)
         if selection.thread_id is not None:
@@ -129,9 +152,8 @@ class JoinedThreads:
 
     def _stray_threads(self) -> Iterator[Thread]:
         for name in self._theirs:
-            origin = self._origin(name)
-            is_near = not origin.is_named or self._is_recent(origin.last_time)
-            if name not in self._ours and is_near and (thread := self._their_thread(name)):
+            is_listed = name in self._ours or name in self._narrowing.listed
+            if not is_listed and self._is_near(name) and (thread := self._their_thread(name)):
                 yield thread
 
     def _own_thread(self, name: str) -> Thread | None:

@@ -76,8 +76,6 @@ class Activity:
         has_thread = first.has if isinstance(first, SelectedThreads) else first.versions().__contains__
         for opener in _SECOND_RECORDS:
             source = with_second(source, functools.cache(has_thread), opener, reading, exits)
-        if source is not first and isinstance(first, SelectedThreads):
-            first.stop_narrowing()
         return source
 
     def _names_one_source(self) -> bool:

@@ -28,6 +28,7 @@ from .nodes import NodeRun, Nodes, graph_call
 from .records import Span
 from .traces import Trace, Traced
 
+NO_TEXT = "an error with no text"
 _STATUSES = {
     Outcome.OK: Status.FINISHED,
     Outcome.ERROR: Status.FAILED,
@@ -340,7 +341,7 @@ class SpanEvents:
             draft.note(Note.HOLDS_STEPS)
 
     def _error(self, span: Span, cause: str | None, raised_in: Span) -> Draft:
-        name, text = name_and_text(cause or "an error with no text")
+        name, text = name_and_text(cause or NO_TEXT)
         error = self._draft(ERROR, span, (span.end or span.start) - 1, name)
         error.text = text
         self._inside[error] = span
@@ -353,7 +354,7 @@ class SpanEvents:
         """A run may fail outside its nodes, as at its recursion limit, or have no spans for nodes."""
         if trace.ending.outcome is not Outcome.ERROR or trace.ended_by is None:
             return
-        _, text = name_and_text(trace.ending.cause or "an error with no text")
+        _, text = name_and_text(trace.ending.cause or NO_TEXT)
         if not any(draft.kind == ERROR and draft.text == text for draft in self._runs[trace.id].drafts):
             self._error(trace.ended_by, trace.ending.cause, trace.ended_by)
 

@@ -2,7 +2,7 @@
 
 import marshal
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from ..databases.temporary import Blobs, private_database, within_the_file
@@ -95,10 +95,17 @@ class Spool:
     def traced(self, name: str) -> Traced:
         return Traced(self._forest(self.entries[name].parts), self._mapper)
 
+    def packed(self, name: str) -> bytes:
+        """A thread's spans, in a form that has each of their texts in UTF-8."""
+        return b"".join(self._packed(self.entries[name].parts))
+
     def _forest(self, parts: Iterable[int]) -> Forest:
+        return Forest(map(_unpacked, self._packed(parts)))
+
+    def _packed(self, parts: Iterable[int]) -> Iterator[bytes]:
         query = "SELECT data_start, data_size FROM spans WHERE part = ?"
         places = [place for part in parts for place in self._database.execute(query, [part])]
-        return Forest(_unpacked(self._blobs.get(*place)) for place in places)
+        return (self._blobs.get(*place) for place in places)
 
     def _add(self, span: Span) -> None:
         thread_id = next(iter(conventions.threads_of(span, self._own_key)), None)

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from ..display.text import counted, listed
 from ..errors import WrongCall, did_you_mean
 from ..events.coverage import HIDDEN_REPLIES, Ability, Coverage
+from ..events.matching import other_letters, stored_words
 from ..events.selection import Selection
 from ..events.threads import Origin, Thread
 from ..settings import Backend
 from .conventions import Kind, kind_of, threads_of
-from .events import SpanEvents
+from .events import NO_TEXT, SpanEvents
 from .mapping import find_mapper
 from .records import TRACE_ID, Span, hex_id
 from .sources import SpanSource
@@ -83,12 +84,22 @@ class SpansBeside(SpanThreads):
         self._coverage = coverage
         self._versions = {name: str(entry.spans) for name, entry in spool.entries.items()}
         self._traced = spool.traced
+        self._packed = spool.packed
         self.origins = {
             name: Origin(entry.service, entry.thread_id is not None, entry.end / 1e9 or None)
             for name, entry in spool.entries.items()
         }
         coverage.can_tell |= set(Ability)
         coverage.skipped.update(source.skipped)
+
+    def may_hold(self, name: str, text: str) -> bool:
+        """False only if the thread's events would lack the text. It is far quicker than making them."""
+        words = [word for word in stored_words(text) if word not in NO_TEXT]
+        packed = self._packed(name) if words else b""
+        lower = packed.lower()
+        if all(word.encode() in lower for word in words):
+            return True
+        return any(other.encode().lower() in lower for other in other_letters(words))
 
 
 def _spans_for(

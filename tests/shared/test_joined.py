@@ -11,7 +11,9 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
+from langgraph.types import RetryPolicy
 
+from _shared.activity.from_checkpoints import SelectedThreads
 from instrumented import traced_into
 from scripted import Scripted
 from support import call, free_port, thread, threads
@@ -24,10 +26,12 @@ pytestmark = pytest.mark.usefixtures("later")
 class Shop:
     """Each turn has a router's call, a reply that asks for a tool, an answer and a judge's call. Ids repeat."""
 
-    def __init__(self):
+    def __init__(self, database=None):
         self.spent = []
-        self.saver = SqliteSaver(sqlite3.connect("c.db", check_same_thread=False))
-        Path("agent-debug.toml").write_text('db = "c.db"\n')
+        self.verdict = "safe"
+        self.saver = database.saver() if database else SqliteSaver(sqlite3.connect("c.db", check_same_thread=False))
+        Path("agent-debug.toml").write_text(f'db = "{database.url if database else "c.db"}"\n')
+        self.attempts = 0
 
         @tool
         def look(order: str):
@@ -36,12 +40,22 @@ class Shop:
                 raise TimeoutError("the warehouse did not answer")
             if order == "hard":
                 self.helper().invoke({"messages": [("user", order)]}, thread("inner"))
+            if order in ("hopeless", "hopeless twice"):
+                self.failing_helper(order).invoke({"messages": []})
+            self.attempts += 1
+            if order == "flaky" and self.attempts == 1:
+                raise ConnectionError("reset by the warehouse")
             return "packed"
+
+        def told(error: TimeoutError | LookupError):
+            return "Error: try later"
+
+        self.look = look
 
         builder = StateGraph(MessagesState)
         builder.add_node("route", lambda state: self.say("orders") and None).add_node("chat", self.chat)
-        builder.add_node("tools", ToolNode([look], handle_tool_errors="Error: try later"))
-        builder.add_node("judge", lambda state: self.say("safe") and None)
+        builder.add_node("tools", ToolNode([look], handle_tool_errors=told), retry_policy=RetryPolicy(0, jitter=False))
+        builder.add_node("judge", lambda state: self.say(self.verdict) and None)
         builder.add_edge(START, "route").add_edge("route", "chat").add_edge("tools", "chat").add_edge("judge", END)
         builder.add_conditional_edges("chat", lambda state: "tools" if state["messages"][-1].tool_calls else "judge")
         self.builder = builder
@@ -49,6 +63,14 @@ class Shop:
     def helper(self):
         builder = StateGraph(MessagesState).add_node("help", lambda state: {"messages": [self.say("Advice.")]})
         return builder.add_edge(START, "help").compile(self.saver)
+
+    def failing_helper(self, order):
+        def ponder(state):
+            if order == "hopeless twice":
+                self.look.invoke({"order": "hopeless"})
+            raise LookupError("no such rule")
+
+        return StateGraph(MessagesState).add_node(ponder).add_edge(START, "ponder").compile()
 
     def say(self, text, calls=(), given=("Hi",)):
         self.spent.append(100 + len(self.spent))
@@ -166,6 +188,86 @@ def test_a_caught_exception_is_the_failure_and_the_stored_answer_its_reply(shop)
     assert "failures: 1 in 1 thread" in shown
     assert "TimeoutError: the warehouse did not answer" in shown
     assert "then it said: 'It is on its way.'" in shown
+
+
+@pytest.mark.parametrize("order", ["hopeless", "hopeless twice"])
+@pytest.mark.parametrize("flags", [[], ["--source", "traces"], ["--source", "checkpoints"]])
+def test_a_failed_inner_agent_is_one_failure(shop, order, flags):
+    shop.turn(order)
+    shown = call("failures", *flags).out
+    assert "failures: 1 in 1 thread" in shown
+    assert "(look): LookupError: no such rule" in shown
+
+
+@pytest.mark.parametrize("flags", [[], ["--source", "traces"]])
+def test_an_attempt_that_raised_is_its_tools(shop, flags):
+    shop.turn("flaky")
+    assert "error in tools (look): ConnectionError" in call("failures", *flags).out
+    assert "[an earlier attempt raised]" in call("transcript", "--thread-id", "t", *flags).out
+
+
+@pytest.fixture
+def busy_shop(database):
+    """Of four threads in a store that can be narrowed, only the spans of `b` have its judge's words and its desk."""
+    shop = Shop(database)
+    for name, text in (("a", "kettle"), ("b", "kettle"), ("c", "grinder"), ("d", "filter")):
+        shop.verdict = "Rude at the Hauptstraße" if name == "b" else "safe"
+        shop.turn(text, f"thread-{name}", desk="north" if name in "ac" else "other")
+    edit_spans("north", "south")
+    return shop
+
+
+def found_by(*flags):
+    found = call("search", *flags, "--json").data
+    return "".join(sorted(hit["thread_id"].removeprefix("thread-") for hit in found["threads"]))
+
+
+@pytest.fixture
+def read_in_store(monkeypatch):
+    asked = []
+    read = SelectedThreads.read
+    monkeypatch.setattr(SelectedThreads, "read", lambda self, ids: asked.extend(ids) or read(self, ids))
+    return asked
+
+
+@pytest.mark.parametrize(
+    ("flags", "found"),
+    [
+        (["--find", "kettle"], "ab"),
+        (["--find", "rude at"], "b"),
+        (["--find", "HAUPTSTRASSE"], "b"),
+        (["--find", "kettle", "--find", "rude"], "b"),
+        (["--find", "rude", "--meta", "desk=other"], "b"),
+        (["--meta", "desk=north"], "ac"),
+        (["--find", "purple elephant"], ""),
+    ],
+)
+def test_the_store_is_read_only_where_either_record_may_match(busy_shop, read_in_store, flags, found):
+    assert found_by(*flags) == found
+    assert read_in_store == [f"thread-{name}" for name in found]
+
+
+def test_metadata_that_only_the_spans_have_selects_a_thread(busy_shop):
+    edit_spans("desk", "counter")
+    assert found_by("--meta", "counter=south") == "ac"
+
+
+def test_a_search_that_reads_no_thread_names_both_records(busy_shop):
+    found = call("search", "--find", "purple elephant", "--json").data
+    assert "+ traces in" in found["source"]
+    assert found["searched"] == 4
+
+
+@pytest.mark.parametrize(("text", "found"), [("rude", "b"), ("grinder", "c"), ("purple", "")])
+def test_spans_under_other_names_are_still_searched(busy_shop, text, found):
+    edit_spans("thread-", "visit-")
+    assert found_by("--find", text) == found
+    assert call("search", "--find", text, "--json").data["searched"] == 4
+
+
+def test_a_thread_that_was_never_stored_is_still_searched(busy_shop):
+    busy_shop.turn("teapot", "thread-e", is_stored=False)
+    assert found_by("--find", "teapot") == "e"
 
 
 def test_the_prompt_is_shown_once_and_is_no_hit_of_a_search(shop):

@@ -210,6 +210,22 @@ def test_beside_a_store_they_are_a_second_record(backend, has_usage):
     assert not report["warnings"]
 
 
+def test_a_search_finds_what_only_a_table_beside_the_store_holds(backend):
+    with_a_store(backend, has_usage=True)
+    backend.sql(
+        "INSERT INTO tool_calls (thread_id, tool_name, arguments, result) VALUES ('b', 'ring', '{}', 'engaged')"
+    )
+    found = call("search", "--find", "engaged", "--json").data
+    assert [hit["thread_id"] for hit in found["threads"]] == ["b"]
+    assert found["searched"] == 3
+
+
+def test_a_note_on_a_table_beside_the_store_names_it(backend):
+    with_a_store(backend, has_usage=True)
+    backend.sql("DROP TABLE tool_calls")
+    assert "note: public.token_usage: columns: " in call("tokens").out
+
+
 def test_a_second_record_can_be_named_or_left_out(backend, tmp_path):
     tokens = with_a_store(backend, has_usage=False)
     assert counts("--source", "checkpoints") == (3, 0)

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from _shared.analysis.matching import Finder
 from _shared.display import Display, masking
 from _shared.display.masking import mask_part, mask_text
 from _shared.display.secret_names import is_secret_name
+from _shared.events.matching import Finder
 
 # Each @@ stands for the secret. All else in the line must come out as it is.
 MUST_MASK = [

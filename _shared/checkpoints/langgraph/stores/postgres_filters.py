@@ -1,17 +1,12 @@
 """Leaving out in Postgres the threads that cannot match. A thread of which that is not certain is kept."""
 
-import json
-import re
 from collections.abc import Mapping, Sequence
 
+from ....events.matching import other_letters, stored_words
 from ....events.selection import fold
 from .postgres_tables import Tables
 
 _PAGE = 10_000
-_WORD = re.compile(r"[a-z0-9_@]+")
-# What an event's text may hold though no stored string does: numbers are binary, and these are spelled by us.
-_NOT_STORED = "true false null infinity nan attachments undecodable invalidupdateerror"
-_FOLD_TO_ASCII = {"s": "ßẞ", "i": "İ", "k": "\N{KELVIN SIGN}"}
 
 
 def _holds(text: str) -> str:
@@ -63,12 +58,10 @@ def with_metadata(tables: Tables, thread_ids: Sequence[str], meta: Mapping[str, 
 
 
 def mentioning(tables: Tables, thread_ids: Sequence[str], text: str) -> Sequence[str]:
-    """By the text's longest words: whatever joins them may be spelled otherwise in the store."""
-    words = [word for word in _WORD.findall(fold(text)) if re.search("[g-z]", word) and word not in _NOT_STORED]
-    words = sorted((word for word in words if len(word) > 2 and not word[0].isdigit()), key=len, reverse=True)[:3]
+    words = stored_words(text)
     if not words:
         return thread_ids
-    wanted = {"words": [f"%{word}%" for word in words], "others": _other_spellings("".join(words))}
+    wanted = {"words": [f"%{word}%" for word in words], "others": _other_spellings(words)}
     kept = {thread_id for thread_id in thread_ids if fold(text) in fold(thread_id)}
     irregular = []
     for page in tables.thread_batches(thread_ids):
@@ -80,13 +73,12 @@ def mentioning(tables: Tables, thread_ids: Sequence[str], text: str) -> Sequence
     return [thread_id for thread_id in thread_ids if thread_id in kept]
 
 
-def _other_spellings(letters: str) -> list[str]:
-    """Patterns for the characters that match one of these letters: as they are, as escaped bytes, and as in JSON."""
-    characters = "".join(others for letter, others in _FOLD_TO_ASCII.items() if letter in letters)
+def _other_spellings(words: list[str]) -> list[str]:
+    """Patterns for the other characters that match one of their letters, also as escaped bytes."""
+    others = other_letters(words)
     spellings = [
-        spelling
-        for character in characters
-        for spelling in (character, "".join(f"\\{byte:o}" for byte in character.encode()), json.dumps(character)[1:-1])
+        *others,
+        *("".join(f"\\{byte:o}" for byte in other.encode()) for other in others if not other.isascii()),
     ]
     return ["%" + spelling.replace("\\", "\\\\") + "%" for spelling in spellings]
 

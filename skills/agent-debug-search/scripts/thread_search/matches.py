@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from _shared.analysis.failures import failures_of
-from _shared.analysis.matching import Finder, parts_of
+from _shared.events.matching import Finder, parts_of
 from _shared.events.records import TOOL, USER, Event, Note
 from _shared.events.selection import fold
 from _shared.events.threads import Thread

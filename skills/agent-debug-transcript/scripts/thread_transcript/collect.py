@@ -9,7 +9,6 @@ from datetime import datetime
 from typing import Any
 
 from _shared import times
-from _shared.analysis.matching import Finder
 from _shared.display.report import Field, Part, Report, Section
 from _shared.display.showing import Display, Wording
 from _shared.display.text import counted
@@ -17,6 +16,7 @@ from _shared.display.values import Record, as_text
 from _shared.display.wording import Id, Joined, Listed, Text
 from _shared.errors import WrongCall
 from _shared.events import usage
+from _shared.events.matching import Finder
 from _shared.events.records import OUTCOMES, Event, Status
 from _shared.events.selection import Selection
 from _shared.events.serial import as_data

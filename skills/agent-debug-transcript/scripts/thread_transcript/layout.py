@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from _shared import times
-from _shared.analysis.matching import Finder
 from _shared.display.report import Part, Rows, Section
 from _shared.display.text import counted
 from _shared.display.wording import Joined, Line, Listed, Pair, Text
+from _shared.events.matching import Finder
 from _shared.events.records import Event
 from _shared.events.threads import Thread
 

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from _shared import times
-from _shared.analysis.matching import Finder
+from _shared.app_log.belonging import BY_TOOL
 from _shared.app_log.raised_at import Origin, RaisedAt, origin_lines
 from _shared.display.notes import NOTE_WORDS
 from _shared.display.report import Part, Rows
 from _shared.display.showing import Display, Wording
 from _shared.display.values import Shortened, as_text
 from _shared.display.wording import Excerpt, Joined, Line, Listed, Pair, Text
-from _shared.events.records import ASSISTANT, ERROR, INTERRUPT, RESUME, STEP, TOOL, UNANSWERED, UNKNOWN, Event, Note
+from _shared.events.matching import Finder
+from _shared.events.records import ASSISTANT, ERROR, INTERRUPT, OK, RESUME, STEP, TOOL, UNANSWERED, UNKNOWN, Event, Note
 
 from .marks import Mark, marks_of
 from .reading import LogLine
@@ -86,7 +87,8 @@ def log_lines(lines: Sequence[LogLine], explained: Collection[RaisedAt]) -> Iter
     for line in shown:
         head = Joined("log", f"{line.time:%H:%M:%S}" if line.time else None, line.level, line.logger, separator=" ")
         repeats = f" [x{line.count:,}]" if line.count > 1 else ""
-        yield Text("    {}: {}{} ({:.100})", head, line.message, repeats, line.location)
+        doubt = ", by its tool and time alone" if line.matched_by == BY_TOOL else ""
+        yield Text("    {}: {}{} ({:.100}{})", head, line.message, repeats, line.location, doubt)
         frames = [found.last_frame for found in explained if found.location == line.location]
         if line.raised and line.raised.last_frame not in frames:
             yield Text("      {:.80}: {}", line.raised.type, line.raised.message)
@@ -107,7 +109,7 @@ def _marks(event: Event) -> Line | None:
     marks += [NOTE_WORDS[note] for note in event.notes if note in _SHOWN_NOTES]
     marks += [NOTE_WORDS[note] for note in _AUTHORS if note in event.notes][:1]
     if Note.RAISED in event.notes and Note.CAUGHT not in event.notes:
-        marks.append("raised, so no result is stored")
+        marks.append("an earlier attempt raised" if event.outcome == OK else "raised, so no result is stored")
     if event.disagreement:
         marks.append(Text("records disagree: {:.200}", event.disagreement))
     if event.branch:

@@ -1,15 +1,21 @@
 """Finding a text in an event, in any letter case."""
 
+import json
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..display.showing import Display
 from ..display.values import as_text, find_within
-from ..events.records import TOOL, Event
-from ..events.selection import fold
 from ..files.json_stream import parsed
+from .records import TOOL, Event
+from .selection import fold
 
 _AROUND = 5000  # characters on each side of a match: of a longer value no more is masked
+_WORD = re.compile(r"[a-z0-9_@]+")
+# What an event's text may hold though no stored string does: numbers are binary, and these are spelled by us.
+_NOT_STORED = "true false null infinity nan attachments undecodable invalidupdateerror"
+_FOLD_TO_ASCII = {"s": "ßẞ", "i": "İ", "k": "\N{KELVIN SIGN}"}
 
 
 class Part(NamedTuple):
@@ -53,6 +59,18 @@ class Finder:
         if place < 0:
             return None
         return place - (len(fold(text[:place])) - place)  # folding makes ß two letters
+
+
+def stored_words(text: str) -> list[str]:
+    """The longest words of a text, which its record must hold too. Whatever joins them may be spelled otherwise."""
+    words = [word for word in _WORD.findall(fold(text)) if re.search("[g-z]", word) and word not in _NOT_STORED]
+    return sorted((word for word in words if len(word) > 2 and not word[0].isdigit()), key=len, reverse=True)[:3]
+
+
+def other_letters(words: list[str]) -> list[str]:
+    """Those beyond ASCII that match a letter of the words: as they are, and as JSON escapes them."""
+    characters = "".join(others for letter, others in _FOLD_TO_ASCII.items() if letter in "".join(words))
+    return [spelling for character in characters for spelling in (character, json.dumps(character)[1:-1])]
 
 
 def parts_of(event: Event) -> Iterator[tuple[str, Any]]:
