@@ -38,10 +38,10 @@ _SIGNS_OF_RECORDS = (
     ("(input|prompt)_tokens|tokens_in",),
     ("(table|entity|item)_(name|type)|table", r"(old|new)(_\w+)?|before|after|changes|object|row_data|diff"),
 )
-_SIZE = """
-SELECT coalesce(sum(pg_table_size(relid)), 0)::bigint
-FROM (SELECT relid FROM pg_partition_tree(%(oid)s::bigint::oid) UNION SELECT %(oid)s::bigint::oid
-      UNION SELECT inhrelid FROM pg_inherits WHERE inhparent = %(oid)s::bigint::oid) parts"""
+_PARTS = """(
+    SELECT relid FROM pg_partition_tree(%(oid)s::bigint::oid) UNION SELECT %(oid)s::bigint::oid
+    UNION SELECT inhrelid FROM pg_inherits WHERE inhparent = %(oid)s::bigint::oid) parts"""
+_SIZE = f"SELECT coalesce(sum(pg_table_size(relid)), 0)::bigint FROM {_PARTS}"
 # A row keeps the lower 32 bits of its transaction's number.
 _NOW = "txid_snapshot_xmax(txid_current_snapshot())"
 _VERSION = f"{_NOW} - (({_NOW} - t.xmin::text::bigint) & 4294967295)"
@@ -92,9 +92,10 @@ class Lookups:
     def hides_rows(self, table: Table) -> bool:
         return bool(self.database.query("SELECT row_security_active(%s::bigint::oid)", [table.oid])[0][0])
 
-    def deleted_rows(self, table: Table) -> int:
-        """Since its statistics were last reset."""
-        return int(self.database.query("SELECT pg_stat_get_tuples_deleted(%s::bigint::oid)", [table.oid])[0][0])
+    def deleted_rows(self, table: Table) -> int | None:
+        """Since its statistics were last reset. A replica does not count them."""
+        sql = f"SELECT sum(pg_stat_get_tuples_deleted(relid))::bigint FROM {_PARTS} HAVING NOT pg_is_in_recovery()"
+        return next((count for (count,) in self.database.query(sql, {"oid": table.oid})), None)
 
     def rows(
         self, table: Table, column: str, values: Iterable[str], *, most: int, columns: Collection[str] | None = None

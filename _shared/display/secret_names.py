@@ -17,7 +17,7 @@ _KINDS_OF_KEY = (
 SECRET = (
     rf"(^|_)(\w*passw(or)?ds?|passphrase|secrets?|credentials?|apikeys?|({_KINDS_OF_KEY})_keys?)(_|$)"
     r"|(^|_)(passcode|requirepass|masterauth|pw|psk|passwort|mnemonic|(pass|seed|recovery)_phrase|secure_string|key_data"
-    r"|dockerconfigjson|(git_?hub|git_?lab|gh|devops)_pat)$"
+    r"|[th]?otp(_code)?|(recovery|backup)_codes?|card_number|cv[vc]|dockerconfigjson|(git_?hub|git_?lab|gh|devops)_pat)$"
     r"|(^|_)(\w*token|(access|refresh|auth|api|oauth)_tokens|jwt|pwd|auth|authorization|bearer|cookies?"
     rf"|(db|smtp|mail|redis|mysql|pg|postgres|admin|user)_pass|({_PROVIDERS})_(\w+_)?keys?)$"
 )
@@ -39,14 +39,14 @@ INNOCENT = (
 )
 MAY_BE_DIGITS = (
     r"(passw(or)?d|passphrase|passcode|pass|pwd|pw|secret|credential|token|jwt|auth|cookie"
-    r"|(api|private|aes|encryption|signing)_?key)$"
+    r"|(api|private|aes|encryption|signing)_?key|otp(_code)?|(recovery|backup)_codes?|card_number|cv[vc])$"
 )
 VARIABLE = r"^[A-Z][A-Z0-9_]*_(KEY|PASS)$"  # of the name as it is written: a provider's, such as ACME_KEY
 
 # Every secret's name holds one of these.
 STEMS = (
     *("pass", "pw", "secret", "secure", "credential", "key", "token", "jwt", "auth", "bearer", "cookie", "phrase"),
-    *("mnemonic", "dockerconfig", "psk", "_pat"),
+    *("mnemonic", "dockerconfig", "psk", "_pat", "otp", "recovery", "backup", "card", "cvv", "cvc"),
 )
 # The fields of a record such as {"name": "API_KEY", "value": ...}
 NAME_FIELDS = ("name", "key", "header", "variable", "parameterkey", "optionname")

@@ -22,7 +22,7 @@ _WRITTEN = re.compile(
 )
 _EACH_PATH = re.compile(_PATH)
 _DOUBTED = re.compile(
-    r"\b(?:not|never|no|unable|failed|cannot|will|would|could|should|can|may|if|once|be|you|dry.run)\b"
+    r"\b(?:not|never|no|nothing|neither|said|says|unable|failed|cannot|will|would|could|should|can|may|if|once|be|you|dry.run)\b"
     r"|n['\u2019]t|['\u2019]ll",
     re.IGNORECASE,
 )
@@ -30,6 +30,7 @@ _IS_PRESENT = re.compile(r"\b(?:is|are|gets?) $")
 # As in "saved a.csv to the shared drive"
 _NAMES_A_PLACE = re.compile(rf"(?i)\b(?:to|in|into|on|at){_OPEN}+(?!{_PATH}|\d)|\b(?:upload|attach|e?mail|download)")
 _SAYS_EMPTY = re.compile(r"(?i)\bempty\b|(?<![\w.,])(?:0|no|zero) [a-z]|[=:] ?0\b")
+_SAYS_REMOVED = re.compile(r"(?i)\b(?:deleted|removed|moved|renamed) (?:it|them|the file)\b")
 _HAS_EXTENSION = re.compile(r"\.[A-Za-z]")
 _SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|\n")
 _IS_PATH = re.compile(
@@ -68,6 +69,7 @@ def _in_sentence(sentence: str) -> Iterator[Claim]:
                 "file",
                 path,
                 may_be_empty=bool(_SAYS_EMPTY.search(sentence)),
+                may_be_gone=bool(_SAYS_REMOVED.search(sentence, found.end())),
                 may_be_old=bool(_IS_PRESENT.search(before)),
                 may_be_elsewhere=bool(_NAMES_A_PLACE.search(sentence, found.start())),
             )

@@ -7,7 +7,7 @@ from ...activity.sources import Activity
 from ...display.text import counted
 from ...events.threads import Thread, ThreadSource
 from ..effects.calls import CallsRead, Period
-from ..effects.links import Link
+from ..effects.links import Support
 from ..effects.unexplained import UnexplainedRow
 from ..effects.world import World
 from .checking import Checker
@@ -19,7 +19,7 @@ _FEWEST_FOR_A_ROLE = 5  # calls
 
 @dataclass(frozen=True)
 class Learned:
-    links: Sequence[Link] = ()
+    links: Sequence[Support] = ()
     checked: Sequence[Checked] = ()
     unexplained: Mapping[str, Sequence[UnexplainedRow]] = field(default_factory=dict)  # by table
     role: str | None = None  # that made all the calls' audited changes
@@ -70,7 +70,7 @@ class Learning:
         if self.read.left_out:
             doubts.append(f"{counted(self.read.left_out, 'call')} were not linked to tables; --since narrows it")
         role = roles.pop() if len(roles) == 1 and len(made) >= _FEWEST_FOR_A_ROLE else None
-        links = [link for link in world.links if link.calls]
+        links = [link.support() for link in world.links if link.calls]
         return Learned(links, checked, unexplained, role, world.sources(), world.notes(), doubts)
 
     @property

@@ -24,6 +24,7 @@ class Reason(StrEnum):
     OTHER_STATE = auto()
     TOO_MANY = auto()
     CHANGED_LATER = auto()
+    NOT_YET = auto()
     WEAK_LINK = auto()
     NO_SIGN = auto()
     MAY_BE_IDLE = auto()

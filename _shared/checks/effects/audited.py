@@ -46,9 +46,9 @@ class Audited:
     def changes(self, call: Call, table: Table) -> list[Change]:
         return [change for change in self.made.get(call, ()) if change.table.oid == table.oid]
 
-    def covers(self, call: Call, table: Table) -> bool:
+    def covers(self, call: Call, table: Table, margin: float = 0) -> bool:
         since = self.compared_since.get(table.name)
-        return since is not None and call.period is not None and call.period.end >= since
+        return since is not None and call.period is not None and call.period.end >= since - margin
 
     def later_changes(self, table: Table, keys: Iterable[str], since: float) -> dict[str, list[Change]] | None:
         """By the key of each row, the oldest first. None if the log cannot tell."""

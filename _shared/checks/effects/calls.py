@@ -59,11 +59,24 @@ class Call:
     values: Mapping[CallField, Sequence[str]]
     context: Mapping[CallField, str]  # its thread's id and its run's metadata
     form: str  # of its result
+    sentences: str  # in its result
     changed_nothing: bool  # by its result's own count
 
     @cached_property
     def all_values(self) -> frozenset[str]:
         return frozenset(value for values in self.values.values() for value in values)
+
+    @property
+    def values_asked(self) -> list[str]:
+        return [value for field, values in self.values.items() if field.side == "arguments" for value in values]
+
+    @property
+    def wording(self) -> str:
+        """Of its result's sentences, without what it was given and without numbers and ids."""
+        words = self.sentences
+        for value in sorted(self.values_asked, key=len, reverse=True):
+            words = words.replace(value, " ") if len(value) > 2 else words
+        return " ".join(word for word in words.split() if word.strip(".,;:!?").isalpha())
 
     def distance(self, moment: float | None) -> float:
         """In seconds, from the time in which it ran."""
@@ -126,6 +139,7 @@ def calls_of(thread: Thread) -> Iterator[Call]:
             context = _context(thread.id, metadata or {})
         is_a_listing = isinstance(event.result, str) and len(event.result) > _LONGEST_RESULT
         result = None if is_a_listing else value_of(event.result)
+        given = list(_scalars(result, "", 0, _MOST_ITEMS["result"]))
         yield Call(
             tool=event.name or "",
             thread_id=event.thread_id,
@@ -136,9 +150,10 @@ def calls_of(thread: Thread) -> Iterator[Call]:
             is_timed=event.seconds is not None,
             succeeded=event.outcome in (OK, UNKNOWN),
             is_running=event.outcome == UNANSWERED and thread.status == Status.RUNNING,
-            values=_values(event.arguments, result),
+            values=_values(event.arguments, given),
             context=context,
             form=form_of(result),
+            sentences=" ".join(value for name, value in given if _is_a_message(name, value)),
             changed_nothing=changed_nothing(result),
         )
 
@@ -183,20 +198,23 @@ def _context(thread_id: str, metadata: Mapping[str, Any]) -> dict[CallField, str
     return {CallField("thread", name): value for name, value in scalars}
 
 
-def _values(arguments: Any, result: Any) -> dict[CallField, list[str]]:
+def _values(arguments: Any, given: Sequence[tuple[str, str]]) -> dict[CallField, list[str]]:
     """What a result only repeats is left out, so a result's values are those that the tool gave."""
     values: dict[CallField, list[str]] = {}
     for name, value in _scalars(arguments, "", 0, _MOST_ITEMS["arguments"]):
         values.setdefault(CallField("arguments", name or "input"), []).append(value)
     asked = {value for of_field in values.values() for value in of_field}
-    for name, value in _scalars(result, "", 0, _MOST_ITEMS["result"]):
-        is_a_message = " " in value and "." not in name
-        for word, own_value in _ids_in(value) if is_a_message else [("", value)]:
+    for name, value in given:
+        for word, own_value in _ids_in(value) if _is_a_message(name, value) else [("", value)]:
             if own_value not in asked or own_value.isdigit():  # a small number may be equal by chance
                 values.setdefault(CallField("result", ".".join(filter(None, (name, word))) or "text"), []).append(
                     own_value
                 )
     return values
+
+
+def _is_a_message(name: str, value: str) -> bool:
+    return " " in value and "." not in name
 
 
 def _ids_in(text: str) -> list[tuple[str, str]]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from ...databases.lookups import is_a_whole_number, kind_of
 from .calls import is_distinctive
 from .links import Effect, Link
+from .names import acts_on
 from .places import is_foreign_key
 
 _FEWEST_BY_TIME = 3
@@ -29,7 +30,7 @@ def best_links(links: Iterable[Link]) -> list[Link]:
 def without_lesser(links: Sequence[Link]) -> list[Link]:
     """A value within JSON, or in a run's metadata, links only a tool that has no better link.
 
-    That rows are gone shows a link only where another tool's link had those keys.
+    Rows that are gone show a link only if another tool's link had those keys, or Postgres counted as many deletions.
     """
     by_own_key = {link.place.tool for link in links if link.effect is not Effect.READS and not _is_lesser(link)}
     with_a_key = {(link.place.tool, link.place.field) for link in links if link.place.is_unique}
@@ -61,6 +62,8 @@ def _is_real(link: Link) -> bool:
     is_a_number = is_a_whole_number(kind_of(link.table, place.column)) or all(map(_is_a_small_number, values))
     if is_a_number and not place.is_named_alike:
         return place.is_unique and is_proven and len(values) >= _FEWEST_BY_TIME
+    if is_a_number and link.effect is Effect.ADDS and not is_proven:  # any other serial key has those numbers too
+        return any(expectation.field for expectation in link.expectations)
     if place.is_unique:
         return True
     if not any(is_distinctive(value) or value.isdigit() for value in values):
@@ -77,6 +80,8 @@ def _is_lesser(link: Link) -> bool:
 
 
 def _was_known(link: Link, links: Iterable[Link]) -> bool:
+    if acts_on(link.place.tool, link.table) and (link.matches.deleted_rows or 0) >= link.matched:
+        return True
     keys = {use.key for use in link.matches.uses}
     alike = (other for other in links if (other.table, other.place.columns) == (link.table, link.place.columns))
     return any(use.key in keys for other in alike if other.effect is not Effect.DELETES for use in other.matches.uses)
@@ -88,7 +93,8 @@ def _merit(link: Link) -> tuple[int, ...]:
     is_for_most = 2 * link.matched > link.calls
     is_issued = place.is_issued and link.effect is Effect.ADDS
     writes = link.effect is not Effect.READS
-    return writes, not _is_lesser(link), is_for_most, place.is_unique, is_issued, link.matched, place.is_named_alike
+    is_timed = bool(link.matches.clocks)
+    return writes, not _is_lesser(link), is_for_most, place.is_unique, is_issued, is_timed, link.matched
 
 
 def _has_other_rows(link: Link, best: Link) -> bool:

@@ -13,6 +13,7 @@ from .audited import Audited
 from .calls import Call
 from .changes import Change
 from .links import Effect, Link
+from .names import acts_on
 from .verdicts import Judge, Verdict, confirmed, logged, unverifiable
 
 _OPERATIONS = {Effect.ADDS: "insert", Effect.CHANGES: "update", Effect.DELETES: "delete"}
@@ -24,7 +25,7 @@ class Judged(NamedTuple):
     operation: str
     key: Mapping[str, str]
     verdict: Verdict
-    is_issued: bool = False  # the tool itself gave that key
+    is_essential: bool = False  # the tool gave that key, or is named after that table
 
 
 ByTable = dict[tuple[Call, str], Judged]
@@ -33,9 +34,10 @@ ByTable = dict[tuple[Call, str], Judged]
 def judged_by(link: Link) -> ByTable:
     """Of a call with several keys, the worst."""
     found: dict[Call, list[Judged]] = defaultdict(list)
+    is_essential = link.place.is_issued or acts_on(link.place.tool, link.table)
     for use, verdict in Judge(link).verdicts():
         key = dict(zip(link.place.columns, use.key, strict=True))
-        found[use.call].append(Judged(_OPERATIONS[link.effect], key, verdict, link.place.is_issued))
+        found[use.call].append(Judged(_OPERATIONS[link.effect], key, verdict, is_essential))
     return {(call, link.table.name): _worst(judged) for call, judged in found.items()}
 
 
@@ -73,7 +75,7 @@ def _worst(judged: Sequence[Judged]) -> Judged:
 
 def _checked(call: Call, table: str, judged: Judged, *, is_confirmed_elsewhere: bool) -> Checked:
     status, reason, evidence = judged.verdict
-    may_be_optional = is_confirmed_elsewhere and reason is Reason.NO_ROW and not judged.is_issued
+    may_be_optional = is_confirmed_elsewhere and reason is Reason.NO_ROW and not judged.is_essential
     if status is Status.CONTRADICTED and may_be_optional:
         status = Status.UNVERIFIABLE
         evidence = Text("{}, but it has its row in another table, and may write this one only at times", evidence)

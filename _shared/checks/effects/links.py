@@ -28,6 +28,21 @@ class Effect(StrEnum):
 _EFFECTS = {"INSERT": Effect.ADDS, "UPDATE": Effect.CHANGES, "DELETE": Effect.DELETES}
 
 
+@dataclass(frozen=True)
+class Support:
+    """What a report says of a link. Field names are the JSON names."""
+
+    tool: str
+    field: str
+    field_in: str
+    table: str
+    column: str
+    calls: int
+    matched: int
+    effect: Effect
+    is_strong: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Link:
     matches: Matches
@@ -84,6 +99,20 @@ class Link:
         rows = [(use, row) for use in uses if (row := matches.row_of(use)) is not None]
         afters = [After(use.call, row, matches.written(use, row) is not Written.LATER) for use, row in rows]
         return list(expectations_of(self.place, afters, self._other_rows(), None, adds_rows=matches.are_rows_new))
+
+    def support(self) -> Support:
+        place = self.place
+        return Support(
+            tool=place.tool,
+            field=place.field.name,
+            field_in=place.field.side,
+            table=self.table.name,
+            column=place.column,
+            calls=self.calls,
+            matched=self.matched,
+            effect=self.effect,
+            is_strong=self.is_strong,
+        )
 
     def _expected_by_the_log(self, uses: list[Use]) -> list[Expectation]:
         changed = [(use.call, changes[-1]) for use in uses if (changes := self.matches.changes_of(use))]

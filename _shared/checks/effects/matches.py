@@ -1,15 +1,25 @@
 """The rows that one place has for a tool's calls: which is each call's own, and what may have happened to it since."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from ...databases.lookups import VERSION, Key, Lookups, Row, with_json_keys
+from ...databases.tables import Table
 from .audited import Audited
 from .calls import Call, shape_of
 from .changes import Change
-from .names import Verb, is_a_state, is_time_of_creation, is_time_of_last_change, names_table, only_reads, verb_of
+from .names import (
+    Verb,
+    acts_on,
+    is_a_state,
+    is_time_of_creation,
+    is_time_of_last_change,
+    only_reads,
+    verb_of,
+)
 from .places import Place, spread
 from .states import USUAL_SHARE
 from .timing import Clock, Rivals, Use, Versions, Written, find_clocks, last_written, time_columns, time_in
@@ -25,6 +35,7 @@ class Evidence:
     """All that links are learned from."""
 
     lookups: Lookups
+    tables: Sequence[Table]
     audited: Audited
     rivals: Rivals
 
@@ -65,6 +76,19 @@ class Matches:
         """Those that may have more rows than were read."""
         return {use.key[-1] for use in self.uses if len(use.rows) == _MOST_ROWS}
 
+    @cached_property
+    def deleted_rows(self) -> int | None:
+        return self.evidence.lookups.deleted_rows(self.table)
+
+    def made_later(self, use: Use, row: Row) -> float | None:
+        """The time of a row that holds the call's key, but that someone made after it."""
+        clock = next((clock for clock in self.clocks if is_time_of_creation(clock.column)), None)
+        moment = clock.time_of(row) if clock else None
+        if clock is None or moment is None or clock.agrees(use.call, row) or moment < (use.call.time or 0):
+            return None
+        is_another_calls = clock.agrees(self._last_calls.get(use.key, use.call), row)
+        return moment if is_another_calls or use.call.distance(moment) > _A_MINUTE else None
+
     def row_of(self, use: Use) -> Row | None:
         """Of several that hold the key, the one that this call wrote."""
         if self.place.is_unique or not self.clocks:
@@ -83,24 +107,26 @@ class Matches:
         return [change for change in changes if change.key in keys]
 
     def written(self, use: Use, row: Row) -> Written:
-        written = last_written(self.table, self.clocks, self.versions, use.call, row)
+        written = last_written(self.table, self.clocks, self.versions, use.call, row, adds_rows=self.are_rows_new)
         return Written.LATER if written is not Written.BEFORE and self.later_call(use) else written
 
     def later_call(self, use: Use) -> Call | None:
         """One that may have written the same row."""
         last = self._last_calls.get(use.key)
-        return last if last and last.is_after(use.call) else next(self.evidence.rivals.after(use), None)
+        return last if last and last.is_after(use.call) else next(self._later_holders(use), None)
 
     def may_be_removed(self, use: Use) -> str | None:
         """Why a row that is not there may have been."""
         rivals = self.evidence.rivals
         tool = use.call.tool
-        for call in rivals.after(use):
-            if call.tool != tool and verb_of(call.tool) in (Verb.DELETES, None):
+        # A tool whose name does not say what it does is suspected only where anyone deletes at all.
+        verbs = (Verb.DELETES,) if self.deleted_rows == 0 else (Verb.DELETES, None)
+        for call in self._later_holders(use):
+            if call.tool != tool and verb_of(call.tool) in verbs:
                 return f"a later call of {call.tool} was given it, and may have removed it"
         for call in rivals.later_for_the_same(use.call):
-            is_about_another = any(shape_of(value) == shape_of(use.key[-1]) for value in call.all_values)
-            if call.tool != tool and verb_of(call.tool) is Verb.DELETES and not is_about_another:
+            is_about_another = any(shape_of(value) == shape_of(use.key[-1]) for value in call.values_asked)
+            if call.tool != tool and verb_of(call.tool) in verbs and not is_about_another:
                 return f"a later call of {call.tool} may have removed it"
             if call.tool == tool and self.place.is_within_json and call.all_values & use.call.all_values:
                 return f"a later call of {call.tool} may have written over it"
@@ -116,7 +142,19 @@ class Matches:
             columns = [column for column in self.table.columns if column in self.table.key or is_a_state(column)]
             most = 2
         found = self.evidence.lookups.rows_by(self.table, self.place.columns, keys, most=most, columns=columns)
+        tidied = {key: _tidied(key) for key in keys if key not in found}
+        found |= self.evidence.lookups.rows_by(
+            self.table, self.place.columns, itertools.chain(*tidied.values()), most=most, columns=columns
+        )
+        for key, spellings in tidied.items():
+            found[key] = next((found[spelling] for spelling in spellings if found.get(spelling)), [])
         return {key: list(map(with_json_keys, rows)) for key, rows in found.items()}
+
+    def _later_holders(self, use: Use) -> Iterator[Call]:
+        scope = self.place.scope
+        return (
+            call for call in self.evidence.rivals.after(use) if scope is None or scope.of(call) in (use.key[0], None)
+        )
 
     def _are_new_by_time(self) -> bool:
         columns = [clock.column for clock in self.clocks]
@@ -134,9 +172,11 @@ class Matches:
         found = [use for use in self.uses if use.rows]
         if len({use.key for use in found}) < USUAL_SHARE * len(found):
             return False
-        if verb_of(place.tool) is Verb.ADDS and (names_table(place.tool, self.table) or place.scope):
+        if verb_of(place.tool) is Verb.ADDS and (acts_on(place.tool, self.table) or place.scope):
             return True
-        if not place.is_issued or any(self._is_older(use) or use.key[-1] in use.call.context.values() for use in found):
+        if not place.is_issued:
+            return False
+        if any(self._is_older(use) or use.key[-1] in use.call.context.values() for use in found):
             return False
         return Versions((use.call, use.rows[0]) for use in found).are_in_order
 
@@ -171,3 +211,9 @@ class Matches:
         first = min((use.call.time for use in self.uses if use.rows and use.call.time), default=0.0)
         older = {use.call for use in self.uses if use.call.time and use.call.time < first}
         return older if len(older) > 2 else {call for call in older if first - (call.time or 0) > _A_DAY}
+
+
+def _tidied(key: Key) -> list[Key]:
+    """As a tool may have spelled it before it stored it."""
+    value = key[-1].strip()
+    return [(*key[:-1], spelling) for spelling in {value, value.lower(), value.upper()} - {key[-1]}]

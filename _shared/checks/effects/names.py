@@ -25,7 +25,8 @@ _VERBS = {
 }
 _VERB_OF_WORD = {word: verb for verb, words in _VERBS.items() for word in words.split()}
 _KEY_WORDS = {"id", "ids", "no", "nr", "num", "number", "numbers", "key", "ref", "reference", "pk"}
-_LAST_CHANGE = re.compile(r"updat|modif|chang|edit|touch")
+_PREPOSITIONS = {"to", "for", "on", "in", "from", "by", "with"}
+_LAST_CHANGE = re.compile(r"updat|modif|chang|edit|touch|mtime")
 _CREATION = re.compile(r"creat|insert|added")
 _STATE = re.compile(r"(^|_)(status|state|stage)$")
 
@@ -34,6 +35,8 @@ _STATE = re.compile(r"(^|_)(status|state|stage)$")
 def verb_of(tool: str) -> Verb | None:
     """The first that it has. An MCP server's name stands before `__`."""
     verbs = [_VERB_OF_WORD[word] for word in _words(tool.rpartition("__")[2]) if word in _VERB_OF_WORD]
+    if _words(tool)[:2] in (["check", "in"], ["check", "out"]):
+        return Verb.SETS
     if "or" in _words(tool):  # get_or_create
         return verbs[-1] if verbs else None
     return verbs[0] if verbs else None
@@ -46,6 +49,12 @@ def only_reads(tool: str) -> bool:
 def names_table(name: str, table: Table) -> bool:
     """`payment_id` and `add_payment` name `bank_payments`."""
     return any(_is_same_word(word, last) for word in _words(name) for last in _words(table.relation)[-1:])
+
+
+def acts_on(tool: str, table: Table) -> bool:
+    """`add_note_to_order` acts on `notes`, and `create_order_summary` not on `orders`."""
+    words = list(itertools.takewhile(lambda word: word not in _PREPOSITIONS, _words(tool)))
+    return bool(words) and names_table(words[-1], table)
 
 
 def names_key(tool: str, field: str, table: Table, column: str) -> bool:
@@ -72,6 +81,10 @@ def is_time_of_last_change(column: str) -> bool:
 
 def is_time_of_creation(column: str) -> bool:
     return _CREATION.search(column.lower()) is not None
+
+
+def is_named_as_a_time(column: str) -> bool:
+    return words_of(column).endswith(("_at", "time", "_ts", "stamp"))
 
 
 def is_a_state(column: str) -> bool:

@@ -106,7 +106,8 @@ class PlaceFinder:
     def _may_be_linked(self, place: Place, found: int, sampled: int) -> bool:
         if place.field.side == "thread":
             return place.is_unique and 2 * found > sampled
-        if verb_of(place.tool) is Verb.DELETES and place.is_unique and place.is_named_alike:
+        is_named = place.is_named_alike or place.field.name == place.column
+        if verb_of(place.tool) is Verb.DELETES and place.is_unique and is_named:
             return True  # its rows are gone
         if 4 * found < sampled or not found or is_secret_name(place.column):
             return False

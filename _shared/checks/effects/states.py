@@ -155,10 +155,9 @@ def _constant(
     is_named = is_named and not (is_everywhere and constant == _A_TIME)
     is_rare_elsewhere = 2 * sum(state_of(table, row, column) == constant for row in others) < len(others)
     is_set_by_tool = is_audited or (is_a_state(column) and adds_rows)
-    if not is_set_by_tool and not is_named and not (is_a_state(column) and is_rare_elsewhere):
-        return None
+    is_a_word = constant.replace("_", "").isalpha() and constant not in (_NULL, "false")
     is_a_mark = is_a_state(column) or constant in ("true", _A_TIME)
-    if not is_audited and not is_a_mark:
+    if not is_set_by_tool and not (is_named and is_a_mark) and not (is_a_word and is_rare_elsewhere and not adds_rows):
         return None
     return Expectation(column, None, constant, agreeing, compared, is_set_by_tool or is_named)
 

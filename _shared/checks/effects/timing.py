@@ -12,7 +12,7 @@ from ... import times
 from ...databases.lookups import VERSION, Key, Row
 from ...databases.tables import Table
 from .calls import Call, CallField
-from .names import is_time_of_last_change, only_reads
+from .names import is_named_as_a_time, is_time_of_last_change, only_reads
 
 _SLACKS = (0.005, 2.0, 60.0)  # seconds: one clock, two clocks, and a queue in between
 _QUARTER_HOUR = 900
@@ -74,8 +74,7 @@ class Rivals:
 
     def after(self, use: Use) -> Iterator[Call]:
         """The later calls that hold this key, the last first."""
-        later = _last_after(use.call, self._holding.get(use.key[-1], []))
-        return (call for call in later if len(use.key) == 1 or call in self.later_for_the_same(use.call))
+        return _last_after(use.call, self._holding.get(use.key[-1], []))
 
     def later_for_the_same(self, first: Call) -> Iterator[Call]:
         """Thread or user."""
@@ -108,11 +107,20 @@ class Clock:
 
 def time_in(row: Row, column: str) -> float | None:
     value = row.get(column)
-    return times.epoch_seconds(times.stored_time(value)) if isinstance(value, str) else None
+    return times.epoch_seconds(times.stored_time(value))
 
 
 def time_columns(table: Table) -> list[str]:
-    return [column for column, kind in table.columns.items() if kind.startswith("timestamp")]
+    """A large number counts seconds or milliseconds since 1970."""
+    return [
+        column
+        for column, kind in table.columns.items()
+        if kind.startswith("timestamp") or (kind in ("bigint", "double precision") and is_named_as_a_time(column))
+    ]
+
+
+def has_no_zone(table: Table, column: str) -> bool:
+    return table.columns[column].endswith("without time zone")
 
 
 def find_clocks(table: Table, uses: Sequence[Use], rivals: Rivals) -> list[Clock]:
@@ -121,7 +129,7 @@ def find_clocks(table: Table, uses: Sequence[Use], rivals: Rivals) -> list[Clock
     others = [*uses[len(uses) // 2 :], *uses[: len(uses) // 2]]
     scored = []
     for column in time_columns(table) if uses else ():
-        offset = 0 if table.columns[column].endswith("with time zone") else _offset(column, uses)
+        offset = _offset(column, uses) if has_no_zone(table, column) else 0
         fitting = []
         for slack in _SLACKS:
             clock = Clock(column, slack, offset)
@@ -180,7 +188,9 @@ def _longest_rise(points: Sequence[tuple[float, int]]) -> list[tuple[float, int]
     return rise[::-1]
 
 
-def last_written(table: Table, clocks: Sequence[Clock], versions: Versions, call: Call, row: Row) -> Written:
+def last_written(
+    table: Table, clocks: Sequence[Clock], versions: Versions, call: Call, row: Row, *, adds_rows: bool
+) -> Written:
     by_version = versions.written(call, row)
     if call.period is None:
         return by_version
@@ -194,7 +204,9 @@ def last_written(table: Table, clocks: Sequence[Clock], versions: Versions, call
             return Written.BEFORE
         if kept:
             return Written.LATER if by_version is Written.LATER else Written.DURING
-    return by_version
+    moments = [] if adds_rows or by_version is Written.LATER else [clock.time_of(row) for clock in clocks]
+    is_older = any(moment is not None and moment < call.period.start - _SLACKS[1] for moment in moments)
+    return Written.BEFORE if is_older else by_version
 
 
 def _is_own_time(clock: Clock, use: Use, rivals: Rivals) -> bool:

@@ -16,7 +16,7 @@ from .changes import SKEW
 from .links import Effect, Link
 from .names import is_time_of_last_change
 from .states import USUAL_SHARE
-from .timing import Clock, time_columns
+from .timing import Clock, has_no_zone, time_columns
 
 _FEWEST_EXPLAINED = 4
 _MOST_OTHER_ROWS = 5000
@@ -121,10 +121,11 @@ def _rows_within(link: Link, clock: Clock, period: Period, most: int) -> list[Ro
     if not timeline.can_seek:
         lookups.leave_out(table, clock.column)
         return []
-    stored = f"extract(epoch FROM {identifier(clock.column)})::float8 - %s"
+    moment = identifier(clock.column) if has_no_zone(table, clock.column) else timeline.time
+    stored = f"extract(epoch FROM {moment})::float8 - %s"
     bounds = f"{timeline.place} BETWEEN {timeline.place_before()} AND {timeline.place_after()}"
     sql = f"SELECT {row_as_json(table, table.columns)} FROM {table.sql} t WHERE {bounds} AND {stored} BETWEEN %s AND %s"
-    margin = 0 if table.columns[clock.column].endswith("with time zone") else _A_DAY
+    margin = _A_DAY if has_no_zone(table, clock.column) else 0
     outer = times.from_epoch(period.start - margin), times.from_epoch(period.end + margin)
     rows = timeline.query(f"{sql} LIMIT %s", [*outer, clock.offset, *period, most + 1])
     return [with_json_keys(row) for (row,) in rows] if len(rows) <= most else []

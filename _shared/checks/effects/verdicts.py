@@ -11,12 +11,13 @@ from ...databases.lookups import Row, with_json_keys
 from ...display.text import counted
 from ...display.wording import Joined, Line, Listed, Pair, Text
 from ..claims.records import Reason, Status
-from .calls import Call, shape_of
+from .calls import Call, is_distinctive, shape_of
 from .changes import SKEW, Change
 from .links import Effect, Link
 from .states import Expectation
 from .timing import Use, Written
 
+_AN_HOUR = 3600
 _A_WORD = re.compile(r"[A-Za-z_-]{1,24}")
 
 
@@ -65,6 +66,10 @@ class Judge:
             return confirmed("the row is gone") if row is None else self._still_there(use, row)
         if row is None:
             return self._missing(use)
+        if made := self.matches.made_later(use, row):
+            return unverifiable(
+                Reason.NO_SIGN, Text("the row with that key was made later, at {}", times.from_epoch(made))
+            )
         if self._has_no_audited_change(use):
             return self._unchanged(use, row)
         return self._by_its_state(use, row)
@@ -85,6 +90,8 @@ class Judge:
             return unverifiable(reason, f"no such row exists, but {why}")
         if deletion := self._deletions.get(use.key[-1]):
             return unverifiable(Reason.CHANGED_LATER, Text("the audit log has its {}", logged(deletion)))
+        if other := self._elsewhere.get(use.key[-1]):
+            return unverifiable(reason, Text("no such row exists, but {:.130} has that key", other))
         if self.audited.changes(use.call, self.link.table):
             return unverifiable(reason, Text("no row has that key{}", self._other_changes(use.call)))
         return Verdict(Status.CONTRADICTED, reason, f"no such row exists{others}{self._deletions_in_table}")
@@ -97,7 +104,9 @@ class Judge:
 
     def _has_no_audited_change(self, use: Use) -> bool:
         """Of two calls that held its key at once, either may have made a change."""
-        if not self.matches.is_audited or not self.audited.covers(use.call, self.link.table):
+        # The log may have begun after a call, but then the row's state still shows that the call worked.
+        margin = _AN_HOUR if self.link.expectations else 0
+        if not self.matches.is_audited or not self.audited.covers(use.call, self.link.table, margin):
             return False
         own = (change for change in self.audited.by_row.get((self.link.table.oid, use.key[-1:]), ()))
         return all(use.call.distance(change.time) > 0 for change in own)
@@ -129,6 +138,8 @@ class Judge:
         if written is Written.BEFORE:
             evidence = Text("{}; the row was last written before the call", differences)
             return Verdict(Status.CONTRADICTED, Reason.NO_CHANGE, evidence)
+        if written is Written.DURING and all(_may_come_yet(use.call, expectation) for expectation in unmet):
+            return unverifiable(Reason.NOT_YET, Text("{}; it is among the newest", differences))
         if written is Written.DURING:
             return self._other_values(use.call, row, unmet, "it left")
         later = self.matches.later_call(use)
@@ -206,10 +217,27 @@ class Judge:
     def _deletions_in_table(self) -> str:
         """Without an audit log, only Postgres's counter shows that anyone deletes there."""
         table = self.link.table
-        if table.name in self.audited.logs:
-            return ""
-        count = self.matches.evidence.lookups.deleted_rows(table)
+        count = 0 if table.name in self.audited.logs else self.matches.deleted_rows
         return f" (the table has had {counted(count, 'row')} deleted, and no audit log says which)" if count else ""
+
+    @cached_property
+    def _elsewhere(self) -> dict[str, str]:
+        """For a key with no row, a table of the same kind that has it, such as an archive."""
+        place = self.link.place
+        lookups = self.matches.evidence.lookups
+        keys = [use.key[-1] for use in self.matches.uses if not use.rows]
+        is_telling = place.is_issued and all(map(is_distinctive, keys))
+        found: dict[str, str] = {}
+        for table in self.matches.evidence.tables:
+            is_alike = is_telling or table.columns.keys() >= place.table.columns.keys() > set(place.columns)
+            if (
+                table != place.table
+                and place.column in table.columns
+                and is_alike
+                and lookups.can_look_up(table, place.column)
+            ):
+                found |= dict.fromkeys(lookups.rows(table, place.column, keys, most=1, columns=[]), table.name)
+        return found
 
     @cached_property
     def _hides_rows(self) -> bool:
@@ -219,6 +247,11 @@ class Judge:
 def logged(change: Change) -> Line:
     by = Text(" by {:.60}", change.role) if change.role else None
     return Joined(Text("{} at {}", change.operation, times.from_epoch(change.time)), by)
+
+
+def _may_come_yet(call: Call, expectation: Expectation) -> bool:
+    """A worker may be what moves the rows on, and it has not come to the newest."""
+    return expectation.field is None and call.is_after(expectation.agreeing[-1])
 
 
 def _difference(call: Call, row: Row, expectation: Expectation) -> Line:
@@ -235,23 +268,31 @@ class _Usual:
 
     def __init__(self, link: Link, uses: Sequence[Use]) -> None:
         self.link = link
-        self.count = len(uses)
-        self.seen: dict[str, set[str | None]] = defaultdict(set)
+        self.uses = uses
         self.fields = {field for use in link.matches.uses for field in use.call.values if field != link.place.field}
-        for use in uses:
+
+    @cached_property
+    def seen(self) -> dict[str, set[str | None]]:
+        seen = defaultdict(set)
+        for use in self.uses:
             for trait, value in self._traits(use).items():
-                self.seen[trait].add(value)
+                seen[trait].add(value)
+        return seen
 
     def difference(self, use: Use) -> Line | None:
         for trait, value in self._traits(use).items():
-            is_steady = trait == "result" or len(self.seen[trait]) <= max(1, self.count // 5)
+            is_steady = trait == "result" or len(self.seen[trait]) <= max(1, len(self.uses) // 5)
             if is_steady and value not in self.seen[trait]:
                 return Text("its {:.60} is unlike that of the calls that were confirmed", trait)
         return None
 
     def _traits(self, use: Use) -> dict[str, str | None]:
         """A switch or a word says what is to be done; an amount or a text only with what."""
-        traits: dict[str, str | None] = {"result": use.call.form, "key": shape_of(use.key[-1])}
+        traits: dict[str, str | None] = {
+            "result": use.call.form,
+            "wording": use.call.wording,
+            "key": shape_of(use.key[-1]),
+        }
         explained = {expectation.field for expectation in self.link.expectations}
         for field in self.fields - explained:
             value = use.call.value(field)

@@ -98,7 +98,7 @@ class World:
     def _best_links(self, by_tool: Mapping[str, Sequence[Call]]) -> list[Link]:
         """Each is tried on a sample of its tool's calls, before all of them are looked up."""
         finder = PlaceFinder(self.lookups, by_tool)
-        evidence = Evidence(self.lookups, self.audited, Rivals(self.calls))
+        evidence = Evidence(self.lookups, self.tables, self.audited, Rivals(self.calls))
         samples = {tool: spread(calls, _FIRST_TRY) for tool, calls in by_tool.items()}
         links = []
         for table in self.tables:

@@ -37,7 +37,13 @@ def refunds(database, *, kind="text", more=f", created_at {NOW}", lost=(), doubl
 
 
 @pytest.mark.parametrize(
-    "more", [f", created_at {NOW}", ", made timestamp DEFAULT (now() AT TIME ZONE 'Asia/Tokyo')", ""]
+    "more",
+    [
+        f", created_at {NOW}",
+        ", made timestamp DEFAULT (now() AT TIME ZONE 'Asia/Tokyo')",
+        ", made_at bigint DEFAULT extract(epoch FROM now()) * 1000",
+        "",
+    ],
 )
 @pytest.mark.parametrize("kind", KEYS)
 def test_a_call_with_no_row_and_a_row_with_no_call(database, kind, more):
@@ -118,6 +124,86 @@ def test_a_row_that_has_only_the_calls_argument(database):
 
     threads = [desk.run(start_return, order_id=f"O-{number}") for number in (*range(1, 10), 2, 11)]
     assert desk.unconfirmed() == {threads[9]: NO_ROW}
+
+
+def test_the_ids_of_an_outside_service_are_not_those_of_a_table(database):
+    desk = Desk(database, "CREATE TABLE issues (id serial PRIMARY KEY, title text)")
+    desk.sql("INSERT INTO issues (title) SELECT 'Old ' || n FROM generate_series(1, 11) n")
+    numbers = itertools.count(1)
+
+    def create_issue(title):
+        return {"id": next(numbers)}
+
+    for number in range(13):
+        desk.run(create_issue, title=f"Crash {number}")
+    assert desk.claims()["claims"] == []
+
+
+def test_a_key_of_two_columns_is_each_tenants_own(database):
+    desk = Desk(
+        database, f"CREATE TABLE invoices (tenant text, number text, created_at {NOW}, PRIMARY KEY (tenant, number))"
+    )
+    tenants = []
+
+    def bill(number):
+        if (tenants[-1], number) != ("west", "N-3"):
+            desk.sql("INSERT INTO invoices VALUES (%s, %s)", tenants[-1], number)
+        return OK
+
+    for number, tenant in itertools.product(range(6), ("east", "west", "north")):
+        tenants.append(tenant)
+        desk.run(bill, user=tenant, number=f"N-{number}")
+    assert desk.unconfirmed() == {"thread-11": NO_ROW}
+
+
+def test_what_else_happens_to_a_row_decides_whether_its_absence_counts(database):
+    desk = Desk(
+        database, f"CREATE TABLE mails (address text PRIMARY KEY, created_at {NOW}); CREATE TABLE sent (LIKE mails)"
+    )
+
+    def enqueue(address):
+        if address == "p3@example.com":
+            return f"The mail to {address} needs a manager."
+        if address != "p5@example.com":
+            desk.sql("INSERT INTO mails VALUES (%s)", address.lower())
+        return f"The mail to {address} is queued."
+
+    def thank(address):
+        return OK
+
+    for number in range(16):
+        desk.run(enqueue, address=f"{'P' if number == 1 else 'p'}{number}@example.com")
+    desk.run(thank, thread="thread-6", address="p5@example.com")
+    assert desk.unconfirmed() == {"thread-4": ("unverifiable", "no_row"), "thread-6": NO_ROW}
+    desk.sql("WITH gone AS (DELETE FROM mails WHERE address ~ '^p8' RETURNING *) INSERT INTO sent TABLE gone")
+    assert desk.unconfirmed()["thread-9"] == ("unverifiable", "no_row")
+
+
+def test_the_newest_rows_may_still_wait_for_a_worker(database):
+    desk = Desk(database, f"CREATE TABLE exports (id text PRIMARY KEY, status text DEFAULT 'queued', created_at {NOW})")
+
+    def request_export(name):
+        desk.sql("INSERT INTO exports (id) VALUES (%s)", name)
+        return OK
+
+    for number in range(13):
+        desk.run(request_export, name=f"E-{number}")
+        desk.sql("UPDATE exports SET status = 'done' WHERE id = %s AND %s", f"E-{number}", number < 11)
+    assert {status for status, _ in desk.unconfirmed().values()} == {"unverifiable"}
+
+
+def test_a_row_that_a_later_call_made_does_not_confirm_an_earlier_one(database):
+    desk = Desk(database, f"CREATE TABLE payouts (order_id text PRIMARY KEY, created_at {NOW})")
+    calls = itertools.count()
+
+    def pay(order_id):
+        if next(calls) != 2:
+            desk.sql("INSERT INTO payouts VALUES (%s)", order_id)
+        return OK
+
+    for number in (*range(12), 2):
+        desk.run(pay, order_id=f"O-{number}")
+    assert desk.unconfirmed() == {"thread-3": ("unverifiable", "no_sign")}
 
 
 def test_numbers_that_match_by_chance_are_no_link(database):

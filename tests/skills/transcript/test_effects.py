@@ -28,7 +28,7 @@ def desk(database):
 
 
 def test_the_row_that_holds_a_calls_id_with_the_columns_that_matter(desk):
-    effect = {"table": "public.bookings", "key": {"ref": "B-1"}, "change": None, "written": None}
+    effect = {"table": "public.bookings", "key": {"ref": "B-1"}, "change": None, "written": None, "is_unchanged": False}
     assert desk.effects("thread-1") == [[{**effect, "now": {"room": "Room 1", "status": "held"}}]]
     shown = call("transcript", "--thread-id", "thread-1")
     assert shown.line("      row ") == "      row public.bookings ref='B-1', now has room='Room 1', status='held'"

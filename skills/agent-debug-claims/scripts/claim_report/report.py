@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from _shared.checks.claims.records import Checked, Reason, Status
-from _shared.checks.effects.links import Effect, Link
+from _shared.checks.effects.links import Effect, Support
 from _shared.checks.effects.unexplained import UnexplainedRow
 from _shared.display.report import Field, Form, Part, Report, Rows, Section
 from _shared.display.text import counted
@@ -26,11 +26,13 @@ _REASONS = {
     Reason.OTHER_STATE: "had a row unlike the others in",
     Reason.TOO_MANY: "changed far more rows than it names in",
     Reason.CHANGED_LATER: "had a row that was changed later in",
+    Reason.NOT_YET: "had a row that may still move on in",
     Reason.WEAK_LINK: "had only a weak link to",
     Reason.NO_SIGN: "left no sign in the row of",
     Reason.MAY_BE_IDLE: "changed no row of",
     None: "wrote",
 }
+_SIDES = {"arguments": "", "result": "result ", "thread": "run's "}
 _MOST_LISTED = 15  # groups of one verdict
 _FIRST_RANKS = {Status.CONTRADICTED: 0, Status.UNVERIFIABLE: 30, Status.CONFIRMED: 40}
 _MOST_ALIKE = {Status.CONTRADICTED: 40, Status.UNVERIFIABLE: 3, Status.CONFIRMED: 3}
@@ -43,7 +45,7 @@ def report_of(verdicts: Verdicts, form: Form, warnings: Sequence[str]) -> Report
     data = {
         **gathered.calls_without_claim,
         **{status.value: count for status, count in counts.items()},
-        "links": [_link_data(link) for link in links],
+        "links": links,
         "claims": [_claim_data(checked) for checked in verdicts.checked[: form.limit]],
         "unclaimed": _unclaimed_data(verdicts),
     }
@@ -60,21 +62,6 @@ def _claim_data(checked: Checked) -> dict[str, Any]:
     return vars(checked.claim) | {"status": checked.status, "evidence": checked.evidence, "reason": checked.reason}
 
 
-def _link_data(link: Link) -> dict[str, Any]:
-    place = link.place
-    return {
-        "tool": place.tool,
-        "field": place.field.name,
-        "field_in": place.field.side,
-        "table": link.table.name,
-        "column": place.column,
-        "calls": link.calls,
-        "matched": link.matched,
-        "effect": link.effect,
-        "is_strong": link.is_strong,
-    }
-
-
 def _unclaimed_data(verdicts: Verdicts) -> list[Any] | None:
     """A row has the fields of a write too."""
     by_table = verdicts.gathered.learned.unexplained
@@ -85,7 +72,7 @@ def _unclaimed_data(verdicts: Verdicts) -> list[Any] | None:
     return [*(verdicts.unclaimed.writes or ()), *rows]
 
 
-def _parts(verdicts: Verdicts, links: Sequence[Link], form: Form) -> Iterator[Part]:
+def _parts(verdicts: Verdicts, links: Sequence[Support], form: Form) -> Iterator[Part]:
     counts = verdicts.counts
     tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
     yield Field("checked on", Text("{}, relative paths from {}", processes.host(), str(verdicts.root)))
@@ -175,15 +162,14 @@ def _row(row: UnexplainedRow) -> Line:
     )
 
 
-def _link(link: Link) -> Line:
-    place = link.place
-    field = Text("{:.60}'s {}{:.60}", place.tool, "result " if place.field.side == "result" else "", place.field.name)
+def _link(link: Support) -> Line:
+    field = Text("{:.60}'s {}{:.60}", link.tool, _SIDES[link.field_in], link.field)
     support = f"{link.matched:,} of {link.calls:,}"
     effect = "" if link.effect is Effect.READS else f", {link.effect} rows" + ("" if link.is_strong else ", weak")
-    return Text("  {} → {:.130}.{:.60}: {}{}", field, link.table.name, place.column, support, effect)
+    return Text("  {} → {:.130}.{:.60}: {}{}", field, link.table, link.column, support, effect)
 
 
-def _link_ranks(links: Sequence[Link], form: Form) -> list[int]:
+def _link_ranks(links: Sequence[Support], form: Form) -> list[int]:
     """Those that only read give way first."""
     listed = links[: form.most_rows(25)]
     return [place + (60 if link.effect is Effect.READS else 15) for place, link in enumerate(listed)]

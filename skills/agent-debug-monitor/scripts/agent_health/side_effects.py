@@ -15,7 +15,7 @@ from _shared.files.inputs import Skipped, find_files
 from .agents import UNKNOWN, Check, status_of
 from .window import Window
 
-_ORDINARY = (Reason.CHANGED_LATER, Reason.MAY_BE_IDLE)  # no reason to doubt the calls that were confirmed
+_ORDINARY = (Reason.CHANGED_LATER, Reason.NOT_YET, Reason.MAY_BE_IDLE)  # these cast no doubt on the other calls
 
 
 def side_effects(

@@ -46,6 +46,7 @@ class RowEffect:
     change: RowChange | None = None
     now: Row = field(default_factory=dict)  # the columns that the tool sets, and the row's state
     written: datetime | None = None  # the row's own time, if that is the call's
+    is_unchanged: bool = False  # the audit log has the tool's other calls, and nothing for this one
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,11 @@ def _held(link: Link, call: Call, row: Row, looked_up_by: Mapping[str, str]) -> 
     columns = [*looked_up_by, *(expectation.column for expectation in link.expectations), *filter(is_a_state, row)]
     written = next((clock.time_of(row) for clock in link.matches.clocks if clock.agrees(call, row)), None)
     now = _only(row, [column for column in columns if column not in key])
-    return RowEffect(link.table.name, key, None, now, times.from_epoch(written))
+    audited = link.matches.evidence.audited
+    is_unchanged = (
+        link.matches.is_audited and audited.covers(call, link.table) and not audited.changes(call, link.table)
+    )
+    return RowEffect(link.table.name, key, None, now, times.from_epoch(written), is_unchanged)
 
 
 def _only(row: Row, columns: Sequence[str]) -> Row:
@@ -135,7 +140,8 @@ def _line(effect: RowEffect) -> Line:
         values = [_old_and_new(change, column) for column in change.new or change.old]
         return Joined(Text("{} {}", change.operation, row), Text(": {}", Listed(values, 250)) if values else None)
     written = ", written during the call" if effect.written else None
-    return Joined("row ", row, written, Text(", now has {}", _pairs(effect.now)) if effect.now else None)
+    unchanged = ", with no change in the audit log" if effect.is_unchanged else None
+    return Joined("row ", row, written, unchanged, Text(", now has {}", _pairs(effect.now)) if effect.now else None)
 
 
 def _old_and_new(change: RowChange, column: str) -> Line:
