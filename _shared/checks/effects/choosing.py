@@ -88,13 +88,18 @@ def _was_known(link: Link, links: Iterable[Link]) -> bool:
 
 
 def _merit(link: Link) -> tuple[int, ...]:
-    """A key that the tool gave is one call's alone."""
+    """What counts most comes first."""
     place = link.place
-    is_for_most = 2 * link.matched > link.calls
-    is_issued = place.is_issued and link.effect is Effect.ADDS
-    writes = link.effect is not Effect.READS
-    is_timed = bool(link.matches.clocks)
-    return writes, not _is_lesser(link), is_for_most, place.is_unique, is_issued, is_timed, link.matched
+    return (
+        link.effect is not Effect.READS,
+        not _is_lesser(link),
+        2 * link.matched > link.calls,
+        place.is_unique,
+        place.is_issued and link.effect is Effect.ADDS,  # such a key is one call's alone
+        place.scope is not None and place.scope.field is not None,  # the run's own tenant, and not any that has the key
+        bool(link.matches.clocks),
+        link.matched,
+    )
 
 
 def _has_other_rows(link: Link, best: Link) -> bool:

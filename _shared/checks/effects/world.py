@@ -98,7 +98,8 @@ class World:
     def _best_links(self, by_tool: Mapping[str, Sequence[Call]]) -> list[Link]:
         """Each is tried on a sample of its tool's calls, before all of them are looked up."""
         finder = PlaceFinder(self.lookups, by_tool)
-        evidence = Evidence(self.lookups, self.tables, self.audited, Rivals(self.calls))
+        readable: list[Table] = []
+        evidence = Evidence(self.lookups, readable, self.audited, Rivals(self.calls))
         samples = {tool: spread(calls, _FIRST_TRY) for tool, calls in by_tool.items()}
         links = []
         for table in self.tables:
@@ -106,6 +107,7 @@ class World:
                 tried = (Link(Matches(place, samples[place.tool], evidence)) for place in finder.places_in(table))
                 places = [link.place for link in best_links(tried)]
                 links += best_links(Link(Matches(place, by_tool[place.tool], evidence)) for place in places)
+                readable.append(table)
         return links
 
     @contextlib.contextmanager

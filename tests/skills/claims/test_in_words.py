@@ -26,12 +26,20 @@ def paths_in(words):
         ("dry run: wrote a.csv", []),
         ("Was a.csv saved to the disk?", []),
         ("I could not write it, so nothing was saved to out.md.", []),
+        ("Nothing was written to out/c.csv.", []),
+        ("Your colleague said she saved it to out/a.csv.", []),
         ("It will be saved to out.md.", []),
         ("I updated Node.js, and saved it at https://example.com/a.html or example.com.", []),
     ],
 )
 def test_paths_that_were_written(words, paths):
     assert paths_in(words) == paths
+
+
+def test_a_file_that_the_sentence_takes_back_may_be_gone():
+    assert [claim.may_be_gone for claim in claims_in("I created out/e.csv for the test, and then deleted it.")] == [
+        True
+    ]
 
 
 @given(st.lists(st.sampled_from(["saved", "to", "a/b.md", "not", ".", "`", "\n", "was", "/", "x.y"])).map(" ".join))

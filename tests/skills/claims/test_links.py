@@ -6,6 +6,7 @@ import uuid
 import pytest
 from langgraph.store.postgres import PostgresStore
 
+from _shared.display.secret_names import is_secret
 from desk import OK, Desk
 from support import call, write_files
 
@@ -398,6 +399,11 @@ def test_the_agents_own_table_of_calls_confirms_nothing(database):
     for number in range(7):
         desk.run(notify, address=f"person{number}@example.com")
     assert desk.links("--source", "checkpoints") == {}
+
+
+@pytest.mark.parametrize("name", ["otp", "totpCode", "recovery_codes", "card_number", "cvv"])
+def test_columns_of_codes_and_cards_are_secrets(name):
+    assert is_secret(name, "123456")
 
 
 def test_no_secret_is_shown(database):

@@ -41,11 +41,13 @@ def side_effects(
     is_in_doubt = bool(unverified or skipped.found or window.is_blind or window.doubts)
     if window.newest and not (checked or window.work.calls or is_in_doubt):
         return Check(UNKNOWN, "the source has no tool calls", values=values)
-    if unruled_tools and not (checked or is_in_doubt):
-        may_write = not all(map(only_reads, unruled_tools))
-        why = "with no rule and no link to a table" if may_write else "only of tools that read, by their names"
-        nothing = f"nothing was checked: {counted(len(unruled_tools), 'call')} in {window.span}, {why}"
-        return Check(UNKNOWN, nothing, skill if may_write else (), values=values, counts=may_write)
+    if window.work.recent_events and not (checked or is_in_doubt):
+        writing = [tool for tool in unruled_tools if not only_reads(tool)]
+        if not writing:
+            why = f"no call that succeeded in {window.span} is of a tool that may write"
+            return Check(UNKNOWN, f"nothing was checked: {why}", values=values, counts=False)
+        why = f"{counted(len(writing), 'call')} in {window.span}, with no rule and no link to a table"
+        return Check(UNKNOWN, f"nothing was checked: {why}", skill, values=values)
     tally = ", ".join(f"{len(found):,} {status}" for status, found in by_status.items())
     detail = Joined(
         f"{counted(len(checked), 'claim')} in {window.span}: {tally}",
