@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from ..display.secret_names import words_of
-from ..display.text import listed
+from ..display.text import byte_size, counted, listed
 from ..settings import Backend
 from .postgres import Postgres, identifier, literal
 from .tables import Table, find_table, readable_tables
@@ -17,7 +17,7 @@ Key: TypeAlias = tuple[str, ...]
 VERSION = "xmin"  # among the columns that are asked for: the number of the transaction that last wrote the row
 SMALL_BYTES = 16_000_000  # such a table is scanned within a few hundredths of a second
 LONGEST_TEXT = 500
-_MOST_SWEPT = 200_000_000  # bytes of small tables, in all, that are scanned for any column that holds a value
+_MOST_SWEPT = 50_000_000  # bytes of small tables, in all, that are scanned for any column that holds a value
 _SAMPLED_ROWS = 200
 _BATCH = 2000  # values
 _LARGEST_VALUE = 4000  # bytes as stored, of JSON or an array
@@ -59,6 +59,7 @@ class Lookups:
         self._sizes: dict[int, int] = {}
         self._samples: dict[int, list[Row]] = {}
         self._swept = 0
+        self._unswept: set[int] = set()
 
     @cached_property
     def tables(self) -> list[Table]:
@@ -84,10 +85,14 @@ class Lookups:
         self._unsearched[f"{table.name}.{column}"] = None
 
     def notes(self) -> list[str]:
-        if not self._unsearched:
-            return []
-        columns = listed(list(self._unsearched), 200)
-        return [f"not searched, as the table is large and has no index there: {columns}; --scan reads it all"]
+        notes = []
+        if self._unsearched:
+            columns = listed(list(self._unsearched), 200)
+            notes.append(f"not searched, as the table is large and has no index there: {columns}; --scan reads it all")
+        if self._unswept:
+            tables = counted(len(self._unswept), "table")
+            notes.append(f"{tables} searched by index only, as {byte_size(_MOST_SWEPT)} were scanned; --scan reads all")
+        return notes
 
     def hides_rows(self, table: Table) -> bool:
         return bool(self.database.query("SELECT row_security_active(%s::bigint::oid)", [table.oid])[0][0])
@@ -140,8 +145,10 @@ class Lookups:
             self._swept += self.size(table)
             return self._sweep(table, columns, values)
         searched = [column for column in columns if column in table.indexed or self.may_scan]
+        if self.is_small(table):
+            self._unswept.add(table.oid)
         for column in columns:
-            if column not in searched and not is_a_whole_number(table.columns[column]):
+            if not self.can_look_up(table, column) and not is_a_whole_number(table.columns[column]):
                 self.leave_out(table, column)
         held = {column: set(self.rows(table, column, values, most=1, columns=[])) for column in searched}
         return {column: found for column, found in held.items() if found}

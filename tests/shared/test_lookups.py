@@ -67,3 +67,12 @@ def test_an_id_is_found_whole_in_any_sentence():
 def test_keys_of_one_kind_have_one_shape():
     assert shape_of("RF-12AB") == shape_of("RF-9") != shape_of("CR-9")
     assert shape_of("6fa459ea-ee8a") == shape_of("12345678-1234")
+
+
+def test_only_so_many_small_tables_are_scanned(database, lookups, monkeypatch):
+    monkeypatch.setattr("_shared.databases.lookups._MOST_SWEPT", 1)
+    for name in "ab":
+        database.sql(f"CREATE TABLE {name} (id text PRIMARY KEY, note text); INSERT INTO {name} VALUES ('k-1', 'n-1')")
+    held = [lookups.columns_holding(table, ["id", "note"], ["k-1", "n-1"]) for table in lookups.tables]
+    assert held == [{"id": {"k-1"}, "note": {"n-1"}}, {"id": {"k-1"}}]
+    assert lookups.notes()[0].startswith("1 table searched by index only")

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ...databases.lookups import Lookups, business_tables
@@ -19,7 +19,7 @@ from .choosing import best_links, without_lesser
 from .claiming import claims_of_calls, judged_by
 from .links import Effect, Link
 from .matches import Evidence, Matches
-from .names import only_reads
+from .names import only_reads, share_a_word
 from .places import PlaceFinder, spread
 from .timing import Rivals
 from .unexplained import UnexplainedRow, unexplained_rows
@@ -102,13 +102,22 @@ class World:
         evidence = Evidence(self.lookups, readable, self.audited, Rivals(self.calls))
         samples = {tool: spread(calls, _FIRST_TRY) for tool, calls in by_tool.items()}
         links = []
-        for table in self.tables:
+        for table in self._likeliest_first(by_tool):
             with self._or_doubt(table.name):
                 tried = (Link(Matches(place, samples[place.tool], evidence)) for place in finder.places_in(table))
                 places = [link.place for link in best_links(tried)]
                 links += best_links(Link(Matches(place, by_tool[place.tool], evidence)) for place in places)
                 readable.append(table)
         return links
+
+    def _likeliest_first(self, tools: Collection[str]) -> list[Table]:
+        """Only so many are scanned: those that are named like a tool, and then the smallest."""
+        ranked = []
+        for table in self.tables:
+            with self._or_doubt(table.name):
+                is_named = any(share_a_word(tool, table.relation) for tool in tools)
+                ranked.append(((not is_named, self.lookups.size(table)), table))
+        return [table for _, table in sorted(ranked, key=lambda pair: pair[0])]
 
     @contextlib.contextmanager
     def _or_doubt(self, what: str) -> Iterator[None]:
