@@ -154,6 +154,13 @@ def until(condition, seconds=20):
     return found
 
 
+def rows_read(database):
+    """By the server's own count, which a session reports as it ends."""
+    others = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+    until(lambda: not database.sql(others))
+    return database.sql("SELECT seq_tup_read + coalesce(idx_tup_fetch, 0) FROM pg_stat_user_tables")[0][0]
+
+
 def script_of(topic):
     return ROOT / f"skills/agent-debug-{topic}/scripts/debug_{topic.replace('-', '_')}.py"
 

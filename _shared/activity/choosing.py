@@ -78,10 +78,10 @@ def _tables_without_a_store(backend: Backend, address: Address, columns: Mapping
         return None
     with contextlib.ExitStack() as exits:
         database = connect_postgres(backend, exits)
-        if find_layouts(database):
+        if find_layouts(database) or open_sessions(backend, address, exits):
             return None
         found = find_log_tables(database, columns, backend.get("schema") or address.schema)
-        return found if found.tables and not open_sessions(backend, address, exits) else None
+        return found if found.tables else None
 
 
 @dataclass(frozen=True)

@@ -187,12 +187,16 @@ class LogTables:
         if self._lookups.may_read_all(table):
             return wanted
         by_index = self._of_the_thread(source) or self._in_the_window(source, sources)
-        if by_index is None and not self._are_named:
+        if by_index is not None:
+            return wanted.also(by_index)
+        if not self._are_named:
             raise Unreadable(
                 f"{table.name} is large, and has neither an index on its time nor a key that grows with it",
                 "--scan reads it all",
             )
-        return wanted.also(by_index or Condition())
+        remedy = "an index on its time would spare that" if selection.since else "--since may spare that"
+        self._log.coverage.remark(f"{table.name} is large, and was scanned because it is named; {remedy}")
+        return wanted
 
     def _starting_with_the_id(self, source: _Source) -> Condition | None:
         thread = identifier(source.thread_column) if source.thread_column else source.thread

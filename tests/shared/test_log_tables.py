@@ -8,7 +8,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 
 from logs import when
-from support import call, events, thread, threads, until, write_files
+from support import call, events, rows_read, thread, threads, write_files
 
 AT = "created_at timestamptz DEFAULT now()"
 CALLS = f"(id bigserial PRIMARY KEY, run_id text, tool_name text, arguments jsonb, result text, {AT})"
@@ -274,13 +274,6 @@ def large(backend, monkeypatch):
     return make
 
 
-def rows_read(database):
-    """By the server's own count, which a session reports as it ends."""
-    others = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
-    until(lambda: not database.sql(others))
-    return database.sql("SELECT seq_tup_read + coalesce(idx_tup_fetch, 0) FROM pg_stat_user_tables")[0][0]
-
-
 @pytest.mark.parametrize(
     "table", [{}, {"order": "DESC", "index": "(created_at)"}, {"key": "int", "index": "(created_at)"}]
 )
@@ -320,3 +313,23 @@ def test_a_large_table_with_no_index_is_scanned_only_if_asked(large, table):
     assert call("loops", "--since", "5h").is_refusal(3, "is large", "--scan")
     assert counts("--since", "5h", "--scan") == (30, 0)
     assert counts("--since", "5h", "--table", "tool_calls") == (30, 0)
+
+
+def test_a_named_table_that_is_scanned_is_said_to_be(large):
+    large(key="int")
+    assert "public.tool_calls is large, and was scanned" in call("loops", "--since", "5h", "--table", "tool_calls").out
+
+
+def test_a_named_table_that_is_read_by_an_index_has_no_such_note(large):
+    large()
+    assert "was scanned" not in call("loops", "--since", "5h", "--table", "tool_calls").out
+
+
+def test_rival_tables_beside_a_store_of_sessions_cost_a_line(backend):
+    backend.sql(f"""
+        CREATE SCHEMA a; CREATE SCHEMA b; CREATE TABLE a.tool_calls {CALLS}; CREATE TABLE b.tool_calls {CALLS};
+        CREATE TABLE message_store (id serial PRIMARY KEY, session_id text, message jsonb);
+        INSERT INTO message_store VALUES (1, 't', '{{"type": "human", "data": {{"content": "Hi"}}}}')""")
+    shown = call("failures")
+    assert shown.code == 0
+    assert "not joined: tables of calls or usage are in several schemas" in shown.out
