@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import call, write_files
+from support import call, rows_read, write_files
 
 # Ticks 1 to 200, ten minutes apart, of which the last began a minute ago. 101 to 123 and 150 did not run.
 TICKS = """(SELECT n, 'tick-' || n AS run, now() - interval '1 min' - (200 - n) * interval '10 min' AS began
@@ -136,3 +136,27 @@ def test_each_discovery_can_be_switched_off(database, tmp_path):
     data = show(database, "--json").data
     assert data["locks"] == []
     assert data["schedules"] == []
+
+
+@pytest.fixture
+def long_log(database, monkeypatch):
+    """`early` stopped a day ago, and `late` has logged 60,000 steps since."""
+    monkeypatch.setattr("_shared.databases.lookups.SMALL_BYTES", 100_000)
+    database.sql("""
+        CREATE TABLE agent_events (id serial PRIMARY KEY, agent text, step text, at timestamptz);
+        INSERT INTO agent_events (agent, step, at) SELECT CASE n WHEN 0 THEN 'early' ELSE 'late' END, 'work',
+            now() - interval '1.44 s' * (60000 - n) FROM generate_series(0, 60000) n""")
+    return database
+
+
+def test_a_large_progress_table_is_read_in_part_and_says_so(long_log):
+    assert "only its newest 20,000 rows were read" in check(long_log, "progress")["detail"]
+
+
+@pytest.mark.parametrize("index", ["(agent)", "(agent, at DESC)"])
+def test_an_index_on_the_agent_finds_one_that_stopped_long_ago_with_no_scan(long_log, index):
+    long_log.sql(f"CREATE INDEX ON agent_events {index}; ANALYZE agent_events")
+    found = check(long_log, "progress")
+    assert found["status"] == "alert"
+    assert "'early'" in found["detail"]
+    assert rows_read(long_log) < 120_000  # making the index read 60,000

@@ -1,7 +1,6 @@
 """The progress log. A heartbeat says that a process is alive; a row here says that it got something done."""
 
 import contextlib
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from _shared.checks.locks import gaps
 from _shared.checks.locks.sources import clock_of
 from _shared.checks.progress import IN_SETTINGS, MOST_NOTES, OWN, ProgressLog, progress_logs
 from _shared.databases import connect_postgres, own_schema
-from _shared.databases.log_tables import TEXTS, NotScanned, as_text
+from _shared.databases.log_tables import NotScanned, as_text
 from _shared.databases.postgres import Postgres, identifier
 from _shared.display import output
 from _shared.display.wording import Joined, Listed, Text
@@ -20,6 +19,7 @@ from _shared.settings import Backend
 from .agents import ALERT, OK, UNKNOWN, Agent, Check, NotSetUp
 
 _SET_UP = f"run `setup`, or name yours {IN_SETTINGS}"
+_RECENT_ROWS = 1000  # in which the agents that still work are found
 _TABLE = """
 CREATE TABLE IF NOT EXISTS agent_debug.progress_log (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -39,6 +39,11 @@ WITH RECURSIVE agents(name) AS (
     UNION ALL
     SELECT (SELECT min({agent}) FROM {table} WHERE {agent} > agents.name) FROM agents WHERE name IS NOT NULL
 ) SELECT name FROM agents WHERE name IS NOT NULL LIMIT 100"""
+_INDEX_BY_AGENT_AND_TIME = """
+SELECT FROM pg_index
+JOIN pg_attribute agent ON agent.attrelid = indrelid AND agent.attnum = indkey[0]
+JOIN pg_attribute moment ON moment.attrelid = indrelid AND moment.attnum = indkey[1]
+WHERE indrelid = %s::bigint::oid AND agent.attname = %s AND moment.attname = %s AND indisvalid AND indpred IS NULL"""
 
 
 class _LastStep(NamedTuple):
@@ -79,9 +84,10 @@ def check_progress(backend: Backend, database: Postgres, agent: Agent) -> Check:
         logs = logs[1:]
     log = _only(logs)
     steps = _last_steps(database, log, agent.name)
+    unread = "" if steps and agent.name else _unread_part(log)
     if not steps:
         of_agent = f" of {agent.name!r}" if agent.name else ""
-        return Check(UNKNOWN, f"{log.name} has no step{of_agent}", ["monitor", "progress", "--help"])
+        return Check(UNKNOWN, f"{log.name} has no step{of_agent}{unread}", ["monitor", "progress", "--help"])
     schedules = [
         found for found in _schedules(database, log) if found.name == agent.name or None in (found.name, agent.name)
     ]
@@ -102,6 +108,7 @@ def check_progress(backend: Backend, database: Postgres, agent: Agent) -> Check:
         Text(", in {:.130}", log.name) if log.is_discovered and log.table.relation != "progress_log" else None,
         Text("; silent: {}", Listed(names, 100)) if len(names) > 1 else None,
         Text("; earlier, {}", gaps.in_words(outage)) if outage else None,
+        unread or None,
     )
     values = {"seconds_since_progress": max(step.age for step in steps)}
     return Check(ALERT if silent else OK, detail, ["locks", "show"], names, values, has_findings=bool(outage))
@@ -126,19 +133,52 @@ def _only(logs: Sequence[ProgressLog]) -> ProgressLog:
 def _last_steps(database: Postgres, log: ProgressLog, agent: str | None) -> list[_LastStep]:
     """Of that agent, or of each."""
     column = log.columns.get("agent")
-    if column and (log.timeline.may_read_all or _is_indexed_text(log, column)):
-        everyone = f"SELECT DISTINCT {as_text(column)} FROM {log.table.sql} LIMIT 100"
-        if _is_indexed_text(log, column):
-            everyone = _AGENTS.format(agent=as_text(column), table=log.table.sql)
-        names = [agent] if agent else [name for (name,) in database.query(everyone)]
-        return [step for name in names for step in _last_step(database, log, name)]
-    rows = log.timeline.newest(f"{_age_and_step(log)}, {as_text(column)}", MOST_NOTES if column else 1)
-    newest = {name: _LastStep(age, step, name) for age, step, name in reversed(rows)}
-    return [step for step in newest.values() if not (column and agent) or step.agent == agent]
+    if column is None:
+        return list(_among_the_newest(log, 1).values())
+    if not _can_list_agents(log, column):
+        return [step for step in _among_the_newest(log, MOST_NOTES).values() if not agent or step.agent == agent]
+    known = _among_the_newest(log, _RECENT_ROWS) if _is_quicker_by_key(database, log, column) else {}
+    steps = []
+    for name in [agent] if agent else _agents_in(database, log, column):
+        steps += [known[name]] if name in known else _last_step(database, log, name)
+    return steps
+
+
+def _among_the_newest(log: ProgressLog, most_rows: int) -> dict[str | None, _LastStep]:
+    rows = log.timeline.newest(f"{_age_and_step(log)}, {as_text(log.columns.get('agent'))}", most_rows)
+    return {name: _LastStep(age, step, name) for age, step, name in reversed(rows)}
+
+
+def _agents_in(database: Postgres, log: ProgressLog, column: str) -> list[str | None]:
+    query = f"SELECT DISTINCT {as_text(column)} FROM {log.table.sql} LIMIT 100"
+    if _is_indexed_text(log, column):
+        query = _AGENTS.format(agent=as_text(column), table=log.table.sql)
+    return [name for (name,) in database.query(query)]
+
+
+def _can_list_agents(log: ProgressLog, column: str) -> bool:
+    return log.timeline.may_read_all or _is_indexed_text(log, column)
 
 
 def _is_indexed_text(log: ProgressLog, column: str) -> bool:
-    return column in log.table.indexed and bool(re.fullmatch(TEXTS, log.table.columns[column]))
+    """The index of any other type does not serve a comparison as text."""
+    return column in log.table.indexed and log.table.columns[column] in ("text", "character varying")
+
+
+def _is_quicker_by_key(database: Postgres, log: ProgressLog, column: str) -> bool:
+    """With no index on the time, `_last_step` reads all of an agent's rows. A serial key leads to the newest."""
+    time = log.columns["time"]
+    if log.timeline.may_read_all or time in log.table.indexed or not log.timeline.can_seek:
+        return False
+    return not database.query(_INDEX_BY_AGENT_AND_TIME, [log.table.oid, column, time])
+
+
+def _unread_part(log: ProgressLog) -> str:
+    """An agent that stopped long ago may have no row among the newest."""
+    column = log.columns.get("agent")
+    if column is None or _can_list_agents(log, column):
+        return ""
+    return f"; only its newest {MOST_NOTES:,} rows were read, as it is large and has no index on {column}"
 
 
 def _last_step(database: Postgres, log: ProgressLog, agent: str | None) -> list[_LastStep]:
