@@ -140,23 +140,28 @@ def test_each_discovery_can_be_switched_off(database, tmp_path):
 
 @pytest.fixture
 def long_log(database, monkeypatch):
-    """`early` stopped a day ago, and `late` has logged 60,000 steps since."""
+    def make(index=None):
+        """`early` stopped a day ago, and `late` has logged 60,000 steps since."""
+        database.sql("CREATE TABLE agent_events (id serial PRIMARY KEY, agent text, step text, at timestamptz)")
+        if index:
+            database.sql(f"CREATE INDEX ON agent_events {index}")
+        database.sql("""
+            INSERT INTO agent_events (agent, step, at) SELECT CASE n WHEN 0 THEN 'early' ELSE 'late' END, 'work',
+                now() - interval '1.44 s' * (60000 - n) FROM generate_series(0, 60000) n; ANALYZE agent_events""")
+
     monkeypatch.setattr("_shared.databases.lookups.SMALL_BYTES", 100_000)
-    database.sql("""
-        CREATE TABLE agent_events (id serial PRIMARY KEY, agent text, step text, at timestamptz);
-        INSERT INTO agent_events (agent, step, at) SELECT CASE n WHEN 0 THEN 'early' ELSE 'late' END, 'work',
-            now() - interval '1.44 s' * (60000 - n) FROM generate_series(0, 60000) n""")
-    return database
+    return make
 
 
-def test_a_large_progress_table_is_read_in_part_and_says_so(long_log):
-    assert "only its newest 20,000 rows were read" in check(long_log, "progress")["detail"]
+def test_a_large_progress_table_is_read_in_part_and_says_so(long_log, database):
+    long_log()
+    assert "only its newest 20,000 rows were read" in check(database, "progress")["detail"]
 
 
 @pytest.mark.parametrize("index", ["(agent)", "(agent, at DESC)"])
-def test_an_index_on_the_agent_finds_one_that_stopped_long_ago_with_no_scan(long_log, index):
-    long_log.sql(f"CREATE INDEX ON agent_events {index}; ANALYZE agent_events")
-    found = check(long_log, "progress")
+def test_an_index_on_the_agent_finds_one_that_stopped_long_ago_with_no_scan(long_log, database, index):
+    long_log(index)
+    found = check(database, "progress")
     assert found["status"] == "alert"
     assert "'early'" in found["detail"]
-    assert rows_read(long_log) < 120_000  # making the index read 60,000
+    assert rows_read(database) < 60_000
