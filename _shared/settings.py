@@ -109,6 +109,10 @@ class Backend:
     def get(self, name: str) -> Any:
         return self.settings[name].value if name in self.settings else None
 
+    def is_flagged(self, name: str) -> bool:
+        """Whether a flag gave that setting."""
+        return name in self.settings and self.settings[name].from_flag
+
     @cached_property
     def env_files(self) -> dict[str, dict[str, str]]:
         """The variables of each environment file in use, by file name, the strongest first."""

@@ -1,8 +1,9 @@
 """Durations and instants, read and written one way."""
 
+import math
 import re
 from datetime import UTC, datetime, timedelta, tzinfo
-from typing import Any
+from typing import Any, NamedTuple
 
 from .errors import WrongCall
 
@@ -10,6 +11,19 @@ _UNITS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_TEXT = re.compile(r"\d{9,}(\.\d+)?")
 _PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|[wdhms])\s*")
+
+
+class Period(NamedTuple):
+    """In seconds since 1970. An end that is not given is open."""
+
+    start: float = -math.inf
+    end: float = math.inf
+
+    def meets(self, other: "Period") -> bool:
+        return self.start <= other.end and other.start <= self.end
+
+    def distance(self, other: "Period") -> float:
+        return max(0.0, self.start - other.end, other.start - self.end)
 
 
 def duration(text: str) -> timedelta:

@@ -8,12 +8,13 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from ..databases.discovery import connect_postgres, find_database
+from ..databases.log_tables import table_with_indexes
 from ..databases.postgres import Postgres
-from ..databases.tables import Table, find_table
+from ..databases.tables import Table
 from ..databases.urls import PostgresAddress
 from ..display.text import listed, shell_word
 from ..errors import Unreadable, WrongCall
-from ..events.completing import Witness
+from ..events.completing import RecordKind
 from ..events.coverage import Coverage
 from ..events.dates import Dates
 from ..events.drafts import Draft
@@ -47,8 +48,8 @@ def open_files(reading: Reading, exits: contextlib.ExitStack) -> ThreadSource:
 def open_table(reading: Reading, exits: contextlib.ExitStack) -> ThreadSource:
     rows = Rows(reading.log)
 
-    def of_several(own: list[tuple[Any, ...]]) -> list[Draft]:
-        return linked_to_replies(rows.drafts_of_tables(own))
+    def of_several(of_thread: list[tuple[Any, ...]]) -> list[Draft]:
+        return linked_to_replies(rows.drafts_of_tables(of_thread))
 
     drafts_of = of_several if len(reading.choice.names) > 1 else rows.drafts_of
     return SortedLog(_read_tables(reading, rows), reading.coverage, reading.log.recorded, drafts_of)
@@ -68,9 +69,8 @@ def tables_beside(reading: Reading, has_thread: HasThread, exits: contextlib.Exi
     with contextlib.ExitStack() as own_exits:
         database = connect_postgres(backend, own_exits)
         named = reading.choice.names
-        tables = (
-            _named(database, named) if named else find_log_tables(database, log.mapping, backend.get("schema")).tables
-        )
+        schema = backend.get("schema")
+        tables = _named(database, named) if named else find_log_tables(database, log.mapping, schema).tables
         columns = {table.name: column_of_known_threads(database, table, log.mapping, has_thread) for table in tables}
         threads = {name: column for name, column in columns.items() if column}
         if others := [name for name in columns if name not in threads]:
@@ -88,7 +88,7 @@ def tables_beside(reading: Reading, has_thread: HasThread, exits: contextlib.Exi
         coverage.remarks = {f"{coverage.label}: {text}": None for text in coverage.remarks}
     if coverage.hidden:
         reading.coverage.remark(coverage.hidden)
-    return SecondRecord(Witness("the tables"), source, coverage, f"--table {' '.join(map(shell_word, threads))}")
+    return SecondRecord(RecordKind("the tables"), source, coverage, f"--table {' '.join(map(shell_word, threads))}")
 
 
 def may_have_tables(backend: Backend) -> bool:
@@ -104,7 +104,7 @@ def _with_whole_turns(selection: Selection) -> Selection:
 
 
 def _named(database: Postgres, names: Sequence[str]) -> list[Table]:
-    tables = (find_table(database, name) for name in names)
+    tables = (table_with_indexes(database, name) for name in names)
     return list({table.oid: table for table in tables}.values())
 
 

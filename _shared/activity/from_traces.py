@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ..display.text import byte_size, listed
 from ..errors import WrongCall
-from ..events.completing import Witness
+from ..events.completing import RecordKind
 from ..events.coverage import Coverage
 from ..events.drafts import Draft
 from ..events.threads import ThreadSource
@@ -52,8 +52,8 @@ def traces_beside(reading: Reading, has_thread: HasThread, exits: contextlib.Exi
     coverage = Coverage()
     threads = SpansBeside(reading.backend, source, wanted, has_thread, coverage, exits)
     coverage.label = f"traces in {source.label}"
-    witness = Witness("the traces", is_exact=True, has_steps=True)
-    return SecondRecord(witness, threads, coverage, _FLAG, threads.origins, threads.may_hold)
+    kind = RecordKind("the traces", is_exact=True, has_steps=True)
+    return SecondRecord(kind, threads, coverage, _FLAG, threads.origins, threads.may_hold)
 
 
 def _worth_reading(source: TraceFiles, reading: Reading) -> TraceFiles | None:

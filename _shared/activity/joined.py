@@ -2,35 +2,35 @@
 
 import contextlib
 import dataclasses
-import functools
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from ..display.text import counted
 from ..errors import SkillError, WrongCall
-from ..events.completing import Witness
-from ..events.counterparts import Period, by_content, by_id, by_tokens, has_a_long_id, period_of
+from ..events.completing import RecordKind
+from ..events.counterparts import (
+    may_meet,
+    period_of,
+)
 from ..events.coverage import Ability, Coverage
-from ..events.drafts import Draft, drafts_of
-from ..events.joining import Joined, as_harmless, has_work, joined
-from ..events.records import ASSISTANT, TOOL, USER, Event, graph_around
-from ..events.threads import Origin, Thread, ThreadSource
+from ..events.joining import JoinResult, as_harmless, has_work, joined
+from ..events.records import TOOL, Event, graph_around
+from ..events.threads import Thread, ThreadOrigin, ThreadSource
+from ..times import Period
 from .choosing import Criterion, Reading
+from .unmatched_turns import UnmatchedTurns
 
 _NEARLY_ALL = 0.95  # of the turns: the newest have not always been flushed
-_RAREST = 2  # marks of a turn: a stock reply is in thousands
-_NOT_KNOWN = Origin()
+_NOT_KNOWN = ThreadOrigin()
 
 
 @dataclass(frozen=True)
 class SecondRecord:
-    witness: Witness
+    kind: RecordKind
     source: ThreadSource
     coverage: Coverage  # its own, with the label for the `source:` line
     flag: str  # that reads it alone
-    origins: Mapping[str, Origin] = field(default_factory=dict)  # by thread, where it can tell
+    origins: Mapping[str, ThreadOrigin] = field(default_factory=dict)  # by thread, where it can tell
     may_hold: Callable[[str, str], bool] = lambda thread_id, text: True  # before the thread is read
 
 
@@ -60,7 +60,7 @@ class JoinedThreads:
         self._selection = reading.selection
         self._coverage = reading.coverage
         name = "the store" if reading.choice.kind == "checkpoints" else "the log"
-        self._witness = Witness(name, has_steps=Ability.STEPS in reading.coverage.can_tell)
+        self._first_kind = RecordKind(name, has_steps=Ability.STEPS in reading.coverage.can_tell)
         self._theirs = second.source.versions()
         self._ours: Mapping[str, str] = {}
         self._services: set[str] = set()  # whose threads the first record has
@@ -68,7 +68,7 @@ class JoinedThreads:
         self._known_turns = 0
         self._left_out = 0
         self._inner_calls = _InnerCalls()
-        self._strays = _Strays(self._stray_threads(), self._their_thread, self._origin, has_thread)
+        self._unmatched = UnmatchedTurns(self._unlisted_threads(), self._their_thread, self._origin, has_thread)
         self._narrowing = reading.narrowing
         self._narrowing.second_records.append(self._meeting)
 
@@ -87,12 +87,12 @@ class JoinedThreads:
             yield self._whole(thread)
         added = len(stored)
         for name in others:
-            if name not in stored and (own := self._own_thread(name)):
+            if name not in stored and (alone := self._thread_of_second_alone(name)):
                 added += 1
-                yield own
+                yield alone
         self._describe(added)
 
-    def _origin(self, name: str) -> Origin:
+    def _origin(self, name: str) -> ThreadOrigin:
         return self._second.origins.get(name, _NOT_KNOWN)
 
     def _meeting(self, criteria: Sequence[Criterion]) -> list[set[str] | None]:
@@ -137,29 +137,29 @@ class JoinedThreads:
         return next(filter(has_work, self._second.source.read([name])), None) if name in self._theirs else None
 
     def _whole(self, thread: Thread) -> Thread:
-        made = Joined(thread, frozenset(), frozenset())
+        made = JoinResult(thread, frozenset(), frozenset())
         with self._second.coverage.skipped.if_damaged("second records of threads", repr(thread.id)):
-            own = self._their_thread(thread.id)
-            parts = [self._inner_calls.without_stored(own)] if own else []
-            made = joined(thread, parts, self._witness, self._second.witness)
-            if made.unknown_turns and (strays := self._strays.take_for(thread, made.unknown_turns)):
-                parts = sorted((*parts, *strays), key=lambda part: part.last_time or 0)
-                made = joined(thread, parts, self._witness, self._second.witness)
+            theirs = self._their_thread(thread.id)
+            parts = [self._inner_calls.without_stored(theirs)] if theirs else []
+            made = joined(thread, parts, self._first_kind, self._second.kind)
+            if made.unknown_turns and (taken := self._unmatched.take_for(thread, made.unknown_turns)):
+                parts = sorted((*parts, *taken), key=lambda part: part.last_time or 0)
+                made = joined(thread, parts, self._first_kind, self._second.kind)
             self._services.update(self._origin(part.id).service for part in parts)
         self._turns += len(made.turns)
         self._known_turns += len(made.turns - made.unknown_turns)
         return self._inner_calls.counted_once(made.thread) if made.unknown_turns == made.turns else made.thread
 
-    def _stray_threads(self) -> Iterator[Thread]:
+    def _unlisted_threads(self) -> Iterator[Thread]:
         for name in self._theirs:
             is_listed = name in self._ours or name in self._narrowing.listed
             if not is_listed and self._is_near(name) and (thread := self._their_thread(name)):
                 yield thread
 
-    def _own_thread(self, name: str) -> Thread | None:
+    def _thread_of_second_alone(self, name: str) -> Thread | None:
         """Only of a service whose threads the first record has, unless that has none or this one was asked for."""
         thread = self._their_thread(name)
-        thread = thread and self._strays.rest_of(thread)
+        thread = thread and self._unmatched.rest_of(thread)
         if not (thread and has_work(thread) and self._is_recent(thread.last_time)):
             return None
         service = self._origin(name).service
@@ -172,7 +172,7 @@ class JoinedThreads:
     def _describe(self, added: int) -> None:
         coverage = self._coverage
         second = self._second
-        name = second.witness.name
+        name = second.kind.name
         label = second.coverage.label
         if not self._services:
             what = "this thread" if self._selection.thread_id else "these threads"
@@ -191,7 +191,7 @@ class JoinedThreads:
             coverage.remark(
                 f"{counted(self._left_out, 'thread')} of other services in {name}; {second.flag} reads them"
             )
-        if second.witness.is_exact and self._known_turns >= _NEARLY_ALL * self._turns:
+        if second.kind.is_exact and self._known_turns >= _NEARLY_ALL * self._turns:
             coverage.can_tell |= second.coverage.can_tell
             coverage.remarks = {text: None for text in coverage.remarks if text not in coverage.limits}
 
@@ -258,100 +258,5 @@ def _mark_of(call: Event) -> int:
 
 def _is_among(call: Event, periods: Mapping[int, Period | None]) -> bool:
     known = periods.get(_mark_of(call))
-    own = known and period_of([call])
-    return known is not None and own is not None and known.meets(own)
-
-
-class _Turn(NamedTuple):
-    thread_id: str
-    number: int
-    period: Period | None
-
-    def may_be_at(self, period: Period | None) -> bool:
-        return period is None or self.period is None or period.meets_in_some_zone(self.period)
-
-
-class _Strays:
-    """Turns of the second record under a name that the first does not use, as when spans name no thread.
-
-    Only hashes of what they hold are kept. A long id proves where one belongs; the same words need the same time.
-    """
-
-    def __init__(
-        self,
-        threads: Iterator[Thread],
-        read: Callable[[str], Thread | None],
-        origin: Callable[[str], Origin],
-        is_stored: HasThread,
-    ) -> None:
-        self._read = read
-        self._origin = origin
-        self._is_stored = is_stored
-        self._taken: set[tuple[str, int]] = set()
-        self._threads = threads
-
-    @functools.cached_property
-    def _by_mark(self) -> dict[int, list[_Turn]]:
-        found: dict[int, list[_Turn]] = {}
-        for thread in self._threads:
-            for number, events in _turns_of(thread).items():
-                turn = _Turn(thread.id, number, period_of(events))
-                for mark in _marks(events):
-                    found.setdefault(mark, []).append(turn)
-        return found
-
-    def take_for(self, thread: Thread, turns: frozenset[int]) -> list[Thread]:
-        if not self._by_mark:
-            return []
-        taken = [turn for number, events in _turns_of(thread).items() if number in turns for turn in self._take(events)]
-        return [_only_turn(whole, turn.number) for turn in taken if (whole := self._read(turn.thread_id))]
-
-    def rest_of(self, thread: Thread) -> Thread:
-        return thread.part(lambda event: (thread.id, event.turn) not in self._taken)
-
-    def _take(self, events: Sequence[Draft]) -> list[_Turn]:
-        marks = _marks(events)
-        proven = dict.fromkeys(turn for mark in marks if marks[mark] for turn in self._free(mark))
-        found = proven or self._most_alike(list(marks), period_of(events))
-        taken = [turn for turn in found if not self._is_of_another_thread(turn)]
-        self._taken.update((turn.thread_id, turn.number) for turn in taken)
-        return taken
-
-    def _free(self, mark: int) -> Iterator[_Turn]:
-        return (turn for turn in self._by_mark.get(mark, ()) if (turn.thread_id, turn.number) not in self._taken)
-
-    def _most_alike(self, marks: Sequence[int], period: Period | None) -> list[_Turn]:
-        """By the rarest marks. Under a name of its own, a turn needs more in common than the user's words."""
-        known = sorted(filter(self._by_mark.__contains__, marks), key=lambda mark: len(self._by_mark[mark]))
-        shared = Counter(turn for mark in known[:_RAREST] for turn in self._free(mark) if turn.may_be_at(period))
-        likely = [turn for turn, count in shared.items() if count > 1 or not self._origin(turn.thread_id).is_named]
-        likely.sort(key=lambda turn: (-shared[turn], period.distance(turn.period) if period and turn.period else 0))
-        return likely[:1]
-
-    def _is_of_another_thread(self, turn: _Turn) -> bool:
-        return self._origin(turn.thread_id).is_named and self._is_stored(turn.thread_id)
-
-
-def _turns_of(thread: Thread) -> dict[int, list[Draft]]:
-    turns: dict[int, list[Draft]] = {}
-    for event in drafts_of(thread):
-        turns.setdefault(event.turn, []).append(event)
-    return turns
-
-
-def _marks(events: Sequence[Draft]) -> dict[int, bool]:
-    """With whether each is proof."""
-    marks: dict[Hashable, bool] = {}
-    for event in events:
-        if event.kind in (USER, ASSISTANT, TOOL):
-            marks[by_id(event)] = has_a_long_id(event)
-            marks[by_content(event)] = marks[by_tokens(event)] = False
-    return {hash(mark): is_proof for mark, is_proof in marks.items() if mark is not None}
-
-
-def _only_turn(thread: Thread, number: int) -> Thread:
-    part = thread.part(lambda event: event.turn == number)
-    if number == thread.turn:
-        return part
-    status = next((run.status for run in thread.runs if run.id == part.events[-1].run_id), None)
-    return dataclasses.replace(part, status=status or thread.status, reason=None, doubts=())
+    period = known and period_of([call])
+    return known is not None and period is not None and may_meet(known, period)

@@ -64,7 +64,7 @@ class Activity:
 
     def open(self, exits: contextlib.ExitStack) -> ThreadSource:
         reading = Reading(self.backend, self.selection, self.choice(), self._log)
-        if self._names_one_source():
+        if self._is_read_alone():
             return _SOURCES[reading.choice.kind](reading, exits)
         try:
             source = first = _SOURCES[reading.choice.kind](reading, exits)
@@ -78,10 +78,8 @@ class Activity:
             source = with_second(source, functools.cache(has_thread), opener, reading, exits)
         return source
 
-    def _names_one_source(self) -> bool:
-        selection = self.selection
-        is_database_named = "db" in self.backend.settings and self.backend.settings["db"].from_flag
-        is_flagged = selection.names_one_source or is_database_named
+    def _is_read_alone(self) -> bool:
+        is_flagged = self.selection.names_one_source or self.backend.is_flagged("db")
         return bool(is_flagged or (self.options.get("source") and "table" not in self.options))
 
     def read(self, source: ThreadSource) -> Iterator[Thread]:

@@ -12,9 +12,9 @@ from ..display.secret_names import words_of
 from ..events.records import ERROR, INTERRUPT, STEP, TOOL, UNANSWERED, Event, Note
 from ..events.threads import Thread
 from ..files.json_stream import parsed
-from ..times import from_epoch
+from ..times import Period, from_epoch
 from .entries import LONGEST_MESSAGE, Entry, Stamp
-from .files import AppLog, Period
+from .files import AppLog
 
 SLACK = 2.0  # seconds by which two clocks, or a record and its line in the log, may differ
 LONGEST_STEP = 600.0  # seconds that a step is given whose end is not recorded
@@ -170,12 +170,12 @@ class ThreadLog:
     def _mention(self, entry: Entry) -> _Mention | None:
         text = f"{entry.logger or ''} {entry.message[:LONGEST_MESSAGE]}"
         tokens = _TOKEN.findall(text)
-        own = self.thread.id
+        thread_id = self.thread.id
         if call_id := next((token for token in tokens if self._ids.get(token)), None):
             return _Mention(entry, call_id, True, self._ids[call_id])
-        is_named = own in text and self._pattern.search(text) and (_is_telling(own) or own in _threads_named(text))
-        if is_named:
-            return _Mention(entry, own, _is_telling(own))
+        has_the_id = thread_id in text and self._pattern.search(text)
+        if has_the_id and (_is_telling(thread_id) or thread_id in _threads_named(text)):
+            return _Mention(entry, thread_id, _is_telling(thread_id))
         if run_id := next((token for token in tokens if token in self._ids), None):
             return _Mention(entry, run_id, True)
         pairs = [f"{_stem(key)}={value}" for key, value in _LABELLED.findall(text)]

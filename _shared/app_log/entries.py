@@ -240,9 +240,9 @@ def _unquoted(value: str) -> str:
 def _without_loguru_wrapping(document: dict[str, Any]) -> dict[str, Any]:
     match document:
         case {"text": text, "record": {"time": {"repr": time}, "level": {"name": level}, "extra": {**extra}} as record}:
-            own = {"timestamp": time, "level": level, "logger": record.get("name"), "message": record.get("message")}
-            own["exception"] = text if record.get("exception") else None
-            return {str(key): value for key, value in extra.items()} | own
+            fields = {"timestamp": time, "level": level, "logger": record.get("name"), "message": record.get("message")}
+            fields["exception"] = text if record.get("exception") else None
+            return {str(key): value for key, value in extra.items()} | fields
     return document
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import times
+from ..display.report import origin_with
 from ..display.text import byte_size, listed
 from ..errors import SkillError
 from ..events.selection import Selection
@@ -22,6 +23,7 @@ from ..files.decoding import CodePage, opened_as_text, unicode_in
 from ..files.inputs import MAX_RECORD_MB, InputFile, Skipped
 from ..files.project import record_files
 from ..settings import Backend, Setting
+from ..times import Period
 from .entries import Entry, Stamp, entries_in, entry_begun_by
 
 MOST_SEARCHED = 500 * 10**6  # bytes that are searched for words
@@ -40,14 +42,6 @@ _TOOL_NAME = re.compile(
     r"(^|[-_.])(npm|yarn|pnpm|lerna|pip|uv|poetry|conda|dpkg|apt|install|build|pytest|jest|tox|junit)($|[-_.])", re.I
 )
 _TOOL_TEXT = re.compile(r"= test session starts =|^\S+ +\S+:test_\w+\.py:\d+ |\bUsing pip \d|^npm (ERR|WARN)", re.M)
-
-
-class Period(NamedTuple):
-    start: float = -math.inf
-    end: float = math.inf
-
-    def meets(self, other: "Period") -> bool:
-        return self.start <= other.end and other.start <= self.end
 
 
 @dataclass(frozen=True)
@@ -105,15 +99,8 @@ class AppLog:
 
     def added_to(self, origin: Mapping[str, Any]) -> dict[str, Any]:
         """A report's origin, with what was used of the log and what was not."""
-        used = f"; log: {listed(list(self.used), 120)}" if self.used else ""
-        if not (used or self.problems or self.left_out):
-            return dict(origin)
-        return {
-            **origin,
-            "source": origin["source"] + used,
-            "warnings": [*origin.get("warnings", ()), *dict.fromkeys(self.problems)],
-            "notes": [*origin.get("notes", ()), *self.left_out],
-        }
+        source = f"log: {listed(list(self.used), 120)}" if self.used else ""
+        return origin_with(origin, source=source, warnings=dict.fromkeys(self.problems), notes=self.left_out)
 
 
 class _Search:
@@ -220,8 +207,7 @@ def _blocks(file: LogFile, stream: io.BufferedReader, start: int) -> Iterator[_B
 
 def find_log(backend: Backend, selection: Selection | None = None) -> AppLog:
     """It has no files if it is switched off, or if there is a selection and a flag names the one source to read."""
-    is_database_named = "db" in backend.settings and backend.settings["db"].from_flag
-    is_left_out = selection is not None and (selection.names_one_source or is_database_named)
+    is_left_out = selection is not None and (selection.names_one_source or backend.is_flagged("db"))
     zone = (selection and selection.timezone) or (backend.get("activity") or {}).get("timezone")
     log = AppLog(zone=times.zone(zone) if zone else None, folders=backend.folders)
     if "app_log" in backend.switched_off or is_left_out:

@@ -11,9 +11,10 @@ from pathlib import Path
 from ..display.wording import Joined, Line, Text
 from ..events.records import ERROR, Event
 from ..events.threads import Thread
+from ..times import Period
 from .belonging import LONGEST_STEP, SLACK, ThreadLog, plain_word
 from .entries import Entry
-from .files import AppLog, Period
+from .files import AppLog
 from .tracebacks import Frame, Raised
 
 BY_ID = "id"
@@ -29,18 +30,18 @@ _SHORTEST_MESSAGE = 8  # characters, of one that has to tell an error without it
 
 
 @dataclass(frozen=True)
-class Origin:
+class ErrorOrigin:
     """Field names are the JSON names."""
 
     type: str
     message: Line
     last_frame: Frame | None
     own_frame: Frame | None  # the last in the project's own code, if the very last is not
-    cause: "Origin | None"  # the exception with which its chain or group began
+    cause: "ErrorOrigin | None"  # the exception with which its chain or group began
 
 
 @dataclass(frozen=True)
-class RaisedAt(Origin):
+class RaisedAt(ErrorOrigin):
     location: str  # of the entry in the log
     matched_by: str  # besides the error's type and message
 
@@ -137,14 +138,16 @@ def where_raised(log: AppLog, errors: Sequence[tuple[Thread, Event]]) -> list[Ra
     return [parts[thread.id].raised_at(error) for thread, error in errors]
 
 
-def origin_of(raised: Raised, folders: Sequence[Path]) -> Origin:
+def origin_of(raised: Raised, folders: Sequence[Path]) -> ErrorOrigin:
     last = raised.frames[-1] if raised.frames else None
-    own = next((frame for frame in reversed(raised.frames) if _is_own(frame, folders)), None)
+    in_project = next((frame for frame in reversed(raised.frames) if _is_own(frame, folders)), None)
     cause = None if raised.root is raised else origin_of(raised.root, folders)
-    return Origin(raised.type, Text("{:.400}", raised.message), last, None if own is last else own, cause)
+    return ErrorOrigin(
+        raised.type, Text("{:.400}", raised.message), last, None if in_project is last else in_project, cause
+    )
 
 
-def origin_lines(origin: Origin) -> Iterator[Line]:
+def origin_lines(origin: ErrorOrigin) -> Iterator[Line]:
     found: Line | None = None
     if isinstance(origin, RaisedAt):
         doubt = ", by its message alone" if origin.matched_by == BY_MESSAGE else ""
@@ -162,7 +165,7 @@ def frame_text(frame: Frame) -> str:
     return f"{frame.file[library.end() if library else 0 :]}:{frame.line}{function}"
 
 
-def _frames(origin: Origin) -> Line:
+def _frames(origin: ErrorOrigin) -> Line:
     frames = [Text("{:.200}", frame_text(frame)) for frame in (origin.last_frame, origin.own_frame) if frame]
     return Joined(*frames, separator=", from ")
 

@@ -63,7 +63,7 @@ class Tie(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Entry:
+class CommitHeader:
     hash: str
     time: datetime
     subject: str
@@ -151,14 +151,14 @@ class Repository:
     def count(self, old: Tie, new: Tie) -> int:
         return int(self._run("rev-list", "--count", *self._range(old, new)))
 
-    def between(self, old: Tie, new: Tie) -> list[Entry]:
+    def between(self, old: Tie, new: Tie) -> list[CommitHeader]:
         """The newest first, without merges."""
         options = (f"--max-count={MOST_COMMITS}", "--encoding=UTF-8", "--format=%x00%H%x00%ct%x00%P%x00%s")
         entries = []
         for line in self._run("rev-list", *options, *self._range(old, new)).split("\n"):
             if line.startswith("\0") and line.count("\0") == 4:
                 _, commit, seconds, parents, subject = line.split("\0")
-                entries.append(Entry(commit, datetime.fromtimestamp(int(seconds), UTC), subject, bool(parents)))
+                entries.append(CommitHeader(commit, datetime.fromtimestamp(int(seconds), UTC), subject, bool(parents)))
         return entries
 
     def command(self, old: Tie, new: Tie) -> str:
@@ -168,12 +168,12 @@ class Repository:
     def paths(self, commits: Sequence[str]) -> dict[str, list[str]]:
         """By commit, the files that it changes."""
         paths: dict[str, list[str]] = {commit: [] for commit in commits}
-        own: list[str] = []
+        of_commit: list[str] = []
         for word in filter(None, self._run(*_DIFF, "--name-only", "-z", commits=commits).split("\0")):
             if word in paths:
-                own = paths[word]
+                of_commit = paths[word]
             else:
-                own.append(word)
+                of_commit.append(word)
         return paths
 
     def changed_files(self, commits: Sequence[str]) -> Iterator[tuple[str, ChangedFile]]:

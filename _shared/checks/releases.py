@@ -17,7 +17,7 @@ from ..analysis.shifts import TailShift
 from ..analysis.splits import Value
 from ..backend.git import MOST_COMMITS, ChangedFile, GitFailed, Repository, Tie, open_repository
 from ..databases.temporary import storable
-from ..display.report import Form, Part, Rows, Section
+from ..display.report import Form, Part, Rows, Section, origin_with
 from ..display.text import counted
 from ..display.wording import Joined, Line, Listed, Text, Verbatim
 from ..events.releases import release_in
@@ -193,7 +193,7 @@ def _is_changed(line: str) -> bool:
     return line.startswith(("+", "-"))
 
 
-class History:
+class GitHistory:
     """What git adds to one report. It is started only if there is something to ask."""
 
     def __init__(self, backend: Backend, facts: Facts, form: Form) -> None:
@@ -203,7 +203,7 @@ class History:
         self._most = form.most_rows(_SHOWN_COMMITS) or MOST_COMMITS
 
     def with_warnings(self, origin: Mapping[str, Any]) -> dict[str, Any]:
-        return {**origin, "warnings": [*origin["warnings"], *self._warnings]}
+        return origin_with(origin, warnings=self._warnings)
 
     def by_release(self, values: Sequence[Value], names_in: Callable[[str], Sequence[str]]) -> list[Changes]:
         """For the values of `--by`, if those are releases. `names_in` gives the nodes and tools of interest in one."""

@@ -126,7 +126,7 @@ def _in_environment(backend: Backend) -> Iterator[Setting]:
 
 def _with_disagreement(address: Address, backend: Backend) -> Address:
     """A variable left over in a shell is a common way to read the wrong database."""
-    if "db" in backend.settings and backend.settings["db"].from_flag:
+    if backend.is_flagged("db"):
         return address
     exported = backend.process_environment
     for file, variables in backend.env_files.items():

@@ -90,7 +90,7 @@ def readable_tables(database: Postgres, *, with_extensions: bool = False) -> lis
     columns: dict[tuple[int, str, str, str, bool], list[_Column]] = defaultdict(list)
     for row in database.query(_READABLE_COLUMNS, [with_extensions]):
         columns[row[:5]].append(_Column(*row[5:]))
-    return [_table_with(own, *names) for names, own in columns.items()]
+    return [_table_with(of_table, *names) for names, of_table in columns.items()]
 
 
 def _table_with(columns: list[_Column], oid: int, schema: str, relation: str, kind: str, is_whole: bool) -> Table:

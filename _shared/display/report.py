@@ -49,6 +49,19 @@ class Report:
     unknown: str | None = None  # why --check cannot pass, even if it finds nothing
 
 
+def origin_with(
+    origin: Mapping[str, Any], *, source: str = "", warnings: Iterable[str] = (), notes: Iterable[str] = ()
+) -> dict[str, Any]:
+    """With what one more record adds. Its `source`, such as `log: app.log`, goes at the end of that line."""
+    whole = dict(origin)
+    if source:
+        whole["source"] = f"{origin['source']}; {source}"
+    for name, lines in (("warnings", list(warnings)), ("notes", list(notes))):
+        if lines:
+            whole[name] = [*origin.get(name, ()), *lines]
+    return whole
+
+
 @dataclass(frozen=True)
 class Form:
     """How the user asked to see a report."""

@@ -15,7 +15,7 @@ _SUMS = (Note.TURN_TOKENS, Note.MORE_TOKENS)
 
 
 @dataclass(frozen=True)
-class Witness:
+class RecordKind:
     """One record, as a join sees it."""
 
     name: str  # in a sentence: "the traces"
@@ -23,7 +23,7 @@ class Witness:
     has_steps: bool = False
 
 
-def complete(ours: Draft, theirs: Draft, we: Witness, they: Witness) -> None:
+def complete(ours: Draft, theirs: Draft, we: RecordKind, they: RecordKind) -> None:
     if Note.MAY_HAVE_RUN_AGAIN in ours.notes and theirs.outcome == ERROR and ours.outcome == OK:
         return  # an attempt before the one that is stored
     ours.name = ours.name or theirs.name
@@ -110,7 +110,7 @@ def _bare(event: Draft, kind: str) -> Draft:
     )
 
 
-def _complete_time(ours: Draft, theirs: Draft, they: Witness) -> None:
+def _complete_time(ours: Draft, theirs: Draft, they: RecordKind) -> None:
     """A call that never ran in the second record has only the time at which it was asked for."""
     is_rough = ours.seconds is None or any(note in _ROUGH_TIMES for note in ours.notes)
     if theirs.seconds is not None and (they.is_exact or is_rough):
@@ -121,13 +121,13 @@ def _complete_time(ours: Draft, theirs: Draft, they: Witness) -> None:
         ours.time = theirs.time or ours.time
 
 
-def _complete_reply(ours: Draft, theirs: Draft, we: Witness, they: Witness) -> None:
+def _complete_reply(ours: Draft, theirs: Draft, we: RecordKind, they: RecordKind) -> None:
     if Note.NOT_A_MODEL_CALL not in theirs.notes:
         ours.notes = tuple(note for note in ours.notes if note is not Note.NOT_A_MODEL_CALL)
     if ours.stop_reason is None:
         ours.stop_reason = theirs.stop_reason
         for note in (Note.CUT, Note.FILTERED):
-            if note in theirs.notes and not any(own in BAD_STOPS for own in ours.notes):
+            if note in theirs.notes and not any(our_note in BAD_STOPS for our_note in ours.notes):
                 ours.note(note)
     if not _size(ours.usage):
         ours.usage = theirs.usage or ours.usage
@@ -159,7 +159,7 @@ def _filled(usage: Usage, other: Usage) -> Usage:
     return of_counts(mine if theirs is None else mine or theirs for mine, theirs in pairs)._replace(inner=usage.inner)
 
 
-def _complete_call(ours: Draft, theirs: Draft, we: Witness, they: Witness) -> None:
+def _complete_call(ours: Draft, theirs: Draft, we: RecordKind, they: RecordKind) -> None:
     """The result stays what the model was told. A failure that either record knows is one."""
     if ours.arguments is None:
         ours.arguments = theirs.arguments

@@ -10,9 +10,9 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import NamedTuple
 
 from ..display.values import as_text
+from ..times import Period
 from .drafts import Draft
 from .records import ASSISTANT, ERROR, NO_CALL_OF_ITS_OWN, STEP, TOOL, USER, Event, Note
 
@@ -25,21 +25,16 @@ _LONG_ID = 16  # characters: a shorter id may be a counter's
 _LATE = 60  # seconds after which a store may write what happened
 
 
-class Period(NamedTuple):
-    start: float
-    end: float
+def may_meet(ours: Period, theirs: Period) -> bool:
+    """Also where one of the clocks has only whole seconds."""
+    has_whole_seconds = ours.start % 1 == 0 or theirs.start % 1 == 0
+    return ours.distance(theirs) <= (_SLACK if has_whole_seconds else 0)
 
-    def distance(self, other: "Period") -> float:
-        return max(0.0, self.start - other.end, other.start - self.end)
 
-    def meets(self, other: "Period") -> bool:
-        has_whole_seconds = self.start % 1 == 0 or other.start % 1 == 0
-        return self.distance(other) <= (_SLACK if has_whole_seconds else 0)
-
-    def meets_in_some_zone(self, other: "Period") -> bool:
-        shift = round((self.start - other.start) / _ZONE) * _ZONE
-        moved = Period(other.start + shift, other.end + shift)
-        return self.meets(other) or (abs(shift) <= _FURTHEST_ZONE and self.meets(moved))
+def may_meet_in_some_zone(ours: Period, theirs: Period) -> bool:
+    shift = round((ours.start - theirs.start) / _ZONE) * _ZONE
+    moved = Period(theirs.start + shift, theirs.end + shift)
+    return may_meet(ours, theirs) or (abs(shift) <= _FURTHEST_ZONE and may_meet(ours, moved))
 
 
 def period_of(events: Iterable[Draft | Event], shift: float = 0) -> Period | None:
@@ -163,7 +158,7 @@ class Counterparts:
     @functools.cached_property
     def _have_one_clock(self) -> bool:
         theirs = list(filter(None, self._their_periods.values()))
-        return any(ours.meets(other) for ours in self._periods.values() for other in theirs)
+        return any(may_meet(ours, other) for ours in self._periods.values() for other in theirs)
 
     def _pair_unique(self, key: Key) -> None:
         ours = _grouped(self._first, key)
@@ -196,9 +191,9 @@ class Counterparts:
         ours = self._periods.get(place)
         theirs = self._their_periods[piece[0]]
         theirs = theirs and Period(theirs.start + self.shift, theirs.end + self.shift)
-        if ours is None or theirs is None or ours.meets(theirs):
+        if ours is None or theirs is None or may_meet(ours, theirs):
             return False
-        if self._have_one_clock and ours.distance(theirs) > _LATE and not ours.meets_in_some_zone(theirs):
+        if self._have_one_clock and ours.distance(theirs) > _LATE and not may_meet_in_some_zone(ours, theirs):
             return not _is_a_lone_row(piece)
         asked = [_questions_in(self.stretches[place]), _questions_in(piece)]
         return all(asked) and not any(one in other or other in one for one, other in itertools.product(*asked))
@@ -221,8 +216,8 @@ class Counterparts:
         """Only by a clock that is finer than seconds."""
         timed = {place: period for place, period in self._periods.items() if period.start % 1}
         for piece in self.pieces:
-            if piece[0] not in self.homes and (own := period_of(piece, self.shift)):
-                places = [place for place, period in timed.items() if own.distance(period) == 0]
+            if piece[0] not in self.homes and (piece_period := period_of(piece, self.shift)):
+                places = [place for place, period in timed.items() if piece_period.distance(period) == 0]
                 if len(places) == 1:
                     self.homes.update(dict.fromkeys(piece, places[0]))
 
@@ -306,9 +301,11 @@ class Counterparts:
         if not periods or period_of(self._second) is None:
             self._place_by_order(unplaced, [place for place in range(len(self.stretches)) if place not in taken])
         for piece in unplaced if periods else ():
-            if (own := period_of(piece, self.shift)) is None:
+            if (piece_period := period_of(piece, self.shift)) is None:
                 continue
-            distance, _, place = min((own.distance(at), place in taken, place) for place, at in periods.items())
+            distance, _, place = min(
+                (piece_period.distance(at), place in taken, place) for place, at in periods.items()
+            )
             if self._belongs(piece, place, distance, is_taken=place in taken):
                 self.homes.update(dict.fromkeys(piece, place))
                 taken.add(place)

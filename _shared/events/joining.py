@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..files.inputs import Doubt
-from .completing import Witness, complete, disagree, is_sum, less_what_is_counted, raised_behind
+from .completing import RecordKind, complete, disagree, is_sum, less_what_is_counted, raised_behind
 from .counterparts import Counterparts, by_id, is_inner, is_model_call, is_work, period_of
 from .drafts import Draft, Recorded, drafts_of, thread_of
 from .records import ASSISTANT, ERROR, INTERRUPT, OK, RESUME, STEP, TOOL, UNANSWERED, USER, Note, Status, graph_around
@@ -19,7 +19,7 @@ _WORK = (USER, ASSISTANT, TOOL, STEP)
 
 
 @dataclass(frozen=True)
-class Joined:
+class JoinResult:
     thread: Thread
     turns: frozenset[int]  # of the first record, in which something was asked or called
     unknown_turns: frozenset[int]  # those of them that the second lacks
@@ -33,23 +33,23 @@ class _Place(NamedTuple):
     order: int
 
 
-def joined(first: Thread, seconds: Sequence[Thread], ours: Witness, theirs: Witness) -> Joined:
+def joined(first: Thread, seconds: Sequence[Thread], ours: RecordKind, theirs: RecordKind) -> JoinResult:
     """`seconds` are the parts of the thread that the second record holds under different names."""
     turns = frozenset(event.turn for event in first.events if event.kind in (USER, TOOL) or event.is_model_call)
     other = _in_one_row(first.id, seconds)
     other = _without_failed_attempts(other) if theirs.is_exact else other
     if not other:
-        return Joined(first, turns, turns)
-    own = drafts_of(first)
-    if _has_messages(other) and not _has_messages(own):
-        thread = _Join(other, own, theirs, ours).thread(dataclasses.replace(seconds[-1], id=first.id), first)
+        return JoinResult(first, turns, turns)
+    first_drafts = drafts_of(first)
+    if _has_messages(other) and not _has_messages(first_drafts):
+        thread = _Join(other, first_drafts, theirs, ours).thread(dataclasses.replace(seconds[-1], id=first.id), first)
         known = turns
     else:
-        join = _Join(own, other, ours, theirs)
+        join = _Join(first_drafts, other, ours, theirs)
         known = frozenset(join.pairs.stretches[place][0].turn for place in join.pairs.homes.values())
         thread = join.thread(first, seconds[-1])
     doubts = (*first.doubts, *(as_harmless(doubt) for second in seconds for doubt in second.doubts))
-    return Joined(dataclasses.replace(thread, doubts=doubts), turns, turns - known)
+    return JoinResult(dataclasses.replace(thread, doubts=doubts), turns, turns - known)
 
 
 def as_harmless(doubt: Doubt) -> Doubt:
@@ -105,7 +105,7 @@ def _has_messages(events: Sequence[Draft]) -> bool:
 
 
 class _Join:
-    def __init__(self, first: list[Draft], second: list[Draft], ours: Witness, theirs: Witness) -> None:
+    def __init__(self, first: list[Draft], second: list[Draft], ours: RecordKind, theirs: RecordKind) -> None:
         self.first = first
         self.second = second
         self.ours = ours
@@ -179,12 +179,12 @@ class _Join:
     def _stretch_before(self, piece: Sequence[Draft], at_least: int) -> int:
         """The second record may lack the turns before it too."""
         pairs = self.pairs
-        own = period_of(piece, pairs.shift)
+        piece_period = period_of(piece, pairs.shift)
         known = set(pairs.homes.values())
         place = at_least
         while place + 1 < len(pairs.stretches) and place + 1 not in known:
             following = period_of(pairs.stretches[place + 1])
-            if own and following and following.start > own.start:
+            if piece_period and following and following.start > piece_period.start:
                 break
             place += 1
         return place

@@ -42,7 +42,7 @@ class Selection:
 
     @property
     def names_one_source(self) -> bool:
-        """A flag that does means only that one."""
+        """Then no other record is read. --db is not among these flags: the tables in that database still count."""
         return bool(self.file or self.url or self.log_table or self.source)
 
     def part_of(self, thread: Thread) -> Thread:

@@ -60,7 +60,7 @@ class Thread:
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
+class ThreadOrigin:
     """What a source can tell of a thread before it reads it."""
 
     service: str = ""  # that recorded it

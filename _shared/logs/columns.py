@@ -110,13 +110,13 @@ def find_columns(names: Iterable[str], mapping: Mapping[str, str]) -> dict[str, 
 def columns_of_table(table: Table, mapping: Mapping[str, str]) -> dict[str, str]:
     """One mapping serves several tables, so a field whose mapped column is not here goes by its usual names."""
     mapped = find_columns(table.columns, mapping)
-    own = {field: column for field, column in mapping.items() if field in mapped or not column}
-    fields = find_columns(table.columns, own)
+    named = {field: column for field, column in mapping.items() if field in mapped or not column}
+    fields = find_columns(table.columns, named)
     timed = [column for column, kind in table.columns.items() if kind.startswith("timestamp")]
     starts = [column for column in timed if not _NO_START.search(column.lower())] or timed
-    if starts and "time" not in own and table.columns.get(fields.get("time", ""), "date") == "date":
+    if starts and "time" not in named and table.columns.get(fields.get("time", ""), "date") == "date":
         fields["time"] = starts[0]
-    is_a_prompt = (fields.get("tool"), fields.get("arguments")) == ("name", "input") and "tool" not in own
+    is_a_prompt = (fields.get("tool"), fields.get("arguments")) == ("name", "input") and "tool" not in named
     if is_a_prompt and "model" in fields and "tool" not in table.relation:
         del fields["tool"]
     if "tool" not in fields and not _TOKENS.isdisjoint(fields):  # a model call's id, which answers no tool call

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from ..databases.log_tables import WHOLE_NUMBERS
 from ..databases.postgres import Postgres
 from ..databases.tables import Table, readable_tables
 from ..display.secret_names import words_of
@@ -39,7 +40,6 @@ _COLUMN_OF_A_PERIOD = _any_word(r"hour|day|week|month|period|bucket")
 _OF_AN_AGENT = _any_word(r"tools?|mcp|function_calls?|agent_(calls?|actions?|steps?)")
 _OF_CALLS = _any_word(r"calls?|invocations?|executions?|uses")
 _ENDINGS = {"result", "error", "exit_code"}
-_WHOLE_NUMBERS = ("smallint", "integer", "bigint")
 _ON_SEARCH_PATH = "SELECT current_schemas(false)::text[]"
 
 
@@ -138,7 +138,7 @@ def _holds_usage(candidate: _Candidate) -> bool:
     spenders = [fields[field] for field in ("model", "agent") if field in fields]
     return (
         bool(spenders)
-        and (has_object or kinds["input_tokens"] in _WHOLE_NUMBERS)
+        and (has_object or bool(re.fullmatch(WHOLE_NUMBERS, kinds["input_tokens"])))
         and candidate.table.unique.isdisjoint(spenders)
         and not candidate.has_column(_any_word("limit|quota|remaining|effective|valid|resets?|per"))
     )

@@ -79,8 +79,7 @@ class LogTables:
         self._cut: list[str] = []  # the large tables whose older rows were left out unasked
         self._cut_at: datetime | None = None
         self._has_rows = False
-        with_indexes = {table.oid: table for table in self._lookups.tables} if are_named else {}
-        self._tables = [with_indexes.get(table.oid, table) for table in tables]
+        self._tables = tables
 
     def read(self) -> Iterator[Draft | CleanRow]:
         self._log.coverage.forms.add("Postgres table" if len(self._tables) == 1 else "Postgres tables")
@@ -134,7 +133,7 @@ class LogTables:
             return [None] * len(self._tables)
         each = [self._repeating(table, thread_columns(table)) for table in self._tables]
         names = [[words_of(column) for column in columns] for columns in each if columns]
-        shared = [name for name in itertools.chain(*names) if all(name in own for own in names)]
+        shared = [name for name in itertools.chain(*names) if all(name in of_table for of_table in names)]
         return [min(columns, key=lambda column: words_of(column) not in shared[:1], default=None) for columns in each]
 
     def _repeating(self, table: Table, columns: list[str]) -> list[str]:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..databases.log_tables import NUMBERS, TIMES, Timeline, as_time
+from ..databases.log_tables import NUMBERS, TIMES, WHOLE_NUMBERS, Timeline, as_time
 from ..databases.lookups import may_hold
 from ..databases.postgres import Postgres, identifier
 from ..databases.tables import Table
@@ -17,7 +17,6 @@ SELECT attname::text, amname::text FROM pg_index
 JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0] AND attcollation = indcollation[0]
 JOIN pg_class ON pg_class.oid = indexrelid JOIN pg_am ON pg_am.oid = relam
 WHERE indrelid = %s::bigint::oid AND indisvalid AND indpred IS NULL"""
-_SERIALS = ("smallint", "integer", "bigint")
 _NEVER = datetime(9000, 1, 1, tzinfo=UTC)
 _LAST_ROWS = 100
 _MOST_THREADS = 50  # that one start of an id stands for
@@ -81,7 +80,7 @@ class Ranges:
         if not self._is_indexed(column, "btree", "hash"):
             return None
         kind = self.table.columns[column]
-        compared_as = "bigint" if kind in _SERIALS else "bpchar" if kind == "character" else kind
+        compared_as = "bigint" if re.fullmatch(WHOLE_NUMBERS, kind) else {"character": "bpchar"}.get(kind, kind)
         possible = [thread_id for thread_id in thread_ids if may_hold(kind, thread_id)]
         return Condition(f"{identifier(column)} = ANY(%s::text[]::{compared_as}[])", (possible,))
 
@@ -89,7 +88,7 @@ class Ranges:
         """They follow it in the index. A test of each row's start would read them all."""
         kind = self.table.columns.get(column, "")
         lowest = start + _NO_UUID[len(start) :] if kind == "uuid" else start
-        if kind in _SERIALS or not self._is_indexed(column, "btree") or not may_hold(kind, lowest):
+        if re.fullmatch(WHOLE_NUMBERS, kind) or not self._is_indexed(column, "btree") or not may_hold(kind, lowest):
             return []
         name = identifier(column)
         found: list[str] = []

@@ -94,18 +94,18 @@ def _with_calls_once(tables: Sequence[list[CleanRow]]) -> Iterator[list[CleanRow
     answered: set[str | None] = set()
     have_tokens: set[tuple[Any, ...]] = set()
     for table in tables:
-        own: Counter[tuple[Any, ...]] = Counter()
+        in_table: Counter[tuple[Any, ...]] = Counter()
         kept = []
         for row in table:
             key = _call_in(row)
-            own[key] += 1
+            in_table[key] += 1
             is_the_answer = row.call_id and row.call_id not in answered and row.outcome != UNANSWERED
-            if not row.tool or own[key] > earlier[key] or is_the_answer:
+            if not row.tool or in_table[key] > earlier[key] or is_the_answer:
                 kept.append(row)
             elif key not in have_tokens:
                 kept.append(row._replace(tool=None, call_id=None))
         have_tokens |= {_call_in(row) for row in table if row.tokens}
-        earlier |= own
+        earlier |= in_table
         answered |= {row.call_id for row in table if row.outcome != UNANSWERED}
         yield kept
 

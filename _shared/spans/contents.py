@@ -143,9 +143,9 @@ def prompt_of(span: Span) -> Prompt:
 def instructions_of(span: Span) -> str | None:
     """The system messages with which a model's prompt begins."""
     attributes = span.attributes
-    if own := first(attributes, "gen_ai.system_instructions"):
-        parts = parsed(own)
-        texts = search(parts, lambda part: first(part, "content", "text")) if isinstance(parts, list) else [own]
+    if recorded := first(attributes, "gen_ai.system_instructions"):
+        parts = parsed(recorded)
+        texts = search(parts, lambda part: first(part, "content", "text")) if isinstance(parts, list) else [recorded]
         return "\n".join(map(as_text, texts))
     messages = _flat_messages(span, _FLAT_INPUTS)
     if not messages or messages[0].role != "system":

@@ -9,7 +9,7 @@ from ..errors import WrongCall, did_you_mean
 from ..events.coverage import HIDDEN_REPLIES, Ability, Coverage
 from ..events.matching import other_letters, stored_words
 from ..events.selection import Selection
-from ..events.threads import Origin, Thread
+from ..events.threads import Thread, ThreadOrigin
 from ..settings import Backend
 from .conventions import Kind, kind_of, threads_of
 from .events import NO_TEXT, SpanEvents
@@ -86,7 +86,7 @@ class SpansBeside(SpanThreads):
         self._traced = spool.traced
         self._packed = spool.packed
         self.origins = {
-            name: Origin(entry.service, entry.thread_id is not None, entry.end / 1e9 or None)
+            name: ThreadOrigin(entry.service, entry.thread_id is not None, entry.end / 1e9 or None)
             for name, entry in spool.entries.items()
         }
         coverage.can_tell |= set(Ability)

@@ -8,9 +8,10 @@ from datetime import UTC, datetime
 import pytest
 
 from _shared.app_log import files
-from _shared.app_log.files import Period, find_log
+from _shared.app_log.files import find_log
 from _shared.events.selection import Selection
 from _shared.settings import find_backend
+from _shared.times import Period
 from support import write_files
 
 LINE = "2026-03-31 15:00:00,120 WARNING shop.pay café timed out\n"

@@ -4,14 +4,14 @@ import random
 
 import pytest
 
-from _shared.events.completing import Witness
+from _shared.events.completing import RecordKind
 from _shared.events.drafts import Draft, thread_of
 from _shared.events.joining import joined
 from _shared.events.records import Note
 from _shared.events.usage import Usage
 
-STORE = Witness("the store")
-TRACES = Witness("the traces", is_exact=True, has_steps=True)
+STORE = RecordKind("the store")
+TRACES = RecordKind("the traces", is_exact=True, has_steps=True)
 START = 1_700_000_000.25
 
 

@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from ... import times
 from ...display.text import byte_size
-from ...files.project import File, Listing, is_made_up, pattern_of
+from ...files.listing import File, FolderListing, pattern_of
+from ...files.project import is_made_up
 from .records import Claim, Status
 from .rows import Finding
 
@@ -105,7 +106,7 @@ class FileChecks:
         self.root = root
         self.within = within
         self.is_root_named = is_root_named
-        self._listings: dict[Path, Listing] = {}
+        self._listings: dict[Path, FolderListing] = {}
         self._siblings = functools.cache(self._find_siblings)
         self._last_sign_of_life = functools.cache(self._find_last_sign_of_life)
 
@@ -157,7 +158,7 @@ class FileChecks:
             return True
         return claim.told_in == "note" and missing_folder.parent == self.root and not self.is_root_named
 
-    def _elsewhere(self, claim: Claim, path: Path, start: datetime | None, listing: Listing) -> Finding | None:
+    def _elsewhere(self, claim: Claim, path: Path, start: datetime | None, listing: FolderListing) -> Finding | None:
         """What another file of its name shows."""
         namesakes = [file for file in listing.named(path.name) if file.changed is not None]
         namesakes.sort(key=_changed, reverse=True)
@@ -171,7 +172,7 @@ class FileChecks:
                 return Status.UNVERIFIABLE, f"{self._shown(file)}, changed {changed}, may or may not be that file"
         return None
 
-    def _is_the_same(self, claim: Claim, path: Path, file: File, listing: Listing) -> bool:
+    def _is_the_same(self, claim: Claim, path: Path, file: File, listing: FolderListing) -> bool:
         """It was compressed, or moved to where its siblings are, or the agent had another working folder."""
         if path.name not in (file.name, file.stored_name):
             return False
@@ -185,7 +186,9 @@ class FileChecks:
         is_archive = is_below or file.name != file.stored_name or bool(_ARCHIVE.search(str(self._shown(file).parent)))
         return is_archive and listing.count(file.folder, pattern_of(file.name)) > 1
 
-    def _may_be_the_same(self, claim: Claim, path: Path, file: File, start: datetime | None, listing: Listing) -> bool:
+    def _may_be_the_same(
+        self, claim: Claim, path: Path, file: File, start: datetime | None, listing: FolderListing
+    ) -> bool:
         if not _is_since(file, start) or _are_parallel(listing, path, file):
             return False
         return file.stored_name != path.name or _ends_as_claimed(file, claim) or self._is_of_that_time(file, claim)
@@ -194,7 +197,7 @@ class FileChecks:
         """Moving a file keeps its time."""
         return claim.time is not None and not _is_since(file, claim.time + self.within)
 
-    def _missing_name(self, claim: Claim, listing: Listing) -> Finding:
+    def _missing_name(self, claim: Claim, listing: FolderListing) -> Finding:
         gone = f"{claim.subject} is nowhere under {self.root}"
         siblings = self._siblings(listing, pattern_of(claim.subject), None)
         around = siblings.around(claim.subject, _time_of(claim))
@@ -224,11 +227,11 @@ class FileChecks:
                     return True
         return False
 
-    def _was_alive(self, listing: Listing, sibling: File, claim: Claim) -> bool:
+    def _was_alive(self, listing: FolderListing, sibling: File, claim: Claim) -> bool:
         time = _time_of(claim)
         return time is not None and self._last_sign_of_life(listing, sibling.folder) >= time - _SLACK_SECONDS
 
-    def _find_last_sign_of_life(self, listing: Listing, folder: Path) -> float:
+    def _find_last_sign_of_life(self, listing: FolderListing, folder: Path) -> float:
         """When a log, or a file beside the siblings, was last written. Source files say nothing: people edit them."""
         signs = [
             file
@@ -237,7 +240,7 @@ class FileChecks:
         ]
         return max(map(_changed, signs), default=0)
 
-    def _listing_for(self, path: Path) -> Listing | None:
+    def _listing_for(self, path: Path) -> FolderListing | None:
         """The project, or for a path outside it, its own folder. One such as /tmp is everybody's."""
         top = self.root
         if not path.is_relative_to(top):
@@ -245,10 +248,10 @@ class FileChecks:
             if len(top.parts) <= 2 or (top not in self._listings and len(self._listings) >= _MOST_LISTINGS):
                 return None
         if top not in self._listings:
-            self._listings[top] = Listing(top)
+            self._listings[top] = FolderListing(top)
         return self._listings[top]
 
-    def _find_siblings(self, listing: Listing, pattern: str, folder: Path | None) -> Siblings:
+    def _find_siblings(self, listing: FolderListing, pattern: str, folder: Path | None) -> Siblings:
         """Those in or below a folder like that one, as reports/2026-03-31 is like reports/2026-04-01."""
         files = listing.like(pattern)
         if folder is None:
@@ -292,7 +295,7 @@ def _ends_as_claimed(file: File, claim: Claim) -> bool:
     return str(file.path).endswith(f"/{claim.subject.removeprefix('./')}")
 
 
-def _are_parallel(listing: Listing, path: Path, file: File) -> bool:
+def _are_parallel(listing: FolderListing, path: Path, file: File) -> bool:
     """A folder for each day, or two that hold the same names, are no folder and its archive."""
     if file.folder == path.parent:
         return False
@@ -301,7 +304,7 @@ def _are_parallel(listing: Listing, path: Path, file: File) -> bool:
     return not listing.names_in(path.parent).isdisjoint(listing.names_in(file.folder))
 
 
-def _is_in_tests(file: File, listing: Listing) -> bool:
+def _is_in_tests(file: File, listing: FolderListing) -> bool:
     return any(map(is_made_up, file.folder.relative_to(listing.top).parts))
 
 

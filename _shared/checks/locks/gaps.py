@@ -13,7 +13,7 @@ from ... import times
 from ...display.text import counted
 from ...display.wording import Id, Joined, Text
 from ..progress import Note, ProgressLog
-from .in_tables import Event, LockEvent
+from .in_tables import LockAction, LockEvent
 
 SHOWN = timedelta(days=8)
 READ = timedelta(days=29)  # the weeks before show which pauses are planned
@@ -98,16 +98,16 @@ def lock_schedules(source: str, events: Sequence[LockEvent], now: datetime) -> l
     """From a log of locks, the oldest event first."""
     ticks: dict[str, list[Tick]] = defaultdict(list)
     skips: dict[str, list[datetime]] = defaultdict(list)
-    logs_releases = any(event.kind is Event.RELEASE for event in events)
+    logs_releases = any(event.kind is LockAction.RELEASE for event in events)
     for event in events:
-        own = ticks[event.name]
-        if event.kind is Event.ACQUIRE:
-            own.append(Tick(event.time, event.time, event.holder, is_unfinished=logs_releases))
-        elif event.kind is Event.SKIP:
+        of_lock = ticks[event.name]
+        if event.kind is LockAction.ACQUIRE:
+            of_lock.append(Tick(event.time, event.time, event.holder, is_unfinished=logs_releases))
+        elif event.kind is LockAction.SKIP:
             skips[event.name].append(event.time)
-        elif event.kind is Event.RELEASE and own:
-            own[-1] = replace(own[-1], is_unfinished=False)
-    return [found for name, own in ticks.items() if (found := schedule_of(name, source, own, now, skips[name]))]
+        elif event.kind is LockAction.RELEASE and of_lock:
+            of_lock[-1] = replace(of_lock[-1], is_unfinished=False)
+    return [found for name, of_lock in ticks.items() if (found := schedule_of(name, source, of_lock, now, skips[name]))]
 
 
 def schedule_of(

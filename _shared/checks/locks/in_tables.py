@@ -61,7 +61,7 @@ SELECT e.* FROM unnest(%s::text[]) n, LATERAL (
 ) e WHERE at >= %s ORDER BY id"""
 
 
-class Event(StrEnum):
+class LockAction(StrEnum):
     SKIP = "skip"
     RELEASE = "release"
     ACQUIRE = "acquire"
@@ -69,9 +69,11 @@ class Event(StrEnum):
 
 # The first that fits, since "not acquired" and "unlocked" hold the words of an acquire.
 _EVENT_WORDS = {
-    Event.SKIP: r"skip|busy|denied|already|contend|block|wait|^not|(acquire|lock).?(fail|timeout)|fail.*(acq|lock)",
-    Event.RELEASE: r"releas|unlock|free|idle|done|finish|complet|^end|expire|success|succeed|fail|error",
-    Event.ACQUIRE: r"acquir|take|took|stole|steal|^lock(ed)?$|held|running|^active|start|claim|grant|obtain",
+    LockAction.SKIP: (
+        r"skip|busy|denied|already|contend|block|wait|^not|(acquire|lock).?(fail|timeout)|fail.*(acq|lock)"
+    ),
+    LockAction.RELEASE: r"releas|unlock|free|idle|done|finish|complet|^end|expire|success|succeed|fail|error",
+    LockAction.ACQUIRE: r"acquir|take|took|stole|steal|^lock(ed)?$|held|running|^active|start|claim|grant|obtain",
 }
 
 
@@ -84,7 +86,7 @@ class LockEvent(NamedTuple):
     host: str | None
 
     @property
-    def kind(self) -> Event | None:
+    def kind(self) -> LockAction | None:
         return _kind_of(self.word)
 
 
@@ -190,7 +192,7 @@ class UsersTable:
     def locks(self, max_age: float) -> Iterator[Lock]:
         for name, is_free, word, age, holder, pid, host in self._rows():
             name = name or self.table.relation
-            if is_free or _kind_of(word or "") is Event.RELEASE:
+            if is_free or _kind_of(word or "") is LockAction.RELEASE:
                 yield Lock(name, State.FREE, "row", self.table.name)
             else:
                 yield _held(name, self.table.name, age, max_age, holder, pid, host)
@@ -205,12 +207,12 @@ class UsersTable:
         has_row_for_each_tick = "released" in self.columns or not self.has_events
         events = []
         for time, end, is_held, name, word, *holder in reversed(self.timeline.newest(columns, most, since)):
-            event = LockEvent(name or self.table.relation, time, word or Event.ACQUIRE, *holder)
-            has_ended = is_held is False or event.kind is Event.RELEASE or (end is not None and end <= now)
+            event = LockEvent(name or self.table.relation, time, word or LockAction.ACQUIRE, *holder)
+            has_ended = is_held is False or event.kind is LockAction.RELEASE or (end is not None and end <= now)
             is_release_row = re.search("releas|unlock", event.word) and "released" not in self.columns
-            if has_row_for_each_tick and has_ended and event.kind is not Event.SKIP and not is_release_row:
-                events.append(event._replace(word=Event.ACQUIRE))
-                event = event._replace(word=Event.RELEASE, time=min(end or time, now))
+            if has_row_for_each_tick and has_ended and event.kind is not LockAction.SKIP and not is_release_row:
+                events.append(event._replace(word=LockAction.ACQUIRE))
+                event = event._replace(word=LockAction.RELEASE, time=min(end or time, now))
             events.append(event)
         return sorted(events, key=lambda event: event.time)
 
@@ -240,17 +242,17 @@ class UsersTable:
 
 def logged_locks(place: str, events: Sequence[LockEvent], now: datetime, max_age: float) -> Iterator[Lock]:
     """Each lock as its last acquire or release left it."""
-    logs_releases = any(event.kind is Event.RELEASE for event in events)
+    logs_releases = any(event.kind is LockAction.RELEASE for event in events)
     last: dict[str, LockEvent] = {}
     skipped: dict[str, int] = {}
     for event in events:
-        if event.kind is Event.SKIP:
+        if event.kind is LockAction.SKIP:
             skipped[event.name] = skipped.get(event.name, 0) + 1
         elif event.kind is not None:
             last[event.name] = event
             skipped.pop(event.name, None)
     for name, event in last.items():
-        if event.kind is Event.RELEASE:
+        if event.kind is LockAction.RELEASE:
             yield Lock(name, State.FREE, "row", place)
             continue
         lock = _held(name, place, (now - event.time).total_seconds(), max_age, event.holder, event.pid, event.host)
@@ -260,7 +262,7 @@ def logged_locks(place: str, events: Sequence[LockEvent], now: datetime, max_age
 
 
 @functools.lru_cache(maxsize=256)
-def _kind_of(word: str) -> Event | None:
+def _kind_of(word: str) -> LockAction | None:
     return next((kind for kind, words in _EVENT_WORDS.items() if re.search(words, word.lower())), None)
 
 

@@ -72,7 +72,7 @@ def survey(
         found.locks += _found_files(backend, limit)
         if found.locks:
             found.read.append(f"lock files under {backend.root}")
-    is_asked = table or (backend.settings.get("db") and backend.settings["db"].from_flag)
+    is_asked = table or backend.is_flagged("db")
     if not files or is_asked:
         try:
             with contextlib.ExitStack() as exits:

@@ -65,7 +65,7 @@ def make_parser() -> cli.Parser:
 def report(args: argparse.Namespace, backend: Backend) -> int:
     from _shared.activity.sources import Activity
     from _shared.analysis.rules import Rules, token_limits
-    from _shared.checks.releases import History
+    from _shared.checks.releases import GitHistory
     from token_report.collect import read_facts, spending_in
     from token_report.prices import Prices
     from token_report.report import report_of
@@ -85,7 +85,7 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
     activity = Activity(backend, selection_of(args, with_metadata=bool(args.by)))
     with output.progress("reading calls", activity.coverage.progress):
         facts, smaller_jumps = read_facts(activity, rules, form)
-    history = History(backend, facts, form)
+    history = GitHistory(backend, facts, form)
     spent = spending_in(facts, smaller_jumps, prices, args.now, form, history)
     return cli.show(args, report_of(spent, facts, activity, form, history))
 

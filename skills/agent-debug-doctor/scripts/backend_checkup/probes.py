@@ -71,7 +71,7 @@ class Found(NamedTuple):
     names: Sequence[str] = ()
 
 
-class Record(NamedTuple):
+class RecordProbe(NamedTuple):
     probe: Callable[[Backend], Found | tuple[str, str | None]]
     setting: str  # one of settings.DISCOVERIES
     takes_list: bool = False
@@ -393,11 +393,11 @@ def _debuggers(_: Backend) -> tuple[str, str | None]:
 
 # To add a record, write its probe, and give it a row here.
 RECORDS = {
-    "traces": Record(_traces, "traces", takes_list=True, rotates=True),
-    "logs": Record(_logs, "activity.table", takes_list=True),
-    "application log": Record(_app_log, "app_log", takes_list=True, rotates=True),
-    "locks": Record(_locks, "locks.table"),
-    "audit": Record(_audit, "audit.table"),
-    "progress": Record(_progress, "progress.table"),
-    "git": Record(_git, "git"),
+    "traces": RecordProbe(_traces, "traces", takes_list=True, rotates=True),
+    "logs": RecordProbe(_logs, "activity.table", takes_list=True),
+    "application log": RecordProbe(_app_log, "app_log", takes_list=True, rotates=True),
+    "locks": RecordProbe(_locks, "locks.table"),
+    "audit": RecordProbe(_audit, "audit.table"),
+    "progress": RecordProbe(_progress, "progress.table"),
+    "git": RecordProbe(_git, "git"),
 }

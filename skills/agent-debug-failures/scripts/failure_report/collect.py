@@ -15,7 +15,7 @@ from _shared.analysis.rules import Rules
 from _shared.analysis.splits import SPLIT_TABLES, Value, split_values, values_field
 from _shared.app_log.files import find_log
 from _shared.app_log.raised_at import origin_lines
-from _shared.checks.releases import RELEASES, Changes, History, by_release_parts, changes_part
+from _shared.checks.releases import RELEASES, Changes, GitHistory, by_release_parts, changes_part
 from _shared.display import output
 from _shared.display.report import Field, Form, Part, Report, Rows, Section
 from _shared.display.text import counted, sparkline
@@ -78,7 +78,7 @@ def failure_report(activity: Activity, rules: Rules, form: Form, threshold: Thre
     findings = find_failures(facts)
     values = split_values(facts)
     rare = rare_forms(facts)
-    history = History(activity.backend, facts, form)
+    history = GitHistory(activity.backend, facts, form)
     groups = [group_of(facts, finding, values, period, history) for finding in findings[: form.most_rows(10)]]
     summary = Summary(
         thread_count=facts.value(_KNOWN_THREADS),

@@ -13,7 +13,7 @@ from _shared.analysis.findings import Finding
 from _shared.analysis.splits import Value
 from _shared.app_log.files import AppLog
 from _shared.app_log.raised_at import RaisedAt, where_raised
-from _shared.checks.releases import Changes, History, names_of
+from _shared.checks.releases import Changes, GitHistory, names_of
 from _shared.display.values import Masked
 from _shared.events.records import ERROR, Event
 from _shared.events.threads import Thread
@@ -102,7 +102,7 @@ def group_of(
     finding: Finding[FailureGroup],
     values: Sequence[Value],
     period: tuple[float, float] | None,
-    history: History,
+    history: GitHistory,
 ) -> Group:
     (group,) = finding.evidence
     key = group.kind, group.message

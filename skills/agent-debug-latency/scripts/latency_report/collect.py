@@ -12,7 +12,7 @@ from _shared.analysis.findings import Finding
 from _shared.analysis.latency import DURATIONS, KINDS, ShiftedSeries, find_shifts, working_time
 from _shared.analysis.rules import Rules
 from _shared.analysis.splits import SPLIT_TABLES, split_values, values_field
-from _shared.checks.releases import RELEASES, History, by_release_parts, changes_part
+from _shared.checks.releases import RELEASES, GitHistory, by_release_parts, changes_part
 from _shared.display import output
 from _shared.display.report import Field, Form, Part, Report, Rows, Section
 from _shared.display.text import counted
@@ -57,7 +57,7 @@ def latency_report(activity: Activity, rules: Rules, form: Form) -> Report:
 
     values = split_values(facts)
     findings = find_shifts(facts)
-    history = History(activity.backend, facts, form)
+    history = GitHistory(activity.backend, facts, form)
     groups = list(groups_of(facts, [finding.evidence[0] for finding in findings], values, history))
     releases = history.by_release(values, lambda release: names_in(groups, release))
     groups.sort(key=lambda group: (not (group.shift or group.tail_shift), -group.total))

@@ -11,7 +11,7 @@ from _shared.analysis.latency import KINDS, ShiftedSeries, percentile
 from _shared.analysis.rules import Rules
 from _shared.analysis.shifts import Shift, TailShift
 from _shared.analysis.splits import Value
-from _shared.checks.releases import Changes, History
+from _shared.checks.releases import Changes, GitHistory
 from _shared.events.records import TOOL
 from _shared.events.threads import Thread
 
@@ -67,7 +67,7 @@ TIMED_CALLS = Table("timed_calls", TimedCall, _timed_calls)
 
 
 def groups_of(
-    facts: Facts, shifted: Sequence[ShiftedSeries], values: Sequence[Value], history: History
+    facts: Facts, shifted: Sequence[ShiftedSeries], values: Sequence[Value], history: GitHistory
 ) -> Iterator[Group]:
     changes = {(series.kind, series.name): series.change for series in shifted}
     for kind, name, untimed, shared, holds_steps in facts.rows(_SERIES):

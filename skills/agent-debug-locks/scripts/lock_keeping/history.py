@@ -7,7 +7,7 @@ from datetime import datetime
 
 from _shared import times
 from _shared.checks.locks.gaps import MOST_ENTRIES
-from _shared.checks.locks.in_tables import Event, LockEvent, known_names, skipped_ticks
+from _shared.checks.locks.in_tables import LockAction, LockEvent, known_names, skipped_ticks
 from _shared.checks.locks.sources import clock_of, users_tables
 from _shared.databases import connect_postgres
 from _shared.databases.own_schema import is_set_up, require_set_up
@@ -117,9 +117,9 @@ def _entry_of(event: LockEvent) -> LogEntry:
 
 def _summary_of(events: Sequence[LockEvent]) -> Summary:
     last = {event.kind: event.time for event in events}
-    last_run = last.get(Event.ACQUIRE)
-    skipped = sum(event.kind is Event.SKIP and event.time >= (last_run or event.time) for event in events)
-    return Summary(events[0].name, last_run, skipped, last.get(Event.RELEASE), None)
+    last_run = last.get(LockAction.ACQUIRE)
+    skipped = sum(event.kind is LockAction.SKIP and event.time >= (last_run or event.time) for event in events)
+    return Summary(events[0].name, last_run, skipped, last.get(LockAction.RELEASE), None)
 
 
 def _summary(database: Postgres, name: str) -> Summary:

@@ -115,11 +115,11 @@ def _writes(backend: Backend, database: Postgres, agent: Agent, window: timedelt
     tables = agent.listed("tables")
     unlogged = [name for name in tables if not any(log.covers(name) for log in logs)]
     for log in logs:
-        own = [name for name in tables if log.covers(name) or (name in unlogged and log is logs[0])]
-        is_unused = not own if tables else len(logs) > 1 and not log.is_in_use
+        logged = [name for name in tables if log.covers(name) or (name in unlogged and log is logs[0])]
+        is_unused = not logged if tables else len(logs) > 1 and not log.is_in_use
         if not is_unused:
             skill = ["db-writes", "show", *(["--log", log.name] if len(logs) > 1 else [])]
-            checks.append(_guarded(backend, partial(_writes_in, backend, log, agent, window, own, skill)))
+            checks.append(_guarded(backend, partial(_writes_in, backend, log, agent, window, logged, skill)))
             database.release()
     if checks and all(check.status == OK for check in checks):
         return replace(checks[0], detail=Joined(*(check.detail for check in checks), separator="; "))

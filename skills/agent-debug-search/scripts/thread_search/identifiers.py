@@ -84,11 +84,11 @@ class FoundRow:
 
     def followed(self, threads: Mapping[Key, int]) -> "FollowedRow":
         """Of its keys, the first and those that a thread holds."""
-        own = [(None, key) for key in self.keys if key is self.keys[0] or key in threads]
+        of_row = [(None, key) for key in self.keys if key is self.keys[0] or key in threads]
         steps = [step for step in dict.fromkeys(self.steps) if step.key in threads]
         keys = [
             FollowedKey(key.table, key.column, key.value, sorted(key.fields or ()), link, threads.get(key, 0))
-            for link, key in (*own, *steps)
+            for link, key in (*of_row, *steps)
         ]
         foreign_keys = list(dict.fromkeys(step.foreign_key for step in self.steps))
         return FollowedRow(self.table.name, self.column, self.cells[self.column], keys, foreign_keys)
@@ -113,8 +113,7 @@ def is_identifier(text: str) -> bool:
 
 def open_tables(backend: Backend, selection: Selection, exits: contextlib.ExitStack) -> "Identifiers | None":
     """None where they are not to be read, or the backend has no Postgres."""
-    names_one_source = selection.file or selection.url or selection.log_table or selection.source
-    if names_one_source or "claims.tables" in backend.switched_off:
+    if selection.names_one_source or "claims.tables" in backend.switched_off:
         return None
     address = find_database(backend)
     if not isinstance(address, PostgresAddress):

@@ -61,12 +61,12 @@ def _followed(followed: Followed) -> Part:
 
 
 def _followed_row(text: str, row: FollowedRow) -> Section:
-    own = [key for key in row.keys if key.foreign_key is None]
+    of_row = [key for key in row.keys if key.foreign_key is None]
     steps = [key for key in row.keys if key.foreign_key]
     stored = Text(" as {!r:.100}", row.value) if str(row.value) != text else None
     lines: list[Part] = [Joined(Text("followed {!r:.100}: it is in {}.{}", text, row.table, row.column), stored)]
-    lines += [Text("  that row's key {} {}", Pair(key.column, key.value, 100), _holders(key)) for key in own]
-    if not own:
+    lines += [Text("  that row's key {} {}", Pair(key.column, key.value, 100), _holders(key)) for key in of_row]
+    if not of_row:
         lines.append("  that row has no key of its own")
     if steps:
         lines.append(Rows([_step(key) for key in steps], noun="more keys"))

@@ -26,7 +26,7 @@ from _shared.analysis.spending import (
     total_share,
 )
 from _shared.analysis.splits import SPLIT_TABLES, split_values
-from _shared.checks.releases import Changes, History
+from _shared.checks.releases import Changes, GitHistory
 from _shared.databases.temporary import storable
 from _shared.display.report import Form
 from _shared.display.text import counted
@@ -131,7 +131,7 @@ def read_facts(activity: Activity, rules: Rules, form: Form) -> tuple[Facts, lis
 
 
 def spending_in(
-    facts: Facts, smaller: Sequence[Jump], prices: Prices, now: float | None, form: Form, history: History
+    facts: Facts, smaller: Sequence[Jump], prices: Prices, now: float | None, form: Form, history: GitHistory
 ) -> Spending:
     """Without `now`, the rate is measured up to the last call."""
     limits = facts.rules.tokens

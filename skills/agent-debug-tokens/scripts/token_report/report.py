@@ -9,7 +9,7 @@ from _shared.analysis.facts import Facts
 from _shared.analysis.jumps import Cause, Jump
 from _shared.analysis.spending import Rate, Share, has_usage
 from _shared.analysis.splits import values_field
-from _shared.checks.releases import History, by_release_parts
+from _shared.checks.releases import GitHistory, by_release_parts
 from _shared.display.report import Field, Form, Part, Report, Rows, Section
 from _shared.display.text import counted, sparkline
 from _shared.display.wording import Id, Joined, Line, Listed, Text
@@ -21,7 +21,7 @@ from .collect import Budget, ContextSizes, Cost, Spending
 _COLUMNS = "calls, input, cache read, cache write, output, input cost + output cost"
 
 
-def report_of(spent: Spending, facts: Facts, activity: Activity, form: Form, history: History) -> Report:
+def report_of(spent: Spending, facts: Facts, activity: Activity, form: Form, history: GitHistory) -> Report:
     origin = history.with_warnings(activity.about())
     if form.check and not has_usage(facts):
         raise Unreadable(f"nothing to check: {origin['source']} has no usage", "check the source and --since")

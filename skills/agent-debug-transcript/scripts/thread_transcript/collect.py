@@ -138,8 +138,8 @@ def _add_log(rows: Sequence[Row], chosen: Sequence[Event], log: ThreadsLog) -> N
             rows[place].below += frame_lines(log.raised_at[event.seq])
         if event.seq in log.warnings:
             seqs.setdefault(place, []).append(event.seq)
-    for place, own in seqs.items():
-        rows[place].below += log_lines(log.after(own), log.raised_at.values())
+    for place, of_row in seqs.items():
+        rows[place].below += log_lines(log.after(of_row), log.raised_at.values())
         rows[place].rank = min(rows[place].rank, Rank.AROUND_A_MARK)
 
 

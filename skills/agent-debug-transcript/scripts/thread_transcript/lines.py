@@ -6,7 +6,7 @@ from typing import Any
 
 from _shared import times
 from _shared.app_log.belonging import BY_TOOL
-from _shared.app_log.raised_at import Origin, RaisedAt, origin_lines
+from _shared.app_log.raised_at import ErrorOrigin, RaisedAt, origin_lines
 from _shared.display.notes import NOTE_WORDS
 from _shared.display.report import Part, Rows
 from _shared.display.showing import Display, Wording
@@ -71,7 +71,7 @@ def in_full(masked: Mapping[str, Any], limit: int | None) -> Iterator[Part]:
             yield Rows([Excerpt(f"  | {piece}") for piece in pieces[:limit]], len(pieces), "more lines")
 
 
-def frame_lines(origin: Origin) -> list[Line]:
+def frame_lines(origin: ErrorOrigin) -> list[Line]:
     return [Text("      {}", line) for line in origin_lines(origin)]
 
 

@@ -15,8 +15,9 @@ from _shared import times
 from _shared.activity.sources import Activity
 from _shared.app_log.belonging import Logged
 from _shared.app_log.files import AppLog, find_log
-from _shared.app_log.raised_at import Origin, RaisedAt, origin_of, read_for_thread
+from _shared.app_log.raised_at import ErrorOrigin, RaisedAt, origin_of, read_for_thread
 from _shared.display import output
+from _shared.display.report import origin_with
 from _shared.display.text import listed
 from _shared.display.wording import Line, Text
 from _shared.errors import Unreadable, WrongCall
@@ -38,7 +39,7 @@ class LogLine:
     level: str | None
     logger: str | None
     message: Line
-    raised: Origin | None
+    raised: ErrorOrigin | None
     location: str
     matched_by: str
     count: int  # with those in the same place that differ only in a counter
@@ -85,8 +86,8 @@ def read_thread(activity: Activity) -> ThreadRead:
         for_forms, for_links = itertools.tee(activity.others(source))
         thread, usual = with_odd_results(merged(threads), for_forms)
         effects = effects_of(thread, for_links, activity, exits)
-        origin["source"] += f"; rows: {', '.join(effects.sources)}" if effects.sources else ""
-        origin["notes"] += effects.notes
+        rows = f"rows: {', '.join(effects.sources)}" if effects.sources else ""
+        origin = origin_with(origin, source=rows, notes=effects.notes)
         app_log = find_log(activity.backend, activity.selection)
         log = _log_of(thread, app_log) if app_log.files else ThreadsLog({}, {})
     return ThreadRead(thread, app_log.added_to(origin), doubt, usual, log, effects)
