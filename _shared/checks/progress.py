@@ -83,24 +83,26 @@ class ProgressLog:
         return sorted((Note(*row) for row in reversed(rows)), key=lambda note: note.time)
 
 
-def progress_logs(backend: Backend, database: Postgres) -> list[ProgressLog]:
+def progress_logs(backend: Backend, database: Postgres, *, may_scan: bool = False) -> list[ProgressLog]:
     """The one that the settings name; or else ours, and then those that the backend keeps."""
     options = backend.table("progress", SETTINGS)
     if "table" in options:
-        return [_named(database, options["table"], options)]
+        return [_named(database, options["table"], options, may_scan)]
     logs = [_ours(database)] if is_set_up(database, "progress") else []
     if "progress.table" in backend.switched_off:
         return logs
     tables = readable_tables(database)
     for table in _likeliest(tables, options):
         columns = _columns(table, options)
-        logs.append(ProgressLog(Timeline(database, table, columns["time"]), columns, is_discovered=True))
+        logs.append(
+            ProgressLog(Timeline(database, table, columns["time"], may_scan=may_scan), columns, is_discovered=True)
+        )
     if not logs:  # a view, or a table that this role may not read
         known = {table.oid for table in tables}
         names = [
             name for name in table_names(database, "^progress_log$") if find_table(database, name).oid not in known
         ]
-        logs = [_named(database, name, options) for name in names]
+        logs = [_named(database, name, options, may_scan) for name in names]
     return logs
 
 
@@ -109,12 +111,12 @@ def _ours(database: Postgres) -> ProgressLog:
     return ProgressLog(Timeline(database, table, "at"), _columns(table, {}))
 
 
-def _named(database: Postgres, name: str, options: Mapping[str, Any]) -> ProgressLog:
+def _named(database: Postgres, name: str, options: Mapping[str, Any], may_scan: bool) -> ProgressLog:
     table = table_with_indexes(database, name)
     columns = _columns(table, options)
     if "time" not in columns:
         raise WrongCall(f"{table.name} has no usual column for the time", f"set time_column {IN_SETTINGS}")
-    return ProgressLog(Timeline(database, table, columns["time"]), columns)
+    return ProgressLog(Timeline(database, table, columns["time"], may_scan=may_scan), columns)
 
 
 def _columns(table: Table, options: Mapping[str, Any]) -> dict[str, str]:

@@ -77,14 +77,14 @@ class Checker:
             return claim.after or self.since
         return min(claim.time - self.within, claim.turn_began or claim.time)
 
-    def noted(self, since: datetime | None, is_wanted: Callable[[Note], bool]) -> Noted:
+    def noted(self, since: datetime | None, is_wanted: Callable[[Note], bool], *, may_scan: bool = False) -> Noted:
         """The claims in the progress tables. With no Postgres there are none."""
         noted = Noted()
         if isinstance(self._rows, SkillError):
             return noted
         database = self._rows.database
         try:
-            for log in progress_logs(self.backend, database):
+            for log in progress_logs(self.backend, database, may_scan=may_scan):
                 notes = log.notes(since)
                 wanted = list(filter(is_wanted, notes))
                 noted.claims += claims_in_notes(wanted, log.name)

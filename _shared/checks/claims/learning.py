@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from ...activity.sources import Activity
 from ...display.text import counted
 from ...events.threads import Thread, ThreadSource
-from ..effects.calls import CallsRead, Period
+from ...times import Period
+from ..effects.calls import CallsRead
+from ..effects.linking import LinkedTables
 from ..effects.links import Support
 from ..effects.unexplained import UnexplainedRow
-from ..effects.world import World
 from .checking import Checker
 from .records import Checked, Reason
 
@@ -37,10 +38,10 @@ class Learning:
         self.read = CallsRead()
         self.tools: set[str] = set()  # of the threads that the report is about
         database = checker.database
-        self.world = World(checker.backend, database, may_scan=activity.selection.scan) if database else None
+        self.linked = LinkedTables(checker.backend, database, may_scan=activity.selection.scan) if database else None
 
     def add(self, thread: Thread) -> None:
-        if self.world and self.world.tables:
+        if self.linked and self.linked.tables:
             self.read.add(thread)
             self.tools.update(call.name or "" for call in thread.tool_calls)
 
@@ -51,27 +52,30 @@ class Learning:
 
     def learned(self, wanted: Container[tuple[str, int]]) -> Learned:
         """Only the calls with these threads and numbers are checked."""
-        world = self.world
-        if world is None or not self.read.calls:
-            return Learned(doubts=world.doubts if world else ())
-        world.link(self.read.calls, self.tools)
-        by_call = {call: own for call, own in world.claims().items() if (call.thread_id, call.seq) in wanted}
+        linked = self.linked
+        if linked is None or not self.read.calls:
+            return Learned(doubts=linked.doubts if linked else ())
+        linked.link(self.read.calls, self.tools)
+        by_call = {call: own for call, own in linked.claims().items() if (call.thread_id, call.seq) in wanted}
         checked = [one for own in by_call.values() for one in own]
         known = self._known_time()
-        unexplained = world.unexplained(known, is_all_known=self._is_all_read) if known else {}
-        made = {call: own for call, own in world.audited.made.items() if call.succeeded}
+        unexplained = linked.unexplained(known, is_all_known=self._is_all_read) if known else {}
+        made = {call: own for call, own in linked.audited.made.items() if call.succeeded}
         for call, changes in made.items():
             is_too_wide = any(one.reason is Reason.TOO_MANY for one in by_call.get(call, ()))
             for change in changes if (call.thread_id, call.seq) in wanted else ():
                 if not is_too_wide or change.is_named_by(call):
-                    self.checker.rows.explain(*world.audited.logs[change.table.name], change.operation, change.id)
+                    self.checker.rows.explain(*linked.audited.logs[change.table.name], change.operation, change.id)
         roles = {change.role for changes in made.values() for change in changes}
-        doubts = list(world.doubts)
+        doubts = list(linked.doubts)
         if self.read.left_out:
             doubts.append(f"{counted(self.read.left_out, 'call')} were not linked to tables; --since narrows it")
+        notes = linked.notes()
+        if any(unexplained.values()) and self.activity.coverage.skipped.lost():
+            notes.append("a call in what was skipped may explain a row that is listed as unexplained")
         role = roles.pop() if len(roles) == 1 and len(made) >= _FEWEST_FOR_A_ROLE else None
-        links = [link.support() for link in world.links if link.calls]
-        return Learned(links, checked, unexplained, role, world.sources(), world.notes(), doubts)
+        links = [link.support() for link in linked.links if link.calls]
+        return Learned(links, checked, unexplained, role, linked.sources(), notes, doubts)
 
     @property
     def _is_all_read(self) -> bool:

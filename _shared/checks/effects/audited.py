@@ -13,13 +13,17 @@ from ... import times
 from ...databases.lookups import Row
 from ...databases.tables import Table
 from ...errors import SkillError
+from ...times import Period
 from ..audit.log import AuditLog, Filter, UsersLog
-from .calls import Call, Period, as_value
+from .calls import Call, as_value
 from .changes import SKEW, Change, attributed
 
 _MOST_PASSED = 500_000  # entries that one query goes through
-_MOST_READ = 100_000
-_IMAGE = "CASE WHEN pg_column_size({0}) < 8000 THEN {0} END"
+_MOST_READ = 50_000
+_IMAGE = """CASE jsonb_typeof({0}) WHEN 'object' THEN (
+    SELECT jsonb_object_agg(key, CASE WHEN length(value::text) <= 400 THEN value
+        ELSE to_jsonb(left(value #>> ARRAY[]::text[], 400) || '…') END)
+    FROM jsonb_each({0})) END"""
 _ENTRIES = f"""
 SELECT id, extract(epoch FROM at)::float8, txid, table_name, operation, role, row_id,
        {_IMAGE.format("old")}, {_IMAGE.format("new")}

@@ -16,6 +16,7 @@ from ...display.values import fields_of
 from ...events.forms import changed_nothing, form_of, value_of
 from ...events.records import OK, UNANSWERED, UNKNOWN, Event, Note, Status
 from ...events.threads import Thread
+from ...times import Period
 from .names import only_reads
 
 _LONGEST_VALUE = 300
@@ -35,14 +36,6 @@ _PART_OF_A_KEY = re.compile(r"(?<![^\W_])(?!^[A-Za-z]{1,8}[-_])[^\W_]+")  # any 
 class CallField(NamedTuple):
     side: Literal["arguments", "result", "thread"]
     name: str  # `a.b` within an object; in a text, the word before the value
-
-
-class Period(NamedTuple):
-    start: float
-    end: float
-
-    def distance(self, moment: float) -> float:
-        return max(self.start - moment, moment - self.end, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +73,7 @@ class Call:
 
     def distance(self, moment: float | None) -> float:
         """In seconds, from the time in which it ran."""
-        return self.period.distance(moment) if self.period and moment is not None else math.inf
+        return self.period.distance(Period(moment, moment)) if self.period and moment is not None else math.inf
 
     def is_after(self, other: "Call") -> bool:
         if self.thread_id == other.thread_id:

@@ -11,7 +11,8 @@ from ...databases.log_tables import Timeline
 from ...databases.lookups import VERSION, Row, row_as_json, with_json_keys
 from ...databases.postgres import identifier
 from ...databases.tables import Table
-from .calls import Call, Period
+from ...times import Period
+from .calls import Call
 from .changes import SKEW
 from .links import Effect, Link
 from .names import is_time_of_last_change
@@ -58,6 +59,8 @@ def unexplained_rows(
         rows = _rows_since(adding[0], [row for _, row in explained.values()], most)
     else:
         return None
+    if len(rows) > most:
+        return None  # others write far more of it
     others = [row for row in rows if _identity(table, row) not in explained]
     others = [row for row in others if not _may_be_explained(adding, clock, row)]
     count = len(rows) - len(others)
@@ -114,7 +117,7 @@ def _tools_of(links: Sequence[Link]) -> list[str]:
 
 
 def _rows_within(link: Link, clock: Clock, period: Period, most: int) -> list[Row]:
-    """Nothing if there are more than so many."""
+    """At most one more than so many."""
     lookups = link.matches.evidence.lookups
     table = link.table
     timeline = Timeline(lookups.database, table, clock.column, may_scan=lookups.may_scan)
@@ -128,7 +131,7 @@ def _rows_within(link: Link, clock: Clock, period: Period, most: int) -> list[Ro
     margin = _A_DAY if has_no_zone(table, clock.column) else 0
     outer = times.from_epoch(period.start - margin), times.from_epoch(period.end + margin)
     rows = timeline.query(f"{sql} LIMIT %s", [*outer, clock.offset, *period, most + 1])
-    return [with_json_keys(row) for (row,) in rows] if len(rows) <= most else []
+    return [with_json_keys(row) for (row,) in rows]
 
 
 def _rows_since(link: Link, explained: Sequence[Row], most: int) -> list[Row]:
@@ -142,7 +145,7 @@ def _rows_since(link: Link, explained: Sequence[Row], most: int) -> list[Row]:
     rows = f"SELECT {row_as_json(table, [*table.columns, VERSION])} AS found FROM {table.sql} t"
     sql = f"SELECT found FROM ({rows}) all_rows WHERE coalesce((found ->> '{VERSION}')::bigint, 0) >= %s LIMIT %s"
     found = lookups.database.query(sql, [first, most + 1])
-    return [with_json_keys(row) for (row,) in found] if len(found) <= most else []
+    return [with_json_keys(row) for (row,) in found]
 
 
 def _telling_columns(table: Table, links: Sequence[Link]) -> list[str]:

@@ -17,6 +17,7 @@ from _shared.checks.claims.from_file import kind_of, read_claims
 from _shared.checks.claims.learning import Learned, Learning
 from _shared.checks.claims.records import Checked, Claim, Status
 from _shared.checks.progress import Note
+from _shared.display.report import origin_with
 from _shared.display.text import counted, listed
 from _shared.errors import NotThere, SkillError, Unreadable
 from _shared.events.selection import Selection
@@ -109,10 +110,13 @@ def _gathered(backend: Backend, question: Question, checker: Checker) -> Gathere
     origin = activity.about()
     noted = _noted(checker, selection, collector)
     learned = learning.learned(collector.left_to_links())
-    origin["source"] += f": {counted(collector.calls, 'tool call')} and {counted(collector.replies, 'model call')}"
-    origin["source"] += "".join(f", {source}" for source in (*noted.sources, *learned.sources))
-    origin["warnings"] += [*noted.doubts, *learned.doubts]
-    origin["notes"] += learned.notes
+    read = [counted(collector.calls, "tool call"), counted(collector.replies, "model call")]
+    origin = origin_with(
+        origin,
+        source=", ".join((*read, *noted.sources, *learned.sources)),
+        warnings=[*noted.doubts, *learned.doubts],
+        notes=learned.notes,
+    )
     linked = {(one.claim.run, one.claim.seq) for one in learned.checked}
     unchecked = Counter(tool for call, tool in collector.without_rule.items() if call not in linked)
     without_claim = {"failed_calls": collector.failed, "calls_without_rule": unchecked}
@@ -141,7 +145,7 @@ def _noted(checker: Checker, selection: Selection, collector: Collector) -> Note
         is_narrowed = selection.thread_id or selection.meta
         return not is_narrowed or not collector.thread_ids.isdisjoint((note.thread, note.run))
 
-    return checker.noted(selection.since, is_selected)
+    return checker.noted(selection.since, is_selected, may_scan=selection.scan)
 
 
 def _from_files(names: Sequence[str], selection: Selection) -> Gathered:

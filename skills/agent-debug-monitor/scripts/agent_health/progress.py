@@ -16,7 +16,7 @@ from _shared.display.wording import Joined, Listed, Text
 from _shared.errors import Unreadable, WrongCall
 from _shared.settings import Backend
 
-from .agents import ALERT, OK, UNKNOWN, Agent, Check, NotSetUp
+from .agents import UNKNOWN, Agent, Check, NotSetUp, status_of
 
 _SET_UP = f"run `setup`, or name yours {IN_SETTINGS}"
 _RECENT_ROWS = 1000  # in which the agents that still work are found
@@ -111,7 +111,7 @@ def check_progress(backend: Backend, database: Postgres, agent: Agent) -> Check:
         unread or None,
     )
     values = {"seconds_since_progress": max(step.age for step in steps)}
-    return Check(ALERT if silent else OK, detail, ["locks", "show"], names, values, has_findings=bool(outage))
+    return Check(status_of(names, bool(unread)), detail, ["locks", "show"], names, values, has_findings=bool(outage))
 
 
 def _schedules(database: Postgres, log: ProgressLog) -> list[gaps.Schedule]:

@@ -11,9 +11,9 @@ from _shared import times
 from _shared.activity.sources import Activity
 from _shared.checks.effects.calls import Call, CallsRead
 from _shared.checks.effects.changes import Change
+from _shared.checks.effects.linking import LinkedTables
 from _shared.checks.effects.links import Effect, Link
 from _shared.checks.effects.names import is_a_state
-from _shared.checks.effects.world import World
 from _shared.databases import connect_postgres
 from _shared.databases.lookups import Row
 from _shared.display.text import counted
@@ -67,21 +67,21 @@ def effects_of(thread: Thread, others: Iterator[Thread], activity: Activity, exi
         database = connect_postgres(activity.backend, exits)
     except SkillError:
         return Effects()
-    world = World(activity.backend, database, may_scan=activity.selection.scan)
-    if not world.tables:
-        return Effects(notes=world.doubts)
+    linked = LinkedTables(activity.backend, database, may_scan=activity.selection.scan)
+    if not linked.tables:
+        return Effects(notes=linked.doubts)
     read = CallsRead()
     read.add(thread)
     own = set(read.calls)
     read.add_to_learn_from(others)
     tools = {call.tool for call in own}
-    world.link(read.calls, tools)
+    linked.link(read.calls, tools)
     rows: dict[int, dict[str, RowEffect]] = defaultdict(dict)
     missing = defaultdict(list)
     for call in own:
-        for change in world.audited.made.get(call, ()):
+        for change in linked.audited.made.get(call, ()):
             rows[call.seq].setdefault(f"{change.table.name} {change.row_id}", _changed(change))
-    for link in sorted(world.links, key=lambda link: link.effect is Effect.READS):
+    for link in sorted(linked.links, key=lambda link: link.effect is Effect.READS):
         for use in (use for use in link.matches.all_uses if use.call in own):
             key = dict(zip(link.place.columns, use.key, strict=True))
             if (row := link.matches.row_of(use)) is not None:
@@ -90,8 +90,8 @@ def effects_of(thread: Thread, others: Iterator[Thread], activity: Activity, exi
             elif use.call.succeeded and link.is_strong and link.effect in (Effect.ADDS, Effect.CHANGES):
                 missing[use.call.seq].append(RowEffect(link.table.name, key))
     found = {seq: list(effects.values()) for seq, effects in rows.items()}
-    sources = world.sources() if found or missing else []
-    return Effects(found, missing, sources, [*world.doubts, *world.notes()])
+    sources = linked.sources() if found or missing else []
+    return Effects(found, missing, sources, [*linked.doubts, *linked.notes()])
 
 
 def _changed(change: Change) -> RowEffect:

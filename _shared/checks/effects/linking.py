@@ -11,10 +11,11 @@ from ...databases.tables import Table
 from ...display.text import counted
 from ...errors import SkillError, Unreadable
 from ...settings import Backend
+from ...times import Period
 from ..audit.log import AuditLog, open_logs
 from ..claims.records import Checked, Status
 from .audited import Audited, read_audited
-from .calls import Call, Period
+from .calls import Call
 from .choosing import best_links, without_lesser
 from .claiming import claims_of_calls, judged_by
 from .links import Effect, Link
@@ -27,7 +28,7 @@ from .unexplained import UnexplainedRow, unexplained_rows
 _FIRST_TRY = 60  # calls
 
 
-class World:
+class LinkedTables:
     """A table that cannot be read costs one line of `doubts`."""
 
     def __init__(self, backend: Backend, database: Postgres, *, may_scan: bool = False) -> None:
