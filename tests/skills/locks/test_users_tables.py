@@ -155,7 +155,9 @@ def long_log(database, monkeypatch):
 
 def test_a_large_progress_table_is_read_in_part_and_says_so(long_log, database):
     long_log()
-    assert "only its newest 20,000 rows were read" in check(database, "progress")["detail"]
+    progress = check(database, "progress")
+    assert "only its newest 20,000 rows were read" in progress["detail"]
+    assert progress["status"] == "unknown"
 
 
 @pytest.mark.parametrize("index", ["(agent)", "(agent, at DESC)"])
