@@ -34,7 +34,10 @@ _REASONS = {
 }
 _SIDES = {"arguments": "", "result": "result ", "thread": "run's "}
 _MOST_LISTED = 15  # groups of one verdict
-_FIRST_RANKS = {Status.CONTRADICTED: 0, Status.UNVERIFIABLE: 30, Status.CONFIRMED: 40}
+# Where the report is full, links that only read give way first, and what is contradicted last.
+_FIRST_RANKS = {Status.CONTRADICTED: 0, Status.UNVERIFIABLE: 60, Status.CONFIRMED: 80}
+_FIRST_RANK_OF_WRITING = 40
+_FIRST_RANK_OF_READING = 100
 _MOST_ALIKE = {Status.CONTRADICTED: 40, Status.UNVERIFIABLE: 3, Status.CONFIRMED: 3}
 
 
@@ -86,7 +89,7 @@ def _parts(verdicts: Verdicts, links: Sequence[Support], form: Form) -> Iterator
     yield Rows([_write(write) for write in writes[: form.most_rows(4)]], len(writes))
     if links:
         yield Field("links from calls to tables, with the calls that match", len(links))
-        yield Rows([_link(link) for link in links[: form.most_rows(25)]], len(links), ranks=_link_ranks(links, form))
+        yield _links(links, form)
     for reason, tools in verdicts.gathered.calls_without_claim.items():
         yield Field(_NO_CLAIM[reason], Listed((Text("{:.60} x{:,}", *calls) for calls in tools.items()), 250))
 
@@ -169,10 +172,10 @@ def _link(link: Support) -> Line:
     return Text("  {} → {:.130}.{:.60}: {}{}", field, link.table, link.column, support, effect)
 
 
-def _link_ranks(links: Sequence[Support], form: Form) -> list[int]:
-    """Those that only read give way first."""
+def _links(links: Sequence[Support], form: Form) -> Rows:
     listed = links[: form.most_rows(25)]
-    return [place + (60 if link.effect is Effect.READS else 15) for place, link in enumerate(listed)]
+    firsts = [_FIRST_RANK_OF_READING if link.effect is Effect.READS else _FIRST_RANK_OF_WRITING for link in listed]
+    return Rows(list(map(_link, listed)), len(links), ranks=[first + place for place, first in enumerate(firsts)])
 
 
 def _unclaimed_count(unclaimed: Unclaimed) -> Field:
