@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from _shared.checks.audit.log import Filter, open_log, open_logs
+from _shared.checks.audit.discovery import open_log, open_logs
+from _shared.checks.audit.log import Filter
 from _shared.databases import connect_postgres
 from _shared.databases.log_tables import NotScanned
 from _shared.settings import find_backend

@@ -18,7 +18,7 @@ from ...databases.postgres import Postgres
 from ...display.text import counted
 from ...errors import SkillError
 from ...settings import Backend, Setting, checked_table
-from ..audit.log import open_log
+from ..audit.discovery import open_log
 from ..progress import MOST_NOTES, Note, progress_logs
 from .files import FileChecks
 from .from_activity import claims_in_notes

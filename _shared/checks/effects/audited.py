@@ -14,7 +14,8 @@ from ...databases.lookups import Row
 from ...databases.tables import Table
 from ...errors import SkillError
 from ...times import Period
-from ..audit.log import AuditLog, Filter, UsersLog
+from ..audit.log import AuditLog, Filter
+from ..audit.users_log import UsersLog
 from .calls import Call, as_value
 from .changes import SKEW, Change, attributed
 

@@ -12,7 +12,8 @@ from ...display.text import counted
 from ...errors import SkillError, Unreadable
 from ...settings import Backend
 from ...times import Period
-from ..audit.log import AuditLog, open_logs
+from ..audit.discovery import open_logs
+from ..audit.log import AuditLog
 from ..claims.records import Checked, Status
 from .audited import Audited, read_audited
 from .calls import Call

@@ -8,8 +8,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from _shared.checks.audit.coverage import Audited, audited_tables
-from _shared.checks.audit.log import LOOK_BACK, SETTINGS, AuditLog, Filter, UsersLog, Write, first_of, open_logs
+from _shared.checks.audit.discovery import SETTINGS, first_of, open_logs
+from _shared.checks.audit.log import AuditLog, Filter, Write
 from _shared.checks.audit.sizes import WIDE_ROWS, add_shares, in_words, is_wide, wide_writes
+from _shared.checks.audit.users_log import LOOK_BACK, UsersLog
 from _shared.databases import connect_postgres
 from _shared.display.report import Field, Form, Part, Report, Rows, Section
 from _shared.display.text import counted, listed, shell_word

@@ -26,7 +26,9 @@ from _shared.backend_imports import load, offline
 from _shared.checkpoints.records import Storage, ThreadFilter
 from _shared.checkpoints.sources import open_langgraph, open_source
 from _shared.checks.audit.coverage import audited_tables
-from _shared.checks.audit.log import AuditLog, UsersLog, open_logs
+from _shared.checks.audit.discovery import open_logs
+from _shared.checks.audit.log import AuditLog
+from _shared.checks.audit.users_log import UsersLog
 from _shared.checks.locks.sources import survey
 from _shared.checks.progress import progress_logs
 from _shared.databases.discovery import connect, connect_postgres

@@ -9,8 +9,10 @@ from functools import partial
 
 from _shared import times
 from _shared.checks.audit.coverage import audited_tables
-from _shared.checks.audit.log import SETTINGS, AuditLog, Filter, UsersLog, open_logs
+from _shared.checks.audit.discovery import SETTINGS, open_logs
+from _shared.checks.audit.log import AuditLog, Filter
 from _shared.checks.audit.sizes import WIDE_ROWS, in_words, wide_writes
+from _shared.checks.audit.users_log import UsersLog
 from _shared.checks.locks.records import Lock
 from _shared.checks.locks.sources import survey
 from _shared.checks.permissions.identities import of_user
