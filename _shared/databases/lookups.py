@@ -94,9 +94,6 @@ class Lookups:
             notes.append(f"{tables} searched by index only, as {byte_size(_MOST_SWEPT)} were scanned; --scan reads all")
         return notes
 
-    def hides_rows(self, table: Table) -> bool:
-        return bool(self.database.query("SELECT row_security_active(%s::bigint::oid)", [table.oid])[0][0])
-
     def deleted_rows(self, table: Table) -> int | None:
         """Since its statistics were last reset. A replica does not count them."""
         sql = f"SELECT sum(pg_stat_get_tuples_deleted(relid))::bigint FROM {_PARTS} HAVING NOT pg_is_in_recovery()"

@@ -109,6 +109,11 @@ def _table_with(columns: list[_Column], oid: int, schema: str, relation: str, ki
     )
 
 
+def hides_rows(database: Postgres, table: Table) -> bool:
+    """Whether row-level security applies to this role there."""
+    return bool(database.query("SELECT row_security_active(%s::bigint::oid)", [table.oid])[0][0])
+
+
 def table_names(database: Postgres, pattern: str) -> list[str]:
     """Those outside our own schema whose name a regular expression finds."""
     sql = f"SELECT name FROM ({_TABLES} AND relname ~* %s AND nspname <> 'agent_debug') t ORDER BY 1"

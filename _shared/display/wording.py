@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeAlias
@@ -126,6 +126,11 @@ class Joined(Wording):
 
     def worded(self, display: Display) -> str:
         return self.separator.join(worded(piece, display) for piece in self.pieces)
+
+
+def pairs(fields: Mapping[Any, Any], width: int) -> Listed:
+    """`key=value` for each, with short values."""
+    return Listed((Pair(key, value, 60) for key, value in fields.items()), width)
 
 
 def worded(line: Line, display: Display) -> str:

@@ -119,6 +119,12 @@ class AuditLog:
         """Whether it records writes to this table."""
         return bool(self.database.query("SELECT FROM agent_debug.audited WHERE name = %s", [self.table_name(spelled)]))
 
+    def among(self, tables: Sequence[Table]) -> dict[str, Table]:
+        """Those of them that it records, by its name for each."""
+        by_oid = {table.oid: table for table in tables}
+        rows = self.query("SELECT name, relation::oid::bigint FROM agent_debug.audited")
+        return {name: by_oid[oid] for name, oid in rows if oid in by_oid}
+
     def bounded(self, wanted: Filter) -> Filter:
         """With a `since`, if without one the log would have to be scanned."""
         return wanted

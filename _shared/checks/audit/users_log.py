@@ -8,8 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from ...databases.log_tables import NotScanned, Timeline
-from ...databases.lookups import Lookups
-from ...databases.tables import Table, find_table
+from ...databases.tables import Table, find_table, hides_rows
 from ...display.text import listed
 from . import layouts
 from .log import AuditLog, Filter, Write
@@ -89,9 +88,13 @@ class UsersLog(AuditLog):
             return True
         return find_table(self.database, spelled).name in self.triggers
 
+    def among(self, tables: Sequence[Table]) -> dict[str, Table]:
+        by_name = {table.name: table for table in tables}
+        return {name: by_name[table] for name, table in self.logged_tables.items() if table in by_name}
+
     def doubt(self, tables: Sequence[str], role: str | None = None) -> str | None:
         """Why it proves nothing that the log has no write to these tables, or to any."""
-        if Lookups(self.database).hides_rows(self.table):
+        if hides_rows(self.database, self.table):
             return f"row-level security may hide entries of {self.name} from this role"
         if not self.is_in_use:
             return f"{self.name} is empty, and no trigger writes to it"

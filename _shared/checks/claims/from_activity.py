@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from ...events.records import ASSISTANT, OK, TOOL, UNKNOWN, Event
 from ...events.threads import Thread
 from ...times import from_epoch, timestamp
+from ..effects.names import without_server
 from ..progress import Note
 from .in_calls import checked_rule, claim_by_rule, claims_by_name
 from .in_words import claims_in, note_of
@@ -144,8 +145,7 @@ def _explains(other: Claim, said: Claim) -> bool:
 
 
 def _rule_for(tool: str, rules: Mapping[str, Any]) -> Any:
-    """An MCP server's name stands before `__`."""
-    return rules.get(tool, rules.get(tool.rpartition("__")[2]))
+    return rules.get(tool, rules.get(without_server(tool)))
 
 
 def _in_call(call: Event, rules: Mapping[str, Any]) -> list[Claim]:
@@ -153,7 +153,7 @@ def _in_call(call: Event, rules: Mapping[str, Any]) -> list[Claim]:
     arguments = _arguments_of(call)
     rule = _rule_for(tool, rules)
     if rule is None:
-        claims = list(claims_by_name(tool.rpartition("__")[2], arguments, call.result))
+        claims = list(claims_by_name(without_server(tool), arguments, call.result))
     else:
         claims = [claim_by_rule(rule, arguments)] if rule else []
     return [

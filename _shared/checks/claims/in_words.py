@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..effects.names import without_server
 from .records import Claim
 
 _PATH = r"(?<![\w/:.@-])(?:~/|\.{0,2}/)?(?:[\w.-]+/)*[\w-][\w.-]*\.[A-Za-z]\w{0,7}(?![\w/(@-]|\.\w)"
@@ -84,4 +85,4 @@ def note_of(tool: str, arguments: Mapping[str, Any]) -> str | None:
 
 @functools.lru_cache(maxsize=1000)
 def _records_a_note(tool: str) -> bool:
-    return bool(_NOTE_TOOL.fullmatch(re.sub(r"[\W_]", "", tool.rpartition("__")[2].lower())))
+    return bool(_NOTE_TOOL.fullmatch(re.sub(r"[\W_]", "", without_server(tool).lower())))

@@ -9,7 +9,7 @@ from typing import Any
 
 from ... import times
 from ...databases.postgres import Postgres, identifier
-from ...databases.tables import Table, find_table
+from ...databases.tables import Table, find_table, hides_rows
 from ...display.secret_names import is_secret
 from ...display.text import counted, cut, listed
 from ...errors import WrongCall
@@ -70,7 +70,7 @@ class RowChecks:
         order = " ORDER BY " + ", ".join(f"{2 * n + 2} DESC" for n in range(len(values))) if values else ""
         sql = f"SELECT 1{columns} FROM {table.sql} t WHERE {match}{order} LIMIT 1"
         rows = self.database.query(sql, [*_equal(table, values)[1], *parameters])
-        is_hidden = not rows and self.database.query("SELECT row_security_active(%s::bigint::oid)", [table.oid])[0][0]
+        is_hidden = not rows and hides_rows(self.database, table)
         wrong = [
             f"{name} is {cut(repr(rows[0][2 * n + 2]), 80)}"
             for n, name in enumerate(values)

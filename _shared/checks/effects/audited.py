@@ -4,7 +4,7 @@ import itertools
 import json
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,6 @@ from ...databases.tables import Table
 from ...errors import SkillError
 from ...times import Period
 from ..audit.log import AuditLog, Filter
-from ..audit.users_log import UsersLog
 from .calls import Call, as_value
 from .changes import SKEW, Change, attributed
 
@@ -72,10 +71,12 @@ def read_audited(logs: Iterable[AuditLog], tables: Sequence[Table], calls: Seque
     """Where two logs have a table, the first one's changes are taken."""
     audited = Audited()
     periods = sorted(call.period for call in calls if call.period)
+    if not periods:
+        return audited
     changes: list[Change] = []
-    for log in logs if periods else ():
+    for log in logs:
         try:
-            logged = {name: table for name, table in _logged(log, tables) if table.name not in audited.logs}
+            logged = {name: table for name, table in log.among(tables).items() if table.name not in audited.logs}
             if logged:
                 changes += _read_log(audited, log, logged, periods, may_scan)
         except SkillError as error:
@@ -106,17 +107,6 @@ def _read_log(
     return changes
 
 
-def _logged(log: AuditLog, tables: Sequence[Table]) -> Iterator[tuple[str, Table]]:
-    """Each with its name in the log."""
-    if isinstance(log, UsersLog):
-        by_name = {table.name: table for table in tables}
-        yield from ((name, by_name[table]) for name, table in log.logged_tables.items() if table in by_name)
-    else:
-        by_oid = {table.oid: table for table in tables}
-        rows = log.query("SELECT name, relation::oid::bigint FROM agent_debug.audited")
-        yield from ((name, by_oid[oid]) for name, oid in rows if oid in by_oid)
-
-
 def _is_too_long(log: AuditLog, period: Period) -> bool:
     where, values = _filter(period).sql(by_index_alone=True)
     return bool(log.query(f"SELECT FROM {{log}} WHERE {where} OFFSET {_MOST_PASSED} LIMIT 1", values))
@@ -145,8 +135,8 @@ def _changes(
     changes = []
     for number, moment, transaction, name, operation, role, row_id, old, new in log.query(sql, [*values, *parameters]):
         table = tables[name]
-        old = old if isinstance(old, dict) else {}
-        new = new if isinstance(new, dict) else {}
+        old = old or {}
+        new = new or {}
         unchanged = {column: value for column, value in new.items() if column in old and old[column] == value}
         key = _key(table, row_id, old | new)
         old = _without(old, unchanged)

@@ -12,7 +12,7 @@ from .calls import Call, as_value, is_distinctive
 from .names import only_reads
 
 SKEW = 2.0  # seconds, between the agent's clock and the database's
-_TIGHT = 0.005
+SAME_CLOCK = 0.005  # seconds, where they are one
 _WITHIN_A_STATEMENT = 0.002  # between two of its rows, where the log has each row's own time
 _FEWEST_STATEMENTS = 3
 _SPAN = 10  # seconds, by which calls are indexed
@@ -89,7 +89,7 @@ def attributed(changes: Sequence[Change], calls: Iterable[Call]) -> dict[Call, l
         kind = statement[0].kind
         candidates = [
             call
-            for call in running.at(statement[0].time, _TIGHT)
+            for call in running.at(statement[0].time, SAME_CLOCK)
             if (call.tool, kind) in tools and (call, kind) not in with_named
         ]
         if len(candidates) == 1:
@@ -151,7 +151,7 @@ def _without_strangers(made: Mapping[Call, Sequence[Change]]) -> dict[Call, list
         nearest: dict[object, float] = {}
         for change in sorted(own, key=lambda change: call.distance(change.time)):
             distance = call.distance(change.time)
-            is_nearest = distance <= nearest.setdefault((change.table.oid, change.row_id), distance) + _TIGHT
+            is_nearest = distance <= nearest.setdefault((change.table.oid, change.row_id), distance) + SAME_CLOCK
             if is_nearest and 4 * by_role[call.tool, change.role] >= calls[call.tool]:
                 kept[call].append(change)
     return kept
@@ -163,7 +163,7 @@ def _writers_without_ids(statements: Iterable[Sequence[Change]], running: _Runni
     during: Counter[tuple[str, Kind]] = Counter()
     for first, *_ in statements:
         totals[first.kind] += 1
-        tools = {call.tool for call in running.at(first.time, _TIGHT) if not only_reads(call.tool)}
+        tools = {call.tool for call in running.at(first.time, SAME_CLOCK) if not only_reads(call.tool)}
         during.update((tool, first.kind) for tool in tools)
     return {
         (tool, kind)

@@ -31,10 +31,15 @@ _CREATION = re.compile(r"creat|insert|added")
 _STATE = re.compile(r"(^|_)(status|state|stage)$")
 
 
+def without_server(tool: str) -> str:
+    """An MCP server's name stands before `__`."""
+    return tool.rpartition("__")[2]
+
+
 @lru_cache(maxsize=4096)
 def verb_of(tool: str) -> Verb | None:
-    """The first that it has. An MCP server's name stands before `__`."""
-    verbs = [_VERB_OF_WORD[word] for word in _words(tool.rpartition("__")[2]) if word in _VERB_OF_WORD]
+    """The first that it has."""
+    verbs = [_VERB_OF_WORD[word] for word in _words(without_server(tool)) if word in _VERB_OF_WORD]
     if _words(tool)[:2] in (["check", "in"], ["check", "out"]):
         return Verb.SETS
     if "or" in _words(tool):  # get_or_create

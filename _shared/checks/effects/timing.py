@@ -12,9 +12,10 @@ from ... import times
 from ...databases.lookups import VERSION, Key, Row
 from ...databases.tables import Table
 from .calls import Call, CallField
+from .changes import SAME_CLOCK, SKEW
 from .names import is_named_as_a_time, is_time_of_last_change, only_reads
 
-_SLACKS = (0.005, 2.0, 60.0)  # seconds: one clock, two clocks, and a queue in between
+_SLACKS = (SAME_CLOCK, SKEW, 60.0)  # the last allows for a queue in between
 _QUARTER_HOUR = 900
 _SOON_AFTER = 300.0
 _MOST_RIVALS = 50  # that are looked at, where thousands of calls hold one value
@@ -196,7 +197,7 @@ def last_written(
         return by_version
     for column in filter(is_time_of_last_change, time_columns(table)):
         kept = next((clock for clock in clocks if clock.column == column), None)  # this tool's calls set it
-        clock = kept or Clock(column, _SLACKS[1])
+        clock = kept or Clock(column, SKEW)
         moment = clock.time_of(row)
         if moment is not None and moment > call.period.end + clock.slack:
             return Written.LATER
@@ -205,7 +206,7 @@ def last_written(
         if kept:
             return Written.LATER if by_version is Written.LATER else Written.DURING
     moments = [] if adds_rows or by_version is Written.LATER else [clock.time_of(row) for clock in clocks]
-    is_older = any(moment is not None and moment < call.period.start - _SLACKS[1] for moment in moments)
+    is_older = any(moment is not None and moment < call.period.start - SKEW for moment in moments)
     return Written.BEFORE if is_older else by_version
 
 

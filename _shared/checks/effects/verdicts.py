@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ... import times
 from ...databases.lookups import Row, with_json_keys
+from ...databases.tables import hides_rows
 from ...display.text import counted
 from ...display.wording import Joined, Line, Listed, Pair, Text
 from ..claims.records import Reason, Status
@@ -241,7 +242,7 @@ class Judge:
 
     @cached_property
     def _hides_rows(self) -> bool:
-        return self.matches.evidence.lookups.hides_rows(self.link.table)
+        return hides_rows(self.matches.evidence.lookups.database, self.link.table)
 
 
 def logged(change: Change) -> Line:

@@ -9,9 +9,8 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from ...databases.log_tables import TEXTS, NotScanned, Timeline, Usual, as_text, as_time, in_snake_case, usual_columns
-from ...databases.lookups import Lookups
 from ...databases.postgres import Postgres
-from ...databases.tables import Table
+from ...databases.tables import Table, hides_rows
 from ...errors import WrongCall
 from .records import Claimant, Lock, State, judge
 
@@ -187,7 +186,7 @@ class UsersTable:
     def keeps_only_held_locks(self) -> bool:
         """If so, a name that has no row is free."""
         is_emptied = not self.columns.keys() & {"released", "held", "event"} or not self._rows()
-        return is_emptied and not Lookups(self.database).hides_rows(self.table)
+        return is_emptied and not hides_rows(self.database, self.table)
 
     def locks(self, max_age: float) -> Iterator[Lock]:
         for name, is_free, word, age, holder, pid, host in self._rows():

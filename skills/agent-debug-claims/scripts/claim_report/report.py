@@ -8,7 +8,7 @@ from _shared.checks.effects.links import Effect, Support
 from _shared.checks.effects.unexplained import UnexplainedRow
 from _shared.display.report import Field, Form, Part, Report, Rows, Section
 from _shared.display.text import counted
-from _shared.display.wording import Id, Joined, Line, Listed, Pair, Text
+from _shared.display.wording import Id, Joined, Line, Listed, Text, pairs
 from _shared.errors import Unreadable
 from _shared.host import processes
 
@@ -33,6 +33,7 @@ _REASONS = {
     None: "wrote",
 }
 _SIDES = {"arguments": "", "result": "result ", "thread": "run's "}
+_PAIRS_WIDTH = 200
 _MOST_LISTED = 15  # groups of one verdict
 # Where the report is full, links that only read give way first, and what is contradicted last.
 _FIRST_RANKS = {Status.CONTRADICTED: 0, Status.UNVERIFIABLE: 60, Status.CONFIRMED: 80}
@@ -123,12 +124,8 @@ def _heading(checked: Checked, count: int) -> Line:
 
 def _call(checked: Checked) -> Line:
     claim = checked.claim
-    key = Joined(_pairs(claim.key), " ") if claim.key else None
+    key = Joined(pairs(claim.key, _PAIRS_WIDTH), " ") if claim.key else None
     return Joined("    ", key, Text("in {}, event {}: {}", Id(claim.run or ""), claim.seq, checked.evidence))
-
-
-def _pairs(row: Any, width: int = 200) -> Line:
-    return Listed((Pair(column, value, 60) for column, value in row.items()), width)
 
 
 def _claim(checked: Checked) -> Section:
@@ -155,11 +152,11 @@ def _unexplained(verdicts: Verdicts, form: Form) -> Iterator[Part]:
 
 def _row(row: UnexplainedRow) -> Line:
     return Joined(
-        Text("  {:.130} {}", row.table, _pairs(row.key)),
+        Text("  {:.130} {}", row.table, pairs(row.key, _PAIRS_WIDTH)),
         Text(" at {}", row.time) if row.time else None,
-        Text(": {}", _pairs(row.values)) if row.values else None,
+        Text(": {}", pairs(row.values, _PAIRS_WIDTH)) if row.values else None,
         Text("; calls of {} explain {}", Listed(row.tools, 100), counted(row.explained_rows, "other")),
-        Text("; the same values as {}, of {}", _pairs(row.twin_key), Id(row.twin_thread_id))
+        Text("; the same values as {}, of {}", pairs(row.twin_key, _PAIRS_WIDTH), Id(row.twin_thread_id))
         if row.twin_key and row.twin_thread_id
         else None,
     )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from _shared.databases.discovery import connect, find_database
 from _shared.databases.lookups import Lookups, Row, business_tables, may_hold, row_as_json
 from _shared.databases.postgres import Postgres, identifier
-from _shared.databases.tables import Reference, Table
+from _shared.databases.tables import Reference, Table, hides_rows
 from _shared.databases.urls import PostgresAddress
 from _shared.display.secret_names import is_secret_name, words_of
 from _shared.display.text import listed
@@ -187,7 +187,7 @@ class Identifiers:
             found = self._select(table, [self._in_any_form(table, column, text) for column in columns])
         else:
             found = [row for test in self._by_index(table, columns, text) for row in self._select(table, [test])]
-        if not found and self._lookups.hides_rows(table):
+        if not found and hides_rows(self._lookups.database, table):
             self._notes[f"row-level security may hide rows of {table.name} from this role"] = None
         if len(found) > _MOST_ROWS:
             self._notes[f"not followed, as over {_MOST_ROWS} rows hold it: {table.name}.{found[0][0]}"] = None

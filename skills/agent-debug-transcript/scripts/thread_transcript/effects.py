@@ -17,11 +17,12 @@ from _shared.checks.effects.names import is_a_state
 from _shared.databases import connect_postgres
 from _shared.databases.lookups import Row
 from _shared.display.text import counted
-from _shared.display.wording import Joined, Line, Listed, Pair, Text
+from _shared.display.wording import Joined, Line, Listed, Pair, Text, pairs
 from _shared.errors import SkillError
 from _shared.events.threads import Thread
 
 MOST_IN_JSON = 1000
+_PAIRS_WIDTH = 250
 _MOST_LINES = 5  # under one call
 _MOST_COLUMNS = 8
 
@@ -123,7 +124,9 @@ def _only(row: Row, columns: Sequence[str]) -> Row:
 def effect_lines(rows: Sequence[RowEffect], missing: Sequence[RowEffect]) -> Iterator[Line]:
     for effect in missing[:_MOST_LINES]:
         yield Text(
-            "      no row in {:.100} has {}, though the tool's other calls have one", effect.table, _pairs(effect.key)
+            "      no row in {:.100} has {}, though the tool's other calls have one",
+            effect.table,
+            pairs(effect.key, _PAIRS_WIDTH),
         )
     for effect in rows[:_MOST_LINES]:
         yield Text("      {}", _line(effect))
@@ -135,20 +138,18 @@ def effect_lines(rows: Sequence[RowEffect], missing: Sequence[RowEffect]) -> Ite
 
 
 def _line(effect: RowEffect) -> Line:
-    row = Text("{:.100} {}", effect.table, _pairs(effect.key))
+    row = Text("{:.100} {}", effect.table, pairs(effect.key, _PAIRS_WIDTH))
     if change := effect.change:
         values = [_old_and_new(change, column) for column in change.new or change.old]
         return Joined(Text("{} {}", change.operation, row), Text(": {}", Listed(values, 250)) if values else None)
     written = ", written during the call" if effect.written else None
     unchanged = ", with no change in the audit log" if effect.is_unchanged else None
-    return Joined("row ", row, written, unchanged, Text(", now has {}", _pairs(effect.now)) if effect.now else None)
+    return Joined(
+        "row ", row, written, unchanged, Text(", now has {}", pairs(effect.now, _PAIRS_WIDTH)) if effect.now else None
+    )
 
 
 def _old_and_new(change: RowChange, column: str) -> Line:
     images = [change.new] if change.old.get(column) is None else [change.old, change.new]
-    pairs = [Pair(column, image[column], 60) for image in images if column in image]
-    return Joined(*pairs, separator=" → ")
-
-
-def _pairs(row: Mapping[str, Any]) -> Line:
-    return Listed((Pair(column, value, 60) for column, value in row.items()), 250)
+    values = [Pair(column, image[column], 60) for image in images if column in image]
+    return Joined(*values, separator=" → ")

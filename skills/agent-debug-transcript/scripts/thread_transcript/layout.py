@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from _shared import times
 from _shared.display.report import Part, Rows, Section
 from _shared.display.text import counted
-from _shared.display.wording import Joined, Line, Listed, Pair, Text
+from _shared.display.wording import Joined, Line, Text, pairs
 from _shared.events.matching import Finder
 from _shared.events.records import Event
 from _shared.events.threads import Thread
@@ -16,6 +16,7 @@ from .rows import Row
 
 RUN_ID = "run_id"  # differs in every run, so it is left to --event and --json
 _PAUSE = 60  # seconds
+_PAIRS_WIDTH = 300
 _MOST_LINES = 400  # more than fit without --limit
 
 
@@ -88,7 +89,7 @@ def _changes(event: Event, before: Event) -> list[Line]:
     if pause >= _PAUSE:
         facts.append(Text("{} later, {}", times.span(pause), times.from_epoch(event.time)))
     if changed := _changed(event, before):
-        facts.append(_pairs(changed))
+        facts.append(pairs(changed, _PAIRS_WIDTH))
     return [Text("({})", Joined(*facts, separator="; "))] if facts else []
 
 
@@ -102,8 +103,4 @@ def _changed(event: Event, before: Event | None) -> dict[str, Any]:
 
 
 def _in_brackets(metadata: Mapping[str, Any]) -> Line:
-    return Text(" ({})", _pairs(metadata)) if metadata else ""
-
-
-def _pairs(metadata: Mapping[str, Any]) -> Line:
-    return Listed([Pair(key, value, 60) for key, value in metadata.items()], 300)
+    return Text(" ({})", pairs(metadata, _PAIRS_WIDTH)) if metadata else ""
