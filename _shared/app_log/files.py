@@ -1,7 +1,6 @@
 """The files of the application's log: which they are, and as much of them as one command may read."""
 
 import bisect
-import contextlib
 import glob
 import io
 import itertools
@@ -21,7 +20,7 @@ from ..errors import SkillError
 from ..events.selection import Selection
 from ..files.decoding import CodePage, opened_as_text, unicode_in
 from ..files.inputs import MAX_RECORD_MB, InputFile, Skipped
-from ..files.project import record_files
+from ..files.project import changed_at, record_files
 from ..settings import Backend, Setting
 from ..times import Period
 from .entries import Entry, Stamp, entries_in, entry_begun_by
@@ -237,18 +236,13 @@ def _named(setting: Setting, problems: list[str]) -> Iterator[Path]:
 
 
 def _candidates(backend: Backend, left_out: dict[str, None]) -> list[Path]:
-    def modified(path: Path) -> float:
-        with contextlib.suppress(OSError):
-            return path.stat().st_mtime
-        return 0
-
     found = {
         path.resolve(): path
         for path in record_files(backend.folders)
         if _LOG_NAME.search(os.path.relpath(path, backend.project)) and not _TOOL_NAME.search(path.name)
     }
     # Among thousands of other files under var/, those that are called a log come first.
-    paths = sorted(found.values(), key=lambda path: (".log" not in path.name, -modified(path)))
+    paths = sorted(found.values(), key=lambda path: (".log" not in path.name, -changed_at(path)))
     if more := sum(".log" in path.name for path in paths[_MOST_FILES:]):
         left_out[f"{more:,} older log files were not read; `app_log` can name them"] = None
     return paths[:_MOST_FILES]

@@ -1,7 +1,6 @@
 """The files under a folder, by name and by the series that they belong to."""
 
 import contextlib
-import itertools
 import os
 import re
 from collections import Counter, defaultdict, deque
@@ -9,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+
+from .project import first_entries, is_environment
 
 _MOST_ENTRIES = 50_000
 _MOST_FOLDERS = 2_000
@@ -94,7 +95,7 @@ class FolderListing:
             seen.add(real)
             entries = self._entries(folder, room)
             room -= len(entries)
-            if folder != self.top and any(entry.name in ("pyvenv.cfg", "conda-meta") for entry in entries):
+            if folder != self.top and is_environment(entry.name for entry in entries):
                 continue
             for entry in entries:
                 if not _is_folder(entry):
@@ -105,8 +106,7 @@ class FolderListing:
 
     def _entries(self, folder: Path, most: int) -> list[os.DirEntry[str]]:
         try:
-            with os.scandir(folder) as found:
-                entries = sorted(itertools.islice(found, most), key=lambda entry: entry.name)
+            entries = first_entries(folder, most)
         except OSError:
             self.unread.append(folder)
             return []

@@ -27,9 +27,8 @@ _MOST_FILES = 20_000
 def source_files(project: Path) -> Iterator[str]:
     """Without hidden folders, environments, dependencies and build products."""
     for folder, folders, names in os.walk(project):
-        is_environment = "pyvenv.cfg" in names or "conda-meta" in folders
         own = sorted(name for name in folders if name[0] != "." and name not in _NOT_OWN)
-        folders[:] = [] if is_environment else own
+        folders[:] = [] if is_environment((*names, *folders)) else own
         yield from (os.path.join(folder, name) for name in sorted(names))
 
 
@@ -46,7 +45,10 @@ def record_files(folders: Iterable[Path]) -> list[Path]:
         if (real := folder.resolve()) in seen:
             continue
         seen.add(real)
-        entries = _entries(folder)
+        try:
+            entries = first_entries(folder, _MOST_ENTRIES)
+        except OSError:
+            continue
         if depth and _is_foreign({entry.name for entry in entries}):
             continue
         for entry in entries:
@@ -64,17 +66,27 @@ def is_made_up(name: str) -> bool:
     return bool(_MADE_UP.search(name))
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
+def is_environment(names: Iterable[str]) -> bool:
+    """Whether a folder with these in it is a virtual environment, or one of conda's."""
+    return not {"pyvenv.cfg", "conda-meta"}.isdisjoint(names)
+
+
+def first_entries(folder: Path, most: int) -> list[os.DirEntry[str]]:
+    """Sorted by name. Those past `most` are never listed, so a huge folder costs no more."""
+    with os.scandir(folder) as entries:
+        return sorted(itertools.islice(entries, most), key=lambda entry: entry.name)
+
+
+def changed_at(path: Path) -> float:
     try:
-        with os.scandir(folder) as entries:
-            return sorted(itertools.islice(entries, _MOST_ENTRIES), key=lambda entry: entry.name)
-    except OSError:
-        return []
+        return path.stat().st_mtime
+    except OSError:  # it was rotated away just now
+        return 0
 
 
 def _is_foreign(names: set[str]) -> bool:
     """An environment, an installed skill, or another repository."""
-    return bool(names & {"pyvenv.cfg", "conda-meta", "SKILL.md", ".git"})
+    return is_environment(names) or "SKILL.md" in names or ".git" in names
 
 
 def _may_be_record(name: str) -> bool:

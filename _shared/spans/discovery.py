@@ -3,12 +3,11 @@
 import os
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from ..errors import SkillError
 from ..files.decoding import unicode_in
 from ..files.inputs import InputFile, Skipped
-from ..files.project import record_files
+from ..files.project import changed_at, record_files
 from ..settings import Backend
 from .files import holds_spans
 
@@ -36,7 +35,7 @@ def find_trace_files(backend: Backend, max_mb: int) -> FoundTraces:
     paths = {path.resolve(): path for path in record_files(backend.folders)}.values()
     files = [
         InputFile(os.path.relpath(path, backend.root), path, max_mb * 10**6)
-        for path in sorted(paths, key=_changed, reverse=True)
+        for path in sorted(paths, key=changed_at, reverse=True)
     ]
     likely = [file for file in files if _LIKELY.search(file.name)]
     others = [file for file in files if not _LIKELY.search(file.name)]
@@ -49,13 +48,6 @@ def find_trace_files(backend: Backend, max_mb: int) -> FoundTraces:
             if _LIKELY.search(file.name):
                 found.unreadable[file.name] = error
     return found
-
-
-def _changed(path: Path) -> float:
-    try:
-        return path.stat().st_mtime
-    except OSError:  # it was rotated away just now
-        return 0
 
 
 def _begins_with_spans(file: InputFile) -> bool:
