@@ -5,7 +5,6 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
 
 from ..checkpoints.records import ThreadFilter, ThreadStore
 from ..display.text import listed
@@ -14,7 +13,7 @@ from ..events.coverage import Coverage
 from ..events.matching import Finder
 from ..events.releases import RELEASE
 from ..events.selection import Selection
-from ..events.threads import Thread, ThreadSource
+from ..events.threads import LazyVersions, Thread, ThreadSource
 from ..sessions.stores import find_store
 from .choosing import Criterion, Narrowing, Reading
 
@@ -45,7 +44,9 @@ class SelectedThreads:
     narrowing: Narrowing
 
     def versions(self) -> Mapping[str, str]:
-        return _Versions(self.store, _choose_threads(self.store, self.selection, self.coverage, self.narrowing))
+        thread_ids = _choose_threads(self.store, self.selection, self.coverage, self.narrowing)
+        tokens = functools.cache(lambda: self.store.versions(thread_ids))
+        return LazyVersions(thread_ids, lambda thread_id: tokens().get(thread_id, "deleted"))
 
     def read(self, ids: Sequence[str]) -> Iterator[Thread]:
         return self.store.read(ids, self.coverage)
@@ -63,31 +64,6 @@ class SelectedThreads:
             ids = [found.thread_id for found in listing.threads if found.thread_id not in known] if listing else []
         for start in range(0, len(ids), _FEW):
             yield from self.store.read(ids[start : start + _FEW], Coverage())
-
-
-class _Versions(Mapping[str, str]):
-    """Most callers want only the ids, so the store is asked for the tokens when the first one is looked up."""
-
-    def __init__(self, store: ThreadStore, thread_ids: Sequence[str]) -> None:
-        self._store = store
-        self._thread_ids = dict.fromkeys(thread_ids)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._thread_ids)
-
-    def __len__(self) -> int:
-        return len(self._thread_ids)
-
-    def __contains__(self, thread_id: object) -> bool:
-        return thread_id in self._thread_ids
-
-    def __getitem__(self, thread_id: str) -> str:
-        return self._tokens[thread_id]
-
-    @cached_property
-    def _tokens(self) -> dict[str, str]:
-        found = self._store.versions(list(self._thread_ids))
-        return {thread_id: found.get(thread_id, "deleted") for thread_id in self._thread_ids}
 
 
 def _has_thread(store: ThreadStore, thread_id: str) -> bool:

@@ -8,14 +8,11 @@ from dataclasses import dataclass, field
 from ..display.text import counted
 from ..errors import SkillError, WrongCall
 from ..events.completing import RecordKind
-from ..events.counterparts import (
-    may_meet,
-    period_of,
-)
+from ..events.counterparts import may_meet, period_of
 from ..events.coverage import Ability, Coverage
 from ..events.joining import JoinResult, as_harmless, has_work, joined
 from ..events.records import TOOL, Event, graph_around
-from ..events.threads import Thread, ThreadOrigin, ThreadSource
+from ..events.threads import LazyVersions, Thread, ThreadOrigin, ThreadSource
 from ..times import Period
 from .choosing import Criterion, Reading
 from .unmatched_turns import UnmatchedTurns
@@ -78,7 +75,9 @@ class JoinedThreads:
         except WrongCall:
             if not self._candidates():
                 raise
-        return _Versions(self._ours, self._theirs, [*self._ours, *self._candidates()])
+        ours = self._ours  # the next call replaces it
+        ids = [*ours, *self._candidates()]
+        return LazyVersions(ids, lambda name: f"{ours.get(name, '')} {self._theirs.get(name, '')}")
 
     def read(self, ids: Sequence[str]) -> Iterator[Thread]:
         others = [name for name in ids if name not in self._ours]
@@ -194,29 +193,6 @@ class JoinedThreads:
         if second.kind.is_exact and self._known_turns >= _NEARLY_ALL * self._turns:
             coverage.can_tell |= second.coverage.can_tell
             coverage.remarks = {text: None for text in coverage.remarks if text not in coverage.limits}
-
-
-class _Versions(Mapping[str, str]):
-    """The first record's tokens may cost a query, so none is looked up unasked."""
-
-    def __init__(self, ours: Mapping[str, str], theirs: Mapping[str, str], ids: Sequence[str]) -> None:
-        self._ours = ours
-        self._theirs = theirs
-        self._ids = dict.fromkeys(ids)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._ids)
-
-    def __len__(self) -> int:
-        return len(self._ids)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._ids
-
-    def __getitem__(self, name: str) -> str:
-        if name not in self._ids:
-            raise KeyError(name)
-        return f"{self._ours.get(name, '')} {self._theirs.get(name, '')}"
 
 
 class _InnerCalls:

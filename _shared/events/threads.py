@@ -68,6 +68,28 @@ class ThreadOrigin:
     last_time: float | None = None
 
 
+class LazyVersions(Mapping[str, str]):
+    """Most callers want only the ids, and a token may cost a query, so none is looked up unasked."""
+
+    def __init__(self, thread_ids: Sequence[str], token_of: Callable[[str], str]) -> None:
+        self._thread_ids = dict.fromkeys(thread_ids)
+        self._token_of = token_of
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._thread_ids)
+
+    def __len__(self) -> int:
+        return len(self._thread_ids)
+
+    def __contains__(self, thread_id: object) -> bool:
+        return thread_id in self._thread_ids
+
+    def __getitem__(self, thread_id: str) -> str:
+        if thread_id not in self._thread_ids:
+            raise KeyError(thread_id)
+        return self._token_of(thread_id)
+
+
 class ThreadSource(Protocol):
     def versions(self) -> Mapping[str, str]:
         """By the id of each thread, oldest first, a cheap token that changes when the thread does."""
