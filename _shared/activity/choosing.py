@@ -15,7 +15,7 @@ from ..events.threads import Thread
 from ..files.inputs import MAX_RECORD_MB
 from ..logs.discovery import FoundTables, find_log_tables
 from ..logs.log import Log
-from ..sessions.stores import find_store, in_dev_folder, open_sessions, shared_folder_advice
+from ..sessions.stores import find_store, in_dev_folder, sessions_in, shared_folder_advice
 from ..settings import Backend, Setting
 from ..spans.discovery import find_trace_files
 from ..spans.sources import RECEIVED_FILE
@@ -78,7 +78,7 @@ def _tables_without_a_store(backend: Backend, address: Address, columns: Mapping
         return None
     with contextlib.ExitStack() as exits:
         database = connect_postgres(backend, exits)
-        if find_layouts(database) or open_sessions(backend, address, exits):
+        if find_layouts(database) or sessions_in(backend, address, database):
             return None
         found = find_log_tables(database, columns, backend.get("schema") or address.schema)
         return found if found.tables else None

@@ -8,9 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from ..databases.discovery import connect_postgres, find_database
-from ..databases.log_tables import table_with_indexes
-from ..databases.postgres import Postgres
-from ..databases.tables import Table
+from ..databases.log_tables import tables_with_indexes
 from ..databases.urls import PostgresAddress
 from ..display.text import listed, shell_word
 from ..errors import Unreadable, WrongCall
@@ -69,8 +67,10 @@ def tables_beside(reading: Reading, has_thread: HasThread, exits: contextlib.Exi
     with contextlib.ExitStack() as own_exits:
         database = connect_postgres(backend, own_exits)
         named = reading.choice.names
-        schema = backend.get("schema")
-        tables = _named(database, named) if named else find_log_tables(database, log.mapping, schema).tables
+        if named:
+            tables = tables_with_indexes(database, named)
+        else:
+            tables = list(find_log_tables(database, log.mapping, backend.get("schema")).tables)
         columns = {table.name: column_of_known_threads(database, table, log.mapping, has_thread) for table in tables}
         threads = {name: column for name, column in columns.items() if column}
         if others := [name for name in columns if name not in threads]:
@@ -101,11 +101,6 @@ def _with_whole_turns(selection: Selection) -> Selection:
     if selection.usual_window and not (since or selection.until or selection.thread_id):
         since = datetime.now(UTC) - selection.usual_window
     return dataclasses.replace(selection, since=since and since - _LONGEST_TURN)
-
-
-def _named(database: Postgres, names: Sequence[str]) -> list[Table]:
-    tables = (table_with_indexes(database, name) for name in names)
-    return list({table.oid: table for table in tables}.values())
 
 
 def _read_files(reading: Reading, files: Sequence[InputFile], rows: Rows) -> Iterator[Draft | CleanRow]:
@@ -158,5 +153,5 @@ def _read_tables(reading: Reading, rows: Rows) -> Iterator[Draft | CleanRow]:
         reading.coverage.label = f"{listed(choice.names, 200)} in {database.label}"
         if choice.found and choice.found.left_out:
             reading.coverage.remark(f"tables that were left out: {listed(choice.found.left_out, 300)}")
-        tables = choice.found.tables if choice.found else _named(database, choice.names)
+        tables = choice.found.tables if choice.found else tables_with_indexes(database, choice.names)
         yield from LogTables(database, tables, rows, reading.selection, are_named=not choice.found).read()

@@ -73,9 +73,9 @@ class Activity:
                 raise
             self.coverage.remark(f"only traces are read: {error.cause}")
             return open_traces(reading, exits)
-        has_thread = first.has if isinstance(first, SelectedThreads) else first.versions().__contains__
+        has_thread = functools.cache(first.has if isinstance(first, SelectedThreads) else first.versions().__contains__)
         for opener in _SECOND_RECORDS:
-            source = with_second(source, functools.cache(has_thread), opener, reading, exits)
+            source = with_second(source, has_thread, opener, reading, exits)
         return source
 
     def _is_read_alone(self) -> bool:

@@ -47,10 +47,15 @@ class Usual:
     types: str = ".*"
 
 
+def tables_with_indexes(database: Postgres, names: Sequence[str]) -> list[Table]:
+    """Those that the user names, each once. One may be a view, which has none."""
+    named = {table.oid: table for table in (find_table(database, name) for name in names)}
+    readable = {table.oid: table for table in readable_tables(database, with_extensions=True)}
+    return [readable.get(oid, table) for oid, table in named.items()]
+
+
 def table_with_indexes(database: Postgres, name: str) -> Table:
-    """One that the user names. It may be a view, which has none."""
-    table = find_table(database, name)
-    return next((known for known in readable_tables(database, with_extensions=True) if known.oid == table.oid), table)
+    return tables_with_indexes(database, [name])[0]
 
 
 def in_snake_case(name: str) -> str:

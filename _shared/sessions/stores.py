@@ -3,10 +3,12 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..databases.discovery import connect, last_resort_database, stated_database
+from ..databases.postgres import Postgres
+from ..databases.sqlite import Sqlite
 from ..databases.urls import Address, SqliteAddress, StoreAddress, parse_address
 from ..display.text import listed, shell_word
 from ..errors import SkillError, WrongCall
@@ -58,13 +60,24 @@ def open_sessions(
     backend: Backend, address: Address, exits: contextlib.ExitStack
 ) -> tuple[SessionStore, str | None] | None:
     """With why some rows may be hidden. Of several stores, `schema` chooses by a schema's or a table's name."""
-    stores: list[SessionStore]
-    if isinstance(address, StoreAddress):
-        is_empty = address.kind != "folder" or not any(Path(address.location).glob("[!.]*"))
-        stores = [] if is_empty else [*files.sort_out(find_files([address.location], Path()))[0]]
-    else:
-        tables = tables_of(connect(backend, address, exits))
-        stores = [store for find in _IN_TABLES for store in find(tables)]
+    if not isinstance(address, StoreAddress):
+        return sessions_in(backend, address, connect(backend, address, exits))
+    is_empty = address.kind != "folder" or not any(Path(address.location).glob("[!.]*"))
+    stores = [] if is_empty else files.sort_out(find_files([address.location], Path()))[0]
+    return _one_of(stores, backend, address)
+
+
+def sessions_in(
+    backend: Backend, address: Address, database: Postgres | Sqlite
+) -> tuple[SessionStore, str | None] | None:
+    """As `open_sessions`, for a caller that is connected to the address already."""
+    tables = tables_of(database)
+    return _one_of([store for find in _IN_TABLES for store in find(tables)], backend, address)
+
+
+def _one_of(
+    stores: Sequence[SessionStore], backend: Backend, address: Address
+) -> tuple[SessionStore, str | None] | None:
     if wanted := backend.get("schema") or getattr(address, "schema", None):
         stores = [store for store in stores if wanted in store.names]
     if len(stores) > 1:
