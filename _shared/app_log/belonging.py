@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..display.secret_names import words_of
+from ..events.counterparts import period_of
 from ..events.records import ERROR, INTERRUPT, STEP, TOOL, UNANSWERED, Event, Note
 from ..events.threads import Thread
 from ..files.json_stream import parsed
@@ -322,10 +323,9 @@ def _stretches(events: Sequence[Event]) -> list[Stretch]:
         parts[-1].append(event)
     stretches: list[Stretch] = []
     for part in reversed(parts):
-        timed = [Period(event.time, event.time + (event.seconds or 0)) for event in part if event.time is not None]
-        if not timed:
+        if (recorded := period_of(part)) is None:
             continue
-        ran = Period(min(period.start for period in timed) - SLACK, max(period.end for period in timed) + SLACK)
+        ran = Period(recorded.start - SLACK, recorded.end + SLACK)
         end = ran.end
         if part[-1].outcome in (ERROR, UNANSWERED) or part[-1].kind in (ERROR, TOOL):
             next_start = stretches[-1].ran.start if stretches else math.inf

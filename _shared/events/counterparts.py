@@ -253,9 +253,11 @@ class Counterparts:
         if len(self.in_second) == len(self._first):
             return
         ours = _grouped((event for event in self._first if event not in self.in_second), key, our_place)
+        if not ours:
+            return
         unpaired = (event for event in self._second if event not in self.in_first)
         before = len(self.in_first)
-        for value, theirs in _grouped(unpaired if ours else (), key, their_place).items():
+        for value, theirs in _grouped(unpaired, key, their_place).items():
             for our_event, their_event in self._aligned(ours.get(value, []), theirs):
                 if not self._are_two_turns(our_event, their_event):
                     self._link(our_event, their_event)
@@ -278,9 +280,11 @@ class Counterparts:
         """An event belongs where the paired event before it does, or else the first one of its piece."""
         for piece in self.pieces:
             home = next((self.stretch_of[self.in_first[event]] for event in piece if event in self.in_first), None)
-            for event in piece if home is not None else ():
+            if home is None:
+                continue
+            for event in piece:
                 home = self.stretch_of[self.in_first[event]] if event in self.in_first else home
-                self.homes[event] = home or 0
+                self.homes[event] = home
 
     def _zone_shift(self) -> float:
         pairs = self.in_second.items() or zip(self._first[-1:], self._second[-1:], strict=False)
@@ -300,7 +304,9 @@ class Counterparts:
         taken = set(self.homes.values())
         if not periods or period_of(self._second) is None:
             self._place_by_order(unplaced, [place for place in range(len(self.stretches)) if place not in taken])
-        for piece in unplaced if periods else ():
+        if not periods:
+            return
+        for piece in unplaced:
             if (piece_period := period_of(piece, self.shift)) is None:
                 continue
             distance, _, place = min(

@@ -88,7 +88,7 @@ def _without_failed_attempts(events: Sequence[Draft]) -> list[Draft]:
             if earlier and _is_tried_again(earlier, event):
                 retries[earlier] = event
             calls[event.call_id, event.name] = event
-    for event in events if retries else ():
+    for event in events:
         while event.parent in retries:
             event.parent = retries[event.parent]
     return [event for event in events if event not in retries]
@@ -299,8 +299,8 @@ class _Join:
             has_replied = is_model_call(last) and last.text and not last.requests and last not in pairs.in_first
             if has_failed or (has_replied and not is_inner(last) and not self.ours.has_steps):
                 settled.add(place)
-        for place in () if self.ours.has_steps else settled:
-            for event in pairs.stretches[place]:
+        if not self.ours.has_steps:
+            for event in itertools.chain.from_iterable(pairs.stretches[place] for place in settled):
                 if event.kind == STEP and event.outcome == UNANSWERED:  # what the store took to be due
                     del self.places[event]
         live = [place for place, stretch in enumerate(pairs.stretches) if not stretch[-1].branch]
