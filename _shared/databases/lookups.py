@@ -155,11 +155,13 @@ class Lookups:
         for column in (column for column, kind in table.columns.items() if kind in ("json", "jsonb")):
             name = _as_literal(f"{column}.")
             cells.append(_IN_JSON.format(name=name, column=value_in(table, column), largest=_LARGEST_VALUE))
+        if not cells:
+            return {}
         sql = f"""SELECT DISTINCT cell.* FROM {table.sql} t, LATERAL ({" UNION ALL ".join(cells)}) cell(name, value)
             WHERE cell.value IN (SELECT unnest(%s::text[]))"""
         held: dict[str, set[str]] = {}
         texts = [value for value in values if may_hold("text", value)]
-        for column, value in self.database.query(sql, [texts]) if cells else ():
+        for column, value in self.database.query(sql, [texts]):
             held.setdefault(column, set()).add(value)
         return held
 

@@ -83,9 +83,11 @@ def by_their_values(
     table: Table, columns: Mapping[str, str], entries: Sequence[Row], tables: Sequence[Table]
 ) -> dict[str, str]:
     """One column names tables in every entry, and the two JSON columns have those tables' columns."""
+    if not entries:
+        return dict(columns)
     first, second = _json_columns(table)
     texts = [column for column, kind in table.columns.items() if re.fullmatch(f"{TEXTS}|regclass|character", kind)]
-    for column in texts if entries else ():
+    for column in texts:
         if all(_is_about(entry, column, (first, second), tables) for entry in entries):
             found = {"table": column, "old": first, "new": second}
             for other in texts:

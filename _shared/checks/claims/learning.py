@@ -7,7 +7,9 @@ from ...activity.sources import Activity
 from ...display.text import counted
 from ...events.threads import Thread, ThreadSource
 from ...times import Period
-from ..effects.calls import CallsRead
+from ..effects.audited import Audited
+from ..effects.calls import Call, CallsRead
+from ..effects.changes import Change
 from ..effects.linking import LinkedTables
 from ..effects.links import Support
 from ..effects.unexplained import UnexplainedRow
@@ -56,26 +58,36 @@ class Learning:
         if linked is None or not self.read.calls:
             return Learned(doubts=linked.doubts if linked else ())
         linked.link(self.read.calls, self.tools)
-        by_call = {call: own for call, own in linked.claims().items() if (call.thread_id, call.seq) in wanted}
-        checked = [one for own in by_call.values() for one in own]
+        by_call = {call: claims for call, claims in linked.claims().items() if _is_among(call, wanted)}
         known = self._known_time()
         unexplained = linked.unexplained(known, is_all_known=self._is_all_read) if known else {}
-        made = {call: own for call, own in linked.audited.made.items() if call.succeeded}
-        for call, changes in made.items():
-            is_too_wide = any(one.reason is Reason.TOO_MANY for one in by_call.get(call, ()))
-            for change in changes if (call.thread_id, call.seq) in wanted else ():
-                if not is_too_wide or change.is_named_by(call):
-                    self.checker.rows.explain(*linked.audited.logs[change.table.name], change.operation, change.id)
-        roles = {change.role for changes in made.values() for change in changes}
+        made = {call: changes for call, changes in linked.audited.made.items() if call.succeeded}
+        for call in made:
+            if _is_among(call, wanted):
+                self._explain(call, by_call.get(call, ()), linked.audited)
         doubts = list(linked.doubts)
         if self.read.left_out:
             doubts.append(f"{counted(self.read.left_out, 'call')} were not linked to tables; --since narrows it")
         notes = linked.notes()
         if any(unexplained.values()) and self.activity.coverage.skipped.lost():
             notes.append("a call in what was skipped may explain a row that is listed as unexplained")
-        role = roles.pop() if len(roles) == 1 and len(made) >= _FEWEST_FOR_A_ROLE else None
-        links = [link.support() for link in linked.links if link.calls]
-        return Learned(links, checked, unexplained, role, linked.sources(), notes, doubts)
+        return Learned(
+            links=[link.support() for link in linked.links if link.calls],
+            checked=[claim for claims in by_call.values() for claim in claims],
+            unexplained=unexplained,
+            role=_only_role(made),
+            sources=linked.sources(),
+            notes=notes,
+            doubts=doubts,
+        )
+
+    def _explain(self, call: Call, claims: Sequence[Checked], audited: Audited) -> None:
+        """Its entries in the audit log are not listed as unclaimed, but for the rows that were too many."""
+        is_too_wide = any(claim.reason is Reason.TOO_MANY for claim in claims)
+        for change in audited.made[call]:
+            if not is_too_wide or change.is_named_by(call):
+                log, table = audited.logs[change.table.name]
+                self.checker.rows.explain(log, table, change.operation, change.id)
 
     @property
     def _is_all_read(self) -> bool:
@@ -95,3 +107,12 @@ class Learning:
         since = selection.since.timestamp() if selection.since else start
         until = selection.until.timestamp() if selection.until else read.began
         return Period(max(start, since), min(read.began, until))
+
+
+def _is_among(call: Call, wanted: Container[tuple[str, int]]) -> bool:
+    return (call.thread_id, call.seq) in wanted
+
+
+def _only_role(made: Mapping[Call, Sequence[Change]]) -> str | None:
+    roles = {change.role for changes in made.values() for change in changes}
+    return roles.pop() if len(roles) == 1 and len(made) >= _FEWEST_FOR_A_ROLE else None

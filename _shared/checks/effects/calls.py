@@ -197,13 +197,20 @@ def _values(arguments: Any, given: Sequence[tuple[str, str]]) -> dict[CallField,
     for name, value in _scalars(arguments, "", 0, _MOST_ITEMS["arguments"]):
         values.setdefault(CallField("arguments", name or "input"), []).append(value)
     asked = {value for of_field in values.values() for value in of_field}
-    for name, value in given:
-        for word, own_value in _ids_in(value) if _is_a_message(name, value) else [("", value)]:
-            if own_value not in asked or own_value.isdigit():  # a small number may be equal by chance
-                values.setdefault(CallField("result", ".".join(filter(None, (name, word))) or "text"), []).append(
-                    own_value
-                )
+    for name, value in _with_ids_of_messages(given):
+        if value not in asked or value.isdigit():  # a small number may be equal by chance
+            values.setdefault(CallField("result", name or "text"), []).append(value)
     return values
+
+
+def _with_ids_of_messages(given: Sequence[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    """A message gives way to the ids in it, each named by the word before it."""
+    for name, value in given:
+        if not _is_a_message(name, value):
+            yield name, value
+            continue
+        for word, found in _ids_in(value):
+            yield ".".join(filter(None, (name, word))), found
 
 
 def _is_a_message(name: str, value: str) -> bool:

@@ -67,22 +67,10 @@ class Change:
 
 
 def attributed(changes: Sequence[Change], calls: Iterable[Call]) -> dict[Call, list[Change]]:
-    """A statement in which only one call's rows are named is that call's, whole."""
+    """First by the rows that the calls name. What is left goes to a call that has no such change, by time alone."""
     running = _RunningCalls(calls)
-    made: dict[Call, list[Change]] = defaultdict(list)
-    unnamed = []
-    for number, statement in enumerate(_statements(changes)):
-        candidates = running.at(statement[0].time, SKEW)
-        by_owner = defaultdict(list)
-        for change in statement:
-            by_owner[_named_owner(change, candidates)].append(replace(change, statement=number))
-        rest = by_owner.pop(None, [])
-        for owner, own in by_owner.items():
-            assert owner is not None
-            made[owner] += own + rest if len(by_owner) == 1 else own
-        if rest and len(by_owner) != 1:
-            unnamed.append(rest)
-    made = _without_strangers(made)
+    named, unnamed = _by_named_rows(changes, running)
+    made = _without_strangers(named)
     with_named = {(call, change.kind) for call, own in made.items() for change in own}
     tools = {(call.tool, kind) for call, kind in with_named} | _writers_without_ids(unnamed, running)
     for statement in unnamed:
@@ -95,6 +83,30 @@ def attributed(changes: Sequence[Change], calls: Iterable[Call]) -> dict[Call, l
         if len(candidates) == 1:
             made[candidates[0]] += statement
     return dict(made)
+
+
+def _by_named_rows(
+    changes: Sequence[Change], running: "_RunningCalls"
+) -> tuple[dict[Call, list[Change]], list[list[Change]]]:
+    """With the statements that are left. One in which only one call's rows are named is that call's, whole."""
+    made: dict[Call, list[Change]] = defaultdict(list)
+    unnamed = []
+    for number, statement in enumerate(_statements(changes)):
+        candidates = running.at(statement[0].time, SKEW)
+        by_owner = defaultdict(list)
+        rest = []
+        for change in (replace(change, statement=number) for change in statement):
+            if owner := _named_owner(change, candidates):
+                by_owner[owner].append(change)
+            else:
+                rest.append(change)
+        for owner, named in by_owner.items():
+            made[owner] += named
+        if len(by_owner) == 1:
+            made[next(iter(by_owner))] += rest
+        elif rest:
+            unnamed.append(rest)
+    return made, unnamed
 
 
 class _RunningCalls:

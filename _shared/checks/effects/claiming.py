@@ -48,8 +48,10 @@ def claims_of_calls(by_links: Sequence[ByTable], audited: Audited, calls: Sequen
             alike[place].append(judged)
     merged = {place: _worst(judged) for place, judged in alike.items()}
     for place, judged in _by_their_size(audited, calls):
-        if place not in merged or _is_graver(judged, merged[place]):
-            merged[place] = judged._replace(key=merged[place].key) if place in merged else judged
+        if place not in merged:
+            merged[place] = judged
+        elif _is_graver(judged, merged[place]):
+            merged[place] = judged._replace(key=merged[place].key)
     has_a_row = {call for (call, _), judged in merged.items() if judged.verdict.status is Status.CONFIRMED}
     checked: dict[Call, list[Checked]] = defaultdict(list)
     for (call, table), judged in merged.items():
@@ -66,8 +68,8 @@ def _is_graver(by_size: Judged, by_link: Judged) -> bool:
 def _worst(judged: Sequence[Judged]) -> Judged:
     worst = min(judged, key=lambda one: list(Status).index(one.verdict.status))
     status, reason, evidence = worst.verdict
-    alike = [one for one in judged if one is not worst and one.verdict.status is status is not Status.CONFIRMED]
-    if not alike:
+    alike = [one for one in judged if one is not worst and one.verdict.status is status]
+    if status is Status.CONFIRMED or not alike:
         return worst
     keys = Listed([Text("{:.80}", one.key) for one in alike], 150)
     return worst._replace(verdict=Verdict(status, reason, Text("{}; likewise {}", evidence, keys)))

@@ -117,10 +117,13 @@ class PlaceFinder:
 
     def _scoped_places(self, table: Table) -> Iterator[Place]:
         rows = list(map(with_json_keys, self.lookups.sample(table)))
+        stored = [str(row[table.key[0]]) for row in rows]
         in_json = Counter(column for row in rows for column in row if column not in table.columns)
         for tool, calls in self.samples.items():
             fields = [field for own_tool, field in self.values if own_tool == tool and field.side != "thread"]
-            for scope in self._scopes(table, [str(row[table.key[0]]) for row in rows], calls) if fields else ():
+            if not fields:
+                continue
+            for scope in self._scopes(table, stored, calls):
                 columns = [table.key[1]]
                 if scope.field and not only_reads(tool):
                     columns += [column for column, _ in in_json.most_common(3) if not is_secret_name(column)]

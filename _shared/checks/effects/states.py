@@ -3,7 +3,7 @@
 import difflib
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -68,20 +68,16 @@ def expectations_of(
     """`others` are rows that the tool was not given. `written` are the columns that it changes, by the audit log."""
     columns = dict.fromkeys(column for after in afters for column in after.row)
     fields = dict.fromkeys(field for after in afters for field in after.call.values if field != place.field)
+    identifying = {VERSION, *place.columns}
+    if not adds_rows:
+        identifying |= place.table.unique
     for column in columns:
-        if (
-            column in (VERSION, *place.columns, *(() if adds_rows else place.table.unique))
-            or is_secret_name(column)
-            or (written and column not in written)
-        ):
+        if column in identifying or is_secret_name(column) or (written and column not in written):
             continue
-        is_proven = bool(written) or adds_rows
-        factors = _FACTORS if any(type(row.get(column)) in (int, float) for _, row, _ in afters) else _FACTORS[:1]
-        given = (
-            _given_value(place, column, field, factor, afters, is_proven) for field in fields for factor in factors
-        )
-        found = max(filter(None, given), key=lambda expectation: len(expectation.agreeing), default=None)
-        if found := found or _constant(place, column, afters, others, is_audited=bool(written), adds_rows=adds_rows):
+        found = _best_given_value(place, column, fields, afters, is_proven=bool(written) or adds_rows)
+        if found is None:
+            found = _constant(place, column, afters, others, is_audited=bool(written), adds_rows=adds_rows)
+        if found:
             yield found
 
 
@@ -113,6 +109,15 @@ def is_same(value: str, stored: Any, factor: float = 1) -> bool | None:
         is_same_in_utc = times.aware(given_time) == times.aware(stored_time)
         return is_same_in_utc or given_time.replace(tzinfo=None) == stored_time.replace(tzinfo=None)
     return _plain(value) == _plain(text)
+
+
+def _best_given_value(
+    place: Place, column: str, fields: Iterable[CallField], afters: Sequence[After], *, is_proven: bool
+) -> Expectation | None:
+    holds_numbers = any(type(after.row.get(column)) in (int, float) for after in afters)
+    factors = _FACTORS if holds_numbers else (1,)
+    found = (_given_value(place, column, field, factor, afters, is_proven) for field in fields for factor in factors)
+    return max(filter(None, found), key=lambda expectation: len(expectation.agreeing), default=None)
 
 
 def _given_value(

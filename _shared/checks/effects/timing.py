@@ -127,9 +127,11 @@ def has_no_zone(table: Table, column: str) -> bool:
 def find_clocks(table: Table, uses: Sequence[Use], rivals: Rivals) -> list[Clock]:
     """The best first. A column counts if it fits the rows' own calls far better than the tool's other calls."""
     uses = [use for use in uses if use.rows and use.call.period]
+    if not uses:
+        return []
     others = [*uses[len(uses) // 2 :], *uses[: len(uses) // 2]]
     scored = []
-    for column in time_columns(table) if uses else ():
+    for column in time_columns(table):
         offset = _offset(column, uses) if has_no_zone(table, column) else 0
         fitting = []
         for slack in _SLACKS:

@@ -1,7 +1,7 @@
 """Rows that no call explains, in a table whose other rows of that time are the agent's."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -51,24 +51,15 @@ def unexplained_rows(
     table = adding[0].table
     explained = {_identity(table, row): (call, row) for link in links for call, row in _explained_by(link)}
     clock = min((clock for link in adding for clock in link.matches.clocks), key=_is_of_last_change, default=None)
-    most = int(len(explained) / USUAL_SHARE) + _MOST_OTHER_ROWS
-    if clock:
-        end = min([known.end, *(call.period.start for call in running if call.period)])
-        rows = _rows_within(adding[0], clock, Period(known.start, end), most)
-    elif is_all_known and not running:
-        rows = _rows_since(adding[0], [row for _, row in explained.values()], most)
-    else:
+    rows = _rows_to_compare(adding[0], clock, list(explained.values()), known, running, is_all_known=is_all_known)
+    if rows is None:
         return None
-    if len(rows) > most:
-        return None  # others write far more of it
     others = [row for row in rows if _identity(table, row) not in explained]
     others = [row for row in others if not _may_be_explained(adding, clock, row)]
     count = len(rows) - len(others)
     is_the_agents = count >= max(_FEWEST_EXPLAINED, USUAL_SHARE * len(rows))
     columns = _telling_columns(table, adding)
-    alike = defaultdict(list)
-    for pair in explained.values() if len(columns) > 1 else ():
-        alike[repr(_only(pair[1], columns))].append(pair)
+    alike = _by_values(explained.values(), columns)
     found = []
     for row in others:
         moment = clock.time_of(row) if clock else None
@@ -90,6 +81,36 @@ def unexplained_rows(
     return found if found or is_the_agents else None
 
 
+def _rows_to_compare(
+    link: Link,
+    clock: Clock | None,
+    explained: Sequence[tuple[Call, Row]],
+    known: Period,
+    running: Sequence[Call],
+    *,
+    is_all_known: bool,
+) -> list[Row] | None:
+    """None if those of the calls' time cannot be told, or if others wrote far more of them."""
+    most = int(len(explained) / USUAL_SHARE) + _MOST_OTHER_ROWS
+    if clock:
+        end = min([known.end, *(call.period.start for call in running if call.period)])
+        rows = _rows_within(link, clock, Period(known.start, end), most)
+    elif is_all_known and not running:
+        rows = _rows_since(link, [row for _, row in explained], most)
+    else:
+        return None
+    return rows if len(rows) <= most else None
+
+
+def _by_values(explained: Iterable[tuple[Call, Row]], columns: Sequence[str]) -> dict[str, list[tuple[Call, Row]]]:
+    """One equal value makes no twin."""
+    alike = defaultdict(list)
+    if len(columns) > 1:
+        for call, row in explained:
+            alike[repr(_only(row, columns))].append((call, row))
+    return alike
+
+
 def _explained_by(link: Link) -> Iterator[tuple[Call, Row]]:
     """A tool that usually adds one row explains one for each call, so a row that a retry doubled is left."""
     of_its_time = {
@@ -99,8 +120,10 @@ def _explained_by(link: Link) -> Iterator[tuple[Call, Row]]:
     counts = Counter(len(rows) for rows in of_its_time.values() if rows)
     adds_one = link.effect is Effect.ADDS and bool(link.matches.clocks) and counts[1] >= USUAL_SHARE * counts.total()
     for use, rows in of_its_time.items():
-        own = link.matches.row_of(use)
-        yield from ((use.call, row) for row in (*([] if adds_one else rows), own) if row is not None)
+        if not adds_one:
+            yield from ((use.call, row) for row in rows)
+        if (row := link.matches.row_of(use)) is not None:
+            yield use.call, row
 
 
 def _may_be_explained(links: Sequence[Link], clock: Clock | None, row: Row) -> bool:
