@@ -100,7 +100,7 @@ class PlaceFinder:
                     yield place
                 elif place.is_named_alike and column not in held and not self.lookups.can_look_up(table, column):
                     self.lookups.leave_out(table, column)
-        if len(table.key) == 2 and table.key[0] in table.indexed:
+        if len(table.key) == 2 and table.key[0] in table.indexed and may_be_a_key(table.columns[table.key[0]]):
             yield from self._scoped_places(table)
 
     def _may_be_linked(self, place: Place, found: int, sampled: int) -> bool:

@@ -419,3 +419,10 @@ def test_no_secret_is_shown(database):
     shown = [call("claims"), call("claims", "--json"), call("transcript", "--thread-id", "thread-5", "--json")]
     assert "api_key=" in shown[0].out
     assert [text.out for text in shown if "hunter" in text.out or "0123456789abcdef" in text.out] == []
+
+
+def test_a_key_that_begins_with_bytes_is_passed_over(database):
+    desk, threads = refunds(database, lost=[8])
+    desk.sql("CREATE TABLE chunks (digest bytea, part text, PRIMARY KEY (digest, part))")
+    desk.sql("INSERT INTO chunks VALUES ('a', 'p-1')")
+    assert desk.unconfirmed() == {threads[8]: NO_ROW}
