@@ -18,7 +18,7 @@ from _shared.display.secret_names import is_secret_name
 from _shared.errors import SkillError
 from _shared.settings import Backend
 
-from .probes import RECORDS, Found
+from .records import RECORDS, Found
 
 _PATHS = ("python", "env_file")
 
