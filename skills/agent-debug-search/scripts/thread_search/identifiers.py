@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from _shared.databases.discovery import connect, find_database
-from _shared.databases.lookups import Lookups, Row, business_tables, may_hold, row_as_json
+from _shared.databases.lookups import Lookups, Row, business_tables, is_a_whole_number, may_hold, row_as_json
 from _shared.databases.postgres import Postgres, identifier
 from _shared.databases.tables import Reference, Table, hides_rows
 from _shared.databases.urls import PostgresAddress
@@ -18,7 +18,7 @@ from _shared.errors import Unreadable
 from _shared.events.selection import Selection
 from _shared.settings import Backend
 
-from .keys import INTEGERS, Key, id_column, key_of, likeness_to_users, noun_of, users_tables
+from .keys import Key, id_column, key_of, likeness_to_users, noun_of, users_tables
 
 _MOST_ROWS = 20  # of a table, with one value; a value that more rows share identifies none
 _MOST_CHILDREN = 200
@@ -320,7 +320,7 @@ def _key_columns(table: Table) -> list[str]:
 
 def _equal(table: Table, column: str, text: str) -> _Test:
     kind = table.columns[column]
-    compared_as = "bigint" if kind in INTEGERS else kind
+    compared_as = "bigint" if is_a_whole_number(kind) else kind
     return _Test(column, f"t.{identifier(column)} = %s::text::{compared_as}", text.removeprefix("#"))
 
 

@@ -10,13 +10,13 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from _shared.databases.lookups import is_a_whole_number
 from _shared.databases.tables import Table
 from _shared.display.secret_names import words_of
 from _shared.display.values import MAX_DEPTH, Stored, as_text
 from _shared.events.selection import fold
 from _shared.files.json_stream import parsed
 
-INTEGERS = ("smallint", "integer", "bigint", "numeric")
 THREAD_ID = "thread_id"
 _PEOPLE = re.compile(
     r"customer|client|patient|member|guest|student|subscriber|passenger|buyer|shopper|person|rider|resident"
@@ -53,7 +53,7 @@ class Place(NamedTuple):
 
 def key_of(table: Table, column: str, value: str, tables: Sequence[Table]) -> Key:
     """`tables` are all of the database's."""
-    is_telling = table.columns[column] not in INTEGERS and not _is_ordinary(value)
+    is_telling = not is_a_whole_number(table.columns[column]) and not _is_ordinary(value)
     return Key(table.name, column, value, None if is_telling else frozenset(_field_names(table, column, tables)))
 
 
@@ -125,7 +125,7 @@ def users_tables(table: Table, tables: Sequence[Table]) -> list[Table]:
     def kind_of_key(other: Table) -> bool | None:
         column = id_column(other)
         is_borrowed = any(link.column == column for link in other.references)
-        return None if column is None or is_borrowed else other.columns[column] in INTEGERS
+        return None if column is None or is_borrowed else is_a_whole_number(other.columns[column])
 
     rivals = [other for other in tables if kind_of_key(other) == kind_of_key(table)]
     best = max(map(likeness_to_users, rivals), default=0)
