@@ -85,9 +85,10 @@ def progress_schedules(log: ProgressLog, now: datetime) -> list[Schedule]:
     by_agent: dict[str | None, list[Note]] = defaultdict(list)
     for note in log.notes(now - READ, MOST_ENTRIES, longest=100):
         by_agent[note.agent].append(note)
+    has_ends = "ended" in log.columns
     schedules: list[Schedule] = []
     for agent, notes in by_agent.items():
-        ticks = _ticks_of(_runs(notes, has_ends="ended" in log.columns), has_ends="ended" in log.columns)
+        ticks = _ticks_of(_runs(notes, has_ends=has_ends), has_ends=has_ends)
         whole = schedule_of(agent, log.name, ticks, now)
         of_kinds = (schedule_of(agent or kind, log.name, some, now) for kind, some in _by_kind(ticks).items())
         schedules += [whole] if whole else filter(None, of_kinds)
@@ -207,11 +208,12 @@ def _runs(notes: Sequence[Note], *, has_ends: bool) -> list[list[Note]]:
 
 def _ticks_of(runs: Sequence[Sequence[Note]], *, has_ends: bool) -> list[Tick]:
     """A run is unfinished if its last step is one after which the other runs go on."""
-    last_steps = Counter(_steps(run)[-1] for run in runs)
-    all_steps = Counter(step for run in runs for step in _steps(run))
+    steps_of_runs = [_steps(run) for run in runs]
+    last_steps = Counter(steps[-1] for steps in steps_of_runs)
+    all_steps = Counter(step for steps in steps_of_runs for step in steps)
     ticks = []
-    for run in runs:
-        last = _steps(run)[-1]
+    for run, steps in zip(runs, steps_of_runs, strict=True):
+        last = steps[-1]
         is_unfinished = run[-1].ended is None if has_ends else last_steps[last] * 5 <= all_steps[last]
         ticks.append(Tick(run[0].time, run[-1].ended or run[-1].time, run[0].run, is_unfinished))
     return ticks

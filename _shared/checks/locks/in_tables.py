@@ -145,11 +145,12 @@ def is_lock_table(table: Table, options: Mapping[str, Any]) -> bool:
         # A queue has a row for each piece of work, and locks that row.
         has_row_for_each_name = found.get("name", "id") != "id" and found["name"] in table.unique
         return is_locking and has_row_for_each_name and is_for_processes and not is_of_business and "started" in found
-    if "started" not in _columns(table, options):
+    columns = _columns(table, options)
+    if "started" not in columns:
         return False
     if is_for_processes:
         return has_process or not is_of_business
-    others = set(table.columns) - set(_columns(table, options).values()) - {"id", "created_at", "updated_at"}
+    others = set(table.columns) - set(columns.values()) - {"id", "created_at", "updated_at"}
     is_plain = not others and found.get("name", "id") != "id" and ("held" not in found or "holder" in found)
     return not is_of_business and (is_plain or found.get("started") == "started_at")
 
@@ -185,11 +186,11 @@ class UsersTable:
 
     def keeps_only_held_locks(self) -> bool:
         """If so, a name that has no row is free."""
-        is_emptied = not self.columns.keys() & {"released", "held", "event"} or not self._rows()
+        is_emptied = not self.columns.keys() & {"released", "held", "event"} or not self._rows
         return is_emptied and not hides_rows(self.database, self.table)
 
     def locks(self, max_age: float) -> Iterator[Lock]:
-        for name, is_free, word, age, holder, pid, host in self._rows():
+        for name, is_free, word, age, holder, pid, host in self._rows:
             name = name or self.table.relation
             if is_free or _kind_of(word or "") is LockAction.RELEASE:
                 yield Lock(name, State.FREE, "row", self.table.name)
@@ -198,8 +199,8 @@ class UsersTable:
 
     def events(self, since: datetime | None, most: int, now: datetime) -> list[LockEvent]:
         """The oldest first. A row for a whole tick gives its acquire, and its release or expiry."""
-        name = self.columns.get("name", "id")
-        texts = [None if name == "id" else name, *map(self.columns.get, ("event", "holder", "pid", "host"))]
+        name_column = None if self.columns.get("name") == "id" else self.columns.get("name")
+        texts = [name_column, *map(self.columns.get, ("event", "holder", "pid", "host"))]
         ends = f"coalesce({self._time('released')}, {self._time('expires')})"
         held = f"{as_text(self.columns.get('held'))}::boolean"
         columns = f"{self.timeline.time}, {ends}, {held}, {', '.join(map(as_text, texts))}"
@@ -222,6 +223,7 @@ class UsersTable:
     def _time(self, field: str) -> str:
         return as_time(self.table, self.columns.get(field))
 
+    @functools.cached_property
     def _rows(self) -> list[tuple[Any, ...]]:
         if not self.timeline.may_read_all and self.database.query(
             f"SELECT FROM {self.table.sql} OFFSET 100000 LIMIT 1"
