@@ -37,6 +37,7 @@ _MOST_RELEASES = 12
 _SHOWN_COMMITS = 5
 _MOST_FILES = 10
 _HOW = ("name", "function", "file")  # the closest first
+_OF_GROUP = "FROM failures WHERE kind = ? AND message = ? AND time NOT NULL"
 _THREADS_AROUND = """SELECT sum(time < ?1), sum(time >= ?1), sum(name = ?4 AND time <= ?2),
     sum(time > ?2 AND time <= ?3) FROM releases"""
 _DEFINES = r"\b(?:def|class|function|func|fn|const)\s+{0}\b|^\s*{0}\s*=[^=]|\b(?:name\s*=\s*|tool\()[\"']{0}[\"']"
@@ -218,23 +219,14 @@ class GitHistory:
 
     def at_start_of(self, group: FailureGroup) -> Changes | None:
         """If it began with a release: chance does not explain that none had it before, and it came soon enough."""
-        of_group = "FROM failures WHERE kind = ? AND message = ? AND time NOT NULL"
-        key = group.kind, group.message
-        rows = self._facts.rows(f"SELECT DISTINCT metadata {of_group}", *key)
+        rows = self._facts.rows(f"SELECT DISTINCT metadata {_OF_GROUP}", group.kind, group.message)
         names = {release_in(metadata) for (metadata,) in rows}
         place = next((place for place, release in enumerate(self._releases) if release.name in names), 0)
         if not place:
             return None
         old, new = self._releases[place - 1 : place + 1]
-        began = (epoch_seconds(new.first_seen) or 0) - _ROUNDING
-        extent = f"SELECT min(time), max(time), count(DISTINCT thread_id) {of_group}"
-        first, last, failing = self._facts.row(extent, *key)
-        before, since, waited, during = self._facts.row(_THREADS_AROUND, began, first, last, storable(new.name or ""))
-        rate = min(failing / (during + 2), 0.9)
-        if first < began or (1 - rate) ** (waited - 1) < _CHANCE:
-            return None
-        chance = math.prod((since - drawn) / (before + since - drawn) for drawn in range(min(failing, since)))
-        if chance > _CHANCE_IF_TOUCHED:
+        chance = self._chance_of_none_before(group, new)
+        if chance is None or chance > _CHANCE_IF_TOUCHED:
             return None
         changes = self._between(old, new, names_of(group.places))
         is_touched = changes is not None and any(commit.touches for commit in changes.commits)
@@ -256,6 +248,19 @@ class GitHistory:
         if not place or self._samples_between(series, nearest) > _NEAR * usual_gap:
             return None
         return self._between(self._releases[place - 1], nearest, names)
+
+    def _chance_of_none_before(self, group: FailureGroup, release: Release) -> float | None:
+        """That all its threads come after the release by luck. None if it began earlier, or too long after."""
+        began = (epoch_seconds(release.first_seen) or 0) - _ROUNDING
+        extent = f"SELECT min(time), max(time), count(DISTINCT thread_id) {_OF_GROUP}"
+        first, last, failing = self._facts.row(extent, group.kind, group.message)
+        name = storable(release.name or "")
+        before, since, waited, during = self._facts.row(_THREADS_AROUND, began, first, last, name)
+        rate = min(failing / (during + 2), 0.9)
+        if first < began or (1 - rate) ** (waited - 1) < _CHANCE:
+            return None
+        chance: float = math.prod((since - drawn) / (before + since - drawn) for drawn in range(min(failing, since)))
+        return chance
 
     def _samples_between(self, series: ShiftedSeries, release: Release) -> int:
         ends = sorted(epoch_seconds(moment) or 0 for moment in (series.change.at, release.first_seen))
