@@ -64,7 +64,7 @@ def record(backend: Backend, agent: str, step: str) -> int:
     with contextlib.ExitStack() as exits:
         database = connect_postgres(backend, exits, may_write=True)
         log = _only(progress_logs(backend, database))
-        if log.is_discovered and log.table.relation != "progress_log":
+        if _is_a_guess(log):
             raise WrongCall(f"{log.name} was only discovered, so nothing is written to it", _SET_UP)
         text_column = log.columns.get("step") or log.columns.get("message")
         if "agent" not in log.columns or text_column is None:
@@ -88,9 +88,12 @@ def check_progress(backend: Backend, database: Postgres, agent: Agent) -> Check:
     if not steps:
         of_agent = f" of {agent.name!r}" if agent.name else ""
         return Check(UNKNOWN, f"{log.name} has no step{of_agent}{unread}", ["monitor", "progress", "--help"])
-    schedules = [
-        found for found in _schedules(database, log) if found.name == agent.name or None in (found.name, agent.name)
-    ]
+    return _judged(agent, log, steps, _schedules(database, log, agent.name), unread)
+
+
+def _judged(
+    agent: Agent, log: ProgressLog, steps: Sequence[_LastStep], schedules: Sequence[gaps.Schedule], unread: str
+) -> Check:
     # Unless a limit is set, an agent that runs each hour, or only by day, is not silent while no tick is due.
     resting = [found.name for found in schedules if not found.is_due and not agent.has_silence_limit]
     silent = [step for step in steps if step.age > agent.max_silence and step.agent not in resting]
@@ -105,7 +108,7 @@ def check_progress(backend: Backend, database: Postgres, agent: Agent) -> Check:
         Text("last step {} ago ({})", times.span(max(0, oldest.age)), limit),
         Text(": {!r:.250}", oldest.step) if oldest.step is not None else None,
         Text(", by {!r:.100}", oldest.agent) if is_one_of_several else None,
-        Text(", in {:.130}", log.name) if log.is_discovered and log.table.relation != "progress_log" else None,
+        Text(", in {:.130}", log.name) if _is_a_guess(log) else None,
         Text("; silent: {}", Listed(names, 100)) if len(names) > 1 else None,
         Text("; earlier, {}", gaps.in_words(outage)) if outage else None,
         unread or None,
@@ -114,11 +117,17 @@ def check_progress(backend: Backend, database: Postgres, agent: Agent) -> Check:
     return Check(status_of(names, bool(unread)), detail, ["locks", "show"], names, values, has_findings=bool(outage))
 
 
-def _schedules(database: Postgres, log: ProgressLog) -> list[gaps.Schedule]:
+def _is_a_guess(log: ProgressLog) -> bool:
+    """Neither the settings nor its own name say that it is the progress log."""
+    return log.is_discovered and log.table.relation != "progress_log"
+
+
+def _schedules(database: Postgres, log: ProgressLog, agent: str | None) -> list[gaps.Schedule]:
     try:
-        return gaps.progress_schedules(log, clock_of(database))
+        schedules = gaps.progress_schedules(log, clock_of(database))
     except NotScanned:  # the locks skill says so
         return []
+    return [schedule for schedule in schedules if agent is None or schedule.name in (None, agent)]
 
 
 def _only(logs: Sequence[ProgressLog]) -> ProgressLog:

@@ -52,9 +52,8 @@ def invented_tool(window: Window) -> Check:
     invented = find_invented_tools(window.facts, window.start)
     skill = window.skill("tool-calls", invented)
     stores_errors = Ability.RAISED_ERRORS in window.coverage.can_tell
-    failing = unproven_tools(window.facts, window.start, stores_errors=stores_errors)
-    unproven = [tool for tool in failing if not was_denied(window, tool)]
-    if not invented and unproven:
+    failing = [] if invented else unproven_tools(window.facts, window.start, stores_errors=stores_errors)
+    if unproven := [tool for tool in failing if not was_denied(window, tool)]:
         return Check(UNKNOWN, Text("{} never worked, and the monitor has no tool list", Listed(unproven, 150)), skill)
     names = [tool.name for finding in invented for tool in finding.evidence]
     return _judged(window, names, _summaries(invented) or _none(window), skill)
