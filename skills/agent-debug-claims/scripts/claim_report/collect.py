@@ -82,13 +82,17 @@ def check_claims(backend: Backend, question: Question) -> Verdicts:
         checker = Checker(backend, exits, question.root, question.within, question.selection.since, question.role)
         gathered = _gathered(backend, question, checker)
         checked = [*map(checker.check, reversed(gathered.claims)), *gathered.learned.checked]
-        checked.sort(
-            key=lambda one: (list(Status).index(one.status), not one.claim.tool, -(epoch_seconds(one.claim.time) or 0))
-        )
+        checked.sort(key=_place_in_report)
         starts = filter(None, (checker.start_of(one.claim) for one in checked))
         since = question.selection.since or min(starts, default=datetime.now(UTC) - timedelta(hours=24))
         unclaimed = _unclaimed(checker, since, question.role or gathered.learned.role)
         return Verdicts(gathered, checker.root, checked, unclaimed)
+
+
+def _place_in_report(checked: Checked) -> tuple[int, bool, float]:
+    """The worst first; of those, linked calls before other claims, and the newest first."""
+    claim = checked.claim
+    return list(Status).index(checked.status), not claim.tool, -(epoch_seconds(claim.time) or 0)
 
 
 def _gathered(backend: Backend, question: Question, checker: Checker) -> Gathered:

@@ -1,6 +1,7 @@
 """The verdicts as a report."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from _shared.checks.claims.records import Checked, Reason, Status
@@ -97,15 +98,9 @@ def _parts(verdicts: Verdicts, links: Sequence[Support], form: Form) -> Iterator
 
 def _claims(all_checked: Sequence[Checked], status: Status, form: Form) -> Rows:
     """Calls that are alike stand under one heading. Every kind of finding is shown before the last of any."""
-    groups: dict[object, list[Checked]] = {}
-    for checked in all_checked:
-        claim = checked.claim
-        if checked.status is status:
-            groups.setdefault((claim.tool, claim.subject, checked.reason) if claim.tool else object(), []).append(
-                checked
-            )
+    groups = _in_groups(checked for checked in all_checked if checked.status is status)
     is_among_many = status is Status.CONFIRMED and len(all_checked) > _MOST_LISTED
-    listed = list(groups.values())[: form.limit or (0 if is_among_many else _MOST_LISTED)]
+    listed = groups[: form.limit or (0 if is_among_many else _MOST_LISTED)]
     rank = _FIRST_RANKS[status]
     rows: list[Part] = []
     for place, alike in enumerate(listed):
@@ -113,8 +108,18 @@ def _claims(all_checked: Sequence[Checked], status: Status, form: Form) -> Rows:
         ranks = range(rank + place, rank + place + len(calls))
         group = Section(None, [_heading(alike[0], len(alike)), Rows(calls, len(alike), ranks=ranks)])
         rows.append(group if alike[0].claim.tool else _claim(alike[0]))
-    left_out = sum(map(len, list(groups.values())[len(rows) :]))
+    left_out = sum(map(len, groups[len(rows) :]))
     return Rows(rows, len(rows) + left_out, f"more {status}" if rows else status, range(rank, rank + len(rows)))
+
+
+def _in_groups(all_checked: Iterable[Checked]) -> list[list[Checked]]:
+    """A claim that no link gave is a group by itself."""
+    groups: dict[object, list[Checked]] = defaultdict(list)
+    for checked in all_checked:
+        claim = checked.claim
+        alike = (claim.tool, claim.subject, checked.reason) if claim.tool else object()
+        groups[alike].append(checked)
+    return list(groups.values())
 
 
 def _heading(checked: Checked, count: int) -> Line:
