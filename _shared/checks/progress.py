@@ -13,6 +13,7 @@ from ..databases.log_tables import (
     Usual,
     as_text,
     as_time,
+    has_named_columns,
     in_snake_case,
     table_with_indexes,
     usual_columns,
@@ -129,8 +130,7 @@ def _columns(table: Table, options: Mapping[str, Any]) -> dict[str, str]:
 
 def _likeliest(tables: Sequence[Table], options: Mapping[str, Any]) -> list[Table]:
     """A table that is named for progress leaves no doubt about the others."""
-    named_columns = {column for name, column in options.items() if name.endswith("_column")}
-    fitting = [table for table in tables if named_columns <= table.columns.keys() and _is_progress(table, options)]
+    fitting = [table for table in tables if has_named_columns(table, options) and _is_progress(table, options)]
     return [table for table in fitting if _NAMED_FOR_PROGRESS.search(in_snake_case(table.relation))] or fitting
 
 

@@ -75,6 +75,11 @@ def usual_columns(table: Table, usual: Mapping[str, Usual], options: Mapping[str
     return found
 
 
+def has_named_columns(table: Table, options: Mapping[str, Any]) -> bool:
+    """A table that lacks a column which an option `<field>_column` names is not the one that is meant."""
+    return all(column in table.columns for name, column in options.items() if name.endswith("_column"))
+
+
 def as_time(table: Table, column: str | None) -> str:
     """SQL for a column as a timestamptz. A number counts seconds or milliseconds since 1970."""
     if column is None:

@@ -116,7 +116,7 @@ class Lookups:
         asked = f"unnest({', '.join(['%s::text[]'] * len(by))}) asked({', '.join(names)})"
         key = ", ".join(f"asked.{name}" for name in names)
         test = " AND ".join(
-            f"{value_in(table, column)} = asked.{name}::{_COMPARED_AS.get(kind, kind)}"
+            f"{value_in(table, column)} = asked.{name}::{compared_as(kind)}"
             for column, name, kind in zip(by, names, kinds, strict=True)
         )
         row = row_as_json(table, table.columns if columns is None else columns)
@@ -214,6 +214,11 @@ def with_json_keys(row: Row) -> Row:
 
 def _as_literal(text: str) -> str:
     return literal(text).replace("%", "%%")
+
+
+def compared_as(kind: str) -> str:
+    """The type for a value that is looked for: it neither overflows nor is cut."""
+    return _COMPARED_AS.get(kind, kind)
 
 
 def is_a_whole_number(kind: str) -> bool:

@@ -7,6 +7,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from ..display.masking import MASK
@@ -139,6 +140,11 @@ class Postgres:
     @property
     def is_replica(self) -> bool:
         return bool(self.query("SELECT pg_is_in_recovery()")[0][0])
+
+    def now(self) -> datetime:
+        """By the database's clock."""
+        moment: datetime = self.query("SELECT clock_timestamp()")[0][0]
+        return moment
 
     def require_current(self) -> None:
         """For a verdict that rests on something not having happened."""

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..databases.log_tables import NUMBERS, TIMES, WHOLE_NUMBERS, Timeline, as_time
-from ..databases.lookups import may_hold
+from ..databases.lookups import compared_as, may_hold
 from ..databases.postgres import Postgres, identifier
 from ..databases.tables import Table
 
@@ -80,9 +80,8 @@ class Ranges:
         if not self._is_indexed(column, "btree", "hash"):
             return None
         kind = self.table.columns[column]
-        compared_as = "bigint" if re.fullmatch(WHOLE_NUMBERS, kind) else {"character": "bpchar"}.get(kind, kind)
         possible = [thread_id for thread_id in thread_ids if may_hold(kind, thread_id)]
-        return Condition(f"{identifier(column)} = ANY(%s::text[]::{compared_as}[])", (possible,))
+        return Condition(f"{identifier(column)} = ANY(%s::text[]::{compared_as(kind)}[])", (possible,))
 
     def threads_starting(self, column: str, start: str) -> list[str]:
         """They follow it in the index. A test of each row's start would read them all."""

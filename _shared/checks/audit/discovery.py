@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...databases.log_tables import Timeline, table_with_indexes, usual_columns
+from ...databases.log_tables import Timeline, has_named_columns, table_with_indexes, usual_columns
 from ...databases.lookups import Lookups, Row
 from ...databases.own_schema import is_set_up
 from ...databases.postgres import Postgres
@@ -63,10 +63,9 @@ def _named(database: Postgres, options: Mapping[str, Any], may_scan: bool) -> Us
 
 
 def _discovered(database: Postgres, options: Mapping[str, Any], may_scan: bool) -> list[UsersLog]:
-    named_columns = {column for name, column in options.items() if name.endswith("_column")}
     logs = []
     tables = readable_tables(database, with_extensions=True)
-    for table in (table for table in tables if named_columns <= table.columns.keys()):
+    for table in (table for table in tables if has_named_columns(table, options)):
         columns = _columns(table, options)
         if layouts.may_have_other_names(table, columns):
             columns = layouts.by_their_values(table, columns, _first_entries(database, table), tables)

@@ -8,7 +8,17 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from ...databases.log_tables import TEXTS, NotScanned, Timeline, Usual, as_text, as_time, in_snake_case, usual_columns
+from ...databases.log_tables import (
+    TEXTS,
+    NotScanned,
+    Timeline,
+    Usual,
+    as_text,
+    as_time,
+    has_named_columns,
+    in_snake_case,
+    usual_columns,
+)
 from ...databases.postgres import Postgres
 from ...databases.tables import Table, hides_rows
 from ...errors import WrongCall
@@ -130,7 +140,7 @@ def own_events(database: Postgres, since: datetime, most: int) -> list[LockEvent
 
 def is_lock_table(table: Table, options: Mapping[str, Any]) -> bool:
     """Or a log of locks. Accounts, doors and documents are locked too, but by no process."""
-    if not {column for name, column in options.items() if name.endswith("_column")} <= table.columns.keys():
+    if not has_named_columns(table, options):
         return False
     found = usual_columns(table, USUAL, options)
     relation = in_snake_case(table.relation)

@@ -5,7 +5,6 @@ import glob
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -113,11 +112,6 @@ def users_tables(backend: Backend, database: Postgres, named: str | None = None)
     return [chosen, *(other for other in others if other.table.oid != chosen.table.oid and other.has_events)]
 
 
-def clock_of(database: Postgres) -> datetime:
-    now: datetime = database.query("SELECT clock_timestamp()")[0][0]
-    return now
-
-
 def _in_database(database: Postgres, found: Survey, tables: Sequence[UsersTable]) -> None:
     def read(label: str, locks: Iterator[Lock]) -> None:
         try:
@@ -130,7 +124,7 @@ def _in_database(database: Postgres, found: Survey, tables: Sequence[UsersTable]
 
     def in_table(table: UsersTable) -> Iterator[Lock]:
         if table.is_log():
-            found.logs[table.table.name] = table.events(None, gaps.MOST_ENTRIES, clock_of(database))
+            found.logs[table.table.name] = table.events(None, gaps.MOST_ENTRIES, database.now())
             return
         yield from table.locks(limit)
         found.tables.append(table.table.name)
@@ -148,7 +142,7 @@ def _in_database(database: Postgres, found: Survey, tables: Sequence[UsersTable]
     for table in tables:
         read(table.table.name, in_table(table))
     for name, events in found.logs.items():
-        for lock in logged_locks(name, events, clock_of(database), limit):
+        for lock in logged_locks(name, events, database.now(), limit):
             _add_logged(found, lock)
 
 
@@ -163,7 +157,7 @@ def _add_logged(found: Survey, logged: Lock) -> None:
 
 
 def _add_schedules(backend: Backend, database: Postgres, found: Survey) -> None:
-    now = clock_of(database)
+    now = database.now()
     since = now - gaps.READ
     of_locks = []
     of_progress = []

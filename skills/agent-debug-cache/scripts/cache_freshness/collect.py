@@ -130,7 +130,7 @@ def _row_by_row(
         sql, against = tables.source(None)
         parameters = {**tables.parameters, "keys": [str(row["key"]) for row in rows]}
         sources = dict(tables.database.query(f"SELECT * FROM ({sql}) s WHERE key = ANY(%(keys)s::text[])", parameters))
-        now = tables.database.query("SELECT clock_timestamp()")[0][0]
+        now = tables.database.now()
         clock = "the database's"
         notes += tables.notes
     counts, entries = worst((row_by_row.judged(row, sources, ttl, zone, now) for row in rows), question.limit)

@@ -8,7 +8,7 @@ from datetime import datetime
 from _shared import times
 from _shared.checks.locks.gaps import MOST_ENTRIES
 from _shared.checks.locks.in_tables import LockAction, LockEvent, known_names, skipped_ticks
-from _shared.checks.locks.sources import clock_of, users_tables
+from _shared.checks.locks.sources import users_tables
 from _shared.databases import connect_postgres
 from _shared.databases.own_schema import is_set_up, require_set_up
 from _shared.databases.postgres import Postgres
@@ -99,7 +99,7 @@ def _in_users_logs(
     logs = [table for table in users_tables(backend, database) if table.is_log()]
     if not logs:
         return None
-    now = clock_of(database)
+    now = database.now()
     events = sorted(
         (event for log in logs for event in log.events(None, MOST_ENTRIES, now)), key=lambda event: event.time
     )

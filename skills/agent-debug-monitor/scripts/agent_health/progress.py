@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from _shared import times
 from _shared.checks.locks import gaps
-from _shared.checks.locks.sources import clock_of
 from _shared.checks.progress import IN_SETTINGS, MOST_NOTES, OWN, ProgressLog, progress_logs
 from _shared.databases import connect_postgres, own_schema
 from _shared.databases.log_tables import NotScanned, as_text
@@ -124,7 +123,7 @@ def _is_a_guess(log: ProgressLog) -> bool:
 
 def _schedules(database: Postgres, log: ProgressLog, agent: str | None) -> list[gaps.Schedule]:
     try:
-        schedules = gaps.progress_schedules(log, clock_of(database))
+        schedules = gaps.progress_schedules(log, database.now())
     except NotScanned:  # the locks skill says so
         return []
     return [schedule for schedule in schedules if agent is None or schedule.name in (None, agent)]

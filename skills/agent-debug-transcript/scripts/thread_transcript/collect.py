@@ -131,8 +131,10 @@ def _chosen(events: Sequence[Event], view: View) -> list[Event]:
 
 def _add_log(rows: Sequence[Row], chosen: Sequence[Event], log: ThreadsLog) -> None:
     """What follows an event that has no row of its own stands under the row before it."""
+    if not rows:
+        return
     seqs: dict[int, list[int]] = {}  # by the place of the row
-    for event in chosen if rows else ():
+    for event in chosen:
         place = max(0, bisect.bisect(rows, event.seq, key=lambda row: row.event.seq) - 1)
         if event.seq in log.raised_at and rows[place].event.seq == event.seq:
             rows[place].below += frame_lines(log.raised_at[event.seq])
