@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, ToolMessage
+from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 
@@ -193,9 +194,12 @@ def with_a_store(database, *, has_usage):
     graph = (
         StateGraph(MessagesState).add_node(model).add_node(tools).add_edge(START, "model").add_edge("tools", "model")
     )
-    app = graph.add_conditional_edges("model", tools_condition).compile(database.saver())
-    for name in "abc":
-        app.invoke({"messages": [("user", "Look.")]}, thread(name), durability="sync")
+    # The saver writes from its own threads while a node runs, so the two cannot share a connection.
+    with PostgresSaver.from_conn_string(database.owner_url) as saver:
+        saver.setup()
+        app = graph.add_conditional_edges("model", tools_condition).compile(saver)
+        for name in "abc":
+            app.invoke({"messages": [("user", "Look.")]}, thread(name), durability="sync")
     return database.sql("SELECT sum(input_tokens) FROM token_usage")[0][0]
 
 
