@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from _shared.backend.graphs import node_path, subgraph_of
 from _shared.checkpoints.langgraph.entries import SENDS
 from _shared.checkpoints.records import Checkpoint, Task
+from _shared.checks.resuming.reruns import calls_before_interrupt, runs_tools
 from _shared.display.text import listed
 from _shared.replay.subject import Subject
 
-from .reruns import calls_before_interrupt, runs_tools
 from .trial import Trial, Update
 
 

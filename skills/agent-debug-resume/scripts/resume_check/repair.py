@@ -13,6 +13,8 @@ from _shared.checkpoints.langgraph.entries import Entry
 from _shared.checkpoints.langgraph.source import LangGraphSource
 from _shared.checkpoints.selection import select_thread
 from _shared.checkpoints.sources import open_langgraph
+from _shared.checks.resuming.graphs import Graphs
+from _shared.checks.resuming.heads import head_key
 from _shared.display import output
 from _shared.display.text import escape, listed, shell_word
 from _shared.errors import Unreadable, WrongCall
@@ -22,8 +24,6 @@ from _shared.settings import Backend
 
 from . import losses
 from .fingerprints import fingerprint
-from .graphs import Graphs
-from .heads import head_key
 from .trial import Trial, examine
 
 _SCRIPT = '''\

@@ -11,6 +11,10 @@ from _shared.checkpoints.langgraph.entries import Key
 from _shared.checkpoints.langgraph.source import LangGraphSource
 from _shared.checkpoints.records import ALL_THREADS, ThreadFilter
 from _shared.checkpoints.sources import open_langgraph
+from _shared.checks.resuming.graphs import Graphs
+from _shared.checks.resuming.heads import head_key, heads_of
+from _shared.checks.resuming.judging import Judge
+from _shared.checks.resuming.verdicts import BLOCKED, CAUTION, READY, UNKNOWN, Verdict
 from _shared.databases.batches import by_bytes
 from _shared.display import output
 from _shared.display.report import Form, Part, Report, Rows, Section
@@ -18,11 +22,6 @@ from _shared.display.text import counted, shell_word
 from _shared.display.wording import Id, Joined, Listed, Text, Verbatim
 from _shared.events.records import Status
 from _shared.settings import Backend
-
-from .graphs import Graphs
-from .heads import head_key, heads_of
-from .judging import Judge
-from .verdicts import BLOCKED, CAUTION, READY, UNKNOWN, Verdict
 
 _VERDICTS = (BLOCKED, UNKNOWN, READY)
 _WEIGHTS = (BLOCKED, UNKNOWN, CAUTION)

@@ -9,6 +9,8 @@ from _shared.checkpoints.langgraph.entries import SENDS, START
 from _shared.checkpoints.langgraph.private import without_routers
 from _shared.checkpoints.langgraph.source import LangGraphSource
 from _shared.checkpoints.records import Task
+from _shared.checks.resuming.heads import messages_key
+from _shared.checks.resuming.reruns import runs_tools
 from _shared.display.text import listed
 from _shared.display.values import inert, same
 from _shared.errors import Unreadable, WrongCall, describe
@@ -17,10 +19,8 @@ from _shared.events.provider_rules import faults_in
 from _shared.replay.runs import copy_of
 from _shared.replay.starts import Start
 
-from .heads import messages_key
 from .mending import mended
 from .pending import Work, pending
-from .reruns import runs_tools
 
 # How a key is given a whole new list depends on its reducer.
 _REPLACEMENTS = ("[RemoveMessage('__remove_all__'), *new]", "Overwrite(new)", "new")

@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from _shared.backend.graphs import load_graph
-from _shared.checkpoints.langgraph.entries import START, Entry
-from _shared.checkpoints.langgraph.source import LangGraphSource
-from _shared.checkpoints.langgraph.steps import known_nodes
-from _shared.checkpoints.langgraph.tasks import due_nodes
-from _shared.errors import SkillError
+from ...backend.graphs import load_graph
+from ...checkpoints.langgraph.entries import START, Entry
+from ...checkpoints.langgraph.source import LangGraphSource
+from ...checkpoints.langgraph.steps import known_nodes
+from ...checkpoints.langgraph.tasks import due_nodes
+from ...errors import SkillError
 
 
 class Graphs:

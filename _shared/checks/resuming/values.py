@@ -4,11 +4,10 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from _shared.checkpoints.langgraph.private import managed_value, unwritten
-from _shared.checkpoints.langgraph.stored_classes import is_code
-from _shared.display.values import Stored, find_within
-from _shared.errors import describe
-
+from ...checkpoints.langgraph.private import managed_value, unwritten
+from ...checkpoints.langgraph.stored_classes import is_code
+from ...display.values import Stored, find_within
+from ...errors import describe
 from .verdicts import BLOCKED, UNKNOWN, Reason
 
 _NOT_THE_BACKENDS = ("langchain", "langgraph.", "builtins.", "collections.", "datetime.", "numpy.", "pydantic.")

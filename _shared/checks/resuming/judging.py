@@ -6,26 +6,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from _shared.backend.graphs import subgraph_of
-from _shared.backend_imports import running
-from _shared.checkpoints.langgraph.entries import RUN_TASK, SENDS, START, Contents, History, Key, Write, caller_of
-from _shared.checkpoints.langgraph.head_status import joins_left_waiting, runs_at, status_at
-from _shared.checkpoints.langgraph.layout import Layout, graph_path, path_of
-from _shared.checkpoints.langgraph.source import LangGraphSource
-from _shared.checkpoints.langgraph.step_facts import steps_of
-from _shared.checkpoints.langgraph.steps import next_nodes
-from _shared.checkpoints.langgraph.tasks import Standing, due_nodes, has_reducer, standing_of, tasks_of
-from _shared.checkpoints.records import Task, WaitingJoin
-from _shared.display.text import listed
-from _shared.errors import did_you_mean
-from _shared.events.histories import PAIRING_RULES, Rule
-from _shared.events.messages import Message
-from _shared.events.parser import read_message
-from _shared.events.raised import name_and_text
-from _shared.events.records import Status
-from _shared.replay.subject import decoding_live
-from _shared.settings import Backend
-
+from ...backend.graphs import subgraph_of
+from ...backend_imports import running
+from ...checkpoints.langgraph.entries import RUN_TASK, SENDS, START, Contents, History, Key, Write, caller_of
+from ...checkpoints.langgraph.head_status import joins_left_waiting, runs_at, status_at
+from ...checkpoints.langgraph.layout import Layout, graph_path, path_of
+from ...checkpoints.langgraph.source import LangGraphSource
+from ...checkpoints.langgraph.step_facts import steps_of
+from ...checkpoints.langgraph.steps import next_nodes
+from ...checkpoints.langgraph.tasks import Standing, due_nodes, has_reducer, standing_of, tasks_of
+from ...checkpoints.records import Task, WaitingJoin
+from ...display.text import listed
+from ...errors import did_you_mean
+from ...events.histories import PAIRING_RULES, Rule
+from ...events.messages import Message
+from ...events.parser import read_message
+from ...events.raised import name_and_text
+from ...events.records import Status
+from ...replay.subject import decoding_live
+from ...settings import Backend
 from . import values
 from .graphs import Graphs
 from .heads import Head, heads_of

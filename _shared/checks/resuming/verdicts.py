@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from _shared.events.records import Status
+from ...events.records import Status
 
 READY = "ready"
 BLOCKED = "blocked"

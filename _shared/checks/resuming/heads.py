@@ -4,18 +4,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from _shared.checkpoints.langgraph import steps
-from _shared.checkpoints.langgraph.entries import Entry, Key
-from _shared.checkpoints.langgraph.formats import is_snapshot
-from _shared.checkpoints.langgraph.head_status import waiting_joins
-from _shared.checkpoints.langgraph.source import LangGraphSource
-from _shared.checkpoints.langgraph.tasks import task_runs
-from _shared.checkpoints.records import Storage
-from _shared.checkpoints.selection import select_thread
-from _shared.display.values import Undecodable
-from _shared.errors import DAMAGE, WrongCall, describe
-from _shared.events.histories import Breach, messages_keys, value_at
-from _shared.events.provider_rules import faults_in
+from ...checkpoints.langgraph import steps
+from ...checkpoints.langgraph.entries import Entry, Key
+from ...checkpoints.langgraph.formats import is_snapshot
+from ...checkpoints.langgraph.head_status import waiting_joins
+from ...checkpoints.langgraph.source import LangGraphSource
+from ...checkpoints.langgraph.tasks import task_runs
+from ...checkpoints.records import Storage
+from ...checkpoints.selection import select_thread
+from ...display.values import Undecodable
+from ...errors import DAMAGE, WrongCall, describe
+from ...events.histories import Breach, messages_keys, value_at
+from ...events.provider_rules import faults_in
 
 
 @dataclass(frozen=True)
