@@ -49,7 +49,7 @@ def make_parser() -> cli.Parser:
         nargs="+",
         action="extend",
         metavar="MODEL=IN,OUT[,READ[,WRITE[,HOUR]]]",
-        help="for a million tokens; the model may be a pattern (default: genai-prices, if installed)",
+        help="for a million tokens; the model may be a pattern (default: the list in genai-prices)",
     )
     parser.add_argument(
         "--by", metavar="KEY", help="add them up by this key of the runs' metadata too, such as release"
@@ -64,10 +64,10 @@ def make_parser() -> cli.Parser:
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
     from _shared.activity.sources import Activity
+    from _shared.analysis.prices import Prices
     from _shared.analysis.rules import Rules, token_limits
     from _shared.checks.releases import GitHistory
     from token_report.collect import read_facts, spending_in
-    from token_report.prices import Prices
     from token_report.report import report_of
 
     if args.by == "tool":

@@ -12,6 +12,7 @@ from _shared.activity.sources import Activity
 from _shared.analysis.bad_stops import BAD_STOP_TABLES, BadStop, bad_stops
 from _shared.analysis.facts import Facts, Table
 from _shared.analysis.jumps import JUMPS, Jump, contexts_of, find_jumps, growths_in, jump_of
+from _shared.analysis.prices import Prices
 from _shared.analysis.rules import Rules
 from _shared.analysis.spending import (
     SPENDING,
@@ -33,8 +34,6 @@ from _shared.display.text import counted
 from _shared.events.coverage import Ability
 from _shared.events.threads import Thread
 from _shared.events.usage import Usage
-
-from .prices import Prices
 
 Item = TypeVar("Item")
 

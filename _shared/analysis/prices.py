@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from _shared.analysis.rules import CallCost
-from _shared.backend.interpreter import borrowing
-from _shared.errors import Unreadable, WrongCall, require
-from _shared.events.records import Event
-from _shared.times import from_epoch
+from ..backend.interpreter import borrowing
+from ..errors import Unreadable, WrongCall, require
+from ..events.records import Event
+from ..times import from_epoch
+from .rules import CallCost
 
 _TIER = 8000  # long prompts cost more from a multiple of this on
 _PERIOD = 1800  # seconds; a price may change with the date or the hour
