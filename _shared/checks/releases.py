@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ from ..times import epoch_seconds, from_epoch
 _KEY_OF_RELEASES = re.compile(
     r"(?i)((service|app|git)[._-]?)?(release|version|commit|sha|revision)([._-]?(id|sha|hash))?"
 )
-_BEFORE_A_SHIFT = timedelta(hours=24)
+_BEFORE_A_CHANGE = 24 * 3600
 _CHANCE = 0.001
 _CHANCE_IF_TOUCHED = 0.05  # where a commit of the release touches the tool or the node
 _NEAR = 5  # samples between a release and a shift that began with it
@@ -228,7 +228,7 @@ class GitHistory:
         chance = self._chance_of_none_before(group, new)
         if chance is None or chance > _CHANCE_IF_TOUCHED:
             return None
-        changes = self._between(old, new, names_of(group.places))
+        changes = self.between(old, new, names_of(group.places))
         is_touched = changes is not None and any(commit.touches for commit in changes.commits)
         return changes if is_touched or chance <= _CHANCE else None
 
@@ -239,15 +239,23 @@ class GitHistory:
         if moment is None:
             return None
         if not self._releases:
-            changes = self._between(Release(None, moment - _BEFORE_A_SHIFT), Release(None, moment), names)
-            return changes if changes and changes.commits else None
+            return self.in_the_day_before(moment.timestamp(), names)
         nearest = min(self._releases, key=lambda release: self._samples_between(series, release))
         place = self._releases.index(nearest)
         change = series.change
         usual_gap = change.of_after / change.slow_after if isinstance(change, TailShift) else 1
         if not place or self._samples_between(series, nearest) > _NEAR * usual_gap:
             return None
-        return self._between(self._releases[place - 1], nearest, names)
+        return self.between(self._releases[place - 1], nearest, names)
+
+    def in_the_day_before(self, time: float, names: Sequence[str]) -> Changes | None:
+        """For a backend that records no release."""
+        start = Release(None, from_epoch(time - _BEFORE_A_CHANGE))
+        changes = self.between(start, Release(None, from_epoch(time)), names)
+        return changes if changes and changes.commits else None
+
+    def between(self, old: Release, new: Release, names: Sequence[str]) -> Changes | None:
+        return changes_between(self._repository, old, new, names, self._most) if self._repository else None
 
     def _chance_of_none_before(self, group: FailureGroup, release: Release) -> float | None:
         """That all its threads come after the release by luck. None if it began earlier, or too long after."""
@@ -267,9 +275,6 @@ class GitHistory:
         query = "SELECT count(*) FROM durations WHERE kind = ? AND name = ? AND time > ? AND time < ?"
         count: int = self._facts.value(query, series.kind, series.name, *ends)
         return count
-
-    def _between(self, old: Release, new: Release, names: Sequence[str]) -> Changes | None:
-        return changes_between(self._repository, old, new, names, self._most) if self._repository else None
 
     @cached_property
     def _releases(self) -> list[Release]:
@@ -314,7 +319,7 @@ def changes_part(changes: Changes, label: Line, indent: str = "") -> Section:
         Text(" ({})", remarks) if remarks.pieces else None,
         Text(": {}", Verbatim(changes.command)) if changes.command and changes.commit_count else None,
     )
-    rows = [Text("{}  {}", indent, _commit_line(commit)) for commit in changes.commits]
+    rows = [Text("{}  {}", indent, commit_line(commit)) for commit in changes.commits]
 
     def gap(places: range, _way_to_more: str) -> Line:
         return Text("{}  … {:,} more", indent, len(places))
@@ -322,12 +327,12 @@ def changes_part(changes: Changes, label: Line, indent: str = "") -> Section:
     return Section(None, [head, Rows(rows, changes.commit_count, gap=gap)])
 
 
-def _commit_line(commit: Commit) -> Line:
+def commit_line(commit: Commit, *, with_files: bool = True) -> Line:
     touch = commit.touches
     what = {"name": "names {:.60}", "function": "changes {:.60}", "file": "changes the file of {:.60}"}
     return Joined(
         Text("{} {:.80}", Verbatim(commit.hash[:7]), commit.subject),
-        Text("[{}]", Listed(commit.files, 50)) if commit.files else None,
+        Text("[{}]", Listed(commit.files, 50)) if commit.files and with_files else None,
         Text("({})", Text(what[touch.how], touch.name)) if touch else None,
         separator=" ",
     )

@@ -96,6 +96,18 @@ class Excerpt(Wording):
         return escape(self.text)
 
 
+@dataclass(frozen=True, eq=False)
+class Cut(Wording):
+    """The start of a line that is shown whole elsewhere, as in --json."""
+
+    line: Line
+    width: int
+
+    def worded(self, display: Display) -> str:
+        text = worded(self.line, display)
+        return text if len(text) <= self.width else f"{text[: self.width].rstrip()}…"
+
+
 class Listed(Wording):
     """As many items as fit, then the number of the others; "none" for no items."""
 

@@ -3,7 +3,9 @@
 
 import argparse
 import sys
+import time
 from collections.abc import Sequence
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
@@ -14,30 +16,36 @@ sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to insta
 from _shared import cli, times
 from _shared.activity.flags import FLAGS, add_activity_flags, selection_of
 from _shared.display import output
-from _shared.errors import Unreadable
+from _shared.errors import Unreadable, WrongCall
 from _shared.settings import Backend
 
 EXAMPLES = """examples:
+  %(prog)s --review                            what went wrong lately, as one ranked list
+  %(prog)s --review --on-alert ./page.sh       from cron: each new finding once
   %(prog)s                                     every agent in the settings
   %(prog)s --agent night --window 6h
   %(prog)s setup --grant agent
   %(prog)s progress --agent night --step "exported 120 orders"
   %(prog)s --check --prometheus /var/lib/node_exporter/agents.prom --on-alert ./page.sh --stop-run"""
+WINDOW = timedelta(hours=1)
 FLAGS_OF: dict[str, Sequence[str]] = {  # the skills that read no activity
     "permissions": (),
     "locks": cli.BACKEND_FLAGS,
     "db-writes": cli.BACKEND_FLAGS,
     "monitor": cli.BACKEND_FLAGS,
+    "resume": cli.BACKEND_FLAGS,
 }
 
 
 def make_parser() -> cli.Parser:
     parser = cli.Parser(description=__doc__, epilog=EXAMPLES)
     show = parser.add_command("show", "every check, for each agent (the default)")
+    show.add_argument("--review", action="store_true", help="read all threads, and list what went wrong in them")
     show.add_argument(
         "--agent", metavar="NAME", help="one agent; if it is not in the settings, its lock and progress name"
     )
-    show.add_argument("--window", type=cli.checked(times.duration), default="1h", help="how recent a finding is (1h)")
+    show.add_argument("--window", type=cli.checked(times.duration), help="how recent a finding is (1h; --review: any)")
+    show.add_argument("--limit", type=cli.positive, metavar="N", help="with --review: findings to show in full")
     show.add_argument("--max-silence", type=cli.checked(times.duration), help="between progress steps (default 15m)")
     acting = show.add_argument_group("for cron; these write or act")
     acting.add_argument("--html", metavar="FILE", help="write one page: the checks, and the last 24 hours as charts")
@@ -72,7 +80,21 @@ def perform(args: argparse.Namespace, backend: Backend) -> int:
         return progress.setup(backend, args.grant, args.reader, only_print=args.print_sql)
     if args.command == "progress":
         return progress.record(backend, args.agent, args.step)
-    return show(args, backend)
+    return review(args, backend) if args.review else show(args, backend)
+
+
+def review(args: argparse.Namespace, backend: Backend) -> int:
+    from agent_health.agents import Question
+    from agent_review import reviewing
+    from agent_review.report import listed_incidents, report_of
+
+    for flag in ("prometheus", "stop_run", "alert_unknown", "max_silence"):
+        if getattr(args, flag):
+            raise WrongCall(f"--{flag.replace('_', '-')} does not go with --review", "leave one of them out")
+    reviewed = reviewing.review(backend, Question(args.agent, args.window or WINDOW, None, selection_of(args)))
+    incidents = listed_incidents(reviewed, time.time() - args.window.total_seconds() if args.window else None)
+    report = partial(report_of, reviewed, incidents, form=cli.form_of(args), command_of=partial(command_of, args))
+    return cli.show(args, report([]))
 
 
 def show(args: argparse.Namespace, backend: Backend) -> int:
@@ -81,7 +103,7 @@ def show(args: argparse.Namespace, backend: Backend) -> int:
     from agent_health.examining import examine
     from agent_health.report import report_of
 
-    healths = examine(backend, Question(args.agent, args.window, args.max_silence, selection_of(args)))
+    healths = examine(backend, Question(args.agent, args.window or WINDOW, args.max_silence, selection_of(args)))
     report = partial(report_of, backend, healths, command_of=partial(command_of, args))
     actions = Actions(
         stop_run=args.stop_run,

@@ -20,6 +20,7 @@ from _shared.display.wording import Line
 from _shared.errors import SkillError
 from _shared.events.coverage import NO_TIME
 from _shared.events.records import Event
+from _shared.events.selection import Selection
 from _shared.events.threads import Thread
 from _shared.settings import Backend, Setting
 
@@ -73,10 +74,10 @@ class _Watch:
         loops = LoopRule(allowances=allowances_of(backend.get("loop_allowances") or {}))
         tables = [work_table(start), DENIALS, *(table for detector in DETECTORS for table in detector.tables)]
         facts = Facts(tables, Rules(loops=loops, tokens=token_limits(agent.options, backend.get)))
-        source_flags = list(_source_flags(activity, question, agent))
+        flags = list(source_flags(activity, question.selection, agent))
         self.activity = activity
-        self.window = Window(agent, facts, activity.coverage, start, now, source_flags)
-        self.is_own = _owner_of_events(backend, agent)
+        self.window = Window(agent, facts, activity.coverage, start, now, flags)
+        self.is_own = owner_of_events(backend, agent)
         self.checker = Checker(backend, exits, None, None, None, agent.options.get("role"))
         self.claims = Collector(self.checker.options.get("tools", {}))
         self.learning = Learning(self.checker, activity)
@@ -143,7 +144,7 @@ class _Watch:
         return is_of_own_thread or self.window.agent.name in (None, note.agent)
 
 
-def _owner_of_events(backend: Backend, agent: Agent) -> Callable[[Event], bool] | None:
+def owner_of_events(backend: Backend, agent: Agent) -> Callable[[Event], bool] | None:
     if agent.listed("threads"):
         owns = functools.cache(agent.owns)
         return lambda event: owns(event.thread_id)
@@ -151,9 +152,8 @@ def _owner_of_events(backend: Backend, agent: Agent) -> Callable[[Event], bool] 
     return (lambda event: event.agent not in others) if others else None
 
 
-def _source_flags(activity: Activity, question: Question, agent: Agent) -> Iterator[str]:
+def source_flags(activity: Activity, given: Selection, agent: Agent) -> Iterator[str]:
     """What another skill needs, beyond our own flags, to read the same."""
-    given = question.selection
     own = agent.options.get("activity") or {}
     files = Setting(activity.options.get("files", []), "", activity.setting.base)
     is_flagged = given.file or given.url or given.log_table or given.source

@@ -1,0 +1,119 @@
+"""Makes one incident of the leads that are about the same thing, and names the release at its start."""
+
+import bisect
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from _shared.checks.releases import Changes, GitHistory, Release
+from _shared.display.report import Form
+from _shared.times import Period, epoch_seconds
+
+from .leads import Lead, Weight
+from .records import Records
+
+_MOST_WITH_COMMITS = 30  # incidents
+
+
+@dataclass(frozen=True)
+class Incident:
+    leads: Sequence[Lead]  # the weightiest first
+    release: str | None = None  # the newest when it began
+    began_with_it: bool | None = None  # None: no start was seen
+    changes: Changes | None = None
+
+    @property
+    def lead(self) -> Lead:
+        return self.leads[0]
+
+    @cached_property
+    def threads(self) -> list[str]:
+        """Those of a broad lead only if it is the first."""
+        leads = [self.lead, *(lead for lead in self.leads if not lead.is_broad)]
+        return list(dict.fromkeys(sighting.thread_id for lead in leads for sighting in lead.sightings))
+
+    @property
+    def is_an_item(self) -> bool:
+        return self.lead.weight > Weight.RARE
+
+    @property
+    def rank(self) -> tuple[int, bool, int, int]:
+        """The lowest comes first."""
+        return -self.lead.weight, self.lead.goes_on is not True, -len(self.threads), -self.lead.count
+
+
+class _Seen:
+    """Where a lead was seen, for comparing."""
+
+    def __init__(self, lead: Lead) -> None:
+        self.lead = lead
+        self.names = set(lead.names)
+        self.threads = {sighting.thread_id for sighting in lead.sightings}
+        has_turns = all(sighting.turn is not None for sighting in lead.sightings)
+        self.turns = {sighting[:2] for sighting in lead.sightings} if has_turns else None
+
+
+def incidents_of(leads: Iterable[Lead], records: Records) -> list[Incident]:
+    """The weightiest first."""
+    history = GitHistory(records.backend, records.facts, Form())
+    incidents = sorted(map(Incident, grouped(leads)), key=lambda incident: incident.rank)
+    return [
+        _with_release(incident, records.releases, history if place < _MOST_WITH_COMMITS else None)
+        if incident.is_an_item
+        else incident
+        for place, incident in enumerate(incidents)
+    ]
+
+
+def grouped(leads: Iterable[Lead]) -> list[list[Lead]]:
+    """Each lead joins the first group that has one like it. What makes no item is not compared with its own kind."""
+    items: list[list[_Seen]] = []
+    others = []
+    for lead in sorted(leads, key=lambda lead: (-lead.weight, lead.is_broad, -len(lead.sightings))):
+        seen = _Seen(lead)
+        group = next((group for group in items if any(_is_one_incident(seen, other) for other in group)), None)
+        if group:
+            group.append(seen)
+        elif lead.weight > Weight.RARE:
+            items.append([seen])
+        else:
+            others.append([lead])
+    return [*([seen.lead for seen in group] for group in items), *others]
+
+
+def _is_one_incident(one: _Seen, other: _Seen) -> bool:
+    shares_a_name = not one.names.isdisjoint(other.names)
+    changes = one.lead.change, other.lead.change
+    came_together = changes[0] is not None and changes[1] is not None and changes[0].meets(changes[1])
+    if shares_a_name and came_together:
+        return True
+    if one.lead.is_broad or other.lead.is_broad:
+        return False
+    if one.turns is not None and other.turns is not None:
+        shared = len(one.turns & other.turns)
+        smaller, larger = sorted((len(one.turns), len(other.turns)))
+    else:
+        shared = len(one.threads & other.threads)
+        smaller, larger = sorted((len(one.threads), len(other.threads)))
+    if not shared or 2 * shared < smaller:
+        return False
+    is_within_an_item = shares_a_name and min(one.lead.weight, other.lead.weight) > Weight.STEADY
+    return is_within_an_item or 4 * shared >= larger
+
+
+def _with_release(incident: Incident, releases: Sequence[Release], history: GitHistory | None) -> Incident:
+    change = next((lead.change for lead in incident.leads if lead.change), None)
+    names = list(dict.fromkeys(name for lead in incident.leads for name in lead.names))
+    if not releases:
+        changes = history.in_the_day_before(change.end, names) if history and change else None
+        return Incident(incident.leads, changes=changes)
+    start = change.end if change else incident.lead.first_seen
+    if start is None:
+        return incident
+    starts = [epoch_seconds(release.first_seen) or 0 for release in releases]
+    place = max(0, bisect.bisect(starts, start + 0.001) - 1)
+    if change is None:
+        return Incident(incident.leads, releases[place].name)
+    began_with_it = place > 0 and Period(starts[place], starts[place] + 0.001).meets(change)
+    changes = history.between(releases[place - 1], releases[place], names) if history and began_with_it else None
+    return Incident(incident.leads, releases[place].name, began_with_it, changes)

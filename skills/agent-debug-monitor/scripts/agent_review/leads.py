@@ -1,0 +1,68 @@
+"""What a detector of the review gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from _shared.display.wording import Line
+from _shared.times import Period
+
+
+class Weight(IntEnum):
+    """It sets the order. The first two make no item: each has one line at the end."""
+
+    STEADY = 0  # trouble that this backend always has
+    RARE = 1  # seldom seen or new, with nothing else against it
+    ODD = 2  # unusual, and may be harmless
+    WORSE = 3  # slower, dearer, or failing more often than it did
+    BROKEN = 4  # it crashes, is stuck or has stopped
+    UNTRUE = 5  # what was said or recorded is not what happened, or it reached the wrong person
+
+
+class Sighting(NamedTuple):
+    """One place where it was seen."""
+
+    thread_id: str
+    turn: int | None = None
+    time: float | None = None
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Field names are the JSON names. The values are those of equal periods from `start` to `end`."""
+
+    measure: str  # as a caption: share of the calls, median seconds
+    start: float  # epoch seconds
+    end: float
+    values: Sequence[float | None]  # None: nothing happened then
+    unit: str = ""  # share (0 to 1), seconds or dollars; else a count
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lead:
+    """One thing that one detector saw. Those of one incident become one finding."""
+
+    kind: str
+    key: str  # what it is about. With `kind`, it is the same from one review to the next, however the incident grows
+    weight: Weight
+    summary: Line  # what was seen, in a line that makes sense alone
+    count: int
+    usual: Line | None = None  # how often, against the usual figure: 19 of 60 calls, against 0 of 200 before
+    sightings: Sequence[Sighting] = ()  # the example first. Leads that share most of theirs are one incident
+    first_seen: float | None = None  # epoch seconds
+    last_seen: float | None = None
+    goes_on: bool | None = None  # at the end of what was read. None: that cannot be told
+    change: Period | None = None  # of an onset or a shift: the time within which it came. A release in it is named
+    is_broad: bool = False  # its sightings are all the traffic of a time, so to share some means little
+    names: Sequence[str] = ()  # its tools, nodes or models, as the code has them, the most telling first
+    evidence: Sequence[Line] = ()  # one example, the most telling line first. The text has room for about two
+    skill: Sequence[str] = ()  # that digs in: its topic and its arguments
+    chart: Chart | None = None
+    subjects: Sequence[str] = ()  # if each is news of its own for --on-alert, as the rows of a user's check are
+
+
+class NotChecked(NamedTuple):
+    """Why a detector's silence proves nothing."""
+
+    reason: Line

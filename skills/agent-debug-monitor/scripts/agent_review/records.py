@@ -1,0 +1,74 @@
+"""What the detectors are given: the facts of the threads, from one reading, and the backend's other records."""
+
+import contextlib
+import time
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from _shared.activity.sources import Activity
+from _shared.analysis.facts import Facts, Table
+from _shared.analysis.outlines import OUTLINES
+from _shared.analysis.rules import LoopRule, Rules, allowances_of, token_limits
+from _shared.checks.claims.checking import Checker
+from _shared.checks.claims.from_activity import Collector
+from _shared.checks.claims.learning import Learning
+from _shared.checks.releases import RELEASES, Release, releases_in
+from _shared.display import output
+from _shared.times import Period
+from agent_health.agents import Agent
+from agent_health.reading import owner_of_events, source_flags
+
+
+class Records:
+    """Its source stays open for as long as `exits` does."""
+
+    def __init__(self, activity: Activity, agent: Agent, tables: Iterable[Table], exits: contextlib.ExitStack) -> None:
+        self.activity = activity
+        self.backend = backend = activity.backend
+        self.agent = agent
+        self.exits = exits
+        self.now = time.time()
+        loops = LoopRule(allowances=allowances_of(backend.get("loop_allowances") or {}))
+        rules = Rules(loops=loops, tokens=token_limits(agent.options, backend.get))
+        self.facts = Facts([OUTLINES, RELEASES, *tables], rules)
+        self.checker = Checker(backend, exits, None, None, activity.selection.since, agent.options.get("role"))
+        self.claims = Collector(self.checker.options.get("tools", {}))
+        self.learning = Learning(self.checker, activity)
+        self.source = activity.open(exits)
+
+    def read(self) -> None:
+        is_own = owner_of_events(self.backend, self.agent) if self.agent.name else None
+        with output.progress("reading", self.activity.coverage.progress):
+            for thread in self.activity.read(self.source):
+                self.learning.add(thread)
+                part = self.activity.selection.part_of(thread.part(is_own) if is_own else thread)
+                if part.events:
+                    self.facts.add(part)
+                    self.claims.add(part)
+        self.learning.add_others(self.source)
+
+    @cached_property
+    def thread_count(self) -> int:
+        return int(self.facts.value("SELECT count(*) FROM outlines"))
+
+    @cached_property
+    def period(self) -> Period | None:
+        """From the first event to the last. None if they have no times."""
+        first, last = self.facts.row("SELECT min(first_time), max(last_time) FROM outlines")
+        return None if first is None else Period(first, last)
+
+    @cached_property
+    def releases(self) -> Sequence[Release]:
+        return releases_in(self.facts)
+
+    @cached_property
+    def release_times(self) -> Sequence[float]:
+        """When each but the first began."""
+        return [release.first_seen.timestamp() for release in self.releases[1:] if release.first_seen]
+
+    def skill(self, topic: str, *words: str) -> list[str]:
+        """With the arguments that make it read these threads."""
+        return [topic, *source_flags(self.activity, self.activity.selection, self.agent), *words]
+
+    def transcript(self, thread_id: str, turn: int | None = None, *words: str) -> list[str]:
+        return self.skill("transcript", f"--thread-id={thread_id}", *([f"--turn={turn}"] if turn else []), *words)
