@@ -325,16 +325,44 @@ def test_one_version_everywhere():
     assert launcher("--version").out == f"agent-debug-skills {package}\n"
 
 
-def test_an_install_survives_git_whatever_the_project_ignores(tmp_path):
-    launcher(
-        "install", (project := write_files(tmp_path / "a", {".gitignore": "logs\n[Ss]cripts\ncheckpoints/\n*.txt"}))
-    )
+def left_out_by_git(project):
+    """Of a clone beside it, named `clone`."""
+    write_files(project, {".gitignore": "logs\n[Ss]cripts\ncheckpoints/\n*.txt"})
     commit = "git init -q && git add -A && git -c user.name=test -c user.email=test@example.com commit -qm test"
-    assert run(["sh", "-c", f"{commit} && git -c core.autocrlf=true clone -q . ../b"], cwd=project).code == 0
-    ours, theirs = ([name for name in files_in(tmp_path / it) if not name.startswith(".git/")] for it in "ab")
-    assert set(ours) - set(theirs) == {".agents/skills/_shared/.installed-by"}
-    launcher("uninstall", tmp_path / "b")
-    assert files_in(tmp_path / "b/.agents") == []
+    assert run(["sh", "-c", f"{commit} && git -c core.autocrlf=true clone -q . ../clone"], cwd=project).code == 0
+    return {name for name in files_in(project) if not name.startswith(".git/")} - {*files_in(project.parent / "clone")}
+
+
+def test_an_install_survives_git_whatever_the_project_ignores(tmp_path):
+    still_ignored = [".agents/skills/agent-debug-mine/logs/today.txt", ".agents/skills/_shared/__pycache__/a.pyc"]
+    launcher("install", (project := write_files(tmp_path / "a", {"theirs": ""})))
+    write_files(project, dict.fromkeys(still_ignored, ""))
+    assert left_out_by_git(project) == {".agents/skills/_shared/.installed-by", *still_ignored}
+    launcher("uninstall", tmp_path / "clone")
+    assert files_in(tmp_path / "clone/.agents") == []
+
+
+@pytest.mark.parametrize("was_ours", [False, True])
+def test_a_gitignore_of_the_users_beside_the_skills_stays(was_ours, tmp_path):
+    project = write_files(tmp_path / "a", {".agents/skills/mine/SKILL.md": ""})
+    if was_ours:
+        launcher("install", project)
+    with (theirs := project / ".agents/skills/.gitignore").open("a") as file:
+        file.write("drafts/\n")
+    written = theirs.read_bytes()
+    launcher("install", project)
+    assert left_out_by_git(project) == {".agents/skills/_shared/.installed-by"}
+    launcher("uninstall", project)
+    assert files_in(project / ".agents/skills") == [".gitignore", "mine/SKILL.md"]
+    assert theirs.read_bytes() == written
+
+
+def test_an_update_replaces_the_gitignore_in_each_folder_by_one(tmp_path):
+    write_files(tmp_path, {".agents/skills/.gitignore": "theirs"})
+    launcher("install")
+    (tmp_path / ".agents/skills/.gitignore").unlink()
+    launcher("install")
+    assert [name for name in files_in(tmp_path) if name.endswith(".gitignore")] == [".agents/skills/.gitignore"]
 
 
 def test_the_installer_knows_its_own_links_and_folders(tmp_path):

@@ -12,13 +12,12 @@ from pathlib import Path
 from ..display.text import counted, listed
 from ..errors import Unreadable, WrongCall
 from ..host.installation import RECORD
-from .owned_files import bring_up_to, is_foreign, manifest_of
+from .owned_files import bring_file_up_to, bring_up_to, is_foreign, is_foreign_file, manifest_of
 
 SKILL_HOMES = (".agents/skills", ".claude/skills")
 _SHARED = "_shared"
 _TO_SHARED = f"../../{_SHARED}"
-# A project that ignores `logs/`, `scripts/` or `checkpoints/` would otherwise commit the skills without those.
-_GITIGNORE = f"!*/\n!*.py\n!*.txt\n__pycache__/\n{RECORD}\n".encode()
+_GITIGNORE = ".gitignore"
 _SKILL_FOLDER = re.compile(r'''S="\$\{CLAUDE_SKILL_DIR\}"; python3 "\$\{S:-[^}]*\}([^"]*)"''')
 
 
@@ -36,27 +35,18 @@ def install(skills: Sequence[Path], shared: Path, project: Path, homes: Sequence
     start = folders[0].relative_to(project) if is_portable else folders[0].absolute()
     contents = {_SHARED: _files(shared)}
     contents |= {skill.name: _with_plain_commands(_files(skill), start / skill.name) for skill in skills}
-    contents = {name: files | {".gitignore": _GITIGNORE} for name, files in contents.items()}
     lines = []
     with _explained():
         for folder in folders:
-            outcomes = {
-                name: _link_or_copy(files, folder / name, folders[0] / name) for name, files in contents.items()
-            }
-            _link_shared(folder / "agent-debug-doctor")
-            lines += _summary(folder, outcomes)
+            lines += _summary(folder, _install_in(folder, contents, folders[0]))
         (first / RECORD).write_text(sys.executable, encoding="utf-8")
     return lines
 
 
 def uninstall(project: Path, homes: Sequence[str] = SKILL_HOMES) -> list[str]:
     """Also skills that an earlier release had. Links go first, while what they lead to still shows whose they are."""
-    found = [
-        path
-        for folder in _folders(project, homes)
-        for path in (folder / _SHARED, *sorted(folder.glob("agent-debug-*")))
-        if _is_installed(path)
-    ]
+    folders = _folders(project, homes)
+    found = [path for folder in folders for path in _installed_in(folder)]
     removed = {path.resolve() for path in found if not path.is_symlink()}
     links = (path for home in SKILL_HOMES for path in sorted((project / home).glob("*")) if _is_our_link(path))
     found += [path for path in links if path.resolve() in removed and path not in found]
@@ -64,8 +54,32 @@ def uninstall(project: Path, homes: Sequence[str] = SKILL_HOMES) -> list[str]:
     with _explained():
         for path in sorted(found, key=lambda path: not path.is_symlink()):
             outcomes.setdefault(path.parent, {})[path.name] = _remove(path)
+        for folder in folders:
+            bring_file_up_to(b"", folder / _GITIGNORE)
     lines = [line for folder, each in outcomes.items() for line in _summary(folder, each)]
     return lines or [f"nothing of ours is in {listed([str(project / home) for home in homes])}"]
+
+
+def _install_in(folder: Path, contents: dict[str, dict[str, bytes]], first: Path) -> dict[str, str]:
+    """One .gitignore serves all our folders. Where the user has one in its place, each of them gets its own."""
+    if is_foreign_file(folder / _GITIGNORE):
+        contents = {name: files | {_GITIGNORE: _git_rules("")} for name, files in contents.items()}
+    outcomes = {name: _link_or_copy(files, folder / name, first / name) for name, files in contents.items()}
+    _link_shared(folder / "agent-debug-doctor")
+    copies = [path.name for path in _installed_in(folder) if not path.is_symlink()]
+    bring_file_up_to(b"".join(_git_rules(f"/{name}") for name in copies), folder / _GITIGNORE)
+    return outcomes
+
+
+def _git_rules(folder: str) -> bytes:
+    """A project that ignores `logs/`, `scripts/` or `checkpoints/` would otherwise commit the skills without those."""
+    kept = [f"!{folder}/**/{pattern}\n" for pattern in ("*/", "*.py", "*.txt")]
+    ignored = [f"{folder}/**/__pycache__/\n", f"{folder}/{RECORD}\n"]
+    return "".join([*kept, *ignored]).encode()
+
+
+def _installed_in(folder: Path) -> list[Path]:
+    return [path for path in (folder / _SHARED, *sorted(folder.glob("agent-debug-*"))) if _is_installed(path)]
 
 
 def _is_installed(path: Path) -> bool:

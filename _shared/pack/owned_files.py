@@ -1,4 +1,4 @@
-"""A folder of ours in somebody's project. A manifest of hashes tells our files from everybody else's."""
+"""Our files in somebody's project. Hashes tell them from everybody else's: a folder's manifest, or a file's own."""
 
 import hashlib
 import json
@@ -43,6 +43,25 @@ def bring_up_to(files: dict[str, bytes], folder: Path) -> tuple[int, list[str]]:
         _replace(folder, MANIFEST, None)
         folder.rmdir()
     return len(changes), kept
+
+
+def is_foreign_file(path: Path) -> bool:
+    """Of a file in a folder that is not ours, which `bring_file_up_to` would write."""
+    if path.is_symlink() or not path.is_file():
+        return os.path.lexists(path)
+    first_line, _, rest = path.read_bytes().partition(b"\n")
+    return first_line.rstrip() != _signature(rest)
+
+
+def bring_file_up_to(data: bytes, path: Path) -> None:
+    """No manifest is beside it, so a comment in its first line has the digest of the rest. With no data, it goes."""
+    if path.parent.is_dir() and not is_foreign_file(path):
+        _replace(path.parent, path.name, _signature(data) + b"\n" + data if data else None)
+        _replace(path.parent, _PARTIAL, None)
+
+
+def _signature(data: bytes) -> bytes:
+    return f"# agent-debug-skills keeps this file up to date, unless you edit it: {_digest(data)[:16]}".encode()
 
 
 def _section(folder: Path, name: str) -> dict[str, str] | None:
