@@ -1,26 +1,85 @@
 """Codex rollouts. Usage is a running total that events repeat, and a fork replays its parent's history."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..events.conversations import Conversation, Location
 from ..events.coverage import Ability
 from ..events.drafts import Draft
-from ..events.messages import Fields, Message, as_id, first
+from ..events.messages import Fields, Message, ToolResult, as_id, first, plain
 from ..events.parser import read_message
-from ..events.records import ERROR, OK, SUMMARY, TOOL, Status
+from ..events.records import DECLINED, ERROR, OK, SUMMARY, TOOL, Status
 from ..events.shapes.openai_responses import BOOKKEEPING
 from ..events.speakers import words_of
 from ..events.usage import Usage, count, usage_of
 from . import bookkeeping
-from .codex_executions import COMMAND, EXECUTIONS, Execution
 from .log import FormatReader, Line, Log, object_in
 
 _KINDS = ("session_meta", "turn_context", "response_item", "event_msg", "compacted", "token_usage_record")
 _ENVELOPE = {"timestamp", "ordinal", "type", "payload"}  # of kinds that later releases add
 _ENDINGS = ("task_complete", "turn_complete", "turn_aborted", "error")
 _SILENT_ITEMS = bookkeeping.CODEX_ITEMS.union(BOOKKEEPING)
+
+
+class _Execution(NamedTuple):
+    """From an event for a tool that has run. It says whether that failed, which the model's result may not.
+
+    What a script of the model's calls has only these.
+    """
+
+    tool: str
+    arguments: Any
+    result: ToolResult
+
+
+def _execution(event: Fields, tool: Any, arguments: Any, content: Any, failed: Any) -> _Execution:
+    status = event.get("status")
+    code = event.get("exit_code")
+    result = ToolResult(
+        as_id(first(event, "call_id", "id")),
+        plain(content),
+        bool(failed) or event.get("success") is False or status == "failed",
+        outcome=DECLINED if status == "declined" else None,
+        exit_code=code if isinstance(code, int) else None,
+    )
+    return _Execution(str(tool), arguments, result)
+
+
+def _command(event: Fields) -> _Execution:
+    output = first(event, "aggregated_output", "stdout")
+    return _execution(event, _COMMAND, {"command": event.get("command")}, output, event.get("exit_code"))
+
+
+def _patch(event: Fields) -> _Execution:
+    return _execution(event, "apply_patch", event.get("changes"), event.get("stderr") or event.get("stdout"), False)
+
+
+def _mcp_call(event: Fields) -> _Execution:
+    asked = object_in(event, "invocation") or event
+    ended = object_in(event, "result")
+    result = object_in(ended, "Ok") or ended
+    error = ended.get("Err") or event.get("error")
+    tool = f"mcp__{asked.get('server')}__{asked.get('tool')}"
+    return _execution(
+        event, tool, asked.get("arguments"), error or result.get("content"), error or result.get("isError")
+    )
+
+
+def _dynamic_call(event: Fields) -> _Execution:
+    error = event.get("error")
+    return _execution(event, event.get("tool"), event.get("arguments"), error or event.get("content_items"), error)
+
+
+_COMMAND = "exec_command"
+# By the type of the event, or of the item that later releases write in its place.
+_EXECUTIONS: dict[str, Callable[[Fields], _Execution]] = {
+    **dict.fromkeys(("exec_command_end", "CommandExecution"), _command),
+    **dict.fromkeys(("patch_apply_end", "FileChange"), _patch),
+    **dict.fromkeys(("mcp_tool_call_end", "McpToolCall"), _mcp_call),
+    **dict.fromkeys(("dynamic_tool_call_response", "DynamicToolCall"), _dynamic_call),
+}
 
 
 @dataclass
@@ -37,7 +96,7 @@ class _Rollout:
     met: Counter[int] = field(default_factory=Counter)
     calls: set[int] = field(default_factory=set)  # the ids of those that the model asked for
     failed: set[str | None] = field(default_factory=set)  # of those, by their events
-    inner_calls: dict[str | None, tuple[Execution, Location]] = field(default_factory=dict)
+    inner_calls: dict[str | None, tuple[_Execution, Location]] = field(default_factory=dict)
 
 
 class Codex(FormatReader):
@@ -123,9 +182,9 @@ class Codex(FormatReader):
             self._count(rollout, usage_of(info.get("total_token_usage")), usage_of(info.get("last_token_usage")), at)
         elif kind in known or self._is_replay(rollout, hash(str(event))):
             return
-        elif kind in EXECUTIONS:
+        elif kind in _EXECUTIONS:
             if event.get("source") != "user_shell":  # which the model is told of in a message
-                self._add_execution(rollout, EXECUTIONS[kind](event), at)
+                self._add_execution(rollout, _EXECUTIONS[kind](event), at)
         elif kind in _ENDINGS:
             self._add_ending(rollout, event, at)
         elif kind == "stream_error":
@@ -150,11 +209,11 @@ class Codex(FormatReader):
             conversation.end(told, conversation.ending or Status.NO_OUTCOME)
         rollout.is_answered = True
 
-    def _add_execution(self, rollout: _Rollout, execution: Execution, at: Location) -> None:
+    def _add_execution(self, rollout: _Rollout, execution: _Execution, at: Location) -> None:
         result = execution.result
         if hash(result.id) not in rollout.calls:
             rollout.inner_calls[result.id] = execution, at
-        elif not result.failed or execution.tool == COMMAND:
+        elif not result.failed or execution.tool == _COMMAND:
             return  # a command's exit code is in a result, perhaps a later one
         elif result.id in rollout.conversation.open:
             rollout.failed.add(result.id)

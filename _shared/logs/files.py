@@ -11,15 +11,41 @@ from ..events.shapes.openai_responses import BOOKKEEPING
 from ..events.unread import kind_of
 from ..files.inputs import InputFile, Skipped
 from ..files.json_stream import json_documents
+from .atif import Atif
+from .claude_code import ClaudeCode, Preamble
+from .codex import Codex
 from .csv_files import csv_rows, find_header
-from .formats import format_readers
-from .log import Line, Log
+from .exported import Exported
+from .gemini_cli import GeminiCli
+from .log import FormatReader, Line, Log
+from .message_logs import MessageLines, MessageLists
+from .openhands import OpenHands
+from .pi import Pi
 from .row_events import CleanRow
-from .rows import JsonRows, Rows
+from .rows import CallRows, JsonRows, Rows
 
 _SAMPLE = 200  # documents, by which a file is judged before any of its events is given
 _DEEPEST_WRAPPER = 3
 _NO_PAIRS = "in which no result finds its call"
+
+
+def _format_readers(log: Log, rows: Rows) -> list[tuple[str, FormatReader]]:
+    """The forms of JSON log that are read. A document goes to the first that takes it."""
+    claude_code = ClaudeCode(log)
+    return [
+        ("exported events", Exported(log)),
+        ("Gemini CLI", GeminiCli(log)),
+        ("pi or OpenClaw", Pi(log)),
+        ("Claude Code", claude_code),
+        ("ATIF", Atif(log)),
+        ("OpenHands", OpenHands(log)),
+        ("Codex", Codex(log)),
+        ("JSON rows", CallRows(rows)),
+        ("message lists", MessageLists(log)),
+        ("messages", MessageLines(log)),
+        ("JSON rows", JsonRows(rows)),
+        ("", Preamble(claude_code)),
+    ]
 
 
 class _Counts(NamedTuple):
@@ -33,7 +59,7 @@ class LogFiles:
     def __init__(self, log: Log, rows: Rows) -> None:
         self.log = log
         self.rows = rows
-        self.readers = format_readers(log, rows)
+        self.readers = _format_readers(log, rows)
         self.skipped = Skipped()  # in the file that is being read
         self.unknown_lines = Skipped()  # in that file, those that name their kind
         self.has_messages = False  # that file

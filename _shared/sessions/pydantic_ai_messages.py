@@ -1,7 +1,9 @@
 """Pydantic AI's requests and responses as events."""
 
-from collections.abc import Sequence
-from typing import Any
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ..display.values import as_text
 from ..events.conversations import Location
@@ -9,7 +11,7 @@ from ..events.drafts import Draft
 from ..events.messages import Fields, Message, ToolResult, as_id, plain
 from ..events.records import DECLINED, ERROR, SUMMARY, UNKNOWN, Note, Status
 from ..events.usage import Usage, usage_of
-from .pydantic_ai_retries import Rejection, is_last_retry, repeats_a_fault
+from ..files.json_stream import parsed
 from .session import Session, seconds_of
 from .unknown_kinds import add_known, doubt
 
@@ -25,6 +27,62 @@ _NO_VERDICT = (
     "Pydantic AI does not store whether the reply to a last retry passed: "
     "one that repeats no earlier fault is taken to have"
 )
+_WANTS_NO_TEXT = re.compile(
+    r"Plain text responses are not permitted|Please (?:include your response in a tool call|call a tool)\.$"
+)
+_FENCED = re.compile(r"```\w*\n(\{.*\})", re.DOTALL)
+_ABSENT = object()
+
+
+class _Rejection(NamedTuple):
+    reply: Draft
+    feedback: Any  # a text, or Pydantic's list of errors
+    is_last: bool  # or it may be: older releases store no count
+
+
+def _is_last_retry(part: Mapping[str, Any]) -> bool | None:
+    """None where the part has no count."""
+    retry = part.get("retry") or {}
+    return None if retry.get("max_retries") is None else bool(retry["attempt"] >= retry["max_retries"])
+
+
+def _repeats_a_fault(reply: str, rejections: Sequence[_Rejection]) -> bool:
+    """Whether the reply to the last retry was rejected too.
+
+    A run that has no retry left raises, and stores nothing more. Its history ends with a reply, as that of a run whose
+    last retry passed does. Only the reply can tell them apart: by having the fault of an earlier one.
+    """
+    return any(reply == earlier.reply.text or _has_fault(reply, earlier.feedback) for earlier in rejections)
+
+
+def _has_fault(reply: str, feedback: Any) -> bool:
+    if isinstance(feedback, str):
+        return bool(_WANTS_NO_TEXT.match(feedback))
+    fenced = None if reply.startswith("{") else _FENCED.search(reply)
+    value = parsed(fenced[1] if fenced else reply)
+    return any(_has_error(value, error) for error in feedback)
+
+
+def _has_error(value: Any, error: Mapping[str, Any]) -> bool:
+    if error.get("type") == "json_invalid":
+        return isinstance(value, str)
+    if not error.get("loc"):
+        return False
+    *way, field = error["loc"]
+    for key in way:
+        value = _item(value, key)
+    if not isinstance(value, dict | list):  # `loc` may name a member of a union, which is no key
+        return False
+    found = _item(value, field)
+    if error.get("type") == "missing":
+        return found is _ABSENT
+    return found is not _ABSENT and "input" in error and json.dumps(found) == json.dumps(error["input"])
+
+
+def _item(holder: Any, key: Any) -> Any:
+    if isinstance(holder, list):
+        holder = dict(enumerate(holder))
+    return holder.get(key, _ABSENT) if isinstance(holder, dict) else _ABSENT
 
 
 class Reader:
@@ -33,7 +91,7 @@ class Reader:
     def __init__(self, session: Session) -> None:
         self.session = session
         self._reply: Draft | None = None  # of this run, while no request has followed it
-        self._rejections: list[Rejection] = []  # in this run
+        self._rejections: list[_Rejection] = []  # in this run
         self._out_of_retries: list[str] = []  # tools, by the latest request
         self._interruptions: set[tuple[Any, Any]] = set()
 
@@ -66,7 +124,7 @@ class Reader:
         self._out_of_retries = []
         is_answered = reply is not None and not reply.requests and self.session.ending is None
         if reply and is_answered and rejections and rejections[-1].is_last:
-            if repeats_a_fault(reply.text or "", rejections):
+            if _repeats_a_fault(reply.text or "", rejections):
                 rejected = "1 reply" if len(rejections) == 1 else f"{len(rejections):,} replies"
                 text = f"the retries were used up: {rejected} failed validation, and the last try has the same fault"
                 self.session.fail("UnexpectedModelBehavior", text, _after(reply))
@@ -135,7 +193,7 @@ class Reader:
         if request.get("state") == "interrupted":
             self._add_interruption(request)
         self._reply = None
-        self._out_of_retries = [part["tool_name"] for part in results if is_last_retry(part)]
+        self._out_of_retries = [part["tool_name"] for part in results if _is_last_retry(part)]
 
     def _add_prompt(self, part: Fields, at: Location, *, is_from_tools: bool) -> None:
         session = self.session
@@ -144,7 +202,7 @@ class Reader:
         is_users = kind in ("user-prompt", "speech") or (part.get("source") or {}).get("source_kind") == "user"
         if kind in _RETRIES:
             if self._reply:
-                self._rejections.append(Rejection(self._reply, part["content"], is_last_retry(part) is not False))
+                self._rejections.append(_Rejection(self._reply, part["content"], _is_last_retry(part) is not False))
             session.ledger.prompt(session.conversation, as_text(part["content"]), at, rejects_reply=True)
         elif is_users and not is_from_tools:
             session.add(said, at)

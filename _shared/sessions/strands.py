@@ -5,10 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..events.conversations import Location
 from ..events.coverage import Ability
+from ..events.messages import Fields
+from ..events.parser import read_message
+from ..events.records import Note, Status
 from .session import Decoder, Session
-from .strands_graphs import add_graph
-from .strands_messages import add_message
+from .strands_messages import add_message, usage_in
+from .unknown_kinds import add_known, doubt
 
 RUNTIME = "Strands"
 CAN_TELL = frozenset({Ability.INTERRUPTS, Ability.DUE_STEPS})
@@ -17,6 +21,13 @@ _FILE = re.compile(
     r"/session_([^/]+)/(?:session\.json|agents/agent_[^/]+/(?:agent|messages/message_\d+)\.json|multi_agents/.*)$"
     r"|/([^/]+)/scopes/[^/]+/[^/]+/snapshots/.*\.json$"
 )
+_ENDINGS = {
+    "completed": Status.FINISHED,
+    "failed": Status.FAILED,
+    "interrupted": Status.INTERRUPTED,
+    "executing": Status.NO_OUTCOME,
+    "pending": Status.NO_OUTCOME,
+}
 
 
 def new_decoder() -> Decoder:
@@ -60,7 +71,7 @@ def _decode(kind: Any, data: Any) -> Any:
 
 
 def _add_graph(session: Session, state: Mapping[str, Any], time: Any) -> None:
-    add_graph(session, state, time)
+    _add_graph_state(session, state, time)
     _add_state(session, {**state.get("_internal_state", {}), "updated_at": time})
 
 
@@ -77,3 +88,50 @@ def _add_state(session: Session, state: Mapping[str, Any]) -> None:
     for question in pause.get("interrupts", {}).values() if pause.get("activated") else ():
         if question.get("response") is None:
             session.ask(question.get("name"), question.get("reason"), session.at(state.get("updated_at")))
+
+
+def _add_graph_state(session: Session, state: Fields, time: Any) -> None:
+    """Of a graph or a swarm. Of each node it has only the last reply, and the sum of its tokens."""
+    session.coverage.skipped.add("graphs and swarms, whose nodes' calls are not stored", repr(session.thread_id))
+    add_known(session, read_message({"role": "user", "content": state.get("current_task")}), session.at(time))
+    has_error = _add_nodes(session, state["node_results"], "", time)
+    session.conversation.path = None
+    ending = _ENDINGS.get(state["status"])
+    if ending is None:
+        doubt(session, "statuses of runs", state["status"])
+    elif ending is Status.FAILED and not has_error:
+        session.fail(None, f"the {state.get('type')} failed, as at a limit; the cause is not stored", session.at(time))
+    elif ending is Status.NO_OUTCOME:
+        session.stop(next(iter(state.get("next_nodes_to_execute") or ()), None))
+    session.ending = ending or Status.NO_OUTCOME
+
+
+def _add_nodes(session: Session, nodes: Mapping[str, Fields], outer: str, time: Any) -> bool:
+    """Whether one of them raised. A node that is a graph has the sum of its own nodes' tokens."""
+    has_error = False
+    for name, node in nodes.items():
+        result = node["result"]
+        path = f"{outer}/{name}".lstrip("/")
+        session.conversation.agent = name
+        session.conversation.path = session.conversation.lane = path
+        at = session.at(time)
+        if result.get("type") == "multiagent_result":
+            has_error = _add_nodes(session, result["results"], path, time) or has_error
+        elif result.get("type") == "exception":
+            session.fail(None, result.get("message") or "the node raised", at)
+            has_error = True
+        elif result.get("type") == "agent_result":
+            _add_reply(session, node, at)
+        else:
+            doubt(session, "kinds of result", result.get("type"))
+    return has_error
+
+
+def _add_reply(session: Session, node: Fields, at: Location) -> None:
+    if message := read_message(node["result"]["message"]):
+        message.role = "assistant"
+        message.usage = usage_in(node.get("accumulated_usage"))
+        message.stop_reason = node["result"].get("stop_reason")
+        message.results = []
+    if reply := add_known(session, message, at):
+        reply.note(Note.TURN_TOKENS)
