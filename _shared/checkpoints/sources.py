@@ -19,9 +19,24 @@ from .custom.runtime import OwnRuntime, Rows
 from .langgraph.decoders import Decoder
 from .langgraph.entries import Store
 from .langgraph.source import LangGraphSource
+from .langgraph.stores import dev_folder, mongodb, postgres, redis, server, sqlite
 from .langgraph.stores.saver import SaverStore, is_saver
-from .langgraph.stores.table import OF_SAVERS, STORES
 from .sessions import SessionSource
+
+# By the kind of its address.
+_STORES: dict[str, Callable[[Backend, Any, Decoder, contextlib.ExitStack], Store]] = {
+    "postgres": postgres.open_store,
+    "sqlite": sqlite.open_store,
+    "folder": dev_folder.open_store,
+    "http": server.open_store,
+    "redis": redis.open_store,
+    "mongodb": mongodb.open_store,
+}
+# Savers whose own reading writes, or leaves something out, by their module.
+_OF_SAVERS: dict[str, Callable[[Any, Decoder, str], Store]] = {
+    "langgraph.checkpoint.redis": redis.of_saver,
+    "langgraph.checkpoint.mongodb": mongodb.of_saver,
+}
 
 
 @contextlib.contextmanager
@@ -106,7 +121,7 @@ def _of_runtime(
         store = _of_saver(backend, graph, decoder, exits)
     else:
         try:
-            store = STORES[address.kind](backend, address, decoder, exits)
+            store = _STORES[address.kind](backend, address, decoder, exits)
         except NotThere:
             if found := open_sessions(backend, address, exits):
                 sessions, hidden = found
@@ -114,14 +129,14 @@ def _of_runtime(
             # Under `langgraph dev`, the database in .env is only the application's own.
             if "db" in backend.settings or (folder := next(in_dev_folder(backend), None)) in (None, address):
                 raise
-            store = STORES["folder"](backend, folder, decoder, exits)
+            store = _STORES["folder"](backend, folder, decoder, exits)
     return LangGraphSource(store, decoder, graph, backend.get("messages_key"))
 
 
 def _of_saver(backend: Backend, graph: LazyGraph, decoder: Decoder, exits: contextlib.ExitStack) -> Store:
     saver, origin = _saver(backend, graph, exits)
     decoder.own = decoder.own or (lambda: saver.serde)
-    for package, open_store in OF_SAVERS.items():
+    for package, open_store in _OF_SAVERS.items():
         if any(kind.__module__.startswith(package) for kind in type(saver).__mro__):
             return open_store(saver, decoder, origin)
     return SaverStore(backend, saver, decoder, origin)

@@ -14,11 +14,10 @@ from ...events.raised import name_and_text
 from ...events.records import ERROR, INTERRUPT, OK, RESUME, UNANSWERED, UNKNOWN, Note
 from ..records import Task
 from ..thread_messages import ThreadMessages
-from .answers import NOT_RECORDED
 from .layout import owner_of
 from .runs import Runs
 from .step_facts import Step
-from .tasks import TaskRun
+from .tasks import NOT_RECORDED, TaskRun
 
 
 class Stops:

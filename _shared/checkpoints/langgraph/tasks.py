@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ...display.values import Stored, Undecodable, fields_of
+from ...display.values import Stored, Undecodable, fields_of, same
 from ...events.records import Status
 from ..records import Task
-from .answers import answers_of, values_of
 from .entries import (
     CONTROL,
     ERROR,
@@ -32,6 +31,7 @@ _CONFLICTS = {  # by whether the key has a reducer
     False: "which has no reducer; no checkpoint followed",
     None: "and no checkpoint followed; but if that key has a reducer, the run only stopped before it was saved",
 }
+NOT_RECORDED = Undecodable("this answer was not stored")
 
 
 class TaskRun(NamedTuple):
@@ -160,14 +160,14 @@ def with_values(
     run: TaskRun, namespace: str, writes: Sequence[Write], root_writes: Sequence[Write], sends: Sequence[Any]
 ) -> Task:
     """`writes` are the task's own."""
-    answers = answers_of(f"{namespace}|{run.node}:{run.id}".lstrip("|"), writes, root_writes, went_on=run.finished)
+    answers = _answers_of(f"{namespace}|{run.node}:{run.id}".lstrip("|"), writes, root_writes, went_on=run.finished)
     index = send_index(run.path)
     return Task(
         run.id,
         run.node,
         finished=run.finished,
         error=run.error,
-        interrupts=tuple((fields_of(item) or {}).get("value", item) for item in values_of(writes, INTERRUPT)),
+        interrupts=tuple((fields_of(item) or {}).get("value", item) for item in _values_of(writes, INTERRUPT)),
         answers=answers.given,
         unapplied_answers=answers.unapplied if run.error is None else (),
         writes=tuple((write.channel, write.value) for write in writes if write.channel in run.keys),
@@ -268,3 +268,52 @@ def _error_text(error: Any) -> str:
 def _argument_of(send: Any) -> Any:
     payload = getattr(send, "payload", None)
     return payload[1] if isinstance(payload, list) else (fields_of(payload) or {}).get("arg")
+
+
+class _Answers(NamedTuple):
+    given: tuple[Any, ...] = ()
+    unapplied: tuple[Any, ...] = ()
+
+
+def _answers_of(namespace: str, rows: Sequence[Write], root_rows: Sequence[Write], went_on: bool) -> _Answers:
+    """The answers that were given to a task's interrupts.
+
+    A task's own row of answers is written when it asks its next question, and is not replaced when it finishes. So its
+    last answer is only in the row that `Command(resume=...)` leaves on the root's checkpoint.
+
+    `namespace` is the task's own, and `rows` are its rows.
+    """
+    stored = _values_of(rows, RESUME)
+    asked = _interrupt_ids(rows)
+    last = [row.value for row in root_rows if row.task_id == INPUT_TASK and row.channel == RESUME]
+    if not any(row.channel == INTERRUPT for row in rows):
+        return _Answers(stored)
+    if not asked <= _interrupt_ids(root_rows):  # the run has since stopped at another question
+        last = []
+    is_new = bool(last) and not (stored and same(last[0], stored[-1]))
+    has_raised_since = stored and any(row.channel == ERROR for row in rows)
+    if has_raised_since and _id_of_question(namespace, len(stored)) not in asked:
+        return _Answers(stored)  # another try takes the answers that it has, and no new one
+    if not went_on:
+        return _Answers(stored, tuple(last) if is_new else ())
+    if is_new or not stored or _id_of_question(namespace, len(stored)) in asked:
+        return _Answers((*stored, last[0] if last else NOT_RECORDED))
+    return _Answers(stored)
+
+
+def _values_of(rows: Sequence[Write], channel: str) -> tuple[Any, ...]:
+    values = [row.value for row in rows if row.channel == channel]
+    return tuple(item for value in values for item in (value if isinstance(value, list) and value else [value]))
+
+
+def _interrupt_ids(rows: Sequence[Write]) -> set[str]:
+    return {str((fields_of(item) or {}).get("id")) for item in _values_of(rows, INTERRUPT)}
+
+
+def _id_of_question(namespace: str, answered: int) -> str | None:
+    """Newer releases put the number of earlier answers into an interrupt's id."""
+    try:
+        from xxhash import xxh3_128_hexdigest
+    except ImportError:
+        return None
+    return xxh3_128_hexdigest(f"{namespace}|{answered}".encode())
