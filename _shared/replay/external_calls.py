@@ -20,9 +20,8 @@ from ..display.values import as_text, fields_of, inert
 from ..errors import WrongCall
 from ..events.parser import read_message
 from ..settings import Backend, Setting
-from .commands import command_of, may_give_command
 from .flags import RunOptions
-from .recording import Recording, Result, call_key
+from .recording import Recording, Result, call_key, command_of, may_give_command
 
 PLACEHOLDER = "[a model reply that the thread did not record]"
 

@@ -1,25 +1,38 @@
 """The Postgres drivers that may connect under the guard. Any other finds the network closed.
 
 Their private names that we replace are all here. If one has moved, the driver cannot connect, and a test fails.
+
+Each statement runs in a transaction that was made read-only just before. Nothing is set for the session: behind a
+pooler that would drop the setting, or pass it on to the application.
 """
 
 import contextlib
 import functools
 import os
+import re
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 from ...databases.postgres import APPLICATION
 from .network import connecting_to_postgres
-from .read_only import ASK, BEGIN, END, begins_transaction, commands_before, noting_refusals, refuse
-from .state import guard
+from .state import Stopped, guard
 
 _IDLE, _FAILED = 0, 3  # libpq's transaction states
 _SESSION_DEFAULT = "-c default_transaction_read_only=on"
 _NO_TRANSACTION = "the server or pooler refused a read-only transaction"
 _NOT_READ_ONLY = "the server says that its transaction may write"
 Steps = Generator[Any, Any, Any]
+BEGIN, ASK, END = "BEGIN READ ONLY", "SHOW transaction_read_only", "COMMIT"
+_READ_ONLY_STATE = "25006"
+_START = r"(?:\s|--[^\n]*\n|/\*.*?\*/)*+"
+_BEGINS = re.compile(rf"{_START}(BEGIN|START)\b", re.IGNORECASE | re.DOTALL)
+# Several statements in one text, of which one ends the transaction or lifts its mode before another.
+_ESCAPES = re.compile(
+    rf"((^|;){_START}(COMMIT|END|ROLLBACK|ABORT|PREPARE\s+TRANSACTION)|\bREAD{_START}WRITE|transaction_read_only)"
+    r"\b[^;]*;\s*[^\s;]",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 def set_libpq_defaults() -> None:
@@ -106,11 +119,11 @@ def _psycopg_statement(send: Callable[..., Steps], *, ends_at_once: bool) -> Cal
         yield from run()
         yield from connection._start_query()
         state = connection.pgconn.transaction_status
-        before = commands_before(statement, is_in_transaction=state != _IDLE)
+        before = _commands_before(statement, is_in_transaction=state != _IDLE)
         yield from run(*before if state != _FAILED else ())
-        ending = [END] if state == _IDLE and not begins_transaction(statement) else []
+        ending = [END] if state == _IDLE and not _begins_transaction(statement) else []
         try:
-            with noting_refusals():
+            with _noting_refusals():
                 yield from send(cursor, query, *args, **options)
                 yield from run()
         except Exception:
@@ -124,7 +137,7 @@ def _psycopg_statement(send: Callable[..., Steps], *, ends_at_once: bool) -> Cal
 
 def _noting(fetch: Callable[..., Steps]) -> Callable[..., Steps]:
     def noting(*args: Any, **options: Any) -> Steps:
-        with noting_refusals():
+        with _noting_refusals():
             return (yield from fetch(*args, **options))
 
     return noting
@@ -146,14 +159,14 @@ def guard_psycopg2(psycopg2: Any) -> None:
                 if connection.get_transaction_status() == _IDLE:
                     run(connection, ASK)  # lets the driver begin its own transaction, if it is going to
                 state = connection.get_transaction_status()
-                before = commands_before(statement, is_in_transaction=state != _IDLE)
+                before = _commands_before(statement, is_in_transaction=state != _IDLE)
                 if state != _FAILED:
                     run(connection, *before)
                 try:
-                    with noting_refusals():
+                    with _noting_refusals():
                         return getattr(plain_cursor, name)(cursor, *args, **options)
                 finally:
-                    if state == _IDLE and not begins_transaction(statement) and not connection.closed:
+                    if state == _IDLE and not _begins_transaction(statement) and not connection.closed:
                         run(connection, END)
 
         return method
@@ -230,14 +243,14 @@ class _ReadOnlyProtocol:
         subject = args[0] if args else options["state"]
         statement = subject if isinstance(subject, str) else subject.query
         was_idle = not self.protocol.is_in_transaction()
-        commands = commands_before(statement, is_in_transaction=not was_idle)
+        commands = _commands_before(statement, is_in_transaction=not was_idle)
         with contextlib.suppress(InFailedSQLTransactionError):  # then only a rollback can follow
             await self.protocol.query("; ".join(commands), None)
         try:
-            with noting_refusals():
+            with _noting_refusals():
                 return await send(*args, **options)
         finally:
-            if was_idle and not begins_transaction(statement) and self.protocol.is_in_transaction():
+            if was_idle and not _begins_transaction(statement) and self.protocol.is_in_transaction():
                 await self.protocol.query(END, None)
 
 
@@ -256,3 +269,32 @@ def _text_of(query: Any, connection: Any) -> str:
     if hasattr(query, "as_string"):
         return str(query.as_string(connection))
     return "".join(query.strings) if hasattr(query, "strings") else str(query)  # a template string, or text
+
+
+def _commands_before(statement: str, *, is_in_transaction: bool) -> list[str]:
+    if _ESCAPES.search(statement):
+        raise guard.stop(f"SQL that leaves the read-only transaction: {' '.join(statement.split())[:80]}")
+    limit = f"SET LOCAL statement_timeout = {guard.timeout * 1000:.0f}"
+    return ["SET TRANSACTION READ ONLY" if is_in_transaction else BEGIN, limit]
+
+
+def _begins_transaction(statement: str) -> bool:
+    """Then the backend means to end it itself."""
+    return bool(_BEGINS.match(statement))
+
+
+@contextlib.contextmanager
+def _noting_refusals() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if _READ_ONLY_STATE in (getattr(error, "sqlstate", None), getattr(error, "pgcode", None)):
+            guard.stop(f"write to Postgres ({str(error).splitlines()[0]})")
+        raise
+
+
+def refuse(reason: str) -> Stopped:
+    return guard.stop(
+        f"a Postgres connection that cannot be made read-only ({reason})",
+        "; connect with psycopg, psycopg2 or asyncpg, directly or through a pooler in session or transaction mode",
+    )

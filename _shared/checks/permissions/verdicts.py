@@ -4,22 +4,23 @@ import contextlib
 import os
 import re
 import stat
-from collections.abc import Callable
+import struct
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from ...display.text import shell_word
 from ...host.forked import in_child
-from .identities import Identity, group_name, user_name
-from .kernel import ask_kernel
-from .programs import loader_of, program_of_env
+from .identities import Identity, group_name, ourselves, user_name
 from .rules import EXECUTE, READ, WRITE, acl_of, mode_refusal, mount_refusal, refusal, widening
 
 T = TypeVar("T")
 NEEDS = {"read": READ, "write": WRITE, "execute": EXECUTE}
 CRON_PATH = "/usr/bin:/bin"
 _MOST_LINKS = 40
+_INTERP = 3
 
 
 @dataclass
@@ -220,7 +221,7 @@ def _check_script(verdict: Verdict, who: Identity, path: str, depth: int) -> Non
         reason = f"its interpreter {words[0]} cannot be run: {interpreter.reason}"
         verdict.block_at(interpreter.blocked_at or path, reason)
         verdict.fix_command = interpreter.fix_command
-    elif words[0].endswith("/env") and (program := program_of_env(words[1:])):
+    elif words[0].endswith("/env") and (program := _program_of_env(words[1:])):
         folders = (who.search_path or CRON_PATH).split(":")
         if not any(check(os.path.join(folder, program), "execute").allowed for folder in folders):
             anywhere = [*folders, "/usr/local/bin", *os.get_exec_path()]
@@ -228,3 +229,54 @@ def _check_script(verdict: Verdict, who: Identity, path: str, depth: int) -> Non
                 verdict.block_at(path, f"env finds no program called {program!r} on the PATH {':'.join(folders)}")
             else:
                 verdict.notes.append(f"its interpreter {program} is not on cron's PATH, {CRON_PATH}")
+
+
+def ask_kernel(who: Identity, questions: Sequence[tuple[str, int]]) -> list[bool] | None:
+    """Its own answer also knows of security modules, immutable files and network file systems.
+
+    None where we may not become that user. `access` opens nothing, so no time on a file changes.
+    """
+
+    def answers() -> list[bool]:
+        return [os.access(path, wanted, effective_ids=True) for path, wanted in questions]
+
+    def as_them() -> list[bool] | None:
+        with contextlib.suppress(OSError):
+            os.setgroups(sorted(who.groups))
+            os.setgid(who.gid)
+            os.setuid(who.uid)
+            return answers()
+        return None
+
+    us = ourselves()
+    if who.overrides != (who.uid == 0) or (who.reads_all and who.uid):  # we cannot take on just its capabilities
+        return None
+    if (us.uid, us.groups) == (who.uid, who.groups):
+        return answers()
+    return in_child(as_them) if us.uid == 0 else None
+
+
+def loader_of(file: IO[bytes]) -> str | None:
+    """The dynamic loader that a 64-bit little-endian ELF file names. If that is missing, the file is "not found"."""
+    try:
+        file.seek(0)
+        magic, table, size, count = struct.unpack("<6s26xQ14xHH", file.read(58))
+        for number in range(min(count, 64) if magic == b"\x7fELF\2\1" else 0):
+            file.seek(table + number * size)
+            kind, start, length = struct.unpack("<I4xQ16xQ", file.read(40))
+            if kind == _INTERP:
+                file.seek(start)
+                return os.fsdecode(file.read(min(length, 4096)).partition(b"\0")[0])
+    except (struct.error, OSError, OverflowError, ValueError):
+        pass
+    return None
+
+
+def _program_of_env(words: Sequence[str]) -> str | None:
+    """Of `#!/usr/bin/env WORDS`, if it can be told. Linux passes them as one word, unless -S has env split it."""
+    if words[:1] == ["-S"]:
+        words = words[1:2]
+    elif sys.platform != "linux":
+        words = words[:1]
+    program = " ".join(words)
+    return program if program and program[0] != "-" and not set(program) & set("=$'\"\\") else None

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from _shared.checks.permissions import verdicts
 from _shared.checks.permissions.identities import Identity
-from _shared.checks.permissions.programs import loader_of
+from _shared.checks.permissions.verdicts import loader_of
 from _shared.host.forked import in_child
 from support import absent, call, run, script_of, snapshot, until
 
