@@ -66,7 +66,7 @@ MASK_FOR_THEMSELVES = {
     "dap_session/render.py",
     "dap_session/server.py",
     "resume_check/fingerprints.py",
-    "resume_check/pending.py",
+    "resume_check/trial.py",
 }
 OWN_NAMES = {
     topic: {it.stem for it in (folder / "scripts").iterdir()} - {"_shared"} for topic, folder in SKILLS.items()

@@ -1,7 +1,8 @@
-"""Writing a file that the user asked for. Nothing is overwritten, and nothing is left of one that failed."""
+"""Writing a file that the user asked for. Only one of ours is replaced, and nothing is left of one that failed."""
 
 import contextlib
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -43,3 +44,21 @@ def write_page(name: str | Path, text: str, mark: str) -> Path:
     with new_file(path) as file:
         file.write(text.encode())
     return path
+
+
+def replace_file(path: Path, text: str, mode: int) -> None:
+    """For a file that another program may read at any moment."""
+    try:
+        with tempfile.NamedTemporaryFile(
+            "w", encoding="utf-8", dir=path.parent, prefix=".", suffix=".tmp", delete=False
+        ) as file:
+            try:
+                file.write(text)
+                file.flush()
+                os.fchmod(file.fileno(), mode)
+                os.replace(file.name, path)
+            except OSError:
+                os.unlink(file.name)
+                raise
+    except OSError as error:
+        raise Unreadable(f"cannot write {path}: {error.strerror}", "check its folder") from None

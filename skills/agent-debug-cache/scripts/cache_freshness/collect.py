@@ -1,28 +1,31 @@
 """From flags and settings to each cache's summary."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
 from typing import Any
 
 from _shared import times
+from _shared.backend_imports import load, running, wait_for
+from _shared.checkpoints.langgraph.formats import decode_tagged
 from _shared.databases import connect_postgres
 from _shared.databases.sqlite import Sqlite
 from _shared.databases.urls import SqliteAddress
 from _shared.display import output
 from _shared.display.secret_names import is_secret, is_secret_name
 from _shared.display.text import listed
-from _shared.display.values import Secret
-from _shared.errors import SkillError, WrongCall, did_you_mean
+from _shared.display.values import Secret, fields_of, inert
+from _shared.errors import SkillError, Unreadable, WrongCall, did_you_mean
 from _shared.settings import Backend, Setting
+from _shared.times import stored_time
 
-from . import row_by_row
-from .freshness import Definition, Entry, Summary, worst
+from .freshness import Definition, Entry, Summary, judge, worst
 from .in_postgres import Tables
 
 _KINDS = ("table", "store", "node_cache", "cache_reader")
+Row = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,7 @@ def _row_by_row(
     zone: tzinfo,
     exits: contextlib.ExitStack,
 ) -> Summary:
+    """A cache that no Postgres holds: the backend's own reader, or LangGraph's node cache."""
     now = datetime.now(UTC)
     clock = "this machine's"
     sources = None
@@ -119,13 +123,13 @@ def _row_by_row(
         name = str(backend.root / definition["node_cache"])
         against = "no source"
         database = exits.enter_context(contextlib.closing(Sqlite(SqliteAddress(Path(name), "node_cache"))))
-        rows = list(row_by_row.from_node_cache(database, question.key, ttl))
+        rows = list(_rows_of_node_cache(database, question.key, ttl))
         notes = [] if ttl else ["a node cache stores no creation time; --ttl, as in the node's CachePolicy, gives it"]
     else:
         name = definition["cache_reader"]
         against = "what it reports of its source"
         notes = [f"times without a zone are read as {zone}"]
-        rows = row_by_row.from_reader(backend, Setting(name, "cache_reader", backend.root), question.key)
+        rows = _rows_of_reader(backend, Setting(name, "cache_reader", backend.root), question.key)
     if tables:
         sql, against = tables.source(None)
         parameters = {**tables.parameters, "keys": [str(row["key"]) for row in rows]}
@@ -133,5 +137,54 @@ def _row_by_row(
         now = tables.database.now()
         clock = "the database's"
         notes += tables.notes
-    counts, entries = worst((row_by_row.judged(row, sources, ttl, zone, now) for row in rows), question.limit)
+    counts, entries = worst((_judged(row, sources, ttl, zone, now) for row in rows), question.limit)
     return Summary(f"{name} against {against}", now, clock, counts, entries, notes)
+
+
+def _rows_of_reader(backend: Backend, setting: Setting, key: str | None) -> list[Row]:
+    reader = load(backend, setting)
+    with running(backend, setting.value):
+        found = wait_for(reader(key))
+        rows = (
+            []
+            if found is None
+            else [found]
+            if fields_of(inert(found)) and not hasattr(found, "__next__")
+            else list(found)
+        )
+    shaped = [fields_of(inert(row)) for row in rows]
+    if not all(row is not None and (key is not None or "key" in row) for row in shaped):
+        raise Unreadable(f"{setting.value} gave a row with no key", "return mappings with key, value and computed_at")
+    return [{"key": key, **row} for row in shaped if row is not None and key in (None, str(row.get("key", key)))]
+
+
+def _rows_of_node_cache(database: Sqlite, key: str | None, ttl: timedelta | None) -> Iterator[Row]:
+    """Read by SQL, since the cache's own `get` deletes. It stores no creation time: that is the expiry less the TTL."""
+    for namespace, digest, expiry, encoding, blob in database.query("SELECT ns, key, expiry, encoding, val FROM cache"):
+        node = namespace.rpartition(",")[2]
+        if key in (None, node, digest, f"{node}/{digest}"):
+            writes = decode_tagged(encoding, blob)
+            writes = getattr(writes, "payload", writes)
+            value = (
+                {name: it for name, it in writes if not name.startswith("branch:")}
+                if isinstance(writes, list)
+                else writes
+            )
+            computed = expiry - ttl.total_seconds() if expiry and ttl else None
+            yield {"key": f"{node}/{digest}", "value": value, "computed_at": computed, "expires_at": expiry}
+
+
+def _judged(row: Row, sources: Mapping[str, Any] | None, ttl: timedelta | None, zone: tzinfo, now: datetime) -> Entry:
+    """`sources` has each key's latest change, if a source table is named; else the row itself may say."""
+    key = str(row["key"])
+    has_source = key in sources if sources is not None else row.get("source_exists", "source_changed_at" in row or None)
+    given = (
+        row.get("computed_at"),
+        row.get("source_changed_at") if sources is None else sources.get(key),
+        row.get("expires_at"),
+    )
+    computed, changed, expires = (
+        it and (it if it.tzinfo else it.replace(tzinfo=zone)).astimezone(UTC) for it in map(stored_time, given)
+    )
+    expires = min(filter(None, (expires, computed + ttl if computed and ttl else None)), default=None)
+    return judge(key, row.get("value"), (computed, changed, expires), has_source, now)

@@ -14,11 +14,11 @@ from typing import Any
 from _shared.backend.interpreter import own_environment
 from _shared.display import output
 from _shared.errors import Unreadable
+from _shared.files.new import replace_file
 from _shared.host.children import ending_with_us
 from _shared.settings import Backend
 
 from .agents import ALERT, OK, UNKNOWN, Check, Health
-from .replacing import replace_file
 
 _COMMAND_TIMEOUT = 60
 _STATE_FORMAT = 1

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from _shared.files.new import replace_file
+
 from .agents import ALERT, OK, UNKNOWN, Health
-from .replacing import replace_file
 
 
 def write_prometheus(path: Path, healths: Sequence[Health]) -> None:

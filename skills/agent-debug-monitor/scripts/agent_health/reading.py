@@ -27,8 +27,8 @@ from _shared.settings import Backend, Setting
 from .agents import ALERT, OK, UNKNOWN, Agent, Check, Health, Question
 from .denials import DENIALS, logged_denials
 from .detectors import DETECTORS, NEED_ACTIVITY, PERMISSIONS, SIDE_EFFECTS, TRENDS
-from .hours import hours_of
 from .side_effects import side_effects
+from .trends import hours_of
 from .window import Window, work_table
 
 _BASELINE = timedelta(hours=24)

@@ -4,16 +4,21 @@ Every agent fails now and then, so only a rise is an alert. Where too little cam
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
 
 from _shared import times
+from _shared.analysis.facts import Facts
 from _shared.analysis.failures import RAISED, STOPPED, find_failures
-from _shared.analysis.latency import find_shifts, timed_series
+from _shared.analysis.latency import find_shifts, percentile, timed_series
 from _shared.analysis.shifts import Shift
 from _shared.display.text import counted
 from _shared.display.wording import Joined, Line, Listed, MaskedId, Text
 from _shared.events.coverage import Ability
 from _shared.events.records import Status
+from _shared.times import from_epoch
 
 from .agents import ALERT, OK, UNKNOWN, Check
 from .window import Window
@@ -31,6 +36,9 @@ _AT_A_RESULT = f"{_OPEN} AND ends_at_result"
 _WAITING = f"status = '{Status.INTERRUPTED}'"
 _NO_BASELINE = "; too little came before to tell whether that is usual"
 _THREADS_BEFORE = "SELECT count(DISTINCT thread_id) FROM failures WHERE time < ? AND kind = ?"
+_HOUR = 3600
+_MOST_HOURS = 24 * 31
+_HOURS_BACK = f"CAST(max(0, ?1 - time) / {_HOUR} AS INTEGER)"
 
 
 def failed_threads(window: Window) -> Check:
@@ -192,3 +200,28 @@ def has_risen(recent: int, earlier: int, share: float) -> bool:
 def _log_chance(inside: int, total: int, share: float) -> float:
     ways = math.lgamma(total + 1) - math.lgamma(inside + 1) - math.lgamma(total - inside + 1)
     return ways + inside * math.log(share) + (total - inside) * math.log(1 - share)
+
+
+@dataclass(frozen=True)
+class Hour:
+    start: datetime | None
+    failures: int
+    tokens: int
+    p50: float | None  # seconds, of tool and model calls
+    p95: float | None
+
+
+def hours_of(facts: Facts, since: float, now: float) -> list[Hour]:
+    """They are counted back from now, and the oldest comes first."""
+    failures = dict(facts.rows(f"SELECT {_HOURS_BACK}, count(*) FROM failures GROUP BY 1", now))
+    tokens = dict(facts.rows(f"SELECT {_HOURS_BACK}, sum(counted) FROM timed_tokens GROUP BY 1", now))
+    durations = defaultdict(list)
+    query = f"SELECT {_HOURS_BACK}, seconds FROM durations WHERE kind != 'node' AND seconds NOT NULL"
+    for back, seconds in facts.rows(query, now):
+        durations[back].append(seconds)
+    hours = []
+    for back in reversed(range(min(_MOST_HOURS, max(1, round((now - since) / _HOUR))))):
+        ordered = sorted(durations[back])
+        p50, p95 = (round(percentile(ordered, share), 3) if ordered else None for share in (0.5, 0.95))
+        hours.append(Hour(from_epoch(now - (back + 1) * _HOUR), failures.get(back, 0), tokens.get(back, 0), p50, p95))
+    return hours

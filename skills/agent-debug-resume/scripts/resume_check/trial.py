@@ -1,6 +1,7 @@
 """Finding a repair's update, by trying each on an in-memory copy of the thread."""
 
 import dataclasses
+import json
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 from _shared.checkpoints.langgraph.entries import SENDS, START
 from _shared.checkpoints.langgraph.private import without_routers
 from _shared.checkpoints.langgraph.source import LangGraphSource
+from _shared.checkpoints.langgraph.steps import target_of
 from _shared.checkpoints.records import Task
 from _shared.checks.resuming.heads import messages_key
 from _shared.checks.resuming.reruns import runs_tools
+from _shared.display import Display
 from _shared.display.text import listed
 from _shared.display.values import inert, same
 from _shared.errors import Unreadable, WrongCall, describe
@@ -20,7 +23,6 @@ from _shared.replay.runs import copy_of
 from _shared.replay.starts import Start
 
 from .mending import mended
-from .pending import Work, pending
 
 # How a key is given a whole new list depends on its reducer.
 _REPLACEMENTS = ("[RemoveMessage('__remove_all__'), *new]", "Overwrite(new)", "new")
@@ -30,6 +32,55 @@ _MODULES = {
 }
 _READ_SENDS = f"sends = graph.checkpointer.get_tuple(config).checkpoint['channel_values'][{SENDS!r}]"
 _CLEAR_WHAT_IS_DUE = "graph.update_state(config, None, as_node='__end__')"
+
+
+@dataclasses.dataclass(frozen=True)
+class Work:
+    """Lies ahead of a thread. It is compared before and after an update."""
+
+    node: str
+    sent: str | None = None  # the input that a Send gives it
+    waits_for: str | None = None  # of a join or a deferred node that is not due yet: who has arrived
+    send_index: int | None = dataclasses.field(default=None, compare=False)  # an update may move its Send
+
+
+def _pending(graph: Any, config: Mapping[str, Any], finished: Collection[str], messages_key: str) -> list[Work]:
+    """`finished` are the ids of tasks. The history in a Send's input is left out, since a repair changes it."""
+    channels = graph.checkpointer.get_tuple(config).checkpoint["channel_values"]
+    tasks = graph.get_state(config).tasks
+    managed = [name for name, channel in graph.channels.items() if isinstance(channel, type)]
+    found = []
+    for task in tasks:
+        if task.id in finished:
+            continue
+        match task.path[1]:
+            case int(index):
+                sent = _comparable(channels[SENDS][index].arg, {messages_key, *managed})
+                found.append(Work(task.name, sent=sent, send_index=index))
+            case str():  # anything else is a @task, which its caller starts
+                found.append(Work(task.name))
+    return [*found, *_not_due_yet(channels, {task.name for task in tasks})]
+
+
+def _not_due_yet(channels: Mapping[str, Any], due: Collection[str]) -> Iterator[Work]:
+    for channel, value in channels.items():
+        node = target_of(channel)
+        if node is None or node in due:
+            continue
+        arrived = value[0] if isinstance(value, list | tuple) else value  # with defer=True, a flag comes second
+        sources = sorted(arrived) if isinstance(arrived, set) else [channel]
+        yield from (Work(node, waits_for=source) for source in sources)
+
+
+def _comparable(value: Any, left_out: Collection[str]) -> str:
+    data = Display(show_secrets=True).data(inert(value))
+    return json.dumps(_without(data, left_out), sort_keys=True)
+
+
+def _without(value: Any, keys: Collection[str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _without(item, keys) for key, item in value.items() if key not in keys}
+    return value
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +135,7 @@ def examine(source: LangGraphSource, graph: Any, start: Start, thread_id: str, t
     if key is None or not faults:
         raise WrongCall("this thread's history needs no repair", "without --repair, it says what else is in the way")
 
-    ahead = pending(copy, config, {task.id for task in tasks if task.finished}, key)
+    ahead = _pending(copy, config, {task.id for task in tasks if task.finished}, key)
     stood_in_for = []
     if any(fault.is_trailing for fault in faults):
         due = dict.fromkeys(work.node for work in ahead if not work.waits_for)
@@ -149,7 +200,7 @@ class Trial:
         """Where its edges lead from the mended history. Its routers run here, under the guard."""
         for replacement in _REPLACEMENTS:
             if copy := self._after(self._lines(Route(node), {self.key: replacement}), self.graph):
-                ahead = pending(copy, self.config, (), self.key)
+                ahead = _pending(copy, self.config, (), self.key)
                 return [work.node for work in ahead if work.send_index is None and not work.waits_for]
         return None
 
@@ -170,7 +221,7 @@ class Trial:
             others = (key for key in self.broken.values if key != self.key)
             changed = [key for key in others if not same(inert(values.get(key)), inert(self.broken.values[key]))]
             if not changed:
-                return self._compared(lines, pending(copy, self.config, (), self.key))
+                return self._compared(lines, _pending(copy, self.config, (), self.key))
             for key in changed:
                 value = f"state.values[{key!r}]"
                 written[key] = f"Overwrite({value})" if key in written else value

@@ -1,7 +1,7 @@
 """From the threads to what is said of their calls."""
 
 import operator
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,15 +15,60 @@ from _shared.analysis.result_forms import RESULT_FORMS, ResultForm, forms_by_too
 from _shared.analysis.rules import Rules
 from _shared.display.report import Form
 from _shared.display.values import Record
-from _shared.events.records import OUTCOMES, Event, Note
+from _shared.events.records import OK, OUTCOMES, Event, Note
 from _shared.events.threads import Thread
 
 from .catalogue import Catalogue
 from .endings import Ending, EndingRow, ending_of, endings_in
-from .misfits import Misfit, MisfitCalls, misfits_in, misfits_of
 from .names import Unknown, UnlistedCalls, unknown_names, unlisted_calls_of
 from .schemas import Schemas
 from .wanted import Wanted
+
+
+class MisfitCalls(NamedTuple):
+    """Of one thread."""
+
+    tool: str
+    field: str
+    problem: str
+    example: CallShown
+    calls: int
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """Calls whose arguments do not fit their tool's schema.
+
+    Field names are the JSON names.
+    """
+
+    tool: str
+    field: str
+    problem: str
+    example: CallShown
+    count: int
+
+
+def _misfits_of(catalogue: Catalogue, schemas: Schemas, thread: Thread, _rules: Rules) -> Iterator[MisfitCalls]:
+    if not catalogue.tools:
+        return
+    by_problem: dict[tuple[str, str, str], list[Event]] = defaultdict(list)
+    for call in thread.events:
+        tool = catalogue.find(call.name or "")
+        # An agent that is itself a tool has tools that the graph does not show, perhaps of the same name.
+        if tool is None or (call.lane and call.outcome == OK and tool.is_in_graph):
+            continue
+        for field, problem in schemas.problems(tool, call.arguments):
+            by_problem[call.name or "", field, problem].append(call)
+    for key, calls in by_problem.items():
+        yield MisfitCalls(*key, shown(calls[0]), len(calls))
+
+
+def _misfits_in(facts: Facts) -> list[Misfit]:
+    """The most frequent first."""
+    query = """SELECT tool, field, problem, example, sum(calls), min(rowid) FROM misfits
+        GROUP BY 1, 2, 3 ORDER BY sum(calls) DESC, min(rowid)"""
+    return [Misfit(*fields) for *fields, _first in facts.rows(query)]
 
 
 @dataclass(frozen=True)
@@ -81,7 +126,7 @@ class Calls:
         self.schemas = Schemas()
         endings = Table("endings", EndingRow, partial(ending_of, wanted))
         unlisted = Table("unlisted_calls", UnlistedCalls, partial(unlisted_calls_of, catalogue))
-        misfits = Table("misfits", MisfitCalls, partial(misfits_of, catalogue, self.schemas))
+        misfits = Table("misfits", MisfitCalls, partial(_misfits_of, catalogue, self.schemas))
         self.of_all = Facts([endings, *TOOL_TABLES, *BAD_STOP_TABLES], Rules())
         self.of_wanted = Facts(
             [Table("call_counts", CallCount, _count_calls), RESULT_FORMS, REFUSED_CALLS, unlisted, misfits], Rules()
@@ -115,7 +160,7 @@ class Calls:
             unknown=unknown,
             unlisted=unlisted,
             unproven=[tool for tool in unproven if tool in tools],
-            invalid=misfits_in(self.of_wanted),
+            invalid=_misfits_in(self.of_wanted),
             schemas_not_checked=[f"{tool}: {why}" for tool, why in self.schemas.unchecked.items()],
             unanswered=[shown(call, is_whole=self.form.raw_json) for call in self.unanswered.calls()],
             unanswered_count=self.unanswered.count,

@@ -1,6 +1,7 @@
 """lldb-dap, for Rust, C and C++."""
 
 import functools
+import json
 import os
 import re
 import shutil
@@ -8,11 +9,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from _shared.errors import WrongCall
+from _shared.display.text import listed
+from _shared.errors import Unreadable, WrongCall, did_you_mean
 from _shared.host.debuggers import DEBUGGERS
 
 from ..protocol import Message
-from . import cargo, probe
+from . import probe
 from .base import Adapter, Ask, Children, Job, Plan, program_of
 
 _RUST_PANIC = "rust_panic"
@@ -52,7 +54,7 @@ class Lldb(Adapter):
             exception_filters=["cpp_throw"] * (stop_on == "raised"),
             crash_functions=[_RUST_PANIC] * (stop_on != "none"),
             runs_with=binary,
-            build=None if program else functools.partial(cargo.build_test, job),
+            build=None if program else functools.partial(_build_rust_test, job),
         )
 
     def attach(self, binary: str | None, job: Job) -> Plan:
@@ -125,3 +127,39 @@ def _rust_formatters(job: Job, program: Path | None) -> list[str]:
     loading = [f'{command} "{etc / name}"' for name, command in commands.items() if (etc / name).is_file()]
     mend = shutil.copy(probe.FOLDER / "rust_enums.py", job.scratch)  # lldb writes bytecode beside it
     return [*loading, f'command script import "{mend}"']
+
+
+def _build_rust_test(job: Job, environment: dict[str, str]) -> Message:
+    """The launch's program, arguments and folder. A project that has never been built gets no `target` from us."""
+    name = str(job.request["cargo_test"])
+    crates = (folder for folder in (job.home, *job.home.parents) if (folder / "Cargo.toml").is_file())
+    if not any((folder / "target").is_dir() for folder in crates):
+        environment = {"CARGO_TARGET_DIR": str(job.scratch / "target"), **environment}
+    built = _output_of(["cargo", "test", "--no-run", "--message-format=json-render-diagnostics"], job.home, environment)
+    artifacts = [json.loads(line) for line in built.splitlines() if line.startswith("{")]
+    tests = [
+        (line.removesuffix(": test"), artifact)
+        for artifact in artifacts
+        if artifact.get("executable") and artifact["profile"]["test"]
+        for line in _output_of([artifact["executable"], "--list"], job.home, environment).splitlines()
+        if line.endswith(": test")
+    ]
+    matches = [test for test in tests if test[0] == name] or [test for test in tests if test[0].endswith(f"::{name}")]
+    if len(matches) != 1:
+        names = [test for test, _ in matches or tests]
+        cause = f"{len(matches)} tests are called {name!r}{'' if matches else did_you_mean(name, names)}"
+        raise WrongCall(cause, f"give one of: {listed(names, 300)}")
+    test, artifact = matches[0]
+    return {
+        "program": artifact["executable"],
+        "args": [test, "--exact", "--nocapture", "--include-ignored", *job.arguments],
+        "cwd": str(job.cwd if job.request["cwd"] else Path(artifact["manifest_path"]).parent),
+    }
+
+
+def _output_of(command: list[str], folder: Path, environment: dict[str, str]) -> str:
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        said = done.stderr[max(0, done.stderr.find("error")) :]
+        raise Unreadable(f"{command[0]} failed: {' '.join(said.split())[:600]}", "fix that, and launch again")
+    return done.stdout
