@@ -124,6 +124,7 @@ def _complete_time(ours: Draft, theirs: Draft, they: RecordKind) -> None:
 def _complete_reply(ours: Draft, theirs: Draft, we: RecordKind, they: RecordKind) -> None:
     if Note.NOT_A_MODEL_CALL not in theirs.notes:
         ours.notes = tuple(note for note in ours.notes if note is not Note.NOT_A_MODEL_CALL)
+    ours.tools = ours.tools or theirs.tools
     if ours.stop_reason is None:
         ours.stop_reason = theirs.stop_reason
         for note in (Note.CUT, Note.FILTERED):

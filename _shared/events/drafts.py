@@ -55,6 +55,7 @@ class Draft:
     unmasked: Mapping[str, Any] | None = None
     response_id: str | None = None
     disagreement: str | None = None
+    tools: Mapping[str, str] | None = None
     ending: str | None = None  # the status of its run after this event, where the source records that
 
     @property
@@ -143,6 +144,7 @@ def _numbered(drafts: Sequence[Draft]) -> tuple[Event, ...]:
             draft.unmasked,
             draft.response_id,
             draft.disagreement,
+            draft.tools,
         )
         events[draft] = Event._make(fields)
     return tuple(events.values())

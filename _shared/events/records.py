@@ -128,6 +128,7 @@ class Event(NamedTuple):
     unmasked: Mapping[str, Any] | None = None
     response_id: str | None = None  # the provider's, by which two records know one reply
     disagreement: str | None = None  # what one record of it says, and another does not
+    tools: Mapping[str, str] | None = None  # that a model call was offered: by name, a digest of the definition
 
     @property
     def where(self) -> str:

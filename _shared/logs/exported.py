@@ -76,6 +76,8 @@ class Exported(FormatReader):
         if row.get("refusal"):
             refusal = parsed(row["refusal"])
             event.refusal = Refusal(str(refusal["name"]), str(refusal["kind"]), tuple(map(str, refusal["offered"])))
+        if row.get("tools"):
+            event.tools = {str(name): str(digest) for name, digest in dict(parsed(row["tools"])).items()}
         if row.get("unmasked"):
             event.unmasked = checked_measures(dict(parsed(row["unmasked"])))
         self._hold(event, row)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ..events.conversations import Conversation, Location
 from ..events.drafts import Draft
 from ..events.messages import Message
+from ..events.offered_tools import tools_of_request
 from ..events.parser import read_message
 from ..events.records import UNKNOWN, Status
 from ..events.shapes.openai_responses import BOOKKEEPING
@@ -172,6 +173,7 @@ class MessageLists(FormatReader):
         model = response.model or _named(wrapper, ("model",)) or _named(request_of(wrapper), ("model", "modelId"))
         reply = self.ledger.reply(conversation, at, model, response.usage or usage_of(wrapper.get("usage")))
         reply.stop_reason = response.stop_reason
+        reply.tools = tools_of_request(request_of(wrapper)) or tools_of_request(response.fields)
         point = _Reply(conversation)
         for message in response.replies:
             self.ledger.extend(conversation, reply, message, at)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..display.values import as_text
 from ..events.messages import Message, ToolResult, first, plain
+from ..events.offered_tools import Tools, tools_in, tools_of_request
 from ..events.parser import read_message, read_part
 from ..events.shapes.langchain import spelled_out
 from ..events.shapes.openai_chat import read_calls
@@ -43,6 +44,9 @@ _STOP_REASONS = (
     "ai.response.finishReason",
 )
 _INSTRUCTIONS = ("system_instruction", "instructions", "system")  # in a request of Gemini, OpenAI and Anthropic
+_TOOL_LISTS = ("gen_ai.tool.definitions", "ai.prompt.tools", "llm.tools")
+_REQUESTS = ("model_request_parameters", "gcp.vertex.agent.llm_request", "llm.invocation_parameters")
+_TOOL_FIELDS = ("name", "description", "parameters", "input_schema")
 _MOST_INSTRUCTIONS = 5  # messages
 _FIRST_WORD = re.compile(r"[A-Za-z][\w.-]*")
 _RESPONSE_ID = re.compile(r'"id": ?"((?:chatcmpl|cmpl|resp|msg|gen)[-_][\w-]+)"')
@@ -156,6 +160,26 @@ def instructions_of(span: Span) -> str | None:
         messages = messages or list(itertools.islice(messages_in(given), _MOST_INSTRUCTIONS))
     leading = itertools.takewhile(lambda message: message.role == "system", messages)
     return "\n".join(message.text for message in leading if message.text not in HIDDEN) or None
+
+
+def tools_of(span: Span) -> Tools | None:
+    """Those that a model was offered. Of a list with an attribute for each, the SDK may have dropped a part."""
+    attributes = span.attributes
+    if listed := first(attributes, *_TOOL_LISTS) or (not span.dropped and list(_flat_tools(attributes))):
+        return tools_in(listed)
+    requests = (attributes[key] for key in _REQUESTS if "tools" in str(attributes.get(key)))
+    return next(filter(None, map(tools_of_request, map(parsed, requests))), None)
+
+
+def _flat_tools(attributes: Mapping[str, Any]) -> Iterator[Any]:
+    """OpenInference's, or OpenLLMetry's."""
+    for place in itertools.count():
+        if schema := attributes.get(f"llm.tools.{place}.tool.json_schema"):
+            yield schema
+        elif f"llm.request.functions.{place}.name" in attributes:
+            yield {field: attributes.get(f"llm.request.functions.{place}.{field}") for field in _TOOL_FIELDS}
+        else:
+            return
 
 
 def last_given(span: Span) -> Message | None:

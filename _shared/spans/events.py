@@ -52,7 +52,7 @@ class _Run:
 class SpanEvents:
     """A draft's `seq` is the nanosecond by which it is put in order."""
 
-    def __init__(self, thread_id: str, traced: Traced, *, with_prompts: bool = False) -> None:
+    def __init__(self, thread_id: str, traced: Traced) -> None:
         self.thread_id = thread_id
         self.traced = traced
         self.forest = traced.forest
@@ -67,8 +67,7 @@ class SpanEvents:
         for trace in traced.traces.values():
             self._begin_run(trace)
         self.replies = {model: self._reply(model) for model in traced.models.calls}
-        if with_prompts:
-            self._add_instructions()
+        self._add_instructions()
         self._add_runtime_prompts()
         self._add_runtime_replies()
         self._add_calls()
@@ -168,6 +167,7 @@ class SpanEvents:
             reply.notes = (Note.MORE_TOKENS, Note.TURN_TOKENS)
             reply.seconds = None
             return reply
+        reply.tools = next(filter(None, map(contents.tools_of, (model.span, *model.copies))), None)
         has_said = model.reply is not None and bool(model.reply.text or model.reply.requests)
         if self.forest.endings[model.span].outcome is Outcome.ERROR and not has_said:
             return reply  # LangChain makes up an empty reply to carry the provider's error

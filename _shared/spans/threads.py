@@ -26,7 +26,6 @@ _SAMPLED_THREADS = 10
 
 class SpanThreads:
     _traced: Callable[[str], Traced]
-    _with_prompts = False
 
     def __init__(
         self, backend: Backend, source: SpanSource, wanted: Selection, coverage: Coverage, exits: contextlib.ExitStack
@@ -55,7 +54,7 @@ class SpanThreads:
         for thread_id in ids:
             made = None
             with self._coverage.skipped.if_damaged("threads", repr(thread_id)):
-                made = SpanEvents(thread_id, self._traced(thread_id), with_prompts=self._with_prompts)
+                made = SpanEvents(thread_id, self._traced(thread_id))
             if made and made.hidden_replies:
                 self._coverage.lacks[HIDDEN_REPLIES] += made.hidden_replies
             if made and made.drafts:
@@ -66,8 +65,6 @@ class SpanThreads:
 
 class SpansBeside(SpanThreads):
     """Beside a store. An agent inside another's trace has its own thread if the store has one for it."""
-
-    _with_prompts = True
 
     def __init__(
         self,

@@ -35,7 +35,8 @@ def test_messages_in_events_as_strands_writes_them():
             ("gen_ai.choice", {"message": '[{"json": {"ok": false}}]', "id": "c1"}),
         ),
     )
-    question, reply, refund = events("--file", "trace.json")
+    question, prompt, reply, refund = events("--file", "trace.json")
+    assert "Rules." in prompt
     assert question.text == "Refund me."
     assert (reply.stop_reason, reply.usage.cache_write) == ("tool_use", 4)
     assert (refund.arguments, refund.result, refund.outcome) == ({"order": "7"}, {"ok": False}, "error")

@@ -28,7 +28,7 @@ from _shared.events.threads import Thread
 from .masked_events import COLUMNS, MaskedEvent
 
 # Every line has every column, as DuckDB needs it.
-_EMPTY_LINE = dict.fromkeys([*COLUMNS, "refusal", "unmasked", "thread", "source"]) | {FORMAT_KEY: FORMAT}
+_EMPTY_LINE = dict.fromkeys([*COLUMNS, "refusal", "tools", "unmasked", "thread", "source"]) | {FORMAT_KEY: FORMAT}
 _COUNTED_FROM_EVENTS = {NO_TIME, NO_USAGE, NO_INPUT_COUNT, NO_OUTPUT_COUNT, NO_ARGUMENTS, NO_RESULT}
 
 
@@ -45,6 +45,8 @@ class Export:
             line = _EMPTY_LINE | event.row
             if refusal := event.original.refusal:
                 line["refusal"] = self._masked_json(refusal._asdict())
+            if tools := event.original.tools:
+                line["tools"] = json.dumps({self._display.data(name): digest for name, digest in tools.items()})
             if unmasked:
                 line["unmasked"] = json.dumps(unmasked)
             if event is events[-1]:
