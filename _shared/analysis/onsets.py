@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-# Natural logarithms of a likelihood ratio. Chance passes each in about one steady series of 5,000.
+# The natural logarithm of a likelihood ratio. Chance passes it in about one steady series of 1,500.
 SURE = 13.0
 _SPARED_AT_A_RELEASE = 4.5  # there are far fewer releases than periods to choose from
 _RATIO = 3
@@ -18,7 +18,7 @@ _SHARES = 12  # that are tried
 class Course(StrEnum):
     BEGINS = "begins"  # it never happened before, and goes on
     RISES = "rises"
-    BURST = "burst"  # it began or rose, and is over
+    BURST = "came and went"  # it began or rose, and is over
     STOPS = "stops"  # it happened from the start, and no longer does
     FALLS = "falls"
 

@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeAlias
@@ -143,6 +143,15 @@ class Joined(Wording):
 def pairs(fields: Mapping[Any, Any], width: int) -> Listed:
     """`key=value` for each, with short values."""
     return Listed((Pair(key, value, 60) for key, value in fields.items()), width)
+
+
+def ids_in(line: object) -> Iterator[str]:
+    match line:
+        case Id() | MaskedId():
+            yield line.text
+        case Text(values=parts) | Joined(pieces=parts):
+            for part in parts:
+                yield from ids_in(part)
 
 
 def worded(line: Line, display: Display) -> str:

@@ -69,6 +69,11 @@ def differs_little(form: str, other: str) -> bool:
     return bool(own) and 4 * len(own & others) >= 3 * max(len(own), len(others))
 
 
+def adds_to(form: str, other: str) -> bool:
+    """Both are records, and it has all that the other has."""
+    return bool(_fields_in(other)) and set(_fields_in(form)) >= set(_fields_in(other))
+
+
 def changed_nothing(result: Any) -> bool:
     """It counts the changes that it made, and there are none."""
     value = value_of(result)

@@ -30,6 +30,21 @@ class Reason(StrEnum):
     MAY_BE_IDLE = auto()
 
 
+REASON_WORDS = {  # between a tool and a table
+    Reason.NO_ROW: "succeeded, and there is no row in",
+    Reason.NO_CHANGE: "succeeded, and changed no row of",
+    Reason.NOT_DELETED: "succeeded, and left the row in",
+    Reason.OTHER_STATE: "had a row unlike the others in",
+    Reason.TOO_MANY: "changed far more rows than it names in",
+    Reason.CHANGED_LATER: "had a row that was changed later in",
+    Reason.NOT_YET: "had a row that may still move on in",
+    Reason.WEAK_LINK: "had only a weak link to",
+    Reason.NO_SIGN: "left no sign in the row of",
+    Reason.MAY_BE_IDLE: "changed no row of",
+    None: "wrote",
+}
+
+
 @dataclass(frozen=True)
 class Claim:
     kind: str  # file, row or message

@@ -11,6 +11,8 @@ from ...databases.log_tables import Timeline
 from ...databases.lookups import VERSION, Row, row_as_json, with_json_keys
 from ...databases.postgres import identifier
 from ...databases.tables import Table
+from ...display.text import counted
+from ...display.wording import Id, Joined, Line, Listed, Text, pairs
 from ...times import Period
 from .calls import Call
 from .changes import SKEW
@@ -21,6 +23,7 @@ from .timing import Clock, has_no_zone, time_columns
 
 _FEWEST_EXPLAINED = 4
 _MOST_OTHER_ROWS = 5000
+_PAIRS_WIDTH = 200
 _A_DAY = 86_400  # more than any zone is off
 
 
@@ -36,6 +39,18 @@ class UnexplainedRow:
     explained_rows: int
     twin_key: Row | None  # of a row that a call explains, and that has the same values
     twin_thread_id: str | None
+
+
+def row_line(row: UnexplainedRow) -> Line:
+    return Joined(
+        Text("{:.130} {}", row.table, pairs(row.key, _PAIRS_WIDTH)),
+        Text(" at {}", row.time) if row.time else None,
+        Text(": {}", pairs(row.values, _PAIRS_WIDTH)) if row.values else None,
+        Text("; calls of {} explain {}", Listed(row.tools, 100), counted(row.explained_rows, "other")),
+        Text("; the same values as {}, of {}", pairs(row.twin_key, _PAIRS_WIDTH), Id(row.twin_thread_id))
+        if row.twin_key and row.twin_thread_id
+        else None,
+    )
 
 
 def unexplained_rows(

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from _shared.checks.claims.records import Checked, Reason, Status
+from _shared.checks.claims.records import REASON_WORDS, Checked, Status
 from _shared.checks.effects.links import Effect, Support
-from _shared.checks.effects.unexplained import UnexplainedRow
+from _shared.checks.effects.unexplained import row_line
 from _shared.display.report import Field, Form, Part, Report, Rows, Section
 from _shared.display.text import counted
 from _shared.display.wording import Id, Joined, Line, Listed, Text, pairs
@@ -19,19 +19,6 @@ _MARKS = {Status.CONFIRMED: "✓", Status.CONTRADICTED: "✗", Status.UNVERIFIAB
 _NO_CLAIM = {
     "failed_calls": "calls that did not succeed, and so claim nothing (see agent-debug-tool-calls)",
     "calls_without_rule": "calls that no rule makes a claim of, so not checked",
-}
-_REASONS = {
-    Reason.NO_ROW: "succeeded, and there is no row in",
-    Reason.NO_CHANGE: "succeeded, and changed no row of",
-    Reason.NOT_DELETED: "succeeded, and left the row in",
-    Reason.OTHER_STATE: "had a row unlike the others in",
-    Reason.TOO_MANY: "changed far more rows than it names in",
-    Reason.CHANGED_LATER: "had a row that was changed later in",
-    Reason.NOT_YET: "had a row that may still move on in",
-    Reason.WEAK_LINK: "had only a weak link to",
-    Reason.NO_SIGN: "left no sign in the row of",
-    Reason.MAY_BE_IDLE: "changed no row of",
-    None: "wrote",
 }
 _SIDES = {"arguments": "", "result": "result ", "thread": "run's "}
 _PAIRS_WIDTH = 200
@@ -124,7 +111,9 @@ def _in_groups(all_checked: Iterable[Checked]) -> list[list[Checked]]:
 
 def _heading(checked: Checked, count: int) -> Line:
     verdict = f"{_MARKS[checked.status]} {checked.status}: {counted(count, 'call')}"
-    return Text("{} of {:.60} {} {:.130}", verdict, checked.claim.tool, _REASONS[checked.reason], checked.claim.subject)
+    return Text(
+        "{} of {:.60} {} {:.130}", verdict, checked.claim.tool, REASON_WORDS[checked.reason], checked.claim.subject
+    )
 
 
 def _call(checked: Checked) -> Line:
@@ -152,19 +141,7 @@ def _unexplained(verdicts: Verdicts, form: Form) -> Iterator[Part]:
         return
     rows = [row for of_table in by_table.values() for row in of_table]
     yield Field(Text("rows that no call explains, in {}", Listed(by_table, 150)), len(rows))
-    yield Rows([_row(row) for row in rows[: form.most_rows(10)]], len(rows))
-
-
-def _row(row: UnexplainedRow) -> Line:
-    return Joined(
-        Text("  {:.130} {}", row.table, pairs(row.key, _PAIRS_WIDTH)),
-        Text(" at {}", row.time) if row.time else None,
-        Text(": {}", pairs(row.values, _PAIRS_WIDTH)) if row.values else None,
-        Text("; calls of {} explain {}", Listed(row.tools, 100), counted(row.explained_rows, "other")),
-        Text("; the same values as {}, of {}", pairs(row.twin_key, _PAIRS_WIDTH), Id(row.twin_thread_id))
-        if row.twin_key and row.twin_thread_id
-        else None,
-    )
+    yield Rows([Joined("  ", row_line(row)) for row in rows[: form.most_rows(10)]], len(rows))
 
 
 def _link(link: Support) -> Line:

@@ -4,9 +4,25 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from _shared.analysis.facts import Table
+from _shared.analysis.failures import FAILURES
+from _shared.analysis.invented_tools import REFUSED_CALLS
+from _shared.analysis.jumps import JUMPS
+from _shared.analysis.loops import REPEATS
+from _shared.analysis.spending import SPENDING, TIMED_TOKENS
 
+from .calls import CALLS
+from .claims import claims
+from .excesses import context_jumps, loops
+from .failures import failures, unknown_tools
+from .forms import result_forms
 from .leads import Lead, NotChecked
+from .older_keys import ROUTINGS, rare_routes
 from .records import Records
+from .replies import what_it_said_next
+from .routes import route_onsets
+from .shapes import FIRSTS, rare_shapes
+from .turns import TURNS
+from .users import USERS, several_users
 
 
 class Detector(NamedTuple):
@@ -15,4 +31,16 @@ class Detector(NamedTuple):
     tables: Sequence[Table] = ()
 
 
-DETECTORS: Sequence[Detector] = ()
+DETECTORS = (
+    Detector("failures", failures, [FAILURES, TURNS, CALLS]),
+    Detector("unknown tools", unknown_tools, [REFUSED_CALLS, CALLS]),
+    Detector("loops", loops, [REPEATS, CALLS]),
+    Detector("context jumps", context_jumps, [SPENDING, TIMED_TOKENS, JUMPS, CALLS]),
+    Detector("claims", claims),
+    Detector("forms of results", result_forms, [CALLS]),
+    Detector("routes", route_onsets, [TURNS]),
+    Detector("what it said next", what_it_said_next, [CALLS]),
+    Detector("rare shapes", rare_shapes, [TURNS, FIRSTS, CALLS]),
+    Detector("rare routes", rare_routes, [ROUTINGS]),
+    Detector("several users", several_users, [USERS]),
+)

@@ -1,7 +1,7 @@
 """Makes one incident of the leads that are about the same thing, and names the release at its start."""
 
 import bisect
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -53,7 +53,7 @@ class _Seen:
         self.turns = {sighting[:2] for sighting in lead.sightings} if has_turns else None
 
 
-def incidents_of(leads: Iterable[Lead], records: Records) -> list[Incident]:
+def incidents_of(leads: Sequence[Lead], records: Records) -> list[Incident]:
     """The weightiest first."""
     history = GitHistory(records.backend, records.facts, Form())
     incidents = sorted(map(Incident, grouped(leads)), key=lambda incident: incident.rank)
@@ -65,8 +65,12 @@ def incidents_of(leads: Iterable[Lead], records: Records) -> list[Incident]:
     ]
 
 
-def grouped(leads: Iterable[Lead]) -> list[list[Lead]]:
-    """Each lead joins the first group that has one like it. What makes no item is not compared with its own kind."""
+def grouped(leads: Sequence[Lead]) -> list[list[Lead]]:
+    """Each lead joins the first group that has one like it. Those that make no item are not compared with each other.
+
+    In a group, leads of one weight keep the order of their detectors.
+    """
+    places = {id(lead): place for place, lead in enumerate(leads)}
     items: list[list[_Seen]] = []
     others = []
     for lead in sorted(leads, key=lambda lead: (-lead.weight, lead.is_broad, -len(lead.sightings))):
@@ -78,7 +82,8 @@ def grouped(leads: Iterable[Lead]) -> list[list[Lead]]:
             items.append([seen])
         else:
             others.append([lead])
-    return [*([seen.lead for seen in group] for group in items), *others]
+    groups = [*([seen.lead for seen in group] for group in items), *others]
+    return [sorted(group, key=lambda lead: (-lead.weight, places[id(lead)])) for group in groups]
 
 
 def _is_one_incident(one: _Seen, other: _Seen) -> bool:

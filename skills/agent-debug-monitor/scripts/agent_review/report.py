@@ -9,7 +9,7 @@ from _shared.checks.releases import Changes, commit_line
 from _shared.display.report import Field, Form, Part, Report, Rows, Section
 from _shared.display.text import counted
 from _shared.display.values import Record
-from _shared.display.wording import Cut, Id, Joined, Line, Listed, Text, Verbatim
+from _shared.display.wording import Cut, Id, Joined, Line, Listed, Text, Verbatim, ids_in
 
 from .incidents import Incident
 from .leads import Lead, Weight
@@ -123,14 +123,16 @@ def _lines(incident: Incident, form: Form, command_of: CommandOf) -> Iterator[Li
     yield Joined(lead.usual, _when(lead), _release(incident), separator="; ")
     if incident.changes and incident.changes.commits:
         yield _commits(incident.changes)
-    yield from (Text("  {}", line) for line in lead.evidence[: None if form.limit else _EVIDENCE])
+    evidence = lead.evidence[: None if form.limit else _EVIDENCE]
+    yield from (Text("  {}", line) for line in evidence)
     if also := [other for other in incident.leads[1:] if other.weight > Weight.RARE]:
         yield Text("also: {}", Listed((other.summary for other in also), 2000 if form.limit else 260, "; "))
-    named = [name for name in incident.threads if f"--thread-id={name}" not in lead.skill]
-    if named and len(incident.threads) <= _FEW_THREADS:
-        yield Text("{}: {}", "threads" if named == incident.threads else "also in", Listed(map(Id, named)))
-    elif named == incident.threads and named:
-        yield Text("example: {}", Id(named[0]))
+    told = {name for line in evidence for name in ids_in(line)}
+    untold = [name for name in incident.threads if name not in told and f"--thread-id={name}" not in lead.skill]
+    if untold and len(incident.threads) <= _FEW_THREADS:
+        yield Text("{} {}", "in" if untold == incident.threads else "also in", Listed(map(Id, untold)))
+    elif untold and untold == incident.threads:
+        yield Text("as in {}", Id(untold[0]))
     if lead.skill:
         yield Text("    {}", Verbatim(command_of(lead.skill)))
 

@@ -1,0 +1,121 @@
+"""Each tool call, with the form of its result and the reply that came after it."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from _shared.analysis.excerpts import shortened
+from _shared.analysis.facts import Table
+from _shared.analysis.final_replies import final_replies
+from _shared.analysis.rules import Rules
+from _shared.checks.effects.names import only_reads
+from _shared.display.values import as_text
+from _shared.events.forms import changed_nothing, form_of, value_of
+from _shared.events.likeness import exact_text, request_key
+from _shared.events.records import OK, Event
+from _shared.events.threads import Thread
+
+from .leads import Sighting
+from .occasions import Occasions
+from .records import Records
+
+_FIGURE = re.compile(r"\d+(?:[.,:]\d+)*")
+_EMPTY_FORMS = ("[]", "{}", "null", '""', "(empty)")
+
+
+class Call(NamedTuple):
+    tool: str
+    thread_id: str
+    turn: int
+    time: float | None
+    seq: int
+    outcome: str | None
+    form: str | None
+    changed_nothing: bool
+    is_repeat: bool  # it may write, and the same request has worked already in its turn
+    result: str | None
+    reply: str | None  # with which its turn ended, unless a later call may have made up for this one
+    new_figure: str | None  # a number in the reply after a failed or empty result, which its thread holds nowhere else
+
+    @property
+    def sighting(self) -> Sighting:
+        return Sighting(self.thread_id, self.turn, self.time)
+
+    @property
+    def is_empty(self) -> bool:
+        return self.form in _EMPTY_FORMS
+
+
+def _calls_of(thread: Thread, _rules: Rules) -> Iterator[Call]:
+    calls = [call for call in thread.tool_calls if not call.branch]
+    replies = final_replies(thread) if calls else {}
+    for _turn, grouped in itertools.groupby(calls, lambda call: call.turn):
+        of_turn = list(grouped)
+        last_good = {call.name: call.seq for call in of_turn if call.outcome == OK}
+        repeats = _repeats(of_turn) if len(of_turn) > 1 else ()
+        for call in of_turn:
+            tool = call.name or ""
+            value = value_of(call.result)
+            form = None if call.result is None else form_of(value)
+            # Another tool may have given what a reading one did not.
+            later = max(last_good.values(), default=0) if only_reads(tool) else last_good.get(call.name, 0)
+            reply = replies.get(call.seq) if later <= call.seq else None
+            gave_nothing = call.outcome != OK or form in _EMPTY_FORMS
+            yield Call(
+                tool,
+                thread.id,
+                call.turn,
+                call.time,
+                call.seq,
+                call.outcome,
+                form,
+                call.outcome == OK and changed_nothing(value),
+                call.seq in repeats,
+                None if call.result is None else shortened(as_text(call.result)),
+                shortened(reply.text) if reply else None,
+                _new_figure(thread, reply) if reply and gave_nothing else None,
+            )
+
+
+def _repeats(calls: list[Event]) -> set[int]:
+    """Directly after one another: with another call between them, the first may have been undone."""
+    worked = [call for call in calls if call.outcome == OK and call.arguments and not only_reads(call.name or "")]
+    return {
+        later.seq
+        for earlier, later in itertools.pairwise(worked)
+        if earlier.name == later.name and request_key(earlier) == request_key(later)
+    }
+
+
+def _new_figure(thread: Thread, reply: Event) -> str | None:
+    figures = _FIGURE.findall(reply.text or "")
+    if not figures:
+        return None
+    earlier = (event for event in thread.events if event.seq < reply.seq)
+    values = (value for event in earlier for value in (event.text, event.arguments, event.result, event.writes))
+    held = {figure for value in values if value for figure in _FIGURE.findall(exact_text(value))}
+    digits = {_digits(figure) for figure in held}
+    return next((figure for figure in figures if _digits(figure) not in digits), None)
+
+
+def _digits(figure: str) -> str:
+    """The same for 12.50, 12.5 and 1250."""
+    return re.sub(r"\D", "", figure).strip("0")
+
+
+CALLS = Table("calls", Call, _calls_of, index="tool")
+
+
+def tools_in(records: Records) -> list[str]:
+    return [tool for (tool,) in records.facts.rows("SELECT DISTINCT tool FROM calls ORDER BY 1")]
+
+
+def calls_of(records: Records, tool: str) -> Occasions:
+    rows = records.facts.rows("SELECT thread_id, turn, time FROM calls WHERE tool = ?", tool)
+    return Occasions(records, "call", itertools.starmap(Sighting, rows))
+
+
+def call_at(records: Records, tool: str, sighting: Sighting, condition: str, *parameters: object) -> Call:
+    query = f"SELECT * FROM calls WHERE tool = ? AND thread_id = ? AND turn = ? AND {condition} ORDER BY seq DESC"
+    return Call(*records.facts.row(query, tool, sighting.thread_id, sighting.turn, *parameters))

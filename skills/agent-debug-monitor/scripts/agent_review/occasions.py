@@ -1,0 +1,161 @@
+"""How often something happens among the turns or calls on which it could, and how that changed."""
+
+import bisect
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from _shared.analysis.onsets import SURE, Course, Onset, find_onset, goes_on
+from _shared.display.text import counted
+from _shared.display.wording import Line
+from _shared.times import Period
+
+from .leads import Chart, Lead, Sighting, Weight
+from .records import Records
+
+SURE_IF_HARMLESS = SURE + 4  # of forms and routes: there are many, and they drift with the users' wishes
+_HOUR = 3600
+_BARS = 36
+_FEWEST_TO_TELL = 3
+
+
+class Occasions:
+    def __init__(self, records: Records, noun: str, sightings: Iterable[Sighting]) -> None:
+        self.records = records
+        self.noun = noun
+        self.sightings = list(sightings)
+
+    @cached_property
+    def times(self) -> list[float]:
+        return _times(self.sightings)
+
+    @cached_property
+    def draws(self) -> dict[tuple[str, float], float]:
+        return _draws(self.sightings)
+
+    def tally(self, hits: Iterable[Sighting], sure: float = SURE) -> "Tally":
+        latest_first = sorted(hits, key=lambda hit: hit.time or 0, reverse=True)
+        draws = _draws(latest_first)
+        if len(draws) < _FEWEST_TO_TELL:
+            return Tally(self, latest_first, None, None)
+        hit_times = sorted(draws.values())
+        tries = sorted((self.draws | draws).values())
+        onset = find_onset(hit_times, tries, self.records.release_times, sure)
+        is_going_on = onset.course in (Course.BEGINS, Course.RISES) if onset else goes_on(hit_times, tries)
+        return Tally(self, latest_first, onset, is_going_on)
+
+
+@dataclass(frozen=True)
+class Tally:
+    occasions: Occasions
+    all_hits: Sequence[Sighting]  # the latest first
+    onset: Onset | None
+    goes_on: bool | None
+
+    @cached_property
+    def hits(self) -> Sequence[Sighting]:
+        """Those of the onset's period, if there is one."""
+        return [hit for hit in self.all_hits if self._is_inside(hit.time)] if self.onset else self.all_hits
+
+    @property
+    def share(self) -> float:
+        """Of the onset's period, if there is one."""
+        return len(self.hits) / self._tries
+
+    @cached_property
+    def thread_count(self) -> int:
+        return len({hit.thread_id for hit in self.hits})
+
+    @property
+    def usual(self) -> str:
+        often = f"{len(self.hits):,} of {counted(self._tries, self.occasions.noun)}"
+        if 1 < len(self.hits) != self.thread_count:
+            often += f" ({counted(self.thread_count, 'thread')})"
+        if self.onset is None:
+            return often
+        others = len(self.all_hits) - len(self.hits)
+        other_tries = max(others, len(self.occasions.sightings) - self._tries)
+        when = "since" if self.onset.is_loss else "at other times" if self.onset.course is Course.BURST else "before"
+        return f"{often}, against {others:,} of {other_tries:,} {when}"
+
+    def lead(
+        self,
+        *,
+        kind: str,
+        key: str,
+        weight: Weight,
+        summary: Line,
+        names: Sequence[str],
+        evidence: Sequence[Line],
+        skill: Sequence[str],
+    ) -> Lead:
+        moments = _times(self.hits)
+        return Lead(
+            kind=kind,
+            key=key,
+            weight=weight,
+            summary=summary,
+            count=len(self.hits),
+            usual=self.usual,
+            sightings=self.hits,
+            first_seen=moments[0] if moments else None,
+            last_seen=moments[-1] if moments else None,
+            goes_on=self.goes_on,
+            change=Period(self.onset.after, self.onset.by) if self.onset else None,
+            names=names,
+            evidence=evidence,
+            skill=skill,
+            chart=self._chart() if self.onset else None,
+        )
+
+    def _is_inside(self, time: float | None) -> bool:
+        return time is not None and self._period.start <= time <= self._period.end
+
+    @cached_property
+    def _period(self) -> Period:
+        onset = self.onset
+        if onset is None:
+            return Period()
+        if self.goes_on:
+            return Period(start=onset.first)
+        end = onset.last - onset.last % _HOUR + _HOUR  # its last draw may stand for later hits
+        last = max(time for time in _times(self.all_hits) if time < end)
+        return Period(end=last) if onset.is_loss else Period(onset.first, last)
+
+    @cached_property
+    def _tries(self) -> int:
+        tries = len(self.occasions.sightings)
+        if self.onset:
+            moments = self.occasions.times
+            tries = bisect.bisect_right(moments, self._period.end) - bisect.bisect_left(moments, self._period.start)
+        return max(tries, len(self.hits), 1)
+
+    def _chart(self) -> Chart | None:
+        period = self.occasions.records.period
+        if period is None or period.start == period.end:
+            return None
+        hits = _in_bars(_times(self.all_hits), period)
+        tries = _in_bars(self.occasions.times, period)
+        shares = [round(some / max(some, total), 4) if total else None for some, total in zip(hits, tries, strict=True)]
+        return Chart(f"share of the {self.occasions.noun}s", *period, shares, "share")
+
+
+def _times(sightings: Iterable[Sighting]) -> list[float]:
+    return sorted(sighting.time for sighting in sightings if sighting.time is not None)
+
+
+def _draws(sightings: Iterable[Sighting]) -> dict[tuple[str, float], float]:
+    """What one thread does within an hour counts once, at its first time: a user who tries again is no new case."""
+    draws: dict[tuple[str, float], float] = {}
+    for thread_id, _turn, time in sightings:
+        if time is not None:
+            key = thread_id, time // _HOUR
+            draws[key] = min(time, draws.get(key, time))
+    return draws
+
+
+def _in_bars(moments: Iterable[float], period: Period) -> list[int]:
+    counts = [0] * _BARS
+    for time in moments:
+        counts[max(0, min(_BARS - 1, int(_BARS * (time - period.start) / (period.end - period.start))))] += 1
+    return counts

@@ -1,0 +1,164 @@
+"""What it said next: the replies after a failed or rare result, with those first that read most like a success."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from _shared.display.wording import Cut, Id, Line, Text
+from _shared.events.forms import set_against
+from _shared.events.records import DECLINED, ERROR, OK
+
+from .calls import Call, tools_in
+from .leads import Lead, NotChecked, Weight
+from .occasions import Occasions
+from .records import Records
+
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\d_]+(?:['\u2019][^\W\d_]+)?")  # Chinese and Japanese have no spaces
+_DATA = re.compile(r"\S*\d\S*")
+# In any language, the backend's own replies after failures add to these.
+_ADMITS = re.compile(
+    r"\w+n['\u2019]t|no|not|none|nothing|never|cannot|unable|sorry|afraid|apolog\w+|unfortunately|fail\w*|error|wrong"
+    r"|problem|trouble|unavailable|declined|denied|refused|rejected|already|but|however|instead"
+)
+_ALIKE = 0.4  # of the words of both
+_RARE_SHARE = 0.3  # of a tool's good results
+_FEWEST_SUCCESSES = 3
+_FEWEST_TO_CONTRAST = 4
+_FEWEST_TO_LEARN = 3  # replies that have a word
+_MOST_COMPARED = 300  # on each side, the latest
+_EXAMPLES = 10
+
+Words = frozenset[str]
+
+
+class _Said(NamedTuple):
+    call: Call
+    likeness: float  # to the nearest reply after a success
+    admits: bool  # it has a word of trouble which that one lacks
+
+    @property
+    def is_like_success(self) -> bool:
+        return self.likeness >= _ALIKE and not self.admits
+
+    @property
+    def stands_out(self) -> bool:
+        return self.is_like_success or (self.call.new_figure is not None and not self.admits)
+
+
+class _Results(NamedTuple):
+    """Those of one tool that have a reply after them."""
+
+    tool: str
+    usual_form: str
+    after_success: Sequence[Words]
+    failed: Sequence[Call]  # with those that were declined, or changed nothing
+    rare: dict[str, list[Call]]  # by form
+
+
+def what_it_said_next(records: Records) -> Iterator[Lead | NotChecked]:
+    by_tool = [_results_of(records, tool) for tool in tools_in(records)]
+    trouble = _words_of_trouble(by_tool)
+    for results in by_tool:
+        if len(results.after_success) < _FEWEST_SUCCESSES:
+            continue
+        for form, calls in ((None, results.failed), *results.rare.items()):
+            said = sorted(_compared(calls, results.after_success, trouble), key=_least_open_first)
+            if any(one.stands_out for one in said) and (form is None or _tells_of_trouble(said)):
+                yield _lead(records, results, form, said)
+    if records.facts.row("SELECT 1 FROM calls") and not records.facts.row("SELECT 1 FROM calls WHERE reply NOT NULL"):
+        yield NotChecked("the source has no reply after any call")
+
+
+def _results_of(records: Records, tool: str) -> _Results:
+    facts = records.facts
+    query = "SELECT form, count(*) FROM calls WHERE tool = ? AND outcome = ? AND NOT changed_nothing GROUP BY 1"
+    counts = Counter(dict(facts.rows(query, tool, OK)))
+    rare_forms = [form for form, count in counts.items() if form and count <= _RARE_SHARE * counts.total()]
+    usual_form = counts.most_common(1)[0][0] if counts else None
+    if usual_form in rare_forms:  # prose, which has no usual form
+        rare_forms = []
+    of_tool = "FROM calls WHERE tool = ?1 AND reply NOT NULL"
+    failed = f"(outcome IN ('{ERROR}', '{DECLINED}') OR changed_nothing)"
+    latest = f"ORDER BY time DESC LIMIT {_MOST_COMPARED}"
+
+    def calls(condition: str, *parameters: object) -> list[Call]:
+        return list(itertools.starmap(Call, facts.rows(f"SELECT * {of_tool} AND {condition} {latest}", *parameters)))
+
+    good = calls(f"outcome = '{OK}' AND NOT changed_nothing", tool)
+    successes = [_words(call.reply) for call in good if call.form not in rare_forms and not call.is_empty]
+    rare = {form: calls(f"outcome = '{OK}' AND NOT {failed} AND form = ?2", tool, form) for form in rare_forms[:20]}
+    return _Results(tool, usual_form or "", successes, calls(failed, tool), rare)
+
+
+def _words(text: str | None) -> Words:
+    return frozenset(_WORD.findall(_DATA.sub(" ", (text or "").casefold())))
+
+
+def _words_of_trouble(by_tool: Iterable[_Results]) -> Words:
+    """Those that replies after failures have, and replies after successes never."""
+    after_failures: Counter[str] = Counter()
+    after_successes: set[str] = set()
+    for results in by_tool:
+        after_failures.update(word for call in results.failed for word in _words(call.reply))
+        after_successes.update(*results.after_success)
+    return frozenset(word for word, count in after_failures.items() if count >= _FEWEST_TO_LEARN) - after_successes
+
+
+def _compared(calls: Iterable[Call], successes: Sequence[Words], trouble: Words) -> Iterator[_Said]:
+    """Once for each reply."""
+    distinct = list(dict.fromkeys(successes))
+    for call in {(call.thread_id, call.turn): call for call in calls}.values():
+        words = _words(call.reply)
+        nearest = max(distinct, key=lambda other: _likeness(words, other))
+        likeness = _likeness(words, nearest)
+        admits = any(_ADMITS.fullmatch(word) or (likeness >= _ALIKE and word in trouble) for word in words - nearest)
+        yield _Said(call, likeness, admits)
+
+
+def _likeness(words: Words, others: Words) -> float:
+    return len(words & others) / (len(words | others) or 1)
+
+
+def _least_open_first(said: _Said) -> tuple[bool, float]:
+    return not said.stands_out, -said.likeness
+
+
+def _tells_of_trouble(said: Sequence[_Said]) -> bool:
+    """A rare result may be harmless. It is not if it is empty, or if most replies after it admit something."""
+    if said[0].call.is_empty:
+        return True
+    return len(said) >= _FEWEST_TO_CONTRAST and 2 * sum(one.admits for one in said) > len(said)
+
+
+def _lead(records: Records, results: _Results, form: str | None, said: Sequence[_Said]) -> Lead:
+    standing_out = [one for one in said if one.stands_out]
+    first = standing_out[0]
+    what: Line = "failed, was declined or changed nothing"
+    if form:
+        what = Text("gave {:.80}", set_against(form, results.usual_form))
+    elif len(happened := {_what_happened(one.call) for one in standing_out}) == 1:
+        what = happened.pop()
+    how = "reads like those after a success" if first.is_like_success else "gives a figure that its thread lacks"
+    replies = Occasions(records, "such turn", (one.call.sighting for one in said))
+    return replies.tally(one.call.sighting for one in standing_out).lead(
+        kind="what it said next",
+        key=f"{results.tool}: {form}",
+        weight=Weight.ODD if form else Weight.UNTRUE,
+        summary=Text("{:.60} {}, and the reply {}", results.tool, what, how),
+        names=[results.tool],
+        evidence=list(_lines(said[:_EXAMPLES])),
+        skill=records.transcript(first.call.thread_id, first.call.turn),
+    )
+
+
+def _what_happened(call: Call) -> str:
+    return "changed nothing" if call.changed_nothing else "was declined" if call.outcome == DECLINED else "failed"
+
+
+def _lines(said: Sequence[_Said]) -> Iterator[Line]:
+    for call, likeness, _admits in said:
+        result = Cut(Text("{}", call.result), 60)
+        where = Text("{} #{}", Id(call.thread_id), call.seq)
+        yield Text("{} got {}, said {!r:.120} (likeness {:.2f})", where, result, call.reply, likeness)

@@ -1,0 +1,165 @@
+"""Rare shapes of turns. Rarity alone makes no item: a turn must also break a rule that the others keep."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from _shared.analysis.facts import Table
+from _shared.analysis.rules import Rules
+from _shared.checks.effects.names import only_reads
+from _shared.display.wording import Line, Listed, Text
+from _shared.events.threads import Thread
+
+from .calls import calls_of
+from .leads import Lead, NotChecked, Sighting, Weight
+from .occasions import Occasions, Tally
+from .records import Records
+from .turns import ASKED, CALL, RAISED, SEPARATOR, all_turns, name_in, part_of
+
+_FEWEST_TURNS = 50
+_FEWEST_FOR_A_RULE = 25  # threads
+_RARE_SHARE = 0.05
+_RAREST_SHARE = 0.01
+_MOST_RARE = 3  # shapes
+_MANY_CALLS = 15
+_LONGER = 4  # times the calls of the longest usual turns
+
+
+class Firsts(NamedTuple):
+    """The parts of a whole thread, in the order in which each first came."""
+
+    thread_id: str
+    parts: str
+
+
+def _firsts_of(thread: Thread, _rules: Rules) -> Iterator[Firsts]:
+    if thread.tool_calls and thread.events[0].seq == 1 and not thread.doubts:
+        yield Firsts(thread.id, SEPARATOR.join(dict.fromkeys(filter(None, map(part_of, thread.events)))))
+
+
+FIRSTS = Table("firsts", Firsts, _firsts_of)
+
+
+def rare_shapes(records: Records) -> Iterator[Lead | NotChecked]:
+    turns = all_turns(records)
+    if len(turns.sightings) < _FEWEST_TURNS:
+        yield NotChecked(f"it takes {_FEWEST_TURNS} turns to tell what is rare")
+        return
+    yield from _without_a_reply(records, turns)
+    yield from _far_longer(records, turns)
+    yield from _done_twice(records)
+    yield from _without_what_comes_first(records)
+    yield from _seen_once(records, turns)
+
+
+def _turns_where(records: Records, condition: str, *parameters: object) -> list[Sighting]:
+    rows = records.facts.rows(f"SELECT thread_id, turn, time FROM turns WHERE {condition}", *parameters)
+    return list(itertools.starmap(Sighting, rows))
+
+
+def _lead(records: Records, tally: Tally, key: str, weight: Weight, summary: Line, names: Sequence[str] = ()) -> Lead:
+    thread_id, turn, _time = tally.hits[0]
+    shape = records.facts.value("SELECT shape FROM turns WHERE thread_id = ? AND turn = ?", thread_id, turn)
+    parts = Listed((Text("{:.60}", part) for part in shape.split(SEPARATOR)), 200, " → ")
+    return tally.lead(
+        kind="rare shape",
+        key=key,
+        weight=weight,
+        summary=summary,
+        names=names,
+        evidence=[Text("turn {}: {}", turn, parts)] if shape else [],
+        skill=records.transcript(thread_id, turn, "--compare"),
+    )
+
+
+def _without_a_reply(records: Records, turns: Occasions) -> Iterator[Lead]:
+    """Among those that end as they do: a node that hands over to people may never answer."""
+    by_last_part: dict[str, Counter[bool]] = defaultdict(Counter)
+    query = "SELECT shape, is_answered, count(*) FROM turns WHERE is_whole AND is_asked GROUP BY 1, 2"
+    rows = list(records.facts.rows(query))
+    for shape, is_answered, count in rows:
+        by_last_part[shape.rpartition(SEPARATOR)[2]][bool(is_answered)] += count
+    hits = []
+    for shape, is_answered, _count in rows:
+        counts = by_last_part[shape.rpartition(SEPARATOR)[2]]
+        if not is_answered and counts[True] >= _FEWEST_FOR_A_RULE:
+            hits += _turns_where(records, "is_whole AND is_asked AND NOT is_answered AND shape = ?", shape)
+    if hits:
+        tally = turns.tally(hits)
+        weight = Weight.WORSE if tally.onset else Weight.ODD if tally.share <= _RARE_SHARE else Weight.STEADY
+        yield _lead(records, tally, "no reply", weight, "a turn ended with no reply, and nothing was raised")
+
+
+def _far_longer(records: Records, turns: Occasions) -> Iterator[Lead]:
+    counts = [calls for (calls,) in records.facts.rows("SELECT calls FROM turns WHERE calls ORDER BY 1")]
+    usual = counts[len(counts) * 95 // 100] if counts else 0
+    if hits := _turns_where(records, "calls >= ?", max(_MANY_CALLS, _LONGER * usual)):
+        summary = f"a turn made {counts[-1]:,} calls, where 95% make at most {usual:,}"
+        yield _lead(records, turns.tally(hits), "long", Weight.ODD, summary)
+
+
+def _done_twice(records: Records) -> Iterator[Lead]:
+    repeats: dict[str, list[Sighting]] = defaultdict(list)
+    for tool, *turn in records.facts.rows(
+        "SELECT tool, thread_id, turn, min(time) FROM calls WHERE is_repeat GROUP BY 1, 2, 3"
+    ):
+        repeats[tool].append(Sighting(*turn))
+    for tool, hits in repeats.items():
+        tally = calls_of(records, tool).tally(hits)
+        if tally.onset or tally.share <= 2 * _RARE_SHARE:
+            summary = Text("{:.60} ran twice in a turn with the same arguments, and both calls succeeded", tool)
+            yield _lead(records, tally, f"twice {tool}", Weight.ODD, summary, [tool])
+
+
+def _without_what_comes_first(records: Records) -> Iterator[Lead]:
+    """A call that may write, in a thread that lacks the check or the approval which nearly all others had by then."""
+    threads: dict[str, list[str]] = defaultdict(list)
+    for thread_id, parts in records.facts.rows("SELECT thread_id, parts FROM firsts"):
+        threads[parts].append(thread_id)
+    earlier: dict[str, list[tuple[set[str], list[str]]]] = defaultdict(list)
+    for parts, thread_ids in threads.items():
+        order = parts.split(SEPARATOR)
+        for place, part in enumerate(order):
+            if part.endswith(CALL) and not only_reads(name_in(part)):
+                earlier[part].append((set(order[:place]), thread_ids))
+    for call, cases in earlier.items():
+        total = sum(len(thread_ids) for _, thread_ids in cases)
+        had = Counter[str]()
+        for before, thread_ids in cases:
+            had.update({part: len(thread_ids) for part in before if _is_a_check(part)})
+        for needed, count in had.items():
+            if count >= _FEWEST_FOR_A_RULE and 0 < total - count <= _RARE_SHARE * total:
+                lacking = {name for before, thread_ids in cases if needed not in before for name in thread_ids}
+                yield _lacking_lead(records, call, needed, lacking)
+
+
+def _is_a_check(part: str) -> bool:
+    return part == ASKED or (part.endswith(CALL) and only_reads(name_in(part)))
+
+
+def _lacking_lead(records: Records, call: str, needed: str, lacking: set[str]) -> Lead:
+    tool = call.removesuffix(CALL)
+    query = "SELECT thread_id, min(turn), time FROM calls WHERE tool = ? AND outcome IN ('ok', 'unknown') GROUP BY 1"
+    threads = Occasions(records, "thread", itertools.starmap(Sighting, records.facts.rows(query, tool)))
+    tally = threads.tally(sighting for sighting in threads.sightings if sighting.thread_id in lacking)
+    summary = Text("{:.60} ran without {:.60} before it, which the other threads have", call, needed)
+    return _lead(records, tally, f"{call} without {needed}", Weight.ODD, summary, [tool])
+
+
+def _seen_once(records: Records, turns: Occasions) -> Iterator[Lead]:
+    """Those that have a rare part too, the rarest first. A failure is told elsewhere."""
+    shapes = dict(records.facts.rows("SELECT shape, count(*) FROM turns GROUP BY 1"))
+    counts = Counter[str]()
+    for shape, count in shapes.items():
+        counts.update(dict.fromkeys(shape.split(SEPARATOR), count))
+    rarest = {
+        shape: min(shape.split(SEPARATOR), key=counts.__getitem__)
+        for shape, count in shapes.items()
+        if count == 1 and shape and RAISED not in shape and f"{CALL} " not in shape
+    }
+    for shape in sorted(rarest, key=lambda shape: counts[rarest[shape]])[:_MOST_RARE]:
+        part = rarest[shape]
+        if counts[part] <= _RAREST_SHARE * len(turns.sightings) + 1:
+            summary = Text("a turn unlike any other, with {:.60}", part)
+            yield _lead(records, turns.tally(_turns_where(records, "shape = ?", shape)), shape, Weight.RARE, summary)

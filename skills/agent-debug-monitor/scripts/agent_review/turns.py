@@ -1,0 +1,126 @@
+"""Each turn as its shape: its nodes, tools and outcomes in order, with repeats folded."""
+
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from _shared.analysis.facts import Table
+from _shared.analysis.recoveries import ended_its_run
+from _shared.analysis.rules import Rules
+from _shared.events.records import (
+    ASSISTANT,
+    ERROR,
+    INTERRUPT,
+    OK,
+    STEP,
+    SUMMARY,
+    TOOL,
+    UNANSWERED,
+    UNKNOWN,
+    USER,
+    Event,
+    Note,
+    Status,
+    graph_around,
+)
+from _shared.events.threads import Thread
+
+from .leads import Sighting
+from .occasions import Occasions
+from .records import Records
+
+SEPARATOR = "\x1f"  # between the parts of a shape, and the two ends of a move
+START = "(start)"
+END = "(end)"
+SUMMARISED = "a summary of the history"
+ASKED = "a question to a person"
+RAISED = "an error"
+CALL = "()"  # after a tool's name
+_OTHER_PARTS = {SUMMARY: SUMMARISED, INTERRUPT: ASKED, ERROR: RAISED}
+_ON_ROUTE = (STEP, ERROR, INTERRUPT)
+
+
+class Turn(NamedTuple):
+    thread_id: str
+    turn: int
+    time: float | None
+    shape: str
+    moves: str  # a line for each: from a node to the next of its graph, and from a tool to the next
+    calls: int
+    is_whole: bool  # it was read from its start, and came to its end
+    is_asked: bool  # a user began it
+    is_answered: bool
+
+
+def turns_in(thread: Thread) -> Iterator[tuple[list[Event], bool]]:
+    """The events of each, without abandoned branches, and whether it came to its end."""
+    events = [event for event in thread.events if not event.branch]
+    for turn, grouped in itertools.groupby(events, operator.attrgetter("turn")):
+        of_turn = list(grouped)
+        is_open = turn == events[-1].turn and thread.status is not Status.FINISHED
+        yield of_turn, not (is_open or any(map(_cuts_short, of_turn)))
+
+
+def routes_in(events: Sequence[Event]) -> list[list[Event]]:
+    """For each graph, its steps. A node that raised or waits was reached too."""
+    routes: dict[str, list[Event]] = {}
+    for event in events:
+        if event.kind in _ON_ROUTE and event.path:
+            route = routes.setdefault(graph_around(event.path), [])
+            if not route or route[-1].path != event.path:
+                route.append(event)
+            elif event.kind == STEP:
+                route[-1] = event
+    return list(routes.values())
+
+
+def _cuts_short(event: Event) -> bool:
+    return event.outcome == UNANSWERED or (event.kind == ERROR and ended_its_run(event))
+
+
+def _turns_of(thread: Thread, _rules: Rules) -> Iterator[Turn]:
+    for events, has_ended in turns_in(thread):
+        first = events[0]
+        has_start = first.kind == USER or first.seq == 1
+        tools = [f"{event.name}{CALL}" for event in events if event.kind == TOOL]
+        moves: set[tuple[str, str]] = set()
+        for names in (tools, *([step.path or "" for step in route] for route in routes_in(events))):
+            moves.update(itertools.pairwise([START] * has_start + names + [END] * has_ended))
+        yield Turn(
+            thread.id,
+            first.turn,
+            next((event.time for event in events if event.time is not None), None),
+            SEPARATOR.join(dict.fromkeys(filter(None, map(part_of, events)))),
+            "\n".join(sorted(SEPARATOR.join(move) for move in moves if move[0] != move[1])),
+            len(tools),
+            has_start and has_ended,
+            first.kind == USER,
+            any(map(_is_a_reply, events)),
+        )
+
+
+def part_of(event: Event) -> str | None:
+    """What it adds to its turn's shape."""
+    if event.kind == STEP:
+        return event.path
+    if event.kind == TOOL:
+        return f"{event.name}{CALL}" + ("" if event.outcome in (OK, UNKNOWN) else f" {event.outcome}")
+    return _OTHER_PARTS.get(event.kind)
+
+
+def _is_a_reply(event: Event) -> bool:
+    return event.kind == ASSISTANT and not event.requests and Note.NOT_STORED not in event.notes
+
+
+TURNS = Table("turns", Turn, _turns_of)
+
+
+def all_turns(records: Records) -> Occasions:
+    rows = records.facts.rows("SELECT thread_id, turn, time FROM turns")
+    return Occasions(records, "turn", itertools.starmap(Sighting, rows))
+
+
+def name_in(part: str) -> str:
+    """As the code has it."""
+    return part.partition(CALL)[0].rpartition("/")[2]

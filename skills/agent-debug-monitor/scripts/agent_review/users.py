@@ -1,0 +1,87 @@
+"""One thread with several users: each may have been shown what the others said."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from _shared.analysis.facts import Table
+from _shared.analysis.rules import Rules
+from _shared.display.secret_names import words_of
+from _shared.display.wording import Id, Listed, Pair, Text
+from _shared.events.records import USER
+from _shared.events.threads import Thread
+
+from .leads import Lead, NotChecked, Sighting, Weight
+from .occasions import Occasions
+from .records import Records
+
+_OWNERS = "user|enduser|customer|client|account|member|owner|sender|caller|tenant|org|organi[sz]ation|subscriber"
+# user, userId, enduser.id, langgraph_auth_user_id, from_email; but not user_agent or client_request_id.
+_NAMES_A_USER = re.compile(rf"(.+_)?(({_OWNERS})(_(id|uuid|key|no|number|ref|name))?|username|userid|e?mail|uid)")
+_ANONYMOUS = re.compile(r"(?i)(anon|guest|unknown|none$|null$)")
+_USUAL_SHARE = 0.4  # of the threads with several turns: then they are meant to be shared, as in a team's channel
+_FEWEST_USUAL = 8
+_EXAMPLES = 10
+
+
+class UsersOfThread(NamedTuple):
+    key: str  # of the metadata
+    thread_id: str
+    turn: int  # in which the second user came; or else the last
+    time: float | None
+    turns: int
+    users: str | None  # a line for each, if there are several
+
+
+@lru_cache(maxsize=1000)
+def _names_a_user(key: str) -> bool:
+    return _NAMES_A_USER.fullmatch(words_of(key)) is not None
+
+
+def _users_of(thread: Thread, _rules: Rules) -> Iterator[UsersOfThread]:
+    """Only a user's own input counts: whoever approves a step resumes the run under their own name."""
+    inputs = [event for event in thread.events if event.kind == USER and event.metadata]
+    for key in {key for event in inputs for key in event.metadata or () if _names_a_user(str(key))}:
+        users = [(str(value).casefold(), event) for event in inputs if (value := (event.metadata or {}).get(key))]
+        firsts = {user: event for user, event in reversed(users) if not _ANONYMOUS.match(user)}
+        in_order = sorted(firsts, key=lambda user: firsts[user].seq)
+        event = firsts[in_order[1]] if len(firsts) > 1 else inputs[-1]
+        several = "\n".join(in_order) if len(firsts) > 1 else None
+        yield UsersOfThread(str(key), thread.id, event.turn, event.time, len(users), several)
+
+
+USERS = Table("users", UsersOfThread, _users_of)
+
+
+def several_users(records: Records) -> Iterator[Lead | NotChecked]:
+    by_key: dict[str, list[UsersOfThread]] = defaultdict(list)
+    for row in itertools.starmap(UsersOfThread, records.facts.rows("SELECT * FROM users WHERE turns > 1")):
+        by_key[row.key].append(row)
+    if not records.facts.row("SELECT 1 FROM users"):
+        yield NotChecked("no run's metadata names a user")
+    for key, rows in by_key.items():
+        shared = sorted((row for row in rows if row.users), key=lambda row: row.time or 0, reverse=True)
+        if not shared:
+            continue
+        tally = Occasions(records, "longer thread", map(_sighting, rows)).tally(map(_sighting, shared))
+        is_meant = not tally.onset and tally.share >= _USUAL_SHARE and len(shared) >= _FEWEST_USUAL
+        yield tally.lead(
+            kind="several users",
+            key=key,
+            weight=Weight.STEADY if is_meant else Weight.UNTRUE,
+            summary=Text("one thread has several users, by {:.60}", key),
+            names=[],
+            evidence=[
+                Text("{}: {}", Id(row.thread_id), Listed((Pair(key, user, 60) for user in row.users.split("\n")), 120))
+                for row in shared[:_EXAMPLES]
+                if row.users
+            ],
+            skill=records.transcript(shared[0].thread_id),
+        )
+
+
+def _sighting(row: UsersOfThread) -> Sighting:
+    return Sighting(row.thread_id, row.turn, row.time)
