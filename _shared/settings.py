@@ -27,7 +27,7 @@ KNOWN_SETTINGS: dict[str, type | tuple[type, ...]] = {
     "expected_fields": list,
     "import_may_connect": bool,
     **dict.fromkeys(("caches", "span_nodes", "activity", "loop_allowances", "mcp_servers", "prices"), dict),
-    **dict.fromkeys(("locks", "progress", "audit", "claims", "agents"), dict),
+    **dict.fromkeys(("locks", "progress", "audit", "claims", "agents", "checks"), dict),
 }
 # Each is found where no setting names it, unless that setting is false.
 DISCOVERIES = (

@@ -62,7 +62,6 @@ SKILL_FILES = [path for paths in OWN_FILES.values() for path in paths]
 # A file that is written, the debugger's own process, and digests of whole values.
 MASK_FOR_THEMSELVES = {
     "thread_search/export.py",
-    "thread_search/masked_events.py",
     "dap_session/render.py",
     "dap_session/server.py",
     "resume_check/fingerprints.py",

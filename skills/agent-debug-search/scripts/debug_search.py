@@ -56,8 +56,8 @@ def make_parser() -> cli.Parser:
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
     from _shared.activity.sources import Activity
+    from _shared.checks.backend_queries import parse_queries
     from _shared.display.report import Report
-    from thread_search.backend_queries import parse_queries
     from thread_search.collect import Listing, Search, Table
     from thread_search.matches import Criteria
     from thread_search.report import listing_parts, table_parts

@@ -167,7 +167,7 @@ def test_too_many_rows_are_refused(either):
 
 def test_too_many_bytes_are_refused(either, monkeypatch):
     assert ask(either, "SELECT details FROM orders").code == 0
-    monkeypatch.setattr("thread_search.backend_queries.MOST_BYTES", 1000)
+    monkeypatch.setattr("_shared.checks.backend_queries.MOST_BYTES", 1000)
     assert ask(either, f"{ENDLESS} SELECT (SELECT details FROM orders) FROM n LIMIT 100").is_refusal(
         3, "more than 1.0 kB"
     )

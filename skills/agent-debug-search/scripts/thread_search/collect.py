@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from _shared.activity.sources import Activity
+from _shared.checks.backend_queries import Query, fetch
+from _shared.checks.event_table import EventTable
+from _shared.checks.masked_events import masked_events, masked_table
 from _shared.display import output
 from _shared.display.report import Form
 from _shared.display.values import Masked
@@ -14,13 +17,10 @@ from _shared.errors import SkillError
 from _shared.events.threads import Thread
 from _shared.files.new import new_file
 
-from .backend_queries import Query, fetch
 from .hits import Hit, Hits
 from .identifiers import Followed, FoundRow, Identifiers, is_identifier, open_tables
 from .keys import Key
-from .masked_events import masked_events, masked_table
 from .matches import Criteria, Match, TextOrKeys, matches_in
-from .table import EventTable
 
 _MORE_IDS = 100
 

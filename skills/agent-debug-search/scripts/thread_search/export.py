@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
+from _shared.checks.masked_events import COLUMNS, MaskedEvent
 from _shared.databases.temporary import storable
 from _shared.display import Display
 from _shared.display.values import Record, as_text
@@ -24,8 +25,6 @@ from _shared.events.likeness import measures_of
 from _shared.events.records import Event
 from _shared.events.serial import FORMAT, FORMAT_KEY
 from _shared.events.threads import Thread
-
-from .masked_events import COLUMNS, MaskedEvent
 
 # Every line has every column, as DuckDB needs it.
 _EMPTY_LINE = dict.fromkeys([*COLUMNS, "refusal", "tools", "unmasked", "thread", "source"]) | {FORMAT_KEY: FORMAT}

@@ -9,15 +9,15 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, tzinfo
 from typing import Any, NamedTuple
 
-from _shared import times
-from _shared.databases.discovery import connect, find_database
-from _shared.databases.postgres import Postgres
-from _shared.databases.sqlite import Sqlite
-from _shared.databases.tables import table_names
-from _shared.display.secret_names import is_secret_name
-from _shared.display.text import byte_size, listed
-from _shared.errors import Unreadable, WrongCall
-from _shared.settings import Backend
+from .. import times
+from ..databases.discovery import connect, find_database
+from ..databases.postgres import Postgres
+from ..databases.sqlite import Sqlite
+from ..databases.tables import table_names
+from ..display.secret_names import is_secret_name
+from ..display.text import byte_size, listed
+from ..errors import Unreadable, WrongCall
+from ..settings import Backend
 
 MOST_ROWS = 200_000
 MOST_BYTES = 64_000_000

@@ -4,14 +4,13 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from _shared.databases.temporary import storable
-from _shared.display import Display
-from _shared.display.masking import name_of_field
-from _shared.events.records import Event
-from _shared.events.serial import as_data, flat
-from _shared.events.threads import Thread
-from _shared.files.json_stream import parsed
-
+from ..databases.temporary import storable
+from ..display import Display
+from ..display.masking import name_of_field
+from ..events.records import Event
+from ..events.serial import as_data, flat
+from ..events.threads import Thread
+from ..files.json_stream import parsed
 from .backend_queries import Column, Fetched
 
 COLUMNS = list(flat(as_data(Event("", "", 0, 0))))

@@ -10,10 +10,9 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from _shared.databases import temporary
-from _shared.display.text import byte_size
-from _shared.errors import Unreadable, WrongCall
-
+from ..databases import temporary
+from ..display.text import byte_size
+from ..errors import Unreadable, WrongCall
 from .backend_queries import allow_only_reading
 from .masked_events import COLUMNS, MaskedEvent, MaskedTable
 
@@ -49,21 +48,24 @@ class EventTable:
             )
         self._columns[table.name] = [column.name for column in table.columns]
 
+    def drop_tables(self) -> None:
+        """All but `events`, so that the next query has only its own."""
+        for name in self._columns.keys() - {"events"}:
+            self.connection.execute(f"DROP TABLE {name}")
+            del self._columns[name]
+
     def add(self, events: Sequence[MaskedEvent]) -> None:
         with temporary.within_the_file():
             self.connection.executemany(self._insert, (list(event.row.values()) for event in events))
 
     def ask(self, query: str, most_rows: int | None, seconds: float) -> Answer:
-        """Once, after the last event is added."""
+        """After the last event is added."""
         connection = self.connection
         temporary.sort_in_temporary_folder(connection)
         with temporary.within_the_file():
-            connection.execute("CREATE INDEX [events by place] ON events (thread_id, seq)")
-        allow_only_reading(connection)
+            connection.execute("CREATE INDEX IF NOT EXISTS [events by place] ON events (thread_id, seq)")
         budget = _Budget(seconds)
-        connection.set_progress_handler(budget.is_spent, 100)
-        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
-        with _explained(budget, self._columns):
+        with _confined(connection, budget), _explained(budget, self._columns):
             cursor = connection.execute(query)
             rows = cursor.fetchall() if most_rows is None else cursor.fetchmany(most_rows)
             total = len(rows) + sum(1 for _ in cursor)
@@ -87,6 +89,18 @@ class _Budget:
             self._next_look = now + _LOOK_EVERY
             self.is_out_of_space = _bytes_in_use() > self._most_bytes
         return self.is_out_of_space or now > self._deadline
+
+
+@contextlib.contextmanager
+def _confined(connection: sqlite3.Connection, budget: _Budget) -> Iterator[None]:
+    allow_only_reading(connection)
+    connection.set_progress_handler(budget.is_spent, 100)
+    connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
+    try:
+        yield
+    finally:
+        connection.set_authorizer(None)
+        connection.set_progress_handler(None, 0)
 
 
 def _bytes_in_use() -> int:
