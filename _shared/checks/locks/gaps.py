@@ -37,6 +37,16 @@ class Tick:
 
 
 @dataclass(frozen=True)
+class Job:
+    """The runs that a table has of one agent or lock, whether or not they are regular."""
+
+    name: str | None
+    source: str
+    ticks: Sequence[Tick]  # the oldest first
+    skips: Sequence[datetime] = ()
+
+
+@dataclass(frozen=True)
 class Gap:
     since: datetime  # when the last tick before it began
     until: datetime | None  # when the next one began; None: it goes on
@@ -45,6 +55,7 @@ class Gap:
     run_before: str | None
     run_never_ended: bool
     skipped: int | None  # the ticks that found the lock held, if a log has them
+    first_missing: datetime  # when that tick was due
 
 
 @dataclass(frozen=True)
@@ -81,21 +92,31 @@ def in_words(gap: Gap) -> Joined:
     )
 
 
-def progress_schedules(log: ProgressLog, now: datetime) -> list[Schedule]:
+def progress_jobs(log: ProgressLog, now: datetime) -> list[Job]:
     by_agent: dict[str | None, list[Note]] = defaultdict(list)
     for note in log.notes(now - READ, MOST_ENTRIES, longest=100):
         by_agent[note.agent].append(note)
     has_ends = "ended" in log.columns
+    return [
+        Job(agent, log.name, _ticks_of(_runs(notes, has_ends=has_ends), has_ends=has_ends))
+        for agent, notes in by_agent.items()
+    ]
+
+
+def progress_schedules(jobs: Sequence[Job], now: datetime) -> list[Schedule]:
     schedules: list[Schedule] = []
-    for agent, notes in by_agent.items():
-        ticks = _ticks_of(_runs(notes, has_ends=has_ends), has_ends=has_ends)
-        whole = schedule_of(agent, log.name, ticks, now)
-        of_kinds = (schedule_of(agent or kind, log.name, some, now) for kind, some in _by_kind(ticks).items())
+    for job in jobs:
+        whole = schedule_of(job.name, job.source, job.ticks, now)
+        of_kinds = (schedule_of(job.name or kind, job.source, some, now) for kind, some in _by_kind(job.ticks).items())
         schedules += [whole] if whole else filter(None, of_kinds)
     return schedules
 
 
-def lock_schedules(source: str, events: Sequence[LockEvent], now: datetime) -> list[Schedule]:
+def lock_schedules(jobs: Sequence[Job], now: datetime) -> list[Schedule]:
+    return [found for job in jobs if (found := schedule_of(job.name, job.source, job.ticks, now, job.skips))]
+
+
+def lock_jobs(source: str, events: Sequence[LockEvent]) -> list[Job]:
     """From a log of locks, the oldest event first."""
     ticks: dict[str, list[Tick]] = defaultdict(list)
     skips: dict[str, list[datetime]] = defaultdict(list)
@@ -108,7 +129,7 @@ def lock_schedules(source: str, events: Sequence[LockEvent], now: datetime) -> l
             skips[event.name].append(event.time)
         elif event.kind is LockAction.RELEASE and of_lock:
             of_lock[-1] = replace(of_lock[-1], is_unfinished=False)
-    return [found for name, of_lock in ticks.items() if (found := schedule_of(name, source, of_lock, now, skips[name]))]
+    return [Job(name, source, of_lock, skips[name]) for name, of_lock in ticks.items()]
 
 
 def schedule_of(
@@ -120,16 +141,18 @@ def schedule_of(
     if len(ticks) < _FEWEST_TICKS or not _is_regular(intervals):
         return None
 
-    def gap_after(tick: Tick, until: datetime | None, missing: int, usual: timedelta) -> Gap:
+    def gap_after(tick: Tick, until: datetime | None, missing: Sequence[datetime], usual: timedelta) -> Gap:
         skipped = sum(tick.began < skip < (until or now) for skip in skips) if skips else None
-        return Gap(tick.began, until, missing, usual.total_seconds(), tick.run, tick.is_unfinished, skipped)
+        return Gap(
+            tick.began, until, len(missing), usual.total_seconds(), tick.run, tick.is_unfinished, skipped, missing[0]
+        )
 
     gaps = []
     for place, (tick, following) in enumerate(itertools.pairwise(ticks)):
         if following.began >= now - SHOWN:
             usual = _usual_around(intervals, place)
             due = _due(tick.began, following.began - usual * 0.75, usual)
-            if missing := len(_unplanned(due, starts, usual, now)):
+            if missing := _unplanned(due, starts, usual, now):
                 gaps.append(gap_after(tick, following.began, missing, usual))
     gaps.sort(key=lambda gap: (gap.missing, gap.since), reverse=True)
 
@@ -140,7 +163,7 @@ def schedule_of(
         time for time in _unplanned(_due(last.began, now - grace, usual), starts, usual, now) if time > last.last_seen
     ]
     if len(overdue) >= (1 if usual >= _DAY / 4 else 2):  # one slow run makes the next tick skip
-        gaps.insert(0, gap_after(last, None, len(overdue), usual))
+        gaps.insert(0, gap_after(last, None, overdue, usual))
     return Schedule(name, source, usual.total_seconds(), len(ticks), starts[0], last.began, bool(overdue), gaps)
 
 

@@ -40,6 +40,7 @@ class Survey:
     tables: list[str] = field(default_factory=list)  # the user's own, with a row for each lock
     held_only: list[str] = field(default_factory=list)  # those of them in which a free lock has no row
     logs: dict[str, list[LockEvent]] = field(default_factory=dict)  # the user's own logs of locks
+    jobs: list[gaps.Job] = field(default_factory=list)
     schedules: list[gaps.Schedule] = field(default_factory=list)
     unread_for_ticks: list[SkillError] = field(default_factory=list)
 
@@ -162,14 +163,16 @@ def _add_schedules(backend: Backend, database: Postgres, found: Survey) -> None:
     of_locks = []
     of_progress = []
     for name, events in found.logs.items():
-        of_locks += gaps.lock_schedules(name, [event for event in events if event.time >= since], now)
+        of_locks += gaps.lock_jobs(name, [event for event in events if event.time >= since])
     try:
         database.require_current()
         if "agent_debug.locks" in found.read:
-            of_locks += gaps.lock_schedules("agent_debug.lock_log", own_events(database, since, gaps.MOST_ENTRIES), now)
+            of_locks += gaps.lock_jobs("agent_debug.lock_log", own_events(database, since, gaps.MOST_ENTRIES))
         for log in progress_logs(backend, database):
-            of_progress += gaps.progress_schedules(log, now)
+            of_progress += gaps.progress_jobs(log, now)
     except SkillError as error:
         database.release()
         found.unread_for_ticks.append(error)
-    found.schedules = sorted(gaps.without_repeats(of_locks, of_progress), key=lambda schedule: not schedule.has_stopped)
+    found.jobs = [*of_locks, *of_progress]
+    schedules = gaps.without_repeats(gaps.lock_schedules(of_locks, now), gaps.progress_schedules(of_progress, now))
+    found.schedules = sorted(schedules, key=lambda schedule: not schedule.has_stopped)

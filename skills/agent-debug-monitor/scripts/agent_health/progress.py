@@ -123,7 +123,8 @@ def _is_a_guess(log: ProgressLog) -> bool:
 
 def _schedules(database: Postgres, log: ProgressLog, agent: str | None) -> list[gaps.Schedule]:
     try:
-        schedules = gaps.progress_schedules(log, database.now())
+        now = database.now()
+        schedules = gaps.progress_schedules(gaps.progress_jobs(log, now), now)
     except NotScanned:  # the locks skill says so
         return []
     return [schedule for schedule in schedules if agent is None or schedule.name in (None, agent)]
