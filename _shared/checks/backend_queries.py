@@ -16,7 +16,7 @@ from ..databases.sqlite import Sqlite
 from ..databases.tables import table_names
 from ..display.secret_names import is_secret_name
 from ..display.text import byte_size, listed
-from ..errors import Unreadable, WrongCall
+from ..errors import Unreadable, WrongCall, did_you_mean
 from ..settings import Backend
 
 MOST_ROWS = 200_000
@@ -71,6 +71,31 @@ class Fetched(NamedTuple):
     rows: list[list[Any]]
     source: str
     notes: list[str]
+
+
+class OwnCheck(NamedTuple):
+    sql: str
+    backend_queries: list[Query]
+
+
+def own_check(backend: Backend, name: str) -> OwnCheck:
+    """From the setting `checks`: a query, or a table of `sql` and `with`."""
+    checks = backend.get("checks") or {}
+    if name not in checks:
+        cause = f"the setting `checks` has no {name!r}{did_you_mean(name, checks)}"
+        raise WrongCall(cause, f"it has: {listed(list(checks))}")
+    match checks[name]:
+        case str(sql) | {"sql": str(sql)} if not _SELECT.match(sql):
+            raise WrongCall("a check only reads, and this is no SELECT", "give one SELECT")
+        case str(sql):
+            return OwnCheck(sql, [])
+        case {"sql": str(sql), **others} if not others:
+            return OwnCheck(sql, [])
+        case {"sql": str(sql), "with": dict(tables), **others} if not others:
+            return OwnCheck(sql, parse_queries([f"{table}={query}" for table, query in tables.items()]))
+    raise WrongCall(
+        'a check is "SELECT …", or has only sql = "SELECT …" and with.NAME = "SELECT …"', "correct that setting"
+    )
 
 
 def parse_queries(given: Sequence[str]) -> list[Query]:

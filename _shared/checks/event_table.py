@@ -58,6 +58,10 @@ class EventTable:
         with temporary.within_the_file():
             self.connection.executemany(self._insert, (list(event.row.values()) for event in events))
 
+    def turn_and_time(self, thread_id: str, seq: Any) -> tuple[int | None, str | None]:
+        query = "SELECT turn, time FROM events WHERE thread_id = ? AND seq = ?"
+        return self.connection.execute(query, (thread_id, seq)).fetchone() or (None, None)
+
     def ask(self, query: str, most_rows: int | None, seconds: float) -> Answer:
         """After the last event is added."""
         connection = self.connection

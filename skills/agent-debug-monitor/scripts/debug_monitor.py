@@ -91,7 +91,8 @@ def review(args: argparse.Namespace, backend: Backend) -> int:
     for flag in ("prometheus", "stop_run", "alert_unknown", "max_silence"):
         if getattr(args, flag):
             raise WrongCall(f"--{flag.replace('_', '-')} does not go with --review", "leave one of them out")
-    reviewed = reviewing.review(backend, Question(args.agent, args.window or WINDOW, None, selection_of(args)))
+    question = Question(args.agent, args.window or WINDOW, None, selection_of(args))
+    reviewed = reviewing.review(backend, question, args.show_secrets)
     incidents = listed_incidents(reviewed, time.time() - args.window.total_seconds() if args.window else None)
     report = partial(report_of, reviewed, incidents, form=cli.form_of(args), command_of=partial(command_of, args))
     return cli.show(args, report([]))

@@ -47,6 +47,7 @@ def make_parser() -> cli.Parser:
         metavar="NAME=SELECT",
         help="a query on the backend's database, as one more table for --sql; may be given again",
     )
+    what.add_argument("--own-check", metavar="NAME", help="the --sql and --with of this entry of the setting `checks`")
     what.add_argument("--export", metavar="FILE", help="write them to a new file, as JSON lines")
     parser.add_argument("--limit", type=cli.positive, metavar="N", help="threads (default 10; JSON 100) or rows")
     add_activity_flags(parser, check_window=None)
@@ -56,7 +57,7 @@ def make_parser() -> cli.Parser:
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
     from _shared.activity.sources import Activity
-    from _shared.checks.backend_queries import parse_queries
+    from _shared.checks.backend_queries import own_check, parse_queries
     from _shared.display.report import Report
     from thread_search.collect import Listing, Search, Table
     from thread_search.matches import Criteria
@@ -65,16 +66,21 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
     criteria = Criteria(args.find or (), args.tool, args.failed)
     if not all(text.strip() for text in criteria.texts):
         raise WrongCall("--find has no text", "give a word or a phrase")
+    sql = args.sql
     backend_queries = parse_queries(args.backend_queries or ())
-    if backend_queries and not args.sql:
+    if args.own_check is not None:
+        if sql or backend_queries:
+            raise WrongCall("--own-check has its own query", "leave out --sql and --with")
+        sql, backend_queries = own_check(backend, args.own_check)
+    if backend_queries and not sql:
         raise WrongCall("--with needs --sql", f"add one, such as --sql 'SELECT * FROM {backend_queries[0].name}'")
     selection = dataclasses.replace(selection_of(args, with_metadata=True), mentions=criteria.mentions)
     search = Search(Activity(backend, selection), criteria, cli.form_of(args))
     result: Listing | Table
-    if args.sql or args.export:
-        result = search.table(args.sql, args.export, backend_queries)
+    if sql or args.export:
+        result = search.table(sql, args.export, backend_queries)
         parts = table_parts(result)
-        is_found = bool(result.row_count if args.sql else result.total)
+        is_found = bool(result.row_count if sql else result.total)
     else:
         result = search.listing(cli.command_line(__file__, args, SOURCE_FLAGS, topic="transcript"))
         parts = listing_parts(result, criteria.texts)

@@ -17,6 +17,7 @@ from .failures import failures, unknown_tools
 from .forms import result_forms
 from .leads import Lead, NotChecked
 from .older_keys import ROUTINGS, rare_routes
+from .own_checks import own_checks
 from .records import Records
 from .replies import what_it_said_next
 from .routes import route_onsets
@@ -43,4 +44,5 @@ DETECTORS = (
     Detector("rare shapes", rare_shapes, [TURNS, FIRSTS, CALLS]),
     Detector("rare routes", rare_routes, [ROUTINGS]),
     Detector("several users", several_users, [USERS]),
+    Detector("own checks", own_checks),
 )

@@ -12,6 +12,8 @@ from _shared.analysis.rules import LoopRule, Rules, allowances_of, token_limits
 from _shared.checks.claims.checking import Checker
 from _shared.checks.claims.from_activity import Collector
 from _shared.checks.claims.learning import Learning
+from _shared.checks.event_table import EventTable
+from _shared.checks.masked_events import masked_events
 from _shared.checks.releases import RELEASES, Release, releases_in
 from _shared.display import output
 from _shared.times import Period
@@ -22,7 +24,9 @@ from agent_health.reading import owner_of_events, source_flags
 class Records:
     """Its source stays open for as long as `exits` does."""
 
-    def __init__(self, activity: Activity, agent: Agent, tables: Iterable[Table], exits: contextlib.ExitStack) -> None:
+    def __init__(
+        self, activity: Activity, agent: Agent, tables: Iterable[Table], exits: contextlib.ExitStack, show_secrets: bool
+    ) -> None:
         self.activity = activity
         self.backend = backend = activity.backend
         self.agent = agent
@@ -34,6 +38,8 @@ class Records:
         self.checker = Checker(backend, exits, None, None, activity.selection.since, agent.options.get("role"))
         self.claims = Collector(self.checker.options.get("tools", {}))
         self.learning = Learning(self.checker, activity)
+        self.show_secrets = show_secrets
+        self.event_table = EventTable() if backend.get("checks") else None  # as search has it
         self.source = activity.open(exits)
 
     def read(self) -> None:
@@ -41,6 +47,8 @@ class Records:
         with output.progress("reading", self.activity.coverage.progress):
             for thread in self.activity.read(self.source):
                 self.learning.add(thread)
+                if self.event_table:
+                    self.event_table.add(masked_events(self.activity.selection.part_of(thread), self.show_secrets))
                 part = self.activity.selection.part_of(thread.part(is_own) if is_own else thread)
                 if part.events:
                     self.facts.add(part)

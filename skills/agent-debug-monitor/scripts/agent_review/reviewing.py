@@ -49,7 +49,7 @@ class Reviewed:
     doubt: str | None = None  # why finding nothing proves nothing
 
 
-def review(backend: Backend, question: Question) -> list[Reviewed]:
+def review(backend: Backend, question: Question, show_secrets: bool) -> list[Reviewed]:
     """Reading may import the backend, after which a process cannot write or run a command, so a child does it."""
     selection = dataclasses.replace(question.selection, with_metadata=True)
     agents = list(_one_for_each_source(backend, question))
@@ -57,7 +57,7 @@ def review(backend: Backend, question: Question) -> list[Reviewed]:
     errors = []
     for agent in agents:
         try:
-            reviewed.append(in_guarded_child(partial(_review_source, backend, selection, agent)))
+            reviewed.append(in_guarded_child(partial(_review_source, backend, selection, agent, show_secrets)))
         except SkillError as error:
             errors.append(error)
     if not reviewed:
@@ -76,11 +76,12 @@ def _one_for_each_source(backend: Backend, question: Question) -> Iterator[Agent
         yield Agent(None, {"activity": first.options.get("activity")}, first.max_silence)
 
 
-def _review_source(backend: Backend, selection: Selection, agent: Agent) -> Reviewed:
+def _review_source(backend: Backend, selection: Selection, agent: Agent, show_secrets: bool) -> Reviewed:
     own = agent.options.get("activity")
     activity = Activity(backend, selection, Setting(own, "an agent's activity", backend.root) if own else None)
     with contextlib.ExitStack() as exits:
-        records = Records(activity, agent, [table for detector in DETECTORS for table in detector.tables], exits)
+        tables = [table for detector in DETECTORS for table in detector.tables]
+        records = Records(activity, agent, tables, exits, show_secrets)
         records.read()
         leads = []
         not_checked = []
