@@ -1,5 +1,6 @@
 """From a thread's newest checkpoints, its subgraphs' too, to a verdict."""
 
+import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,8 @@ from ...checkpoints.langgraph.step_facts import steps_of
 from ...checkpoints.langgraph.steps import next_nodes
 from ...checkpoints.langgraph.tasks import Standing, due_nodes, has_reducer, standing_of, tasks_of
 from ...checkpoints.records import Task, WaitingJoin
+from ...checkpoints.sources import open_source
+from ...databases.batches import by_bytes
 from ...display.text import listed
 from ...errors import did_you_mean
 from ...events.histories import PAIRING_RULES, Rule
@@ -31,6 +34,7 @@ from .heads import Head, heads_of
 from .reruns import calls_before_interrupt, runs_tools
 from .verdicts import BLOCKED, CAUTION, UNKNOWN, Reason, Verdict
 
+_PAGE = 500  # threads
 _JOIN_WAITS = "a run ended while a join waited, and a resume does not run it"
 
 
@@ -59,8 +63,14 @@ class Judge:
         self.source = source
         self.graphs = graphs
 
-    def verdicts(self, heads: Sequence[Head]) -> Iterator[Verdict]:
-        """For a page of threads, in a few queries."""
+    def verdicts(self, keys: Sequence[Key], *, only_open: bool = True) -> Iterator[Verdict]:
+        """`keys` are of the newest checkpoints of a page of threads."""
+        heads = (head for head in heads_of(self.source, keys) if head.is_open or not only_open)
+        for batch in by_bytes((head, head.entry.size) for head in heads):
+            yield from self._of_heads(batch)
+
+    def _of_heads(self, heads: Sequence[Head]) -> Iterator[Verdict]:
+        """In a few queries."""
         roots = {head.entry.key.thread_id: head for head in heads}
         histories = {history.thread_id: history for history in self.source.store.histories(list(roots))}
         keys = [key for name, history in histories.items() for key in _under_way(history, roots[name].entry.key)]
@@ -144,6 +154,19 @@ class Judge:
             yield from _of_tasks(level)
 
 
+def judge_threads(backend: Backend, thread_ids: Sequence[str]) -> list[Verdict] | None:
+    """Those of them that the store has, and that are open. None if the store is not LangGraph's."""
+    with open_source(backend) as source, contextlib.ExitStack() as exits:
+        if not isinstance(source, LangGraphSource):
+            return None
+        judge = Judge(backend, source, Graphs(source, exits))
+        verdicts: list[Verdict] = []
+        for start in range(0, len(thread_ids), _PAGE):
+            threads = (source.thread(name, depth=1) for name in thread_ids[start : start + _PAGE])
+            verdicts += judge.verdicts([Key(thread.thread_id, "", thread.ids[0]) for thread in threads if thread.ids])
+        return verdicts
+
+
 def _newest_inside(history: History) -> list[Key]:
     """The newest checkpoint of each subgraph call."""
     return list({key.namespace: key for key in sorted(history.links) if key.namespace}.values())
@@ -172,8 +195,9 @@ def _of_nodes(level: _Level) -> Iterator[Reason]:
     for node in level.due:
         if node not in graph.nodes:
             unused = [name for name in known if not entry.seen.get(name)]
-            nearest = did_you_mean(node, known) or f" (nodes that this thread has not run: {listed(unused, 150)})"
-            yield Reason(BLOCKED, f"the node that is due, {level.path(node)!r}, no longer exists{nearest}")
+            nearest = did_you_mean(node, known)
+            detail = "" if nearest else f"nodes that this thread has not run: {listed(unused, 150)}"
+            yield Reason(BLOCKED, f"the node that is due, {level.path(node)!r}, no longer exists{nearest}", detail)
     for channel in entry.held:
         if channel.startswith("join:") and channel not in graph.channels and channel.rpartition(":")[2] in level.due:
             yield Reason(BLOCKED, f"the edge that made {level.path(channel.rpartition(':')[2])!r} due no longer exists")
@@ -208,9 +232,9 @@ def _of_history(level: _Level, history: History) -> Iterator[Reason]:
         elif is_patched and breach.rule is Rule.NO_RESULT:
             yield Reason(CAUTION, "a call has no result, and the graph's middleware will add one", str(breach))
         elif not (breach.is_trailing and will_answer):
-            yield Reason(
-                BLOCKED, f"providers refuse its history: {breach.rule}", f"{where}{breach}", is_of_history=not where
-            )
+            call = breach.name if breach.rule is Rule.NO_RESULT else None
+            kind = f"providers refuse its history: {breach.rule}"
+            yield Reason(BLOCKED, kind, f"{where}{breach}", is_of_history=not where, unanswered_call=call)
     for breach in level.head.tolerated:
         yield Reason(CAUTION, f"some providers refuse its history: {breach.rule}", f"{where}{breach}")
     names = listed([breach.name or "" for breach in trailing], 150)

@@ -18,6 +18,7 @@ class Reason:
     kind: str  # the same for many threads
     detail: str = ""
     is_of_history: bool = False  # so --repair would mend it
+    unanswered_call: str | None = None  # its tool
 
     def __str__(self) -> str:
         text = f"{self.kind}: {self.detail}" if self.detail else self.kind

@@ -24,6 +24,7 @@ from .routes import route_onsets
 from .shapes import FIRSTS, rare_shapes
 from .turns import TURNS
 from .users import USERS, several_users
+from .waiting import OPEN_THREADS, QUESTIONS, cannot_resume, waiting_approvals
 
 
 class Detector(NamedTuple):
@@ -33,6 +34,8 @@ class Detector(NamedTuple):
 
 
 DETECTORS = (
+    Detector("threads that cannot resume", cannot_resume, [OPEN_THREADS]),  # before the errors that they cause
+    Detector("approvals that wait", waiting_approvals, [OPEN_THREADS, QUESTIONS]),
     Detector("failures", failures, [FAILURES, TURNS, CALLS]),
     Detector("unknown tools", unknown_tools, [REFUSED_CALLS, CALLS]),
     Detector("loops", loops, [REPEATS, CALLS]),

@@ -12,10 +12,9 @@ from _shared.checkpoints.langgraph.source import LangGraphSource
 from _shared.checkpoints.records import ALL_THREADS, ThreadFilter
 from _shared.checkpoints.sources import open_langgraph
 from _shared.checks.resuming.graphs import Graphs
-from _shared.checks.resuming.heads import head_key, heads_of
+from _shared.checks.resuming.heads import head_key
 from _shared.checks.resuming.judging import Judge
 from _shared.checks.resuming.verdicts import BLOCKED, CAUTION, READY, UNKNOWN, Verdict
-from _shared.databases.batches import by_bytes
 from _shared.display import output
 from _shared.display.report import Form, Part, Report, Rows, Section
 from _shared.display.text import counted, shell_word
@@ -72,9 +71,7 @@ def check_threads(backend: Backend, question: Question, form: Form, command: str
         with output.progress("reading", lambda: f"{total:,} threads"):
             for keys in _pages(source, question):
                 total += len(keys)
-                heads = (head for head in heads_of(source, keys) if head.is_open or question.thread_id)
-                for batch in by_bytes((head, head.entry.size) for head in heads):
-                    verdicts += judge.verdicts(batch)
+                verdicts += judge.verdicts(keys, only_open=not question.thread_id)
         origin = {"source": source.store.label, "graph": judge.graphs.label, "warnings": backend.warnings}
     result = _result(verdicts, total, form.most_rows(_THREADS_SHOWN, in_json=None))
     parts = [] if question.thread_id else _totals(result, max(form.limit or 0, _KINDS_OF_REASON_SHOWN))
