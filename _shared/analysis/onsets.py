@@ -12,6 +12,7 @@ _SPARED_AT_A_RELEASE = 4.5  # there are far fewer releases than periods to choos
 _RATIO = 3
 _FEWEST = 4  # times that it happened
 _RARE_WAIT = 0.01  # the chance of a wait so long that it is taken to have stopped
+_USUAL_WAIT = 0.2
 _SHARES = 12  # that are tried
 
 
@@ -64,12 +65,15 @@ def find_onset(
 
 
 def goes_on(hits: Sequence[float], tries: Sequence[float]) -> bool | None:
-    """Whether the occasions since it last happened are too few to say that it is over. None: it is too rare to tell."""
+    """By the occasions since it last happened, against its usual wait. None: it may be over, or is too rare to tell."""
     if len(hits) < 3:
         return None
-    first = bisect.bisect_left(tries, hits[0])
     end = bisect.bisect_right(tries, hits[-1])
-    return len(tries) - end <= _longest_wait(len(hits), end - first)
+    during = end - bisect.bisect_left(tries, hits[0])
+    since = len(tries) - end
+    if since > _longest_wait(len(hits), during):
+        return False
+    return since <= _longest_wait(len(hits), during, _USUAL_WAIT) or None
 
 
 def _places(hits: Sequence[float], tries: Sequence[float]) -> list[int]:
@@ -110,10 +114,10 @@ def _likelihood(hits: int, tries: int) -> float:
     return sum(part * math.log(part / tries) for part in (hits, tries - hits) if part)
 
 
-def _longest_wait(hits: int, tries: int) -> int:
+def _longest_wait(hits: int, tries: int, chance: float = _RARE_WAIT) -> int:
     """The tries without a hit that chance explains, at that rate."""
     rate = min(max(hits - 1, 1) / max(tries, hits, 2), 0.9)
-    return math.ceil(math.log(_RARE_WAIT) / math.log(1 - rate))
+    return math.ceil(math.log(chance) / math.log(1 - rate))
 
 
 def _onset(places: Sequence[int], tries: Sequence[float], start: int, end: int) -> Onset:

@@ -95,7 +95,7 @@ def _line(checked: Checked) -> Line:
 def _other_keys(wrong: Sequence[Checked]) -> Iterator[Line]:
     keys = [Text("{:.40}", value) for one in wrong[1:] for value in one.claim.key.values()]
     if keys:
-        yield Text("and {}", Listed(keys, 200))
+        yield Text("likewise {}", Listed(keys, 200))
 
 
 def _unexplained(records: Records, table: str, rows: Sequence[UnexplainedRow]) -> Lead:

@@ -25,6 +25,7 @@ from .shapes import FIRSTS, rare_shapes
 from .turns import TURNS
 from .users import USERS, several_users
 from .waiting import OPEN_THREADS, QUESTIONS, cannot_resume, waiting_approvals
+from .without_call import said_without_a_call
 
 
 class Detector(NamedTuple):
@@ -38,12 +39,13 @@ DETECTORS = (
     Detector("approvals that wait", waiting_approvals, [OPEN_THREADS, QUESTIONS]),
     Detector("failures", failures, [FAILURES, TURNS, CALLS]),
     Detector("unknown tools", unknown_tools, [REFUSED_CALLS, CALLS]),
-    Detector("loops", loops, [REPEATS, CALLS]),
-    Detector("context jumps", context_jumps, [SPENDING, TIMED_TOKENS, JUMPS, CALLS]),
+    Detector("loops", loops, [REPEATS, TURNS, CALLS]),
+    Detector("context jumps", context_jumps, [SPENDING, TIMED_TOKENS, JUMPS, TURNS, CALLS]),
     Detector("claims", claims),
     Detector("forms of results", result_forms, [CALLS]),
     Detector("routes", route_onsets, [TURNS]),
     Detector("what it said next", what_it_said_next, [CALLS]),
+    Detector("said without a call", said_without_a_call, [TURNS, CALLS]),
     Detector("rare shapes", rare_shapes, [TURNS, FIRSTS, CALLS]),
     Detector("rare routes", rare_routes, [ROUTINGS]),
     Detector("several users", several_users, [USERS]),

@@ -1,12 +1,15 @@
 """Loops, context jumps and blown budgets. Those of one tool are one lead."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from _shared.analysis.findings import Finding
 from _shared.analysis.jumps import Jump, find_jumps
 from _shared.analysis.loop_records import Level, Loop
 from _shared.analysis.loops import loops_at
-from _shared.analysis.spending import find_over_budget, has_usage, total_share
+from _shared.analysis.spending import Share, find_over_budget, has_usage, total_share
+from _shared.display.text import counted
 from _shared.display.wording import Joined, Text
 from _shared.events.coverage import NO_ARGUMENTS
 from _shared.times import epoch_seconds
@@ -14,9 +17,9 @@ from _shared.times import epoch_seconds
 from .leads import Lead, NotChecked, Sighting, Weight
 from .occasions import Occasions, Tally
 from .records import Records
-from .turns import name_in
+from .turns import all_turns, name_in
 
-_USUAL_SHARE = 0.5  # of the threads that use the tool: that is how it is used, as for polling
+_USUAL_SHARE = 0.5  # of the turns that use the tool: that is how it is used, as for polling
 _FEWEST_USUAL = 8
 
 
@@ -26,8 +29,8 @@ def loops(records: Records) -> Iterator[Lead | NotChecked]:
         by_tool[loop.tool].append(loop)
     for tool, found in by_tool.items():
         longest = found[0]
-        starts = {loop.run: epoch_seconds(loop.first_time) for loop in found}
-        tally = _threads_with(records, None if longest.is_of_nodes else tool).tally(_sightings(starts))
+        hits = (Sighting(loop.run, None, epoch_seconds(loop.first_time)) for loop in found)
+        tally = _turns_with(records, None if longest.is_of_nodes else tool).tally(hits)
         tokens = sum(loop.tokens or 0 for loop in found)
         rounds = f"up to {longest.count:,}" if len(found) > 1 else f"{longest.count:,}"
         yield tally.lead(
@@ -59,25 +62,31 @@ def context_jumps(records: Records) -> Iterator[Lead | NotChecked]:
         by_tool[jump.cause.tool if jump.cause else None].append(jump)
     for tool, jumps in by_tool.items():
         yield _jump_lead(records, tool, jumps, spent)
-    over_budget = find_over_budget(facts)
-    if over_budget:
-        starts = {finding.threads[0]: epoch_seconds(finding.first_seen) for finding in over_budget}
-        tally = _threads_with(records, None).tally(_sightings(starts))
-        largest = over_budget[0].evidence[0]
-        yield tally.lead(
-            kind="over budget",
-            key="",
-            weight=Weight.STEADY if _is_usual(tally) else Weight.WORSE,
-            summary=f"a thread used {largest.counted:,} tokens, {largest.counted / spent:.0%} of all",
-            names=[],
-            evidence=[finding.summary for finding in over_budget[:5]],
-            skill=records.skill("tokens", f"--thread-id={largest.name}"),
-        )
+    if over_budget := find_over_budget(facts):
+        yield _budget_lead(records, over_budget, spent)
+
+
+def _budget_lead(records: Records, over_budget: Sequence[Finding[Share]], spent: int) -> Lead:
+    largest = over_budget[0].evidence[0]
+    is_usual = len(over_budget) >= max(_FEWEST_USUAL, _USUAL_SHARE * records.thread_count)
+    return Lead(
+        kind="over budget",
+        key="",
+        weight=Weight.STEADY if is_usual else Weight.WORSE,
+        summary=f"a thread used {largest.counted:,} tokens, {largest.counted / spent:.0%} of all",
+        count=len(over_budget),
+        usual=f"{len(over_budget):,} of {counted(records.thread_count, 'thread')} are over the budget",
+        sightings=[Sighting(finding.threads[0]) for finding in over_budget],
+        first_seen=min(filter(None, (epoch_seconds(finding.first_seen) for finding in over_budget)), default=None),
+        last_seen=max(filter(None, (epoch_seconds(finding.last_seen) for finding in over_budget)), default=None),
+        evidence=[finding.summary for finding in over_budget[:5]],
+        skill=records.skill("tokens", f"--thread-id={largest.name}"),
+    )
 
 
 def _jump_lead(records: Records, tool: str | None, jumps: Sequence[Jump], spent: int) -> Lead:
     largest = jumps[0]
-    tally = _threads_with(records, tool).tally(_sightings({jump.run: epoch_seconds(jump.time) for jump in jumps}))
+    tally = _turns_with(records, tool).tally(Sighting(jump.run, None, epoch_seconds(jump.time)) for jump in jumps)
     carried = sum(jump.carried_tokens for jump in jumps)
     after = Text(" after {:.80}", tool) if tool else None
     cause = largest.cause
@@ -96,16 +105,11 @@ def _jump_lead(records: Records, tool: str | None, jumps: Sequence[Jump], spent:
     )
 
 
-def _threads_with(records: Records, tool: str | None) -> Occasions:
+def _turns_with(records: Records, tool: str | None) -> Occasions:
     if tool is None:
-        rows = records.facts.rows("SELECT thread_id, first_time FROM outlines")
-    else:
-        rows = records.facts.rows("SELECT thread_id, min(time) FROM calls WHERE tool = ? GROUP BY 1", tool)
-    return Occasions(records, "thread", _sightings(dict(rows)))
-
-
-def _sightings(starts: dict[str, float | None]) -> list[Sighting]:
-    return [Sighting(thread_id, None, time) for thread_id, time in starts.items()]
+        return all_turns(records)
+    rows = records.facts.rows("SELECT thread_id, turn, min(time) FROM calls WHERE tool = ? GROUP BY 1, 2", tool)
+    return Occasions(records, "such turn", itertools.starmap(Sighting, rows))
 
 
 def _is_usual(tally: Tally) -> bool:

@@ -4,15 +4,17 @@ import builtins
 import functools
 import itertools
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from _shared.analysis.failures import BAD_REPLY, RAISED, STOPPED, Failure, find_failures
+from _shared.analysis.failures import BAD_REPLY, RAISED, STOPPED, Failure, FailureGroup, find_failures, place_of
+from _shared.analysis.findings import Finding
 from _shared.analysis.invented_tools import find_invented_tools
 from _shared.checks.releases import names_of
 from _shared.display.text import counted
-from _shared.display.wording import Line, Listed, Text
+from _shared.display.wording import Cut, Joined, Line, Listed, Text
 from _shared.events.coverage import Ability
+from _shared.events.forms import form_of
 
 from .calls import calls_of
 from .leads import Lead, NotChecked, Sighting, Weight
@@ -26,6 +28,7 @@ _AT_A_LIMIT = re.compile(r"(?i)recursion|max(imum)?\W?_?(turns|iterations|steps)
 _PASSING = re.compile(
     r"(?i)\b(408|429|5\d\d)\b|time\W?(d\W?)?out|rate\W?limit|connect|overload|unavailable|temporar|deadlock|cancel"
 )
+_SMALL_GROUP = 2  # threads
 _MOST_CALLS = 0.8
 _MANY_TURNS = 0.2
 _FEWEST_STEADY = 5  # threads
@@ -35,10 +38,10 @@ _FEWEST_IN_A_ROW = 3  # turns
 def failures(records: Records) -> Iterator[Lead | NotChecked]:
     turns = all_turns(records)
     calls = functools.cache(functools.partial(calls_of, records))
-    for finding in find_failures(records.facts):
-        (group,) = finding.evidence
-        rows = records.facts.rows("SELECT * FROM failures WHERE kind = ? AND message = ?", group.kind, group.message)
-        found = list(itertools.starmap(Failure, rows))
+    for family in _families(find_failures(records.facts)):
+        (group,) = family[0].evidence
+        found = [failure for finding in family for failure in _failures_in(records, finding.evidence[0])]
+        others = f" (and {len(family) - 1:,} like it)" if len(family) > 1 else ""
         tools = {failure.tool for failure in found}
         tool = tools.pop() if len(tools) == 1 else None
         if tool:
@@ -50,13 +53,29 @@ def failures(records: Records) -> Iterator[Lead | NotChecked]:
             kind="cut reply" if group.kind == BAD_REPLY else "failure",
             key=f"{group.kind}: {group.message}",
             weight=_weight(found, tally, records),
-            summary=Text("{:.170}", str(finding.summary)),
+            summary=Joined(Cut(family[0].summary, 170), others),
             names=names_of(group.places),
             evidence=list(_evidence(example, found)),
             skill=records.transcript(example.thread_id, example.turn),
         )
     if records.thread_count and Ability.RAISED_ERRORS not in records.activity.coverage.can_tell:
         yield NotChecked("the source does not record raised errors, only failed calls")
+
+
+def _families(findings: Sequence[Finding[FailureGroup]]) -> list[list[Finding[FailureGroup]]]:
+    """A message with a name in it makes a group for each name, so small groups of one place and form are one."""
+    families: dict[object, list[Finding[FailureGroup]]] = defaultdict(list)
+    for finding in findings:
+        (group,) = finding.evidence
+        is_small = len(finding.threads) <= _SMALL_GROUP
+        likeness = (place_of(group.places[0]), form_of(group.message)) if is_small else group.message
+        families[group.kind, likeness].append(finding)
+    return list(families.values())
+
+
+def _failures_in(records: Records, group: FailureGroup) -> Iterator[Failure]:
+    rows = records.facts.rows("SELECT * FROM failures WHERE kind = ? AND message = ?", group.kind, group.message)
+    return itertools.starmap(Failure, rows)
 
 
 def _sighting(failure: Failure) -> Sighting:

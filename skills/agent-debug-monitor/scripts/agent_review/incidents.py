@@ -1,6 +1,7 @@
 """Makes one incident of the leads that are about the same thing, and names the release at its start."""
 
 import bisect
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,9 +10,10 @@ from _shared.checks.releases import Changes, GitHistory, Release
 from _shared.display.report import Form
 from _shared.times import Period, epoch_seconds
 
-from .leads import Lead, Weight
+from .leads import Lead, Sighting, Weight
 from .records import Records
 
+_HOUR = 3600
 _MOST_WITH_COMMITS = 30  # incidents
 
 
@@ -48,9 +50,26 @@ class _Seen:
     def __init__(self, lead: Lead) -> None:
         self.lead = lead
         self.names = set(lead.names)
-        self.threads = {sighting.thread_id for sighting in lead.sightings}
-        has_turns = all(sighting.turn is not None for sighting in lead.sightings)
-        self.turns = {sighting[:2] for sighting in lead.sightings} if has_turns else None
+        self.by_thread: dict[str, list[Sighting]] = defaultdict(list)
+        for sighting in lead.sightings:
+            self.by_thread[sighting.thread_id].append(sighting)
+
+    def share_within(self, other: "_Seen") -> float:
+        threads = self.by_thread.keys() & other.by_thread.keys()
+        shared = sum(_count_near(self.by_thread[name], other.by_thread[name]) for name in threads)
+        return shared / (len(self.lead.sightings) or 1)
+
+
+def _count_near(sightings: Sequence[Sighting], others: Sequence[Sighting]) -> int:
+    """Of one thread: in the same turn, or else within about an hour. A worker's one thread may hold many incidents."""
+    both = (*sightings, *others)
+    if all(sighting.turn is not None for sighting in both):
+        turns = {other.turn for other in others}
+        return sum(sighting.turn in turns for sighting in sightings)
+    if any(sighting.time is None for sighting in both):
+        return len(sightings)
+    hours = {(other.time or 0) // _HOUR + step for other in others for step in (-1, 0, 1)}
+    return sum((sighting.time or 0) // _HOUR in hours for sighting in sightings)
 
 
 def incidents_of(leads: Sequence[Lead], records: Records) -> list[Incident]:
@@ -87,6 +106,7 @@ def grouped(leads: Sequence[Lead]) -> list[list[Lead]]:
 
 
 def _is_one_incident(one: _Seen, other: _Seen) -> bool:
+    """`other` is the weightier. What makes no item is only taken in if most of it lies within."""
     shares_a_name = not one.names.isdisjoint(other.names)
     changes = one.lead.change, other.lead.change
     came_together = changes[0] is not None and changes[1] is not None and changes[0].meets(changes[1])
@@ -94,16 +114,10 @@ def _is_one_incident(one: _Seen, other: _Seen) -> bool:
         return True
     if one.lead.is_broad or other.lead.is_broad:
         return False
-    if one.turns is not None and other.turns is not None:
-        shared = len(one.turns & other.turns)
-        smaller, larger = sorted((len(one.turns), len(other.turns)))
-    else:
-        shared = len(one.threads & other.threads)
-        smaller, larger = sorted((len(one.threads), len(other.threads)))
-    if not shared or 2 * shared < smaller:
+    own, others = one.share_within(other), other.share_within(one)
+    if (own if one.lead.weight <= Weight.RARE else max(own, others)) < 1 / 2:
         return False
-    is_within_an_item = shares_a_name and min(one.lead.weight, other.lead.weight) > Weight.STEADY
-    return is_within_an_item or 4 * shared >= larger
+    return shares_a_name or min(own, others) >= 1 / 4
 
 
 def _with_release(incident: Incident, releases: Sequence[Release], history: GitHistory | None) -> Incident:

@@ -41,8 +41,9 @@ class Occasions:
         hit_times = sorted(draws.values())
         tries = sorted((self.draws | draws).values())
         onset = find_onset(hit_times, tries, self.records.release_times, sure)
-        is_going_on = onset.course in (Course.BEGINS, Course.RISES) if onset else goes_on(hit_times, tries)
-        return Tally(self, latest_first, onset, is_going_on)
+        if onset:
+            hit_times = [time for time in hit_times if onset.first <= time <= onset.last]
+        return Tally(self, latest_first, onset, goes_on(hit_times, tries))
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ class Tally:
         onset = self.onset
         if onset is None:
             return Period()
-        if self.goes_on:
+        if onset.course in (Course.BEGINS, Course.RISES):
             return Period(start=onset.first)
         end = onset.last - onset.last % _HOUR + _HOUR  # its last draw may stand for later hits
         last = max(time for time in _times(self.all_hits) if time < end)

@@ -1,7 +1,7 @@
 """What it said next: the replies after a failed or rare result, with those first that read most like a success."""
 
+import functools
 import itertools
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -14,23 +14,16 @@ from .calls import Call, tools_in
 from .leads import Lead, NotChecked, Weight
 from .occasions import Occasions
 from .records import Records
+from .words import Words, has_trouble, nearest, words_in
 
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\d_]+(?:['\u2019][^\W\d_]+)?")  # Chinese and Japanese have no spaces
-_DATA = re.compile(r"\S*\d\S*")
-# In any language, the backend's own replies after failures add to these.
-_ADMITS = re.compile(
-    r"\w+n['\u2019]t|no|not|none|nothing|never|cannot|unable|sorry|afraid|apolog\w+|unfortunately|fail\w*|error|wrong"
-    r"|problem|trouble|unavailable|declined|denied|refused|rejected|already|but|however|instead"
-)
 _ALIKE = 0.4  # of the words of both
 _RARE_SHARE = 0.3  # of a tool's good results
 _FEWEST_SUCCESSES = 3
 _FEWEST_TO_CONTRAST = 4
 _FEWEST_TO_LEARN = 3  # replies that have a word
-_MOST_COMPARED = 300  # on each side, the latest
+_MOST_COMPARED = 2000  # the latest of each kind
+_MOST_SUCCESSES = 300
 _EXAMPLES = 10
-
-Words = frozenset[str]
 
 
 class _Said(NamedTuple):
@@ -65,7 +58,8 @@ def what_it_said_next(records: Records) -> Iterator[Lead | NotChecked]:
             continue
         for form, calls in ((None, results.failed), *results.rare.items()):
             said = sorted(_compared(calls, results.after_success, trouble), key=_least_open_first)
-            if any(one.stands_out for one in said) and (form is None or _tells_of_trouble(said)):
+            is_found = any(one.stands_out for one in said)
+            if is_found and (form is None or _tells_of_trouble(form, results.usual_form, said)):
                 yield _lead(records, results, form, said)
     if records.facts.row("SELECT 1 FROM calls") and not records.facts.row("SELECT 1 FROM calls WHERE reply NOT NULL"):
         yield NotChecked("the source has no reply after any call")
@@ -87,47 +81,37 @@ def _results_of(records: Records, tool: str) -> _Results:
         return list(itertools.starmap(Call, facts.rows(f"SELECT * {of_tool} AND {condition} {latest}", *parameters)))
 
     good = calls(f"outcome = '{OK}' AND NOT changed_nothing", tool)
-    successes = [_words(call.reply) for call in good if call.form not in rare_forms and not call.is_empty]
+    successes = [words_in(call.reply) for call in good if call.form not in rare_forms and not call.is_empty]
     rare = {form: calls(f"outcome = '{OK}' AND NOT {failed} AND form = ?2", tool, form) for form in rare_forms[:20]}
     return _Results(tool, usual_form or "", successes, calls(failed, tool), rare)
 
 
-def _words(text: str | None) -> Words:
-    return frozenset(_WORD.findall(_DATA.sub(" ", (text or "").casefold())))
-
-
 def _words_of_trouble(by_tool: Iterable[_Results]) -> Words:
-    """Those that replies after failures have, and replies after successes never."""
+    """In any language: those that replies after failures have, and replies after successes never."""
     after_failures: Counter[str] = Counter()
     after_successes: set[str] = set()
     for results in by_tool:
-        after_failures.update(word for call in results.failed for word in _words(call.reply))
+        after_failures.update(word for call in results.failed for word in words_in(call.reply))
         after_successes.update(*results.after_success)
     return frozenset(word for word, count in after_failures.items() if count >= _FEWEST_TO_LEARN) - after_successes
 
 
 def _compared(calls: Iterable[Call], successes: Sequence[Words], trouble: Words) -> Iterator[_Said]:
     """Once for each reply."""
-    distinct = list(dict.fromkeys(successes))
+    nearest_to = functools.cache(functools.partial(nearest, others=list(dict.fromkeys(successes))[:_MOST_SUCCESSES]))
     for call in {(call.thread_id, call.turn): call for call in calls}.values():
-        words = _words(call.reply)
-        nearest = max(distinct, key=lambda other: _likeness(words, other))
-        likeness = _likeness(words, nearest)
-        admits = any(_ADMITS.fullmatch(word) or (likeness >= _ALIKE and word in trouble) for word in words - nearest)
+        likeness, added = nearest_to(words_in(call.reply))
+        admits = has_trouble(added) or (likeness >= _ALIKE and not added.isdisjoint(trouble))
         yield _Said(call, likeness, admits)
-
-
-def _likeness(words: Words, others: Words) -> float:
-    return len(words & others) / (len(words | others) or 1)
 
 
 def _least_open_first(said: _Said) -> tuple[bool, float]:
     return not said.stands_out, -said.likeness
 
 
-def _tells_of_trouble(said: Sequence[_Said]) -> bool:
-    """A rare result may be harmless. It is not if it is empty, or if most replies after it admit something."""
-    if said[0].call.is_empty:
+def _tells_of_trouble(form: str, usual_form: str, said: Sequence[_Said]) -> bool:
+    """A rare result may be harmless. Not if it is empty, names some trouble, or most replies after it admit some."""
+    if said[0].call.is_empty or has_trouble(words_in(form) - words_in(usual_form)):
         return True
     return len(said) >= _FEWEST_TO_CONTRAST and 2 * sum(one.admits for one in said) > len(said)
 

@@ -142,10 +142,10 @@ def _when(lead: Lead) -> Line | None:
     last = _minute(times.from_epoch(lead.last_seen))
     if not first:
         return None
-    if lead.goes_on:
-        return f"since {first}, and goes on"
-    period = f"at {first}" if last in (None, first) else f"{first} to {last}"
-    return f"{period}, and is over" if lead.goes_on is False else period
+    if last in (None, first):
+        return f"since {first}, and goes on" if lead.goes_on else f"at {first}"
+    state = {True: "goes on", False: "is over", None: "may go on"}[lead.goes_on]
+    return f"{first} to {last}, and {state}"
 
 
 def _release(incident: Incident) -> Line | None:
@@ -180,8 +180,9 @@ def _closing_lines(rare: Sequence[Lead], steady: Sequence[Lead], not_checked: Se
 
 
 def _brief(lead: Lead) -> Line:
-    example = Text(" in {}", Id(lead.sightings[0].thread_id)) if lead.sightings else None
-    return Joined(Cut(lead.summary, 100), example)
+    threads = list(dict.fromkeys(sighting.thread_id for sighting in lead.sightings))
+    shown = threads if len(threads) <= _FEW_THREADS + 1 else threads[:1]
+    return Joined(Cut(lead.summary, 100), Text(" in {}", Listed(map(Id, shown))) if shown else None)
 
 
 def _minute(moment: datetime | None) -> str | None:

@@ -21,7 +21,8 @@ _FEWEST_TURNS = 50
 _FEWEST_FOR_A_RULE = 25  # threads
 _RARE_SHARE = 0.05
 _RAREST_SHARE = 0.01
-_MOST_RARE = 3  # shapes
+_MOST_TURNS = 10
+_MOST_RARE = 5  # parts
 _MANY_CALLS = 15
 _LONGER = 4  # times the calls of the longest usual turns
 
@@ -50,7 +51,7 @@ def rare_shapes(records: Records) -> Iterator[Lead | NotChecked]:
     yield from _far_longer(records, turns)
     yield from _done_twice(records)
     yield from _without_what_comes_first(records)
-    yield from _seen_once(records, turns)
+    yield from _with_a_rare_part(records, turns)
 
 
 def _turns_where(records: Records, condition: str, *parameters: object) -> list[Sighting]:
@@ -76,7 +77,7 @@ def _lead(records: Records, tally: Tally, key: str, weight: Weight, summary: Lin
 def _without_a_reply(records: Records, turns: Occasions) -> Iterator[Lead]:
     """Among those that end as they do: a node that hands over to people may never answer."""
     by_last_part: dict[str, Counter[bool]] = defaultdict(Counter)
-    query = "SELECT shape, is_answered, count(*) FROM turns WHERE is_whole AND is_asked GROUP BY 1, 2"
+    query = "SELECT shape, reply NOT NULL, count(*) FROM turns WHERE is_whole AND is_asked GROUP BY 1, 2"
     rows = list(records.facts.rows(query))
     for shape, is_answered, count in rows:
         by_last_part[shape.rpartition(SEPARATOR)[2]][bool(is_answered)] += count
@@ -84,7 +85,7 @@ def _without_a_reply(records: Records, turns: Occasions) -> Iterator[Lead]:
     for shape, is_answered, _count in rows:
         counts = by_last_part[shape.rpartition(SEPARATOR)[2]]
         if not is_answered and counts[True] >= _FEWEST_FOR_A_RULE:
-            hits += _turns_where(records, "is_whole AND is_asked AND NOT is_answered AND shape = ?", shape)
+            hits += _turns_where(records, "is_whole AND is_asked AND reply IS NULL AND shape = ?", shape)
     if hits:
         tally = turns.tally(hits)
         weight = Weight.WORSE if tally.onset else Weight.ODD if tally.share <= _RARE_SHARE else Weight.STEADY
@@ -147,19 +148,19 @@ def _lacking_lead(records: Records, call: str, needed: str, lacking: set[str]) -
     return _lead(records, tally, f"{call} without {needed}", Weight.ODD, summary, [tool])
 
 
-def _seen_once(records: Records, turns: Occasions) -> Iterator[Lead]:
-    """Those that have a rare part too, the rarest first. A failure is told elsewhere."""
-    shapes = dict(records.facts.rows("SELECT shape, count(*) FROM turns GROUP BY 1"))
+def _with_a_rare_part(records: Records, turns: Occasions) -> Iterator[Lead]:
+    """The shapes of each of the rarest nodes, tools and the like. A failure is told elsewhere."""
+    shapes = dict(records.facts.rows("SELECT shape, count(*) FROM turns WHERE shape != '' GROUP BY 1"))
     counts = Counter[str]()
     for shape, count in shapes.items():
         counts.update(dict.fromkeys(shape.split(SEPARATOR), count))
-    rarest = {
-        shape: min(shape.split(SEPARATOR), key=counts.__getitem__)
-        for shape, count in shapes.items()
-        if count == 1 and shape and RAISED not in shape and f"{CALL} " not in shape
-    }
-    for shape in sorted(rarest, key=lambda shape: counts[rarest[shape]])[:_MOST_RARE]:
-        part = rarest[shape]
-        if counts[part] <= _RAREST_SHARE * len(turns.sightings) + 1:
-            summary = Text("a turn unlike any other, with {:.60}", part)
-            yield _lead(records, turns.tally(_turns_where(records, "shape = ?", shape)), shape, Weight.RARE, summary)
+    by_part: dict[str, list[str]] = defaultdict(list)
+    for shape in shapes:
+        parts = shape.split(SEPARATOR)
+        rarest = min(parts, key=counts.__getitem__)
+        has_failed = RAISED in parts or f"{CALL} " in shape
+        if not has_failed and counts[rarest] <= max(1, min(_MOST_TURNS, _RAREST_SHARE * len(turns.sightings))):
+            by_part[rarest].append(shape)
+    for part in sorted(by_part, key=counts.__getitem__)[:_MOST_RARE]:
+        hits = [turn for shape in by_part[part] for turn in _turns_where(records, "shape = ?", shape)]
+        yield _lead(records, turns.tally(hits), part, Weight.RARE, Text("a turn with {:.60}", part))

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from _shared.analysis.excerpts import shortened
 from _shared.analysis.facts import Table
 from _shared.analysis.recoveries import ended_its_run
 from _shared.analysis.rules import Rules
@@ -50,7 +51,7 @@ class Turn(NamedTuple):
     calls: int
     is_whole: bool  # it was read from its start, and came to its end
     is_asked: bool  # a user began it
-    is_answered: bool
+    reply: str | None  # its last; empty if the words are hidden
 
 
 def turns_in(thread: Thread) -> Iterator[tuple[list[Event], bool]]:
@@ -96,7 +97,7 @@ def _turns_of(thread: Thread, _rules: Rules) -> Iterator[Turn]:
             len(tools),
             has_start and has_ended,
             first.kind == USER,
-            any(map(_is_a_reply, events)),
+            next((shortened(event.text or "") for event in reversed(events) if _is_a_reply(event)), None),
         )
 
 
