@@ -8,7 +8,7 @@ from langchain_core.messages import HumanMessage
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
-from chats import HOUR
+from chats import HOUR, Chats
 from logs import on, openai
 from strict_agent import backend, skill
 from support import call, thread
@@ -42,21 +42,27 @@ def test_threads_that_cannot_resume_are_resumes_own_by_their_first_cause(databas
             say(graph, name, "Hello?")
     env = {"TOOLS": "toolbox"}
     found = leads(skill("monitor", "--review", "--json", env=env).data, "cannot resume")
-    by_threads = {tuple(sorted(lead["threads"])): lead for lead in found}
-    paused = ("paused0", "paused1", "paused2", "paused3")
-    assert by_threads.keys() == {paused, ("cancelled",), ("impatient",)}
+    by_example = {lead["threads"][0].rstrip("0123"): lead for lead in found}
+    counts = {name: lead["count"] for name, lead in by_example.items()}
+    assert counts == {"paused": 4, "cancelled": 1, "impatient": 1}
     verdicts = skill("resume", "--json", env=env).data["threads"]
-    assert {each["thread_id"] for each in verdicts if each["verdict"] == "blocked"} == {
-        *paused,
-        "cancelled",
-        "impatient",
-    }
-    assert "'tools', no longer exists" in by_threads[paused]["summary"]
-    assert "it waited for an answer" in by_threads["impatient",]["summary"]
-    assert "the call of charge in turn 1 at 20" in by_threads["cancelled",]["evidence"][0]
-    assert "2 later turns failed" in by_threads["cancelled",]["evidence"][0]
+    blocked = {each["thread_id"] for each in verdicts if each["verdict"] == "blocked"}
+    assert {name for lead in found for name in lead["threads"]} == blocked
+    assert "'tools', no longer exists" in by_example["paused"]["summary"]
+    assert "it waited for an answer" in by_example["impatient"]["summary"]
+    assert "the call of charge in turn 1 at 20" in by_example["cancelled"]["evidence"][0]
+    assert "2 later turns failed" in by_example["cancelled"]["evidence"][0]
     text = skill("monitor", "--review", env=env).out
-    assert sum(name in text for name in paused) >= 3
+    assert sum(f"paused{number}" in text for number in range(4)) >= 3
+
+
+def test_a_broken_history_that_the_model_has_taken_since_is_background(database):
+    chats = Chats(database.saver())
+    chats.say("t", calls=[("look", {}, "found")], cancel=True)
+    chats.say("t")
+    data = skill("monitor", "--review", "--json", "--db", database.url).data
+    assert leads(data, "cannot resume") == []
+    assert [lead["threads"] for lead in data["background"] if lead["kind"] == "cannot resume"] == [["t"]]
 
 
 def test_a_graph_that_cannot_be_imported_is_named_only_if_a_thread_is_open(database, tmp_path):

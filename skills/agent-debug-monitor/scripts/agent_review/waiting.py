@@ -32,6 +32,7 @@ _HOUR = 3600
 _DAY = 24 * _HOUR
 _FEWEST_ANSWERS = 5
 _AT_ONCE = 120  # seconds: whoever usually answers this soon is the user, in the conversation
+_PILED = 0.7  # of the questions; the slowest of a busy day are fewer
 _PERIODS = 24  # of a chart
 _APPROVING = re.compile(r'(?i)approv|sign.?off|authori[sz]|review|"(tool|action_requests?)":')
 _DECISION = re.compile(r'(?i)^\W*(yes|no|ok|true|false|accept\w*|reject\w*|den(y|ied))\W*$|approv|": (true|false)')
@@ -269,7 +270,7 @@ def _pile(records: Records, questions: Sequence[Question], waits: Sequence[float
     due = [question for question in questions if question.time <= due_by]
     left = [question for question in due if question.waited is None]
     onset = find_onset([each.time for each in left], [each.time for each in due], records.release_times)
-    if onset is None or onset.is_loss or 2 * onset.hits < onset.tries:
+    if onset is None or onset.is_loss or onset.hits < _PILED * onset.tries:
         return None
     goes_on = onset.course is not Course.BURST
     last = period.end if goes_on else onset.last
@@ -285,7 +286,7 @@ def _pile(records: Records, questions: Sequence[Question], waits: Sequence[float
 def _overdue(waiting: Sequence[Question], usual: Sequence[Question], now: float) -> list[Question]:
     """Nobody may answer at night, so within a day one counts only once a much later one has been answered."""
     waits = _waits(usual)
-    limit = max(3 * waits[-1], 10 * percentile(waits, 0.9), _HOUR)
+    limit = max(5 * waits[-1], 10 * percentile(waits, 0.9), _HOUR)
     last_answered = max(question.time for question in usual if question.waited is not None)
     asked_by = max(last_answered - limit, now - max(limit, _DAY))
     return [question for question in waiting if question.time < asked_by]
