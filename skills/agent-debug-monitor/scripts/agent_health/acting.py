@@ -1,6 +1,6 @@
 """The actions that flags ask for, in their order. One that fails does not keep the others from being taken."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from _shared.settings import Backend
 
 from . import page
 from .agents import Health
-from .alerts import notify
+from .alerts import Alerter, notify
 from .prometheus import write_prometheus
 from .stopping import stop_run
 
@@ -34,14 +34,19 @@ def act(
 ) -> tuple[list[str], list[SkillError]]:
     """What was done, and what could not be. `data_of` gives the masked report, with what has been done so far."""
     done: list[str] = []
+    return done, take(_each(backend, actions, healths, partial(data_of, done)), done)
+
+
+def take(actions: Iterable[Callable[[], str | None]], done: list[str]) -> list[SkillError]:
+    """Adds to `done` what each says that it did, and gives the errors of those that failed."""
     failures = []
-    for action in _each(backend, actions, healths, partial(data_of, done)):
+    for action in actions:
         try:
             if outcome := action():
                 done.append(outcome)
         except SkillError as error:
             failures.append(error)
-    return done, failures
+    return failures
 
 
 def _each(
@@ -55,5 +60,5 @@ def _each(
     if name := actions.html:
         yield lambda: f"written: {write_page(name, page.render(data()), MARK)}"
     if actions.on_alert:
-        state = Path(actions.state).absolute() if actions.state else None
-        yield partial(notify, backend, actions.on_alert, state, healths, data(), actions.alert_unknown)
+        alerter = Alerter(backend, actions.on_alert, actions.state)
+        yield partial(notify, alerter, healths, data(), actions.alert_unknown)

@@ -1,5 +1,6 @@
 """The command that is run once for each incident."""
 
+import contextlib
 import fcntl
 import hashlib
 import json
@@ -7,7 +8,8 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,26 +27,47 @@ _STATE_FORMAT = 1
 _MOST_MARKS = 2000  # of one check
 
 
-def notify(
-    backend: Backend,
-    command: str,
-    state: Path | None,
-    healths: Sequence[Health],
-    data: Mapping[str, Any],
-    with_unknown: bool,
-) -> str:
-    """An incident lasts until its check is ok again. It is kept in a file, as the database may be what is down."""
-    state = state or _default_state(backend, command)
-    try:
-        state.parent.mkdir(parents=True, exist_ok=True)
-        guard = state.with_name(f"{state.name}.lock").open("w")
-    except OSError as error:
-        raise Unreadable(
-            f"cannot write beside {state}: {error.strerror}", "give --state a file that this user can write"
-        ) from None
-    with guard:
-        fcntl.flock(guard, fcntl.LOCK_EX)
-        known = _incidents(state)
+@dataclass(frozen=True)
+class Alerter:
+    """The user's command, and what it has been told. That is kept in a file, as the database may be what is down."""
+
+    backend: Backend
+    command: str
+    state_file: str | None
+
+    @contextlib.contextmanager
+    def state(self, default_name: str, section: str) -> Iterator[dict[str, Any]]:
+        """One section of the file, to be changed in place. It is saved even if the command fails, and others wait."""
+        path = Path(self.state_file).absolute() if self.state_file else self._default_path(default_name)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            guard = path.with_name(f"{path.name}.lock").open("w")
+        except OSError as error:
+            raise Unreadable(
+                f"cannot write beside {path}: {error.strerror}", "give --state a file that this user can write"
+            ) from None
+        with guard:
+            fcntl.flock(guard, fcntl.LOCK_EX)
+            sections = _sections(path)
+            try:
+                yield sections.setdefault(section, {})
+            finally:
+                replace_file(path, json.dumps({"format": _STATE_FORMAT, **sections}), 0o600)
+
+    def send(self, data: Mapping[str, Any]) -> None:
+        if problem := _run(self.backend, self.command, data):
+            raise Unreadable(f"the --on-alert command {problem}", "it will be run again next time")
+
+    def _default_path(self, name: str) -> Path:
+        home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+        setting = self.backend.settings.get("db")
+        mark = mark_of(repr((str(self.backend.root), self.command, setting and setting.value)))
+        return home / "agent-debug-skills" / f"{name}-{mark}.json"
+
+
+def notify(alerter: Alerter, healths: Sequence[Health], data: Mapping[str, Any], with_unknown: bool) -> str:
+    """An incident lasts until its check is ok again."""
+    with alerter.state("monitor", "incidents") as known:
         new = {}  # by agent and check, the marks of its subjects
         for health in healths:
             for name, check in health.checks.items():
@@ -54,23 +77,24 @@ def notify(
                     new[health.agent.name, name] = marks
                 elif check.status == OK:
                     known.pop(key, None)
-        incidents = [{"agent": agent, "check": name} for agent, name in new]
-        problem = _run(backend, command, {**data, "new_incidents": incidents}) if new else None
-        if problem is None:
-            for incident, marks in new.items():
-                key = json.dumps(incident)
-                known[key] = list(dict.fromkeys([*known.get(key, ()), *marks]))[-_MOST_MARKS:]
-        replace_file(state, json.dumps({"format": _STATE_FORMAT, "incidents": known}), 0o600)
-    if problem:
-        raise Unreadable(f"the --on-alert command {problem}", "it will be run again next time")
+        if new:
+            alerter.send({**data, "new_incidents": [{"agent": agent, "check": name} for agent, name in new]})
+        for incident, marks in new.items():
+            key = json.dumps(incident)
+            known[key] = list(dict.fromkeys([*known.get(key, ()), *marks]))[-_MOST_MARKS:]
     return f"on-alert: run for {len(new)} new" if new else "on-alert: nothing new"
+
+
+def mark_of(text: str) -> str:
+    """The file holds no stored text."""
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
 def _marks(check: Check, with_unknown: bool) -> list[str]:
     subjects = list(check.subjects) if check.status == ALERT else []
     if with_unknown and check.status == UNKNOWN:
         subjects.append("(unknown)")
-    return [hashlib.sha256(subject.encode(errors="replace")).hexdigest()[:16] for subject in subjects]
+    return [mark_of(subject) for subject in subjects]
 
 
 def _run(backend: Backend, command: str, data: Mapping[str, Any]) -> str | None:
@@ -91,16 +115,10 @@ def _run(backend: Backend, command: str, data: Mapping[str, Any]) -> str | None:
     return f"exited with {process.returncode}" if process.returncode else None
 
 
-def _default_state(backend: Backend, command: str) -> Path:
-    home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    setting = backend.settings.get("db")
-    name = hashlib.sha256(repr((str(backend.root), command, setting and setting.value)).encode()).hexdigest()[:16]
-    return home / "agent-debug-skills" / f"monitor-{name}.json"
-
-
-def _incidents(state: Path) -> dict[str, list[str]]:
+def _sections(path: Path) -> dict[str, dict[str, Any]]:
     """If the file is lost, the worst that happens is one more alert."""
     try:
-        return dict(json.loads(state.read_text())["incidents"])
-    except (OSError, ValueError, LookupError, TypeError):
+        stored = dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
         return {}
+    return {name: section for name, section in stored.items() if isinstance(section, dict)}
