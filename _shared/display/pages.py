@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .text import escape
 
@@ -33,12 +33,26 @@ rect { fill: var(--main) } .bad rect { fill: var(--bad) }
 .lane > :last-child { text-align: right }
 .bar { height: 10px; min-width: 2px; border-radius: 2px; background: currentColor; color: var(--main) }
 .bar.bad { color: var(--bad) } .bar.dim { color: var(--dim) }
+article.card { margin: 12px 0; padding: 10px 12px } article h2 { margin: 0 0 4px }
+ul { margin: 4px 0; padding-left: 20px }
+.timed { position: relative } .timed svg { height: 64px } .timed rect { opacity: .6 }
+.mark { position: absolute; bottom: 0; padding: 0 4px; font-size: 12px; line-height: 16px; white-space: nowrap;
+  color: var(--dim); border: 0 dashed; pointer-events: none }
+.mark.change { top: 100%; bottom: auto; margin-top: -64px; padding-top: 64px; color: var(--bad); border-style: solid }
 """
 _MOST_BARS = 240
+_LABEL_ROWS = 4
+_ROW_HEIGHT = 16  # pixels
+_LETTER_WIDTH = 7 / 300  # as a share of a chart on a phone, where labels are likeliest to meet
 
 
 class Html(str):
     """Markup of ours. Any other text is escaped on its way into a page."""
+
+
+class Mark(NamedTuple):
+    place: float  # from 0 at a chart's start to 1 at its end
+    label: str
 
 
 def tag(name: str, *children: Any, **attributes: Any) -> Html:
@@ -67,16 +81,62 @@ def bar_chart(caption: str, bars: Sequence[tuple[float, str]], ends: tuple[str, 
     """From zero. Each bar has a value and its label; of more than fit, each stands for the largest of several."""
     step = -(-len(bars) // _MOST_BARS)
     shown = [max(bars[start : start + step]) for start in range(0, len(bars), step)]
-    top = max(value for value, _ in shown) or 1
-    shapes = [
-        tag("rect", tag("title", label), x=place + 0.1, width=0.8, y=100 - 100 * value / top, height=100 * value / top)
-        for place, (value, label) in enumerate(shown)
-        if value > 0
-    ]
-    picture = tag("svg", shapes, viewBox=f"0 0 {len(shown)} 100", preserveAspectRatio="none", role="img", kind=kind)
-    return tag(
-        "figure", tag("figcaption", caption), picture, tag("div", [tag("span", end) for end in ends], kind="ends dim")
-    )
+    picture = _bars([bar if bar[0] > 0 else None for bar in shown], kind, lowest=0)
+    return tag("figure", tag("figcaption", caption), picture, _ends(ends))
+
+
+def time_chart(
+    caption: str,
+    bars: Sequence[tuple[float, str] | None],
+    ends: tuple[str, str],
+    marks: Sequence[Mark],
+    change: Mark | None,
+) -> Html:
+    """A bar of zero is a thin line, and None a gap. `marks` are labelled in their order, while there is room."""
+    rows: list[list[tuple[float, float]]] = [[] for _ in range(_LABEL_ROWS)]  # what their labels take up
+    lines = []
+    for mark in marks:
+        width = _width_of(mark)
+        start = mark.place if _is_labelled_to_the_right(mark) else mark.place - width
+        free = (row for row, taken in enumerate(rows) if all(end < start or start + width < at for at, end in taken))
+        if (row := next(free, None)) is None:
+            lines.append(_line(Mark(mark.place, ""), "mark", "height:64px"))
+        else:
+            rows[row].append((start, start + width))
+            lines.append(_line(mark, "mark", f"height:{64 + (row + 1) * _ROW_HEIGHT}px"))
+    if change:
+        lines.append(_line(Mark(min(max(change.place, 0), 1), change.label), "mark change"))
+    room = f"padding-top:{sum(map(bool, rows)) * _ROW_HEIGHT}px;margin-bottom:{_ROW_HEIGHT if change else 0}px"
+    picture = tag("div", _bars(bars, "", lowest=2), lines, kind="timed", style=room)
+    return tag("figure", tag("figcaption", caption, kind="dim"), picture, _ends(ends))
+
+
+def _is_labelled_to_the_right(mark: Mark) -> bool:
+    return mark.place + _width_of(mark) < 1
+
+
+def _width_of(mark: Mark) -> float:
+    return (len(mark.label) + 2) * _LETTER_WIDTH
+
+
+def _line(mark: Mark, kind: str, style: str = "") -> Html:
+    side, distance = ("left", mark.place) if _is_labelled_to_the_right(mark) else ("right", 1 - mark.place)
+    return tag("span", mark.label, kind=kind, style=f"{side}:{distance:.2%};border-{side}-width:1px;{style}")
+
+
+def _bars(bars: Sequence[tuple[float, str] | None], kind: str, lowest: float) -> Html:
+    top = max((bar[0] for bar in bars if bar), default=0) or 1
+    shapes = []
+    for place, bar in enumerate(bars):
+        if bar:
+            value, label = bar
+            height = max(lowest, 100 * value / top)
+            shapes.append(tag("rect", tag("title", label), x=place + 0.1, width=0.8, y=100 - height, height=height))
+    return tag("svg", shapes, viewBox=f"0 0 {len(bars)} 100", preserveAspectRatio="none", role="img", kind=kind)
+
+
+def _ends(ends: tuple[str, str]) -> Html:
+    return tag("div", [tag("span", end) for end in ends], kind="ends dim")
 
 
 def _joined(children: Iterable[Any]) -> str:
