@@ -180,6 +180,13 @@ def page_data(args: argparse.Namespace, report: "Report") -> dict[str, Any]:
     return rendering.as_data(report, Display(args.show_secrets, longest=_LONGEST_VALUE))
 
 
+def alert_data(report: "Report") -> dict[str, Any]:
+    """What --json would give, for a message that leaves the machine. Ids and commands are masked too, always."""
+    from .display import Display, rendering
+
+    return dict(Display().data(rendering.as_data(report, Display(longest=_LONGEST_VALUE))))
+
+
 def head_lines(display: "Display", source: str, skipped: Sequence[str], warnings: Sequence[str]) -> list[str]:
     """For `print_report`: what was read, what of it was not, and what the backend's code was kept from doing."""
     from .backend.guard.account import guard_lines
