@@ -1,11 +1,14 @@
 """The HTML pages, in a real Chromium."""
 
+import itertools
 import shutil
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
 
+from _shared.display.pages import Mark, time_chart
+from _shared.display.pages import page as page_of
 from chats import HOUR, Chats
 from logs import on, rows
 from support import absent, call
@@ -66,3 +69,42 @@ def test_the_monitor(database, opened):
     page = opened("m.html")
     assert [page.locator("svg").nth(number).locator("rect").count() for number in range(3)] == [1, 7, 7]
     assert "<script>" in page.get_by_text("failed threads").locator("..").inner_text()
+
+
+def test_the_review(database, opened):
+    chats = Chats(database.saver())
+    for hour in range(48):
+        release = "1.0" if hour < 12 else "1.1" if hour < 36 else HOSTILE
+        failing = {"raises": HOSTILE} if hour >= 36 else {}
+        chats.say(f"t{hour}", ago=(48.5 - hour) * HOUR, metadata={"release": release}, **failing)
+    findings = call("monitor", "--review", "--db", database.url, "--html", "r.html", "--json").data["findings"]
+    page = opened("r.html")
+    assert page.locator("article").count() == len(findings)
+    item = page.locator("#finding-1")
+    assert findings[0]["summary"] in item.locator("h2").inner_text()
+    assert "<script>" in item.locator("h2").inner_text()
+
+    figure = item.locator("figure").first
+    chart = figure.locator("svg").bounding_box()
+    release = figure.get_by_text("1.1", exact=True).bounding_box()
+    change = figure.locator(".change").bounding_box()
+    assert (release["x"] - chart["x"]) / chart["width"] == pytest.approx(12 / 47, abs=0.01)
+    assert (change["x"] + change["width"] - chart["x"]) / chart["width"] == pytest.approx(36 / 47, abs=0.01)
+    assert figure.get_by_text("</pre></title>").is_visible()
+
+    assert not item.get_by_text("t36").is_visible()
+    item.get_by_text("12 threads", exact=True).click()
+    assert item.get_by_text("t36").is_visible()
+
+
+def test_the_labels_of_many_releases_do_not_cover_each_other(opened):
+    marks = [Mark(number / 40, f"2.{number}.0") for number in range(41)]
+    chart = time_chart("calls", [(1, "one"), None, (0, "none")], ("then", "now"), marks, Mark(1.2, "changed"))
+    Path("c.html").write_text(page_of("Chart", {}, [chart]))
+    page = opened("c.html")
+    lines = page.locator(".mark:not(.change)")
+    boxes = [line.bounding_box() for line in lines.all() if line.inner_text()]
+    assert (lines.count(), page.locator("rect").count()) == (41, 2)
+    assert len(boxes) > 10
+    for one, other in itertools.combinations(sorted(boxes, key=lambda box: box["x"]), 2):
+        assert one["y"] != other["y"] or one["x"] + one["width"] <= other["x"]

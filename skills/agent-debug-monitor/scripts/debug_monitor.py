@@ -16,7 +16,7 @@ sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to insta
 from _shared import cli, times
 from _shared.activity.flags import FLAGS, add_activity_flags, selection_of
 from _shared.display import output
-from _shared.errors import Unreadable, WrongCall
+from _shared.errors import SkillError, Unreadable, WrongCall
 from _shared.settings import Backend
 
 EXAMPLES = """examples:
@@ -48,7 +48,7 @@ def make_parser() -> cli.Parser:
     show.add_argument("--limit", type=cli.positive, metavar="N", help="with --review: findings to show in full")
     show.add_argument("--max-silence", type=cli.checked(times.duration), help="between progress steps (default 15m)")
     acting = show.add_argument_group("for cron; these write or act")
-    acting.add_argument("--html", metavar="FILE", help="write one page: the checks, and the last 24 hours as charts")
+    acting.add_argument("--html", metavar="FILE", help="write one page: the checks or the findings, with charts")
     acting.add_argument("--prometheus", metavar="FILE", help="replace this textfile with the results")
     acting.add_argument(
         "--on-alert", metavar="CMD", help="a shell command, given the JSON on stdin once for an incident"
@@ -84,18 +84,32 @@ def perform(args: argparse.Namespace, backend: Backend) -> int:
 
 
 def review(args: argparse.Namespace, backend: Backend) -> int:
+    from _shared.display.pages import MARK
+    from _shared.files.new import write_page
+    from agent_health.acting import take
     from agent_health.agents import Question
-    from agent_review import reviewing
+    from agent_health.alerts import Alerter
+    from agent_review import alerts, page, reviewing
     from agent_review.report import listed_incidents, report_of
 
     for flag in ("prometheus", "stop_run", "alert_unknown", "max_silence"):
         if getattr(args, flag):
             raise WrongCall(f"--{flag.replace('_', '-')} does not go with --review", "leave one of them out")
     question = Question(args.agent, args.window or WINDOW, None, selection_of(args))
-    reviewed = reviewing.review(backend, question, args.show_secrets)
-    incidents = listed_incidents(reviewed, time.time() - args.window.total_seconds() if args.window else None)
+    began = time.time()
+    reviewed = reviewing.review(backend, question, args.show_secrets and not args.on_alert)
+    incidents = listed_incidents(reviewed, began - args.window.total_seconds() if args.window else None)
     report = partial(report_of, reviewed, incidents, form=cli.form_of(args), command_of=partial(command_of, args))
-    return cli.show(args, report([]))
+    done: list[str] = []
+    actions = []
+    if args.html:
+        html = page.render(cli.page_data(args, report(done)))
+        actions.append(lambda: f"written: {write_page(args.html, html, MARK)}")
+    if args.on_alert:
+        outcome = alerts.Outcome(began, incidents, cli.alert_data(report(done)), bool(report(done).unknown))
+        actions.append(partial(alerts.notify, Alerter(backend, args.on_alert, args.state), outcome))
+    failures = take(actions, done)
+    return after_actions(cli.show(args, report(done)), failures)
 
 
 def show(args: argparse.Namespace, backend: Backend) -> int:
@@ -116,7 +130,11 @@ def show(args: argparse.Namespace, backend: Backend) -> int:
         state=args.state,
     )
     done, failures = act(backend, actions, healths, lambda done: cli.page_data(args, report(done)))
-    code = cli.show(args, report(done))
+    return after_actions(cli.show(args, report(done)), failures)
+
+
+def after_actions(code: int, failures: Sequence[SkillError]) -> int:
+    """Prints those that failed, and gives the exit code."""
     for failure in failures:
         output.print_error(failure)
     return code or (Unreadable.exit_code if failures else 0)
