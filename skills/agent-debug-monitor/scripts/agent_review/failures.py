@@ -25,7 +25,7 @@ from .turns import all_turns
 # What Python raises for a mistake in the code. Another try does not help, however seldom it happens.
 _BUGS = (LookupError, AttributeError, TypeError, NameError, ArithmeticError, AssertionError, ImportError, UnicodeError)
 _AT_A_LIMIT = re.compile(r"(?i)recursion|max(imum)?\W?_?(turns|iterations|steps)|(usage|calls?)\W?limit\W?exceeded")
-_PASSING = re.compile(
+PASSING = re.compile(
     r"(?i)\b(408|429|5\d\d)\b|time\W?(d\W?)?out|rate\W?limit|connect|overload|unavailable|temporar|deadlock|cancel"
 )
 _SMALL_GROUP = 2  # threads
@@ -91,7 +91,7 @@ def _weight(found: Sequence[Failure], tally: Tally, records: Records) -> Weight:
         return Weight.BROKEN if is_fatal or tally.share >= _MOST_CALLS else Weight.WORSE
     if is_made_good:
         return Weight.STEADY
-    if _is_a_bug(first.message) or _ends_a_thread(found, records):
+    if is_a_bug(first.message) or _ends_a_thread(found, records):
         return Weight.BROKEN
     if is_raised and _AT_A_LIMIT.search(first.message):
         return Weight.BROKEN if is_fatal else Weight.WORSE
@@ -102,11 +102,11 @@ def _weight(found: Sequence[Failure], tally: Tally, records: Records) -> Weight:
         return Weight.BROKEN
     if first.kind == BAD_REPLY:
         return Weight.ODD
-    is_unexplained = is_raised and is_fatal and not _PASSING.search(first.text)
+    is_unexplained = is_raised and is_fatal and not PASSING.search(first.text)
     return Weight.ODD if is_unexplained and tally.thread_count < _FEWEST_STEADY else Weight.STEADY
 
 
-def _is_a_bug(message: str) -> bool:
+def is_a_bug(message: str) -> bool:
     """A tool's result may hold the error that its runtime caught."""
     kinds = (getattr(builtins, name, None) for name in re.findall(r"\b[A-Z]\w+Error\b", message))
     return any(isinstance(kind, type) and issubclass(kind, _BUGS) for kind in kinds)

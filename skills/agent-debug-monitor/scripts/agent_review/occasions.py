@@ -135,8 +135,8 @@ class Tally:
         period = self.occasions.records.period
         if period is None or period.start == period.end:
             return None
-        hits = _in_bars(_times(self.all_hits), period)
-        tries = _in_bars(self.occasions.times, period)
+        hits = in_bars(_times(self.all_hits), period)
+        tries = in_bars(self.occasions.times, period)
         shares = [round(some / max(some, total), 4) if total else None for some, total in zip(hits, tries, strict=True)]
         return Chart(f"share of the {self.occasions.noun}s", *period, shares, "share")
 
@@ -155,7 +155,7 @@ def _draws(sightings: Iterable[Sighting]) -> dict[tuple[str, float], float]:
     return draws
 
 
-def _in_bars(moments: Iterable[float], period: Period) -> list[int]:
+def in_bars(moments: Iterable[float], period: Period) -> list[int]:
     counts = [0] * _BARS
     for time in moments:
         counts[max(0, min(_BARS - 1, int(_BARS * (time - period.start) / (period.end - period.start))))] += 1
