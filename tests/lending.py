@@ -118,7 +118,9 @@ class Library:
             config = {"configurable": {"thread_id": thread_id}, "metadata": {"user_id": user, "release": release}}
             self._note("INFO", "turn began")
             try:
-                state = self.graph.invoke({"messages": [("user", f"{self.wish} {self.title}")]}, config, durability="sync")
+                state = self.graph.invoke(
+                    {"messages": [("user", f"{self.wish} {self.title}")]}, config, durability="sync"
+                )
                 if "__interrupt__" in state:
                     self._takes(600)
                     config["metadata"]["user_id"] = "librarian"
@@ -213,7 +215,7 @@ class Library:
     def get_account(self):
         if self.random.random() < 0.03:
             self._note("WARNING", "the card service timed out, retrying")
-        return {"card": "valid", "books_out": self.random.choice([0, 1, 2, 3])}
+        return {"card": "valid", "books_out": int(self.title[-1]) % 4}
 
     def renew_loan(self):
         if self.random.random() < 0.15:

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from ..times import Period
+
 # The natural logarithm of a likelihood ratio. Chance passes it in about one steady series of 1,500.
 SURE = 13.0
 _SPARED_AT_A_RELEASE = 4.5  # there are far fewer releases than periods to choose from
@@ -38,6 +40,10 @@ class Onset:
     # The change came between these times: at the period's start, or for what stops or falls, at its end.
     after: float
     by: float
+
+    @property
+    def change(self) -> Period:
+        return Period(self.after, self.by)
 
     @property
     def is_loss(self) -> bool:

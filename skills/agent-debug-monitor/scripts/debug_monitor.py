@@ -144,7 +144,8 @@ def command_of(args: argparse.Namespace, skill: Sequence[str]) -> str:
     """With those of our flags that the other skill takes."""
     topic, *words = skill
     subcommand = words.pop(0) if words and not words[0].startswith("-") else ""
-    return cli.command_line(__file__, args, FLAGS_OF.get(topic, FLAGS), subcommand, topic=topic, more=words)
+    flags = FLAGS if "--review" in words else FLAGS_OF.get(topic, FLAGS)
+    return cli.command_line(__file__, args, flags, subcommand, topic=topic, more=words)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

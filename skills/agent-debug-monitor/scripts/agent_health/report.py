@@ -32,7 +32,9 @@ def report_of(backend: Backend, healths: Sequence[Health], done: Sequence[str], 
         gap=lambda places, way_to_more: f"… {len(places):,} more agents; --agent shows one; {way_to_more}",
     )
     origin = {"source": f"{backend.root}, at {times.timestamp(now)}", "warnings": backend.warnings}
-    return Report(data, [_status(status, statuses, healths), *done, agents], origin, check_code=_CHECK_CODES[status])
+    review = Field("this is the present; for all that went wrong lately", Verbatim(command_of(["monitor", "--review"])))
+    parts: list[Part] = [_status(status, statuses, healths), *done, agents, review]
+    return Report(data, parts, origin, check_code=_CHECK_CODES[status])
 
 
 def _data(health: Health, command_of: CommandOf) -> dict[str, Any]:

@@ -37,8 +37,8 @@ class Detector(NamedTuple):
 DETECTORS = (
     Detector("threads that cannot resume", cannot_resume, [OPEN_THREADS]),  # before the errors that they cause
     Detector("approvals that wait", waiting_approvals, [OPEN_THREADS, QUESTIONS]),
+    Detector("unknown tools", unknown_tools, [REFUSED_CALLS, TURNS, CALLS]),
     Detector("failures", failures, [FAILURES, TURNS, CALLS]),
-    Detector("unknown tools", unknown_tools, [REFUSED_CALLS, CALLS]),
     Detector("loops", loops, [REPEATS, TURNS, CALLS]),
     Detector("context jumps", context_jumps, [SPENDING, TIMED_TOKENS, JUMPS, TURNS, CALLS]),
     Detector("claims", claims),

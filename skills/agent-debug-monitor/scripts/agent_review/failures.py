@@ -12,7 +12,7 @@ from _shared.analysis.findings import Finding
 from _shared.analysis.invented_tools import find_invented_tools
 from _shared.checks.releases import names_of
 from _shared.display.text import counted
-from _shared.display.wording import Cut, Joined, Line, Listed, Text
+from _shared.display.wording import Cut, Id, Joined, Line, Listed, Text
 from _shared.events.coverage import Ability
 from _shared.events.forms import form_of
 
@@ -28,6 +28,9 @@ _AT_A_LIMIT = re.compile(r"(?i)recursion|max(imum)?\W?_?(turns|iterations|steps)
 PASSING = re.compile(
     r"(?i)\b(408|429|5\d\d)\b|time\W?(d\W?)?out|rate\W?limit|connect|overload|unavailable|temporar|deadlock|cancel"
 )
+_REFUSED = """SELECT thread_id, turn, time FROM calls
+    WHERE outcome != 'ok' AND (tool, thread_id, coalesce(time, 0)) IN (
+        SELECT tool, thread_id, coalesce(time, 0) FROM refused_calls WHERE name = ? AND kind = ?)"""
 _SMALL_GROUP = 2  # threads
 _MOST_CALLS = 0.8
 _MANY_TURNS = 0.2
@@ -144,11 +147,11 @@ def _evidence(example: Failure, found: Sequence[Failure]) -> Iterator[Line]:
 def unknown_tools(records: Records) -> Iterator[Lead]:
     for finding in find_invented_tools(records.facts):
         (tool,) = finding.evidence
-        query = """SELECT thread_id, turn, time FROM calls WHERE outcome != 'ok' AND (tool, thread_id, time) IN (
-            SELECT tool, thread_id, time FROM refused_calls WHERE name = ?1 AND kind = ?2)"""
-        hits = list(itertools.starmap(Sighting, records.facts.rows(query, tool.name, tool.kind)))
+        hits = list(itertools.starmap(Sighting, records.facts.rows(_REFUSED, tool.name, tool.kind)))
         call = tool.first_call
-        tally = calls_of(records, call.tool).tally(hits or map(Sighting, finding.threads))
+        tally = calls_of(records, call.tool).tally(hits)
+        if not tally.onset:  # it never existed, or not in what was read
+            tally = all_turns(records).tally({hit[:2]: hit for hit in hits}.values())
         yield tally.lead(
             kind="unknown tool",
             key=tool.name,
@@ -156,7 +159,7 @@ def unknown_tools(records: Records) -> Iterator[Lead]:
             summary=Text("the model calls the {} {:.80}, which does not exist", tool.kind, tool.name),
             names=[tool.name],
             evidence=[
-                Text("first in {!r:.80}, turn {}: {!r:.140}", call.run, call.turn, call.result),
+                Text("first in {}, turn {}: {!r:.140}", Id(call.run), call.turn, call.result),
                 *([Text("there are: {}", Listed(tool.offered, 150))] if tool.offered else []),
             ],
             skill=records.skill("tool-calls"),

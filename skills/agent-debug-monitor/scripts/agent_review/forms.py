@@ -52,7 +52,7 @@ def _lead(records: Records, tool: str, form: str, other: str, tally: Tally) -> L
         evidence.append(Text("then it said {!r:.140}", call.reply))
     is_richer = adds_to(other, form) if tally.onset.is_loss else adds_to(form, other)
     weight = Weight.WORSE if call.is_empty or call.changed_nothing else Weight.ODD
-    return tally.lead(
+    lead = tally.lead(
         kind="form of result",
         key=f"{tool}: {form}",
         weight=Weight.RARE if is_richer else weight,
@@ -67,3 +67,4 @@ def _lead(records: Records, tool: str, form: str, other: str, tally: Tally) -> L
         evidence=evidence,
         skill=records.transcript(call.thread_id, call.turn),
     )
+    return tally.as_absence(lead) if tally.onset.is_loss else lead

@@ -32,7 +32,7 @@ class Incident:
     def threads(self) -> list[str]:
         """Those of a broad lead only if it is the first."""
         leads = [self.lead, *(lead for lead in self.leads if not lead.is_broad)]
-        return list(dict.fromkeys(sighting.thread_id for lead in leads for sighting in lead.sightings))
+        return list(dict.fromkeys(thread_id for lead in leads for thread_id in lead.threads))
 
     @property
     def is_an_item(self) -> bool:

@@ -61,6 +61,10 @@ class Lead:
     chart: Chart | None = None
     subjects: Sequence[str] = ()  # if each is news of its own for --on-alert, as the rows of a user's check are
 
+    @property
+    def threads(self) -> list[str]:
+        return list(dict.fromkeys(sighting.thread_id for sighting in self.sightings))
+
 
 class NotChecked(NamedTuple):
     """Why a detector's silence proves nothing."""

@@ -1,13 +1,14 @@
 """How often something happens among the turns or calls on which it could, and how that changed."""
 
 import bisect
+import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from _shared.analysis.onsets import SURE, Course, Onset, find_onset, goes_on
 from _shared.display.text import counted
-from _shared.display.wording import Line
+from _shared.display.wording import Id, Line, Text
 from _shared.times import Period
 
 from .leads import Chart, Lead, Sighting, Weight
@@ -74,10 +75,27 @@ class Tally:
             often += f" ({counted(self.thread_count, 'thread')})"
         if self.onset is None:
             return often
-        others = len(self.all_hits) - len(self.hits)
-        other_tries = max(others, len(self.occasions.sightings) - self._tries)
         when = "since" if self.onset.is_loss else "at other times" if self.onset.course is Course.BURST else "before"
-        return f"{often}, against {others:,} of {other_tries:,} {when}"
+        return f"{often}, against {self._otherwise} {when}"
+
+    @property
+    def since_and_before(self) -> str:
+        """As `usual`, but of what has stopped it tells the present first."""
+        if self.onset and self.onset.is_loss:
+            return f"{self._otherwise} {self.occasions.noun}s, against {len(self.hits):,} of {self._tries:,} before"
+        return self.usual
+
+    def as_absence(self, lead: Lead) -> Lead:
+        """For what is missed since it stopped or fell. Its sightings stay those from before."""
+        return dataclasses.replace(
+            lead,
+            usual=self.since_and_before,
+            first_seen=lead.last_seen,
+            last_seen=self.occasions.times[-1],
+            goes_on=True,
+            is_broad=True,
+            evidence=[Text("the last was in {}", Id(self.hits[0].thread_id)), *lead.evidence],
+        )
 
     def lead(
         self,
@@ -102,12 +120,17 @@ class Tally:
             first_seen=moments[0] if moments else None,
             last_seen=moments[-1] if moments else None,
             goes_on=self.goes_on,
-            change=Period(self.onset.after, self.onset.by) if self.onset else None,
+            change=self.onset.change if self.onset else None,
             names=names,
             evidence=evidence,
             skill=skill,
             chart=self._chart() if self.onset else None,
         )
+
+    @property
+    def _otherwise(self) -> str:
+        others = len(self.all_hits) - len(self.hits)
+        return f"{others:,} of {max(others, len(self.occasions.sightings) - self._tries):,}"
 
     def _is_inside(self, time: float | None) -> bool:
         return time is not None and self._period.start <= time <= self._period.end

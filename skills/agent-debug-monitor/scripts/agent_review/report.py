@@ -8,7 +8,7 @@ from _shared import times
 from _shared.checks.releases import Changes, commit_line
 from _shared.display.report import Field, Form, Part, Report, Rows, Section
 from _shared.display.text import counted
-from _shared.display.values import Record
+from _shared.display.values import Masked, Record
 from _shared.display.wording import Cut, Id, Joined, Line, Listed, Text, Verbatim, ids_in
 
 from .incidents import Incident
@@ -78,7 +78,7 @@ def _origin(reviewed: Sequence[Reviewed]) -> dict[str, Any]:
 
 def _finding(incident: Incident, command_of: CommandOf) -> Mapping[str, Any]:
     return Record(
-        **{**_lead_data(incident.lead, command_of), "threads": incident.threads},
+        **{**_lead_data(incident.lead, command_of), "threads": Masked(incident.threads)},
         release=incident.release,
         began_with_release=incident.began_with_it,
         changes=incident.changes,
@@ -93,7 +93,7 @@ def _lead_data(lead: Lead, command_of: CommandOf) -> Mapping[str, Any]:
         summary=lead.summary,
         count=lead.count,
         usual=lead.usual,
-        threads=list(dict.fromkeys(sighting.thread_id for sighting in lead.sightings)),
+        threads=Masked(lead.threads),  # as they are: an id such as `auth:42` could not be used otherwise
         first_seen=times.from_epoch(lead.first_seen),
         last_seen=times.from_epoch(lead.last_seen),
         changed_at=times.from_epoch(lead.change.end) if lead.change else None,
@@ -180,7 +180,7 @@ def _closing_lines(rare: Sequence[Lead], steady: Sequence[Lead], not_checked: Se
 
 
 def _brief(lead: Lead) -> Line:
-    threads = list(dict.fromkeys(sighting.thread_id for sighting in lead.sightings))
+    threads = lead.threads
     shown = threads if len(threads) <= _FEW_THREADS + 1 else threads[:1]
     return Joined(Cut(lead.summary, 100), Text(" in {}", Listed(map(Id, shown))) if shown else None)
 

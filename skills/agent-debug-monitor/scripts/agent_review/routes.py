@@ -1,9 +1,11 @@
 """A route that begins, rises or stops: a move from one node to the next, or from one tool to the next."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from _shared.display.wording import Text
+from _shared.analysis.onsets import Course, Onset
+from _shared.display.wording import Listed, Text
 from _shared.events.records import graph_around
 
 from .leads import Lead, Sighting, Weight
@@ -13,6 +15,12 @@ from .turns import CALL, END, SEPARATOR, START, name_in
 
 _MOST_MOVES = 200
 _LARGE_SHARE = 0.25
+
+
+class _Change(NamedTuple):
+    target: str
+    tally: Tally
+    onset: Onset
 
 
 def route_onsets(records: Records) -> Iterator[Lead]:
@@ -28,12 +36,26 @@ def route_onsets(records: Records) -> Iterator[Lead]:
         for place in {_place_of(*pair) for pair in pairs}:
             leaving[place] += sightings
     occasions = {place: Occasions(records, "turn", sightings) for place, sightings in leaving.items()}
+    changes: dict[tuple[str, str], list[_Change]] = defaultdict(list)
     for source, target in sorted(turns, key=lambda pair: -len(turns[pair]))[:_MOST_MOVES]:
-        here = occasions[_place_of(source, target)]
-        if len(turns[source, target]) < len(here.sightings):
-            tally = here.tally(turns[source, target], SURE_IF_HARMLESS)
-            if tally.onset and (source, target) != (START, END):
-                yield _lead(records, source, target, tally)
+        place = _place_of(source, target)
+        tally = occasions[place].tally(turns[source, target], SURE_IF_HARMLESS)
+        if tally.onset and (source, target) != (START, END):
+            changes[place].append(_Change(target, tally, tally.onset))
+    for (source, _graph), of_source in changes.items():
+        yield from (_lead(records, source, together) for together in _by_time(of_source))
+
+
+def _by_time(changes: Sequence[_Change]) -> list[list[_Change]]:
+    """Where one route took the place of another, the two are one change, and the new one comes first."""
+    groups: list[list[_Change]] = []
+    for change in sorted(changes, key=lambda change: change.onset.is_loss):
+        group = next((group for group in groups if group[0].onset.change.meets(change.onset.change)), None)
+        if group:
+            group.append(change)
+        else:
+            groups.append([change])
+    return groups
 
 
 def _place_of(source: str, target: str) -> tuple[str, str]:
@@ -43,16 +65,19 @@ def _place_of(source: str, target: str) -> tuple[str, str]:
     return source, graph_around(target)
 
 
-def _lead(records: Records, source: str, target: str, tally: Tally) -> Lead:
-    assert tally.onset
-    is_new = not tally.onset.other_hits and not tally.onset.is_loss
+def _lead(records: Records, source: str, changes: Sequence[_Change]) -> Lead:
+    first = changes[0]
+    tally = first.tally
+    is_only_new = all(change.onset.course is Course.BEGINS and change.tally.share < _LARGE_SHARE for change in changes)
+    each = (Text("to {:.60} {}", change.target, change.onset.course) for change in changes)
     example = tally.hits[0]
-    return tally.lead(
+    lead = tally.lead(
         kind="route",
-        key=f"{source} {target}",
-        weight=Weight.RARE if is_new and tally.share < _LARGE_SHARE else Weight.ODD,
-        summary=Text("the route {:.80} → {:.80} {}", source, target, tally.onset.course),
-        names=[name_in(part) for part in (target, source) if part not in (START, END)],
-        evidence=[],
-        skill=records.transcript(example.thread_id, example.turn, "--compare"),
+        key=f"{source} {first.target}",
+        weight=Weight.RARE if is_only_new else Weight.ODD,
+        summary=Text("the route from {:.60} {}", source, Listed(each, 150, ", and ")),
+        names=[name_in(part) for part in (*(change.target for change in changes), source) if part not in (START, END)],
+        evidence=[Text("to {:.60}: {}", other.target, other.tally.since_and_before) for other in changes[1:]],
+        skill=records.transcript(example.thread_id, example.turn, *([] if first.onset.is_loss else ["--compare"])),
     )
+    return tally.as_absence(lead) if first.onset.is_loss else lead

@@ -62,14 +62,14 @@ def _turns_where(records: Records, condition: str, *parameters: object) -> list[
 def _lead(records: Records, tally: Tally, key: str, weight: Weight, summary: Line, names: Sequence[str] = ()) -> Lead:
     thread_id, turn, _time = tally.hits[0]
     shape = records.facts.value("SELECT shape FROM turns WHERE thread_id = ? AND turn = ?", thread_id, turn)
-    parts = Listed((Text("{:.60}", part) for part in shape.split(SEPARATOR)), 200, " → ")
+    parts = Listed((Text("{:.60}", part) for part in shape.split(SEPARATOR)), 200)
     return tally.lead(
         kind="rare shape",
         key=key,
         weight=weight,
         summary=summary,
         names=names,
-        evidence=[Text("turn {}: {}", turn, parts)] if shape else [],
+        evidence=[Text("turn {} has {}", turn, parts)] if shape else [],
         skill=records.transcript(thread_id, turn, "--compare"),
     )
 
