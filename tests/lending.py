@@ -57,7 +57,7 @@ class Library:
         self.faults = set(faults)
         self.hit = defaultdict(set)
         self.folder = Path(folder)
-        self.start = self.now = time.time() - DAYS * 24 * HOUR - HOUR
+        self.start = self.now = (time.time() // HOUR - DAYS * 24 - 1) * HOUR
         self.log = []
         self.graph = self._graph().compile(database.saver())
         write_files(self.folder, {".env": f"DATABASE_URL={database.url}"})

@@ -15,7 +15,7 @@ _RATIO = 3
 _FEWEST = 4  # times that it happened
 _RARE_WAIT = 0.01  # the chance of a wait so long that it is taken to have stopped
 _USUAL_WAIT = 0.2
-_SHARES = 12  # that are tried
+_SHARES = 16  # that are tried
 
 
 class Course(StrEnum):
@@ -93,9 +93,9 @@ def _places(hits: Sequence[float], tries: Sequence[float]) -> list[int]:
 
 def _dense_periods(places: Sequence[int], count: int) -> Iterator[tuple[int, int]]:
     """For each of several shares, the period in which the hits exceed that share by most."""
-    overall = len(places) / count
+    lowest_share = len(places) / count / 10
     for step in range(_SHARES):
-        share = overall ** (1 - (step + 0.5) / _SHARES)
+        share = lowest_share ** (1 - (step + 0.5) / _SHARES)
         best = (0.0, 0, 1)
         lowest = (math.inf, 0)
         for number, place in enumerate(places):

@@ -32,7 +32,7 @@ def test_a_change_is_found_and_dated(periods, course, change):
 
 
 def test_a_few_hits_count_if_they_began_with_a_release():
-    few = TRIES[880::22]
+    few = TRIES[880::26]
     assert find_onset(few, TRIES) is None
     assert find_onset(few, TRIES, releases=[870]).course is Course.BEGINS
 

@@ -1,12 +1,13 @@
 """The whole review, on a real backend whose faults are known, and on healthy ones."""
 
 import shlex
+import sys
 from datetime import datetime
 
 import pytest
 
 from lending import HOUR, Library
-from support import call, run, snapshot
+from support import call, run, script_of, snapshot
 
 pytestmark = pytest.mark.xdist_group("review")
 
@@ -35,7 +36,7 @@ def library(new_database, tmp_path_factory):
         made.commit_releases()
         before = database.contents(), snapshot(made.folder)
         made.flags = ["--review", "--backend", made.folder]
-        made.data = call("monitor", *made.flags, "--json").data
+        made.data = run([sys.executable, script_of("monitor"), *made.flags, "--json"], cwd=made.folder).data
         made.text = call("monitor", *made.flags).out
         made.has_changed = (database.contents(), snapshot(made.folder)) != before
         yield made
@@ -131,7 +132,9 @@ def test_check_fails_on_a_finding(library):
 
 
 def test_a_window_leaves_out_what_ended_before_it_and_keeps_the_baseline(library):
-    findings = {found["kind"]: found for found in call("monitor", *library.flags, "--window=12h", "--json").data["findings"]}
+    findings = {
+        found["kind"]: found for found in call("monitor", *library.flags, "--window=12h", "--json").data["findings"]
+    }
     assert "form of result" not in findings
     assert findings["failure"]["usual"] == finding_of(library, "crash")["usual"]
 

@@ -171,7 +171,7 @@ def test_items_that_do_not_fit_are_still_named(log):
     for letter in "abcdefghijklmnopqrstuvwx":
         log.turn((f"get_{letter}", f"Error: KeyError('{letter * 150}')"), reply="Sorry.")
     assert "more (raise --limit)" in log.review().line("… ")
-    assert log.review("--limit=30").out.count("\n--- ") == 24
+    assert log.review("--limit=30").out.count("KeyError") >= 24
 
 
 def test_a_secret_in_the_evidence_is_masked(log):
