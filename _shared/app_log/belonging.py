@@ -4,8 +4,9 @@ import bisect
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
+from datetime import tzinfo
 from typing import Any, NamedTuple
 
 from ..display.secret_names import words_of
@@ -15,17 +16,17 @@ from ..events.threads import Thread
 from ..files.json_stream import parsed
 from ..times import Period, from_epoch
 from .entries import LONGEST_MESSAGE, Entry, Stamp
-from .files import AppLog
+from .files import AppLog, LogFile
 
 SLACK = 2.0  # seconds by which two clocks, or a record and its line in the log, may differ
 LONGEST_STEP = 600.0  # seconds that a step is given whose end is not recorded
 BY_TOOL = "tool and time"
-_SAME_CLOCK = 0.05  # seconds by which a call's record and a line that its own process wrote may differ
+SAME_CLOCK = 0.05  # seconds by which a call's record and a line that its own process wrote may differ
 _QUARTER = 900
 _HOUR = 3600
 _DAY = 24 * _HOUR
 _ODD_ZONES = (-9.5, -3.5, -2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 8.75, 9.5, 10.5, 12.75, 13.75)
-_OFFSETS = [hours * _HOUR for hours in (*range(-11, 15), *_ODD_ZONES)]
+OFFSETS = [hours * _HOUR for hours in (*range(-11, 15), *_ODD_ZONES)]
 _MOST_ANCHORS = 500
 _MOST_TEXT = 20_000  # characters of one value in which ids are looked for
 
@@ -83,7 +84,7 @@ class ThreadLog:
         self._mentions: list[_Mention] = []
         self._of_calls: list[Logged] = []
         self.timed_calls = [
-            (call, Period(call.time - _SAME_CLOCK, call.time + call.seconds + _SAME_CLOCK))
+            (call, Period(call.time - SAME_CLOCK, call.time + call.seconds + SAME_CLOCK))
             for call in thread.tool_calls
             if call.name and call.time is not None and call.seconds is not None and Note.END_TIME not in call.notes
         ]
@@ -239,8 +240,7 @@ class ThreadLog:
         if stamp.has_zone:
             return 0
         if self.log.zone:
-            as_written = from_epoch(stamp.seconds)
-            return stamp.seconds - as_written.replace(tzinfo=self.log.zone).timestamp() if as_written else None
+            return offset_in(self.log.zone, stamp)
         if (file, None) not in self._offsets:
             self._offsets[file, None] = self._offset_of_file(file)
         usual = self._offsets[file, None]
@@ -254,19 +254,15 @@ class ThreadLog:
     def _offset_of_file(self, name: str) -> float | None:
         """By the lines with the thread's ids, else by the file's last change, else by the lines with identifiers."""
         anchors = self._anchors(name)
-        file = self.log.named(name)
-        by_file = None
-        if file.last_time and not file.last_time.has_zone:
-            ahead = file.last_time.seconds - file.modified
-            by_file = next((offset for offset in _OFFSETS if abs(ahead - offset) <= SLACK), None)
-        by_ids = self._best_offset([anchor for anchor in anchors if anchor.is_unique], _OFFSETS, by_file or 0)
+        by_file = offset_by_last_change(self.log.named(name))
+        by_ids = self._best_offset([anchor for anchor in anchors if anchor.is_unique], OFFSETS, by_file or 0)
         if by_ids is not None:
             return by_ids
         if by_file is not None:
             return by_file
         # A job that starts every hour may log the same order in each, and that would pass for an offset.
         unscheduled = [anchor for anchor in anchors if _seconds_of(anchor) % _QUARTER > 60]
-        return self._best_offset(unscheduled, _OFFSETS, 0)
+        return self._best_offset(unscheduled, OFFSETS, 0)
 
     def _anchors(self, file: str) -> list[_Mention]:
         return [
@@ -290,6 +286,27 @@ class ThreadLog:
             return None
         best = [offset for offset in offsets if fits[offset] == most]
         return best[0] if len(best) == 1 else likeliest if likeliest in best else None
+
+
+def offset_in(zone: tzinfo, stamp: Stamp) -> float | None:
+    as_written = from_epoch(stamp.seconds)
+    return stamp.seconds - as_written.replace(tzinfo=zone).timestamp() if as_written else None
+
+
+def offset_by_last_change(file: LogFile) -> float | None:
+    """Of its clock from UTC, if it was last changed by its last line."""
+    if file.last_time is None or file.last_time.has_zone:
+        return None
+    ahead = file.last_time.seconds - file.modified
+    return next((offset for offset in OFFSETS if abs(ahead - offset) <= SLACK), None)
+
+
+def thread_named_in(entry: Entry, thread_ids: Set[str]) -> str | None:
+    text = f"{entry.logger or ''} {entry.message[:LONGEST_MESSAGE]}"
+    found: list[str] = [token for token in _TOKEN.findall(text) if token in thread_ids]
+    if telling := next(filter(_is_telling, found), None):
+        return telling
+    return min(_threads_named(text) & thread_ids, default=None) if found or ":" in text else None
 
 
 def plain_word(text: str) -> str:

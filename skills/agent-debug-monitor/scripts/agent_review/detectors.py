@@ -16,12 +16,15 @@ from .excesses import context_jumps, loops
 from .failures import failures, unknown_tools
 from .forms import result_forms
 from .leads import Lead, NotChecked
+from .log_lines import TURN_TIMES
+from .log_patterns import CALL_TIMES, log_patterns
 from .older_keys import ROUTINGS, rare_routes
 from .own_checks import own_checks
 from .records import Records
 from .replies import what_it_said_next
 from .routes import route_onsets
 from .shapes import FIRSTS, rare_shapes
+from .silences import silences
 from .turns import TURNS
 from .users import USERS, several_users
 from .waiting import OPEN_THREADS, QUESTIONS, cannot_resume, waiting_approvals
@@ -49,5 +52,7 @@ DETECTORS = (
     Detector("rare shapes", rare_shapes, [TURNS, FIRSTS, CALLS]),
     Detector("rare routes", rare_routes, [ROUTINGS]),
     Detector("several users", several_users, [USERS]),
+    Detector("silences", silences, [TURN_TIMES, TURNS, FAILURES]),
+    Detector("patterns of the log", log_patterns, [TURN_TIMES, CALL_TIMES, FAILURES]),
     Detector("own checks", own_checks),
 )
