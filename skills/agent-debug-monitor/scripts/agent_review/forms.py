@@ -1,8 +1,9 @@
-"""A form of result that begins, rises or stops, and one that says that the call changed nothing."""
+"""A form of result that begins, rises or stops."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from _shared.analysis.onsets import Course, Onset
 from _shared.display.wording import Line, Text
 from _shared.events.forms import adds_to, set_against
 from _shared.events.records import OK
@@ -27,11 +28,16 @@ def result_forms(records: Records) -> Iterator[Lead]:
         calls = Occasions(records, "call", (call for calls in by_form.values() for call in calls))
         forms = sorted(by_form, key=lambda form: -len(by_form[form]))[:_MOST_FORMS]
         tallies = {form: calls.tally(by_form[form], SURE_IF_HARMLESS) for form in forms}
-        changed = {form: tally for form, tally in tallies.items() if tally.onset}
-        # What another form took the place of is no news of its own.
-        gains = {form: tally for form, tally in changed.items() if tally.onset and not tally.onset.is_loss}
-        for form, tally in (gains or changed).items():
-            yield _lead(records, tool, form, _form_before(by_form, form, tally), tally)
+        for form in _worth_telling({form: tally.onset for form, tally in tallies.items() if tally.onset}, forms[0]):
+            yield _lead(records, tool, form, _form_before(by_form, form, tallies[form]), tallies[form])
+
+
+def _worth_telling(onsets: Mapping[str, Onset], commonest: str) -> list[str]:
+    """As one form gains, another loses. It is one change, told of the form that is new or the rarer."""
+    told = [form for form, onset in onsets.items() if form != commonest or onset.course is Course.BEGINS]
+    gains = [onsets[form].change for form in told if not onsets[form].is_loss]
+    replaced = {form for form in told if onsets[form].is_loss and any(map(onsets[form].change.meets, gains))}
+    return [form for form in told or onsets if form not in replaced]
 
 
 def _form_before(by_form: dict[str, list[Sighting]], form: str, tally: Tally) -> str:
@@ -51,7 +57,8 @@ def _lead(records: Records, tool: str, form: str, other: str, tally: Tally) -> L
     if call.reply:
         evidence.append(Text("then it said {!r:.140}", call.reply))
     is_richer = adds_to(other, form) if tally.onset.is_loss else adds_to(form, other)
-    weight = Weight.WORSE if call.is_empty or call.changed_nothing else Weight.ODD
+    is_bad = call.is_empty or call.changed_nothing
+    weight = Weight.WORSE if is_bad else Weight.ODD
     lead = tally.lead(
         kind="form of result",
         key=f"{tool}: {form}",
@@ -67,4 +74,4 @@ def _lead(records: Records, tool: str, form: str, other: str, tally: Tally) -> L
         evidence=evidence,
         skill=records.transcript(call.thread_id, call.turn),
     )
-    return tally.as_absence(lead) if tally.onset.is_loss else lead
+    return tally.as_absence(lead) if tally.onset.is_loss and not is_bad else lead

@@ -30,8 +30,8 @@ class Incident:
 
     @cached_property
     def threads(self) -> list[str]:
-        """Those of a broad lead only if it is the first."""
-        leads = [self.lead, *(lead for lead in self.leads if not lead.is_broad)]
+        """Of the leads after the first, only those count that would make an item, and are not broad."""
+        leads = [self.lead, *(lead for lead in self.leads if lead.weight > Weight.RARE and not lead.is_broad)]
         return list(dict.fromkeys(thread_id for lead in leads for thread_id in lead.threads))
 
     @property
@@ -117,7 +117,10 @@ def _is_one_incident(one: _Seen, other: _Seen) -> bool:
     own, others = one.share_within(other), other.share_within(one)
     if (own if one.lead.weight <= Weight.RARE else max(own, others)) < 1 / 2:
         return False
-    return shares_a_name or min(own, others) >= 1 / 4
+    # Any call may fall into a period in which most calls of its tool were affected.
+    larger = one if own < others else other
+    is_a_part = shares_a_name and larger.lead.change is None and one.lead.weight > Weight.RARE
+    return is_a_part or min(own, others) >= 1 / 4
 
 
 def _with_release(incident: Incident, releases: Sequence[Release], history: GitHistory | None) -> Incident:

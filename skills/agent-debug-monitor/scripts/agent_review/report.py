@@ -29,9 +29,13 @@ def listed_incidents(reviewed: Sequence[Reviewed], since: float | None) -> list[
         (incident.lead.kind, incident.lead.key, *incident.threads[:1]): incident
         for source in reversed(reviewed)
         for incident in source.incidents
-        if since is None or any(lead.last_seen is None or lead.last_seen >= since for lead in incident.leads)
+        if since is None or any(_was_seen_since(lead, since) for lead in incident.leads)
     }
     return sorted(distinct.values(), key=lambda incident: incident.rank)
+
+
+def _was_seen_since(lead: Lead, since: float) -> bool:
+    return bool(lead.goes_on) or lead.last_seen is None or lead.last_seen >= since
 
 
 def report_of(
