@@ -285,9 +285,8 @@ class _Trouble:
         )
 
     def _risen(self, onset: Onset, period: Period, is_recorded: bool) -> Lead:
-        if not self.pattern.is_an_error:
-            weight = Weight.ODD
-        else:
+        weight = Weight.ODD
+        if self.pattern.is_an_error:
             weight = Weight.WORSE if is_recorded else Weight.BROKEN  # the threads' own failure says more
         lead = self._lead(
             "log pattern", weight, Text("the log {} {!r:.150}", _VERBS[onset.course], self.pattern.text), self.ties

@@ -420,7 +420,7 @@ class _Silences:
         counts = {pattern.text: pattern.lines for pattern in self.log.patterns}
         most = max(_FEWEST_TICKS, _RARE_LINES * sum(counts.values()))
         lines = self.log.lines_in(Period(start.start - _MINUTE, start.end - 1), _MOST_LINES)
-        rarest = sorted(reversed(lines), key=lambda line: counts[line.pattern])[:2]
+        rarest = sorted(lines, key=lambda line: (counts[line.pattern], line.time or 0))[:2]
         if unusual := sorted(
             (line for line in rarest if counts[line.pattern] <= most), key=lambda line: line.time or 0
         ):
