@@ -4,13 +4,14 @@ import bisect
 import functools
 import math
 import re
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from _shared.analysis.facts import Table
-from _shared.analysis.onsets import Course, Onset, find_onset, goes_on
+from _shared.analysis.onsets import SURE, Course, Onset, find_onset, goes_on
 from _shared.analysis.rules import Rules
 from _shared.app_log.belonging import LONGEST_STEP, SAME_CLOCK, SLACK
 from _shared.checks.effects.names import only_reads, verb_of
@@ -26,7 +27,7 @@ from .leads import Chart, Lead, NotChecked, Sighting, Weight
 from .log_lines import LogLine, LogLines, Pattern, log_of
 from .occasions import in_bars
 from .records import Records
-from .silences import expected_in, is_on_a_schedule, says_idle
+from .silences import expected_in, is_on_a_schedule, says_idle, traffic_of
 
 _HOUR = 3600
 _DAY = 24 * _HOUR
@@ -35,6 +36,7 @@ _MOST_LINES = 200  # of a pattern, that are tied to turns and calls
 _LINES_APART = 30  # seconds; nearer lines are one case, as the attempts of a call are
 _FEWEST_STEADY = 5  # cases
 _FEWEST_REGULAR = 20  # lines, before one can be missed
+_SURE = SURE + 2  # lines come in clusters
 _RATIO = 3
 _CHANCE = 0.01
 _VERBS = {Course.BEGINS: "begins to say", Course.RISES: "says more often", Course.BURST: "said for a while"}
@@ -110,30 +112,37 @@ class _Courses:
     def __init__(self, records: Records, log: LogLines) -> None:
         self.records = records
         self.log = log
-        self.turns = [began for (began,) in records.facts.rows("SELECT began FROM turn_times ORDER BY began")]
+        self.turns = traffic_of(records).turns
 
     def known(self, pattern: Pattern) -> Period:
         return Period(self.log.start_for(pattern), self.log.period.end if self.log.period else -math.inf)
 
-    def tries(self, cases: Sequence[float], known: Period) -> list[float]:
-        """The turns, as many times of the clock, and the cases themselves."""
-        turns = _within(self.turns, known)
-        count = max(len(turns), 100)
-        clock = [known.start + (known.end - known.start) * place / count for place in range(count)]
-        return sorted([*turns, *clock, *cases])
+    def onset(self, cases: Sequence[float], known: Period) -> Onset | None:
+        """As the turns tell it, if the clock agrees."""
+        releases = self.records.release_times
+        onset = find_onset(cases, self._by_turns(cases, known), releases, _SURE) if len(cases) > 1 else None
+        by_clock = find_onset(cases, _by_clock(cases, known), releases) if onset else None
+        if onset is None or by_clock is None:
+            return None
+        shared = _within(cases, Period(max(onset.first, by_clock.first), min(onset.last, by_clock.last)))
+        return onset if 2 * len(shared) > onset.hits else None
 
     def rise(self, cases: Sequence[float], known: Period) -> Onset | None:
-        onset = find_onset(cases, self.tries(cases, known), self.records.release_times) if len(cases) > 1 else None
+        """Unless other days have it at the same hours, as with a nightly job."""
+        onset = self.onset(cases, known)
         if onset is None or onset.is_loss:
             return None
-        period = Period(onset.first, onset.last if onset.course is Course.BURST else known.end)
-        length = period.end - period.start
-        turns = len(_within(self.turns, period))
-        other_turns = len(_within(self.turns, known)) - turns
-        by_turns = onset.hits * other_turns >= _RATIO * onset.other_hits * turns
-        by_clock = onset.hits * (known.end - known.start - length) >= _RATIO * onset.other_hits * length
-        is_daily = onset.hits < _RATIO * expected_in(Period(period.start - 600, period.end + 600), cases, known)
-        return onset if by_turns and by_clock and not is_daily else None
+        hours = Period(onset.first - LONGEST_STEP, onset.last + LONGEST_STEP)
+        others = [Period(hours.start + days * _DAY, hours.end + days * _DAY) for days in (-7, -2, -1, 1, 2, 7)]
+        counts = [len(_within(cases, other)) for other in others if other.meets(known) and not other.meets(hours)]
+        return None if counts and onset.hits < _RATIO * statistics.median_high(counts) else onset
+
+    def goes_on(self, cases: Sequence[float], known: Period) -> bool | None:
+        return goes_on(cases, self._by_turns(cases, known)) if len(cases) > 2 else None
+
+    def _by_turns(self, cases: Sequence[float], known: Period) -> list[float]:
+        turns = _within(self.turns, known)
+        return sorted([*turns, *cases]) if len(turns) >= _FEWEST_REGULAR else _by_clock(cases, known)
 
     def stops(self, patterns: Sequence[Pattern]) -> Iterator[Lead]:
         """Those that come on a schedule are the silences'. Lines that stop together are one lead."""
@@ -160,19 +169,16 @@ class _Courses:
             return None
         since = Period(moments[-1] + 1, known.end)
         cases = _cases(moments)
-        usual_turns = expected_in(since, self.turns, known)
-        traffic = min(1, len(_within(self.turns, since)) / usual_turns) if usual_turns else 1
-        if expected_in(since, cases, known) * traffic < _FEWEST_REGULAR / 2:
+        if expected_in(since, cases, known) < _FEWEST_REGULAR / 2:
             return None
-        onset = find_onset(cases, self.tries(cases, known), self.records.release_times)
+        onset = self.onset(cases, known)
         if onset is None or onset.course is not Course.STOPS:
             return None
+        turns_before = len(_within(self.turns, Period(known.start, since.start)))
+        expected = len(moments) * len(_within(self.turns, since)) / max(1, turns_before)
         counts = self.log.counts_in(since)
-        expected = expected_in(since, moments, known) * traffic
-        if any(
-            counts[other.text] >= max(expected / 2, 0.9 * other.lines) and not says_idle(other.text)
-            for other in patterns
-        ):
+        new = [other for other in patterns if counts[other.text] == other.lines and not says_idle(other.text)]
+        if any(expected / 2 <= other.lines <= 2 * expected for other in new):
             return None  # it was reworded
         (last,) = self.log.lines_of(pattern, known, 1)
         return Lead(
@@ -181,7 +187,7 @@ class _Courses:
             weight=Weight.ODD,
             summary=Text("the log no longer says {!r:.150}", pattern.text),
             count=pattern.lines,
-            usual=f"{counted(pattern.lines, 'line')}, then none where other days have about {expected:,.0f}",
+            usual=f"{counted(pattern.lines, 'line')}, then none where about {expected:,.0f} were due",
             first_seen=since.start,
             last_seen=known.end,
             goes_on=True,
@@ -286,6 +292,9 @@ class _Trouble:
 
     def _risen(self, onset: Onset, period: Period, is_recorded: bool) -> Lead:
         weight = Weight.ODD
+        has_other_days = self.known.end - self.known.start > 2 * _DAY
+        if onset.course is Course.BURST and not (has_other_days or any(tie.sighting for tie in self.ties)):
+            weight = Weight.RARE  # a daily job may always warn so
         if self.pattern.is_an_error:
             weight = Weight.WORSE if is_recorded else Weight.BROKEN  # the threads' own failure says more
         lead = self._lead(
@@ -299,7 +308,7 @@ class _Trouble:
             usual=f"{counted(len(moments), 'line')}, against {len(self.moments) - len(moments):,} {when}",
             first_seen=moments[0],
             last_seen=moments[-1],
-            goes_on=self._goes_on(moments),
+            goes_on=self.courses.goes_on(_cases(moments), self.known),
         )
 
     def _lead(self, kind: str, weight: Weight, summary: Line, ties: Sequence[_Tie]) -> Lead:
@@ -320,17 +329,13 @@ class _Trouble:
             sightings=list(sightings.values()),
             first_seen=min(moments, default=None),
             last_seen=max(moments, default=None),
-            goes_on=self._goes_on(moments),
+            goes_on=self.courses.goes_on(_cases(moments), self.known),
             change=Period(self.onset.after, self.onset.by) if self.onset else None,
             names=list(dict.fromkeys([*names, *self.courses.tools_named(example.line)])),
             evidence=[example.line.shown],
             skill=self.records.transcript(*example.sighting[:2]) if example.sighting else [],
             chart=_chart(self.moments, self.known) if self.onset else None,
         )
-
-    def _goes_on(self, moments: Sequence[float]) -> bool | None:
-        cases = _cases(moments)
-        return goes_on(cases, self.courses.tries(cases, self.known)) if len(cases) > 2 else None
 
     @property
     def _is_a_lasting_error(self) -> bool:
@@ -427,6 +432,12 @@ def _cases(moments: Sequence[float]) -> list[float]:
         if not cases or time - cases[-1] >= _LINES_APART:
             cases.append(time)
     return cases
+
+
+def _by_clock(cases: Sequence[float], known: Period) -> list[float]:
+    """Evenly spread occasions, and the cases among them."""
+    count = max(1000, 3 * len(cases))
+    return sorted([*cases, *(known.start + (known.end - known.start) * place / count for place in range(count))])
 
 
 def _within(moments: Sequence[float], period: Period) -> Sequence[float]:

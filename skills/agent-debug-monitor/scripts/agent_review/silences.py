@@ -78,6 +78,11 @@ class _Series(NamedTuple):
     is_idle: bool = False  # it says that work was not done
 
 
+class Traffic(NamedTuple):
+    turns: Sequence[float]  # when each began
+    conversations: Sequence[float]  # of those, the first after an hour's rest in their thread
+
+
 def silences(records: Records) -> Iterator[Lead | NotChecked]:
     found = Survey(None, are_files_named=False)
     try:
@@ -103,7 +108,6 @@ class _Silences:
         ends += [period.end for period in (records.period, log.period) if period]
         # What is missing after this, a copy of the records would lack too.
         self.end = min(max(ends, default=self.window.end), self.window.end)
-        self.regular_threads: set[str | None] = set()
         self.intervals = [schedule.interval for schedule in found.schedules if schedule.has_stopped]
 
     def leads(self) -> Iterator[Lead | NotChecked]:
@@ -112,10 +116,10 @@ class _Silences:
         has_all_threads = not (selection.thread_id or selection.meta)
         found = list(self._in_tables())
         if has_all_threads:
-            found += self._in_series(self._thread_series(), "threads")
+            found += self._in_series(_thread_series(self.records), "threads")
         found += self._in_series(self._log_series(), "log")
-        traffic = self._traffic() if has_all_threads else None
-        if traffic:
+        traffic = traffic_of(self.records) if has_all_threads else Traffic([], [])
+        if traffic.turns:
             found += self._in_traffic(traffic)
         groups = _grouped(found)
         stuck = [lock for lock in self.found.locks if lock.is_stuck and self.window.end == self.records.now]
@@ -142,23 +146,6 @@ class _Silences:
                     gap, what, f"{schedule.source} {schedule.name or ''}", ["locks", "show"], schedule.name
                 )
 
-    def _thread_series(self) -> Iterator[_Series]:
-        """By how their ids begin; else by their first words, as a scheduler fills in one template."""
-        by_id: dict[str, list[tuple[float, str, str]]] = defaultdict(list)
-        for row in self.records.facts.rows("SELECT began, thread_id, opening FROM turn_times ORDER BY began"):
-            prefix = _KIND_OF_ID.match(row[1])
-            by_id[prefix[0] if prefix else ""].append(row)
-        for kind, rows in by_id.items():
-            ticks = [(began, thread_id) for began, thread_id, _ in rows]
-            if _is_regular(ticks):
-                yield _Series(Text("the threads named {:.40}…", kind) if kind else "the threads", kind, ticks)
-                continue
-            by_opening: dict[str, list[tuple[float, str | None]]] = defaultdict(list)
-            for began, thread_id, opening in rows:
-                by_opening[" ".join(re.sub(r"\S*\d\S*", "#", opening).split()[:4])].append((began, thread_id))
-            for opening, some in by_opening.items():
-                yield _Series(Text("the turns that begin {!r:.60}", opening), opening, some)
-
     def _log_series(self) -> Iterator[_Series]:
         for pattern in self.log.patterns:
             if not (pattern.is_trouble or pattern.is_of_requests or pattern.level in ("DEBUG", "TRACE")):
@@ -175,7 +162,6 @@ class _Silences:
                 if schedule := self._schedule(series):
                     schedules.append((series, schedule))
         for series, schedule in schedules:
-            self.regular_threads.update(run for _, run in series.ticks)
             if self.end - schedule.last_tick.timestamp() < 2 * schedule.interval:
                 self.intervals.append(schedule.interval)
             for gap in self._telling_gaps(schedule):
@@ -231,21 +217,7 @@ class _Silences:
             gap.run_never_ended,
         )
 
-    def _traffic(self) -> "_Traffic | None":
-        """The turns that no scheduler began."""
-        rows = self.records.facts.rows("SELECT thread_id, began FROM turn_times ORDER BY began")
-        turns = []
-        conversations = []
-        latest: dict[str, float] = {}
-        for thread_id, began in rows:
-            if thread_id not in self.regular_threads:
-                turns.append(began)
-                if began - latest.get(thread_id, -math.inf) > _HOUR:
-                    conversations.append(began)
-                latest[thread_id] = began
-        return _Traffic(turns, conversations) if turns else None
-
-    def _in_traffic(self, traffic: "_Traffic") -> Iterator[_Silence]:
+    def _in_traffic(self, traffic: Traffic) -> Iterator[_Silence]:
         for start, end in itertools.pairwise([*traffic.turns, self.end]):
             if end - start < _SHORTEST_GAP:
                 continue
@@ -263,11 +235,11 @@ class _Silences:
                     self._around(start),
                 )
 
-    def _has_all_stopped(self, traffic: "_Traffic | None") -> bool:
+    def _has_all_stopped(self, traffic: Traffic) -> bool:
         since = Period(self.end, min(self.window.end, self.end + 7 * _DAY))
         if any(since.end - since.start > max(_SHORTEST_GAP, _FEWEST_MISSING * each) for each in self.intervals):
             return True
-        if traffic is None:
+        if not traffic.turns:
             return False
         return expected_in(since, traffic.conversations, Period(traffic.turns[0], self.end)) >= _FEWEST_EXPECTED
 
@@ -442,9 +414,39 @@ class _Silences:
             yield Text("the log within it, x{:,}: {}", counts[pattern.text], line.shown)
 
 
-class _Traffic(NamedTuple):
-    turns: Sequence[float]  # when each began
-    conversations: Sequence[float]  # of those, the first after an hour's rest in their thread
+def _thread_series(records: Records) -> Iterator[_Series]:
+    """By how their ids begin; else by their first words, as a scheduler fills in one template."""
+    by_id: dict[str, list[tuple[float, str, str]]] = defaultdict(list)
+    for row in records.facts.rows("SELECT began, thread_id, opening FROM turn_times ORDER BY began"):
+        prefix = _KIND_OF_ID.match(row[1])
+        by_id[prefix[0] if prefix else ""].append(row)
+    for kind, rows in by_id.items():
+        ticks = [(began, thread_id) for began, thread_id, _ in rows]
+        if _is_regular(ticks):
+            yield _Series(Text("the threads named {:.40}…", kind) if kind else "the threads", kind, ticks)
+            continue
+        by_opening: dict[str, list[tuple[float, str | None]]] = defaultdict(list)
+        for began, thread_id, opening in rows:
+            by_opening[" ".join(re.sub(r"\S*\d\S*", "#", opening).split()[:4])].append((began, thread_id))
+        for opening, some in by_opening.items():
+            yield _Series(Text("the turns that begin {!r:.60}", opening), opening, some)
+
+
+@functools.lru_cache(maxsize=1)
+def traffic_of(records: Records) -> Traffic:
+    """The turns that no scheduler began."""
+    regular = [series for series in _thread_series(records) if _is_regular(series.ticks)]
+    scheduled = {tick for series in regular for tick in series.ticks}
+    turns = []
+    conversations = []
+    latest: dict[str, float] = {}
+    for began, thread_id in records.facts.rows("SELECT began, thread_id FROM turn_times ORDER BY began"):
+        if (began, thread_id) not in scheduled:
+            turns.append(began)
+            if began - latest.get(thread_id, -math.inf) > _HOUR:
+                conversations.append(began)
+            latest[thread_id] = began
+    return Traffic(turns, conversations)
 
 
 def expected_in(period: Period, moments: Sequence[float], known: Period) -> float:

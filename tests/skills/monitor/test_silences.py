@@ -1,0 +1,168 @@
+"""What the review makes of times at which nothing happened."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from busy_shop import DAY, HOUR, MINUTE, Shop, at, iso, leads, only_lead, reasons
+from logs import write_lines
+from support import call
+
+SKIPPED = "INFO shop.worker skipped: another run is active"
+
+
+@pytest.fixture
+def shop():
+    return Shop()
+
+
+def stop_the_worker(shop, start, end):
+    shop.drop(start + MINUTE, end - MINUTE, threads="job", lines="shop.worker")
+    shop.say(start + 20, "INFO deploy stopping shop 1.0.0")
+    for time in range(int(start + 15 * MINUTE), int(end), 15 * MINUTE):
+        shop.say(time, SKIPPED)
+
+
+def test_a_gap_in_the_threads_and_the_log_is_one_item(shop):
+    stop_the_worker(shop, at(1, 4), at(1, 10))
+    lead = only_lead(shop.review())
+    assert lead["count"] == 23
+    assert "04:00:20 INFO deploy stopping shop 1.0.0" in lead["evidence"][0]
+    assert lead["evidence"][1].startswith(f"the log within it, x23: {SKIPPED}")
+    assert lead["goes_on"] is False
+
+
+@pytest.mark.parametrize("hours", [2, 30])
+def test_ticks_that_stop_while_the_rest_goes_on(shop, hours):
+    stop_the_worker(shop, shop.end - hours * HOUR, shop.end)
+    assert only_lead(shop.review())["goes_on"] is True
+
+
+def test_a_gap_that_only_the_log_shows(shop):
+    shop.drop(at(0), shop.end, threads="job")
+    stop_the_worker(shop, at(1, 4), at(1, 10))
+    assert only_lead(shop.review())["summary"].startswith("the log's line 'INFO shop.worker round # done' had a gap")
+
+
+def test_a_tick_that_is_reworded_has_not_stopped(shop):
+    shop.lines = [(time, text.replace(" done", " complete") if time > at(3, 22) else text) for time, text in shop.lines]
+    assert leads(shop.review()) == []
+
+
+def test_a_line_that_is_regular_only_for_a_while_has_not_stopped(shop):
+    for place in range(60):
+        shop.say(at(1, 9) + place * MINUTE, f"INFO shop.imports batch {place} imported")
+    assert leads(shop.review()) == []
+
+
+def test_a_job_that_often_leaves_no_line_has_no_gap(shop):
+    for place in range(4 * 96):
+        if shop.chance.random() < 0.8:
+            shop.say(at(0) + place * 15 * MINUTE, "INFO shop.inbox fetched mail")
+    assert leads(shop.review()) == []
+
+
+@pytest.mark.parametrize(("start", "end", "count"), [(at(2, 10), at(2, 14), 1), (at(2, -3), at(2, 3), 0)])
+def test_traffic_that_stops_by_day_and_at_night(shop, start, end, count):
+    shop.drop(start, end, threads="web", lines="shop.chat")
+    assert [lead["summary"][:20] for lead in leads(shop.review())] == ["no user's turn began"] * count
+
+
+def test_everything_that_stops_together_is_one_item(shop):
+    shop.drop(at(2, 10.1), at(2, 14), threads="", lines="")
+    assert len(leads(shop.review())) == 1
+
+
+def test_a_first_weekend_may_be_closed():
+    shop = Shop(days=8, chats_a_day=60)
+    shop.drop(at(5), at(7), threads="web", lines="shop.chat")
+    assert leads(shop.review()) == []
+
+
+def test_records_that_end_together_are_a_remark(shop):
+    (reason,) = reasons(shop.review(), "silences")
+    assert reason.startswith("every record ends")
+
+
+def test_records_that_end_with_the_window_are_none(shop):
+    assert reasons(shop.review("--until", iso(at(3, 12))), "silences") == []
+
+
+def chats(unanswered, opening="Hello"):
+    """200 threads, an hour apart."""
+    for number in range(200):
+        said = {"session_id": f"{number}", "timestamp": iso(at(0) + number * HOUR)}
+        yield said | {"role": "user", "content": f"{opening} {number}"}
+        if number not in unanswered:
+            yield said | {"role": "assistant", "content": "Hi"}
+
+
+def review_of(documents):
+    return call("monitor", "--review", "--json", "--file", write_lines(documents)).data
+
+
+@pytest.mark.parametrize(
+    ("unanswered", "counts"), [([50], [1]), (range(5, 200, 20), []), (range(180, 195), [15]), ([199], [])]
+)
+def test_threads_with_no_outcome(unanswered, counts):
+    assert [lead["count"] for lead in leads(review_of(chats(unanswered)))] == counts
+
+
+def test_a_schedule_is_told_from_other_threads_by_its_first_words():
+    others = [
+        {"session_id": f"9{number:04}", "timestamp": iso(time), "role": role, "content": "Where is it?"}
+        for number, time in enumerate(Shop(days=8).arrivals(50))
+        for role in ("user", "assistant")
+    ]
+    rounds = [said for said in chats([], "Do round") if not 30 < int(said["session_id"]) <= 37]
+    assert only_lead(review_of([*rounds, *others]))["summary"] == (
+        "the turns that begin 'Do round #' had a gap of 8h00m: 7 ticks missing"
+    )
+
+
+@pytest.fixture
+def review_tables(database):
+    """Of hourly runs up to now, without some and with some that have no end."""
+    now = datetime.now(UTC)
+    database.sql("CREATE TABLE job_runs (run_id text, job text, started_at timestamptz, finished_at timestamptz)")
+    database.sql("CREATE TABLE job_locks (name text PRIMARY KEY, holder text, started_at timestamptz)")
+
+    def review(missing=(), unended=(), locked=None):
+        for ago in set(range(100)) - set(missing):
+            began = now - timedelta(hours=ago, minutes=1)
+            ended = None if ago in unended else began + timedelta(seconds=5)
+            database.sql("INSERT INTO job_runs VALUES (%s, 'sync', %s, %s)", [f"r{ago}", began, ended])
+        if locked:
+            database.sql("INSERT INTO job_locks VALUES ('sync', 'w1', %s)", [now - timedelta(hours=locked, minutes=1)])
+        write_lines([{"run_id": "t", "time": now.timestamp() - ago, "tool": "get", "result": "ok"} for ago in (DAY, 9)])
+        Path("agent-debug.toml").write_text(f'db = "{database.url}"\nactivity.files = "log"')
+        return call("monitor", "--review", "--json").data
+
+    return review
+
+
+@pytest.mark.parametrize(
+    ("trouble", "summaries"),
+    [
+        ({"unended": [0]}, []),
+        ({"missing": [10, 60]}, []),
+        ({"unended": range(3, 100, 10)}, []),
+        ({"unended": [40]}, ["a run of 'sync' in public.job_runs began and never ended (run 'r40')"]),
+        ({"locked": 3}, ["the lock 'sync' in public.job_locks is stuck (overdue), held by w1"]),
+        (
+            {"missing": range(33, 40), "unended": [40]},
+            [
+                "the tick of 'sync' in public.job_runs had a gap of 8h00m: 7 ticks missing; "
+                "run 'r40' before it never ended"
+            ],
+        ),
+    ],
+)
+def test_runs_and_locks_in_tables(review_tables, trouble, summaries):
+    assert [lead["summary"] for lead in leads(review_tables(**trouble))] == summaries
+
+
+def test_a_stuck_lock_and_the_ticks_that_it_stops_are_one_item(review_tables):
+    lead = only_lead(review_tables(missing=range(7), unended=[7], locked=7))
+    assert "the lock 'sync' in public.job_locks is stuck" in lead["usual"]
