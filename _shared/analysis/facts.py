@@ -24,6 +24,7 @@ class Table:
     rows_of: Callable[[Thread, Rules], Iterable[tuple[Any, ...]]]  # a pure function
     index: str | None = None  # the columns by which its rows are looked up
     finish: str | None = None  # SQL that is run once all threads are in
+    key: str | None = None  # of rows with the same value in this column, only the first is kept
 
 
 class Facts:
@@ -75,7 +76,8 @@ class _Writer:
         kinds = table.row.__annotations__
         self._pickled = [place for place, kind in enumerate(kinds.values()) if kind not in _SQL_VALUES]
         columns = (f'"{name}"' if kind in _SQL_VALUES else f'"{name}" PICKLED' for name, kind in kinds.items())
-        connection.execute(f"CREATE TABLE {table.name} ({', '.join(columns)})")
+        unique = f", UNIQUE ({table.key}) ON CONFLICT IGNORE" if table.key else ""
+        connection.execute(f"CREATE TABLE {table.name} ({', '.join(columns)}{unique})")
         self._insert = f"INSERT INTO {table.name} VALUES ({', '.join('?' * len(kinds))})"
 
     def write(self, facts: Iterable[tuple[Any, ...]]) -> None:

@@ -1,14 +1,20 @@
 """What a call cost: by the user's prices, else by the list inside genai-prices. Nothing is fetched."""
 
 import fnmatch
+import json
+import os
+import subprocess
+import sys
 import warnings
 from collections.abc import Mapping
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..backend.interpreter import borrowing
-from ..errors import Unreadable, WrongCall, require
+from ..errors import STARTED_BY, Unreadable, WrongCall, require
 from ..events.records import Event
+from ..host.installation import packs_python
 from ..times import from_epoch
 from .rules import CallCost
 
@@ -27,18 +33,21 @@ class Rates(NamedTuple):
 
 
 class _Listing(NamedTuple):
-    """What genai-prices has of a model."""
+    """What genai-prices has of a model, for calls of one size at one time."""
 
+    version: str
     varies_with_time: bool
+    rates: Rates
 
 
 class Prices:
     def __init__(self, own: Mapping[str, Any]) -> None:
         self.origins: dict[str, None] = {}
         self.install_command: str | None = None
+        self._failure: str | None = None  # why genai-prices cannot be asked
         self._own = {model: _rates(model, given) for model, given in own.items()}
         self._price_of = cache(self._look_up)
-        self._listed_rates = lru_cache(1000)(self._probe)
+        self._listing = lru_cache(1000)(self._ask)
 
     def cost_of(self, reply: Event) -> CallCost | None:
         """Without a price for the cache it is unknown: the full rate would be several times off."""
@@ -49,7 +58,8 @@ class Prices:
         given = usage.input or 0
         if isinstance(rates, _Listing):
             period = int(reply.time) // _PERIOD if rates.varies_with_time and reply.time else None
-            rates = self._listed_rates(reply.name, max(0, given - 1) // _TIER, period)
+            listing = self._listing(reply.name, max(0, given - 1) // _TIER, period)
+            rates = listing.rates if listing else None
         if rates is None:
             return None
         for_an_hour = usage.cache_write_1h or 0
@@ -65,50 +75,34 @@ class Prices:
         return CallCost(plain * rates.input + cached_cost, (usage.output or 0) * rates.output)
 
     def why_unknown(self, model: str | None) -> str:
-        return "no price" if self._price_of(model) is None else "it used the cache, which has no price"
+        if self._price_of(model) is not None:
+            return "it used the cache, which has no price"
+        return self._failure if model and self._failure else "no price"
 
     def _look_up(self, model: str | None) -> Rates | _Listing | None:
         matching = (rates for pattern, rates in self._own.items() if fnmatch.fnmatchcase(model or "", pattern))
         if own := self._own.get(model or "") or next(matching, None):
             self.origins["your prices"] = None
             return own
-        if model and (found := self._calculated(model, None, input_tokens=1)):
-            self.origins[f"genai-prices {self._library.__version__}, approximate"] = None
-            return _Listing(varies_with_time=isinstance(found.model.prices, list))
+        if model and (listing := self._listing(model, 0, None)):
+            self.origins[f"genai-prices {listing.version}, approximate"] = None
+            return listing
         return None
 
-    def _probe(self, model: str, tier: int, period: int | None) -> Rates | None:
+    def _ask(self, model: str, tier: int, period: int | None) -> _Listing | None:
         """The library takes far longer for a call than all the rest, so it is asked once for each kind of call."""
-        size = (tier + 1) * _TIER
-        time = None if period is None else period * _PERIOD
-        plain = self._calculated(model, time, input_tokens=size, output_tokens=size)
-        if plain is None:
+        if self._library:
+            return _listing_in(self._library, model, tier, period)
+        try:
+            if not (self._child and self._child.stdin and self._child.stdout):
+                raise OSError("there is no other Python to ask")
+            self._child.stdin.write(json.dumps([model, tier, period]).encode() + b"\n")
+            answer = json.loads(self._child.stdout.readline())
+        except (OSError, ValueError):
+            self._failure = "genai-prices cannot be imported"
             return None
-        read = self._calculated(model, time, input_tokens=size, cache_read_tokens=size)
-        written = self._calculated(model, time, input_tokens=size, cache_write_tokens=size)
-        for_an_hour = self._calculated(
-            model, time, input_tokens=size, cache_write_tokens=size, cache_write_1h_tokens=size
-        )
-        return Rates(
-            input=float(plain.input_price) / size,
-            output=float(plain.output_price) / size,
-            cache_read=float(read.input_price) / size if read else None,
-            cache_write=float(written.input_price) / size if written else None,
-            cache_write_1h=float(for_an_hour.input_price) / size if for_an_hour else None,
-        )
-
-    def _calculated(self, model: str, time: float | None, **usage: int) -> Any:
-        if self._library is None:
-            return None
-        for name in dict.fromkeys((model, model.rpartition("/")[2], model.partition(":")[2])):  # a provider's prefix
-            try:
-                with warnings.catch_warnings(record=True):
-                    return self._library.calc_price(
-                        self._library.Usage(**usage), name, genai_request_timestamp=from_epoch(time)
-                    )
-            except (LookupError, ValueError, TypeError):  # the last from a release without the one-hour cache
-                continue
-        return None
+        self.install_command = None
+        return _Listing(answer[0], answer[1], Rates(*answer[2])) if answer else None
 
     @cached_property
     def _library(self) -> Any:
@@ -118,6 +112,55 @@ class Prices:
         except Unreadable as error:
             self.install_command = error.remedy
             return None
+
+    @cached_property
+    def _child(self) -> "subprocess.Popen[bytes] | None":
+        """The library needs pydantic 2, whose compiled part no other release of Python can lend. It ends with us."""
+        python = packs_python() or os.environ.get(STARTED_BY)
+        if python is None:
+            return None
+        root = str(Path(__file__).parents[2])
+        program = f"import sys; sys.path.append({root!r}); from _shared.analysis.prices import serve; serve()"
+        pipe = subprocess.PIPE
+        return subprocess.Popen(
+            [python, "-IBc", program], stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, bufsize=0
+        )
+
+
+def serve() -> None:
+    """Answers each line of the input with one."""
+    library = require("genai_prices", "genai-prices")
+    for line in sys.stdin:
+        os.write(1, json.dumps(_listing_in(library, *json.loads(line))).encode() + b"\n")
+
+
+def _listing_in(library: Any, model: str, tier: int, period: int | None) -> _Listing | None:
+    size = (tier + 1) * _TIER
+    calculated = partial(_calculated, library, model, None if period is None else period * _PERIOD, input_tokens=size)
+    plain = calculated(output_tokens=size)
+    if plain is None:
+        return None
+    read = calculated(cache_read_tokens=size)
+    written = calculated(cache_write_tokens=size)
+    for_an_hour = calculated(cache_write_tokens=size, cache_write_1h_tokens=size)
+    rates = Rates(
+        input=float(plain.input_price) / size,
+        output=float(plain.output_price) / size,
+        cache_read=float(read.input_price) / size if read else None,
+        cache_write=float(written.input_price) / size if written else None,
+        cache_write_1h=float(for_an_hour.input_price) / size if for_an_hour else None,
+    )
+    return _Listing(library.__version__, isinstance(plain.model.prices, list), rates)
+
+
+def _calculated(library: Any, model: str, time: float | None, **usage: int) -> Any:
+    for name in dict.fromkeys((model, model.rpartition("/")[2], model.partition(":")[2])):  # a provider's prefix
+        try:
+            with warnings.catch_warnings(record=True):
+                return library.calc_price(library.Usage(**usage), name, genai_request_timestamp=from_epoch(time))
+        except (LookupError, ValueError, TypeError):  # the last from a release without the one-hour cache
+            continue
+    return None
 
 
 def _rates(model: str, given: Any) -> Rates:

@@ -1,149 +1,418 @@
-"""A lasting shift in a series of durations."""
+"""Shifts in a series of any measure: up or down, in most samples or only in some, lasting or over.
 
+The series is cut where the share of samples beyond some level changes, and each part is set against the one before.
+"""
+
+import bisect
 import itertools
 import math
+import operator
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ..times import from_epoch
+from ..times import Period
 
 _FEWEST = 8  # samples on each side
 _FEWEST_THREADS = 5
-_SIGMAS = 4.5
-_RATIO = 1.5
-_SECONDS = 0.02
-_SLOW = 3  # times the median
-_SLOW_SECONDS = 0.2
+_RATIO = 1.5  # of two medians
+_RATIO_OF_MEANS = 1.35
+_FAR = 3  # times the median, for a shift that only some have; and times the share of those
+_LEVELS = (1, 1.4, _FAR)  # times the median, that are tried
+_SHARES = (0.95, 0.75, 0.4)  # powers of the share beyond a level, that a period is tried against
+# Natural logarithms of a likelihood ratio.
+_SURE = 14.0  # for the best of all periods
+_LIKELY = 7.0  # for one that is given
+_PLAUSIBLE = 4.0  # by which another start may be worse than the best
+_HOUR = 3600
+_DAY = 24 * _HOUR
+_MOST_DRAWS = 2000  # that are searched
+_LATEST = 300  # draws, which are never thinned out
+_NEAR = 40  # draws, within which a clear cut is placed more exactly
+_MOST_CUTS = 12
+_COMPARABLE = 0.3  # the part of a comparison that must be left within groups
 RULE = (
-    f"at least {_FEWEST} samples on each side, a rank test beyond {_SIGMAS} sigma, medians {_RATIO}x and "
-    f"{_SECONDS * 1000:.0f}ms apart, and the latest samples still on the new side"
+    f"medians {_RATIO}x apart, or {_FAR}x the share of far values; beyond chance, in {_FEWEST_THREADS} threads or "
+    "more, and also against the same hours and like turns"
 )
 
 
 class Sample(NamedTuple):
     time: float
-    seconds: float
+    value: float
     thread_id: str
+    turn: int = 1
+    about: str | None = None  # the same for samples that can be expected to be alike
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What the search must know of a measure."""
+
+    least: float  # between two medians
+    far: float  # between the median and a far value
+    is_more_worse: bool = True
+    grows_for: float = 1  # turns of a thread
+    is_seen_in_one_thread: bool = False
+
+
+class Level(NamedTuple):
+    value: float
+    is_above: bool  # the side that is counted
+
+    def passed_by(self, samples: Sequence[Sample]) -> list[bool]:
+        limit = self.value
+        if self.is_above:
+            return [sample.value > limit for sample in samples]
+        return [sample.value < limit for sample in samples]
+
+    def beyond(self, samples: Sequence[Sample]) -> list[Sample]:
+        return list(itertools.compress(samples, self.passed_by(samples)))
+
+    def share_in(self, samples: Sequence[Sample]) -> float:
+        return sum(self.passed_by(samples)) / len(samples)
+
+
+class Difference(NamedTuple):
+    level: Level
+    is_up: bool
+    is_partial: bool  # the median held, and the share beyond the level changed
 
 
 @dataclass(frozen=True)
 class Shift:
-    at: datetime | None  # the first sample after it
-    before: float  # the medians
-    after: float
-    of_after: int  # samples
-
-    @property
-    def size(self) -> float:
-        """The seconds that a call has gained or lost."""
-        return abs(self.after - self.before)
+    difference: Difference
+    before: Sequence[Sample]
+    after: Sequence[Sample]  # up to the next shift
+    began: Period  # the time within which it came
+    medians: tuple[float, float]
+    until: float | None = None  # the first sample after it, if it is over
 
 
-@dataclass(frozen=True)
-class TailShift:
-    """More calls are slow than before, though most are as quick as ever."""
+class _Part(NamedTuple):
+    samples: Sequence[Sample]
+    draws: Sequence[Sample]
 
-    at: datetime | None  # the first slow one
-    over: float  # the seconds from which one is slow
-    slow_before: int
-    of_before: int
-    slow_after: int
-    of_after: int
-    slow_median: float
-
-    @property
-    def size(self) -> float:
-        return self.slow_median * (self.slow_after / self.of_after - self.slow_before / self.of_before)
+    def joined(self, later: "_Part") -> "_Part":
+        return _Part([*self.samples, *later.samples], [*self.draws, *later.draws])
 
 
-def find_tail_shift(samples: Sequence[Sample]) -> TailShift | None:
-    """By the likelihood ratio of two rates of slow samples against one."""
-    if len(samples) < 2 * _FEWEST:
+class _Cut(NamedTuple):
+    time: float  # of the first sample after it
+    within: Period
+
+
+def shifts_in(samples: Sequence[Sample], scale: Scale) -> list[Shift]:
+    """Both are in order of time."""
+    if not can_tell(samples, scale):
+        return []
+    search = _Search(samples, scale)
+    cuts = sorted(itertools.islice(search.cuts_in(search.draws), _MOST_CUTS))
+    edges = [-math.inf, *(cut.time for cut in cuts), math.inf]
+    usual, *later = (
+        _Part(_during(samples, start, end), _during(search.draws, start, end))
+        for start, end in itertools.pairwise(edges)
+    )
+    course = _Course(search, usual)
+    for cut, part in zip(cuts, later, strict=True):
+        course.add(cut, part)
+    return course.shifts
+
+
+def can_tell(samples: Sequence[Sample], scale: Scale) -> bool:
+    """Whether they are enough for a shift to show."""
+    return len(samples) >= 2 * _FEWEST and (scale.is_seen_in_one_thread or _has_many_threads(samples))
+
+
+class _Search:
+    """The samples of one conversation go together, so the search is among draws: one for a thread and an hour."""
+
+    def __init__(self, samples: Sequence[Sample], scale: Scale) -> None:
+        self.samples = samples
+        self.scale = scale
+        self.has_many_threads = _has_many_threads(samples)
+        draws = samples
+        if self.has_many_threads:
+            draws = _one_of_each(samples, [(sample.thread_id, sample.time // _HOUR) for sample in samples])
+        self.all_draws = draws
+        self.draws = [*draws[: -_LATEST : len(draws) // _MOST_DRAWS + 1], *draws[-_LATEST:]]
+
+    def cuts_in(self, draws: Sequence[Sample]) -> Iterator[_Cut]:
+        for start, end in _likely_periods(draws, self.scale):
+            inside = draws[start:end]
+            rest = [*draws[:start], *draws[end:]]
+            if difference := self.difference(rest, inside, _SURE):
+                parts = [part for part in (draws[:start], inside, draws[end:]) if part]
+                cuts = [self._cut_between(*pair, difference.level) for pair in itertools.pairwise(parts)]
+                yield from cuts
+                for first, last in itertools.pairwise([-math.inf, *(cut.time for cut in cuts), math.inf]):
+                    if len(part := _during(draws, first, last)) < len(draws):
+                        yield from self.cuts_in(part)
+                return
+
+    def difference(self, usual: Sequence[Sample], other: Sequence[Sample], sure: float) -> Difference | None:
+        """If there is one that is large, and that neither chance nor the mix of the traffic explains."""
+        if self.has_many_threads:
+            usual, other = (_one_of_each(side, [draw.thread_id for draw in side]) for side in (usual, other))
+            if min(len(usual), len(other)) < _FEWEST_THREADS:
+                return None
+        elif not _has_a_thread_on_both_sides(usual, other):
+            return None
+        for difference in _large_differences(usual, other, self.scale):
+            level = difference.level
+            hits = sum(level.passed_by(other))
+            is_sure = _sureness(hits, len(other), sum(level.passed_by(usual)), len(usual)) >= sure
+            if is_sure and self._holds_among_alike(usual, other, level, sure):
+                return difference
         return None
-    usual = statistics.median(sample.seconds for sample in samples)
-    over = max(_SLOW * usual, usual + _SLOW_SECONDS)
-    places = [place for place, sample in enumerate(samples) if sample.seconds > over]
-    slow = len(places)
-    count = len(samples)
-    candidates = [
-        (_likelihood(before, place) + _likelihood(slow - before, count - place), before, place)
-        for before, place in enumerate(places[: max(0, slow - _FEWEST + 1)])
-        if place >= _FEWEST and (slow - before) / (count - place) > _SLOW * before / place
-    ]
-    if not candidates:
-        return None
-    likelihood, before, place = max(candidates)
-    later = [samples[index] for index in places[before:]]
-    is_chance = 2 * (likelihood - _likelihood(slow, count)) < _SIGMAS**2
-    is_over = places[-1] < count - (count - place) // 3
-    if is_chance or is_over or _threads_in(later) < _FEWEST_THREADS:
-        return None
-    median = round(statistics.median(sample.seconds for sample in later), 6)
-    return TailShift(from_epoch(later[0].time), round(over, 6), before, place, len(later), count - place, median)
+
+    def _holds_among_alike(self, usual: Sequence[Sample], other: Sequence[Sample], level: Level, sure: float) -> bool:
+        """Nights differ from days, one request from another, and a thread's late turns from its first."""
+        for group_of in (_two_hours, _half_hour, operator.attrgetter("about")):
+            sureness = _sureness_within(group_of, usual, other, level)
+            if sureness is not None and sureness < sure:
+                return False
+        by_turn = _sureness_within(lambda draw: min(draw.turn, self.scale.grows_for), usual, other, level)
+        return by_turn is not None and by_turn >= _LIKELY
+
+    def _cut_between(self, earlier: Sequence[Sample], later: Sequence[Sample], level: Level) -> _Cut:
+        """The draws near it say within what time it came, and all samples of that time say when."""
+        old = _chances(earlier, level)
+        new = _chances(later, level)
+
+        def weight(sample: Sample, is_beyond: bool) -> float:
+            return math.log(old(sample) / new(sample) if is_beyond else (1 - old(sample)) / (1 - new(sample)))
+
+        def scored(samples: Sequence[Sample], period: Period) -> list[tuple[float, Period]]:
+            """How likely it is to lie between each two."""
+            near = _during(samples, period.start, math.nextafter(period.end, math.inf))
+            scores = itertools.accumulate(map(weight, near, level.passed_by(near)))
+            gaps = (Period(one.time, other.time) for one, other in itertools.pairwise(near))
+            return list(zip(scores, gaps, strict=False))
+
+        reach = math.ceil(_NEAR / max(abs(level.share_in(earlier) - level.share_in(later)), 0.05))
+        gaps = scored(self.all_draws, Period(earlier[-reach:][0].time, later[:reach][-1].time))
+        best, _ = max(gaps)
+        plausible = [gap for score, gap in gaps if score > best - _PLAUSIBLE]
+        within = Period(plausible[0].start, plausible[-1].end)
+        return _Cut(max(scored(self.samples, within))[1].end, within)
 
 
-def _likelihood(hits: int, tries: int) -> float:
-    return sum(part * math.log(part / tries) for part in (hits, tries - hits) if part)
+class _Course:
+    """Makes shifts of the parts of a series, which are added in order of time."""
+
+    def __init__(self, search: _Search, first: _Part) -> None:
+        self.shifts: list[Shift] = []
+        self._search = search
+        self._latest = first  # what the next part is set against
+        self._lasting: list[tuple[int, _Part]] = []  # the place of each shift that is not over, and what it followed
+
+    def add(self, cut: _Cut, part: _Part) -> None:
+        if not (part.draws and self._latest.draws) or self._lasts_at_other_hours(part):
+            self._extend(part)
+            return
+        self._end_shifts(cut, part)
+        latest = self._latest
+        if difference := self._search.difference(latest.draws, part.draws, _LIKELY):
+            self._lasting.append((len(self.shifts), latest))
+            self.shifts.append(Shift(difference, latest.samples, part.samples, cut.within, _medians(latest, part)))
+            self._latest = part
+        else:
+            self._extend(part)
+
+    def _extend(self, part: _Part) -> None:
+        if self._lasting and (shift := self.shifts[self._lasting[-1][0]]).after is self._latest.samples:
+            place, earlier = self._lasting[-1]
+            self._latest = self._latest.joined(part)
+            self.shifts[place] = replace(shift, after=self._latest.samples, medians=_medians(earlier, self._latest))
+        else:
+            self._latest = self._latest.joined(part)
+
+    def _lasts_at_other_hours(self, part: _Part) -> bool:
+        """A slow night may look like a usual day."""
+        if not self._lasting:
+            return False
+        place, earlier = self._lasting[-1]
+        hours = set(map(_half_hour, part.draws))
+        then = [draw for draw in earlier.draws if _half_hour(draw) in hours]
+        if len(then) < _FEWEST_THREADS or self._search.difference(earlier.draws, part.draws, _LIKELY):
+            return False
+        shift = self.shifts[place]
+        before, after = shift.medians
+        usual_then, now = _median(then), _median(part.draws)
+        expected = usual_then + (after - before) * (usual_then / before if before else 1)
+        return abs(now - expected) < abs(now - usual_then) and not shift.difference.is_partial
+
+    def _end_shifts(self, cut: _Cut, part: _Part) -> None:
+        while self._lasting and self._ends(self.shifts[self._lasting[-1][0]], part):
+            place, earlier = self._lasting.pop()
+            self.shifts[place] = replace(self.shifts[place], until=cut.time)
+            is_better = self.shifts[place].difference.is_up != self._search.scale.is_more_worse
+            if is_better and len(self._latest.draws) > len(earlier.draws):
+                return  # it had become the usual, so its end is a shift too
+            self._latest = earlier
+
+    def _ends(self, shift: Shift, part: _Part) -> bool:
+        """The part is nearer to what came before the shift, or has at least gone some of the way back."""
+        before, after, now = map(shift.difference.level.share_in, (shift.before, shift.after, part.draws))
+        change = self._search.difference(self._latest.draws, part.draws, _LIKELY)
+        if change and change.is_up == shift.difference.is_up:
+            return False
+        is_taken_back = change is not None and change.is_partial == shift.difference.is_partial
+        return is_taken_back or abs(now - before) < abs(now - after)
 
 
-def find_shift(samples: Sequence[Sample]) -> Shift | None:
-    """`samples` are in order of time."""
-    values = [sample.seconds for sample in samples]
-    if len(values) < 2 * _FEWEST or max(values) - min(values) < _SECONDS:
-        return None
-    split = _likeliest_split(values)
-    if split is None:
-        return None
-    split = _sharpened(values, split)
-    before = statistics.median(values[:split])
-    after = statistics.median(values[split:])
+def _likely_periods(draws: Sequence[Sample], scale: Scale) -> list[tuple[int, int]]:
+    """Those in which far more draws pass a level than in the rest, the surest first."""
+    count = len(draws)
+    if count < 2 * _FEWEST_THREADS:
+        return []
+    median = _median(draws)
+    found: dict[tuple[int, int], float] = {}
+    for level in {level for times in _LEVELS for level in _levels_around(median, times, scale.least / 2)}:
+        places = list(itertools.compress(range(count), level.passed_by(draws)))
+        for start, end in _dense_periods(places, count):
+            for period in itertools.product({0, start}, {end, count}):
+                hits = bisect.bisect_left(places, period[1]) - bisect.bisect_left(places, period[0])
+                inside = period[1] - period[0]
+                sureness = _sureness(hits, inside, len(places) - hits, count - inside)
+                sides = [side for side in (period[0], count - period[1]) if side]
+                if sureness >= _SURE and min(inside, *sides) >= _FEWEST_THREADS:
+                    found[period] = max(found.get(period, 0), sureness - _LIKELY * len(sides))
+    return sorted(found, key=lambda period: (-found[period], period))
+
+
+def _dense_periods(places: Sequence[int], count: int) -> Iterator[tuple[int, int]]:
+    """For each of a few shares, the period in which the places exceed that share by most."""
+    for power in _SHARES if len(places) >= _FEWEST_THREADS else ():
+        share = (len(places) / count) ** power
+        excess = [number - share * place for number, place in enumerate(places)]
+        gains = list(map(operator.sub, excess, itertools.accumulate(excess, min)))
+        last = gains.index(max(gains))
+        first = excess.index(min(excess[: last + 1]))
+        yield places[first], places[last] + 1
+
+
+def _large_differences(usual: Sequence[Sample], other: Sequence[Sample], scale: Scale) -> Iterator[Difference]:
+    """A median may leap between two kinds of sample when their shares barely change, so the mean must move too."""
+    before = _median(usual)
+    after = _median(other)
     low, high = sorted((before, after))
-    if high < _RATIO * low or high - low < _SECONDS:
+    means = _inner_mean(usual), _inner_mean(other)
+    if _are_apart(before, after) and high - low >= scale.least and _are_apart(*means, _RATIO_OF_MEANS):
+        between = math.sqrt(low * high) if low else high / _FAR
+        yield Difference(Level(between, after > before), after > before, is_partial=False)
+    for level in _levels_around(before, _FAR, scale.far):
+        old = level.share_in(usual)
+        new = level.share_in(other)
+        # Samples that are nearly equal may all creep over a level together.
+        nearer = level._replace(value=level.value + (before - level.value) / _FAR)
+        is_clear = 2 * nearer.share_in(usual if old < new else other) <= max(old, new)
+        if is_clear and _are_apart(old, new, _FAR) and max(old * len(usual), new * len(other)) >= _FEWEST_THREADS:
+            yield Difference(level, level.is_above == (new > old), is_partial=True)
+
+
+def _sureness_within(
+    group_of: Callable[[Sample], Hashable], usual: Sequence[Sample], other: Sequence[Sample], level: Level
+) -> float | None:
+    """Weighted as by Mantel and Haenszel. 0: the groups explain most of the difference. None: too few share one."""
+    sizes, other_sizes = (Counter(map(group_of, side)) for side in (usual, other))
+    hits, other_hits = (Counter(map(group_of, level.beyond(side))) for side in (usual, other))
+    weights = {group: _weight(size, sizes[group]) for group, size in other_sizes.items() if group in sizes}
+    total = sum(weights.values())
+    if total < _FEWEST_THREADS / 2:
         return None
-    latest = statistics.median(values[-max(_FEWEST, (len(values) - split) // 5) :])
-    if (latest > _between(before, after)) != (after > before):
+    old = sum(weight * hits[group] / sizes[group] for group, weight in weights.items()) / total
+    new = sum(weight * other_hits[group] / other_sizes[group] for group, weight in weights.items()) / total
+    if (new - old) / (other_hits.total() / len(other) - hits.total() / len(usual)) < 0.5:
+        return 0
+    if total < _COMPARABLE * _weight(len(usual), len(other)):
         return None
-    # One slow conversation at the end is no change in the system.
-    sides = [_threads_in(samples[:split]), _threads_in(samples[split:])]
-    if min(sides) < min(_FEWEST_THREADS, sum(sides) // 4):
-        return None
-    return Shift(from_epoch(samples[split].time), round(before, 6), round(after, 6), len(samples) - split)
+    return _sureness(new * len(other), len(other), old * len(usual), len(usual))
 
 
-def _threads_in(samples: Sequence[Sample]) -> int:
-    return len({sample.thread_id for sample in samples})
+def _chances(draws: Sequence[Sample], level: Level) -> Callable[[Sample], float]:
+    """That a sample is beyond the level, by the draws that are like it. Some kinds are beyond it at all times."""
+
+    def kind_of(sample: Sample) -> Hashable:
+        return sample.about, _two_hours(sample) // 2
+
+    sizes = Counter(map(kind_of, draws))
+    hits = Counter(map(kind_of, level.beyond(draws)))
+    overall = (hits.total() + 0.5) / (len(draws) + 1)
+    return lambda sample: (hits[kind_of(sample)] + 2 * overall) / (sizes[kind_of(sample)] + 2)
 
 
-def _likeliest_split(values: Sequence[float]) -> int | None:
-    """By Mann and Whitney's rank sum at each possible place, which outliers do not sway."""
-    count = len(values)
-    ranks = {}  # counted from the middle
-    below = 0
-    for value, ties in itertools.groupby(sorted(values)):
-        number = len(list(ties))
-        ranks[value] = below + (number - count) / 2
-        below += number
-    best = None
-    best_sigmas = _SIGMAS
-    for split, total in enumerate(itertools.accumulate(ranks[value] for value in values[:-_FEWEST]), 1):
-        sigmas = abs(total) / math.sqrt(split * (count - split) * (count + 1) / 12)
-        if split >= _FEWEST and sigmas > best_sigmas:
-            best = split
-            best_sigmas = sigmas
-    return best
+def _weight(one: int, other: int) -> float:
+    """Of a comparison of so many draws."""
+    return one * other / (one + other)
 
 
-def _sharpened(values: Sequence[float], split: int) -> int:
-    """The place that leaves the fewest samples on the wrong side of the level between the two medians."""
-    before = statistics.median(values[:split])
-    after = statistics.median(values[split:])
-    level = _between(before, after)
-    votes = list(itertools.accumulate(1 if (value > level) == (before > level) else -1 for value in values))
-    return max(range(_FEWEST, len(values) - _FEWEST + 1), key=lambda place: votes[place - 1])
+def _sureness(hits: float, tries: int, other_hits: float, other_tries: int) -> float:
+    """How much likelier two rates are than one."""
+    apart = _likelihood(hits, tries) + _likelihood(other_hits, other_tries)
+    return apart - _likelihood(hits + other_hits, tries + other_tries)
 
 
-def _between(one: float, other: float) -> float:
-    return math.sqrt(max(one, 0.001) * max(other, 0.001))
+def _likelihood(hits: float, tries: int) -> float:
+    return sum(part * math.log(part / tries) for part in (hits, tries - hits) if part > 0)
+
+
+def _half_hour(sample: Sample) -> float:
+    """Of the day."""
+    return sample.time % _DAY // (_HOUR / 2)
+
+
+def _two_hours(sample: Sample) -> float:
+    return _half_hour(sample) // 4
+
+
+def _levels_around(median: float, times: float, least: float) -> tuple[Level, Level]:
+    return Level(max(median * times, median + least), True), Level(min(median / times, median - least), False)
+
+
+def _medians(before: _Part, after: _Part) -> tuple[float, float]:
+    """Of all samples, unless a few long threads hide in those what the draws show."""
+    of_all = _median(before.samples), _median(after.samples)
+    of_draws = _median(before.draws), _median(after.draws)
+    agree = _are_apart(*of_all) == _are_apart(*of_draws) and operator.lt(*of_all) == operator.lt(*of_draws)
+    return of_all if agree else of_draws
+
+
+def _one_of_each(samples: Sequence[Sample], keys: Sequence[Hashable]) -> list[Sample]:
+    """The middle one of those with the same key, in order of time."""
+    places: dict[Hashable, list[int]] = {}
+    for place, key in enumerate(keys):
+        places.setdefault(key, []).append(place)
+    return [samples[place] for place in sorted([same[len(same) // 2] for same in places.values()])]
+
+
+def _has_many_threads(samples: Sequence[Sample]) -> bool:
+    return len({sample.thread_id for sample in samples}) >= 2 * _FEWEST_THREADS
+
+
+def _has_a_thread_on_both_sides(one: Sequence[Sample], other: Sequence[Sample]) -> bool:
+    """One slow conversation among a few is no change in the system."""
+    in_both = Counter(sample.thread_id for sample in one) & Counter(sample.thread_id for sample in other)
+    return max(in_both.values(), default=0) >= _FEWEST
+
+
+def _during(samples: Sequence[Sample], start: float, end: float) -> Sequence[Sample]:
+    return samples[bisect.bisect_left(samples, (start,)) : bisect.bisect_left(samples, (end,))]
+
+
+def _are_apart(one: float, other: float, ratio: float = _RATIO) -> bool:
+    return one != other and max(one, other) >= ratio * min(one, other)
+
+
+def _median(samples: Sequence[Sample]) -> float:
+    return statistics.median([sample.value for sample in samples])
+
+
+def _inner_mean(samples: Sequence[Sample]) -> float:
+    """Without the lowest and the highest tenth."""
+    values = sorted(sample.value for sample in samples)
+    tenth = len(values) // 10
+    return statistics.fmean(values[tenth : len(values) - tenth])

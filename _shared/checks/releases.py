@@ -1,5 +1,6 @@
 """The commits between two releases, those that touch a node or a tool first. Field names are the JSON names."""
 
+import bisect
 import itertools
 import math
 import re
@@ -11,9 +12,8 @@ from typing import Any, NamedTuple
 
 from ..analysis.facts import Facts, Table
 from ..analysis.failures import FailureGroup, Place
-from ..analysis.latency import ShiftedSeries
+from ..analysis.measures import ShiftedSeries, names_in_code
 from ..analysis.rules import Rules
-from ..analysis.shifts import TailShift
 from ..analysis.splits import Value
 from ..backend.git import MOST_COMMITS, ChangedFile, GitFailed, Repository, Tie, open_repository
 from ..databases.temporary import storable
@@ -31,7 +31,6 @@ _KEY_OF_RELEASES = re.compile(
 _BEFORE_A_CHANGE = 24 * 3600
 _CHANCE = 0.001
 _CHANCE_IF_TOUCHED = 0.05  # where a commit of the release touches the tool or the node
-_NEAR = 5  # samples between a release and a shift that began with it
 _ROUNDING = 0.001  # seconds
 _MOST_RELEASES = 12
 _SHOWN_COMMITS = 5
@@ -232,21 +231,17 @@ class GitHistory:
         is_touched = changes is not None and any(commit.touches for commit in changes.commits)
         return changes if is_touched or chance <= _CHANCE else None
 
-    def at_shift(self, series: ShiftedSeries) -> Changes | None:
+    def at_shift(self, cause: Sequence[ShiftedSeries]) -> Changes | None:
         """Those of the release that began with it. Where no release is recorded, those of the day before it."""
-        moment = series.change.at
-        names = [series.name.rpartition("/")[2]]
-        if moment is None:
-            return None
+        began = cause[0].shift.began
+        names = names_in_code(cause)
         if not self._releases:
-            return self.in_the_day_before(moment.timestamp(), names)
-        nearest = min(self._releases, key=lambda release: self._samples_between(series, release))
-        place = self._releases.index(nearest)
-        change = series.change
-        usual_gap = change.of_after / change.slow_after if isinstance(change, TailShift) else 1
-        if not place or self._samples_between(series, nearest) > _NEAR * usual_gap:
+            return self.in_the_day_before(began.end, names)
+        starts = [epoch_seconds(release.first_seen) or 0 for release in self._releases]
+        place = bisect.bisect(starts, began.end + _ROUNDING) - 1
+        if place < 1 or starts[place] + _ROUNDING < began.start:
             return None
-        return self.between(self._releases[place - 1], nearest, names)
+        return self.between(self._releases[place - 1], self._releases[place], names)
 
     def in_the_day_before(self, time: float, names: Sequence[str]) -> Changes | None:
         """For a backend that records no release."""
@@ -269,12 +264,6 @@ class GitHistory:
             return None
         chance: float = math.prod((since - drawn) / (before + since - drawn) for drawn in range(min(failing, since)))
         return chance
-
-    def _samples_between(self, series: ShiftedSeries, release: Release) -> int:
-        ends = sorted(epoch_seconds(moment) or 0 for moment in (series.change.at, release.first_seen))
-        query = "SELECT count(*) FROM durations WHERE kind = ? AND name = ? AND time > ? AND time < ?"
-        count: int = self._facts.value(query, series.kind, series.name, *ends)
-        return count
 
     @cached_property
     def _releases(self) -> list[Release]:
@@ -299,6 +288,12 @@ def by_release_parts(found: Sequence[Changes]) -> Iterator[Part]:
     if found:
         rows = [changes_part(changes, Text("{:.60}", changes.release)) for changes in found]
         yield Section("commits by release", [Rows(rows, noun="earlier releases", ranks=range(len(rows))[::-1])])
+
+
+def began_with_part(changes: Changes) -> Section:
+    """Under a shift."""
+    label = Text("began with release {:.60}", changes.release) if changes.release else "no release is recorded"
+    return changes_part(changes, label, "    ")
 
 
 def changes_part(changes: Changes, label: Line, indent: str = "") -> Section:

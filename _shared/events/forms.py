@@ -25,6 +25,8 @@ _STATE = re.compile(r"[A-Z_-]{1,24}|[A-Z]?[a-z_-]{1,24}")
 
 _CHANGE = "updated|modified|changed|deleted|removed|inserted|upserted|created|added|affected|written"
 _COUNTS_CHANGES = re.compile(rf"(?i)(?:n|num|rows?|records?)?_?(?:{_CHANGE})_?(?:count|rows|records)?|row_?count")
+_COMMAND_TAG = re.compile(r"(?:UPDATE|DELETE|INSERT \d+) (\d{1,9})\s*")
+_A_TIME = 10**9  # `created` may be in epoch seconds
 _NO_CHANGE = (
     r"(?:UPDATE|DELETE|INSERT \d+) 0\s*$",
     r"no changes? (?:were |was )?(?:made|applied)",
@@ -88,6 +90,18 @@ def changed_nothing(result: Any) -> bool:
     # `"deleted": false` and `"deleted": 0` are fields of many a record.
     is_small = len(fields) <= 3
     return any(is_small or key != "deleted" for key in counts)
+
+
+def count_of_changes(value: Any) -> int | None:
+    """The rows that a result's value says it changed, if it counts them."""
+    if isinstance(value, str):
+        tag = _COMMAND_TAG.fullmatch(value)
+        return int(tag[1]) if tag else None
+    if not isinstance(value, dict):
+        return None
+    numbers = ((key, number) for key, number in value.items() if type(number) is int and 0 <= number < _A_TIME)
+    counts = [number for key, number in numbers if _is_a_count_of_changes(key, number)]
+    return sum(counts) if counts else None
 
 
 def _is_a_count_of_changes(key: Any, value: Any) -> bool:

@@ -12,8 +12,9 @@ from _shared.analysis.facts import Facts
 from _shared.analysis.failures import FAILURES, failures_of, find_failures
 from _shared.analysis.invented_tools import TOOL_TABLES, find_invented_tools, unproven_tools
 from _shared.analysis.jumps import JUMPS, find_jumps, jumps_of
-from _shared.analysis.latency import DURATIONS, durations_of, find_shifts, working_time
+from _shared.analysis.latency import DURATIONS, durations_of, working_time
 from _shared.analysis.loops import REPEATS, find_loops, repeats_of
+from _shared.analysis.measures import LATENCY, find_shifts
 from _shared.analysis.recoveries import recovered_in
 from _shared.analysis.rules import CallCost, Rules
 from _shared.events.records import Event, Note, Refusal, Status
@@ -226,8 +227,8 @@ def test_a_shift_names_the_threads_after_it():
         thread_of(tool("look", {}, seconds=3.0 if number >= 37 else 1.0), name=str(number), start=number)
         for number in range(60)
     ]
-    (finding,) = find_shifts(facts_of([DURATIONS], *threads))
-    assert finding.threads == [str(number) for number in reversed(range(37, 60))]
+    (series,) = find_shifts(facts_of([DURATIONS], *threads), [LATENCY]).series
+    assert series.threads == {str(number) for number in range(37, 60)}
 
 
 def test_a_tool_is_invented_only_if_the_runtime_says_so():

@@ -82,7 +82,7 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
         tokens=dataclasses.replace(token_limits(given, backend.get), factor=args.factor),
         cost_of=prices.cost_of,
     )
-    activity = Activity(backend, selection_of(args, with_metadata=bool(args.by)))
+    activity = Activity(backend, selection_of(args, with_metadata=True))
     with output.progress("reading calls", activity.coverage.progress):
         facts, smaller_jumps = read_facts(activity, rules, form)
     history = GitHistory(backend, facts, form)

@@ -1,4 +1,3 @@
-import random
 import time
 from datetime import datetime
 
@@ -6,13 +5,10 @@ import pytest
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
-from _shared.analysis.shifts import Sample, find_shift, find_tail_shift
 from chats import HOUR, Chats
+from logs import START as FIRST_CALL
+from logs import on, when
 from support import call, thread
-
-
-def samples(durations):
-    return [Sample(number, seconds, number) for number, seconds in enumerate(durations)]
 
 
 def test_a_known_workload_with_a_shift_inside_a_release(database):
@@ -51,19 +47,23 @@ def test_waiting_for_a_person_is_no_latency(database):
     assert [(group["name"], group["max"]) for group in data["groups"]] == [("before", 0)] and data["untimed"] == 1
 
 
-@pytest.mark.parametrize("spread", [0.2, 0.6, 1.2])
-def test_steady_noise_gives_no_shift(spread):
-    chance = random.Random(spread)
-    for count in [20, 60, 300, 2000] * 15:
-        noise = samples(chance.lognormvariate(0, spread) for _ in range(count))
-        assert (find_shift(noise), find_tail_shift(noise)) == (None, None)
+def log_of(durations):
+    return [
+        {"run_id": f"r{n}", "timestamp": when(60 * n), "tool": "look", "result": "ok", "milliseconds": 1000 * seconds}
+        for n, seconds in enumerate(durations)
+    ]
 
 
-def test_a_slow_spell_that_passed_is_no_shift():
-    spell = samples([1] * 100 + [9] * 30 + [1] * 100)
-    assert (find_shift(spell), find_tail_shift(spell)) == (None, None)
+def test_a_slow_spell_that_passed_is_shown_and_fails_no_check():
+    log = log_of([1] * 100 + [9] * 30 + [1] * 100)
+    shown = on("latency", log, "--check")
+    assert shown.line("lasting shifts:").startswith("lasting shifts: none")
+    assert f"  tool look from {when(6000)} to {when(7800)}: median 1.0s before, 9.0s after" in shown.out
+    assert shown.code == 0
 
 
 def test_a_shift_of_only_some_calls():
-    tail = find_tail_shift(samples([1] * 100 + [20, 1, 1] * 17))
-    assert (tail.at.timestamp(), tail.slow_before, tail.slow_after, tail.of_after) == (100, 0, 17, 51)
+    (group,) = on("latency", log_of([1] * 100 + [20, 1, 1] * 17), "--json").data["groups"]
+    tail = group["tail_shift"]
+    assert datetime.fromisoformat(tail["at"]).timestamp() == FIRST_CALL + 6000
+    assert (tail["slow_before"], tail["slow_after"], tail["of_after"], tail["slow_median"]) == (0, 17, 51, 20)

@@ -8,11 +8,12 @@ from _shared.activity.sources import Activity
 from _shared.analysis import shifts
 from _shared.analysis.common_values import common_line
 from _shared.analysis.facts import Facts, Table
-from _shared.analysis.findings import Finding
-from _shared.analysis.latency import DURATIONS, KINDS, ShiftedSeries, find_shifts, working_time
+from _shared.analysis.latency import DURATIONS, KINDS, working_time
+from _shared.analysis.measures import LATENCY, by_cause, find_shifts
+from _shared.analysis.prompts import SETUP_TABLES, changes_at
 from _shared.analysis.rules import Rules
 from _shared.analysis.splits import SPLIT_TABLES, split_values, values_field
-from _shared.checks.releases import RELEASES, GitHistory, by_release_parts, changes_part
+from _shared.checks.releases import RELEASES, GitHistory, began_with_part, by_release_parts
 from _shared.display import output
 from _shared.display.report import Field, Form, Part, Report, Rows, Section
 from _shared.display.text import counted
@@ -24,7 +25,7 @@ from _shared.events.records import RESUME, STEP, TOOL, Event, Note
 from _shared.events.threads import Thread
 from _shared.times import elapsed
 
-from .groups import TIMED_CALLS, Group, groups_of, names_in
+from .groups import TIMED_CALLS, Cause, Group, groups_of, names_in
 
 _SLOWEST = 5
 
@@ -39,7 +40,7 @@ def _working(thread: Thread, _rules: Rules) -> list[Working]:
     return [] if seconds is None else [Working(thread.id, seconds)]
 
 
-_TABLES = (DURATIONS, TIMED_CALLS, Table("working", Working, _working), RELEASES, *SPLIT_TABLES)
+_TABLES = (DURATIONS, TIMED_CALLS, Table("working", Working, _working), RELEASES, *SETUP_TABLES, *SPLIT_TABLES)
 
 
 def latency_report(activity: Activity, rules: Rules, form: Form) -> Report:
@@ -56,9 +57,13 @@ def latency_report(activity: Activity, rules: Rules, form: Form) -> Report:
         coverage.remark("checkpoints time steps, so a tool's or a model's time is that of its step")
 
     values = split_values(facts)
-    findings = find_shifts(facts)
+    shifted = find_shifts(facts, [LATENCY]).series
     history = GitHistory(activity.backend, facts, form)
-    groups = list(groups_of(facts, [finding.evidence[0] for finding in findings], values, history))
+    causes = [
+        Cause(cause, history.at_shift(cause), changes_at(facts, cause))
+        for cause in sorted(by_cause(shifted), key=lambda cause: -max(series.size for series in cause))
+    ]
+    groups = list(groups_of(facts, causes, values))
     releases = history.by_release(values, lambda release: names_in(groups, release))
     groups.sort(key=lambda group: (not (group.shift or group.tail_shift), -group.total))
     if form.check and not groups:
@@ -87,28 +92,34 @@ def latency_report(activity: Activity, rules: Rules, form: Form) -> Report:
         parts += [*_thread_parts(events, working), *tables]
     else:
         threads = Listed((Text("{} {}", Id(thread_id), elapsed(seconds)) for thread_id, seconds in slowest), 500)
-        parts += [*_shift_parts(findings, groups, limit), values_field(facts), *tables, *by_release_parts(releases)]
+        parts += [*_shift_parts(causes, groups, limit), values_field(facts), *tables, *by_release_parts(releases)]
         parts.append(Field("slowest threads, by the time in which anything ran", threads))
-    is_slower = any(group.tail_shift or (group.shift and group.shift.after > group.shift.before) for group in groups)
+    is_slower = any(series.is_worse and series.is_lasting for series in shifted)
     origin = history.with_warnings(activity.about())
     return Report(data, parts, origin, check_code=int(is_slower), unknown=activity.doubt())
 
 
-def _shift_parts(findings: Sequence[Finding[ShiftedSeries]], groups: Sequence[Group], limit: int | None) -> list[Part]:
-    by_series = {(group.kind, group.name): group for group in groups}
-    rows = []
-    for finding in findings[:limit]:
-        (series,) = finding.evidence
-        group = by_series[series.kind, series.name]
-        lines: list[Part] = [Text("  {}", finding.summary)]
-        if common := group.slow_arguments:
-            lines.append(Text("    the slowest, unlike the rest, have: {}", common_line(common)))
-        if changes := group.began_with:
-            label = Text("began with release {:.60}", changes.release) if changes.release else "no release is recorded"
-            lines.append(changes_part(changes, label, "    "))
-        rows.append(Section(None, lines))
+def _shift_parts(causes: Sequence[Cause], groups: Sequence[Group], limit: int | None) -> Iterator[Part]:
+    lasting = [cause for cause in causes if cause.series[0].is_lasting]
+    over = [cause for cause in causes if not cause.series[0].is_lasting]
     nothing = "none" if groups else "unknown"
-    return [f"lasting shifts: {len(findings) or nothing} (rule: {shifts.RULE})", Rows(rows, len(findings))]
+    yield f"lasting shifts: {sum(len(cause.series) for cause in lasting) or nothing} (rule: {shifts.RULE})"
+    yield Rows([Section(None, list(_cause_parts(cause, groups))) for cause in lasting[:limit]], len(lasting))
+    if over:
+        yield f"shifts that are over: {sum(len(cause.series) for cause in over)}"
+        yield Rows([Section(None, list(_cause_parts(cause, groups))) for cause in over[:limit]], len(over))
+
+
+def _cause_parts(cause: Cause, groups: Sequence[Group]) -> Iterator[Part]:
+    first = cause.series[0]
+    figures = [series.figures for series in cause.series]
+    yield Rows([Text("  {} {}: {}", shift.subject(), shift.when(), shift.described()) for shift in figures])
+    group = next(group for group in groups if (group.kind, group.name) == (first.kind, first.name))
+    if first.is_lasting and (common := group.slow_arguments):
+        yield Text("    the slowest, unlike the rest, have: {}", common_line(common))
+    yield from (Text("    {}", change.line()) for change in cause.changed)
+    if cause.began_with:
+        yield began_with_part(cause.began_with)
 
 
 def _table(kind: str, groups: Sequence[Group], limit: int | None) -> Section:

@@ -3,15 +3,17 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import NamedTuple
 
 from _shared.analysis.common_values import Common, Fields, beyond_chance, plain_fields
 from _shared.analysis.facts import Facts, Table
-from _shared.analysis.latency import KINDS, ShiftedSeries, percentile
+from _shared.analysis.latency import KINDS, percentile
+from _shared.analysis.measures import Figures, ShiftedSeries
+from _shared.analysis.prompts import SetupChange
 from _shared.analysis.rules import Rules
-from _shared.analysis.shifts import Shift, TailShift
 from _shared.analysis.splits import Value
-from _shared.checks.releases import Changes, GitHistory
+from _shared.checks.releases import Changes
 from _shared.events.records import TOOL
 from _shared.events.threads import Thread
 
@@ -38,6 +40,27 @@ class Share:
 
 
 @dataclass(frozen=True)
+class TailShift:
+    """More calls are slow than before, though most are as quick as ever."""
+
+    at: datetime | None
+    over: float  # the seconds from which one is slow
+    slow_before: int
+    of_before: int
+    slow_after: int
+    of_after: int
+    slow_median: float
+
+
+class Cause(NamedTuple):
+    """Shifts that came together, the innermost first."""
+
+    series: Sequence[ShiftedSeries]
+    began_with: Changes | None
+    changed: Sequence[SetupChange]
+
+
+@dataclass(frozen=True)
 class Group:
     kind: str
     name: str
@@ -46,10 +69,12 @@ class Group:
     p95: float
     max: float
     total: float
-    shift: Shift | None
+    shifts: Sequence[Figures]  # all, those that are over too
+    shift: Figures | None  # the latest lasting one of its median
     tail_shift: TailShift | None  # only where the median did not shift
     slow_arguments: Common  # that the slow calls of a tail shift have
     began_with: Changes | None  # the release with which its shift began, and its commits
+    changed: Sequence[SetupChange]  # then, in the prompts, tools and models
     slowest_thread_id: str
     untimed: int
     shared: int
@@ -66,14 +91,16 @@ def _timed_calls(thread: Thread, _rules: Rules) -> Iterator[TimedCall]:
 TIMED_CALLS = Table("timed_calls", TimedCall, _timed_calls)
 
 
-def groups_of(
-    facts: Facts, shifted: Sequence[ShiftedSeries], values: Sequence[Value], history: GitHistory
-) -> Iterator[Group]:
-    changes = {(series.kind, series.name): series.change for series in shifted}
+def groups_of(facts: Facts, causes: Sequence[Cause], values: Sequence[Value]) -> Iterator[Group]:
+    cause_of = {series: cause for cause in causes for series in cause.series}
+    in_order = sorted(cause_of, key=lambda series: series.period)
     for kind, name, untimed, shared, holds_steps in facts.rows(_SERIES):
         ordered = sorted(seconds for (seconds,) in facts.rows(f"SELECT seconds {_OF_SERIES}", kind, name))
-        change = changes.get((kind, name))
-        tail = change if isinstance(change, TailShift) else None
+        own = [series for series in in_order if (series.kind, series.name) == (kind, name)]
+        lasting = [series for series in reversed(own) if series.is_lasting]
+        shift = next((series.figures for series in lasting if not series.figures.only_some), None)
+        tail = None if shift else next(filter(None, map(_tail_shift, lasting)), None)
+        cause = cause_of[lasting[0]] if lasting else None
         yield Group(
             kind=kind,
             name=name,
@@ -82,16 +109,26 @@ def groups_of(
             p95=percentile(ordered, 0.95),
             max=ordered[-1],
             total=round(sum(ordered), 6),
-            shift=change if isinstance(change, Shift) else None,
+            shifts=[series.figures for series in own],
+            shift=shift,
             tail_shift=tail,
             slow_arguments=_slow_arguments(facts, name, tail.over) if tail and kind == KINDS[TOOL] else {},
-            began_with=history.at_shift(ShiftedSeries(kind, name, change)) if change else None,
+            began_with=cause.began_with if cause else None,
+            changed=cause.changed if cause else (),
             slowest_thread_id=facts.value(f"SELECT thread_id {_OF_SERIES} AND seconds = ?", kind, name, ordered[-1]),
             untimed=untimed,
             shared=int(shared),
             holds_steps=bool(holds_steps),
             by=_shares(facts, kind, name, values) if values else [],
         )
+
+
+def _tail_shift(series: ShiftedSeries) -> TailShift | None:
+    shift = series.figures
+    some = shift.only_some
+    if some is None or some.side != "over" or not series.is_worse:
+        return None
+    return TailShift(shift.at, some.level, some.before, shift.of_before, some.after, shift.of_after, some.median)
 
 
 def names_in(groups: Sequence[Group], release: str) -> list[str]:

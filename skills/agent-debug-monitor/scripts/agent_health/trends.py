@@ -12,8 +12,8 @@ from datetime import datetime
 from _shared import times
 from _shared.analysis.facts import Facts
 from _shared.analysis.failures import RAISED, STOPPED, find_failures
-from _shared.analysis.latency import find_shifts, percentile, timed_series
-from _shared.analysis.shifts import Shift
+from _shared.analysis.latency import percentile, timed_series
+from _shared.analysis.measures import DOUBLED, LATENCY, find_shifts
 from _shared.display.text import counted
 from _shared.display.wording import Joined, Line, Listed, MaskedId, Text
 from _shared.events.coverage import Ability
@@ -27,7 +27,6 @@ _FEWEST = 3  # threads
 _FACTOR = 2
 _CHANCE_OF_NEW = 0.01
 _CHANCE_OF_RISE = 0.0001  # lower, as a steady background is tested again on every run
-_SLOWER_BY = 0.1  # seconds
 _ANY = "TRUE"
 _FAILED = "has_failed"
 _OPEN = f"status IN ('{Status.NO_OUTCOME}', '{Status.RUNNING}')"  # the user's `max_silence` decides between them
@@ -129,11 +128,10 @@ def latency_shift(window: Window) -> Check:
     if not timed_series(window.facts):
         return Check(UNKNOWN, "the source records no durations")
     slower: dict[str, Line] = {}
-    shifts = find_shifts(window.facts, window.start)
-    for finding in shifts:
-        (series,) = finding.evidence
-        shift = series.change
-        if isinstance(shift, Shift) and shift.after >= max(_FACTOR * shift.before, shift.before + _SLOWER_BY):
+    shifts = [series for series in find_shifts(window.facts, [LATENCY], window.start).series if series.is_lasting]
+    for series in shifts:
+        shift = series.figures
+        if series.is_worse and not shift.only_some and series.passes(DOUBLED):
             name = f"{series.kind} {series.name}"
             medians = times.elapsed(shift.before), times.elapsed(shift.after)
             slower[name] = Text("{}: median {}, and {} since {}", name, *medians, shift.at)

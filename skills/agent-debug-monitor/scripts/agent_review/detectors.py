@@ -24,6 +24,7 @@ from .records import Records
 from .replies import what_it_said_next
 from .routes import route_onsets
 from .shapes import FIRSTS, rare_shapes
+from .shifts import SHIFT_TABLES, shifts
 from .silences import silences
 from .turns import TURNS
 from .users import USERS, several_users
@@ -47,6 +48,7 @@ DETECTORS = (
     Detector("claims", claims),
     Detector("forms of results", result_forms, [CALLS]),
     Detector("routes", route_onsets, [TURNS]),
+    Detector("shifts", shifts, SHIFT_TABLES),
     Detector("what it said next", what_it_said_next, [CALLS]),
     Detector("said without a call", said_without_a_call, [TURNS, CALLS]),
     Detector("rare shapes", rare_shapes, [TURNS, FIRSTS, CALLS]),

@@ -8,6 +8,7 @@ from functools import cached_property
 from _shared.activity.sources import Activity
 from _shared.analysis.facts import Facts, Table
 from _shared.analysis.outlines import OUTLINES
+from _shared.analysis.prices import Prices
 from _shared.analysis.rules import LoopRule, Rules, allowances_of, token_limits
 from _shared.checks.claims.checking import Checker
 from _shared.checks.claims.from_activity import Collector
@@ -33,7 +34,8 @@ class Records:
         self.exits = exits
         self.now = time.time()
         loops = LoopRule(allowances=allowances_of(backend.get("loop_allowances") or {}))
-        rules = Rules(loops=loops, tokens=token_limits(agent.options, backend.get))
+        prices = Prices(backend.get("prices") or {})
+        rules = Rules(loops=loops, tokens=token_limits(agent.options, backend.get), cost_of=prices.cost_of)
         self.facts = Facts([OUTLINES, RELEASES, *tables], rules)
         self.checker = Checker(backend, exits, None, None, activity.selection.since, agent.options.get("role"))
         self.claims = Collector(self.checker.options.get("tools", {}))

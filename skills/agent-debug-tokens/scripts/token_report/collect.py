@@ -12,7 +12,9 @@ from _shared.activity.sources import Activity
 from _shared.analysis.bad_stops import BAD_STOP_TABLES, BadStop, bad_stops
 from _shared.analysis.facts import Facts, Table
 from _shared.analysis.jumps import JUMPS, Jump, contexts_of, find_jumps, growths_in, jump_of
+from _shared.analysis.measures import AGENT_TURNS, OF_TURNS, Figures, ShiftedSeries, by_cause, find_shifts
 from _shared.analysis.prices import Prices
+from _shared.analysis.prompts import SETUP_TABLES, SetupChange, changes_at
 from _shared.analysis.rules import Rules
 from _shared.analysis.spending import (
     SPENDING,
@@ -27,7 +29,7 @@ from _shared.analysis.spending import (
     total_share,
 )
 from _shared.analysis.splits import SPLIT_TABLES, split_values
-from _shared.checks.releases import Changes, GitHistory
+from _shared.checks.releases import RELEASES, Changes, GitHistory
 from _shared.databases.temporary import storable
 from _shared.display.report import Form
 from _shared.display.text import counted
@@ -69,6 +71,15 @@ class ContextSizes:
 
 
 @dataclass(frozen=True)
+class SpendingShift:
+    """Those that came together."""
+
+    series: Sequence[Figures]  # what explains the others first
+    changed: Sequence[SetupChange]  # then, in the prompts, tools and models
+    began_with: Changes | None  # the release with which it began, and its commits
+
+
+@dataclass(frozen=True)
 class Spending:
     model_calls: int
     calls_without_usage: int
@@ -79,6 +90,8 @@ class Spending:
     budget: Budget
     rate: Rate | None
     factor: float
+    shift_count: int | None  # None: too few turns to tell
+    shifts: Sequence[SpendingShift]  # those for the worse first
     flag_jumps_from: int
     flagged_jumps: int
     jumps: Sequence[Jump]
@@ -104,7 +117,16 @@ def _context_rows(thread: Thread, _rules: Rules) -> Iterator[ContextRow]:
         yield ContextRow(thread.id, context.calls[0].agent, max(context.sizes), context.sizes)
 
 
-_TABLES = (SPENDING, TIMED_TOKENS, JUMPS, Table("contexts", ContextRow, _context_rows, "thread_id"), *BAD_STOP_TABLES)
+_TABLES = (
+    SPENDING,
+    TIMED_TOKENS,
+    JUMPS,
+    Table("contexts", ContextRow, _context_rows, "thread_id"),
+    *BAD_STOP_TABLES,
+    AGENT_TURNS,
+    *SETUP_TABLES,
+    RELEASES,
+)
 
 
 def read_facts(activity: Activity, rules: Rules, form: Form) -> tuple[Facts, list[Jump]]:
@@ -144,6 +166,8 @@ def spending_in(
     threads = _first(shares_by(facts, "thread_id"), most)
     drawn = [*(jump.run for jump in flagged), *(share.name for share in threads)]
     values = [] if facts.rules.by is None else split_values(facts, besides=["model"])
+    shifted = find_shifts(facts, OF_TURNS)
+    causes = sorted(by_cause(shifted.series), key=lambda cause: (not cause[0].is_worse, not cause[0].is_lasting))
     return Spending(
         model_calls=total.calls,
         calls_without_usage=facts.value("SELECT coalesce(sum(calls_without_usage), 0) FROM spending"),
@@ -154,6 +178,8 @@ def spending_in(
         budget=Budget(limits.budget, len(over_budget), over_budget[:most]),
         rate=rate_of(facts, now),
         factor=limits.factor,
+        shift_count=len(causes) if shifted.examined else None,
+        shifts=[_shift(cause, facts, history) for cause in causes[:most]],
         flag_jumps_from=limits.jump,
         flagged_jumps=len(flagged),
         jumps=jumps[:most],
@@ -166,6 +192,10 @@ def spending_in(
         by=_first(shares_by(facts, "value"), most and max(most, _VALUES)) if values else [],
         releases=history.by_release(values, lambda _release: ()),
     )
+
+
+def _shift(cause: Sequence[ShiftedSeries], facts: Facts, history: GitHistory) -> SpendingShift:
+    return SpendingShift([series.figures for series in cause], changes_at(facts, cause), history.at_shift(cause))
 
 
 def _counts(share: Share) -> dict[str, int | None]:

@@ -1,5 +1,6 @@
 """What was spent, as a report."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from _shared import times
@@ -9,16 +10,17 @@ from _shared.analysis.facts import Facts
 from _shared.analysis.jumps import Cause, Jump
 from _shared.analysis.spending import Rate, Share, has_usage
 from _shared.analysis.splits import values_field
-from _shared.checks.releases import GitHistory, by_release_parts
+from _shared.checks.releases import GitHistory, began_with_part, by_release_parts
 from _shared.display.report import Field, Form, Part, Report, Rows, Section
 from _shared.display.text import counted, sparkline
 from _shared.display.wording import Id, Joined, Line, Listed, Text
 from _shared.errors import Unreadable
 from _shared.events.usage import Usage
 
-from .collect import Budget, ContextSizes, Cost, Spending
+from .collect import Budget, ContextSizes, Cost, Spending, SpendingShift
 
 _COLUMNS = "calls, input, cache read, cache write, output, input cost + output cost"
+_SERIES = 6  # of one shift
 
 
 def report_of(spent: Spending, facts: Facts, activity: Activity, form: Form, history: GitHistory) -> Report:
@@ -46,6 +48,8 @@ def _parts(spent: Spending, facts: Facts) -> Iterator[Part]:
     if not has_usage(facts):
         yield Field("budget, rate and jumps", "unknown, with no usage to go by")
         return
+    yield Field("shifts", "unknown, with too few turns to go by" if spent.shift_count is None else spent.shift_count)
+    yield Rows([_shift(shift) for shift in spent.shifts], spent.shift_count)
     yield _budget(spent.budget)
     yield from _jumps(spent)
     if spent.rate is None:
@@ -73,6 +77,23 @@ def _cost(cost: Cost) -> Line:
         Text("unknown for {} ({}); --price gives one", counted(cost.calls_without_price, "call"), models),
         Text(", or: {}", cost.install_command) if cost.install_command else None,
     )
+
+
+def _shift(shift: SpendingShift) -> Section:
+    """Each measure is shown once before any is shown for a second agent."""
+    first = shift.series[0]
+    earlier: Counter[str] = Counter()
+    ranks = {}
+    for figures in shift.series:
+        ranks[figures] = earlier[figures.measure]
+        earlier[figures.measure] += 1
+    shown = sorted(shift.series, key=ranks.__getitem__)[:_SERIES]
+    lines = [Text("    {}", figures.line()) for figures in shift.series if figures in shown]
+    parts: list[Part] = [Text("  {}:", first.when()), *lines]
+    if len(shown) < len(shift.series):
+        parts.append(f"    … {len(shift.series) - len(shown):,} more; --json has all")
+    parts += [Text("    {}", change.line()) for change in shift.changed]
+    return Section(None, [*parts, began_with_part(shift.began_with)] if shift.began_with else parts)
 
 
 def _budget(budget: Budget) -> Field:

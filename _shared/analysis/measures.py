@@ -1,0 +1,394 @@
+"""What is watched for shifts. To add a measure, give it a table of samples and a row here."""
+
+import itertools
+import math
+import operator
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple
+
+from ..display.wording import Joined, Line, Text
+from ..events.forms import count_of_changes, value_of
+from ..events.records import OK, Event, Note
+from ..events.threads import Thread
+from ..times import Period, elapsed, from_epoch
+from .facts import Facts, Table
+from .latency import DURATIONS, first_tools, is_timed_exactly
+from .rules import Rules
+from .shifts import Sample, Scale, Shift, can_tell, shifts_in
+
+ALL_AGENTS = "all agents"
+UNNAMED_AGENT = "not named"
+_MOST_LISTS = 3  # of one result
+_NO_ROWS = re.compile(r"(?i).*(error|warning|fail|problem|issue|missing|skipped|invalid|conflict)")
+_SAME_PERIOD = 0.75  # the part of their time that two shifts share
+
+
+class AgentTurn(NamedTuple):
+    """One agent's part in a turn."""
+
+    agent: str
+    is_exact: bool  # traces know more calls than a store does, and may cover only a part of the time
+    time: float
+    thread_id: str
+    turn: int
+    about: str | None
+    tokens: int | None
+    input: int | None
+    cached: int | None
+    cost: float | None
+    model_calls: int | None
+    tool_calls: int
+
+
+class RowCount(NamedTuple):
+    tool: str
+    field: str | None  # of the result, that has the list
+    time: float
+    thread_id: str
+    turn: int
+    returned: int | None
+    changed: int | None
+
+
+def _turns_of(thread: Thread, rules: Rules) -> Iterator[AgentTurn]:
+    replies: dict[tuple[int, str], list[Event]] = defaultdict(list)
+    calls: dict[tuple[int, str], list[Event]] = defaultdict(list)
+    for reply in thread.billed:
+        replies[reply.turn, agent_of(reply)].append(reply)
+    for call in thread.tool_calls:
+        calls[call.turn, agent_of(call.asked_by or call)].append(call)
+    about = first_tools(thread)
+    for turn, agent in replies or calls:
+        own = replies.get((turn, agent), [])
+        tools = calls.get((turn, agent), [])
+        first = (own or tools)[0]
+        if first.time is not None:
+            is_exact = any(map(is_timed_exactly, own))
+            request = tools[0].name if tools else about.get(turn)
+            model_calls = sum(reply.is_model_call for reply in own) or None
+            yield AgentTurn(
+                agent, is_exact, first.time, thread.id, turn, request, *_spent(own, rules), model_calls, len(tools)
+            )
+
+
+def _spent(replies: Sequence[Event], rules: Rules) -> tuple[int | None, int | None, int | None, float | None]:
+    """The tokens, the input, its cached part and the cost. A count that is not recorded is not zero."""
+    usages = [reply.usage for reply in replies if reply.usage]
+    if not usages:
+        return None, None, None, None
+    given = sum(usage.input or 0 for usage in usages)
+    reads = [usage.cache_read for usage in usages if usage.cache_read is not None]
+    costs = [cost.input + cost.output for cost in map(rules.cost_of, replies) if cost]
+    tokens = given + sum(usage.output or 0 for usage in usages)
+    return tokens, given, sum(reads) if reads else None, sum(costs) if len(costs) == len(usages) else None
+
+
+def agent_of(event: Event) -> str:
+    return event.agent or UNNAMED_AGENT
+
+
+def _row_counts(thread: Thread, _rules: Rules) -> Iterator[RowCount]:
+    for call in thread.tool_calls:
+        if call.outcome != OK or call.time is None or call.name is None or Note.CUT_SHORT in call.notes:
+            continue
+        value = value_of(call.result)
+        if (changed := count_of_changes(value)) is not None:
+            yield RowCount(call.name, None, call.time, thread.id, call.turn, None, changed)
+        for field, rows in itertools.islice(_lists_in(value), _MOST_LISTS):
+            yield RowCount(call.name, field, call.time, thread.id, call.turn, rows, None)
+
+
+def _lists_in(value: object) -> Iterator[tuple[str | None, int]]:
+    if isinstance(value, list):
+        yield None, len(value)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if isinstance(item, list) and not _NO_ROWS.match(str(key)):
+                yield str(key), len(item)
+
+
+# A whole turn may grow by an agent that is new, while each of the others stays as it was.
+_WHOLE_TURNS = f"""INSERT INTO agent_turns SELECT '{ALL_AGENTS}', total(is_exact) > 0, min(time), thread_id, turn,
+    agent || ' ' || coalesce(about, ''), sum(tokens), NULL, NULL,
+    CASE WHEN count(cost) = count(tokens) THEN sum(cost) END, sum(model_calls), sum(tool_calls)
+    FROM agent_turns WHERE (SELECT count(DISTINCT agent) FROM agent_turns) > 1 GROUP BY thread_id, turn"""
+AGENT_TURNS = Table("agent_turns", AgentTurn, _turns_of, finish=_WHOLE_TURNS)
+ROW_COUNTS = Table("row_counts", RowCount, _row_counts)
+
+
+class Bar(NamedTuple):
+    """A shift is serious if it passes both."""
+
+    ratio: float
+    amount: float
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    name: str
+    table: Table
+    series: str  # SQL: the kind, the name, and what else tells two series apart
+    value: str  # SQL
+    scale: Scale
+    serious: Sequence[Bar]  # any of them
+    unit: str = ""  # seconds, share or dollars; else a count
+    about: str = "about"  # SQL
+
+    def spelled(self, value: float) -> str:
+        if self.unit == "seconds":
+            return elapsed(value)
+        if self.unit == "dollars":
+            return f"${value:,.2f}" if value >= 0.1 else f"${value:.{max(4, 1 - math.floor(math.log10(value or 1)))}f}"
+        return f"{value:.0%}" if self.unit == "share" else f"{round(value, 0 if value > 20 else 1):,.10g}"
+
+
+_BY_AGENT = "'agent', agent, is_exact"
+_BY_TOOL = "'tool', tool, field"
+_CALLS = Scale(least=1, far=3)
+_ROWS = Scale(least=1, far=0.5)
+DOUBLED = Bar(2, 0.1)  # seconds
+LATENCY = Measure(
+    "latency",
+    DURATIONS,
+    "kind, name, is_exact",
+    "seconds",
+    Scale(least=0.02, far=0.2, is_seen_in_one_thread=True),
+    serious=[DOUBLED, Bar(1.5, 1)],
+    unit="seconds",
+)
+CACHED_SHARE = Measure(
+    "cached share",
+    AGENT_TURNS,
+    _BY_AGENT,
+    "1.0 * cached / input",
+    Scale(least=0.2, far=0.2, is_more_worse=False, grows_for=3),
+    serious=[Bar(1.5, 0.25)],
+    unit="share",
+)
+MODEL_CALLS = Measure(
+    "model calls for each turn", AGENT_TURNS, _BY_AGENT, "model_calls", _CALLS, [Bar(2, 1), Bar(1.5, 2)]
+)
+TOOL_CALLS = Measure("tool calls for each turn", AGENT_TURNS, _BY_AGENT, "tool_calls", _CALLS, [Bar(1.5, 2)])
+TOKENS = Measure(
+    "tokens for each turn",
+    AGENT_TURNS,
+    _BY_AGENT,
+    "tokens",
+    Scale(least=50, far=500, grows_for=math.inf),
+    [Bar(1.5, 300)],
+)
+COST = Measure(
+    "cost for each turn",
+    AGENT_TURNS,
+    _BY_AGENT,
+    "cost",
+    Scale(least=1e-5, far=1e-4, grows_for=math.inf),
+    serious=[Bar(1.5, 2e-4)],
+    unit="dollars",
+)
+ROWS_RETURNED = Measure("rows for each call", ROW_COUNTS, _BY_TOOL, "returned", _ROWS, [Bar(3, 10)], about="NULL")
+ROWS_CHANGED = Measure("rows changed by a call", ROW_COUNTS, _BY_TOOL, "changed", _ROWS, [Bar(3, 2)], about="NULL")
+
+# What explains another comes before it.
+OF_TURNS = (CACHED_SHARE, MODEL_CALLS, TOOL_CALLS, TOKENS, COST)
+MEASURES = (ROWS_RETURNED, ROWS_CHANGED, *OF_TURNS, LATENCY)
+
+
+@dataclass(frozen=True)
+class FarValues:
+    """Of a shift that only some samples have. Field names are the JSON names."""
+
+    level: float
+    side: str  # over or under
+    before: int
+    after: int
+    median: float
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Field names are the JSON names."""
+
+    measure: str
+    kind: str
+    name: str
+    field: str | None
+    direction: str  # up or down
+    at: datetime | None  # the first sample after it
+    until: datetime | None  # None: it lasts
+    before: float  # the medians
+    after: float
+    of_before: int  # samples
+    of_after: int
+    only_some: FarValues | None
+
+    def line(self) -> Line:
+        return Text("{} of {}: {}", self.measure, self.subject(), self.described())
+
+    def subject(self) -> Line:
+        if self.kind == "agent" and self.name in (ALL_AGENTS, UNNAMED_AGENT):
+            return ALL_AGENTS if self.name == ALL_AGENTS else "the agent"
+        return Joined(Text("{} {:.80}", self.kind, self.name), Text(" ({:.40})", self.field) if self.field else None)
+
+    def when(self) -> Line:
+        return Text("from {} to {}", self.at, self.until) if self.until else Text("at {}", self.at)
+
+    def described(self) -> Line:
+        spelled = next(measure.spelled for measure in MEASURES if measure.name == self.measure)
+        if (some := self.only_some) is None:
+            return f"median {spelled(self.before)} before, {spelled(self.after)} after"
+        less, more = ("faster", "slower") if self.measure == LATENCY.name else ("lower", "higher")
+        beyond = more if some.side == "over" else less
+        how_many = "only some" if (self.direction == "up") == (some.side == "over") else "fewer"
+        counts = f"{some.before:,} of {self.of_before:,} before, {some.after:,} of {self.of_after:,} after"
+        level = f"{some.side.capitalize()} {spelled(some.level)}"
+        return f"{how_many} are {beyond}. {level}: {counts} (their median {spelled(some.median)})"
+
+
+@dataclass(frozen=True, eq=False)
+class ShiftedSeries:
+    measure: Measure
+    kind: str  # node, tool, model or agent
+    name: str
+    field: str | None
+    shift: Shift
+    samples: Sequence[Sample]  # of the whole series
+
+    @property
+    def is_worse(self) -> bool:
+        return self.shift.difference.is_up == self.measure.scale.is_more_worse
+
+    @property
+    def is_lasting(self) -> bool:
+        return self.shift.until is None
+
+    @property
+    def holds_others(self) -> bool:
+        return self.kind == "node" or self.name == ALL_AGENTS
+
+    @property
+    def period(self) -> Period:
+        return Period(self.shift.after[0].time, self.shift.until or self.samples[-1].time)
+
+    @cached_property
+    def affected(self) -> list[Sample]:
+        """Those after it that are beyond its level."""
+        return self.shift.difference.level.beyond(self.shift.after)
+
+    @cached_property
+    def threads(self) -> set[str]:
+        return {sample.thread_id for sample in self.affected}
+
+    @cached_property
+    def figures(self) -> Figures:
+        shift = self.shift
+        return Figures(
+            measure=self.measure.name,
+            kind=self.kind,
+            name=self.name,
+            field=self.field,
+            direction="up" if shift.difference.is_up else "down",
+            at=from_epoch(self.period.start),
+            until=from_epoch(shift.until),
+            before=round(shift.medians[0], 6),
+            after=round(shift.medians[1], 6),
+            of_before=len(shift.before),
+            of_after=len(shift.after),
+            only_some=self._far_values() if shift.difference.is_partial else None,
+        )
+
+    @property
+    def size(self) -> float:
+        """What a sample has gained or lost."""
+        figures = self.figures
+        if some := figures.only_some:
+            return abs(
+                (some.median - figures.before) * (some.after / figures.of_after - some.before / figures.of_before)
+            )
+        return abs(figures.after - figures.before)
+
+    def passes(self, bar: Bar) -> bool:
+        figures = self.figures
+        low, high = sorted((figures.before, figures.only_some.median if figures.only_some else figures.after))
+        return high >= max(bar.ratio * low, low + bar.amount)
+
+    def _far_values(self) -> FarValues:
+        level = self.shift.difference.level
+        earlier = level.beyond(self.shift.before)
+        most = self.affected if level.is_above == self.shift.difference.is_up else earlier or self.affected
+        median = statistics.median(sample.value for sample in most)
+        side = "over" if level.is_above else "under"
+        return FarValues(round(level.value, 6), side, len(earlier), len(self.affected), round(median, 6))
+
+
+class Shifted(NamedTuple):
+    series: list[ShiftedSeries]  # by measure, then the largest first
+    examined: int  # series that had enough samples
+
+
+def find_shifts(facts: Facts, measures: Iterable[Measure], since: float | None = None) -> Shifted:
+    """Among the series that still ran after `since`. It needs the measures' tables."""
+    found = []
+    examined = 0
+    for measure in measures:
+        shifted = []
+        for (kind, name, part), samples in _series_of(facts, measure):
+            if can_tell(samples, measure.scale) and (since is None or samples[-1].time >= since):
+                examined += 1
+                field = part if isinstance(part, str) else None
+                shifts = shifts_in(samples, measure.scale)
+                shifted += [ShiftedSeries(measure, kind, name, field, shift, samples) for shift in shifts]
+        found += sorted(shifted, key=lambda series: -series.size)
+    return Shifted(found, examined)
+
+
+def _series_of(facts: Facts, measure: Measure) -> Iterator[tuple[tuple[str, str, object], list[Sample]]]:
+    """One is in memory at a time."""
+    query = f"""SELECT {measure.series}, time, {measure.value}, thread_id, turn, {measure.about}
+        FROM {measure.table.name} WHERE time + {measure.value} NOT NULL ORDER BY 1, 2, 3, 4, 5, 6"""
+    for series, rows in itertools.groupby(facts.rows(query), key=operator.itemgetter(0, 1, 2)):
+        yield series, [Sample._make(row[3:]) for row in rows]
+
+
+def by_cause(shifted: Iterable[ShiftedSeries]) -> list[list[ShiftedSeries]]:
+    """Those that came together. The first of each says most: it explains the others, or lies inside them."""
+    groups: list[list[ShiftedSeries]] = []
+    for series in sorted(shifted, key=_telling):
+        group = next((group for group in groups if any(_have_one_cause(series, other) for other in group)), None)
+        if group is None:
+            groups.append([series])
+        elif series.name != ALL_AGENTS or all(other.measure is not series.measure for other in group):
+            group.append(series)
+    return groups
+
+
+def names_in_code(cause: Sequence[ShiftedSeries]) -> list[str]:
+    named = (series.name for series in cause if series.name not in (ALL_AGENTS, UNNAMED_AGENT))
+    return list(dict.fromkeys(name.rpartition("/")[2] for name in named))
+
+
+def _telling(series: ShiftedSeries) -> tuple[bool, bool, int, bool, int]:
+    place = MEASURES.index(series.measure)
+    return not series.is_worse, series.holds_others, place, series.shift.difference.is_partial, -len(series.affected)
+
+
+def _have_one_cause(one: ShiftedSeries, other: ShiftedSeries) -> bool:
+    are_one_series = one.samples is other.samples
+    if are_one_series or one.is_lasting != other.is_lasting:
+        return False
+    came_together = one.shift.began.meets(other.shift.began)
+    share_threads = 2 * len(one.threads & other.threads) >= min(len(one.threads), len(other.threads))
+    if one.measure.table is not other.measure.table:
+        return came_together and share_threads
+    if came_together:
+        return share_threads or one.is_worse == other.is_worse
+    # A shift of a part is placed less exactly in the series of the whole.
+    is_inside = one.holds_others or other.holds_others or one.name == other.name
+    starts, ends = zip(one.period, other.period, strict=True)
+    return is_inside and share_threads and min(ends) - max(starts) >= _SAME_PERIOD * (max(ends) - min(starts))

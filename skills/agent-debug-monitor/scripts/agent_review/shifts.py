@@ -1,0 +1,130 @@
+"""Shifts for the worse, in any measure. Those of one cause are one lead."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+
+from _shared.analysis.measures import (
+    LATENCY,
+    MEASURES,
+    OF_TURNS,
+    ROW_COUNTS,
+    ShiftedSeries,
+    by_cause,
+    find_shifts,
+    names_in_code,
+)
+from _shared.analysis.prompts import SETUP_TABLES, changes_at
+from _shared.analysis.shifts import Sample
+from _shared.display.wording import Joined, Line, Listed, Text
+
+from .leads import Chart, Lead, NotChecked, Sighting, Weight
+from .records import Records
+
+SHIFT_TABLES = (*(measure.table for measure in MEASURES), *SETUP_TABLES)
+_BRIEF = 600  # seconds; a shift that was over so soon is no item
+_BARS = 48
+
+
+def shifts(records: Records) -> Iterator[Lead | NotChecked]:
+    found = find_shifts(records.facts, MEASURES)
+    if not found.examined:
+        yield NotChecked("too few timed calls or turns")
+    for cause in by_cause(series for series in found.series if series.is_worse or _is_a_loss(series)):
+        yield _lead(cause, records)
+
+
+def _is_a_loss(series: ShiftedSeries) -> bool:
+    """Most calls now give or change no row."""
+    return series.measure.table is ROW_COUNTS and series.figures.after == 0 < series.figures.before
+
+
+def _is_serious(series: ShiftedSeries) -> bool:
+    is_brief = not series.is_lasting and series.period.end - series.period.start < _BRIEF
+    return not is_brief and (_is_a_loss(series) or any(map(series.passes, series.measure.serious)))
+
+
+def _weight(cause: Sequence[ShiftedSeries]) -> Weight:
+    """Rows may come and go with the business, as a queue's do."""
+    serious = list(filter(_is_serious, cause))
+    if any(series.measure.table is not ROW_COUNTS or (_is_a_loss(series) and series.is_lasting) for series in serious):
+        return Weight.WORSE
+    return Weight.ODD if serious else Weight.RARE
+
+
+def _lead(cause: Sequence[ShiftedSeries], records: Records) -> Lead:
+    first = cause[0]
+    affected = first.affected
+    example = _example(first)
+    seen = dict.fromkeys((example, *reversed(affected)))
+    return Lead(
+        kind="shift",
+        key=f"{first.measure.name} of {first.kind} {first.name}",
+        weight=_weight(cause),
+        summary=_summary(cause),
+        count=len(affected),
+        usual=_usual(first),
+        sightings=[Sighting(sample.thread_id, sample.turn, sample.time) for sample in seen],
+        first_seen=first.period.start,
+        last_seen=first.period.end,
+        goes_on=first.is_lasting,
+        change=first.shift.began,
+        is_broad=first.kind != "tool",
+        names=names_in_code(cause),
+        evidence=list(_evidence(cause, records)),
+        skill=_skill(first, example, records),
+        chart=_chart(first),
+    )
+
+
+def _example(series: ShiftedSeries) -> Sample:
+    """A typical one."""
+    ordered = sorted(series.affected or series.shift.after, key=lambda sample: sample.value)
+    return ordered[len(ordered) // 2]
+
+
+def _summary(cause: Sequence[ShiftedSeries]) -> Line:
+    first = cause[0]
+    alike = [series for series in cause if series.measure is first.measure and series.kind == first.kind]
+    others = [Text("{:.60}", series.name) for series in alike[1:]]
+    also = Text(" (also {})", Listed(others, 80)) if others else None
+    return Joined(first.figures.line(), also)
+
+
+def _usual(series: ShiftedSeries) -> Line | None:
+    figures = series.figures
+    noun = {"agent": "turns", "node": "steps"}.get(series.kind, "calls")
+    return None if figures.only_some else f"{figures.of_after:,} {noun}, against {figures.of_before:,} before"
+
+
+def _evidence(cause: Sequence[ShiftedSeries], records: Records) -> Iterator[Line]:
+    if changes := changes_at(records.facts, cause):
+        yield Listed((change.line() for change in changes), 480, "; ")
+    one_of_each = {(series.measure, series.kind): series for series in reversed(cause)}
+    others = [series for series in cause[1:] if one_of_each[series.measure, series.kind] is series]
+    if others:
+        yield Text("with it, {}", Listed((series.figures.line() for series in others), 260, "; "))
+
+
+def _skill(series: ShiftedSeries, example: Sample, records: Records) -> Sequence[str]:
+    if series.measure is LATENCY:
+        return records.skill("latency")
+    if series.measure in OF_TURNS:
+        return records.skill("tokens")
+    return records.transcript(example.thread_id, example.turn)
+
+
+def _chart(series: ShiftedSeries) -> Chart:
+    start = series.samples[0].time
+    end = series.samples[-1].time
+    count = min(_BARS, len(series.samples) // 2)
+    periods: list[list[Sample]] = [[] for _ in range(count)]
+    for sample in series.samples:
+        periods[min(count - 1, int(count * (sample.time - start) / (end - start or 1)))].append(sample)
+    measure = series.measure
+    if some := series.figures.only_some:
+        shares = [series.shift.difference.level.share_in(samples) if samples else None for samples in periods]
+        return Chart(
+            f"share with {measure.name} {some.side} {measure.spelled(some.level)}", start, end, shares, "share"
+        )
+    medians = [statistics.median(sample.value for sample in samples) if samples else None for samples in periods]
+    return Chart(f"median {measure.name}", start, end, medians, measure.unit)
