@@ -155,7 +155,7 @@ def form_of(args: argparse.Namespace) -> "Form":
     )
 
 
-def show(args: argparse.Namespace, report: "Report") -> int:
+def show(args: argparse.Namespace, report: "Report", *, on_one_line: bool = False) -> int:
     """Prints the text or the data, as the flags ask, and gives the exit code."""
     from .backend.guard.account import guard_data, guard_lines
     from .display import Display, rendering
@@ -163,7 +163,7 @@ def show(args: argparse.Namespace, report: "Report") -> int:
     form = form_of(args)
     display = Display(form.show_secrets)
     if form.json or form.raw_json:
-        output.print_json(rendering.as_data(report, display) | guard_data(display))
+        output.print_json(rendering.as_data(report, display) | guard_data(display), on_one_line=on_one_line)
     else:
         output.print_lines(rendering.as_lines(report, form, guard_lines(display) if report.origin else ()))
     _told_warnings.update(report.origin.get("warnings", ()))

@@ -33,6 +33,10 @@ class WrongCall(SkillError):
     exit_code = 2
 
 
+class NoThread(WrongCall):
+    """No thread has the id, or an id that starts so. One may yet begin."""
+
+
 class Unreadable(SkillError):
     """The source could not be read."""
 
@@ -43,6 +47,10 @@ class TimedOut(Unreadable):
 
 class NotThere(Unreadable):
     """The database was read, and holds no tables of the kind that was looked for."""
+
+
+class NoEvents(Unreadable):
+    """A log or a thread was read whole, and nothing has happened in it so far."""
 
 
 def describe(error: BaseException, inside: Path | None = None) -> str:

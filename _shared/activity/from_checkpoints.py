@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from ..checkpoints.records import ThreadFilter, ThreadStore
 from ..display.text import listed
-from ..errors import NotThere, SkillError, WrongCall
+from ..errors import NoThread, NotThere, SkillError, WrongCall
 from ..events.coverage import Coverage
 from ..events.matching import Finder
 from ..events.releases import RELEASE
@@ -78,8 +78,10 @@ def _choose_threads(
             return [wanted]
         if len(starting := source.threads_starting(wanted)) == 1:
             return starting
-        remedy = f"give one of: {listed([*map(repr, starting)])}" if starting else "agent-debug-search finds threads"
-        raise WrongCall(f"{source.origin()['source']} has no thread {wanted!r}", remedy)
+        cause = f"{source.origin()['source']} has no thread {wanted!r}"
+        if starting:
+            raise WrongCall(cause, f"give one of: {listed([*map(repr, starting)])}")
+        raise NoThread(cause, "agent-debug-search finds threads")
     window = None if selection.since or selection.until else selection.usual_window
     since = datetime.now(UTC) - window if window else selection.since
     if (thread_ids := source.thread_ids(since)) is None:

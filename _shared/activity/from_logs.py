@@ -11,7 +11,7 @@ from ..databases.discovery import connect_postgres, find_database
 from ..databases.log_tables import tables_with_indexes
 from ..databases.urls import PostgresAddress
 from ..display.text import listed, shell_word
-from ..errors import Unreadable, WrongCall
+from ..errors import NoEvents, Unreadable, WrongCall
 from ..events.completing import RecordKind
 from ..events.coverage import Coverage
 from ..events.dates import Dates
@@ -133,7 +133,8 @@ def _read_files(reading: Reading, files: Sequence[InputFile], rows: Rows) -> Ite
         coverage.forms |= source.forms
     if not any(coverage.forms):
         why = listed(coverage.skipped.lines(), 600, "; ") if coverage.skipped.found else _EMPTY
-        raise Unreadable(f"no calls in {label}: {why}", f"give {_FORMS}; --column tool=NAME maps another name")
+        refusal = Unreadable if coverage.skipped.found else NoEvents
+        raise refusal(f"no calls in {label}: {why}", f"give {_FORMS}; --column tool=NAME maps another name")
 
 
 def _note_code_page(coverage: Coverage, file: InputFile, name: str) -> None:

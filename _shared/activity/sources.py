@@ -3,12 +3,13 @@
 import argparse
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .. import times
+from ..checkpoints.records import ThreadStore
 from ..display.text import listed
-from ..errors import SkillError, Unreadable, WrongCall, did_you_mean
+from ..errors import NoThread, SkillError, Unreadable, WrongCall, did_you_mean
 from ..events.coverage import Coverage
 from ..events.dates import Dates
 from ..events.records import Event
@@ -62,7 +63,8 @@ class Activity:
         with contextlib.ExitStack() as exits:
             return self._read_and_close(self.open(exits), exits.pop_all())
 
-    def open(self, exits: contextlib.ExitStack) -> ThreadSource:
+    def open(self, exits: contextlib.ExitStack, *, alone: bool = False) -> ThreadSource:
+        """`alone` leaves out the second records."""
         reading = Reading(self.backend, self.selection, self.choice(), self._log)
         if self._is_read_alone():
             return _SOURCES[reading.choice.kind](reading, exits)
@@ -74,7 +76,7 @@ class Activity:
             self.coverage.remark(f"only traces are read: {error.cause}")
             return open_traces(reading, exits)
         has_thread = functools.cache(first.has if isinstance(first, SelectedThreads) else first.versions().__contains__)
-        for opener in _SECOND_RECORDS:
+        for opener in () if alone else _SECOND_RECORDS:
             source = with_second(source, has_thread, opener, reading, exits)
         return source
 
@@ -89,8 +91,7 @@ class Activity:
 
     def others(self, source: ThreadSource, most: int = _OTHERS) -> Iterator[Thread]:
         """After `read`, more threads to compare with. The report is not about these, and stands without them."""
-        while isinstance(source, JoinedThreads):
-            source = source.first
+        source = first_record(source)
         if isinstance(source, SelectedThreads):
             threads = source.others(self._ids, most)
         else:
@@ -98,6 +99,10 @@ class Activity:
             threads = source.read([name for name in source.versions() if name not in read][-most:])
         with contextlib.suppress(Unreadable):
             yield from map(self._verdicts.marked, threads)
+
+    def read_some(self, source: ThreadSource, ids: Sequence[str]) -> Iterator[Thread]:
+        """For a caller that chooses among the threads of an open source itself."""
+        return map(self._verdicts.marked, source.read(ids))
 
     def threads(self) -> Iterator[Thread]:
         """Each with the events that the selection holds."""
@@ -156,4 +161,17 @@ class Activity:
         if len(sessions) == 1:
             return sessions.popitem()[1]
         cause = f"{self.coverage.label} has no thread {wanted!r}{did_you_mean(wanted, ids[:1000])}"
-        raise WrongCall(cause, f"it has {listed([*map(repr, dict.fromkeys((*sessions, *ids)))])}")
+        refusal = WrongCall if sessions else NoThread
+        raise refusal(cause, f"it has {listed([*map(repr, dict.fromkeys((*sessions, *ids)))])}")
+
+
+def first_record(source: ThreadSource) -> ThreadSource:
+    while isinstance(source, JoinedThreads):
+        source = source.first
+    return source
+
+
+def store_of(source: ThreadSource) -> ThreadStore | None:
+    """None if its first record is no store of checkpoints or sessions."""
+    first = first_record(source)
+    return first.store if isinstance(first, SelectedThreads) else None

@@ -230,6 +230,14 @@ class ThreadStore(Source, Protocol):
     def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[whole.Thread]:
         """What is skipped in a thread is among its doubts; `coverage` gets what holds for the whole source."""
 
+    def version_now(self, thread_id: str) -> str | None:
+        """Asked again and again, of a thread that may not exist. None where only opening the store anew would tell."""
+        return None
+
+    def release(self) -> None:
+        """Ends its transaction, if it has one."""
+        return
+
     def thread_count(self) -> int | None:
         thread_ids = self.thread_ids(None)
         return None if thread_ids is None else len(thread_ids)

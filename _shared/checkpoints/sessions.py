@@ -17,6 +17,7 @@ from ..events.verdicts import Verdicts
 from ..files.inputs import Skipped
 from ..files.json_stream import parsed
 from ..sessions.session import Session, SessionStore
+from ..sessions.tables import TableStore
 from ..times import from_epoch
 from .records import (
     Checkpoint,
@@ -31,7 +32,7 @@ from .records import (
     ThreadSummary,
     errors_of,
 )
-from .versions import versions_by_time
+from .versions import digest_of, versions_by_time
 
 _LATEST = "latest"
 _PAGE = 100
@@ -72,6 +73,16 @@ class SessionSource(ThreadStore):
 
     def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
         return versions_by_time({name: self._times[name] for name in thread_ids if name in self._times}, self.read)
+
+    def version_now(self, thread_id: str) -> str | None:
+        """Reading one session is far cheaper than listing them all."""
+        if not (isinstance(self.store, TableStore) and self.store.stays_current and thread_id in self._times):
+            return None
+        return digest_of([*self.read([thread_id], Coverage())])
+
+    def release(self) -> None:
+        if isinstance(self.store, TableStore):
+            self.store.release()
 
     def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Thread]:
         coverage.limit(f"{self.store.runtime}: {self.store.cannot_tell}")

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
@@ -32,8 +33,8 @@ def print_lines(lines: Sequence[str]) -> None:
     _write("".join(f"{escape(line)}\n" for line in lines))
 
 
-def json_text(data: Any) -> str:
-    text = json.dumps(data, ensure_ascii=False, indent=1)
+def json_text(data: Any, *, on_one_line: bool = False) -> str:
+    text = json.dumps(data, ensure_ascii=False, indent=None if on_one_line else 1)
     return _NOT_ASCII.sub(lambda found: found[0] if found[0].isprintable() else json.dumps(found[0])[1:-1], text)
 
 
@@ -42,9 +43,23 @@ def print_whole(text: str) -> None:
     _write(text.strip() + "\n")
 
 
-def print_json(data: Any) -> None:
+def print_json(data: Any, *, on_one_line: bool = False) -> None:
     """`data` has been through `Display.data`."""
-    _write(json_text(data) + "\n")
+    _write(json_text(data, on_one_line=on_one_line) + "\n")
+
+
+def is_read_after(seconds: float) -> bool:
+    """Waits that long, but says no at once if the output is a pipe whose reader has left."""
+    import select
+
+    watch = select.poll()
+    with contextlib.suppress(OSError):  # it is no file
+        watch.register((_report_stream or sys.stdout).fileno(), 0)
+    found = [flags for _, flags in watch.poll(seconds * 1000)]
+    if found == [select.POLLNVAL]:  # macOS cannot watch a terminal
+        time.sleep(seconds)
+        return True
+    return not found
 
 
 def print_note(line: str) -> None:

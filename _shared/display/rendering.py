@@ -28,6 +28,7 @@ def as_lines(report: Report, form: Form, guard: Sequence[str] = ()) -> list[str]
     head = [worded(report.headline, display)] if report.headline else []
     head += origin_lines(report.origin, display, guard)
     room = (RAISED_LIMIT if form.limit else SUMMARY_LIMIT) - sum(len(line) + 1 for line in head)
+    room -= report.room_for_more
     parts = list(report.parts)
     ranks = sorted({0, *_ranks_in(parts)})
     for width in _VALUE_WIDTHS:

@@ -47,6 +47,7 @@ class Report:
     exit_code: int = 0  # without --check
     check_code: int = 0  # with it
     unknown: str | None = None  # why --check cannot pass, even if it finds nothing
+    room_for_more: int = 0  # characters of the limit that are left for what is printed after it
 
 
 def origin_with(

@@ -15,7 +15,7 @@ from ..databases.postgres import Postgres, identifier
 from ..databases.tables import Table
 from ..display.secret_names import words_of
 from ..display.text import listed
-from ..errors import Unreadable, WrongCall
+from ..errors import NoThread, Unreadable, WrongCall
 from ..events.drafts import Draft
 from ..events.selection import Selection
 from .columns import columns_of_table, is_activity, thread_columns
@@ -102,7 +102,7 @@ class LogTables:
         part = f"large, and so read only from {times.timestamp(self._cut_at)}: {listed(self._cut, 200)}"
         further = "--since or --scan goes further"
         if self._selection.thread_id is not None and not self._has_rows:
-            raise WrongCall(f"no thread {self._selection.thread_id!r} was found; {part}", further)
+            raise NoThread(f"no thread {self._selection.thread_id!r} was found; {part}", further)
         self._log.coverage.remark(f"{part}; {further}")
 
     def _sources(self) -> list[_Source]:

@@ -141,6 +141,7 @@ class EntryStore(TableStore):
     runtime = RUNTIME
     can_tell = CAN_TELL
     cannot_tell = CANNOT_TELL
+    stays_current = False
 
     def __init__(self, entries: Table, column: str, records: Table, record_column: str | None) -> None:
         super().__init__(entries)

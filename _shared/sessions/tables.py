@@ -103,11 +103,17 @@ class Table:
 class TableStore:
     """The part of a `SessionStore` that follows from its table."""
 
+    stays_current = True  # reading a session again gives what was added to it
+
     def __init__(self, table: Table) -> None:
         self.table = table
         self.label = str(table)
         self.names = [table.schema, table.name]
         self.is_filtered = table.is_filtered
+
+    def release(self) -> None:
+        if isinstance(self.table.database, Postgres):
+            self.table.database.release()
 
 
 def tables_of(database: Postgres | Sqlite) -> list[Table]:

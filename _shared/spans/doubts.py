@@ -10,6 +10,7 @@ from .cut_values import cut_values_in
 from .records import Span, SpanEvent
 from .tree import Forest
 
+NO_PARENT = "parents that spans name and the input lacks"
 CUT_SHORT = "values that a server or an SDK cut short"
 _UNKNOWN_SPANS = "spans of a kind that is not known"
 _UNKNOWN_STATUSES = "spans with a status that is not known"
@@ -30,7 +31,7 @@ def doubts_in(forest: Forest, place: str) -> Skipped:
     for span in forest.spans:
         where = f"{place}span {span.span_id[:8]}"
         if span in forest.orphans:
-            doubts.add("parents that spans name and the input lacks", where, loses_data=False)
+            doubts.add(NO_PARENT, where, loses_data=False)
         if span.dropped:
             doubts.add("attributes that the SDK dropped", where, span.dropped, loses_data=False)
         if cut := cut_values_in(span):

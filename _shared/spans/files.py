@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
 
 from ..display.text import counted, listed
-from ..errors import Unreadable
+from ..errors import NoEvents, Unreadable
 from ..events.dates import Dates
 from ..files.decoding import decode, unicode_in
 from ..files.inputs import GZIP, ZSTD, InputFile, Skipped, expand
@@ -60,7 +60,8 @@ class TraceFiles:
         if (first := next(spans, None)) is None:
             what = self.files[0].name if len(self.files) == 1 else counted(len(self.files), "file")
             why = listed(self.skipped.lines(), 600, "; ") if self.skipped.found else "it is empty"
-            raise Unreadable(f"no spans in {what}: {why}", f"give {_FORMS}; if it is one, was the exporter flushed?")
+            refusal = Unreadable if self.skipped.found else NoEvents
+            raise refusal(f"no spans in {what}: {why}", f"give {_FORMS}; if it is one, was the exporter flushed?")
         yield first
         yield from spans
 

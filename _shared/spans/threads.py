@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from ..display.text import counted, listed
-from ..errors import WrongCall, did_you_mean
+from ..errors import NoThread, WrongCall, did_you_mean
 from ..events.coverage import HIDDEN_REPLIES, Ability, Coverage
 from ..events.matching import other_letters, stored_words
 from ..events.selection import Selection
@@ -127,7 +127,7 @@ def by_thread(source: SpanSource, thread_id: str, own_key: str | None) -> tuple[
     else:
         remedy = "look further back with --since; without --thread-id, the runs are listed"
     cause = f"no span in {_described(source)} has the thread {thread_id!r}{did_you_mean(thread_id, known[:1000])}"
-    raise WrongCall(cause, remedy)
+    raise WrongCall(cause, remedy) if whole else NoThread(cause, remedy)
 
 
 def by_name(source: SpanSource, name: str, own_key: str | None) -> tuple[str | None, Forest]:

@@ -81,6 +81,13 @@ class LangGraphSource(ThreadStore):
     def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
         return self.store.versions(thread_ids)
 
+    def version_now(self, thread_id: str) -> str | None:
+        """The stores with no kind keep what they have fetched."""
+        return self.versions([thread_id]).get(thread_id, "") if self.store.kind else None
+
+    def release(self) -> None:
+        self.store.release()
+
     def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Thread]:
         for history in self.store.histories(thread_ids):
             thread = thread_in(history, self.named_key, coverage)
