@@ -11,8 +11,9 @@ SCRIPTS = Path(__file__).resolve().parent
 SKILLS = SCRIPTS.parent.parent
 sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to install puts _shared in one of these
 
-from _shared import cli
+from _shared import cli, times
 from _shared.activity.flags import add_activity_flags, selection_of
+from _shared.errors import WrongCall
 from _shared.settings import Backend
 
 EXAMPLES = """examples:
@@ -20,7 +21,14 @@ EXAMPLES = """examples:
   %(prog)s --thread-id T --turn 3
   %(prog)s --thread-id T --find 'refund'
   %(prog)s --thread-id T --event 17
-  %(prog)s --file session.jsonl --last 2"""
+  %(prog)s --file session.jsonl --last 2
+  %(prog)s --thread-id T --compare OTHER
+  %(prog)s --thread-id T --compare --meta release=1.7.1
+  %(prog)s --thread-id T --follow --wait 2m"""
+_NOT_TOGETHER = {
+    "compare": ("follow", "find", "event", "html"),
+    "follow": ("find", "event", "html", "since", "until", "meta"),
+}
 
 
 def numbers(text: str) -> range:
@@ -39,9 +47,41 @@ def make_parser() -> cli.Parser:
     part.add_argument("--event", type=cli.checked(numbers), metavar="N|A-B", help="one event in full, or a range")
     part.add_argument("--limit", type=cli.positive, metavar="N", help="up to N lines of text, in 30,000 characters")
     parser.add_argument("--html", metavar="FILE", help="write it as one page that needs no network")
+    mode = parser.add_argument_group("instead of the transcript")
+    mode.add_argument(
+        "--compare",
+        nargs="?",
+        const=True,
+        metavar="THREAD",
+        help="where it differs from that thread; alone, from one that began alike and went the usual way. "
+        "--since, --until and --meta then choose among the other's turns",
+    )
+    mode.add_argument("--follow", action="store_true", help="print its events as they are stored, until the run ends")
+    mode.add_argument(
+        "--wait", type=cli.checked(times.duration), metavar="TIME", help="the time limit of --follow (default 10m)"
+    )
+    mode.add_argument(
+        "--settle",
+        type=cli.checked(times.duration),
+        metavar="TIME",
+        help="where a source does not record that a run is over, the quiet after which it counts as over (default 10s)",
+    )
     add_activity_flags(parser, check_window=None)
-    cli.add_output_flags(parser, check="an event has a mark, or the thread failed")
+    cli.add_output_flags(
+        parser, check="an event has a mark, or the thread failed; with --compare, more than data differs"
+    )
     return parser
+
+
+def check_flags(args: argparse.Namespace) -> None:
+    given = {name for name, value in vars(args).items() if value is not None and value is not False}
+    for mode, others in _NOT_TOGETHER.items():
+        if mode in given and (other := next((name for name in others if name in given), None)):
+            raise WrongCall(f"--{mode} cannot go with --{other}", "leave one of them out")
+    if not args.follow and given & {"wait", "settle"}:
+        raise WrongCall("--wait and --settle are options of --follow", "add --follow, or leave them out")
+    if args.compare == "":
+        raise WrongCall("--compare has an empty id", "name a thread, or give --compare alone to have one found")
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
@@ -51,6 +91,7 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
     from thread_transcript.lines import in_full
     from thread_transcript.reading import read_thread
 
+    check_flags(args)
     activity = Activity(backend, selection_of(args, with_metadata=True))
     is_one_event = args.event is not None and len(args.event) == 1
     view = View(
@@ -62,6 +103,14 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
         limit=args.limit,
         as_data=bool(args.json or args.raw_json or args.html or is_one_event),
     )
+    if args.compare:
+        from thread_transcript.comparing import compare
+
+        return cli.show(args, compare(activity, None if args.compare is True else args.compare, view))
+    if args.follow:
+        from thread_transcript.following import Follower
+
+        return Follower(activity, view, args.wait, args.settle).run(lambda part: cli.show(args, part, on_one_line=True))
     if args.html:
         from _shared.display import pages
         from _shared.display.wording import Text

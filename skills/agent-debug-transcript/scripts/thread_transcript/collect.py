@@ -103,29 +103,34 @@ def report_on(read: ThreadRead, view: View) -> Report:
         transcript = dataclasses.replace(transcript, match_count=len(matches))
     parts = list(_header(transcript, view.find))
     if view.as_data:
-        transcript = dataclasses.replace(transcript, events=[_event_data(event, read) for event in chosen])
+        transcript = dataclasses.replace(transcript, events=[_with_other_records(event, read) for event in chosen])
     else:
         parts.append(laid_out(thread, rows, wanted, finder, view.limit))
         if unplaced := list(log_lines(read.log.after([None]), read.log.raised_at.values())):
             parts.append(Section("in the log, in a turn that is not known", unplaced))
         parts.append(_MORE)
-    is_crossed = any(set(turn.marks) - HINTS for turn in transcript.marks) or thread.status == Status.FAILED
-    return Report(transcript, parts, read.origin, check_code=int(is_crossed), unknown=read.doubt)
+    return Report(transcript, parts, read.origin, check_code=int(fails_the_check(thread)), unknown=read.doubt)
 
 
-def _chosen(events: Sequence[Event], view: View) -> list[Event]:
+def fails_the_check(thread: Thread) -> bool:
+    return thread.status == Status.FAILED or any(set(marks_of(event)) - HINTS for event in thread.events)
+
+
+def chosen_turns(events: Sequence[Event], view: View) -> set[int]:
     turns = sorted({event.turn for event in events})
     if view.turn and view.turn not in turns:
         raise WrongCall(f"the thread has no turn {view.turn}", f"its turns are {turns[0]} to {turns[-1]}")
+    if view.turn:
+        return {view.turn}
+    return set(turns[-view.last :] if view.last else turns)
+
+
+def _chosen(events: Sequence[Event], view: View) -> list[Event]:
+    wanted = chosen_turns(events, view)
     if view.events:
         if not 1 <= view.events.start <= len(events):
             raise WrongCall(f"the thread has no event {view.events.start}", f"its events are 1 to {len(events)}")
         return list(events[view.events.start - 1 : view.events.stop - 1])
-    if view.turn:
-        turns = [view.turn]
-    elif view.last:
-        turns = turns[-view.last :]
-    wanted = set(turns)
     return [event for event in events if event.turn in wanted and view.selection.holds(event)]
 
 
@@ -192,13 +197,18 @@ def _metadata_changes(events: Sequence[Event]) -> list[MetadataChange]:
     return [MetadataChange(key, turn) for key, turn in turns.items()]
 
 
-def _event_data(event: Event, read: ThreadRead) -> Record:
+def _with_other_records(event: Event, read: ThreadRead) -> Record:
     log = read.log
-    data = Record(as_data(event), marks=marks_of(event))
+    data = event_data(event)
     data["raised_at"] = log.raised_at.get(event.seq)
     data["log"] = gravest(log.after([event.seq]))
     data["effects"] = read.effects.rows.get(event.seq, ())[:MOST_IN_JSON]
     data["missing_rows"] = read.effects.missing.get(event.seq, ())
+    return data
+
+
+def event_data(event: Event) -> Record:
+    data = Record(as_data(event), marks=marks_of(event))
     if not isinstance(data["text"], str | None):
         data["text"] = _AsJson(data["text"])
     return data

@@ -47,12 +47,25 @@ class EventLine(Wording):
 
     def worded(self, display: Display) -> str:
         event = self.row.event
-        depth = (event.path or "").count("/") + (event.kind == TOOL)
-        content = Joined(_content(event, display.width), _marks(event)).worded(display)
-        line = f"#{event.seq} {'  ' * min(depth, 8)}{content}{_repeats(self.row)}"
+        line = f"#{event.seq} {indent_of(event)}{Described(event).worded(display)}{_repeats(self.row)}"
         if self.finder and not self.finder.holds(line) and (part := self.finder.in_event(event)):
             line += f" [match: {self.finder.context(part.value, display, 120)}]"
         return line
+
+
+@dataclass(frozen=True, eq=False)
+class Described(Wording):
+    """An event with its marks, but not its number."""
+
+    event: Event
+
+    def worded(self, display: Display) -> str:
+        return Joined(_content(self.event, display.width), _marks(self.event)).worded(display)
+
+
+def indent_of(event: Event) -> str:
+    depth = (event.path or "").count("/") + (event.kind == TOOL)
+    return "  " * min(depth, 8)
 
 
 def in_full(masked: Mapping[str, Any], limit: int | None) -> Iterator[Part]:

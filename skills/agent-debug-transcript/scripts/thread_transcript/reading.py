@@ -20,9 +20,9 @@ from _shared.display import output
 from _shared.display.report import origin_with
 from _shared.display.text import listed
 from _shared.display.wording import Line, Text
-from _shared.errors import Unreadable, WrongCall
+from _shared.errors import NoEvents, Unreadable, WrongCall
 from _shared.events.records import Event
-from _shared.events.threads import Thread
+from _shared.events.threads import Thread, ThreadSource
 
 from .effects import Effects, effects_of
 from .odd_results import UsualForm, with_odd_results
@@ -70,27 +70,44 @@ class ThreadRead:
 
 
 def read_thread(activity: Activity) -> ThreadRead:
-    """A file that holds one thread needs no --thread-id."""
-    is_named = activity.selection.thread_id is not None
-    if not is_named and activity.choice().kind == "checkpoints":
-        raise WrongCall("no thread is named", "give --thread-id; agent-debug-search finds threads")
+    require_a_name(activity)
     with output.progress("reading the thread"), contextlib.ExitStack() as exits:
         source = activity.open(exits)
-        with_events = (thread for thread in activity.read(source) if thread.events)
-        threads = list(with_events) if is_named else _only_session(with_events)
+        thread = thread_in(source, activity)
         origin = activity.about()
         doubt = activity.doubt()
-        if not threads:
-            cause = f"no events in {origin['source']}: {listed(origin['skipped'])}"
-            raise Unreadable(cause, "agent-debug-checkpoint shows its state")
         for_forms, for_links = itertools.tee(activity.others(source))
-        thread, usual = with_odd_results(merged(threads), for_forms)
+        thread, usual = with_odd_results(thread, for_forms)
         effects = effects_of(thread, for_links, activity, exits)
         rows = f"rows: {', '.join(effects.sources)}" if effects.sources else ""
         origin = origin_with(origin, source=rows, notes=effects.notes)
         app_log = find_log(activity.backend, activity.selection)
         log = _log_of(thread, app_log) if app_log.files else ThreadsLog({}, {})
     return ThreadRead(thread, app_log.added_to(origin), doubt, usual, log, effects)
+
+
+def named_thread(activity: Activity) -> Thread:
+    """Without its rows and its log."""
+    require_a_name(activity)
+    with contextlib.ExitStack() as exits:
+        return thread_in(activity.open(exits), activity)
+
+
+def require_a_name(activity: Activity) -> None:
+    """A file that holds one thread needs no --thread-id."""
+    if activity.selection.thread_id is None and activity.choice().kind == "checkpoints":
+        raise WrongCall("no thread is named", "give --thread-id; agent-debug-search finds threads")
+
+
+def thread_in(source: ThreadSource, activity: Activity) -> Thread:
+    with_events = (thread for thread in activity.read(source) if thread.events)
+    threads = _only_session(with_events) if activity.selection.thread_id is None else list(with_events)
+    if not threads:
+        origin = activity.about()
+        refusal = Unreadable if origin["skipped"] else NoEvents
+        cause = f"no events in {origin['source']}: {listed(origin['skipped'])}"
+        raise refusal(cause, "agent-debug-checkpoint shows its state")
+    return merged(threads)
 
 
 def _log_of(thread: Thread, log: AppLog) -> ThreadsLog:

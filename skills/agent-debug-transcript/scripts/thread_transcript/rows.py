@@ -45,7 +45,7 @@ class Row:
 
 
 def rows_of(events: Sequence[Event], *, fold: bool) -> list[Row]:
-    rows = [Row(event, _rank(event)) for event in _worth_a_row(events)]
+    rows = [Row(event, _rank(event)) for event in worth_a_row(events)]
     if fold:
         rows = _folded(rows)
     is_after_mark = False
@@ -75,7 +75,7 @@ def around_matches(rows: Sequence[Row], matches: Collection[int]) -> list[int]:
     return sorted(wanted)
 
 
-def _worth_a_row(events: Sequence[Event]) -> list[Event]:
+def worth_a_row(events: Sequence[Event]) -> list[Event]:
     """A step shows in what it said, unless it wrote keys too. A subgraph hands back keys that it never changed."""
     kept = []
     state: dict[str, Any] = {}
