@@ -179,6 +179,24 @@ def test_alone_it_finds_the_odd_turn_and_the_older_key(desk):
     assert compare("--turn", 6, "--json").data["turns"] == [{"a": 6, "b": 2}]
 
 
+def test_what_a_failed_node_did_not_write_comes_after_its_error(saver):
+    def sort(state):
+        return {"intent": {"bill": "pay"}[state["messages"][-1].content]}
+
+    graph = StateGraph(Desk).add_node(sort).add_edge(START, "sort").compile(saver)
+    graph.invoke({"messages": ["bill"]}, thread("b"))
+    with pytest.raises(KeyError):
+        graph.invoke({"messages": ["other"]}, thread("a"))
+    assert kinds("b") == ["result", "state"]
+
+
+def test_another_agents_turns_are_not_the_usual_way(desk, chats):
+    chats.say("a", "Run the export.", calls=[LOOK])
+    for number in range(7):
+        desk(f"usual-{number}", "Hello")
+    assert "none began alike" in compare().line("why B:")
+
+
 def test_a_failure_is_not_the_usual_way_however_common(database):
     chats = Chats(database.saver())
     chats.say("good", calls=[PAY], ago=9 * HOUR)

@@ -36,6 +36,7 @@ _PAGE = 50
 _MOST_TURNS = 100  # of A, the latest
 _FEW = 3
 _CLOSEST = 10
+_ALIKE = 0.3
 _NEARLY = 0.7
 _HUGE = 20_000  # characters of a result
 _ODD = 0.4  # as `_Fork.oddness`
@@ -63,7 +64,7 @@ class _Stage(NamedTuple):
     is_trouble: bool = False
 
 
-_START = _Stage("start", "the user's message")
+_START = _Stage("start", "a like question")
 _END = _Stage("end", "the end")
 _RESULT = "result"
 _GOOD_RESULT = _Stage(_RESULT, "a result that is no failure")
@@ -194,7 +195,7 @@ def _choose(turns_a: Sequence[Turn], threads: Sequence[Sequence[Turn]]) -> _Choi
     if fork is None or not (troubles or fork.oddness >= _ODD):
         a = max(turns_a[::-1], key=lambda turn: len(turn.moves))
         b = min(ways.likest(a, others), key=lambda turn: turn.began or 0)
-        why = "A takes no rare way" if forks else "no turn parts from A's way"
+        why = "none that began alike went a more usual way" if likeness(a, b) >= _ALIKE else "none began alike"
         return _Choice(a, b, f"{read}, {why}; B is the earliest of the few that are most like A's longest turn")
     # The nearest in time has the fewest other changes.
     b = min(
@@ -230,6 +231,8 @@ class _Ways:
         first_trouble = next((stage for stage in stages if stage.is_trouble), None)
         for after, own in itertools.pairwise(stages):
             ways = self._next.get(after, {})
+            if after == _START:  # all turns come here, also those of other agents
+                ways = {stage: alike for stage, others in ways.items() if (alike := _asking_alike(turn, others))}
             if own.kind == _RESULT and own.is_trouble:
                 ways = _with_one_good_result(ways)
             # What the user asked decides which way is right, but not what a tool answers.
@@ -283,6 +286,10 @@ class _Ways:
             return _Stage(STEP, f"{move.key}, unfinished", is_trouble=True)
         choices = [f"{key}={value!r}" for key, value in turn.choices_of(event) if (key, value) in self._known_choices]
         return _Stage(STEP, " ".join([str(move.key), *sorted(choices)]))
+
+
+def _asking_alike(turn: Turn, others: Sequence[Turn]) -> list[Turn]:
+    return [other for other in others if overlap(turn.words, other.words) >= _ALIKE or turn.words == other.words]
 
 
 def _with_one_good_result(ways: Mapping[_Stage, list[Turn]]) -> dict[_Stage, list[Turn]]:

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum, auto
 from typing import Any, NamedTuple
@@ -97,13 +97,16 @@ class _Course:
         self._told: deque[Event] = deque(maxlen=_MOST_TOLD)
         for event in turn.thread.events:
             if event.turn < turn.number and not event.branch:
-                self._take(event)
+                self.take(event)
         self._told.extend(event for event in turn.events if event.kind == USER)
 
-    def pass_by(self, move: Move) -> list[str]:
-        """Gives the keys that were written."""
-        self.ended.update(event.seq for event in move.ends)
-        return [key for event in move.ends for key in self._take(event)]
+    def pass_by(self, move: Move, paired: Collection[Move]) -> None:
+        """The writes of a step in `paired` wait for the end of its counterpart."""
+        waiting = {other.event.seq for other in paired if other.event.kind == STEP}
+        for event in move.ends:
+            self.ended.add(event.seq)
+            if event.seq not in waiting:
+                self.take(event)
 
     def source_of(self, value: Any) -> str | None:
         """The kind of the first event that had it: the user's message, a result, or a step's write."""
@@ -113,7 +116,8 @@ class _Course:
                 return event.kind
         return None
 
-    def _take(self, event: Event) -> list[str]:
+    def take(self, event: Event) -> list[str]:
+        """Gives the keys that it wrote."""
         if event.kind in (USER, TOOL):
             self._told.append(event)
         if Note.NEVER_APPLIED in event.notes or self.turn.is_outline:
@@ -139,7 +143,7 @@ class Comparer:
         a, b = on_equal_terms(a, b)
         self._a = _Course(a)
         self._b = _Course(b)
-        self._open: list[tuple[Move, Move]] = []  # calls whose results are still to come
+        self._open: list[tuple[Move, Move]] = []  # calls and steps that are not over on both sides
         alike: dict[tuple[What, str], list[Difference]] = {}
         for difference in self._walked():
             alike.setdefault((difference.what, difference.summary), []).append(difference)
@@ -169,13 +173,13 @@ class Comparer:
             self._open.append((a, b))
         elif a.key.kind == STEP:
             self.compared[What.ROUTE] += 1
+            if a.event.kind == b.event.kind == STEP:
+                self._open.append((a, b))
         elif a.key.kind == RESUME:
             yield from self._in_answers(a.event, b.event)
         if found := _in_endings(a, b):
             yield found
-        written = [*self._a.pass_by(a), *self._b.pass_by(b)]
-        yield from self._in_results()
-        yield from self._in_state(written)
+        yield from self._after([a], [b])
 
     def _where_they_part(
         self, stretch: Sequence[tuple[Move | None, Move | None]], last: Move | None, following: tuple[Move | None, ...]
@@ -193,10 +197,7 @@ class Comparer:
         assert found
         next_move = following[0] if found.a is None else following[1] if found.b is None else None
         yield dataclasses.replace(found, instead=next_move)
-        for course, moves in ((self._a, only_a), (self._b, only_b)):
-            for move in moves:
-                course.pass_by(move)
-        yield from self._in_results()
+        yield from self._after(only_a, only_b)
 
     def _in_arguments(self, a: Event, b: Event) -> Iterator[Difference]:
         if a.arguments is None or b.arguments is None:
@@ -224,14 +225,21 @@ class Comparer:
             sides = Side(a, {"text": a.text}, Described(a)), Side(b, {"text": b.text}, Described(b))
             yield Difference(What.RESULT, "the answer to the interrupt differs", *sides, weight)
 
-    def _in_results(self) -> Iterator[Difference]:
-        """A result comes after all that ran inside its call."""
+    def _after(self, only_a: Sequence[Move], only_b: Sequence[Move]) -> Iterator[Difference]:
+        """A call's result and a step's writes come after all that ran inside, on both sides."""
+        for move in only_a:
+            self._a.pass_by(move, [a for a, _ in self._open])
+        for move in only_b:
+            self._b.pass_by(move, [b for _, b in self._open])
         for a, b in reversed(self._open.copy()):
-            if a.event.seq in self._a.ended and b.event.seq in self._b.ended:
-                self._open.remove((a, b))
-                if UNKNOWN not in (a.event.outcome, b.event.outcome):
-                    self.compared[What.RESULT] += 1
-                    yield from filter(None, [_in_result(a, b)])
+            if a.event.seq not in self._a.ended or b.event.seq not in self._b.ended:
+                continue
+            self._open.remove((a, b))
+            if a.key.kind == STEP:
+                yield from self._in_state([*self._a.take(a.event), *self._b.take(b.event)])
+            elif UNKNOWN not in (a.event.outcome, b.event.outcome):
+                self.compared[What.RESULT] += 1
+                yield from filter(None, [_in_result(a, b)])
 
     def _in_state(self, keys: Iterable[str] | None = None) -> Iterator[Difference]:
         for key in dict.fromkeys([*self._a.state, *self._b.state] if keys is None else keys):

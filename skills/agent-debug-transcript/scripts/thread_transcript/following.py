@@ -239,11 +239,11 @@ def _lacks_spans(thread: Thread) -> bool:
 
 
 def _as_it_goes_on(event: Event, thread: Thread) -> Event:
-    """Without the notes that only say that the next checkpoint is still to come."""
-    passing = {Note.NOT_APPLIED_YET, Note.NEVER_APPLIED} if event.kind == RESUME else {Note.NOT_APPLIED_YET}
-    if event.turn != thread.turn or passing.isdisjoint(event.notes):
+    """Without what only says that the next checkpoint, or another record, is still to come."""
+    if event.turn != thread.turn:
         return event
-    return event._replace(notes=tuple(note for note in event.notes if note not in passing))
+    passing = {Note.NOT_APPLIED_YET, Note.NOT_STORED, *([Note.NEVER_APPLIED] if event.kind == RESUME else [])}
+    return event._replace(notes=tuple(note for note in event.notes if note not in passing), disagreement=None)
 
 
 def _still_due(thread: Thread) -> list[str]:
