@@ -69,11 +69,12 @@ class AppLog:
     folders: Sequence[Path] = ()  # of the project
     problems: list[str] = field(default_factory=list)  # files that could not be read
     left_out: dict[str, None] = field(default_factory=dict)  # what was too much to read
+    cut_short: set[str] = field(default_factory=set)  # the files whose end was too much
     used: dict[str, None] = field(default_factory=dict)  # the files that the report has something from
 
     def entries(self, words: Collection[str] = (), periods: Sequence[Period] = (Period(),)) -> Iterator[Entry]:
         """At least those of the periods that hold one of the words; with no words, all of the periods."""
-        search = _Search(words, self.left_out)
+        search = _Search(words, self.left_out, self.cut_short)
         unread = []
         for file in self.files:
             # A short file is not trusted to be in the order of time: `docker compose logs` goes service by service.
@@ -105,8 +106,9 @@ class AppLog:
 class _Search:
     """One pass over the log, and what is left of its limits."""
 
-    def __init__(self, words: Collection[str], left_out: dict[str, None]) -> None:
+    def __init__(self, words: Collection[str], left_out: dict[str, None], cut_short: set[str]) -> None:
         self.left_out = left_out
+        self.cut_short = cut_short
         self.to_parse = MOST_PARSED
         self.to_search = MOST_SEARCHED * _FEW_WORDS // max(_FEW_WORDS, len(words))
         is_worth_it = self.to_search > MOST_PARSED and all(len(word) >= _SHORTEST_WORD for word in words)
@@ -126,7 +128,8 @@ class _Search:
             return has_word and any(map(block.period.meets, periods))
 
         whole = Period(min(period.start for period in periods), max(period.end for period in periods))
-        start = 0 if file.is_compressed or file.size <= MOST_PARSED else self._start(file, stream, whole)
+        fits = file.size <= min(MOST_PARSED, self.room)
+        start = 0 if file.is_compressed or fits else self._start(file, stream, whole)
         blocks = itertools.takewhile(lambda block: block.period.start <= whole.end, _blocks(file, stream, start))
         code_page = CodePage()
         for are_wanted, run in itertools.groupby(self._within_limits(file, blocks), is_wanted):
@@ -159,6 +162,7 @@ class _Search:
             if not self.room:
                 place = f"from line {block.first_line:,} on" if block.first_line else "to its end"
                 self.left_out[f"{file.input.name} was not read {place}: it is too long"] = None
+                self.cut_short.add(file.input.name)
                 return
             self.to_search -= len(block.text)
             yield block

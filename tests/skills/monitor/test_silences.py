@@ -1,5 +1,7 @@
 """What the review makes of times at which nothing happened."""
 
+import gzip
+import os
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -43,6 +45,23 @@ def test_a_gap_that_only_the_log_shows(shop):
     shop.drop(at(0), shop.end, threads="job")
     stop_the_worker(shop, at(1, 4), at(1, 10))
     assert only_lead(shop.review())["summary"].startswith("the log's line 'INFO shop.worker round # done' had a gap")
+
+
+def test_summer_time_is_no_gap(shop):
+    shop.lines = [(time + HOUR * (time > at(2, 2)), text) for time, text in shop.lines]
+    assert leads(shop.review()) == []
+
+
+@pytest.mark.parametrize("older", ["app.log.1", "app.log.1.gz"])
+def test_what_is_too_much_to_read_is_no_gap(monkeypatch, older):
+    Shop(chats_a_day=1200).write()
+    lines = Path("app.log").read_bytes().splitlines(keepends=True)
+    first, last = b"".join(lines[:-1500]), b"".join(lines[-1500:])
+    Path(older).write_bytes(gzip.compress(first) if older.endswith(".gz") else first)
+    Path("app.log").write_bytes(last)
+    os.utime(older, (0, 0))
+    monkeypatch.setattr("_shared.app_log.files.MOST_PARSED", len(first))
+    assert "silence" not in [lead["kind"] for lead in leads(call("monitor", "--review", "--json").data)]
 
 
 def test_a_tick_that_is_reworded_has_not_stopped(shop):

@@ -145,6 +145,7 @@ class LogLines:
         self.app_log = find_log(records.backend, selection)
         self._connection = records.exits.enter_context(contextlib.closing(private_database()))
         self._connection.execute(f"CREATE TABLE lines ({', '.join(_COLUMNS)})")
+        self.may_skip_an_hour = False  # as a clock with no zone does when summer time begins
         if not self.app_log.files:
             return
         since = epoch_seconds(selection.since) or (records.period.start - _HOUR if records.period else None)
@@ -211,6 +212,9 @@ class LogLines:
         thread_ids = {thread_id for (thread_id,) in self._facts.rows("SELECT thread_id FROM outlines")}
         rows = (self._row(entry, thread_ids) for entry in self.app_log.entries(periods=[period]))
         self._connection.executemany(f"INSERT INTO lines VALUES ({', '.join('?' * len(_COLUMNS))})", rows)
+        for name in self.app_log.cut_short:  # what was not read of it would pass for a silence
+            self._connection.execute("DELETE FROM lines WHERE file = ?", [storable(name)])
+            self.app_log.left_out[f"so all of {name} is left out"] = None
         sort_in_temporary_folder(self._connection)
         self._connection.execute("CREATE INDEX by_time ON lines (time)")
 
@@ -237,6 +241,7 @@ class LogLines:
         """Day by day, as summer time begins and ends. Gives the files whose zone nothing tells."""
         query = f"SELECT DISTINCT file, CAST(time / {_DAY} AS int) FROM lines WHERE NOT has_zone ORDER BY 1, 2"
         days = self._connection.execute(query).fetchall()
+        self.may_skip_an_hour = bool(days)
         found: dict[str, list[tuple[float, float]]] = defaultdict(list)  # for each log, days and their offsets
         for file, day in days:
             if (offset := self._offset_by_threads(file, day)) is not None:

@@ -117,7 +117,7 @@ class _Silences:
         found = list(self._in_tables())
         if has_all_threads:
             found += self._in_series(_thread_series(self.records), "threads")
-        found += self._in_series(self._log_series(), "log")
+        found += itertools.filterfalse(self._is_a_change_of_clocks, self._in_series(self._log_series(), "log"))
         traffic = traffic_of(self.records) if has_all_threads else Traffic([], [])
         if traffic.turns:
             found += self._in_traffic(traffic)
@@ -167,6 +167,13 @@ class _Silences:
             for gap in self._telling_gaps(schedule):
                 if not (gap.until is None and _is_replaced(gap, firsts)) and self._is_standing(schedule, gap):
                     yield self._silence(gap, series.what, f"{source} {series.key}", self._around(gap.since.timestamp()))
+
+    def _is_a_change_of_clocks(self, silence: _Silence) -> bool:
+        """An hour's ticks are missing, and every other line with them."""
+        interval = silence.first_missing - silence.period.start
+        is_an_hour = abs(silence.count * interval - _HOUR) < interval / 2
+        middle = Period(silence.first_missing, silence.period.end - interval)
+        return self.log.may_skip_an_hour and is_an_hour and not self.log.lines_in(middle, 1)
 
     def _schedule(self, series: _Series) -> Schedule | None:
         if not _is_regular(series.ticks):
