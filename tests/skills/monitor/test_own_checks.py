@@ -69,6 +69,10 @@ def test_a_column_of_times_gives_the_times():
     assert finding("late = \"SELECT '2026-03-02 10:00' AS time\"")["last_seen"] == "2026-03-02T10:00:00+00:00"
 
 
+def test_checks_of_the_same_threads_stay_items_of_their_own():
+    assert len(review(f'one = "{LARGE}"\nother = "{LARGE}"', "--json").data["findings"]) == 2
+
+
 def test_no_row_is_no_finding():
     assert "your check" not in review('none = "SELECT 1 FROM events WHERE 0"').out
 

@@ -63,9 +63,11 @@ def _lead(name: str, answer: Answer, table: EventTable, records: Records) -> Lea
         weight=Weight.BROKEN,
         summary=Text("your check {!r:.100} gives {}", name, counted(answer.total, "row")),
         count=answer.total,
+        usual="it should give none",
         sightings=sightings,
         first_seen=min(known_times, default=None),
         last_seen=max(known_times, default=None),
+        is_broad=True,  # so that it stays an item of its own, with its row and its command
         evidence=[Listed(first_row)],
         skill=records.skill("search", f"--own-check={name}"),
         subjects=subjects,

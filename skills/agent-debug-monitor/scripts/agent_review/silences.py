@@ -165,8 +165,17 @@ class _Silences:
             if self.end - schedule.last_tick.timestamp() < 2 * schedule.interval:
                 self.intervals.append(schedule.interval)
             for gap in self._telling_gaps(schedule):
-                if not (gap.until is None and _is_replaced(gap, firsts)) and self._is_standing(schedule, gap):
+                is_explained = (gap.until is None and _is_replaced(gap, firsts)) or self._was_at_work(gap)
+                if not is_explained and self._is_standing(schedule, gap):
                     yield self._silence(gap, series.what, f"{source} {series.key}", self._around(gap.since.timestamp()))
+
+    def _was_at_work(self, gap: Gap) -> bool:
+        """The run before it lasted so long, and kept making calls: one that hangs makes few."""
+        query = """SELECT 1 FROM turn_times JOIN turns USING (thread_id, turn)
+            WHERE thread_id = ? AND began < ? AND ended >= ? AND calls >= ?"""
+        last_due = self._period(gap).end - 2 * gap.interval
+        first_due = gap.first_missing.timestamp()
+        return self.records.facts.row(query, gap.run_before, first_due, last_due, gap.missing) is not None
 
     def _is_a_change_of_clocks(self, silence: _Silence) -> bool:
         """An hour's ticks are missing, and every other line with them."""
