@@ -51,6 +51,18 @@ def only_reads(tool: str) -> bool:
     return verb_of(tool) is Verb.READS
 
 
+def may_write(tool: str) -> bool:
+    return not (only_reads(tool) or is_a_handoff(tool))
+
+
+def is_a_handoff(tool: str) -> bool:
+    return tool.startswith("transfer_to_")
+
+
+def is_a_key(field: str) -> bool:
+    return bool(_KEY_WORDS & set(_words(field)[-1:]))
+
+
 def names_table(name: str, table: Table) -> bool:
     """`payment_id` and `add_payment` name `bank_payments`."""
     return any(_is_same_word(word, last) for word in _words(name) for last in _words(table.relation)[-1:])
@@ -65,7 +77,7 @@ def acts_on(tool: str, table: Table) -> bool:
 def names_key(tool: str, field: str, table: Table, column: str) -> bool:
     """Whether a field is called as if it held this column's values, which are those of a key."""
     own = _words(field)
-    if not own or not _KEY_WORDS & set(_words(column)[-1:]):
+    if not own or not is_a_key(column):
         return False
     if _words(column)[:-1] and own[-2:] == _words(column)[-2:]:
         return True

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,11 +10,11 @@ from _shared.analysis.excerpts import shortened
 from _shared.analysis.facts import Table
 from _shared.analysis.final_replies import final_replies
 from _shared.analysis.rules import Rules
-from _shared.checks.effects.names import only_reads
+from _shared.checks.effects.names import may_write, only_reads
 from _shared.display.values import as_text
 from _shared.events.forms import changed_nothing, form_of, value_of
 from _shared.events.likeness import exact_text, request_key
-from _shared.events.records import OK, Event
+from _shared.events.records import OK, RESUME, Event
 from _shared.events.threads import Thread
 
 from .leads import Sighting
@@ -21,6 +22,11 @@ from .occasions import Occasions
 from .records import Records
 
 _FIGURE = re.compile(r"\d+(?:[.,:]\d+)*")
+# The whole answer, or the whole of a value in it.
+_VERDICT = re.compile(
+    r"""(?i)(?:^|: )["']?(?:(?P<yes>true|yes|approved?|accept(?:ed)?)|(?P<no>false|no|den(?:y|ied)|reject(?:ed)?"""
+    r"""|declined?))["']?(?=$|[,}])"""
+)
 _EMPTY_FORMS = ("[]", "{}", "null", '""', "(empty)")
 
 
@@ -34,6 +40,7 @@ class Call(NamedTuple):
     form: str | None
     changed_nothing: bool
     is_repeat: bool  # it may write, and the same request has worked already in its turn
+    was_approved: bool | None  # by the one answer in its turn, if that says yes or no
     result: str | None
     reply: str | None  # with which its turn ended, unless a later call may have made up for this one
     new_figure: str | None  # a number in the reply after a failed or empty result, which its thread holds nowhere else
@@ -50,6 +57,7 @@ class Call(NamedTuple):
 def _calls_of(thread: Thread, _rules: Rules) -> Iterator[Call]:
     calls = [call for call in thread.tool_calls if not call.branch]
     replies = final_replies(thread) if calls else {}
+    answers = _answers(thread) if calls else {}
     for _turn, grouped in itertools.groupby(calls, lambda call: call.turn):
         of_turn = list(grouped)
         last_good = {call.name: call.seq for call in of_turn if call.outcome == OK}
@@ -72,15 +80,30 @@ def _calls_of(thread: Thread, _rules: Rules) -> Iterator[Call]:
                 form,
                 call.outcome == OK and changed_nothing(value),
                 call.seq in repeats,
+                answers.get(call.turn) if may_write(tool) else None,
                 None if call.result is None else shortened(as_text(call.result)),
                 shortened(reply.text) if reply else None,
                 _new_figure(thread, reply) if reply and gave_nothing else None,
             )
 
 
+def _answers(thread: Thread) -> dict[int, bool]:
+    """By turn. Of several answers, or one that says both, nothing tells which call it was for."""
+    by_turn: dict[int, list[Event]] = defaultdict(list)
+    for event in thread.events:
+        if event.kind == RESUME and not event.branch:
+            by_turn[event.turn].append(event)
+    answers = {}
+    for turn, (answer, *others) in by_turn.items():
+        verdicts = {found.lastgroup for found in _VERDICT.finditer((answer.text or "")[:1000])}
+        if not others and len(verdicts) == 1:
+            answers[turn] = verdicts == {"yes"}
+    return answers
+
+
 def _repeats(calls: list[Event]) -> set[int]:
     """Directly after one another: with another call between them, the first may have been undone."""
-    worked = [call for call in calls if call.outcome == OK and call.arguments and not only_reads(call.name or "")]
+    worked = [call for call in calls if call.outcome == OK and call.arguments and may_write(call.name or "")]
     return {
         later.seq
         for earlier, later in itertools.pairwise(worked)
@@ -116,6 +139,6 @@ def calls_of(records: Records, tool: str) -> Occasions:
     return Occasions(records, "call", itertools.starmap(Sighting, rows))
 
 
-def call_at(records: Records, tool: str, sighting: Sighting, condition: str, *parameters: object) -> Call:
-    query = f"SELECT * FROM calls WHERE tool = ? AND thread_id = ? AND turn = ? AND {condition} ORDER BY seq DESC"
-    return Call(*records.facts.row(query, tool, sighting.thread_id, sighting.turn, *parameters))
+def call_at(records: Records, tool: str, sighting: Sighting, form: str) -> Call:
+    query = "SELECT * FROM calls WHERE tool = ? AND thread_id = ? AND turn = ? AND form = ? ORDER BY seq DESC"
+    return Call(*records.facts.row(query, tool, sighting.thread_id, sighting.turn, form))

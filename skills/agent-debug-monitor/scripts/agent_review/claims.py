@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from _shared.checks.claims.records import REASON_WORDS, Checked, Claim, Status
-from _shared.checks.effects.names import only_reads
+from _shared.checks.effects.names import may_write
 from _shared.checks.effects.unexplained import UnexplainedRow, row_line
 from _shared.display.text import counted
 from _shared.display.wording import Id, Joined, Line, Listed, Text, pairs
@@ -44,14 +44,10 @@ def claims(records: Records) -> Iterator[Lead | NotChecked]:
     yield from map(NotChecked, (*noted.doubts, *learned.doubts))
     verified = {(one.claim.run, one.claim.seq) for one in checked if one.status is not Status.UNVERIFIABLE}
     linked = {unruled[call] for call in unruled.keys() & verified}
-    unlinked = Counter(tool for tool in unruled.values() if tool not in linked and not _is_harmless(tool))
+    unlinked = Counter(tool for tool in unruled.values() if tool not in linked and may_write(tool))
     if unlinked:
         tools = Listed((Text("{:.60}", tool) for tool, _count in unlinked.most_common()), 100)
         yield NotChecked(Text("no table or file shows what these did: {}", tools))
-
-
-def _is_harmless(tool: str) -> bool:
-    return only_reads(tool) or tool.startswith("transfer_to_")
 
 
 def _kind_of_subject(claim: Claim) -> str:

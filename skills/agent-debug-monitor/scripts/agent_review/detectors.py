@@ -14,11 +14,12 @@ from .calls import CALLS
 from .claims import claims
 from .excesses import context_jumps, loops
 from .failures import failures, unknown_tools
-from .forms import result_forms
+from .forms import result_forms, write_forms
 from .leads import Lead, NotChecked
 from .log_lines import TURN_TIMES
 from .log_patterns import CALL_TIMES, log_patterns
 from .older_keys import ROUTINGS, rare_routes
+from .outliers import NUMBERS, outliers
 from .own_checks import own_checks
 from .records import Records
 from .replies import what_it_said_next
@@ -47,11 +48,13 @@ DETECTORS = (
     Detector("context jumps", context_jumps, [SPENDING, TIMED_TOKENS, JUMPS, TURNS, CALLS]),
     Detector("claims", claims),
     Detector("forms of results", result_forms, [CALLS]),
+    Detector("forms of writes", write_forms, [ROUTINGS, TURNS]),
     Detector("routes", route_onsets, [TURNS]),
     Detector("shifts", shifts, SHIFT_TABLES),
     Detector("what it said next", what_it_said_next, [CALLS]),
     Detector("said without a call", said_without_a_call, [TURNS, CALLS]),
     Detector("rare shapes", rare_shapes, [TURNS, FIRSTS, CALLS]),
+    Detector("outliers", outliers, [TURNS, NUMBERS]),
     Detector("rare routes", rare_routes, [ROUTINGS]),
     Detector("several users", several_users, [USERS]),
     Detector("silences", silences, [TURN_TIMES, TURNS, FAILURES]),

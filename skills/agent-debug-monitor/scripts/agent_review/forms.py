@@ -1,19 +1,31 @@
-"""A form of result that begins, rises or stops."""
+"""A form of result, or of what a node writes, that begins, rises or stops."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from _shared.analysis.onsets import Course, Onset
+from _shared.display.secret_names import is_secret_name
 from _shared.display.wording import Line, Text
 from _shared.events.forms import adds_to, set_against
 from _shared.events.records import OK
 
 from .calls import call_at, tools_in
 from .leads import Lead, Sighting, Weight
-from .occasions import SURE_IF_HARMLESS, Occasions, Tally
+from .occasions import LARGE_SHARE, SURE_IF_HARMLESS, Occasions, Tally
+from .older_keys import OTHER_VALUE, Value
 from .records import Records
+from .turns import name_in
 
-_MOST_FORMS = 12  # of a tool
+_MOST_FORMS = 12  # of a tool or a key
+_EMPTY = "an empty value"
+
+
+class _Change(NamedTuple):
+    form: str
+    other: str  # the commonest at other times
+    tally: Tally
+    onset: Onset
 
 
 def result_forms(records: Records) -> Iterator[Lead]:
@@ -23,13 +35,41 @@ def result_forms(records: Records) -> Iterator[Lead]:
         by_form: dict[str, list[Sighting]] = defaultdict(list)
         for form, *sighting in records.facts.rows(query, tool, OK):
             by_form[form].append(Sighting(*sighting))
-        if len(by_form) < 2:
-            continue
-        calls = Occasions(records, "call", (call for calls in by_form.values() for call in calls))
-        forms = sorted(by_form, key=lambda form: -len(by_form[form]))[:_MOST_FORMS]
-        tallies = {form: calls.tally(by_form[form], SURE_IF_HARMLESS) for form in forms}
-        for form in _worth_telling({form: tally.onset for form, tally in tallies.items() if tally.onset}, forms[0]):
-            yield _lead(records, tool, form, _form_before(by_form, form, tallies[form]), tallies[form])
+        for change in _changes(records, "call", by_form):
+            yield _result_lead(records, tool, change)
+
+
+def write_forms(records: Records) -> Iterator[Lead]:
+    """Of what a node writes to a key of the state: the value, if it has only a few, or else whether it is empty."""
+    by_key: dict[tuple[str, str], dict[Value, list[Sighting]]] = defaultdict(lambda: defaultdict(list))
+    for path, wrote, *sighting in records.facts.rows("SELECT path, wrote, thread_id, turn, time FROM routings"):
+        for key, value in wrote.items():
+            by_key[path, key][value].append(Sighting(*sighting))
+    for (path, key), by_value in by_key.items():
+        is_a_choice = len(by_value) <= _MOST_FORMS and not is_secret_name(key)
+        by_form: dict[str, list[Sighting]] = defaultdict(list)
+        for value, sightings in by_value.items():
+            is_named = is_a_choice and isinstance(value, str | bool) and value not in ("", OTHER_VALUE)
+            by_form[repr(value) if is_named else "a value" if value else _EMPTY] += sightings
+        for change in _changes(records, "step", by_form):
+            yield _write_lead(records, path, key, change)
+
+
+def _changes(records: Records, noun: str, by_form: Mapping[str, Sequence[Sighting]]) -> Iterator[_Change]:
+    if len(by_form) < 2:
+        return
+    occasions = Occasions(records, noun, (sighting for sightings in by_form.values() for sighting in sightings))
+    forms = sorted(by_form, key=lambda form: -len(by_form[form]))[:_MOST_FORMS]
+    tallies = {form: occasions.tally(by_form[form], SURE_IF_HARMLESS) for form in forms}
+    onsets = {form: tally.onset for form, tally in tallies.items() if tally.onset}
+    for form in _worth_telling(onsets, forms[0]):
+        onset = onsets[form]
+        outside = {
+            other: sum(not onset.first <= (sighting.time or 0) <= onset.last for sighting in by_form[other])
+            for other in forms
+            if other != form
+        }
+        yield _Change(form, max(outside, key=outside.__getitem__), tallies[form], onset)
 
 
 def _worth_telling(onsets: Mapping[str, Onset], commonest: str) -> list[str]:
@@ -40,38 +80,40 @@ def _worth_telling(onsets: Mapping[str, Onset], commonest: str) -> list[str]:
     return [form for form in told or onsets if form not in replaced]
 
 
-def _form_before(by_form: dict[str, list[Sighting]], form: str, tally: Tally) -> str:
-    """The commonest other one, outside the time of the change."""
-    start, end = tally.hits[-1].time or 0, tally.hits[0].time or 0
-    counts = Counter(
-        {other: sum(not start <= (call.time or 0) <= end for call in calls) for other, calls in by_form.items()}
-    )
-    del counts[form]
-    return counts.most_common(1)[0][0]
-
-
-def _lead(records: Records, tool: str, form: str, other: str, tally: Tally) -> Lead:
-    assert tally.onset
-    call = call_at(records, tool, tally.hits[0], "form = ?", form)
+def _result_lead(records: Records, tool: str, change: _Change) -> Lead:
+    form, other, tally, onset = change
+    call = call_at(records, tool, tally.hits[0], form)
     evidence: list[Line] = [Text("#{} got {!r:.160}", call.seq, call.result)]
     if call.reply:
         evidence.append(Text("then it said {!r:.140}", call.reply))
-    is_richer = adds_to(other, form) if tally.onset.is_loss else adds_to(form, other)
+    is_richer = adds_to(other, form) if onset.is_loss else adds_to(form, other)
     is_bad = call.is_empty or call.changed_nothing
     weight = Weight.WORSE if is_bad else Weight.ODD
+    template = "{:.60}: the result {:.100} {}; otherwise {:.80}"
     lead = tally.lead(
         kind="form of result",
         key=f"{tool}: {form}",
         weight=Weight.RARE if is_richer else weight,
-        summary=Text(
-            "{:.60}: the result {:.100} {}; otherwise {:.80}",
-            tool,
-            set_against(form, other),
-            tally.onset.course,
-            set_against(other, form),
-        ),
+        summary=Text(template, tool, set_against(form, other), onset.course, set_against(other, form)),
         names=[tool],
         evidence=evidence,
         skill=records.transcript(call.thread_id, call.turn),
     )
-    return tally.as_absence(lead) if tally.onset.is_loss and not is_bad else lead
+    return tally.as_absence(lead) if onset.is_loss and not is_bad else lead
+
+
+def _write_lead(records: Records, path: str, key: str, change: _Change) -> Lead:
+    form, other, tally, onset = change
+    thread_id, turn, _time = tally.hits[0]
+    reply = records.facts.value("SELECT reply FROM turns WHERE thread_id = ? AND turn = ?", thread_id, turn)
+    weight = Weight.RARE if onset.course is Course.BEGINS and tally.share < LARGE_SHARE else Weight.ODD
+    lead = tally.lead(
+        kind="form of write",
+        key=f"{path} {key}: {form}",
+        weight=Weight.WORSE if form == _EMPTY else weight,
+        summary=Text("{:.60} writes {:.60}: {:.80} {}; otherwise {:.80}", path, key, form, onset.course, other),
+        names=[name_in(path)],
+        evidence=[Text("that turn ended with {!r:.140}", reply)] if reply else [],
+        skill=records.transcript(thread_id, turn),
+    )
+    return tally.as_absence(lead) if onset.is_loss and form != _EMPTY else lead

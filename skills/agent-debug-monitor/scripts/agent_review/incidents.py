@@ -35,13 +35,18 @@ class Incident:
         return list(dict.fromkeys(thread_id for lead in leads for thread_id in lead.threads))
 
     @property
+    def goes_on(self) -> bool | None:
+        known = (lead.goes_on for lead in self.leads if lead.weight > Weight.RARE and lead.goes_on is not None)
+        return next(known, None)
+
+    @property
     def is_an_item(self) -> bool:
         return self.lead.weight > Weight.RARE
 
     @property
     def rank(self) -> tuple[int, bool, int, int]:
         """The lowest comes first."""
-        return -self.lead.weight, self.lead.goes_on is not True, -len(self.threads), -self.lead.count
+        return -self.lead.weight, self.goes_on is not True, -len(self.threads), -self.lead.count
 
 
 class _Seen:
@@ -108,19 +113,27 @@ def grouped(leads: Sequence[Lead]) -> list[list[Lead]]:
 def _is_one_incident(one: _Seen, other: _Seen) -> bool:
     """`other` is the weightier. What makes no item is only taken in if most of it lies within."""
     shares_a_name = not one.names.isdisjoint(other.names)
-    changes = one.lead.change, other.lead.change
-    came_together = changes[0] is not None and changes[1] is not None and changes[0].meets(changes[1])
-    if shares_a_name and came_together:
+    if _came_together(one.lead, other.lead) and (shares_a_name or _ended_together(one.lead, other.lead)):
         return True
-    if one.lead.is_broad or other.lead.is_broad:
-        return False
     own, others = one.share_within(other), other.share_within(one)
+    if one.lead.is_broad or other.lead.is_broad:
+        return one.lead.is_broad != other.lead.is_broad and min(own, others) >= 1 / 2
     if (own if one.lead.weight <= Weight.RARE else max(own, others)) < 1 / 2:
         return False
     # Any call may fall into a period in which most calls of its tool were affected.
     larger = one if own < others else other
     is_a_part = shares_a_name and larger.lead.change is None and one.lead.weight > Weight.RARE
     return is_a_part or min(own, others) >= 1 / 4
+
+
+def _came_together(one: Lead, other: Lead) -> bool:
+    return one.change is not None and other.change is not None and one.change.meets(other.change)
+
+
+def _ended_together(one: Lead, other: Lead) -> bool:
+    if not (one.goes_on is other.goes_on is False and one.first_seen and one.last_seen and other.last_seen):
+        return False
+    return abs(one.last_seen - other.last_seen) <= (one.last_seen - one.first_seen) / 20
 
 
 def _with_release(incident: Incident, releases: Sequence[Release], history: GitHistory | None) -> Incident:

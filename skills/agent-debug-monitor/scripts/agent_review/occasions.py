@@ -15,6 +15,7 @@ from .leads import Chart, Lead, Sighting, Weight
 from .records import Records
 
 SURE_IF_HARMLESS = SURE + 4  # of forms and routes: there are many, and they drift with the users' wishes
+LARGE_SHARE = 0.25  # what is new and has less may be a new feature
 _HOUR = 3600
 _BARS = 36
 _FEWEST_TO_TELL = 3

@@ -16,7 +16,7 @@ from .records import Records
 from .turns import END, name_in, routes_in, turns_in
 
 _LONGEST = 60  # characters of a value that a router may choose by
-_OTHER = "…"  # in the place of any other value
+OTHER_VALUE = "…"  # in the place of any other value
 _FEWEST_STEPS = 15
 _USUAL_SHARE = 0.85
 _RARE_SHARE = 0.05
@@ -69,7 +69,7 @@ def _routings_of(thread: Thread, _rules: Rules) -> Iterator[Routing]:
 def _plain(value: Any) -> Value:
     if value is None or type(value) in (bool, int, float) or (type(value) is str and len(value) <= _LONGEST):
         return value  # type: ignore[no-any-return]
-    return _OTHER if value else None
+    return OTHER_VALUE if value else None
 
 
 ROUTINGS = Table("routings", Routing, _routings_of, index="path")

@@ -74,13 +74,15 @@ def _results_of(records: Records, tool: str) -> _Results:
     if usual_form in rare_forms:  # prose, which has no usual form
         rare_forms = []
     of_tool = "FROM calls WHERE tool = ?1 AND reply NOT NULL"
-    failed = f"(outcome IN ('{ERROR}', '{DECLINED}') OR changed_nothing)"
+    # After a no, the agent may rightly do something else: so only a tool that usually follows a yes.
+    needs_approval = facts.value("SELECT total(was_approved) FROM calls WHERE tool = ?", tool) >= _FEWEST_SUCCESSES
+    failed = f"(outcome IN ('{ERROR}', '{DECLINED}') OR changed_nothing OR (was_approved IS 0 AND {needs_approval}))"
     latest = f"ORDER BY time DESC LIMIT {_MOST_COMPARED}"
 
     def calls(condition: str, *parameters: object) -> list[Call]:
         return list(itertools.starmap(Call, facts.rows(f"SELECT * {of_tool} AND {condition} {latest}", *parameters)))
 
-    good = calls(f"outcome = '{OK}' AND NOT changed_nothing", tool)
+    good = calls(f"outcome = '{OK}' AND NOT {failed}", tool)
     successes = [words_in(call.reply) for call in good if call.form not in rare_forms and not call.is_empty]
     rare = {form: calls(f"outcome = '{OK}' AND NOT {failed} AND form = ?2", tool, form) for form in rare_forms[:20]}
     return _Results(tool, usual_form or "", successes, calls(failed, tool), rare)
@@ -138,7 +140,9 @@ def _lead(records: Records, results: _Results, form: str | None, said: Sequence[
 
 
 def _what_happened(call: Call) -> str:
-    return "changed nothing" if call.changed_nothing else "was declined" if call.outcome == DECLINED else "failed"
+    if call.outcome == OK:
+        return "changed nothing" if call.changed_nothing else "succeeded although a person had said no"
+    return "was declined" if call.outcome == DECLINED else "failed"
 
 
 def _lines(said: Sequence[_Said]) -> Iterator[Line]:

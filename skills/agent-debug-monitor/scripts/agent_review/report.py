@@ -82,7 +82,7 @@ def _origin(reviewed: Sequence[Reviewed]) -> dict[str, Any]:
 
 def _finding(incident: Incident, command_of: CommandOf) -> Mapping[str, Any]:
     return Record(
-        **{**_lead_data(incident.lead, command_of), "threads": Masked(incident.threads)},
+        **{**_lead_data(incident.lead, command_of), "threads": Masked(incident.threads), "goes_on": incident.goes_on},
         release=incident.release,
         began_with_release=incident.began_with_it,
         changes=incident.changes,
@@ -124,31 +124,31 @@ def _items(items: Sequence[Incident], form: Form, command_of: CommandOf) -> Rows
 
 def _lines(incident: Incident, form: Form, command_of: CommandOf) -> Iterator[Line]:
     lead = incident.lead
-    yield Joined(lead.usual, _when(lead), _release(incident), separator="; ")
+    yield Joined(lead.usual, _when(lead, incident.goes_on), _release(incident), separator="; ")
     if incident.changes and incident.changes.commits:
         yield _commits(incident.changes)
     evidence = lead.evidence[: None if form.limit else _EVIDENCE]
     yield from (Text("  {}", line) for line in evidence)
     if also := [other for other in incident.leads[1:] if other.weight > Weight.RARE]:
         yield Text("also: {}", Listed((other.summary for other in also), 2000 if form.limit else 260, "; "))
-    told = {name for line in evidence for name in ids_in(line)}
-    untold = [name for name in incident.threads if name not in told and f"--thread-id={name}" not in lead.skill]
-    if untold and len(incident.threads) <= _FEW_THREADS:
-        yield Text("{} {}", "in" if untold == incident.threads else "also in", Listed(map(Id, untold)))
-    elif untold and untold == incident.threads:
-        yield Text("as in {}", Id(untold[0]))
+    told = {name for line in (lead.summary, *evidence) for name in ids_in(line)}
+    untold = [name for name in lead.threads if name not in told and f"--thread-id={name}" not in lead.skill]
+    if untold and len(lead.threads) <= _FEW_THREADS:
+        yield Text("{} {}", "in" if untold == lead.threads else "also in", Listed(map(Id, untold)))
+    elif untold and untold == lead.threads:
+        yield Text("for example in {}", Id(untold[0]))
     if lead.skill:
         yield Text("    {}", Verbatim(command_of(lead.skill)))
 
 
-def _when(lead: Lead) -> Line | None:
+def _when(lead: Lead, goes_on: bool | None) -> Line | None:
     first = _minute(times.from_epoch(lead.first_seen))
     last = _minute(times.from_epoch(lead.last_seen))
     if not first:
         return None
     if last in (None, first):
-        return f"since {first}, and goes on" if lead.goes_on else f"at {first}"
-    state = {True: "goes on", False: "is over", None: "may go on"}[lead.goes_on]
+        return f"since {first}, and goes on" if goes_on else f"at {first}"
+    state = {True: "goes on", False: "is over", None: "may go on"}[goes_on]
     return f"{first} to {last}, and {state}"
 
 

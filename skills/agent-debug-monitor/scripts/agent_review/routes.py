@@ -9,12 +9,11 @@ from _shared.display.wording import Listed, Text
 from _shared.events.records import graph_around
 
 from .leads import Lead, Sighting, Weight
-from .occasions import SURE_IF_HARMLESS, Occasions, Tally
+from .occasions import LARGE_SHARE, SURE_IF_HARMLESS, Occasions, Tally
 from .records import Records
 from .turns import CALL, END, SEPARATOR, START, name_in
 
 _MOST_MOVES = 200
-_LARGE_SHARE = 0.25
 
 
 class _Change(NamedTuple):
@@ -40,7 +39,8 @@ def route_onsets(records: Records) -> Iterator[Lead]:
     for source, target in sorted(turns, key=lambda pair: -len(turns[pair]))[:_MOST_MOVES]:
         place = _place_of(source, target)
         tally = occasions[place].tally(turns[source, target], SURE_IF_HARMLESS)
-        if tally.onset and (source, target) != (START, END):
+        # If fewer turns end here, more go on somewhere, and that is the news.
+        if tally.onset and not (target == END and (source == START or tally.onset.is_loss)):
             changes[place].append(_Change(target, tally, tally.onset))
     for (source, _graph), of_source in changes.items():
         yield from (_lead(records, source, together) for together in _by_time(of_source))
@@ -68,7 +68,7 @@ def _place_of(source: str, target: str) -> tuple[str, str]:
 def _lead(records: Records, source: str, changes: Sequence[_Change]) -> Lead:
     first = changes[0]
     tally = first.tally
-    is_only_new = all(change.onset.course is Course.BEGINS and change.tally.share < _LARGE_SHARE for change in changes)
+    is_only_new = all(change.onset.course is Course.BEGINS and change.tally.share < LARGE_SHARE for change in changes)
     each = (Text("to {:.60} {}", change.target, change.onset.course) for change in changes)
     example = tally.hits[0]
     lead = tally.lead(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from _shared.analysis.facts import Table
 from _shared.analysis.rules import Rules
-from _shared.checks.effects.names import only_reads
+from _shared.checks.effects.names import may_write, only_reads
 from _shared.display.wording import Line, Listed, Text
 from _shared.events.threads import Thread
 
@@ -15,7 +15,7 @@ from .calls import calls_of
 from .leads import Lead, NotChecked, Sighting, Weight
 from .occasions import Occasions, Tally
 from .records import Records
-from .turns import ASKED, CALL, RAISED, SEPARATOR, all_turns, name_in, part_of
+from .turns import ASKED, CALL, RAISED, SEPARATOR, all_turns, name_in, part_of, turns_where
 
 _FEWEST_TURNS = 50
 _FEWEST_FOR_A_RULE = 25  # threads
@@ -23,8 +23,6 @@ _RARE_SHARE = 0.05
 _RAREST_SHARE = 0.01
 _MOST_TURNS = 10
 _MOST_RARE = 5  # parts
-_MANY_CALLS = 15
-_LONGER = 4  # times the calls of the longest usual turns
 
 
 class Firsts(NamedTuple):
@@ -48,15 +46,9 @@ def rare_shapes(records: Records) -> Iterator[Lead | NotChecked]:
         yield NotChecked(f"it takes {_FEWEST_TURNS} turns to tell what is rare")
         return
     yield from _without_a_reply(records, turns)
-    yield from _far_longer(records, turns)
     yield from _done_twice(records)
     yield from _without_what_comes_first(records)
     yield from _with_a_rare_part(records, turns)
-
-
-def _turns_where(records: Records, condition: str, *parameters: object) -> list[Sighting]:
-    rows = records.facts.rows(f"SELECT thread_id, turn, time FROM turns WHERE {condition}", *parameters)
-    return list(itertools.starmap(Sighting, rows))
 
 
 def _lead(records: Records, tally: Tally, key: str, weight: Weight, summary: Line, names: Sequence[str] = ()) -> Lead:
@@ -85,19 +77,11 @@ def _without_a_reply(records: Records, turns: Occasions) -> Iterator[Lead]:
     for shape, is_answered, _count in rows:
         counts = by_last_part[shape.rpartition(SEPARATOR)[2]]
         if not is_answered and counts[True] >= _FEWEST_FOR_A_RULE:
-            hits += _turns_where(records, "is_whole AND is_asked AND reply IS NULL AND shape = ?", shape)
+            hits += turns_where(records, "is_whole AND is_asked AND reply IS NULL AND shape = ?", shape)
     if hits:
         tally = turns.tally(hits)
         weight = Weight.WORSE if tally.onset else Weight.ODD if tally.share <= _RARE_SHARE else Weight.STEADY
         yield _lead(records, tally, "no reply", weight, "a turn ended with no reply, and nothing was raised")
-
-
-def _far_longer(records: Records, turns: Occasions) -> Iterator[Lead]:
-    counts = [calls for (calls,) in records.facts.rows("SELECT calls FROM turns WHERE calls ORDER BY 1")]
-    usual = counts[len(counts) * 95 // 100] if counts else 0
-    if hits := _turns_where(records, "calls >= ?", max(_MANY_CALLS, _LONGER * usual)):
-        summary = f"a turn made {counts[-1]:,} calls, where 95% make at most {usual:,}"
-        yield _lead(records, turns.tally(hits), "long", Weight.ODD, summary)
 
 
 def _done_twice(records: Records) -> Iterator[Lead]:
@@ -122,7 +106,7 @@ def _without_what_comes_first(records: Records) -> Iterator[Lead]:
     for parts, thread_ids in threads.items():
         order = parts.split(SEPARATOR)
         for place, part in enumerate(order):
-            if part.endswith(CALL) and not only_reads(name_in(part)):
+            if part.endswith(CALL) and may_write(name_in(part)):
                 earlier[part].append((set(order[:place]), thread_ids))
     for call, cases in earlier.items():
         total = sum(len(thread_ids) for _, thread_ids in cases)
@@ -162,5 +146,5 @@ def _with_a_rare_part(records: Records, turns: Occasions) -> Iterator[Lead]:
         if not has_failed and counts[rarest] <= max(1, min(_MOST_TURNS, _RAREST_SHARE * len(turns.sightings))):
             by_part[rarest].append(shape)
     for part in sorted(by_part, key=counts.__getitem__)[:_MOST_RARE]:
-        hits = [turn for shape in by_part[part] for turn in _turns_where(records, "shape = ?", shape)]
+        hits = [turn for shape in by_part[part] for turn in turns_where(records, "shape = ?", shape)]
         yield _lead(records, turns.tally(hits), part, Weight.RARE, Text("a turn with {:.60}", part))

@@ -9,6 +9,7 @@ from _shared.analysis.excerpts import shortened
 from _shared.analysis.facts import Table
 from _shared.analysis.recoveries import ended_its_run
 from _shared.analysis.rules import Rules
+from _shared.checks.effects.names import is_a_handoff
 from _shared.events.records import (
     ASSISTANT,
     ERROR,
@@ -48,7 +49,7 @@ class Turn(NamedTuple):
     time: float | None
     shape: str
     moves: str  # a line for each: from a node to the next of its graph, and from a tool to the next
-    calls: int
+    calls: int  # but for handoffs
     is_whole: bool  # it was read from its start, and came to its end
     is_asked: bool  # a user began it
     reply: str | None  # its last; empty if the words are hidden
@@ -94,7 +95,7 @@ def _turns_of(thread: Thread, _rules: Rules) -> Iterator[Turn]:
             next((event.time for event in events if event.time is not None), None),
             SEPARATOR.join(dict.fromkeys(filter(None, map(part_of, events)))),
             "\n".join(sorted(SEPARATOR.join(move) for move in moves if move[0] != move[1])),
-            len(tools),
+            sum(not is_a_handoff(tool) for tool in tools),
             has_start and has_ended,
             first.kind == USER,
             next((shortened(event.text or "") for event in reversed(events) if _is_a_reply(event)), None),
@@ -117,9 +118,13 @@ def _is_a_reply(event: Event) -> bool:
 TURNS = Table("turns", Turn, _turns_of)
 
 
+def turns_where(records: Records, condition: str, *parameters: object) -> list[Sighting]:
+    rows = records.facts.rows(f"SELECT thread_id, turn, time FROM turns WHERE {condition}", *parameters)
+    return list(itertools.starmap(Sighting, rows))
+
+
 def all_turns(records: Records) -> Occasions:
-    rows = records.facts.rows("SELECT thread_id, turn, time FROM turns")
-    return Occasions(records, "turn", itertools.starmap(Sighting, rows))
+    return Occasions(records, "turn", turns_where(records, "true"))
 
 
 def name_in(part: str) -> str:

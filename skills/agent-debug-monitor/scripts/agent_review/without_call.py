@@ -1,29 +1,30 @@
 """A reply that reads like those after a tool's success, in a thread that had not called that tool."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from _shared.checks.effects.names import only_reads
+from _shared.checks.effects.names import may_write
 from _shared.display.wording import Id, Text
 
 from .calls import tools_in
 from .leads import Lead, Sighting, Weight
 from .occasions import Occasions
 from .records import Records
-from .words import Words, has_trouble, nearest, words_in
+from .words import has_trouble, nearest, words_in
 
 _ALIKE = 0.5
 _FEWEST_SUCCESSES = 8
 _MOST_SUCCESSES = 300
 _MOST_REPLIES = 10_000  # the latest
-_TELLING_SHARE = 0.75  # of the replies with a word that come after the tool
+_TELLING_SHARE = 0.5  # of the replies with a word that come after the tool
+_SET_PHRASE = 0.1  # of all replies: the words of a greeting or a closing question
 _FEWEST_TELLING = 2  # words
 _EXAMPLES = 10
 
 
 def said_without_a_call(records: Records) -> Iterator[Lead]:
     facts = records.facts
-    tools = [tool for tool in tools_in(records) if not only_reads(tool)]
+    tools = [tool for tool in tools_in(records) if may_write(tool)]
     query = "SELECT thread_id, turn, time, reply, calls FROM turns WHERE reply NOT NULL ORDER BY time DESC LIMIT ?"
     rows = list(facts.rows(query, _MOST_REPLIES)) if tools else []
     replies = {Sighting(*turn): text for *turn, text, _calls in rows}
@@ -38,14 +39,16 @@ def said_without_a_call(records: Records) -> Iterator[Lead]:
             continue
         counts = Counter(word for turn in after for word in words[turn])
         telling = {word for word, count in counts.items() if count >= max(3, _TELLING_SHARE * everywhere[word])}
-        successes = list(dict.fromkeys(words[turn] for turn in after))[:_MOST_SUCCESSES]
+        set_phrases = {word for word, count in everywhere.items() if count >= _SET_PHRASE * len(words)} - telling
+        successes = list(dict.fromkeys(words[turn] - set_phrases for turn in after))[:_MOST_SUCCESSES]
         hits = [
             turn
             for turn, of_turn in words.items()
             if len(of_turn & telling) >= _FEWEST_TELLING
             and turn not in has_calls
             and not (turn.thread_id in called and called[turn.thread_id] < turn.turn)
-            and _is_like(of_turn, successes)
+            and not has_trouble(of_turn - counts.keys())
+            and nearest(of_turn - set_phrases, successes).likeness >= _ALIKE
         ]
         if hits:
             yield (
@@ -64,8 +67,3 @@ def said_without_a_call(records: Records) -> Iterator[Lead]:
                     skill=records.transcript(hits[0].thread_id, hits[0].turn, "--compare"),
                 )
             )
-
-
-def _is_like(words: Words, successes: Sequence[Words]) -> bool:
-    likeness, added = nearest(words, successes)
-    return likeness >= _ALIKE and not has_trouble(added)

@@ -1,0 +1,135 @@
+"""What lies far beyond all the rest: the calls of a turn, the turns of a thread, or a number given to a tool."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from _shared.analysis.facts import Table
+from _shared.analysis.latency import percentile
+from _shared.analysis.rules import Rules
+from _shared.checks.effects.names import is_a_key, may_write
+from _shared.display.wording import Pair, Text
+from _shared.events.records import OK
+from _shared.events.threads import Thread
+
+from .leads import Lead, Sighting, Weight
+from .occasions import Occasions
+from .records import Records
+from .turns import all_turns, turns_where
+
+_HOUR = 3600
+_FEWEST_USUAL = 15
+_MANY_CALLS = 15  # in a turn
+_MANY_TURNS = 20  # in an hour
+_LONGER = 5  # times what 95% stay within
+_LARGER = 10  # times the largest of the rest
+_USUAL_SHARE = 0.7
+
+
+class Number(NamedTuple):
+    """An argument of a call that may write."""
+
+    tool: str
+    name: str
+    value: float
+    thread_id: str
+    turn: int
+    time: float | None
+
+
+def _numbers_of(thread: Thread, _rules: Rules) -> Iterator[Number]:
+    for call in thread.tool_calls:
+        if call.name and call.outcome == OK and isinstance(call.arguments, Mapping) and may_write(call.name):
+            for name, value in call.arguments.items():
+                if type(value) in (int, float) and 0 < abs(value) < 1e18 and not is_a_key(str(name)):
+                    yield Number(call.name, str(name), abs(value), thread.id, call.turn, call.time)
+
+
+NUMBERS = Table("numbers", Number, _numbers_of)
+
+
+def outliers(records: Records) -> Iterator[Lead]:
+    yield from _long_turns(records)
+    yield from _busy_threads(records)
+    rows = itertools.starmap(Number, records.facts.rows("SELECT * FROM numbers ORDER BY tool, name, value"))
+    for _argument, numbers in itertools.groupby(rows, lambda number: number[:2]):
+        yield from _large_numbers(records, list(numbers))
+
+
+def _long_turns(records: Records) -> Iterator[Lead]:
+    counts = [calls for (calls,) in records.facts.rows("SELECT calls FROM turns WHERE calls ORDER BY 1")]
+    if len(counts) < _FEWEST_USUAL:
+        return
+    usual = percentile(counts, 0.95)
+    if hits := turns_where(records, "calls >= ?", max(_MANY_CALLS, _LONGER * usual)):
+        longest = turns_where(records, "calls = ?", counts[-1])[0]
+        yield (
+            all_turns(records)
+            .tally(hits)
+            .lead(
+                kind="long turn",
+                key="",
+                weight=Weight.ODD,
+                summary=f"a turn made {counts[-1]:,} calls, where 95% make at most {usual:,.0f}",
+                names=[],
+                evidence=[],
+                skill=records.transcript(longest.thread_id, longest.turn),
+            )
+        )
+
+
+def _busy_threads(records: Records) -> Iterator[Lead]:
+    """As when two programs answer each other. A worker's thread that is always so busy is none."""
+    by_hour: dict[tuple[str, float], list[Sighting]] = defaultdict(list)
+    for turn in turns_where(records, "time NOT NULL"):
+        by_hour[turn.thread_id, (turn.time or 0) // _HOUR].append(turn)
+    counts = sorted(map(len, by_hour.values()))
+    if len(counts) < _FEWEST_USUAL:
+        return
+    usual = percentile(counts, 0.95)
+    busy = {place: turns for place, turns in by_hour.items() if len(turns) >= max(_MANY_TURNS, _LONGER * usual)}
+    hours = len({hour for _thread_id, hour in by_hour})
+    busy_hours = Counter(thread_id for thread_id, _hour in busy)
+    busy = {place: turns for place, turns in busy.items() if 2 * busy_hours[place[0]] < hours}
+    if busy:
+        busiest = max(busy.values(), key=len)
+        yield (
+            all_turns(records)
+            .tally(turn for turns in busy.values() for turn in turns)
+            .lead(
+                kind="busy thread",
+                key="",
+                weight=Weight.ODD,
+                summary=f"a thread had {len(busiest):,} turns in an hour, where 95% have at most {usual:,.0f}",
+                names=[],
+                evidence=[],
+                skill=records.transcript(busiest[0].thread_id),
+            )
+        )
+
+
+def _large_numbers(records: Records, numbers: Sequence[Number]) -> Iterator[Lead]:
+    """The smallest comes first. A long tail has no such gap, so it is no outlier."""
+    places = range(max(_FEWEST_USUAL, int(_USUAL_SHARE * len(numbers))), len(numbers))
+    gap = next((place for place in places if numbers[place].value >= _LARGER * numbers[place - 1].value), None)
+    if gap is None:
+        return
+    largest = numbers[-1]
+    sightings = [Sighting(number.thread_id, number.turn, number.time) for number in numbers]
+    given = Pair(largest.name, largest.value)
+    yield (
+        Occasions(records, "call", sightings)
+        .tally(sightings[gap:])
+        .lead(
+            kind="large number",
+            key=f"{largest.tool} {largest.name}",
+            weight=Weight.ODD,
+            summary=Text(
+                "{:.60} ran with {}, where it usually gets at most {:,}", largest.tool, given, numbers[gap - 1].value
+            ),
+            names=[largest.tool],
+            evidence=[],
+            skill=records.transcript(largest.thread_id, largest.turn),
+        )
+    )
