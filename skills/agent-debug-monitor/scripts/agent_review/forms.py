@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from _shared.analysis.onsets import Course, Onset
 from _shared.display.secret_names import is_secret_name
 from _shared.display.wording import Line, Text
 from _shared.events.forms import adds_to, set_against
@@ -14,6 +13,7 @@ from .calls import call_at, tools_in
 from .leads import Lead, Sighting, Weight
 from .occasions import LARGE_SHARE, SURE_IF_HARMLESS, Occasions, Tally
 from .older_keys import OTHER_VALUE, Value
+from .onsets import Course, Onset
 from .records import Records
 from .turns import name_in
 

@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from _shared.analysis.facts import Table
-from _shared.analysis.onsets import SURE, Course, Onset, find_onset, goes_on
 from _shared.analysis.rules import Rules
 from _shared.app_log.belonging import LONGEST_STEP, SAME_CLOCK, SLACK
 from _shared.checks.effects.names import only_reads, verb_of
@@ -26,6 +25,7 @@ from .failures import PASSING, is_a_bug
 from .leads import Chart, Lead, NotChecked, Sighting, Weight
 from .log_lines import LogLine, LogLines, Pattern, log_of
 from .occasions import in_bars
+from .onsets import SURE, Course, Onset, find_onset, goes_on
 from .records import Records
 from .silences import expected_in, is_on_a_schedule, says_idle, traffic_of
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from _shared.analysis.onsets import SURE, Course, Onset, find_onset, goes_on
 from _shared.display.text import counted
 from _shared.display.wording import Id, Line, Text
 from _shared.times import Period
 
 from .leads import Chart, Lead, Sighting, Weight
+from .onsets import SURE, Course, Onset, find_onset, goes_on
 from .records import Records
 
 SURE_IF_HARMLESS = SURE + 4  # of forms and routes: there are many, and they drift with the users' wishes

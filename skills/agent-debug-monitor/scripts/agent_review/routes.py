@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from _shared.analysis.onsets import Course, Onset
 from _shared.display.wording import Listed, Text
 from _shared.events.records import graph_around
 
 from .leads import Lead, Sighting, Weight
 from .occasions import LARGE_SHARE, SURE_IF_HARMLESS, Occasions, Tally
+from .onsets import Course, Onset
 from .records import Records
 from .turns import CALL, END, SEPARATOR, START, name_in
 

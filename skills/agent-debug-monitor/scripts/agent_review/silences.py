@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from _shared import times
 from _shared.analysis.failures import STOPPED
-from _shared.analysis.onsets import find_onset
 from _shared.checks.locks.gaps import Gap, Job, Schedule, Tick, schedule_of
 from _shared.checks.locks.records import Lock
 from _shared.checks.locks.sources import MAX_AGE, Survey, survey
@@ -26,6 +25,7 @@ from _shared.times import Period
 
 from .leads import Lead, NotChecked, Sighting, Weight
 from .log_lines import LogLine, LogLines, log_of
+from .onsets import find_onset
 from .records import Records
 from .turns import all_turns
 

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from _shared import times
 from _shared.analysis.facts import Table
 from _shared.analysis.latency import percentile
-from _shared.analysis.onsets import Course, find_onset
 from _shared.analysis.rules import Rules
 from _shared.backend.guard.account import in_guarded_child
 from _shared.checks.resuming.judging import judge_threads
@@ -24,6 +23,7 @@ from _shared.events.records import ERROR, INTERRUPT, OK, RESUME, SYSTEM, UNANSWE
 from _shared.events.threads import Thread
 
 from .leads import Chart, Lead, NotChecked, Sighting, Weight
+from .onsets import Course, find_onset
 from .records import Records
 
 _NAMED = 3  # threads; the report names no more than these by itself

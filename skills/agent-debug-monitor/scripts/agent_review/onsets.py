@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ..times import Period
+from _shared.times import Period
 
 # The natural logarithm of a likelihood ratio. Chance passes it in about one steady series of 1,500.
 SURE = 13.0

@@ -1,10 +1,15 @@
 import random
+import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from _shared.analysis.onsets import Course, find_onset, goes_on
+from support import script_of
+
+sys.path.append(str(script_of("monitor").parent))
+
+from agent_review.onsets import Course, find_onset, goes_on
 
 TRIES = [float(time) for time in range(1000)]
 
