@@ -11,6 +11,7 @@ from .rules import Rules
 from .splits import values_of
 
 KINDS = {STEP: "node", TOOL: "tool", ASSISTANT: "model"}
+_ROUGH = frozenset({Note.STEP_TIME, Note.SHARED_STEP})
 
 
 class Duration(NamedTuple):
@@ -57,7 +58,7 @@ def first_tools(thread: Thread) -> dict[int, str | None]:
 
 
 def is_timed_exactly(event: Event) -> bool:
-    return event.seconds is not None and Note.STEP_TIME not in event.notes and Note.SHARED_STEP not in event.notes
+    return event.seconds is not None and _ROUGH.isdisjoint(event.notes)
 
 
 def work_in(thread: Thread) -> list[Event]:

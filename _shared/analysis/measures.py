@@ -26,7 +26,7 @@ ALL_AGENTS = "all agents"
 UNNAMED_AGENT = "not named"
 _MOST_LISTS = 3  # of one result
 _NO_ROWS = re.compile(r"(?i).*(error|warning|fail|problem|issue|missing|skipped|invalid|conflict)")
-_SAME_PERIOD = 0.75  # the part of their time that two shifts share
+_MOST = 0.75  # of the time or the threads of two shifts
 
 
 class AgentTurn(NamedTuple):
@@ -313,6 +313,10 @@ class ShiftedSeries:
             )
         return abs(figures.after - figures.before)
 
+    @property
+    def is_serious(self) -> bool:
+        return any(map(self.passes, self.measure.serious))
+
     def passes(self, bar: Bar) -> bool:
         figures = self.figures
         low, high = sorted((figures.before, figures.only_some.median if figures.only_some else figures.after))
@@ -373,9 +377,10 @@ def names_in_code(cause: Sequence[ShiftedSeries]) -> list[str]:
     return list(dict.fromkeys(name.rpartition("/")[2] for name in named))
 
 
-def _telling(series: ShiftedSeries) -> tuple[bool, bool, int, bool, int]:
+def _telling(series: ShiftedSeries) -> tuple[int, ...]:
+    matters_less = not series.is_worse, not series.is_serious
     place = MEASURES.index(series.measure)
-    return not series.is_worse, series.holds_others, place, series.shift.difference.is_partial, -len(series.affected)
+    return *matters_less, series.holds_others, place, series.shift.difference.is_partial, -len(series.affected)
 
 
 def _have_one_cause(one: ShiftedSeries, other: ShiftedSeries) -> bool:
@@ -383,7 +388,9 @@ def _have_one_cause(one: ShiftedSeries, other: ShiftedSeries) -> bool:
     if are_one_series or one.is_lasting != other.is_lasting:
         return False
     came_together = one.shift.began.meets(other.shift.began)
-    share_threads = 2 * len(one.threads & other.threads) >= min(len(one.threads), len(other.threads))
+    shared = len(one.threads & other.threads)
+    fewer, more = sorted((len(one.threads), len(other.threads)))
+    share_threads = 2 * shared >= fewer
     if one.measure.table is not other.measure.table:
         return came_together and share_threads
     if came_together:
@@ -391,4 +398,5 @@ def _have_one_cause(one: ShiftedSeries, other: ShiftedSeries) -> bool:
     # A shift of a part is placed less exactly in the series of the whole.
     is_inside = one.holds_others or other.holds_others or one.name == other.name
     starts, ends = zip(one.period, other.period, strict=True)
-    return is_inside and share_threads and min(ends) - max(starts) >= _SAME_PERIOD * (max(ends) - min(starts))
+    share_their_time = min(ends) - max(starts) >= _MOST * (max(ends) - min(starts))
+    return is_inside and ((share_threads and share_their_time) or shared > _MOST * more)

@@ -33,7 +33,7 @@ _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*\.?"
 _DATE = rf"\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|(?:\d\d?\w{{0,2}} {_MONTH}|{_MONTH} \d\d?\w{{0,2}})(?:,? \d{{4}})?"
 _TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm]\b|Z|[+-]\d\d:?\d\d)?"
 _ID = r"(?=[\w-]{6})(?:[A-Za-z_-]{0,40}\d){4}[\w-]*"  # a shorter number may be a rule's own
-_TIME_OR_ID = re.compile(rf"(?<![\w-])(?:(?:{_DAY},? )?(?:{_DATE})(?:T{_TIME})?|{_TIME}|{_ID})")
+_TIME_OR_ID = re.compile(rf"(?<![\w-])(?:(?:{_DAY},? )?(?:{_DATE})(?:T{_TIME})?|(?<=oday is ){_DAY}|{_TIME}|{_ID})")
 _BETWEEN_SENTENCES = re.compile(r"\n|(?<=[.!?])\s+(?=[A-Z])")
 _HOW_IT_VARIES = {
     "start": "now begins with a value that differs on every call",

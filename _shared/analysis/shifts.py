@@ -31,6 +31,7 @@ _DAY = 24 * _HOUR
 _MOST_DRAWS = 2000  # that are searched
 _LATEST = 300  # draws, which are never thinned out
 _NEAR = 40  # draws, within which a clear cut is placed more exactly
+_LEANING = 2  # draws
 _MOST_CUTS = 12
 _COMPARABLE = 0.3  # the part of a comparison that must be left within groups
 RULE = (
@@ -335,14 +336,22 @@ def _sureness_within(
 
 def _chances(draws: Sequence[Sample], level: Level) -> Callable[[Sample], float]:
     """That a sample is beyond the level, by the draws that are like it. Some kinds are beyond it at all times."""
+    sizes = Counter(kind for draw in draws for kind in _kinds_of(draw))
+    hits = Counter(kind for draw in level.beyond(draws) for kind in _kinds_of(draw))
 
-    def kind_of(sample: Sample) -> Hashable:
-        return sample.about, _two_hours(sample) // 2
+    def chance_of(sample: Sample) -> float:
+        """A narrow kind with few draws leans on the wider one."""
+        chance = 0.5
+        for kind in _kinds_of(sample):
+            chance = (hits[kind] + _LEANING * chance) / (sizes[kind] + _LEANING)
+        return min(max(chance, 0.001), 0.999)
 
-    sizes = Counter(map(kind_of, draws))
-    hits = Counter(map(kind_of, level.beyond(draws)))
-    overall = (hits.total() + 0.5) / (len(draws) + 1)
-    return lambda sample: (hits[kind_of(sample)] + 2 * overall) / (sizes[kind_of(sample)] + 2)
+    return chance_of
+
+
+def _kinds_of(sample: Sample) -> tuple[Hashable, ...]:
+    """The widest first."""
+    return (), (sample.about,), (sample.about, _two_hours(sample) // 2)
 
 
 def _weight(one: int, other: int) -> float:

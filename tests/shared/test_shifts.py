@@ -58,8 +58,12 @@ def cached(sample, chance):
     return 0 if is_cold else chance.uniform(0.7, 0.95)
 
 
-HEALTHY = {"seconds": (seconds, LATENCY), "tokens": (tokens, TOKENS), "calls": (calls, TOOL_CALLS)}
-HEALTHY["cached"] = cached, CACHED_SHARE
+HEALTHY = {
+    "seconds": (seconds, LATENCY),
+    "tokens": (tokens, TOKENS),
+    "calls": (calls, TOOL_CALLS),
+    "cached": (cached, CACHED_SHARE),
+}
 
 
 @pytest.mark.parametrize("name", HEALTHY)
@@ -86,6 +90,13 @@ def test_a_shift_shows_through_such_traffic(name):
     )
     (shift,) = shifts_in(samples, measure.scale)
     assert shift.after[0].time == pytest.approx(start, abs=HOUR)
+
+
+def test_a_slowdown_is_not_over_when_its_night_is_as_quick_as_a_usual_day():
+    times = range(8 * HOUR, 5 * DAY + 5 * HOUR, 600)
+    start = 4 * DAY + 9 * HOUR
+    samples = [Sample(time, (1 if is_night(time) else 3) * (3 if time >= start else 1), str(time)) for time in times]
+    assert [course[:2] for course in courses(samples)] == [(start // 60, None)]
 
 
 def test_a_spell_that_is_over():

@@ -1,11 +1,12 @@
+import sys
 from collections import Counter
 
 import genai_prices
 import pytest
 
 from chats import Chats
-from logs import START, on, rows, when
-from support import call, write_files
+from logs import START, on, rows, when, write_lines
+from support import call, make_environment, run, script_of, write_files
 
 
 def calls(sizes, every=1, **more):
@@ -70,6 +71,26 @@ def test_costs_are_those_of_genai_prices(model):
     ]
     for part in ("input", "output"):
         assert cost[part] == pytest.approx(float(sum(getattr(it, f"{part}_price") for it in prices)), abs=1e-6)
+
+
+def without_pydantic_2(folder):
+    python = make_environment(folder)
+    (packages,) = folder.glob("lib/python*/site-packages")
+    (packages / "pydantic.py").write_text("VERSION = '1.10'")
+    return python
+
+
+def test_a_backend_that_cannot_import_the_prices_gets_the_same_cost(tmp_path):
+    flags = ["--file", write_lines(calls([1000, 300_000], model="gemini-2.5-pro"))]
+    shown = run([sys.executable, script_of("tokens"), *flags, "--python", without_pydantic_2(tmp_path / "old")])
+    assert shown.line("cost: input $") == call("tokens", *flags).line("cost:")
+
+
+def test_where_no_python_has_the_prices_it_says_so(tmp_path):
+    python = without_pydantic_2(tmp_path / "old")
+    shown = run([python, script_of("tokens"), "--file", write_lines(calls([1000], model="gpt-4o"))], env={"PATH": ""})
+    assert "(gpt-4o: genai-prices cannot be imported)" in shown.line("cost: unknown")
+    assert shown.line("cost: unknown").endswith("-m pip install genai-prices")
 
 
 def test_what_is_unknown_is_not_zero(tmp_path):

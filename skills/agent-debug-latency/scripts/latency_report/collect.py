@@ -57,7 +57,7 @@ def latency_report(activity: Activity, rules: Rules, form: Form) -> Report:
         coverage.remark("checkpoints time steps, so a tool's or a model's time is that of its step")
 
     values = split_values(facts)
-    shifted = find_shifts(facts, [LATENCY]).series
+    shifted, examined = find_shifts(facts, [LATENCY])
     history = GitHistory(activity.backend, facts, form)
     causes = [
         Cause(cause, history.at_shift(cause), changes_at(facts, cause))
@@ -92,17 +92,22 @@ def latency_report(activity: Activity, rules: Rules, form: Form) -> Report:
         parts += [*_thread_parts(events, working), *tables]
     else:
         threads = Listed((Text("{} {}", Id(thread_id), elapsed(seconds)) for thread_id, seconds in slowest), 500)
-        parts += [*_shift_parts(causes, groups, limit), values_field(facts), *tables, *by_release_parts(releases)]
+        parts += [
+            *_shift_parts(causes, groups, examined, limit),
+            values_field(facts),
+            *tables,
+            *by_release_parts(releases),
+        ]
         parts.append(Field("slowest threads, by the time in which anything ran", threads))
     is_slower = any(series.is_worse and series.is_lasting for series in shifted)
     origin = history.with_warnings(activity.about())
     return Report(data, parts, origin, check_code=int(is_slower), unknown=activity.doubt())
 
 
-def _shift_parts(causes: Sequence[Cause], groups: Sequence[Group], limit: int | None) -> Iterator[Part]:
+def _shift_parts(causes: Sequence[Cause], groups: Sequence[Group], examined: int, limit: int | None) -> Iterator[Part]:
     lasting = [cause for cause in causes if cause.series[0].is_lasting]
     over = [cause for cause in causes if not cause.series[0].is_lasting]
-    nothing = "none" if groups else "unknown"
+    nothing = "none" if examined else "unknown, with too few timed calls"
     yield f"lasting shifts: {sum(len(cause.series) for cause in lasting) or nothing} (rule: {shifts.RULE})"
     yield Rows([Section(None, list(_cause_parts(cause, groups))) for cause in lasting[:limit]], len(lasting))
     if over:

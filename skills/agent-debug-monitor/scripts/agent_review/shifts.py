@@ -38,14 +38,14 @@ def _is_a_loss(series: ShiftedSeries) -> bool:
     return series.measure.table is ROW_COUNTS and series.figures.after == 0 < series.figures.before
 
 
-def _is_serious(series: ShiftedSeries) -> bool:
+def _is_an_item(series: ShiftedSeries) -> bool:
     is_brief = not series.is_lasting and series.period.end - series.period.start < _BRIEF
-    return not is_brief and (_is_a_loss(series) or any(map(series.passes, series.measure.serious)))
+    return not is_brief and (_is_a_loss(series) or series.is_serious)
 
 
 def _weight(cause: Sequence[ShiftedSeries]) -> Weight:
     """Rows may come and go with the business, as a queue's do."""
-    serious = list(filter(_is_serious, cause))
+    serious = list(filter(_is_an_item, cause))
     if any(series.measure.table is not ROW_COUNTS or (_is_a_loss(series) and series.is_lasting) for series in serious):
         return Weight.WORSE
     return Weight.ODD if serious else Weight.RARE
