@@ -25,6 +25,7 @@ from _shared.pack.launcher import PACK, skill_folders
 from private_postgres import private_postgres
 
 TOUR = (
+    ("What went wrong lately?", "monitor --review --limit 3"),
     ("A customer writes that they never got their money. Which thread is that?", "search --find 'never got my money'"),
     ("What happened in it?", "transcript --thread-id fd430b56"),
     ("How often does that happen, and since when?", "failures --by release --limit 2"),

@@ -49,6 +49,7 @@ class RateLimitError(Exception):
 class State(MessagesState):
     topic: str
     mood: str
+    pages: list
 
 
 class Library:
@@ -124,7 +125,8 @@ class Library:
                 if "__interrupt__" in state:
                     self._takes(600)
                     config["metadata"]["user_id"] = "librarian"
-                    self.graph.invoke(Command(resume=True), config, durability="sync")
+                    answer = "false" if self._once("ignored no", after=0.7) else self.random.random() < 0.9
+                    self.graph.invoke(Command(resume={"approved": answer}), config, durability="sync")
             except (RateLimitError, ValueError) as error:
                 self._note("ERROR", f"turn failed: {error}")
                 return
@@ -152,7 +154,8 @@ class Library:
 
     def opening_hours(self, state):
         is_cut = self._once("cut reply", after=0.4)
-        return self._reply(state, "We are open from nine to", stop="length" if is_cut else "stop")
+        pages = [] if self._during("empty write", 0.7, 1) else ["hours.md"]
+        return {"pages": pages, **self._reply(state, "We are open from nine to", stop="length" if is_cut else "stop")}
 
     def staff(self, state):
         return {"messages": [AIMessage("A colleague will write to you.")]}
@@ -233,7 +236,7 @@ class Library:
         return {"ok": True, "ref": ref}
 
     def waive_fine(self):
-        return {"ok": interrupt({"approve": "waive the fine"})}
+        return {"ok": bool(interrupt({"approve": "waive the fine"})["approved"])}
 
     def log_donation(self):
         return {"ok": True}

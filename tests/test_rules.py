@@ -108,8 +108,11 @@ def backend(new_database, tmp_path_factory):
     return folder, database, make_environment(tmp_path_factory.mktemp("empty"))
 
 
-@pytest.mark.parametrize("topic", skill_folders())
-def test_the_rules(topic, backend):
+MODES = [("monitor", "--review"), ("monitor", "--review --limit 500")]
+
+
+@pytest.mark.parametrize(("topic", "flags"), [*((topic, CALLS[topic]) for topic in skill_folders()), *MODES])
+def test_the_rules(topic, flags, backend):
     folder, database, bare_python = backend
     before = database.contents(), snapshot(folder)
 
@@ -117,13 +120,13 @@ def test_the_rules(topic, backend):
         return run([sys.executable, script_of(topic), *words], cwd=folder)
 
     try:
-        text = skill(*CALLS[topic].split())
-        data = skill("status", "--json") if topic == "dap" else skill(*CALLS[topic].split(), "--json")
+        text = skill(*flags.split())
+        data = skill("status", "--json") if topic == "dap" else skill(*flags.split(), "--json")
     finally:
         if topic == "dap":
             skill("terminate")
     assert (text.code, data.code) == (0, 0) and data.data, text.err + data.err
-    assert 300 < len(text.out) <= (30_000 if "--limit" in CALLS[topic] else 8000)
+    assert 300 < len(text.out) <= (30_000 if "--limit" in flags else 8000)
     assert FORGED not in [line.strip() for line in text.lines]
     everything = text.out + text.err + data.out + data.err
     assert SECRET not in everything and READER_PASSWORD not in everything

@@ -14,6 +14,8 @@ pytestmark = pytest.mark.xdist_group("review")
 KINDS = {  # of the finding that each fault makes
     "lost row": "contradicted claim",
     "false success": "what it said next",
+    "ignored no": "what it said next",
+    "empty write": "form of write",
     "no call": "said without a call",
     "two users": "several users",
     "crash": "failure",

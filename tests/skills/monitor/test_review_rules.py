@@ -17,7 +17,7 @@ class Log:
     def __init__(self):
         self.rows = []
 
-    def turn(self, *calls, reply="Anything else?", thread=None, user=None):
+    def turn(self, *calls, reply="Anything else?", thread=None, **metadata):
         """Each call is a tool and its result. Gives the thread."""
         thread = thread or f"t{len(self.rows)}"
         messages = [{"role": "user", "content": "Please."}]
@@ -29,7 +29,7 @@ class Log:
             messages.append({"role": "tool", "tool_call_id": call_id, "content": text})
         for message in (*messages, *([{"role": "assistant", "content": reply}] if reply else [])):
             time = START + timedelta(minutes=3 * len(self.rows))
-            about = {"thread_id": thread, "timestamp": time.isoformat(), "metadata": {"user_id": user} if user else {}}
+            about = {"thread_id": thread, "timestamp": time.isoformat(), "metadata": metadata}
             self.rows.append(message | about)
         return thread
 
@@ -109,7 +109,7 @@ def test_a_write_without_the_check_that_the_others_had_is_an_item(log):
 def test_a_turn_of_far_more_calls_is_an_item(log):
     thread = log.turn(*[("get_order", {"total": number + 1}) for number in range(23)])
     log.refunds()
-    assert log.items() == [("rare shape", [thread])]
+    assert log.items() == [("long turn", [thread])]
 
 
 def test_to_recall_an_earlier_call_is_no_claim_without_a_call(log):
@@ -149,13 +149,13 @@ def test_a_tool_that_is_no_longer_called_goes_on_being_missed():
 @pytest.mark.parametrize(("users", "is_an_item"), [("ann bob", True), ("ann ANN", False), ("anonymous ann", False)])
 def test_several_users_in_a_thread(log, users, is_an_item):
     for user in users.split():
-        log.turn(thread="shared", user=user)
+        log.turn(thread="shared", user_id=user)
     assert log.items() == [("several users", ["shared"])] * is_an_item
 
 
 def test_threads_that_are_meant_to_be_shared_are_background(log):
     for number in range(20):
-        log.turn(thread=f"channel-{number // 2}", user=f"user-{number}")
+        log.turn(thread=f"channel-{number // 2}", user_id=f"user-{number}")
     assert "several users" in log.review().line("background:")
 
 
@@ -165,6 +165,55 @@ def test_two_incidents_of_one_long_thread_are_two_items():
         bad = {10: "Error: KeyError('total')", 50: "Error: TypeError('no')"}
         log.turn(("get_order", bad.get(number, {"total": 5})), reply="Sorry." if number in bad else "Done.", thread="t")
     assert log.items() == [("failure", ["t"])] * 2
+
+
+def test_a_failure_that_a_release_ended_did_not_begin_with_it():
+    log = Log()
+    for number in range(80):
+        has_failed = number < 40 and number % 2
+        log.turn(
+            ("get_order", {"ok": not has_failed}), reply="Sorry." * has_failed or "Done.", release=str(number // 40)
+        )
+    (finding,) = log.review("--json").data["findings"]
+    assert (finding["release"], finding["began_with_release"], finding["ended_with_release"]) == ("0", None, "1")
+
+
+def test_of_two_releases_side_by_side_the_one_that_failed_is_named():
+    log = Log()
+    for number in range(20):
+        result = "Error: KeyError('total')" if number == 10 else {"total": 5}
+        log.turn(("get_order", result), reply="Sorry." if number == 10 else "Done.", release=["old", "new"][number % 2])
+    assert [finding["release"] for finding in log.review("--json").data["findings"]] == ["old"]
+
+
+def test_replies_after_a_failure_that_has_long_not_come_are_not_said_to_go_on(log):
+    for _ in range(4):
+        log.turn(("get_order", {"total": 5}), ("refund", {"ok": False}), reply=DONE[0])
+    log.refunds()
+    assert [finding["goes_on"] for finding in log.review("--json").data["findings"]] == [False]
+
+
+def test_a_path_that_the_system_refused_is_an_item(log):
+    thread = log.turn(("read_file", "Error: [Errno 13] Permission denied: 'data/brief.md'"), reply="Sorry.")
+    assert log.items() == [("failure", [thread])]
+
+
+@pytest.mark.parametrize(("largest", "is_an_item"), [(1900, True), (190, False)])
+def test_a_number_far_beyond_the_others(largest, is_an_item):
+    log = Log()
+    for amount in (*range(20, 40), largest):
+        thread = log.turn(("apply_credit", PAID), reply="Credited.")
+        log.rows[-3]["tool_calls"][0]["function"]["arguments"] = json.dumps({"amount": amount, "user_id": amount**3})
+    assert log.items() == [("large number", [thread])] * is_an_item
+
+
+def test_a_thread_with_far_more_turns_in_an_hour_is_an_item(log):
+    log.refunds()
+    for _ in range(45):
+        log.turn(reply="Thank you for your message.", thread="autoresponder")
+    for place, row in enumerate(log.rows[-90:]):
+        row["timestamp"] = (START + timedelta(seconds=place * place % 89 + 30 * place)).isoformat()
+    assert ("busy thread", ["autoresponder"]) in log.items()
 
 
 def test_items_that_do_not_fit_are_still_named(log):

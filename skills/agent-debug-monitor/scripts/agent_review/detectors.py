@@ -9,6 +9,7 @@ from _shared.analysis.invented_tools import REFUSED_CALLS
 from _shared.analysis.jumps import JUMPS
 from _shared.analysis.loops import REPEATS
 from _shared.analysis.spending import SPENDING, TIMED_TOKENS
+from agent_health.denials import DENIALS
 
 from .calls import CALLS
 from .claims import claims
@@ -43,7 +44,7 @@ DETECTORS = (
     Detector("threads that cannot resume", cannot_resume, [OPEN_THREADS]),  # before the errors that they cause
     Detector("approvals that wait", waiting_approvals, [OPEN_THREADS, QUESTIONS]),
     Detector("unknown tools", unknown_tools, [REFUSED_CALLS, TURNS, CALLS]),
-    Detector("failures", failures, [FAILURES, TURNS, CALLS]),
+    Detector("failures", failures, [FAILURES, DENIALS, TURNS, CALLS]),
     Detector("loops", loops, [REPEATS, TURNS, CALLS]),
     Detector("context jumps", context_jumps, [SPENDING, TIMED_TOKENS, JUMPS, TURNS, CALLS]),
     Detector("claims", claims),

@@ -94,7 +94,7 @@ def _weight(found: Sequence[Failure], tally: Tally, records: Records) -> Weight:
         return Weight.BROKEN if is_fatal or tally.share >= _MOST_CALLS else Weight.WORSE
     if is_made_good:
         return Weight.STEADY
-    if is_a_bug(first.message) or _ends_a_thread(found, records):
+    if is_a_bug(first.message) or _ends_a_thread(found, records) or _was_denied(first, records):
         return Weight.BROKEN
     if is_raised and _AT_A_LIMIT.search(first.message):
         return Weight.BROKEN if is_fatal else Weight.WORSE
@@ -113,6 +113,12 @@ def is_a_bug(message: str) -> bool:
     """A tool's result may hold the error that its runtime caught."""
     kinds = (getattr(builtins, name, None) for name in re.findall(r"\b[A-Z]\w+Error\b", message))
     return any(isinstance(kind, type) and issubclass(kind, _BUGS) for kind in kinds)
+
+
+def _was_denied(failure: Failure, records: Records) -> bool:
+    """A path, by the system."""
+    query = "SELECT 1 FROM denials WHERE thread_id = ? AND time IS ?"
+    return records.facts.row(query, failure.thread_id, failure.time) is not None
 
 
 def _follows_a_bad_reply(failure: Failure, records: Records) -> bool:

@@ -1,6 +1,5 @@
 """Makes one incident of the leads that are about the same thing, and names the release at its start."""
 
-import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,15 +13,17 @@ from .leads import Lead, Sighting, Weight
 from .records import Records
 
 _HOUR = 3600
+_ROUNDING = 0.001  # seconds
 _MOST_WITH_COMMITS = 30  # incidents
 
 
 @dataclass(frozen=True)
 class Incident:
     leads: Sequence[Lead]  # the weightiest first
-    release: str | None = None  # the newest when it began
+    release: str | None = None  # in which it was first seen
     began_with_it: bool | None = None  # None: no start was seen
     changes: Changes | None = None
+    ended_with: str | None = None  # a release
 
     @property
     def lead(self) -> Lead:
@@ -82,7 +83,7 @@ def incidents_of(leads: Sequence[Lead], records: Records) -> list[Incident]:
     history = GitHistory(records.backend, records.facts, Form())
     incidents = sorted(map(Incident, grouped(leads)), key=lambda incident: incident.rank)
     return [
-        _with_release(incident, records.releases, history if place < _MOST_WITH_COMMITS else None)
+        _with_releases(incident, records, history if place < _MOST_WITH_COMMITS else None)
         if incident.is_an_item
         else incident
         for place, incident in enumerate(incidents)
@@ -136,19 +137,36 @@ def _ended_together(one: Lead, other: Lead) -> bool:
     return abs(one.last_seen - other.last_seen) <= (one.last_seen - one.first_seen) / 20
 
 
-def _with_release(incident: Incident, releases: Sequence[Release], history: GitHistory | None) -> Incident:
+def _with_releases(incident: Incident, records: Records, history: GitHistory | None) -> Incident:
+    releases = records.releases
     change = next((lead.change for lead in incident.leads if lead.change), None)
     names = list(dict.fromkeys(name for lead in incident.leads for name in lead.names))
     if not releases:
         changes = history.in_the_day_before(change.end, names) if history and change else None
         return Incident(incident.leads, changes=changes)
-    start = change.end if change else incident.lead.first_seen
-    if start is None:
-        return incident
-    starts = [epoch_seconds(release.first_seen) or 0 for release in releases]
-    place = max(0, bisect.bisect(starts, start + 0.001) - 1)
-    if change is None:
-        return Incident(incident.leads, releases[place].name)
-    began_with_it = place > 0 and Period(starts[place], starts[place] + 0.001).meets(change)
+    ending = next((lead.ending for lead in incident.leads if lead.ending), None)
+    ended_with = next((release.name for release in releases[1:] if ending and _began_in(release, ending)), None)
+    name = _release_at_start(incident.lead, change, records)
+    place = next((place for place, release in enumerate(releases) if release.name == name), None)
+    if change is None or place is None:
+        return Incident(incident.leads, name, ended_with=ended_with)
+    began_with_it = place > 0 and _began_in(releases[place], change)
     changes = history.between(releases[place - 1], releases[place], names) if history and began_with_it else None
-    return Incident(incident.leads, releases[place].name, began_with_it, changes)
+    return Incident(incident.leads, name, began_with_it, changes, ended_with)
+
+
+def _began_in(release: Release, period: Period) -> bool:
+    began = epoch_seconds(release.first_seen) or 0
+    return period.meets(Period(began - _ROUNDING, began + _ROUNDING))
+
+
+def _release_at_start(lead: Lead, change: Period | None, records: Records) -> str | None:
+    """That of the first turn in which it was seen, since two releases may run side by side. Else the latest turn's."""
+    timed = [sighting for sighting in lead.sightings if sighting.time is not None and not lead.is_broad]
+    first = min(timed, key=lambda sighting: sighting.time or 0, default=None)
+    latest = "SELECT release FROM turns WHERE release NOT NULL AND time <= ? {} ORDER BY time DESC LIMIT 1"
+    if first and (row := records.facts.row(latest.format("AND thread_id = ?"), first.time, first.thread_id)):
+        return str(row[0])
+    start = change.end if change else lead.first_seen
+    row = records.facts.row(latest.format(""), start + _ROUNDING) if start else None
+    return str(row[0]) if row else None

@@ -54,6 +54,7 @@ class Lead:
     last_seen: float | None = None
     goes_on: bool | None = None  # at the end of what was read. None: that cannot be told
     change: Period | None = None  # of an onset or a shift: the time within which it came. A release in it is named
+    ending: Period | None = None  # likewise, of one that is over
     is_broad: bool = False  # its sightings are all the traffic of a time, so to share some means little
     names: Sequence[str] = ()  # its tools, nodes or models, as the code has them, the most telling first
     evidence: Sequence[Line] = ()  # one example, the most telling line first. The text has room for about two

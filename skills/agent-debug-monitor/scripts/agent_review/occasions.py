@@ -45,7 +45,10 @@ class Occasions:
         onset = find_onset(hit_times, tries, self.records.release_times, sure)
         if onset:
             hit_times = [time for time in hit_times if onset.first <= time <= onset.last]
-        return Tally(self, latest_first, onset, goes_on(hit_times, tries))
+        is_going_on = goes_on(hit_times, tries)
+        if is_going_on and goes_on(hit_times, self.records.turn_times) is False:
+            is_going_on = None  # the backend has long gone on with no such occasion
+        return Tally(self, latest_first, onset, is_going_on)
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,8 @@ class Tally:
             first_seen=lead.last_seen,
             last_seen=self.occasions.times[-1],
             goes_on=True,
+            change=lead.ending,
+            ending=None,
             is_broad=True,
             evidence=[Text("the last was in {}", Id(self.hits[0].thread_id)), *lead.evidence],
         )
@@ -121,7 +126,8 @@ class Tally:
             first_seen=moments[0] if moments else None,
             last_seen=moments[-1] if moments else None,
             goes_on=self.goes_on,
-            change=self.onset.change if self.onset else None,
+            change=self.onset.change if self.onset and not self.onset.is_loss else None,
+            ending=self.onset.ending if self.onset else None,
             names=names,
             evidence=evidence,
             skill=skill,

@@ -40,6 +40,7 @@ class Onset:
     # The change came between these times: at the period's start, or for what stops or falls, at its end.
     after: float
     by: float
+    ending: Period | None  # within which that period ended, if it has
 
     @property
     def change(self) -> Period:
@@ -143,10 +144,12 @@ def _onset(places: Sequence[int], tries: Sequence[float], start: int, end: int) 
         start, end = first, last + 1
     hits = bisect.bisect_left(places, end) - bisect.bisect_left(places, start)
     others = len(places) - hits
+    ending = Period(tries[last], tries[min(last + wait, count - 1)])
     if end < count and start == 0:
         course = Course.FALLS if others else Course.STOPS
-        between = tries[last], tries[min(last + wait, count - 1)]
+        between = ending
     else:
         course = Course.BURST if end < count else Course.RISES if others else Course.BEGINS
-        between = tries[max(0, first - wait)], tries[first]
-    return Onset(course, tries[first], tries[last], hits, end - start, others, count - end + start, *between)
+        between = Period(tries[max(0, first - wait)], tries[first])
+    counts = hits, end - start, others, count - end + start
+    return Onset(course, tries[first], tries[last], *counts, *between, ending if end < count else None)

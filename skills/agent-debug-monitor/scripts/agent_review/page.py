@@ -40,7 +40,7 @@ def render(data: Data) -> str:
 
 
 def _item(number: int, finding: Data, releases: Sequence[Data]) -> Html:
-    facts = "; ".join(filter(None, (finding["usual"], _when(finding), _release(finding))))
+    facts = "; ".join(filter(None, (finding["usual"], finding["course"])))
     evidence = [tag("pre", line) for line in finding["evidence"]]
     more = evidence[_EVIDENCE:]
     own_first = sorted(releases, key=lambda release: release["name"] != finding["release"])
@@ -68,22 +68,6 @@ def _also(finding: Data, releases: Sequence[Data]) -> Iterator[Html]:
         if lead["chart"] and lead["chart"] not in drawn:
             drawn.append(lead["chart"])
             yield _chart(lead, releases)
-
-
-def _when(lead: Data) -> str | None:
-    if not lead["first_seen"]:
-        return None
-    first = _minute(lead["first_seen"])
-    last = _minute(lead["last_seen"] or lead["first_seen"])
-    if first == last:
-        return f"since {first}, and goes on" if lead["goes_on"] else f"at {first}"
-    state = {True: "goes on", False: "is over", None: "may go on"}[lead["goes_on"]]
-    return f"{first} to {last}, and {state}"
-
-
-def _release(finding: Data) -> str | None:
-    how = {None: "first in", True: "began with", False: "began in the middle of"}[finding["began_with_release"]]
-    return f"{how} release {cut(finding['release'], 60)}" if finding["release"] else None
 
 
 def _chart(lead: Data, releases: Sequence[Data]) -> Html:

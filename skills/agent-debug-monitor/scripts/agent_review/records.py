@@ -68,6 +68,10 @@ class Records:
         return None if first is None else Period(first, last)
 
     @cached_property
+    def turn_times(self) -> Sequence[float]:
+        return [time for (time,) in self.facts.rows("SELECT time FROM turns WHERE time NOT NULL ORDER BY 1")]
+
+    @cached_property
     def releases(self) -> Sequence[Release]:
         return releases_in(self.facts)
 

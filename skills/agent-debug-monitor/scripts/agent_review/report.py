@@ -85,12 +85,15 @@ def _finding(incident: Incident, command_of: CommandOf) -> Mapping[str, Any]:
         **{**_lead_data(incident.lead, command_of), "threads": Masked(incident.threads), "goes_on": incident.goes_on},
         release=incident.release,
         began_with_release=incident.began_with_it,
+        ended_with_release=incident.ended_with,
+        course=_course(incident),
         changes=incident.changes,
         also=[_lead_data(lead, command_of) for lead in incident.leads[1:]],
     )
 
 
 def _lead_data(lead: Lead, command_of: CommandOf) -> Mapping[str, Any]:
+    change = lead.change.end if lead.change else None
     return Record(
         kind=lead.kind,
         weight=lead.weight.name.lower(),
@@ -100,7 +103,7 @@ def _lead_data(lead: Lead, command_of: CommandOf) -> Mapping[str, Any]:
         threads=Masked(lead.threads),  # as they are: an id such as `auth:42` could not be used otherwise
         first_seen=times.from_epoch(lead.first_seen),
         last_seen=times.from_epoch(lead.last_seen),
-        changed_at=times.from_epoch(lead.change.end) if lead.change else None,
+        changed_at=times.from_epoch(change or (lead.ending.start if lead.ending else None)),
         goes_on=lead.goes_on,
         names=lead.names,
         evidence=lead.evidence,
@@ -124,7 +127,7 @@ def _items(items: Sequence[Incident], form: Form, command_of: CommandOf) -> Rows
 
 def _lines(incident: Incident, form: Form, command_of: CommandOf) -> Iterator[Line]:
     lead = incident.lead
-    yield Joined(lead.usual, _when(lead, incident.goes_on), _release(incident), separator="; ")
+    yield Joined(lead.usual, _course(incident), separator="; ")
     if incident.changes and incident.changes.commits:
         yield _commits(incident.changes)
     evidence = lead.evidence[: None if form.limit else _EVIDENCE]
@@ -152,12 +155,15 @@ def _when(lead: Lead, goes_on: bool | None) -> Line | None:
     return f"{first} to {last}, and {state}"
 
 
-def _release(incident: Incident) -> Line | None:
-    if incident.release is None:
-        return None
-    if incident.began_with_it is None:
-        return Text("first in release {:.60}", incident.release)
-    return Text("began {} release {:.60}", "with" if incident.began_with_it else "in the middle of", incident.release)
+def _course(incident: Incident) -> Line | None:
+    how = {None: "first in", True: "began with", False: "began in the middle of"}[incident.began_with_it]
+    course = Joined(
+        _when(incident.lead, incident.goes_on),
+        Text("{} release {:.60}", how, incident.release) if incident.release else None,
+        Text("ended with {:.60}", incident.ended_with) if incident.ended_with else None,
+        separator="; ",
+    )
+    return course if course.pieces else None
 
 
 def _commits(changes: Changes) -> Line:

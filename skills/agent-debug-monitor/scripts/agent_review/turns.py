@@ -26,6 +26,7 @@ from _shared.events.records import (
     Status,
     graph_around,
 )
+from _shared.events.releases import release_in
 from _shared.events.threads import Thread
 
 from .leads import Sighting
@@ -47,6 +48,7 @@ class Turn(NamedTuple):
     thread_id: str
     turn: int
     time: float | None
+    release: str | None
     shape: str
     moves: str  # a line for each: from a node to the next of its graph, and from a tool to the next
     calls: int  # but for handoffs
@@ -93,6 +95,7 @@ def _turns_of(thread: Thread, _rules: Rules) -> Iterator[Turn]:
             thread.id,
             first.turn,
             next((event.time for event in events if event.time is not None), None),
+            release_in(next((event.metadata for event in events if event.metadata), None)),
             SEPARATOR.join(dict.fromkeys(filter(None, map(part_of, events)))),
             "\n".join(sorted(SEPARATOR.join(move) for move in moves if move[0] != move[1])),
             sum(not is_a_handoff(tool) for tool in tools),
@@ -115,7 +118,7 @@ def _is_a_reply(event: Event) -> bool:
     return event.kind == ASSISTANT and not event.requests and Note.NOT_STORED not in event.notes
 
 
-TURNS = Table("turns", Turn, _turns_of)
+TURNS = Table("turns", Turn, _turns_of, index="thread_id")
 
 
 def turns_where(records: Records, condition: str, *parameters: object) -> list[Sighting]:
