@@ -182,7 +182,7 @@ class Library:
             return ["get_account"] * 9
         if self.wish == "reserve" and self._once("twice", after=0.8):
             return ["reserve_book"] * 2
-        if self.wish == "account" and self._during("unknown tool", 0.8, 1):
+        if self.wish == "account" and self.title[-1] < "6" and self._during("unknown tool", 0.8, 1):
             return ["account_info"]
         if self.wish == "renew" and self._during("skipped check", 0.6, 1):
             return ["renew_loan"]

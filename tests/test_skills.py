@@ -15,7 +15,7 @@ pytestmark = pytest.mark.xdist_group("demo")
 SKILLS = skill_folders()
 PAGES_WITH_OUTPUT = ["cache", "claims", "database-writes", "events", "locks", "loops-calls-tokens", "monitor"]
 PAGES_WITH_OUTPUT += ["permissions", "replay", "state", "thread-context"]
-PAGES_WITH_OUTPUT += ["resuming-and-exporting", "threads"]
+PAGES_WITH_OUTPUT += ["resuming-and-exporting", "review", "threads"]
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
 
 

@@ -1,7 +1,7 @@
 """A route that begins, rises or stops: a move from one node to the next, or from one tool to the next."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from _shared.display.wording import Listed, Text
@@ -9,7 +9,7 @@ from _shared.events.records import graph_around
 
 from .leads import Lead, Sighting, Weight
 from .occasions import LARGE_SHARE, SURE_IF_HARMLESS, Occasions, Tally
-from .onsets import Course, Onset
+from .onsets import Onset
 from .records import Records
 from .turns import CALL, END, SEPARATOR, START, name_in
 
@@ -20,6 +20,7 @@ class _Change(NamedTuple):
     target: str
     tally: Tally
     onset: Onset
+    is_target_new: bool
 
 
 def route_onsets(records: Records) -> Iterator[Lead]:
@@ -41,9 +42,15 @@ def route_onsets(records: Records) -> Iterator[Lead]:
         tally = occasions[place].tally(turns[source, target], SURE_IF_HARMLESS)
         # If fewer turns end here, more go on somewhere, and that is the news.
         if tally.onset and not (target == END and (source == START or tally.onset.is_loss)):
-            changes[place].append(_Change(target, tally, tally.onset))
+            changes[place].append(_Change(target, tally, tally.onset, _is_new(target, turns, tally.onset)))
     for (source, _graph), of_source in changes.items():
         yield from (_lead(records, source, together) for together in _by_time(of_source))
+
+
+def _is_new(target: str, turns: Mapping[tuple[str, str], Sequence[Sighting]], onset: Onset) -> bool:
+    """No route led there before."""
+    visits = (turn for (_source, other), sightings in turns.items() if other == target for turn in sightings)
+    return not onset.is_loss and all(turn.time is None or turn.time >= onset.after for turn in visits)
 
 
 def _by_time(changes: Sequence[_Change]) -> list[list[_Change]]:
@@ -68,7 +75,7 @@ def _place_of(source: str, target: str) -> tuple[str, str]:
 def _lead(records: Records, source: str, changes: Sequence[_Change]) -> Lead:
     first = changes[0]
     tally = first.tally
-    is_only_new = all(change.onset.course is Course.BEGINS and change.tally.share < LARGE_SHARE for change in changes)
+    is_only_new = all(change.is_target_new and change.tally.share < LARGE_SHARE for change in changes)
     each = (Text("to {:.60} {}", change.target, change.onset.course) for change in changes)
     example = tally.hits[0]
     lead = tally.lead(
