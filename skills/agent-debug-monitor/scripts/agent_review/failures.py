@@ -139,13 +139,13 @@ def _ends_a_thread(found: Sequence[Failure], records: Records) -> bool:
 
 def _evidence(example: Failure, found: Sequence[Failure]) -> Iterator[Line]:
     if example.arguments:
-        yield Text("#{} called {:.60} with {!r:.120}", example.seq, example.tool, example.arguments)
+        yield Text("event {} called {:.60} with {!r:.120}", example.seq, example.tool, example.arguments)
     if example.reply:
         yield Text("then it said {!r:.140}", example.reply)
     if example.follows:
         yield Text("its thread's first failure: {:.120}", example.follows)
     if example.text != example.message:
-        yield Text("#{}: {}", example.seq, example.text)
+        yield Text("event {}: {}", example.seq, example.text)
     if recovered := sum(failure.is_recovered for failure in found):
         yield f"{recovered:,} of {counted(len(found), 'failure')} were made good"
 

@@ -83,7 +83,7 @@ def _worth_telling(onsets: Mapping[str, Onset], commonest: str) -> list[str]:
 def _result_lead(records: Records, tool: str, change: _Change) -> Lead:
     form, other, tally, onset = change
     call = call_at(records, tool, tally.hits[0], form)
-    evidence: list[Line] = [Text("#{} got {!r:.160}", call.seq, call.result)]
+    evidence: list[Line] = [Text("event {} got {!r:.160}", call.seq, call.result)]
     if call.reply:
         evidence.append(Text("then it said {!r:.140}", call.reply))
     is_richer = adds_to(other, form) if onset.is_loss else adds_to(form, other)

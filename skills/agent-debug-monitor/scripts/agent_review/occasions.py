@@ -168,7 +168,7 @@ class Tally:
         hits = in_bars(_times(self.all_hits), period)
         tries = in_bars(self.occasions.times, period)
         shares = [round(some / max(some, total), 4) if total else None for some, total in zip(hits, tries, strict=True)]
-        return Chart(f"share of the {self.occasions.noun}s", *period, shares, "share")
+        return Chart(f"share of {self.occasions.noun}s", *period, shares, "share")
 
 
 def _times(sightings: Iterable[Sighting]) -> list[float]:

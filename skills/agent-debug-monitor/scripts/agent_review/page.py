@@ -61,13 +61,15 @@ def _item(number: int, finding: Data, releases: Sequence[Data]) -> Html:
 
 
 def _also(finding: Data, releases: Sequence[Data]) -> Iterator[Html]:
-    """Two detectors may have seen one change, and its chart is drawn once."""
-    drawn = [finding["chart"]]
+    """Only an item's first chart is open: the others mostly show the same change."""
+    has_chart = bool(finding["chart"])
     for lead in finding["also"]:
-        yield tag("p", tag("span", "Also: ", kind="dim"), _brief(lead, with_example=False))
-        if lead["chart"] and lead["chart"] not in drawn:
-            drawn.append(lead["chart"])
-            yield _chart(lead, releases)
+        line = [tag("span", "Also: ", kind="dim"), _brief(lead, with_example=False)]
+        if lead["chart"]:
+            yield tag("details", tag("summary", line), _chart(lead, releases), open=not has_chart)
+            has_chart = True
+        else:
+            yield tag("p", line)
 
 
 def _chart(lead: Data, releases: Sequence[Data]) -> Html:
