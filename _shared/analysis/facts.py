@@ -73,6 +73,7 @@ class _Writer:
         self.table = table
         self._connection = connection
         self._waiting: list[tuple[Any, ...]] = []
+        self._has_pickles = False  # among those that wait
         kinds = table.row.__annotations__
         self._pickled = [place for place, kind in enumerate(kinds.values()) if kind not in _SQL_VALUES]
         columns = (f'"{name}"' if kind in _SQL_VALUES else f'"{name}" PICKLED' for name, kind in kinds.items())
@@ -83,12 +84,13 @@ class _Writer:
     def write(self, facts: Iterable[tuple[Any, ...]]) -> None:
         """Rows wait until there are many, but for pickles, which may be large."""
         self._waiting += map(self._with_pickles, facts) if self._pickled else facts
-        if len(self._waiting) >= (1 if self._pickled else _BATCH):
+        if self._has_pickles or len(self._waiting) >= _BATCH:
             self.flush()
 
     def flush(self) -> None:
         rows = self._waiting
         self._waiting = []
+        self._has_pickles = False
         before = self._connection.total_changes
         with within_the_file():
             try:
@@ -102,4 +104,5 @@ class _Writer:
         for place in self._pickled:
             if values[place] is not None:
                 values[place] = pickle.dumps(values[place])
+                self._has_pickles = True
         return tuple(values)

@@ -19,6 +19,11 @@ class LoopRule:
     across_turns: bool = False
     similarity: float | None = None  # if given, arguments need only be this alike, and results do not count
 
+    @property
+    def fewest_calls(self) -> int:
+        """That may get a warning."""
+        return min(self.warn_at, self.more_than + 1, *(count + 1 for count in self.allowances.values()))
+
     def allowance(self, tool: str) -> int | None:
         return next((count for name, count in self.allowances.items() if fnmatch.fnmatchcase(tool, name)), None)
 

@@ -39,6 +39,8 @@ def route_onsets(records: Records) -> Iterator[Lead]:
     changes: dict[tuple[str, str], list[_Change]] = defaultdict(list)
     for source, target in sorted(turns, key=lambda pair: -len(turns[pair]))[:_MOST_MOVES]:
         place = _place_of(source, target)
+        if len(turns[source, target]) == len(occasions[place].sightings):
+            continue  # the only way on from there
         tally = occasions[place].tally(turns[source, target], SURE_IF_HARMLESS)
         # If fewer turns end here, more go on somewhere, and that is the news.
         if tally.onset and not (target == END and (source == START or tally.onset.is_loss)):
