@@ -17,8 +17,7 @@ from ..logs.discovery import FoundTables, find_log_tables
 from ..logs.log import Log
 from ..sessions.stores import find_store, in_dev_folder, sessions_in, shared_folder_advice
 from ..settings import Backend, Setting
-from ..spans.discovery import find_trace_files
-from ..spans.sources import RECEIVED_FILE
+from ..spans.sources import RECEIVED_FILE, find_trace_files
 
 
 @dataclass(frozen=True)

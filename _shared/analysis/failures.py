@@ -1,9 +1,13 @@
 """What went wrong in a thread, and the same failure across threads."""
 
+import functools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import NamedTuple
 
+from ..display.masking import mask_text
 from ..display.notes import NOTE_WORDS
 from ..display.values import as_text
 from ..events.records import ASSISTANT, ERROR, INTERRUPT, OK, STEP, SYSTEM, TOOL, UNANSWERED, Event, Note
@@ -11,7 +15,6 @@ from ..events.threads import Thread
 from ..events.written_calls import written_call
 from ..times import from_epoch
 from .common_values import Fields, plain_fields
-from .error_messages import message_of
 from .facts import Facts, Table
 from .final_replies import final_replies
 from .findings import Finding
@@ -29,6 +32,25 @@ _NEVER_FINISHED = "was due, and never finished: cancelled, killed, at a limit or
 _KEPT = 1000  # characters
 _READ = 4000  # for a status that stands late
 _NO_SPLIT = Rules()
+_WIDTH = 300
+_BEFORE_A_STATUS = 200  # so that a report still has room for it
+_CODE = r"(?:4[0-59]|5[0-3])\d(?![\w-]|[.,]\d)"
+_LABEL = r"HTTP(?:/[\d.]+|Error|Exception)?|(?:http_?)?status(?:_?code)?|code|(?:api)?error|returned|response"
+_PHRASES = "|".join(re.escape(status.phrase) for status in HTTPStatus if status >= 400)
+_STATUS_FORMS = (  # a status is told from a count or an id by what stands beside it
+    rf"(?i:\b(?:{_LABEL}|responded(?: with)?))\W{{1,4}}(?:[A-Z_]+_)?{_CODE}",  # "code": "UPSTREAM_503"
+    rf"(?:^|(?<=: )|(?<=\(['\"])){_CODE}(?=: | [A-Z])",  # 429 Quota exceeded
+    rf"(?<=Error: ){_CODE}(?=, )",  # ClientResponseError: 502, message=
+    rf"(?<=\(){_CODE}(?=\))",  # An error occurred (502)
+    rf"\b{_CODE}(?=\W{{1,3}}(?i:{_PHRASES}|(?:\w+ )?error\b))",  # got 404 Not Found
+)
+_HTTP_STATUS = re.compile("|".join(_STATUS_FORMS))
+_VARYING = re.compile(
+    rf"(?P<status>{_HTTP_STATUS.pattern})"
+    r"|[\w.+-]+@[\w-]+\.[\w.]+|\b(?:call|toolu|req|msg|run|chatcmpl)[-_][\w-]{6,}"
+    r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|(?<![\w-])[\w-]*\d[\w-]*(?:[.:,]\d[\w-]*)*"
+    r"|(?:(?<=[Rr]equest[ =])|(?<=[ _][Ii][Dd][ =])|(?<=[ _][Ii][Dd]: ))(?:[A-Z]{6,}|[a-f]{6,})\b"
+)
 
 
 class Failure(NamedTuple):
@@ -198,3 +220,16 @@ def _stopped(cause: Event, step: Event) -> bool:
     if cause.turn != step.turn or cause.seq >= step.seq:
         return False
     return cause.kind == ERROR or (cause.path or "").startswith(f"{step.path}/")
+
+
+@functools.lru_cache(maxsize=2000)
+def message_of(text: str) -> str:
+    """What stays the same in an error's text from one thread to the next: no ids or numbers, but for an HTTP status.
+
+    Secrets go first: without its digits, one may not be seen.
+    """
+    message = _VARYING.sub(lambda found: found["status"] or "#", " ".join(mask_text(text).split()))
+    status = _HTTP_STATUS.search(message)
+    if status and status.start() > _BEFORE_A_STATUS:  # aiohttp gives it after the request's headers
+        return f"{message[:_BEFORE_A_STATUS]}… {status[0]}"
+    return message[:_WIDTH]

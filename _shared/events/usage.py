@@ -120,6 +120,15 @@ def total(usages: Iterable[Usage | None]) -> Usage:
     return summed._replace(inner=inner) if inner else summed
 
 
+def rest_of(whole: Usage | None, parts: Iterable[Usage | None]) -> Usage | None:
+    """What a stored total has beyond its parts. None if they are more than it, which is then no total of theirs."""
+    if whole is None:
+        return None
+    spent = total(parts)
+    fits = all((part or 0) <= (number or 0) for number, part in zip(whole.counts, spent.counts, strict=True))
+    return whole.less(spent) if fits else None
+
+
 def count(value: Any) -> int | None:
     if type(value) is int:
         return value if 0 <= value < ABSURD else None

@@ -12,9 +12,7 @@ from ..events.parser import read_message
 from ..events.records import DECLINED, ERROR, SUMMARY, Note, Status
 from .agno_members import Run, by_outer_run, name_of, steps_of, take_members
 from .agno_tokens import Spent, spent_in
-from .session import Decoder, Session
-from .totals import add_unstored_calls
-from .unknown_kinds import add_known, doubt
+from .session import Decoder, Session, add_known, add_unstored_calls, doubt
 
 _STATUSES = ("COMPLETED", "REGENERATED", "PAUSED", "ERROR", "CANCELLED", "RUNNING", "PENDING", "")
 _OFFLOADED = ('<result id="', '<result tool="')

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..events.usage import Usage, count, usage_of
-from .totals import rest_of
+from ..events.usage import Usage, count, rest_of, usage_of
 
 _CACHE_APART = ("Anthropic", "AwsBedrock", "VertexAI", "AzureFoundry")
 _THOUGHTS_APART = ("Google",)

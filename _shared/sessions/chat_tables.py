@@ -6,9 +6,8 @@ from typing import Any
 from ..events.coverage import Ability, Coverage
 from ..events.parser import read_message
 from .runs import Ends
-from .session import Decoder, Listing, Session, loaded
+from .session import Decoder, Listing, Session, add_known, loaded
 from .tables import Table, TableStore
-from .unknown_kinds import add_known
 
 _KINDS = ("human", "ai", "system", "tool", "function", "chat", "AIMessageChunk")
 

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..events.messages import Fields
-from ..events.usage import Usage, total
+from ..events.usage import Usage, rest_of, total
 from .pydantic_ai_messages import Reader, usage_in, usages_in
-from .session import Decoder, Session
-from .totals import add_unstored_calls, rest_of
+from .session import Decoder, Session, add_unstored_calls
 
 Parents = Mapping[str, str | None]  # of entries, by their ids
 

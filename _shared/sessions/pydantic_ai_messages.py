@@ -12,8 +12,7 @@ from ..events.messages import Fields, Message, ToolResult, as_id, plain
 from ..events.records import DECLINED, ERROR, SUMMARY, UNKNOWN, Note, Status
 from ..events.usage import Usage, usage_of
 from ..files.json_stream import parsed
-from .session import Session, seconds_of
-from .unknown_kinds import add_known, doubt
+from .session import Session, add_known, doubt, seconds_of
 
 _CALLS = ("tool-call", "builtin-tool-call")
 _RESULTS = ("tool-return", "builtin-tool-return", "retry-prompt")

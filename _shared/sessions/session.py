@@ -20,6 +20,7 @@ from ..events.ledger import Ledger
 from ..events.messages import Message
 from ..events.records import ERROR, INTERRUPT, OK, RESUME, STEP, TOOL, UNANSWERED, UNKNOWN, Note, Status
 from ..events.runtimes.table import prompt_row
+from ..events.usage import Usage
 from ..times import epoch_seconds, stored_time
 from .runs import Ends, acts_in, is_more_due, is_over_by
 
@@ -29,6 +30,7 @@ _MAY_HAVE_STOPPED = (
     "some runs end at a tool's result, and are not counted as stopped: "
     "the store does not say whether the agent was set to end there, or raised"
 )
+_ROLES = ("user", "system", "assistant", "tool")
 
 
 class Session:
@@ -210,6 +212,35 @@ class Session:
         if last := next((event for event in reversed(events) if event.branch is None), None):
             last.ending = self.ending
         return events
+
+
+def doubt(session: Session, what: str, kind: Any) -> None:
+    """Of what a reader meets and does not know: a later release may keep a failure there."""
+    where = f"{session.thread_id!r}, message {session.position}: {str(kind)[:60]}"
+    session.coverage.skipped.add(f"{what} that are not known", where)
+
+
+def add_known(session: Session, message: Message | None, at: Location) -> Draft | None:
+    """A message of another role is left out, since it would read as the user's."""
+    if message and message.role not in _ROLES:
+        doubt(session, "roles", message.role)
+        return None
+    if message is None or not message.unknown_parts:
+        return session.add(message, at)
+    for part in message.unknown_parts:
+        doubt(session, "kinds of part", part.get("part_kind") or part.get("type") or ", ".join(map(str, part)))
+    message.unknown_parts = ()
+    reply = session.add(message, at)
+    if reply:
+        reply.text = reply.text or None  # not known to be empty
+    return reply
+
+
+def add_unstored_calls(session: Session, model: str | None, usage: Usage | None, at: Location) -> Draft:
+    """One event for the model calls that left no message."""
+    calls = session.ledger.reply(session.conversation, at._replace(seconds=None), model, usage)
+    calls.note(Note.TURN_TOKENS)
+    return calls
 
 
 class SessionStore(Protocol):

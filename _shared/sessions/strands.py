@@ -10,9 +10,8 @@ from ..events.coverage import Ability
 from ..events.messages import Fields
 from ..events.parser import read_message
 from ..events.records import Note, Status
-from .session import Decoder, Session
+from .session import Decoder, Session, add_known, doubt
 from .strands_messages import add_message, usage_in
-from .unknown_kinds import add_known, doubt
 
 RUNTIME = "Strands"
 CAN_TELL = frozenset({Ability.INTERRUPTS, Ability.DUE_STEPS})

@@ -10,8 +10,7 @@ from ..events.parser import read_message
 from ..events.records import ERROR, SUMMARY, Note, Status
 from ..events.runtimes.table import prompt_row
 from ..events.usage import Usage, usage_of
-from .session import Session
-from .unknown_kinds import add_known, doubt
+from .session import Session, add_known, doubt
 
 _INTERVENTIONS = ("DENIED: ", "GUIDANCE: ")
 _CANCELLED = "Cancelled by user"

@@ -1,24 +1,35 @@
 """Where the traces are: a flag, a setting, or files in the project."""
 
+import os
+import re
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Protocol
 
 from ..display.text import listed
+from ..errors import SkillError
 from ..events.coverage import Coverage
 from ..events.dates import Dates
 from ..events.selection import Selection
-from ..files.inputs import MAX_RECORD_MB, Skipped, find_files
+from ..files.decoding import unicode_in
+from ..files.inputs import MAX_RECORD_MB, InputFile, Skipped, find_files
+from ..files.project import changed_at, record_files
 from ..settings import Backend
 from ..times import zone
 from .conventions import thread_keys
-from .discovery import find_trace_files
-from .files import TraceFiles
+from .files import TraceFiles, holds_spans
 from .records import Span
 
 RECEIVED_FILE = "traces.jsonl"
 _MAX_TRACES = 500
+_LIKELY = re.compile(r"trace|span|otel|otlp|telemetry|jaeger|zipkin|tempo|phoenix|langsmith|langfuse", re.IGNORECASE)
+_OTHER_SIGNALS = re.compile(r'"resource_?(Logs|Metrics)"', re.IGNORECASE)
+_SPANS = re.compile(r'"resource_?Spans"', re.IGNORECASE)
+_MOST_LIKELY = 5_000  # files that are opened, the newest first
+_MOST_OTHERS = 200
+_HEAD = 65_536
 
 
 class SpanSource(Protocol):
@@ -67,3 +78,45 @@ def _server(backend: Backend, selection: Selection, url: str, max_mb: int) -> Sp
     service = selection.service or backend.get("trace_service")
     keys = thread_keys(backend.get("thread_attribute"))
     return kind(client, service, keys, selection.since, selection.max_traces or _MAX_TRACES)
+
+
+@dataclass
+class FoundTraces:
+    files: list[InputFile] = field(default_factory=list)  # the newest first
+    unreadable: dict[str, SkillError] = field(default_factory=dict)  # those whose names promise traces
+
+    def __bool__(self) -> bool:
+        return bool(self.files or self.unreadable)
+
+
+def find_trace_files(backend: Backend, max_mb: int) -> FoundTraces:
+    """Those in the project, told by their content."""
+    found = FoundTraces()
+    if "traces" in backend.switched_off:
+        return found
+    paths = {path.resolve(): path for path in record_files(backend.folders)}.values()
+    files = [
+        InputFile(os.path.relpath(path, backend.root), path, max_mb * 10**6)
+        for path in sorted(paths, key=changed_at, reverse=True)
+    ]
+    likely = [file for file in files if _LIKELY.search(file.name)]
+    others = [file for file in files if not _LIKELY.search(file.name)]
+    chosen = {*likely[:_MOST_LIKELY], *others[:_MOST_OTHERS]}
+    for file in filter(chosen.__contains__, files):
+        try:
+            if _begins_with_spans(file):
+                found.files.append(file)
+        except SkillError as error:
+            if _LIKELY.search(file.name):
+                found.unreadable[file.name] = error
+    return found
+
+
+def _begins_with_spans(file: InputFile) -> bool:
+    """A collector may write logs and metrics into the same file, or into files of their own."""
+    with file.open(Skipped()) as stream:
+        start = stream.peek(1)
+    head = start[:_HEAD]
+    if not head or not holds_spans(head):
+        return False
+    return not _OTHER_SIGNALS.search(unicode_in(head)) or bool(_SPANS.search(unicode_in(start)))

@@ -10,9 +10,8 @@ from ..errors import DAMAGE
 from ..settings import Backend
 from . import contents, conventions, doubts, tokens
 from .conventions import Kind
-from .mapping import find_mapper
 from .model_calls import likeness_of
-from .nodes import node_named_by
+from .nodes import find_mapper, node_named_by
 from .records import Span, SpanEvent
 from .sources import SpanSource
 from .traces import Traced

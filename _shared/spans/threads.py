@@ -13,7 +13,7 @@ from ..events.threads import Thread, ThreadOrigin
 from ..settings import Backend
 from .conventions import Kind, kind_of, threads_of
 from .events import NO_TEXT, SpanEvents
-from .mapping import find_mapper
+from .nodes import find_mapper
 from .records import TRACE_ID, Span, hex_id
 from .sources import SpanSource
 from .spool import Spool

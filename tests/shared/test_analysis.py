@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from _shared.analysis.error_messages import message_of
 from _shared.analysis.facts import Facts
-from _shared.analysis.failures import FAILURES, failures_of, find_failures
+from _shared.analysis.failures import FAILURES, failures_of, find_failures, message_of
 from _shared.analysis.invented_tools import TOOL_TABLES, find_invented_tools, unproven_tools
 from _shared.analysis.jumps import JUMPS, find_jumps, jumps_of
 from _shared.analysis.latency import DURATIONS, durations_of, working_time

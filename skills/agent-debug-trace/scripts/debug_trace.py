@@ -11,9 +11,9 @@ SKILLS = SCRIPTS.parent.parent
 sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to install puts _shared in one of these
 
 from _shared import cli
+from _shared.activity.flags import TRACE_FLAGS, add_source_flags
 from _shared.errors import WrongCall
 from _shared.settings import Backend
-from _shared.spans.flags import FLAGS, add_source_flags
 
 EXAMPLES = """examples:
   %(prog)s --file traces.jsonl                      the only run in it, or a list of runs
@@ -61,7 +61,9 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
     if args.command:
         raise WrongCall("receive takes none of the reading flags", "put `receive` first")
     question = Question(
-        selection=Selection(thread_id=args.thread_id, since=args.since, **{flag: vars(args)[flag] for flag in FLAGS}),
+        selection=Selection(
+            thread_id=args.thread_id, since=args.since, **{flag: vars(args)[flag] for flag in TRACE_FLAGS}
+        ),
         trace_id=args.trace_id,
         lists_runs=args.runs,
         span_id=args.span,
@@ -72,7 +74,7 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
         no_graph=args.no_graph,
         node=args.node,
         form=cli.form_of(args),
-        command=cli.command_line(__file__, args, (*cli.BACKEND_FLAGS, *FLAGS, "since", "thread_id", "trace_id")),
+        command=cli.command_line(__file__, args, (*cli.BACKEND_FLAGS, *TRACE_FLAGS, "since", "thread_id", "trace_id")),
         pipeline_command=cli.command_line(__file__, args, cli.BACKEND_FLAGS, topic="pipeline"),
     )
     with output.progress("reading spans"):

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from langgraph.graph import START, MessagesState, StateGraph
 
-from _shared.analysis.error_messages import message_of
+from _shared.analysis.failures import message_of
 from chats import HOUR, Chats
 from logs import on, rows
 from support import call, thread

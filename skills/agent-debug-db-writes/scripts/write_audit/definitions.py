@@ -1,14 +1,15 @@
-"""The SQL that `install` runs.
+"""The SQL that `install` runs, and the columns that it leaves out.
 
 An image maps each column to its text. `to_jsonb` would be shorter, but it reorders json values, cannot tell their
 null from SQL's, rejects a NUL in them, and runs casts that a table's owner has written with our privileges.
 """
 
+import re
 from collections.abc import Sequence
 
 from _shared.databases.postgres import dollar_quoted, literal, quoted
-
-from .secret_columns import LOOKS_SECRET
+from _shared.display import secret_names
+from _shared.display.values import Secret
 
 # The text of times, intervals and floats depends on these, and the writer's session may have others.
 EXACT_TEXT = {"DateStyle": "'ISO, YMD'", "TimeZone": "'UTC'", "IntervalStyle": "postgres", "extra_float_digits": "3"}
@@ -17,6 +18,18 @@ _COLUMNS = "agent_debug.audit_log (table_name, operation, old, new, changed_secr
 # Their cast to text is their output, and is quicker.
 _CAST_AS_PRINTED = {"text", "character varying", "smallint", "integer", "bigint", "numeric", "uuid", "jsonb", "date"}
 _CAST_AS_PRINTED |= {"timestamp with time zone", "timestamp without time zone", "double precision"}
+
+# Which columns are left out of the log. The rule stands twice: in `looks_secret`, and in SQL for a column added later.
+_NEVER = "^(boolean|date|interval|time(stamp)? with(out)? time zone)$"
+_NUMBERS = "^(smallint|integer|bigint|numeric|real|double precision)$"
+
+_WORDS = "regexp_replace(attname, '(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[^A-Za-z]+', '_', 'g')"
+_NAME = f"trim(lower({_WORDS}), '_')"
+_TYPE = "format_type(atttypid, NULL)"
+_LOOKS_SECRET = f"""(
+        ({_NAME} ~ {literal(secret_names.SECRET)} OR attname ~ {literal(secret_names.VARIABLE)})
+        AND {_NAME} !~ {literal(secret_names.INNOCENT)} AND {_TYPE} !~ {literal(_NEVER)}
+        AND ({_TYPE} !~ {literal(_NUMBERS)} OR {_NAME} ~ {literal(secret_names.MAY_BE_DIGITS)}))"""
 
 SHARED = f"""
 CREATE TABLE IF NOT EXISTS agent_debug.audit_log (
@@ -99,7 +112,7 @@ BEGIN
            string_agg(format('CASE WHEN concat(ROW(($1).%1$I)) <> concat(ROW(($2).%1$I)) THEN %1$L END', attname), ', ')
                FILTER (WHERE secret)
     INTO names, texts, tests FROM pg_attribute, LATERAL (SELECT attname = ANY(secrets) OR (attname <> ALL(known) AND (
-        {LOOKS_SECRET} OR attname IN (
+        {_LOOKS_SECRET} OR attname IN (
             SELECT attname FROM pg_attribute
             WHERE attrelid = coalesce(pg_partition_root(relation), relation) AND attnum = ANY(places))))) s(secret)
     WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v';
@@ -212,3 +225,14 @@ END """
         f"CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE "
         f"plpgsql\n{_DEFINER}\n{settings.strip()} AS {dollar_quoted(body)};\n"
     )
+
+
+def looks_secret(column: str, kind: str) -> bool:
+    if re.match(_NEVER, kind):
+        return False
+    return secret_names.is_secret(column, 0) if re.match(_NUMBERS, kind) else secret_names.is_secret_name(column)
+
+
+def marked(column: str, value: str | None) -> Secret | str | None:
+    """A logged value that is reported apart from its column's name, by which the renderer would know a secret."""
+    return Secret(value) if secret_names.is_secret(column, value) else value

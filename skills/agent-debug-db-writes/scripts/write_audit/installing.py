@@ -15,7 +15,7 @@ from _shared.display.wording import Joined, Line, Listed, Text
 from _shared.errors import Unreadable, WrongCall, did_you_mean
 from _shared.settings import Backend
 
-from . import definitions, secret_columns, triggers
+from . import definitions, triggers
 
 _KNOWN = "SELECT name, function, excluded, included FROM agent_debug.audited WHERE relation = %s::bigint::oid"
 _PLACES = "SELECT attname::text, attnum, attgenerated = 'v' FROM pg_attribute WHERE attrelid = %s::bigint::oid"
@@ -164,7 +164,7 @@ def _installing(database: Postgres, table: Table, choice: ColumnChoice) -> Table
     secrets = [
         name
         for name, kind in table.columns.items()
-        if (name in named or secret_columns.looks_secret(name, kind)) and name not in included
+        if (name in named or definitions.looks_secret(name, kind)) and name not in included
     ]
     attributes = database.query(_PLACES, [table.oid])
     places = {name: place for name, place, _ in attributes if name in secrets}

@@ -20,7 +20,7 @@ from _shared.display.wording import Joined, Line, Listed, Text, Verbatim
 from _shared.errors import Unreadable, WrongCall
 from _shared.settings import Backend
 
-from .secret_columns import marked
+from .definitions import marked
 
 _SAMPLE = 1000
 _COLUMNS_SHOWN = 6

@@ -20,7 +20,7 @@ from _shared.errors import Unreadable, WrongCall
 from _shared.files.small import read_text
 from _shared.settings import Backend
 
-from .secret_columns import marked
+from .definitions import marked
 from .showing import value_text
 
 Effect = list[dict[str, Any]]

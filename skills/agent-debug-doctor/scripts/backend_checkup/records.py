@@ -23,8 +23,7 @@ from _shared.events.selection import Selection
 from _shared.files.inputs import MAX_RECORD_MB
 from _shared.logs.discovery import FoundTables, find_log_tables
 from _shared.settings import Backend
-from _shared.spans.discovery import find_trace_files
-from _shared.spans.sources import find_spans
+from _shared.spans.sources import find_spans, find_trace_files
 
 
 class Found(NamedTuple):

@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence, Set
 from typing import Any, NamedTuple
 
-from _shared.analysis.error_messages import message_of
 from _shared.analysis.facts import Table
+from _shared.analysis.failures import message_of
 from _shared.analysis.rules import Rules
 from _shared.app_log.belonging import OFFSETS, SLACK, offset_by_last_change, offset_in, thread_named_in
 from _shared.app_log.entries import Entry

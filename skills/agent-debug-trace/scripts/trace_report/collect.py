@@ -15,8 +15,7 @@ from _shared.events.selection import Selection
 from _shared.events.verdicts import Verdicts
 from _shared.settings import Backend
 from _shared.spans.conventions import Outcome
-from _shared.spans.mapping import find_mapper
-from _shared.spans.nodes import Nodes
+from _shared.spans.nodes import Nodes, find_mapper
 from _shared.spans.records import SPAN_ID, Span, hex_id, moment
 from _shared.spans.sources import SpanSource, find_spans
 from _shared.spans.spool import Entry, Spool
