@@ -2,27 +2,36 @@
 
 import itertools
 import operator
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..events.conversations import Conversation, Location
 from ..events.drafts import Draft
-from ..events.messages import Message
+from ..events.messages import Fields, Message
 from ..events.offered_tools import tools_of_request
 from ..events.parser import read_message
 from ..events.records import UNKNOWN, Status
 from ..events.shapes.openai_responses import BOOKKEEPING
-from ..events.unread import kind_of
+from ..events.unread import holds_calls, kind_of
 from ..events.usage import usage_of
 from .exchanges import REQUEST_KEYS, Response, error_in, is_message, messages_in, request_of, response_in
-from .log import FormatReader, Line, Log
-from .unread_actions import ROLES, has_actions_beside, has_unread_action, is_result_as_text
+from .log import FormatReader, Line, Log, objects_in
 
 _RUN_KEYS = ("thread_id", "session_id", "sessionId", "conversation_id", "run_id")
 _TIME_KEYS = ("timestamp", "created_at", "created", "time", "ts")
 _REPLIES_KEPT = 100_000
 _OPEN_CALLS = 100
+_ROLES = ("user", "assistant", "system", "tool", "remove")
+_OFFERED = ("tools", "functions", "toolConfig", "tool_definitions")  # what the model may call
+_NO_ACTIONS = frozenset({"role", "content", "parts", "type", *_OFFERED})
+_CALL_KEY = re.compile(r"(?i)(tool|function)[_-]?(call|use|result|invocation)s?|intermediate_steps")
+_RESULT = re.compile(
+    r"\s*(?:<(?:returncode|observation|tool_(?:response|result|output)|function_results?)\b|exitcode: -?\d"
+    r"|(?:Observation|OBSERVATION|Tool (?:[Oo]utput|[Rr]esult|[Rr]esponse)):|EXECUTION RESULT of \[)"
+)
+_ACTION = re.compile(r"```|<\w[^<>\n]{0,200}>|\{\s*\"|^\s*(?:Action|ACTION)\b", re.MULTILINE)
 
 
 class MessageLines(FormatReader):
@@ -97,7 +106,7 @@ class MessageLists(FormatReader):
         self._add_rest(conversation, wrapper, response, at)
         if response:
             return True
-        if not any(item.message.requests for item in items) and has_actions_beside(wrapper, listed):
+        if not any(item.message.requests for item in items) and _has_actions_beside(wrapper, listed):
             self.ledger.miss_calls(label)
         self.ends[_chain([item.message for item in history])[-1]] = conversation
         if last and not last.usage and (usage := usage_of(wrapper.get("usage"))):
@@ -185,13 +194,66 @@ class MessageLists(FormatReader):
 
 
 def _check(log: Log, fields: Any, message: Message, reply: str | None, where: str) -> None:
-    """For what a message holds and is not read. `reply` is the text of the reply just before it."""
-    if has_unread_action(fields, message) or is_result_as_text(message, reply):
+    """For what a message holds and is not read, by which a log would pass for a chat.
+
+    `reply` is the text of the reply just before it.
+    """
+    if _has_unread_action(fields, message) or _is_result_as_text(message, reply):
         log.ledger.miss_calls(where)
         message.role = message.role if message.role == "assistant" else "system"
-    elif message.role not in ROLES:
+    elif message.role not in _ROLES:
         log.coverage.skipped.add(log.ledger.unknown_kind("roles", message.role), where)
         message.role = "system"
+
+
+def _has_unread_action(fields: Fields, message: Message) -> bool:
+    """A message may keep its call under a key, or in a role, that we do not know."""
+    if message.requests or message.results or "role" not in fields:
+        return False
+    if message.role not in _ROLES and holds_calls({"type": message.role}):
+        return True
+    rest = {key: value for key, value in fields.items() if value and key not in _NO_ACTIONS}
+    if not rest:
+        return False
+    if holds_calls({key: value for key, value in rest.items() if isinstance(value, list)}):
+        return True
+    holders = (rest, *objects_in(list(rest.values())))
+    return message.role == "assistant" and any(map(_has_action, holders))
+
+
+def _is_result_as_text(message: Message, reply: str | None) -> bool:
+    """The reply wrote its action as text, and the result came back in the user's place."""
+    if message.role == "assistant" or message.results or not reply:
+        return False
+    return bool(_RESULT.match(message.text) and _ACTION.search(reply))
+
+
+def _has_actions_beside(wrapper: Mapping[str, Any], messages: Sequence[Any], depth: int = 2) -> bool:
+    """Whether another list of the document has the steps that were taken."""
+    for key, value in wrapper.items():
+        if value is messages or key in _OFFERED:
+            continue
+        if isinstance(value, dict) and depth and _has_actions_beside(value, messages, depth - 1):
+            return True
+        steps = objects_in(value)[:50]
+        if steps and (_CALL_KEY.fullmatch(key) or any(map(_is_step, steps))):
+            return True
+    return False
+
+
+def _has_action(fields: Fields) -> bool:
+    """One word alone may be a chat's label, such as "reply"."""
+    action = fields.get("action") or fields.get("actions")
+    if isinstance(action, str):
+        return " " in action.strip() or "thought" in fields or "action_input" in fields
+    return bool(action) or any(
+        isinstance(fields[key], dict) and fields[key] for key in filter(_CALL_KEY.fullmatch, fields)
+    )
+
+
+def _is_step(fields: Fields) -> bool:
+    has_result = not fields.keys().isdisjoint(("observation", "observations", "result", "output"))
+    return holds_calls(fields, depth=0) or (has_result and not fields.keys().isdisjoint(("action", "tool", "command")))
 
 
 def _note_run(conversation: Conversation, holder: Mapping[str, Any]) -> None:
