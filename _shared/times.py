@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 
 from .errors import WrongCall
 
-_UNITS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+MINUTE = 60
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+_UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": 1, "ms": 0.001}
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_TEXT = re.compile(r"\d{9,}(\.\d+)?")
 _PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|[wdhms])\s*")

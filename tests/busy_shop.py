@@ -8,7 +8,7 @@ from pathlib import Path
 from logs import write_lines
 from support import call
 
-MONDAY = datetime(2026, 3, 2, tzinfo=UTC).timestamp()
+MONDAY = datetime(2025, 3, 3, tzinfo=UTC).timestamp()  # so long ago that the end of the records is no outage
 MINUTE = 60
 HOUR = 3600
 DAY = 24 * HOUR

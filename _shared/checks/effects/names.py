@@ -24,6 +24,11 @@ _VERBS = {
     Verb.DELETES: "delete remove forget erase purge drop clear release cancel withdraw revoke undo",
 }
 _VERB_OF_WORD = {word: verb for verb, words in _VERBS.items() for word in words.split()}
+_ACTS = re.compile(
+    r"(^|_)(refund|pay|payout|charge|credit|debit|transfer|send|notify|issue|raise|submit|post|apply|dispatch|ship"
+    r"|reserve|approve|capture|upload|publish|grant|write|open|close|schedule|escalate)(_|$)"
+)
+_ONLY_TELLS = re.compile(r"_(status|policy|info|details|history|balance|summary|options|rates?|estimate|hours|slots)$")
 _KEY_WORDS = {"id", "ids", "no", "nr", "num", "number", "numbers", "key", "ref", "reference", "pk"}
 _PREPOSITIONS = {"to", "for", "on", "in", "from", "by", "with"}
 _LAST_CHANGE = re.compile(r"updat|modif|chang|edit|touch|mtime")
@@ -53,6 +58,14 @@ def only_reads(tool: str) -> bool:
 
 def may_write(tool: str) -> bool:
     return not (only_reads(tool) or is_a_handoff(tool))
+
+
+def is_named_as_a_write(tool: str) -> bool:
+    """Surer than `may_write`, which holds for any name that does not say that it reads."""
+    words = words_of(tool)
+    if verb_of(tool):
+        return not only_reads(tool)
+    return bool(_ACTS.search(words)) and not _ONLY_TELLS.search(words)
 
 
 def is_a_handoff(tool: str) -> bool:

@@ -11,7 +11,7 @@ from support import script_of
 
 sys.path.append(str(script_of("monitor").parent))
 
-from agent_review.log_lines import form_of_line, pattern_of
+from agent_review.log_forms import form_of_line, pattern_of
 
 WORDS = st.sampled_from(["payment", "failed", "for", "can't", "queue", "is", "full", "Überweisung"])
 PLAIN = st.text("abcXYZ äé.:-=,", max_size=12)

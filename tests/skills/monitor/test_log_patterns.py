@@ -1,5 +1,6 @@
 """What the review makes of the application's log."""
 
+import shlex
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,21 @@ def test_a_line_that_begins(shop, level):
     assert lead["usual"] == "23 lines, against 0 before"
     assert set(lead["threads"]) == {made["run_id"] for made in calls}
     assert lead["names"] == ["get_order"]
+
+
+def test_a_line_of_no_thread_leads_to_the_threads_of_its_time(shop):
+    made = shop.calls_of("get_order", since=at(2, 12))[0]
+    shop.say(made["time"] + 600, "ERROR shop.export failed" + traceback("export", "KeyError: 'sku'"))
+    words = shlex.split(only_lead(shop.review())["command"])
+    assert words[1].endswith("debug_search.py")
+    assert made["run_id"] in call("search", *words[2:], "--limit=50").out
+
+
+def test_a_line_of_no_thread_and_no_time_leads_to_the_latest_threads(shop):
+    shop.write()
+    Path("app.log").write_text("ERROR shop.export failed" + traceback("export", "KeyError: 'sku'"))
+    words = shlex.split(only_lead(call("monitor", "--review", "--json").data)["command"])
+    assert shop.calls_of("list_work")[-1]["run_id"] in call("search", *words[2:]).out
 
 
 def test_a_burst_over_a_steady_background(shop):

@@ -4,6 +4,7 @@ import gzip
 import os
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -99,13 +100,91 @@ def test_a_first_weekend_may_be_closed():
     assert leads(shop.review()) == []
 
 
-def test_records_that_end_together_are_a_remark(shop):
-    (reason,) = reasons(shop.review(), "silences")
+@pytest.fixture
+def set_clock(monkeypatch):
+    return lambda now: monkeypatch.setattr("agent_review.records.time", SimpleNamespace(time=lambda: now))
+
+
+@pytest.mark.parametrize(
+    ("has_a_tick", "usual"), [(True, "usually a tick comes every 15m00s"), (False, "the same hours of other days have")]
+)
+def test_records_that_end_together_are_one_item(shop, set_clock, has_a_tick, usual):
+    if not has_a_tick:
+        shop.drop(at(0), shop.end, threads="job", lines="shop.worker")
+    set_clock(shop.end + 15 * HOUR)
+    reviewed = shop.review()
+    lead = only_lead(reviewed)
+    assert lead["summary"].endswith("ago: the backend is down, or this is a copy")
+    assert lead["usual"].startswith(usual)
+    assert lead["weight"] == "odd"
+    assert lead["goes_on"] is True
+    assert reasons(reviewed, "silences") == []
+
+
+def test_an_outage_is_sent_once(shop, set_clock):
+    actions = []
+    for hours in (2, 30):
+        set_clock(shop.end + hours * HOUR)
+        actions += shop.review("--on-alert", "true", "--state", "state.json")["actions"]
+    assert actions == ["on-alert: run for 1 new", "on-alert: nothing new"]
+
+
+@pytest.mark.parametrize(
+    ("days", "flags"), [(8.1, []), (1, ["--file", "calls.jsonl"]), (1, ["--until", iso(at(4, 9))])]
+)
+def test_records_that_ended_long_ago_or_were_picked_are_a_remark(shop, set_clock, days, flags):
+    set_clock(shop.end + days * DAY)
+    reviewed = shop.review(*flags)
+    (reason,) = reasons(reviewed, "silences")
     assert reason.startswith("every record ends")
+    assert leads(reviewed) == []
 
 
 def test_records_that_end_with_the_window_are_none(shop):
     assert reasons(shop.review("--until", iso(at(3, 12))), "silences") == []
+
+
+def test_one_late_tick_is_no_outage(shop, set_clock):
+    set_clock(shop.end + 20 * MINUTE)
+    assert leads(shop.review()) == []
+
+
+def test_a_night_that_is_always_quiet_is_no_outage(shop, set_clock):
+    for day in range(5):
+        shop.drop(at(day, -4), at(day, 6), threads="", lines="")
+    set_clock(at(4, 2))
+    assert leads(shop.review()) == []
+
+
+def test_a_tick_that_stopped_earlier_makes_no_outage_of_a_quiet_hour(shop, set_clock):
+    shop.drop(at(3), shop.end, threads="job", lines="shop.worker")
+    set_clock(shop.end + HOUR)
+    assert only_lead(shop.review())["summary"].startswith("the threads named job… stopped")
+
+
+def quoted_within(shop):
+    return [line for line in only_lead(shop.review())["evidence"] if line.startswith("the log within it")]
+
+
+@pytest.mark.parametrize(
+    "hours",
+    [[4.2, 4.5, 5.7, 5.8, 8.3], [7 + step / 4 for step in range(10)], [4.2 + step / 10 for step in range(50)]],
+    ids=["irregular", "late", "at another tick"],
+)
+def test_an_unrelated_line_in_a_gap_is_not_quoted(shop, hours):
+    shop.drop(at(1, 4.1), at(1, 9.9), threads="job", lines="shop.worker")
+    for hour in hours:
+        shop.say(at(1, hour), "INFO shop.search index is still warming up")
+    assert quoted_within(shop) == []
+
+
+def test_a_line_that_names_the_last_run_is_quoted_before_any_other(shop):
+    stop_the_worker(shop, at(1, 4), at(1, 10))
+    run = [made for made in shop.calls_of("list_work") if made["time"] < at(1, 5)][-1]["run_id"]
+    shop.say(at(1, 6), f"INFO shop.locks still held by {run}")
+    shop.say(at(1, 7), f"INFO shop.locks still held by {run}0")
+    (line,) = quoted_within(shop)
+    assert line.startswith(f"the log within it, x1: INFO shop.locks still held by {run} (")
 
 
 def chats(unanswered, opening="Hello"):
@@ -154,7 +233,9 @@ def review_tables(database):
             database.sql("INSERT INTO job_runs VALUES (%s, 'sync', %s, %s)", [f"r{ago}", began, ended])
         if locked:
             database.sql("INSERT INTO job_locks VALUES ('sync', 'w1', %s)", [now - timedelta(hours=locked, minutes=1)])
-        write_lines([{"run_id": "t", "time": now.timestamp() - ago, "tool": "get", "result": "ok"} for ago in (DAY, 9)])
+        write_lines(
+            [{"run_id": "t", "time": now.timestamp() - ago, "tool": "get", "result": "ok"} for ago in (2 * DAY, 9)]
+        )
         Path("agent-debug.toml").write_text(f'db = "{database.url}"\nactivity.files = "log"')
         return call("monitor", "--review", "--json").data
 
@@ -185,3 +266,11 @@ def test_runs_and_locks_in_tables(review_tables, trouble, summaries):
 def test_a_stuck_lock_and_the_ticks_that_it_stops_are_one_item(review_tables):
     lead = only_lead(review_tables(missing=range(7), unended=[7], locked=7))
     assert "the lock 'sync' in public.job_locks is stuck" in lead["usual"]
+
+
+def test_a_line_that_names_the_job_is_quoted(review_tables):
+    said = {36: "sync waits for its peer", 35.5: "async pool is idle", 35: "async pool is idle"}
+    lines = (f"{datetime.now(UTC) - timedelta(hours=ago):%FT%TZ} INFO app {text}\n" for ago, text in said.items())
+    Path("app.log").write_text("".join(lines))
+    lead = only_lead(review_tables(missing=range(33, 40)))
+    assert lead["evidence"][0].startswith("the log within it, x1: INFO app sync waits for its peer")

@@ -11,26 +11,28 @@ from _shared.analysis.loops import REPEATS
 from _shared.analysis.spending import SPENDING, TIMED_TOKENS
 from agent_health.denials import DENIALS
 
+from .blocked import OPEN_THREADS, cannot_resume
 from .calls import CALLS
 from .claims import claims
 from .excesses import context_jumps, loops
 from .failures import failures, unknown_tools
 from .forms import result_forms, write_forms
 from .leads import Lead, NotChecked
-from .log_lines import TURN_TIMES
-from .log_patterns import CALL_TIMES, log_patterns
+from .log_patterns import log_patterns
+from .log_ties import CALL_TIMES
 from .older_keys import ROUTINGS, rare_routes
 from .outliers import NUMBERS, outliers
 from .own_checks import own_checks
 from .records import Records
 from .replies import what_it_said_next
 from .routes import route_onsets
+from .series import TURN_TIMES
 from .shapes import FIRSTS, rare_shapes
 from .shifts import SHIFT_TABLES, shifts
 from .silences import silences
 from .turns import TURNS
 from .users import USERS, several_users
-from .waiting import OPEN_THREADS, QUESTIONS, cannot_resume, waiting_approvals
+from .waiting import QUESTIONS, waiting_approvals
 from .without_call import said_without_a_call
 
 
@@ -41,8 +43,8 @@ class Detector(NamedTuple):
 
 
 DETECTORS = (
-    Detector("threads that cannot resume", cannot_resume, [OPEN_THREADS]),  # before the errors that they cause
-    Detector("approvals that wait", waiting_approvals, [OPEN_THREADS, QUESTIONS]),
+    Detector("threads that cannot resume", cannot_resume, [OPEN_THREADS]),  # before their errors and their questions
+    Detector("approvals that wait", waiting_approvals, [QUESTIONS]),
     Detector("unknown tools", unknown_tools, [REFUSED_CALLS, TURNS, CALLS]),
     Detector("failures", failures, [FAILURES, DENIALS, TURNS, CALLS]),
     Detector("loops", loops, [REPEATS, TURNS, CALLS]),

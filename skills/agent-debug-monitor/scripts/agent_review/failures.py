@@ -17,7 +17,7 @@ from _shared.events.coverage import Ability
 from _shared.events.forms import form_of
 
 from .calls import calls_of
-from .leads import Lead, NotChecked, Sighting, Weight
+from .leads import FEWEST_STEADY, Lead, NotChecked, Sighting, Weight
 from .occasions import Tally
 from .records import Records
 from .turns import all_turns
@@ -34,7 +34,6 @@ _REFUSED = """SELECT thread_id, turn, time FROM calls
 _SMALL_GROUP = 2  # threads
 _MOST_CALLS = 0.8
 _MANY_TURNS = 0.2
-_FEWEST_STEADY = 5  # threads
 _FEWEST_IN_A_ROW = 3  # turns
 
 
@@ -99,14 +98,14 @@ def _weight(found: Sequence[Failure], tally: Tally, records: Records) -> Weight:
     if is_raised and _AT_A_LIMIT.search(first.message):
         return Weight.BROKEN if is_fatal else Weight.WORSE
     limit = _MOST_CALLS if tally.occasions.noun == "call" or not is_fatal else _MANY_TURNS
-    if tally.share >= limit and len(tally.hits) >= _FEWEST_STEADY:
+    if tally.share >= limit and len(tally.hits) >= FEWEST_STEADY:
         return Weight.BROKEN
     if first.kind == STOPPED and any(_follows_a_bad_reply(failure, records) for failure in found if failure.follows):
         return Weight.BROKEN
     if first.kind == BAD_REPLY:
         return Weight.ODD
     is_unexplained = is_raised and is_fatal and not PASSING.search(first.text)
-    return Weight.ODD if is_unexplained and tally.thread_count < _FEWEST_STEADY else Weight.STEADY
+    return Weight.ODD if is_unexplained and tally.thread_count < FEWEST_STEADY else Weight.STEADY
 
 
 def is_a_bug(message: str) -> bool:

@@ -7,12 +7,11 @@ from functools import cached_property
 
 from _shared.checks.releases import Changes, GitHistory, Release
 from _shared.display.report import Form
-from _shared.times import Period, epoch_seconds
+from _shared.times import HOUR, Period, epoch_seconds
 
 from .leads import Lead, Sighting, Weight
 from .records import Records
 
-_HOUR = 3600
 _ROUNDING = 0.001  # seconds
 _MOST_WITH_COMMITS = 30  # incidents
 
@@ -74,8 +73,8 @@ def _count_near(sightings: Sequence[Sighting], others: Sequence[Sighting]) -> in
         return sum(sighting.turn in turns for sighting in sightings)
     if any(sighting.time is None for sighting in both):
         return len(sightings)
-    hours = {(other.time or 0) // _HOUR + step for other in others for step in (-1, 0, 1)}
-    return sum((sighting.time or 0) // _HOUR in hours for sighting in sightings)
+    hours = {(other.time or 0) // HOUR + step for other in others for step in (-1, 0, 1)}
+    return sum((sighting.time or 0) // HOUR in hours for sighting in sightings)
 
 
 def incidents_of(leads: Sequence[Lead], records: Records) -> list[Incident]:

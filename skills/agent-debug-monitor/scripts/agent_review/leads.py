@@ -8,6 +8,9 @@ from typing import NamedTuple
 from _shared.display.wording import Line
 from _shared.times import Period
 
+FEWEST_STEADY = 5  # cases of trouble that did not begin or rise, for it to be background
+NAMED = 3  # threads; the report names no more than these by itself
+
 
 class Weight(IntEnum):
     """It sets the order. The first two make no item: each has one line at the end."""

@@ -3,72 +3,25 @@
 import contextlib
 import functools
 import itertools
-import operator
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence, Set
 from typing import Any, NamedTuple
 
-from _shared.analysis.facts import Table
-from _shared.analysis.failures import message_of
-from _shared.analysis.rules import Rules
+from _shared.activity.sources import Activity
+from _shared.analysis.facts import Facts
 from _shared.app_log.belonging import OFFSETS, SLACK, offset_by_last_change, offset_in, thread_named_in
 from _shared.app_log.entries import Entry
 from _shared.app_log.files import find_log
 from _shared.databases.temporary import private_database, sort_in_temporary_folder, storable, within_the_file
 from _shared.display.text import counted, listed
 from _shared.display.wording import Text, Verbatim
-from _shared.events.counterparts import period_of
-from _shared.events.records import USER
-from _shared.events.threads import Thread
-from _shared.times import Period, epoch_seconds
+from _shared.times import DAY, HOUR, Period, epoch_seconds
 
-from .records import Records
+from .log_forms import REQUEST, Pattern, its_end, its_start, own_functions, pattern_of, text_of
 
-_HOUR = 3600
-_DAY = 24 * _HOUR
-_KEPT = 1000  # characters: what is shown, and enough to recognise a secret that the cut runs through
 _MOST_VARIANTS = 12  # of patterns that begin or end alike; with more, the rest of them is a name or a user's words
 _MOST_ANCHORS = 100  # lines of a day, by which its clock is found
-
-_QUOTED = r"""(?<!\w)(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')(?!\w)"""
-_WORD = r"""[^\s,;()\[\]{}'"=]"""
-_NESTED = re.compile(rf"{_QUOTED}|\{{.*\}}|\[[^\[\]]*,[^\[\]]*\]")
-_PAIR = re.compile(r"(?<![\w.-])([\w.-]+)=(\S*[^\s:,;)\]])")
-# Whole words go, so that no part of a secret is left that masking would not know. An HTTP status may stay.
-_VALUE = re.compile(rf"(?<!{_WORD})(?![45]\d\d[:.]?(?!{_WORD})){_WORD}*?[\d/@]{_WORD}*?(?=[:.]?(?!{_WORD}))")
-_TELLING_KEY = re.compile(r"(?i)(.*[._])?(status(_?code)?|code|outcome|result|reason|error|event|tool|job|task)")
-_SEVERAL = re.compile(r"#(?:[ ,]+#)+")
-_LIBRARY = re.compile(r"(site|dist)-packages|node_modules|/lib/python|^<|^node:|\.pyx$")
-_REQUEST = re.compile(
-    r"\b(GET|POST|PUT|PATCH|DELETE|HEAD|OPTIONS) (/|https?://)\S*[\s\"]+(HTTP/[\d.]+[\s\"]+)?(- )?[1-5]\d\d\b"
-    r"|\bmethod=(GET|POST|PUT|PATCH|DELETE|HEAD|OPTIONS)\b.* status(_code)?=[1-5]\d\d\b"
-)
-
-
-class TurnTime(NamedTuple):
-    thread_id: str
-    turn: int
-    began: float
-    ended: float
-    opening: str  # the start of what began it
-
-
-def _turn_times_of(thread: Thread, _rules: Rules) -> Iterator[TurnTime]:
-    for turn, grouped in itertools.groupby(thread.events, operator.attrgetter("turn")):
-        events = list(grouped)
-        if period := period_of(events):
-            opening = events[0].text if events[0].kind == USER else None
-            yield TurnTime(thread.id, turn, *period, (opening or "")[:60])
-
-
-TURN_TIMES = Table(
-    "turn_times",
-    TurnTime,
-    _turn_times_of,
-    index="began",
-    finish="CREATE INDEX turn_times_by_thread ON turn_times (thread_id, began)",
-)
 
 
 class LogLine(NamedTuple):
@@ -86,81 +39,41 @@ class LogLine(NamedTuple):
         return Text("{:.170} ({})", self.text, Verbatim(self.place))
 
 
-class Pattern(NamedTuple):
-    text: str
-    level: str | None
-    is_trouble: bool
-    has_traceback: bool
-    is_of_requests: bool  # as a server or a client writes one for each
-    lines: int
-
-    @property
-    def is_an_error(self) -> bool:
-        return self.level in ("ERROR", "CRITICAL") or (self.has_traceback and self.level is None)
-
-
 _COLUMNS = (*LogLine._fields, "level", "is_trouble", "has_traceback", "is_of_requests", "has_zone")
-_OF_DAY = f"NOT has_zone AND file = :file AND time >= :day * {_DAY} AND time < (:day + 1) * {_DAY}"
+_OF_DAY = f"NOT has_zone AND file = :file AND time >= :day * {DAY} AND time < (:day + 1) * {DAY}"
 # Two handlers may write one entry to two files.
 _WITHOUT_COPIES = """
 DELETE FROM lines WHERE is_trouble AND EXISTS (
     SELECT 1 FROM lines other WHERE other.time = lines.time AND other.text = lines.text AND other.file < lines.file)"""
 
 
-def form_of_line(text: str) -> str:
-    """Without its ids, numbers and quoted values, and masked."""
-    text = _NESTED.sub("#", text.partition("\n")[0][:_KEPT])
-    text = _PAIR.sub(lambda pair: pair[0] if _TELLING_KEY.fullmatch(pair[1]) else f"{pair[1]}=#", text)
-    return _SEVERAL.sub("#", message_of(_VALUE.sub("#", text)))
-
-
-def pattern_of(entry: Entry) -> str:
-    """A traceback counts by the exception with which it began, and the application's function that met it."""
-    if entry.traceback is None:
-        return " ".join(filter(None, (entry.level, entry.logger, form_of_line(entry.message))))
-    root = entry.traceback.root
-    where = [f"in {function}" for function in _own_functions(entry)[-1:]]
-    raised = " ".join([entry.level or "ERROR", root.type, *where])
-    return f"{raised}: {form_of_line(root.message)}".removesuffix(": ")
-
-
-def _own_functions(entry: Entry) -> list[str]:
-    """The innermost last."""
-    frames = (frame for raised in entry.traceback.and_inner() for frame in raised.frames) if entry.traceback else ()
-    return [frame.function for frame in frames if frame.function and not _LIBRARY.search(frame.file)]
-
-
-def _text_of(entry: Entry) -> str:
-    said = " ".join(filter(None, (entry.level, entry.logger, entry.message[:_KEPT])))
-    root = entry.traceback.root if entry.traceback else None
-    return f"{said}: {root.type}: {root.message[:_KEPT]}".removeprefix(": ") if root else said
-
-
 class LogLines:
     """From a little before the first thread that was read: nothing tells what an older line belongs to."""
 
-    def __init__(self, records: Records) -> None:
-        self._facts = records.facts
-        selection = records.activity.selection
-        self.app_log = find_log(records.backend, selection)
-        self._connection = records.exits.enter_context(contextlib.closing(private_database()))
+    def __init__(
+        self, activity: Activity, facts: Facts, of_threads: Period | None, exits: contextlib.ExitStack
+    ) -> None:
+        self._facts = facts
+        selection = activity.selection
+        self.app_log = find_log(activity.backend, selection)
+        self._connection = exits.enter_context(contextlib.closing(private_database()))
         self._connection.execute(f"CREATE TABLE lines ({', '.join(_COLUMNS)})")
         self.may_skip_an_hour = False  # as a clock with no zone does when summer time begins
         if not self.app_log.files:
             return
-        since = epoch_seconds(selection.since) or (records.period.start - _HOUR if records.period else None)
+        since = epoch_seconds(selection.since) or (of_threads.start - HOUR if of_threads else None)
         period = Period(since or Period().start, epoch_seconds(selection.until) or Period().end)
         with within_the_file():
             self._read(period)
             if as_utc := list(dict.fromkeys(self._set_clocks())):
-                records.activity.coverage.remark(f"{listed(as_utc, 120)}: read as UTC; --timezone names another zone")
+                activity.coverage.remark(f"{listed(as_utc, 120)}: read as UTC; --timezone names another zone")
             self._connection.execute("DELETE FROM lines WHERE time NOT BETWEEN ? AND ?", period)
             self._connection.execute(_WITHOUT_COPIES)
             self._join_variants()
             self._connection.execute("CREATE INDEX by_pattern ON lines (pattern, time)")
         names = listed([file.input.name for file in self.app_log.files], 120)
         lines = sum(pattern.lines for pattern in self.patterns)
-        records.activity.coverage.remark(f"the log: {counted(lines, 'line')} of {names}")
+        activity.coverage.remark(f"the log: {counted(lines, 'line')} of {names}")
 
     @functools.cached_property
     def period(self) -> Period | None:
@@ -189,6 +102,11 @@ class LogLines:
     def lines_in(self, period: Period, most: int) -> list[LogLine]:
         """The latest first."""
         return self._lines("time BETWEEN ? AND ? ORDER BY time DESC, rowid DESC LIMIT ?", *period, most)
+
+    def lines_with(self, text: str, period: Period, most: int) -> list[LogLine]:
+        """The latest first."""
+        condition = "time BETWEEN ? AND ? AND instr(text, ?) ORDER BY time DESC LIMIT ?"
+        return self._lines(condition, *period, storable(text), most)
 
     def counts_in(self, period: Period) -> Counter[str]:
         query = "SELECT pattern, count(*) FROM lines WHERE time BETWEEN ? AND ? GROUP BY 1"
@@ -229,17 +147,17 @@ class LogLines:
             thread_named_in(entry, thread_ids),
             storable(entry.file),
             storable(entry.where),
-            storable(_text_of(entry)),
-            storable(" ".join(_own_functions(entry))),
+            storable(text_of(entry)),
+            storable(" ".join(own_functions(entry))),
         )
         has_traceback = entry.traceback is not None
-        is_of_requests = not has_traceback and _REQUEST.search(line.text) is not None
+        is_of_requests = not has_traceback and REQUEST.search(line.text) is not None
         has_zone = stamp is None or stamp.has_zone or zone is not None
         return *line, entry.level, entry.is_trouble, has_traceback, is_of_requests, has_zone
 
     def _set_clocks(self) -> Iterator[str]:
         """Day by day, as summer time begins and ends. Gives the files whose zone nothing tells."""
-        query = f"SELECT DISTINCT file, CAST(time / {_DAY} AS int) FROM lines WHERE NOT has_zone ORDER BY 1, 2"
+        query = f"SELECT DISTINCT file, CAST(time / {DAY} AS int) FROM lines WHERE NOT has_zone ORDER BY 1, 2"
         days = self._connection.execute(query).fetchall()
         self.may_skip_an_hour = bool(days)
         found: dict[str, list[tuple[float, float]]] = defaultdict(list)  # for each log, days and their offsets
@@ -250,9 +168,8 @@ class LogLines:
             if (offset := offset_by_last_change(log_file)) is not None:
                 found.setdefault(_unrotated(log_file.input.name), [(0, offset)])
         for file, day in days:
-            _, offset = min(
-                ((abs(other - day), offset) for other, offset in found[_unrotated(file)]), default=(0, None)
-            )
+            by_distance = [(abs(other - day), offset) for other, offset in found[_unrotated(file)]]
+            _, offset = min(by_distance, default=(0, None))
             if offset is None:
                 yield file
             update = f"UPDATE lines SET time = time - :offset, has_zone = true WHERE {_OF_DAY}"
@@ -265,20 +182,16 @@ class LogLines:
         fits: Counter[float] = Counter()
         of_thread = "SELECT began, ended FROM turn_times WHERE thread_id = ? AND began BETWEEN ? AND ?"
         for thread_id, time in anchors:
-            turns = self._facts.rows(of_thread, thread_id, time - _DAY, time + _DAY)
-            fits.update(
-                {
-                    offset
-                    for began, ended in turns
-                    for offset in OFFSETS
-                    if began - SLACK <= time - offset <= ended + SLACK
-                }
-            )
+            turns = self._facts.rows(of_thread, thread_id, time - DAY, time + DAY)
+            fitting: set[float] = set()
+            for began, ended in turns:
+                fitting.update(offset for offset in OFFSETS if began - SLACK <= time - offset <= ended + SLACK)
+            fits.update(fitting)
         best = max(fits, key=lambda offset: (fits[offset], -abs(offset)), default=None)
         return best if best is not None and 2 * fits[best] >= len(anchors) else None
 
     def _join_variants(self) -> None:
-        for name, shortened in (("its_start", _its_start), ("its_end", _its_end)):
+        for name, shortened in (("its_start", its_start), ("its_end", its_end)):
             self._connection.create_function(name, 1, shortened, deterministic=True)
             self._connection.execute(
                 f"""UPDATE lines SET pattern = {name}(pattern) WHERE pattern IN (
@@ -289,23 +202,5 @@ class LogLines:
             )
 
 
-def _its_start(pattern: str) -> str:
-    return " ".join([*pattern.split()[:4], "…"])
-
-
-def _its_end(pattern: str) -> str:
-    words = pattern.split()
-    last = words[2:][-3:]
-    # Lines that end with the same fields have nothing else in common.
-    is_telling = sum(word.isalpha() for word in last) >= 2
-    return " ".join([words[0], "…", *last]) if is_telling else pattern
-
-
 def _unrotated(file: str) -> str:
     return re.sub(r"[-_.]?\d[\d-]*|\.(gz|bz2|xz|zst)$", "", file)
-
-
-@functools.lru_cache(maxsize=1)
-def log_of(records: Records) -> LogLines:
-    """It needs `TURN_TIMES`."""
-    return LogLines(records)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from _shared.display.text import counted
 from _shared.display.wording import Id, Line, Text
-from _shared.times import Period
+from _shared.times import HOUR, Period
 
 from .leads import Chart, Lead, Sighting, Weight
 from .onsets import SURE, Course, Onset, find_onset, goes_on
@@ -16,7 +16,6 @@ from .records import Records
 
 SURE_IF_HARMLESS = SURE + 4  # of forms and routes: there are many, and they drift with the users' wishes
 LARGE_SHARE = 0.25  # what is new and has less may be a new feature
-_HOUR = 3600
 _BARS = 36
 _FEWEST_TO_TELL = 3
 
@@ -149,7 +148,7 @@ class Tally:
             return Period()
         if onset.course in (Course.BEGINS, Course.RISES):
             return Period(start=onset.first)
-        end = onset.last - onset.last % _HOUR + _HOUR  # its last draw may stand for later hits
+        end = onset.last - onset.last % HOUR + HOUR  # its last draw may stand for later hits
         last = max(time for time in _times(self.all_hits) if time < end)
         return Period(end=last) if onset.is_loss else Period(onset.first, last)
 
@@ -165,10 +164,7 @@ class Tally:
         period = self.occasions.records.period
         if period is None or period.start == period.end:
             return None
-        hits = in_bars(_times(self.all_hits), period)
-        tries = in_bars(self.occasions.times, period)
-        shares = [round(some / max(some, total), 4) if total else None for some, total in zip(hits, tries, strict=True)]
-        return Chart(f"share of {self.occasions.noun}s", *period, shares, "share")
+        return share_chart(f"share of {self.occasions.noun}s", _times(self.all_hits), self.occasions.times, period)
 
 
 def _times(sightings: Iterable[Sighting]) -> list[float]:
@@ -180,9 +176,15 @@ def _draws(sightings: Iterable[Sighting]) -> dict[tuple[str, float], float]:
     draws: dict[tuple[str, float], float] = {}
     for thread_id, _turn, time in sightings:
         if time is not None:
-            key = thread_id, time // _HOUR
+            key = thread_id, time // HOUR
             draws[key] = min(time, draws.get(key, time))
     return draws
+
+
+def share_chart(measure: str, hits: Iterable[float], tries: Iterable[float], period: Period) -> Chart:
+    bars = zip(in_bars(hits, period), in_bars(tries, period), strict=True)
+    shares = [round(some / max(some, total), 4) if total else None for some, total in bars]
+    return Chart(measure, *period, shares, "share")
 
 
 def in_bars(moments: Iterable[float], period: Period) -> list[int]:

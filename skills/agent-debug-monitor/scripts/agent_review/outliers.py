@@ -12,13 +12,13 @@ from _shared.checks.effects.names import is_a_key, may_write
 from _shared.display.wording import Pair, Text
 from _shared.events.records import OK
 from _shared.events.threads import Thread
+from _shared.times import HOUR
 
 from .leads import Lead, Sighting, Weight
 from .occasions import Occasions
 from .records import Records
 from .turns import all_turns, turns_where
 
-_HOUR = 3600
 _FEWEST_USUAL = 15
 _MANY_CALLS = 15  # in a turn
 _MANY_TURNS = 20  # in an hour
@@ -83,7 +83,7 @@ def _busy_threads(records: Records) -> Iterator[Lead]:
     """As when two programs answer each other. A worker's thread that is always so busy is none."""
     by_hour: dict[tuple[str, float], list[Sighting]] = defaultdict(list)
     for turn in turns_where(records, "time NOT NULL"):
-        by_hour[turn.thread_id, (turn.time or 0) // _HOUR].append(turn)
+        by_hour[turn.thread_id, (turn.time or 0) // HOUR].append(turn)
     counts = sorted(map(len, by_hour.values()))
     if len(counts) < _FEWEST_USUAL:
         return

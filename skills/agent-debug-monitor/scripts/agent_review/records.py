@@ -17,9 +17,12 @@ from _shared.checks.event_table import EventTable
 from _shared.checks.masked_events import masked_events
 from _shared.checks.releases import RELEASES, Release, releases_in
 from _shared.display import output
-from _shared.times import Period
+from _shared.times import HOUR, MINUTE, Period, timestamp
 from agent_health.agents import Agent
 from agent_health.reading import owner_of_events, source_flags
+
+from .log_lines import LogLines
+from .series import Traffic, in_utc, traffic_of
 
 
 class Records:
@@ -42,6 +45,7 @@ class Records:
         self.learning = Learning(self.checker, activity)
         self.show_secrets = show_secrets
         self.event_table = EventTable() if backend.get("checks") else None  # as search has it
+        self.blocked_threads: set[str] = set()  # that cannot resume, once that detector has run
         self.source = activity.open(exits)
 
     def read(self) -> None:
@@ -80,9 +84,31 @@ class Records:
         """When each but the first began."""
         return [release.first_seen.timestamp() for release in self.releases[1:] if release.first_seen]
 
+    @cached_property
+    def is_of_checkpoints(self) -> bool:
+        return self.activity.choice().kind == "checkpoints"
+
+    @cached_property
+    def traffic(self) -> Traffic:
+        """It needs `TURN_TIMES`."""
+        return traffic_of(self.facts)
+
+    @cached_property
+    def log(self) -> LogLines:
+        """It needs `TURN_TIMES`."""
+        return LogLines(self.activity, self.facts, self.period, self.exits)
+
     def skill(self, topic: str, *words: str) -> list[str]:
         """With the arguments that make it read these threads."""
         return [topic, *source_flags(self.activity, self.activity.selection, self.agent), *words]
+
+    def search_up_to(self, moment: float | None) -> list[str]:
+        """The threads of the hour before it. If it is not known, the latest."""
+        if moment is None:
+            return self.skill("search")
+        since = timestamp(in_utc(moment - HOUR))
+        until = timestamp(in_utc(moment + MINUTE))
+        return self.skill("search", f"--since={since}", f"--until={until}")
 
     def transcript(self, thread_id: str, turn: int | None = None, *words: str) -> list[str]:
         return self.skill("transcript", f"--thread-id={thread_id}", *([f"--turn={turn}"] if turn else []), *words)
