@@ -44,7 +44,8 @@ def chats(database, tmp_path):
     write_files(tmp_path, {".env": f"DATABASE_URL={database.url}"})
     chats = Chats(database.saver())
     for number in range(30):
-        chats.say(f"well{number}", ago=(40 - number) * HOUR)
+        unevenly = number**2 % 7 / 8  # or they would be a tick, and their end an outage
+        chats.say(f"well{number}", ago=(40 - number + unevenly) * HOUR)
     return chats
 
 
