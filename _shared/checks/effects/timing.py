@@ -207,6 +207,8 @@ def last_written(
             return Written.BEFORE
         if kept:
             return Written.LATER if by_version is Written.LATER else Written.DURING
+    if by_version is Written.BEFORE and any(clock.agrees(call, row) for clock in clocks):
+        return Written.UNKNOWN  # it has the call's own time, so the versions are not in order of time
     moments = [] if adds_rows or by_version is Written.LATER else [clock.time_of(row) for clock in clocks]
     is_older = any(moment is not None and moment < call.period.start - SKEW for moment in moments)
     return Written.BEFORE if is_older else by_version

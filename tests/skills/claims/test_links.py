@@ -426,3 +426,17 @@ def test_a_key_that_begins_with_bytes_is_passed_over(database):
     desk.sql("CREATE TABLE chunks (digest bytea, part text, PRIMARY KEY (digest, part))")
     desk.sql("INSERT INTO chunks VALUES ('a', 'p-1')")
     assert desk.unconfirmed() == {threads[8]: NO_ROW}
+
+
+def test_a_row_with_the_calls_own_time_was_not_written_before_it_although_the_others_were_written_again(database):
+    desk = Desk(database, f"CREATE TABLE tickets (id text PRIMARY KEY, status text, seen bool, created_at {NOW})")
+    keys = map(KEYS["text"], itertools.count())
+
+    def open_ticket(topic):
+        return {"ok": True, "ticket": desk.sql("INSERT INTO tickets VALUES (%s, 'new') RETURNING id", next(keys))}
+
+    threads = [desk.run(open_ticket, topic=f"topic {number}") for number in range(30)]
+    desk.sql("UPDATE tickets SET status = 'answered' WHERE id = %s", KEYS["text"](12))
+    for number in (*range(12), *range(13, 30)):
+        desk.sql("UPDATE tickets SET seen = true WHERE id = %s", KEYS["text"](number))
+    assert desk.unconfirmed() == {threads[12]: ("unverifiable", "other_state")}
