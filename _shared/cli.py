@@ -182,9 +182,12 @@ def page_data(args: argparse.Namespace, report: "Report") -> dict[str, Any]:
 
 def alert_data(report: "Report") -> dict[str, Any]:
     """What --json would give, for a message that leaves the machine. Ids and commands are masked too, always."""
+    import json
+
     from .display import Display, rendering
 
-    return dict(Display().data(rendering.as_data(report, Display(longest=_LONGEST_VALUE))))
+    plain = json.loads(output.json_text(rendering.as_data(report, Display(longest=_LONGEST_VALUE))))
+    return dict(Display().data(plain))
 
 
 def head_lines(display: "Display", source: str, skipped: Sequence[str], warnings: Sequence[str]) -> list[str]:

@@ -50,6 +50,7 @@ class State(MessagesState):
     topic: str
     mood: str
     pages: list
+    today: str
 
 
 class Library:
@@ -154,8 +155,13 @@ class Library:
 
     def opening_hours(self, state):
         is_cut = self._once("cut reply", after=0.4)
-        pages = [] if self._during("empty write", 0.7, 1) else ["hours.md"]
-        return {"pages": pages, **self._reply(state, "We are open from nine to", stop="length" if is_cut else "stop")}
+        pages = [{"title": "Hours", "text": "" if self._during("empty write", 0.7, 1) else "Nine to five. " * 9}]
+        today = datetime.fromtimestamp(self.now, UTC).date().isoformat()
+        return {
+            "pages": pages,
+            "today": today,
+            **self._reply(state, "We are open from nine to", stop="length" if is_cut else "stop"),
+        }
 
     def staff(self, state):
         return {"messages": [AIMessage("A colleague will write to you.")]}

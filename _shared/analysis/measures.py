@@ -196,7 +196,7 @@ ROWS_RETURNED = Measure("rows for each call", ROW_COUNTS, _BY_TOOL, "returned", 
 ROWS_CHANGED = Measure("rows changed by a call", ROW_COUNTS, _BY_TOOL, "changed", _ROWS, [Bar(3, 2)], about="NULL")
 
 # What explains another comes before it.
-OF_TURNS = (CACHED_SHARE, MODEL_CALLS, TOOL_CALLS, TOKENS, COST)
+OF_TURNS = (MODEL_CALLS, TOOL_CALLS, TOKENS, CACHED_SHARE, COST)
 MEASURES = (ROWS_RETURNED, ROWS_CHANGED, *OF_TURNS, LATENCY)
 
 
@@ -392,7 +392,9 @@ def _have_one_cause(one: ShiftedSeries, other: ShiftedSeries) -> bool:
     fewer, more = sorted((len(one.threads), len(other.threads)))
     share_threads = 2 * shared >= fewer
     if one.measure.table is not other.measure.table:
-        return came_together and share_threads
+        # Tokens may slow a model down, but not a tool.
+        is_of_a_slow_tool = any(series.measure is LATENCY and series.kind == "tool" for series in (one, other))
+        return came_together and share_threads and (one.name == other.name or not is_of_a_slow_tool)
     if came_together:
         return share_threads or one.is_worse == other.is_worse
     # A shift of a part is placed less exactly in the series of the whole.

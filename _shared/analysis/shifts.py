@@ -144,7 +144,7 @@ class _Search:
         for start, end in _likely_periods(draws, self.scale):
             inside = draws[start:end]
             rest = [*draws[:start], *draws[end:]]
-            if difference := self.difference(rest, inside, _SURE):
+            if difference := self.difference(rest, inside, _sure_among(len(draws))):
                 parts = [part for part in (draws[:start], inside, draws[end:]) if part]
                 cuts = [self._cut_between(*pair, difference.level) for pair in itertools.pairwise(parts)]
                 yield from cuts
@@ -280,9 +280,14 @@ def _likely_periods(draws: Sequence[Sample], scale: Scale) -> list[tuple[int, in
                 inside = period[1] - period[0]
                 sureness = _sureness(hits, inside, len(places) - hits, count - inside)
                 sides = [side for side in (period[0], count - period[1]) if side]
-                if sureness >= _SURE and min(inside, *sides) >= _FEWEST_THREADS:
+                if sureness >= _sure_among(count) and min(inside, *sides) >= _FEWEST_THREADS:
                     found[period] = max(found.get(period, 0), sureness - _LIKELY * len(sides))
     return sorted(found, key=lambda period: (-found[period], period))
+
+
+def _sure_among(draws: int) -> float:
+    """Few draws have few periods to choose from."""
+    return min(_SURE, _LIKELY + 2 * math.log(max(2, draws - 2 * _FEWEST + 2)))
 
 
 def _dense_periods(places: Sequence[int], count: int) -> Iterator[tuple[int, int]]:

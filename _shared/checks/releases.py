@@ -35,7 +35,8 @@ _ROUNDING = 0.001  # seconds
 _MOST_RELEASES = 12
 _SHOWN_COMMITS = 5
 _MOST_FILES = 10
-_HOW = ("name", "function", "file")  # the closest first
+TOUCH_WORDS = {"name": "names", "function": "changes", "file": "changes the file of"}
+_HOW = tuple(TOUCH_WORDS)  # the closest first
 _OF_GROUP = "FROM failures WHERE kind = ? AND message = ? AND time NOT NULL"
 _THREADS_AROUND = """SELECT sum(time < ?1), sum(time >= ?1), sum(name = ?4 AND time <= ?2),
     sum(time > ?2 AND time <= ?3) FROM releases"""
@@ -324,10 +325,9 @@ def changes_part(changes: Changes, label: Line, indent: str = "") -> Section:
 
 def commit_line(commit: Commit, *, with_files: bool = True) -> Line:
     touch = commit.touches
-    what = {"name": "names {:.60}", "function": "changes {:.60}", "file": "changes the file of {:.60}"}
     return Joined(
         Text("{} {:.80}", Verbatim(commit.hash[:7]), commit.subject),
         Text("[{}]", Listed(commit.files, 50)) if commit.files and with_files else None,
-        Text("({})", Text(what[touch.how], touch.name)) if touch else None,
+        Text("({} {:.60})", TOUCH_WORDS[touch.how], touch.name) if touch else None,
         separator=" ",
     )

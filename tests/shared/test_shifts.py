@@ -22,6 +22,10 @@ def courses(samples, measure=LATENCY):
     ]
 
 
+def test_eight_threads_on_each_side_are_enough():
+    assert courses(one_a_minute([1.0] * 8 + [3.0] * 8)) == [(8, None, 1, 3)]
+
+
 def is_night(time):
     return not 7 <= time % DAY / HOUR < 21
 

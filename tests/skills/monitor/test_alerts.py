@@ -141,7 +141,7 @@ ROW = lead(subjects=["row"])
         pytest.param([[[lead(), STEADY]], [[lead("b"), STEADY]]], True, id="shares only background"),
         pytest.param([[[lead()]], [], [[lead(start=HOUR + 60, end=HOUR + 60)]]], True, id="mended, and again"),
         pytest.param([[[lead()]], [[lead(change=Period(5 * DAY, 6 * DAY))]]], True, id="a later change"),
-        pytest.param([[[lead(goes_on=False)]], [[lead(end=9 * DAY, goes_on=True)]]], True, id="over, and again"),
+        pytest.param([[[lead(goes_on=False)]], [[lead(end=9 * HOUR)]]], True, id="over, and again"),
         pytest.param([[[ROW]], [], [[ROW]]], True, id="a row comes back"),
         pytest.param([[[lead(subjects=["row", "other"])]], [[ROW]]], False, id="a row goes"),
     ],

@@ -91,6 +91,11 @@ def test_a_write_that_was_retried(shop, line, hours_ahead):
     assert set(lead["threads"]) == {made["run_id"] for made in calls}
 
 
+def test_a_write_that_was_turned_away_and_retried_is_background(shop):
+    shop.say_inside(shop.calls_of("refund_order")[5], 'WARNING shop.bank retrying error="HTTP 503 Service Unavailable"')
+    assert leads(shop.review()) == []
+
+
 def test_a_retried_write_that_failed_is_left_to_the_failures(shop):
     made = shop.calls_of("refund_order")[5]
     made["result"] = '{"ok": false, "error": "no answer"}'

@@ -133,6 +133,20 @@ def test_check_fails_on_a_finding(library):
     assert call("monitor", *library.flags, "--check").code == 1
 
 
+def test_check_reads_the_same_threads(library):
+    assert " in 300 threads" in call("monitor", *library.flags, "--check").line("review:")
+
+
+def test_an_agent_that_the_settings_lack_is_refused(library):
+    assert call("monitor", *library.flags, "--agent=night").is_refusal(2, "no agents")
+
+
+def test_the_command_of_a_new_route_compares_with_a_turn_from_before(library):
+    done = run([*shlex.split(finding_of(library, "skipped check")["command"]), "--json"])
+    first = done.data["differences"][0]
+    assert "get_account" in str(first["b"])
+
+
 def test_a_window_leaves_out_what_ended_before_it_and_keeps_the_baseline(library):
     findings = {
         found["kind"]: found for found in call("monitor", *library.flags, "--window=12h", "--json").data["findings"]

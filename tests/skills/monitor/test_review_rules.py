@@ -76,6 +76,40 @@ def test_words_of_trouble_are_learned_in_any_language():
     assert log.items() == []
 
 
+def test_an_apology_is_none_even_if_it_also_follows_results_that_count_as_good(log):
+    sorry = "Sorry, I could not look that up."
+    for result in ({"found": False}, {"ok": False}):
+        for _ in range(3):
+            log.turn(("get_stock", result), reply=sorry)
+            log.refunds(8)
+    assert log.items() == []
+
+
+@pytest.mark.parametrize("lookups", [[], [("get_order", {"total": 5})]])
+def test_a_reply_like_a_success_with_no_such_call_is_an_item(log, lookups):
+    thread = log.turn(*lookups, reply=DONE[0])
+    log.refunds()
+    assert log.items() == [("said without a call", [thread])]
+
+
+def test_what_is_usually_said_after_a_lookup_too_is_none():
+    log = Log()
+    for number in range(40):
+        log.turn(("refund", PAID) if number % 2 else ("get_refund", PAID), reply=DONE[0])
+    assert log.items() == []
+
+
+def test_a_few_crashes_since_a_release_began_with_it():
+    log = Log()
+    for number in range(60):
+        result = "Error: KeyError('total')" if number >= 30 and number % 4 == 2 else {"total": 5}
+        log.turn(
+            ("get_order", result), reply="Done." if isinstance(result, dict) else "Sorry.", release=str(number // 30)
+        )
+    (finding,) = log.review("--json").data["findings"]
+    assert (finding["release"], finding["began_with_release"], finding["count"]) == ("1", True, 8)
+
+
 def test_a_failure_that_a_later_call_made_good_is_none(log):
     log.turn(("get_order", {"total": 5}), ("refund", {"ok": False}), ("refund", PAID), reply=DONE[0])
     log.refunds()

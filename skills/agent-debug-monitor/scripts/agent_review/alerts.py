@@ -12,7 +12,6 @@ from .leads import Lead, Weight
 
 _SECTION = "findings"  # of the state file
 _A_LITTLE = 3600  # seconds, by which a start may move
-_LULL = 24 * 3600  # after this, what was over and goes on again is news
 _MOST_GONE = 20_000  # marks
 
 
@@ -80,7 +79,7 @@ def _is_new(lead: Lead, known: _Known | None, began: float) -> bool:
     start = lead.change.start if lead.change else lead.first_seen
     if lead.subjects or start is None or known.until is None:
         return known.is_gone
-    if known.is_over and lead.goes_on and (lead.last_seen or start) > known.until + _LULL:
+    if known.is_over and lead.goes_on is not False and (lead.last_seen or start) > known.until + _A_LITTLE:
         return True
     return start > known.until + (0 if known.is_gone else _A_LITTLE)
 

@@ -14,7 +14,7 @@ from _shared.checks.effects.names import may_write, only_reads
 from _shared.display.values import as_text
 from _shared.events.forms import changed_nothing, form_of, value_of
 from _shared.events.likeness import exact_text, request_key
-from _shared.events.records import OK, RESUME, Event
+from _shared.events.records import OK, RESUME, STEP, Event
 from _shared.events.threads import Thread
 
 from .leads import Sighting
@@ -58,6 +58,7 @@ def _calls_of(thread: Thread, _rules: Rules) -> Iterator[Call]:
     calls = [call for call in thread.tool_calls if not call.branch]
     replies = final_replies(thread) if calls else {}
     answers = _answers(thread) if calls else {}
+    agents = {event.parent_seq for event in thread.events if event.kind == STEP} if answers else ()  # as tools
     for _turn, grouped in itertools.groupby(calls, lambda call: call.turn):
         of_turn = list(grouped)
         last_good = {call.name: call.seq for call in of_turn if call.outcome == OK}
@@ -80,7 +81,7 @@ def _calls_of(thread: Thread, _rules: Rules) -> Iterator[Call]:
                 form,
                 call.outcome == OK and changed_nothing(value),
                 call.seq in repeats,
-                answers.get(call.turn) if may_write(tool) else None,
+                answers.get(call.turn) if may_write(tool) and call.seq not in agents else None,
                 None if call.result is None else shortened(as_text(call.result)),
                 shortened(reply.text) if reply else None,
                 _new_figure(thread, reply) if reply and gave_nothing else None,

@@ -1,5 +1,6 @@
 """What the claims skill finds: calls and words that the world contradicts, and rows that no call explains."""
 
+import dataclasses
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,13 +10,15 @@ from _shared.checks.effects.names import may_write
 from _shared.checks.effects.unexplained import UnexplainedRow, row_line
 from _shared.display.text import counted
 from _shared.display.wording import Id, Joined, Line, Listed, Text, pairs
-from _shared.times import epoch_seconds
+from _shared.times import MINUTE, epoch_seconds
 
 from .leads import Lead, NotChecked, Sighting, Weight
 from .occasions import Occasions
 from .records import Records
+from .words import admits_trouble
 
 _EXAMPLES = 10
+_SHORTEST_ID = 5
 
 
 def claims(records: Records) -> Iterator[Lead | NotChecked]:
@@ -39,8 +42,11 @@ def claims(records: Records) -> Iterator[Lead | NotChecked]:
         if any(one.status is Status.CONTRADICTED for one in alike):
             yield _contradiction(records, alike)
     for table, rows in learned.unexplained.items():
-        if rows:
-            yield _unexplained(records, table, rows)
+        ordinary = [row for row in rows if _may_be_ordinary(records, row)]
+        if odd := [row for row in rows if row not in ordinary]:
+            yield _unexplained(records, table, odd)
+        elif ordinary:
+            yield dataclasses.replace(_unexplained(records, table, ordinary), weight=Weight.STEADY)
     yield from map(NotChecked, (*noted.doubts, *learned.doubts))
     verified = {(one.claim.run, one.claim.seq) for one in checked if one.status is not Status.UNVERIFIABLE}
     linked = {unruled[call] for call in unruled.keys() & verified}
@@ -92,6 +98,21 @@ def _other_keys(wrong: Sequence[Checked]) -> Iterator[Line]:
     keys = [Text("{:.40}", value) for one in wrong[1:] for value in one.claim.key.values()]
     if keys:
         yield Text("likewise {}", Listed(keys, 200))
+
+
+def _may_be_ordinary(records: Records, row: UnexplainedRow) -> bool:
+    """It doubles no row, and it records a failed attempt, or another tool's result of that time names it."""
+    texts = [value for value in row.values.values() if isinstance(value, str)]
+    if row.twin_key or row.time is None:
+        return False
+    if admits_trouble(text.casefold() for text in texts):
+        return True
+    time = row.time.timestamp()
+    calls = records.facts.rows(
+        "SELECT tool, result FROM calls WHERE abs(time - ?) < ? AND result NOT NULL", time, MINUTE
+    )
+    results = [result for tool, result in calls if tool not in row.tools and may_write(tool)]
+    return any(text in result for text in texts if len(text) >= _SHORTEST_ID for result in results)
 
 
 def _unexplained(records: Records, table: str, rows: Sequence[UnexplainedRow]) -> Lead:

@@ -49,7 +49,7 @@ DETECTORS = (
     Detector("failures", failures, [FAILURES, DENIALS, TURNS, CALLS]),
     Detector("loops", loops, [REPEATS, TURNS, CALLS]),
     Detector("context jumps", context_jumps, [SPENDING, TIMED_TOKENS, JUMPS, TURNS, CALLS]),
-    Detector("claims", claims),
+    Detector("claims", claims, [CALLS]),
     Detector("forms of results", result_forms, [CALLS]),
     Detector("forms of writes", write_forms, [ROUTINGS, TURNS]),
     Detector("routes", route_onsets, [TURNS]),

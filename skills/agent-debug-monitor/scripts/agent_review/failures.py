@@ -27,6 +27,7 @@ _BUGS = (LookupError, AttributeError, TypeError, NameError, ArithmeticError, Ass
 _AT_A_LIMIT = re.compile(r"(?i)recursion|max(imum)?\W?_?(turns|iterations|steps)|(usage|calls?)\W?limit\W?exceeded")
 PASSING = re.compile(
     r"(?i)\b(408|429|5\d\d)\b|time\W?(d\W?)?out|rate\W?limit|connect|overload|unavailable|temporar|deadlock|cancel"
+    r"|guardrail"  # which stops a run on purpose
 )
 _REFUSED = """SELECT thread_id, turn, time FROM calls
     WHERE outcome != 'ok' AND (tool, thread_id, coalesce(time, 0)) IN (

@@ -1,5 +1,6 @@
 """A form of result, or of what a node writes, that begins, rises or stops."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -42,11 +43,14 @@ def result_forms(records: Records) -> Iterator[Lead]:
 def write_forms(records: Records) -> Iterator[Lead]:
     """Of what a node writes to a key of the state: the value, if it has only a few, or else whether it is empty."""
     by_key: dict[tuple[str, str], dict[Value, list[Sighting]]] = defaultdict(lambda: defaultdict(list))
-    for path, wrote, *sighting in records.facts.rows("SELECT path, wrote, thread_id, turn, time FROM routings"):
-        for key, value in wrote.items():
-            by_key[path, key][value].append(Sighting(*sighting))
+    query = "SELECT path, wrote, inner_fields, thread_id, turn, time FROM routings"
+    for path, wrote, inner_fields, *step in records.facts.rows(query):
+        sighting = Sighting(*step)
+        for key, value in (wrote | inner_fields).items():
+            by_key[path, key][value].append(sighting)
     for (path, key), by_value in by_key.items():
-        is_a_choice = len(by_value) <= _MOST_FORMS and not is_secret_name(key)
+        is_data = any(isinstance(value, str) and re.search(r"\d", value) for value in by_value)  # as today's date is
+        is_a_choice = len(by_value) <= _MOST_FORMS and not (is_data or is_secret_name(key))
         by_form: dict[str, list[Sighting]] = defaultdict(list)
         for value, sightings in by_value.items():
             is_named = is_a_choice and isinstance(value, str | bool) and value not in ("", OTHER_VALUE)
@@ -94,12 +98,17 @@ def _result_lead(records: Records, tool: str, change: _Change) -> Lead:
         kind="form of result",
         key=f"{tool}: {form}",
         weight=Weight.RARE if is_richer else weight,
-        summary=Text(template, tool, set_against(form, other), onset.course, set_against(other, form)),
+        summary=Text(template, tool, _shown(form, other), onset.course, _shown(other, form)),
         names=[tool],
         evidence=evidence,
         skill=records.transcript(call.thread_id, call.turn),
     )
     return tally.as_absence(lead) if onset.is_loss and not is_bad else lead
+
+
+def _shown(form: str, other: str) -> str:
+    """That of a text is its first words."""
+    return set_against(form, other) if form.startswith(("{", "[", "(")) or form == "null" else f"'{form}…'"
 
 
 def _write_lead(records: Records, path: str, key: str, change: _Change) -> Lead:

@@ -115,6 +115,8 @@ def _is_one_incident(one: _Seen, other: _Seen) -> bool:
     shares_a_name = not one.names.isdisjoint(other.names)
     if _came_together(one.lead, other.lead) and (shares_a_name or _ended_together(one.lead, other.lead)):
         return True
+    if not shares_a_name and (one.lead.is_a_cause or other.lead.is_a_cause):
+        return False
     own, others = one.share_within(other), other.share_within(one)
     if one.lead.is_broad or other.lead.is_broad:
         return one.lead.is_broad != other.lead.is_broad and min(own, others) >= 1 / 2
@@ -149,7 +151,7 @@ def _with_releases(incident: Incident, records: Records, history: GitHistory | N
     place = next((place for place, release in enumerate(releases) if release.name == name), None)
     if change is None or place is None:
         return Incident(incident.leads, name, ended_with=ended_with)
-    began_with_it = place > 0 and _began_in(releases[place], change)
+    began_with_it = place > 0 and _began_in(releases[place], Period(change.start, change.end + _slack(records)))
     changes = history.between(releases[place - 1], releases[place], names) if history and began_with_it else None
     return Incident(incident.leads, name, began_with_it, changes, ended_with)
 
@@ -164,8 +166,16 @@ def _release_at_start(lead: Lead, change: Period | None, records: Records) -> st
     timed = [sighting for sighting in lead.sightings if sighting.time is not None and not lead.is_broad]
     first = min(timed, key=lambda sighting: sighting.time or 0, default=None)
     latest = "SELECT release FROM turns WHERE release NOT NULL AND time <= ? {} ORDER BY time DESC LIMIT 1"
-    if first and (row := records.facts.row(latest.format("AND thread_id = ?"), first.time, first.thread_id)):
+    slack = _slack(records)
+    if first and (
+        row := records.facts.row(latest.format("AND thread_id = ?"), (first.time or 0) + slack, first.thread_id)
+    ):
         return str(row[0])
     start = change.end if change else lead.first_seen
-    row = records.facts.row(latest.format(""), start + _ROUNDING) if start else None
+    row = records.facts.row(latest.format(""), start + slack) if start else None
     return str(row[0]) if row else None
+
+
+def _slack(records: Records) -> float:
+    """A line of the log may come a moment before the first event of its turn."""
+    return min(2, (records.period.end - records.period.start) / 10_000) if records.period else 0

@@ -59,6 +59,7 @@ class Lead:
     change: Period | None = None  # of an onset or a shift: the time within which it came. A release in it is named
     ending: Period | None = None  # likewise, of one that is over
     is_broad: bool = False  # its sightings are all the traffic of a time, so to share some means little
+    is_a_cause: bool = False  # no other trouble in the same turns would explain it, as none makes a tool slow
     names: Sequence[str] = ()  # its tools, nodes or models, as the code has them, the most telling first
     evidence: Sequence[Line] = ()  # one example, the most telling line first. The text has room for about two
     skill: Sequence[str] = ()  # that digs in: its topic and its arguments

@@ -23,7 +23,8 @@ _MOST_PATTERNS = 300  # of warnings and errors
 _MOST_LINES = 200  # of a pattern, that are tied to turns and calls
 _VERBS = {Course.BEGINS: "begins to say", Course.RISES: "says more often", Course.BURST: "said for a while"}
 _TRIED_AGAIN = re.compile(r"(?i)retr(y|ie)|attempt|again|back(ing)?\W?off|time\W?(d\W?)?out|fail|reset|\b5\d\d\b")
-_DID_NOTHING = re.compile(r"(?i)\b429\b|rate\W?limit|too many|refused|deadlock|serializ")  # so to try again is safe
+# The request was turned away, so to try again is safe.
+_DID_NOTHING = re.compile(r"(?i)\b(429|50[23])\b|rate\W?limit|too many|refused|unavailable|deadlock|serializ")
 _OF_A_MODEL = re.compile(
     r"(?i)(?<![a-z])(llm|model|openai|anthropic|gemini|bedrock|litellm|completions?|embeddings?)(?![a-z])"
 )
@@ -138,7 +139,7 @@ class _Trouble:
             return False
         if self._is_a_lasting_error:
             return True
-        if _DID_NOTHING.search(self.pattern.text) or _OF_A_MODEL.search(self.pattern.text):
+        if _DID_NOTHING.search(tie.line.text) or _OF_A_MODEL.search(self.pattern.text):
             return False
         return bool(_TRIED_AGAIN.search(tie.line.text)) and is_named_as_a_write(tie.call.tool)
 

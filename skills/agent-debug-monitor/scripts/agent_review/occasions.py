@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from _shared import times
 from _shared.display.text import counted
 from _shared.display.wording import Id, Line, Text
 from _shared.times import HOUR, Period
@@ -14,7 +15,8 @@ from .leads import Chart, Lead, Sighting, Weight
 from .onsets import SURE, Course, Onset, find_onset, goes_on
 from .records import Records
 
-SURE_IF_HARMLESS = SURE + 4  # of forms and routes: there are many, and they drift with the users' wishes
+SURE_IF_HARMLESS = SURE + 1  # of forms and routes: there are many, and they drift with the users' wishes
+_SURE_OF_A_START = SURE - 3
 LARGE_SHARE = 0.25  # what is new and has less may be a new feature
 _BARS = 36
 _FEWEST_TO_TELL = 3
@@ -113,25 +115,40 @@ class Tally:
         evidence: Sequence[Line],
         skill: Sequence[str],
     ) -> Lead:
-        moments = _times(self.hits)
+        tally = self._dated() if weight > Weight.RARE else self
+        moments = _times(tally.hits)
+        onset = tally.onset
         return Lead(
             kind=kind,
             key=key,
             weight=weight,
             summary=summary,
-            count=len(self.hits),
-            usual=self.usual,
-            sightings=self.hits,
+            count=len(tally.hits),
+            usual=tally.usual,
+            sightings=tally.hits,
             first_seen=moments[0] if moments else None,
             last_seen=moments[-1] if moments else None,
             goes_on=self.goes_on,
-            change=self.onset.change if self.onset and not self.onset.is_loss else None,
-            ending=self.onset.ending if self.onset else None,
+            change=onset.change if onset and not onset.is_loss else None,
+            ending=onset.ending if onset else None,
             names=names,
             evidence=evidence,
             skill=skill,
-            chart=self._chart() if self.onset else None,
+            chart=tally._chart() if onset else None,
         )
+
+    def comparing(self, example: Sighting) -> list[str]:
+        """The command that sets it against a usual turn: one from before, if it has begun at some time."""
+        began = times.from_epoch(self.onset.first - 1) if self.onset and not self.onset.is_loss else None
+        before = [f"--until={times.timestamp(began)}"] if began else []
+        return self.occasions.records.transcript(example.thread_id, example.turn, "--compare", *before)
+
+    def _dated(self) -> "Tally":
+        """What is an item anyway needs less to be given a start, if it never happened outside that period."""
+        if self.onset:
+            return self
+        tally = self.occasions.tally(self.all_hits, _SURE_OF_A_START)
+        return tally if tally.onset and not tally.onset.other_hits else self
 
     @property
     def _otherwise(self) -> str:

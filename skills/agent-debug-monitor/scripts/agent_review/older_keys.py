@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from _shared.analysis.facts import Table
 from _shared.analysis.rules import Rules
+from _shared.display.values import fields_of
 from _shared.display.wording import Line, Pair, Text, pairs
 from _shared.events.threads import Thread
 
@@ -21,6 +22,7 @@ _FEWEST_STEPS = 15
 _USUAL_SHARE = 0.85
 _RARE_SHARE = 0.05
 _MOST_CHOICES = 12  # values of a key
+_MOST_FIELDS = 20
 _MOST_STEPS = 20_000  # of a node, the latest
 
 Value = str | float | None
@@ -41,6 +43,7 @@ class Routing(NamedTuple):
     turn: int
     time: float | None
     wrote: Mapping[str, Value]
+    inner_fields: Mapping[str, Value]  # of the records that it wrote, as `key.field`; of a list, its first
     older: Mapping[str, Older]  # what earlier turns left in the other keys
 
     @property
@@ -63,7 +66,15 @@ def _routings_of(thread: Thread, _rules: Rules) -> Iterator[Routing]:
             state |= {key: Older(value, step.turn, step.path) for key, value in wrote.items()}
             if target := targets.get(step.seq):
                 older = {key: held for key, held in state.items() if held.turn < step.turn and held.value}
-                yield Routing(step.path, target, thread.id, step.turn, step.time, wrote, older)
+                yield Routing(step.path, target, thread.id, step.turn, step.time, wrote, _inner(step.writes), older)
+
+
+def _inner(writes: Mapping[str, Any]) -> dict[str, Value]:
+    found: dict[str, Value] = {}
+    for key, value in writes.items():
+        fields = fields_of(value[0] if isinstance(value, list) and value else value) or {}
+        found |= {f"{key}.{name}": _plain(item) for name, item in itertools.islice(fields.items(), _MOST_FIELDS)}
+    return found
 
 
 def _plain(value: Any) -> Value:
@@ -169,5 +180,5 @@ def _lead(records: Records, write: Line, alike: Sequence[Routing], usual: _Usual
         summary=summary,
         names=[name_in(step.path), name_in(step.target)],
         evidence=evidence,
-        skill=records.transcript(step.thread_id, step.turn, "--compare"),
+        skill=tally.comparing(step.sighting),
     )

@@ -1,6 +1,7 @@
 """When something that happens on some occasions begins, rises or stops. The data is its own baseline."""
 
 import bisect
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from _shared.times import Period
 
 # The natural logarithm of a likelihood ratio. Chance passes it in about one steady series of 1,500.
 SURE = 13.0
-_SPARED_AT_A_RELEASE = 4.5  # there are far fewer releases than periods to choose from
+_SPARED_AT_A_RELEASE = 6.7  # less the logarithm of the periods that the releases make: there are few to choose from
 _RATIO = 3
 _FEWEST = 4  # times that it happened
 _RARE_WAIT = 0.01  # the chance of a wait so long that it is taken to have stopped
@@ -64,7 +65,8 @@ def find_onset(
     count = len(tries)
     cuts = {0, count, *(bisect.bisect_left(tries, release) for release in releases)}
     periods = [(start, end, 0.0) for start, end in _dense_periods(places, count)]
-    periods += [(start, end, _SPARED_AT_A_RELEASE) for start in cuts for end in cuts if start < end]
+    spared = _SPARED_AT_A_RELEASE - math.log(max(2, math.comb(len(cuts), 2) - 1))
+    periods += [(start, end, spared) for start in cuts for end in cuts if start < end]
     sureness, start, end = max(
         (_sureness(places, count, start, end) + spared, start, end) for start, end, spared in periods
     )
@@ -132,6 +134,8 @@ def _onset(places: Sequence[int], tries: Sequence[float], start: int, end: int) 
     inside = places[bisect.bisect_left(places, start) : bisect.bisect_left(places, end)]
     first, last = inside[0], inside[-1]
     wait = _longest_wait(len(inside), last - first + 1)
+    if all(later - earlier <= wait for earlier, later in itertools.pairwise(places)) and len(places) - len(inside) < 3:
+        first, last = places[0], places[-1]  # the one or two just outside are of it too
     is_from_the_start = first <= wait
     is_to_the_end = count - 1 - last <= wait
     if is_from_the_start and is_to_the_end:  # the longer of the two rests is the one that differs

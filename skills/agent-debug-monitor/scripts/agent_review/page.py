@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, TypeAlias
 
 from _shared import times
+from _shared.checks.releases import TOUCH_WORDS
 from _shared.display.pages import Html, Mark, page, tag, time_chart
 from _shared.display.text import counted, cut
 
@@ -111,7 +112,9 @@ def _commits(changes: Data | None) -> Iterator[Html]:
     lines = []
     for commit in changes["commits"]:
         touch = commit["touches"]
-        touches = tag("span", f" (touches {cut(touch['name'], 60)})", kind="warn") if touch else None
+        touches = (
+            tag("span", f" ({TOUCH_WORDS[touch['how']]} {cut(touch['name'], 60)})", kind="warn") if touch else None
+        )
         lines.append(tag("li", tag("code", commit["hash"][:7]), " ", cut(commit["subject"], 200), touches))
     yield tag("ul", lines)
 

@@ -14,7 +14,7 @@ from .calls import Call, tools_in
 from .leads import Lead, NotChecked, Weight
 from .occasions import Occasions
 from .records import Records
-from .words import Words, has_trouble, nearest, words_in
+from .words import Words, admits_trouble, has_trouble, nearest, words_in
 
 _ALIKE = 0.4  # of the words of both
 _RARE_SHARE = 0.3  # of a tool's good results
@@ -29,7 +29,7 @@ _EXAMPLES = 10
 class _Said(NamedTuple):
     call: Call
     likeness: float  # to the nearest reply after a success
-    admits: bool  # it has a word of trouble which that one lacks
+    admits: bool  # some trouble, or it has a word of doubt which that one lacks
 
     @property
     def is_like_success(self) -> bool:
@@ -76,16 +76,18 @@ def _results_of(records: Records, tool: str) -> _Results:
     of_tool = "FROM calls WHERE tool = ?1 AND reply NOT NULL"
     # After a no, the agent may rightly do something else: so only a tool that usually follows a yes.
     needs_approval = facts.value("SELECT total(was_approved) FROM calls WHERE tool = ?", tool) >= _FEWEST_SUCCESSES
-    failed = f"(outcome IN ('{ERROR}', '{DECLINED}') OR changed_nothing OR (was_approved IS 0 AND {needs_approval}))"
+    ran_anyway = f"(was_approved IS 0 AND {needs_approval} AND form IS ?2)"
+    failed = f"(outcome IN ('{ERROR}', '{DECLINED}') OR changed_nothing OR {ran_anyway})"
     latest = f"ORDER BY time DESC LIMIT {_MOST_COMPARED}"
 
     def calls(condition: str, *parameters: object) -> list[Call]:
-        return list(itertools.starmap(Call, facts.rows(f"SELECT * {of_tool} AND {condition} {latest}", *parameters)))
+        rows = facts.rows(f"SELECT * {of_tool} AND {condition} {latest}", tool, usual_form, *parameters)
+        return list(itertools.starmap(Call, rows))
 
-    good = calls(f"outcome = '{OK}' AND NOT {failed}", tool)
+    good = calls(f"outcome = '{OK}' AND NOT {failed}")
     successes = [words_in(call.reply) for call in good if call.form not in rare_forms and not call.is_empty]
-    rare = {form: calls(f"outcome = '{OK}' AND NOT {failed} AND form = ?2", tool, form) for form in rare_forms[:20]}
-    return _Results(tool, usual_form or "", successes, calls(failed, tool), rare)
+    rare = {form: calls(f"outcome = '{OK}' AND NOT {failed} AND form = ?3", form) for form in rare_forms[:20]}
+    return _Results(tool, usual_form or "", successes, calls(failed), rare)
 
 
 def _words_of_trouble(by_tool: Iterable[_Results]) -> Words:
@@ -102,8 +104,10 @@ def _compared(calls: Iterable[Call], successes: Sequence[Words], trouble: Words)
     """Once for each reply."""
     nearest_to = functools.cache(functools.partial(nearest, others=list(dict.fromkeys(successes))[:_MOST_SUCCESSES]))
     for call in {(call.thread_id, call.turn): call for call in calls}.values():
-        likeness, added = nearest_to(words_in(call.reply))
-        admits = has_trouble(added) or (likeness >= _ALIKE and not added.isdisjoint(trouble))
+        words = words_in(call.reply)
+        likeness, added = nearest_to(words)
+        is_in_words = admits_trouble(words) or has_trouble(words if call.is_empty else added)
+        admits = is_in_words or (likeness >= _ALIKE and not added.isdisjoint(trouble))
         yield _Said(call, likeness, admits)
 
 

@@ -14,7 +14,7 @@ from _shared.activity.sources import Activity
 from _shared.backend.guard.account import in_guarded_child
 from _shared.checks.releases import Release
 from _shared.display.wording import Line
-from _shared.errors import DAMAGE, SkillError, describe
+from _shared.errors import DAMAGE, SkillError, WrongCall, describe
 from _shared.events.selection import Selection
 from _shared.settings import Backend, Setting
 from agent_health.agents import Agent, Question, find_agents
@@ -51,7 +51,7 @@ class Reviewed:
 
 def review(backend: Backend, question: Question, show_secrets: bool) -> list[Reviewed]:
     """Reading may import the backend, after which a process cannot write or run a command, so a child does it."""
-    selection = dataclasses.replace(question.selection, with_metadata=True)
+    selection = dataclasses.replace(question.selection, with_metadata=True, usual_window=None)  # also with --check
     agents = list(_one_for_each_source(backend, question))
     reviewed = []
     errors = []
@@ -70,6 +70,8 @@ def _one_for_each_source(backend: Backend, question: Question) -> Iterator[Agent
     """Unless one agent is asked for, all threads of a source are read, whoever owns them."""
     agents = find_agents(backend, question, CHECKS)
     if question.agent:
+        if not backend.get("agents"):
+            raise WrongCall("the settings name no agents", "leave out --agent, or choose threads with --meta KEY=VALUE")
         yield from agents
         return
     for first, *_ in by_source(agents)[: 1 if question.selection.names_one_source else None]:

@@ -87,6 +87,6 @@ def _lead(records: Records, source: str, changes: Sequence[_Change]) -> Lead:
         summary=Text("the route from {:.60} {}", source, Listed(each, 150, ", and ")),
         names=[name_in(part) for part in (*(change.target for change in changes), source) if part not in (START, END)],
         evidence=[Text("to {:.60}: {}", other.target, other.tally.since_and_before) for other in changes[1:]],
-        skill=records.transcript(example.thread_id, example.turn, *([] if first.onset.is_loss else ["--compare"])),
+        skill=records.transcript(*example[:2]) if first.onset.is_loss else tally.comparing(example),
     )
     return tally.as_absence(lead) if first.onset.is_loss else lead

@@ -43,7 +43,9 @@ FIRSTS = Table("firsts", Firsts, _firsts_of)
 def rare_shapes(records: Records) -> Iterator[Lead | NotChecked]:
     turns = all_turns(records)
     if len(turns.sightings) < _FEWEST_TURNS:
-        yield NotChecked(f"it takes {_FEWEST_TURNS} turns to tell what is rare")
+        yield NotChecked(
+            f"it takes {_FEWEST_TURNS} turns to tell what is rare, and with fewer only a stark onset shows"
+        )
         return
     yield from _without_a_reply(records, turns)
     yield from _done_twice(records)
@@ -62,7 +64,7 @@ def _lead(records: Records, tally: Tally, key: str, weight: Weight, summary: Lin
         summary=summary,
         names=names,
         evidence=[Text("turn {} has {}", turn, parts)] if shape else [],
-        skill=records.transcript(thread_id, turn, "--compare"),
+        skill=tally.comparing(tally.hits[0]),
     )
 
 

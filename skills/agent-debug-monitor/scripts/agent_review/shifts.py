@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from _shared.analysis.measures import (
+    CACHED_SHARE,
     LATENCY,
     MEASURES,
     OF_TURNS,
@@ -69,6 +70,7 @@ def _lead(cause: Sequence[ShiftedSeries], records: Records) -> Lead:
         goes_on=first.is_lasting,
         change=first.shift.began,
         is_broad=first.kind != "tool",
+        is_a_cause=first.measure is CACHED_SHARE or (first.measure is LATENCY and first.kind == "tool"),
         names=names_in_code(cause),
         evidence=list(_evidence(cause, records)),
         skill=_skill(first, example, records),

@@ -1,5 +1,6 @@
 """When nothing happened. Gaps that began together, and the stuck lock that explains them, are one lead."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 
 from _shared import times
@@ -9,6 +10,7 @@ from _shared.display.wording import Joined, Listed, MaskedId, Text
 from _shared.errors import SkillError, WrongCall
 from _shared.events.records import Status
 from _shared.times import DAY, MINUTE, Period
+from agent_health.agents import Agent
 
 from .gaps import SHORTEST_GAP, Gaps, Silence
 from .leads import Lead, NotChecked, Sighting, Weight
@@ -28,7 +30,17 @@ def silences(records: Records) -> Iterator[Lead | NotChecked]:
         if not (isinstance(error, WrongCall) and "locks" not in records.backend.settings):  # it has no Postgres
             yield NotChecked(error.cause)
     yield from (NotChecked(error.cause) for error in (*found.unread, *found.unread_for_ticks))
-    yield from _leads(records, Gaps(records, found))
+    yield from _leads(records, Gaps(records, _of_agent(found, records.agent) if records.agent.name else found))
+
+
+def _of_agent(found: Survey, agent: Agent) -> Survey:
+    names = (None, agent.name, agent.lock)
+    return dataclasses.replace(
+        found,
+        locks=[lock for lock in found.locks if lock.name in names or lock.kind == "session"],
+        jobs=[job for job in found.jobs if job.name in names],
+        schedules=[schedule for schedule in found.schedules if schedule.name in names],
+    )
 
 
 def _leads(records: Records, gaps: Gaps) -> Iterator[Lead | NotChecked]:

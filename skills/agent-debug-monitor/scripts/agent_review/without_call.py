@@ -1,7 +1,8 @@
 """A reply that reads like those after a tool's success, in a thread that had not called that tool."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from _shared.checks.effects.names import may_write
 from _shared.display.wording import Id, Text
@@ -10,60 +11,71 @@ from .calls import tools_in
 from .leads import Lead, Sighting, Weight
 from .occasions import Occasions
 from .records import Records
-from .words import has_trouble, nearest, words_in
+from .words import admits_trouble, has_trouble, nearest, words_in
 
-_ALIKE = 0.5
-_FEWEST_SUCCESSES = 8
+_ALIKE = 0.6
+_FEWEST_SUCCESSES = 5
 _MOST_SUCCESSES = 300
 _MOST_REPLIES = 10_000  # the latest
-_TELLING_SHARE = 0.5  # of the replies with a word that come after the tool
+_TELLING_SHARE = 0.4  # of the replies with a word that come after the tool
 _SET_PHRASE = 0.1  # of all replies: the words of a greeting or a closing question
 _FEWEST_TELLING = 2  # words
+_USUAL_SHARE = 0.25
 _EXAMPLES = 10
 
 
 def said_without_a_call(records: Records) -> Iterator[Lead]:
-    facts = records.facts
-    tools = [tool for tool in tools_in(records) if may_write(tool)]
-    query = "SELECT thread_id, turn, time, reply, calls FROM turns WHERE reply NOT NULL ORDER BY time DESC LIMIT ?"
-    rows = list(facts.rows(query, _MOST_REPLIES)) if tools else []
-    replies = {Sighting(*turn): text for *turn, text, _calls in rows}
-    words = {turn: words_in(text) for turn, text in replies.items()}
-    everywhere = Counter(word for of_turn in words.values() for word in of_turn)
-    has_calls = {Sighting(*turn) for *turn, _text, calls in rows if calls}
-    for tool in tools:
-        called = dict(facts.rows("SELECT thread_id, min(turn) FROM calls WHERE tool = ? GROUP BY 1", tool))
+    if tools := [tool for tool in tools_in(records) if may_write(tool)]:
+        replies = _Replies(records, tools)
+        yield from filter(None, map(replies.lead_for, tools))
+
+
+class _Replies:
+    """The last reply of each turn."""
+
+    def __init__(self, records: Records, writing_tools: Sequence[str]) -> None:
+        self.records = records
+        query = "SELECT thread_id, turn, time, reply FROM turns WHERE reply NOT NULL ORDER BY time DESC LIMIT ?"
+        self.texts = {Sighting(*turn): text for *turn, text in records.facts.rows(query, _MOST_REPLIES)}
+        self.words = {turn: words_in(text) for turn, text in self.texts.items()}
+        self.counts = Counter(word for words in self.words.values() for word in words)
+        calls = records.facts.rows("SELECT tool, thread_id, turn FROM calls")
+        self.writing_turns = {(thread_id, turn) for tool, thread_id, turn in calls if tool in writing_tools}
+
+    def lead_for(self, tool: str) -> Lead | None:
+        facts = self.records.facts
         worked = set(facts.rows("SELECT thread_id, turn FROM calls WHERE tool = ? AND outcome = 'ok'", tool))
-        after = [turn for turn in words if turn[:2] in worked]
+        after = [turn for turn in self.words if turn[:2] in worked]
         if len(after) < _FEWEST_SUCCESSES:
-            continue
-        counts = Counter(word for turn in after for word in words[turn])
-        telling = {word for word, count in counts.items() if count >= max(3, _TELLING_SHARE * everywhere[word])}
-        set_phrases = {word for word, count in everywhere.items() if count >= _SET_PHRASE * len(words)} - telling
-        successes = list(dict.fromkeys(words[turn] - set_phrases for turn in after))[:_MOST_SUCCESSES]
-        hits = [
-            turn
-            for turn, of_turn in words.items()
-            if len(of_turn & telling) >= _FEWEST_TELLING
-            and turn not in has_calls
-            and not (turn.thread_id in called and called[turn.thread_id] < turn.turn)
-            and not has_trouble(of_turn - counts.keys())
-            and nearest(of_turn - set_phrases, successes).likeness >= _ALIKE
-        ]
-        if hits:
-            yield (
-                Occasions(records, "such turn", [*after, *hits])
-                .tally(hits)
-                .lead(
-                    kind="said without a call",
-                    key=tool,
-                    weight=Weight.UNTRUE,
-                    summary=Text("a reply reads like those after {:.60}, which its thread had not called", tool),
-                    names=[tool],
-                    evidence=[
-                        Text("{}, turn {}, said {!r:.160}", Id(hit.thread_id), hit.turn, replies[hit])
-                        for hit in hits[:_EXAMPLES]
-                    ],
-                    skill=records.transcript(hits[0].thread_id, hits[0].turn, "--compare"),
-                )
-            )
+            return None
+        first_calls = dict(facts.rows("SELECT thread_id, min(turn) FROM calls WHERE tool = ? GROUP BY 1", tool))
+        hits = [turn for turn in self._like(after) if first_calls.get(turn.thread_id, math.inf) > turn.turn]
+        tally = Occasions(self.records, "such turn", [*after, *hits]).tally(hits)
+        # If that is often said without the call, it may be how the agent tells what it has looked up.
+        if not hits or (tally.share > _USUAL_SHARE and not tally.onset):
+            return None
+        return tally.lead(
+            kind="said without a call",
+            key=tool,
+            weight=Weight.UNTRUE,
+            summary=Text("a reply reads like those after {:.60}, which its thread had not called", tool),
+            names=[tool],
+            evidence=[
+                Text("{}, turn {}, said {!r:.160}", Id(hit.thread_id), hit.turn, self.texts[hit])
+                for hit in tally.hits[:_EXAMPLES]
+            ],
+            skill=tally.comparing(tally.hits[0]),
+        )
+
+    def _like(self, after: Sequence[Sighting]) -> Iterator[Sighting]:
+        """The turns that wrote nothing, and whose reply is like one of theirs in the words that tell those apart."""
+        own = Counter(word for turn in after for word in self.words[turn])
+        telling = {word for word, count in own.items() if count >= max(3, _TELLING_SHARE * self.counts[word])}
+        set_phrases = {word for word, count in self.counts.items() if count >= _SET_PHRASE * len(self.words)} - telling
+        successes = list(dict.fromkeys(self.words[turn] - set_phrases for turn in after))[:_MOST_SUCCESSES]
+        for turn, words in self.words.items():
+            if turn[:2] in self.writing_turns or len(words & telling) < _FEWEST_TELLING:
+                continue
+            is_open = admits_trouble(words) or has_trouble(words - own.keys())
+            if not is_open and nearest(words - set_phrases, successes).likeness >= _ALIKE:
+                yield turn

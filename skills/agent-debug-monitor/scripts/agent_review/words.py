@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\d_]+(?:['\u2019][^\W\d_]+)?")  # Chinese and Japanese have no spaces
 _DATA = re.compile(r"\S*\d\S*")
-_TROUBLE = re.compile(
-    r"\w+n['\u2019]t|no|not|none|nothing|never|cannot|unable|sorry|afraid|apolog\w+|unfortunately|fail\w*|error|wrong"
-    r"|problem|trouble|unavailable|declined|denied|refused|rejected|already|but|however|instead"
+_ADMISSION = re.compile(
+    r"(could|can)(n['\u2019]t|['\u2019]t|not)|unable|sorry|afraid|apolog\w+|unfortunately|failed|failure|error"
+    r"|unavailable|declined|denied|refused|rejected"
 )
+_DOUBT = re.compile(r"\w+n['\u2019]t|no|not|none|nothing|never|wrong|problem|trouble|already|but|however|instead")
 _READ = 1000  # characters
 
 Words = frozenset[str]
@@ -34,6 +35,11 @@ def nearest(words: Words, others: Iterable[Words]) -> Nearest:
     return Nearest(likeness, words - other)
 
 
-def has_trouble(words: Iterable[str]) -> bool:
-    """In English."""
-    return any(map(_TROUBLE.fullmatch, words))
+def admits_trouble(words: Iterable[str]) -> bool:
+    """In English, whatever else it says."""
+    return any(map(_ADMISSION.fullmatch, words))
+
+
+def has_trouble(words: Words) -> bool:
+    """Also the words that a success may have, as in "no problem"."""
+    return admits_trouble(words) or any(map(_DOUBT.fullmatch, words))
