@@ -1,6 +1,7 @@
 """The loops of each thread, and their detector."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -21,8 +22,12 @@ class Repeats(NamedTuple):
     thread_id: str
     calls: int
     distinct_calls: int  # by tool and arguments
-    loops: list[Loop] | None  # with the warnings
     loops_across_turns: int  # of calls, if the count did not start again at each turn
+
+
+class LoopRow(NamedTuple):
+    thread_id: str
+    loop: Loop  # or a warning
 
 
 def repeats_of(thread: Thread, rules: Rules) -> Iterator[Repeats]:
@@ -30,13 +35,21 @@ def repeats_of(thread: Thread, rules: Rules) -> Iterator[Repeats]:
     calls = calls_of(thread, rule.similarity)
     if not calls and not any(event.kind == STEP for event in thread.events):
         return
-    cycles = list(node_loops(thread, rule))
-    loops = [*(loop for loop in call_loops(calls, rule) if not any(_is_part(loop, cycle) for cycle in cycles)), *cycles]
     across_turns = 0
     if not (rule.across_turns or rule.similarity) and len({call.event.turn for call in calls}) > 1:
         unbroken = call_loops(calls, dataclasses.replace(rule, across_turns=True))
         across_turns = sum(loop.level is Level.LOOP for loop in unbroken)
-    yield Repeats(thread.id, len(calls), len({call.request for call in calls}), loops or None, across_turns)
+    yield Repeats(thread.id, len(calls), len({call.request for call in calls}), across_turns)
+
+
+def loops_of(thread: Thread, rules: Rules) -> Iterator[LoopRow]:
+    rule = rules.loops
+    cycles = list(node_loops(thread, rule))
+    most_in_a_turn = max(Counter(call.turn for call in thread.tool_calls).values(), default=0)
+    if rule.across_turns or rule.similarity or most_in_a_turn >= rule.fewest_calls:
+        loops = call_loops(calls_of(thread, rule.similarity), rule)
+        yield from (LoopRow(thread.id, loop) for loop in loops if not any(_is_part(loop, cycle) for cycle in cycles))
+    yield from (LoopRow(thread.id, cycle) for cycle in cycles)
 
 
 def _is_part(loop: Loop, cycle: Loop) -> bool:
@@ -49,12 +62,13 @@ def _is_part(loop: Loop, cycle: Loop) -> bool:
 
 
 REPEATS = Table("repeats", Repeats, repeats_of)
+LOOPS = Table("loops", LoopRow, loops_of)
 
 
 def loops_at(facts: Facts, level: Level) -> list[Loop]:
     """The longest first."""
-    rows = facts.rows("SELECT loops FROM repeats WHERE loops IS NOT NULL")
-    return sorted((loop for (loops,) in rows for loop in loops if loop.level is level), key=lambda loop: -loop.count)
+    rows = facts.rows("SELECT loop FROM loops")
+    return sorted((loop for (loop,) in rows if loop.level is level), key=lambda loop: -loop.count)
 
 
 def find_loops(facts: Facts, since: float | None = None) -> list[Finding[Loop]]:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import operator
 import re
 import statistics
 from collections import defaultdict
@@ -118,8 +117,8 @@ _WHOLE_TURNS = f"""INSERT INTO agent_turns SELECT '{ALL_AGENTS}', total(is_exact
     agent || ' ' || coalesce(about, ''), sum(tokens), NULL, NULL,
     CASE WHEN count(cost) = count(tokens) THEN sum(cost) END, sum(model_calls), sum(tool_calls)
     FROM agent_turns WHERE (SELECT count(DISTINCT agent) FROM agent_turns) > 1 GROUP BY thread_id, turn"""
-AGENT_TURNS = Table("agent_turns", AgentTurn, _turns_of, finish=_WHOLE_TURNS)
-ROW_COUNTS = Table("row_counts", RowCount, _row_counts)
+AGENT_TURNS = Table("agent_turns", AgentTurn, _turns_of, index="agent", finish=_WHOLE_TURNS)
+ROW_COUNTS = Table("row_counts", RowCount, _row_counts, index="tool")
 
 
 class Bar(NamedTuple):
@@ -354,10 +353,11 @@ def find_shifts(facts: Facts, measures: Iterable[Measure], since: float | None =
 
 def _series_of(facts: Facts, measure: Measure) -> Iterator[tuple[tuple[str, str, object], list[Sample]]]:
     """One is in memory at a time."""
-    query = f"""SELECT {measure.series}, time, {measure.value}, thread_id, turn, {measure.about}
-        FROM {measure.table.name} WHERE time + {measure.value} NOT NULL ORDER BY 1, 2, 3, 4, 5, 6"""
-    for series, rows in itertools.groupby(facts.rows(query), key=operator.itemgetter(0, 1, 2)):
-        yield series, [Sample._make(row[3:]) for row in rows]
+    known = f"FROM {measure.table.name} WHERE time + {measure.value} NOT NULL"
+    columns = f"time, {measure.value}, thread_id, turn, {measure.about}"
+    of_series = f"SELECT {columns} {known} AND ({measure.series}) IS (?, ?, ?) ORDER BY 1, 2, 3"
+    for series in facts.rows(f"SELECT DISTINCT {measure.series} {known} ORDER BY 1, 2, 3"):
+        yield series, list(map(Sample._make, facts.rows(of_series, *series)))
 
 
 def by_cause(shifted: Iterable[ShiftedSeries]) -> list[list[ShiftedSeries]]:

@@ -17,6 +17,9 @@ Round = Sequence[Event]
 
 def node_loops(thread: Thread, rule: LoopRule) -> Iterator[Loop]:
     fewest = max(2, min(rule.warn_at, rule.more_than + 1))
+    runs = Counter((event.turn, event.path, event.name) for event in thread.events if event.kind == STEP)
+    if max(runs.values(), default=0) < fewest:
+        return
     for stretch in _stretches(thread):
         if len(stretch) >= fewest and (loop := _judged(stretch, rule, fewest)):
             yield loop

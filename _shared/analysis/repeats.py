@@ -56,10 +56,8 @@ def call_loops(calls: Sequence[Call], rule: LoopRule) -> Iterator[Loop]:
     if rule.across_turns or rule.similarity:
         yield from _Turn(calls, rule).loops()
         return
-    fewest = rule.fewest_calls
-    for _, grouped in itertools.groupby(calls, key=lambda call: call.event.turn):
-        if len(turn := list(grouped)) >= fewest:
-            yield from _Turn(turn, rule).loops()
+    for _, turn in itertools.groupby(calls, key=lambda call: call.event.turn):
+        yield from _Turn(list(turn), rule).loops()
 
 
 def _requests(events: Sequence[Event]) -> Iterator[int]:

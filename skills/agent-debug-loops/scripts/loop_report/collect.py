@@ -8,7 +8,7 @@ from _shared.activity.sources import Activity
 from _shared.analysis.bad_stops import BAD_STOP_TABLES
 from _shared.analysis.facts import Facts
 from _shared.analysis.loop_records import Level, Loop
-from _shared.analysis.loops import REPEATS, find_loops, loops_at
+from _shared.analysis.loops import LOOPS, REPEATS, find_loops, loops_at
 from _shared.analysis.rules import LoopRule, Rules
 
 
@@ -32,7 +32,7 @@ class Repetition:
 
 
 def read_facts(activity: Activity, rule: LoopRule) -> Facts:
-    facts = Facts([REPEATS, *BAD_STOP_TABLES], Rules(loops=rule))
+    facts = Facts([LOOPS, REPEATS, *BAD_STOP_TABLES], Rules(loops=rule))
     facts.read(activity.threads())
     return facts
 
@@ -52,5 +52,6 @@ def repetition_in(facts: Facts, most_threads: int | None) -> Repetition:
 
 def _least_diverse(facts: Facts, most: int | None) -> list[Diversity]:
     query = """SELECT thread_id, calls, distinct_calls, round(1.0 * distinct_calls / calls, 2) AS diversity
-        FROM repeats WHERE calls > 0 ORDER BY loops IS NULL, diversity, calls DESC, rowid"""
+        FROM repeats WHERE calls > 0
+        ORDER BY thread_id NOT IN (SELECT thread_id FROM loops), diversity, calls DESC, rowid"""
     return [Diversity(*row) for row in itertools.islice(facts.rows(query), most)]

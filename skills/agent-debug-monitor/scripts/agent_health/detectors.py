@@ -8,7 +8,7 @@ from _shared.analysis.failures import FAILURES
 from _shared.analysis.invented_tools import TOOL_TABLES
 from _shared.analysis.jumps import JUMPS
 from _shared.analysis.latency import DURATIONS
-from _shared.analysis.loops import REPEATS
+from _shared.analysis.loops import LOOPS
 from _shared.analysis.outlines import OUTLINES
 from _shared.analysis.spending import SPENDING, TIMED_TOKENS
 
@@ -26,7 +26,7 @@ class Detector(NamedTuple):
 
 DETECTORS = (
     Detector("tokens", recent.tokens, [SPENDING, TIMED_TOKENS]),
-    Detector("loop", recent.loop, [REPEATS]),
+    Detector("loop", recent.loop, [LOOPS]),
     Detector("invented tool", recent.invented_tool, TOOL_TABLES),
     Detector("context bomb", recent.context_bomb, [SPENDING, JUMPS]),
     Detector("failed threads", trends.failed_threads, [OUTLINES, FAILURES], is_trend=True),

@@ -7,7 +7,7 @@ from _shared.analysis.facts import Table
 from _shared.analysis.failures import FAILURES
 from _shared.analysis.invented_tools import REFUSED_CALLS
 from _shared.analysis.jumps import JUMPS
-from _shared.analysis.loops import REPEATS
+from _shared.analysis.loops import LOOPS
 from _shared.analysis.spending import SPENDING, TIMED_TOKENS
 from agent_health.denials import DENIALS
 
@@ -47,7 +47,7 @@ DETECTORS = (
     Detector("approvals that wait", waiting_approvals, [QUESTIONS]),
     Detector("unknown tools", unknown_tools, [REFUSED_CALLS, TURNS, CALLS]),
     Detector("failures", failures, [FAILURES, DENIALS, TURNS, CALLS]),
-    Detector("loops", loops, [REPEATS, TURNS, CALLS]),
+    Detector("loops", loops, [LOOPS, TURNS, CALLS]),
     Detector("context jumps", context_jumps, [SPENDING, TIMED_TOKENS, JUMPS, TURNS, CALLS]),
     Detector("claims", claims, [CALLS]),
     Detector("forms of results", result_forms, [CALLS]),
