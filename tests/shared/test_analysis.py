@@ -12,7 +12,7 @@ from _shared.analysis.failures import FAILURES, failures_of, find_failures, mess
 from _shared.analysis.invented_tools import TOOL_TABLES, find_invented_tools, unproven_tools
 from _shared.analysis.jumps import JUMPS, find_jumps, jumps_of
 from _shared.analysis.latency import DURATIONS, durations_of, working_time
-from _shared.analysis.loops import REPEATS, find_loops, repeats_of
+from _shared.analysis.loops import LOOPS, find_loops, loops_of
 from _shared.analysis.measures import LATENCY, find_shifts
 from _shared.analysis.recoveries import recovered_in
 from _shared.analysis.rules import CallCost, Rules
@@ -58,8 +58,7 @@ def facts_of(tables, *threads):
 
 
 def loops_in(*events):
-    (repeats,) = repeats_of(thread_of(*events), RULES)
-    return [(loop.tool, loop.count, loop.level) for loop in repeats.loops or ()]
+    return [(loop.tool, loop.count, loop.level) for _thread_id, loop in loops_of(thread_of(*events), RULES)]
 
 
 def test_a_thread_cannot_be_edited():
@@ -98,7 +97,7 @@ def test_nodes_that_go_round():
 
 def test_a_loop_is_a_finding_from_its_time_on():
     polls = [tool("poll", {})] * 7
-    facts = facts_of([REPEATS], thread_of(*polls, name="old"), thread_of(*polls, *polls, name="new", start=1000))
+    facts = facts_of([LOOPS], thread_of(*polls, name="old"), thread_of(*polls, *polls, name="new", start=1000))
     assert [(finding.threads, finding.count) for finding in find_loops(facts)] == [(["new"], 14), (["old"], 7)]
     assert [finding.threads for finding in find_loops(facts, since=500)] == [["new"]]
 
