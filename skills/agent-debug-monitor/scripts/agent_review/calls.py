@@ -14,7 +14,7 @@ from _shared.checks.effects.names import may_write, only_reads
 from _shared.display.values import as_text
 from _shared.events.forms import changed_nothing, form_of, value_of
 from _shared.events.likeness import exact_text, request_key
-from _shared.events.records import OK, RESUME, STEP, Event
+from _shared.events.records import ASSISTANT, OK, RESUME, STEP, TOOL, Event
 from _shared.events.threads import Thread
 
 from .leads import Sighting
@@ -56,8 +56,10 @@ class Call(NamedTuple):
 
 def _calls_of(thread: Thread, _rules: Rules) -> Iterator[Call]:
     calls = [call for call in thread.tool_calls if not call.branch]
-    replies = final_replies(thread) if calls else {}
-    answers = _answers(thread) if calls else {}
+    if not calls:
+        return
+    replies = final_replies(thread.part(lambda event: event.kind in (TOOL, ASSISTANT)))
+    answers = _answers(thread)
     agents = {event.parent_seq for event in thread.events if event.kind == STEP} if answers else ()  # as tools
     for _turn, grouped in itertools.groupby(calls, lambda call: call.turn):
         of_turn = list(grouped)

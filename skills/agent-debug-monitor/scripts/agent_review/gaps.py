@@ -14,7 +14,7 @@ from _shared.display.wording import Joined, Line, MaskedId, Text
 from _shared.times import DAY, HOUR, MINUTE, Period
 
 from .records import Records
-from .series import CHANCE, Series, Traffic, apart, expected_in, in_utc, is_regular, thread_series
+from .series import CHANCE, Series, Traffic, apart, expected_in, in_utc, is_regular
 
 SHORTEST_GAP = 15 * MINUTE  # a deploy may take some
 _FEWEST_MISSING = 3  # a slow run makes one or two ticks skip
@@ -82,7 +82,7 @@ class Gaps:
 
     @cached_property
     def _thread_series(self) -> list[Series]:
-        return list(thread_series(self.records.facts)) if self.has_all_threads else []
+        return self.records.thread_series if self.has_all_threads else []
 
     @cached_property
     def _log_series(self) -> list[Series]:

@@ -22,7 +22,7 @@ from agent_health.agents import Agent
 from agent_health.reading import owner_of_events, source_flags
 
 from .log_lines import LogLines
-from .series import Traffic, in_utc, traffic_of
+from .series import Series, Traffic, in_utc, thread_series, traffic_of
 
 
 class Records:
@@ -89,9 +89,13 @@ class Records:
         return self.activity.choice().kind == "checkpoints"
 
     @cached_property
-    def traffic(self) -> Traffic:
+    def thread_series(self) -> list[Series]:
         """It needs `TURN_TIMES`."""
-        return traffic_of(self.facts)
+        return list(thread_series(self.facts))
+
+    @cached_property
+    def traffic(self) -> Traffic:
+        return traffic_of(self.facts, self.thread_series)
 
     @cached_property
     def log(self) -> LogLines:

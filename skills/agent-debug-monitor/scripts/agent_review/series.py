@@ -93,9 +93,9 @@ def _series_of(turns: Sequence[TurnTime], what: Line, key: str) -> Series:
     return Series(what, key, [turn.began for turn in turns], [turn.thread_id for turn in turns])
 
 
-def traffic_of(facts: Facts) -> Traffic:
+def traffic_of(facts: Facts, all_series: Iterable[Series]) -> Traffic:
     scheduled: set[tuple[float, str]] = set()
-    for series in thread_series(facts):
+    for series in all_series:
         if is_regular(series.moments):
             scheduled.update(zip(series.moments, series.threads, strict=True))
     turns = []

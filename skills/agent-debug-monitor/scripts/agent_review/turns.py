@@ -1,5 +1,6 @@
 """Each turn as its shape: its nodes, tools and outcomes in order, with repeats folded."""
 
+import functools
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
@@ -87,22 +88,27 @@ def _turns_of(thread: Thread, _rules: Rules) -> Iterator[Turn]:
     for events, has_ended in turns_in(thread):
         first = events[0]
         has_start = first.kind == USER or first.seq == 1
-        tools = [f"{event.name}{CALL}" for event in events if event.kind == TOOL]
-        moves: set[tuple[str, str]] = set()
-        for names in (tools, *([step.path or "" for step in route] for route in routes_in(events))):
-            moves.update(itertools.pairwise([START] * has_start + names + [END] * has_ended))
+        tools = tuple(f"{event.name}{CALL}" for event in events if event.kind == TOOL)
+        routes = [tuple(step.path or "" for step in route) for route in routes_in(events)]
         yield Turn(
             thread.id,
             first.turn,
             next((event.time for event in events if event.time is not None), None),
             release_in(next((event.metadata for event in events if event.metadata), None)),
             SEPARATOR.join(dict.fromkeys(filter(None, map(part_of, events)))),
-            "\n".join(sorted(SEPARATOR.join(move) for move in moves if move[0] != move[1])),
+            _moves((tools, *routes), has_start, has_ended),
             sum(not is_a_handoff(tool) for tool in tools),
             has_start and has_ended,
             first.kind == USER,
             next((shortened(event.text or "") for event in reversed(events) if _is_a_reply(event)), None),
         )
+
+
+@functools.lru_cache(maxsize=500)  # most turns go one of a few ways
+def _moves(routes: tuple[tuple[str, ...], ...], has_start: bool, has_ended: bool) -> str:
+    whole = ([START] * has_start + list(route) + [END] * has_ended for route in routes)
+    moves = {move for route in whole for move in itertools.pairwise(route) if move[0] != move[1]}
+    return "\n".join(sorted(map(SEPARATOR.join, moves)))
 
 
 def part_of(event: Event) -> str | None:
