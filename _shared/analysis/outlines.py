@@ -46,4 +46,4 @@ def _outline_of(thread: Thread, _rules: Rules) -> list[Outline]:
     return [outline]
 
 
-OUTLINES = Table("outlines", Outline, _outline_of)
+OUTLINES = Table("outlines", Outline, _outline_of, index="thread_id")

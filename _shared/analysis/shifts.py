@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ..times import Period
+from ..times import DAY, HOUR, Period
 
 _FEWEST = 8  # samples on each side
 _FEWEST_THREADS = 5
@@ -26,8 +26,6 @@ _SHARES = (0.95, 0.75, 0.4)  # powers of the share beyond a level, that a period
 _SURE = 14.0  # for the best of all periods
 _LIKELY = 7.0  # for one that is given
 _PLAUSIBLE = 4.0  # by which another start may be worse than the best
-_HOUR = 3600
-_DAY = 24 * _HOUR
 _MOST_DRAWS = 2000  # that are searched
 _LATEST = 300  # draws, which are never thinned out
 _NEAR = 40  # draws, within which a clear cut is placed more exactly
@@ -136,7 +134,7 @@ class _Search:
         self.has_many_threads = _has_many_threads(samples)
         draws = samples
         if self.has_many_threads:
-            draws = _one_of_each(samples, [(sample.thread_id, sample.time // _HOUR) for sample in samples])
+            draws = _one_of_each(samples, [(sample.thread_id, sample.time // HOUR) for sample in samples])
         self.all_draws = draws
         self.draws = [*draws[: -_LATEST : len(draws) // _MOST_DRAWS + 1], *draws[-_LATEST:]]
 
@@ -164,7 +162,7 @@ class _Search:
         for difference in _large_differences(usual, other, self.scale):
             level = difference.level
             hits = sum(level.passed_by(other))
-            is_sure = _sureness(hits, len(other), sum(level.passed_by(usual)), len(usual)) >= sure
+            is_sure = sureness_of(hits, len(other), sum(level.passed_by(usual)), len(usual)) >= sure
             if is_sure and self._holds_among_alike(usual, other, level, sure):
                 return difference
         return None
@@ -278,7 +276,7 @@ def _likely_periods(draws: Sequence[Sample], scale: Scale) -> list[tuple[int, in
             for period in itertools.product({0, start}, {end, count}):
                 hits = bisect.bisect_left(places, period[1]) - bisect.bisect_left(places, period[0])
                 inside = period[1] - period[0]
-                sureness = _sureness(hits, inside, len(places) - hits, count - inside)
+                sureness = sureness_of(hits, inside, len(places) - hits, count - inside)
                 sides = [side for side in (period[0], count - period[1]) if side]
                 if sureness >= _sure_among(count) and min(inside, *sides) >= _FEWEST_THREADS:
                     found[period] = max(found.get(period, 0), sureness - _LIKELY * len(sides))
@@ -290,15 +288,18 @@ def _sure_among(draws: int) -> float:
     return min(_SURE, _LIKELY + 2 * math.log(max(2, draws - 2 * _FEWEST + 2)))
 
 
-def _dense_periods(places: Sequence[int], count: int) -> Iterator[tuple[int, int]]:
-    """For each of a few shares, the period in which the places exceed that share by most."""
-    for power in _SHARES if len(places) >= _FEWEST_THREADS else ():
-        share = (len(places) / count) ** power
-        excess = [number - share * place for number, place in enumerate(places)]
-        gains = list(map(operator.sub, excess, itertools.accumulate(excess, min)))
-        last = gains.index(max(gains))
-        first = excess.index(min(excess[: last + 1]))
-        yield places[first], places[last] + 1
+def _dense_periods(places: Sequence[int], count: int) -> list[tuple[int, int]]:
+    powers = _SHARES if len(places) >= _FEWEST_THREADS else ()
+    return [densest_period(places, (len(places) / count) ** power) for power in powers]
+
+
+def densest_period(places: Sequence[int], share: float) -> tuple[int, int]:
+    """The start and the end of that in which the places exceed this share by most."""
+    excess = [number - share * place for number, place in enumerate(places)]
+    gains = list(map(operator.sub, excess, itertools.accumulate(excess, min)))
+    last = gains.index(max(gains))
+    first = excess.index(min(excess[: last + 1]))
+    return places[first], places[last] + 1
 
 
 def _large_differences(usual: Sequence[Sample], other: Sequence[Sample], scale: Scale) -> Iterator[Difference]:
@@ -336,7 +337,7 @@ def _sureness_within(
         return 0
     if total < _COMPARABLE * _weight(len(usual), len(other)):
         return None
-    return _sureness(new * len(other), len(other), old * len(usual), len(usual))
+    return sureness_of(new * len(other), len(other), old * len(usual), len(usual))
 
 
 def _chances(draws: Sequence[Sample], level: Level) -> Callable[[Sample], float]:
@@ -364,7 +365,7 @@ def _weight(one: int, other: int) -> float:
     return one * other / (one + other)
 
 
-def _sureness(hits: float, tries: int, other_hits: float, other_tries: int) -> float:
+def sureness_of(hits: float, tries: int, other_hits: float, other_tries: int) -> float:
     """How much likelier two rates are than one."""
     apart = _likelihood(hits, tries) + _likelihood(other_hits, other_tries)
     return apart - _likelihood(hits + other_hits, tries + other_tries)
@@ -376,7 +377,7 @@ def _likelihood(hits: float, tries: int) -> float:
 
 def _half_hour(sample: Sample) -> float:
     """Of the day."""
-    return sample.time % _DAY // (_HOUR / 2)
+    return sample.time % DAY // (HOUR / 2)
 
 
 def _two_hours(sample: Sample) -> float:

@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -185,6 +186,29 @@ def test_several_users_in_a_thread(log, users, is_an_item):
     for user in users.split():
         log.turn(thread="shared", user_id=user)
     assert log.items() == [("several users", ["shared"])] * is_an_item
+
+
+def test_a_user_whose_id_is_a_secret_is_masked(log):
+    for user in ("AKIAIOSFODNN7EXAMPLE", "bob"):
+        log.turn(thread="shared", user_id=user)
+    assert "iosfodnn" not in log.review().out.lower()
+
+
+def test_a_check_stays_an_item_beside_a_finding_in_the_same_threads(log):
+    thread = log.turn(("get_order", "Error: KeyError('total')"), reply="Sorry.")
+    query = "SELECT thread_id, seq FROM events WHERE outcome = 'error'"
+    Path("agent-debug.toml").write_text(f'[checks]\nfailed = "{query}"')
+    assert sorted(log.items()) == [("failure", [thread]), ("own check", [thread])]
+
+
+def test_one_old_thread_begins_no_silence():
+    log = Log()
+    moments = [START - timedelta(days=365), *(START + timedelta(minutes=n * 20 + n * n % 17) for n in range(300))]
+    for moment in moments:
+        log.turn()
+        for row in log.rows[-2:]:
+            row["timestamp"] = moment.isoformat()
+    assert log.items() == []
 
 
 def test_threads_that_are_meant_to_be_shared_are_background(log):

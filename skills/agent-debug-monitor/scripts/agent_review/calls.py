@@ -14,7 +14,7 @@ from _shared.checks.effects.names import may_write, only_reads
 from _shared.display.values import as_text
 from _shared.events.forms import changed_nothing, form_of, value_of
 from _shared.events.likeness import exact_text, request_key
-from _shared.events.records import ASSISTANT, OK, RESUME, STEP, TOOL, Event
+from _shared.events.records import ASSISTANT, DECLINED, ERROR, OK, RESUME, STEP, TOOL, Event
 from _shared.events.threads import Thread
 
 from .leads import Sighting
@@ -50,6 +50,10 @@ class Call(NamedTuple):
         return Sighting(self.thread_id, self.turn, self.time)
 
     @property
+    def has_failed(self) -> bool:
+        return self.outcome in (ERROR, DECLINED) or bool(self.changed_nothing)
+
+    @property
     def is_empty(self) -> bool:
         return self.form in _EMPTY_FORMS
 
@@ -60,6 +64,7 @@ def _calls_of(thread: Thread, _rules: Rules) -> Iterator[Call]:
         return
     replies = final_replies(thread.part(lambda event: event.kind in (TOOL, ASSISTANT)))
     answers = _answers(thread)
+    figures = _Figures(thread)
     agents = {event.parent_seq for event in thread.events if event.kind == STEP} if answers else ()  # as tools
     for _turn, grouped in itertools.groupby(calls, lambda call: call.turn):
         of_turn = list(grouped)
@@ -86,7 +91,7 @@ def _calls_of(thread: Thread, _rules: Rules) -> Iterator[Call]:
                 answers.get(call.turn) if may_write(tool) and call.seq not in agents else None,
                 None if call.result is None else shortened(as_text(call.result)),
                 shortened(reply.text) if reply else None,
-                _new_figure(thread, reply) if reply and gave_nothing else None,
+                figures.new_in(reply) if reply and gave_nothing else None,
             )
 
 
@@ -114,15 +119,22 @@ def _repeats(calls: list[Event]) -> set[int]:
     }
 
 
-def _new_figure(thread: Thread, reply: Event) -> str | None:
-    figures = _FIGURE.findall(reply.text or "")
-    if not figures:
-        return None
-    earlier = (event for event in thread.events if event.seq < reply.seq)
-    values = (value for event in earlier for value in (event.text, event.arguments, event.result, event.writes))
-    held = {figure for value in values if value for figure in _FIGURE.findall(exact_text(value))}
-    digits = {_digits(figure) for figure in held}
-    return next((figure for figure in figures if _digits(figure) not in digits), None)
+class _Figures:
+    """The numbers that a thread holds, read only as far as is asked. Ask in order."""
+
+    def __init__(self, thread: Thread) -> None:
+        self._events = thread.events
+        self._read = 0
+        self._held: set[str] = set()
+
+    def new_in(self, reply: Event) -> str | None:
+        figures = _FIGURE.findall(reply.text or "")
+        while figures and self._events[self._read].seq < reply.seq:
+            event = self._events[self._read]
+            for value in filter(None, (event.text, event.arguments, event.result, event.writes)):
+                self._held.update(map(_digits, _FIGURE.findall(exact_text(value))))
+            self._read += 1
+        return next((figure for figure in figures if _digits(figure) not in self._held), None)
 
 
 def _digits(figure: str) -> str:
@@ -130,7 +142,7 @@ def _digits(figure: str) -> str:
     return re.sub(r"\D", "", figure).strip("0")
 
 
-CALLS = Table("calls", Call, _calls_of, index="tool")
+CALLS = Table("calls", Call, _calls_of, index="tool", finish="CREATE INDEX calls_by_time ON calls (time)")
 
 
 def tools_in(records: Records) -> list[str]:

@@ -42,11 +42,10 @@ def claims(records: Records) -> Iterator[Lead | NotChecked]:
         if any(one.status is Status.CONTRADICTED for one in alike):
             yield _contradiction(records, alike)
     for table, rows in learned.unexplained.items():
-        ordinary = [row for row in rows if _may_be_ordinary(records, row)]
-        if odd := [row for row in rows if row not in ordinary]:
+        if odd := [row for row in rows if not _may_be_ordinary(records, row)]:
             yield _unexplained(records, table, odd)
-        elif ordinary:
-            yield dataclasses.replace(_unexplained(records, table, ordinary), weight=Weight.STEADY)
+        elif rows:
+            yield dataclasses.replace(_unexplained(records, table, rows), weight=Weight.STEADY)
     yield from map(NotChecked, (*noted.doubts, *learned.doubts))
     verified = {(one.claim.run, one.claim.seq) for one in checked if one.status is not Status.UNVERIFIABLE}
     linked = {unruled[call] for call in unruled.keys() & verified}
@@ -108,9 +107,8 @@ def _may_be_ordinary(records: Records, row: UnexplainedRow) -> bool:
     if admits_trouble(text.casefold() for text in texts):
         return True
     time = row.time.timestamp()
-    calls = records.facts.rows(
-        "SELECT tool, result FROM calls WHERE abs(time - ?) < ? AND result NOT NULL", time, MINUTE
-    )
+    query = "SELECT tool, result FROM calls WHERE time BETWEEN ? AND ? AND result NOT NULL"
+    calls = records.facts.rows(query, time - MINUTE, time + MINUTE)
     results = [result for tool, result in calls if tool not in row.tools and may_write(tool)]
     return any(text in result for text in texts if len(text) >= _SHORTEST_ID for result in results)
 

@@ -14,7 +14,7 @@ from _shared.display.wording import Joined, Line, MaskedId, Text
 from _shared.times import DAY, HOUR, MINUTE, Period
 
 from .records import Records
-from .series import CHANCE, Series, Traffic, apart, expected_in, in_utc, is_regular
+from .series import CHANCE, Series, Traffic, apart, expected_in, in_utc, is_regular, within
 
 SHORTEST_GAP = 15 * MINUTE  # a deploy may take some
 _FEWEST_MISSING = 3  # a slow run makes one or two ticks skip
@@ -169,7 +169,7 @@ class Gaps:
     def _in_traffic(self) -> Iterator[Silence]:
         for start, end in itertools.pairwise([*self._traffic.turns, self.end]):
             expected = self._conversations_due(Period(start, end))
-            if expected < _FEWEST_EXPECTED:
+            if expected < _FEWEST_EXPECTED or not self._was_busy_before(start):
                 continue
             goes_on = end > self._traffic.turns[-1]
             meanwhile = ", while other records go on" if goes_on else ""
@@ -183,6 +183,10 @@ class Gaps:
                 count=round(expected),
                 skill=self.records.search_up_to(start),
             )
+
+    def _was_busy_before(self, moment: float) -> bool:
+        """A thread from long before the others begins no silence."""
+        return len(within(self._traffic.conversations, Period(moment - 7 * DAY, moment))) >= _FEWEST_EXPECTED / 2
 
     def _conversations_due(self, period: Period) -> float:
         if not self._traffic.turns or period.end - period.start < SHORTEST_GAP:

@@ -12,6 +12,8 @@ from _shared.times import HOUR, Period, epoch_seconds
 from .leads import Lead, Sighting, Weight
 from .records import Records
 
+_MOST = 1 / 2  # of a lead's sightings
+_SOME = 1 / 4
 _ROUNDING = 0.001  # seconds
 _MOST_WITH_COMMITS = 30  # incidents
 
@@ -111,21 +113,26 @@ def grouped(leads: Sequence[Lead]) -> list[list[Lead]]:
 
 
 def _is_one_incident(one: _Seen, other: _Seen) -> bool:
-    """`other` is the weightier. What makes no item is only taken in if most of it lies within."""
+    """`other` is the weightier."""
+    if one.lead.stands_alone or other.lead.stands_alone:
+        return False
     shares_a_name = not one.names.isdisjoint(other.names)
     if _came_together(one.lead, other.lead) and (shares_a_name or _ended_together(one.lead, other.lead)):
         return True
-    if not shares_a_name and (one.lead.is_a_cause or other.lead.is_a_cause):
-        return False
+    may_be_related = shares_a_name or not (one.lead.is_a_cause or other.lead.is_a_cause)
+    return may_be_related and _are_in_the_same_turns(one, other, shares_a_name)
+
+
+def _are_in_the_same_turns(one: _Seen, other: _Seen, shares_a_name: bool) -> bool:
     own, others = one.share_within(other), other.share_within(one)
     if one.lead.is_broad or other.lead.is_broad:
-        return one.lead.is_broad != other.lead.is_broad and min(own, others) >= 1 / 2
-    if (own if one.lead.weight <= Weight.RARE else max(own, others)) < 1 / 2:
-        return False
-    # Any call may fall into a period in which most calls of its tool were affected.
+        return one.lead.is_broad != other.lead.is_broad and min(own, others) >= _MOST
+    if one.lead.weight <= Weight.RARE:
+        return own >= _MOST and others >= _SOME
+    # Any call may fall into a period in which most calls of its tool were affected, so that makes it no part.
     larger = one if own < others else other
-    is_a_part = shares_a_name and larger.lead.change is None and one.lead.weight > Weight.RARE
-    return is_a_part or min(own, others) >= 1 / 4
+    may_be_a_part = shares_a_name and larger.lead.change is None
+    return max(own, others) >= _MOST and (may_be_a_part or min(own, others) >= _SOME)
 
 
 def _came_together(one: Lead, other: Lead) -> bool:

@@ -18,7 +18,7 @@ class Weight(IntEnum):
     STEADY = 0  # trouble that this backend always has
     RARE = 1  # seldom seen or new, with nothing else against it
     ODD = 2  # unusual, and may be harmless
-    WORSE = 3  # slower, dearer, or failing more often than it did
+    WORSE = 3  # slower, dearer, or failing more often, than at other times
     BROKEN = 4  # it crashes, is stuck or has stopped
     UNTRUE = 5  # what was said or recorded is not what happened, or it reached the wrong person
 
@@ -60,6 +60,7 @@ class Lead:
     ending: Period | None = None  # likewise, of one that is over
     is_broad: bool = False  # its sightings are all the traffic of a time, so to share some means little
     is_a_cause: bool = False  # no other trouble in the same turns would explain it, as none makes a tool slow
+    stands_alone: bool = False  # it is never merged
     names: Sequence[str] = ()  # its tools, nodes or models, as the code has them, the most telling first
     evidence: Sequence[Line] = ()  # one example, the most telling line first. The text has room for about two
     skill: Sequence[str] = ()  # that digs in: its topic and its arguments

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from _shared.analysis.facts import Table
@@ -104,8 +104,10 @@ def _of_node(records: Records, steps: Sequence[Routing]) -> Iterator[Lead]:
     choices = {key for key, count in values.items() if count <= _MOST_CHOICES}
     told: set[Sighting] = set()
     for (key, value), alike in by_write.items():
+        if key not in choices or values[key] == 1:
+            continue
         ((target, count),) = Counter(step.target for step in alike).most_common(1)
-        if not 1 < values[key] <= _MOST_CHOICES or not max(_FEWEST_STEPS, _USUAL_SHARE * len(alike)) <= count:
+        if count < max(_FEWEST_STEPS, _USUAL_SHARE * len(alike)):
             continue
         usual = _Usual([step for step in alike if step.target == target], choices)
         by_target: dict[str, list[Routing]] = defaultdict(list)
@@ -124,11 +126,14 @@ class _Usual:
         self.steps = steps
         self._choices = choices
         self._written: dict[str, set[Value]] = defaultdict(set)
-        self._older: Counter[tuple[str, Value]] = Counter()
+        self._older: dict[str, Counter[Value]] = defaultdict(Counter)
         for step in steps:
             for key, value in step.wrote.items():
                 self._written[key].add(value)
-            self._older.update((key, held.value) for key, held in step.older.items())
+            for key, held in step.older.items():
+                self._older[key][held.value] += 1
+        self._holders = {key: counts.total() for key, counts in self._older.items()}
+        self._ranges = {key: _range_of(written) for key, written in self._written.items()}
 
     def covers(self, wrote: Mapping[str, Value]) -> bool:
         """Nothing in that write could itself be the reason for another route."""
@@ -136,15 +141,20 @@ class _Usual:
 
     def share_with(self, key: str, value: Value) -> float:
         """Of the steps that had such an older key: with that value, if the key has only a few."""
-        held = {other: count for (name, other), count in self._older.items() if name == key}
-        return (held.get(value, 0) if len(held) <= _MOST_CHOICES else sum(held.values())) / len(self.steps)
+        counts = self._older[key]
+        return (counts[value] if len(counts) <= _MOST_CHOICES else self._holders[key]) / len(self.steps)
 
     def _has_written(self, key: str, value: Value) -> bool:
         written = self._written.get(key, set())
-        numbers = [number for number in written if isinstance(number, int | float)]
         if value in written or not written or key in self._choices:
             return value in written
-        return min(numbers) <= value <= max(numbers) if numbers and isinstance(value, int | float) else bool(value)
+        ends = self._ranges[key]
+        return ends[0] <= value <= ends[1] if ends and isinstance(value, int | float) else bool(value)
+
+
+def _range_of(values: Iterable[Value]) -> tuple[float, float] | None:
+    numbers = [value for value in values if isinstance(value, int | float)]
+    return (min(numbers), max(numbers)) if numbers else None
 
 
 def _lead(records: Records, write: Line, alike: Sequence[Routing], usual: _Usual, rare: Sequence[Routing]) -> Lead:

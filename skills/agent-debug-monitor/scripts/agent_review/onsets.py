@@ -3,10 +3,11 @@
 import bisect
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from _shared.analysis.shifts import densest_period, sureness_of
 from _shared.times import Period
 
 # The natural logarithm of a likelihood ratio. Chance passes it in about one steady series of 1,500.
@@ -70,7 +71,9 @@ def find_onset(
     sureness, start, end = max(
         (_sureness(places, count, start, end) + spared, start, end) for start, end, spared in periods
     )
-    return _onset(places, tries, start, end) if sureness >= sure else None
+    if sureness < sure:
+        return None
+    return _onset(places, tries, places[bisect.bisect_left(places, start) : bisect.bisect_left(places, end)])
 
 
 def goes_on(hits: Sequence[float], tries: Sequence[float]) -> bool | None:
@@ -94,33 +97,20 @@ def _places(hits: Sequence[float], tries: Sequence[float]) -> list[int]:
     return places
 
 
-def _dense_periods(places: Sequence[int], count: int) -> Iterator[tuple[int, int]]:
-    """For each of several shares, the period in which the hits exceed that share by most."""
+def _dense_periods(places: Sequence[int], count: int) -> list[tuple[int, int]]:
     lowest_share = len(places) / count / 10
-    for step in range(_SHARES):
-        share = lowest_share ** (1 - (step + 0.5) / _SHARES)
-        best = (0.0, 0, 1)
-        lowest = (math.inf, 0)
-        for number, place in enumerate(places):
-            excess_before = number - share * place
-            lowest = min(lowest, (excess_before, place))
-            best = max(best, (excess_before + 1 - share - lowest[0], lowest[1], place + 1))
-        yield best[1:]
+    return [densest_period(places, lowest_share ** (1 - (step + 0.5) / _SHARES)) for step in range(_SHARES)]
 
 
 def _sureness(places: Sequence[int], count: int, start: int, end: int) -> float:
-    """How much likelier two rates are than one."""
+    """Zero unless the period has far more than the rest."""
     hits = bisect.bisect_left(places, end) - bisect.bisect_left(places, start)
     tries = end - start
     other_hits = len(places) - hits
     other_tries = count - tries
     if hits < _FEWEST or not other_tries or hits / tries < _RATIO * other_hits / other_tries:
         return 0.0
-    return _likelihood(hits, tries) + _likelihood(other_hits, other_tries) - _likelihood(len(places), count)
-
-
-def _likelihood(hits: int, tries: int) -> float:
-    return sum(part * math.log(part / tries) for part in (hits, tries - hits) if part)
+    return sureness_of(hits, tries, other_hits, other_tries)
 
 
 def _longest_wait(hits: int, tries: int, chance: float = _RARE_WAIT) -> int:
@@ -129,31 +119,41 @@ def _longest_wait(hits: int, tries: int, chance: float = _RARE_WAIT) -> int:
     return math.ceil(math.log(chance) / math.log(1 - rate))
 
 
-def _onset(places: Sequence[int], tries: Sequence[float], start: int, end: int) -> Onset:
+def _onset(places: Sequence[int], tries: Sequence[float], inside: Sequence[int]) -> Onset:
     count = len(tries)
-    inside = places[bisect.bisect_left(places, start) : bisect.bisect_left(places, end)]
+    wait = _longest_wait(len(inside), inside[-1] - inside[0] + 1)
+    is_unbroken = all(later - earlier <= wait for earlier, later in itertools.pairwise(places))
+    if is_unbroken and len(places) - len(inside) < 3:
+        inside = places  # the one or two just outside are of it too
     first, last = inside[0], inside[-1]
-    wait = _longest_wait(len(inside), last - first + 1)
-    if all(later - earlier <= wait for earlier, later in itertools.pairwise(places)) and len(places) - len(inside) < 3:
-        first, last = places[0], places[-1]  # the one or two just outside are of it too
-    is_from_the_start = first <= wait
-    is_to_the_end = count - 1 - last <= wait
-    if is_from_the_start and is_to_the_end:  # the longer of the two rests is the one that differs
-        is_to_the_end = count - 1 - last < first
-    if is_to_the_end:
-        start, end = first, count
-    elif is_from_the_start:
-        start, end = 0, last + 1
-    else:
-        start, end = first, last + 1
+    start, end = _reach(first, last, count, wait)
     hits = bisect.bisect_left(places, end) - bisect.bisect_left(places, start)
-    others = len(places) - hits
+    has_others = hits < len(places)
+    beginning = Period(tries[max(0, first - wait)], tries[first])
     ending = Period(tries[last], tries[min(last + wait, count - 1)])
-    if end < count and start == 0:
-        course = Course.FALLS if others else Course.STOPS
-        between = ending
+    if end == count:
+        course, change = Course.RISES if has_others else Course.BEGINS, beginning
+    elif start == 0:
+        course, change = Course.FALLS if has_others else Course.STOPS, ending
     else:
-        course = Course.BURST if end < count else Course.RISES if others else Course.BEGINS
-        between = Period(tries[max(0, first - wait)], tries[first])
-    counts = hits, end - start, others, count - end + start
-    return Onset(course, tries[first], tries[last], *counts, *between, ending if end < count else None)
+        course, change = Course.BURST, beginning
+    return Onset(
+        course=course,
+        first=tries[first],
+        last=tries[last],
+        hits=hits,
+        tries=end - start,
+        other_hits=len(places) - hits,
+        other_tries=count - (end - start),
+        after=change.start,
+        by=change.end,
+        ending=ending if end < count else None,
+    )
+
+
+def _reach(first: int, last: int, count: int, wait: int) -> tuple[int, int]:
+    """A period takes in the nearer end of the data, if only a usual wait lies between."""
+    before, after = first, count - 1 - last
+    if after <= wait and (before > wait or after < before):
+        return first, count
+    return (0 if before <= wait else first), last + 1

@@ -21,7 +21,7 @@ from .turns import all_turns, turns_where
 
 _FEWEST_USUAL = 15
 _MANY_CALLS = 15  # in a turn
-_MANY_TURNS = 20  # in an hour
+_MANY_TURNS = 25  # in an hour
 _LONGER = 5  # times what 95% stay within
 _LARGER = 10  # times the largest of the rest
 _USUAL_SHARE = 0.7

@@ -67,7 +67,7 @@ def _lead(name: str, answer: Answer, table: EventTable, records: Records) -> Lea
         sightings=sightings,
         first_seen=min(known_times, default=None),
         last_seen=max(known_times, default=None),
-        is_broad=True,  # so that it stays an item of its own, with its row and its command
+        stands_alone=True,  # with its row and its command
         evidence=[Listed(first_row)],
         skill=records.skill("search", f"--own-check={name}"),
         subjects=subjects,

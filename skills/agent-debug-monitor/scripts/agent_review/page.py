@@ -52,7 +52,7 @@ def _item(number: int, finding: Data, releases: Sequence[Data]) -> Html:
         _chart(finding, own_first) if finding["chart"] else None,
         evidence[:_EVIDENCE],
         tag("details", tag("summary", counted(len(more), "more line")), more) if more else None,
-        _commits(finding["changes"]),
+        _commits(finding["changes"], finding["changes_heading"]),
         _also(finding, own_first),
         _threads(finding["threads"]),
         tag("pre", finding["command"], kind="dim") if finding["command"] else None,
@@ -103,12 +103,10 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _commits(changes: Data | None) -> Iterator[Html]:
+def _commits(changes: Data | None, heading: str | None) -> Iterator[Html]:
     if not changes or not changes["commits"]:
         return
-    which = f"since {cut(changes['previous'], 60)}" if changes["previous"] else "in the 24h before"
-    by_time = " (tied to git by time only)" if "time" in (changes["tied_by"], changes["previous_tied_by"]) else ""
-    yield tag("p", f"{counted(changes['commit_count'] or 0, 'commit')} {which}{by_time}:")
+    yield tag("p", f"{heading}:")
     lines = []
     for commit in changes["commits"]:
         touch = commit["touches"]

@@ -17,6 +17,7 @@ from _shared.checks.event_table import EventTable
 from _shared.checks.masked_events import masked_events
 from _shared.checks.releases import RELEASES, Release, releases_in
 from _shared.display import output
+from _shared.events.threads import Thread
 from _shared.times import HOUR, MINUTE, Period, timestamp
 from agent_health.agents import Agent
 from agent_health.reading import owner_of_events, source_flags
@@ -52,14 +53,18 @@ class Records:
         is_own = owner_of_events(self.backend, self.agent) if self.agent.name else None
         with output.progress("reading", self.activity.coverage.progress):
             for thread in self.activity.read(self.source):
-                self.learning.add(thread)
-                if self.event_table:
-                    self.event_table.add(masked_events(self.activity.selection.part_of(thread), self.show_secrets))
-                part = self.activity.selection.part_of(thread.part(is_own) if is_own else thread)
-                if part.events:
-                    self.facts.add(part)
-                    self.claims.add(part)
+                with self.activity.coverage.skipped.if_damaged("threads", repr(thread.id)):
+                    self._add(thread, thread.part(is_own) if is_own else thread)
         self.learning.add_others(self.source)
+
+    def _add(self, whole: Thread, own: Thread) -> None:
+        selection = self.activity.selection
+        self.learning.add(whole)
+        if self.event_table:
+            self.event_table.add(masked_events(selection.part_of(whole), self.show_secrets))
+        if (part := selection.part_of(own)).events:
+            self.facts.add(part)
+            self.claims.add(part)
 
     @cached_property
     def thread_count(self) -> int:

@@ -1,14 +1,13 @@
 """What it said next: the replies after a failed or rare result, with those first that read most like a success."""
 
 import functools
-import itertools
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from _shared.display.wording import Cut, Id, Line, Text
 from _shared.events.forms import set_against
-from _shared.events.records import DECLINED, ERROR, OK
+from _shared.events.records import DECLINED, OK
 
 from .calls import Call, tools_in
 from .leads import Lead, NotChecked, Weight
@@ -23,6 +22,7 @@ _FEWEST_TO_CONTRAST = 4
 _FEWEST_TO_LEARN = 3  # replies that have a word
 _MOST_COMPARED = 2000  # the latest of each kind
 _MOST_SUCCESSES = 300
+_MOST_RARE_FORMS = 20
 _EXAMPLES = 10
 
 
@@ -45,8 +45,8 @@ class _Results(NamedTuple):
 
     tool: str
     usual_form: str
-    after_success: Sequence[Words]
-    failed: Sequence[Call]  # with those that were declined, or changed nothing
+    after_success: list[Words]
+    failed: list[Call]  # with those that were declined, or changed nothing
     rare: dict[str, list[Call]]  # by form
 
 
@@ -67,27 +67,36 @@ def what_it_said_next(records: Records) -> Iterator[Lead | NotChecked]:
 
 def _results_of(records: Records, tool: str) -> _Results:
     facts = records.facts
-    query = "SELECT form, count(*) FROM calls WHERE tool = ? AND outcome = ? AND NOT changed_nothing GROUP BY 1"
-    counts = Counter(dict(facts.rows(query, tool, OK)))
-    rare_forms = [form for form, count in counts.items() if form and count <= _RARE_SHARE * counts.total()]
-    usual_form = counts.most_common(1)[0][0] if counts else None
-    if usual_form in rare_forms:  # prose, which has no usual form
-        rare_forms = []
-    of_tool = "FROM calls WHERE tool = ?1 AND reply NOT NULL"
-    # After a no, the agent may rightly do something else: so only a tool that usually follows a yes.
+    usual_form, rare_forms = _forms_of(records, tool)
+    # After a no, the agent may rightly do something else: so only a tool that usually follows a yes counts.
     needs_approval = facts.value("SELECT total(was_approved) FROM calls WHERE tool = ?", tool) >= _FEWEST_SUCCESSES
-    ran_anyway = f"(was_approved IS 0 AND {needs_approval} AND form IS ?2)"
-    failed = f"(outcome IN ('{ERROR}', '{DECLINED}') OR changed_nothing OR {ran_anyway})"
-    latest = f"ORDER BY time DESC LIMIT {_MOST_COMPARED}"
+    results = _Results(tool, usual_form, [], [], defaultdict(list))
+    query = "SELECT * FROM calls WHERE tool = ? AND reply NOT NULL ORDER BY time DESC"
+    for call in map(Call._make, facts.rows(query, tool)):
+        ran_anyway = needs_approval and call.was_approved == 0 and call.form == usual_form
+        if call.has_failed or ran_anyway:
+            _keep(results.failed, call)
+        elif call.outcome == OK and call.form and call.form in rare_forms:
+            _keep(results.rare[call.form], call)
+        elif call.outcome == OK and not call.is_empty and len(results.after_success) < _MOST_COMPARED:
+            results.after_success.append(words_in(call.reply))
+    return results
 
-    def calls(condition: str, *parameters: object) -> list[Call]:
-        rows = facts.rows(f"SELECT * {of_tool} AND {condition} {latest}", tool, usual_form, *parameters)
-        return list(itertools.starmap(Call, rows))
 
-    good = calls(f"outcome = '{OK}' AND NOT {failed}")
-    successes = [words_in(call.reply) for call in good if call.form not in rare_forms and not call.is_empty]
-    rare = {form: calls(f"outcome = '{OK}' AND NOT {failed} AND form = ?3", form) for form in rare_forms[:20]}
-    return _Results(tool, usual_form or "", successes, calls(failed), rare)
+def _keep(calls: list[Call], call: Call) -> None:
+    if len(calls) < _MOST_COMPARED:
+        calls.append(call)
+
+
+def _forms_of(records: Records, tool: str) -> tuple[str, Collection[str]]:
+    """The commonest of its good results, and the rare ones. Prose has no usual form, and so no rare one."""
+    query = """SELECT form, count(*) FROM calls WHERE tool = ? AND outcome = ? AND NOT changed_nothing AND form NOT NULL
+        GROUP BY 1 ORDER BY 2 DESC"""
+    counts = dict(records.facts.rows(query, tool, OK))
+    commonest = next(iter(counts), "")
+    most = _RARE_SHARE * sum(counts.values())
+    rare = [form for form, count in counts.items() if count <= most]
+    return commonest, () if commonest in rare else set(rare[:_MOST_RARE_FORMS])
 
 
 def _words_of_trouble(by_tool: Iterable[_Results]) -> Words:

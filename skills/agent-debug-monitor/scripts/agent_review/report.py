@@ -25,13 +25,17 @@ CommandOf = Callable[[Sequence[str]], str]
 
 def listed_incidents(reviewed: Sequence[Reviewed], since: float | None) -> list[Incident]:
     """Ranked. What the backend's other records show is found again with each source, and is listed once."""
-    distinct = {
-        (incident.lead.kind, incident.lead.key, *incident.threads[:1]): incident
-        for source in reversed(reviewed)
-        for incident in source.incidents
-        if since is None or any(_was_seen_since(lead, since) for lead in incident.leads)
-    }
-    return sorted(distinct.values(), key=lambda incident: incident.rank)
+    listed: list[Incident] = []
+    for source in reviewed:
+        known = set(map(_identity, listed))
+        listed += (incident for incident in source.incidents if _identity(incident) not in known)
+    if since is not None:
+        listed = [incident for incident in listed if any(_was_seen_since(lead, since) for lead in incident.leads)]
+    return sorted(listed, key=lambda incident: incident.rank)
+
+
+def _identity(incident: Incident) -> tuple[str, ...]:
+    return incident.lead.kind, incident.lead.key, *incident.threads[:1]
 
 
 def _was_seen_since(lead: Lead, since: float) -> bool:
@@ -88,6 +92,7 @@ def _finding(incident: Incident, command_of: CommandOf) -> Mapping[str, Any]:
         ended_with_release=incident.ended_with,
         course=_course(incident),
         changes=incident.changes,
+        changes_heading=_commits_heading(incident.changes) if incident.changes else None,
         also=[_lead_data(lead, command_of) for lead in incident.leads[1:]],
     )
 
@@ -167,12 +172,15 @@ def _course(incident: Incident) -> Line | None:
 
 
 def _commits(changes: Changes) -> Line:
-    count = counted(changes.commit_count or 0, "commit")
-    which = Text("since {:.60}", changes.previous) if changes.previous else "in the 24h before"
-    by_time = " (tied to git by time only)" if "time" in (changes.tied_by, changes.previous_tied_by) else ""
     touching = [commit for commit in changes.commits if commit.touches]
     lines = (commit_line(commit, with_files=False) for commit in touching or changes.commits)
-    return Text("{} {}{}: {}", count, which, by_time, Listed(lines, 260, "; "))
+    return Text("{}: {}", _commits_heading(changes), Listed(lines, 260, "; "))
+
+
+def _commits_heading(changes: Changes) -> Line:
+    which = Text("since {:.60}", changes.previous) if changes.previous else "in the 24h before"
+    by_time = " (tied to git by time only)" if "time" in (changes.tied_by, changes.previous_tied_by) else ""
+    return Text("{} {}{}", counted(changes.commit_count or 0, "commit"), which, by_time)
 
 
 def _closing_lines(rare: Sequence[Lead], steady: Sequence[Lead], not_checked: Sequence[Unchecked]) -> Iterator[Part]:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -107,7 +108,7 @@ def _found_by(detector: Detector, records: Records) -> Iterator[Lead | NotChecke
         yield from detector.find(records)
     except SkillError as error:
         yield NotChecked(error.cause)
-    except DAMAGE as error:
+    except (*DAMAGE, sqlite3.Error) as error:
         if os.environ.get("AGENT_DEBUG_TRACEBACK"):
             raise
         yield NotChecked(f"unexpected {describe(error)}")

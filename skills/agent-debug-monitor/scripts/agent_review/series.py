@@ -22,6 +22,7 @@ from _shared.times import DAY, HOUR, Period
 CHANCE = 0.01  # what is less likely than this is taken for no accident
 FEWEST_TICKS = 10  # of threads and lines. There are many kinds of those, and a few may be regular by chance
 TICKS_APART = 20  # seconds; what is nearer belongs to one tick
+_FARTHEST = 28  # days
 _KIND_OF_ID = re.compile(r"[^\W\d_]{3,}(?=[-_:/]|$)")
 
 
@@ -142,9 +143,9 @@ def recurs_every(interval: float, ticks: Sequence[float]) -> bool:
 
 
 def expected_in(period: Period, moments: Sequence[float], known: Period) -> float:
-    """How many of them the same hours of other days hold: hour by hour, the median of those days."""
+    """How many of them the same hours of other days hold: hour by hour, the median of those days. Up to four weeks."""
     expected = 0.0
-    for number in range(math.ceil((period.end - period.start) / HOUR)):
+    for number in range(math.ceil(min(period.end - period.start, _FARTHEST * DAY) / HOUR)):
         start = period.start + number * HOUR
         hour = Period(start, min(start + HOUR, period.end))
         others = [other for other in _on_each_day(hour, known) if not other.meets(period)]
@@ -160,8 +161,8 @@ def expected_in(period: Period, moments: Sequence[float], known: Period) -> floa
 
 def _on_each_day(hour: Period, known: Period) -> list[Period]:
     """Up to four weeks away."""
-    first = max(-28, math.ceil((known.start - hour.start) / DAY))
-    last = min(28, math.floor((known.end - hour.end) / DAY))
+    first = max(-_FARTHEST, math.ceil((known.start - hour.start) / DAY))
+    last = min(_FARTHEST, math.floor((known.end - hour.end) / DAY))
     return [Period(hour.start + day * DAY, hour.end + day * DAY) for day in range(first, last + 1)]
 
 

@@ -34,7 +34,8 @@ class Firsts(NamedTuple):
 
 def _firsts_of(thread: Thread, _rules: Rules) -> Iterator[Firsts]:
     if thread.tool_calls and thread.events[0].seq == 1 and not thread.doubts:
-        yield Firsts(thread.id, SEPARATOR.join(dict.fromkeys(filter(None, map(part_of, thread.events)))))
+        parts = (part_of(event) for event in thread.events if not event.branch)
+        yield Firsts(thread.id, SEPARATOR.join(dict.fromkeys(filter(None, parts))))
 
 
 FIRSTS = Table("firsts", Firsts, _firsts_of)
@@ -70,16 +71,18 @@ def _lead(records: Records, tally: Tally, key: str, weight: Weight, summary: Lin
 
 def _without_a_reply(records: Records, turns: Occasions) -> Iterator[Lead]:
     """Among those that end as they do: a node that hands over to people may never answer."""
-    by_last_part: dict[str, Counter[bool]] = defaultdict(Counter)
-    query = "SELECT shape, reply NOT NULL, count(*) FROM turns WHERE is_whole AND is_asked GROUP BY 1, 2"
-    rows = list(records.facts.rows(query))
-    for shape, is_answered, count in rows:
-        by_last_part[shape.rpartition(SEPARATOR)[2]][bool(is_answered)] += count
-    hits = []
-    for shape, is_answered, _count in rows:
-        counts = by_last_part[shape.rpartition(SEPARATOR)[2]]
-        if not is_answered and counts[True] >= _FEWEST_FOR_A_RULE:
-            hits += turns_where(records, "is_whole AND is_asked AND reply IS NULL AND shape = ?", shape)
+    rows = records.facts.rows(
+        "SELECT shape, reply NOT NULL, thread_id, turn, time FROM turns WHERE is_whole AND is_asked"
+    )
+    answered = Counter[str]()
+    unanswered = []
+    for shape, is_answered, *turn in rows:
+        last_part = shape.rpartition(SEPARATOR)[2]
+        if is_answered:
+            answered[last_part] += 1
+        else:
+            unanswered.append((last_part, Sighting(*turn)))
+    hits = [turn for last_part, turn in unanswered if answered[last_part] >= _FEWEST_FOR_A_RULE]
     if hits:
         tally = turns.tally(hits)
         weight = Weight.WORSE if tally.onset else Weight.ODD if tally.share <= _RARE_SHARE else Weight.STEADY

@@ -59,7 +59,7 @@ def _lead(cause: Sequence[ShiftedSeries], records: Records) -> Lead:
     seen = dict.fromkeys((example, *reversed(affected)))
     return Lead(
         kind="shift",
-        key=f"{first.measure.name} of {first.kind} {first.name}",
+        key=f"{first.measure.name} of {first.kind} {first.name} {first.field or ''}",
         weight=_weight(cause),
         summary=_summary(cause),
         count=len(affected),

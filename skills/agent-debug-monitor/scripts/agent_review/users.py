@@ -11,7 +11,7 @@ from _shared.analysis.facts import Table
 from _shared.analysis.rules import Rules
 from _shared.display.secret_names import words_of
 from _shared.display.wording import Id, Listed, Pair, Text
-from _shared.events.records import USER
+from _shared.events.records import USER, Event
 from _shared.events.threads import Thread
 
 from .leads import Lead, NotChecked, Sighting, Weight
@@ -33,7 +33,7 @@ class UsersOfThread(NamedTuple):
     turn: int  # in which the second user came; or else the last
     time: float | None
     turns: int
-    users: str | None  # a line for each, if there are several
+    users: list[str] | None  # if there are several
 
 
 @lru_cache(maxsize=1000)
@@ -45,11 +45,14 @@ def _users_of(thread: Thread, _rules: Rules) -> Iterator[UsersOfThread]:
     """Only a user's own input counts: whoever approves a step resumes the run under their own name."""
     inputs = [event for event in thread.events if event.kind == USER and event.metadata]
     for key in {key for event in inputs for key in event.metadata or () if _names_a_user(str(key))}:
-        users = [(str(value).casefold(), event) for event in inputs if (value := (event.metadata or {}).get(key))]
-        firsts = {user: event for user, event in reversed(users) if not _ANONYMOUS.match(user)}
-        in_order = sorted(firsts, key=lambda user: firsts[user].seq)
-        event = firsts[in_order[1]] if len(firsts) > 1 else inputs[-1]
-        several = "\n".join(in_order) if len(firsts) > 1 else None
+        users = [(str(value), event) for event in inputs if (value := (event.metadata or {}).get(key))]
+        firsts: dict[str, tuple[str, Event]] = {}
+        for user, event in users:
+            if not _ANONYMOUS.match(user):
+                firsts.setdefault(user.casefold(), (user, event))
+        named = [user for user, _event in firsts.values()]
+        event = list(firsts.values())[1][1] if len(named) > 1 else inputs[-1]
+        several = named if len(named) > 1 else None
         yield UsersOfThread(str(key), thread.id, event.turn, event.time, len(users), several)
 
 
@@ -75,7 +78,7 @@ def several_users(records: Records) -> Iterator[Lead | NotChecked]:
             summary=Text("one thread has several users, by {:.60}", key),
             names=[],
             evidence=[
-                Text("{}: {}", Id(row.thread_id), Listed((Pair(key, user, 60) for user in row.users.split("\n")), 120))
+                Text("{}: {}", Id(row.thread_id), Listed((Pair(key, user, 60) for user in row.users), 120))
                 for row in shared[:_EXAMPLES]
                 if row.users
             ],
