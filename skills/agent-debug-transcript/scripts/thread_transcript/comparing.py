@@ -326,7 +326,7 @@ def _report(
     doubt: str | None,
     limit: int | None,
 ) -> Report:
-    comparer = Comparer()
+    comparer = Comparer(a, b)
     found = [
         _Placed(difference, one, other)
         for one, other in pairs

@@ -3,9 +3,10 @@
 import dataclasses
 import itertools
 import re
-from collections import Counter, deque
+from bisect import bisect_right
+from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum, auto
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ from _shared.events.records import (
     Event,
     Note,
 )
+from _shared.events.threads import Thread
 
 from .lines import Described
 from .turns import Key, Move, Turn, aligned, is_a_choice, on_equal_terms
@@ -86,19 +88,72 @@ class Written(NamedTuple):
     value: Any
 
 
+@dataclass
+class _Known:
+    """The state, and the latest that the agent was told."""
+
+    state: dict[str, Written] = field(default_factory=dict)
+    told: deque[Event] = field(default_factory=lambda: deque(maxlen=_MOST_TOLD))
+
+    def take(self, event: Event, *, with_writes: bool = True) -> list[str]:
+        """Gives the keys that it wrote."""
+        if event.kind in (USER, TOOL):
+            self.told.append(event)
+        if Note.NEVER_APPLIED in event.notes or not with_writes:
+            return []
+        changed = []
+        for key, value in (event.writes or {}).items():
+            is_handed_back = Note.HOLDS_STEPS in event.notes and key in self.state and self.state[key].value == value
+            if not is_handed_back:
+                self.state[key] = Written(event, value)
+                changed.append(key)
+        return changed
+
+
+class _Past:
+    """Of one thread, whose turns are asked for in their order."""
+
+    def __init__(self, thread: Thread) -> None:
+        events = [event for event in thread.events if not event.branch]
+        self._to_come = deque(sorted(events, key=lambda event: event.turn))
+        self._known = _Known()
+        self._of_spans: dict[str | None, list[Event]] = defaultdict(list)  # by agent
+        self._stored: dict[object, list[Event]] = defaultdict(list)  # by lane
+        for event in events:
+            if event.kind == SYSTEM and Note.PROMPT in event.notes:
+                self._of_spans[event.agent].append(event)
+            elif event.kind == SYSTEM and Note.FROM_RUNTIME not in event.notes:
+                self._stored[event.lane].append(event)
+
+    def known_before(self, turn: Turn) -> _Known:
+        """A copy."""
+        while self._to_come and self._to_come[0].turn < turn.number:
+            self._known.take(self._to_come.popleft())
+        return _Known({} if turn.is_outline else self._known.state.copy(), self._known.told.copy())
+
+    def prompt_of(self, reply: Event) -> list[Event]:
+        """The instructions in its span, or else the latest system messages that are stored."""
+        own = self._of_spans[reply.agent]
+        if end := bisect_right(own, reply.seq, key=lambda event: event.seq):
+            return [own[end - 1]]
+        stored = self._stored[reply.lane]
+        end = bisect_right(stored, reply.seq, key=lambda event: event.seq)
+        start = end
+        while start and stored[start - 1].turn == stored[end - 1].turn:
+            start -= 1
+        return stored[start:end]
+
+
 class _Course:
     """One turn, as far as it has been walked."""
 
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: Turn, past: _Past) -> None:
         self.turn = turn
-        self.state: dict[str, Written] = {}
         self.ended: set[int] = set()
         self.nodes = {move.key for move in turn.moves}
-        self._told: deque[Event] = deque(maxlen=_MOST_TOLD)
-        for event in turn.thread.events:
-            if event.turn < turn.number and not event.branch:
-                self.take(event)
-        self._told.extend(event for event in turn.events if event.kind == USER)
+        self._known = past.known_before(turn)
+        self._known.told.extend(event for event in turn.events if event.kind == USER)
+        self.state = self._known.state
 
     def pass_by(self, move: Move, paired: Collection[Move]) -> None:
         """The writes of a step in `paired` wait for the end of its counterpart."""
@@ -111,38 +166,29 @@ class _Course:
     def source_of(self, value: Any) -> str | None:
         """The kind of the first event that had it: the user's message, a result, or a step's write."""
         spelled = re.compile(rf"(?i)(?<!\w){re.escape(as_text(value)[:200])}(?!\w)")
-        for event in self._told:
+        for event in self._known.told:
             if spelled.search(as_text(event.text if event.kind == USER else event.result)[:_LONGEST_TEXT]):
                 return event.kind
         return None
 
     def take(self, event: Event) -> list[str]:
-        """Gives the keys that it wrote."""
-        if event.kind in (USER, TOOL):
-            self._told.append(event)
-        if Note.NEVER_APPLIED in event.notes or self.turn.is_outline:
-            return []
-        changed = []
-        for key, value in (event.writes or {}).items():
-            is_handed_back = Note.HOLDS_STEPS in event.notes and key in self.state and self.state[key].value == value
-            if not is_handed_back:
-                self.state[key] = Written(event, value)
-                changed.append(key)
-        return changed
+        return self._known.take(event, with_writes=not self.turn.is_outline)
 
 
 class Comparer:
-    """Of two threads, a pair of turns at a time. A state key, a prompt or a list of tools is reported once."""
+    """Of two threads, a pair of turns at a time and in order. A state key, prompt or list of tools is reported once."""
 
-    def __init__(self) -> None:
+    def __init__(self, a: Thread, b: Thread) -> None:
+        self._past_a = _Past(a)
+        self._past_b = _Past(b)
         self.compared: Counter[What] = Counter()
         self._reported: set[tuple[Any, ...]] = set()
 
     def between(self, a: Turn, b: Turn) -> list[Difference]:
         """In the order in which they happened."""
         a, b = on_equal_terms(a, b)
-        self._a = _Course(a)
-        self._b = _Course(b)
+        self._a = _Course(a, self._past_a)
+        self._b = _Course(b, self._past_b)
         self._open: list[tuple[Move, Move]] = []  # calls and steps that are not over on both sides
         alike: dict[tuple[What, str], list[Difference]] = {}
         for difference in self._walked():
@@ -264,8 +310,8 @@ class Comparer:
             return
         agent = a.path or a.agent or "the model"
         if self._is_new(What.PROMPT, a.agent, b.agent, self._a.turn.number, self._b.turn.number):
-            prompt_a = _prompt_of(a, self._a.turn)
-            prompt_b = _prompt_of(b, self._b.turn)
+            prompt_a = self._past_a.prompt_of(a)
+            prompt_b = self._past_b.prompt_of(b)
             is_of_spans = any(Note.PROMPT in event.notes for event in (*prompt_a, *prompt_b))
             if (prompt_a and prompt_b) or ((prompt_a or prompt_b) and not is_of_spans):
                 self.compared[What.PROMPT] += 1
@@ -477,16 +523,6 @@ def _state_side(key: str, written: Written | None, turn: Turn) -> Side | None:
 
 def _like_reply(reply: Event, turn: Turn) -> Event | None:
     return next((event for event in turn.events if event.is_model_call and event.agent == reply.agent), None)
-
-
-def _prompt_of(reply: Event, turn: Turn) -> list[Event]:
-    """The instructions in its span, or else the latest system messages that are stored."""
-    before = [event for event in turn.thread.events[: reply.seq] if event.kind == SYSTEM and not event.branch]
-    if own := [event for event in before if Note.PROMPT in event.notes and event.agent == reply.agent]:
-        return own[-1:]
-    stored = [event for event in before if {Note.PROMPT, Note.FROM_RUNTIME}.isdisjoint(event.notes)]
-    stored = [event for event in stored if event.lane == reply.lane]
-    return [event for event in stored if event.turn == stored[-1].turn]
 
 
 def _text_of(prompt: Sequence[Event]) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -75,6 +75,7 @@ class Turn:
     number: int
     events: Sequence[Event]
     before: "Turn | None" = field(default=None, repr=False)
+    earlier_keys: frozenset[str] = frozenset()  # of the state, that the turns before it wrote
     is_outline: bool = False  # only what a store of messages alone would have
 
     @cached_property
@@ -103,7 +104,7 @@ class Turn:
     def outline(self) -> "Turn":
         """To set beside a turn that has no steps, as when the traces cover only one of two threads."""
         said = [event for event in self.events if event.kind not in (STEP, ERROR) and "/" not in (event.path or "")]
-        return Turn(self.thread, self.number, said, self.before, is_outline=True)
+        return Turn(self.thread, self.number, said, self.before, self.earlier_keys, is_outline=True)
 
     @cached_property
     def moves(self) -> Sequence[Move]:
@@ -134,11 +135,14 @@ class Turn:
         return frozenset(event.name for event in (self.before.events if self.before else ()) if event.kind == TOOL)
 
     @cached_property
+    def keys(self) -> frozenset[str]:
+        """Those of the state that it wrote."""
+        return frozenset(key for event in self.events for key in event.writes or ())
+
+    @cached_property
     def older_keys(self) -> frozenset[str]:
-        """Those of the state that only earlier turns wrote."""
-        earlier = (event for event in self.thread.events if event.turn < self.number and not event.branch)
-        own = {key for event in self.events for key in event.writes or ()}
-        return frozenset(key for event in earlier for key in event.writes or () if key not in own)
+        """Those that only earlier turns wrote."""
+        return self.earlier_keys - self.keys
 
     def choices_of(self, step: Event) -> list[tuple[str, Any]]:
         """What it wrote that may steer the route, such as `intent='billing'`."""
@@ -154,7 +158,9 @@ def turns_of(thread: Thread) -> list[Turn]:
             events[event.turn].append(event)
     turns: list[Turn] = []
     for number in sorted(events):
-        turns.append(Turn(thread, number, events[number], turns[-1] if turns else None))
+        before = turns[-1] if turns else None
+        earlier_keys = before.earlier_keys | before.keys if before else frozenset()
+        turns.append(Turn(thread, number, events[number], before, earlier_keys))
     return turns
 
 
@@ -168,9 +174,9 @@ def is_a_choice(value: Any) -> bool:
     return isinstance(value, bool) or (isinstance(value, str) and _CHOICE.fullmatch(value) is not None)
 
 
-def overlap(a: Collection[Any], b: Collection[Any]) -> float:
+def overlap(a: frozenset[Any], b: frozenset[Any]) -> float:
     """From 0 to 1."""
-    shared = sum(item in b for item in a)
+    shared = len(a & b)
     return shared / (len(a) + len(b) - shared) if shared else 0
 
 
