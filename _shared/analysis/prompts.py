@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeVar
 from ..databases.temporary import storable
 from ..display.masking import mask_text
 from ..display.wording import Joined, Line, Listed, Text
+from ..events.likeness import steady_prompt
 from ..events.records import ASSISTANT, SYSTEM, USER, Event, Note
 from ..events.threads import Thread
 from ..times import Period
@@ -28,12 +29,6 @@ _MOST = 0.7  # of them
 _FEW = 0.2
 _START = 200  # characters
 _MOST_SENTENCES = 10
-_DAY = r"(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs?)?|Fri|Sat(?:ur)?|Sun)(?:day)?"
-_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*\.?"
-_DATE = rf"\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|(?:\d\d?\w{{0,2}} {_MONTH}|{_MONTH} \d\d?\w{{0,2}})(?:,? \d{{4}})?"
-_TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm]\b|Z|[+-]\d\d:?\d\d)?"
-_ID = r"(?=[\w-]{6})(?:[A-Za-z_-]{0,40}\d){4}[\w-]*"  # a shorter number may be a rule's own
-_TIME_OR_ID = re.compile(rf"(?<![\w-])(?:(?:{_DAY},? )?(?:{_DATE})(?:T{_TIME})?|(?<=oday is ){_DAY}|{_TIME}|{_ID})")
 _BETWEEN_SENTENCES = re.compile(r"\n|(?<=[.!?])\s+(?=[A-Z])")
 _HOW_IT_VARIES = {
     "start": "now begins with a value that differs on every call",
@@ -126,13 +121,7 @@ SETUP_TABLES = (
 
 @functools.lru_cache(maxsize=32)
 def _digests(prompt: str) -> tuple[str, str, str]:
-    steady = "\n".join(map(_steady, prompt.splitlines()))
-    return _digest(steady), _digest(prompt), _digest(prompt.lstrip()[:_START].partition("\n")[0])
-
-
-@functools.lru_cache(maxsize=2000)
-def _steady(line: str) -> str:
-    return _TIME_OR_ID.sub("#", line)
+    return _digest(steady_prompt(prompt)), _digest(prompt), _digest(prompt.lstrip()[:_START].partition("\n")[0])
 
 
 def _digest(text: str) -> str:
@@ -149,7 +138,7 @@ def changes_at(facts: Facts, cause: Sequence[ShiftedSeries]) -> list[SetupChange
     alike: dict[tuple[object, ...], SetupChange] = {}
     for agent in dict.fromkeys(agents or (agent for (agent,) in facts.rows(everyone))):
         for change in _Around(facts, agent, first.shift.began).changes():
-            added = map(_steady, change.added) if change.what == "prompt" else change.added
+            added = map(steady_prompt, change.added) if change.what == "prompt" else change.added
             key = change.what, change.varies, tuple(added), tuple(change.removed), tuple(change.changed)
             known = alike.setdefault(key, change)
             if known is not change:
@@ -195,7 +184,7 @@ class _Around:
         """By their form without times and ids. A secret of several lines would not be known once it is split."""
         text = self._text(digest)
         pieces = _BETWEEN_SENTENCES.split(text if self._facts.rules.show_secrets else mask_text(text))
-        return {_steady(sentence): sentence for sentence in map(str.strip, pieces) if sentence}
+        return {steady_prompt(sentence): sentence for sentence in map(str.strip, pieces) if sentence}
 
     def _now_varies(self, column: str) -> bool:
         before, after = self._sides(column) or ((), ())

@@ -33,6 +33,12 @@ _ASIDE = re.compile(
     r"(?i)[ni]|count(er)?|seq|round|iteration|tick|(check|poll)(_?(no|num|number|count))?|(wait|timeout|delay)\w*"
     r"|reason(ing)?|thought|note|comment|explanation|description|justification"
 )
+_DAY = r"(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs?)?|Fri|Sat(?:ur)?|Sun)(?:day)?"
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*\.?"
+_DATE = rf"\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|(?:\d\d?\w{{0,2}} {_MONTH}|{_MONTH} \d\d?\w{{0,2}})(?:,? \d{{4}})?"
+_TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm]\b|Z|[+-]\d\d:?\d\d)?"
+_ID = r"#\d{3,}|(?=[\w-]{6})(?:[A-Za-z_-]{0,40}\d){4}[\w-]*"  # a shorter number may be a rule's own
+_TIME_OR_ID = re.compile(rf"(?<![\w-])(?:(?:{_DAY},? )?(?:{_DATE})(?:T{_TIME})?|(?<=oday is ){_DAY}|{_TIME}|{_ID})")
 _SHORT = 2000  # characters
 _NOW = 60  # seconds
 _WRITE = "steady_write:"  # and a key of the state
@@ -160,6 +166,11 @@ def steady_text(value: Any) -> str:
     return _without_volatile(exact_text(value))
 
 
+def steady_prompt(text: str) -> str:
+    """Without its dates, times and ids. A duration or a weekday alone may be a rule's own, and stays."""
+    return "\n".join(map(_steady_line, text.splitlines()))
+
+
 def exact_text(value: Any) -> str:
     if isinstance(value, str):
         return value
@@ -189,3 +200,8 @@ def _carried(event: Event, name: str) -> Any:
 @functools.lru_cache(maxsize=64)
 def _without_volatile(text: str) -> str:
     return _VOLATILE.sub("#", text)
+
+
+@functools.lru_cache(maxsize=2000)
+def _steady_line(line: str) -> str:
+    return _TIME_OR_ID.sub("#", line)

@@ -253,6 +253,20 @@ def test_a_prompts_date_and_the_order_of_parallel_calls_are_no_differences():
     assert (data["compared"]["prompt"], data["compared"]["tools"], data["compared"]["call"]) == (1, 1, 2)
 
 
+@pytest.mark.parametrize(
+    ("one", "other", "found"),
+    [
+        ("The ticket is #123.", "The ticket is #456.", []),
+        ("Today is Monday.", "Today is Friday.", []),
+        ("We are closed on Monday.", "We are closed on Friday.", ["prompt"]),
+        ("Wait 30 seconds.", "Wait 90 seconds.", ["prompt"]),
+    ],
+)
+def test_a_rules_own_day_or_number_is_a_difference(one, other, found):
+    tracing.write(*traced(1, "a", one, ["left"]), *traced(2, "b", other, ["left"]))
+    assert [difference["what"] for difference in of_traces("b", "--json").data["differences"]] == found
+
+
 def test_logs_of_messages():
     write_lines(openai([("pay", {}, "Error: no")]), "logs/a.jsonl")
     write_lines(openai([("pay", {}, "paid")]), "logs/b.jsonl")

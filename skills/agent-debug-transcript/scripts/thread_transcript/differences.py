@@ -15,7 +15,7 @@ from _shared.display.text import listed
 from _shared.display.values import as_text, fields_of
 from _shared.display.wording import Line, Listed, Pair, Text
 from _shared.events.forms import form_of, set_against, value_of
-from _shared.events.likeness import exact_text, result_size, steady_text
+from _shared.events.likeness import exact_text, result_size, steady_prompt, steady_text
 from _shared.events.records import (
     ASSISTANT,
     ERROR,
@@ -35,6 +35,7 @@ from .lines import Described
 from .turns import Key, Move, Turn, aligned, is_a_choice, on_equal_terms
 
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
+# For data, not for prompts: here a long number may be an amount, and a short code or a weekday is no rule.
 _IDS_AND_DATES = re.compile(
     r"\b(?:(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day|Mon|Tue|Wed|Thu|Fri|Sat|Sun)\b"
     rf"|\b\d\d?(?:st|nd|rd|th)? {_MONTH}\b(?:,? \d{{4}})?|\b{_MONTH} \d\d?(?:st|nd|rd|th)?\b(?:,? \d{{4}})?"
@@ -315,7 +316,7 @@ class Comparer:
             is_of_spans = any(Note.PROMPT in event.notes for event in (*prompt_a, *prompt_b))
             if (prompt_a and prompt_b) or ((prompt_a or prompt_b) and not is_of_spans):
                 self.compared[What.PROMPT] += 1
-                texts = [without_ids(_text_of(prompt), None) for prompt in (prompt_a, prompt_b)]
+                texts = [steady_prompt(_text_of(prompt)) for prompt in (prompt_a, prompt_b)]
                 if texts[0] != texts[1] and self._is_new(What.PROMPT, agent, *texts):
                     yield _in_prompts(agent, prompt_a, prompt_b)
         if a.tools and b.tools and self._is_new(What.TOOLS, agent, *a.tools.items(), None, *b.tools.items()):
@@ -375,11 +376,6 @@ def extra_turn(a: Turn | None, b: Turn | None) -> Difference:
     return Difference(What.ROUTE, summary, side(a) if a else None, side(b) if b else None, Weight.TURN)
 
 
-def without_ids(text: str, longest: int | None = _LONGEST_TEXT) -> str:
-    """Or times. Beyond `longest`, only the exact text counts."""
-    return _IDS_AND_DATES.sub("#", steady_text(text[:longest])) + (text[longest:] if longest else "")
-
-
 def form_of_result(call: Event) -> str:
     """A text that repeats an argument, as in `Weather in Paris: …`, has one form."""
     value = value_of(call.result)
@@ -404,10 +400,15 @@ def _plain(value: Any, name: str) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item, name) for item in value]
     if (fields := fields_of(value)) is not None:
-        return sorted(([without_ids(str(key)), _plain(item, str(key))] for key, item in fields.items()), key=repr)
+        return sorted(([_without_ids(str(key)), _plain(item, str(key))] for key, item in fields.items()), key=repr)
     if value is None or isinstance(value, bool) or not value:
         return repr(value)
-    return "#" if _NAMES_AN_ID.search(name) else without_ids(as_text(value))
+    return "#" if _NAMES_AN_ID.search(name) else _without_ids(as_text(value))
+
+
+def _without_ids(text: str) -> str:
+    """Or times. Beyond `_LONGEST_TEXT`, only the exact text counts."""
+    return _IDS_AND_DATES.sub("#", steady_text(text[:_LONGEST_TEXT])) + text[_LONGEST_TEXT:]
 
 
 def _kind_of(value: Any) -> tuple[type, bool]:
@@ -568,8 +569,8 @@ class _PromptLine(Wording):
 
 
 def _not_among(lines: Sequence[_PromptLine], others: Sequence[_PromptLine]) -> list[_PromptLine]:
-    known = {without_ids(line.found[0], None) for line in others}
-    return [line for line in lines if without_ids(line.found[0], None) not in known]
+    known = {steady_prompt(line.found[0]) for line in others}
+    return [line for line in lines if steady_prompt(line.found[0]) not in known]
 
 
 def _tools_side(reply: Event, tools: Mapping[str, str], others: Mapping[str, str]) -> Side:
