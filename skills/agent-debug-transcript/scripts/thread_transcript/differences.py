@@ -5,7 +5,7 @@ import itertools
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum, auto
 from typing import Any, NamedTuple
@@ -190,6 +190,7 @@ class Comparer:
         a, b = on_equal_terms(a, b)
         self._a = _Course(a, self._past_a)
         self._b = _Course(b, self._past_b)
+        self._weights = Weights(self._a.source_of, self._b.source_of, _have_one_question(a, b))
         self._open: list[tuple[Move, Move]] = []  # calls and steps that are not over on both sides
         alike: dict[tuple[What, str], list[Difference]] = {}
         for difference in self._walked():
@@ -252,7 +253,7 @@ class Comparer:
         self.compared[What.CALL] += 1
         of_a, of_b = (fields_of(call.arguments) or {"": call.arguments} for call in (a, b))
         weights = {
-            str(name): self._weight(of_a.get(name), of_b.get(name), str(name), is_argument=True)
+            str(name): self._weights.of(of_a.get(name), of_b.get(name), str(name), is_argument=True)
             for name in {**of_a, **of_b}
             if of_a.get(name) != {} or of_b.get(name) != {}
         }
@@ -265,7 +266,7 @@ class Comparer:
 
     def _in_answers(self, a: Event, b: Event) -> Iterator[Difference]:
         """To an interrupt."""
-        weight = self._weight(value_of(a.text), value_of(b.text), "") if a.text and b.text else Weight.NONE
+        weight = self._weights.of(value_of(a.text), value_of(b.text), "") if a.text and b.text else Weight.NONE
         if weight and all(isinstance(value_of(event.text), str) and " " not in (event.text or "") for event in (a, b)):
             weight = Weight.BEHAVIOUR
         if weight:
@@ -296,7 +297,7 @@ class Comparer:
                 continue
             self.compared[What.STATE] += 1
             value_a, value_b = (written.value if written else None for written in (a, b))
-            if weight := self._weight(value_a, value_b, str(key)):
+            if weight := self._weights.of(value_a, value_b, str(key)):
                 holder = "A" if value_b is None else "B" if value_a is None else None
                 summary = f"only {holder} has {key}" if holder else f"{key} differs"
                 if self._is_new(What.STATE, summary, holder or (exact_text(value_a), exact_text(value_b))):
@@ -325,44 +326,61 @@ class Comparer:
                 sides = _tools_side(a, a.tools, b.tools), _tools_side(b, b.tools, a.tools)
                 yield Difference(What.TOOLS, f"{agent} was offered other tools", *sides)
 
-    def _weight(self, a: Any, b: Any, name: str, *, is_argument: bool = False) -> Weight:
-        if a is None and b is None:
-            return Weight.NONE
+    def _is_new(self, *key: Any) -> bool:
+        is_new = key not in self._reported
+        self._reported.add(key)
+        return is_new
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Of the values of two turns."""
+
+    source_in_a: Callable[[Any], str | None]  # the kind of the event that had a value first
+    source_in_b: Callable[[Any], str | None]
+    have_one_question: bool
+
+    def of(self, a: Any, b: Any, name: str, *, is_argument: bool = False) -> Weight:
         if a is None or b is None:
-            source = self._b.source_of(b) if a is None else self._a.source_of(a)
-            is_asked_for = is_argument and source == USER and not self._have_one_question()
-            return Weight.DATA if is_asked_for else Weight.BEHAVIOUR
+            return self._of_missing(a, b, is_argument=is_argument)
         if _plain(a, "") == _plain(b, "") and (not is_argument or steady_text({name: a}) == steady_text({name: b})):
             return Weight.NONE
         fields_a = fields_of(a)
         fields_b = fields_of(b)
         if fields_a and fields_b:
-            names = {**fields_a, **fields_b}
-            if not all(str(key).isidentifier() for key in names):  # a mapping by ids
-                return Weight.DATA
-            return max(
-                self._weight(fields_a.get(key), fields_b.get(key), key, is_argument=is_argument) for key in names
-            )
+            return self._of_records(fields_a, fields_b, is_argument=is_argument)
+        return self._of_scalars(a, b, name, is_argument=is_argument)
+
+    def _of_missing(self, a: Any, b: Any, *, is_argument: bool) -> Weight:
+        if a is None and b is None:
+            return Weight.NONE
+        source = self.source_in_b(b) if a is None else self.source_in_a(a)
+        is_asked_for = is_argument and source == USER and not self.have_one_question
+        return Weight.DATA if is_asked_for else Weight.BEHAVIOUR
+
+    def _of_records(self, a: Mapping[Any, Any], b: Mapping[Any, Any], *, is_argument: bool) -> Weight:
+        names = {**a, **b}
+        if not all(str(key).isidentifier() for key in names):  # a mapping by ids
+            return Weight.DATA
+        return max(self.of(a.get(key), b.get(key), key, is_argument=is_argument) for key in names)
+
+    def _of_scalars(self, a: Any, b: Any, name: str, *, is_argument: bool) -> Weight:
+        """A list counts as one value."""
         if isinstance(a, bool) or _kind_of(a) != _kind_of(b):
             return Weight.BEHAVIOUR
         is_an_id = _plain(a, name) == _plain(b, name)
         if is_an_id and not is_argument:
             return Weight.NONE
-        sources = {self._a.source_of(a), self._b.source_of(b)}
-        if None not in sources or (USER in sources and not self._have_one_question()):
+        sources = {self.source_in_a(a), self.source_in_b(b)}
+        if None not in sources or (USER in sources and not self.have_one_question):
             return Weight.NONE if is_an_id and sources == {TOOL} else Weight.DATA
         is_one_value = isinstance(a, int | float) or (isinstance(a, str) and " " not in a + b)
-        is_unprompted = is_argument and is_one_value and not is_an_id and self._have_one_question()
+        is_unprompted = is_argument and is_one_value and not is_an_id and self.have_one_question
         return Weight.BEHAVIOUR if is_unprompted or (is_a_choice(a) and is_a_choice(b)) else Weight.DATA
 
-    def _have_one_question(self) -> bool:
-        a, b = (course.turn.question for course in (self._a, self._b))
-        return (a and a.text) == (b and b.text)
 
-    def _is_new(self, *key: Any) -> bool:
-        is_new = key not in self._reported
-        self._reported.add(key)
-        return is_new
+def _have_one_question(a: Turn, b: Turn) -> bool:
+    return (a.question and a.question.text) == (b.question and b.question.text)
 
 
 def extra_turn(a: Turn | None, b: Turn | None) -> Difference:
