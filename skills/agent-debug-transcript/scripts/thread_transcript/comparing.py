@@ -280,7 +280,8 @@ class _Ways:
     def _stage_of(self, move: Move, turn: Turn) -> _Stage:
         event = move.event
         if event.kind != STEP:
-            is_trouble = move.key.kind != STEP and (event.kind == ERROR or event.bad_stop is not None)
+            is_handover = move.key.kind == STEP  # it shares its event with the next move, which has the trouble
+            is_trouble = not is_handover and (event.kind == ERROR or event.bad_stop is not None)
             return _Stage(move.key.kind, str(move.key), is_trouble)
         if event.outcome == UNANSWERED:
             return _Stage(STEP, f"{move.key}, unfinished", is_trouble=True)
