@@ -24,10 +24,12 @@ from _shared.events.selection import Selection
 from _shared.events.threads import Thread
 
 from .collect import View, chosen_turns
-from .differences import Comparer, Difference, Side, Weight, What, extra_turn, form_of_result
+from .differences import Difference, Side, What, extra_turn, form_of_result
 from .lines import Described
 from .reading import named_thread
 from .turns import Move, Turn, aligned, likeness, on_equal_terms, overlap, turns_of
+from .walking import Comparer
+from .weights import Weight
 
 _MOST_THREADS = 300  # in which a like turn is looked for
 _MOST_EVENTS = 40_000
