@@ -140,11 +140,17 @@ class Measure:
     about: str = "about"  # SQL
 
     def spelled(self, value: float) -> str:
-        if self.unit == "seconds":
-            return elapsed(value)
-        if self.unit == "dollars":
-            return f"${value:,.2f}" if value >= 0.1 else f"${value:.{max(4, 1 - math.floor(math.log10(value or 1)))}f}"
-        return f"{value:.0%}" if self.unit == "share" else f"{round(value, 0 if value > 20 else 1):,.10g}"
+        return in_unit(value, self.unit)
+
+
+def in_unit(value: float, unit: str) -> str:
+    if unit == "seconds":
+        return elapsed(value)
+    if unit == "dollars":
+        return f"${value:,.2f}" if value >= 0.1 else f"${value:.{max(4, 1 - math.floor(math.log10(value or 1)))}f}"
+    if unit == "share":
+        return f"{value:.1%}" if 0 < value < 0.01 else f"{value:.0%}"
+    return f"{round(value, 0 if value > 20 else 1):,.10g}"
 
 
 _BY_AGENT = "'agent', agent, is_exact"

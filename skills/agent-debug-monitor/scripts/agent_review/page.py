@@ -1,10 +1,11 @@
 """The review's data as a page."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeAlias
 
 from _shared import times
+from _shared.analysis.measures import in_unit
 from _shared.checks.releases import TOUCH_WORDS
 from _shared.display.pages import Html, Mark, page, tag, time_chart
 from _shared.display.text import counted, cut
@@ -12,11 +13,6 @@ from _shared.display.text import counted, cut
 Data: TypeAlias = Mapping[str, Any]
 
 _GRAVE = ("untrue", "broken")  # weights
-_SPELLINGS: dict[str, Callable[[float], str]] = {
-    "share": lambda share: f"{share:.0%}" if share >= 0.1 or not share else f"{share:.1%}",
-    "seconds": times.elapsed,
-    "dollars": lambda dollars: f"${dollars:,.2f}" if dollars >= 1 else f"${dollars:.2g}",
-}
 _MOST_ITEMS = 200
 _MOST_THREADS = 50
 _FEW_THREADS = 3
@@ -77,7 +73,7 @@ def _chart(lead: Data, releases: Sequence[Data]) -> Html:
     chart = lead["chart"]
     start: float = chart["start"]
     length: float = (chart["end"] - start) or 1
-    spell = _SPELLINGS.get(chart["unit"], _number)
+    unit: str = chart["unit"]
 
     def place_of(time: str) -> float:
         return (datetime.fromisoformat(time).timestamp() - start) / length
@@ -87,7 +83,7 @@ def _chart(lead: Data, releases: Sequence[Data]) -> Html:
 
     values = chart["values"]
     bars = [
-        None if value is None else (value, f"from {minute_at(place / len(values))}: {spell(value)}")
+        None if value is None else (value, f"from {minute_at(place / len(values))}: {in_unit(value, unit)}")
         for place, value in enumerate(values)
     ]
     changed_at = lead["changed_at"] or lead["first_seen"]
@@ -95,12 +91,8 @@ def _chart(lead: Data, releases: Sequence[Data]) -> Html:
     marks = [Mark(place_of(release["first_seen"]), cut(release["name"], 16)) for release in releases]
     marks = [mark for mark in marks if 0 <= mark.place <= 1]
     top = max((value for value in values if value is not None), default=0)
-    caption = f"{chart['measure']}, at most {spell(top)}{'; dashed: releases' if marks else ''}"
+    caption = f"{chart['measure']}, at most {in_unit(top, unit)}{'; dashed: releases' if marks else ''}"
     return time_chart(caption, bars, (minute_at(0), minute_at(1)), marks, change)
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def _commits(changes: Data | None, heading: str | None) -> Iterator[Html]:
