@@ -139,6 +139,11 @@ class Measure:
     unit: str = ""  # seconds, share or dollars; else a count
     about: str = "about"  # SQL
 
+    @property
+    def known(self) -> str:
+        """SQL: the rows that have a time and a value."""
+        return f"FROM {self.table.name} WHERE time + {self.value} NOT NULL"
+
     def spelled(self, value: float) -> str:
         return in_unit(value, self.unit)
 
@@ -346,24 +351,28 @@ def find_shifts(facts: Facts, measures: Iterable[Measure], since: float | None =
     found = []
     examined = 0
     for measure in measures:
-        shifted = []
-        for (kind, name, part), samples in _series_of(facts, measure):
-            if can_tell(samples, measure.scale) and (since is None or samples[-1].time >= since):
-                examined += 1
-                field = part if isinstance(part, str) else None
-                shifts = shifts_in(samples, measure.scale)
-                shifted += [ShiftedSeries(measure, kind, name, field, shift, samples) for shift in shifts]
-        found += sorted(shifted, key=lambda series: -series.size)
+        results = [_shifts_of(facts, measure, series, since) for series in _series_of(facts, measure)]
+        examined += sum(result is not None for result in results)
+        found += sorted((series for result in results for series in result or ()), key=lambda series: -series.size)
     return Shifted(found, examined)
 
 
-def _series_of(facts: Facts, measure: Measure) -> Iterator[tuple[tuple[str, str, object], list[Sample]]]:
-    """One is in memory at a time."""
-    known = f"FROM {measure.table.name} WHERE time + {measure.value} NOT NULL"
+def _series_of(facts: Facts, measure: Measure) -> Iterator[tuple[str, str, object]]:
+    return facts.rows(f"SELECT DISTINCT {measure.series} {measure.known} ORDER BY 1, 2, 3")
+
+
+def _shifts_of(
+    facts: Facts, measure: Measure, series: tuple[str, str, object], since: float | None
+) -> list[ShiftedSeries] | None:
+    """None if it cannot be examined. Its samples are let go before the next is read, unless it has a shift."""
     columns = f"time, {measure.value}, thread_id, turn, {measure.about}"
-    of_series = f"SELECT {columns} {known} AND ({measure.series}) IS (?, ?, ?) ORDER BY 1, 2, 3"
-    for series in facts.rows(f"SELECT DISTINCT {measure.series} {known} ORDER BY 1, 2, 3"):
-        yield series, list(map(Sample._make, facts.rows(of_series, *series)))
+    query = f"SELECT {columns} {measure.known} AND ({measure.series}) IS (?, ?, ?) ORDER BY 1, 2, 3"
+    samples = list(map(Sample._make, facts.rows(query, *series)))
+    if not can_tell(samples, measure.scale) or (since is not None and samples[-1].time < since):
+        return None
+    kind, name, part = series
+    field = part if isinstance(part, str) else None
+    return [ShiftedSeries(measure, kind, name, field, shift, samples) for shift in shifts_in(samples, measure.scale)]
 
 
 def by_cause(shifted: Iterable[ShiftedSeries]) -> list[list[ShiftedSeries]]:
