@@ -23,12 +23,11 @@ from ..display.wording import Joined, Line, Listed, Text, Verbatim
 from ..events.releases import release_in
 from ..events.threads import Thread
 from ..settings import Backend
-from ..times import epoch_seconds, from_epoch
+from ..times import DAY, epoch_seconds, from_epoch
 
 _KEY_OF_RELEASES = re.compile(
     r"(?i)((service|app|git)[._-]?)?(release|version|commit|sha|revision)([._-]?(id|sha|hash))?"
 )
-_BEFORE_A_CHANGE = 24 * 3600
 _CHANCE = 0.001
 _CHANCE_IF_TOUCHED = 0.05  # where a commit of the release touches the tool or the node
 _ROUNDING = 0.001  # seconds
@@ -246,7 +245,7 @@ class GitHistory:
 
     def in_the_day_before(self, time: float, names: Sequence[str]) -> Changes | None:
         """For a backend that records no release."""
-        start = Release(None, from_epoch(time - _BEFORE_A_CHANGE))
+        start = Release(None, from_epoch(time - DAY))
         changes = self.between(start, Release(None, from_epoch(time)), names)
         return changes if changes and changes.commits else None
 

@@ -33,7 +33,7 @@ def hits(*periods, seed=1):
 def test_a_change_is_found_and_dated(periods, course, change):
     onset = find_onset(hits(*periods), TRIES)
     assert onset.course is course
-    assert onset.after - 5 <= change <= onset.by + 5
+    assert onset.change.start - 5 <= change <= onset.change.end + 5
 
 
 def test_a_few_hits_count_if_they_began_with_a_release():
@@ -65,4 +65,4 @@ def test_the_counts_add_up_whatever_the_times(occasions, releases):
     onset = find_onset(found, tries, releases, sure=1)
     if onset:
         assert (onset.hits + onset.other_hits, onset.tries + onset.other_tries) == (len(found), len(tries))
-        assert onset.after <= onset.by
+        assert onset.change.start <= onset.change.end

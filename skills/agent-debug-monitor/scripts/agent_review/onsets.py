@@ -39,14 +39,8 @@ class Onset:
     tries: int
     other_hits: int
     other_tries: int
-    # The change came between these times: at the period's start, or for what stops or falls, at its end.
-    after: float
-    by: float
+    change: Period  # within which it came: at the period's start, or for what stops or falls, at its end
     ending: Period | None  # within which that period ended, if it has
-
-    @property
-    def change(self) -> Period:
-        return Period(self.after, self.by)
 
     @property
     def is_loss(self) -> bool:
@@ -145,8 +139,7 @@ def _onset(places: Sequence[int], tries: Sequence[float], inside: Sequence[int])
         tries=end - start,
         other_hits=len(places) - hits,
         other_tries=count - (end - start),
-        after=change.start,
-        by=change.end,
+        change=change,
         ending=ending if end < count else None,
     )
 

@@ -64,18 +64,15 @@ def _long_turns(records: Records) -> Iterator[Lead]:
     usual = percentile(counts, 0.95)
     if hits := turns_where(records, "calls >= ?", max(_MANY_CALLS, _LONGER * usual)):
         longest = turns_where(records, "calls = ?", counts[-1])[0]
-        yield (
-            all_turns(records)
-            .tally(hits)
-            .lead(
-                kind="long turn",
-                key="",
-                weight=Weight.ODD,
-                summary=f"a turn made {counts[-1]:,} calls, where 95% make at most {usual:,.0f}",
-                names=[],
-                evidence=[],
-                skill=records.transcript(longest.thread_id, longest.turn),
-            )
+        tally = all_turns(records).tally(hits)
+        yield tally.lead(
+            kind="long turn",
+            key="",
+            weight=Weight.ODD,
+            summary=f"a turn made {counts[-1]:,} calls, where 95% make at most {usual:,.0f}",
+            names=[],
+            evidence=[],
+            skill=records.transcript(longest.thread_id, longest.turn),
         )
 
 
@@ -94,18 +91,15 @@ def _busy_threads(records: Records) -> Iterator[Lead]:
     busy = {place: turns for place, turns in busy.items() if 2 * busy_hours[place[0]] < hours}
     if busy:
         busiest = max(busy.values(), key=len)
-        yield (
-            all_turns(records)
-            .tally(turn for turns in busy.values() for turn in turns)
-            .lead(
-                kind="busy thread",
-                key="",
-                weight=Weight.ODD,
-                summary=f"a thread had {len(busiest):,} turns in an hour, where 95% have at most {usual:,.0f}",
-                names=[],
-                evidence=[],
-                skill=records.transcript(busiest[0].thread_id),
-            )
+        tally = all_turns(records).tally(turn for turns in busy.values() for turn in turns)
+        yield tally.lead(
+            kind="busy thread",
+            key="",
+            weight=Weight.ODD,
+            summary=f"a thread had {len(busiest):,} turns in an hour, where 95% have at most {usual:,.0f}",
+            names=[],
+            evidence=[],
+            skill=records.transcript(busiest[0].thread_id),
         )
 
 
@@ -118,18 +112,15 @@ def _large_numbers(records: Records, numbers: Sequence[Number]) -> Iterator[Lead
     largest = numbers[-1]
     sightings = [Sighting(number.thread_id, number.turn, number.time) for number in numbers]
     given = Pair(largest.name, largest.value)
-    yield (
-        Occasions(records, "call", sightings)
-        .tally(sightings[gap:])
-        .lead(
-            kind="large number",
-            key=f"{largest.tool} {largest.name}",
-            weight=Weight.ODD,
-            summary=Text(
-                "{:.60} ran with {}, where it usually gets at most {:,}", largest.tool, given, numbers[gap - 1].value
-            ),
-            names=[largest.tool],
-            evidence=[],
-            skill=records.transcript(largest.thread_id, largest.turn),
-        )
+    tally = Occasions(records, "call", sightings).tally(sightings[gap:])
+    yield tally.lead(
+        kind="large number",
+        key=f"{largest.tool} {largest.name}",
+        weight=Weight.ODD,
+        summary=Text(
+            "{:.60} ran with {}, where it usually gets at most {:,}", largest.tool, given, numbers[gap - 1].value
+        ),
+        names=[largest.tool],
+        evidence=[],
+        skill=records.transcript(largest.thread_id, largest.turn),
     )

@@ -52,7 +52,7 @@ def route_onsets(records: Records) -> Iterator[Lead]:
 def _is_new(target: str, turns: Mapping[tuple[str, str], Sequence[Sighting]], onset: Onset) -> bool:
     """No route led there before."""
     visits = (turn for (_source, other), sightings in turns.items() if other == target for turn in sightings)
-    return not onset.is_loss and all(turn.time is None or turn.time >= onset.after for turn in visits)
+    return not onset.is_loss and all(turn.time is None or turn.time >= onset.change.start for turn in visits)
 
 
 def _by_time(changes: Sequence[_Change]) -> list[list[_Change]]:
