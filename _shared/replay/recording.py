@@ -4,11 +4,12 @@ import inspect
 import json
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ..backend.graphs import node_path
+from ..checkpoints.langgraph.deltas import revive
 from ..checkpoints.langgraph.entries import SENDS, START, is_routing
 from ..checkpoints.langgraph.steps import route_of
 from ..checkpoints.records import Checkpoint, Task
@@ -16,6 +17,7 @@ from ..display.values import fields_of, inert
 from ..events.messages import Message
 from ..events.outcomes import replacement
 from ..events.parser import read_message
+from .interception import ModelCall, ToolCall
 from .subject import Subject
 
 # What LangChain and deepagents put around a model's summary.
@@ -57,6 +59,25 @@ class Recording:
             is_from_inside = any(inner.namespace.endswith(task.id) for inner in called)
             self._take(subject, checkpoint, task, task.node, is_from_inside=is_from_inside)
 
+    def add_if_reply(self, item: Any, message: Message, path: str) -> None:
+        if message.summary is not None:
+            self.summaries[path].append(_SUMMARY_FRAME.sub("", message.summary))
+        elif message.role == "assistant" and not message.is_hand_made:
+            self.replies[path].append(item)
+
+    def reply_to(self, call: ModelCall) -> Any:
+        """The next one of the call's node, which is then used up. None if there is none."""
+        from langchain_core.messages import AIMessage
+
+        replies = _of_node(self.replies, call.path)
+        summaries = _of_node(self.summaries, call.path)
+        if summaries and (call.is_summary or not replies):
+            return AIMessage(summaries.popleft())
+        if replies and not call.is_summary and _fits(replies[0], call.options):
+            stored = revive(replies.popleft())
+            return stored if isinstance(stored, AIMessage) else AIMessage(stored.get("content") or "")
+        return None
+
     def _take(self, subject: Subject, checkpoint: Checkpoint, task: Task, path: str, *, is_from_inside: bool) -> None:
         is_first_result = True
         for item, message in new_messages(checkpoint, task):
@@ -65,11 +86,8 @@ class Recording:
             if is_from_inside and mark in self._taken:
                 continue
             self._taken.add(mark)
-            if message.summary is not None:
-                self.summaries[path].append(_SUMMARY_FRAME.sub("", message.summary))
-            elif message.role == "assistant" and not message.is_hand_made:
-                self.replies[path].append(item)
-            elif message.results and (key := self._calls.get(message.results[0].id)):
+            self.add_if_reply(item, message, path)
+            if message.results and (key := self._calls.get(message.results[0].id)):
                 writes = subject.live(subject.graph_thread, checkpoint.id)[1].writes if is_first_result else []
                 rest = [(write.channel, write.value) for write in writes if write.task_id == task.id]
                 if edit := replacement(message.results[0].content):  # the middleware adds its note again
@@ -81,6 +99,32 @@ class Recording:
     def _note_calls(self, items: Iterable[Any]) -> None:
         for message in filter(None, map(read_message, items)):
             self._calls |= {call.id: call_key(call.name, call.arguments) for call in message.requests}
+
+
+def _of_node(by_path: Mapping[str, deque[Any]], path: str) -> deque[Any]:
+    """A subgraph that keeps no checkpoints leaves its replies with the node around it."""
+    while path and not by_path.get(path):
+        path = path.rpartition("/")[0]
+    return by_path.get(path, deque())
+
+
+def _fits(reply: Any, options: Mapping[str, Any]) -> bool:
+    """A call for structured output cannot have given a reply in prose. That one is of a later call in the node."""
+    message = read_message(reply)
+    is_structured = options.get("response_format") or options.get("tool_choice") not in (None, "auto", "none")
+    if message is None or not is_structured:
+        return True
+    offered = str(options.get("tools") or "")
+    return any(call.name in offered for call in message.requests) or message.text.lstrip().startswith(("{", "["))
+
+
+def tool_message(recorded: Any, call: ToolCall) -> Any:
+    """A stored result, as the answer to this call."""
+    from langchain_core.messages import ToolMessage
+
+    stored = fields_of(recorded) or {}
+    fields = {name: revive(stored[name]) for name in ("content", "artifact", "status") if name in stored}
+    return ToolMessage(**{"content": "", **fields}, name=call.tool.name, tool_call_id=call.id or "")
 
 
 def call_key(name: str, arguments: Any) -> str:
@@ -96,11 +140,15 @@ def as_output(writes: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def new_messages(checkpoint: Checkpoint, task: Task) -> list[tuple[Any, Message]]:
-    """As stored and as read. A subgraph writes back the old messages too. A summary may stand in a key of its own."""
     if task.node == START:
         return []
     known = {message.id for message in map(read_message, _listed_items(checkpoint)) if message and message.id}
-    values = [(fields_of(value) or {}).get("summary_message", value) for _, value in task.writes]
+    return written_messages(task.writes, known)
+
+
+def written_messages(writes: Iterable[tuple[str, Any]], known: Container[str | None]) -> list[tuple[Any, Message]]:
+    """As stored and as read. A subgraph writes back the old messages too. A summary may stand in a key of its own."""
+    values = [(fields_of(value) or {}).get("summary_message", value) for _, value in writes]
     items = (item for value in values for item in (value if isinstance(value, list) else [value]))
     return [(item, message) for item in items if (message := read_message(item)) and message.id not in known]
 

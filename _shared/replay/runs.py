@@ -21,8 +21,9 @@ from ..display.values import inert
 from ..display.wording import Line
 from ..errors import Unreadable, describe
 from ..settings import Backend
-from .external_calls import Caught, ExternalCalls
+from .external_calls import ExternalCalls
 from .flags import RunOptions
+from .interception import Caught
 from .recording import as_output
 from .starts import Start, seed
 

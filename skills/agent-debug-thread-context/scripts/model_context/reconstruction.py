@@ -12,8 +12,9 @@ from _shared.display.wording import Line
 from _shared.errors import Unreadable, WrongCall
 from _shared.events.histories import messages_keys, value_at
 from _shared.events.parser import read_message
-from _shared.replay.external_calls import ModelRequest, with_system
+from _shared.replay.external_calls import ModelRequest
 from _shared.replay.flags import RunOptions, ThreadChoice
+from _shared.replay.interception import with_system
 from _shared.replay.recording import Recording, new_messages
 from _shared.replay.runs import Replay, Run
 from _shared.replay.starts import start_from
