@@ -1,0 +1,1 @@
+"""The regressions skill: two versions of the code on the same recorded steps."""
