@@ -24,6 +24,8 @@ from .settings import Backend, Setting, find_backend
 if TYPE_CHECKING:
     import asyncio
 
+    from .backend.factories import Given
+
 _has_entered = False
 
 
@@ -107,11 +109,15 @@ def load(backend: Backend, setting: Setting) -> Any:
 
 
 def build(
-    found: Any, is_ready: Callable[[Any], bool], exits: contextlib.ExitStack, steps: list[str] | None = None
+    found: Any,
+    is_ready: Callable[[Any], bool],
+    exits: contextlib.ExitStack,
+    steps: list[str] | None = None,
+    given: "Given | None" = None,
 ) -> Any:
     """Call, await and enter `found` until it is what the caller wants. `exits` closes what was entered.
 
-    `steps` gets each of those as a Python expression, with `{}` for the value so far.
+    `steps` gets each of those as a Python expression, with `{}` for the value so far. A factory gets `given`.
     """
     steps = [] if steps is None else steps
     for _ in range(5):
@@ -126,9 +132,9 @@ def build(
             )
             found = enter(found, exits)
         elif callable(found):
-            from .backend.factories import arguments_for, spelled
+            from .backend.factories import Given, arguments_for, spelled
 
-            arguments = arguments_for(found)
+            arguments = arguments_for(found, given or Given({}))
             steps.append(f"{{}}({spelled(arguments)})")
             found = found(**arguments)
     return found

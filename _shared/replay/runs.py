@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.metadata
-import inspect
 import sys
 import threading
 import time
@@ -10,7 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..backend.graphs import node_path
+from ..backend.factories import context_fields
+from ..backend.graphs import node_path, stored_config
 from ..backend_imports import enter_replay, wait_for
 from ..checkpoints.langgraph.entries import ERROR, INTERRUPT, is_routing
 from ..checkpoints.langgraph.head_status import joins_left_waiting
@@ -27,7 +27,6 @@ from .interception import Caught
 from .recording import as_output
 from .starts import Start, seed
 
-_NOT_CONFIG = {"source", "step", "parents", "writes", "run_id", "thread_id"}
 _OLDEST = (0, 6)
 
 
@@ -103,8 +102,7 @@ class Replay:
         return Run(steps, ended, [*notes, *copy.store.notes()], list(dict.fromkeys(joins)))
 
     def configurable(self, start: Start) -> dict[str, Any]:
-        scalars = {key: value for key, value in start.metadata.items() if isinstance(value, str | int | float)}
-        stored = {key: value for key, value in scalars.items() if key not in _NOT_CONFIG and value != ""}
+        stored = stored_config(start.metadata, start.thread_id)
         return {**stored, **self.options.configurable, "thread_id": start.thread_id}
 
     def context(self, graph: Any, start: Start) -> tuple[Mapping[str, Any] | None, list[str]]:
@@ -113,8 +111,7 @@ class Replay:
         schema = getattr(graph, "context_schema", None)
         if schema is None:
             return given, []
-        fields = [name for kind in getattr(schema, "__mro__", ()) for name in inspect.get_annotations(kind)]
-        fields = list(getattr(schema, "model_fields", fields))
+        fields = context_fields(schema)
         known = {name: value for name, value in self.configurable(start).items() if name in fields}
         context = {**known, **(given or {})}
         if not (others := [name for name in fields if name not in context]):

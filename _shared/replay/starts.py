@@ -33,7 +33,8 @@ class Start:
 def start_from(subject: Subject, checkpoint: Checkpoint) -> Start:
     values = subject.live_values(checkpoint)
     entry: Any = subject.graph_thread.entry(checkpoint.id)
-    return Start(values, entry.versions, entry.seen, entry.metadata, thread_id=entry.key.thread_id)
+    metadata = subject.graph_thread.run_metadata(checkpoint.id)
+    return Start(values, entry.versions, entry.seen, metadata, thread_id=entry.key.thread_id)
 
 
 def exact_start(subject: Subject, checkpoint: Checkpoint) -> Start:

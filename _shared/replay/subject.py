@@ -23,7 +23,7 @@ from ..display.values import Undecodable
 from ..display.wording import Id, Text, Verbatim
 from ..errors import Unreadable, WrongCall
 from ..settings import Backend
-from .flags import ThreadChoice
+from .flags import RunOptions, ThreadChoice
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,12 @@ class Subject:
     def origin(self) -> dict[str, Any]:
         return {**self.source.origin(), "warnings": [*self.backend.warnings, *self.thread.warnings()]}
 
-    def graph(self) -> Any:
-        """The graph that wrote this thread."""
+    def graph(self, checkpoint_id: str | None = None) -> Any:
+        """The graph that wrote this thread. Its runs may differ in config: naming a checkpoint turns to its graph."""
         thread = self.graph_thread
         lazy = thread.lazy_graph
+        if checkpoint_id or "graph" not in vars(thread):
+            thread.graph = thread.graph_at(checkpoint_id or self.start_id)
         if thread.graph is None:
             cause = f"this needs the graph that wrote the thread; {thread.graph_problem or f'graph: {lazy.label}'}"
             raise lazy.failure or WrongCall(cause, how_to_name_a_graph(lazy.backend))
@@ -110,13 +112,17 @@ class NoSuchThread(WrongCall):
 
 
 @contextlib.contextmanager
-def open_subject(backend: Backend, choice: ThreadChoice) -> Iterator[Subject]:
+def open_subject(backend: Backend, choice: ThreadChoice, options: RunOptions | None = None) -> Iterator[Subject]:
+    """With `options`, its graph is going to be run."""
     with open_states(backend, no_graph=choice.no_graph) as source:
         thread_id = select_thread(source, choice.thread_id)
         thread = source.thread(thread_id, select_namespace(source, thread_id, choice.subgraph))
         if not thread.ids:
             raise _no_such_thread(source, thread_id)
         chosen_id = select_checkpoint(thread, choice.checkpoint_id) if choice.checkpoint_id else None
+        if thread.has_graph and options:
+            thread.replay_config = options.configurable
+            thread.lazy_graph.context = options.context
         yield Subject(backend, source, thread, chosen_id)
 
 

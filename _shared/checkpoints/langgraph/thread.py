@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
-from ...backend.graphs import LazyGraph, subgraph_of
+from ...backend.graphs import LazyGraph, stored_config, subgraph_of
 from ...display.text import counted, listed
 from ...display.values import Undecodable, find_within
 from ...errors import did_you_mean
@@ -18,6 +18,7 @@ from .head_status import runs_at, status_at, waiting_joins
 
 _HISTORY_PAGE = 100
 _NEVER_PERSISTED = ("EphemeralValue", "UntrackedValue", "AnyValue", "Topic")
+BY_HAND = ("update", "fork")  # sources of a checkpoint
 
 
 class LangGraphThread(StoredThread):
@@ -29,6 +30,7 @@ class LangGraphThread(StoredThread):
         self.store = store
         self.lazy_graph = graph
         self.is_for_marks = False
+        self.replay_config: Mapping[str, Any] | None = None  # --config; None: the graph is only looked at
         self.messages_key = messages_key
         self.thread_id = thread_id
         self.namespace = namespace
@@ -40,7 +42,8 @@ class LangGraphThread(StoredThread):
         self.graph_problem: str | None = None
 
     def warnings(self) -> list[str]:
-        found = [problem for problem in (self.graph_problem, self.store.loss(self.thread_id)) if problem]
+        problems = (self.graph_problem, self.lazy_graph.warning, self.store.loss(self.thread_id))
+        found = [problem for problem in problems if problem]
         if not self.ids:
             return found
         missing = self.missing_nodes() if "graph" in vars(self) else []  # only if it was imported anyway
@@ -272,19 +275,40 @@ class LangGraphThread(StoredThread):
         self._load_entries(origin.parent_id for origin in origins.values())
         return origins
 
+    def run_metadata(self, checkpoint_id: str) -> Mapping[str, Any]:
+        """A checkpoint's metadata, over that of the run before it if `update_state` wrote it: that needs no config."""
+        metadata: dict[str, Any] = {}
+        for id_ in self.ancestry(checkpoint_id):
+            header = self.entry(id_)
+            metadata = {**(header.metadata if header else {}), **metadata}
+            if header is None or header.source not in BY_HAND:
+                break
+        return metadata
+
     @cached_property
     def graph(self) -> Any:
-        """The graph, unless it is not the one that wrote this thread."""
-        newest = self.entry(self.ids[0])
-        names = self.store.graph_names([newest]) if newest and len(self.lazy_graph.choices) > 1 else {}
-        root = self.lazy_graph.get(names.get(self.thread_id), is_for_marks=self.is_for_marks)
+        return self.graph_at(self.ids[0])
+
+    def graph_at(self, checkpoint_id: str) -> Any:
+        """The graph for the config that a checkpoint has stored, unless it is not the one that wrote that."""
+        self.graph_problem = None
+        entry = self.entry(checkpoint_id)
+        names = self.store.graph_names([entry]) if entry and len(self.lazy_graph.choices) > 1 else {}
+        metadata = self.run_metadata(checkpoint_id)
+        stored = stored_config(metadata, self.thread_id)
+        root = self.lazy_graph.for_run(
+            names.get(self.thread_id) or metadata.get("graph_id"),
+            {**stored, **(self.replay_config or {}), "thread_id": self.thread_id},
+            executes=self.replay_config is not None,
+            is_for_marks=self.is_for_marks,
+        )
         graph = subgraph_of(root, self.namespace) if root is not None else None
-        if graph is None or newest is None:
+        if graph is None or entry is None:
             if root is not None:
                 self.graph_problem = "the graph does not expose this subgraph, so its keys and reducers are unknown"
             return None
-        keys = [key for key in newest.versions if steps.is_state_key(key, newest)]
-        nodes = [node for node in steps.known_nodes(newest) if node != START]
+        keys = [key for key in entry.versions if steps.is_state_key(key, entry)]
+        nodes = [node for node in steps.known_nodes(entry) if node != START]
         strange = [f"key {key!r}" for key in keys if key not in graph.channels]
         strange_nodes = [f"node {node!r}" for node in nodes if node not in graph.nodes]
         is_foreign = bool(nodes) and len(strange_nodes) == len(nodes)

@@ -1,6 +1,5 @@
 """From a thread's newest checkpoints, its subgraphs' too, to a verdict."""
 
-import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,7 +28,7 @@ from ...events.records import Status
 from ...replay.subject import decoding_live
 from ...settings import Backend
 from . import values
-from .graphs import Graphs
+from .graphs import Choice, Graphs
 from .heads import Head, heads_of
 from .reruns import calls_before_interrupt, runs_tools
 from .verdicts import BLOCKED, CAUTION, UNKNOWN, Reason, Verdict
@@ -78,9 +77,9 @@ class Judge:
         for head in heads_of(self.source, keys):
             inner[head.entry.key.thread_id].append(head)
         unsettled = [head.entry for head in heads if due_nodes(head.entry) or head.breaches]
-        graph_names = self.graphs.names_for(unsettled)
+        choices = defaultdict(Choice, self.graphs.choices_for(unsettled))
         levels = {
-            name: self._levels(history, [roots[name], *inner[name]], graph_names.get(name))
+            name: self._levels(history, [roots[name], *inner[name]], choices[name].graph)
             for name, history in histories.items()
         }
         live = self._live([level for own in levels.values() for level in own])
@@ -93,14 +92,13 @@ class Judge:
             due = [level.path(node) for level in own for node in level.due if not level.has_inner]
             reasons: list[Reason] = []
             for level in own:
-                reasons += self._reasons(level, histories[name], root.graph, live.get(level.head.entry.key))
+                reasons += self._reasons(level, histories[name], choices[name], live.get(level.head.entry.key))
             reasons += [Reason(CAUTION, _JOIN_WAITS, str(join)) for join in ended[name]]
             status = status_at(root.head.entry, root.standing.status, self.source.store)
             yield Verdict(name, status, root.head.entry.time, due, list(dict.fromkeys(reasons)))
 
-    def _levels(self, history: History, heads: Sequence[Head], graph_name: str | None) -> list[_Level]:
+    def _levels(self, history: History, heads: Sequence[Head], root_graph: Any) -> list[_Level]:
         """The first of `heads` is the root's."""
-        root_graph = self.graphs.loaded[graph_name] if graph_name else None
         root_writes = history.writes.get(heads[0].entry.key, ())
         callers = {caller_of(head.entry).namespace for head in heads[1:]}
         levels = []
@@ -128,16 +126,18 @@ class Judge:
         with decoding_live(self.backend, self.source.store):
             return {key: list(_of_values(wanted[key], live)) for key, live in self.source.store.states(list(wanted))}
 
-    def _reasons(self, level: _Level, history: History, root: Any, of_values: list[Reason] | None) -> Iterator[Reason]:
+    def _reasons(
+        self, level: _Level, history: History, root: Choice, of_values: list[Reason] | None
+    ) -> Iterator[Reason]:
         yield from (Reason(UNKNOWN, "a stored value cannot be read", problem) for problem in level.head.damage)
         if level.graph is not None:
             yield from _of_nodes(level)
             with running(self.backend, "looking up the stored classes"):
                 code = [reason for item in level.head.values.items() for reason in values.named_code(*item)]
             yield from code
-        elif level.due and root is None:
-            yield Reason(UNKNOWN, "its graph is not known", self.graphs.why_none())
-        elif level.due and level.graph_path.partition("/")[0] in root.nodes:
+        elif level.due and root.graph is None:
+            yield Reason(UNKNOWN, "its graph is not known", root.why_none)
+        elif level.due and level.graph_path.partition("/")[0] in root.graph.nodes:
             yield Reason(UNKNOWN, f"the subgraph in {level.graph_path} is called where LangGraph cannot see it")
         if next_nodes(level.head.entry) is None and not level.head.damage:
             yield Reason(UNKNOWN, "which node is due is not recorded")
@@ -156,10 +156,10 @@ class Judge:
 
 def judge_threads(backend: Backend, thread_ids: Sequence[str]) -> list[Verdict] | None:
     """Those of them that the store has, and that are open. None if the store is not LangGraph's."""
-    with open_source(backend) as source, contextlib.ExitStack() as exits:
+    with open_source(backend) as source:
         if not isinstance(source, LangGraphSource):
             return None
-        judge = Judge(backend, source, Graphs(source, exits))
+        judge = Judge(backend, source, Graphs(source))
         verdicts: list[Verdict] = []
         for start in range(0, len(thread_ids), _PAGE):
             threads = (source.thread(name, depth=1) for name in thread_ids[start : start + _PAGE])

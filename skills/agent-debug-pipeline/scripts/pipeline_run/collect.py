@@ -15,6 +15,7 @@ from _shared.errors import WrongCall
 from _shared.files.new import new_file, require_new
 from _shared.replay.reports import with_origin
 from _shared.replay.runs import Replay
+from _shared.replay.starts import Start
 from _shared.replay.subject import Subject, open_subject
 from _shared.settings import Backend
 
@@ -26,7 +27,7 @@ def report(backend: Backend, plan: Plan) -> Report:
     if plan.options.live:
         enter_backend(backend, may_write=True)
     with contextlib.ExitStack() as exits:
-        subject = exits.enter_context(open_subject(backend, plan.thread)) if plan.thread else None
+        subject = exits.enter_context(open_subject(backend, plan.thread, plan.options)) if plan.thread else None
         replay = Replay(backend, plan.options)
         origin: dict[str, Any] = {"source": "no thread", "warnings": backend.warnings}
         if _runs_stages(backend):
@@ -36,10 +37,12 @@ def report(backend: Backend, plan: Plan) -> Report:
             found = _of_graph(replay, subject.graph(), subject, plan)
         else:
             lazy = LazyGraph(backend, exits, disabled=plan.no_graph)
-            if (graph := lazy.get()) is None:
+            lazy.context = plan.options.context
+            if (graph := lazy.for_run(None, replay.configurable(Start()))) is None:
                 remedy = f"set `stages`, or {how_to_name_a_graph(backend)}"
                 raise lazy.failure or WrongCall(f"graph: {lazy.label}", remedy)
             origin["graph"] = lazy.label
+            origin["warnings"] = [*backend.warnings, *filter(None, [lazy.warning])]
             found = _of_graph(replay, graph, None, plan)
         return with_origin(found, origin | subject.origin() if subject else origin)
 
@@ -63,7 +66,7 @@ def _rehearse(backend: Backend, plan: Plan, test: Path, *, show_secrets: bool) -
     assert plan.thread is not None
     if _runs_stages(backend):
         raise WrongCall("--write-test needs a LangGraph graph", "name it with --graph")
-    with open_subject(backend, plan.thread) as subject:
+    with open_subject(backend, plan.thread, plan.options) as subject:
         replay = Replay(backend, plan.options)
         launch = graph_runs.prepare(replay, subject.graph(), subject, plan)
         files = regression.files_of(test, replay, subject, launch, show_secrets=show_secrets)  # a run uses answers up

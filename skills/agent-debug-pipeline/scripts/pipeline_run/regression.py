@@ -30,6 +30,27 @@ FORMAT = 1
 _OF_A_REPLY = ("content", "tool_calls", "additional_kwargs")
 _TEMPLATE = Path(__file__).with_name("test_template.txt")
 _CALL = "__call__"
+_RUNTIME = '''
+
+class Runtime:
+    """What LangGraph's server gives a graph's factory."""
+
+    user = None
+
+    def __init__(self, recorded, access_context, schema, fields):
+        self.store = InMemoryStore()
+        self.access_context = access_context
+        self.execution_runtime = self if access_context == "threads.create_run" else None
+        self.values = recorded["configurable"] | (recorded["context"] or {})
+        self.schema, self.fields = schema, fields
+
+    @property
+    def context(self):
+        if self.schema is None:
+            return self.values
+        known = {name: self.values[name] for name in self.fields if name in self.values}
+        return pkgutil.resolve_name(self.schema)(**known)
+'''
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,7 +147,7 @@ def _source(test: Path, backend: Backend, subject: Subject, node: str) -> str:
         node=repr(node),
         graph=repr(f"{module}:{attribute}"),
         building=building,
-        more_imports="from types import SimpleNamespace\n" if "SimpleNamespace" in building else "",
+        runtime=_RUNTIME if "=Runtime(" in building else "",
         roots=repr([os.path.relpath(root, test.parent) for root in roots]),
         keys=repr(sorted(name for name in from_env_file if name.endswith("_API_KEY"))),
     )

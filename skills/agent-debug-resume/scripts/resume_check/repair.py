@@ -1,6 +1,5 @@
 """The script of --repair. It is printed only if its update works on a copy of the thread, and loses nothing."""
 
-import contextlib
 import sys
 import textwrap
 from collections.abc import Sequence
@@ -48,14 +47,14 @@ print("Mended. It takes a new message" + (f", or goes on at {{', '.join(due)}} w
 
 def script(backend: Backend, wanted: str, accepted: Sequence[str]) -> str:
     """For the thread whose id is `wanted`, or starts so. `accepted` are the nodes whose work may be lost."""
-    with open_langgraph(backend, "--repair") as source, contextlib.ExitStack() as exits:
+    with open_langgraph(backend, "--repair") as source:
         _require_writable(source)
         settings = _settings(backend, source)
         thread_id = select_thread(source, wanted)
         as_it_was = fingerprint(source.store, thread_id)  # first, so that it is no newer than what the script rests on
         key = head_key(source, thread_id)
         thread = source.thread(thread_id)
-        settings["graph"], graph = _graph(source, source.store.entries([key])[key], exits)
+        settings["graph"], graph = _graph(source, source.store.entries([key])[key])
         thread.graph = graph
         enter_replay(backend)
         checkpoint = thread.checkpoint(key.id)
@@ -105,15 +104,15 @@ def _require_writable(source: LangGraphSource) -> None:
         raise WrongCall("a shallow saver would replace the only checkpoint", "move to PostgresSaver first")
 
 
-def _graph(source: LangGraphSource, newest: Entry, exits: contextlib.ExitStack) -> tuple[str, Any]:
+def _graph(source: LangGraphSource, newest: Entry) -> tuple[str, Any]:
     """The one that wrote the thread, and its name."""
-    graphs = Graphs(source, exits)
-    if (name := graphs.names_for([newest])[newest.key.thread_id]) is None:
+    choice = Graphs(source).choices_for([newest])[newest.key.thread_id]
+    if choice.name is None:
         raise WrongCall(
-            f"--repair needs the graph that wrote the thread; {graphs.why_none()}",
-            how_to_name_a_graph(graphs.lazy.backend),
+            f"--repair needs the graph that wrote the thread; {choice.why_none}",
+            how_to_name_a_graph(source.graph.backend),
         )
-    return name, graphs.loaded[name]
+    return choice.name, choice.graph
 
 
 def _require_accepted(lost: Sequence[losses.Loss], accepted: Sequence[str], waits: bool) -> None:

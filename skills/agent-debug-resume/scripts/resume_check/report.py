@@ -1,6 +1,5 @@
 """The verdicts on a store's threads, as a report."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -66,8 +65,8 @@ def check_threads(backend: Backend, question: Question, form: Form, command: str
     """`command` is how this skill is called on the same store."""
     verdicts: list[Verdict] = []
     total = 0
-    with open_langgraph(backend, "resume", no_graph=question.no_graph) as source, contextlib.ExitStack() as exits:
-        judge = Judge(backend, source, Graphs(source, exits))
+    with open_langgraph(backend, "resume", no_graph=question.no_graph) as source:
+        judge = Judge(backend, source, Graphs(source))
         with output.progress("reading", lambda: f"{total:,} threads"):
             for keys in _pages(source, question):
                 total += len(keys)

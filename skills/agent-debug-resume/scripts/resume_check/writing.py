@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
 from typing import Any
 
-from _shared.backend.graphs import LazyGraph
+from _shared.backend.graphs import stored_config
 from _shared.backend.interpreter import restart_under_backend
 from _shared.backend_imports import enter_backend
 from _shared.checkpoints.langgraph.entries import Store
 from _shared.checkpoints.langgraph.private import without_routers
+from _shared.checkpoints.langgraph.source import LangGraphSource
 from _shared.checkpoints.langgraph.stores.postgres import PostgresStore
 from _shared.checkpoints.langgraph.stores.saver import SaverStore
 from _shared.checkpoints.langgraph.stores.sqlite import SqliteStore
@@ -43,17 +44,27 @@ def repairing(config: Mapping[str, Any], made_for: str, settings: Mapping[str, A
             backend = _with_password(backend)
             enter_backend(backend, may_write=True)
             source = exits.enter_context(open_langgraph(backend, "a repair"))
-            graph = LazyGraph(backend, exits).get()
             store = source.store
             if store.kind is None:
                 raise WrongCall(f"{store.label} cannot be written from here", "make the same update through its server")
-            check = functools.partial(_require_unchanged, store, config["configurable"]["thread_id"], made_for)
+            thread_id = config["configurable"]["thread_id"]
+            check = functools.partial(_require_unchanged, store, thread_id, made_for)
             check()
+            graph = _graph_of(source, thread_id)
             with _SAVERS[store.kind](backend, store, check) as saver:
                 yield without_routers(graph).copy({"checkpointer": saver})
     except SkillError as error:
         remedy = "raise the timeout in this script" if isinstance(error, TimedOut) else error.remedy
         sys.exit(f"Nothing was changed: {error.cause}\n{remedy}")
+
+
+def _graph_of(source: LangGraphSource, thread_id: str) -> Any:
+    thread = source.thread(thread_id)
+    configurable = stored_config(thread.run_metadata(thread.ids[0]), thread_id)
+    if (graph := source.graph.for_run(None, configurable, executes=False)) is None:
+        raise source.graph.failure or WrongCall(f"graph: {source.graph.label}", "make the script again")
+    source.store.release()
+    return graph
 
 
 def _require_unchanged(store: Store, thread_id: str, made_for: str) -> None:

@@ -53,7 +53,7 @@ def reconstruct(backend: Backend, wanted: WantedCall) -> Reconstruction:
             fetched = fetched if isinstance(fetched, list | Mapping) else list(fetched or ())
         origin = {"source": f"{setting.value} ({setting.origin})", "warnings": backend.warnings}
         return _own_context(backend, wanted.options, origin, fetched)
-    with open_subject(backend, wanted.thread) as subject:
+    with open_subject(backend, wanted.thread, wanted.options) as subject:
         thread = subject.thread
         if not thread.has_graph:
             state = thread.live(subject.start_id)
