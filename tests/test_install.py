@@ -23,6 +23,7 @@ from support import ROOT, absent, make_environment, run, write_files
 pytestmark = pytest.mark.cold
 SKILL = "agent-debug-checkpoint"
 SCRIPT = f"{SKILL}/scripts/debug_checkpoint.py"
+MANIFEST = ".agent-debug-manifest.json"
 ERROR = "errors: tools: ValueError('lookup backend is down')"
 
 
@@ -276,7 +277,7 @@ def install_as_the_first_release(project):
     for home in (".agents", ".claude"):
         for name in (SKILL, "agent-debug-doctor"):
             folder = project / home / "skills" / name
-            write_files(folder, old | {".agent-debug-manifest.json": manifest, "scripts/_shared/__pycache__/a.pyc": ""})
+            write_files(folder, old | {MANIFEST: manifest, "scripts/_shared/__pycache__/a.pyc": ""})
 
 
 def test_an_install_of_the_first_release_updates(tmp_path):
@@ -309,6 +310,79 @@ def test_files_of_the_users_in_an_install_of_the_first_release_stay(commands, tm
         assert run([sys.executable, f".agents/skills/{SCRIPT}", "--help"]).code == 0
     else:
         assert {name for name in files_in(tmp_path) if not re.search(r"manifest|\.pyc", name)} == theirs.keys()
+
+
+def install_with_a_manifest_in_each_folder(project, has_gitignores):
+    """The layout of format 1 with one `_shared`: links in the second folder, and at first a .gitignore in each."""
+    old = {
+        "_shared": ["__init__.py", "cli.py", "gone/old.py"],
+        SKILL: ["SKILL.md", "scripts/debug_checkpoint.py", "references/old.md"],
+        "agent-debug-doctor": ["SKILL.md", "scripts/debug_doctor.py"],
+    }
+    (project / ".claude/skills").mkdir(parents=True)
+    for folder, names in old.items():
+        files = dict.fromkeys([*names, ".gitignore"] if has_gitignores else names, "")
+        manifest = {"format": 1, "files": dict.fromkeys(files, hashlib.sha256(b"").hexdigest())}
+        write_files(project / ".agents/skills" / folder, files | {MANIFEST: manifest})
+        (project / ".claude/skills" / folder).symlink_to(f"../../.agents/skills/{folder}")
+    write_files(project, {".agents/skills/_shared/.installed-by": "python"})
+    (project / ".agents/skills/agent-debug-doctor/scripts/_shared").symlink_to("../../_shared")
+
+
+@pytest.mark.parametrize("has_gitignores", [False, True])
+def test_an_install_of_format_1_updates_and_uninstalls_whole(has_gitignores, tmp_path):
+    fresh, updated, removed = (write_files(tmp_path / name, {"theirs": ""}) for name in "abc")
+    for project in (updated, removed):
+        install_with_a_manifest_in_each_folder(project, has_gitignores)
+    launcher("install", fresh)
+    launcher("install", updated)
+    assert contents_of(updated) == contents_of(fresh)
+    assert [name for name in files_in(updated) if name.endswith(MANIFEST)] == [f".agents/skills/{MANIFEST}"]
+    launcher("uninstall", removed)
+    assert list(removed.glob(".*/skills/*")) == []
+
+
+@pytest.mark.parametrize("commands", [["install"], ["uninstall"], ["install", "uninstall"], ["uninstall", "install"]])
+def test_files_of_the_users_in_an_install_of_format_1_stay(commands, tmp_path):
+    install_with_a_manifest_in_each_folder(tmp_path, has_gitignores=False)
+    home = tmp_path / ".agents/skills"
+    shutil.copytree(home / SKILL, home / "agent-debug-mine")
+    theirs = {"_shared/gone/old.py": "edited", "_shared/mine.py": "added", f"{SKILL}/SKILL.md": "edited too"}
+    write_files(home, theirs)
+    copied = contents_of(home / "agent-debug-mine")
+    for command in commands:
+        assert launcher(command).code == 0
+    assert {name: (home / name).read_text() for name in theirs} == theirs
+    assert contents_of(home / "agent-debug-mine") == copied
+    if commands[-1] == "install":
+        assert run([sys.executable, home / SCRIPT, "--help"]).line("usage:")
+    else:
+        assert {name for name in files_in(home) if "agent-debug-mine" not in name} == {*theirs, MANIFEST}
+
+
+@pytest.mark.parametrize("command", ["install", "uninstall"])
+def test_a_skill_of_the_users_that_has_replaced_ours_is_left_alone(command, tmp_path):
+    launcher("install")
+    shutil.rmtree(folder := tmp_path / ".agents/skills" / SKILL)
+    write_files(folder, {"SKILL.md": "theirs"})
+    assert launcher(command).code == 0
+    assert contents_of(folder) == {"SKILL.md": b"theirs"}
+
+
+def test_uninstall_forgets_folders_that_the_user_has_deleted(tmp_path):
+    launcher("install")
+    shutil.rmtree(tmp_path / ".agents/skills" / SKILL)
+    launcher("uninstall")
+    assert os.listdir(".agents/skills") == []
+
+
+@pytest.mark.parametrize("manifest", ["<<<<<<< HEAD", '{"format": 3, "folders": {}}'])
+def test_a_manifest_that_cannot_be_read_is_named_and_nothing_changes(manifest, tmp_path):
+    launcher("install")
+    before = contents_of(write_files(tmp_path, {f".agents/skills/{MANIFEST}": manifest}))
+    for command in ("install", "uninstall"):
+        assert launcher(command).is_refusal(3, f"{MANIFEST}: it is damaged, or a later release wrote it")
+    assert contents_of(tmp_path) == before
 
 
 def test_a_bare_python_borrows_the_packs_packages(url, tmp_path):

@@ -12,7 +12,7 @@ from pathlib import Path
 from ..display.text import counted, listed
 from ..errors import Unreadable, WrongCall
 from ..host.installation import RECORD
-from .owned_files import bring_file_up_to, bring_up_to, is_foreign, is_foreign_file, manifest_of
+from .owned_files import bring_file_up_to, bring_up_to, forget_removed, is_foreign, is_foreign_file, manifest_of
 
 SKILL_HOMES = (".agents/skills", ".claude/skills")
 _SHARED = "_shared"
@@ -55,6 +55,7 @@ def uninstall(project: Path, homes: Sequence[str] = SKILL_HOMES) -> list[str]:
         for path in sorted(found, key=lambda path: not path.is_symlink()):
             outcomes.setdefault(path.parent, {})[path.name] = _remove(path)
         for folder in folders:
+            forget_removed(folder)
             bring_file_up_to(b"", folder / _GITIGNORE)
     lines = [line for folder, each in outcomes.items() for line in _summary(folder, each)]
     return lines or [f"nothing of ours is in {listed([str(project / home) for home in homes])}"]
@@ -65,6 +66,7 @@ def _install_in(folder: Path, contents: dict[str, dict[str, bytes]], first: Path
     if is_foreign_file(folder / _GITIGNORE):
         contents = {name: files | {_GITIGNORE: _git_rules("")} for name, files in contents.items()}
     outcomes = {name: _link_or_copy(files, folder / name, first / name) for name, files in contents.items()}
+    forget_removed(folder)
     _link_shared(folder / "agent-debug-doctor")
     copies = [path.name for path in _installed_in(folder) if not path.is_symlink()]
     bring_file_up_to(b"".join(_git_rules(f"/{name}") for name in copies), folder / _GITIGNORE)
@@ -83,7 +85,7 @@ def _installed_in(folder: Path) -> list[Path]:
 
 
 def _is_installed(path: Path) -> bool:
-    """A user's skill that began as a copy of one of ours has its manifest, under another name than its script's."""
+    """A user's skill that began as a copy of ours may hold a manifest of format 1, which names another script."""
     if not os.path.lexists(path) or is_foreign(path.resolve()) or (path.is_symlink() and not _is_our_link(path)):
         return False
     scripts = [name for name in manifest_of(path) or () if name.startswith("scripts/debug_")]
