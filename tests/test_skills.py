@@ -81,7 +81,7 @@ def test_a_pages_command_shows_what_the_page_says(page, demo):
 
 
 def test_the_documented_command_stops_inside_a_node_with_a_threads_state(demo):
-    (command,) = re.findall(r"```sh\n(.*?)```", (SKILLS["pipeline"] / "references/options.md").read_text(), re.DOTALL)
+    (command,) = re.findall(r"```sh\n(.*?)```", (SKILLS["pipeline"] / "SKILL.md").read_text(), re.DOTALL)
     try:
         stop = run(
             ["bash", "-c", command],
