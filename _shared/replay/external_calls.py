@@ -27,6 +27,8 @@ class ModelRequest:
     messages: list[Any]  # inert
     tools: list[Any]
     is_summary: bool = False
+    path: str = ""  # of its node
+    settings: frozenset[str] = frozenset()  # the names of those that the model or the call has
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class ExternalCalls:
         self.requests: list[ModelRequest] = []
         self.mocked: list[str] = []  # the calls that were answered from here
         self.unrecorded: list[Unrecorded] = []
+        self.stopped_tools: list[str] = []  # for want of a recorded result
         # When set, no model is ever called: this says whether to end the run at a request.
         self.catches: Callable[[ModelRequest], bool] | None = None
         self.graph: Any = None  # that is replayed
@@ -66,7 +69,8 @@ class ExternalCalls:
 
         path = call.path
         node = path.partition("/")[0] or None
-        request = ModelRequest(node, call.model_name, inert(call.messages), inert(call.tools), call.is_summary)
+        sent = inert(call.messages), inert(call.tools)
+        request = ModelRequest(node, call.model_name, *sent, call.is_summary, path, call.settings)
         self.requests.append(request)
         if self.catches and self.catches(request):
             raise Caught
@@ -98,6 +102,7 @@ class ExternalCalls:
             return None
         recorded = self.recording.results[call_key(name, call.arguments)]
         if not recorded:
+            self.stopped_tools.append(name)
             raise guard.stop(f"tool {name}", ", which has no recorded result; see --mock and --run-tool")
         result = recorded.popleft()
         self.mocked.append(f"tool {name} (recorded)")

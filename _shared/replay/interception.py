@@ -43,6 +43,11 @@ class ModelCall:
         return list(self.options.get("tools") or self.options.get("functions") or [])
 
     @property
+    def settings(self) -> frozenset[str]:
+        settings = {**vars(self.model), **(getattr(self.model, "model_kwargs", None) or {}), **self.options}
+        return frozenset(name for name, value in settings.items() if value is not None and value is not False)
+
+    @property
     def is_summary(self) -> bool:
         return self.metadata.get("lc_source") == "summarization"
 
