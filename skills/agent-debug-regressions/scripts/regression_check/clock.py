@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, tzinfo
+from time import monotonic
 from types import BuiltinFunctionType
 from typing import Any
 
@@ -27,7 +28,7 @@ _setting: _Setting | None = None
 def set_clock(moment: datetime) -> None:
     """Only whole seconds pass from then on: two versions read the same time, and a wait for a deadline still ends."""
     global _setting
-    _setting = _Setting(moment.astimezone(UTC), time.monotonic())
+    _setting = _Setting(moment.astimezone(UTC), monotonic())
 
 
 def with_clock(tree: ast.Module) -> ast.Module:
@@ -103,7 +104,7 @@ class _Clock:
 def _since_epoch() -> timedelta:
     if _setting is None:
         return datetime.now(UTC) - _EPOCH
-    return _setting.moment - _EPOCH + timedelta(seconds=int(time.monotonic() - _setting.set_at))
+    return _setting.moment - _EPOCH + timedelta(seconds=int(monotonic() - _setting.set_at))
 
 
 def _seconds() -> float:

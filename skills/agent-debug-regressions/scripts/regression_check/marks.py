@@ -73,6 +73,8 @@ def place_of(node: ast.stmt | ast.expr, file: str) -> Place:
 def branches_of(node: ast.AST) -> list[ast.expr]:
     if isinstance(node, ast.BoolOp):
         return node.values[1:]
+    if isinstance(node, ast.comprehension):
+        return node.ifs
     parts = (getattr(node, name) for name in _BRANCH_FIELDS.get(type(node), ()))
     return [part for part in parts if part and not isinstance(part, ast.Starred)]
 
