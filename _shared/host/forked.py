@@ -3,61 +3,93 @@
 Fork before libpq is used: on macOS it loads system libraries that do not survive a fork.
 """
 
+import contextlib
 import os
 import pickle
 import socket
 import sys
 import threading
 from collections.abc import Callable
-from typing import NoReturn, TypeVar
+from queue import SimpleQueue
+from typing import Any, BinaryIO, Generic, NoReturn, TypeVar
 
 from ..errors import SkillError, Unreadable, describe
 
+Job = TypeVar("Job")
 T = TypeVar("T")
 _ending = threading.Lock()  # so that neither thread exits while the other tidies up
 
 
-def in_child(work: Callable[[], T], tidy_up: Callable[[], None] = lambda: None) -> T:
-    """Its result, or its error as ours. If we end first, so does the child. Either way it calls `tidy_up` last."""
-    sys.stdout.flush()
-    ours, theirs = socket.socketpair()
-    if (pid := os.fork()) == 0:
+class Child(Generic[Job, T]):
+    """Does one job after another. It ends when it is closed or we end, and either way calls `tidy_up` last."""
+
+    def __init__(self, work: Callable[[Job], T], tidy_up: Callable[[], None]) -> None:
+        sys.stdout.flush()
+        self._line, theirs = socket.socketpair()
+        self._pid = os.fork()
+        if self._pid == 0:
+            try:
+                self._line.close()
+                _serve(theirs, work, tidy_up)
+            finally:
+                _end(tidy_up)
+        theirs.close()
+        self._answers = self._line.makefile("rb")
+
+    def send(self, job: Job) -> None:
+        with contextlib.suppress(OSError):  # `receive` says that it has ended
+            self._line.sendall(pickle.dumps(job))
+
+    def receive(self) -> T:
+        """The result of the oldest job, or its error as ours."""
+        result: T
         try:
-            ours.close()
-            threading.Thread(target=_end_with_parent, args=(theirs.fileno(), tidy_up), daemon=True).start()
-            with open(theirs.fileno(), "wb", closefd=False) as line:
-                line.write(_answer_of(work))
-            theirs.shutdown(socket.SHUT_WR)  # a process that the work has forked may hold it open
-        finally:
-            _end(tidy_up)
-    theirs.close()
-    try:
-        with ours, ours.makefile("rb") as reading:
-            answer = reading.read()
-    finally:
-        os.waitpid(pid, 0)
-    if not answer:
-        raise Unreadable("a child process ended without an answer", "check for a lack of memory")
-    result: T
-    result, failure = pickle.loads(answer)
-    if failure:
-        raise failure
-    return result
+            result, failure = pickle.load(self._answers)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            raise Unreadable("a child process ended without an answer", "check for a lack of memory") from None
+        if failure:
+            raise failure
+        return result
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._line.shutdown(socket.SHUT_RDWR)  # children that were forked later hold it open too
+        os.waitpid(self._pid, 0)
+        self._answers.close()
+        self._line.close()
 
 
-def _answer_of(work: Callable[[], object]) -> bytes:
+def in_child(work: Callable[[], T], tidy_up: Callable[[], None] = lambda: None) -> T:
+    with contextlib.closing(Child[None, T](lambda _: work(), tidy_up)) as child:
+        child.send(None)
+        return child.receive()
+
+
+def _serve(line: socket.socket, work: Callable[[Any], object], tidy_up: Callable[[], None]) -> None:
+    jobs: SimpleQueue[object] = SimpleQueue()
+    threading.Thread(target=_take_jobs, args=(line.makefile("rb"), jobs, tidy_up), daemon=True).start()
+    while True:
+        line.sendall(_answer_of(work, jobs.get()))
+
+
+def _answer_of(work: Callable[[Any], object], job: object) -> bytes:
     try:
-        return pickle.dumps((work(), None))
+        return pickle.dumps((work(job), None))
     except SkillError as error:
         return pickle.dumps((None, error))
     except Exception as error:
+        if os.environ.get("AGENT_DEBUG_TRACEBACK"):
+            import traceback
+
+            return pickle.dumps((None, RuntimeError(traceback.format_exc())))
         return pickle.dumps((None, Unreadable(f"unexpected {describe(error)}", "report this")))
 
 
-def _end_with_parent(line: int, tidy_up: Callable[[], None]) -> None:
-    """The parent sends nothing, so this read returns when its end is closed."""
+def _take_jobs(line: BinaryIO, jobs: SimpleQueue[object], tidy_up: Callable[[], None]) -> None:
+    """On a thread of its own, so that the child ends with its parent even in the middle of a job."""
     try:
-        os.read(line, 1)
+        while True:
+            jobs.put(pickle.load(line))
     finally:
         _end(tidy_up)
 

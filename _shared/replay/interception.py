@@ -3,9 +3,10 @@
 The private names of langchain-core that we replace are all here; the replay tests fail when one moves.
 """
 
+import contextlib
+import importlib
 import inspect
 import json
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -84,7 +85,7 @@ def intercept_langchain(reply_to: Callable[[ModelCall], Any], result_of: Callabl
 
 
 def intercept_http(on_request: Callable[[dict[str, Any], list[Any]], None]) -> None:
-    """In the clients that are imported by now. It is given a chat request's body, and the messages in that."""
+    """It is given a chat request's body, and the messages in that."""
 
     def at_send(_client: Any, request: Any, *_: Any, **__: Any) -> None:
         try:
@@ -97,9 +98,11 @@ def intercept_http(on_request: Callable[[dict[str, Any], list[Any]], None]) -> N
             on_request(body, with_system(system, messages))
 
     for name in ("httpx", "httpx2", "requests"):
-        for kind in ("Client", "AsyncClient", "Session"):
-            if hasattr(client := getattr(sys.modules.get(name), kind, None), "send"):
-                before(client, "send", at_send)
+        with contextlib.suppress(ImportError):
+            library = importlib.import_module(name)  # a node may import its SDK only when it runs
+            for kind in ("Client", "AsyncClient", "Session"):
+                if hasattr(library, kind):
+                    before(getattr(library, kind), "send", at_send)
 
 
 def with_system(prompts: list[Any], messages: str | list[Any]) -> list[Any]:

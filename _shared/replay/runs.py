@@ -85,10 +85,9 @@ class Replay:
             for item in copy.stream(given, config, context=context, **options):
                 note(*item)
 
-        is_async = is_async or _has_async_node(graph)
+        is_async = is_async or has_async_node(graph)
         error = within_timeout(self.backend, (lambda: wait_for(run_async())) if is_async else run_sync)
-        needs_async = isinstance(error, TypeError | NotImplementedError) and "sync" in str(error).lower()
-        if needs_async and not (is_async or self.options.live):  # an async-only middleware or tool
+        if needs_async(error) and not (is_async or self.options.live):
             return self.run(graph, start, given, stop_after, is_async=True)
         ended = None if error is None or isinstance(error, Caught) else describe(error, self.backend.root)
         outcomes = copy.checkpointer.outcomes
@@ -162,7 +161,12 @@ def copy_of(graph: Any, start: Start, thread_id: str) -> Any:
     return graph.copy({"checkpointer": saver, "store": store, "cache": None, "interrupt_before_nodes": ()})
 
 
-def _has_async_node(graph: Any) -> bool:
+def needs_async(error: BaseException | None) -> bool:
+    """Whether it came of running an async-only middleware or tool in a sync run."""
+    return isinstance(error, TypeError | NotImplementedError) and "sync" in str(error).lower()
+
+
+def has_async_node(graph: Any) -> bool:
     with contextlib.suppress(AttributeError):
         for each in (graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True))):
             if any(getattr(node.bound, "func", True) is None for node in each.nodes.values()):

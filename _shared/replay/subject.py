@@ -100,7 +100,7 @@ class Subject:
             values = dict(thread.store.contents(entry.key).values)
             for key, field in checkpoint.fields.items():
                 if field.storage is Storage.DELTA and key in graph.channels:
-                    values[key] = _delta_value(graph.channels[key], key, values, thread, entry)
+                    values[key] = delta_value(graph.channels[key], key, values, thread, entry)
         if broken := [f"{key}: {value.reason}" for key, value in values.items() if isinstance(value, Undecodable)]:
             raise _not_whole(checkpoint, listed(broken))
         thread.store.release()
@@ -152,7 +152,7 @@ def _is_damaged(field: Field) -> bool:
     return field.is_lost or field.storage in (Storage.MISSING, Storage.UNDECODABLE)
 
 
-def _delta_value(channel: Any, key: str, values: dict[str, Any], thread: LangGraphThread, entry: Any) -> Any:
+def delta_value(channel: Any, key: str, values: dict[str, Any], thread: LangGraphThread, entry: Any) -> Any:
     if key in values:
         return channel.from_checkpoint(values[key]).get()
     history = thread.delta_history(key, entry)

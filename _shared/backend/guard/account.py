@@ -72,10 +72,15 @@ def in_guarded_child(work: Callable[[], T]) -> T:
             return error, account()
 
     outcome, ran = in_child(attempt, guard.tidy_up)
-    _of_children.extend([ran] if ran else [])
+    adopt(ran)
     if isinstance(outcome, SkillError):
         raise outcome
     return outcome
+
+
+def adopt(of_child: Account | None) -> None:
+    if of_child and of_child not in _of_children:
+        _of_children.append(of_child)
 
 
 def account() -> Account | None:

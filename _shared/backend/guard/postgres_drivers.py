@@ -288,9 +288,13 @@ def _noting_refusals() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if _READ_ONLY_STATE in (getattr(error, "sqlstate", None), getattr(error, "pgcode", None)):
+        if is_refused_write(error):
             guard.stop(f"write to Postgres ({str(error).splitlines()[0]})")
         raise
+
+
+def is_refused_write(error: BaseException) -> bool:
+    return _READ_ONLY_STATE in (getattr(error, "sqlstate", None), getattr(error, "pgcode", None))
 
 
 def refuse(reason: str) -> Stopped:
