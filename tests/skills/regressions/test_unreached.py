@@ -208,6 +208,7 @@ EDITS = {
     "the state's docstring": (0, "The state.", "What the nodes share."),
     "a plain function's docstring, as a tool": (1, 'an order."""', 'a parcel."""  # !'),
     "a schema's docstring": (1, 'wants."""', 'needs."""  # !'),
+    "the text under a schema's field": (1, "mood: str\n", 'mood: str\n    "In one word."  # !\n'),
     "comments and layout": (0, "amount = abs(amount)", "# Never below 0.\n\n    amount = abs(\n  (amount),\n)"),
     "other quotes": (0, '"Apologise first. "\n    "Then', "'Apologise ' 'first. ' \"Then"),
     "types for a checker": (1, "import os\n", "import os, typing\nif typing.TYPE_CHECKING:\n    import json\n"),
@@ -319,6 +320,7 @@ def compare(tmp_path):
         ("a = 'b c'", "a = 'b  c'"),
         ("a = f'{b}'", "a = f'{b!r}'"),
         ("a = {b: c}", "a = {**c}"),
+        ("lambda *, a, b=1: a", "lambda *, a=1, b: a"),
     ],
 )
 def test_small_differences_of_meaning(compare, old, new):
@@ -352,6 +354,12 @@ SOURCE = 'class A:\n    def f(self):\n        return """caf\u00e9\n        au la
 )
 def test_source_as_it_is_saved(compare, saved):
     assert compare("a.py", SOURCE, saved) == Untested(0, [], [])
+
+
+def test_a_removed_parameter_is_one_line(compare):
+    old = "def f(\n    a: int | None = None,\n    b: int | None = None,\n    c: int | None = None,\n): pass"
+    new = old.replace("    b: int | None = None,\n", "")
+    assert compare("a.py", old, new) == Untested(1, [Line("a.py", 3, "f", True)], [])
 
 
 def test_a_deleted_file(compare):

@@ -131,7 +131,8 @@ class _Reader:
         found = []
         for number, node in enumerate(getattr(owner, label)):
             if is_bare_text(node):
-                if number == 0 and isinstance(owner, _DEFINITIONS):
+                # pydantic can take the text under a field for its description.
+                if isinstance(owner, ast.ClassDef) or (number == 0 and isinstance(owner, _FUNCTIONS)):
                     found.append(self._docstring(node, scope))
             elif isinstance(node, ast.Import | ast.ImportFrom):
                 found += self._imports(node, label, scope)
@@ -295,13 +296,15 @@ def _is_block(value: object) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], _CLAUSES)
 
 
-def _parts_of(node: ast.AST) -> Iterator[tuple[str, object]]:
+def _parts_of(node: ast.AST) -> list[tuple[str, Any]]:
     """Its fields' values one by one, without the statements under it."""
+    parts = []
     for name, value in ast.iter_fields(node):
-        if name in _NO_MEANING or value is None or _is_block(value):
-            continue
-        for part in value if isinstance(value, list) else [value]:
-            yield name, part
+        if name not in _NO_MEANING and not _is_block(value):
+            parts += [(name, part) for part in (value if isinstance(value, list) else [value]) if part is not None]
+    if isinstance(node, ast.Dict | ast.arguments):  # these keep keys and values in separate lists
+        parts.sort(key=lambda named: (named[1].lineno, named[1].col_offset))
+    return parts
 
 
 def _sort_of(node: ast.AST, value: object) -> Sort:
@@ -386,7 +389,7 @@ def _names_bound_by(node: ast.AST) -> tuple[str, ...]:
         return ()
     names = []
     while targets:
-        target: Any = targets.pop()
+        target = targets.pop()
         if isinstance(target, ast.Tuple | ast.List | ast.Starred):
             targets += ast.iter_child_nodes(target)
         elif first := _first_name(target):
@@ -557,7 +560,8 @@ def _place_of_gap(
 
 
 def _whole(statement: Statement, *, is_removed: bool) -> Iterator[Change]:
-    for line, words in _by_line(statement.tokens).items():
+    lines = _by_line(statement.tokens[:1]) | _by_line(statement.tokens)
+    for line, words in lines.items():
         yield Change(statement, line, words, statement.file, line, is_removed)
 
 
