@@ -99,7 +99,7 @@ class _Build:
 class LazyGraph:
     """Graphs that a report can do without. Only one named by a flag ends the command if it cannot load for any run.
 
-    `label`, `failure`, `warning`, `setting` and `steps` are of the graph that was asked for last.
+    `label`, `failure`, `warning`, `setting`, `steps` and `varies` are of the graph that was asked for last.
     """
 
     def __init__(self, backend: Backend, exits: contextlib.ExitStack, *, disabled: bool = False) -> None:
@@ -110,6 +110,7 @@ class LazyGraph:
         self.warning: str | None = None
         self.setting: Setting | None = None
         self.steps: list[str] = []  # that built it
+        self.varies = False  # another run may have another graph
         self._exits = exits
         self._imported: dict[Setting, Any] = {}
         self._builds: list[_Build] = []  # the last used is the last
@@ -154,6 +155,7 @@ class LazyGraph:
         found.config.stand_for(configurable)
         self.setting = setting
         self.steps = found.steps
+        self.varies = found.config.was_read or len(self.choices) > 1
         self.warning = None if found.error else found.warning
         self.label = BriefLabel(f"{setting.value} ({setting.origin})")
         if is_brief and isinstance(found.error, TimedOut):

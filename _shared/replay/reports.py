@@ -21,7 +21,8 @@ def replayed(collect: Callable[[], Report], empty: Mapping[str, Any]) -> Report:
 
 
 def with_origin(report: Report, origin: Mapping[str, Any]) -> Report:
-    """Only the JSON names the reader and the decoder."""
+    """Only the JSON names the reader and the decoder. The report's own warnings come first."""
+    origin = {**origin, "warnings": [*report.origin.get("warnings", ()), *origin.get("warnings", ())]}
     head = {label: value for label, value in origin.items() if label in ("source", "graph", "warnings")}
     return replace(report, data={**origin, **report.data}, origin=head)
 

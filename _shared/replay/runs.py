@@ -48,6 +48,7 @@ class Run:
     ended: str | None  # why it ended early
     notes: list[Line]
     waiting_joins: Sequence[WaitingJoin] = ()  # with which it, or a subgraph in it, came to its end
+    lacks: Sequence[str] = ()  # those of the notes that name what the real run may have had
 
 
 class Replay:
@@ -98,7 +99,9 @@ class Replay:
         elif any(step.error == ended for step in steps):
             ended = None
         joins = (join for entry in list(copy.checkpointer.newest.values()) for join in joins_left_waiting(entry))
-        return Run(steps, ended, [*notes, *copy.store.notes()], list(dict.fromkeys(joins)))
+        of_store = list(copy.store.notes())
+        lacks = [*notes, *(of_store if copy.store.reads and not copy.store.real else ())]
+        return Run(steps, ended, [*notes, *of_store], list(dict.fromkeys(joins)), lacks)
 
     def configurable(self, start: Start) -> dict[str, Any]:
         stored = stored_config(start.metadata, start.thread_id)

@@ -302,6 +302,8 @@ class LangGraphThread(StoredThread):
             executes=self.replay_config is not None,
             is_for_marks=self.is_for_marks,
         )
+        if not self.lazy_graph.varies:  # the newest checkpoint knows most of the thread's nodes
+            entry = self.entry(self.ids[0])
         graph = subgraph_of(root, self.namespace) if root is not None else None
         if graph is None or entry is None:
             if root is not None:

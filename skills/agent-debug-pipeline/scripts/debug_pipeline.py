@@ -47,6 +47,11 @@ def make_parser() -> cli.Parser:
     parser.add_argument("--stages", metavar="MODULE:ATTRIBUTE", help="your own runtime's stages, in order")
     cli.add_backend_flags(parser)
     cli.add_output_flags(parser, check="a step fails, or the run is cut short")
+    parser.add_argument(
+        "--check-record",
+        action="store_true",
+        help="exit 1 if a step differs from the thread's record in update, route, error or the size of its request",
+    )
     return parser
 
 
@@ -59,6 +64,8 @@ def refuse_misfits(args: argparse.Namespace) -> None:
         )
     if args.write_test and not (args.thread_id and args.node and not args.live):
         raise WrongCall("--write-test is for one step of a thread", "give --thread-id and --node, and no --live")
+    if args.check_record and (not args.thread_id or args.list):
+        raise WrongCall("--check-record compares a replay with a thread", "give --thread-id, and no --list")
     if args.last and (args.node or args.route):
         raise WrongCall("--to goes with --from", "use --from A --to B")
     if not (args.list or args.thread_id or args.input or (args.set and (args.node or args.first or args.route))):
@@ -83,6 +90,8 @@ def plan_of(args: argparse.Namespace) -> Plan:
         thread=flags.thread_choice(args) if args.thread_id else None,
         options=flags.run_options(args, real_tools=args.run_tool, live=args.live),
         no_graph=args.no_graph,
+        checks_errors=args.check,
+        checks_record=args.check_record,
     )
 
 
@@ -92,6 +101,7 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
 
     refuse_misfits(args)
     plan = plan_of(args)
+    args.check |= args.check_record
     if args.write_test:
         return cli.show(args, collect.write_test(backend, plan, args.write_test, show_secrets=args.show_secrets))
     return cli.show(args, replayed(lambda: collect.report(backend, plan), {"steps": []}))

@@ -260,3 +260,65 @@ today = create_agent(Remote(), [pay], middleware=[HumanInTheLoopMiddleware({"pay
     recorded(source, "!pay", "Done.", inputs=[{"messages": ["Go."]}, Command(resume=edit)])
     data = replay("--node", "tools", "--json").data
     assert data["stopped"] == [] and data["steps"][0]["recorded"]["verdict"] == "the same update"
+
+
+def test_the_record_is_checked_apart_from_errors(recorded):
+    steps = '("name", lambda _: {"owner": "Ana"}), ("look", lambda state: {"owner": {}["plan"]})'
+    recorded(f"today = chain({steps})", in_sqlite=True)
+    assert replay("--check-record").code == 0
+    change('{}["plan"]', '"nobody"')
+    assert replay("--check-record").code == 1
+    change('"Ana"', '"Bo"')
+    assert replay("--node", "name", "--check-record").code == 1
+
+
+def write_test(node, *flags):
+    return replay("--node", node, "--write-test", "test_it.py", *flags)
+
+
+def test_a_raising_tool_in_a_sub_agent_is_tested_only_if_it_is_run(recorded):
+    source = """
+@tool
+def share() -> str:
+    "Splits a bill."
+    return {}["people"]
+
+today = chain(("helper", create_agent(Remote(), [share])))
+"""
+    recorded(source, "!share", in_sqlite=True)
+    assert write_test("helper").is_refusal(2, "--run-tool share")
+    assert not list(Path().glob("test_it.*"))
+    assert write_test("helper", "--run-tool", "share").code == 0
+    assert "KeyError: 'people'" in run_test().out
+    change('{}["people"]', '"2 each"')  # the model is next, and the thread has no reply for that
+    assert run_test().code == 0
+
+
+@pytest.mark.parametrize(
+    ("body", "later", "cause"),
+    [
+        ('{}["plan"]', '"mended"', "and the test does not raise"),
+        ('Remote().invoke("Who?").text', None, "a model's reply that the thread did not record"),
+        ('str(open("audit.log", "w").close())', None, "the guard stopped what the test would really do"),
+        ('runtime.context["user"]', None, "the test raises TypeError"),
+        ('__import__("uuid").uuid4().hex', None, "writes another owner in every run"),
+        ('str(__import__("psycopg").connect(URL).close())', None, "needs a connection to Postgres"),
+    ],
+    ids=["mended", "reply", "write", "context", "random", "postgres"],
+)
+def test_no_test_is_written_that_cannot_pass_or_cannot_fail(recorded, database, body, later, cause):
+    source = f'URL = {database.url!r}\ntoday = chain(("work", lambda state, runtime: {{"owner": {body}}}))'
+    recorded(source, "Ana", context={"user": "Ana"})
+    change(body, later or body)
+    assert write_test("work").is_refusal(2, cause)
+    assert not list(Path().glob("test_it.*"))
+
+
+@pytest.mark.parametrize("later", ['"Bo"', '{}["owner"]'])
+def test_a_test_of_a_changed_step_fails_until_the_code_is_as_it_was(recorded, later):
+    recorded('today = chain(("name", lambda _: {"owner": "Ana"}))', in_sqlite=True)
+    change('"Ana"', later)
+    assert write_test("name").line("it fails now")
+    assert run_test().code == 1
+    change(later, '"Ana"')
+    assert run_test().code == 0

@@ -48,21 +48,32 @@ def report(backend: Backend, plan: Plan) -> Report:
 
 
 def write_test(backend: Backend, plan: Plan, path: str, *, show_secrets: bool) -> Report:
-    """The backend's code runs in a child, since a process that has run it may write no file."""
+    """The backend's code runs in a child, since a process that has run it may write no file.
+
+    The test is tried before it is written.
+    """
     test = require_new(path)
     if test.suffix != ".py":
         raise WrongCall(f"--write-test: {test.name} is no Python file", "name one like tests/test_supervisor.py")
     fixture = require_new(test.with_suffix(".json"))
     with output.progress("running the backend's code"):
-        found, files = in_guarded_child(lambda: _rehearse(backend, plan, test, show_secrets=show_secrets))
+        found, files, rehearsal = in_guarded_child(lambda: _rehearse(backend, plan, test, show_secrets=show_secrets))
+        trial = in_guarded_child(lambda: regression.tried(backend, files))
+        refusal = regression.refusal(files, rehearsal, trial, plan)
+        if trial.unexpected and not refusal:
+            refusal = regression.unsteady(trial, in_guarded_child(lambda: regression.tried(backend, files)))
+    if refusal:
+        raise refusal
     with new_file(test) as test_file, new_file(fixture) as fixture_file:
         test_file.write(files.source)
         fixture_file.write(files.fixture)
-    parts = [*render.written(test, fixture, files.checks), *found.parts]
+    parts = [*render.written(test, fixture, regression.what_it_checks(files, trial)), *found.parts]
     return replace(found, data={**found.data, "written": [str(test), str(fixture)]}, parts=parts)
 
 
-def _rehearse(backend: Backend, plan: Plan, test: Path, *, show_secrets: bool) -> tuple[Report, regression.TestFiles]:
+def _rehearse(
+    backend: Backend, plan: Plan, test: Path, *, show_secrets: bool
+) -> tuple[Report, regression.TestFiles, regression.Rehearsal]:
     assert plan.thread is not None
     if _runs_stages(backend):
         raise WrongCall("--write-test needs a LangGraph graph", "name it with --graph")
@@ -71,7 +82,8 @@ def _rehearse(backend: Backend, plan: Plan, test: Path, *, show_secrets: bool) -
         launch = graph_runs.prepare(replay, subject.graph(), subject, plan)
         files = regression.files_of(test, replay, subject, launch, show_secrets=show_secrets)  # a run uses answers up
         outcome = comparing.without_backend_classes(graph_runs.run(replay, launch, plan))
-        return with_origin(render.report(outcome, replay, plan), subject.origin()), files
+        rehearsal = regression.Rehearsal(outcome, replay.calls.stopped_tools)
+        return with_origin(render.report(outcome, replay, plan), subject.origin()), files, rehearsal
 
 
 def _runs_stages(backend: Backend) -> bool:

@@ -13,6 +13,7 @@ from _shared.display.values import Secret, Stored, Undecodable, same
 from _shared.display.wording import Line
 from _shared.events.parser import read_message
 from _shared.events.raised import name_and_text
+from _shared.replay.request_sizes import Misfit
 from _shared.replay.runs import Replay, Run, Step
 
 from .plan import Plan
@@ -24,6 +25,8 @@ class Comparison:
     differences: dict[str, Any] = field(default_factory=dict)  # each key's recorded value
     route: list[str] | None = None  # the recorded one, if it differs
     reproduced: bool | None = None  # a recorded error
+    differs: bool | None = None  # None: the two cannot be compared
+    is_same_update: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Outcome:
     steps: Sequence[ComparedStep]
     lacks_reply: bool  # a step failed for want of a model's reply, which is no fault of the code
     waiting_joins: Sequence[WaitingJoin]
+    lacks: Sequence[str] = ()
+    request_misfits: Sequence[Misfit] = ()
 
 
 def outcome_of(run: Run, started_from: str, record: Sequence[Step] | None, replay: Replay, plan: Plan) -> Outcome:
@@ -57,7 +62,7 @@ def outcome_of(run: Run, started_from: str, record: Sequence[Step] | None, repla
     for missed in left:
         if missed.error and steps:
             run.notes.append(f"not reproduced: {missed.node} failed with {missed.error}, and the replay never ran it")
-    return Outcome(started_from, run.ended, run.notes, steps, lacks_reply, run.waiting_joins)
+    return Outcome(started_from, run.ended, run.notes, steps, lacks_reply, run.waiting_joins, run.lacks)
 
 
 def _name_unrecorded_replies(run: Run, replay: Replay, *, has_thread: bool) -> bool:
@@ -80,27 +85,30 @@ def _name_unrecorded_replies(run: Run, replay: Replay, *, has_thread: bool) -> b
 
 def _compare(step: Step, recorded: Step) -> Comparison:
     if recorded.output is None and recorded.error:
-        is_same = _is_same_error(step.error, recorded.error)
+        is_same = is_same_error(step.error, recorded.error)
         instead = "raised another error" if step.error else "did not fail"
         verdict = f"it failed with {recorded.error}" + ("" if is_same else f"; not reproduced: the replay {instead}")
-        return Comparison(verdict, reproduced=is_same)
+        return Comparison(verdict, reproduced=is_same, differs=not is_same)
     if recorded.output is None:
-        return Comparison("it was interrupted")
+        has_asked = step.interrupt is not None
+        return Comparison("it was interrupted", differs=not has_asked if recorded.interrupt else None)
     now = step.output or {}
     then = recorded.output
     alike = {key for key in now.keys() & then.keys() if same(_gist(now[key]), _gist(then[key]))}
     keys = [key for key in {**then, **now} if key not in alike]
     differences = {key: then.get(key) for key in keys}
     if step.output is None:
-        return Comparison("it finished", differences)
+        asks_again = step.interrupt is not None and recorded.interrupt is not None
+        return Comparison("it finished", differences, differs=None if asks_again else True)
     verdict = f"differs in {listed(keys)}" if keys else "the same update"
     if recorded.route is None or step.error or sorted(step.route or ()) == sorted(recorded.route):
-        return Comparison(verdict, differences)
+        return Comparison(verdict, differences, differs=bool(keys or step.error), is_same_update=not keys)
     was = listed(recorded.route) if recorded.route else "end"
-    return Comparison(f"{verdict}, but the route differs: it was {was}", differences, list(recorded.route))
+    verdict = f"{verdict}, but the route differs: it was {was}"
+    return Comparison(verdict, differences, list(recorded.route), differs=True, is_same_update=not keys)
 
 
-def _is_same_error(now: str | None, recorded: str) -> bool:
+def is_same_error(now: str | None, recorded: str) -> bool:
     """The record is the exception's repr, whose arguments need not be its message."""
     name, text = name_and_text(recorded)
     if now is None or not now.startswith((name or "").rpartition(".")[2]):
@@ -114,8 +122,10 @@ def _gist(value: Any) -> Any:
     if isinstance(value, list):
         return [_gist(item) for item in value]
     message = read_message(value)
+    if message is None and isinstance(value, dict):
+        return {key: _gist(item) for key, item in value.items()}
     if message is None:
-        return value
+        return replace(value, payload=_gist(value.payload)) if isinstance(value, Stored) else value
     return [message.role, message.content, [[call.name, call.arguments] for call in message.requests]]
 
 
@@ -130,7 +140,7 @@ def without_backend_classes(value: Any) -> Any:
         case Outcome() | ComparedStep() | Comparison() | Stored() | Secret() | Undecodable():
             held = {part.name: getattr(value, part.name) for part in fields(value)}
             return replace(value, **without_backend_classes(held))
-        case WaitingJoin():
+        case WaitingJoin() | Misfit():
             return value
         case datetime() | time():
             return value.isoformat()

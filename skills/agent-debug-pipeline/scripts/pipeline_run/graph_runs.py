@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,12 +16,18 @@ from _shared.errors import WrongCall, did_you_mean
 from _shared.events.previews import Brief
 from _shared.replay import channels
 from _shared.replay.recording import as_output
+from _shared.replay.request_sizes import SizeCheck
 from _shared.replay.runs import Replay, Step
 from _shared.replay.starts import Start, exact_start, start_from
 from _shared.replay.subject import Subject
 
 from .comparing import Outcome, outcome_of
 from .plan import Mode, Plan, check_node
+
+_PROMPT_IS_UNTESTED = (
+    "a recorded reply was used, so 'the same update' tells nothing of the prompt; "
+    "agent-debug-regressions compares the requests of two versions"
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,10 @@ def nodes_of(graph: Any) -> list[str]:
 
 
 def prepare(replay: Replay, graph: Any, subject: Subject | None, plan: Plan) -> Launch:
+    """With a thread, the graph is that of the run whose step is replayed."""
+    checkpoint = _first_checkpoint(subject, plan) if subject else None
+    if subject and checkpoint:
+        graph = subject.graph(checkpoint.id)
     if plan.first and "/" in plan.first and plan.first not in graph.nodes:
         check_node(plan.first, nodes_of(graph))
         outer, _, inner = plan.first.rpartition("/")
@@ -54,7 +64,7 @@ def prepare(replay: Replay, graph: Any, subject: Subject | None, plan: Plan) -> 
         plan = replace(plan, first=inner, last=plan.last and plan.last.removeprefix(f"{outer}/"))
     check_node(plan.first, graph.nodes)
     check_node(plan.last, graph.nodes)
-    modes = _Modes(replay, graph, subject, plan)
+    modes = _Modes(replay, graph, subject, checkpoint, plan)
     return {
         Mode.NODE: modes.one_node,
         Mode.RANGE: modes.range_of_nodes,
@@ -65,15 +75,42 @@ def prepare(replay: Replay, graph: Any, subject: Subject | None, plan: Plan) -> 
     }[plan.mode]()
 
 
+def _first_checkpoint(subject: Subject, plan: Plan) -> Checkpoint:
+    """That of --checkpoint-id, else the newest that is apt, else the newest."""
+
+    def is_apt(line: HistoryLine) -> bool:
+        if plan.mode is Mode.ROUTE:
+            return plan.first in line.nodes
+        if plan.mode in (Mode.NODE, Mode.RANGE):  # where the node last ran
+            return plan.first in (line.next or ())
+        if plan.mode is Mode.LAST_TURN:  # where the thread stopped, or else its last input
+            return bool(line.next) and (line.id == subject.start_id or line.source == "input")
+        return True
+
+    apt = (line.id for line in subject.history() if is_apt(line))
+    return subject.thread.checkpoint(subject.chosen_id or next(apt, subject.start_id))
+
+
 def run(replay: Replay, launch: Launch, plan: Plan) -> Outcome:
     replay.calls.install(launch.graph)
+    sizes = SizeCheck(replay, launch.start)
+    replies_before = _replies_left(replay)
     done = replay.run(launch.graph, launch.start, launch.given, [launch.stop_after] if launch.stop_after else None)
+    misfits = list(sizes.misfits(done))
     done.notes += launch.notes
     if plan.mode in (Mode.NODE, Mode.ROUTE):  # the others that a join of this graph waits for were not asked to run
         done.waiting_joins = [join for join in done.waiting_joins if "/" in join.node]
     if plan.last and not any(step.node == launch.stop_after for step in done.steps):
         done.notes.append(f"the run never reached {launch.stop_after}")
-    return outcome_of(done, launch.started_from, launch.record, replay, plan)
+    outcome = replace(outcome_of(done, launch.started_from, launch.record, replay, plan), request_misfits=misfits)
+    is_same = any(step.recorded and step.recorded.is_same_update for step in outcome.steps)
+    notes = [_PROMPT_IS_UNTESTED] if is_same and _replies_left(replay) < replies_before else []
+    return replace(outcome, notes=[*outcome.notes, *notes])
+
+
+def _replies_left(replay: Replay) -> int:
+    recording = replay.calls.recording
+    return sum(map(len, [*recording.replies.values(), *recording.summaries.values()]))
 
 
 @dataclass(frozen=True)
@@ -81,6 +118,7 @@ class _Modes:
     replay: Replay
     graph: Any
     subject: Subject | None
+    checkpoint: Checkpoint | None
     plan: Plan
 
     def one_node(self) -> Launch:
@@ -95,7 +133,7 @@ class _Modes:
 
         node = self.plan.first
         assert node is not None
-        checkpoint = self._checkpoint(lambda line: node in line.nodes)
+        checkpoint = self.checkpoint
         start = self._with_first_due(checkpoint)
         idle = self.graph.nodes[node].copy({"bound": RunnableLambda(lambda _: None)})
         graph = self.graph.copy({"nodes": {**self.graph.nodes, node: idle}})
@@ -103,17 +141,14 @@ class _Modes:
         return Launch(graph, start, _label(checkpoint), node, notes=[*self._routers(node, start.values), caveat])
 
     def new_turn(self) -> Launch:
-        checkpoint = self.subject.thread.checkpoint(self.subject.start_id) if self.subject else None
+        checkpoint = self.checkpoint
         due = checkpoint.next if checkpoint else None
         notes = [f"a new input starts over, and discards the unfinished {listed(due)}"] if due else []
         start = self._start(checkpoint, {})
         return Launch(self.graph, start, _label(checkpoint), self.plan.last, self.plan.options.input, notes=notes)
 
     def last_turn(self) -> Launch:
-        """From where the thread stopped, or else from its last input."""
-        assert self.subject is not None
-        newest = self.subject.start_id
-        checkpoint = self._checkpoint(lambda line: bool(line.next) and (line.id == newest or line.source == "input"))
+        checkpoint = self.checkpoint
         start = self._start(checkpoint, {})
         record = self._take_recording(checkpoint, self.plan.options.max_steps)
         return Launch(self.graph, start, _label(checkpoint), self.plan.last, record=record)
@@ -123,7 +158,8 @@ class _Modes:
         from langgraph.types import Command
 
         assert self.subject is not None
-        checkpoint = self.subject.thread.checkpoint(self.subject.start_id)
+        checkpoint = self.checkpoint
+        assert checkpoint is not None
         if not any(task.interrupts for task in checkpoint.tasks or ()):
             raise WrongCall("no question waits for an answer there", "leave --resume out, or choose a --checkpoint-id")
         start = exact_start(self.subject, checkpoint)
@@ -133,19 +169,11 @@ class _Modes:
         return Launch(self.graph, start, label, self.plan.last, Command(resume=self.plan.answer))
 
     def _from_first(self, steps: int, stop_after: str | None) -> Launch:
-        """From where the node last ran."""
-        checkpoint = self._checkpoint(lambda line: self.plan.first in (line.next or ()))
+        checkpoint = self.checkpoint
         start = self._with_first_due(checkpoint)
         was_due = checkpoint and self.plan.first in (checkpoint.next or ())
         record = self._take_recording(checkpoint, steps) if was_due else None
         return Launch(self.graph, start, _label(checkpoint), stop_after, record=record)
-
-    def _checkpoint(self, is_apt: Callable[[HistoryLine], bool]) -> Checkpoint | None:
-        """That of --checkpoint-id, else the newest that is apt, else the newest."""
-        if self.subject is None:
-            return None
-        apt = (line.id for line in self.subject.history() if is_apt(line))
-        return self.subject.thread.checkpoint(self.subject.chosen_id or next(apt, self.subject.start_id))
 
     def _take_recording(self, checkpoint: Checkpoint | None, steps: int) -> list[Step]:
         """The thread's answers from there on become the replay's. Gives what its nodes did with them."""

@@ -30,6 +30,9 @@ class Plan:
     thread: ThreadChoice | None
     options: RunOptions
     no_graph: bool
+    checks_errors: bool = True  # these two decide the exit code of a check
+    checks_record: bool = False
+    is_of_another_version: bool = False
 
 
 def check_node(name: str | None, known: Iterable[str]) -> None:

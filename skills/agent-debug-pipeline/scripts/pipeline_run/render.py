@@ -18,7 +18,10 @@ from .plan import Plan
 def report(outcome: Outcome, replay: Replay, plan: Plan) -> Report:
     """The guard's account, if it is on, replaces `stopped`."""
     data = {**vars(outcome), "live": plan.options.live, "mocked": replay.calls.mocked, "stopped": []}
-    return Report(data, list(_parts(outcome, replay.calls.mocked, plan)), check_code=_check_code(outcome))
+    warnings = [misfit.warning(is_of_another_version=plan.is_of_another_version) for misfit in outcome.request_misfits]
+    codes = {_error_code(outcome) if plan.checks_errors else 0, _record_code(outcome) if plan.checks_record else 0}
+    parts = list(_parts(outcome, replay.calls.mocked, plan))
+    return Report(data, parts, {"warnings": warnings}, check_code=1 if 1 in codes else max(codes))
 
 
 def written(test: Path, fixture: Path, checks: str) -> Iterator[Part]:
@@ -39,7 +42,18 @@ def shape(nodes: Sequence[str], edges: Sequence[Any]) -> Report:
     return Report({"nodes": nodes, "edges": ends}, [*parts, Rows(rows, noun="more edges")])
 
 
-def _check_code(outcome: Outcome) -> int:
+def _record_code(outcome: Outcome) -> int:
+    if outcome.request_misfits:
+        return 1
+    if outcome.lacks_reply:
+        return 3
+    compared = [step.recorded.differs for step in outcome.steps if step.recorded]
+    if any(compared):
+        return 1
+    return 3 if outcome.ended or None in compared or not compared else 0
+
+
+def _error_code(outcome: Outcome) -> int:
     if outcome.lacks_reply:
         return 3
     if outcome.ended or any(step.error for step in outcome.steps):

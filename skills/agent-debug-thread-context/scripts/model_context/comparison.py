@@ -11,12 +11,12 @@ from _shared.display.wording import Joined, Line, Listed, Text
 from _shared.events.histories import breaches
 from _shared.events.previews import MessageLine
 from _shared.replay.reports import tally, with_origin
+from _shared.replay.request_sizes import CHARS_A_TOKEN
 
 from . import matching
 from .matching import Read
 from .reconstruction import Reconstruction
 
-_CHARS_A_TOKEN = 4
 _STORED_LISTED = 30
 _ADDED_LISTED = 8
 
@@ -46,6 +46,7 @@ def report(found: Reconstruction, find: str | None, limit: int | None) -> Report
         "is_reconstruction": request is not None,
         "call": found.about if request else f"none: {found.about}",
         "notes": found.notes,
+        "request_misfits": found.misfits,
         "stored": len(stored) + len(found.later),
         "stored_at_call": len(stored),
         "stored_messages": stored_items,
@@ -130,7 +131,7 @@ def _where(positions: Sequence[int] | None) -> Line:
 
 
 def _size(chars: int) -> str:
-    return f"{chars:,} chars (about {-(-chars // _CHARS_A_TOKEN):,} tokens, estimated)"
+    return f"{chars:,} chars (about {-(-chars // CHARS_A_TOKEN):,} tokens, estimated)"
 
 
 def _listing(title: str, items: Sequence[Item], limit: int) -> Iterator[Part]:

@@ -16,6 +16,7 @@ from _shared.replay.external_calls import ModelRequest
 from _shared.replay.flags import RunOptions, ThreadChoice
 from _shared.replay.interception import with_system
 from _shared.replay.recording import Recording, new_messages
+from _shared.replay.request_sizes import Misfit, SizeCheck
 from _shared.replay.runs import Replay, Run
 from _shared.replay.starts import start_from
 from _shared.replay.subject import Subject, open_subject
@@ -31,6 +32,7 @@ class WantedCall:
     node: str | None
     needs_graph: bool  # the user named one, so the stored messages alone will not do
     options: RunOptions
+    is_of_another_version: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Reconstruction:
     mocked: list[str] | None = None  # None: nothing was replayed
     later: list[Any] = field(default_factory=list)  # stored after the call
     notes: list[Line] = field(default_factory=list)
+    misfits: list[Misfit] = field(default_factory=list)
 
 
 def reconstruct(backend: Backend, wanted: WantedCall) -> Reconstruction:
@@ -78,7 +81,7 @@ def _from_graph(replay: Replay, subject: Subject, wanted: WantedCall) -> Reconst
     why = f"no model call was found in the last {_SEARCH_DEPTH} steps"
     for checkpoint in _candidates(subject, wanted.node, is_next=is_next):
         stops_before = len(guard.stopped)
-        run = _run_again(replay, subject, checkpoint)
+        run, misfits = _run_again(replay, subject, checkpoint)
         of_node = [request for request in calls.requests if not wanted.node or request.node in (wanted.node, None)]
         requests = [request for request in of_node if _is_wanted(request, wanted.node)] or of_node
         if to_skip < len(requests):
@@ -90,7 +93,11 @@ def _from_graph(replay: Replay, subject: Subject, wanted: WantedCall) -> Reconst
             if others := len(calls.requests) - 1:
                 run.notes.append(f"this run made {others} other model calls; see --call and --node")
             later = _added_since(stored, _stored(replay.backend, newest))
-            return Reconstruction(subject.origin(), stored, request, about, calls.mocked, later, run.notes)
+            misfits = [misfit for misfit in misfits if f"{request.path}/".startswith(f"{misfit.node}/")]
+            warnings = [misfit.warning(is_of_another_version=wanted.is_of_another_version) for misfit in misfits]
+            origin = subject.origin()
+            origin["warnings"] = [*warnings, *origin["warnings"]]
+            return Reconstruction(origin, stored, request, about, calls.mocked, later, run.notes, misfits)
         to_skip -= len(requests)
         failure = _failure(run, guard.stopped[stops_before:])
         if failure and not requests and (is_next or subject.chosen_id or _has_reply(checkpoint, wanted.node)):
@@ -99,17 +106,20 @@ def _from_graph(replay: Replay, subject: Subject, wanted: WantedCall) -> Reconst
     return Reconstruction(subject.origin(), _stored(replay.backend, newest), None, why, calls.mocked)
 
 
-def _run_again(replay: Replay, subject: Subject, checkpoint: Checkpoint) -> Run:
+def _run_again(replay: Replay, subject: Subject, checkpoint: Checkpoint) -> tuple[Run, list[Misfit]]:
     """The one step from this checkpoint; with an input, the turn that it starts."""
     calls = replay.calls
     calls.requests.clear()
     calls.mocked.clear()
+    calls.graph = subject.graph(checkpoint.id)
     start = start_from(subject, checkpoint)
     if replay.options.input is not None:
-        return replay.run(calls.graph, start, replay.options.input, None)
+        return replay.run(calls.graph, start, replay.options.input, None), []
     calls.recording = Recording()
     calls.recording.add(subject, checkpoint)
-    return replay.run(calls.graph, start, None, "*")
+    sizes = SizeCheck(replay, start)
+    run = replay.run(calls.graph, start, None, "*")
+    return run, list(sizes.misfits(run))
 
 
 def _added_since(stored: list[Any], now: list[Any]) -> list[Any]:
