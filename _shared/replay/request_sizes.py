@@ -15,6 +15,7 @@ from ..events.messages import Message
 from ..events.parser import read_message
 from ..events.releases import release_in
 from ..events.usage import usage_of
+from ..settings import Backend
 from .external_calls import ModelRequest
 from .runs import Replay, Run
 from .starts import Start
@@ -49,7 +50,7 @@ class Misfit:
     most_tokens: int | None  # None: it has no bound
     release: str | None
 
-    def warning(self, *, is_of_another_version: bool) -> str:
+    def warning(self, backend: Backend) -> str:
         is_longer = self.least_tokens > self.recorded_tokens
         bound = f"at least {self.least_tokens:,}" if is_longer else f"at most {self.most_tokens:,}"
         found = (
@@ -57,6 +58,7 @@ class Misfit:
             f"{self.recorded_tokens:,} input tokens, and this one has about {self.estimated_tokens:,} ({bound})"
         )
         release = f"; the thread's release is {self.release[:60]!r}" if self.release else ""
+        is_of_another_version = getattr(backend, "today", None) is not None
         remedy = "" if is_of_another_version else "; if the code has changed, --at REF runs that of a commit"
         return found + remedy + release
 

@@ -32,7 +32,6 @@ class Plan:
     no_graph: bool
     checks_errors: bool = True  # these two decide the exit code of a check
     checks_record: bool = False
-    is_of_another_version: bool = False
 
 
 def check_node(name: str | None, known: Iterable[str]) -> None:

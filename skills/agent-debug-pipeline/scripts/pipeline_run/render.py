@@ -18,7 +18,7 @@ from .plan import Plan
 def report(outcome: Outcome, replay: Replay, plan: Plan) -> Report:
     """The guard's account, if it is on, replaces `stopped`."""
     data = {**vars(outcome), "live": plan.options.live, "mocked": replay.calls.mocked, "stopped": []}
-    warnings = [misfit.warning(is_of_another_version=plan.is_of_another_version) for misfit in outcome.request_misfits]
+    warnings = [misfit.warning(replay.backend) for misfit in outcome.request_misfits]
     codes = {_error_code(outcome) if plan.checks_errors else 0, _record_code(outcome) if plan.checks_record else 0}
     parts = list(_parts(outcome, replay.calls.mocked, plan))
     return Report(data, parts, {"warnings": warnings}, check_code=1 if 1 in codes else max(codes))

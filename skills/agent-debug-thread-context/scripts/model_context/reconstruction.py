@@ -32,7 +32,6 @@ class WantedCall:
     node: str | None
     needs_graph: bool  # the user named one, so the stored messages alone will not do
     options: RunOptions
-    is_of_another_version: bool = False
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ def _from_graph(replay: Replay, subject: Subject, wanted: WantedCall) -> Reconst
                 run.notes.append(f"this run made {others} other model calls; see --call and --node")
             later = _added_since(stored, _stored(replay.backend, newest))
             misfits = [misfit for misfit in misfits if f"{request.path}/".startswith(f"{misfit.node}/")]
-            warnings = [misfit.warning(is_of_another_version=wanted.is_of_another_version) for misfit in misfits]
+            warnings = [misfit.warning(replay.backend) for misfit in misfits]
             origin = subject.origin()
             origin["warnings"] = [*warnings, *origin["warnings"]]
             return Reconstruction(origin, stored, request, about, calls.mocked, later, run.notes, misfits)
