@@ -2,7 +2,10 @@
 
 import fcntl
 import os
+import shutil
 import sqlite3
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,6 +22,7 @@ _WAL_VERSION = b"\2"
 _READERS_LOCK = (510, 0x40000002)  # the length and start of the bytes that each of SQLite's own readers locks
 _PATIENCE = 5  # seconds
 _PAUSE = 0.005
+_COPIED_AT_ONCE = 1 << 20  # bytes
 # What a reader that may not write is told while a writer opens, recovers or closes the file.
 _PASSING = ("SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_BUSY", "SQLITE_PROTOCOL", "SQLITE_IOERR")
 # By device and inode. None is closed, since that would drop every lock that this process has on the file.
@@ -97,7 +101,7 @@ class Sqlite:
         if self._connection is None:
             stamp = _stamp(self._path)
             way = _way_to_read(self._path)
-            self._stamp = stamp if way in (_AS_UNCHANGING, _AS_A_COPY) else None
+            self._stamp = stamp if way in (_AS_UNCHANGING, _WITHOUT_AN_INDEX) else None
             self._connection = _connect(self._path, way)
             self._connection.text_factory = lambda data: data.decode(errors="replace")
         return self._connection
@@ -111,7 +115,7 @@ class Sqlite:
 
 # `mode=ro` alone creates -wal and -shm files, and writes to the -shm.
 _BESIDE_ITS_WRITER = "&readonly_shm=1"
-_AS_A_COPY = "&vfs=unix-none"  # its log has no index, so that is built in memory
+_WITHOUT_AN_INDEX = "&vfs=unix-none"  # its log has none, so one is built in memory
 _AS_UNCHANGING = "&immutable=1"
 
 
@@ -120,17 +124,58 @@ def _way_to_read(path: Path) -> str:
         return ""
     _lock_as_a_reader(path)
     log, index = _beside(path)
-    if log.exists() and index.exists():
+    try:
+        log_size = log.stat().st_size  # first: a writer that is just starting makes the index before it fills the log
+    except FileNotFoundError:
+        return _AS_UNCHANGING
+    if index.exists():
         return _BESIDE_ITS_WRITER
-    return _AS_A_COPY if log.exists() and log.stat().st_size else _AS_UNCHANGING
+    return _WITHOUT_AN_INDEX if log_size else _AS_UNCHANGING
 
 
 def _connect(path: Path | None, way: str, *args: Any, **options: Any) -> sqlite3.Connection:
+    """Without an index there are no locks, so SQLite takes itself for the file's only user.
+
+    As it closes, it would delete a log in which it saw no commit, and with it those of a writer that has come since.
+    """
+    if path is None or way != _WITHOUT_AN_INDEX:
+        return _open(path, way, *args, **options)
+    if sys.version_info >= (3, 12):
+        connection = _open(path, way, *args, **options)
+        connection.setconfig(sqlite3.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE)
+        return _with_its_log_open(connection)
+    try:  # Python 3.11 cannot tell it not to
+        with tempfile.TemporaryDirectory() as folder:
+            return _with_its_log_open(_open(_copy(path, Path(folder)), way, *args, **options))
+    except OSError as error:
+        raise Unreadable(
+            f"cannot copy {path}, whose -wal file has no -shm file: {error.strerror}",
+            "set TMPDIR to a folder with room for both, or use Python 3.12 or newer",
+        ) from None
+
+
+def _open(path: Path | None, way: str, *args: Any, **options: Any) -> sqlite3.Connection:
     uri = f"{path.resolve().as_uri()}?mode=ro{way}" if path else ":memory:"
     connection: sqlite3.Connection = connect(uri, *args, **options, uri=True)
-    if way == _AS_A_COPY:
-        connection.execute("PRAGMA locking_mode=EXCLUSIVE")
     return connection
+
+
+def _with_its_log_open(connection: sqlite3.Connection) -> sqlite3.Connection:
+    """From its first read on, it needs the files' names no more."""
+    connection.execute("PRAGMA locking_mode=EXCLUSIVE")
+    connection.execute("PRAGMA schema_version")
+    return connection
+
+
+def _copy(path: Path, folder: Path) -> Path:
+    """With its log. The file is read by the descriptor that stays open."""
+    descriptor = _descriptor(path)
+    copy = folder / "copy"
+    with copy.open("wb") as file:
+        while data := os.pread(descriptor, _COPIED_AT_ONCE, file.tell()):
+            file.write(data)
+    shutil.copyfile(_beside(path)[0], _beside(copy)[0])
+    return copy
 
 
 def _lock_as_a_reader(path: Path) -> None:
