@@ -86,6 +86,12 @@ class Backend:
     warnings: tuple[str, ...]
     failures: list[SkillError] = field(default_factory=list)  # of optional code of the backend's, met while reading
     switched_off: frozenset[str] = frozenset()  # of the DISCOVERIES
+    today: "Backend | None" = None  # if the folders above hold another version of its code
+
+    @property
+    def checkout(self) -> "Backend":
+        """In the user's own folder, where its data and its environment are, whichever version of the code runs."""
+        return self.today or self
 
     @property
     def unknown_settings(self) -> list["UnknownSetting"]:
@@ -116,6 +122,8 @@ class Backend:
     @cached_property
     def env_files(self) -> dict[str, dict[str, str]]:
         """The variables of each environment file in use, by file name, the strongest first."""
+        if self.today:
+            return self.today.env_files
         named = self.langgraph_json.get("env")
         if isinstance(named, dict) and "env_file" not in self.settings:
             return {"langgraph.json": {name: str(value) for name, value in named.items()}, **self._read(self._usual())}
@@ -128,7 +136,7 @@ class Backend:
     @cached_property
     def other_env_files(self) -> dict[str, dict[str, str]]:
         """The `.env.<stage>` and `<name>.env` files that nothing selects."""
-        found = self._read(self._stage_files())
+        found = self.checkout._read(self.checkout._stage_files())
         return {name: variables for name, variables in found.items() if name not in self.env_files}
 
     @cached_property
@@ -192,6 +200,15 @@ def workspace_of(folder: Path) -> Path | None:
                 for key in ("members", "exclude")
             )
             return root if folder in members - excluded else None
+    return None
+
+
+def project_name(folder: Path) -> str | None:
+    """Under which its pyproject.toml has it installed."""
+    with contextlib.suppress(OSError, SkillError, ValueError, LookupError, TypeError):
+        document = tomllib.loads(read_text(folder / "pyproject.toml"))
+        about = document["project"] if "name" in document.get("project", ()) else document["tool"]["poetry"]
+        return str(about["name"])
     return None
 
 

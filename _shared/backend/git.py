@@ -2,16 +2,19 @@
 
 import contextlib
 import functools
+import glob
 import os
 import re
 import selectors
 import subprocess
+import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from ..display.text import shell_word
 from ..errors import Unreadable
@@ -70,6 +73,26 @@ class CommitHeader:
     has_parent: bool
 
 
+class Entry(NamedTuple):
+    """Of a tree or of the index."""
+
+    mode: str
+    id: str
+    path: str
+
+    @property
+    def is_file(self) -> bool:
+        return self.mode.startswith("100")
+
+    @property
+    def is_link(self) -> bool:
+        return self.mode == "120000"
+
+    @property
+    def is_submodule(self) -> bool:
+        return self.mode == "160000"
+
+
 class ChangedFile(NamedTuple):
     path: str
     lines: Sequence[str]  # each begins with +, - or a space
@@ -106,9 +129,14 @@ class Repository:
         self._started_in = environment.get("PWD")
         self._environment = {name: environment[name] for name in _KEPT_VARIABLES if name in environment} | _ENVIRONMENT
         self._timeout = min(timeout, _MOST_SECONDS)
+        self._listing_timeout = timeout
         self._trust = ("-c", f"safe.directory={top.resolve()}") if is_trusted else ()
         self._scope = ("--",) if folder == top else ("--", ".")
         self._has_timed_out = False
+
+    def of(self, top: Path) -> "Repository":
+        """The whole of this repository, or of one of its submodules."""
+        return Repository(top, top, self._environment, self._listing_timeout, is_trusted=bool(self._trust))
 
     def has_the_folder(self) -> bool:
         heads = self._run("rev-list", "-1", "--ignore-missing", "HEAD", "--")
@@ -153,9 +181,16 @@ class Repository:
 
     def between(self, old: Tie, new: Tie) -> list[CommitHeader]:
         """The newest first, without merges."""
-        options = (f"--max-count={MOST_COMMITS}", "--encoding=UTF-8", "--format=%x00%H%x00%ct%x00%P%x00%s")
+        return self._headers(f"--max-count={MOST_COMMITS}", *self._range(old, new))
+
+    def first_parents(self, old: str, new: str) -> list[CommitHeader]:
+        """The oldest first, without `old`."""
+        return self._headers("--first-parent", "--reverse", new, f"^{old}", "--")
+
+    def _headers(self, *selection: str) -> list[CommitHeader]:
+        options = ("--encoding=UTF-8", "--format=%x00%H%x00%ct%x00%P%x00%s")
         entries = []
-        for line in self._run("rev-list", *options, *self._range(old, new)).split("\n"):
+        for line in self._run("rev-list", *options, *selection).split("\n"):
             if line.startswith("\0") and line.count("\0") == 4:
                 _, commit, seconds, parents, subject = line.split("\0")
                 entries.append(CommitHeader(commit, datetime.fromtimestamp(int(seconds), UTC), subject, bool(parents)))
@@ -183,6 +218,124 @@ class Repository:
     def functions_of_nodes(self, tie: Tie) -> dict[str, str]:
         options = ("-h", "-I", "-F", "--no-color", "--no-textconv", "--no-recurse-submodules")
         return dict(_ADDS_A_NODE.findall(self._run("grep", *options, "-A2", "add_node(", tie.commit, "--", "*.py")))
+
+    def commit_named(self, ref: str) -> str | None:
+        """In two steps, since `:/words` would take the suffix for more words."""
+        found = self._object_named(ref)
+        return found and self._object_named(f"{found}^{{commit}}")
+
+    def _object_named(self, name: str) -> str | None:
+        try:
+            found = self._run("rev-parse", "--verify", "--quiet", name).strip()
+        except GitFailed:
+            if self._has_timed_out:
+                raise
+            return None
+        return found if _HASH.fullmatch(found) else None
+
+    def parents(self, commit: str) -> list[str]:
+        return self._run("rev-list", "--parents", "-1", commit, "--").split()[1:]
+
+    def merge_base(self, one: str, other: str) -> str | None:
+        return self._run("merge-base", one, other).strip() or None
+
+    @functools.cached_property
+    def common_folder(self) -> Path:
+        """.git, or that of the checkout to which this one is linked."""
+        return self.folder / self._run("rev-parse", "--git-common-dir").removesuffix("\n")
+
+    def tree(self, commit: str) -> list[Entry]:
+        rows = (row.partition("\t") for row in self._list("ls-tree", "-r", "-z", commit))
+        return [Entry(about.split()[0], about.split()[2], path) for about, _, path in rows]
+
+    @functools.cached_property
+    def index(self) -> dict[str, Entry]:
+        rows = (row.partition("\t") for row in self._list("ls-files", "--stage", "-z"))
+        return {path: Entry(about.split()[0], about.split()[1], path) for about, _, path in rows}
+
+    @functools.cached_property
+    def submodules(self) -> list[str]:
+        """Those that are checked out."""
+        paths = (path for path, entry in self.index.items() if entry.is_submodule)
+        return [path for path in paths if (self.top / path / ".git").exists()]
+
+    @functools.cached_property
+    def files_left_out(self) -> set[str]:
+        """By a sparse checkout."""
+        return {path for path, tag in self._unwatched.items() if tag in "Ss" and not os.path.lexists(self.top / path)}
+
+    @functools.cached_property
+    def _unwatched(self) -> dict[str, str]:
+        """The files at which git was told not to look, with the letter that says how."""
+        return {row[2:]: row[0] for row in self._list("ls-files", "-v", "-z") if row[0] != "H"}
+
+    def files_that_may_differ(self, commit: str) -> set[str]:
+        """Between the commit and the working tree, going by the times and sizes in the index."""
+        options = ("--name-only", "-z", "--no-renames", "--no-ext-diff", "--ignore-submodules=dirty")
+        # git runs a file's filter to compare it, if the file is as new as the index.
+        drivers = {name.rpartition(".")[0] for name in self._list("config", "--list", "--name-only", "-z")}
+        switches = ("clean=", "process=", "required=false")
+        off = [f"{driver}.{switch}" for driver in drivers if driver.startswith("filter.") for switch in switches]
+        paths = self._list(*(word for setting in off for word in ("-c", setting)), "diff-index", *options, commit, "--")
+        return {*paths, *self._unwatched} - self.files_left_out
+
+    def others(self, *, ignored: bool) -> list[str]:
+        """The untracked files, or the ignored ones. A folder that is ignored stands for all that is in it."""
+        options = ("--ignored", "--directory") if ignored else ()
+        return self._list("ls-files", "--others", "--exclude-standard", "-z", *options)
+
+    def filters(self, paths: Sequence[str]) -> dict[str, str]:
+        """The name of the filter through which a checkout passes each, if it does."""
+        words = self._list("check-attr", "--stdin", "-z", "filter", given=paths) if paths else []
+        named = zip(words[::3], words[2::3], strict=True)
+        return {path: name for path, name in named if name not in ("unspecified", "unset", "set")}
+
+    def checked_out_with_crlf(self, paths: Sequence[str]) -> set[str]:
+        """Of these, the files that git stores with LF and the checkout has with CRLF, whichever git made it.
+
+        One that the checkout lacks goes with most others of its kind.
+        """
+        kinds = {Path(path).suffix or Path(path).name for path in paths}
+        patterns = [f":(glob)**/*{glob.escape(kind)}" for kind in kinds]
+        rows = (
+            row.partition("\t") for row in (self._list("ls-files", "--eol", "-z", "--", *patterns) if paths else ())
+        )
+        is_converted = {path: "w/crlf" in about for about, _, path in rows if re.match(r"i/lf +w/(cr)?lf", about)}
+        lead: Counter[str] = Counter()
+        for path, converted in is_converted.items():
+            lead[Path(path).suffix] += 1 if converted else -1
+        usual = {suffix: count > 0 for suffix, count in lead.items()}
+        mostly = lead.total() > 0
+        return {path for path in paths if is_converted.get(path, usual.get(Path(path).suffix, mostly))}
+
+    def blobs(self, ids: Iterable[str]) -> Generator[bytes | None, None, None]:
+        """None for one that this clone lacks."""
+        with tempfile.TemporaryFile() as wanted:
+            wanted.writelines(f"{blob}\n".encode() for blob in ids)
+            wanted.seek(0)
+            with self._start(("cat-file", "--batch"), stdin=wanted, stderr=subprocess.DEVNULL) as git:
+                assert git.stdout
+                try:
+                    while True:
+                        header = git.stdout.readline().split()
+                        content = git.stdout.read(int(header[2]) + 1) if header[1:2] == [b"blob"] else None
+                        yield content[:-1] if content and len(content) > int(header[2]) else None
+                finally:
+                    git.kill()
+
+    def _list(self, *arguments: str, given: Iterable[str] = ()) -> list[str]:
+        """All that it prints, where each item ends with a NUL. Names are spelled as the file system has them."""
+        with self._start(arguments) as git:
+            try:
+                words = b"".join(os.fsencode(word) + b"\0" for word in given)
+                printed, complaint = git.communicate(words, self._listing_timeout)
+            except subprocess.TimeoutExpired:
+                raise GitFailed(f"git gave no answer within {self._listing_timeout:g} s", "raise --timeout") from None
+            finally:
+                git.kill()
+        if git.returncode:
+            raise GitFailed(self._cause(complaint), "if it is a partial clone: git fetch --refetch --no-filter")
+        return os.fsdecode(printed).split("\0")[:-1]
 
     def _range(self, old: Tie, new: Tie) -> tuple[str, ...]:
         return ("--no-merges", "--full-history", new.commit, f"^{old.commit}", *self._scope)
@@ -223,25 +376,31 @@ class Repository:
         """At most `_MOST_BYTES` of what it prints. `commits` are its input."""
         if self._has_timed_out:
             raise self._too_slow()
-        command = ["git", *_OPTIONS, *self._trust, *arguments]
-        pipe = subprocess.PIPE
-        try:
-            git = subprocess.Popen(
-                command, cwd=self.folder, env=self._environment, stdin=pipe, stdout=pipe, stderr=pipe
-            )
-        except OSError as error:
-            raise GitFailed(f"git cannot be started: {error.strerror}", "install git, or set git = false") from None
-        with git:
+        with self._start(arguments) as git:
             try:
                 printed, complaint = self._talk(git, "".join(f"{commit}\n" for commit in commits))
                 is_cut = len(printed) >= _MOST_BYTES
                 code = 0 if is_cut else git.wait(self._timeout)
             finally:
                 git.kill()
-        if code and (code, arguments[0]) != (1, "grep"):
-            first_line = unicode_in(complaint).partition("\n")[0].removeprefix("fatal: ")
-            raise GitFailed(f"git cannot read {self.top}: {first_line}")
+        if code and (code, arguments[0]) not in ((1, "grep"), (1, "merge-base")):  # these have found nothing
+            raise GitFailed(self._cause(complaint))
         return unicode_in(b"git:" + printed)[4:]  # a NUL at the start would make it look like UTF-16
+
+    def _start(
+        self, arguments: Sequence[str], stdin: IO[bytes] | int = subprocess.PIPE, stderr: int = subprocess.PIPE
+    ) -> "subprocess.Popen[bytes]":
+        command = ["git", *_OPTIONS, *self._trust, *arguments]
+        try:
+            return subprocess.Popen(
+                command, cwd=self.folder, env=self._environment, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr
+            )
+        except OSError as error:
+            raise GitFailed(f"git cannot be started: {error.strerror}", "install git, or set git = false") from None
+
+    def _cause(self, complaint: bytes) -> str:
+        first_line = unicode_in(complaint).partition("\n")[0].removeprefix("fatal: ")
+        return f"git cannot read {self.top}: {first_line}"
 
     def _talk(self, git: "subprocess.Popen[bytes]", words: str) -> tuple[bytes, bytes]:
         assert git.stdin and git.stdout and git.stderr

@@ -36,13 +36,13 @@ def find_database(backend: Backend) -> Address | None:
 
 def stated_database(backend: Backend) -> Address | None:
     """The one that the flag, the settings or the backend's own configuration name."""
-    backend = _without_blank_variables(backend)
+    backend = _without_blank_variables(backend.checkout)
     address = _named_database(backend)
     return _as_reached(_with_disagreement(address, backend), backend) if address else None
 
 
 def last_resort_database(backend: Backend) -> Address | None:
-    backend = _without_blank_variables(backend)
+    backend = _without_blank_variables(backend.checkout)
     address = _only_one(_as_a_last_resort(backend))
     return _as_reached(address, backend) if address else None
 

@@ -52,7 +52,7 @@ def shared_folder_advice() -> str:
 
 
 def in_dev_folder(backend: Backend) -> Iterator[Address]:
-    if (folder := backend.root / DEV_FOLDER).is_dir():
+    if (folder := backend.checkout.root / DEV_FOLDER).is_dir():
         yield StoreAddress("folder", str(folder), "left by `langgraph dev`")
 
 
