@@ -17,6 +17,10 @@ from ..backend.graphs import node_path
 class Caught(BaseException):
     """Ends the run before a call is made. Not an Exception, so that no fallback or retry takes it for a failure."""
 
+    # In an async call, LangChain first reads these from whatever is no Exception, as if it were a result.
+    generations = ()
+    llm_output = None
+
 
 @dataclass(frozen=True)
 class Answer:
