@@ -57,7 +57,18 @@ def live_demo() -> Iterator[Demo]:
         install(list(skill_folders().values()), PACK / "_shared", project)
         environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         environment["PATH"] = os.pathsep.join((str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)))
+        _commit(project, environment)
         yield Demo(project, environment, _run_agents(project, environment, server.url()))
+
+
+def _commit(project: Path, environment: dict[str, str]) -> None:
+    """So that a change can be compared with HEAD. Without git, only regressions cannot be tried."""
+    (project / ".gitignore").write_text(".*\n!.gitignore\n__pycache__\nvar\n*.old\n")
+    if shutil.which("git"):
+        git = ["git", "-c", "user.name=demo", "-c", "user.email=demo@example.com"]
+        without_settings = {**environment, "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+        for words in (["init"], ["add", "."], ["commit", "-m", "Add the support agent"]):
+            subprocess.run([*git, *words], cwd=project, env=without_settings, capture_output=True, check=True)
 
 
 def _run_agents(project: Path, environment: dict[str, str], url: str) -> str:

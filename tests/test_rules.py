@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from _shared.pack.launcher import skill_folders
+from changing import commit, edit, git
 from logs import rows
 from support import READER_PASSWORD, call, make_environment, run, script_of, snapshot, write_files
 from tracing import in_node, line, span
@@ -56,6 +57,7 @@ CALLS = {
     "thread-context": "--thread-id t",
     "pipeline": "--thread-id t --node work",
     "resume": "--thread-id t",
+    "regressions": "",
     "cache": "--limit 500",
     "trace": "--no-graph",
     "loops": "--limit 500",
@@ -93,6 +95,9 @@ def backend(new_database, tmp_path_factory):
     }
     write_files(folder, files)
     assert run([sys.executable, "app.py", database.owner_url], cwd=folder).code == 0
+    git(folder, "init", "-q")
+    commit(folder)
+    edit(folder / "app.py", "dict.fromkeys(KEYS, HUGE)", "dict.fromkeys(KEYS, HUGE[3:])")
     database.sql("CREATE TABLE cached (key text, value text, computed_at timestamptz, api_key text)")
     database.sql(
         "CREATE TABLE job_locks AS SELECT 'l' || n AS name, %s AS holder, now() "

@@ -65,11 +65,11 @@ def test_one_page_has_every_setting():
 def test_the_incident_goes_as_its_page_says(demo, tmp_path):
     project = shutil.copytree(demo.project, tmp_path / "copy", ignore=shutil.ignore_patterns(".agents", ".claude"))
     steps = re.findall(r"```bash\n(.*?)```\s*```text\n(.*?)```", (ROOT / "docs/an-incident.md").read_text(), re.DOTALL)
+    settings = (project / ".env").read_text()
     for command, promised in steps:
-        if "pytest" in command:  # which needs no database
-            (project / ".env").unlink(missing_ok=True)
+        (project / ".env").write_text("" if "pytest" in command else settings)  # the test needs no database
         assert_shows(run(["bash", "-c", command], cwd=project, env=demo.environment), promised)
-    assert len(steps) == 7
+    assert len(steps) == 8
 
 
 @pytest.mark.parametrize("page", PAGES_WITH_OUTPUT)

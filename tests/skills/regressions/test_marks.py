@@ -177,6 +177,9 @@ def test_data_files_under_the_folder_are_noted_however_they_are_opened(tmp_path)
         sys.path.append({str(SCRIPTS)!r})
         from regression_check import marks
         marks.watch_files(pathlib.Path("link"))
+        open("app/d.json")
+        print(*marks.take(), end="")
+        marks.guard.calls_into_backend = 1
         pathlib.Path("link/a.md").read_text()
         open("app-other/e.md")
         os.chdir("app/deep")

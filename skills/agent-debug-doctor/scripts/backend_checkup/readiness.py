@@ -53,6 +53,7 @@ def readiness(backend: Backend, found: Mapping[str, Probed]) -> list[Readiness]:
         if "thread_fetcher" in backend.settings
         else ["saver", code("context_builder")],
         "pipeline": [code("stages")],
+        "regressions": ["saver", "graph", "git"],
         "resume": ["saver", "graph"],
         "cache": ["caches"],
         "trace": ["traces"],
@@ -69,7 +70,7 @@ def readiness(backend: Backend, found: Mapping[str, Probed]) -> list[Readiness]:
     }
     results = []
     for skill, names in needs.items():
-        if "graph" in names and skill in ("thread-context", "pipeline"):
+        if "graph" in names and skill in ("thread-context", "pipeline", "regressions"):
             names = [*names, "replay"]
         lacking = next((found[name] for name in names if found[name].remedy), None)
         if found["interpreter"].is_broken and skill not in ("permissions", "doctor"):

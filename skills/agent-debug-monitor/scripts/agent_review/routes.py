@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from _shared.analysis.turn_shapes import CALL, SEPARATOR
 from _shared.display.wording import Listed, Text
 from _shared.events.records import graph_around
 
@@ -11,7 +12,7 @@ from .leads import Lead, Sighting, Weight
 from .occasions import LARGE_SHARE, SURE_IF_HARMLESS, Occasions, Tally
 from .onsets import Onset
 from .records import Records
-from .turns import CALL, END, SEPARATOR, START, name_in
+from .turns import END, START, name_in
 
 _MOST_MOVES = 200
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from _shared.analysis.facts import Table
 from _shared.analysis.rules import Rules
+from _shared.analysis.turn_shapes import ASKED, CALL, RAISED, SEPARATOR, shape_of
 from _shared.checks.effects.names import may_write, only_reads
 from _shared.display.wording import Line, Listed, Text
 from _shared.events.threads import Thread
@@ -15,7 +16,7 @@ from .calls import calls_of
 from .leads import Lead, NotChecked, Sighting, Weight
 from .occasions import Occasions, Tally
 from .records import Records
-from .turns import ASKED, CALL, RAISED, SEPARATOR, all_turns, name_in, part_of, turns_where
+from .turns import all_turns, name_in, turns_where
 
 _FEWEST_TURNS = 50
 _FEWEST_FOR_A_RULE = 25  # threads
@@ -34,8 +35,7 @@ class Firsts(NamedTuple):
 
 def _firsts_of(thread: Thread, _rules: Rules) -> Iterator[Firsts]:
     if thread.tool_calls and thread.events[0].seq == 1 and not thread.doubts:
-        parts = (part_of(event) for event in thread.events if not event.branch)
-        yield Firsts(thread.id, SEPARATOR.join(dict.fromkeys(filter(None, parts))))
+        yield Firsts(thread.id, shape_of(event for event in thread.events if not event.branch))
 
 
 FIRSTS = Table("firsts", Firsts, _firsts_of)

@@ -1,4 +1,4 @@
-"""Each turn as its shape: its nodes, tools and outcomes in order, with repeats folded."""
+"""One row for each turn: its shape, its moves and its reply."""
 
 import functools
 import itertools
@@ -10,17 +10,15 @@ from _shared.analysis.excerpts import shortened
 from _shared.analysis.facts import Table
 from _shared.analysis.recoveries import ended_its_run
 from _shared.analysis.rules import Rules
+from _shared.analysis.turn_shapes import CALL, SEPARATOR, shape_of
 from _shared.checks.effects.names import is_a_handoff
 from _shared.events.records import (
     ASSISTANT,
     ERROR,
     INTERRUPT,
-    OK,
     STEP,
-    SUMMARY,
     TOOL,
     UNANSWERED,
-    UNKNOWN,
     USER,
     Event,
     Note,
@@ -34,14 +32,8 @@ from .leads import Sighting
 from .occasions import Occasions
 from .records import Records
 
-SEPARATOR = "\x1f"  # between the parts of a shape, and the two ends of a move
 START = "(start)"
 END = "(end)"
-SUMMARISED = "a summary of the history"
-ASKED = "a question to a person"
-RAISED = "an error"
-CALL = "()"  # after a tool's name
-_OTHER_PARTS = {SUMMARY: SUMMARISED, INTERRUPT: ASKED, ERROR: RAISED}
 _ON_ROUTE = (STEP, ERROR, INTERRUPT)
 
 
@@ -95,7 +87,7 @@ def _turns_of(thread: Thread, _rules: Rules) -> Iterator[Turn]:
             first.turn,
             next((event.time for event in events if event.time is not None), None),
             release_in(next((event.metadata for event in events if event.metadata), None)),
-            SEPARATOR.join(dict.fromkeys(filter(None, map(part_of, events)))),
+            shape_of(events),
             _moves((tools, *routes), has_start, has_ended),
             sum(not is_a_handoff(tool) for tool in tools),
             has_start and has_ended,
@@ -109,15 +101,6 @@ def _moves(routes: tuple[tuple[str, ...], ...], has_start: bool, has_ended: bool
     whole = ([START] * has_start + list(route) + [END] * has_ended for route in routes)
     moves = {move for route in whole for move in itertools.pairwise(route) if move[0] != move[1]}
     return "\n".join(sorted(map(SEPARATOR.join, moves)))
-
-
-def part_of(event: Event) -> str | None:
-    """What it adds to its turn's shape."""
-    if event.kind == STEP:
-        return event.path
-    if event.kind == TOOL:
-        return f"{event.name}{CALL}" + ("" if event.outcome in (OK, UNKNOWN) else f" {event.outcome}")
-    return _OTHER_PARTS.get(event.kind)
 
 
 def _is_a_reply(event: Event) -> bool:

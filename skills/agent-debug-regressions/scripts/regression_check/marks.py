@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from _shared.backend.guard.state import guard
+
 # A file, and the line and column at which a piece of its code starts and ends. A plain tuple can be a constant in code.
 Place = tuple[str, int, int, int, int]
 # Code that ran, or the name of a data file that was opened.
@@ -53,7 +55,7 @@ def marked(tree: ast.Module, file: str) -> ast.Module:
 
 
 def watch_files(folder: Path) -> None:
-    """From now on, a file under the folder that is opened is a mark, by its path from there."""
+    """From now on, a file under the folder that the backend's code opens is a mark, by its path from there."""
     if not _watched:
         sys.addaudithook(_note_opening)
     _watched.update(os.path.join(path, "") for path in (os.path.abspath(folder), os.path.realpath(folder)))
@@ -110,7 +112,7 @@ def _note(node: ast.stmt | ast.expr, file: str) -> ast.expr:
 
 
 def _note_opening(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "open" or isinstance(arguments[0], int):
+    if event != "open" or isinstance(arguments[0], int) or not guard.calls_into_backend:
         return
     with contextlib.suppress(OSError, TypeError, ValueError):  # a bad path is for `open` itself to refuse
         given = os.fsdecode(arguments[0])

@@ -1,0 +1,110 @@
+"""From the plan to what was found: choose the threads, replay them in both versions, and see what was left out."""
+
+import contextlib
+import itertools
+import operator
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+from _shared.backend.versions import Version, changed_files, unpacked, working_tree
+from _shared.display import output
+from _shared.display.text import listed
+from _shared.display.values import as_text
+from _shared.errors import WrongCall, did_you_mean
+from _shared.settings import Backend
+
+from .choosing import Choice, Chosen
+from .comparing import Comparison
+from .groups import Totals
+from .pairs import Pair, open_side
+from .plan import Plan
+from .unreached import Untested, untested
+from .worker import Job
+
+_THREADS_A_JOB = 20
+_JOBS_A_PAIR = 3  # fewer would not repay its imports
+
+
+@dataclass(frozen=True)
+class Found:
+    old: Version
+    choice: Choice
+    totals: Totals
+    has_changes: bool
+    untested: Untested
+    notes: Sequence[str]
+
+
+def collect(backend: Backend, plan: Plan, choice: Choice, against: str) -> Found:
+    new = working_tree(backend)
+    jobs = list(_jobs(choice.threads))
+    count = max(1, min(plan.processes // 2, len(jobs) // _JOBS_A_PAIR))
+    with unpacked(backend, against, "--against") as old:
+        files = changed_files(old)
+        totals = Totals((old.label, new.label))
+        with contextlib.ExitStack() as workers:
+            pairs = [
+                Pair(open_side(backend, old, plan, workers), open_side(backend, new, plan, workers), plan.node)
+                for _ in range(count)
+            ]
+            _replay(jobs, pairs, totals)
+        require_node(plan.node, totals.recorded, {node for pair in pairs for node in pair.nodes})
+        left_out = untested(
+            old.folder,
+            new.folder,
+            files,
+            totals.old_marks.union(*(pair.old.marks for pair in pairs)),
+            totals.new_marks.union(*(pair.new.marks for pair in pairs)),
+            _text_of_differences(totals),
+            {name for pair in pairs for side in (pair.old, pair.new) for name in side.graph_names},
+        )
+    notes = list({about: note for pair in pairs for about, note in pair.new.notes.items()}.values())
+    notes += [
+        f"--run-tool {name}: no replayed step calls it" for name in plan.options.real_tools if name not in totals.tools
+    ]
+    return Found(old, choice, totals, bool(files), left_out, notes)
+
+
+def require_node(node: str | None, steps: int, nodes: set[str]) -> None:
+    if node and nodes and not steps:
+        cause = f"--node: these threads have no step of {node!r}{did_you_mean(node, nodes)}"
+        raise WrongCall(cause, f"they have: {listed(sorted(filter(None, nodes)), 800)}")
+
+
+def _jobs(threads: Sequence[Chosen]) -> Iterator[Job]:
+    for file, of_file in itertools.groupby(threads, operator.attrgetter("file")):
+        ids = [chosen.thread_id for chosen in of_file]
+        for start in range(0, len(ids), _THREADS_A_JOB):
+            yield Job(file, ids[start : start + _THREADS_A_JOB])
+
+
+def _replay(jobs: Sequence[Job], pairs: Sequence[Pair], totals: Totals) -> None:
+    """The pairs take turns at the jobs, each with a thread here. The results are summed up in the jobs' order."""
+    drivers = [ThreadPoolExecutor(1) for _ in pairs]
+    results: deque[Future[list[Comparison]]] = deque()
+    wanted = sum(len(job.thread_ids) for job in jobs)
+    try:
+        for job, (pair, driver) in zip(jobs, itertools.cycle(zip(pairs, drivers, strict=True))):
+            pair.begin(job)
+            results.append(driver.submit(pair.compare, job))
+        with output.progress("replaying", lambda: f"{len(totals.threads):,} of {wanted:,} threads"):
+            for job in jobs:
+                for comparison in results.popleft().result():
+                    totals.add(comparison, job.file)
+    finally:
+        for driver in drivers:
+            driver.shutdown(wait=False, cancel_futures=True)
+
+
+def _text_of_differences(totals: Totals) -> str:
+    examples = (example for group in totals.groups() for example in group.examples.values())
+    changes = (change for example in examples for change in example.difference.changes)
+    return "\n".join(dict.fromkeys(_words(part) for change in changes for part in change))
+
+
+def _words(value: object) -> str:
+    if isinstance(value, dict):
+        return "\n".join(f"{key}: {_words(item)}" for key, item in value.items())
+    return "\n".join(map(_words, value)) if isinstance(value, list | tuple) else as_text(value)

@@ -1,0 +1,166 @@
+"""What two versions did in one step, side by side."""
+
+import functools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from .changes import ABSENT, UNTOUCHED, Change, changes_in
+from .outcomes import MODEL, SUB_AGENT, TOOL, Cut, Outcome, Reason, StepId
+from .varying import VARIES, levelled, steady, varying_places
+
+ERROR, ROUTE, UPDATE, REQUEST = KINDS = ("error", "route", "update", "request")
+NO_ERROR = "no error"
+_ADDRESS = re.compile(r"(?<= at )0x[0-9a-f]{6,}")
+
+
+class What(Enum):
+    """The worst first."""
+
+    NOW_RAISES = "now raises", ERROR
+    RAISES_ANOTHER = "raises something else", ERROR
+    ROUTES = "routes elsewhere", ROUTE
+    WRITES = "writes something else", UPDATE
+    ASKS = "asks the model something else", REQUEST
+    CALLS = "calls a tool or sub-agent with something else", REQUEST
+    NO_LONGER_RAISES = "no longer raises", ERROR
+
+    def __init__(self, words: str, kind: str) -> None:
+        self.words = words
+        self.kind = kind
+
+
+@dataclass(frozen=True)
+class Difference:
+    what: What
+    changes: Sequence[Change]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    step: StepId
+    old: Outcome
+    new: Outcome
+    compared: Sequence[str] = ()  # kinds
+    differences: Sequence[Difference] = ()
+    unstable: Sequence[tuple[str, ...]] = ()  # each is a kind, and a path in it
+
+    @property
+    def is_whole(self) -> bool:
+        return self.cut is None
+
+    @property
+    def cut(self) -> Cut | None:
+        """Why it was not compared to its end."""
+        old, new = self.old, self.new
+        if new.error and any(difference.what.kind == ERROR for difference in self.differences):
+            return None
+        if old.error and old.error.text == (new.error and new.error.text) and not self.step.recorded_error:
+            return Cut(Reason.RAISES_IN_BOTH, f"{old.error.text} {old.error.place}".strip())
+        return new.cut or old.cut
+
+
+def compare(step: StepId, olds: Sequence[Outcome], news: Sequence[Outcome], folders: Mapping[str, str]) -> Comparison:
+    """`olds` and `news` are runs of each version. `folders` says which of the user's each unpacked one stands for."""
+    old, new = olds[0], news[0]
+    if old.is_of_another_graph and new.is_of_another_graph:
+        old = new = Outcome(cut=Cut(Reason.OTHER_GRAPH))
+    if not (old.has_run and new.has_run):
+        return Comparison(step, old, new)
+    compared = [kind for kind in KINDS if _can_compare(kind, step, old, new)]
+    differences: list[Difference] = []
+    unstable: list[tuple[str, ...]] = []
+    for kind in compared:
+        if len(olds) == 1 and _part(kind, old) == _part(kind, new):
+            continue
+        before = _steady_part(kind, olds, folders)
+        after = _steady_part(kind, news, folders)
+        unstable += dict.fromkeys(varying_places([before, after], (kind,)))
+        if kind == REQUEST:
+            differences += _in_requests(before, after, old, new)
+        elif before != (after := levelled(before, after)):
+            differences.append(_difference(kind, before, after, new))
+    return Comparison(step, old, new, compared, differences, unstable)
+
+
+def _can_compare(kind: str, step: StepId, old: Outcome, new: Outcome) -> bool:
+    have_ended = (old.update is not None, new.update is not None)
+    if kind == ERROR:  # a version that was cut might have raised as the record did
+        return bool(old.error or new.error or all(have_ended)) and not (old.cut and step.recorded_error)
+    if kind == ROUTE:  # both on what they wrote themselves, or both on the recorded write
+        return old.route is not None and new.route is not None and len(set(have_ended)) == 1
+    return all(have_ended) if kind == UPDATE else bool(old.requests or new.requests)
+
+
+def _part(kind: str, outcome: Outcome) -> Any:
+    if kind == ERROR:
+        return outcome.error.text if outcome.error else None
+    if kind == ROUTE:
+        return None if outcome.route is None else tuple(outcome.route)  # no list: a route varies as a whole
+    return outcome.update if kind == UPDATE else list(outcome.requests)
+
+
+def _steady_part(kind: str, runs: Sequence[Outcome], folders: Mapping[str, str]) -> Any:
+    return functools.reduce(steady, (_without_places(_part(kind, run), folders) for run in runs))
+
+
+def _without_places(value: Any, folders: Mapping[str, str]) -> Any:
+    """Each version lies in a folder of its own, and each object at an address."""
+    if isinstance(value, str):
+        for unpacked, real in folders.items():
+            value = value.replace(unpacked, real)
+        return _ADDRESS.sub("0x…", value)
+    if isinstance(value, dict):
+        return {_without_places(key, folders): _without_places(item, folders) for key, item in value.items()}
+    return [_without_places(item, folders) for item in value] if isinstance(value, list) else value
+
+
+def _difference(kind: str, before: Any, after: Any, new: Outcome) -> Difference:
+    if kind == UPDATE:
+        untouched = dict.fromkeys({**before, **after}, UNTOUCHED)
+        return Difference(What.WRITES, list(changes_in(untouched | before, untouched | after)))
+    if kind == ROUTE:
+        return Difference(What.ROUTES, [Change((), _route(before), _route(after))])
+    if after is None:
+        as_far_as = f", as far as it can be replayed: {new.cut.reason}" if new.cut else ""
+        return Difference(What.NO_LONGER_RAISES, [Change((), before, NO_ERROR + as_far_as)])
+    return Difference(What.RAISES_ANOTHER if before else What.NOW_RAISES, [Change((), before or NO_ERROR, after)])
+
+
+def _route(nodes: Sequence[str]) -> str:
+    counts = {node: nodes.count(node) for node in nodes}
+    return ", ".join(node if count == 1 else f"{node} x{count}" for node, count in counts.items()) or "the end"
+
+
+def _in_requests(before: Any, after: Any, old: Outcome, new: Outcome) -> Iterator[Difference]:
+    """Parallel calls come in any order. One that a version lacks counts only if that version came to its end."""
+    if VARIES in (before, after):
+        return
+    gone = list(before)
+    come = []
+    for request in after:
+        same = next((at for at, other in enumerate(gone) if levelled(other, request) == other), None)
+        if same is None:
+            come.append(request)
+        else:
+            del gone[same]
+    for what, is_of_model in ((What.ASKS, True), (What.CALLS, False)):
+        left = [request for request in gone if (MODEL in request) == is_of_model]
+        right = [request for request in come if (MODEL in request) == is_of_model]
+        changes = [
+            change
+            for old_request, new_request in zip(left, right, strict=False)
+            for change in changes_in(old_request, levelled(old_request, new_request))
+        ]
+        if new.update is not None:
+            changes += [Change(("calls",), _named(request), ABSENT) for request in left[len(right) :]]
+        if old.update is not None:
+            changes += [Change(("calls",), ABSENT, _named(request)) for request in right[len(left) :]]
+        if changes:
+            yield Difference(what, changes)
+
+
+def _named(request: Mapping[str, Any]) -> str:
+    return next((f"the {kind} {request[kind]}" for kind in (MODEL, TOOL) if kind in request), f"a {SUB_AGENT}")

@@ -1,0 +1,429 @@
+"""Steps of every kind of graph: sub-agents, parallel nodes, questions, and what cannot be replayed."""
+
+import asyncio
+import json
+
+import pytest
+from langgraph.types import Command
+
+from changing import App, commit, gaps, groups
+from support import thread, write_files
+
+NO_REPLY = "the model's reply was not recorded"
+TRIAGE = """
+def triage(state):
+    return {"note": Model().invoke([SystemMessage("Label it."), *state["messages"]]).text}
+
+def route(state):
+    return "urgent" if "fire" in state["note"] else "usual"
+
+today = chain(triage).add_node("urgent", lambda _: None).add_node("usual", lambda _: None)
+today.add_conditional_edges("triage", route)
+"""
+LOOK = """
+@tool
+def look(text: str) -> str:
+    "Looks."
+    return f"seen {text}"
+"""
+SUB_AGENTS = {
+    "as a node": ("today = StateGraph(State).add_node('outer', make()).add_edge(START, 'outer')", "outer"),
+    "built in a node": (
+        "def outer(state):\n    return {'messages': make().invoke({'messages': state['messages']})['messages'][-1]}\n"
+        "today = chain(outer)",
+        "outer",
+    ),
+    "streamed": (
+        "def outer(state):\n    return [*make().stream({'messages': state['messages']}, stream_mode='values')][-1]\n"
+        "today = chain(outer)",
+        "outer",
+    ),
+    "with a memory": (
+        "today = StateGraph(State).add_node('outer', make(checkpointer=True)).add_edge(START, 'outer')",
+        "outer",
+    ),
+}
+
+
+@pytest.fixture
+def app(tmp_path):
+    return lambda *arguments, **options: App(tmp_path, *arguments, **options)
+
+
+def test_without_the_reply_the_request_is_compared_and_the_edges_run_on_the_record(app):
+    triage = app(TRIAGE, "fire", "flood", "cat").edit("Label it.", "Sort it.", '"fire" in', '"f" in')
+    report = triage.report()
+    assert groups(report) == [
+        ("triage", "routes elsewhere", ["flood"]),
+        ("triage", "asks the model something else", ["cat", "fire", "flood"]),
+    ]
+    assert gaps(report) == {("triage", NO_REPLY): 3}
+    assert "urgent" in triage.paste(report["differences"][0]["command"]).out
+
+
+def test_a_router_that_raises_on_the_recorded_write(app):
+    report = app(TRIAGE, "fire", "cat").edit('"fire" in state["note"]', 'state["note"].index("fire")').report()
+    assert groups(report) == [("triage", "now raises", ["cat"])]
+
+
+def test_what_follows_an_unrecorded_reply_is_untested(app):
+    triage = app(TRIAGE, "fire").edit(
+        'return {"note": Model()', 'reply = {"note": Model()', "]).text}", "]).text}\n    return reply"
+    )
+    assert [line["line"] for line in triage.report()["unreached"]] == [triage.line_of("    return reply")]
+
+
+def test_edges_that_become_a_command_are_no_other_route(app):
+    triage = app(TRIAGE, "fire").edit(
+        'return {"note": Model()',
+        'update = {"note": Model()',
+        "]).text}",
+        "]).text}\n    return Command(update=update, goto=route(update))",
+        'today.add_conditional_edges("triage", route)',
+        "",
+    )
+    assert triage.report()["differences"] == []
+
+
+@pytest.mark.parametrize(
+    ("change", "after"),
+    [
+        ("Model(temperature=0.7)", "parameters.temperature: 0.7"),
+        ("Model().bind(max_tokens=9)", "parameters.max_tokens: 9"),
+        ("Model().bind_tools([look])", "tools.look: {'name': 'look'"),
+    ],
+)
+def test_parameters_and_tools_are_part_of_the_request(app, change, after):
+    (found,) = app(LOOK + TRIAGE, "cat").edit("Model().invoke", f"{change}.invoke").report()["differences"]
+    assert found["after"].startswith(after)
+
+
+def test_a_request_by_a_providers_own_client(app):
+    source = """
+def ask(state):
+    import anthropic
+    if "PYTEST_CURRENT_TEST" not in os.environ:
+        client = anthropic.Anthropic(api_key="none", base_url="http://127.0.0.1:9")
+        messages = [{"role": "user", "content": said(state)}]
+        client.messages.create(model="m", max_tokens=5, system="Be kind.", messages=messages)
+today = chain(ask)
+"""
+    (found,) = app(source, "hi").edit("Be kind.", "Be rude.").report()["differences"]
+    assert (found["kind"], found["after"]) == ("request", "messages.content: 'Be rude.'")
+
+
+@pytest.mark.parametrize("form", SUB_AGENTS)
+def test_the_steps_of_a_sub_agent(app, form):
+    source, outer = SUB_AGENTS[form]
+    make = "def make(**options):\n    return create_agent(Model(), [look], system_prompt='Be kind.', **options)\n"
+    agent = app(LOOK + make + source, "!look here", "hi")
+    agent.tell("hi", {"messages": [("user", "again")]})
+    report = agent.edit("Be kind.", "Be rude.").report()
+    assert groups(report) == [(f"{outer}/model", "asks the model something else", ["!look here", "hi"])]
+    assert report["differences"][0]["steps"] == 4
+    assert report["steps_whole"] == report["steps_recorded"] - 3 * (form == "streamed")
+
+
+def test_a_sub_agent_inside_a_tool(app):
+    source = """
+@tool
+def delegate(text: str) -> str:
+    "Asks a colleague."
+    return create_agent(Model(), [], system_prompt="Be kind.").invoke({"messages": [text]})["messages"][-1].text
+today = create_agent(Model(), [delegate])
+"""
+    agent = app(source, "!delegate this", "hi")
+    report = agent.edit("Be kind.", "Be rude.").report()
+    assert groups(report) == [("tools/model", "asks the model something else", ["!delegate this"])]
+    assert report["not_replayed"] == []
+    commit(agent.folder)
+    found = groups(agent.edit("[text]", "[text.upper()]").report())
+    assert found == [("tools", "calls a tool or sub-agent with something else", ["!delegate this"])]
+
+
+def test_a_route_inside_a_subgraph_that_hands_over(app):
+    source = """
+def inner(state):
+    return Command(graph=Command.PARENT, goto="left" if "l" in said(state) else "right")
+today = StateGraph(State).add_node("outer", chain(inner).compile()).add_edge(START, "outer")
+today.add_node("left", lambda _: None).add_node("right", lambda _: None)
+"""
+    report = app(source, "l", "m", "r").edit('"l" in', '"r" not in').report()
+    assert groups(report) == [("outer/inner", "routes elsewhere", ["m"])]
+
+
+def test_a_tools_command_decides_the_route(app):
+    source = """
+@tool
+def flag(text: str, runtime: ToolRuntime) -> Command:
+    "Flags."
+    return Command(update={"note": text, "messages": [ToolMessage("ok", tool_call_id=runtime.tool_call_id)]})
+def agent(state):
+    return {"messages": Model().invoke(state["messages"])}
+today = chain(agent).add_node("tools", ToolNode([flag])).add_conditional_edges("agent", tools_condition)
+today.add_conditional_edges("tools", lambda state: END if state["note"] == "red" else "agent")
+"""
+    report = app(source, "!flag red", "!flag amber", "!flag green").edit('== "red"', '!= "green"').report()
+    assert groups(report) == [("tools", "routes elsewhere", ["!flag amber"])]
+
+
+FAN_OUT = """
+def plan(state):
+    return None
+def work(word):
+    return {"notes": [word.upper()]}
+today = chain(plan).add_node(work).add_node("last", lambda state: None, defer=True).add_edge("work", "last")
+today.add_conditional_edges("plan", lambda state: [Send("work", word) for word in said(state).split()])
+"""
+
+
+def test_each_send_is_a_step(app, database):
+    (found,) = (
+        app(FAN_OUT, "a b x x", "c", database=database)
+        .edit("word.upper()", "{'a': 'A', 'b': 'B', 'c': 'C'}[word]")
+        .report()["differences"]
+    )
+    assert (found["node"], found["steps"], found["threads"]) == ("work", 2, ["a b x x"])
+
+
+def test_parallel_steps_that_now_write_one_key(app):
+    report = app(FAN_OUT, "a b", "c").edit("[word.upper()]}", "[word.upper()], 'note': word}").report()
+    assert groups(report) == [("work", "now raises", ["a b"]), ("work", "writes something else", ["c"])]
+
+
+def test_another_reducer_is_another_update(app):
+    source = """
+def one(state):
+    return {'notes': [1]}
+def two(state):
+    return {'notes': [1]}
+today = chain(one, two)
+"""
+    report = app(source, "hi").edit("operator.add", "lambda old, new: sorted({*old, *new})").report()
+    assert groups(report) == [("two", "writes something else", ["hi"])]
+
+
+def test_a_node_that_changes_its_input_in_place(app):
+    source = """
+def one(state):
+    return {"extra": {"n": 1}}
+def two(state):
+    state["extra"]["n"] += 1
+    return {"extra": state["extra"]}
+class Wider(State):
+    extra: dict
+today = StateGraph(Wider).add_sequence([one, two]).add_edge(START, "one")
+"""
+    (found,) = app(source, "hi", durability="sync").edit("+= 1", "+= 2").report()["differences"]
+    assert (found["before"], found["after"]) == ("extra.n: 2", "extra.n: 3")
+
+
+def test_each_question_gets_its_answer(app):
+    asking = app(
+        "def ask(state):\n    return {'note': interrupt('First?') + interrupt('Second?')}\ntoday = chain(ask)",
+        "done",
+        "waits",
+    )
+    for answer in "ab":
+        asking.tell("done", Command(resume=answer))
+    (found,) = asking.edit("('First?') +", "('First?') * 2 +").report()["differences"]
+    assert (found["threads"], found["before"], found["after"]) == (["done"], "note: 'ab'", "note: 'aab'")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [("return None", "interrupt('Sure?')"), ("chain(one, two)", "chain(one, two).compile(interrupt_before=['two'])")],
+)
+def test_a_new_pause_is_another_route(app, change):
+    report = (
+        app("def one(state):\n    return None\ndef two(state):\n    pass\ntoday = chain(one, two)", "hi")
+        .edit(*change)
+        .report()
+    )
+    assert groups(report)[0] == ("one", "routes elsewhere", ["hi"])
+
+
+def test_async_nodes_with_retries(app):
+    source = """
+async def ask(state):
+    return {"note": (await Model().with_retry().ainvoke([SystemMessage("Be kind."), *state["messages"]])).text}
+patient = RetryPolicy(initial_interval=60, retry_on=Exception)
+today = StateGraph(State).add_node(ask, retry_policy=patient).add_edge(START, "ask")
+"""
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+    async def record():
+        async with AsyncSqliteSaver.from_conn_string("c.db") as saver:
+            await asking.module.today.compile(saver).ainvoke({"messages": ["hi"]}, thread())
+
+    asking = app(source)
+    asyncio.run(record())
+    (found,) = asking.edit("Be kind.", "Be rude.").report()["differences"]
+    assert [change["after"] for change in found["changes"]] == ["'Be rude.'"]
+
+
+def test_a_key_that_is_stored_as_deltas(app, database):
+    source = """
+from langgraph.channels import DeltaChannel
+class Lean(State):
+    words: Annotated[list, DeltaChannel(lambda held, writes: [*held, *(word for write in writes for word in write)])]
+def add(state):
+    return {"words": [said(state)], "note": str(len(state["words"]))}
+today = StateGraph(Lean).add_node(add).add_edge(START, "add")
+"""
+    lean = app(source, "short", "long", database=database)
+    for word in "abc":
+        lean.tell("long", {"messages": [word]})
+    (found,) = lean.edit('len(state["words"])', 'len(state["words"]) % 3').report()["differences"]
+    assert (found["threads"], found["before"], found["after"]) == (["long"], "note: '3'", "note: '0'")
+
+
+def test_the_functional_api(app):
+    source = """
+from langgraph.func import entrypoint, task
+@task
+def ask(messages):
+    return Model().invoke([SystemMessage("Be kind."), *messages])
+@entrypoint()
+def today(given):
+    return ask(given["messages"]).result().text
+"""
+    report = app(source, "hi").edit("Be kind.", "Be rude.", ".result().text", ".result().text * 2").report()
+    assert [what for _, what, _ in groups(report)] == ["writes something else", "asks the model something else"]
+
+
+def test_a_factory_gets_each_threads_config(app):
+    source = """
+def build(config):
+    is_pro = config["configurable"]["plan"] == "pro"
+    return create_agent(Model(), [], system_prompt="You may pay." if is_pro else "Look.")
+today = build
+"""
+    plans = app(source)
+    for plan in ("pro", "free"):
+        config = thread(plan, plan=plan)
+        plans.module.build(config).copy({"checkpointer": plans.saver}).invoke({"messages": ["hi"]}, config)
+    assert groups(plans.edit("may pay", "must pay").report()) == [("model", "asks the model something else", ["pro"])]
+
+
+def test_a_write_is_stopped_and_its_lines_are_untested(app, database):
+    database.sql("CREATE TABLE tickets (body text)")
+    source = f"""
+import psycopg
+def file(state):
+    with psycopg.connect({database.owner_url!r}) as connection:
+        connection.execute("INSERT INTO tickets VALUES ('old')")
+today = chain(file)
+"""
+    filing = app(source, "hi").edit("'old'", "'new'")
+    report = filing.report()
+    assert database.sql("SELECT body FROM tickets") == [("old",)]
+    assert gaps(report) == {("file", "the guard stopped it"): 1}
+    assert [line["line"] for line in report["unreached"]] == [filing.line_of("'new'")]
+
+
+def test_a_new_connection_is_no_new_error(app):
+    report = (
+        app("def one(state):\n    return None\ntoday = chain(one)", "hi")
+        .edit("return None", "socket.create_connection(('127.0.0.1', 9))")
+        .report()
+    )
+    assert report["differences"] == []
+    assert [(gap["reason"], gap["only_in"]) for gap in report["not_replayed"]] == [
+        ("the guard stopped it", "the working tree")
+    ]
+
+
+def test_an_error_of_the_replay_itself_tests_nothing(app):
+    source = "def one(state):\n    os.environ['PYTEST_CURRENT_TEST']\n    return {'note': 'a'}\ntoday = chain(one)"
+    report = app(source, "hi").edit("'note': 'a'", "'note': 'b'").report()
+    assert gaps(report) == {("one", "it raises in both versions, and did not when it was recorded"): 1}
+    assert len(report["unreached"]) == 1
+
+
+def test_a_mocked_function_lets_a_step_go_on(app):
+    source = """
+def key():
+    return os.environ['PYTEST_CURRENT_TEST'][:0]
+def one(state):
+    return {'note': key() + 'a'}
+today = chain(one)
+"""
+    (found,) = app(source, "hi").edit("+ 'a'", "+ 'b'").report("--mock", "app:key=x")["differences"]
+    assert found["after"] == "note: 'xb'"
+
+
+def test_a_step_that_no_longer_ends(app):
+    hanging = app("def one(state):\n    return None\ntoday = chain(one)", "hi").edit(
+        "return None", "while True:\n        time.sleep(0.1)"
+    )
+    (found,) = hanging.report("--timeout", "2s")["differences"]
+    assert found["after"] == "TimeoutError: the step took over 2 s"
+
+
+def test_steps_that_were_not_saved_leave_the_gate_with_nothing(app):
+    unsaved = app(TRIAGE, "fire", durability="exit")
+    assert gaps(unsaved.report()) == {(None, "the steps of a run were not saved, or were deleted"): 1}
+    assert unsaved.run("--check").code == 3
+
+
+def test_a_renamed_node(app):
+    report = (
+        app("def one(state):\n    pass\ntoday = chain(one)", "hi")
+        .edit("def one", "def uno", "chain(one)", "chain(uno)")
+        .report()
+    )
+    assert groups(report) == [("__start__", "routes elsewhere", ["hi"])]
+    assert gaps(report) == {("one", "the graph has no such node"): 1}
+
+
+def test_the_threads_of_another_graph_are_not_run_through_this_one(app):
+    source = """
+def tools(state):
+    return {"note": "a"}
+def first(state):
+    pass
+def elsewhere(state):
+    pass
+today = chain(first, tools)
+other = chain(elsewhere, tools)
+"""
+    both = app(source, "ours")
+    both.module.other.compile(both.saver).invoke({"messages": ["hi"]}, thread("theirs"))
+    report = both.edit('"note": "a"', '"note": "b"').report()
+    assert groups(report) == [("tools", "writes something else", ["ours"])]
+    assert gaps(report) == {(None, "another graph wrote the thread"): 3}
+
+    (both.folder / "agent-debug.toml").unlink()
+    write_files(both.folder, {"langgraph.json": {"graphs": {"a": "./app.py:today", "b": "./app.py:other"}}})
+    both.edit('"note": "b"', '"note": "c"')
+    commit(both.folder)
+    assert groups(both.edit('"note": "c"', '"note": "d"').report()) == [
+        ("tools", "writes something else", ["ours", "theirs"])
+    ]
+
+
+def test_a_damaged_state_costs_its_own_steps(app, database):
+    damaged = app("def one(state):\n    return {'note': 'a'}\ntoday = chain(one)", "sound", "cut", database=database)
+    database.sql(
+        "UPDATE checkpoint_blobs SET blob = substr(blob, 1, 9) WHERE thread_id = 'cut' AND channel = 'messages'"
+    )
+    report = damaged.edit("'a'", "'b'").report()
+    assert groups(report) == [("one", "writes something else", ["sound"])]
+    assert gaps(report) == {("one", "its stored state cannot be read whole"): 1}
+
+
+def test_secrets_in_a_difference_are_masked(app):
+    source = """
+class Wider(State):
+    credentials: dict
+def one(state):
+    return {"credentials": {"user": {"pin": "one-7731-old"}}, "note": "Connect. " * 30 + "password=hunter2old and go"}
+today = StateGraph(Wider).add_node(one).add_edge(START, "one")
+"""
+    secret = app(source, "hi").edit("7731-old", "7731-new", "hunter2old", "hunter2new")
+    shown = secret.run().out + json.dumps(secret.report())
+    assert "writes something else" in shown
+    assert "7731" not in shown
+    assert "hunter2" not in shown
+    assert "hunter2new" in secret.run("--show-secrets").out
