@@ -124,7 +124,7 @@ def calls_in(paths, function):
 
 def test_no_skill_asks_for_a_sources_class():
     for path, node in calls_in(SKILL_FILES, "isinstance"):
-        assert not re.search(r"Source\b|Store\b|Thread\b|Runtime\b", ast.unparse(node.args[1])), path
+        assert not re.search(r"Source\b|(?<!ast\.)Store\b|Thread\b|Runtime\b", ast.unparse(node.args[1])), path
 
 
 def test_skills_leave_masking_to_the_renderer():

@@ -7,6 +7,7 @@ import pytest
 
 from _shared.pack.installer import install
 from _shared.pack.launcher import skill_folders
+from changing import commit, edit, git, groups
 from support import ROOT, install_into, make_environment, run, script_of, write_files
 
 RELEASES = [
@@ -39,7 +40,7 @@ def test_inside_a_backend(release, database, tmp_path):
     python = install_into(backend / ".venv", *release.split(), "langchain-core==1.9.6", "psycopg[binary]")
     write_files(backend, {".env": f"DATABASE_URL={database.url}", "src/fill.py": FILL})
     filled = run([python, "src/fill.py", database.owner_url], cwd=backend)
-    topics = ("checkpoint", "state", "thread-context", "pipeline", "loops", "resume")
+    topics = ("checkpoint", "state", "thread-context", "pipeline", "loops", "resume", "regressions")
     install([skill_folders()[it] for it in topics], ROOT / "_shared", backend)
     starter = make_environment(tmp_path / "system")
 
@@ -59,6 +60,13 @@ def test_inside_a_backend(release, database, tmp_path):
     assert "account_id" in step["error"] and skill("loops")["calls"] == 3
     assert [it["verdict"] for it in skill("resume")["threads"]] == ["ready"]
     assert skill("checkpoint", "--thread-id", "t", "--export", "t.db")["checkpoint_count"] == 24
+
+    (backend / ".gitignore").write_text(".*")
+    git(backend, "init", "-q")
+    commit(backend)
+    edit(backend / "src/support_agent/graph.py", "web shop", "bakery", '["account_id"].', '.get("account_id", "").')
+    changed = [("agent", "asks the model something else", ["t"]), ("supervisor", "no longer raises", ["failed"])]
+    assert groups(skill("regressions")) == changed
 
 
 def test_a_release_that_is_too_old_to_replay_is_named(tmp_path):

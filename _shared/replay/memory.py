@@ -61,9 +61,12 @@ class ReplayStore(InMemoryStore):
         self.reads = 0
         self.written: set[tuple[tuple[str, ...], str]] = set()
 
-    def notes(self) -> Iterator[str]:
+    def lacks(self) -> Iterator[str]:
         if self.reads and not self.real:
             yield "the graph has no store of its own, so its store reads found nothing"
+
+    def notes(self) -> Iterator[str]:
+        yield from self.lacks()
         if self.written:
             yield f"{len(self.written)} store items were written to memory only"
 

@@ -88,3 +88,11 @@ def test_the_example_runs_that_commit(app):
 def test_a_good_commit_that_cannot_be_imported(app):
     broken, _ = history(app, BROKEN, BROKEN[::-1])
     assert app.run("--bisect", broken, "--thread-id", "t").is_refusal(3, broken[:7], "no_such_module")
+
+
+def test_a_step_that_raises_at_the_good_commit_too(app):
+    raising, _ = history(app, RAISES, None)
+    app.module.today.nodes["two"].runnable.func = lambda state: state["missing"]
+    app.tell("failed", {"messages": ["hi"]})
+    found = app.report("--bisect", raising, "--thread-id", "failed")
+    assert (found["commit"], found["errors_at_good"]) == (None, {"two": "KeyError: 'missing'"})

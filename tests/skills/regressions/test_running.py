@@ -2,12 +2,16 @@
 
 import asyncio
 import json
+import os
+import pty
+import subprocess
+import sys
 
 import pytest
 from langgraph.types import Command
 
 from changing import App, commit, gaps, groups
-from support import thread, write_files
+from support import ENVIRONMENT, script_of, thread, write_files
 
 NO_REPLY = "the model's reply was not recorded"
 TRIAGE = """
@@ -427,3 +431,30 @@ today = StateGraph(Wider).add_node(one).add_edge(START, "one")
     assert "7731" not in shown
     assert "hunter2" not in shown
     assert "hunter2new" in secret.run("--show-secrets").out
+
+
+def test_a_step_after_an_update_by_hand_has_the_runs_config(app):
+    source = """
+def one(state):
+    pass
+def two(state, config):
+    return {"note": config["configurable"]["plan"]}
+today = chain(one, two)
+"""
+    updated = app(source)
+    updated.graph.invoke({"messages": ["hi"]}, thread(plan="pro"), interrupt_before=["two"])
+    updated.graph.update_state(thread(), {"notes": [1]}, as_node="one")
+    updated.graph.invoke(None, thread(plan="pro"))
+    report = updated.edit('["plan"]', '["plan"] * 2').report()
+    assert [found["after"] for found in report["differences"]] == ["note: 'propro'"]
+    assert report["not_replayed"] == []
+
+
+def test_progress_is_shown_on_a_terminal(app):
+    slow = app("def one(state):\n    pass\ntoday = chain(one)", "hi").edit("    pass", "    time.sleep(2.2)")
+    terminal, stderr = pty.openpty()
+    command = [sys.executable, script_of("regressions")]
+    subprocess.run(command, cwd=slow.folder, env=ENVIRONMENT, stdout=subprocess.DEVNULL, stderr=stderr, check=True)
+    os.close(stderr)
+    with open(terminal, "rb", buffering=0) as screen:
+        assert "replaying … 0 of 1 threads" in screen.read(10_000).decode()

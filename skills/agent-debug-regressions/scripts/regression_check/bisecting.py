@@ -43,6 +43,7 @@ class _Search:
         self.step: StepId | None = None  # that is followed; the first commit that differs decides
         self.other_nodes: list[str] = []  # that differ there too
         self.verdicts: dict[str, Comparison | None] = {}  # by commit; None where it goes as at the good one
+        self.errors_at_good: dict[str, str] = {}  # by node
         self.skipped: dict[str, str] = {}  # why, by commit
 
     def first_among(self, commits: Sequence[CommitHeader]) -> Culprit | None:
@@ -107,6 +108,7 @@ class _Search:
             cut = next((comparison.cut for comparison in followed if comparison.cut), None)
             self.skipped[commit] = f"the step cannot be replayed: {cut.reason}" if cut else "it has no step to replay"
             return
+        self.errors_at_good |= {each.step.node: each.old.error.text for each in told if each.old.error}
         differing = sorted(filter(_worst_of, told), key=_rank)
         if differing and self.step is None:
             self.step = differing[0].step
@@ -135,6 +137,8 @@ def report(backend: Backend, plan: Plan, choice: Choice, good_ref: str, command_
     ]
     if culprit is None:
         parts.append("first commit: none of those; uncommitted changes are not tried")
+        for node, error in search.errors_at_good.items():
+            parts.append(Text("{:.120} raises at {} already, so try an older commit: {}", node, good.label, error))
     else:
         difference = _worst_of(culprit.comparison)
         assert difference is not None
@@ -153,7 +157,8 @@ def report(backend: Backend, plan: Plan, choice: Choice, good_ref: str, command_
     parts.append(Rows(rows, noun="more skipped commits"))
     origin = origin_with(choice.origin, warnings=good.warnings)
     unknown = None if commits else f"there is no commit after {good.label}"
-    return Report({**data, "skipped_commits": skipped}, parts, origin, check_code=int(bool(culprit)), unknown=unknown)
+    data |= {"skipped_commits": skipped, "errors_at_good": search.errors_at_good}
+    return Report(data, parts, origin, check_code=int(bool(culprit)), unknown=unknown)
 
 
 def _worst_of(comparison: Comparison) -> Difference | None:

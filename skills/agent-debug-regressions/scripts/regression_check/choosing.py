@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from _shared.activity.sources import Activity, store_of
 from _shared.analysis.turn_shapes import shape_of
 from _shared.backend.graphs import declared_graphs
+from _shared.display import output
 from _shared.display.text import counted
 from _shared.errors import NoThread, NotThere, SkillError, WrongCall
 from _shared.events.records import STEP
@@ -59,7 +60,8 @@ def choose(backend: Backend, plan: Plan) -> Choice:
     for file in files:
         activity = Activity(with_file(backend, file), plan.selection)
         try:
-            outlines += _outlines(activity, file, plan)
+            with output.progress("choosing threads", lambda: f"{len(outlines):,}"):
+                outlines.extend(_outlines(activity, file, plan))
         except NoThread:
             if len(files) < 2:
                 raise

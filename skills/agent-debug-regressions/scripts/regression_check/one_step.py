@@ -39,11 +39,11 @@ class OneStep:
             name: node.copy({"bound": _Node(node.bound, self._saver), **_without_policies(node)})
             for name, node in graph.nodes.items()
         }
-        self.store = graph.store
         self.graph = graph.copy(
             {
                 "nodes": nodes,
                 "checkpointer": self._saver,
+                "store": ReplayStore(None),
                 "cache": None,
                 "retry_policy": (),
                 "interrupt_before_nodes": (),

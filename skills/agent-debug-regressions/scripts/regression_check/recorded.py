@@ -11,6 +11,7 @@ from _shared.checkpoints.langgraph.layout import Layout, graph_path, owner_of, p
 from _shared.checkpoints.langgraph.step_facts import Step, steps_of
 from _shared.checkpoints.langgraph.steps import HANDLER_PATH, is_state_key
 from _shared.checkpoints.langgraph.task_names import send_index
+from _shared.checkpoints.langgraph.thread import BY_HAND
 
 from .outcomes import StepId
 
@@ -55,6 +56,10 @@ class RecordedThread:
         self.id = history.thread_id
         self._history = history
         self._steps = steps_of(Layout(history))
+        for key, step in self._steps.items():  # oldest first
+            if step.link.source in BY_HAND and (parent := self._steps.get(step.link.parent)):  # that needs no config
+                link = step.link._replace(metadata={**parent.link.metadata, **step.link.metadata})
+                self._steps[key] = step._replace(link=link)
         # By the calling checkpoint, then by namespace: a subgraph with a memory keeps one namespace for all its calls.
         self._inside: dict[Key, dict[str, list[Step]]] = defaultdict(lambda: defaultdict(list))
         for key, step in self._steps.items():

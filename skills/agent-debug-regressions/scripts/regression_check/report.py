@@ -21,7 +21,6 @@ FIXED = "fixed"  # --accept's word for the errors that are gone
 CommandOf = Callable[[Example, str | None], str]  # given the commit whose code it is to run, if any
 _EDITS = 4  # of an example in the text
 _OTHER_VARIANTS = 3
-_UNKNOWN_ANSWER = "the model's answer to the new request is unknown"
 _REMEDIES = {Reason.NO_RESULT: "--run-tool runs one", Reason.RAISES_IN_BOTH: "see --config, --context and --mock"}
 
 
@@ -79,17 +78,7 @@ def example_parts(example: Example, command: str) -> Iterator[Part]:
         yield Rows(
             rows, len(edits), "more changes", gap=lambda left, _: f"… {len(left):,} more changes; --json has them"
         )
-    if what is What.ASKS:
-        yield _UNKNOWN_ANSWER
-    if example.is_after_changed_request:
-        yield "its request has changed too, and this is on the recorded reply"
-    if example.is_on_recorded_write:
-        yield "the node cannot be replayed to its end, so its edges ran on what it wrote at the time"
-    if example.lost_classes:
-        yield Text(
-            "its stored state holds {}, which this version lacks, so that came as plain data",
-            Listed(example.lost_classes),
-        )
+    yield from _cautions(example)
     yield Field("example", Verbatim(command))
 
 
@@ -105,10 +94,25 @@ def example_data(example: Example, command: str) -> dict[str, Any]:
         "changes": []
         if is_one_value
         else [{"where": edit.place, "before": edit.before, "after": edit.after} for edit in edits],
+        "cautions": list(_cautions(example)),
         "thread_id": example.step.checkpoint.thread_id,
         "checkpoint_id": example.step.checkpoint.id,
         "command": command,
     }
+
+
+def _cautions(example: Example) -> Iterator[Line]:
+    if example.difference.what is What.ASKS:
+        yield "the model's answer to the new request is unknown"
+    if example.is_after_changed_request:
+        yield "its request has changed too, and this is on the recorded reply"
+    if example.is_on_recorded_write:
+        yield "the node cannot be replayed to its end, so its edges ran on what it wrote at the time"
+    if example.lost_classes:
+        yield Text(
+            "its stored state holds {}, which this version lacks, so that came as plain data",
+            Listed(example.lost_classes),
+        )
 
 
 def _names_of(group: Group) -> set[tuple[str, str]]:

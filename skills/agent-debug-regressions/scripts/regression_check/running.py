@@ -65,7 +65,7 @@ class Runner:
         self._replay = replay
         self._notes = notes
         self._prepared: weakref.WeakKeyDictionary[Any, OneStep] = weakref.WeakKeyDictionary()
-        self._wasted: Counter[str] = Counter()  # by node, the seconds of slow steps that did not end
+        self._wasted: Counter[str] = Counter()  # by node, the seconds of slow steps that failed
         self._attempt: _Attempt | None = None
         intercept_langchain(
             lambda call: self._attempt and self._attempt.answers.reply_to(call),
@@ -85,7 +85,8 @@ class Runner:
             ran = self._through_its_questions(step, scope, seed)
         except Damaged as damage:
             return Ran(Outcome(cut=Cut(Reason.DAMAGED, str(damage))))
-        if ran.outcome.update is None and (seconds := time.monotonic() - began) >= _SLOW:
+        has_failed = ran.outcome.error or (ran.outcome.cut and ran.outcome.cut.reason is Reason.STOPPED)
+        if has_failed and (seconds := time.monotonic() - began) >= _SLOW:
             self._wasted[step.id.node] += round(seconds)
         return ran
 
@@ -120,6 +121,7 @@ class Runner:
             self._attempt = None
         for note in attempt.notes:
             self._notes.setdefault(str(scope.graph.context_schema), note)  # it differs a little from run to run
+        self._notes.update((note, note) for note in prepared.graph.store.lacks())
         if needs_async(attempt.error) and not prepared.is_async:
             prepared.is_async = True
             return self._once(step, scope, pending, seed)

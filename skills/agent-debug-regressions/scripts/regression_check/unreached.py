@@ -12,8 +12,9 @@ from pathlib import Path
 from _shared.errors import Unreadable
 from _shared.files.decoding import decode
 
+from .changed_lines import ChangedLine, aligned, changes_between
 from .marks import Mark
-from .statements import Change, Role, Sort, Statement, Use, aligned, changes_between, statements_in
+from .statements import Role, Sort, Statement, Use, statements_in
 
 _MOST_BYTES = 1_000_000
 _CANNOT_READ = (OSError, SyntaxError, ValueError, RecursionError, MemoryError, Unreadable)
@@ -217,7 +218,7 @@ def _is_code(statement: Statement, version: _Version) -> bool:
     return statement.role is not Role.DOCSTRING or version.is_described(statement)
 
 
-def _is_shown(change: Change, version: _Version, sent: _Shown) -> bool:
+def _is_shown(change: ChangedLine, version: _Version, sent: _Shown) -> bool:
     statement = change.statement
     if statement.role is Role.DOCSTRING:
         words = [token.text for token in statement.tokens if token.line == change.own_line and token.sort is Sort.TEXT]
