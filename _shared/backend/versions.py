@@ -50,7 +50,7 @@ def unpacked(backend: Backend, ref: str, flag: str, *, may_be_release: bool = Fa
     """A copy of that commit, in a folder that is removed at the end. Call it before the guard is on."""
     repository = _repository(backend)
     commit, label = _named(backend, repository, ref, flag, may_be_release=may_be_release)
-    with scratch_folder() as scratch:
+    with scratch_folder() as scratch, contextlib.chdir(os.curdir):  # to leave the copy before it is removed
         version = Version(commit, label, repository.top, scratch / repository.top.name)
         warnings = unpack(repository, commit, version.folder, f"{flag} {cut(ref, 100)}")
         with contextlib.suppress(Unreadable):  # `enter_version` says so, and a bisection then skips this commit

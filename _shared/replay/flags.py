@@ -47,6 +47,7 @@ def add_thread_flags(parser: argparse.ArgumentParser, *, required: bool) -> None
 
 
 def add_run_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--at", metavar="REF", help="run the code of this commit, tag or release, not today's")
     parser.add_argument("--config", metavar="JSON|@FILE", help="`configurable` values, on top of the thread's own")
     parser.add_argument("--context", metavar="JSON|@FILE", help="the graph's runtime context")
     parser.add_argument(

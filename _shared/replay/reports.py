@@ -8,6 +8,7 @@ from typing import Any
 from ..display import output
 from ..display.report import Report
 from ..display.wording import Listed, Text
+from ..settings import Backend
 from .subject import NoSuchThread
 
 
@@ -18,6 +19,18 @@ def replayed(collect: Callable[[], Report], empty: Mapping[str, Any]) -> Report:
             return collect()
     except NoSuchThread as error:
         return replace(error.report, data={**error.report.data, **empty})
+
+
+def at_version(backend: Backend, ref: str | None, collect: Callable[[Backend], Report]) -> Report:
+    """With the code of --at, if that is given."""
+    if ref is None:
+        return collect(backend)
+    from ..backend.versions import enter_version, unpacked
+
+    with unpacked(backend, ref, "--at", may_be_release=True) as version:
+        report = collect(enter_version(backend, version))
+    origin = {**report.origin, "code": f"that of {version.label}"}
+    return replace(report, data={**report.data, "commit": version.commit}, origin=origin)
 
 
 def with_origin(report: Report, origin: Mapping[str, Any]) -> Report:

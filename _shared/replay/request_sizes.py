@@ -58,8 +58,7 @@ class Misfit:
             f"{self.recorded_tokens:,} input tokens, and this one has about {self.estimated_tokens:,} ({bound})"
         )
         release = f"; the thread's release is {self.release[:60]!r}" if self.release else ""
-        is_of_another_version = getattr(backend, "today", None) is not None
-        remedy = "" if is_of_another_version else "; if the code has changed, --at REF runs that of a commit"
+        remedy = "" if backend.today else "; if the code has changed, --at REF runs that of a commit"
         return found + remedy + release
 
 

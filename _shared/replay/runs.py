@@ -99,9 +99,8 @@ class Replay:
         elif any(step.error == ended for step in steps):
             ended = None
         joins = (join for entry in list(copy.checkpointer.newest.values()) for join in joins_left_waiting(entry))
-        of_store = list(copy.store.notes())
-        lacks = [*notes, *(of_store if copy.store.reads and not copy.store.real else ())]
-        return Run(steps, ended, [*notes, *of_store], list(dict.fromkeys(joins)), lacks)
+        lacks = [*notes, *copy.store.lacks()]
+        return Run(steps, ended, [*notes, *copy.store.notes()], list(dict.fromkeys(joins)), lacks)
 
     def configurable(self, start: Start) -> dict[str, Any]:
         stored = stored_config(start.metadata, start.thread_id)

@@ -69,6 +69,8 @@ def described(verb: str, path: Any, dir_fd: int | None = None) -> str:
 def _absolute(path: Any, dir_fd: int | None) -> str:
     if isinstance(path, int):
         return _path_of(path)
+    if os.path.isabs(path):  # the working directory may be gone
+        return os.fsdecode(path)
     return os.path.join(os.getcwd() if dir_fd in (None, -1) else _path_of(dir_fd or 0), os.fsdecode(path))
 
 

@@ -66,6 +66,8 @@ def refuse_misfits(args: argparse.Namespace) -> None:
         raise WrongCall("--write-test is for one step of a thread", "give --thread-id and --node, and no --live")
     if args.check_record and (not args.thread_id or args.list):
         raise WrongCall("--check-record compares a replay with a thread", "give --thread-id, and no --list")
+    if args.live and args.at is not None:
+        raise WrongCall("--live would let an old release's code change today's data", "leave --at or --live out")
     if args.last and (args.node or args.route):
         raise WrongCall("--to goes with --from", "use --from A --to B")
     if not (args.list or args.thread_id or args.input or (args.set and (args.node or args.first or args.route))):
@@ -96,15 +98,20 @@ def plan_of(args: argparse.Namespace) -> Plan:
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
-    from _shared.replay.reports import replayed
+    from _shared.display.report import Report
+    from _shared.replay.reports import at_version, replayed
     from pipeline_run import collect
 
     refuse_misfits(args)
     plan = plan_of(args)
     args.check |= args.check_record
-    if args.write_test:
-        return cli.show(args, collect.write_test(backend, plan, args.write_test, show_secrets=args.show_secrets))
-    return cli.show(args, replayed(lambda: collect.report(backend, plan), {"steps": []}))
+
+    def collected(code: Backend) -> Report:
+        if args.write_test:
+            return collect.write_test(code, plan, args.write_test, show_secrets=args.show_secrets)
+        return replayed(lambda: collect.report(code, plan), {"steps": []})
+
+    return cli.show(args, at_version(backend, args.at, collected))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -36,15 +36,18 @@ def make_parser() -> cli.Parser:
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
-    from _shared.replay.reports import replayed
+    from _shared.display.report import Report
+    from _shared.replay.reports import at_version, replayed
     from model_context import comparison
     from model_context.reconstruction import WantedCall, reconstruct
 
     wanted = WantedCall(flags.thread_choice(args), args.call, args.node, bool(args.graph), flags.run_options(args))
     empty = {"stored": 0, "sent": []}
-    return cli.show(
-        args, replayed(lambda: comparison.report(reconstruct(backend, wanted), args.find, args.limit), empty)
-    )
+
+    def collected(code: Backend) -> Report:
+        return replayed(lambda: comparison.report(reconstruct(code, wanted), args.find, args.limit), empty)
+
+    return cli.show(args, at_version(backend, args.at, collected))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -265,6 +265,7 @@ def _source(test: Path, backend: Backend, subject: Subject, node: str) -> tuple[
     if module.endswith(".py"):
         module, added = module_of_file(backend, dataclasses.replace(setting, value=module))
         roots = list(dict.fromkeys(roots + added))
+    in_checkout = [backend.checkout.root / os.path.relpath(root, backend.root) for root in roots]  # also with --at
     steps = list(thread.lazy_graph.steps)
     if thread.namespace:
         path = "|".join(node_path(thread.namespace))
@@ -277,7 +278,7 @@ def _source(test: Path, backend: Backend, subject: Subject, node: str) -> tuple[
         graph=repr(f"{module}:{attribute}"),
         building=building,
         runtime=_RUNTIME if "=Runtime(" in building else "",
-        roots=repr([os.path.relpath(root, test.parent) for root in roots]),
+        roots=repr([os.path.relpath(root, test.parent) for root in in_checkout]),
         keys=repr(sorted(name for name in from_env_file if name.endswith("_API_KEY"))),
     )
     return source, roots
