@@ -16,7 +16,8 @@ from ..files.project import source_files
 from ..files.small import read_text
 from ..settings import Backend, Setting, find_backend, manifest_in, project_name
 from .git import CommitHeader, Repository, open_repository
-from .modules import Redirection, Rewrite, import_roots, is_own_code, module_is_in
+from .modules import import_roots, module_is_in
+from .redirection import Redirection, Rewrite, is_own_code
 from .unpacking import differing_files, link_local_files, scratch_folder, unpack, untracked_files
 
 _NAMING_CODE = (

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from .edits import BACKSLASH_ESCAPE, Edit, Unescaped, edited, without_backslashes
-from .secret_names import NAME_FIELDS, VALUE_FIELDS, is_secret_name
+from .secret_names import NAME_FIELDS, VALUE_FIELDS, is_secret, is_secret_name
 from .secret_namings import by_name, names_in
 from .secret_shapes import MASK, by_shape
 
-__all__ = ["MASK", "mask_part", "mask_text", "name_of_field", "named_items"]
+__all__ = ["MASK", "mask_from_now_on", "mask_part", "mask_text", "name_of_field", "named_items"]
 
 # An apostrophe opens no string, and a quote inside a word closes none.
 _STRING = re.compile(
@@ -31,6 +31,15 @@ _LOOK_AHEAD = 2000
 _NAMES_KEPT = 5
 _AROUND_A_NAME = 500
 _LOGIN_FLAGS = ("-u", "--user", "-U", "--proxy-user")
+_SHORTEST_KNOWN = 12  # characters; a shorter value may be a word, such as `postgres`
+
+_known: set[str] = set()
+
+
+def mask_from_now_on(environment: Mapping[str, str]) -> None:
+    """Code that is replayed has today's secrets, and may put one into a text with no name beside it."""
+    long = {name: value for name, value in environment.items() if len(value) >= _SHORTEST_KNOWN}
+    _known.update(value for name, value in long.items() if is_secret(name, value))
 
 
 def mask_text(text: str) -> str:
@@ -95,6 +104,7 @@ def _masks(text: str, depth: int = 0) -> list[Edit]:
         else:
             own_names.append(name)
     masks = list(by_name(text, own_names))
+    masks += [Edit(*found.span(), MASK) for secret in _known for found in re.finditer(re.escape(secret), text)]
     if "\n" in text and depth < _DEEPEST_STRING:
         masks += _masks_behind_margins(text, depth)
     for shape in shapes:

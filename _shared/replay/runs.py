@@ -16,6 +16,7 @@ from ..checkpoints.langgraph.entries import ERROR, INTERRUPT, is_routing
 from ..checkpoints.langgraph.head_status import joins_left_waiting
 from ..checkpoints.langgraph.steps import route_of
 from ..checkpoints.records import WaitingJoin
+from ..display.masking import mask_from_now_on
 from ..display.text import listed
 from ..display.values import inert
 from ..display.wording import Line
@@ -55,6 +56,7 @@ class Replay:
     """Turns the guard on. Make it once the thread's source is open, and before the graph is imported."""
 
     def __init__(self, backend: Backend, options: RunOptions) -> None:
+        mask_from_now_on(backend.environment)
         if not options.live:
             enter_replay(backend)
         self.backend = backend

@@ -132,6 +132,7 @@ def pipeline_command(args: argparse.Namespace, example: "Example", commit: str |
 def report(args: argparse.Namespace, backend: Backend) -> int:
     from _shared.backend.guard.account import in_guarded_child
     from _shared.display import output
+    from _shared.display.masking import mask_from_now_on
     from _shared.display.report import Report
     from _shared.display.values import Masked
     from regression_check import bisecting, choosing, collect
@@ -139,6 +140,7 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
 
     refuse_misfits(args)
     plan = plan_of(args)
+    mask_from_now_on(backend.environment)
     try:  # in a child, since the workers are forked from a process that has loaded neither the backend nor libpq
         choice = in_guarded_child(lambda: choosing.choose(backend, plan))
     except choosing.NotOnLangGraph as error:

@@ -417,6 +417,24 @@ def test_a_damaged_state_costs_its_own_steps(app, database):
     assert gaps(report) == {("one", "its stored state cannot be read whole"): 1}
 
 
+def test_a_secret_of_the_environment_is_masked_wherever_the_code_puts_it(app):
+    leaking = app("def one(state):\n    pass\ntoday = chain(one)", "hi")
+    leaking.edit("    pass", "    raise ValueError('bad ' + os.environ['PAY_API_KEY'])")
+    with (leaking.folder / ".env").open("a") as env_file:
+        env_file.write("\nPAY_API_KEY=plainlooking77words")
+    (found,) = leaking.report()["differences"]
+    assert found["after"].startswith("ValueError: bad *** (at")
+    assert leaking.paste(found["command"]).line("error: ValueError: bad *** (at")
+
+
+def test_a_key_that_is_never_stored_is_named(app):
+    source = """
+from langchain.agents.middleware import ModelCallLimitMiddleware
+today = create_agent(Model(), [], middleware=[ModelCallLimitMiddleware(run_limit=5)])
+"""
+    assert app(source, "hi").edit("run_limit=5", "run_limit=1").run().line("note: LangGraph never stores run_model")
+
+
 def test_secrets_in_a_difference_are_masked(app):
     source = """
 class Wider(State):

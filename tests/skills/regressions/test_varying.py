@@ -52,6 +52,12 @@ def test_it_is_no_difference_and_hides_none(value, tmp_path):
     ]
 
 
+def test_the_prefix_of_a_generated_id_is_compared(tmp_path):
+    app = App(tmp_path, "def one(state):\n    return {'note': f'ORD-{uuid.uuid4()}'}\ntoday = chain(one)", "a")
+    (found,) = app.edit("ORD-", "INV-").report()["differences"]
+    assert found["after"] == "note: 'INV-<varies>'"
+
+
 def test_a_toss_of_a_coin_is_no_difference(tmp_path):
     source = """
 def one(state):

@@ -70,7 +70,7 @@ def choose(backend: Backend, plan: Plan) -> Choice:
         doubts.append(activity.coverage.hidden)
     if not abouts:
         raise NoThread(f"none of the files has a thread {plan.selection.thread_id!r}", "--list-threads names them")
-    origin = {**abouts[0], "cannot_tell": []}
+    origin = {label: abouts[0][label] for label in ("source", "warnings", "notes")}  # the rest is about events
     if len(files) > 1:
         origin["source"] = f"checkpoints in {counted(len(files), 'file')} (--file)"
     outlines = list({outline.chosen.thread_id: outline for outline in outlines}.values())  # one may be in two files

@@ -232,7 +232,8 @@ def _lines(lines: Sequence[SourceLine]) -> Line:
     spelled = Listed((str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs), 100, ",")
     function = Text(" in {:.80}", first.function) if first.function else None
     removed = " (removed)" if all(line.is_removed for line in lines) else None
-    return Joined(Text("  {:.200}:{}", first.file, spelled), function, removed)
+    is_data = None if first.file.endswith(".py") else " (the file was read, and no difference shows these words)"
+    return Joined(Text("  {:.200}:{}", first.file, spelled), function, removed, is_data)
 
 
 def _gap(gap: Gap) -> Line:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from langgraph.channels import UntrackedValue
 from langgraph.errors import ParentCommand
 from langgraph.pregel import Pregel
 from langgraph.types import Command, Send
@@ -19,6 +20,7 @@ from _shared.backend_imports import running
 from _shared.checkpoints.langgraph.entries import INPUT_TASK, INTERRUPT, RESUME, SENDS
 from _shared.checkpoints.langgraph.steps import is_state_key, route_of
 from _shared.checkpoints.langgraph.tasks import NOT_RECORDED
+from _shared.display.text import listed
 from _shared.errors import TimedOut, describe
 from _shared.replay.interception import Answer, before, intercept_http, intercept_langchain
 from _shared.replay.runs import Replay, needs_async
@@ -112,6 +114,7 @@ class Runner:
     def _once(self, step: RecordedStep, scope: Scope, pending: Sequence[PendingWrite], seed: int) -> "_Attempt":
         if scope.graph not in self._prepared:
             self._prepared[scope.graph] = OneStep(scope.graph)
+            self._notes.update((note, note) for note in _never_stored(scope.graph))
         prepared = self._prepared[scope.graph]
         attempt = self._attempt = _Attempt(self._replay, step, scope)
         random.seed(f"{step.id.checkpoint.id} {step.id.task_id} {seed}")
@@ -268,6 +271,11 @@ class _Attempt:
         nodes = sorted(route_of((channel, value) for _, channel, value in self.run.writes))
         pauses = any(_is_among(node, graph.interrupt_before_nodes) for node in nodes)
         return [PAUSE, *nodes] if pauses or _is_among(self.step.node, graph.interrupt_after_nodes) else nodes
+
+
+def _never_stored(graph: Any) -> Iterator[str]:
+    if keys := sorted(key for key, channel in graph.channels.items() if isinstance(channel, UntrackedValue)):
+        yield f"LangGraph never stores {listed(keys)}, so what depends on that was not tested"
 
 
 def _has_edges(builder: Any, node: str) -> bool:

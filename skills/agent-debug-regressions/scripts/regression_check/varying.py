@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 VARIES = "<varies>"
-_TOKEN = re.compile(rf"{VARIES}|\w(?:[\w.:+-]*\w)?|\W")  # a time, a number or an id is one
+# A time, a number or an id is one token, but for a prefix such as ORD- or cus_.
+_TOKEN = re.compile(rf"{VARIES}|[^\W\d_]+[-_:]|\w(?:[\w.:+-]*\w)?|\W")
 
 
 class Piece(NamedTuple):
