@@ -31,6 +31,7 @@ _STORE_VARIABLE = re.compile(r"(\w+_)?(REDIS|MONGO|MONGODB|DB|DATABASE)_(URL|URI
 
 def find_store(backend: Backend) -> Address | None:
     """The backend's database; else what lies in its folder; else a Redis or MongoDB, which may be only its cache."""
+    backend = backend.checkout
     if address := stated_database(backend):
         return address
     for search in (in_dev_folder, _in_folder, _in_variables):
