@@ -92,6 +92,10 @@ def link_local_files(repository: Repository, folder: Path, moved: Mapping[Path, 
 def untracked_files(repository: Repository) -> list[str]:
     """Those that belong to the change."""
     paths = [path for path in repository.others(ignored=False) if not _is_local_data(path)]
+    environments = tuple(path.removesuffix("pyvenv.cfg") for path in paths if path.endswith("/pyvenv.cfg"))
+    # An environment that was made in a project's own folder hides none of the project's files.
+    environments = tuple(folder for folder in environments if not any(it.startswith(folder) for it in repository.index))
+    paths = [path for path in paths if not path.startswith(environments)]
     return [path for path in paths if "__pycache__" not in path.split("/") and not path.endswith("/")]
 
 
