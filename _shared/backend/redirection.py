@@ -138,6 +138,8 @@ class Redirection:
         real = Path(os.path.realpath(path))
         if real.is_relative_to(self.folder):
             return path if Path(path).is_relative_to(self.folder) else str(real)
+        if real.name.startswith("__editable__."):  # setuptools' folder of links, each of which is followed in turn
+            return path
         for now in sorted(self._moved, reverse=True):  # the innermost first
             if is_own_code(now, real) and (not real.is_relative_to(self.top) or is_own_code(self.top, real)):
                 return str(self._moved[now] / real.relative_to(now))

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,6 +66,8 @@ def enter_version(backend: Backend, version: Version, rewrite: Rewrite | None = 
     With `rewrite`, each source file is compiled from what that makes of its tree and its path from the top.
     """
     entered = backend if version.commit is None else _backend_in(version, backend)
+    if version.commit:  # the guard's scratch folder then goes with the copy, after a kill too
+        tempfile.tempdir = str(version.folder.parent)
     sys.dont_write_bytecode = True
     sys.path += [str(root) for root in import_roots(backend) if not root.is_relative_to(version.top)]
     redirection = Redirection(version.top, version.folder, {backend.root: entered.root})
@@ -207,7 +210,7 @@ def _root_in(version: Version, backend: Backend) -> Path:
     moved = sorted(folder for folder in gone if marks & _marks(folder))
     if len(moved) == 1:
         return moved[0]
-    if not moved and any(file.endswith(".py") for file in source_files(same_place)):
+    if not moved and any(source_files(same_place)):
         return same_place
     rivals = listed([str(folder.relative_to(version.folder)) for folder in moved])
     raise Unreadable(

@@ -150,6 +150,13 @@ def test_the_way_of_a_bisection_into_a_merged_branch(tmp_path):
     assert [header.hash for header in commits_between(backend, base, side[-1])] == side
 
 
+def test_a_backend_whose_code_is_all_beside_its_folder(tmp_path):
+    repository(tmp_path, {"deploy/pyproject.toml": "", "deploy/.gitignore": "local.txt"})
+    write_files(tmp_path, {"deploy/local.txt": ""})
+    with copy_of(tmp_path / "deploy") as version:
+        assert (version.folder / "deploy/local.txt").exists()
+
+
 ENTERING = """
 import ast, json, sys
 sys.path.append(sys.argv[1])

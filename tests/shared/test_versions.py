@@ -187,10 +187,10 @@ def test_the_copy_is_removed_after_a_kill(tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     command = [sys.executable, script_of("pipeline"), "--input", "{}", "--node", "say", "--at", "HEAD"]
     with subprocess.Popen(command, cwd=tmp_path / "app", env={**ENVIRONMENT, "TMPDIR": str(scratch)}) as process:
-        until(lambda: list(scratch.glob("*/app/app.py")))
+        until(lambda: list(scratch.glob("*/agent-debug-*")))  # the guard's, made once the copy is whole
         process.send_signal(signal.SIGKILL)
-    until(lambda: not list(scratch.glob("*/app")))
-    assert not list(scratch.rglob("app.py"))
+    until(lambda: not os.listdir(scratch))
+    assert os.listdir(scratch) == []
 
 
 PROMPTED = """
