@@ -14,6 +14,7 @@ from bson import json_util
 from langgraph.checkpoint.mongodb import MongoDBSaver
 
 from agreement import assert_skills_agree
+from changing import commit, git
 from programs import served_graphs
 from redis_replay import replaying
 from strict_agent import APP, skill
@@ -156,3 +157,8 @@ def test_a_real_dev_server_by_its_api_and_then_by_its_folder(start, tmp_path):
     assert "400" in skill("pipeline", "--thread-id", ids["failed"], "--node", "model", cwd=project).line("error:")
     assert skill("thread-context", "--thread-id", ids["failed"], "--check", cwd=project).code == 1
     assert "messages" in skill("state", "--thread-id", ids["failed"], cwd=project).out
+    git(project, "init", "-q")
+    commit(project)
+    replayed = skill("regressions", "--json", cwd=project).data
+    assert (replayed["threads"], replayed["differences"]) == (len(ids), [])
+    assert replayed["steps"] == replayed["steps_recorded"]

@@ -1,8 +1,10 @@
 """Two versions at work on the same threads. A difference counts once further runs of each have borne it out."""
 
 import contextlib
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from _shared.backend.guard.account import adopt
 from _shared.backend.versions import Version
@@ -18,7 +20,15 @@ from .worker import Done, Job, start_worker
 
 # One more run shows an id or a time. A choice between two values passes eight of each once in 32,768 steps.
 _FURTHER_SEEDS = ((1,), (2, 3, 4, 5, 6, 7))
+_TO_LEARN_FROM = 10  # steps
 _NOT_THERE = (Outcome(cut=Cut(Reason.CHANGED)),)
+
+
+class Runs(NamedTuple):
+    """Of one step."""
+
+    olds: list[Outcome]
+    news: list[Outcome]
 
 
 class VersionFailed(SkillError):
@@ -79,31 +89,49 @@ class Pair:
         news = self.new.outcomes(self.new.first)
         self.nodes.update(step.node for step in news)
         steps = [step for step in {**olds, **news} if self.node is None or is_in_node(step, self.node)]
-        runs = {step: (list(olds.get(step, _NOT_THERE)), list(news.get(step, _NOT_THERE))) for step in steps}
+        runs = {step: Runs(list(olds.get(step, _NOT_THERE)), list(news.get(step, _NOT_THERE))) for step in steps}
         found = {step: compare(step, *runs[step], self._folders) for step in steps}
         doubted = {step: _places(comparison) for step, comparison in found.items() if comparison.differences}
-        for round_, seeds in enumerate(_FURTHER_SEEDS):
-            doubted = {step: at for step, at in doubted.items() if self._rounds.get(at, len(_FURTHER_SEEDS)) > round_}
-            if not doubted:
-                break
-            thread_ids = list(dict.fromkeys(step.checkpoint.thread_id for step in doubted))
-            again = replace(job, thread_ids=thread_ids, seeds=seeds, checkpoints={step.checkpoint for step in doubted})
-            self.old.second.send(again)
-            self.new.second.send(again)
-            olds = self.old.outcomes(self.old.second)
-            news = self.new.outcomes(self.new.second)
-            for step in doubted:
-                old_runs, new_runs = runs[step]
-                old_runs += [run for run in olds.get(step, ()) if run.has_run]
-                new_runs += [run for run in news.get(step, ()) if run.has_run]
-                found[step] = compare(step, old_runs, new_runs, self._folders)
-            doubted = {step: at for step, at in doubted.items() if found[step].differences}
-        self._learn((at, found[step]) for step, at in doubted.items())
+        firsts = {step: doubted.pop(step) for step in _first_few(doubted)}
+        for some in (firsts, doubted):  # what the first few teach spares the others most of their runs
+            found |= self._borne_out(job, some, runs)
         return list(found.values())
 
-    def _learn(self, borne_out: Iterable[tuple[Hashable, Comparison]]) -> None:
-        for places, comparison in borne_out:
-            self._rounds[places] = max(self._rounds.get(places, 0), int(bool(comparison.unstable)))
+    def _borne_out(
+        self, job: Job, doubted: Mapping[StepId, Hashable], runs: Mapping[StepId, Runs]
+    ) -> dict[StepId, Comparison]:
+        """The steps that were run again, compared anew."""
+        found = {}
+        for done, seeds in enumerate(_FURTHER_SEEDS):
+            steps = [step for step, places in doubted.items() if self._rounds.get(places, len(_FURTHER_SEEDS)) > done]
+            self._run_again(replace(job, seeds=seeds), {step: runs[step] for step in steps})
+            found |= {step: compare(step, *runs[step], self._folders) for step in steps}
+            doubted = {step: doubted[step] for step in steps if found[step].differences}
+        for step, places in doubted.items():
+            rounds = 1 if found[step].unstable else 0
+            self._rounds[places] = max(self._rounds.get(places, 0), rounds)
+        return found
+
+    def _run_again(self, job: Job, runs: Mapping[StepId, Runs]) -> None:
+        if not runs:
+            return
+        checkpoints = {step.checkpoint for step in runs}
+        job = replace(job, thread_ids=sorted({key.thread_id for key in checkpoints}), checkpoints=checkpoints)
+        self.old.second.send(job)
+        self.new.second.send(job)
+        olds = self.old.outcomes(self.old.second)
+        news = self.new.outcomes(self.new.second)
+        for step, so_far in runs.items():
+            so_far.olds.extend(outcome for outcome in olds.get(step, ()) if outcome.has_run)
+            so_far.news.extend(outcome for outcome in news.get(step, ()) if outcome.has_run)
+
+
+def _first_few(doubted: Mapping[StepId, Hashable]) -> list[StepId]:
+    """Of the steps that differ at the same places."""
+    alike = defaultdict(list)
+    for step, places in doubted.items():
+        alike[places].append(step)
+    return [step for steps in alike.values() for step in steps[:_TO_LEARN_FROM]]
 
 
 def is_in_node(step: StepId, node: str) -> bool:
