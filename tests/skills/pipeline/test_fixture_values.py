@@ -24,7 +24,7 @@ from strict_agent import backend, skill
 from support import run, script_of, thread
 
 sys.path.append(str(script_of("pipeline").parent))
-from pipeline_run.regression import as_json, json_bytes
+from pipeline_run.written_test import as_json, json_bytes
 
 CALL = {"__call__": "os:makedirs", "args": ["marker"], "kwargs": {"exist_ok": True}}
 WORDS = st.sampled_from(["__call__", "args", "kwargs", "builtins:dict", "os:getpid", "lc", "\ud83d"]) | st.text()

@@ -19,7 +19,7 @@ from _shared.replay.starts import Start
 from _shared.replay.subject import Subject, open_subject
 from _shared.settings import Backend
 
-from . import comparing, graph_runs, own_stages, regression, render
+from . import comparing, graph_runs, own_stages, render, trying, written_test
 from .plan import Mode, Plan
 
 
@@ -58,31 +58,31 @@ def write_test(backend: Backend, plan: Plan, path: str, *, show_secrets: bool) -
     fixture = require_new(test.with_suffix(".json"))
     with output.progress("running the backend's code"):
         found, files, rehearsal = in_guarded_child(lambda: _rehearse(backend, plan, test, show_secrets=show_secrets))
-        trial = in_guarded_child(lambda: regression.tried(backend, files))
-        refusal = regression.refusal(files, rehearsal, trial, plan)
+        trial = in_guarded_child(lambda: trying.tried(backend, files))
+        refusal = trying.refusal(files, rehearsal, trial, plan)
         if trial.unexpected and not refusal:
-            refusal = regression.unsteady(trial, in_guarded_child(lambda: regression.tried(backend, files)))
+            refusal = trying.unsteady(trial, in_guarded_child(lambda: trying.tried(backend, files)))
     if refusal:
         raise refusal
     with new_file(test) as test_file, new_file(fixture) as fixture_file:
         test_file.write(files.source)
         fixture_file.write(files.fixture)
-    parts = [*render.written(test, fixture, regression.what_it_checks(files, trial)), *found.parts]
+    parts = [*render.written(test, fixture, trying.what_it_checks(files, trial)), *found.parts]
     return replace(found, data={**found.data, "written": [str(test), str(fixture)]}, parts=parts)
 
 
 def _rehearse(
     backend: Backend, plan: Plan, test: Path, *, show_secrets: bool
-) -> tuple[Report, regression.TestFiles, regression.Rehearsal]:
+) -> tuple[Report, written_test.TestFiles, trying.Rehearsal]:
     assert plan.thread is not None
     if _runs_stages(backend):
         raise WrongCall("--write-test needs a LangGraph graph", "name it with --graph")
     with open_subject(backend, plan.thread, plan.options) as subject:
         replay = Replay(backend, plan.options)
         launch = graph_runs.prepare(replay, subject.graph(), subject, plan)
-        files = regression.files_of(test, replay, subject, launch, show_secrets=show_secrets)  # a run uses answers up
+        files = written_test.files_of(test, replay, subject, launch, show_secrets=show_secrets)  # a run uses answers up
         outcome = comparing.without_backend_classes(graph_runs.run(replay, launch, plan))
-        rehearsal = regression.Rehearsal(outcome, replay.calls.stopped_tools)
+        rehearsal = trying.Rehearsal(outcome, replay.calls.stopped_tools)
         return with_origin(render.report(outcome, replay, plan), subject.origin()), files, rehearsal
 
 
