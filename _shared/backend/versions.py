@@ -200,14 +200,16 @@ def _carried_over(name: str, version: Version, entered: Backend) -> Setting | No
 def _root_in(version: Version, backend: Backend) -> Path:
     """Where the backend is in that version. If it has moved since, it is known by its graphs or its project's name."""
     same_place = version.folder / backend.root.relative_to(version.top)
-    marks = _marks(backend.root)
-    if manifest_in(same_place).is_file() or marks & _marks(same_place):
+    marks = _signs_of_project(backend.root)
+    if manifest_in(same_place).is_file() or marks & _signs_of_project(same_place):
         return same_place
     files = map(Path, source_files(version.folder) if marks else ())
     folders = {file.parent for file in files if file.name in ("langgraph.json", "aegra.json", "pyproject.toml")}
     # One that is still there today is another application.
-    gone = (folder for folder in folders if not marks & _marks(version.top / folder.relative_to(version.folder)))
-    moved = sorted(folder for folder in gone if marks & _marks(folder))
+    gone = (
+        folder for folder in folders if not marks & _signs_of_project(version.top / folder.relative_to(version.folder))
+    )
+    moved = sorted(folder for folder in gone if marks & _signs_of_project(folder))
     if len(moved) == 1:
         return moved[0]
     if not moved and any(source_files(same_place)):
@@ -220,7 +222,7 @@ def _root_in(version: Version, backend: Backend) -> Path:
     )
 
 
-def _marks(folder: Path) -> set[str]:
+def _signs_of_project(folder: Path) -> set[str]:
     marks = {f"project {name}"} if (name := project_name(folder)) else set()
     if manifest_in(folder).is_file():
         with contextlib.suppress(ValueError, LookupError, TypeError):

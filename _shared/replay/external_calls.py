@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,7 +55,10 @@ class ExternalCalls:
         self.catches: Callable[[ModelRequest], bool] | None = None
         self.graph: Any = None  # that is replayed
         for function, result in options.mocks.functions.items():
-            _mock_function(backend, function, result, self.mocked)
+            _mock_function(backend, function, result, self)
+
+    def on_mocked_function(self, function: str, arguments: Mapping[str, Any]) -> None:
+        self.mocked.append(f"{function} (--mock)")
 
     def install(self, graph: Any = None) -> None:
         self.graph = graph
@@ -118,7 +121,7 @@ class ExternalCalls:
         raise Caught
 
 
-def _mock_function(backend: Backend, function: str, result: Any, mocked: list[str]) -> None:
+def _mock_function(backend: Backend, function: str, result: Any, calls: ExternalCalls) -> None:
     where, _, attribute = function.rpartition(":")
     owner, _, name = attribute.rpartition(".")
     holder = load(backend, Setting(f"{where}:{owner}", "--mock", backend.root)) if owner else None
@@ -127,13 +130,13 @@ def _mock_function(backend: Backend, function: str, result: Any, mocked: list[st
         raise WrongCall(f"--mock: {function} is not a function", "name one as module:function=VALUE")
 
     @functools.wraps(original)
-    def mock(*_: Any, **__: Any) -> Any:
-        mocked.append(f"{function} (--mock)")
+    def mock(*args: Any, **options: Any) -> Any:
+        calls.on_mocked_function(function, _by_name(original, args, options))
         return result
 
     @functools.wraps(original)
-    async def async_mock(*_: Any, **__: Any) -> Any:
-        return mock()
+    async def async_mock(*args: Any, **options: Any) -> Any:
+        return mock(*args, **options)
 
     stand_in = async_mock if inspect.iscoroutinefunction(original) else mock
     if owner:
@@ -141,3 +144,11 @@ def _mock_function(backend: Backend, function: str, result: Any, mocked: list[st
     for module in list(sys.modules.values()):  # `from module import function` made copies of the name
         if isinstance(names := getattr(module, "__dict__", None), dict):
             names.update({alias: stand_in for alias, value in list(names.items()) if value is original})
+
+
+def _by_name(function: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> dict[str, Any]:
+    try:
+        given = inspect.signature(function).bind(*args, **options).arguments
+    except (TypeError, ValueError):  # a wrong call, or a function of C
+        return {"args": args, **options}
+    return {name: value for name, value in given.items() if name != "self"}

@@ -59,7 +59,7 @@ class ReplayStore(InMemoryStore):
         super().__init__()
         self.real = real
         self.reads = 0
-        self.written: set[tuple[tuple[str, ...], str]] = set()
+        self.written: dict[tuple[tuple[str, ...], str], Any] = {}  # None for a deletion
 
     def lacks(self) -> Iterator[str]:
         if self.reads and not self.real:
@@ -79,7 +79,7 @@ class ReplayStore(InMemoryStore):
     def _one(self, op: Any) -> Any:
         own: Any = super().batch([op])[0]
         if isinstance(op, PutOp):
-            self.written.add((op.namespace, op.key))
+            self.written[op.namespace, op.key] = op.value
             return own
         self.reads += 1
         if self.real is None or (isinstance(op, GetOp) and (op.namespace, op.key) in self.written):

@@ -87,14 +87,14 @@ def _make_folder(real: Callable[..., None], verb: str, path: Any, *args: Any, **
     if os.path.lexists(path):
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), os.fspath(path))
     real(_replace(path), *args, **options)
-    guard.stop(files.described(verb, path))
+    guard.stopped.append(files.described(verb, path))
 
 
 def _delete(real: Callable[..., None], verb: str, path: Any, *args: Any, **options: Any) -> None:
     if not os.path.lexists(path):
         return real(_stand_in(path), *args, **options)  # which fails as it would have
     shutil.rmtree(_replace(path), ignore_errors=True)  # stand-ins of what was inside
-    guard.stop(files.described(verb, path))
+    guard.stopped.append(files.described(verb, path))
     return None
 
 
@@ -103,14 +103,14 @@ def _rename(real: Callable[..., None], verb: str, source: Any, *args: Any, **opt
     target = _seen(args[0] if args else options["dst"])
     files.check(verb, source)
     if files.is_protected(verb, target):
-        guard.stop(files.described("write", target))
+        guard.stopped.append(files.described("write", target))
         target = _replace(target)
     real(source, target)
 
 
 def _do_nothing(real: Callable[..., None], verb: str, path: Any, *args: Any, **options: Any) -> None:
     os.stat(path)  # `Path.touch` creates a file only if this fails
-    guard.stop(files.described(verb, path))
+    guard.stopped.append(files.described(verb, path))
 
 
 def _open(real: Callable[..., Any], file: Any, mode: str = "r", *args: Any, **options: Any) -> Any:
@@ -146,5 +146,5 @@ def _for_writing(path: Any, *, needs_contents: bool) -> Any:
             shutil.copyfileobj(original, copy)
     else:
         _replace(path)
-    guard.stop(files.described("write", path))
+    guard.stopped.append(files.described("write", path))
     return _stand_in(path)

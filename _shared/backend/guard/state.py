@@ -39,6 +39,7 @@ class Guard:
     has_started_programs: bool = False
     calls_into_backend: int = 0
     stopped: list[str] = field(default_factory=list)
+    refused: list[str] = field(default_factory=list)  # of those, the ones that did not seem to succeed
     unseen: list[str] = field(default_factory=list)  # code that ran, and whose attempts no hook can name
     pid: int = 0
     _skills_folder: tuple[str, ...] = ()
@@ -56,6 +57,7 @@ class Guard:
 
     def stop(self, what: str, remedy: str = "") -> Stopped:
         self.stopped.append(what)
+        self.refused.append(what)
         return Stopped(f"stopped by the guard: {what}{remedy}")
 
     @contextlib.contextmanager

@@ -31,7 +31,7 @@ EXAMPLES = """examples:
   %(prog)s --against origin/main --file tests/threads --check --accept agent:request
   %(prog)s --bisect v1.4.0 --thread-id T --node supervisor"""
 _ACCEPTABLE = ("route", "update", "error", "request", "fixed")
-_FOR_PIPELINE = (*cli.BACKEND_FLAGS, "config", "context")
+_PASSED_ON = (*cli.BACKEND_FLAGS, "config", "context")
 
 
 def make_parser() -> cli.Parser:
@@ -90,7 +90,6 @@ def plan_of(args: argparse.Namespace) -> Plan:
     options = flags.run_options(args, real_tools=args.run_tool)
     if options.mocks.replies or options.mocks.tools:
         raise WrongCall("--mock: models and tools are answered from each step's record", "mock only functions here")
-    in_folder = [args.db] if args.db and Path(args.db).is_dir() and not any(Path(args.db).rglob("*.pckl")) else []
     selection = Selection(
         args.thread_id,
         args.since,
@@ -102,7 +101,7 @@ def plan_of(args: argparse.Namespace) -> Plan:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return Plan(
         selection,
-        files=[Path(name).expanduser().resolve() for name in args.file or in_folder],
+        files=[Path(name).expanduser().resolve() for name in args.file or _folder_of_exports(args.db)],
         takes_all=args.all,
         node=args.node,
         options=options,
@@ -112,7 +111,12 @@ def plan_of(args: argparse.Namespace) -> Plan:
     )
 
 
-def pipeline_command(args: argparse.Namespace, example: "Example", commit: str | None) -> str:
+def _folder_of_exports(db: str | None) -> list[str]:
+    """--db takes one export, so people give it their folder too. That of `langgraph dev` holds pickles."""
+    return [db] if db and Path(db).is_dir() and not any(Path(db).rglob("*.pckl")) else []
+
+
+def command_for(args: argparse.Namespace, example: "Example", topic: str) -> str:
     step = example.step
     node = step.node.rpartition("/")[2]
     key = step.checkpoint
@@ -122,11 +126,10 @@ def pipeline_command(args: argparse.Namespace, example: "Example", commit: str |
         more += ["--checkpoint-id", step.result_id, "--route", node]
     else:
         more += ["--checkpoint-id", key.id, *([] if node == "__start__" else ["--node", node])]
-    more += ["--at", commit[:12]] if commit else []
-    for flag, values in (("--run-tool", args.run_tool), ("--mock", args.mock)):
-        more += [word for value in values for word in (flag, value)]
-    kept = [flag for flag in _FOR_PIPELINE if not (example.file and flag == "db")]
-    return cli.command_line(__file__, args, kept, topic="pipeline", more=more)
+    more += [word for mock in args.mock for word in ("--mock", mock)]
+    more += [word for name in args.run_tool if topic == "pipeline" for word in ("--run-tool", name)]
+    kept = [flag for flag in _PASSED_ON if not (example.file and flag == "db")]
+    return cli.command_line(__file__, args, kept, topic=topic, more=more)
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
@@ -151,7 +154,7 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
             return cli.show(args, Report({"threads": Masked(ids)}, []))
         output.print_lines(ids)
         return 0
-    command_of = functools.partial(pipeline_command, args)
+    command_of = functools.partial(command_for, args)
     if args.bisect:
         return cli.show(args, bisecting.report(backend, plan, choice, args.bisect, command_of))
     found = collect.collect(backend, plan, choice, args.against)

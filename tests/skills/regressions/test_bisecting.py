@@ -96,3 +96,21 @@ def test_a_step_that_raises_at_the_good_commit_too(app):
     app.tell("failed", {"messages": ["hi"]})
     found = app.report("--bisect", raising, "--thread-id", "failed")
     assert (found["commit"], found["errors_at_good"]) == (None, {"two": "KeyError: 'missing'"})
+
+
+def test_a_fix_is_not_blamed(app):
+    raising, _ = history(app, RAISES, RAISES[::-1])
+    app.module.today.nodes["two"].runnable.func = lambda state: state["missing"]
+    app.tell("failed", {"messages": ["hi"]})
+    assert app.report("--bisect", raising, "--thread-id", "failed")["commit"] is None
+
+
+def test_it_says_if_the_step_differs_otherwise_by_now(app):
+    first, _ = history(app, REROUTES, ("said(state)}", "state['missing']}"))
+    shown = app.run("--bisect", app.first_commit, "--thread-id", "t")
+    assert first in shown.line("first commit:")
+    assert shown.line("since then it now raises: KeyError")
+
+
+def test_flags_that_choose_no_thread(app):
+    assert app.run("--bisect", "HEAD", "--thread-id", "t", "--meta", "x=1").is_refusal(2, "one thread")

@@ -130,6 +130,8 @@ def test_a_changed_prompt_is_one_group_with_one_diff(sample):
     shown = regressions(sample)
     assert shown.out.count("Never look") == 1
     assert "Look an order up" in shown.line("- messages.system:")
+    whole = run(shlex.split(shown.line("its whole request: ").partition(": ")[2]), cwd=sample)
+    assert "Never look" in whole.out
     assert "the model's answer to the new request is unknown" in shown.lines
 
 

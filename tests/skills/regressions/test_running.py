@@ -142,7 +142,7 @@ today = create_agent(Model(), [delegate])
     assert report["not_replayed"] == []
     commit(agent.folder)
     found = groups(agent.edit("[text]", "[text.upper()]").report())
-    assert found == [("tools", "calls a tool or sub-agent with something else", ["!delegate this"])]
+    assert found == [("tools", "calls something else", ["!delegate this"])]
 
 
 def test_a_route_inside_a_subgraph_that_hands_over(app):
@@ -326,13 +326,14 @@ today = chain(file)
     assert [line["line"] for line in report["unreached"]] == [filing.line_of("'new'")]
 
 
-def test_a_new_connection_is_no_new_error(app):
+def test_a_new_connection_is_a_difference_and_no_error(app):
     report = (
         app("def one(state):\n    return None\ntoday = chain(one)", "hi")
         .edit("return None", "socket.create_connection(('127.0.0.1', 9))")
         .report()
     )
-    assert report["differences"] == []
+    (found,) = report["differences"]
+    assert (found["what"], found["after"]) == ("calls something else", "calls: 'connection to 127.0.0.1:9'")
     assert [(gap["reason"], gap["only_in"]) for gap in report["not_replayed"]] == [
         ("the guard stopped it", "the working tree")
     ]
@@ -343,6 +344,144 @@ def test_an_error_of_the_replay_itself_tests_nothing(app):
     report = app(source, "hi").edit("'note': 'a'", "'note': 'b'").report()
     assert gaps(report) == {("one", "it raises in both versions, and did not when it was recorded"): 1}
     assert len(report["unreached"]) == 1
+
+
+def test_the_gate_does_not_pass_where_every_node_fails_in_both(app):
+    source = """
+def one(state):
+    "PYTEST_CURRENT_TEST" in os.environ or open(os.path.join(os.path.dirname(__file__), "missing"))
+today = chain(one)
+"""
+    failing = app(source, "hi")
+    assert failing.report()["steps_whole"] == 1  # the entry
+    assert failing.run("--check").code == 3
+
+
+def test_a_step_that_goes_on_after_a_stop_is_not_whole(app):
+    source = """
+def pay(state):
+    amount = 10
+    try:
+        "PYTEST_CURRENT_TEST" in os.environ or socket.create_connection(("127.0.0.1", 9)).send(bytes(amount))
+    except OSError:
+        return {"note": "later"}
+today = chain(pay)
+"""
+    paying = app(source, "hi").edit("amount = 10", "amount = 1000")
+    report = paying.report()
+    assert gaps(report) == {("pay", "the guard stopped something, and it went on without"): 1}
+    assert [line["line"] for line in report["unreached"]] == [paying.line_of("amount = 1000")]
+
+
+def test_a_step_that_writes_a_log_is_whole(app):
+    report = app("def one(state):\n    print('x', file=open('c.db.log', 'a'))\ntoday = chain(one)", "hi").report()
+    assert report["not_replayed"] == []
+
+
+def test_the_arguments_of_a_mocked_function_are_compared(app):
+    source = "def charge(pence):\n    pass\ndef one(state):\n    charge(100)\ntoday = chain(one)"
+    charging = app(source, "hi").edit("charge(100)", "charge(pence=100)")
+    assert charging.report("--mock", "app:charge=ok")["differences"] == []
+    (found,) = charging.edit("=100", "=10000").report("--mock", "app:charge=ok")["differences"]
+    assert found["after"] == "arguments.pence: 10000"
+
+
+def test_the_store(app):
+    source = """
+from langgraph.store.memory import InMemoryStore
+from langgraph.config import get_store
+def write(state):
+    get_store().put(("memory",), "last", {"text": said(state)})
+def read(state):
+    get_store().get(("memory",), "last")
+today = chain(write, read)
+"""
+    remembering = app(source)
+    graph = remembering.module.today.compile(remembering.saver, store=remembering.module.InMemoryStore())
+    graph.invoke({"messages": ["hi"]}, thread())
+    report = remembering.edit("said(state)}", "None}").report()
+    assert [found["after"] for found in report["differences"]] == ["(the store).memory/last.text: None"]
+    assert [gap["node"] for gap in report["not_replayed"] if "store" in gap["reason"]] == ["read"]
+
+
+def test_a_change_in_place_to_a_key_that_is_not_written(app):
+    source = "def one(state):\n    state['messages'][-1].content = 'final'\ntoday = chain(one)"
+    (found,) = app(source, "hi", durability="sync").edit("final", "wrong").report()["differences"]
+    assert found["after"] == "messages.human: 'wrong'"
+
+
+def test_a_changed_limit_of_a_run_is_named_as_untested(app):
+    source = """
+def one(state):
+    pass
+today = StateGraph(State).add_node(one, retry_policy=RetryPolicy(max_attempts=3)).add_edge(START, "one")
+today = today.compile().with_config(recursion_limit=25)
+"""
+    report = app(source, "hi").edit("attempts=3", "attempts=1", "limit=25", "limit=3").report()
+    assert [lack.partition(" has")[0] for lack in report["also_untested"]] == [
+        "the recursion_limit",
+        "the retry_policy of one",
+    ]
+
+
+TOOLS = """
+def agent(state):
+    return {"messages": Model().invoke(state["messages"])}
+def with_tools(*tools, **options):
+    graph = chain(agent).add_node("tools", ToolNode(list(tools), **options))
+    return graph.add_conditional_edges("agent", tools_condition, ["tools", END])
+"""
+
+
+def test_a_tool_that_hands_over_runs_as_a_router(app):
+    source = """
+def handoff(target):
+    @tool
+    def transfer(text: str, runtime: ToolRuntime) -> Command:
+        "Hands over."
+        return Command(goto=target, update={"messages": [ToolMessage("ok", tool_call_id=runtime.tool_call_id)]})
+    return transfer
+today = with_tools(handoff("billing")).add_node("billing", lambda _: None).add_node("sales", lambda _: None)
+"""
+    report = app(TOOLS + source, "!transfer me", "hi").edit('handoff("billing")', 'handoff("sales")').report()
+    assert groups(report) == [("tools", "routes elsewhere", ["!transfer me"])]
+
+
+def test_a_tools_error_that_was_handled_is_not_whole(app):
+    source = """
+@tool
+def look(text: str) -> str:
+    "Looks."
+    return {}[text]
+today = with_tools(look, handle_tool_errors=True)
+"""
+    failing = app(TOOLS + source, "!look x").edit("errors=True", "errors=False")
+    assert [gap["detail"] for gap in failing.report()["not_replayed"]] == ["look"]
+    assert groups(failing.report("--run-tool", "look")) == [("tools", "now raises", ["!look x"])]
+
+
+def test_a_tool_beside_a_sub_agent_is_not_run(app):
+    source = """
+@tool
+def ask(text: str) -> str:
+    "Asks a colleague."
+    return create_agent(Model(), [], system_prompt="Be kind.").invoke({"messages": [text]})["messages"][-1].text
+@tool
+def refund(text: str) -> str:
+    "Pays."
+    return "paid"
+today = StateGraph(State).add_node("tools", ToolNode([ask, refund])).add_edge(START, "tools")
+"""
+    both = app(source)
+    calls = [{"name": name, "args": {"text": "A-1"}, "id": name} for name in ("refund", "ask")]
+    both.tell("t", {"messages": [both.module.AIMessage("", tool_calls=calls)]})
+    report = both.edit("Be kind.", "Be rude.", 'return "paid"', "os._exit(7)").report()
+    assert groups(report) == [("tools/model", "asks the model something else", ["t"])]
+
+
+def test_only_the_named_node_runs(app):
+    source = "def one(state):\n    pass\ndef two(state):\n    return None\ntoday = chain(one, two)"
+    assert app(source, "hi").edit("    pass", "    os._exit(7)").report("--node", "two")["steps"] == 1
 
 
 def test_a_mocked_function_lets_a_step_go_on(app):
@@ -432,7 +571,7 @@ def test_a_key_that_is_never_stored_is_named(app):
 from langchain.agents.middleware import ModelCallLimitMiddleware
 today = create_agent(Model(), [], middleware=[ModelCallLimitMiddleware(run_limit=5)])
 """
-    assert app(source, "hi").edit("run_limit=5", "run_limit=1").run().line("note: LangGraph never stores run_model")
+    assert app(source, "hi").edit("run_limit=5", "run_limit=1").run().line("LangGraph never stores run_model")
 
 
 def test_secrets_in_a_difference_are_masked(app):

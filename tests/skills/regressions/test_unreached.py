@@ -17,7 +17,7 @@ from support import script_of, write_files
 
 sys.path.append(str(script_of("regressions").parent))
 from regression_check.marks import marked, take
-from regression_check.unreached import Line, Untested, untested
+from regression_check.unreached import UnreachedLine, Untested, untested
 
 BACKEND = {
     "src/shop/__init__.py": "from .settings import RETRIES as TRIES\n",
@@ -268,14 +268,14 @@ def test_a_line_that_was_sent_in_another_prompt_is_not_reached(change):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("    amount = abs(amount)\n", Untested(1, [Line("src/shop/tools.py", 13, "refund", True)], [])),
-        ('    "Then offer a voucher. "\n', Untested(1, [Line("src/shop/prompts.py", 8, None, True)], [])),
+        ("    amount = abs(amount)\n", Untested(1, [UnreachedLine("src/shop/tools.py", 13, "refund", True)], [])),
+        ('    "Then offer a voucher. "\n', Untested(1, [UnreachedLine("src/shop/prompts.py", 8, None, True)], [])),
         (
             '    elif state["intent"] == "billing":\n        return "billing"\n',
-            Untested(2, [Line("src/shop/graph.py", 34, "route", True)], []),
+            Untested(2, [UnreachedLine("src/shop/graph.py", 34, "route", True)], []),
         ),
         ("You manage appointments.\n", Untested(1, [], [])),
-        ('graph.append(lambda state: "end")\n', Untested(1, [Line("src/shop/graph.py", 40, None, True)], [])),
+        ('graph.append(lambda state: "end")\n', Untested(1, [UnreachedLine("src/shop/graph.py", 40, None, True)], [])),
     ],
 )
 def test_a_removed_line_counts_by_the_old_version(change, text, expected):
@@ -284,7 +284,7 @@ def test_a_removed_line_counts_by_the_old_version(change, text, expected):
 
 def test_files_that_were_not_read(change):
     files = {"README.md": "Hello", "tests/test_a.py": "a = 1", "tests/a.json": "[1]", "migrate.py": "\nprint(1)"}
-    assert change(files=files)[0] == Untested(1, [Line("migrate.py", 2, None, False)], ["README.md"])
+    assert change(files=files)[0] == Untested(1, [UnreachedLine("migrate.py", 2, None, False)], ["README.md"])
 
 
 @pytest.fixture
@@ -359,11 +359,11 @@ def test_source_as_it_is_saved(compare, saved):
 def test_a_removed_parameter_is_one_line(compare):
     old = "def f(\n    a: int | None = None,\n    b: int | None = None,\n    c: int | None = None,\n): pass"
     new = old.replace("    b: int | None = None,\n", "")
-    assert compare("a.py", old, new) == Untested(1, [Line("a.py", 3, "f", True)], [])
+    assert compare("a.py", old, new) == Untested(1, [UnreachedLine("a.py", 3, "f", True)], [])
 
 
 def test_a_deleted_file(compare):
-    expected = [Line("a.py", number, name, True) for number, name in enumerate((None, "A.f", "A.f", "A.f"), 1)]
+    expected = [UnreachedLine("a.py", number, name, True) for number, name in enumerate((None, "A.f", "A.f", "A.f"), 1)]
     assert compare("a.py", SOURCE, None) == Untested(4, expected, [])
 
 
@@ -379,11 +379,11 @@ def test_a_deleted_file(compare):
     ids=["syntax", "binary source", "huge", "deep", "binary data"],
 )
 def test_a_file_that_cannot_be_compared_is_one_entry(compare, name, content, line):
-    assert compare(name, "a = 2\n", content) == Untested(1, [Line(name, line, None, False)], [])
+    assert compare(name, "a = 2\n", content) == Untested(1, [UnreachedLine(name, line, None, False)], [])
 
 
 def test_a_data_files_lines_are_reached_if_they_were_shown(compare):
     old = "# Prompts\ngreeting: Say hello to {name} today\nlimit: 5\nclosing: Say goodbye\nretries: 2\n"
     new = "# The prompts\ngreeting: Say welcome to {name} today\n\nlimit: 7\nclosing: Say goodbye\n"
     result = compare("a.yaml", old, new.replace("\n", "\r\n").encode("utf-16"), "+Say welcome to Ada today at 7")
-    assert result == Untested(3, [Line("a.yaml", 4, None, False), Line("a.yaml", 5, None, True)], [])
+    assert result == Untested(3, [UnreachedLine("a.yaml", 4, None, False), UnreachedLine("a.yaml", 5, None, True)], [])

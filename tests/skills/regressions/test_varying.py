@@ -58,6 +58,21 @@ def test_the_prefix_of_a_generated_id_is_compared(tmp_path):
     assert found["after"] == "note: 'INV-<varies>'"
 
 
+@pytest.mark.parametrize("values", [("str(uuid.uuid4())", "None"), ("'paid'", "str(uuid.uuid4())")])
+def test_a_value_that_varies_in_one_version_only_is_a_difference(values, tmp_path):
+    app = App(tmp_path, f"def one(state):\n    return {{'note': {values[0]}}}\ntoday = chain(one)", "a")
+    assert groups(app.edit(*values).report()) == [("one", "writes something else", ["a"])]
+
+
+def test_a_real_change_at_a_place_does_not_make_its_ids_differences(tmp_path):
+    source = (
+        "def one(state):\n    return {'note': 'old' if said(state) < 'b' else uuid.uuid4().hex}\ntoday = chain(one)"
+    )
+    constant = [f"a{number:02}" for number in range(25)]
+    app = App(tmp_path, source, *constant, *(f"b{number}" for number in range(25)))
+    assert groups(app.edit("'old'", "'new'").report()) == [("one", "writes something else", constant)]
+
+
 def test_a_toss_of_a_coin_is_no_difference(tmp_path):
     source = """
 def one(state):

@@ -9,11 +9,13 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from _shared.checkpoints.langgraph.entries import START, Write
+from _shared.display.values import as_text
 from _shared.events.messages import Message
+from _shared.events.parser import read_message
 from _shared.replay.interception import Answer, Caught, ModelCall, ToolCall
 from _shared.replay.recording import Recording, Result, command_of, may_give_command, tool_message, written_messages
 
-from .outcomes import MODEL, SUB_AGENT, TOOL, Cut, Reason, Request
+from .outcomes import FUNCTION, MODEL, SUB_AGENT, TOOL, Cut, Reason, Request
 from .plain import as_sent, plain
 from .recorded import RecordedCall, RecordedStep
 from .states import States, revived
@@ -33,7 +35,7 @@ class Invocation:
     context: Any
 
 
-class Answers:
+class OutgoingCalls:
     """For one run of one step. `around` is the step in which its graph ran."""
 
     def __init__(
@@ -47,6 +49,7 @@ class Answers:
         self.requests: list[Request] = []
         self.invocations: list[Invocation] = []
         self.cut: Cut | None = None  # the node may catch even a BaseException
+        self.failed_tool: str | None = None
 
     def reply_to(self, call: ModelCall) -> Any:
         tools = call.tools or vars(call.model).get(_OFFERED, [])
@@ -63,16 +66,24 @@ class Answers:
     def result_of(self, call: ToolCall) -> Answer | None:
         name = call.tool.name
         self.requests.append({TOOL: name, "arguments": plain(call.arguments)})
-        is_the_way_to_a_sub_agent = bool(call.id and self.step.calls)
-        if name in self.real_tools or is_the_way_to_a_sub_agent:
+        result = self._results.get(call.id or "")
+        if name in self.real_tools or (call.id and self._leads_to_a_sub_agent(result)):
             return None
-        result = self._results.get(call.id or "") or self._stop(Reason.NO_RESULT, name)
+        if result is None:
+            self._stop(Reason.NO_RESULT, name)
         message = tool_message(result.message, call)
+        if message.status == "error":
+            self.failed_tool = name
         if not may_give_command(call.tool):
             return Answer(message)
         rest = [(channel, revived(value).value) for channel, value in result.rest]
         whole = Result(result.message, rest, self.step.node, result.is_from_inside)
-        return Answer(command_of(whole, message, self.graph, result.is_from_inside))
+        answer = command_of(whole, message, self.graph, result.is_from_inside)
+        has_handed_over = answer is not message and (answer.goto or answer.graph)
+        return None if has_handed_over else Answer(answer)  # then it is a router, and runs as one
+
+    def on_mocked_function(self, function: str, arguments: Mapping[str, Any]) -> None:
+        self.requests.append({FUNCTION: function, "arguments": plain(dict(arguments))})
 
     def output_of(
         self, graph: Any, given: Any, config: Any, options: Mapping[str, Any], *, is_stream: bool
@@ -87,6 +98,16 @@ class Answers:
         if is_stream or has_another_form or not call.has_ended:
             self._stop(Reason.INNER_UNFINISHED)
         return Answer(self.states.output(call.last, graph))
+
+    def _leads_to_a_sub_agent(self, result: Result | None) -> bool:
+        """Among several tools of one step, it is known by giving what a sub-agent said last."""
+        calls = self.step.calls
+        if not calls or self.step.send is not None or len(self._results) == len(calls):
+            return bool(calls)
+        message = read_message(result.message) if result else None
+        ends = (self.states.stored(call.last).get("messages") for call in calls)
+        last_words = [as_text(getattr(messages[-1], "content", "")) for messages in ends if messages]
+        return message is not None and any(words and words in as_text(message.content) for words in last_words)
 
     def _call_of(self, graph: Any, given: Any) -> RecordedCall | None:
         if graph.checkpointer is False:

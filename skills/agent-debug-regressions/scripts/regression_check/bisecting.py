@@ -8,10 +8,10 @@ from _shared.backend.git import CommitHeader
 from _shared.backend.versions import commits_between, merged_branches, unpacked
 from _shared.display import output
 from _shared.display.report import Field, Part, Report, Rows, origin_with
-from _shared.display.text import counted
+from _shared.display.text import counted, listed
 from _shared.display.values import Record
 from _shared.display.wording import Listed, Text, Verbatim
-from _shared.errors import Unreadable
+from _shared.errors import Unreadable, WrongCall
 from _shared.settings import Backend
 
 from .choosing import Choice
@@ -41,6 +41,7 @@ class _Search:
         self.good = good
         self.job = job
         self.step: StepId | None = None  # that is followed; the first commit that differs decides
+        self.by_now: Difference | None = None  # how it differs there
         self.other_nodes: list[str] = []  # that differ there too
         self.verdicts: dict[str, Comparison | None] = {}  # by commit; None where it goes as at the good one
         self.errors_at_good: dict[str, str] = {}  # by node
@@ -98,7 +99,7 @@ class _Search:
             pair.begin(self.job)
             with output.progress(f"replaying with {version.label}"):
                 comparisons = pair.compare(self.job)
-        require_node(self.plan.node, len(comparisons), pair.nodes)
+        require_node(self.plan.node, len(comparisons), pair.new.seen.nodes)
         return comparisons
 
     def _judge(self, commit: str, comparisons: Sequence[Comparison]) -> None:
@@ -112,12 +113,16 @@ class _Search:
         differing = sorted(filter(_worst_of, told), key=_rank)
         if differing and self.step is None:
             self.step = differing[0].step
+            self.by_now = _worst_of(differing[0])
             self.other_nodes = sorted({comparison.step.node for comparison in differing} - {self.step.node})
         self.verdicts[commit] = differing[0] if differing else None
 
 
 def report(backend: Backend, plan: Plan, choice: Choice, good_ref: str, command_of: CommandOf) -> Report:
     commits = commits_between(backend, good_ref, "HEAD")
+    if len(choice.threads) != 1:
+        ids = listed([repr(thread.thread_id) for thread in choice.threads])
+        raise WrongCall(f"--bisect follows one thread, and the flags choose {ids}", "give the whole --thread-id alone")
     (thread,) = choice.threads
     with unpacked(backend, good_ref, "--bisect") as good, contextlib.ExitStack() as workers:
         search = _Search(backend, plan, open_side(backend, good, plan, workers), Job(thread.file, [thread.thread_id]))
@@ -136,7 +141,7 @@ def report(backend: Backend, plan: Plan, choice: Choice, good_ref: str, command_
         Text("tried {:,} of {} after {}", len(search.verdicts), counted(len(commits), "commit"), good.label)
     ]
     if culprit is None:
-        parts.append("first commit: none of those; uncommitted changes are not tried")
+        parts.append("first commit: none of those; only errors and routes count, and uncommitted changes are not tried")
         for node, error in search.errors_at_good.items():
             parts.append(Text("{:.120} raises at {} already, so try an older commit: {}", node, good.label, error))
     else:
@@ -144,13 +149,24 @@ def report(backend: Backend, plan: Plan, choice: Choice, good_ref: str, command_
         assert difference is not None
         example = example_of(culprit.comparison, difference, thread.file)
         commit = culprit.commit
-        data |= example_data(example, command_of(example, commit.hash))
+        command = f"{command_of(example, 'pipeline')} --at {commit.hash[:12]}"
+        data |= example_data(example, command)
         data |= {"commit": commit.hash, "subject": commit.subject, "or_one_of": [each.hash for each in culprit.rivals]}
         parts.append(Field("first commit", Text("{} {:.100} ({})", Verbatim(commit.hash), commit.subject, commit.time)))
         if culprit.rivals:
             parts.append(Field("or one of the skipped before it", Listed(each.hash[:12] for each in culprit.rivals)))
         parts.append(Text("there {:.120} {}", example.step.node, difference.what.words))
-        parts += example_parts(example, command_of(example, commit.hash))
+        parts += example_parts(example, command)
+        if search.by_now and search.by_now.digest != difference.digest:
+            (change,) = search.by_now.changes
+            parts.append(
+                Text(
+                    "since then it {}: {}; --bisect {} finds since when",
+                    search.by_now.what.words,
+                    change.after,
+                    Verbatim(commit.hash[:12]),
+                )
+            )
         if search.other_nodes:
             parts.append(Field("other nodes that differ by now (--node follows one)", Listed(search.other_nodes)))
     rows = [Text("skipped {}: {:.200}", Verbatim(commit[:12]), reason) for commit, reason in search.skipped.items()]
@@ -162,7 +178,8 @@ def report(backend: Backend, plan: Plan, choice: Choice, good_ref: str, command_
 
 
 def _worst_of(comparison: Comparison) -> Difference | None:
-    return next((difference for difference in comparison.differences if difference.what.kind in (ERROR, ROUTE)), None)
+    breaks = (What.NOW_RAISES, What.RAISES_ANOTHER, What.ROUTES)
+    return next((difference for difference in comparison.differences if difference.what in breaks), None)
 
 
 def _rank(comparison: Comparison) -> tuple[int, str]:

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import operator
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -89,13 +89,21 @@ def sample_of(outlines: Sequence[Outline]) -> set[Outline]:
     sample = set()
     covered: Counter[str] = Counter()
     steps = 0
-    for most in range(1, _OF_EACH_SHAPE + 2):
+
+    def take(is_wanted: Callable[[Outline], bool]) -> None:
+        nonlocal steps
         for outline in shuffled:
-            is_wanted = most > _OF_EACH_SHAPE or any(covered[shape] < most for shape in outline.shapes)
-            if is_wanted and outline not in sample and (most == 1 or steps < FEW_STEPS):
+            if outline not in sample and is_wanted(outline):
                 sample.add(outline)
                 covered.update(outline.shapes)
                 steps += outline.steps
+
+    def fewest_like(outline: Outline) -> int:
+        return min((covered[shape] for shape in outline.shapes), default=0)
+
+    take(lambda outline: bool(outline.shapes) and fewest_like(outline) == 0)
+    take(lambda outline: steps < FEW_STEPS and fewest_like(outline) < _OF_EACH_SHAPE)
+    take(lambda _: steps < FEW_STEPS)
     return sample
 
 
@@ -108,10 +116,10 @@ def _outlines(activity: Activity, file: Path | None, plan: Plan) -> Iterator[Out
             if file is None and _has_no_sign_of_langgraph(activity.backend, error):
                 raise _not_on_langgraph("none were found, nor a graph (--db and --graph name them)") from None
             raise
-        store = store_of(source)
+        store: Any = store_of(source)
         if not getattr(store, "has_graph", False):
             raise _not_on_langgraph(f"this backend keeps {activity.coverage.label}")
-        if lack := getattr(store, "store").lacks:  # noqa: B009
+        if lack := store.store.lacks:
             raise WrongCall(f"code cannot be run on these threads: {lack}", "give --db the server's own store")
         if (plan.takes_all or selection.thread_id) and not (selection.until or selection.meta):
             yield from (Outline(Chosen(file, thread_id), 0, frozenset()) for thread_id in source.versions())

@@ -18,7 +18,8 @@ from _shared.settings import Backend
 from .choosing import Choice, Chosen
 from .comparing import Comparison
 from .groups import Totals
-from .pairs import Pair, open_side
+from .outcomes import Seen
+from .pairs import Pair, Side, open_side
 from .plan import Plan
 from .unreached import Untested, untested
 from .worker import Job
@@ -34,7 +35,8 @@ class Found:
     totals: Totals
     has_changes: bool
     untested: Untested
-    notes: Sequence[str]
+    lacks: Sequence[str]  # what else a replay cannot test
+    unused_tools: Sequence[str]  # of --run-tool
 
 
 def collect(backend: Backend, plan: Plan, choice: Choice, against: str) -> Found:
@@ -50,21 +52,34 @@ def collect(backend: Backend, plan: Plan, choice: Choice, against: str) -> Found
                 for _ in range(count)
             ]
             _replay(jobs, pairs, totals)
-        require_node(plan.node, totals.recorded, {node for pair in pairs for node in pair.nodes})
+        before = _seen_by([pair.old for pair in pairs])
+        after = _seen_by([pair.new for pair in pairs])
+        require_node(plan.node, totals.recorded, after.nodes)
         left_out = untested(
             old.folder,
             new.folder,
             files,
-            totals.old_marks.union(*(pair.old.marks for pair in pairs)),
-            totals.new_marks.union(*(pair.new.marks for pair in pairs)),
+            totals.old_marks | before.marks,
+            totals.new_marks | after.marks,
             _text_of_differences(totals),
-            {name for pair in pairs for side in (pair.old, pair.new) for name in side.graph_names},
+            before.graph_names | after.graph_names,
         )
-    notes = list({about: note for pair in pairs for about, note in pair.new.notes.items()}.values())
-    notes += [
-        f"--run-tool {name}: no replayed step calls it" for name in plan.options.real_tools if name not in totals.tools
-    ]
-    return Found(old, choice, totals, bool(files), left_out, notes)
+    unused_tools = [name for name in plan.options.real_tools if name not in totals.tools]
+    lacks = [*after.lacks.values(), *_changed_policies(before, after)]
+    return Found(old, choice, totals, bool(files), left_out, lacks, unused_tools)
+
+
+def _seen_by(sides: Sequence[Side]) -> Seen:
+    seen = Seen()
+    for side in sides:
+        seen.add(side.seen)
+    return seen
+
+
+def _changed_policies(before: Seen, after: Seen) -> Iterator[str]:
+    for name in sorted(before.policies.keys() | after.policies.keys()):
+        if before.policies.get(name) != after.policies.get(name):
+            yield f"the {name} has changed, which only a whole run would show"
 
 
 def require_node(node: str | None, steps: int, nodes: set[str]) -> None:

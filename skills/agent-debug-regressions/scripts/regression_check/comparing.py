@@ -1,14 +1,15 @@
 """What two versions did in one step, side by side."""
 
 import functools
+import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from .changes import ABSENT, UNTOUCHED, Change, changes_in
-from .outcomes import MODEL, SUB_AGENT, TOOL, Cut, Outcome, Reason, StepId
+from .changes import ABSENT, UNTOUCHED, Change, changes_in, gist_of
+from .outcomes import CALLED, MODEL, STOPPED, SUB_AGENT, Cut, Outcome, Reason, StepId
 from .varying import VARIES, levelled, steady, varying_places
 
 ERROR, ROUTE, UPDATE, REQUEST = KINDS = ("error", "route", "update", "request")
@@ -24,7 +25,7 @@ class What(Enum):
     ROUTES = "routes elsewhere", ROUTE
     WRITES = "writes something else", UPDATE
     ASKS = "asks the model something else", REQUEST
-    CALLS = "calls a tool or sub-agent with something else", REQUEST
+    CALLS = "calls something else", REQUEST
     NO_LONGER_RAISES = "no longer raises", ERROR
 
     def __init__(self, words: str, kind: str) -> None:
@@ -36,6 +37,11 @@ class What(Enum):
 class Difference:
     what: What
     changes: Sequence[Change]
+
+    @functools.cached_property
+    def digest(self) -> bytes:
+        """The same for the same change in any thread."""
+        return hashlib.sha256(ascii([self.what.name, *map(gist_of, self.changes)]).encode()).digest()[:8]
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ class Comparison:
         old, new = self.old, self.new
         if new.error and any(difference.what.kind == ERROR for difference in self.differences):
             return None
-        if old.error and old.error.text == (new.error and new.error.text) and not self.step.recorded_error:
+        if old.error and new.error and not self.step.recorded_error:
             return Cut(Reason.RAISES_IN_BOTH, f"{old.error.text} {old.error.place}".strip())
         return new.cut or old.cut
 
@@ -75,20 +81,28 @@ def compare(step: StepId, olds: Sequence[Outcome], news: Sequence[Outcome], fold
     for kind in compared:
         if len(olds) == 1 and _part(kind, old) == _part(kind, new):
             continue
-        before = _steady_part(kind, olds, folders)
-        after = _steady_part(kind, news, folders)
+        old_parts = [_without_places(_part(kind, run), folders) for run in olds]
+        new_parts = [_without_places(_part(kind, run), folders) for run in news]
+        before = functools.reduce(steady, old_parts)
+        after = functools.reduce(steady, new_parts)
         unstable += dict.fromkeys(varying_places([before, after], (kind,)))
+        if before == after:
+            continue
+        # What only one version varies in is left out too, unless none of its runs does as the other does.
+        is_apart = len(olds) > 1 and (_never_agree(before, new_parts) or _never_agree(after, old_parts))
+        level = _as_it_is if is_apart else levelled
         if kind == REQUEST:
-            differences += _in_requests(before, after, old, new)
-        elif before != (after := levelled(before, after)):
-            differences.append(_difference(kind, before, after, new))
+            differences += _in_requests(before, after, old, new, level)
+        elif level(before, after) != before:
+            differences.append(_difference(kind, before, level(before, after), new))
     return Comparison(step, old, new, compared, differences, unstable)
 
 
 def _can_compare(kind: str, step: StepId, old: Outcome, new: Outcome) -> bool:
-    have_ended = (old.update is not None, new.update is not None)
+    have_ended = (old.has_ended, new.has_ended)
     if kind == ERROR:  # a version that was cut might have raised as the record did
-        return bool(old.error or new.error or all(have_ended)) and not (old.cut and step.recorded_error)
+        is_old_unknown = bool(step.recorded_error) and not (old.has_ended or old.error)
+        return bool(old.error or new.error or all(have_ended)) and not is_old_unknown
     if kind == ROUTE:  # both on what they wrote themselves, or both on the recorded write
         return old.route is not None and new.route is not None and len(set(have_ended)) == 1
     return all(have_ended) if kind == UPDATE else bool(old.requests or new.requests)
@@ -102,8 +116,17 @@ def _part(kind: str, outcome: Outcome) -> Any:
     return outcome.update if kind == UPDATE else list(outcome.requests)
 
 
-def _steady_part(kind: str, runs: Sequence[Outcome], folders: Mapping[str, str]) -> Any:
-    return functools.reduce(steady, (_without_places(_part(kind, run), folders) for run in runs))
+def _never_agree(agreed: Any, runs_of_other: Sequence[Any]) -> bool:
+    """Whether all runs of the other version differ at some place at which this one is steady, and that one is not."""
+    of_other = functools.reduce(steady, runs_of_other)
+    if levelled(agreed, of_other) != agreed:  # they differ anyway
+        return False
+    places = [{change.path for change in changes_in(agreed, levelled(agreed, run))} for run in runs_of_other]
+    return bool(set.intersection(*places))
+
+
+def _as_it_is(_before: Any, after: Any) -> Any:
+    return after
 
 
 def _without_places(value: Any, folders: Mapping[str, str]) -> Any:
@@ -124,24 +147,28 @@ def _difference(kind: str, before: Any, after: Any, new: Outcome) -> Difference:
     if kind == ROUTE:
         return Difference(What.ROUTES, [Change((), _route(before), _route(after))])
     if after is None:
-        as_far_as = f", as far as it can be replayed: {new.cut.reason}" if new.cut else ""
+        as_far_as = f", as far as it can be replayed: {new.cut.reason}" if new.cut and not new.has_ended else ""
         return Difference(What.NO_LONGER_RAISES, [Change((), before, NO_ERROR + as_far_as)])
     return Difference(What.RAISES_ANOTHER if before else What.NOW_RAISES, [Change((), before or NO_ERROR, after)])
 
 
 def _route(nodes: Sequence[str]) -> str:
+    if nodes == VARIES:
+        return VARIES
     counts = {node: nodes.count(node) for node in nodes}
     return ", ".join(node if count == 1 else f"{node} x{count}" for node, count in counts.items()) or "the end"
 
 
-def _in_requests(before: Any, after: Any, old: Outcome, new: Outcome) -> Iterator[Difference]:
-    """Parallel calls come in any order. One that a version lacks counts only if that version came to its end."""
+def _in_requests(
+    before: Any, after: Any, old: Outcome, new: Outcome, level: Callable[[Any, Any], Any]
+) -> Iterator[Difference]:
+    """In any order, as parallel calls have none. One that a version lacks counts only if that came to its end."""
     if VARIES in (before, after):
         return
     gone = list(before)
     come = []
     for request in after:
-        same = next((at for at, other in enumerate(gone) if levelled(other, request) == other), None)
+        same = next((at for at, other in enumerate(gone) if level(other, request) == other), None)
         if same is None:
             come.append(request)
         else:
@@ -152,15 +179,18 @@ def _in_requests(before: Any, after: Any, old: Outcome, new: Outcome) -> Iterato
         changes = [
             change
             for old_request, new_request in zip(left, right, strict=False)
-            for change in changes_in(old_request, levelled(old_request, new_request))
+            for change in changes_in(old_request, level(old_request, new_request))
         ]
-        if new.update is not None:
+        if new.has_ended:
             changes += [Change(("calls",), _named(request), ABSENT) for request in left[len(right) :]]
-        if old.update is not None:
+        if old.has_ended:
             changes += [Change(("calls",), ABSENT, _named(request)) for request in right[len(left) :]]
         if changes:
             yield Difference(what, changes)
 
 
 def _named(request: Mapping[str, Any]) -> str:
-    return next((f"the {kind} {request[kind]}" for kind in (MODEL, TOOL) if kind in request), f"a {SUB_AGENT}")
+    kind = next(kind for kind in CALLED if kind in request)
+    if kind == STOPPED:
+        return str(request[kind])
+    return f"a {kind}" if kind == SUB_AGENT else f"the {kind} {request[kind]}"

@@ -1,19 +1,20 @@
 """The comparisons of all steps, summed up by node."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .changes import gist_of
+from _shared.checkpoints.langgraph.entries import START
+
 from .comparing import ERROR, REQUEST, ROUTE, Comparison, Difference, What
 from .marks import Mark
-from .outcomes import MODEL, TOOL, Outcome, Reason, StepId
+from .outcomes import MODEL, TOOL, Cut, Outcome, Reason, StepId
 
 _MOST_VARIANTS = 200  # of a group that keep an example
 # What ran before such an end led to nothing that was compared.
-_IN_VAIN = (Reason.STOPPED, Reason.RAISES_IN_BOTH, Reason.NO_ANSWER)
+_IN_VAIN = (Reason.STOPPED, Reason.WENT_ON, Reason.RAISES_IN_BOTH, Reason.NO_ANSWER)
+_WENT_ON = (Reason.WENT_ON, Reason.NO_STORE)
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Example:
     is_on_recorded_write: bool
     is_after_changed_request: bool
     lost_classes: Sequence[str]
+    done_without: Cut | None  # in the new version, which went on
 
 
 @dataclass
@@ -63,8 +65,8 @@ class Totals:
     recorded: int = 0
     replayed: int = 0  # wholly or in part
     whole: int = 0
+    has_evidence: bool = False
     threads: set[str] = field(default_factory=set)
-    nodes: set[str] = field(default_factory=set)
     tools: set[str] = field(default_factory=set)
     unstable: Counter[tuple[str, str]] = field(default_factory=Counter)  # by node and place
     old_marks: set[Mark] = field(default_factory=set)
@@ -79,7 +81,7 @@ class Totals:
         self.replayed += bool(is_replayed or comparison.differences)
         self.whole += comparison.is_whole
         self.threads.add(step.checkpoint.thread_id)
-        self.nodes.add(step.node)
+        self.has_evidence |= bool(comparison.differences) or _is_evidence(comparison)
         self.tools.update(request[TOOL] for request in comparison.new.requests if TOOL in request)
         self.unstable.update({(step.node, ".".join(place)) for place in comparison.unstable})
         if comparison.old.has_run and comparison.new.has_run:
@@ -101,7 +103,7 @@ class Totals:
     def _add_difference(self, comparison: Comparison, difference: Difference, file: Path | None) -> None:
         step = comparison.step
         group = self._groups.setdefault((difference.what, step.node), Group(difference.what, step.node))
-        variant = hashlib.sha256(ascii([*map(gist_of, difference.changes)]).encode()).digest()[:8]
+        variant = difference.digest
         group.threads.add(step.checkpoint.thread_id)
         group.variants[variant] += 1
         if variant not in group.examples and len(group.examples) < _MOST_VARIANTS:
@@ -124,7 +126,7 @@ def example_of(comparison: Comparison, difference: Difference, file: Path | None
     error = new.error or comparison.old.error
     kind = difference.what.kind
     has_asked_otherwise = any(other.what is What.ASKS for other in comparison.differences)
-    has_had_a_reply = new.cut is None and any(MODEL in request for request in new.requests)
+    has_had_a_reply = bool(new.has_ended or new.error) and any(MODEL in request for request in new.requests)
     return Example(
         comparison.step,
         file,
@@ -132,10 +134,18 @@ def example_of(comparison: Comparison, difference: Difference, file: Path | None
         error.place if error else "",
         is_on_recorded_write=bool(error and error.is_of_edges)
         if kind == ERROR
-        else kind == ROUTE and new.update is None,
+        else kind == ROUTE and not new.has_ended,
         is_after_changed_request=has_asked_otherwise and has_had_a_reply and kind != REQUEST,
         lost_classes=[name for name in new.lost_classes if name not in comparison.old.lost_classes],
+        done_without=new.cut if new.cut and new.cut.reason in _WENT_ON else None,
     )
+
+
+def _is_evidence(comparison: Comparison) -> bool:
+    """A graph's entry runs even where each node fails for want of something."""
+    cut = comparison.cut
+    is_entry = comparison.step.node.rpartition("/")[2] == START
+    return comparison.new.has_run and comparison.old.has_run and not is_entry and not (cut and cut.reason in _IN_VAIN)
 
 
 def _tested(outcome: Outcome, comparison: Comparison) -> frozenset[Mark]:

@@ -16,15 +16,15 @@ from _shared.replay.interception import Caught
 from _shared.replay.memory import ReplayStore
 from _shared.replay.runs import has_async_node
 
+from .plain import plain
+
 PendingWrite = tuple[str, str, Any]  # task id, channel, value
 FAILURES = (Exception, SystemExit, Caught)
 _NO_POLICIES = ("retry_policy", "cache_policy", "timeout")
 
 
 @dataclass
-class Run:
-    """What the loop gave."""
-
+class LoopOutput:
     on_failure: Callable[[BaseException], Any]  # gives what the node returns instead, or raises
     writes: list[PendingWrite] = field(default_factory=list)
     states: list[Mapping[str, Any]] = field(default_factory=list)  # before the step, and after it if it wrote a key
@@ -53,6 +53,12 @@ class OneStep:
             key for key, kind in graph.channels.items() if is_state_key(key, None) and isinstance(kind, BaseChannel)
         ]
 
+    @property
+    def store(self) -> ReplayStore:
+        """Of the last run."""
+        store: ReplayStore = self.graph.store
+        return store
+
     def checkpoint(
         self, link: Link, values: Mapping[str, Any], node: str, send: Any, pending: Sequence[PendingWrite]
     ) -> CheckpointTuple:
@@ -80,7 +86,7 @@ class OneStep:
         metadata: Any = {"source": "loop", "step": link.step or 0, "parents": {}}
         return CheckpointTuple(config, checkpoint, metadata, None, list(pending))  # type: ignore[arg-type]
 
-    def run(self, run: Run, node: str, config: Mapping[str, Any], context: Any, store: Any) -> None:
+    def run(self, run: LoopOutput, node: str, config: Mapping[str, Any], context: Any, store: Any) -> None:
         self._saver.run = run
         self.graph.store = ReplayStore(store)
         options = {"context": context, "stream_mode": "values", "output_keys": self._keys, "interrupt_after": [node]}
@@ -98,7 +104,7 @@ class OneStep:
 class _Saver(BaseCheckpointSaver[int]):
     """A subgraph that runs as part of the step uses it too, under a namespace, and finds nothing."""
 
-    run: Run
+    run: LoopOutput
 
     def get_tuple(self, config: Any) -> CheckpointTuple | None:
         return None if config["configurable"].get("checkpoint_ns") else self.run.checkpoint
@@ -147,6 +153,14 @@ class _Node(Runnable[Any, Any]):
             raise
         except FAILURES as error:
             return run.on_failure(error)
+
+
+def policies_of(graph: Any) -> dict[str, str]:
+    """What governs a whole run, and so has no say in one step."""
+    found = {"recursion_limit": (graph.config or {}).get("recursion_limit"), "retry_policy": graph.retry_policy}
+    for name, node in graph.nodes.items():
+        found |= {f"{policy} of {name}": getattr(node, policy, None) for policy in _NO_POLICIES}
+    return {name: str(plain(policy)) for name, policy in found.items() if policy}
 
 
 def _without_policies(node: Any) -> dict[str, None]:

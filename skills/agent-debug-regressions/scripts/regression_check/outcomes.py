@@ -1,7 +1,7 @@
 """What one version of the code did in one step, as plain data that another process can compare."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -9,8 +9,8 @@ from _shared.checkpoints.langgraph.entries import Key
 
 from .marks import Mark
 
-MODEL, TOOL, SUB_AGENT = "model", "tool", "sub-agent"
-Request = Mapping[str, Any]  # has one of those three keys, which says what is called
+MODEL, TOOL, SUB_AGENT, FUNCTION, STOPPED = CALLED = ("model", "tool", "sub-agent", "function", "stopped")
+Request = Mapping[str, Any]  # has one of those keys, which says what is called
 
 
 class StepId(NamedTuple):
@@ -20,15 +20,21 @@ class StepId(NamedTuple):
     result_id: str | None  # the checkpoint that it led to
     recorded_error: str | None  # with which it ended
 
+    def is_in(self, node: str) -> bool:
+        return f"{self.node}/".startswith(f"{node}/")
+
 
 class Reason(StrEnum):
-    """Why a node was not run to its end."""
+    """Why a step was not replayed as it would run in production."""
 
     NO_REPLY = "the model's reply was not recorded"
     NO_RESULT = "a tool's result was not recorded"
     NO_ANSWER = "the answer to its question was not recorded"
     INNER_UNFINISHED = "its sub-agent left no result to go on with"
     STOPPED = "the guard stopped it"
+    WENT_ON = "the guard stopped something, and it went on without"
+    TOOL_FAILED = "a tool failed, and what became of its error was taken from the record"
+    NO_STORE = "it read the store, which is empty here since the graph has none of its own"
     RAISES_IN_BOTH = "it raises in both versions, and did not when it was recorded"
     TOO_SLOW = "its earlier steps failed too slowly"
     NO_NODE = "the graph has no such node"
@@ -71,3 +77,26 @@ class Outcome:
     @property
     def has_run(self) -> bool:
         return self.cut is None or self.cut.reason not in _NOT_RUN
+
+    @property
+    def has_ended(self) -> bool:
+        """By itself. It may have been cut all the same, by what it had to do without."""
+        return self.update is not None
+
+
+@dataclass
+class Seen:
+    """What a version's workers have met beside the steps."""
+
+    marks: set[Mark] = field(default_factory=set)  # of imports, and of building graphs
+    graph_names: set[str] = field(default_factory=set)
+    nodes: set[str] = field(default_factory=set)  # of the recorded steps, whatever --node says
+    lacks: dict[str, str] = field(default_factory=dict)  # of the replay, by what they are about
+    policies: dict[str, str] = field(default_factory=dict)
+
+    def add(self, other: "Seen") -> None:
+        self.marks |= other.marks
+        self.graph_names |= other.graph_names
+        self.nodes |= other.nodes
+        self.lacks |= other.lacks
+        self.policies |= other.policies

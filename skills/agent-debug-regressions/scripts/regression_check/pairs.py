@@ -13,13 +13,13 @@ from _shared.host.forked import Child
 from _shared.settings import Backend
 
 from .comparing import Comparison, compare
-from .marks import Mark
-from .outcomes import Cut, Outcome, Reason, StepId
+from .outcomes import Cut, Outcome, Reason, Seen, StepId
 from .plan import Plan
 from .worker import Done, Job, start_worker
 
-# One more run shows an id or a time. A choice between two values passes eight of each once in 32,768 steps.
-_FURTHER_SEEDS = ((1,), (2, 3, 4, 5, 6, 7))
+# Seeds. One more run shows an id or a time. A choice between two values passes eight of each once in 32,768 steps.
+_ONE_MORE_RUN = (1,)
+_MANY_MORE_RUNS = (2, 3, 4, 5, 6, 7)
 _TO_LEARN_FROM = 10  # steps
 _NOT_THERE = (Outcome(cut=Cut(Reason.CHANGED)),)
 
@@ -44,9 +44,7 @@ class Side:
     version: Version
     first: Child[Job, Done]
     second: Child[Job, Done]
-    marks: set[Mark] = field(default_factory=set)
-    graph_names: set[str] = field(default_factory=set)
-    notes: dict[str, str] = field(default_factory=dict)
+    seen: Seen = field(default_factory=Seen)
 
     def outcomes(self, worker: Child[Job, Done]) -> Mapping[StepId, Sequence[Outcome]]:
         try:
@@ -56,9 +54,7 @@ class Side:
             failed.version = self.version
             failed.exit_code = error.exit_code
             raise failed from None
-        self.marks |= done.marks
-        self.graph_names.update(done.graph_names)
-        self.notes.update(done.notes)
+        self.seen.add(done.seen)
         adopt(done.guard)
         return done.outcomes
 
@@ -73,10 +69,9 @@ class Pair:
         self.old = old
         self.new = new
         self.node = node
-        self.nodes: set[str] = set()  # of all the steps, whatever `node` is
         self._folders = {str(side.version.folder): str(side.version.top) for side in (old, new)}
-        # For differences that were borne out: how many of the further rounds those at the same places need.
-        self._rounds: dict[Hashable, int] = {}
+        self._known_changes: set[Hashable] = set()  # that were borne out, and need no further run
+        self._known_places: set[Hashable] = set()  # of those; another change there needs one
 
     def begin(self, job: Job) -> None:
         """The workers go on with the next job while one is compared."""
@@ -87,29 +82,29 @@ class Pair:
         """The oldest of those that were begun."""
         olds = self.old.outcomes(self.old.first)
         news = self.new.outcomes(self.new.first)
-        self.nodes.update(step.node for step in news)
-        steps = [step for step in {**olds, **news} if self.node is None or is_in_node(step, self.node)]
+        steps = [step for step in {**olds, **news} if self.node is None or step.is_in(self.node)]
         runs = {step: Runs(list(olds.get(step, _NOT_THERE)), list(news.get(step, _NOT_THERE))) for step in steps}
         found = {step: compare(step, *runs[step], self._folders) for step in steps}
-        doubted = {step: _places(comparison) for step, comparison in found.items() if comparison.differences}
-        firsts = {step: doubted.pop(step) for step in _first_few(doubted)}
-        for some in (firsts, doubted):  # what the first few teach spares the others most of their runs
+        doubted = [comparison for comparison in found.values() if comparison.differences]
+        for some in _first_few_and_rest(doubted):  # what the first few teach spares the others most of their runs
             found |= self._borne_out(job, some, runs)
         return list(found.values())
 
     def _borne_out(
-        self, job: Job, doubted: Mapping[StepId, Hashable], runs: Mapping[StepId, Runs]
+        self, job: Job, doubted: Sequence[Comparison], runs: Mapping[StepId, Runs]
     ) -> dict[StepId, Comparison]:
         """The steps that were run again, compared anew."""
-        found = {}
-        for done, seeds in enumerate(_FURTHER_SEEDS):
-            steps = [step for step, places in doubted.items() if self._rounds.get(places, len(_FURTHER_SEEDS)) > done]
+        found: dict[StepId, Comparison] = {}
+        for known, key_of, seeds in (
+            (self._known_changes, _changes, _ONE_MORE_RUN),
+            (self._known_places, _places, _MANY_MORE_RUNS),
+        ):
+            steps = [comparison.step for comparison in doubted if key_of(comparison) not in known]
             self._run_again(replace(job, seeds=seeds), {step: runs[step] for step in steps})
             found |= {step: compare(step, *runs[step], self._folders) for step in steps}
-            doubted = {step: doubted[step] for step in steps if found[step].differences}
-        for step, places in doubted.items():
-            rounds = 1 if found[step].unstable else 0
-            self._rounds[places] = max(self._rounds.get(places, 0), rounds)
+            doubted = [found[step] for step in steps if found[step].differences]
+        self._known_changes.update(_changes(comparison) for comparison in found.values() if not comparison.unstable)
+        self._known_places.update(map(_places, doubted))
         return found
 
     def _run_again(self, job: Job, runs: Mapping[StepId, Runs]) -> None:
@@ -126,16 +121,17 @@ class Pair:
             so_far.news.extend(outcome for outcome in news.get(step, ()) if outcome.has_run)
 
 
-def _first_few(doubted: Mapping[StepId, Hashable]) -> list[StepId]:
+def _first_few_and_rest(doubted: Sequence[Comparison]) -> tuple[list[Comparison], list[Comparison]]:
     """Of the steps that differ at the same places."""
     alike = defaultdict(list)
-    for step, places in doubted.items():
-        alike[places].append(step)
-    return [step for steps in alike.values() for step in steps[:_TO_LEARN_FROM]]
+    for comparison in doubted:
+        alike[_places(comparison)].append(comparison)
+    first = [comparison for group in alike.values() for comparison in group[:_TO_LEARN_FROM]]
+    return first, [comparison for group in alike.values() for comparison in group[_TO_LEARN_FROM:]]
 
 
-def is_in_node(step: StepId, node: str) -> bool:
-    return f"{step.node}/".startswith(f"{node}/")
+def _changes(comparison: Comparison) -> Hashable:
+    return comparison.step.node, *(difference.digest for difference in comparison.differences)
 
 
 def _places(comparison: Comparison) -> Hashable:

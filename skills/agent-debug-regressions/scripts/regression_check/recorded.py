@@ -72,7 +72,8 @@ class RecordedThread:
         """Graphs share names such as `tools`, and an older release may have had a node more."""
         nodes = dict.fromkeys(step.node for step in self.steps if step.node != START)
         unknown = [node not in graph.nodes for node in nodes]
-        return any(unknown[:1]) and 2 * sum(unknown) >= len(unknown)
+        begins_elsewhere = bool(unknown) and unknown[0]
+        return begins_elsewhere and sum(unknown) >= len(unknown) / 2
 
     def unsaved(self) -> Iterator[StepId]:
         """One for each checkpoint before which steps are missing."""

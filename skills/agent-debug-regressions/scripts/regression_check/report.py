@@ -15,13 +15,17 @@ from .collect import Found
 from .comparing import ERROR, ROUTE, What
 from .groups import Example, Gap, Group
 from .outcomes import Reason
-from .unreached import Line as SourceLine
+from .unreached import UnreachedLine
 
 FIXED = "fixed"  # --accept's word for the errors that are gone
-CommandOf = Callable[[Example, str | None], str]  # given the commit whose code it is to run, if any
+CommandOf = Callable[[Example, str], str]  # given the skill
 _EDITS = 4  # of an example in the text
 _OTHER_VARIANTS = 3
-_REMEDIES = {Reason.NO_RESULT: "--run-tool runs one", Reason.RAISES_IN_BOTH: "see --config, --context and --mock"}
+_REMEDIES = {
+    **dict.fromkeys((Reason.NO_RESULT, Reason.TOOL_FAILED), "--run-tool runs one"),
+    Reason.RAISES_IN_BOTH: "see --config, --context and --mock",
+    Reason.NO_STORE: "--graph can name one that is compiled with it",
+}
 
 
 def report(found: Found, accepted: Collection[tuple[str, str]], command_of: CommandOf, form: Form) -> Report:
@@ -30,7 +34,8 @@ def report(found: Found, accepted: Collection[tuple[str, str]], command_of: Comm
     gaps = totals.gaps()
     unaccepted = [group for group in groups if _names_of(group).isdisjoint(accepted)]
     unused = sorted(set(accepted).difference(*map(_names_of, groups)))
-    notes = [*found.notes, *(f"--accept {node}:{kind} matches no difference" for node, kind in unused)]
+    notes = [f"--accept {node}:{kind} matches no difference" for node, kind in unused]
+    notes += [f"--run-tool {name}: no replayed step calls it" for name in found.unused_tools]
     if not found.has_changes:
         notes.insert(
             0, f"the working tree is the same as {found.old.label}; --against names the version before a change"
@@ -58,39 +63,40 @@ def report(found: Found, accepted: Collection[tuple[str, str]], command_of: Comm
         "changed_lines": found.untested.changed,
         "unreached": found.untested.lines,
         "unread_files": found.untested.unread_files,
+        "also_untested": found.lacks,
     }
-    unknown = found.choice.doubt if totals.replayed else "no step was replayed"
+    unknown = found.choice.doubt if totals.has_evidence else "no node's step could be replayed"
     origin = origin_with(found.choice.origin, warnings=found.old.warnings, notes=notes)
     return Report(data, parts, origin, check_code=int(bool(unaccepted)), unknown=unknown)
 
 
 def example_parts(example: Example, command: str) -> Iterator[Part]:
-    what = example.difference.what
-    edits = _edits(example)
-    if what.kind in (ERROR, ROUTE):
-        yield Field("before", _side(example, "before"))
-        yield Field("after", _side(example, "after"))
+    if example.difference.what.kind in (ERROR, ROUTE):
+        before, after = _before_and_after(example)
+        yield Field("before", before)
+        yield Field("after", after)
     else:
-        rows = [
-            Section(None, [Text("- {:.80}: {}", *edit[:2]), Text("+ {:.80}: {}", *edit[::2])])
-            for edit in edits[:_EDITS]
-        ]
-        yield Rows(
-            rows, len(edits), "more changes", gap=lambda left, _: f"… {len(left):,} more changes; --json has them"
-        )
+        edits = _edits(example)
+        rows = [_diff(edit) for edit in edits[:_EDITS]]
+        yield Rows(rows, len(edits), gap=lambda left, _: f"… {counted(len(left), 'more change')}; --json has them")
     yield from _cautions(example)
     yield Field("example", Verbatim(command))
 
 
+def _diff(edit: Edit) -> Section:
+    return Section(None, [Text("- {:.80}: {}", edit.place, edit.before), Text("+ {:.80}: {}", edit.place, edit.after)])
+
+
 def example_data(example: Example, command: str) -> dict[str, Any]:
     edits = _edits(example)
+    before, after = _before_and_after(example)
     is_one_value = example.difference.what.kind in (ERROR, ROUTE)
     return {
         "what": example.difference.what.words,
         "kind": example.difference.what.kind,
         "node": example.step.node,
-        "before": _side(example, "before"),
-        "after": _side(example, "after"),
+        "before": before,
+        "after": after,
         "changes": []
         if is_one_value
         else [{"where": edit.place, "before": edit.before, "after": edit.after} for edit in edits],
@@ -108,6 +114,8 @@ def _cautions(example: Example) -> Iterator[Line]:
         yield "its request has changed too, and this is on the recorded reply"
     if example.is_on_recorded_write:
         yield "the node cannot be replayed to its end, so its edges ran on what it wrote at the time"
+    if example.done_without:
+        yield f"it may go otherwise in production: {example.done_without.reason}"
     if example.lost_classes:
         yield Text(
             "its stored state holds {}, which this version lacks, so that came as plain data",
@@ -142,8 +150,10 @@ def _sample(found: Found) -> dict[str, int] | None:
 
 def _verdict(found: Found, groups: Sequence[Group], unaccepted: Sequence[Group]) -> Line:
     totals = found.totals
-    if not totals.replayed:
-        return Text("differences: unknown, since no step was replayed ({:,} recorded)", totals.recorded)
+    if not totals.has_evidence:
+        return Text(
+            "differences: unknown, since no node's step could be replayed ({:,} steps are recorded)", totals.recorded
+        )
     threads = {thread_id for group in groups for thread_id in group.threads}
     result = (
         f"{counted(len(groups), 'difference')} in {counted(len(threads), 'thread')}" if groups else "no differences"
@@ -166,7 +176,9 @@ def _group(group: Group, is_open: bool, command_of: CommandOf) -> Section:
     (example, count), *others = group.commonest()
     size = f"{counted(group.steps, 'step')} in {counted(len(group.threads), 'thread')}"
     title = Text("{:.120} {}: {}{}", group.node, group.what.words, size, "" if is_open else " (accepted)")
-    parts = list(example_parts(example, command_of(example, None)))
+    parts = list(example_parts(example, command_of(example, "pipeline")))
+    if group.what is What.ASKS:
+        parts.append(Field("its whole request", Verbatim(command_of(example, "thread-context"))))
     if count < group.steps:
         also = Text(
             "{:,} of its steps differ so, and the others in {}", count, counted(len(group.variants) - 1, "other way")
@@ -185,9 +197,9 @@ def _briefly(example: Example, count: int) -> Line:
 
 def _group_data(group: Group, is_open: bool, command_of: CommandOf) -> Record:
     (example, _), *_ = commonest = group.commonest()
-    variants = [Record(example_data(each, command_of(each, None)), steps=count) for each, count in commonest[:10]]
+    variants = [Record(example_data(each, command_of(each, "pipeline")), steps=count) for each, count in commonest[:10]]
     return Record(
-        example_data(example, command_of(example, None)),
+        example_data(example, command_of(example, "pipeline")),
         steps=group.steps,
         threads=Masked(sorted(group.threads)),
         accepted=not is_open,
@@ -199,13 +211,17 @@ def _edits(example: Example) -> list[Edit]:
     return [edit for change in example.difference.changes for edit in edits_of(change)]
 
 
-def _side(example: Example, side: str) -> Line:
-    """`side` is before or after."""
-    difference = example.difference
-    if difference.what.kind not in (ERROR, ROUTE):
-        return Listed((Text("{:.80}: {}", edit.place, getattr(edit, side)) for edit in _edits(example)), 1000, "; ")
-    has_place = difference.what.kind == ERROR and (side == "before") == (difference.what is What.NO_LONGER_RAISES)
-    return Joined(getattr(difference.changes[0], side), example.place if has_place else None, separator=" ")
+def _before_and_after(example: Example) -> tuple[Line, Line]:
+    what = example.difference.what
+    if what.kind not in (ERROR, ROUTE):
+        edits = _edits(example)
+        before = Listed((Text("{:.80}: {}", edit.place, edit.before) for edit in edits), 1000, "; ")
+        after = Listed((Text("{:.80}: {}", edit.place, edit.after) for edit in edits), 1000, "; ")
+        return before, after
+    (change,) = example.difference.changes
+    if what is What.NO_LONGER_RAISES:
+        return Joined(change.before, example.place, separator=" "), change.after
+    return change.before, Joined(change.after, example.place if what.kind == ERROR else None, separator=" ")
 
 
 def _not_tested(found: Found, gaps: Sequence[Gap], most: int | None) -> Iterator[Part]:
@@ -215,14 +231,15 @@ def _not_tested(found: Found, gaps: Sequence[Gap], most: int | None) -> Iterator
     yield Rows([_lines(lines) for lines in places[:most]], len(places), "more places")
     if untested.unread_files:
         yield Field("changed files that no step read", Listed(untested.unread_files))
-    yield Field("steps that were not replayed to their end", sum(gap.steps for gap in gaps))
+    yield Field("steps that were not replayed whole", sum(gap.steps for gap in gaps))
     yield Rows([_gap(gap) for gap in gaps[:most]], len(gaps), "more reasons")
+    yield Rows(found.lacks)
     if unstable := found.totals.unstable.most_common():
         named = (Text("{:.80} {:.80} ({})", node, where, counted(steps, "step")) for (node, where), steps in unstable)
         yield Field("unstable, and left out", Listed(named, 600, "; "))
 
 
-def _lines(lines: Sequence[SourceLine]) -> Line:
+def _lines(lines: Sequence[UnreachedLine]) -> Line:
     first = lines[0]
     numbers = sorted({line.line for line in lines})
     runs = [

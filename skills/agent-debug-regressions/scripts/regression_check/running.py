@@ -23,14 +23,15 @@ from _shared.checkpoints.langgraph.tasks import NOT_RECORDED
 from _shared.display.text import listed
 from _shared.errors import TimedOut, describe
 from _shared.replay.interception import Answer, before, intercept_http, intercept_langchain
+from _shared.replay.memory import ReplayStore
 from _shared.replay.runs import Replay, needs_async
 from _shared.replay.starts import Start
 
 from . import marks
-from .answering import Answers, Invocation
+from .answering import Invocation, OutgoingCalls
 from .clock import set_clock
-from .one_step import FAILURES, OneStep, PendingWrite, Run
-from .outcomes import Cut, Outcome, Raised, Reason
+from .one_step import FAILURES, LoopOutput, OneStep, PendingWrite, policies_of
+from .outcomes import STOPPED, Cut, Outcome, Raised, Reason, Seen
 from .plain import changes_to, plain
 from .recorded import RecordedStep
 from .states import Damaged, States, copied, revived
@@ -63,17 +64,18 @@ class Ran:
 class Runner:
     """There is one in a process, since it takes over every call of a model, a tool or a graph."""
 
-    def __init__(self, replay: Replay, notes: dict[str, str]) -> None:
+    def __init__(self, replay: Replay, seen: Seen) -> None:
         self._replay = replay
-        self._notes = notes
+        self._seen = seen
         self._prepared: weakref.WeakKeyDictionary[Any, OneStep] = weakref.WeakKeyDictionary()
         self._wasted: Counter[str] = Counter()  # by node, the seconds of slow steps that failed
         self._attempt: _Attempt | None = None
         intercept_langchain(
-            lambda call: self._attempt and self._attempt.answers.reply_to(call),
-            lambda call: self._attempt.answers.result_of(call) if self._attempt else None,
+            lambda call: self._attempt and self._attempt.calls.reply_to(call),
+            lambda call: self._attempt.calls.result_of(call) if self._attempt else None,
         )
         intercept_http(self._on_http)
+        replay.calls.on_mocked_function = self._on_mocked_function  # type: ignore[method-assign]
         for name in ("invoke", "ainvoke", "stream", "astream"):
             before(Pregel, name, self._at_graph(is_stream="stream" in name))
 
@@ -105,16 +107,17 @@ class Runner:
                 break
             attempt = self._once(step, scope, [*given, (task_id, RESUME, copied(answers[: len(questions)]))], seed)
         if asked and len(questions) <= len(step.answers):
-            attempt.answers.cut = Cut(Reason.NO_ANSWER)
+            attempt.calls.cut = Cut(Reason.NO_ANSWER)
         outcome = attempt.outcome()
         if questions and outcome.update is not None:
             outcome = replace(outcome, update={_QUESTIONS: questions, **outcome.update})
-        return Ran(outcome, attempt.written(), attempt.answers.invocations, attempt.context)
+        return Ran(outcome, attempt.written(), attempt.calls.invocations, attempt.context)
 
     def _once(self, step: RecordedStep, scope: Scope, pending: Sequence[PendingWrite], seed: int) -> "_Attempt":
         if scope.graph not in self._prepared:
             self._prepared[scope.graph] = OneStep(scope.graph)
-            self._notes.update((note, note) for note in _never_stored(scope.graph))
+            self._seen.lacks.update((lack, lack) for lack in _never_stored(scope.graph))
+            self._seen.policies.update(policies_of(scope.graph))
         prepared = self._prepared[scope.graph]
         attempt = self._attempt = _Attempt(self._replay, step, scope)
         random.seed(f"{step.id.checkpoint.id} {step.id.task_id} {seed}")
@@ -123,8 +126,7 @@ class Runner:
         finally:
             self._attempt = None
         for note in attempt.notes:
-            self._notes.setdefault(str(scope.graph.context_schema), note)  # it differs a little from run to run
-        self._notes.update((note, note) for note in prepared.graph.store.lacks())
+            self._seen.lacks.setdefault(str(scope.graph.context_schema), note)  # it differs a little from run to run
         if needs_async(attempt.error) and not prepared.is_async:
             prepared.is_async = True
             return self._once(step, scope, pending, seed)
@@ -132,14 +134,18 @@ class Runner:
 
     def _on_http(self, body: dict[str, Any], messages: list[Any]) -> None:
         if self._attempt:
-            self._attempt.answers.on_http(body, messages)
+            self._attempt.calls.on_http(body, messages)
+
+    def _on_mocked_function(self, function: str, arguments: Mapping[str, Any]) -> None:
+        if self._attempt:
+            self._attempt.calls.on_mocked_function(function, arguments)
 
     def _at_graph(self, *, is_stream: bool) -> Callable[..., Answer | None]:
         def answer(graph: Any, input: Any, config: Any = None, **options: Any) -> Answer | None:
             attempt = self._attempt
             if attempt is None or graph is attempt.running_graph:
                 return None
-            return attempt.answers.output_of(graph, input, config, options, is_stream=is_stream)
+            return attempt.calls.output_of(graph, input, config, options, is_stream=is_stream)
 
         return answer
 
@@ -149,16 +155,19 @@ class _Attempt:
         self.replay = replay
         self.step = step
         self.scope = scope
-        self.answers = Answers(step, scope.around, scope.graph, scope.states, replay.options.real_tools)
-        self.run = Run(self._with_recorded_write)
+        self.calls = OutgoingCalls(step, scope.around, scope.graph, scope.states, replay.options.real_tools)
+        self.run = LoopOutput(self._with_recorded_write)
         self.running_graph: Any = None
         self.context = scope.context
         self.error: BaseException | None = None
         self.is_error_of_edges = False
         self.handover: Command[Any] | None = None
-        self.marks_of_node: frozenset[marks.Mark] | None = None  # where its edges ran on the recorded write
+        self.is_on_recorded_write = False
+        self.has_loop_ended = False
         self.marks: frozenset[marks.Mark] = frozenset()
-        self.has_ended = False
+        self.marks_of_edges: frozenset[marks.Mark] = frozenset()  # on the recorded write
+        self.refused: list[str] = []  # by the guard
+        self.store = ReplayStore(None)
         self.notes: list[str] = []
 
     def make(self, prepared: OneStep, pending: Sequence[PendingWrite]) -> None:
@@ -174,12 +183,18 @@ class _Attempt:
             self.context, self.notes = self.replay.context(self.scope.graph, start)
         if link.time:
             set_clock(link.time)
+        refused_before = len(guard.refused)
         try:
             with running(self.replay.backend, "the step"):
                 self._run(prepared, config)
         except TimedOut as slow:
             self.error = TimeoutError(slow.cause)
-        self.marks = marks.take()
+        if self.is_on_recorded_write:
+            self.marks_of_edges = marks.take()
+        else:
+            self.marks = marks.take()
+        self.refused = list(dict.fromkeys(guard.refused[refused_before:]))
+        self.store = prepared.store
 
     def question(self) -> tuple[str, Any] | None:
         """With the task that asked it."""
@@ -190,7 +205,7 @@ class _Attempt:
         return frozenset(channel for _, channel, _ in self.run.writes if is_state_key(channel, None))
 
     def outcome(self) -> Outcome:
-        cut = self.answers.cut
+        cut = self.calls.cut
         error = None
         if self.error is not None and _is_by_guard(self.error):
             cut = cut or Cut(Reason.STOPPED, guard.stopped[-1])
@@ -198,17 +213,25 @@ class _Attempt:
             text = describe(self.error)
             place = describe(self.error, self.replay.backend.root).removeprefix(text).strip()
             error = Raised(text, place, self.is_error_of_edges)
-        is_whole = not (cut or error)
+        has_ended = not (cut or error)
+        has_route = self.has_loop_ended and (has_ended or self.is_on_recorded_write)
         return Outcome(
-            self.answers.requests,
-            self._update() if is_whole else None,
-            self._route() if self.has_ended and (is_whole or self.marks_of_node is not None) else None,
-            error,
-            cut,
-            self.scope.states.lost_classes,
-            self.marks if self.marks_of_node is None else self.marks_of_node,
-            frozenset() if self.marks_of_node is None else self.marks,
+            requests=[*self.calls.requests, *({STOPPED: what} for what in self.refused)],
+            update=self._update() if has_ended else None,
+            route=self._route() if has_route else None,
+            error=error,
+            cut=cut or self._what_it_did_without(),
+            lost_classes=self.scope.states.lost_classes,
+            marks=self.marks,
+            marks_of_edges=self.marks_of_edges,
         )
+
+    def _what_it_did_without(self) -> Cut | None:
+        if self.refused:
+            return Cut(Reason.WENT_ON, self.refused[0])
+        if self.calls.failed_tool:
+            return Cut(Reason.TOOL_FAILED, self.calls.failed_tool)
+        return Cut(Reason.NO_STORE) if any(self.store.lacks()) else None
 
     def _run(self, prepared: OneStep, config: Mapping[str, Any]) -> None:
         try:
@@ -218,7 +241,7 @@ class _Attempt:
         except FAILURES as error:
             self._note(error)
             return
-        self.has_ended = True
+        self.has_loop_ended = True
 
     def _with_recorded_write(self, error: BaseException) -> Any:
         self._note(error)
@@ -229,15 +252,16 @@ class _Attempt:
         update, lost_classes = revived(written)
         if lost_classes:  # today's node would write another class
             raise error
-        self.marks_of_node = marks.take()
+        self.is_on_recorded_write = True
+        self.marks = marks.take()
         return Command(update=[(key, value) for key, value in update])
 
     def _note(self, error: BaseException) -> None:
         """What a node makes of a call that was cut is no error of its own. Its edges may still raise one."""
-        is_of_cut_node = self.answers.cut and self.marks_of_node is None
+        is_of_cut_node = self.calls.cut and not self.is_on_recorded_write
         if self.error is None and isinstance(error, Exception | SystemExit) and not is_of_cut_node:
             self.error = error
-            self.is_error_of_edges = self.marks_of_node is not None
+            self.is_error_of_edges = self.is_on_recorded_write
 
     def _send(self, values: Mapping[str, Any]) -> Any:
         if self.step.send is None:
@@ -248,13 +272,15 @@ class _Attempt:
         return sends[self.step.send]
 
     def _update(self) -> dict[str, Any]:
-        """As the reducers leave the state, with what it sends on."""
+        """As the reducers leave the state, with what it sends on and puts in the store."""
         if self.handover:
             return {"(the parent graph's state)": plain(self.handover.update)}
         states = self.run.states
         stored = {**(states[0] if states else {}), **self.scope.states.stored(self.step.link)}
-        after = states[-1] if states else {}
-        update = changes_to(stored, {key: after[key] for key in sorted(self.written()) if key in after})
+        update = changes_to(stored, states[-1] if states else {})  # every key, as a node may change one in place
+        if self.store.written:
+            items = self.store.written.items()
+            update["(the store)"] = {"/".join((*namespace, key)): plain(value) for (namespace, key), value in items}
         for _, channel, send in self.run.writes:
             if channel == SENDS:
                 update.setdefault(f"(sent to {send.node})", []).append(plain(send.arg))
@@ -275,7 +301,7 @@ class _Attempt:
 
 def _never_stored(graph: Any) -> Iterator[str]:
     if keys := sorted(key for key, channel in graph.channels.items() if isinstance(channel, UntrackedValue)):
-        yield f"LangGraph never stores {listed(keys)}, so what depends on that was not tested"
+        yield f"LangGraph never stores {listed(keys)}, so what depends on that cannot be replayed"
 
 
 def _has_edges(builder: Any, node: str) -> bool:

@@ -22,7 +22,7 @@ from _shared.settings import Backend
 
 from . import marks
 from .answering import keep_bound_tools
-from .outcomes import Cut, Outcome, Raised, Reason, StepId
+from .outcomes import Cut, Outcome, Raised, Reason, Seen, StepId
 from .plan import Plan, with_file
 from .recorded import RecordedCall, RecordedStep, RecordedThread
 from .running import Ran, Runner, Scope
@@ -36,9 +36,7 @@ class ThreadReplay:
         keep_bound_tools()
         self.backend = backend
         self.plan = plan
-        self.marks: set[marks.Mark] = set()
-        self.graph_names: set[str] = set()
-        self.notes: dict[str, str] = {}  # by what they are about
+        self.seen = Seen()
         self._graphs = LazyGraph(backend, contextlib.ExitStack())
         self._graphs.context = plan.options.context
         self._opened = contextlib.ExitStack()
@@ -71,7 +69,7 @@ class ThreadReplay:
             self._graphs.before_import = source.release
             source.graph = self._graphs  # built once for all files
             self._sources = {file: source}
-        self._runner = self._runner or Runner(Replay(self.backend, self.plan.options), self.notes)
+        self._runner = self._runner or Runner(Replay(self.backend, self.plan.options), self.seen)
         return self._sources[file]
 
     def _of_threads(
@@ -85,7 +83,8 @@ class ThreadReplay:
         by_id = {thread.id: thread for thread in threads}
         steps = (step for thread in threads for step in thread.steps)
         groups = [list(group) for _, group in itertools.groupby(steps, lambda step: step.link.key)]
-        groups = [group for group in groups if only is None or any(key in only for key in _checkpoints(group))]
+        self.seen.nodes.update(step.node for group in groups for step in _step_ids(group))
+        groups = [group for group in groups if self._is_wanted(group, only)]
         for group, states in zip(groups, self._states(source, groups), strict=True):
             link = group[0].link
             config = {**stored_config(link.metadata, link.key.thread_id), **self.plan.options.configurable}
@@ -98,6 +97,12 @@ class ThreadReplay:
             for seed in seeds:
                 for step_id, outcome in self._of_checkpoint(group, Scope(graph, states, graph.store), seed, only):
                     yield step_id, replace(outcome, is_of_another_graph=True) if is_of_another else outcome
+
+    def _is_wanted(self, steps: Sequence[RecordedStep], only: Collection[Key] | None) -> bool:
+        """For themselves, or as the way to a sub-agent's step."""
+        node = self.plan.node
+        of_node = (step for step in _step_ids(steps) if node is None or step.is_in(node))
+        return any(only is None or step.checkpoint in only for step in of_node)
 
     def _names_of_graphs(self, source: LangGraphSource, threads: Sequence[RecordedThread]) -> Mapping[str, str | None]:
         """Also imports them, so that the stored classes are found."""
@@ -117,11 +122,11 @@ class ThreadReplay:
 
     def _graph(self, name: str | None, config: Mapping[str, Any]) -> Any:
         graph = self._graphs.for_run(name, config)
-        self.marks |= marks.take()
+        self.seen.marks |= marks.take()
         if graph is not None and self._graphs.setting:
-            self.graph_names.add(self._graphs.setting.value.rpartition(":")[2])
+            self.seen.graph_names.add(self._graphs.setting.value.rpartition(":")[2])
         if self._graphs.warning:
-            self.notes["the graph"] = self._graphs.warning
+            self.seen.lacks["the graph"] = self._graphs.warning
         return graph
 
     def _states(self, source: LangGraphSource, groups: Sequence[Sequence[RecordedStep]]) -> Iterator[States]:
@@ -132,9 +137,11 @@ class ThreadReplay:
         for keys in needed:
             values: dict[Key, Mapping[str, Any]] = {}
             with decoding_live(self.backend, source.store):
-                while len(values) < len(keys) and (upcoming := upcoming or next(stream, None)) and upcoming[0] in keys:
-                    values[upcoming[0]] = upcoming[1]
-                    upcoming = None
+                upcoming = upcoming or next(stream, None)
+                while upcoming and upcoming[0] in keys:  # one that was deleted meanwhile is left out
+                    key, state = upcoming
+                    values[key] = state
+                    upcoming = next(stream, None) if len(values) < len(keys) else None
             source.release()
             yield States(self.backend, source, values)
 
@@ -154,7 +161,7 @@ class ThreadReplay:
                     inner_steps = list(group)
                     if inner is None:
                         yield from _all_cut(inner_steps, Cut(Reason.NO_GRAPH, "the step around it did not call one"))
-                    elif only is None or any(key in only for key in _checkpoints(inner_steps)):
+                    elif self._is_wanted(inner_steps, only):
                         yield from self._of_checkpoint(inner_steps, inner, seed, only)
 
 
@@ -182,7 +189,12 @@ def _with_conflict(ran: Ran, writers: Mapping[str, int], graph: Any) -> Outcome:
 
 
 def _all_cut(steps: Sequence[RecordedStep], cut: Cut) -> Outcomes:
+    return ((step, Outcome(cut=cut)) for step in _step_ids(steps))
+
+
+def _step_ids(steps: Sequence[RecordedStep]) -> Iterator[StepId]:
+    """With those of their sub-agents."""
     for step in steps:
-        yield step.id, Outcome(cut=cut)
+        yield step.id
         for call in step.calls:
-            yield from _all_cut(call.steps, cut)
+            yield from _step_ids(call.steps)

@@ -26,7 +26,7 @@ _ESCAPE = re.compile(r"\\+(?:[nrt]|u([0-9a-fA-F]{4}))")
 
 
 @dataclass(frozen=True)
-class Line:
+class UnreachedLine:
     file: str
     line: int
     function: str | None
@@ -36,7 +36,7 @@ class Line:
 @dataclass(frozen=True)
 class Untested:
     changed: int
-    lines: list[Line]
+    lines: list[UnreachedLine]
     unread_files: list[str]
 
 
@@ -50,11 +50,11 @@ def untested(
     graph_names: Collection[str],
 ) -> Untested:
     """`shown` is the text of the differences that were found, and `graph_names` are the attributes that name graphs."""
-    old, new = _Version(old_folder, frozenset(old_marks)), _Version(new_folder, frozenset(new_marks))
+    old, new = _Sources(old_folder, frozenset(old_marks)), _Sources(new_folder, frozenset(new_marks))
     sent = _Shown(shown)
     read = old.files_read | new.files_read
     modules, unread_files = [], []
-    outcomes: list[_Outcome] = []
+    outcomes: list[_Verdict] = []
     for file in sorted(set(files)):
         if file not in read and _TEST_FILE.search(file):
             continue
@@ -69,8 +69,8 @@ def untested(
             else:
                 outcomes += _data_outcomes(file, old.text(file), new.text(file), sent)
         except _CANNOT_READ as error:
-            line = Line(file, getattr(error, "lineno", None) or 1, None, not (new_folder / file).exists())
-            outcomes.append(_Outcome(line, line.line, is_reached=False))
+            line = UnreachedLine(file, getattr(error, "lineno", None) or 1, None, not (new_folder / file).exists())
+            outcomes.append(_Verdict(line, line.line, is_reached=False))
     outcomes += _code_outcomes(modules, old, new, sent, graph_names)
 
     changed = {(outcome.line.file, outcome.own_line, outcome.line.is_removed) for outcome in outcomes}
@@ -79,8 +79,8 @@ def untested(
 
 
 @dataclass(frozen=True)
-class _Outcome:
-    line: Line
+class _Verdict:
+    line: UnreachedLine
     own_line: int  # many removed lines have one place in the new file
     is_reached: bool
 
@@ -105,17 +105,17 @@ def _words(text: str) -> list[str]:
     return re.findall(r"\w+", _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else " ", text))
 
 
-def _data_outcomes(file: str, old_text: str, new_text: str, sent: _Shown) -> Iterator[_Outcome]:
+def _data_outcomes(file: str, old_text: str, new_text: str, sent: _Shown) -> Iterator[_Verdict]:
     old, new = _data_lines(file, old_text), _data_lines(file, new_text)
     old_numbers, new_numbers = list(old), list(new)
     for is_equal, before, after in aligned(list(old.values()), list(new.values())):
         if is_equal:
             continue
         for number in new_numbers[after]:
-            yield _Outcome(Line(file, number, None, False), number, sent.has_line(new[number]))
+            yield _Verdict(UnreachedLine(file, number, None, False), number, sent.has_line(new[number]))
         for number in old_numbers[before][len(new_numbers[after]) :]:
             gap = new_numbers[min(after.stop, len(new) - 1)] if new else number
-            yield _Outcome(Line(file, gap, None, True), number, sent.has_line(old[number]))
+            yield _Verdict(UnreachedLine(file, gap, None, True), number, sent.has_line(old[number]))
 
 
 def _data_lines(file: str, text: str) -> dict[int, str]:
@@ -127,7 +127,7 @@ def _data_lines(file: str, text: str) -> dict[int, str]:
 
 
 @dataclass
-class _Version:
+class _Sources:
     folder: Path
     marks: frozenset[Mark]
     modules: dict[str, list[Statement]] = field(default_factory=dict)
@@ -187,8 +187,8 @@ class _Version:
 
 
 def _code_outcomes(
-    files: list[str], old: _Version, new: _Version, sent: _Shown, graph_names: Collection[str]
-) -> Iterator[_Outcome]:
+    files: list[str], old: _Sources, new: _Sources, sent: _Shown, graph_names: Collection[str]
+) -> Iterator[_Verdict]:
     before = [statement for file in files for statement in old.module(file)]
     after = [statement for file in files for statement in new.module(file)]
     changes = list(changes_between(before, after))
@@ -205,8 +205,8 @@ def _code_outcomes(
             statement = change.statement
             # Of code that moved whole, as into a helper, only the place is new: its branches need not all run.
             if not any(outer.key in moved and outer in reached for outer in statement.outer()):
-                line = Line(change.file, change.line, _function_of(statement), change.is_removed)
-                yield _Outcome(line, change.own_line, change in are_shown or statement in reached)
+                line = UnreachedLine(change.file, change.line, _function_of(statement), change.is_removed)
+                yield _Verdict(line, change.own_line, change in are_shown or statement in reached)
 
 
 def _count_of(statements: list[Statement]) -> Counter[Hashable]:
@@ -214,11 +214,11 @@ def _count_of(statements: list[Statement]) -> Counter[Hashable]:
     return Counter(part.key for statement in statements for part in statement.tree() if part.tokens)
 
 
-def _is_code(statement: Statement, version: _Version) -> bool:
+def _is_code(statement: Statement, version: _Sources) -> bool:
     return statement.role is not Role.DOCSTRING or version.is_described(statement)
 
 
-def _is_shown(change: ChangedLine, version: _Version, sent: _Shown) -> bool:
+def _is_shown(change: ChangedLine, version: _Sources, sent: _Shown) -> bool:
     statement = change.statement
     if statement.role is Role.DOCSTRING:
         words = [token.text for token in statement.tokens if token.line == change.own_line and token.sort is Sort.TEXT]
@@ -242,7 +242,7 @@ def _function_of(statement: Statement) -> str | None:
 class _Names:
     """Finds the statements that give a name its value, through imports."""
 
-    def __init__(self, version: _Version) -> None:
+    def __init__(self, version: _Sources) -> None:
         self.folder = version.folder
         self.bindings: dict[tuple[str, str], list[Statement]] = defaultdict(list)
         for statement in version.statements:
@@ -295,7 +295,7 @@ def _is_global(statement: Statement) -> bool:
 class _Reach:
     """Of the statements that ran, those whose work went into a step or into the graph."""
 
-    def __init__(self, version: _Version, graph_names: Collection[str]) -> None:
+    def __init__(self, version: _Sources, graph_names: Collection[str]) -> None:
         names = _Names(version)
         self.ran = [statement for statement in version.statements if statement.place in version.marks]
         self.needs: dict[Statement, list[tuple[Statement, Use]]] = {

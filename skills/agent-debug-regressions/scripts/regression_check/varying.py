@@ -1,9 +1,10 @@
 """What differs between two runs of the same code, such as a generated id, is taken out of a comparison."""
 
-import difflib
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+
+from .changed_lines import aligned
 
 VARIES = "<varies>"
 # A time, a number or an id is one token, but for a prefix such as ORD- or cus_.
@@ -61,16 +62,5 @@ def pieces(left: str, right: str) -> Iterator[Piece]:
     """Both texts from start to end, cut where they begin or cease to agree."""
     old = _TOKEN.findall(left)
     new = _TOKEN.findall(right)
-    start = _common_start(old, new)
-    end = _common_start(old[start:][::-1], new[start:][::-1])
-    yield Piece("".join(old[:start]), "".join(new[:start]))
-    old_middle = old[start : len(old) - end]
-    new_middle = new[start : len(new) - end]
-    for _, old_from, old_to, new_from, new_to in difflib.SequenceMatcher(None, old_middle, new_middle).get_opcodes():
-        yield Piece("".join(old_middle[old_from:old_to]), "".join(new_middle[new_from:new_to]))
-    yield Piece("".join(old[len(old) - end :]), "".join(new[len(new) - end :]))
-
-
-def _common_start(old: list[str], new: list[str]) -> int:
-    differing = (at for at, (left, right) in enumerate(zip(old, new, strict=False)) if left != right)
-    return next(differing, min(len(old), len(new)))
+    for _, in_old, in_new in aligned(old, new):
+        yield Piece("".join(old[in_old]), "".join(new[in_new]))

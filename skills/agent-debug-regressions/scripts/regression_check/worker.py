@@ -18,7 +18,7 @@ from _shared.settings import Backend
 
 from . import marks
 from .clock import set_clock, with_clock
-from .outcomes import Outcome, StepId
+from .outcomes import Outcome, Seen, StepId
 from .plan import Plan
 
 if TYPE_CHECKING:
@@ -36,9 +36,7 @@ class Job:
 @dataclass(frozen=True)
 class Done:
     outcomes: Mapping[StepId, Sequence[Outcome]]
-    marks: frozenset[marks.Mark]  # of what ran outside the steps: imports, and building graphs
-    graph_names: Collection[str]
-    notes: Mapping[str, str]
+    seen: Seen
     guard: Account | None
 
 
@@ -57,7 +55,7 @@ class _Worker:
     def do(self, job: Job) -> Done:
         replay = self.replay = self.replay or self._enter()
         outcomes = replay.outcomes(job.file, job.thread_ids, job.seeds, job.checkpoints)
-        return Done(outcomes, frozenset(replay.marks), replay.graph_names, replay.notes, account())
+        return Done(outcomes, replay.seen, account())
 
     def _enter(self) -> "ThreadReplay":
         with open(os.devnull, "wb") as nowhere:  # what thousands of steps print would bury the report
