@@ -165,8 +165,10 @@ class Postgres:
 
     def release(self) -> None:
         """Let go of the snapshot and its locks, before something slow."""
-        with self._in_use, contextlib.suppress(self.psycopg.Error), self._within_timeout():
-            self.connection.rollback()
+        with self._in_use, contextlib.suppress(self.psycopg.Error):
+            if self.connection.info.transaction_status != self.psycopg.pq.TransactionStatus.IDLE:
+                with self._within_timeout():
+                    self.connection.rollback()
 
     def query(
         self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = (), *, binary: bool = True

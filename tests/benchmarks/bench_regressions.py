@@ -76,4 +76,11 @@ with private_postgres() as server, Database(server, "turns") as database, tempfi
         found = json.loads(ours.out)
         assert found["steps_whole"] == 12_000
         assert [difference["steps"] for difference in found["differences"]] == steps
-        report(f"regressions, {change}", ours, theirs, "3x", lambda ratio: ratio <= 3)
+        is_small = ours.megabytes < 400  # the largest process
+        report(
+            f"regressions, {change}",
+            ours,
+            theirs,
+            "3x and 400 MB",
+            lambda ratio, is_small=is_small: ratio <= 3 and is_small,
+        )
