@@ -308,6 +308,9 @@ today = build
         config = thread(plan, plan=plan)
         plans.module.build(config).copy({"checkpointer": plans.saver}).invoke({"messages": ["hi"]}, config)
     assert groups(plans.edit("may pay", "must pay").report()) == [("model", "asks the model something else", ["pro"])]
+    commit(plans.folder)
+    plans.edit('config["configurable"]["plan"] == "pro"', '{"pro": True}[config["configurable"]["plan"]]')
+    assert groups(plans.report()) == [("__start__", "now raises", ["free"])]
 
 
 def test_a_write_is_stopped_and_its_lines_are_untested(app, database):
@@ -342,7 +345,7 @@ def test_a_new_connection_is_a_difference_and_no_error(app):
 def test_an_error_of_the_replay_itself_tests_nothing(app):
     source = "def one(state):\n    os.environ['PYTEST_CURRENT_TEST']\n    return {'note': 'a'}\ntoday = chain(one)"
     report = app(source, "hi").edit("'note': 'a'", "'note': 'b'").report()
-    assert gaps(report) == {("one", "it raises in both versions, and did not when it was recorded"): 1}
+    assert gaps(report) == {("one", "it raises in both versions, and the record has no such error"): 1}
     assert len(report["unreached"]) == 1
 
 
@@ -615,3 +618,21 @@ def test_progress_is_shown_on_a_terminal(app):
     os.close(stderr)
     with open(terminal, "rb", buffering=0) as screen:
         assert "replaying … 0 of 1 threads" in screen.read(10_000).decode()
+
+
+def test_one_of_two_graphs_that_can_no_longer_be_imported(app):
+    two = app("def one(state):\n    pass\ndef two(state):\n    pass\ntoday = chain(one)\nother = chain(two)", "first")
+    two.module.other.compile(two.saver).invoke({"messages": ["hi"]}, thread("second"))
+    (two.folder / "agent-debug.toml").unlink()
+    write_files(two.folder, {"langgraph.json": {"graphs": {"a": "./app.py:today", "b": "./app.py:other"}}})
+    commit(two.folder)
+    assert groups(two.edit("other =", "another =").report()) == [("__start__", "now raises", ["second"])]
+
+
+def test_another_error_than_the_recorded_one_tests_nothing(app):
+    source = """
+def one(state):
+    return state["missing"] if "PYTEST_CURRENT_TEST" in os.environ else 1 / 0
+today = chain(one)
+"""
+    assert app(source, "hi").run("--check").code == 3

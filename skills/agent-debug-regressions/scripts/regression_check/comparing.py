@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
+from _shared.events.raised import name_and_text
+
 from .changes import ABSENT, UNTOUCHED, Change, changes_in, gist_of
-from .outcomes import CALLED, MODEL, STOPPED, SUB_AGENT, Cut, Outcome, Reason, StepId
+from .outcomes import CALLED, MODEL, STOPPED, SUB_AGENT, Cut, Outcome, Raised, Reason, StepId
 from .varying import VARIES, levelled, steady, varying_places
 
 ERROR, ROUTE, UPDATE, REQUEST = KINDS = ("error", "route", "update", "request")
@@ -63,7 +65,7 @@ class Comparison:
         old, new = self.old, self.new
         if new.error and any(difference.what.kind == ERROR for difference in self.differences):
             return None
-        if old.error and new.error and not self.step.recorded_error:
+        if old.error and new.error and not _is_as_recorded(old.error, self.step.recorded_error):
             return Cut(Reason.RAISES_IN_BOTH, f"{old.error.text} {old.error.place}".strip())
         return new.cut or old.cut
 
@@ -98,6 +100,14 @@ def compare(step: StepId, olds: Sequence[Outcome], news: Sequence[Outcome], fold
     return Comparison(step, old, new, compared, differences, unstable)
 
 
+def _is_as_recorded(error: Raised, recorded: str | None) -> bool:
+    """By its type, where the record has one."""
+    if recorded is None:
+        return False
+    name, _ = name_and_text(recorded)
+    return error.text.startswith((name or "").rpartition(".")[2])
+
+
 def _can_compare(kind: str, step: StepId, old: Outcome, new: Outcome) -> bool:
     have_ended = (old.has_ended, new.has_ended)
     if kind == ERROR:  # a version that was cut might have raised as the record did
@@ -117,7 +127,7 @@ def _part(kind: str, outcome: Outcome) -> Any:
 
 
 def _never_agree(agreed: Any, runs_of_other: Sequence[Any]) -> bool:
-    """Whether all runs of the other version differ at some place at which this one is steady, and that one is not."""
+    """Whether one version is steady at a place where the other varies, and none of the other's runs has that value."""
     of_other = functools.reduce(steady, runs_of_other)
     if levelled(agreed, of_other) != agreed:  # they differ anyway
         return False

@@ -125,6 +125,8 @@ def example_of(comparison: Comparison, difference: Difference, file: Path | None
     new = comparison.new
     error = new.error or comparison.old.error
     kind = difference.what.kind
+    is_error_of_edges = kind == ERROR and error is not None and error.is_of_edges
+    is_route_of_edges = kind == ROUTE and not new.has_ended
     has_asked_otherwise = any(other.what is What.ASKS for other in comparison.differences)
     has_had_a_reply = bool(new.has_ended or new.error) and any(MODEL in request for request in new.requests)
     return Example(
@@ -132,9 +134,7 @@ def example_of(comparison: Comparison, difference: Difference, file: Path | None
         file,
         difference,
         error.place if error else "",
-        is_on_recorded_write=bool(error and error.is_of_edges)
-        if kind == ERROR
-        else kind == ROUTE and not new.has_ended,
+        is_on_recorded_write=is_error_of_edges or is_route_of_edges,
         is_after_changed_request=has_asked_otherwise and has_had_a_reply and kind != REQUEST,
         lost_classes=[name for name in new.lost_classes if name not in comparison.old.lost_classes],
         done_without=new.cut if new.cut and new.cut.reason in _WENT_ON else None,

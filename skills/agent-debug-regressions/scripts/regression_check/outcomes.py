@@ -35,7 +35,7 @@ class Reason(StrEnum):
     WENT_ON = "the guard stopped something, and it went on without"
     TOOL_FAILED = "a tool failed, and what became of its error was taken from the record"
     NO_STORE = "it read the store, which is empty here since the graph has none of its own"
-    RAISES_IN_BOTH = "it raises in both versions, and did not when it was recorded"
+    RAISES_IN_BOTH = "it raises in both versions, and the record has no such error"
     TOO_SLOW = "its earlier steps failed too slowly"
     NO_NODE = "the graph has no such node"
     NO_GRAPH = "there is no graph for it"

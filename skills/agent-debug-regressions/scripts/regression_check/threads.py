@@ -10,11 +10,11 @@ from typing import Any
 
 from _shared.backend.candidates import how_to_name_a_graph
 from _shared.backend.graphs import LazyGraph, stored_config, subgraph_of
-from _shared.checkpoints.langgraph.entries import Key
+from _shared.checkpoints.langgraph.entries import START, Key
 from _shared.checkpoints.langgraph.source import LangGraphSource
 from _shared.checkpoints.langgraph.tasks import has_reducer
 from _shared.checkpoints.sources import open_langgraph
-from _shared.checks.resuming.graphs import Graphs
+from _shared.checks.resuming.graphs import Choice, Graphs
 from _shared.errors import DAMAGE, WrongCall, describe
 from _shared.replay.runs import Replay
 from _shared.replay.subject import decoding_live
@@ -79,7 +79,7 @@ class ThreadReplay:
         seeds: Sequence[int],
         only: Collection[Key] | None,
     ) -> Outcomes:
-        names = self._names_of_graphs(source, threads)
+        choices = self._choices(source, threads)
         by_id = {thread.id: thread for thread in threads}
         steps = (step for thread in threads for step in thread.steps)
         groups = [list(group) for _, group in itertools.groupby(steps, lambda step: step.link.key)]
@@ -88,10 +88,10 @@ class ThreadReplay:
         for group, states in zip(groups, self._states(source, groups), strict=True):
             link = group[0].link
             config = {**stored_config(link.metadata, link.key.thread_id), **self.plan.options.configurable}
-            graph = self._graph(names.get(link.key.thread_id), config)
+            choice = choices.get(link.key.thread_id, Choice())
+            graph = self._graph(choice.name, config)
             if graph is None:
-                why = self._graphs.failure.cause if self._graphs.failure else self._graphs.label
-                yield from _all_cut(group, Cut(Reason.NO_GRAPH, why))
+                yield from self._without_a_graph(group, choice)
                 continue
             is_of_another = by_id[link.key.thread_id].seems_of_another(graph)
             for seed in seeds:
@@ -104,21 +104,27 @@ class ThreadReplay:
         of_node = (step for step in _step_ids(steps) if node is None or step.is_in(node))
         return any(only is None or step.checkpoint in only for step in of_node)
 
-    def _names_of_graphs(self, source: LangGraphSource, threads: Sequence[RecordedThread]) -> Mapping[str, str | None]:
-        """Also imports them, so that the stored classes are found."""
+    def _choices(self, source: LangGraphSource, threads: Sequence[RecordedThread]) -> Mapping[str, Choice]:
+        """Each thread's graph, if there are several. It also imports them, so that the stored classes are found."""
         if not self._graphs.choices:
             raise WrongCall(f"a replay needs the graph: {self._graphs.label}", how_to_name_a_graph(self.backend))
-        heads = [thread.head for thread in threads if thread.head]
+        choices: Mapping[str, Choice] = {}
         if len(self._graphs.choices) > 1:
-            choices = Graphs(source).choices_for(list(source.store.entries(heads).values()))
-            names = {thread_id: choice.name for thread_id, choice in choices.items()}
-        else:
-            names = dict.fromkeys((head.thread_id for head in heads), None)
-            if first := next((step.link for thread in threads for step in thread.steps), None):
-                self._graph(None, stored_config(first.metadata, first.key.thread_id))
-        if self.backend.failures and len(self.backend.failures) >= len(self._graphs.choices):
+            heads = source.store.entries([thread.head for thread in threads if thread.head])
+            choices = Graphs(source).choices_for(list(heads.values()))
+        elif first := next((step.link for thread in threads for step in thread.steps), None):
+            self._graph(None, stored_config(first.metadata, first.key.thread_id))
+        if len(self.backend.failures) >= len(self._graphs.choices):
             raise self.backend.failures[0]
-        return names
+        return choices
+
+    def _without_a_graph(self, steps: Sequence[RecordedStep], choice: Choice) -> Outcomes:
+        """If it cannot be imported or built, a turn fails as it begins."""
+        failure = self._graphs.failure
+        why = failure.cause if failure else choice.why_none or self._graphs.label
+        has_failed = failure or any(why == other.cause for other in self.backend.failures)
+        for step, outcome in _all_cut(steps, Cut(Reason.NO_GRAPH, why)):
+            yield step, Outcome(error=Raised(why)) if has_failed and step.node == START else outcome
 
     def _graph(self, name: str | None, config: Mapping[str, Any]) -> Any:
         graph = self._graphs.for_run(name, config)
