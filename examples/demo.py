@@ -67,7 +67,10 @@ def _commit(project: Path, environment: dict[str, str]) -> None:
     if shutil.which("git"):
         git = ["git", "-c", "user.name=demo", "-c", "user.email=demo@example.com"]
         without_settings = {**environment, "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-        for words in (["init"], ["add", "."], ["commit", "-m", "Add the support agent"]):
+        commands = [["init"], ["add", "."]]
+        for release in ("2.3.1", "2.4.0"):  # which its threads name
+            commands += [["commit", "--allow-empty", "-m", f"Release {release}"], ["tag", f"v{release}"]]
+        for words in commands:
             subprocess.run([*git, *words], cwd=project, env=without_settings, capture_output=True, check=True)
 
 

@@ -115,7 +115,9 @@ def assert_same_from_an_export(skills):
     with tempfile.TemporaryDirectory() as folder:
         export = Path(folder, "export.jsonl")
         assert skills.text("search", "--export", export).code == 0
-        again = Skills("--file", export)
+        flags = list(skills.flags)
+        backend = flags[flags.index("--backend") :][:2] if "--backend" in flags else []  # its git names commits
+        again = Skills("--file", export, *backend)
         assert again.statuses() == skills.statuses()
         for topic in ("failures", "tool-calls", "loops", "tokens", "latency"):
             exported, original = (dict(leaves_of(source.data(topic, *EVERYTHING))) for source in (again, skills))
