@@ -149,7 +149,9 @@ def test_a_change_that_no_thread_reaches_is_untested(sample):
     line = (sample / TOOLS).read_text().partition("is refunded")[0].count("\n") + 1
     report = regressions(sample, "--json").data
     assert [(found["file"], found["line"]) for found in report["unreached"]] == [(TOOLS, line)]
-    assert regressions(sample).line("no differences").endswith("1 of 1 changed line not reached")
+    shown = regressions(sample)
+    assert shown.line("no differences").endswith("1 of 1 changed line not reached")
+    assert f"  {TOOLS}:{line} in issue_refund" in shown.lines
 
 
 def test_a_named_tool_is_run(sample):

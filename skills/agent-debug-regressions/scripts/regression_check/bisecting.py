@@ -1,7 +1,7 @@
 """The first commit at which a step of one thread raises, or goes another way, than it does at a good one."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from _shared.backend.git import CommitHeader
@@ -17,7 +17,7 @@ from _shared.settings import Backend
 from .choosing import Choice
 from .collect import require_node
 from .comparing import ERROR, ROUTE, Comparison, Difference, What
-from .groups import example_of
+from .groups import Example, example_of
 from .outcomes import StepId
 from .pairs import Pair, Side, VersionFailed, open_side
 from .plan import Plan
@@ -152,29 +152,28 @@ def report(backend: Backend, plan: Plan, choice: Choice, good_ref: str, command_
         command = f"{command_of(example, 'pipeline')} --at {commit.hash[:12]}"
         data |= example_data(example, command)
         data |= {"commit": commit.hash, "subject": commit.subject, "or_one_of": [each.hash for each in culprit.rivals]}
-        parts.append(Field("first commit", Text("{} {:.100} ({})", Verbatim(commit.hash), commit.subject, commit.time)))
-        if culprit.rivals:
-            parts.append(Field("or one of the skipped before it", Listed(each.hash[:12] for each in culprit.rivals)))
-        parts.append(Text("there {:.120} {}", example.step.node, difference.what.words))
-        parts += example_parts(example, command)
-        if search.by_now and search.by_now.digest != difference.digest:
-            (change,) = search.by_now.changes
-            parts.append(
-                Text(
-                    "since then it {}: {}; --bisect {} finds since when",
-                    search.by_now.what.words,
-                    change.after,
-                    Verbatim(commit.hash[:12]),
-                )
-            )
-        if search.other_nodes:
-            parts.append(Field("other nodes that differ by now (--node follows one)", Listed(search.other_nodes)))
+        parts += _blame(culprit, example, command, search)
     rows = [Text("skipped {}: {:.200}", Verbatim(commit[:12]), reason) for commit, reason in search.skipped.items()]
     parts.append(Rows(rows, noun="more skipped commits"))
     origin = origin_with(choice.origin, warnings=good.warnings)
     unknown = None if commits else f"there is no commit after {good.label}"
     data |= {"skipped_commits": skipped, "errors_at_good": search.errors_at_good}
     return Report(data, parts, origin, check_code=int(bool(culprit)), unknown=unknown)
+
+
+def _blame(culprit: Culprit, example: Example, command: str, search: _Search) -> Iterator[Part]:
+    commit = culprit.commit
+    yield Field("first commit", Text("{} {:.100} ({})", Verbatim(commit.hash), commit.subject, commit.time))
+    if culprit.rivals:
+        yield Field("or one of the skipped before it", Listed(each.hash[:12] for each in culprit.rivals))
+    yield Text("there {:.120} {}", example.step.node, example.difference.what.words)
+    yield from example_parts(example, command)
+    if search.by_now and search.by_now.digest != example.difference.digest:
+        (change,) = search.by_now.changes
+        how = Text("since then it {}: {}", search.by_now.what.words, change.after)
+        yield Text("{}; --bisect {} finds since when", how, Verbatim(commit.hash[:12]))
+    if search.other_nodes:
+        yield Field("other nodes that differ by now (--node follows one)", Listed(search.other_nodes))
 
 
 def _worst_of(comparison: Comparison) -> Difference | None:

@@ -21,6 +21,7 @@ FIXED = "fixed"  # --accept's word for the errors that are gone
 CommandOf = Callable[[Example, str], str]  # given the skill
 _EDITS = 4  # of an example in the text
 _OTHER_VARIANTS = 3
+_VARIANTS_IN_JSON = 10
 _REMEDIES = {
     **dict.fromkeys((Reason.NO_RESULT, Reason.TOOL_FAILED), "--run-tool runs one"),
     Reason.RAISES_IN_BOTH: "see --config, --context and --mock",
@@ -88,18 +89,15 @@ def _diff(edit: Edit) -> Section:
 
 
 def example_data(example: Example, command: str) -> dict[str, Any]:
-    edits = _edits(example)
+    edits = [] if example.difference.what.kind in (ERROR, ROUTE) else _edits(example)
     before, after = _before_and_after(example)
-    is_one_value = example.difference.what.kind in (ERROR, ROUTE)
     return {
         "what": example.difference.what.words,
         "kind": example.difference.what.kind,
         "node": example.step.node,
         "before": before,
         "after": after,
-        "changes": []
-        if is_one_value
-        else [{"where": edit.place, "before": edit.before, "after": edit.after} for edit in edits],
+        "changes": [{"where": edit.place, "before": edit.before, "after": edit.after} for edit in edits],
         "cautions": list(_cautions(example)),
         "thread_id": example.step.checkpoint.thread_id,
         "checkpoint_id": example.step.checkpoint.id,
@@ -143,9 +141,9 @@ def _threads(found: Found) -> Line:
 
 def _sample(found: Found) -> dict[str, int] | None:
     choice = found.choice
-    return (
-        None if choice.shapes is None else {"threads": len(choice.threads), "of": choice.among, "shapes": choice.shapes}
-    )
+    if choice.shapes is None:
+        return None
+    return {"threads": len(choice.threads), "of": choice.among, "shapes": choice.shapes}
 
 
 def _verdict(found: Found, groups: Sequence[Group], unaccepted: Sequence[Group]) -> Line:
@@ -196,8 +194,12 @@ def _briefly(example: Example, count: int) -> Line:
 
 
 def _group_data(group: Group, is_open: bool, command_of: CommandOf) -> Record:
-    (example, _), *_ = commonest = group.commonest()
-    variants = [Record(example_data(each, command_of(each, "pipeline")), steps=count) for each, count in commonest[:10]]
+    commonest = group.commonest()
+    example, _ = commonest[0]
+    variants = [
+        Record(example_data(each, command_of(each, "pipeline")), steps=count)
+        for each, count in commonest[:_VARIANTS_IN_JSON]
+    ]
     return Record(
         example_data(example, command_of(example, "pipeline")),
         steps=group.steps,
@@ -241,16 +243,17 @@ def _not_tested(found: Found, gaps: Sequence[Gap], most: int | None) -> Iterator
 
 def _lines(lines: Sequence[UnreachedLine]) -> Line:
     first = lines[0]
-    numbers = sorted({line.line for line in lines})
-    runs = [
-        [number for _, number in run]
-        for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
-    ]
-    spelled = Listed((str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs), 100, ",")
+    spelled = Listed(_ranges({line.line for line in lines}), 100, ",")
     function = Text(" in {:.80}", first.function) if first.function else None
     removed = " (removed)" if all(line.is_removed for line in lines) else None
     is_data = None if first.file.endswith(".py") else " (the file was read, and no difference shows these words)"
     return Joined(Text("  {:.200}:{}", first.file, spelled), function, removed, is_data)
+
+
+def _ranges(numbers: set[int]) -> Iterator[str]:
+    starts = sorted(number for number in numbers if number - 1 not in numbers)
+    ends = sorted(number for number in numbers if number + 1 not in numbers)
+    return (str(start) if start == end else f"{start}-{end}" for start, end in zip(starts, ends, strict=True))
 
 
 def _gap(gap: Gap) -> Line:
