@@ -18,6 +18,12 @@ def name_and_text(error: str) -> tuple[str | None, str]:
     return named[1] if named else None, error
 
 
+def has_type_of(described: str, recorded: str) -> bool:
+    """Whether `KeyError: 'id'` is of a stored error's type. Any is, where that names none."""
+    name, _ = name_and_text(recorded)
+    return described.startswith((name or "").rpartition(".")[2])
+
+
 def _string_in(literal: str) -> str:
     try:
         value = ast.literal_eval(literal)

@@ -217,10 +217,14 @@ class _Pieces(io.RawIOBase):
         return filled
 
 
-def _refuse_database(name: str, path: Path) -> None:
+def is_sqlite(path: Path) -> bool:
     with path.open("rb") as file:
-        if file.read(16) == b"SQLite format 3\0":
-            raise WrongCall(f"{name} is a SQLite database, and not a log or a trace", "give it to --db, not to --file")
+        return file.read(16) == b"SQLite format 3\0"
+
+
+def _refuse_database(name: str, path: Path) -> None:
+    if is_sqlite(path):
+        raise WrongCall(f"{name} is a SQLite database, and not a log or a trace", "give it to --db, not to --file")
 
 
 def _files_under(folder: Path) -> Iterator[Path]:

@@ -54,10 +54,12 @@ class ExternalCalls:
         # When set, no model is ever called: this says whether to end the run at a request.
         self.catches: Callable[[ModelRequest], bool] | None = None
         self.graph: Any = None  # that is replayed
+        # Is told each call of a mocked function, with its arguments by name.
+        self.on_mocked_function: Callable[[str, Mapping[str, Any]], None] = self._note_mocked
         for function, result in options.mocks.functions.items():
             _mock_function(backend, function, result, self)
 
-    def on_mocked_function(self, function: str, arguments: Mapping[str, Any]) -> None:
+    def _note_mocked(self, function: str, _arguments: Mapping[str, Any]) -> None:
         self.mocked.append(f"{function} (--mock)")
 
     def install(self, graph: Any = None) -> None:

@@ -206,8 +206,12 @@ def _targets_of_edges(graph: Any, path: str) -> set[str]:
     """The nodes to which today's graph may lead from this one by itself."""
     outer, _, node = path.rpartition("/")
     inner = dict(graph.get_subgraphs(recurse=True)).get(outer.replace("/", "|")) if outer else graph
-    if (builder := getattr(inner, "builder", None)) is None:
-        return set()
+    builder = getattr(inner, "builder", None)
+    return set() if builder is None else edges_from(builder, node)
+
+
+def edges_from(builder: Any, node: str) -> set[str]:
+    """Where they may lead. A node with none routes by `Command`."""
     targets = {end for start, end in builder.edges if start == node}
     targets |= {end for starts, end in builder.waiting_edges if node in starts}
     for branch in builder.branches.get(node, {}).values():

@@ -12,7 +12,7 @@ from _shared.display.text import listed
 from _shared.display.values import Secret, Stored, Undecodable, same
 from _shared.display.wording import Line
 from _shared.events.parser import read_message
-from _shared.events.raised import name_and_text
+from _shared.events.raised import has_type_of, name_and_text
 from _shared.replay.request_sizes import Misfit
 from _shared.replay.runs import Replay, Run, Step
 
@@ -111,7 +111,7 @@ def _compare(step: Step, recorded: Step) -> Comparison:
 def is_same_error(now: str | None, recorded: str) -> bool:
     """The record is the exception's repr, whose arguments need not be its message."""
     name, text = name_and_text(recorded)
-    if now is None or not now.startswith((name or "").rpartition(".")[2]):
+    if now is None or not has_type_of(now, recorded):
         return False
     is_plain = recorded.count("', ") == 0 and not recorded.endswith("()") and name is not None
     return now.startswith(" ".join(text.split())) or not is_plain

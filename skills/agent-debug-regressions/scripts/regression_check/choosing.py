@@ -18,6 +18,7 @@ from _shared.display.text import counted
 from _shared.errors import NoThread, NotThere, SkillError, WrongCall
 from _shared.events.records import STEP
 from _shared.events.threads import Thread
+from _shared.files.inputs import is_sqlite
 from _shared.sessions.stores import find_store
 from _shared.settings import Backend
 
@@ -25,7 +26,6 @@ from .plan import Plan, with_file
 
 FEW_STEPS = 10_000  # are all replayed; a sample is filled up to as many
 _OF_EACH_SHAPE = 3  # threads
-_SQLITE = b"SQLite format 3\0"
 
 
 class NotOnLangGraph(WrongCall):
@@ -153,14 +153,9 @@ def _exports_in(paths: Sequence[Path]) -> list[Path]:
         found = [file for file in sorted(path.rglob("*")) if file.is_file()] if path.is_dir() else [path]
         if not path.exists():
             raise WrongCall(f"--file: there is no {path}", "give exported threads, or a folder of them")
-        if not (exports := list(filter(_is_sqlite, found))):
+        if not (exports := list(filter(is_sqlite, found))):
             raise WrongCall(
                 f"--file: {path} holds no exported thread", "checkpoint --thread-id T --export FILE writes one"
             )
         files += exports
     return files
-
-
-def _is_sqlite(file: Path) -> bool:
-    with file.open("rb") as opened:
-        return opened.read(len(_SQLITE)) == _SQLITE

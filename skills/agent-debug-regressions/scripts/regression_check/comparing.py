@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from _shared.events.raised import name_and_text
+from _shared.events.raised import has_type_of
 
 from .changes import ABSENT, UNTOUCHED, Change, changes_in, gist_of
-from .outcomes import CALLED, MODEL, STOPPED, SUB_AGENT, Cut, Outcome, Raised, Reason, StepId
+from .outcomes import CALLED, MODEL, STOPPED, SUB_AGENT, Cut, Outcome, Reason, StepId
 from .varying import VARIES, levelled, steady, varying_places
 
 ERROR, ROUTE, UPDATE, REQUEST = KINDS = ("error", "route", "update", "request")
@@ -65,7 +65,8 @@ class Comparison:
         old, new = self.old, self.new
         if new.error and any(difference.what.kind == ERROR for difference in self.differences):
             return None
-        if old.error and new.error and not _is_as_recorded(old.error, self.step.recorded_error):
+        recorded = self.step.recorded_error
+        if old.error and new.error and (recorded is None or not has_type_of(old.error.text, recorded)):
             return Cut(Reason.RAISES_IN_BOTH, f"{old.error.text} {old.error.place}".strip())
         return new.cut or old.cut
 
@@ -98,14 +99,6 @@ def compare(step: StepId, olds: Sequence[Outcome], news: Sequence[Outcome], fold
         elif level(before, after) != before:
             differences.append(_difference(kind, before, level(before, after), new))
     return Comparison(step, old, new, compared, differences, unstable)
-
-
-def _is_as_recorded(error: Raised, recorded: str | None) -> bool:
-    """By its type, where the record has one."""
-    if recorded is None:
-        return False
-    name, _ = name_and_text(recorded)
-    return error.text.startswith((name or "").rpartition(".")[2])
 
 
 def _can_compare(kind: str, step: StepId, old: Outcome, new: Outcome) -> bool:

@@ -43,7 +43,6 @@ class OneStep:
             {
                 "nodes": nodes,
                 "checkpointer": self._saver,
-                "store": ReplayStore(None),
                 "cache": None,
                 "retry_policy": (),
                 "interrupt_before_nodes": (),
@@ -52,12 +51,6 @@ class OneStep:
         self._keys = [
             key for key, kind in graph.channels.items() if is_state_key(key, None) and isinstance(kind, BaseChannel)
         ]
-
-    @property
-    def store(self) -> ReplayStore:
-        """Of the last run."""
-        store: ReplayStore = self.graph.store
-        return store
 
     def checkpoint(
         self, link: Link, values: Mapping[str, Any], node: str, send: Any, pending: Sequence[PendingWrite]
@@ -86,9 +79,9 @@ class OneStep:
         metadata: Any = {"source": "loop", "step": link.step or 0, "parents": {}}
         return CheckpointTuple(config, checkpoint, metadata, None, list(pending))  # type: ignore[arg-type]
 
-    def run(self, run: LoopOutput, node: str, config: Mapping[str, Any], context: Any, store: Any) -> None:
+    def run(self, run: LoopOutput, node: str, config: Mapping[str, Any], context: Any, store: ReplayStore) -> None:
         self._saver.run = run
-        self.graph.store = ReplayStore(store)
+        self.graph.store = store
         options = {"context": context, "stream_mode": "values", "output_keys": self._keys, "interrupt_after": [node]}
 
         async def run_async() -> None:

@@ -67,11 +67,11 @@ class RecordedThread:
                 self._inside[caller_of(step.link)][key.namespace].append(step)
         self.head = max((key for key in self._steps if not key.namespace), default=None)
         self.steps = [task for key, step in self._steps.items() if not key.namespace for task in self._tasks(step)]
+        self._nodes = dict.fromkeys(step.node for step in self.steps if step.node != START)
 
     def seems_of_another(self, graph: Any) -> bool:
         """Graphs share names such as `tools`, and an older release may have had a node more."""
-        nodes = dict.fromkeys(step.node for step in self.steps if step.node != START)
-        unknown = [node not in graph.nodes for node in nodes]
+        unknown = [node not in graph.nodes for node in self._nodes]
         begins_elsewhere = bool(unknown) and unknown[0]
         return begins_elsewhere and sum(unknown) >= len(unknown) / 2
 

@@ -24,6 +24,7 @@ from _shared.display.text import listed
 from _shared.errors import TimedOut, describe
 from _shared.replay.interception import Answer, before, intercept_http, intercept_langchain
 from _shared.replay.memory import ReplayStore
+from _shared.replay.recording import edges_from
 from _shared.replay.runs import Replay, needs_async
 from _shared.replay.starts import Start
 
@@ -75,7 +76,7 @@ class Runner:
             lambda call: self._attempt.calls.result_of(call) if self._attempt else None,
         )
         intercept_http(self._on_http)
-        replay.calls.on_mocked_function = self._on_mocked_function  # type: ignore[method-assign]
+        replay.calls.on_mocked_function = self._on_mocked_function
         for name in ("invoke", "ainvoke", "stream", "astream"):
             before(Pregel, name, self._at_graph(is_stream="stream" in name))
 
@@ -167,7 +168,7 @@ class _Attempt:
         self.marks: frozenset[marks.Mark] = frozenset()
         self.marks_of_edges: frozenset[marks.Mark] = frozenset()  # on the recorded write
         self.refused: list[str] = []  # by the guard
-        self.store = ReplayStore(None)
+        self.store = ReplayStore(scope.store)
         self.notes: list[str] = []
 
     def make(self, prepared: OneStep, pending: Sequence[PendingWrite]) -> None:
@@ -194,7 +195,6 @@ class _Attempt:
         else:
             self.marks = marks.take()
         self.refused = list(dict.fromkeys(guard.refused[refused_before:]))
-        self.store = prepared.store
 
     def question(self) -> tuple[str, Any] | None:
         """With the task that asked it."""
@@ -235,7 +235,7 @@ class _Attempt:
 
     def _run(self, prepared: OneStep, config: Mapping[str, Any]) -> None:
         try:
-            prepared.run(self.run, self.step.node, config, self.context, self.scope.store)
+            prepared.run(self.run, self.step.node, config, self.context, self.store)
         except ParentCommand as handover:
             self.handover = handover.args[0]
         except FAILURES as error:
@@ -246,7 +246,7 @@ class _Attempt:
     def _with_recorded_write(self, error: BaseException) -> Any:
         self._note(error)
         builder = getattr(self.scope.graph, "builder", None)
-        if not (self.step.is_finished and builder and _has_edges(builder, self.step.node)):
+        if not (self.step.is_finished and builder and edges_from(builder, self.step.node)):
             raise error
         written = [(write.channel, write.value) for write in self.step.writes if write.channel in builder.channels]
         update, lost_classes = revived(written)
@@ -302,15 +302,6 @@ class _Attempt:
 def _never_stored(graph: Any) -> Iterator[str]:
     if keys := sorted(key for key, channel in graph.channels.items() if isinstance(channel, UntrackedValue)):
         yield f"LangGraph never stores {listed(keys)}, so what depends on that cannot be replayed"
-
-
-def _has_edges(builder: Any, node: str) -> bool:
-    """Without any it routes by `Command`, which takes the node itself."""
-    sources = [
-        *(start for start, _ in builder.edges),
-        *(start for starts, _ in builder.waiting_edges for start in starts),
-    ]
-    return node in sources or bool(builder.branches.get(node))
 
 
 def _is_among(node: str, nodes: Sequence[str]) -> bool:
