@@ -11,7 +11,7 @@ from ..databases.urls import Address, PostgresAddress
 from ..errors import WrongCall
 from ..events.coverage import Coverage
 from ..events.selection import Selection
-from ..events.threads import Thread
+from ..events.threads import Memory, Thread
 from ..files.inputs import MAX_RECORD_MB
 from ..logs.discovery import FoundTables, find_log_tables
 from ..logs.log import Log
@@ -108,6 +108,7 @@ class Reading:
     choice: Choice
     log: Log
     narrowing: Narrowing = field(default_factory=Narrowing)
+    memory: Memory | None = None  # if the source has an index
 
     @property
     def coverage(self) -> Coverage:

@@ -90,9 +90,21 @@ class LazyVersions(Mapping[str, str]):
         return self._token_of(thread_id)
 
 
+class Memory(Protocol):
+    """Where an index lets a source keep what spares it work next time. Never a text of the threads, nor a secret."""
+
+    def recall(self, name: str) -> Any:
+        """None if nothing is kept under that name."""
+
+    def remember(self, name: str, value: Any) -> None: ...
+
+
 class ThreadSource(Protocol):
     def versions(self) -> Mapping[str, str]:
-        """By the id of each thread, oldest first, a cheap token that changes when the thread does."""
+        """By the id of each thread, oldest first, a cheap token that changes when the thread does.
+
+        An index trusts it: equal tokens mean equal threads, in any process and on any day.
+        """
 
     def read(self, ids: Sequence[str]) -> Iterator[Thread]:
         """Only a page of them is in memory at a time."""

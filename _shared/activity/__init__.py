@@ -1,1 +1,0 @@
-"""Choosing the source of an agent's events, once for all skills."""

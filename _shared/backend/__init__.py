@@ -1,1 +1,0 @@
-"""The backend's interpreter and graphs, and the guard under which its code runs."""

@@ -1,1 +1,0 @@
-"""The checkpoints of a runtime of the user's own."""

@@ -1,1 +1,0 @@
-"""The places where LangGraph keeps its checkpoints."""

@@ -1,1 +1,0 @@
-"""What a skill and the monitor both measure."""

@@ -1,1 +1,0 @@
-"""The audit log, read: which rows changed, grouped into writes. Start at `log`."""

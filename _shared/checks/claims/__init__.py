@@ -1,1 +1,0 @@
-"""What an agent says that it did, checked against the world. Start at `checking`."""

@@ -1,1 +1,0 @@
-"""The rows that an agent's calls wrote, by links that are learned from the data. Start at `linking`."""

@@ -1,1 +1,0 @@
-"""Locks of every kind -> Lock records. Start at `sources`."""

@@ -1,1 +1,0 @@
-"""Whether a user can reach a path, and what blocks them. Start at `verdicts`."""

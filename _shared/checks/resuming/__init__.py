@@ -1,1 +1,0 @@
-"""Whether a LangGraph thread can go on under today's code."""

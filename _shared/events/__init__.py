@@ -1,1 +1,0 @@
-"""One record of what an agent did, and one parser of its messages."""

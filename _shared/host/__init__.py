@@ -1,1 +1,0 @@
-"""Processes and debug adapters on this machine."""

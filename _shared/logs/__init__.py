@@ -1,1 +1,0 @@
-"""Log files and tables, read as events."""

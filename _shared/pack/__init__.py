@@ -1,1 +1,0 @@
-"""The `agent-debug-skills` command and its installer."""

@@ -1,1 +1,0 @@
-"""The stores in which runtimes other than LangGraph keep their conversations."""
