@@ -218,6 +218,9 @@ class Source(Protocol):
 class ThreadStore(Source, Protocol):
     """The same source, for reading whole threads."""
 
+    can_be_read_in_slices: bool = False  # another process opens it cheaply, and reads a few threads without the rest
+    narrows: bool = False  # `narrowed` can leave out threads by `mentions`
+
     def describe(self, coverage: Coverage) -> None:
         """What it is, and what it can tell."""
 
@@ -229,6 +232,10 @@ class ThreadStore(Source, Protocol):
 
     def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[whole.Thread]:
         """What is skipped in a thread is among its doubts; `coverage` gets what holds for the whole source."""
+
+    def has_read_encrypted(self) -> bool:
+        """Whether a thread that `read` has given so far is stored encrypted. Ask after each, before keeping it."""
+        return False
 
     def version_now(self, thread_id: str) -> str | None:
         """Asked again and again, of a thread that may not exist. None where only opening the store anew would tell."""

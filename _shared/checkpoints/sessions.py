@@ -45,6 +45,7 @@ class SessionSource(ThreadStore):
         self.part = f"{store.label} of {store.runtime}"
         self._label = f"{place}, {self.part}"
         self.hidden = hidden
+        self.can_be_read_in_slices = isinstance(store, TableStore) and store.stays_current
 
     def origin(self) -> dict[str, str]:
         decoder = self.store.decoder

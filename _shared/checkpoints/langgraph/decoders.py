@@ -27,6 +27,7 @@ class Decoder:
         self.screen = Screen()
         self.is_live = False
         self.is_best_effort = False
+        self.has_met_encrypted = False
         self.label: str = BriefLabel(
             "not needed (no state was decoded; node names and errors are read as plain msgpack or JSON)", ""
         )
@@ -64,6 +65,7 @@ class Decoder:
         return "null", b""
 
     def _load(self, tag: str, data: bytes, strict: Any, hook: formats.ExtHook) -> Any:
+        self.has_met_encrypted = self.has_met_encrypted or self._is_encrypted(tag, data)
         if self._serializer is None:
             return formats.decode_tagged(tag, data, hook)
         try:
@@ -76,6 +78,14 @@ class Decoder:
             raise
         except Exception as error:
             return self._explain(tag, data, error)
+
+    def _is_encrypted(self, tag: str, data: bytes) -> bool:
+        """LangGraph's tag says so, as in msgpack+aes. The user's own serializer may encrypt under any tag."""
+        if "+" in tag:
+            return True
+        if self.own is None or not data or type(self._serializer).__name__ == "JsonPlusSerializer":
+            return False
+        return tag not in ("bytes", "bytearray", "pickle") and isinstance(formats.decode_untagged(data), Undecodable)
 
     def _explain(self, tag: str, data: bytes, error: Exception) -> Undecodable:
         if "MAC check failed" in str(error):

@@ -32,6 +32,8 @@ class LangGraphSource(ThreadStore):
         self.graph = graph
         self.named_key = named_key
         self.messages_key = named_key or "messages"
+        self.can_be_read_in_slices = store.kind in ("postgres", "sqlite")
+        self.narrows = store.kind == "postgres" and decoder.own is None
         graph.before_import = store.release
 
     def origin(self) -> dict[str, str]:
@@ -80,6 +82,9 @@ class LangGraphSource(ThreadStore):
 
     def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
         return self.store.versions(thread_ids)
+
+    def has_read_encrypted(self) -> bool:
+        return self.decoder.has_met_encrypted
 
     def version_now(self, thread_id: str) -> str | None:
         """The stores with no kind keep what they have fetched."""
