@@ -57,7 +57,7 @@ def _unsuccessful_calls(thread: Thread, _rules: Rules) -> Iterator[UnsuccessfulC
 
 
 def _working_tools(thread: Thread, _rules: Rules) -> Iterator[WorkingTool]:
-    return map(WorkingTool, {call.name for call in thread.tool_calls if call.outcome == OK})
+    return map(WorkingTool, dict.fromkeys(call.name for call in thread.tool_calls if call.outcome == OK))
 
 
 REFUSED_CALLS = Table("refused_calls", RefusedCall, _refused_calls, index="name, kind")

@@ -78,7 +78,7 @@ def _values_in(thread: Thread, rules: Rules) -> Iterator[ValueInThread]:
 def _keys_in(thread: Thread, _rules: Rules) -> Iterator[MetadataKey]:
     runs = list(metadata_of_runs(thread))
     keys = {str(key) for metadata in runs for key in metadata}
-    return map(MetadataKey, keys | {RELEASE for metadata in runs if names_for(RELEASE, metadata)})
+    return map(MetadataKey, sorted(keys | {RELEASE for metadata in runs if names_for(RELEASE, metadata)}))
 
 
 SPLIT_TABLES = (Table("split_values", ValueInThread, _values_in), Table("metadata_keys", MetadataKey, _keys_in))

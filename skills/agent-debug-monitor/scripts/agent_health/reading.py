@@ -29,7 +29,7 @@ from .denials import DENIALS, logged_denials
 from .detectors import DETECTORS, NEED_ACTIVITY, PERMISSIONS, SIDE_EFFECTS, TRENDS
 from .side_effects import side_effects
 from .trends import hours_of
-from .window import Window, work_table
+from .window import WORK, Window
 
 _BASELINE = timedelta(hours=24)
 
@@ -72,7 +72,7 @@ class _Watch:
         now = time.time()
         start = now - question.window.total_seconds()
         loops = LoopRule(allowances=allowances_of(backend.get("loop_allowances") or {}))
-        tables = [work_table(start), DENIALS, *(table for detector in DETECTORS for table in detector.tables)]
+        tables = [WORK, DENIALS, *(table for detector in DETECTORS for table in detector.tables)]
         facts = Facts(tables, Rules(loops=loops, tokens=token_limits(agent.options, backend.get)))
         flags = list(source_flags(activity, question.selection, agent))
         self.activity = activity

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from _shared import times
@@ -20,7 +20,7 @@ _NO_ZONE = "times have no zone and were read as UTC, so what is recent is not kn
 
 
 class Work(NamedTuple):
-    """Counts, of one thread or of all."""
+    """Counts, of all threads."""
 
     calls: int
     recent_calls: int
@@ -29,16 +29,27 @@ class Work(NamedTuple):
     recent_events: int
 
 
-def work_table(start: float) -> Table:
-    return Table("work", Work, partial(_work_of, start))
+class _WorkOfThread(NamedTuple):
+    """Its times are read only if the window begins within it."""
+
+    calls: int
+    timed_calls: int
+    hidden_calls: int  # among those
+    timed_events: int
+    first_time: float | None
+    last_time: float | None
+    times: tuple[list[float], list[float], list[float]]  # of the timed calls, the hidden ones, and the events
 
 
-def _work_of(start: float, thread: Thread, _rules: Rules) -> list[Work]:
-    moments = [event.time for event in thread.events if event.time is not None]
-    recent_calls = [call for call in thread.tool_calls if (call.time or 0) >= start]
-    hidden = sum(call.arguments is None for call in recent_calls)
-    recent_events = sum(moment >= start for moment in moments)
-    return [Work(len(thread.tool_calls), len(recent_calls), hidden, len(moments), recent_events)]
+def _work_of(thread: Thread, _rules: Rules) -> list[_WorkOfThread]:
+    events = [event.time for event in thread.events if event.time is not None]
+    calls = [call.time for call in thread.tool_calls if call.time is not None]
+    hidden = [call.time for call in thread.tool_calls if call.time is not None and call.arguments is None]
+    counts = len(thread.tool_calls), len(calls), len(hidden), len(events)
+    return [_WorkOfThread(*counts, min(events, default=None), max(events, default=None), (calls, hidden, events))]
+
+
+WORK = Table("work", _WorkOfThread, _work_of)
 
 
 @dataclass(frozen=True)
@@ -56,8 +67,14 @@ class Window:
 
     @cached_property
     def work(self) -> Work:
-        sums = ", ".join(f"coalesce(sum({name}), 0)" for name in Work._fields)
-        return Work(*self.facts.row(f"SELECT {sums} FROM work"))
+        calls, events = self.facts.row("SELECT total(calls), total(timed_events) FROM work")
+        inside = "SELECT total(timed_calls), total(hidden_calls), total(timed_events) FROM work WHERE first_time >= ?"
+        recent = list(map(int, self.facts.row(inside, self.start)))
+        for (lists,) in self.facts.rows("SELECT times FROM work WHERE first_time < ?1 AND last_time >= ?1", self.start):
+            for place, moments in enumerate(lists):
+                recent[place] += sum(moment >= self.start for moment in moments)
+        recent_calls, hidden_calls, recent_events = recent
+        return Work(int(calls), recent_calls, hidden_calls, int(events), recent_events)
 
     @cached_property
     def newest(self) -> float | None:

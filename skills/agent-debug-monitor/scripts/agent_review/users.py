@@ -44,7 +44,8 @@ def _names_a_user(key: str) -> bool:
 def _users_of(thread: Thread, _rules: Rules) -> Iterator[UsersOfThread]:
     """Only a user's own input counts: whoever approves a step resumes the run under their own name."""
     inputs = [event for event in thread.events if event.kind == USER and event.metadata]
-    for key in {key for event in inputs for key in event.metadata or () if _names_a_user(str(key))}:
+    keys = dict.fromkeys(key for event in inputs for key in event.metadata or ())
+    for key in (key for key in keys if _names_a_user(str(key))):
         users = [(str(value), event) for event in inputs if (value := (event.metadata or {}).get(key))]
         firsts: dict[str, tuple[str, Event]] = {}
         for user, event in users:
