@@ -4,6 +4,7 @@ import contextlib
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -36,7 +37,7 @@ from ..entries import (
     send_targets,
     values_in,
 )
-from . import postgres_filters, postgres_scan
+from . import postgres_filters, postgres_scan, postgres_versions
 from .postgres_tables import CHECKPOINT_BYTES, Tables, choose_layout, find_layouts
 
 # The LATERAL ... OFFSET 0 form makes each key an index look-up, whatever the planner believes of a table.
@@ -66,32 +67,29 @@ ORDER BY n, {{path}} COLLATE "C", task_id, idx"""
 _MAY_CONFLICT = """EXISTS (
     SELECT FROM {checkpoint_writes} WHERE thread_id = h.thread_id AND checkpoint_ns = ''
     AND checkpoint_id = h.id COLLATE "default" AND idx >= 0 GROUP BY channel HAVING count(DISTINCT task_id) > 1)"""
-_HEADS = """
+_IN_WINDOW = """(%(any_age)s OR (
+    SELECT CASE WHEN checkpoint ->> 'ts' ~ %(time)s THEN (checkpoint ->> 'ts')::timestamptz END FROM {checkpoints}
+    WHERE thread_id = h.thread_id AND checkpoint_ns = '' AND {id} = h.id COLLATE "default"
+) BETWEEN coalesce(%(since)s::timestamptz, '-infinity') AND coalesce(%(until)s::timestamptz, 'infinity')
+IS NOT FALSE)"""
+_HEADS = f"""
 SELECT thread_id, id, total FROM (
     SELECT *, count(*) OVER () AS total FROM (
-        SELECT thread_id, max({id} COLLATE "C") AS id FROM {checkpoints} WHERE checkpoint_ns = '' GROUP BY 1
-    ) h WHERE %(any_age)s OR (
-        SELECT CASE WHEN checkpoint ->> 'ts' ~ %(time)s THEN (checkpoint ->> 'ts')::timestamptz END FROM {checkpoints}
-        WHERE thread_id = h.thread_id AND checkpoint_ns = '' AND {id} = h.id COLLATE "default"
-    ) BETWEEN coalesce(%(since)s::timestamptz, '-infinity') AND coalesce(%(until)s::timestamptz, 'infinity')
-    IS NOT FALSE
-) h WHERE (%(any_errors)s OR thread_id IN (SELECT thread_id FROM {checkpoint_writes} WHERE channel = '__error__')
-    OR MAY_CONFLICT)
-AND (%(any_status)s OR MAY_CONFLICT OR EXISTS (
-    SELECT FROM {checkpoint_writes} WHERE thread_id = h.thread_id AND checkpoint_ns = ''
+        SELECT thread_id, max({{id}} COLLATE "C") AS id FROM {{checkpoints}} WHERE checkpoint_ns = '' GROUP BY 1
+    ) h WHERE {_IN_WINDOW}
+) h WHERE (%(any_errors)s OR thread_id IN (SELECT thread_id FROM {{checkpoint_writes}} WHERE channel = '__error__')
+    OR {_MAY_CONFLICT})
+AND (%(any_status)s OR {_MAY_CONFLICT} OR EXISTS (
+    SELECT FROM {{checkpoint_writes}} WHERE thread_id = h.thread_id AND checkpoint_ns = ''
     AND checkpoint_id = h.id COLLATE "default" AND channel = ANY(%(channels)s::text[])
-)) ORDER BY id DESC, thread_id LIMIT %(limit)s OFFSET %(offset)s""".replace("MAY_CONFLICT", _MAY_CONFLICT)
-# The row of an error, a question or an answer has a negative index, and is replaced by the next of its kind.
-_VERSIONS = """
-SELECT thread_id, concat_ws(' ', c.newest, c.n, w.n, left(encode(sha256(w.stops), 'hex'), 32)) FROM (
-    SELECT thread_id, max({id} COLLATE "C") AS newest, count(*) AS n
-    FROM {checkpoints} WHERE thread_id = ANY(%(threads)s::text[]) GROUP BY 1
-) c LEFT JOIN (
-    SELECT thread_id, count(*) AS n,
-           string_agg(sha256(blob), '' ORDER BY checkpoint_ns, checkpoint_id, task_id, idx)
-           FILTER (WHERE idx < 0) AS stops
-    FROM {checkpoint_writes} WHERE thread_id = ANY(%(threads)s::text[]) GROUP BY 1
-) w USING (thread_id)"""
+)) ORDER BY id DESC, thread_id LIMIT %(limit)s OFFSET %(offset)s"""
+# A page of threads in the order of the index, so that no query's time grows with the store.
+_LISTING = f"""
+SELECT thread_id, id, {_IN_WINDOW} FROM (
+    SELECT thread_id, max({{id}} COLLATE "C") AS id FROM {{checkpoints}}
+    WHERE checkpoint_ns = '' AND (%(after)s::text IS NULL OR thread_id > %(after)s)
+    GROUP BY 1 ORDER BY 1 LIMIT %(limit)s
+) h ORDER BY 1"""
 # One step down the index for each thread, whatever the table's size.
 _NEIGHBOURS = """
 WITH RECURSIVE near(lower, higher) AS (
@@ -112,6 +110,7 @@ SURELY_A_TIME = (
     r"[T ]([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-](0\d|1[0-4])(:[0-5]\d)?)?$"
 )
 _PAGE = 500
+_THREADS_LISTED = 20_000  # in one query
 _FEW_KEYS = 4  # that are read without asking for their sizes
 
 
@@ -200,11 +199,8 @@ class PostgresStore(Store):
 
     def heads(self, wanted: ThreadFilter) -> Iterator[tuple[list[Key], int | None]]:
         parameters = {
-            "any_age": not (wanted.since or wanted.until),
-            "time": SURELY_A_TIME,
+            **_window(wanted.since, wanted.until),
             "any_errors": not wanted.with_errors,
-            "since": wanted.since,
-            "until": wanted.until,
             "any_status": not wanted.statuses or not wanted.statuses <= _MARKERS.keys(),
             "channels": [channel for status, channel in _MARKERS.items() if status in wanted.statuses],
         }
@@ -218,6 +214,16 @@ class PostgresStore(Store):
                 return
             offset += limit
             limit = max(limit * 10, 2000)
+
+    def thread_ids(self, since: datetime | None) -> list[str]:
+        newest: dict[str, str] = {}
+        after = None
+        while True:
+            rows = self.query(_LISTING, {**_window(since, None), "after": after, "limit": _THREADS_LISTED})
+            newest.update((thread_id, id_ or "") for thread_id, id_, is_in_window in rows if is_in_window)
+            if len(rows) < _THREADS_LISTED:
+                return sorted(newest, key=newest.__getitem__, reverse=True)
+            after = rows[-1][0]
 
     def namespaces(self, thread_id: str) -> list[tuple[Key, int]]:
         sql = """SELECT checkpoint_ns, max({id} COLLATE "C"), count(*) FROM {checkpoints}
@@ -271,10 +277,7 @@ class PostgresStore(Store):
         return postgres_scan.histories(self, self.tables, thread_ids)
 
     def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
-        versions: dict[str, str] = {}
-        for start in range(0, len(thread_ids), _PAGE):
-            versions.update(self.query(_VERSIONS, {"threads": list(thread_ids[start : start + _PAGE])}))
-        return versions
+        return postgres_versions.versions(self.tables, self.layout.schema, thread_ids)
 
     def graph_names(self, newest: Sequence[Header]) -> dict[str, str]:
         """Aegra keeps them in a table of its own."""
@@ -364,3 +367,8 @@ class PostgresStore(Store):
             for row in self.query(sql, {**columns, **parameters}):
                 found[keys[row[0] - 1]].append(row[1:])
         return found
+
+
+def _window(since: datetime | None, until: datetime | None) -> dict[str, Any]:
+    """The parameters of `_IN_WINDOW`."""
+    return {"any_age": not (since or until), "time": SURELY_A_TIME, "since": since, "until": until}
