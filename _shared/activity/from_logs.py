@@ -40,7 +40,8 @@ def open_files(reading: Reading, exits: contextlib.ExitStack) -> ThreadSource:
     files = find_files(reading.choice.names, reading.choice.base, reading.selection.max_mb or MAX_RECORD_MB)
     rows = Rows(reading.log)
     log = reading.log
-    return SortedLog(_read_files(reading, files, rows), log.coverage, log.recorded, rows.drafts_of, log.mark_branches)
+    items = _read_files(reading, files, rows)
+    return SortedLog(items, log.coverage, log.recorded, rows.drafts_of, log.mark_branches, rows.context_of)
 
 
 def open_table(reading: Reading, exits: contextlib.ExitStack) -> ThreadSource:
@@ -49,8 +50,14 @@ def open_table(reading: Reading, exits: contextlib.ExitStack) -> ThreadSource:
     def of_several(of_thread: list[tuple[Any, ...]]) -> list[Draft]:
         return linked_to_replies(rows.drafts_of_tables(of_thread))
 
-    drafts_of = of_several if len(reading.choice.names) > 1 else rows.drafts_of
-    return SortedLog(_read_tables(reading, rows), reading.coverage, reading.log.recorded, drafts_of)
+    are_several = len(reading.choice.names) > 1
+    return SortedLog(
+        _read_tables(reading, rows),
+        reading.coverage,
+        reading.log.recorded,
+        of_several if are_several else rows.drafts_of,
+        context_of=lambda thread_id: (are_several, rows.context_of(thread_id)),
+    )
 
 
 def tables_beside(reading: Reading, has_thread: HasThread, exits: contextlib.ExitStack) -> SecondRecord | None:
@@ -82,7 +89,7 @@ def tables_beside(reading: Reading, has_thread: HasThread, exits: contextlib.Exi
         selection = _with_whole_turns(reading.selection)
         items = LogTables(database, tables, rows, selection, are_named=bool(named), threads=threads).read()
         coverage.label = listed(list(threads), 200)
-        source = SortedLog(items, coverage, log.recorded, rows.drafts_of_tables)
+        source = SortedLog(items, coverage, log.recorded, rows.drafts_of_tables, context_of=rows.context_of)
         source.versions()
     if len(threads) == 1:  # the `source:` line names other records too
         coverage.remarks = {f"{coverage.label}: {text}": None for text in coverage.remarks}

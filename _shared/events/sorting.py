@@ -5,7 +5,6 @@ import itertools
 import math
 import operator
 import pickle
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
@@ -13,13 +12,14 @@ from typing import Any, Protocol
 from ..databases.temporary import Blobs, private_database, sort_in_temporary_folder, within_the_file
 from .coverage import Coverage
 from .drafts import Draft, Recorded, thread_of
-from .threads import Thread
+from .threads import Thread, digest_of
 from .usage import Usage
 
 _PAGE_ITEMS = 1000
 _PAGE_BYTES = 2_000_000
 _FIELDS = [field.name for field in dataclasses.fields(Draft)]
 _values_of = operator.attrgetter(*_FIELDS)
+_seq_in = operator.itemgetter(_FIELDS.index("seq"))
 _PARENT = _FIELDS.index("parent")
 _ASKED_BY = _FIELDS.index("asked_by")
 _USAGE = _FIELDS.index("usage")
@@ -39,7 +39,10 @@ class Row(Protocol):
 
 
 class SortedLog:
-    """A draft must not change once it has been given. `drafts_of` gets one thread's rows, as plain tuples."""
+    """A draft must not change once it has been given. `drafts_of` gets one thread's rows, as plain tuples.
+
+    `context_of` gives all else by which `drafts_of` and `mark_branches` go for a thread. It is part of its token.
+    """
 
     def __init__(
         self,
@@ -48,22 +51,28 @@ class SortedLog:
         recorded: Mapping[str, Recorded],
         drafts_of: Callable[[list[tuple[Any, ...]]], list[Draft]] = lambda rows: [],
         mark_branches: Callable[[str, list[Draft]], None] = lambda thread_id, drafts: None,
+        context_of: Callable[[str], Any] = lambda thread_id: None,
     ) -> None:
         self._items = iter(items)
         self._coverage = coverage
         self._recorded = recorded
         self._drafts_of = drafts_of
         self._mark_branches = mark_branches
-        self._parts = _Parts(recorded)
+        self._context_of = context_of
+        self._parts = _Parts(self._token)
+        self._is_sorted = False
 
     def versions(self) -> Mapping[str, str]:
         """The first call reads the log."""
+        if self._is_sorted:
+            return self._parts
         size = 1
         while page := list(itertools.islice(self._items, size)):
             written = self._parts.add(self._parts_of(page))
             size = min(_PAGE_ITEMS, 2 * size, 1 + size * _PAGE_BYTES // written)
             page.clear()
         self._parts.sort()
+        self._is_sorted = True
         for thread_id, recorded in self._recorded.items():
             if thread_id not in self._parts:
                 self._coverage.skipped.add_doubts(recorded.doubts)
@@ -91,15 +100,30 @@ class SortedLog:
         for thread_id, part in parts.items():
             yield thread_id, None if self._coverage.has_threads_in_order else starts.get(thread_id), part
 
-    def _thread(self, thread_id: str) -> Thread:
+    def _held(self, thread_id: str) -> tuple[list[Any], list[Any], int]:
+        """Its rows, its packed drafts, and how many of its parts were lost."""
         rows = []
         packed = []
+        lost = 0
         for part in self._parts.of(thread_id):
             if part is None:
-                self._coverage.skipped.add("events whose values are nested too deeply, and those near them", thread_id)
+                lost += 1
             else:
                 rows += part[0]
                 packed += part[1]
+        return rows, packed, lost
+
+    def _token(self, thread_id: str) -> str:
+        rows, packed, lost = self._held(thread_id)
+        packed.sort(key=_seq_in)  # when a reader gives a call depends on the other threads
+        context = self._recorded.get(thread_id), self._coverage.is_unordered, self._context_of(thread_id)
+        return digest_of((rows, packed, lost, context))
+
+    def _thread(self, thread_id: str) -> Thread:
+        rows, packed, lost = self._held(thread_id)
+        if lost:
+            reason = "events whose values are nested too deeply, and those near them"
+            self._coverage.skipped.add(reason, thread_id, lost)
         drafts = self._drafts_of(rows) if rows else []
         drafts += _unpacked(packed, after=len(drafts))
         self._mark_branches(thread_id, drafts)
@@ -112,8 +136,8 @@ class _Parts(Mapping[str, str]):
     As a mapping it gives the threads' versions, oldest thread first.
     """
 
-    def __init__(self, recorded: Mapping[str, Recorded]) -> None:
-        self._recorded = recorded
+    def __init__(self, token_of: Callable[[str], str]) -> None:
+        self._token_of = token_of
         self._pickles = Blobs()
         self._index = private_database()
         self._index.execute("CREATE TABLE parts (thread, time, start, size)")
@@ -146,13 +170,9 @@ class _Parts(Mapping[str, str]):
         return isinstance(thread_id, str) and bool(self._places(thread_id))
 
     def __getitem__(self, thread_id: str) -> str:
-        places = self._places(thread_id)
-        if not places:
+        if thread_id not in self:
             raise KeyError(thread_id)
-        checksum = zlib.crc32(ascii(self._recorded.get(thread_id)).encode())
-        for place in places:
-            checksum = zlib.crc32(self._pickles.get(*place), checksum)
-        return f"{checksum:08x}"
+        return self._token_of(thread_id)
 
     def _places(self, thread_id: str) -> list[tuple[int, int]]:
         query = "SELECT start, size FROM parts WHERE thread = ? ORDER BY start"

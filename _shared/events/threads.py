@@ -1,6 +1,10 @@
 """A thread as a value: whole, in order, and never changed once a reader has made it."""
 
 import dataclasses
+import hashlib
+import io
+import os
+import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -88,6 +92,18 @@ class LazyVersions(Mapping[str, str]):
         if thread_id not in self._thread_ids:
             raise KeyError(thread_id)
         return self._token_of(thread_id)
+
+
+def digest_of(value: Any) -> str:
+    """The same in every process. A value that is nested too deeply gets one that equals no other."""
+    pickled = io.BytesIO()
+    pickler = pickle.Pickler(pickled, protocol=4)
+    pickler.fast = True  # or else the bytes would depend on which equal parts are one object
+    try:
+        pickler.dump(value)
+    except (RecursionError, ValueError):
+        return os.urandom(16).hex()
+    return hashlib.sha256(pickled.getbuffer()).hexdigest()[:32]
 
 
 class Memory(Protocol):

@@ -94,6 +94,10 @@ class Rows:
         distinct = without_repeats(list(map(CleanRow._make, rows)))
         return drafts_of_thread(distinct, Ledger(self.coverage), self._has_rows_of_results)
 
+    def context_of(self, thread_id: str) -> Any:
+        """What bears on a thread beside its own rows and drafts."""
+        return self._has_rows_of_results, self.log.trees.get(thread_id)
+
     def finish(self) -> None:
         self._among_messages.finish(self._has_rows_of_results)
         columns = {field for used in self._columns.values() for field in used}
@@ -203,7 +207,8 @@ class JsonRows(FormatReader):
             return False
         if len(known) < _SHAPES_KEPT:
             known[tuple(document)] = shape
-        self.rows.add(shape, (*document.values(), None), f"{line.file}:", f"{line.number}{line.item}")
+        position = f"{line.number}{line.item}" if line.item else line.number
+        self.rows.add(shape, (*document.values(), None), f"{line.file}:", position)
         return True
 
 

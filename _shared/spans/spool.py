@@ -1,17 +1,20 @@
 """Spans that came in any order, sorted into threads. They wait on disk; a few fields of each trace are in memory."""
 
+import hashlib
 import marshal
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from ..databases.temporary import Blobs, private_database, within_the_file
-from ..errors import DAMAGE
+from ..errors import DAMAGE, SkillError
+from ..events.threads import digest_of
 from ..settings import Backend
 from . import contents, conventions, doubts, tokens
 from .conventions import Kind
 from .model_calls import likeness_of
-from .nodes import find_mapper, node_named_by
+from .nodes import Mapper, find_mapper, node_named_by
 from .records import Span, SpanEvent
 from .sources import SpanSource
 from .traces import Traced
@@ -48,8 +51,9 @@ class Entry:
 
 @dataclass(slots=True)
 class _Seen:
-    """Of a trace."""
+    """Of a trace, or of one thread's share of it."""
 
+    part: int
     start: int = 0
     spans: int = 0
     end: int = 0
@@ -98,6 +102,12 @@ class Spool:
         """A thread's spans, in a form that has each of their texts in UTF-8."""
         return b"".join(self._packed(self.entries[name].parts))
 
+    def token(self, name: str) -> str:
+        return digest_of([self._digest(part) for part in self.entries[name].parts])
+
+    def _digest(self, part: int) -> str:
+        return digest_of_spans(map(_unpacked, self._packed([part])), self._mapper)
+
     def _forest(self, parts: Iterable[int]) -> Forest:
         return Forest(map(_unpacked, self._packed(parts)))
 
@@ -109,8 +119,9 @@ class Spool:
     def _add(self, span: Span) -> None:
         thread_id = next(iter(conventions.threads_of(span, self._own_key)), None)
         kind = conventions.kind_of(span)
-        self._store(hash(span.trace_id), span, kind)
-        seen = self._traces.get(span.trace_id) or self._traces.setdefault(span.trace_id, _Seen())
+        seen = self._traces.get(span.trace_id) or _Seen(_number(span.trace_id))
+        self._store(seen.part, span, kind)
+        self._traces[span.trace_id] = seen
         seen.spans += 1
         if span.start and (span.start < seen.start or not seen.start):
             seen.start = span.start
@@ -136,27 +147,28 @@ class Spool:
         likeness = likeness_of(tokens.usage(span), response)
         if likeness is None:
             return
-        emitter = hash((span.scope, span.name))
+        emitter = _number(span.scope, span.name)
         self._emitters.add(emitter)
-        call = hash(likeness), hash(response) if response else None, emitter, span.start / 1e9, (span.end or 0) / 1e9
+        times = span.start / 1e9, (span.end or 0) / 1e9
+        call = _number(likeness), _number(response) if response else None, emitter, *times
         self._database.execute("INSERT INTO model_calls VALUES (?, ?, ?, ?, ?, ?)", (part, *call))
 
     def _enter_trace(self, trace_id: str, seen: _Seen) -> None:
         if not seen.names_several:
-            self._enter(seen.thread_id, trace_id, hash(trace_id), seen)
+            self._enter(seen.thread_id, trace_id, seen)
             return
-        threads = self._forest([hash(trace_id)]).by_thread(self._own_key, is_apart=self._is_apart)
-        self._database.execute("DELETE FROM model_calls WHERE part = ?", [hash(trace_id)])
+        threads = self._forest([seen.part]).by_thread(self._own_key, is_apart=self._is_apart)
+        self._database.execute("DELETE FROM model_calls WHERE part = ?", [seen.part])
         for thread_id, spans in threads.items():
-            part = hash((trace_id, thread_id))
+            part = _number(trace_id, thread_id)
             for span in spans:
                 self._store(part, span, conventions.kind_of(span))
             start = first_start(span for span in spans if not span.is_shared)
-            self._enter(thread_id, trace_id, part, _Seen(start, len(spans), seen.end, seen.service))
+            self._enter(thread_id, trace_id, _Seen(part, start, len(spans), seen.end, seen.service))
 
-    def _enter(self, thread_id: str | None, trace_id: str, part: int, seen: _Seen) -> None:
+    def _enter(self, thread_id: str | None, trace_id: str, seen: _Seen) -> None:
         entry = self.entries.setdefault(thread_id or trace_id, Entry(thread_id, []))
-        entry.parts.append(part)
+        entry.parts.append(seen.part)
         entry.start = max(entry.start, seen.start)
         entry.end = max(entry.end, seen.end)
         entry.spans += seen.spans
@@ -176,12 +188,34 @@ class Spool:
                 names.update(dict.fromkeys(parts, original))
 
 
+def digest_of_spans(spans: Iterable[Span], mapper: Mapper | None) -> str:
+    """With what the mapper makes of each, since its code may change while they do not."""
+    return digest_of([(_plain(span), mapper and _mapped(span, mapper)) for span in spans])
+
+
+def _mapped(span: Span, mapper: Mapper) -> str | bool | None:
+    """False if it fails. Reading the thread says so, if it needs that span's node."""
+    try:
+        return mapper(span)
+    except SkillError:
+        return False
+
+
+def _number(*names: str | None) -> int:
+    """Unlike `hash`, the same in every process. The order in which twins are joined goes by it."""
+    return int.from_bytes(hashlib.blake2b(ascii(names).encode(), digest_size=7).digest())
+
+
 def _packed(span: Span) -> bytes:
     """Attributes hold only what JSON can, and marshal writes that several times faster than pickle writes a class."""
+    return marshal.dumps(_plain(span))
+
+
+def _plain(span: Span) -> tuple[Any, ...]:
     events = [(event.name, event.time, event.attributes) for event in span.events]
     head = span.trace_id, span.span_id, span.parent_id, span.name, span.start, span.end
     rest = span.is_error, span.status_message, span.attributes, (), span.scope, span.dropped, span.is_shared
-    return marshal.dumps(((*head, *rest, span.other_status), events))
+    return (*head, *rest, span.other_status), events
 
 
 def _unpacked(data: bytes) -> Span:

@@ -9,14 +9,14 @@ from ..errors import NoThread, WrongCall, did_you_mean
 from ..events.coverage import HIDDEN_REPLIES, Ability, Coverage
 from ..events.matching import other_letters, stored_words
 from ..events.selection import Selection
-from ..events.threads import Thread, ThreadOrigin
+from ..events.threads import LazyVersions, Thread, ThreadOrigin, digest_of
 from ..settings import Backend
 from .conventions import Kind, kind_of, threads_of
 from .events import NO_TEXT, SpanEvents
 from .nodes import find_mapper
 from .records import TRACE_ID, Span, hex_id
 from .sources import SpanSource
-from .spool import Spool
+from .spool import Spool, digest_of_spans
 from .traces import Traced
 from .tree import Forest
 
@@ -33,12 +33,14 @@ class SpanThreads:
         self._coverage = coverage
         if wanted.thread_id is None:
             spool = exits.enter_context(contextlib.closing(Spool(backend, source.everything(wanted.since), source)))
-            self._versions = {name: str(entry.spans) for name, entry in spool.entries.items()}
+            self._versions = LazyVersions(list(spool.entries), spool.token)
             self._traced = spool.traced
         else:
             thread_id, forest = by_name(source, wanted.thread_id, backend.get("thread_attribute"))
             mapper = find_mapper(backend)
-            self._versions = {thread_id or forest.spans[0].trace_id: str(len(forest.spans))}
+            orphans = [span in forest.orphans for span in forest.spans]
+            name = thread_id or forest.spans[0].trace_id
+            self._versions = LazyVersions([name], lambda _: digest_of((digest_of_spans(forest.spans, mapper), orphans)))
             self._traced = lambda _: Traced(forest, mapper)
         coverage.can_tell |= set(Ability)
         coverage.skipped.update(source.skipped)
@@ -79,7 +81,7 @@ class SpansBeside(SpanThreads):
         spans = source.everything() if wanted is None else _spans_for(source, wanted, own_key, is_stored)
         spool = exits.enter_context(contextlib.closing(Spool(backend, spans, source, is_stored)))
         self._coverage = coverage
-        self._versions = {name: str(entry.spans) for name, entry in spool.entries.items()}
+        self._versions = LazyVersions(list(spool.entries), spool.token)
         self._traced = spool.traced
         self._packed = spool.packed
         self.origins = {
