@@ -40,11 +40,14 @@ class Child(Generic[Job, T]):
         with contextlib.suppress(OSError):  # `receive` says that it has ended
             self._line.sendall(pickle.dumps(job))
 
-    def receive(self) -> T:
-        """The result of the oldest job, or its error as ours."""
+    def receive(self, timeout: float | None = None) -> T:
+        """The result of the oldest job, or its error as ours. After a TimeoutError it can only be closed."""
         result: T
+        self._line.settimeout(timeout)
         try:
             result, failure = pickle.load(self._answers)
+        except TimeoutError:
+            raise
         except (EOFError, OSError, pickle.UnpicklingError):
             raise Unreadable("a child process ended without an answer", "check for a lack of memory") from None
         if failure:
@@ -75,14 +78,19 @@ def _serve(line: socket.socket, work: Callable[[Any], object], tidy_up: Callable
 def _answer_of(work: Callable[[Any], object], job: object) -> bytes:
     try:
         return pickle.dumps((work(job), None))
-    except SkillError as error:
-        return pickle.dumps((None, error))
     except Exception as error:
-        if os.environ.get("AGENT_DEBUG_TRACEBACK"):
-            import traceback
+        return pickle.dumps((None, as_failure(error)))
 
-            return pickle.dumps((None, RuntimeError(traceback.format_exc())))
-        return pickle.dumps((None, Unreadable(f"unexpected {describe(error)}", "report this")))
+
+def as_failure(error: Exception) -> Exception:
+    """In a form that another process can unpickle and raise."""
+    if isinstance(error, SkillError):
+        return error
+    if os.environ.get("AGENT_DEBUG_TRACEBACK"):
+        import traceback
+
+        return RuntimeError("".join(traceback.format_exception(error)))
+    return Unreadable(f"unexpected {describe(error)}", "report this")
 
 
 def _take_jobs(line: BinaryIO, jobs: SimpleQueue[object], tidy_up: Callable[[], None]) -> None:
