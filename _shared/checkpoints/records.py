@@ -228,10 +228,17 @@ class ThreadStore(Source, Protocol):
         """Of those that were active since then, oldest first. None when the source cannot list them."""
 
     def versions(self, thread_ids: Sequence[str]) -> Mapping[str, str]:
-        """For each of those that exist, a token that changes when the thread does."""
+        """For each of those that exist, a token that changes when the thread does.
+
+        Equal tokens mean equal threads, in any process and on any day. A token holds no stored text.
+        """
 
     def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[whole.Thread]:
-        """What is skipped in a thread is among its doubts; `coverage` gets what holds for the whole source."""
+        """Those that exist, in that order, each the same whichever others are read.
+
+        What is skipped in a thread is among its doubts. What else holds for it is added to `coverage` just before it
+        is given; what holds for the whole source is left to `describe`.
+        """
 
     def has_read_encrypted(self) -> bool:
         """Whether a thread that `read` has given so far is stored encrypted. Ask after each, before keeping it."""

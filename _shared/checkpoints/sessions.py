@@ -1,6 +1,5 @@
 """Another runtime's sessions as a source. A session has one checkpoint: how it stands now."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -14,7 +13,6 @@ from ..events.drafts import Draft, Recorded, thread_of
 from ..events.records import ASSISTANT, ERROR, INTERRUPT, STEP, SYSTEM, TOOL, UNANSWERED, USER, Event, Note, Status
 from ..events.threads import Thread
 from ..events.verdicts import Verdicts
-from ..files.inputs import Skipped
 from ..files.json_stream import parsed
 from ..sessions.session import Session, SessionStore
 from ..sessions.tables import TableStore
@@ -32,7 +30,7 @@ from .records import (
     ThreadSummary,
     errors_of,
 )
-from .versions import digest_of, versions_by_time
+from .versions import digest_of
 
 _LATEST = "latest"
 _PAGE = 100
@@ -68,29 +66,34 @@ class SessionSource(ThreadStore):
         coverage.label = f"sessions in {self._label}"
         coverage.can_tell |= self.store.can_tell
         coverage.hidden = self.hidden
+        coverage.limit(f"{self.store.runtime}: {self.store.cannot_tell}")
 
     def thread_ids(self, since: datetime | None) -> list[str]:
         return [name for name, time in reversed(self._times.items()) if not since or time is None or time >= since]
 
     def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
-        return versions_by_time({name: self._times[name] for name in thread_ids if name in self._times}, self.read)
+        return {name: digest_of(parts) for name, parts in self.store.versions(thread_ids).items()}
 
     def version_now(self, thread_id: str) -> str | None:
-        """Reading one session is far cheaper than listing them all."""
         if not (isinstance(self.store, TableStore) and self.store.stays_current and thread_id in self._times):
             return None
-        return digest_of([*self.read([thread_id], Coverage())])
+        return self.versions([thread_id]).get(thread_id, "")
 
     def release(self) -> None:
         if isinstance(self.store, TableStore):
             self.store.release()
 
     def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Thread]:
-        coverage.limit(f"{self.store.runtime}: {self.store.cannot_tell}")
-        own = dataclasses.replace(coverage, skipped=Skipped())
-        yield from map(_whole, self.store.read(thread_ids, own))
-        if not self.store.decoder.is_own:
-            coverage.remark(f"decoder: {self.store.decoder.label}")
+        own = Coverage()
+        for session in self.store.read(thread_ids, own):
+            thread = _whole(session)
+            coverage.remarks |= own.remarks
+            coverage.limits |= own.limits
+            own.remarks.clear()
+            own.limits.clear()
+            if not self.store.decoder.is_own:  # not in `describe`, since asking imports the runtime
+                coverage.remark(f"decoder: {self.store.decoder.label}")
+            yield thread
 
     def events(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Draft]:
         """For sessions that are files, and so are read among logs."""
@@ -183,10 +186,11 @@ class _SessionThread(StoredThread):
 
 def _whole(session: Session) -> Thread:
     """A store reads one session at a time, so what it has skipped since the one before is this one's."""
+    events = session.events  # first: ending the session may skip something too
     skipped = session.coverage.skipped
     doubts = tuple(skipped.found.values())
     skipped.found.clear()
-    return thread_of(session.thread_id, session.events, Recorded(doubts=doubts))
+    return thread_of(session.thread_id, events, Recorded(doubts=doubts))
 
 
 def _is_wanted(stored: _SessionThread, wanted: ThreadFilter) -> bool:

@@ -1,25 +1,27 @@
-"""Tokens that change when a thread does, for the stores that have no quicker way to tell."""
+"""Digests from which a thread's version is made. Each is the same in any process."""
 
+import dataclasses
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from collections.abc import Mapping
 
-from ..events.coverage import Coverage
-from ..events.threads import Thread
-from ..times import aware
-
-_SETTLED = timedelta(seconds=2)  # a store may round its times to a second
+_PLAIN = (str, bytes, int, float, type(None))
 
 
-def digest_of(rows: object) -> str:
-    return hashlib.sha256(repr(rows).encode(errors="backslashreplace")).hexdigest()[:32]
+def digest_of(value: object) -> str:
+    """Of stored or decoded values, but no live objects."""
+    return hashlib.sha256(repr(_spelled_out(value)).encode(errors="backslashreplace")).hexdigest()[:32]
 
 
-def versions_by_time(
-    times: Mapping[str, datetime | None], read: Callable[[Sequence[str], Coverage], Iterable[Thread]]
-) -> dict[str, str]:
-    """A thread's last activity. One that has no time, or may yet change within the same one, is read."""
-    settled = datetime.now(UTC) - _SETTLED
-    versions = {thread_id: time.isoformat() for thread_id, time in times.items() if time and aware(time) < settled}
-    others = [thread_id for thread_id in times if thread_id not in versions]
-    return versions | {thread.id: digest_of(thread) for thread in read(others, Coverage())}
+def _spelled_out(value: object) -> object:
+    """A `repr` leaves out what a secret holds, and a set's order differs from process to process."""
+    if isinstance(value, _PLAIN):
+        return value
+    if isinstance(value, Mapping):
+        return {repr(key): _spelled_out(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_spelled_out, value)]
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, value))
+    if dataclasses.is_dataclass(value):
+        return type(value).__name__, [_spelled_out(getattr(value, field.name)) for field in dataclasses.fields(value)]
+    return value

@@ -1,7 +1,8 @@
 """Sessions of Google's ADK: events as JSON (schema 1 and `adk web`), or as columns (schema 0, whose pickle is left)."""
 
+import itertools
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -46,24 +47,36 @@ class Store(TableStore):
     def can_tell(self) -> frozenset[Ability]:
         """Raised errors are stored from ADK 2 on, whose events have a `node_info`."""
         newest = [self._sessions[name][2] for name, _ in self.threads()[:5]] if self.is_json else []
-        events = [row[0] for _, rows in self.table.of_threads("session_id", newest, ["event_data"]) for row in rows]
+        stored = self.table.of_threads("session_id", newest, [self.table.first("event_data")])
+        events = [row[0] for _, rows in stored for row in rows]
         has_errors = any('"node_info"' in str(event) for event in events)
         return frozenset({Ability.INTERRUPTS, Ability.DUE_STEPS, *([Ability.RAISED_ERRORS] if has_errors else [])})
 
     def threads(self) -> Listing:
         return newest_first([(name, moment_of(row[3])) for name, row in self._sessions.items()])
 
+    def versions(self, thread_ids: Sequence[str]) -> dict[str, object]:
+        rows = {name: self._sessions[name] for name in thread_ids if name in self._sessions}
+        keys = {name: (session_id, app, user) for name, (app, user, session_id, _) in rows.items()}
+        session_ids = list({key[0] for key in keys.values()})
+        own = self.sessions.versions_by(["id", "app_name", "user_id"], session_ids)
+        of_events = self.table.versions_by(["session_id", "app_name", "user_id"], session_ids)
+        return {name: [key, own[key], of_events.get(key)] for name, key in keys.items() if key in own}
+
     def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Session]:
-        names = defaultdict(list)
-        for name in thread_ids:
-            names[self._sessions[name][2]].append(name)
+        known = [name for name in thread_ids if name in self._sessions]
+        groups = [(id_, list(names)) for id_, names in itertools.groupby(known, lambda name: self._sessions[name][2])]
+        session_ids = [session_id for session_id, _ in groups]
         stored = ["event_data"] if self.is_json else map(self.table.first, _COLUMNS)
         columns = ["app_name", "user_id", "timestamp", *stored]
-        states = self.sessions.of_threads("id", list(names), ["app_name", "user_id", "state"])
-        for session_id, rows in self.table.of_threads("session_id", list(names), columns, ["timestamp"]):
-            own_states = {(app, user): state for app, user, state in next(states)[1]}
-            for name in names[session_id]:
+        states = self.sessions.of_threads("id", session_ids, ["app_name", "user_id", "state"])
+        events = self.table.of_threads("session_id", session_ids, columns, ["timestamp"])
+        for (_, names), (_, state_rows), (_, rows) in zip(groups, states, events, strict=True):
+            own_states = {(app, user): state for app, user, state in state_rows}
+            for name in names:
                 app, user = self._sessions[name][:2]
+                if (app, user) not in own_states:  # deleted since it was listed
+                    continue
                 session = Session(name, coverage, Ends.AT_A_REPLY if self.is_json else Ends.AT_A_RESULT_TOO)
                 session.conversation.metadata = {"app_name": app, "user_id": user}
                 with session.being_read():
@@ -86,7 +99,8 @@ class Store(TableStore):
         for scope, columns in (("app", ["app_name"]), ("user", ["app_name", "user_id"])):
             table = self.shared.get(f"{scope}_states")
             for *owner, state in table.rows([*columns, "state"]) if table else ():
-                found[tuple(owner)] = {f"{scope}:{key}": value for key, value in (loaded(state) or {}).items()}
+                if isinstance(values := loaded(state), dict):
+                    found[tuple(owner)] = {f"{scope}:{key}": value for key, value in values.items()}
         return found
 
     def _event(self, row: Sequence[Any], session: Session) -> Stored | None:

@@ -38,8 +38,13 @@ class Store(TableStore):
     def threads(self) -> Listing:
         return self.table.listing("session_id", self.time, "id")
 
+    def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
+        return self.table.versions("session_id", thread_ids)
+
     def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Session]:
         for thread_id, rows in self.table.of_threads("session_id", thread_ids, ["message", self.time], ["id"]):
+            if not rows:
+                continue
             session = Session(thread_id, coverage, Ends.ANYWHERE)
             with session.being_read():
                 for text, time in rows:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -105,18 +106,33 @@ class Store:
         written = {name: max(file.path.stat().st_mtime for file in files) for name, files in self.files.items()}
         return newest_first([(name, from_epoch(time)) for name, time in written.items()])
 
-    def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Session]:
-        @functools.lru_cache(maxsize=2)  # a file of many sessions is parsed once
-        def sessions_in(file: InputFile) -> Mapping[str, Sequence[Any]]:
-            return self.form.split(file, list(_documents(file, coverage.skipped)))
+    def versions(self, thread_ids: Sequence[str]) -> dict[str, object]:
+        version_of = functools.cache(_version_of)
+        return {name: [*map(version_of, self.files[name])] for name in thread_ids if name in self.files}
 
-        for thread_id in thread_ids:
+    def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Session]:
+        parsed = functools.lru_cache(maxsize=2)(self._parsed)  # a file of many sessions is parsed once
+        for thread_id in (name for name in thread_ids if name in self.files):
             session = Session(thread_id, coverage, self.form.ends)
             with session.being_read():
-                files = self.files[thread_id]
-                documents = [(file.path, one) for file in files for one in sessions_in(file).get(thread_id, ())]
+                documents = []
+                for file in self.files[thread_id]:
+                    sessions, skipped = parsed(file)
+                    coverage.skipped.update(skipped)
+                    documents += [(file.path, one) for one in sessions.get(thread_id, ())]
                 self.form.add(session, documents, self.decoder)
             yield session
+
+    def _parsed(self, file: InputFile) -> tuple[Mapping[str, Sequence[Any]], Skipped]:
+        """Its sessions, and the doubts of each. What was skipped may have been any one's."""
+        skipped = Skipped()
+        sessions = self.form.split(file, list(_documents(file, skipped)))
+        if len(sessions) <= 1:
+            return sessions, skipped
+        of_each = Skipped()
+        for doubt in skipped.found.values():
+            of_each.add(f"parts of sessions whose file has {doubt.reason}", doubt.first, loses_data=doubt.loses_data)
+        return sessions, of_each
 
 
 def sort_out(files: Sequence[InputFile]) -> tuple[list[Store], list[InputFile]]:
@@ -133,6 +149,12 @@ def sort_out(files: Sequence[InputFile]) -> tuple[list[Store], list[InputFile]]:
         else:
             others.append(file)
     return [Store(form, dict(sessions)) for form, sessions in found.items()], others
+
+
+def _version_of(file: InputFile) -> object:
+    skipped = Skipped()
+    with file.open(skipped) as stream:
+        return file.name, hashlib.file_digest(stream, "sha256").hexdigest(), skipped.lines()
 
 
 def _head(file: InputFile) -> bytes:

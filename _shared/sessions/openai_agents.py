@@ -52,6 +52,11 @@ class Store(TableStore):
     def threads(self) -> Listing:
         return self.table.listing("session_id", self.table.first("created_at"), "id")
 
+    def versions(self, thread_ids: Sequence[str]) -> dict[str, object]:
+        others = [table.versions("session_id", thread_ids) for table in (self.branches, self.usage) if table]
+        of_items = self.table.versions("session_id", thread_ids)
+        return {name: [token, *(other.get(name) for other in others)] for name, token in of_items.items()}
+
     def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Session]:
         usage = {}
         if self.usage:
@@ -64,6 +69,8 @@ class Store(TableStore):
         columns = ["id", "message_data", self.table.first("created_at")]
         for thread_id, rows in self.table.of_threads("session_id", thread_ids, columns, ["id"]):
             placed = next(places)[1] if places else ()
+            if not rows:
+                continue
             session = Session(thread_id, coverage)
             with session.being_read():
                 spent = _spent_by_turn(usage.get(thread_id, ()))

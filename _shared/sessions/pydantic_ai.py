@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from ..errors import SkillError
+from ..errors import DAMAGE, SkillError
 from ..events.coverage import Ability, Coverage
 from ..files.json_stream import parsed
 from .pydantic_ai_histories import (
@@ -22,7 +22,7 @@ from .pydantic_ai_histories import (
     message_in,
 )
 from .session import Decoder, Listing, Session, loaded
-from .tables import Table, TableStore, moment_of, newest_first
+from .tables import Table, TableStore, digest_of_rows, moment_of, newest_first
 
 RUNTIME = "Pydantic AI"
 CAN_TELL = frozenset({Ability.INTERRUPTS})
@@ -122,17 +122,24 @@ class Store(TableStore):
     def threads(self) -> Listing:
         return self.table.listing(self.key, self.time, self.order) if self.key else [(self.table.name, None)]
 
-    def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Session]:
+    def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
         if self.key:
-            threads: Iterable[Any] = self.table.of_threads(self.key, thread_ids, [self.column], [self.order])
-        else:
-            order = "ORDER BY t.id" if self.order == "id" else ""
-            threads = [(name, self.table.rows([self.column], order)) for name in thread_ids]
-        for thread_id, rows in threads:
+            return self.table.versions(self.key, thread_ids)
+        return {name: digest_of_rows(rows) for name, rows in self._rows(thread_ids)}
+
+    def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Session]:
+        for thread_id, rows in self._rows(thread_ids):
             session = Session(thread_id, coverage)
             with session.being_read():
                 add_histories(session, (history_in(loaded(value)) for (value,) in rows), self.decoder)
             yield session
+
+    def _rows(self, thread_ids: Sequence[str]) -> Iterable[tuple[str, list[Any]]]:
+        if self.key:
+            threads = self.table.of_threads(self.key, thread_ids, [self.column], [self.order])
+            return ((name, rows) for name, rows in threads if rows)
+        order = "ORDER BY t.id" if self.order == "id" else ""
+        return [(name, self.table.rows([self.column], order)) for name in thread_ids if name == self.table.name]
 
 
 class EntryStore(TableStore):
@@ -156,17 +163,31 @@ class EntryStore(TableStore):
     def threads(self) -> Listing:
         return newest_first([(name, moment_of(record.get("updated_at"))) for name, record in self._records.items()])
 
+    def versions(self, thread_ids: Sequence[str]) -> dict[str, object]:
+        records = {name: self._records[name] for name in thread_ids if name in self._records}
+        shapes: dict[str, tuple[bool, dict[str, str | None]]] = {}
+        for name, record in records.items():
+            with contextlib.suppress(*DAMAGE):  # then `read` gets no further than its record either
+                shapes[name] = self._shape_of(record)
+        tokens = self.table.versions(self.key, list({entry for _, entries in shapes.values() for entry in entries}))
+        of_entries = {name: [*map(tokens.get, entries)] for name, (_, entries) in shapes.items()}
+        return {name: [record, shapes.get(name), of_entries.get(name)] for name, record in records.items()}
+
     def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Session]:
-        for thread_id in thread_ids:
+        for thread_id in (name for name in thread_ids if name in self._records):
             session = Session(thread_id, coverage)
             with session.being_read():
                 record = self._records[thread_id]
-                is_fork = record.get("forked_from") in self._records
-                branches = entries_of(record, self._parents, is_fork=is_fork)
+                is_fork, branches = self._shape_of(record)
                 found = self.table.of_threads(self.key, list(branches), [self.column])
                 entries = {entry_id: loaded(value) for entry_id, rows in found for (value,) in rows}
                 add_histories(session, history_of(record, branches, entries, is_fork=is_fork), self.decoder)
             yield session
+
+    def _shape_of(self, record: dict[str, Any]) -> tuple[bool, dict[str, str | None]]:
+        """Whether it is a fork of a conversation that still exists, and its own entries with their branches."""
+        is_fork = record.get("forked_from") in self._records
+        return is_fork, entries_of(record, self._parents, is_fork=is_fork)
 
     @cached_property
     def _records(self) -> dict[str, dict[str, Any]]:

@@ -6,7 +6,7 @@ import importlib.metadata
 import json
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Protocol
@@ -256,7 +256,11 @@ class SessionStore(Protocol):
 
     def threads(self) -> Listing: ...
 
-    def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Session]: ...
+    def versions(self, thread_ids: Sequence[str]) -> Mapping[str, object]:
+        """For each of those that exist, plain values that stand for all that its events are made from."""
+
+    def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Session]:
+        """Those that exist, in that order."""
 
 
 class Decoder:

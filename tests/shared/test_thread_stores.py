@@ -1,12 +1,9 @@
 """What every `ThreadStore` promises, on stores that the runtimes themselves wrote."""
 
 import contextlib
-import os
 import sqlite3
-import subprocess
-import sys
-from pathlib import Path
 
+import ormsgpack
 import pytest
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
@@ -14,8 +11,11 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 from _shared.checkpoints.sources import open_source
+from _shared.checkpoints.versions import digest_of
+from _shared.display.values import Secret
 from _shared.events.coverage import Coverage
 from _shared.settings import find_backend
+from promises import assert_keeps_its_promises, changed, read_elsewhere, reading
 from support import AES_KEY, thread, write_files
 
 SCRAMBLING = """
@@ -68,12 +68,63 @@ def test_the_users_serializer_may_encrypt_under_a_plain_tag(sqlite_saver, tmp_pa
     exec(SCRAMBLING, made)
     sqlite_saver.serde = made["serde"]
     chat(sqlite_saver, "one")
-    script = "with opened('c.db') as source: [*source.read(['one'], Coverage())]; print(source.has_read_encrypted())"
-    assert in_another_process(script) == "True"
+    assert read_elsewhere({"db": "c.db"}).is_encrypted
 
 
-def in_another_process(script):
-    start = "from _shared.checkpoints.sources import open_source\nfrom _shared.events.coverage import Coverage\n"
-    start += "from _shared.settings import find_backend\nopened = lambda db: open_source(find_backend({'db': db}))\n"
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
-    return subprocess.check_output([sys.executable, "-c", start + script], env=environment, text=True).strip()
+def test_langgraph_in_sqlite_with_any_row_changed(sqlite_saver):
+    chat(sqlite_saver, "one", "two", "three")
+    sql = sqlite_saver.conn.execute
+    redacted = "CAST(replace({}, '1111', '****') AS BLOB)"
+    before = assert_keeps_its_promises(db="c.db")
+    assert read_elsewhere({"db": "c.db"}).versions == before.versions
+    for change in (
+        f"UPDATE writes SET value = {redacted.format('value')} WHERE thread_id = 'two'",
+        f"UPDATE checkpoints SET checkpoint = {redacted.format('checkpoint')} WHERE thread_id = 'two'",
+        "UPDATE checkpoints SET metadata = CAST(json_set(metadata || '', '$.a', 1) AS BLOB) WHERE thread_id = 'two'",
+        "DELETE FROM checkpoints WHERE thread_id = 'two'",
+    ):
+        sql(change)
+        after = reading(db="c.db")
+        assert changed(before.versions, after.versions) == {"two"}, change
+        before = after
+    assert list(after.versions) == ["one", "three"]
+
+
+def test_a_saver_of_the_users_with_a_row_changed(sqlite_saver, tmp_path):
+    chat(sqlite_saver, "one", "two")
+    app = "import sqlite3\nfrom langgraph.checkpoint.sqlite import SqliteSaver\n"
+    write_files(tmp_path, {"app.py": app + "saver = SqliteSaver(sqlite3.connect('c.db', check_same_thread=False))"})
+    before = read_elsewhere({"saver": "app:saver"})
+    sqlite_saver.conn.execute(
+        "UPDATE checkpoints SET metadata = CAST(json_set(metadata || '', '$.a', 1) AS BLOB) WHERE thread_id = 'two'"
+    )
+    after = read_elsewhere({"saver": "app:saver"})
+    assert changed(before.versions, after.versions) == changed(before.threads, after.threads) == {"two"}
+
+
+@pytest.mark.parametrize("kind", ["Postgres", "a view", "a materialised view", "SQLite"])
+def test_a_table_of_the_users_with_a_blob_replaced(kind, database, sqlite_saver):
+    ids = [f"{number:08}-0000-4000-8000-000000000000" for number in range(3)]
+    is_sqlite = kind == "SQLite"
+    sql, mark = (sqlite_saver.conn.execute, "?") if is_sqlite else (database.sql, "%s")
+    sql(f"CREATE TABLE states (thread_id uuid, blob {'BLOB' if is_sqlite else 'bytea'}, created_at timestamptz)")
+
+    def state(cents):
+        call = {"id": "1", "name": "pay", "args": {"cents": cents}}
+        return ormsgpack.packb({"messages": [{"type": "ai", "content": "", "tool_calls": [call]}]})
+
+    for id_ in ids:
+        sql(f"INSERT INTO states VALUES ({mark}, {mark}, '2020-01-01')", [id_, state(250)])
+    if "view" in kind:
+        sql(f"CREATE {'VIEW' if kind == 'a view' else 'MATERIALIZED VIEW'} shown AS SELECT * FROM states")
+    flags = {"db": "c.db" if is_sqlite else database.url, "table": "shown" if "view" in kind else "states"}
+    before = assert_keeps_its_promises(**flags)
+    sql(f"UPDATE states SET blob = {mark} WHERE thread_id = {mark}", [state(251), ids[1]])  # neither byte is UTF-8
+    if kind == "a materialised view":
+        sql("REFRESH MATERIALIZED VIEW shown")
+    after = reading(**flags)
+    assert changed(before.versions, after.versions) == changed(before.threads, after.threads) == {ids[1]}
+
+
+def test_a_digest_tells_secrets_apart():
+    assert digest_of({"key": Secret("one")}) != digest_of({"key": Secret("two")})

@@ -2,12 +2,14 @@
 
 import contextlib
 import json
+import shutil
 import sqlite3
 
 import pytest
 
 from _shared.events.runtimes.frameworks import AGNO
 from agreement import assert_skills_agree
+from promises import assert_keeps_its_promises, changed, reading
 from provoked import event_rows, outline, provoke, tokens, unprovoked
 from support import call, threads
 
@@ -156,6 +158,17 @@ def test_a_member_is_inside_the_call_that_ran_it(found):
 def test_a_forked_session_has_only_what_it_added(found):
     (fork,) = (thread for name, thread in found.items() if name not in THREADS)
     assert [event.text for event in fork.events] == ["More.", "Two."]
+
+
+def test_a_forks_version_changes_when_its_session_is_deleted(written):
+    for path in written[0].glob(f"{STORE}*"):
+        shutil.copy(path, ".")
+    before = assert_keeps_its_promises(db=STORE)
+    (fork,) = before.threads.keys() - THREADS.keys()
+    with contextlib.closing(sqlite3.connect(STORE)) as database, database:
+        database.execute("DELETE FROM agno_sessions WHERE session_id = 'forked'")
+    after = reading(db=STORE)
+    assert changed(before.versions, after.versions) == changed(before.threads, after.threads) == {"forked", fork}
 
 
 def session_of(*messages, **run):

@@ -11,6 +11,7 @@ from _shared.events.runtimes.frameworks import OPENAI_AGENTS
 from _shared.events.runtimes.table import prompt_row, result_row
 from agreement import assert_skills_agree
 from installed import python_of, run_program, uses
+from promises import assert_keeps_its_promises
 from support import call, threads
 
 pytestmark = uses("openai_agents")
@@ -27,6 +28,10 @@ def store(tmp_path_factory):
 @pytest.fixture(scope="module")
 def cases(store):
     return threads("--db", store)
+
+
+def test_each_session_is_the_same_whichever_others_are_read(store):
+    assert_keeps_its_promises(db=str(store))
 
 
 @pytest.mark.parametrize("row", OPENAI_AGENTS, ids=lambda row: row.name)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import sqlite3
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 from _shared.analysis.failures import failures_of
 from _shared.events.runtimes.frameworks import PYDANTIC_AI
 from agreement import assert_skills_agree
+from promises import assert_keeps_its_promises, changed, reading
 from provoked import event_rows, outline, provoke, tokens, unprovoked
 from support import call, threads
 
@@ -163,6 +165,15 @@ def test_a_stores_branches_are_kept_apart_and_a_fork_is_counted_once(flag, name,
         ],
         "forked": [("Third.", False), ("Three.", False)],
     }
+
+
+def test_a_forks_version_changes_when_its_conversation_is_deleted(written):
+    shutil.copy(written[0] / "store.db", ".")
+    before = assert_keeps_its_promises(db="store.db")
+    with contextlib.closing(sqlite3.connect("store.db")) as database, database:
+        database.execute("DELETE FROM conversations WHERE id = 'branched'")
+    after = reading(db="store.db")
+    assert changed(before.versions, after.versions) == changed(before.threads, after.threads) == {"branched", "forked"}
 
 
 def test_a_stores_fields_may_have_a_column_each(written):

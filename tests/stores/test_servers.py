@@ -16,6 +16,7 @@ from langgraph.checkpoint.mongodb import MongoDBSaver
 from agreement import assert_skills_agree
 from changing import commit, git
 from programs import served_graphs
+from promises import assert_keeps_its_promises, changed, reading
 from redis_replay import replaying
 from strict_agent import APP, skill
 from support import ROOT, absent, call, free_port, install_into, thread, until, write_files
@@ -50,6 +51,9 @@ def test_mongodb(store, start, tmp_path):
         write_files(tmp_path, {".env": f"MONGODB_URI={url}"})
         assert_agrees()
         assert_skills_agree(has_checkpoints=True)
+        before = assert_keeps_its_promises().versions
+        client.checkpointing_db.checkpoints.update_one({"thread_id": "loop-1"}, {"$set": {"metadata.by": b'"ann"'}})
+        assert changed(before, reading().versions) == {"loop-1"}
         assert call("checkpoint", "--threads", "--db", f"{url}/typo").is_refusal(3, "checkpointing_db")
         source = f"""
         import pymongo
@@ -83,6 +87,7 @@ def test_redis(store, tmp_path):
     rows = map(json.loads, lines_of("keys.jsonl.gz"))
     with replaying({row["key"]: row["value"] for row in rows}) as (url, heard):
         assert_agrees("--db", url)
+        assert_keeps_its_promises(db=url)
         assert_skills_agree("--db", url, has_checkpoints=True)
         waiting = call("checkpoint", "--db", url, "--thread-id", "approval-1")
         assert "refund" in waiting.line("messages:") and "refund" in waiting.line("interrupts:")
@@ -145,6 +150,7 @@ def test_a_real_dev_server_by_its_api_and_then_by_its_folder(start, tmp_path):
         return found
 
     by_api = seen("--db", url)
+    assert_keeps_its_promises(db=url)
     assert skill("checkpoint", "--db", url, "--thread-id", ids["interrupted"]).line("next:") == "next: desk"
     assert skill("pipeline", "--db", url, "--thread-id", ids["failed"], cwd=project).is_refusal(2, "as JSON")
     server.send_signal(signal.SIGINT)

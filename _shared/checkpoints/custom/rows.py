@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -10,6 +11,7 @@ from ...databases.postgres import Postgres, identifier
 from ...databases.sqlite import Sqlite
 from ...display.text import listed
 from ...errors import Unreadable, WrongCall, did_you_mean
+from ...sessions.tables import Table, tables_of
 from ...settings import Backend, Setting
 from ...times import stored_time
 from .runtime import Row
@@ -20,6 +22,9 @@ _USUAL_COLUMNS = {
     "time_column": ("created_at", "updated_at", "timestamp", "ts"),
 }
 _ABSENT = object()
+_SCHEMA_AND_NAME = """
+SELECT nspname::text, relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+WHERE c.oid = to_regclass(%s)"""
 
 
 class ReaderRows:
@@ -64,6 +69,9 @@ class ReaderRows:
         rows = self._call("list_threads", limit=limit)
         return [(str(_part(row, "thread_id", absent=row)), stored_time(_part(row, "created_at"))) for row in rows]
 
+    def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
+        return {}
+
     def _call(self, method: str, **arguments: Any) -> list[Any]:
         async def drained(rows: Any) -> list[Any]:
             return [row async for row in rows]
@@ -77,6 +85,7 @@ class TableRows:
     def __init__(self, backend: Backend, database: Postgres | Sqlite) -> None:
         self.database = database
         table: str = backend.get("table")
+        self.name = table
         if isinstance(database, Postgres):
             schema, _, name = table.rpartition(".")
             path = [part for part in (schema or backend.get("schema") or database.address.schema, name) if part]
@@ -101,6 +110,7 @@ class TableRows:
         self.id = self.quote("id") if "id" in columns and thread != "id" else None
         if columns[blob] in ("json", "jsonb"):
             self.blob += "::text"
+        self.thread_column = thread
         self.thread_type = columns[thread]
 
     def recent(self, thread_id: str, limit: int) -> list[Row]:
@@ -115,6 +125,17 @@ class TableRows:
         sql = f"SELECT {self.thread}, max({self.time}) FROM {self.table} GROUP BY 1"
         sql += f" ORDER BY 2 DESC NULLS LAST LIMIT {limit:d}"
         return [(str(thread_id), stored_time(time)) for thread_id, time in self.database.query(sql)]
+
+    def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
+        table = self._in_catalogue()
+        return table.versions(self.thread_column, thread_ids) if table else {}
+
+    def _in_catalogue(self) -> Table | None:
+        """A materialised view or a foreign table is not."""
+        place = ("", self.name)
+        if isinstance(self.database, Postgres):
+            (place,) = self.database.query(_SCHEMA_AND_NAME, [self.table.replace("%%", "%")])
+        return next((table for table in tables_of(self.database) if (table.schema, table.name) == place), None)
 
     def _equals(self, thread_id: str) -> str:
         """A cast on the column would lose its index; a cast on a mistyped id would raise."""

@@ -1,6 +1,7 @@
 """A runtime of the user's own: rows from its reader, and a mapping from each row's blob by its decoder."""
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ from ..records import (
     ThreadSummary,
 )
 from ..thread_messages import Origin, ThreadMessages, read_thread
-from ..versions import versions_by_time
+from ..versions import digest_of
 
 # `fetch_recent` has no way to ask for everything.
 HISTORY_LIMIT = 10_000
@@ -52,6 +53,9 @@ class Rows(Protocol):
 
     def threads(self, limit: int) -> list[tuple[str, datetime | None]] | None:
         """Thread ids with their latest time, newest first; None if they cannot be listed."""
+
+    def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
+        """Of those threads for which it can tell without `recent`."""
 
 
 class OwnRuntime(ThreadStore):
@@ -102,17 +106,20 @@ class OwnRuntime(ThreadStore):
             coverage.remark(f"decoder: {self.decoder_label}")
 
     def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
-        times = dict(self.rows.threads(ALL_THREADS) or ())
-        return versions_by_time({thread_id: times.get(thread_id) for thread_id in thread_ids}, self.read)
+        versions = self.rows.versions(thread_ids)
+        for thread_id in thread_ids:
+            if thread_id not in versions and (thread := self.thread(thread_id)).ids:
+                versions[thread_id] = thread.version()
+        return versions
 
     def read(self, thread_ids: Sequence[str], coverage: Coverage) -> Iterator[Thread]:
         for thread_id in thread_ids:
-            yield read_thread(thread_id, coverage, self._add_events)
+            if (thread := self.thread(thread_id)).ids:
+                yield read_thread(thread_id, coverage, functools.partial(self._add_events, thread))
 
-    def _add_events(self, messages: ThreadMessages) -> Recorded:
+    def _add_events(self, thread: "OwnThread", messages: ThreadMessages) -> Recorded:
         """Each row is a whole state, and none records a status."""
         thread_id = messages.conversation.thread_id
-        thread = self.thread(thread_id)
         for checkpoint in map(thread.checkpoint, reversed(thread.ids)):
             if checkpoint.problem:
                 where = f"{thread_id!r}, {checkpoint.id}: {checkpoint.problem}"
@@ -121,8 +128,7 @@ class OwnRuntime(ThreadStore):
             at = Location(epoch_seconds(checkpoint.time), "checkpoint ", checkpoint.id)
             for field in checkpoint.fields.values():
                 messages.take(field.value, at, Origin.STATE, starts_turns=True)
-        if thread.ids:
-            messages.doubt_if_none()
+        messages.doubt_if_none()
         return Recorded()
 
 
@@ -171,6 +177,14 @@ class OwnThread(StoredThread):
             else:
                 changed = None if isinstance(before, Undecodable) else _changed(before, state)
                 yield dataclasses.replace(line, changed=changed, nodes=self._nodes(state))
+
+    def version(self) -> str:
+        """A reader may give any object as a blob, and then only the decoder knows what of it counts."""
+        rows = []
+        for id_, row in self.rows.items():
+            is_raw = isinstance(row.blob, str | bytes | bytearray | memoryview)
+            rows.append((id_, row.time, row.step, inert(row.blob) if is_raw else self._state(id_)))
+        return digest_of(rows)
 
     def ancestry(self, checkpoint_id: str) -> list[str]:
         return self.ids[self.ids.index(checkpoint_id) :]

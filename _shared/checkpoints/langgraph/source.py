@@ -99,9 +99,9 @@ class LangGraphSource(ThreadStore):
             if loss := self.store.loss(thread.id):
                 doubt = Doubt("threads that are read only in part", True, f"{thread.id!r}: {loss}")
                 thread = dataclasses.replace(thread, doubts=(*thread.doubts, doubt))
+            if self.decoder.is_best_effort:  # known only once a value was decoded
+                coverage.remark(f"decoder: {self.decoder.label}")
             yield thread
-        if self.decoder.is_best_effort:
-            coverage.remark(f"decoder: {self.decoder.label}")
 
     def namespaces(self, thread_id: str) -> list[str]:
         return [key.namespace for key, _ in self.store.namespaces(thread_id)]

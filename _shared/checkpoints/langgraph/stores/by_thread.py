@@ -12,7 +12,6 @@ from ...records import ALL_THREADS, ThreadFilter
 from ...versions import digest_of
 from ..decoders import Decoder
 from ..entries import (
-    CONTROL,
     ERROR,
     Contents,
     Entry,
@@ -55,6 +54,10 @@ class Saved:
         ]
         return whole_entry(self.key, self.parent_id, self.checkpoint(skim), self.metadata, writes, self.size)
 
+    def as_stored(self) -> object:
+        checkpoint = self.checkpoint(lambda tag, data: (tag, data))
+        return self.key, self.parent_id, checkpoint, self.metadata, _in_order(self.writes)
+
 
 class Threads(Protocol):
     label: str
@@ -69,6 +72,10 @@ class Threads(Protocol):
 
     def loss(self, thread_id: str) -> str | None:
         """As `Store.loss`, of a thread that was fetched."""
+        return None
+
+    def stored_apart(self, thread_id: str) -> object:
+        """The values that `Saved.checkpoint` finds only by decoding a checkpoint, as they are stored."""
         return None
 
     def loads(self, decoder: Decoder, tag: str, data: Any) -> Any:
@@ -145,15 +152,14 @@ class ByThread(Store):
         return one_by_one(self, thread_ids, self._writes)
 
     def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
-        """Each thread is fetched, but not decoded. Only the row of a stop or an answer is ever replaced."""
+        """Each thread is fetched, but not decoded."""
         versions = {}
         for thread_id in thread_ids:
             thread = self._thread(thread_id)
-            rows = [
-                (key, len(saved.writes), [write for write in _in_order(saved.writes) if write.channel in CONTROL])
-                for key, saved in sorted(thread.checkpoints.items())
-            ]
-            versions[thread_id] = digest_of([thread.damage, rows])
+            if thread.damage or thread.checkpoints:
+                rows = [thread.checkpoints[key].as_stored() for key in sorted(thread.checkpoints)]
+                apart = self.threads.stored_apart(thread_id)
+                versions[thread_id] = digest_of([thread.damage, self.loss(thread_id), rows, apart])
         return versions
 
     def loss(self, thread_id: str) -> str | None:

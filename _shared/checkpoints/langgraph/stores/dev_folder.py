@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -70,6 +71,16 @@ class _Folder(Threads):
 
     def loss(self, thread_id: str) -> str | None:
         return self.rows_problem
+
+    def stored_apart(self, thread_id: str) -> object:
+        return self._blobs_by_thread.get(thread_id)
+
+    @functools.cached_property
+    def _blobs_by_thread(self) -> dict[str, dict[Any, Any]]:
+        found: dict[str, dict[Any, Any]] = defaultdict(dict)
+        for key, blob in self.blobs.items():
+            found[key[0]][key] = blob
+        return found
 
     def _failed_at_once(self, thread_id: str) -> bool:
         """Before its first checkpoint."""

@@ -131,11 +131,10 @@ class _Collections(Threads):
 
     def _saved(self, thread_id: str, row: Any, writes: list[StoredWrite]) -> Saved:
         key = Key(thread_id, row["checkpoint_ns"], row["checkpoint_id"])
+        tag = row["type"]
         data = bytes(row["checkpoint"])
         metadata = self._metadata(row.get("metadata"))
-        return Saved(
-            key, row.get("parent_checkpoint_id"), lambda loads: loads(row["type"], data), metadata, writes, len(data)
-        )
+        return Saved(key, row.get("parent_checkpoint_id"), lambda loads: loads(tag, data), metadata, writes, len(data))
 
     def _metadata(self, stored: Any) -> Any:
         """Each leaf is serialised on its own, so that it can be searched for. Older savers wrote bare JSON."""

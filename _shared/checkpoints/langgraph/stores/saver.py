@@ -93,7 +93,7 @@ class SaverStore(Store):
     def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
         """The API has no way to tell but to read them."""
         histories = self.histories(thread_ids)
-        return {history.thread_id: digest_of([sorted(history.links), history.writes]) for history in histories}
+        return {history.thread_id: digest_of(history) for history in histories}
 
     def _list(self, config: dict[str, Any] | None, limit: int | None) -> list[Entry]:
         async def from_async() -> list[Entry]:

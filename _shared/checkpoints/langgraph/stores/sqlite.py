@@ -1,6 +1,8 @@
 """LangGraph's SQLite file: state through the installed saver, and the index by SQL."""
 
 import contextlib
+import functools
+import itertools
 import os
 import sqlite3
 import warnings
@@ -12,9 +14,9 @@ from ....databases.sqlite import Sqlite
 from ....databases.urls import SqliteAddress
 from ....display.text import BriefLabel, listed
 from ....errors import NotThere, Unreadable, describe
+from ....sessions.tables import digest_of_rows
 from ....settings import Backend
 from ...records import ThreadFilter
-from ...versions import digest_of
 from .. import formats, private
 from ..decoders import Decoder
 from ..entries import (
@@ -39,11 +41,8 @@ _PAGE = 25
 _NO_ID = "(no id)"
 _ID = f"CASE typeof(checkpoint_id) WHEN 'text' THEN checkpoint_id ELSE '{_NO_ID}' END"
 _AT_KEY = "WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
-# The row of an error, a question or an answer has a negative index, and is replaced by the next of its kind.
-_VERSION = """
-SELECT count(*), CAST(max(checkpoint_id) AS BLOB) FROM checkpoints WHERE thread_id = ?
-UNION ALL SELECT count(*), NULL FROM writes WHERE thread_id = ?
-UNION ALL SELECT idx, CAST(value AS BLOB) FROM writes WHERE thread_id = ? AND idx < 0"""
+_ALL_CHECKPOINTS = "SELECT * FROM checkpoints WHERE thread_id = ? ORDER BY checkpoint_ns, checkpoint_id"
+_ALL_WRITES = "SELECT * FROM writes WHERE thread_id = ? ORDER BY checkpoint_ns, checkpoint_id, task_id, idx"
 
 
 def open_store(
@@ -132,7 +131,9 @@ class SqliteStore(Store):
         return found[channel] if found else None
 
     def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
-        return {thread_id: digest_of(self.database.query(_VERSION, [thread_id] * 3)) for thread_id in thread_ids}
+        """SQLite keeps no mark of a row that was changed in place, so all of their bytes are read."""
+        found = {name: self.database.read(functools.partial(_version_of, name)) for name in thread_ids}
+        return {thread_id: version for thread_id, version in found.items() if version}
 
     def settings(self) -> dict[str, str]:
         return {"db": os.path.abspath(self.database.address.path)}
@@ -185,6 +186,13 @@ class SqliteStore(Store):
         names = ", ".join(map(_text, ("task_id", "task_path" if self.has_task_path else "''", "channel", "type")))
         sql = f"SELECT {names}, CAST({value} AS BLOB) FROM writes {_AT_KEY} ORDER BY 2, 1, idx"
         return self.database.query(sql, key)
+
+
+def _version_of(thread_id: str, connection: sqlite3.Connection) -> str | None:
+    checkpoints = connection.execute(_ALL_CHECKPOINTS, [thread_id])
+    if (first := checkpoints.fetchone()) is None:
+        return None
+    return digest_of_rows(itertools.chain([first], checkpoints, connection.execute(_ALL_WRITES, [thread_id])))
 
 
 def _text(column: str) -> str:
