@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 from ..events.conversations import Conversation
 from ..events.drafts import Draft
@@ -12,7 +11,8 @@ from ..events.records import UNANSWERED, WITHDRAWN, Note, graph_around
 ALL = "__remove_all__"
 
 
-class Version(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Version:
     """Of a reply."""
 
     event: Draft

@@ -2,10 +2,9 @@
 
 import dataclasses
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..display.values import Undecodable, as_text, fields_of
 from ..errors import DAMAGE
@@ -34,7 +33,8 @@ class Origin(Enum):
     STATE = auto()  # as part of a whole state, which repeats the history
 
 
-class _Asked(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class _Asked:
     call: Draft
     request: ToolRequest  # as last edited
 
@@ -47,8 +47,8 @@ class ThreadMessages:
         self._rewrites = Rewrites(self.conversation)
         self._answered: list[Draft] = []
         self._ids: set[str] = set()
-        self._counts: Counter[int] = Counter()  # by fingerprint
-        self._nameless: Counter[int] = Counter()  # those of them that were written before they had an id
+        self._counts: dict[int, int] = {}  # by fingerprint
+        self._nameless: dict[int, int] = {}  # those of them that were written before they had an id
         self._rewritten: set[int] = set()  # fingerprints that a known id has had since
         self._versions: set[tuple[str | None, int]] = set()  # of the replies that were replaced, by id and fingerprint
         self._asked: dict[str | None, _Asked] = {}  # by id
@@ -81,22 +81,28 @@ class ThreadMessages:
         model's real replies are taken from it, and the results that they wait for.
         """
         may_rewrite = origin is Origin.WRITE and not is_aside
-        fields = fields_of(value)
-        if fields and len(fields) <= 2 and isinstance(held := fields.get("value", fields.get("__overwrite__")), list):
-            value = held  # an Overwrite, or a delta channel's snapshot
-            origin = Origin.STATE
-        elif fields and isinstance(fields.get("messages"), list):
-            value = fields["messages"]  # what an @entrypoint was given, returned or saved
-        messages = self._read(value if isinstance(value, list) else [value], at, is_aside)
+        if not isinstance(value, list):
+            value, origin = _unwrapped(value, origin)
+        messages = self._read(value, at, is_aside)
         if not messages:
             return False
-        wanted = self._real_replies(messages) if is_aside else [one for one in messages if one.role != "remove"]
-        said = [message for message in wanted if message.role != "tool"]
-        if said and said[-1].id in self._ids:  # a node that edits a call may write its result too
-            self._edit(said[-1])
+        wanted = []
+        known = []  # but for results
+        last_said = None
+        for message in self._real_replies(messages) if is_aside else messages:
+            if message.role == "remove" and not is_aside:
+                continue
+            wanted.append(message)
+            if message.role != "tool":
+                last_said = message
+                if message.id in self._ids:
+                    known.append(message)
+        if known and known[-1] is last_said:  # a node that edits a call may write its result too
+            self._edit(known[-1])
         removed = None
-        if may_rewrite:
-            self._take_rewritten(said, at)
+        if may_rewrite and known:
+            self._take_rewritten(known, at)
+        if may_rewrite and len(wanted) < len(messages):
             removed = self._rewrites.removed_by(messages)
         is_cleared = removed is not None and not removed.calls and clears_history(messages, self._ids)
         for message in self._new(wanted, origin):
@@ -155,7 +161,7 @@ class ThreadMessages:
     def _take_rewritten(self, messages: Sequence[Message], at: Location) -> None:
         """A subgraph's caller may write a version again that was seen before, and that replaces nothing."""
         for message in messages:
-            if message.id in self._ids and (draft := self._rewrites.draft_of(message)):
+            if draft := self._rewrites.draft_of(message):
                 version = message.id, message.fingerprint
                 if version not in self._versions:
                     self._versions |= {version, (message.id, draft.message.fingerprint)}
@@ -193,9 +199,11 @@ class ThreadMessages:
             reply.seconds = None
         if origin is Origin.INPUT:
             conversation.has_reply = had_reply
-        calls = [event for event in self.ledger.held[first:] if event.asked_by is reply]
-        for call, request in zip(calls, message.requests, strict=True):
-            self._asked[request.id] = _Asked(call, request)
+        calls = []
+        if message.requests:
+            calls = [event for event in self.ledger.held[first:] if event.asked_by is reply]
+            for call, request in zip(calls, message.requests, strict=True):
+                self._asked[request.id] = _Asked(call, request)
         version = Version(reply, message, calls)
         self._rewrites.add(version)
         return version
@@ -211,7 +219,8 @@ class ThreadMessages:
         if fixed_text and fixed_text.outcome == UNANSWERED:
             return  # made up later, so that a provider takes the history
         if call is None and node and result.id in self._asked:
-            earlier, request = self._asked[result.id]
+            earlier = self._asked[result.id].call
+            request = self._asked[result.id].request
             is_again = self._answered_by.get(result.id) == node
             is_on_a_fork = earlier.branch != conversation.branch
             if fixed_text and not is_again and not is_on_a_fork:
@@ -243,14 +252,14 @@ class ThreadMessages:
             if message.id:
                 self._ids.add(message.id)
                 is_handed_to_subgraph = origin is Origin.INPUT and bool(self.conversation.path)
-                if (is_history or is_handed_to_subgraph) and self._nameless[mark]:
+                if (is_history or is_handed_to_subgraph) and self._nameless.get(mark):
                     self._nameless[mark] -= 1
                     continue
-            elif is_history and here[mark] <= self._counts[mark]:
+            elif is_history and here[mark] <= self._counts.get(mark, 0):
                 continue
             else:
-                self._nameless[mark] += 1
-            self._counts[mark] += 1
+                self._nameless[mark] = self._nameless.get(mark, 0) + 1
+            self._counts[mark] = self._counts.get(mark, 0) + 1
             yield message
 
     def _repeats_history(self, messages: Sequence[Message]) -> bool:
@@ -260,6 +269,16 @@ class ThreadMessages:
         return starts_with_known and len(messages) > 2 and any(message.role != "tool" for message in messages)
 
 
+def _unwrapped(value: Any, origin: Origin) -> tuple[list[Any], Origin]:
+    """The items of a value that is no list."""
+    fields = fields_of(value) or {}
+    if len(fields) <= 2 and isinstance(held := fields.get("value", fields.get("__overwrite__")), list):
+        return held, Origin.STATE  # an Overwrite, or a delta channel's snapshot
+    if isinstance(fields.get("messages"), list):
+        return fields["messages"], origin  # what an @entrypoint was given, returned or saved
+    return [value], origin
+
+
 def read_thread(thread_id: str, coverage: Coverage, add_events: Callable[[ThreadMessages], Recorded]) -> Thread:
     """`add_events` gives what is recorded of its status. A thread that is damaged has a doubt, and no events."""
     skipped = Skipped()
@@ -267,7 +286,7 @@ def read_thread(thread_id: str, coverage: Coverage, add_events: Callable[[Thread
     try:
         recorded = add_events(messages)
         drafts = messages.ledger.drain(everything=True)
-        return thread_of(thread_id, drafts, dataclasses.replace(recorded, doubts=tuple(skipped.found.values())))
+        return thread_of(thread_id, drafts, Recorded(recorded.status, recorded.reason, tuple(skipped.found.values())))
     except DAMAGE as error:
         skipped.add_damaged("threads", repr(thread_id), error)
         return thread_of(thread_id, [], Recorded(Status.NO_OUTCOME, "it is damaged", tuple(skipped.found.values())))

@@ -16,7 +16,7 @@ MAX_DEPTH = 200
 LEAVES = (str, int, float, bytes, type(None), date, time, timedelta, Decimal, UUID, PurePath)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # a frozen one takes three times as long to make, and each message is one
 class Stored:
     """An instance of a class that was not imported: its dotted name, and its fields or arguments."""
 

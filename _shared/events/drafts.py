@@ -108,6 +108,7 @@ def drafts_of(thread: Thread) -> list[Draft]:
 
 
 def _numbered(drafts: Sequence[Draft]) -> tuple[Event, ...]:
+    """Times are rounded to a microsecond: an export holds no more, and finer digits give other sums and ranks."""
     numbers = {draft: seq for seq, draft in enumerate(drafts, 1)}
     events: dict[Draft, Event] = {}
     for draft, seq in numbers.items():
@@ -116,14 +117,14 @@ def _numbered(drafts: Sequence[Draft]) -> tuple[Event, ...]:
             draft.thread_id,
             draft.turn,
             seq,
-            _to_microsecond(draft.time),
+            None if draft.time is None else round(draft.time * 1e6) / 1e6,
             draft.place,
             draft.position,
             draft.run_id,
             numbers.get(draft.parent) if draft.parent else None,
             draft.agent,
             draft.name,
-            _to_microsecond(draft.seconds),
+            None if draft.seconds is None else round(draft.seconds * 1e6) / 1e6,
             draft.path,
             draft.lane,
             draft.branch,
@@ -148,11 +149,6 @@ def _numbered(drafts: Sequence[Draft]) -> tuple[Event, ...]:
         )
         events[draft] = Event._make(fields)
     return tuple(events.values())
-
-
-def _to_microsecond(seconds: float | None) -> float | None:
-    """An export holds no more, and finer digits would give its source other sums and ranks."""
-    return None if seconds is None else round(seconds * 1e6) / 1e6
 
 
 def _status_at_the_end(drafts: Sequence[Draft]) -> Status | None:

@@ -17,6 +17,8 @@ _LIKE_A_MODEL = re.compile(r"(?=.*-)(?=.*\d)[A-Za-z][\w.:/@-]{2,80}")
 
 def stored_usage(*places: Any) -> Usage | None:
     """What the usage objects in these values add up to, under whatever keys they stand."""
+    if not any(places):
+        return None
     parts = _once([_parts_in(place, None, _DEEPEST) for place in places if place])
     return UNKNOWN.holding(parts) if parts else None
 

@@ -50,15 +50,16 @@ class Ledger:
         self._answered_early: dict[tuple[str, str | None], tuple[Draft, Location]] = {}
 
     def event(self, conversation: Conversation, kind: str, at: Location, name: str | None = None) -> Draft:
+        time, place, position, _, notes = at
         conversation.seq += 1
         event = Draft(  # by position, which takes half the time
             kind,
             conversation.thread_id,
             conversation.turn,
             conversation.seq,
-            at.time,
-            at.place,
-            at.position,
+            time,
+            place,
+            position,
             conversation.run_id,
             conversation.parent,
             conversation.agent,
@@ -68,7 +69,7 @@ class Ledger:
             conversation.lane,
             conversation.branch,
             conversation.metadata,
-            at.notes,
+            notes,
         )
         self.held.append(event)
         return event
@@ -86,7 +87,8 @@ class Ledger:
             reply.response_id = message.response_id or message.id
             self.extend(conversation, reply, message, at)
             return reply
-        self._check_parts(message, at)
+        if message.unknown_parts:
+            self._check_parts(message, at)
         for result in message.results:
             self.answer(conversation, result, at)
         is_said = message.role != "tool" and message.summary is None and (message.text or not message.results)
@@ -200,7 +202,10 @@ class Ledger:
         shell_code, has_shell_failed = shell_ending(call.name, content)
         outcome, code = judge(content, has_shell_failed or result.failed)
         call.outcome = result.outcome or outcome
-        call.exit_code = next((given for given in (result.exit_code, shell_code) if given is not None), code)
+        if result.exit_code is not None:
+            call.exit_code = result.exit_code
+        else:
+            call.exit_code = code if shell_code is None else shell_code
         if call.time and at.time and at.time > call.time:
             call.seconds = at.time - call.time
         return call

@@ -53,7 +53,12 @@ class Message:
     @property
     def fingerprint(self) -> int:
         """Equal for a reply and for that reply sent back as history."""
-        return hash((self.role, self.text, *[(call.id, call.name) for call in self.requests], *self.answers))
+        parts: list[Any] = [self.role, self.text]
+        for call in self.requests:
+            parts.append((call.id, call.name))
+        for result in self.results:
+            parts.append(result.id)
+        return hash(tuple(parts))
 
     def say(self, text: Any) -> None:
         if isinstance(text, str):
@@ -66,7 +71,7 @@ class Message:
         self, call_id: Any, content: Any, failed: Any = None, name: Any = None, usage: Usage | None = None
     ) -> None:
         marked = None if failed is None else bool(failed)
-        self.results.append(ToolResult(as_id(call_id), plain(content), marked, as_id(name), usage=usage))
+        self.results.append(ToolResult(as_id(call_id), plain(content), marked, as_id(name), None, None, usage))
 
 
 PartReader = Callable[[Message, Fields], None]

@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator
-from typing import Generic, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 _SEARCHED = 200  # of the latest ids, for a result that must be matched by name
@@ -10,7 +11,8 @@ _KEPT = 1000  # results that wait for their calls
 _KEPT_SIZE = 20_000_000  # characters of those
 
 
-class _Open(NamedTuple, Generic[T]):
+@dataclass(slots=True)
+class _Open(Generic[T]):
     call_id: str | None
     name: str
     reply: int

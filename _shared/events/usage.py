@@ -239,9 +239,17 @@ def _as_spelled(fields: dict[str, Any], spelling: _Spelling) -> Usage | None:
 def _of_langchain(fields: dict[str, Any]) -> Usage | None:
     """A service tier is a prefix (`priority_cache_read`). Cache writes may stand only in buckets by lifetime."""
     details = fields["input_token_details"] if isinstance(fields["input_token_details"], dict) else {}
-    read = _sum(value for key, value in details.items() if str(key).endswith("cache_read"))
-    written = _sum(value for key, value in details.items() if str(key).endswith(("cache_creation", "cache_write")))
-    buckets = _sum(value for key, value in details.items() if "ephemeral_" in str(key))
+    read = written = buckets = None
+    for key, value in details.items():
+        name = str(key)
+        if (number := count(value)) is None:
+            continue
+        if name.endswith("cache_read"):
+            read = (read or 0) + number
+        if name.endswith(("cache_creation", "cache_write")):
+            written = (written or 0) + number
+        if "ephemeral_" in name:
+            buckets = (buckets or 0) + number
     given = count(fields.get("input_tokens"))
     output = count(fields.get("output_tokens"))
     return Usage.reported(given, read, written or buckets or written, output)
@@ -261,8 +269,10 @@ def _of_provider(fields: dict[str, Any]) -> Usage | None:
         read = read or count(details.get("cached_tokens", details.get("cache_read")))
         written = written or count(details.get("cache_write_tokens", details.get("cache_creation")))
     if read is None:
-        names = ("cached_input_tokens", "cache_read_tokens", "prompt_cache_hit_tokens")
-        read = next((count(fields[name]) for name in names if name in fields), None)
+        for name in ("cached_input_tokens", "cache_read_tokens", "prompt_cache_hit_tokens"):
+            if name in fields:
+                read = count(fields[name])
+                break
         written = count(fields.get("cache_write_input_tokens", fields.get("cache_write_tokens", written)))
     return Usage.reported(given, read, written, output)
 

@@ -36,8 +36,8 @@ class Calls:
                 call.seconds = at.seconds
             call.path = self.conversation.path
             call.branch = self.conversation.branch
-            kept = _STILL_TRUE.get(call.outcome, (Note.RAN_AGAIN, Note.RAISED))
-            call.notes = (*at.notes, *(note for note in call.notes if note in kept))
+            kept = _STILL_TRUE.get(call.outcome) or (Note.RAN_AGAIN, Note.RAISED)
+            call.notes = (*at.notes, *filter(kept.__contains__, call.notes))
             if len(calls) > 1:
                 call.note(Note.SHARED_STEP)
             if may_have_run_again and call.outcome != DECLINED:

@@ -65,7 +65,8 @@ class Decoder:
         return "null", b""
 
     def _load(self, tag: str, data: bytes, strict: Any, hook: formats.ExtHook) -> Any:
-        self.has_met_encrypted = self.has_met_encrypted or self._is_encrypted(tag, data)
+        if "+" in tag or (self.own and not self.has_met_encrypted and self._looks_encrypted(tag, data)):
+            self.has_met_encrypted = True  # LangGraph's tag says so, as in msgpack+aes
         if self._serializer is None:
             return formats.decode_tagged(tag, data, hook)
         try:
@@ -79,11 +80,9 @@ class Decoder:
         except Exception as error:
             return self._explain(tag, data, error)
 
-    def _is_encrypted(self, tag: str, data: bytes) -> bool:
-        """LangGraph's tag says so, as in msgpack+aes. The user's own serializer may encrypt under any tag."""
-        if "+" in tag:
-            return True
-        if self.own is None or not data or type(self._serializer).__name__ == "JsonPlusSerializer":
+    def _looks_encrypted(self, tag: str, data: bytes) -> bool:
+        """The user's own serializer may encrypt under any tag."""
+        if not data or type(self._serializer).__name__ == "JsonPlusSerializer":
             return False
         return tag not in ("bytes", "bytearray", "pickle") and isinstance(formats.decode_untagged(data), Undecodable)
 

@@ -1,12 +1,16 @@
-"""A LangGraph store's rows, as values. It is read in three stages: rows, then task runs (`tasks.py`), then events."""
+"""A LangGraph store's rows, as values. It is read in three stages: rows, then task runs (`tasks.py`), then events.
+
+The records that are made for every row have slots and are not frozen, which makes them far quicker to build and to
+read. Nothing changes them.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, Protocol
 
 from ...display.values import Undecodable
-from ...times import stored_time
+from ...times import epoch_seconds, stored_time
 from ..records import ALL_THREADS, ThreadFilter
 from .decoders import Decoder
 
@@ -54,7 +58,8 @@ class ListedWrite(NamedTuple):
     error: Any = None
 
 
-class StoredWrite(NamedTuple):
+@dataclass(slots=True)
+class StoredWrite:
     """A write row that is not decoded yet."""
 
     task_id: str
@@ -111,16 +116,21 @@ class Contents:
     writes: Sequence[Write]
 
 
-class Link(NamedTuple):
+@dataclass(slots=True)
+class Link:
     """A checkpoint's place in its thread. It is much quicker to read than a header."""
 
     key: Key
     parent: Key  # with an empty id if there is none
     time: datetime | None
+    epoch: float | None  # the same, in seconds
     step: int | None
     source: str | None
     metadata: Mapping[str, Any]
     resumed_at: Any  # the versions that were there when a run last took the thread up
+
+    def _replace(self, **changes: Any) -> "Link":
+        return replace(self, **changes)
 
 
 @dataclass(frozen=True)
@@ -216,7 +226,8 @@ class Store(Protocol):
 
 def link_of(header: Header) -> Link:
     resumed_at = header.seen.get(INTERRUPT, {})
-    return Link(header.key, header.parent, header.time, header.step, header.source, header.metadata, resumed_at)
+    epoch = epoch_seconds(header.time)
+    return Link(header.key, header.parent, header.time, epoch, header.step, header.source, header.metadata, resumed_at)
 
 
 def source_in(metadata: Mapping[str, Any]) -> str | None:

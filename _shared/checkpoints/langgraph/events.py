@@ -13,7 +13,6 @@ from ...events.drafts import Draft, Recorded
 from ...events.records import ASSISTANT, ERROR, OK, STEP, UNANSWERED, UNKNOWN, USER, Note
 from ...events.shapes.langchain import spelled_out
 from ...events.threads import Thread
-from ...times import epoch_seconds
 from ..thread_messages import Origin, ThreadMessages, read_thread
 from .calls import Calls
 from .entries import INPUT_TASK, START, History, Key, Link, Write, caller_of
@@ -57,12 +56,12 @@ class _Reader:
         self.inside: dict[str, list[Draft]] = {}  # a subgraph's outermost events, by the task that it runs in
 
     def read(self) -> Recorded:
-        for moment in self.layout.moments():
-            step = self.steps[moment.key]
-            root = self.layout.roots.get(moment.key, moment.key)
-            self._enter_turn(root, self.layout.links.get(root, step.link))
-            self.conversation.branch = self.layout.branch_of(moment.key, of_step=not moment.is_state)
-            if moment.is_state:
+        for key, is_state in self.layout.moments():
+            step = self.steps[key]
+            root = self.layout.roots.get(key, key)
+            self._enter_turn(root, step.link if root is key else self.layout.links.get(root, step.link))
+            self.conversation.branch = self.layout.branch_of(key, of_step=not is_state)
+            if is_state:
                 self._add_state(step)
             else:
                 self._add_step(step)
@@ -100,7 +99,7 @@ class _Reader:
         link = step.link
         namespace = link.key.namespace
         state = self.history.states[link.key]
-        at = Location(epoch_seconds(link.time), place_in(namespace), "?" if link.step is None else link.step)
+        at = Location(link.epoch, place_in(namespace), "?" if link.step is None else link.step)
         is_after_gap = has_gap(link, self.history.links, self.history.writes)
         if is_after_gap:
             self.messages.coverage.remark(_UNSAVED)
@@ -190,7 +189,6 @@ class _Reader:
         self.calls.ran_in_task(self.messages.take_answered(), at)
 
         first = len(self.events)
-        at = at._replace(seconds=None)
         if namespace:
             self._nest(said, None, namespace)
         elif is_input and writes and not said:
@@ -209,16 +207,17 @@ class _Reader:
         holds_steps = run.id in self.owners or run.node in self.owners
         first = len(self.events)
         blamed = self._add_stops(step, run) if step.tasks or holds_steps else []
-        own = self.events[first:]
-        self.calls.ran_in_task(blamed, at)
+        stops = self.events[first:]
+        if blamed:
+            self.calls.ran_in_task(blamed, at)
 
         first = len(self.events)
         wanted = [row for row in rows if row.channel in run.keys]
         starts_turns = bool(step.tasks) and not namespace and step.link.source != "input"
         writes = self._add_writes(wanted, at, Origin.WRITE, namespace, starts_turns=starts_turns)
         said = self.events[first:]
-        answered = self.messages.take_answered()
-        self.calls.ran_in_task(answered, at, may_have_run_again=run.has_stopped)
+        if answered := self.messages.take_answered():
+            self.calls.ran_in_task(answered, at, may_have_run_again=run.has_stopped)
         self.conversation.has_reply = True
 
         event = None
@@ -232,8 +231,8 @@ class _Reader:
             if run.finished and step.result is None:
                 self._note_if_unapplied(step, wanted, [*said, event])
         if holds_steps:
-            own += self._subgraph_events(run, [*blamed, *answered])
-        self._nest([*own, *blamed, *said, *answered], event, namespace)
+            stops += self._subgraph_events(run, [*blamed, *answered])
+        self._nest([*stops, *blamed, *said, *answered], event, namespace)
 
     def _enter_task(self, namespace: str, path: str | None, task_id: str | None) -> None:
         self.conversation.path = self.conversation.agent = path
@@ -259,9 +258,9 @@ class _Reader:
         if len(rows) > 1:
             rows = sorted(rows, key=lambda row: row.channel != self.messages_key)
         writes = {}
-        for row in rows:
-            if not self._take(row.channel, row.value, at, origin, namespace, starts_turns=starts_turns):
-                writes[row.channel] = row.value
+        for _, _, channel, value in rows:
+            if not self._take(channel, value, at, origin, namespace, starts_turns=starts_turns):
+                writes[channel] = value
         return writes
 
     def _take(self, key: str, value: Any, at: Location, origin: Origin, namespace: str, *, starts_turns: bool) -> bool:

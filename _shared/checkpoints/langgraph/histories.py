@@ -32,11 +32,16 @@ def states_needed(links: Mapping[Key, Link], writes: Writes) -> list[Key]:
     two runs raced through has the rows of one. An @entrypoint's input is no write at all.
     """
     results = Counter([link.parent for link in links.values() if link.source == "loop"])
+    raced = {parent for parent, count in results.items() if count > 1}
     needed = []
     for key, link in links.items():
-        is_raced = link.source == "loop" and results[link.parent] > 1
-        is_argument = link.source == "input" and not any(map(_is_by_start, writes.get(key, ())))
-        if is_raced or is_argument or link.source == "update" or has_gap(link, links, writes):
+        if link.source == "loop":
+            is_untold = link.parent in raced
+        elif link.source == "input":
+            is_untold = not any(map(_is_by_start, writes.get(key, ())))
+        else:
+            is_untold = link.source == "update"
+        if is_untold or has_gap(link, links, writes):
             needed.append(key)
     return needed
 

@@ -1,22 +1,13 @@
 """How a thread's checkpoints hang together: their order in time, their branches, and what followed each."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...backend.graphs import node_path
 from ...events.parser import read_message
 from .entries import History, Key, Link, parents_of
 
 _NO_STEP = ("input", "update", "fork")  # the sources of checkpoints that no step made
-
-
-class Moment(NamedTuple):
-    """A step's write rows belong to its end, so that a subgraph's own rows come before its result in the parent."""
-
-    after: str  # a checkpoint id, which sorts by time
-    rank: int  # deeper steps first, and a state after the steps that made it
-    key: Key
-    is_state: bool
 
 
 class Layout:
@@ -37,14 +28,19 @@ class Layout:
         self.head = own[-1] if own else None
         self._abandoned = self._branches([key for key in own[:-1] if key not in self.children])
 
-    def moments(self) -> list[Moment]:
-        moments = [Moment(key.id, 1, key, is_state=True) for key in self.history.states]
+    def moments(self) -> list[tuple[Key, bool]]:
+        """In their order, each step by the checkpoint that it began from, and each state, which has True beside it.
+
+        A step's write rows belong to its end, so that a subgraph's own rows come before its result in the parent.
+        Checkpoint ids sort by time. At one id, deeper steps come first, and a state after the steps that made it.
+        """
+        ranked = [(key.id, 1, key, True) for key in self.history.states]
         for key in self.links:
             result = self.first_results.get(key)
             end = result.key.id if result else max(key.id, self._last_inside.get(key, "")) + "~"
             depth = key.namespace.count("|") + 1 if key.namespace else 0
-            moments.append(Moment(end, -depth, key, False))
-        return sorted(moments)
+            ranked.append((end, -depth, key, False))
+        return [(key, is_state) for _, _, key, is_state in sorted(ranked)]
 
     def root_of(self, link: Link) -> Link:
         """The root graph's checkpoint from which a subgraph was called; without one, the checkpoint itself."""
@@ -115,7 +111,7 @@ def graph_path(namespace: str) -> str:
 
 
 def path_of(namespace: str, node: str) -> str:
-    graph = graph_path(namespace)
+    graph = namespace and graph_path(namespace)
     return f"{graph}/{node}" if graph else node
 
 

@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ...events.records import Status
 from .entries import Key, Link
@@ -15,7 +16,8 @@ _OWN_METADATA = ("source", "step", "parents", "writes", "thread_id", "counters_s
 _OWN_PREFIXES = ("langgraph_", "checkpoint_", "delta_", "ls_", "__")
 
 
-class Invocation(NamedTuple):
+@dataclass(slots=True)
+class Invocation:
     id: str | None
     metadata: Mapping[str, Any]  # what the backend passed, without LangGraph's own
 
@@ -122,7 +124,7 @@ class Runs:
 
 def _status_at_first_stop(step: Step) -> Status | None:
     """Rows keep no order, so of a task that both raised and asked it is not known which came first."""
-    stopped = [run._replace(finished=False) for run in step.runs.values() if run.has_stopped]
+    stopped = [replace(run, finished=False) for run in step.runs.values() if run.has_stopped]
     if not stopped or any(run.has_asked and run.error is not None for run in stopped):
         return None
     return standing_of(stopped, None, lambda key: True).status

@@ -1,23 +1,25 @@
 """A thread's history as task runs: for each checkpoint, the step that was run from it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ...events.conversations import Location
 from ...events.records import Note
-from ...times import epoch_seconds
 from ..records import Task
 from .entries import CONTROL, INPUT_TASK, SENDS, Entry, Key, Link, Write, send_targets
 from .histories import was_resumed
 from .layout import Layout, graph_path
 from .steps import is_one_step, next_nodes
+from .task_names import PUSH
 from .tasks import TaskRun, by_task, task_runs_in, with_inner_answers, with_values
 
 _ALONE = (Note.STEP_TIME,)
 _AMONG_OTHERS = (Note.STEP_TIME, Note.SHARED_STEP)
 
 
-class Step(NamedTuple):
+@dataclass(slots=True)
+class Step:
     link: Link  # the checkpoint that it began from
     entry: Entry | None  # the same, where the history has it
     result: Link | None  # the checkpoint that it made
@@ -27,6 +29,9 @@ class Step(NamedTuple):
     update_writes: Sequence[Write]  # of the `update_state` that followed
     is_resumed: bool
 
+    def _replace(self, **changes: Any) -> "Step":
+        return replace(self, **changes)
+
     @property
     def due(self) -> tuple[str, ...] | None:
         """For a step with no result. A history has the entry of each of those at which anything may be due."""
@@ -34,8 +39,8 @@ class Step(NamedTuple):
 
     def at(self, task_id: str) -> Location:
         """A write row has no time. A step that was resumed ran at some time before its end, for an unknown while."""
-        start = epoch_seconds(self.link.time)
-        end = epoch_seconds(self.result.time) if self.result and is_one_step(self.result, self.link) else None
+        start = self.link.epoch
+        end = self.result.epoch if self.result and is_one_step(self.result, self.link) else None
         if not self.is_resumed:
             seconds = None if end is None or start is None else max(0, end - start)
             return self._location(start, seconds, _AMONG_OTHERS if len(self.runs) > 1 else _ALONE)
@@ -44,7 +49,7 @@ class Step(NamedTuple):
         return self._location(end, None, (Note.END_TIME,))
 
     def first_try(self) -> Location:
-        return self._location(epoch_seconds(self.link.time), None, _ALONE)
+        return self._location(self.link.epoch, None, _ALONE)
 
     def has_ended_at_first_try(self, task_id: str) -> bool:
         """It had finished when another one stopped."""
@@ -89,23 +94,27 @@ def _step_from(link: Link, layout: Layout) -> Step:
     is_updated = layout.update_after(link.key) is not None
     if is_updated and result is None:
         writes = _with_updates_apart(writes)
+    is_pushed = has_control_rows = False
+    for write in writes:
+        is_pushed = is_pushed or PUSH in write.path
+        has_control_rows = has_control_rows or write.channel in CONTROL
     sends: Sequence[Any] = ()
     targets = entry.sends if entry else None
-    if targets or any("__pregel_push" in write.path for write in writes):
+    if targets or is_pushed:
         sends = [write.value for write in history.writes.get(link.parent, ()) if write.channel == SENDS]
         targets = entry.sends if entry else send_targets(list(sends))
-    runs = {run.id: run for run in task_runs_in(writes, entry, targets)}
+    grouped = by_task(writes)
+    runs = task_runs_in(grouped, entry, targets)
 
     update_writes: Sequence[Write] = ()
     if is_updated:
         update_writes = [write for write in writes if _is_of_update(write, runs, result)]
-        writes = [write for write in writes if not _is_of_update(write, runs, result)]
-    grouped = by_task(writes)
+        grouped = by_task(write for write in writes if not _is_of_update(write, runs, result))
     if len(grouped) > 1:
         grouped = {task_id: grouped[task_id] for task_id in sorted(grouped, key=lambda task_id: _rank(task_id, runs))}
 
     tasks = {}
-    if not CONTROL.isdisjoint([write.channel for write in writes]):
+    if has_control_rows:
         root_writes = history.writes.get(layout.root_of(link).key, ())
         for run in runs.values():
             tasks[run.id] = with_values(run, link.key.namespace, grouped[run.id], root_writes, sends)

@@ -97,7 +97,9 @@ class Stops:
     def _stop(self, step: Step, kind: str, name: str | None) -> Draft:
         """It belongs to the run that began the step."""
         event = self.messages.event(kind, step.first_try(), name)
-        event.run_id, event.metadata = self.runs.of_first_try(step)
+        run = self.runs.of_first_try(step)
+        event.run_id = run.id
+        event.metadata = run.metadata
         return event
 
     def _question(self, step: Step, task: Task, outcome: str) -> Draft:

@@ -5,25 +5,21 @@ import json
 import re
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from .entries import ERROR, INPUT_TASK, INTERRUPT, RUN_TASK, START, Entry, ListedWrite, Write
 from .steps import HANDLER_PATH, next_nodes, pulled_node, target_of
 
+PUSH = "__pregel_push"  # in the path of a Send or a @task
 _SEND = re.compile(r"~__pregel_push, (\d+)(, \d+)?")
 _CALL = re.compile(r"~__pregel_push, .*?~__pregel_pull, (.*?), (\d{10})")
 _ORDER_PREFIX = re.compile(r"~~\d+")
 
 
-def task_paths(writes: Sequence[Write | ListedWrite], entry: Entry | None) -> dict[str, str]:
-    """By task id: as stored, else recomputed, else empty."""
-    paths = {write.task_id: write.path for write in writes if write.task_id != INPUT_TASK}
-    if entry and paths and not any(paths.values()):
-        recomputed = _paths_by_hash(entry)
-        paths = {task_id: recomputed.get(task_id, "") for task_id in paths}
-    if RUN_TASK in paths:
-        paths[RUN_TASK] = RUN_TASK
-    return paths
+def recomputed_paths(task_ids: Iterable[str], entry: Entry) -> dict[str, str]:
+    """For a saver that stores none. Empty where it cannot be told."""
+    found = _paths_by_hash(entry)
+    return {task_id: found.get(task_id, "") for task_id in task_ids}
 
 
 def node_in(path: str, sends: Sequence[str] | None) -> str | None:

@@ -1,7 +1,10 @@
 """What the tasks that ran from a checkpoint did, and so how the thread stands. Every skill's status comes from here."""
 
+import functools
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from ...display.values import Stored, Undecodable, fields_of, same
@@ -13,6 +16,7 @@ from .entries import (
     INPUT_TASK,
     INTERRUPT,
     RESUME,
+    RUN_TASK,
     SENDS,
     START,
     Contents,
@@ -22,7 +26,7 @@ from .entries import (
     Write,
 )
 from .steps import UNNAMED_SEND, counter_of, is_one_step, is_state_key, known_nodes, next_nodes, route_of, sent_nodes
-from .task_names import is_call, names_without_paths, node_in, send_index, task_paths
+from .task_names import is_call, names_without_paths, node_in, recomputed_paths, send_index
 
 Row = TypeVar("Row", bound=Write | ListedWrite)
 
@@ -31,10 +35,12 @@ _CONFLICTS = {  # by whether the key has a reducer
     False: "which has no reducer; no checkpoint followed",
     None: "and no checkpoint followed; but if that key has a reducer, the run only stopped before it was saved",
 }
+_channel_of = operator.attrgetter("channel")
 NOT_RECORDED = Undecodable("this answer was not stored")
 
 
-class TaskRun(NamedTuple):
+@dataclass(slots=True)
+class TaskRun:
     """What the index says of one task. A `Task` is this with its values."""
 
     id: str
@@ -66,31 +72,37 @@ class Standing(NamedTuple):
 
 
 def task_runs(entry: Entry) -> tuple[TaskRun, ...]:
-    return task_runs_in(entry.writes, entry, entry.sends)
+    return tuple(task_runs_in(by_task(entry.writes), entry, entry.sends).values())
 
 
 def task_runs_in(
-    writes: Sequence[Write | ListedWrite], entry: Entry | None, sends: Sequence[str] | None
-) -> tuple[TaskRun, ...]:
-    """Each task that left a write row, in the order in which the runtime applies them."""
-    paths = task_paths(writes, entry)
-    names = {task_id: node for task_id, path in paths.items() if (node := node_in(path, sends))}
-    if entry:
-        names |= names_without_paths(writes, names, entry)
-    runs = [
-        _task_run(task_id, names[task_id], paths[task_id], own, entry)
-        for task_id, own in by_task(writes).items()
-        if task_id in names
-    ]
-    return tuple(sorted(runs, key=lambda run: run.path) if len(runs) > 1 else runs)
+    writes: Mapping[str, Sequence[Write | ListedWrite]], entry: Entry | None, sends: Sequence[str] | None
+) -> dict[str, TaskRun]:
+    """By its id, each task that left a write row, in the order in which the runtime applies them."""
+    paths = _paths(writes, entry)
+    runs = {}
+    for task_id, path in paths.items():
+        if node := node_in(path, sends):
+            runs[task_id] = _task_run(task_id, node, path, writes[task_id], entry)
+    if entry and len(runs) < len(paths):
+        rows = [row for own in writes.values() for row in own]
+        for task_id, node in names_without_paths(rows, {run.id: run.node for run in runs.values()}, entry).items():
+            runs[task_id] = _task_run(task_id, node, paths[task_id], writes[task_id], entry)
+    if len(runs) > 1:
+        return {task_id: runs[task_id] for task_id in sorted(paths, key=paths.__getitem__) if task_id in runs}
+    return runs
 
 
 def standing_of(
     runs: Sequence[TaskRun], due: Sequence[str] | None, has_reducer: Callable[[str], bool | None]
 ) -> Standing:
     """At a checkpoint that no step followed. `due` are its next nodes, or None if they are not known."""
-    if conflict := _conflict(runs, due, has_reducer):
-        return conflict
+    if runs and (stop := _conflict(runs, due, has_reducer) or _stop(runs)):
+        return stop
+    return Standing(Status.NO_OUTCOME if due is None or due else Status.FINISHED)
+
+
+def _stop(runs: Sequence[TaskRun]) -> Standing | None:
     # A @task's error is the run's only if its caller failed too, or has not been heard of.
     is_caught = any(not run.is_call and run.error is None for run in runs)
     failed = [run for run in runs if run.error is not None and not (run.is_call and is_caught)]
@@ -102,9 +114,7 @@ def standing_of(
     for run in runs:
         if run.has_asked and not run.finished:
             return Standing(Status.INTERRUPTED, run.node)
-    if failed:
-        return Standing(Status.FAILED, failed[0].node, failed[0].error)
-    return Standing(Status.NO_OUTCOME if due is None or due else Status.FINISHED)
+    return Standing(Status.FAILED, failed[0].node, failed[0].error) if failed else None
 
 
 def with_inner_answers(
@@ -123,7 +133,7 @@ def with_inner_answers(
         inside = [own for namespace, own in heads.items() if namespace.rpartition(":")[2].startswith(run.id)]
         return not inside or any(waits(inner) for own in inside for inner in own)
 
-    return [run._replace(was_answered=not waits(run)) if _may_wait_after_an_error(run) else run for run in runs]
+    return [replace(run, was_answered=not waits(run)) if _may_wait_after_an_error(run) else run for run in runs]
 
 
 def _may_wait_after_an_error(run: TaskRun) -> bool:
@@ -209,20 +219,39 @@ def authors(key: str, header: Header, parent: Entry | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names[task_id] for task_id in writers if task_id in names))
 
 
+def _paths(writes: Mapping[str, Sequence[Write | ListedWrite]], entry: Entry | None) -> dict[str, str]:
+    """By task id: as stored, else recomputed, else empty."""
+    paths = {}
+    for task_id, own in writes.items():
+        if task_id != INPUT_TASK:
+            paths[task_id] = own[-1].path
+    if entry and paths and not any(paths.values()):
+        paths = recomputed_paths(paths, entry)
+    if RUN_TASK in paths:
+        paths[RUN_TASK] = RUN_TASK
+    return paths
+
+
 def _task_run(
     task_id: str, node: str, path: str, writes: Sequence[Write | ListedWrite], entry: Entry | None
 ) -> TaskRun:
-    channels = dict.fromkeys([write.channel for write in writes])
+    channels = tuple(map(_channel_of, writes))
     finished = not CONTROL.issuperset(channels)
     error = None
     if ERROR in channels:
-        error = _error_text(next(write.error for write in writes if write.channel == ERROR))
+        error = _error_text(writes[channels.index(ERROR)].error)
+    keys = _state_keys(channels)
     if entry and entry.format < 3:
-        channels.pop(node, None)
-    keys = tuple([channel for channel in channels if is_state_key(channel, entry)])
+        keys = tuple(key for key in keys if key != node and is_state_key(key, entry))
     has_asked = INTERRUPT in channels
     was_answered = RESUME in channels
     return TaskRun(task_id, node, path, is_call(task_id, path, node), finished, error, has_asked, was_answered, keys)
+
+
+@functools.lru_cache(maxsize=1000)
+def _state_keys(channels: tuple[str, ...]) -> tuple[str, ...]:
+    """A node writes much the same channels each time."""
+    return tuple(channel for channel in dict.fromkeys(channels) if is_state_key(channel, None))
 
 
 def _conflict(

@@ -31,18 +31,20 @@ def envelope(value: Any, fields: Fields) -> Message | None:
         return None
     if not isinstance(kind, str) or kind not in _ROLES:
         return None
-    role = openai_chat.role_of(fields.get("role")) or _ROLES[kind]
+    role = ("role" in fields and openai_chat.role_of(fields["role"])) or _ROLES[kind]
     message = Message(role, as_id(fields.get("id")), fields.get("content"))
     if role == "assistant":
         _read_reply(message, fields)
     elif role == "tool":
         failed = fields.get("status") == "error" or None
-        usage = stored_usage(*map(fields.get, ("additional_kwargs", "artifact", "response_metadata")))
+        usage = stored_usage(fields.get("additional_kwargs"), fields.get("artifact"), fields.get("response_metadata"))
         message.answer(fields.get("tool_call_id"), message.content, failed, fields.get("name"), usage)
-    elif _is_summary(message, fields):
-        message.summary = ""
     else:
-        message.is_from_runtime = _is_injected(fields)
+        extra = fields_of(fields.get("additional_kwargs")) or {}
+        if _is_summary(message, extra):
+            message.summary = ""
+        else:  # by middleware, which has no other role in which to address the model in mid-conversation
+            message.is_from_runtime = not _INJECTED.isdisjoint(extra)
     return message
 
 
@@ -52,21 +54,17 @@ def spelled_out(messages: Any) -> Any:
         return [{"role": "user", "content": messages}]
     if not isinstance(messages, list):
         return messages
-    return [_from_pair(messages)] if _is_pair(messages) else [*map(_from_pair, messages)]
+    if _is_pair(messages):
+        return [_from_pair(messages)]
+    return [_from_pair(item) if _is_pair(item) else item for item in messages]
 
 
 def _is_pair(item: Any) -> bool:
-    return isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[0], str) and item[0] in _PAIR_ROLES
+    return isinstance(item, (list, tuple)) and len(item) == 2 and isinstance(item[0], str) and item[0] in _PAIR_ROLES
 
 
 def _from_pair(item: Any) -> Any:
-    return {"role": _ROLES.get(item[0], item[0]), "content": item[1]} if _is_pair(item) else item
-
-
-def _is_injected(fields: Fields) -> bool:
-    """By middleware, which has no other role in which to address the model in mid-conversation."""
-    extra = fields_of(fields.get("additional_kwargs")) or {}
-    return not _INJECTED.isdisjoint(extra)
+    return {"role": _ROLES.get(item[0], item[0]), "content": item[1]}
 
 
 @functools.lru_cache(maxsize=100)
@@ -76,28 +74,35 @@ def _kind_of_class(name: str) -> str | None:
 
 
 def _read_reply(message: Message, fields: Fields) -> None:
-    about = fields_of(fields.get("response_metadata")) or {}
-    extra = fields_of(fields.get("additional_kwargs")) or {}
-    openai_chat.read_calls(message, fields.get("tool_calls"))
+    if calls := fields.get("tool_calls"):
+        openai_chat.read_calls(message, calls)
     if invalid := fields.get("invalid_tool_calls"):
         openai_chat.read_calls(message, invalid)
         message.is_malformed = True
     message.author = as_id(fields.get("name"))
-    usage = usage_of(fields.get("usage_metadata"))
-    providers = first(about, "token_usage", "usage")
-    message.usage = completed(usage, providers) if usage else usage_of(providers)
-    message.response_id = as_id(about.get("id"))
-    message.model = as_id(first(about, "model_name", "model", "model_id") or fields.get("model"))
-    incomplete = fields_of(about.get("incomplete_details")) or {}
-    reason = incomplete.get("reason") or first(about, "finish_reason", "stop_reason", "stopReason", "done_reason")
-    message.stop_reason = "refusal" if extra.get("refusal") else as_id(getattr(reason, "payload", reason))
-    message.say(extra.get("refusal"))
+    message.model = as_id(fields.get("model"))
+    message.usage = usage_of(fields.get("usage_metadata"))
+    if about := fields_of(fields.get("response_metadata")):
+        _read_response(message, about)
+    if (extra := fields_of(fields.get("additional_kwargs"))) and (refusal := extra.get("refusal")):
+        message.stop_reason = "refusal"
+        message.say(refusal)
     is_marked = message.usage or message.model or message.stop_reason or (message.id or "").startswith(_RUN_IDS)
     message.is_hand_made = not is_marked
 
 
-def _is_summary(message: Message, fields: Fields) -> bool:
-    extra = fields_of(fields.get("additional_kwargs")) or {}
+def _read_response(message: Message, about: Fields) -> None:
+    if providers := first(about, "token_usage", "usage"):
+        message.usage = completed(message.usage, providers) if message.usage else usage_of(providers)
+    message.response_id = as_id(about.get("id"))
+    if model := first(about, "model_name", "model", "model_id"):
+        message.model = str(model)
+    incomplete = fields_of(about.get("incomplete_details")) or {}
+    reason = incomplete.get("reason") or first(about, "finish_reason", "stop_reason", "stopReason", "done_reason")
+    message.stop_reason = as_id(getattr(reason, "payload", reason))
+
+
+def _is_summary(message: Message, extra: Fields) -> bool:
     starts_like_one = isinstance(message.content, str) and message.content.startswith(_SUMMARY_START)
     return extra.get("lc_source") == "summarization" or starts_like_one
 
