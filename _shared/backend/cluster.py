@@ -21,6 +21,7 @@ from operator import methodcaller
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
+from ..display.masking import mask_from_now_on, mask_text
 from ..errors import SkillError, TimedOut, Unreadable, describe, require
 from ..host.forked import Child, as_failure
 from ..settings import Backend, Setting, find_backend, project_name
@@ -302,9 +303,9 @@ def _failure_at(place: str, failure: Exception) -> Exception:
     if any(flag in remedy for flag in ("--db", "--env-file", "--python", "--backend")):
         remedy = (
             "a worker takes its database and its Python from its own environment, .env and settings, not from flags: "
-            f"correct those, or set {BACKEND_VARIABLE} there to the backend's folder"
+            f"correct those, install what is missing there, or set {BACKEND_VARIABLE} to the backend's folder"
         )
-    return type(failure)(f"{place}: {failure.cause}", remedy)
+    return type(failure)(f"{place}: {mask_text(failure.cause)}", remedy)
 
 
 def _workers_backend(request: _Request) -> Backend:
@@ -328,4 +329,8 @@ def _work_on(backend: Backend, request: _Request, job: bytes) -> object:
     restart_under_backend(backend, sys.argv)
     if request.enters_backend:
         enter_backend(backend)
-    return pickle.loads(request.work)(backend, pickle.loads(job))
+    try:
+        return pickle.loads(request.work)(backend, pickle.loads(job))
+    except Exception:
+        mask_from_now_on(backend.environment)  # for the error's text: only we know this worker's secrets
+        raise

@@ -78,15 +78,23 @@ def link_local_files(repository: Repository, folder: Path, moved: Mapping[Path, 
     The guard keeps the backend's code from writing through these links. `moved` are folders that were elsewhere.
     """
     top = repository.top
-    data = [path for path in repository.others(ignored=False) if _is_local_data(path)]
-    for path in (top / name for name in (*repository.others(ignored=True), *data)):
+    for path in (top / name for name in local_files(repository)):
         places = [then / path.relative_to(now) for now, then in moved.items() if path.is_relative_to(now)]
         for place in dict.fromkeys((*places, folder / path.relative_to(top))):
-            if not _is_in_new_package(path, place):
-                _link_what_is_missing(path, folder, place)
+            link_local_file(path, folder, place)
     for inner in repository.submodules:
         if os.path.lexists(folder / inner / ".git") and not (folder / inner).is_symlink():
             link_local_files(repository.of(top / inner), folder / inner, {})
+
+
+def link_local_file(path: Path, folder: Path, place: Path) -> None:
+    if not _is_in_new_package(path, place):
+        _link_what_is_missing(path, folder, place)
+
+
+def local_files(repository: Repository) -> list[str]:
+    data = [path for path in repository.others(ignored=False) if _is_local_data(path)]
+    return [*repository.others(ignored=True), *data]
 
 
 def untracked_files(repository: Repository) -> list[str]:

@@ -19,7 +19,7 @@ from ..settings import Backend, Setting, find_backend, manifest_in, project_name
 from .git import CommitHeader, Repository, open_repository
 from .modules import import_roots, module_is_in
 from .redirection import Redirection, Rewrite, is_own_code
-from .unpacking import differing_files, link_local_files, scratch_folder, unpack, untracked_files
+from .unpacking import differing_files, link_local_files, local_files, scratch_folder, unpack, untracked_files
 
 _NAMING_CODE = (
     *("graph", "reader", "decoder", "saver", "serializer"),
@@ -65,12 +65,12 @@ def enter_version(backend: Backend, version: Version, rewrite: Rewrite | None = 
 
     With `rewrite`, each source file is compiled from what that makes of its tree and its path from the top.
     """
-    entered = backend if version.commit is None else _backend_in(version, backend)
+    entered = backend_in(version, backend)
     if version.commit:  # the guard's scratch folder then goes with the copy, after a kill too
         tempfile.tempdir = str(version.folder.parent)
     sys.dont_write_bytecode = True
-    sys.path += [str(root) for root in import_roots(backend) if not root.is_relative_to(version.top)]
-    redirection = Redirection(version.top, version.folder, {backend.root: entered.root})
+    sys.path += [str(root) for root in import_roots(backend.checkout) if not root.is_relative_to(version.top)]
+    redirection = Redirection(version.top, version.folder, {backend.checkout.root: entered.root})
     redirection.begin()
     if rewrite:
         redirection.compile_with(rewrite)
@@ -81,9 +81,48 @@ def changed_files(version: Version) -> list[str]:
     """The paths from the top that differ between its commit and the working tree, untracked ones too."""
     if version.commit is None:
         return []
-    repository = Repository(version.top, version.top, os.environ, 60, is_trusted=True)  # as `unpacked` has read it
+    repository = _repository_of(version)
     untracked = (path for path in untracked_files(repository) if is_own_code(version.top, version.top / path))
     return sorted(differing_files(repository, version.commit, untracked))
+
+
+def files_of(version: Version) -> dict[str, bool]:
+    """The paths from the top of all that it consists of, each with whether it is a symbolic link."""
+    found = {}
+    for path, is_link in _files_in(_repository_of(version), version.commit, version.folder):
+        file = version.folder / path
+        # The index still lists a file that was deleted, or whose folder is now a link.
+        is_there = (is_link or file.is_file()) and file.parent.resolve() == file.parent
+        if is_there and is_own_code(version.top, version.top / path):
+            found[path] = is_link
+    return found
+
+
+def _files_in(repository: Repository, commit: str | None, folder: Path) -> Iterator[tuple[str, bool]]:
+    if commit is None:
+        yield from ((path, (folder / path).is_symlink()) for path in (*repository.index, *untracked_files(repository)))
+        inner_commits: dict[str, str | None] = dict.fromkeys(repository.submodules)
+    else:  # in a commit's copy, a large file is a link too
+        entries = [entry for entry in repository.tree(commit) if os.path.lexists(folder / entry.path)]
+        yield from ((entry.path, entry.is_link) for entry in entries)
+        inner_commits = {entry.path: entry.id for entry in entries if entry.is_submodule}
+    for inner, inner_commit in inner_commits.items():
+        if (repository.top / inner / ".git").exists():
+            files = _files_in(repository.of(repository.top / inner), inner_commit, folder / inner)
+            yield from ((f"{inner}/{path}", is_link) for path, is_link in files)
+
+
+def local_files_of(version: Version) -> Iterator[str]:
+    """The paths from the top of what no version has and each may need, such as ignored files."""
+    pending = [_repository_of(version)]
+    while pending:
+        repository = pending.pop()
+        yield from (str((repository.top / path).relative_to(version.top)) for path in local_files(repository))
+        pending += [repository.of(repository.top / inner) for inner in repository.submodules]
+
+
+def _repository_of(version: Version) -> Repository:
+    return Repository(version.top, version.top, os.environ, 60, is_trusted=True)  # as `_repository` has read it
 
 
 def commits_between(backend: Backend, good: str, bad: str, flag: str = "--bisect") -> list[CommitHeader]:
@@ -156,7 +195,9 @@ def _how_to_fetch(repository: Repository, ref: str) -> str:
     return f"check the name, or fetch it: {everything}{in_ci}"
 
 
-def _backend_in(version: Version, backend: Backend) -> Backend:
+def backend_in(version: Version, backend: Backend) -> Backend:
+    if version.commit is None:
+        return backend
     root = _root_in(version, backend)
     is_nested = backend.project != backend.root and root.parent.is_relative_to(version.folder)
     then = find_backend({"backend": str(root)})

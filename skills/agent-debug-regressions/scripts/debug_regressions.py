@@ -15,6 +15,7 @@ SKILLS = SCRIPTS.parent.parent
 sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to install puts _shared in one of these
 
 from _shared import cli, times
+from _shared.backend.cluster import add_cluster_flag
 from _shared.errors import WrongCall
 from _shared.events.selection import Selection
 from _shared.replay import flags
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 EXAMPLES = """examples:
   %(prog)s
   %(prog)s --against v1.4.0 --since 7d --all
+  %(prog)s --all --cluster tcp://scheduler:8786
   %(prog)s --run-tool lookup_order
   %(prog)s --against origin/main --file tests/threads --check --accept agent:request
   %(prog)s --bisect v1.4.0 --thread-id T --node supervisor"""
@@ -59,7 +61,9 @@ def make_parser() -> cli.Parser:
     parser.add_argument(
         "--mock", action="append", default=[], metavar="MODULE:FUNCTION=VALUE", help="a fixed result, in both versions"
     )
-    parser.add_argument("--processes", type=cli.positive, metavar="N", help="at work at once (default: one a core)")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--processes", type=cli.positive, metavar="N", help="at work at once (default: one a core)")
+    add_cluster_flag(where, "replay")
     parser.add_argument("--limit", type=cli.positive, metavar="N", help="rows of each kind in the text (default 30)")
     threads = parser.add_argument_group("the threads (default: all if they have few steps, else a sample)")
     threads.add_argument("--all", action="store_true", help="no sample: every one")
@@ -79,6 +83,10 @@ def refuse_misfits(args: argparse.Namespace) -> None:
         raise WrongCall("--bisect follows a step of one thread", "add --thread-id")
     if args.file and args.db:
         raise WrongCall("--file and --db both name the threads", "give one of them")
+    if args.cluster and args.bisect:
+        raise WrongCall("--bisect replays one thread, which a cluster cannot share out", "leave --cluster out")
+    if args.cluster and (args.file or _folder_of_exports(args.db)):
+        raise WrongCall("a cluster's workers read their own database, not exported threads", "leave --cluster out")
     if args.no_graph:
         raise WrongCall("a replay runs the graph", "leave --no-graph out")
     for word in args.accept:
@@ -107,6 +115,7 @@ def plan_of(args: argparse.Namespace) -> Plan:
         options=options,
         accepted={(word.rpartition(":")[0], word.rpartition(":")[2]) for word in args.accept},
         processes=args.processes or cores,
+        cluster=args.cluster,
         began=datetime.now(UTC),
     )
 

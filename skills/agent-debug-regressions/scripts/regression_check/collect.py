@@ -4,17 +4,19 @@ import contextlib
 import itertools
 import operator
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from _shared.backend.versions import Version, changed_files, unpacked, working_tree
 from _shared.display import output
+from _shared.display.report import origin_with
 from _shared.display.text import listed
 from _shared.display.values import as_text
 from _shared.errors import WrongCall, did_you_mean
 from _shared.settings import Backend
 
+from . import on_workers
 from .choosing import Choice, Chosen
 from .comparing import Comparison
 from .groups import Totals
@@ -42,18 +44,15 @@ class Found:
 def collect(backend: Backend, plan: Plan, choice: Choice, against: str) -> Found:
     new = working_tree(backend)
     jobs = list(_jobs(choice.threads))
-    count = max(1, min(plan.processes // 2, len(jobs) // _JOBS_A_PAIR))
     with unpacked(backend, against, "--against") as old:
         files = changed_files(old)
         totals = Totals((old.label, new.label))
-        with contextlib.ExitStack() as workers:
-            pairs = [
-                Pair(open_side(backend, old, plan, workers), open_side(backend, new, plan, workers), plan.node)
-                for _ in range(count)
-            ]
-            _replay(jobs, pairs, totals)
-        before = _seen_by([pair.old for pair in pairs])
-        after = _seen_by([pair.new for pair in pairs])
+        if plan.cluster:
+            slices = on_workers.replay(plan.cluster, backend, plan, jobs, old, new)
+            before, after, notes = _sum_up(slices, jobs, totals)
+            choice = replace(choice, origin=origin_with(choice.origin, notes=notes))
+        else:
+            before, after = _replay_here(backend, plan, jobs, old, new, totals)
         require_node(plan.node, totals.recorded, after.nodes)
         left_out = untested(
             old.folder,
@@ -67,6 +66,38 @@ def collect(backend: Backend, plan: Plan, choice: Choice, against: str) -> Found
     unused_tools = [name for name in plan.options.real_tools if name not in totals.tools]
     lacks = [*after.lacks.values(), *_changed_policies(before, after)]
     return Found(old, choice, totals, bool(files), left_out, lacks, unused_tools)
+
+
+def _replay_here(
+    backend: Backend, plan: Plan, jobs: Sequence[Job], old: Version, new: Version, totals: Totals
+) -> tuple[Seen, Seen]:
+    count = max(1, min(plan.processes // 2, len(jobs) // _JOBS_A_PAIR))
+    with contextlib.ExitStack() as workers:
+        pairs = [
+            Pair(open_side(backend, old, plan, workers), open_side(backend, new, plan, workers), plan.node)
+            for _ in range(count)
+        ]
+        _replay(jobs, pairs, totals)
+    return _seen_by([pair.old for pair in pairs]), _seen_by([pair.new for pair in pairs])
+
+
+def _sum_up(slices: Iterable[on_workers.Replayed], jobs: Sequence[Job], totals: Totals) -> tuple[Seen, Seen, list[str]]:
+    """Gives what each version has met, and notes."""
+    before, after = Seen(), Seen()
+    databases = set()
+    with _progress(jobs, totals):
+        for replayed in slices:
+            for comparison in replayed.comparisons:
+                totals.add(comparison, None)
+            before.add(replayed.before)
+            after.add(replayed.after)
+            databases.add(replayed.other_database)
+    return before, after, [f"workers read these threads from {shown}" for shown in sorted(filter(None, databases))]
+
+
+def _progress(jobs: Sequence[Job], totals: Totals) -> contextlib.AbstractContextManager[None]:
+    wanted = sum(len(job.thread_ids) for job in jobs)
+    return output.progress("replaying", lambda: f"{len(totals.threads):,} of {wanted:,} threads")
 
 
 def _seen_by(sides: Sequence[Side]) -> Seen:
@@ -99,12 +130,11 @@ def _replay(jobs: Sequence[Job], pairs: Sequence[Pair], totals: Totals) -> None:
     """The pairs take turns at the jobs, each with a thread here. The results are summed up in the jobs' order."""
     drivers = [ThreadPoolExecutor(1) for _ in pairs]
     results: deque[Future[list[Comparison]]] = deque()
-    wanted = sum(len(job.thread_ids) for job in jobs)
     try:
         for job, (pair, driver) in zip(jobs, itertools.cycle(zip(pairs, drivers, strict=True))):
             pair.begin(job)
             results.append(driver.submit(pair.compare, job))
-        with output.progress("replaying", lambda: f"{len(totals.threads):,} of {wanted:,} threads"):
+        with _progress(jobs, totals):
             for job in jobs:
                 for comparison in results.popleft().result():
                     totals.add(comparison, job.file)

@@ -91,6 +91,7 @@ class Seen:
     marks: set[Mark] = field(default_factory=set)  # of imports, and of building graphs
     graph_names: set[str] = field(default_factory=set)
     nodes: set[str] = field(default_factory=set)  # of the recorded steps, whatever --node says
+    missing: set[str] = field(default_factory=set)  # threads that were asked for, and are not in the store
     lacks: dict[str, str] = field(default_factory=dict)  # of the replay, by what they are about
     policies: dict[str, str] = field(default_factory=dict)
 
@@ -98,5 +99,6 @@ class Seen:
         self.marks |= other.marks
         self.graph_names |= other.graph_names
         self.nodes |= other.nodes
+        self.missing |= other.missing
         self.lacks |= other.lacks
         self.policies |= other.policies

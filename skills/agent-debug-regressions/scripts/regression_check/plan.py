@@ -19,6 +19,7 @@ class Plan:
     options: RunOptions
     accepted: Collection[tuple[str, str]]  # a node and a kind
     processes: int
+    cluster: str | None  # a scheduler's address
     began: datetime
 
 

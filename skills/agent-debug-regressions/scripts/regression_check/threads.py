@@ -49,12 +49,15 @@ class ThreadReplay:
         source = self._source(file)
         found: dict[StepId, list[Outcome]] = defaultdict(list)
         threads = []
+        missing = set(thread_ids)
         for history in source.store.histories(thread_ids):
+            missing.discard(history.thread_id)
             try:
                 threads.append(RecordedThread(history))
             except DAMAGE as error:
                 cut = Cut(Reason.DAMAGED, describe(error))
                 found[StepId(Key(history.thread_id, "", ""), "", "", None, None)].append(Outcome(cut=cut))
+        self.seen.missing |= missing
         for thread in threads:
             for step_id in thread.unsaved():
                 found[step_id].append(Outcome(cut=Cut(Reason.UNSAVED)))
