@@ -23,7 +23,7 @@ _ACCOUNTED_FOR = {
     *("_cffi_backend", "_ruamel_yaml", "aiohttp", "bcrypt", "charset_normalizer", "Crypto", "cryptography"),
     *("frozenlist", "google", "greenlet", "httptools", "jiter", "markupsafe", "meteorjson", "msgpack", "multidict"),
     *("numpy", "orjson", "ormsgpack", "propcache", "psutil", "pydantic_core", "regex", "rpds", "sqlalchemy"),
-    *("tiktoken", "uuid_utils", "websocket", "websockets", "wrapt", "xxhash", "yaml", "yarl", "zstandard"),
+    *("tiktoken", "tornado", "uuid_utils", "websocket", "websockets", "wrapt", "xxhash", "yaml", "yarl", "zstandard"),
     *("asyncpg", "grpc", "psycopg2", "psycopg_binary", "psycopg_c", "uvloop"),
 }
 
