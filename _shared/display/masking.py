@@ -1,6 +1,7 @@
 """Masking the secrets inside a text, and finding the name that an item of a list or a record stands under."""
 
 import bisect
+import functools
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,6 +29,7 @@ _DIFF_MARGIN = re.compile(r"\n[-+ ]")
 _DEEPEST_STRING = 8
 _LOOK_BEHIND = 20_000  # characters: a private key fits
 _LOOK_AHEAD = 2000
+_SHORT = 40  # characters
 _NAMES_KEPT = 5
 _AROUND_A_NAME = 500
 _LOGIN_FLAGS = ("-u", "--user", "-U", "--proxy-user")
@@ -40,10 +42,12 @@ def mask_from_now_on(environment: Mapping[str, str]) -> None:
     """Code that is replayed has today's secrets, and may put one into a text with no name beside it."""
     long = {name: value for name, value in environment.items() if len(value) >= _SHORTEST_KNOWN}
     _known.update(value for name, value in long.items() if is_secret(name, value))
+    _masks_of_short.cache_clear()
 
 
 def mask_text(text: str) -> str:
-    return edited(text, _masks(text))
+    masks = _masks_of_short(text) if len(text) <= _SHORT else _masks(text)
+    return edited(text, masks) if masks else text[:]  # a plain text, even of an enum
 
 
 def mask_part(text: str, start: int, end: int) -> str:
@@ -93,6 +97,8 @@ def _masks(text: str, depth: int = 0) -> list[Edit]:
         return []
     shapes = list(by_shape(text))
     names = list(names_in(text))
+    if not (shapes or names or _known or "\\" in text or "\n" in text):
+        return []
     may_hide_one = bool(shapes or names or "\\" in text) and depth < _DEEPEST_STRING
     strings = [string.span(string.lastindex or 0) for string in _STRING.finditer(text)] if may_hide_one else []
     to_read = {(start, end) for start, end in strings if text.find("\\", start, end) >= 0}
@@ -115,6 +121,9 @@ def _masks(text: str, depth: int = 0) -> list[Edit]:
     return masks + [mask for start, end in to_read for mask in _masks_in_string(text, start, end, depth)]
 
 
+_masks_of_short = functools.lru_cache(maxsize=4096)(_masks)  # names and keys come again and again
+
+
 def _string_around(strings: Sequence[tuple[int, int]], first: int, last: int) -> tuple[int, int] | None:
     index = bisect.bisect_right(strings, first, key=lambda string: string[0]) - 1
     return strings[index] if index >= 0 and last < strings[index][1] else None
@@ -123,8 +132,9 @@ def _string_around(strings: Sequence[tuple[int, int]], first: int, last: int) ->
 def _masks_behind_margins(text: str, depth: int) -> Iterator[Edit]:
     """Without them a block, a list or a table shows by its layout."""
     lines = f"\n{text}"
-    inside = Unescaped(lines, _DIFF_MARGIN if "\n+" in lines else _MARGIN, lambda margin: "\n")
-    if inside.text != lines:
+    margin = _DIFF_MARGIN if "\n+" in lines else _MARGIN
+    if margin.search(lines):
+        inside = Unescaped(lines, margin, lambda found: "\n")
         for mask in _masks(inside.text[1:], depth + 1):
             yield Edit(inside.in_original(mask.start + 1) - 1, inside.in_original(mask.end + 1) - 1, mask.text)
 

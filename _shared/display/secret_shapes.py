@@ -72,14 +72,16 @@ _PLACES: list[tuple[tuple[str, ...], str]] = [
     ),
 ]
 _COMPILED = [(words, re.compile(pattern)) for words, pattern in _PLACES]
+_WORDS = tuple({word: None for words, _ in _PLACES for word in words})
 
 
 def by_shape(text: str) -> Iterator[Shape]:
     lower = text.lower()
-    for words, pattern in _COMPILED:
-        if any(word in lower for word in words):
-            for match in pattern.finditer(text):
-                yield Shape(match.start(), *match.span(match.lastindex or 0))
+    if held := {word for word in _WORDS if word in lower}:
+        for words, pattern in _COMPILED:
+            if not held.isdisjoint(words):
+                for match in pattern.finditer(text):
+                    yield Shape(match.start(), *match.span(match.lastindex or 0))
     for word in _LONG_WORD.finditer(text):
         for match in _PREFIXED.finditer(text, *word.span()):
             if not _ARTICLE_NUMBER.fullmatch(match[0]):

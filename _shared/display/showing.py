@@ -64,19 +64,19 @@ class Display:
         if _depth > MAX_DEPTH:
             value = Undecodable(f"nested deeper than {MAX_DEPTH} levels")
         match value:
+            case str():
+                if self.longest and len(value) > self.longest:
+                    return Shortened.of(self.part(value, 0, self.longest), len(value) - self.longest)
+                return self._masked(value)
             case Masked():
                 return value
             case Record():
                 return self.record(value)
-            case str() if self.longest and len(value) > self.longest:
-                return Shortened.of(self.part(value, 0, self.longest), len(value) - self.longest)
-            case str():
-                return self._masked(value)
             case None | int():
                 return value
             case float():
                 return value if math.isfinite(value) else str(value)
-            case Mapping():
+            case dict() | Mapping():  # the first is far quicker to tell
                 return {
                     self._masked(str(key)): self.data(item, name_of_field(value, key), _depth + 1)
                     for key, item in value.items()

@@ -43,7 +43,8 @@ class Decoder:
         return screened or self._serializer
 
     def loads_typed(self, typed: tuple[str, bytes]) -> Any:
-        return self._load(*typed, self._strict, formats.from_extension)
+        tag, data = typed
+        return self._load(tag, data, self._strict, formats.from_extension)
 
     @contextlib.contextmanager
     def live(self) -> Iterator[None]:
