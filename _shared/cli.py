@@ -87,6 +87,7 @@ def add_backend_flags(parser: argparse.ArgumentParser, *, graph: bool = True, da
         either = group.add_mutually_exclusive_group()
         either.add_argument("--graph", metavar="MODULE:ATTRIBUTE", help="the graph, or its name in langgraph.json")
         either.add_argument("--no-graph", action="store_true", help="never import the graph")
+    group.add_argument("--no-index", action="store_true", help="use no index that search --index has made")
     group.add_argument("--python", metavar="PATH", help="the backend's interpreter")
     group.add_argument("--env-file", metavar="FILE", help="the backend's environment file")
     group.add_argument(
@@ -142,6 +143,11 @@ def command_line(
     return " ".join(map(shell_word, [*words, *more]))
 
 
+def uses_index(args: argparse.Namespace) -> bool:
+    """An index has no secrets to show."""
+    return not (args.no_index or getattr(args, "show_secrets", False))
+
+
 def form_of(args: argparse.Namespace) -> "Form":
     from .display.report import Form
 
@@ -167,8 +173,9 @@ def show(args: argparse.Namespace, report: "Report", *, on_one_line: bool = Fals
     else:
         output.print_lines(rendering.as_lines(report, form, guard_lines(display) if report.origin else ()))
     _told_warnings.update(report.origin.get("warnings", ()))
-    if form.check and report.unknown and not report.check_code:
-        output.print_note(f"check: unknown: {display.text(report.unknown)}")
+    is_out_of_date = report.origin.get("index", {}).get("is_out_of_date")
+    if form.check and (is_out_of_date or (report.unknown and not report.check_code)):
+        output.print_note(f"check: unknown: {display.text(report.unknown or 'the index is out of date')}")
         return SkillError.exit_code
     return report.check_code if form.check else report.exit_code
 

@@ -23,7 +23,7 @@ KNOWN_SETTINGS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("traces", "app_log", "tools", "unknown_tool_replies"), (str, list)),
     "git": str,
     "failed_results": (str, list, dict),
-    **dict.fromkeys(("token_budget", "token_ceiling", "token_jump"), int),
+    **dict.fromkeys(("token_budget", "token_ceiling", "token_jump", "processes"), int),
     "expected_fields": list,
     "import_may_connect": bool,
     **dict.fromkeys(("caches", "span_nodes", "activity", "loop_allowances", "mcp_servers", "prices"), dict),

@@ -24,6 +24,7 @@ FLOORS = [
     "checks",
     "analysis",
     "activity replay",
+    "index",
     "checkpoints spans logs app_log",
     "sessions",
     "events",

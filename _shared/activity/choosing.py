@@ -99,6 +99,7 @@ class Narrowing:
     second_records: list[Callable[[Sequence[Criterion]], Sequence[set[str] | None]]] = field(default_factory=list)
     listed: Collection[str] = ()  # by the store, before any is left out
     is_narrowed: bool = False
+    by_index: Callable[[Sequence[str], Sequence[str]], Sequence[str]] | None = None  # the ids that may hold the texts
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import sys
 from datetime import timedelta
 
 from .. import cli, times
@@ -45,7 +46,8 @@ def add_activity_flags(
     cli.add_backend_flags(parser, graph=graph)
 
 
-def selection_of(args: argparse.Namespace, *, with_metadata: bool = False) -> Selection:
+def selection_of(args: argparse.Namespace, *, with_metadata: bool = False, must_be_current: bool = False) -> Selection:
+    """`must_be_current` is for a skill that sets threads against the world as it is now."""
     given = {
         field.name: getattr(args, field.name) for field in dataclasses.fields(Selection) if hasattr(args, field.name)
     }
@@ -55,5 +57,8 @@ def selection_of(args: argparse.Namespace, *, with_metadata: bool = False) -> Se
         columns=cli.pairs(args.column, "--column"),
         prefers_database=bool(args.db),
         with_metadata=with_metadata,
+        uses_index=cli.uses_index(args),
+        may_be_out_of_date=not must_be_current,
+        index_command=cli.command_line(sys.argv[0], args, FLAGS, topic="search", more=["--index"]),
         usual_window=args.check_window if getattr(args, "check", False) else None,
     )

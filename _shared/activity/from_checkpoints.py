@@ -105,12 +105,14 @@ def _choose_threads(
 def _narrowed(store: ThreadStore, listed: Sequence[str], selection: Selection, narrowing: Narrowing) -> Sequence[str]:
     """Each text and each key may be met in another record of the thread."""
     meta = {key: value for key, value in selection.meta.items() if key != RELEASE}
-    if not narrowing.second_records:
-        return store.narrowed(listed, selection.mentions, meta)
     narrowing.listed = set(listed)
+    if not narrowing.second_records:
+        if narrowing.by_index and selection.mentions and store.narrows:
+            return store.narrowed(narrowing.by_index(listed, selection.mentions), (), meta)
+        return store.narrowed(listed, selection.mentions, meta)
     in_store: dict[Criterion, Sequence[str]] = {}
     for text in selection.mentions:
-        criterion = Criterion(text, functools.partial(_mentions, Finder(text)))
+        criterion = Criterion(text, Finder(text).in_thread)
         in_store[criterion] = store.narrowed(listed, [text], {})
     for key, value in meta.items():
         criterion = Criterion(value, functools.partial(_has_metadata, Selection(meta={key: value})))
@@ -123,11 +125,6 @@ def _narrowed(store: ThreadStore, listed: Sequence[str], selection: Selection, n
             wanted &= set(in_store[criterion]).union(*others)
     narrowing.is_narrowed = len(wanted) < len(listed)
     return [thread_id for thread_id in listed if thread_id in wanted]
-
-
-def _mentions(finder: Finder, thread: Thread) -> bool:
-    metadata = {id(event.metadata): event.metadata for event in thread.events}  # the events of a run share one object
-    return any(map(finder.in_event, thread.events)) or any(map(finder.holds, (thread.id, *metadata.values())))
 
 
 def _has_metadata(selection: Selection, thread: Thread) -> bool:

@@ -2,15 +2,17 @@
 
 import argparse
 import contextlib
+import dataclasses
 import functools
+import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from .. import times
 from ..checkpoints.records import ThreadStore
 from ..display.text import listed
-from ..errors import NoThread, SkillError, Unreadable, WrongCall, did_you_mean
-from ..events.coverage import Coverage
+from ..errors import NoEvents, NoThread, NotThere, SkillError, Unreadable, WrongCall, did_you_mean
+from ..events.coverage import Coverage, Tally
 from ..events.dates import Dates
 from ..events.records import Event
 from ..events.same_refusals import SameRefusals
@@ -21,16 +23,23 @@ from ..logs.columns import check_mapping
 from ..logs.log import Log
 from ..settings import Backend, Setting, checked_table
 from ..spans.sources import find_spans
+from .answering import WHOLE_THREADS, Answer, Answerer, Asked, ThreadQuestion
 from .choosing import Choice, Reading, choose_source
 from .flags import selection_of
 from .from_checkpoints import SelectedThreads, is_without_a_store, open_checkpoints
+from .from_index import Index, open_index
 from .from_logs import open_files, open_table, tables_beside
 from .from_traces import open_traces, traces_beside
-from .joined import JoinedThreads, Opener, with_second
+from .joined import HasThread, JoinedThreads, Opener, SecondRecord, with_second
+from .slices import SlicedThreads
+
+T = TypeVar("T")
 
 SETTINGS: dict[str, Any] = {"files": (str, list), "table": (str, list), "columns": dict}
 SETTINGS |= dict.fromkeys(("source", "timezone", "date_order"), str)
 _OTHERS = 100  # threads
+_LONG = 3.0  # seconds of reading, after which an index is worth a mention
+_MANY = 500  # threads
 _SOURCES = {"files": open_files, "table": open_table, "traces": open_traces, "checkpoints": open_checkpoints}
 _SECOND_RECORDS: tuple[Opener, ...] = (traces_beside, tables_beside)  # in the order in which they are joined
 
@@ -51,6 +60,12 @@ class Activity:
         mapping = check_mapping({**options.get("columns", {}), **selection.columns})
         self._log = Log(self.coverage, dates, mapping, selection.with_metadata or bool(selection.meta))
         self._ids: list[str] = []
+        self.index: Index | None = None  # once the source is open
+        self._records: list[SlicedThreads] = []
+        self._has_all_records = False
+        self._about_index: dict[str, Any] = {}
+        self._index_warning: str | None = None
+        self._index_advice: str | None = None
 
     def choice(self) -> Choice:
         return choose_source(self.backend, self.selection, self.options, self.setting.base)
@@ -60,25 +75,77 @@ class Activity:
 
         The source is opened at once: importing a backend later changes the working directory.
         """
-        with contextlib.ExitStack() as exits:
-            return self._read_and_close(self.open(exits), exits.pop_all())
+        return self.ask(WHOLE_THREADS)
 
-    def open(self, exits: contextlib.ExitStack, *, alone: bool = False) -> ThreadSource:
-        """`alone` leaves out the second records."""
-        reading = Reading(self.backend, self.selection, self.choice(), self._log)
-        if self._is_read_alone():
-            return _SOURCES[reading.choice.kind](reading, exits)
+    def ask(self, question: ThreadQuestion[T]) -> Iterator[T]:
+        """Its answer for each thread, in their order. As in `whole_threads`, the source is opened at once."""
+        with contextlib.ExitStack() as exits:
+            return _values(self.answers(self.open(exits), question), exits.pop_all())
+
+    def open(self, exits: contextlib.ExitStack, *, alone: bool = False, to_index: bool = False) -> ThreadSource:
+        """`alone` leaves out the second records. One thread is read without the index, unless that is being made."""
+        if self.selection.thread_id is None or to_index:
+            self._open_index(exits)
         try:
-            source = first = _SOURCES[reading.choice.kind](reading, exits)
+            return self._open_records(exits, alone=alone)
+        except (NotThere, NoEvents):
+            if self.index:
+                self.index.file.wipe_records_but([])
+            raise
+        except Unreadable as error:
+            index = (self.index or self._open_index(exits)) if self.selection.may_be_out_of_date else None
+            if index is None or (kept := index.in_place_of_source(error, self.selection, self.coverage)) is None:
+                raise
+            self._about_index = {"index": index.about(0) | {"is_out_of_date": True}}
+            self.index = None
+            return kept
+
+    def _open_index(self, exits: contextlib.ExitStack) -> Index | None:
+        try:
+            self.index = open_index(self.backend, self.selection, self.options, exits)
         except SkillError as error:
-            if not (is_without_a_store(reading, error) and find_spans(self.backend, self.selection)):
+            self._index_warning = f"{error.cause}; {error.remedy}"
+        self._log.with_metadata |= self.index is not None  # what it keeps is for every skill
+        return self.index
+
+    def _open_records(self, exits: contextlib.ExitStack, *, alone: bool) -> ThreadSource:
+        index = self.index
+        kept = index.first if index else None
+        reading = Reading(self.backend, self.selection, self.choice(), self._log, memory=kept)
+        alone |= self._is_read_alone()
+        try:
+            first = _SOURCES[reading.choice.kind](reading, exits)
+        except SkillError as error:
+            if self._is_read_alone() or not is_without_a_store(reading, error):
+                raise
+            if not find_spans(self.backend, self.selection):
                 raise
             self.coverage.remark(f"only traces are read: {error.cause}")
-            return open_traces(reading, exits)
+            first = open_traces(reading, exits)
+            alone = True
         has_thread = functools.cache(first.has if isinstance(first, SelectedThreads) else first.versions().__contains__)
+        sliced = SlicedThreads(first, reading, self.coverage, exits, kept, index.request if index else None)
+        self._records = [sliced]
+        self._has_all_records = not alone
+        if index:
+            index.note_source(self.coverage)
+            reading.narrowing.by_index = sliced.narrowed
+        source: ThreadSource = sliced
         for opener in () if alone else _SECOND_RECORDS:
-            source = with_second(source, has_thread, opener, reading, exits)
+            source = with_second(source, has_thread, functools.partial(self._second, opener), reading, exits)
         return source
+
+    def _second(
+        self, opener: Opener, reading: Reading, has_thread: HasThread, exits: contextlib.ExitStack
+    ) -> SecondRecord | None:
+        if self.index is None:
+            return opener(reading, has_thread, exits)
+        kept = self.index.file.record(opener.__name__)
+        second = opener(dataclasses.replace(reading, memory=kept), has_thread, exits)
+        if second is None:
+            return None
+        self._records.append(SlicedThreads(second.source, reading, second.coverage, exits, kept, self.index.request))
+        return dataclasses.replace(second, source=self._records[-1])
 
     def _is_read_alone(self) -> bool:
         is_flagged = self.selection.names_one_source or self.backend.is_flagged("db")
@@ -86,8 +153,29 @@ class Activity:
 
     def read(self, source: ThreadSource) -> Iterator[Thread]:
         """The whole threads of an open source."""
-        self._ids = self._chosen(list(source.versions()))
-        return SameRefusals().marked(self._counted(source), self.others(source))
+        return (answer.value for answer in self.answers(source, WHOLE_THREADS))
+
+    def answers(self, source: ThreadSource, question: ThreadQuestion[Any]) -> Iterator[Answer]:
+        """For each thread of an open source."""
+        began = time.monotonic()
+        self._ids = self.chosen(source)
+        for record in self._records[:1]:
+            record.expect(len(self._ids))
+        return self._settled(source, Answerer(self._asked(source, question), self._verdicts), began)
+
+    def keeps_answers(self, source: ThreadSource) -> bool:
+        """Threads that are joined from several records are kept only as those have them."""
+        return self.index is not None and isinstance(source, SlicedThreads)
+
+    def chosen(self, source: ThreadSource) -> list[str]:
+        return self._of_thread_id(list(source.versions()))
+
+    def threads_of(self, source: ThreadSource, answers: Sequence[Answer]) -> Iterator[Thread]:
+        """Of a few answers, while the source is open. Those that came from the index or a worker are read again."""
+        ids = [answer.thread_id for answer in answers if answer.thread is None]
+        again = source.answers(ids, Asked(WHOLE_THREADS)) if isinstance(source, SlicedThreads) else ()
+        by_id = {answer.thread_id: answer.value for answer in again}
+        return filter(None, (answer.thread or by_id.get(answer.thread_id) for answer in answers))
 
     def others(self, source: ThreadSource, most: int = _OTHERS) -> Iterator[Thread]:
         """After `read`, more threads to compare with. The report is not about these, and stands without them."""
@@ -119,12 +207,14 @@ class Activity:
         since = f", since {times.timestamp(selection.since)}" if selection.since else ""
         since += f", until {times.timestamp(selection.until)}" if selection.until else ""
         since += "".join(f", {key}={value}" for key, value in selection.meta.items())
+        warnings = [coverage.out_of_date, coverage.hidden, coverage.disagreement(), self._index_warning]
         return {
             "source": f"{coverage.label}{forms}{since}",
             "skipped": coverage.skipped.lines(),
-            "warnings": [*self.backend.warnings, *filter(None, [coverage.hidden, coverage.disagreement()])],
-            "notes": list(coverage.remarks),
+            "warnings": [*self.backend.warnings, *filter(None, warnings)],
+            "notes": [*coverage.remarks, *filter(None, [self._index_advice])],
             "cannot_tell": [f"{what}: {count:,}" for what, count in sorted(coverage.lacks.items())],
+            **self._about_index,
         }
 
     def doubt(self) -> str | None:
@@ -135,18 +225,72 @@ class Activity:
     def _verdicts(self) -> Verdicts:
         return Verdicts(self.backend)
 
-    def _read_and_close(self, source: ThreadSource, exits: contextlib.ExitStack) -> Iterator[Thread]:
-        with exits:
-            yield from self.read(source)
+    def _asked(self, source: ThreadSource, question: ThreadQuestion[Any]) -> Asked:
+        """Joined threads are all given. So are those of --meta, whose keys a search lists, unless the store narrows."""
+        may_pass_over = isinstance(source, SlicedThreads) and (_narrows(source) or not self.selection.meta)
+        return Asked(question, self.selection, self.selection.mentions if may_pass_over else ())
 
-    def _counted(self, source: ThreadSource) -> Iterator[Thread]:
-        self.coverage.threads_to_read = len(self._ids)
-        self.coverage.threads_read = 0
-        for thread in source.read(self._ids):
-            self.coverage.add(thread)
-            yield self._verdicts.marked(thread)
+    def _settled(self, source: ThreadSource, answerer: Answerer, began: float) -> Iterator[Answer]:
+        """The answer for a thread with a suspect tool waits until the others have shown whether that exists."""
+        refusals = SameRefusals()
+        waiting: dict[str, Answer] = {}
 
-    def _chosen(self, ids: list[str]) -> list[str]:
+        def settled(threads: Iterator[Thread]) -> Iterator[Answer]:
+            for thread in threads:
+                if not (answer := waiting.pop(thread.id)).is_passed_over:
+                    yield answer._replace(value=answerer.value_of(thread), thread=thread)
+
+        for answer in self._counted(source, answerer):
+            if answer.tools is None and answer.thread:
+                waiting[answer.thread_id] = answer
+                yield from settled(refusals.add(answer.thread))
+                continue
+            refusals.know(answer.tools or ())
+            if not answer.is_passed_over:
+                yield answer
+        yield from settled(refusals.rest(self.others(source)))
+        self._finish(time.monotonic() - began)
+
+    def _counted(self, source: ThreadSource, answerer: Answerer) -> Iterator[Answer]:
+        coverage = self.coverage
+        coverage.threads_to_read = len(self._ids)
+        coverage.threads_read = 0
+        if isinstance(source, SlicedThreads):
+            answers = source.answers(self._ids, answerer.asked)
+        else:
+            answers = (answerer.answer(thread, Tally()) for thread in source.read(self._ids))
+        for answer in answers:
+            coverage.threads_read += 1
+            if answer.is_passed_over and _narrows(source):
+                continue  # as if the store had left it out, which it may for any of these
+            coverage.threads_passed_over += answer.is_passed_over
+            coverage.passed_over_outside += not answer.is_in_window
+            coverage.add(answer.tally)
+            yield answer
+
+    def _finish(self, seconds: float) -> None:
+        selection = self.selection
+        index = self.index
+        if index is None:
+            if seconds > _LONG and len(self._ids) >= _MANY and selection.uses_index and selection.index_command:
+                self._index_advice = (
+                    "an index would answer far sooner next time. It keeps a masked copy of these conversations "
+                    f"in your cache folder: {selection.index_command}"
+                )
+            return
+        is_all_checked, *_ = [record.wipe_deleted() for record in self._records]
+        if self._has_all_records:
+            index.file.wipe_records_but([record.kept.name for record in self._records if record.kept])
+        if index.file.failure:
+            self._index_warning = (
+                f"the index, {index.place.age}, cannot be written ({index.file.failure}); "
+                "what it lacks was read from the source, and search --drop-index removes it"
+            )
+        elif is_all_checked or not (selection.since or selection.until or selection.meta or selection.usual_window):
+            index.place.mark_refreshed(index.began)
+        self._about_index = {"index": index.about(len(self._records[0].refreshed))}
+
+    def _of_thread_id(self, ids: list[str]) -> list[str]:
         """A subagent's thread is named `session/agent`, and belongs to the session."""
         wanted = self.selection.thread_id
         if wanted is None or not ids:
@@ -165,10 +309,25 @@ class Activity:
         raise refusal(cause, f"it has {listed([*map(repr, dict.fromkeys((*sessions, *ids)))])}")
 
 
-def first_record(source: ThreadSource) -> ThreadSource:
+def _values(answers: Iterator[Answer], exits: contextlib.ExitStack) -> Iterator[Any]:
+    with exits:
+        yield from (answer.value for answer in answers)
+
+
+def _narrows(source: ThreadSource) -> bool:
+    return isinstance(source, SlicedThreads) and source.store is not None and source.store.narrows
+
+
+def sliced_record(source: ThreadSource) -> ThreadSource:
+    """The first record, as it is read."""
     while isinstance(source, JoinedThreads):
         source = source.first
     return source
+
+
+def first_record(source: ThreadSource) -> ThreadSource:
+    source = sliced_record(source)
+    return source.source if isinstance(source, SlicedThreads) else source
 
 
 def store_of(source: ThreadSource) -> ThreadStore | None:

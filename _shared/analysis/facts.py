@@ -2,17 +2,22 @@
 
 import pickle
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..activity.answering import ThreadQuestion
+from ..activity.sources import Activity
 from ..databases.temporary import private_database, sort_in_temporary_folder, storable, within_the_file
 from ..events.threads import Thread
 from .rules import Rules
 
 _BATCH = 500  # rows
+_BATCH_BYTES = 1_000_000
 _SQL_VALUES = {kind | extra for kind in (str, int, float, bool) for extra in (kind, None)}
-sqlite3.register_converter("PICKLED", pickle.loads)  # only what `Facts.add` wrote in this process
+sqlite3.register_converter("PICKLED", pickle.loads)  # only what `ThreadFacts` made
+
+ThreadRows = list[list[tuple[Any, ...]]]  # for each table
 
 
 @dataclass(frozen=True)
@@ -27,22 +32,45 @@ class Table:
     key: str | None = None  # of rows with the same value in this column, only the first is kept
 
 
+class ThreadFacts:
+    """The rows of a thread, table by table, as SQLite takes them. It goes to workers as a pickle."""
+
+    def __init__(self, tables: Sequence[Table], rules: Rules) -> None:
+        self._rules = rules
+        self._tables = [(table.rows_of, _pickled_places(table)) for table in tables]
+
+    def __call__(self, _whole: Thread, part: Thread) -> ThreadRows:
+        return self.of(part) if part.events else []
+
+    def of(self, thread: Thread) -> ThreadRows:
+        return [
+            [_with_pickles(row, pickled) if pickled else tuple(row) for row in rows_of(thread, self._rules)]
+            for rows_of, pickled in self._tables
+        ]
+
+
 class Facts:
     """Add every thread before the first query."""
 
     def __init__(self, tables: Iterable[Table], rules: Rules) -> None:
+        tables = list(dict.fromkeys(tables))
         self.rules = rules
+        self.of_thread = ThreadFacts(tables, rules)
         self._connection = private_database()
-        self._writers = [_Writer(self._connection, table) for table in dict.fromkeys(tables)]
+        self._writers = [_Writer(self._connection, table) for table in tables]
         self._is_ready = False
 
     def add(self, thread: Thread) -> None:
-        for writer in self._writers:
-            writer.write(writer.table.rows_of(thread, self.rules))
+        self.insert(self.of_thread.of(thread))
 
-    def read(self, threads: Iterable[Thread]) -> None:
-        for thread in threads:
-            self.add(thread)
+    def insert(self, rows: ThreadRows) -> None:
+        for writer, of_table in zip(self._writers, rows, strict=False):
+            if of_table:
+                writer.write(of_table)
+
+    def read(self, activity: Activity) -> None:
+        for rows in activity.ask(ThreadQuestion(self.of_thread)):
+            self.insert(rows)
 
     def rows(self, query: str, *parameters: Any) -> Iterator[Any]:
         if not self._is_ready:
@@ -73,24 +101,25 @@ class _Writer:
         self.table = table
         self._connection = connection
         self._waiting: list[tuple[Any, ...]] = []
-        self._has_pickles = False  # among those that wait
+        self._pickled = _pickled_places(table)
+        self._pickled_bytes = 0  # in those that wait
         kinds = table.row.__annotations__
-        self._pickled = [place for place, kind in enumerate(kinds.values()) if kind not in _SQL_VALUES]
         columns = (f'"{name}"' if kind in _SQL_VALUES else f'"{name}" PICKLED' for name, kind in kinds.items())
         unique = f", UNIQUE ({table.key}) ON CONFLICT IGNORE" if table.key else ""
         connection.execute(f"CREATE TABLE {table.name} ({', '.join(columns)}{unique})")
         self._insert = f"INSERT INTO {table.name} VALUES ({', '.join('?' * len(kinds))})"
 
-    def write(self, facts: Iterable[tuple[Any, ...]]) -> None:
-        """Rows wait until there are many, but for pickles, which may be large."""
-        self._waiting += map(self._with_pickles, facts) if self._pickled else facts
-        if self._has_pickles or len(self._waiting) >= _BATCH:
+    def write(self, rows: Sequence[tuple[Any, ...]]) -> None:
+        self._waiting += rows
+        for place in self._pickled:
+            self._pickled_bytes += sum(len(row[place] or b"") for row in rows)
+        if len(self._waiting) >= _BATCH or self._pickled_bytes > _BATCH_BYTES:
             self.flush()
 
     def flush(self) -> None:
         rows = self._waiting
         self._waiting = []
-        self._has_pickles = False
+        self._pickled_bytes = 0
         before = self._connection.total_changes
         with within_the_file():
             try:
@@ -99,10 +128,14 @@ class _Writer:
                 rest = rows[self._connection.total_changes - before :]
                 self._connection.executemany(self._insert, (tuple(map(storable, row)) for row in rest))
 
-    def _with_pickles(self, row: tuple[Any, ...]) -> tuple[Any, ...]:
-        values = list(row)
-        for place in self._pickled:
-            if values[place] is not None:
-                values[place] = pickle.dumps(values[place])
-                self._has_pickles = True
-        return tuple(values)
+
+def _pickled_places(table: Table) -> list[int]:
+    return [place for place, kind in enumerate(table.row.__annotations__.values()) if kind not in _SQL_VALUES]
+
+
+def _with_pickles(row: tuple[Any, ...], places: Sequence[int]) -> tuple[Any, ...]:
+    values = list(row)
+    for place in places:
+        if values[place] is not None:
+            values[place] = pickle.dumps(values[place])
+    return tuple(values)

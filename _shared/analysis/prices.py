@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,9 +45,18 @@ class Prices:
         self.origins: dict[str, None] = {}
         self.install_command: str | None = None
         self._failure: str | None = None  # why genai-prices cannot be asked
+        self._given = own
         self._own = {model: _rates(model, given) for model, given in own.items()}
         self._price_of = cache(self._look_up)
         self._listing = lru_cache(1000)(self._ask)
+
+    def __reduce__(self) -> tuple[Callable[[str], "Prices"], tuple[str]]:
+        return _prices_in_worker, (json.dumps(self._given),)
+
+    def note_origins(self, models: Iterable[str | None]) -> None:
+        """Their calls may have been priced in a worker, or on another day."""
+        for model in models:
+            self._price_of(model)
 
     def cost_of(self, reply: Event) -> CallCost | None:
         """Without a price for the cache it is unknown: the full rate would be several times off."""
@@ -125,6 +134,12 @@ class Prices:
         return subprocess.Popen(
             [python, "-IBc", program], stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, bufsize=0
         )
+
+
+@cache
+def _prices_in_worker(own: str) -> Prices:
+    """One for all its slices, so that each price is looked up once."""
+    return Prices(json.loads(own))
 
 
 def serve() -> None:

@@ -50,13 +50,17 @@ class CallCost(NamedTuple):
     output: float
 
 
+def _no_cost(_reply: Event) -> None:
+    return None
+
+
 @dataclass(frozen=True)
 class Rules:
     by: str | None = None  # the key to split by: one of the runs' metadata, `tool` or `model`
     show_secrets: bool = False
     loops: LoopRule = field(default_factory=LoopRule)
     tokens: TokenLimits = field(default_factory=TokenLimits)
-    cost_of: Callable[[Event], CallCost | None] = lambda _reply: None
+    cost_of: Callable[[Event], CallCost | None] = _no_cost
 
 
 def allowances_of(given: Mapping[str, Any]) -> dict[str, int]:

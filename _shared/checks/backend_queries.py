@@ -5,7 +5,7 @@ import json
 import re
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, tzinfo
 from typing import Any, NamedTuple
 
@@ -295,10 +295,17 @@ def _from_sqlite(database: Sqlite, query: Query, timeout: float) -> tuple[list[C
     return _columns(query, names, kinds), rows
 
 
-def allow_only_reading(connection: sqlite3.Connection) -> None:
+def allow_only_reading(connection: sqlite3.Connection, on_read: Callable[[str, str], None] | None = None) -> None:
+    """`on_read` is told each table and column that a query is about to read."""
+
+    def authorise(action: int, table: str | None, column: str | None, *_: object) -> int:
+        if on_read and action == sqlite3.SQLITE_READ:
+            on_read(table or "", column or "")
+        return sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY
+
     for function in ("json_each", "json_tree"):  # setting one up is a write, to SQLite
         connection.execute(f"SELECT 1 FROM {function}('[]')")
-    connection.set_authorizer(lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY)
+    connection.set_authorizer(authorise)
 
 
 def _within_limits(query: Query, cursor: sqlite3.Cursor) -> Iterator[list[Any]]:

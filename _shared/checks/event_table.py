@@ -3,6 +3,8 @@
 import contextlib
 import math
 import os
+import pickle
+import re
 import resource
 import sqlite3
 import sys
@@ -13,12 +15,14 @@ from typing import Any, NamedTuple
 from ..databases import temporary
 from ..display.text import byte_size
 from ..errors import Unreadable, WrongCall
+from ..events.serial import COLUMNS
 from .backend_queries import allow_only_reading
-from .masked_events import COLUMNS, MaskedEvent, MaskedTable
+from .masked_events import Columns, MaskedTable
 
 _NUMBERS = {"turn", "seq", "exit_code", "parent_seq", "reply_seq", "calls_asked", "result_is_json"}
 _LONGEST_VALUE = 200_000_000
 _QUERY_BYTES = 1_000_000_000  # of temporary files and memory together
+_TO_REFUSE = 1.0  # seconds
 _LOOK_EVERY = 0.02  # seconds
 
 
@@ -33,8 +37,30 @@ class EventTable:
         self.connection = temporary.private_database()
         columns = ", ".join(f"{name} {_type_of(name)}" for name in COLUMNS)
         self.connection.execute(f"CREATE TABLE events ({columns})")
-        self._insert = f"INSERT INTO events VALUES ({', '.join('?' * len(COLUMNS))})"
-        self._columns = {"events": COLUMNS}  # by table
+        self.filled: Sequence[str] = COLUMNS  # the others stay NULL
+        self._columns: dict[str, Sequence[str]] = {"events": COLUMNS}  # by table
+
+    def fill_only_for(self, query: str) -> None:
+        """After its other tables are added, and before the first event. A query that is wrong is refused here.
+
+        SQLite tells which columns a `*` reads, but not those that a join compares by USING or NATURAL.
+        """
+        words = set(re.findall(r"\w+", query.lower()))
+
+        def note(table: str, column: str) -> None:
+            if table == "events":
+                words.add(column)
+
+        allow_only_reading(self.connection, note)
+        try:
+            self.connection.execute(f"EXPLAIN {query}").close()
+        except (sqlite3.Error, sqlite3.Warning):
+            self.ask(query, 1, _TO_REFUSE)
+            return  # it is itself an EXPLAIN
+        finally:
+            self.connection.set_authorizer(None)
+        if "natural" not in words:
+            self.filled = [name for name in COLUMNS if name in words or name == "seq"]
 
     def add_table(self, table: MaskedTable) -> None:
         definitions = [
@@ -54,9 +80,13 @@ class EventTable:
             self.connection.execute(f"DROP TABLE {name}")
             del self._columns[name]
 
-    def add(self, events: Sequence[MaskedEvent]) -> None:
+    def add(self, columns: Columns) -> int:
+        """Gives the number of events."""
+        cells = [pickle.loads(columns[name]) for name in self.filled]
+        insert = f"INSERT INTO events ({', '.join(self.filled)}) VALUES ({', '.join('?' * len(cells))})"
         with temporary.within_the_file():
-            self.connection.executemany(self._insert, (list(event.row.values()) for event in events))
+            self.connection.executemany(insert, zip(*cells, strict=True))
+        return len(cells[0])
 
     def turn_and_time(self, thread_id: str, seq: Any) -> tuple[int | None, str | None]:
         query = "SELECT turn, time FROM events WHERE thread_id = ? AND seq = ?"
@@ -66,8 +96,9 @@ class EventTable:
         """After the last event is added."""
         connection = self.connection
         temporary.sort_in_temporary_folder(connection)
-        with temporary.within_the_file():
-            connection.execute("CREATE INDEX IF NOT EXISTS [events by place] ON events (thread_id, seq)")
+        if "thread_id" in self.filled:
+            with temporary.within_the_file():
+                connection.execute("CREATE INDEX IF NOT EXISTS [events by place] ON events (thread_id, seq)")
         budget = _Budget(seconds)
         with _confined(connection, budget), _explained(budget, self._columns):
             cursor = connection.execute(query)

@@ -1,29 +1,29 @@
 """Events and rows are masked before they enter the table or a file, so that no query can find a secret."""
 
 import json
-from collections.abc import Sequence
+import pickle
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+from ..activity.answering import ThreadQuestion
 from ..databases.temporary import storable
 from ..display import Display
 from ..display.masking import name_of_field
-from ..events.records import Event
-from ..events.serial import as_data, flat
+from ..events.records import STORED_FIELDS, Event
+from ..events.serial import COLUMNS, column_of
 from ..events.threads import Thread
 from ..files.json_stream import parsed
 from .backend_queries import Column, Fetched
 
-COLUMNS = list(flat(as_data(Event("", "", 0, 0))))
-_STORED_FIELDS = ("text", "arguments", "result", "writes", "name", "path", "agent", "stop_reason", "disagreement")
+# The fields of an event that a column is made from, if not the one of its own name.
+_MADE_FROM = {"text": ("text", "writes"), "result_is_json": ("result",), "inner_usage": ("usage",)}
 # Events have these as they are, so a masked one would not join.
 _IDS_OF_EVENTS = ("thread_id", "session_id", "conversation_id", "run_id", "call_id", "tool_call_id")
 _INTEGERS = range(-(2**63), 2**63)
 
 
-class MaskedEvent(NamedTuple):
-    original: Event
-    masked: Event
-    row: dict[str, Any]  # by column
+Columns = Mapping[str, bytes]  # of one thread's events. Each is a pickle, so that a query loads only its own
 
 
 class MaskedTable(NamedTuple):
@@ -33,23 +33,37 @@ class MaskedTable(NamedTuple):
     masked_columns: list[str]  # those in which something was hidden
 
 
-def masked_events(thread: Thread, show_secrets: bool) -> list[MaskedEvent]:
+def masked_events(events: Sequence[Event], show_secrets: bool, columns: Collection[str] = COLUMNS) -> list[Event]:
+    """Masked only as far as these columns are made from them."""
     display = Display(show_secrets)
-    metadata = None  # the events of a run share one object
-    masked_metadata = None
-    found = []
-    for event in thread.events:
-        if event.metadata is not metadata:
-            metadata = event.metadata
-            masked_metadata = display.data(metadata)
-        fields = {name: display.data(value) for name in _STORED_FIELDS if (value := getattr(event, name)) is not None}
+    needed = {field for column in columns for field in _MADE_FROM.get(column, (column,))}
+    fields = [field for field in STORED_FIELDS if field in needed]
+    known: dict[int, Any] = {}  # by id: the events of a run share their metadata, and most share names
+    masked = []
+    for event in events:
+        changed: dict[str, Any] = {"unmasked": None} if event.unmasked else {}
+        for field in fields:
+            if (value := getattr(event, field)) is not None:
+                if id(value) not in known:
+                    known[id(value)] = display.data(value)
+                if known[id(value)] is not value:
+                    changed[field] = known[id(value)]
         if event.usage and event.usage.inner:
             inner = tuple(part._replace(model=display.data(part.model)) for part in event.usage.inner)
-            fields["usage"] = event.usage._replace(inner=inner)
-        masked = event._replace(metadata=masked_metadata, unmasked=None, **fields)
-        row = {column: storable(value) for column, value in flat(as_data(masked)).items()}
-        found.append(MaskedEvent(event, masked, row))
-    return found
+            changed["usage"] = event.usage._replace(inner=inner)
+        masked.append(event._replace(**changed) if changed else event)
+    return masked
+
+
+def masked_columns(names: Sequence[str], show_secrets: bool, whole: Thread, part: Thread) -> Columns:
+    """No columns for a thread that has no events at all."""
+    if not whole.events:
+        return {}
+    masked = masked_events(part.events, show_secrets, names)
+    return {name: pickle.dumps(column_of(masked, name)) for name in names}
+
+
+ALL_COLUMNS = ThreadQuestion(partial(masked_columns, COLUMNS, False), is_masked=True)
 
 
 def masked_table(fetched: Fetched, show_secrets: bool) -> MaskedTable:

@@ -1,12 +1,14 @@
 """What was read of a source, and what was not. It is complete once its threads have been read."""
 
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
+from typing import NamedTuple
 
 from ..display.text import counted
-from ..files.inputs import Skipped
+from ..files.inputs import Doubt, Skipped
 from .records import OK, UNKNOWN
 from .threads import Thread
 
@@ -27,6 +29,21 @@ class Ability(StrEnum):
     RAISED_ERRORS = "raised errors"
     INTERRUPTS = "interrupts"
     EVERY_MODEL_CALL = "model calls that left no message"
+
+
+class Tally(NamedTuple):
+    """What one thread adds to the coverage."""
+
+    lacks: Mapping[str, int] = {}
+    doubts: tuple[Doubt, ...] = ()
+    remarks: tuple[str, ...] = ()
+    limits: tuple[str, ...] = ()
+    disagreements: int = 0
+    first_disagreement: str = ""
+
+    @property
+    def has_loss(self) -> bool:
+        return any(doubt.loses_data for doubt in self.doubts)
 
 
 @dataclass
@@ -50,7 +67,10 @@ class Coverage:
     usual_since: datetime | None = None  # where its window begins, if no flag says so
     threads_to_read: int = 0
     threads_read: int = 0
+    threads_passed_over: int = 0  # that were read, and lack a text that the selection asks for
+    passed_over_outside: int = 0  # those of them with no event in its times
     last_activity: datetime | None = None  # if no thread is in the window
+    out_of_date: str | None = None  # why the threads are those of an index that could not be refreshed
 
     def progress(self) -> str:
         return f"{self.threads_read:,} of {self.threads_to_read:,} threads" if self.threads_to_read else ""
@@ -70,28 +90,60 @@ class Coverage:
 
     def doubts(self) -> list[str]:
         """Why finding nothing proves nothing."""
-        return [*(f"skipped {line}" for line in self.skipped.lost()), *filter(None, [self.hidden])]
+        return [*(f"skipped {line}" for line in self.skipped.lost()), *filter(None, [self.hidden, self.out_of_date])]
 
-    def add(self, thread: Thread) -> None:
-        self.threads_read += 1
-        self.skipped.add_doubts(thread.doubts)
-        for event in thread.events:
-            if event.disagreement:
-                self.disagreements += 1
-                self.first_disagreement = self.first_disagreement or f"{thread.id!r} #{event.seq}: {event.disagreement}"
-        for call in thread.tool_calls:
-            if call.arguments is None:
-                self.lacks[NO_ARGUMENTS] += 1
-            if call.result is None and call.outcome in (OK, UNKNOWN):
-                self.lacks[NO_RESULT] += 1
-            if call.time is None:
-                self.lacks[NO_TIME] += 1
-        for reply in thread.model_calls:
-            if reply.usage is None:
-                self.lacks[NO_USAGE] += 1
-            elif reply.usage.input is None:
-                self.lacks[NO_INPUT_COUNT] += 1
-            elif reply.usage.output is None:
-                self.lacks[NO_OUTPUT_COUNT] += 1
-            if reply.time is None:
-                self.lacks[NO_TIME] += 1
+    def add(self, tally: Tally) -> None:
+        for what in tally.lacks:
+            self.lacks[what] += tally.lacks[what]
+        self.skipped.add_doubts(tally.doubts)
+        for text in tally.remarks:
+            self.remark(text)
+        self.limits.update(tally.limits)
+        self.disagreements += tally.disagreements
+        self.first_disagreement = self.first_disagreement or tally.first_disagreement
+
+    def with_tallies(self, threads: Iterator[Thread]) -> Iterator[tuple[Thread, Tally]]:
+        """What a reader notes here while it makes a thread comes with that thread instead, so that both can be kept."""
+        while True:
+            before = self.lacks, self.skipped, self.remarks, self.limits
+            self.lacks, self.skipped, self.remarks, self.limits = Counter(), Skipped(), {}, set()
+            try:
+                thread = next(threads, None)
+                doubts = tuple(self.skipped.found.values())
+                noted = Tally(dict(self.lacks), doubts, tuple(self.remarks), tuple(sorted(self.limits)))
+            finally:
+                self.lacks, self.skipped, self.remarks, self.limits = before
+            if thread is None:
+                self.add(noted)
+                return
+            yield thread, noted
+
+
+def tally_of(thread: Thread, noted: Tally) -> Tally:
+    """`noted` is what its reader said of it."""
+    lacks: list[str] = []
+    for call in thread.tool_calls:
+        if call.arguments is None:
+            lacks.append(NO_ARGUMENTS)
+        if call.result is None and call.outcome in (OK, UNKNOWN):
+            lacks.append(NO_RESULT)
+        if call.time is None:
+            lacks.append(NO_TIME)
+    for reply in thread.model_calls:
+        if reply.usage is None:
+            lacks.append(NO_USAGE)
+        elif reply.usage.input is None:
+            lacks.append(NO_INPUT_COUNT)
+        elif reply.usage.output is None:
+            lacks.append(NO_OUTPUT_COUNT)
+        if reply.time is None:
+            lacks.append(NO_TIME)
+    differing = [event for event in thread.events if event.disagreement]
+    return Tally(
+        lacks=dict(Counter(noted.lacks) + Counter(lacks)) if lacks else noted.lacks,
+        doubts=(*noted.doubts, *thread.doubts),
+        remarks=noted.remarks,
+        limits=noted.limits,
+        disagreements=len(differing),
+        first_disagreement=f"{thread.id!r} #{differing[0].seq}: {differing[0].disagreement}" if differing else "",
+    )

@@ -10,6 +10,7 @@ from ..display.values import as_text, find_within
 from ..files.json_stream import parsed
 from .records import TOOL, Event
 from .selection import fold
+from .threads import Thread
 
 _AROUND = 5000  # characters on each side of a match: of a longer value no more is masked
 _WORD = re.compile(r"[a-z0-9_@]+")
@@ -35,6 +36,13 @@ class Finder:
             if value is not None and self.holds(value):
                 return Part(name, value)
         return None
+
+    def in_thread(self, thread: Thread) -> bool:
+        return any(map(self.holds, _values_in(thread)))
+
+    def may_be_among(self, words: str) -> bool:
+        """False only if a thread with these `words_of` lacks the text."""
+        return all(piece in words for piece in self.wanted.split())
 
     def holds(self, value: Any) -> bool:
         return any(self.wanted in fold(text) for text in _spellings(value))
@@ -80,6 +88,18 @@ def parts_of(event: Event) -> Iterator[tuple[str, Any]]:
         yield "result", event.result
         yield "name", event.name
     yield "writes", event.writes
+
+
+def words_of(thread: Thread) -> str:
+    """Each piece between spaces, once, of all that a `Finder` looks at."""
+    texts = {text for value in _values_in(thread) for text in _spellings(value)}
+    return " ".join(sorted({word for text in texts for word in fold(text).split()}))
+
+
+def _values_in(thread: Thread) -> Iterator[Any]:
+    yield from (value for event in thread.events for _, value in parts_of(event) if value is not None)
+    yield thread.id
+    yield from {id(event.metadata): event.metadata for event in thread.events}.values()  # a run's events share theirs
 
 
 def _spellings(value: Any) -> Iterator[str]:

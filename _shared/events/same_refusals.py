@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 
 from .forms import value_of
@@ -35,33 +35,37 @@ class SameRefusals:
         self._answers: dict[str, str] = {}  # of the suspects: the one answer that each has got, without its name
         self._calls: Counter[str] = Counter()
         self._known_to_exist: set[str] = set()
+        self._held: deque[Thread] = deque()
 
-    def marked(self, threads: Iterable[Thread], others: Iterable[Thread]) -> Iterator[Thread]:
+    def know(self, tools: Iterable[str]) -> None:
+        """The `working_tools` of a thread that has no suspect."""
+        for name in tools:
+            self._known_to_exist.add(name)
+            self._answers.pop(name, None)
+
+    def add(self, thread: Thread) -> Iterator[Thread]:
+        """Gives the threads that are not held back, or no longer."""
+        self._count(thread)
+        if any(call.name in self._answers for call in thread.tool_calls):
+            self._held.append(thread)
+        else:
+            yield thread
+        if len(self._held) > _MOST_HELD:
+            yield self._mark(self._held.popleft())
+
+    def rest(self, others: Iterable[Thread]) -> Iterator[Thread]:
         """`others` are read only if there is a suspect, and only to compare with."""
-        held = []
-        for thread in threads:
-            self._count(thread)
-            if self._answers and any(call.name in self._answers for call in thread.tool_calls):
-                held.append(thread)
-            else:
-                yield thread
-            if len(held) > _MOST_HELD:
-                yield self._mark(held.pop(0))
-        for other in others if held else ():
+        for other in others if self._held else ():
             self._count(other)
-        yield from map(self._mark, held)
+        return map(self._mark, self._held)
 
     def _count(self, thread: Thread) -> None:
-        for call in thread.tool_calls:
-            name = call.name
-            if not name or name in self._known_to_exist or call.outcome not in (OK, ERROR, DECLINED):
-                continue
-            answer = _words_about_the_call(call, name)
-            if answer is not None and self._answers.setdefault(name, answer) == answer:
+        for name, answer in _answers_in(thread):
+            is_suspect = answer is not None and name not in self._known_to_exist
+            if is_suspect and self._answers.setdefault(name, answer or "") == answer:
                 self._calls[name] += 1
             else:
-                self._known_to_exist.add(name)
-                self._answers.pop(name, None)
+                self.know([name])
 
     def _mark(self, thread: Thread) -> Thread:
         unknown = {name for name in {call.name or "" for call in thread.tool_calls} if self._is_unknown(name)}
@@ -82,6 +86,20 @@ class SameRefusals:
             return len(names) > 1 and bool(self._known_to_exist) and not answer.startswith(_NAME)
         says_it_outright = _NAME in answer and _SPEAKS_OF_TOOLS.search(answer) is not None
         return says_it_outright or sum(self._calls[other] for other in names) > 1
+
+
+def working_tools(thread: Thread) -> tuple[str, ...] | None:
+    """The names that it shows to be tools. None if it has a suspect, which only other threads can decide."""
+    answers = list(_answers_in(thread))
+    if any(answer is not None for _, answer in answers):
+        return None
+    return tuple(dict.fromkeys(name for name, _ in answers))
+
+
+def _answers_in(thread: Thread) -> Iterator[tuple[str, str | None]]:
+    for call in thread.tool_calls:
+        if call.name and call.outcome in (OK, ERROR, DECLINED):
+            yield call.name, _words_about_the_call(call, call.name)
 
 
 def _words_about_the_call(call: Event, name: str) -> str | None:

@@ -21,8 +21,12 @@ class Selection:
     until: datetime | None = None
     meta: Mapping[str, str] = field(default_factory=dict)
     most_threads: int = 20_000  # of checkpoints, the newest, where no time narrows them
-    mentions: Sequence[str] = ()  # a store may leave out a thread that certainly lacks one of these texts
+    mentions: Sequence[str] = ()  # a thread that lacks one of these texts may be left out
     with_metadata: bool = False
+
+    uses_index: bool = True  # if there is one
+    may_be_out_of_date: bool = False  # an index may answer for a source that cannot be read
+    index_command: str = ""  # that makes one for this source
 
     source: str | None = None  # checkpoints or traces
     prefers_database: bool = False  # over files and traces that only the settings name
@@ -57,6 +61,11 @@ class Selection:
         """An event with no time is in every window."""
         start, end = self._window
         return event.time is None or start <= event.time <= end
+
+    def spans(self, period: tuple[float, float] | None) -> bool:
+        """Whether all events of a thread are in the window, given the times of its first and its last."""
+        start, end = self._window
+        return period is None or (start <= period[0] and period[1] <= end)
 
     @cached_property
     def _window(self) -> tuple[float, float]:

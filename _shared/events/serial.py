@@ -1,9 +1,11 @@
 """Events as data: for JSON, for the table that `search --sql` asks, and for an export that reads back the same."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
+from ..databases.temporary import storable
 from ..display.notes import NOTE_WORDS
 from ..display.values import as_text
 from ..files.json_stream import parsed
@@ -18,52 +20,78 @@ _COUNTS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_to
 _STRUCTURED = ("text", "arguments", "result", "metadata", "notes", "note_codes", "inner_usage")
 
 
-def as_data(event: Event) -> dict[str, Any]:
-    """Not masked yet. A step's `text` is the mapping of the keys that it wrote, until `flat` spells it."""
-    usage = event.usage or UNKNOWN
+def _time(event: Event) -> str | None:
     moment = from_epoch(event.time)
+    return moment.isoformat(timespec="microseconds") if moment else None
+
+
+def _notes(event: Event) -> list[str]:
     notes = [NOTE_WORDS[note] for note in event.notes]
-    return {
-        "thread_id": event.thread_id,
-        "turn": event.turn,
-        "seq": event.seq,
-        "time": moment.isoformat(timespec="microseconds") if moment else None,
-        "seconds": event.seconds,
-        "kind": event.kind,
-        "path": event.path,
-        "name": event.name,
-        "text": (event.writes or None) if event.kind == STEP else event.text,
-        "call_id": event.call_id,
-        "arguments": event.arguments,
-        "result": event.result,
-        "outcome": event.outcome,
-        "exit_code": event.exit_code,
-        "stop_reason": event.stop_reason,
-        "input_tokens": usage.input,
-        "output_tokens": usage.output,
-        "cache_read_tokens": usage.cache_read,
-        "cache_write_tokens": usage.cache_write,
-        "metadata": event.metadata,
-        "notes": [*notes, f"abandoned branch {event.branch}"] if event.branch else notes,
-        "note_codes": [note.value for note in event.notes],
-        "agent": event.agent,
-        "run_id": event.run_id,
-        "lane_id": event.lane or None,
-        "branch_id": event.branch,
-        "parent_seq": event.parent_seq,
-        "reply_seq": event.asked_by.seq if event.asked_by else None,
-        "calls_asked": event.requests,
-        "location": event.where,
-        "cache_write_1h_tokens": usage.cache_write_1h,
-        "inner_usage": [{"model": part.model, **_counts(part.usage)} for part in usage.inner] or None,
-        "disagreement": event.disagreement,
-    }
+    return [*notes, f"abandoned branch {event.branch}"] if event.branch else notes
 
 
-def flat(masked: dict[str, Any]) -> dict[str, Any]:
-    """Each column of one type, as a database needs it: what has a structure becomes JSON text."""
-    spelled = {key: as_text(masked[key]) for key in _STRUCTURED if masked[key] is not None}
-    return masked | spelled | {"result_is_json": not isinstance(masked["result"], str | None)}
+def _inner_usage(event: Event) -> list[dict[str, Any]] | None:
+    return [{"model": part.model, **_counts(part.usage)} for part in (event.usage or UNKNOWN).inner] or None
+
+
+_FIELDS: dict[str, Callable[[Event], Any]] = {
+    "thread_id": attrgetter("thread_id"),
+    "turn": attrgetter("turn"),
+    "seq": attrgetter("seq"),
+    "time": _time,
+    "seconds": attrgetter("seconds"),
+    "kind": attrgetter("kind"),
+    "path": attrgetter("path"),
+    "name": attrgetter("name"),
+    "text": lambda event: (event.writes or None) if event.kind == STEP else event.text,
+    "call_id": attrgetter("call_id"),
+    "arguments": attrgetter("arguments"),
+    "result": attrgetter("result"),
+    "outcome": attrgetter("outcome"),
+    "exit_code": attrgetter("exit_code"),
+    "stop_reason": attrgetter("stop_reason"),
+    "input_tokens": lambda event: (event.usage or UNKNOWN).input,
+    "output_tokens": lambda event: (event.usage or UNKNOWN).output,
+    "cache_read_tokens": lambda event: (event.usage or UNKNOWN).cache_read,
+    "cache_write_tokens": lambda event: (event.usage or UNKNOWN).cache_write,
+    "metadata": attrgetter("metadata"),
+    "notes": _notes,
+    "note_codes": lambda event: [note.value for note in event.notes],
+    "agent": attrgetter("agent"),
+    "run_id": attrgetter("run_id"),
+    "lane_id": lambda event: event.lane or None,
+    "branch_id": attrgetter("branch"),
+    "parent_seq": attrgetter("parent_seq"),
+    "reply_seq": lambda event: event.asked_by.seq if event.asked_by else None,
+    "calls_asked": attrgetter("requests"),
+    "location": attrgetter("where"),
+    "cache_write_1h_tokens": lambda event: (event.usage or UNKNOWN).cache_write_1h,
+    "inner_usage": _inner_usage,
+    "disagreement": attrgetter("disagreement"),
+}
+COLUMNS = (*_FIELDS, "result_is_json")
+
+
+def as_data(event: Event) -> dict[str, Any]:
+    """Not masked yet. A step's `text` is the mapping of the keys that it wrote."""
+    return {name: field_of(event) for name, field_of in _FIELDS.items()}
+
+
+def column_of(masked: Sequence[Event], name: str) -> list[Any]:
+    """Of one type, as a database needs it: what has a structure becomes JSON text."""
+    if name == "result_is_json":
+        return [not isinstance(event.result, str | None) for event in masked]
+    cells = list(map(_FIELDS[name], masked))
+    if name in _STRUCTURED:
+        cells = _spelled(cells)
+    return [storable(cell) if type(cell) is str and not cell.isascii() else cell for cell in cells]
+
+
+def _spelled(values: Sequence[Any]) -> list[str | None]:
+    """The events of a run share one object as their metadata, and most have no notes."""
+    distinct = {id(value): value for value in values if value is not None and value != []}
+    texts = {identity: as_text(value) for identity, value in distinct.items()}
+    return [None if value is None else texts.get(id(value), "[]") for value in values]
 
 
 def from_flat(row: Mapping[str, Any]) -> Draft:

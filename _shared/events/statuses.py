@@ -72,6 +72,11 @@ def status_now(status: Status, last_time: float | None) -> Status:
     return Status.RUNNING if is_recent else Status.NO_OUTCOME
 
 
+def may_yet_change(thread: Thread) -> bool:
+    """Whether `as_of_now` could say something else of it later."""
+    return thread.status in _OPEN and (thread.last_time or 0) > time.time() - 2 * A_MOMENT
+
+
 def as_of_now(thread: Thread) -> Thread:
     """With the status `running`, and that note on what is still open, for as long as they hold."""
     if thread.status not in _OPEN or any(Note.NEXT_IS_LOST in event.notes for event in thread.events):

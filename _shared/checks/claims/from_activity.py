@@ -59,6 +59,31 @@ def claims_of(thread: Thread, rules: Mapping[str, Any]) -> ThreadClaims:
     )
 
 
+class Claimed(NamedTuple):
+    """What a `Collector` takes of one thread."""
+
+    thread_id: str
+    calls: int
+    replies: int
+    failed: list[str]  # tools
+    without_rule: dict[tuple[str, int], str]
+    by_calls: list[Claim]
+    in_words: list[Claim]
+
+
+def claimed_in(thread: Thread, rules: Mapping[str, Any]) -> Claimed:
+    found = claims_of(thread, rules)
+    return Claimed(
+        thread_id=thread.id,
+        calls=len(thread.tool_calls),
+        replies=len(thread.model_calls),
+        failed=[call.name or "" for call in thread.tool_calls if call.outcome not in _MAY_HAVE_WORKED],
+        without_rule={(call.thread_id, call.seq): call.name or "" for call in found.without_rule},
+        by_calls=found.by_calls,
+        in_words=found.in_words,
+    )
+
+
 class Collector:
     """Of several claims on one file or row only the last is kept: it undid the others."""
 
@@ -72,13 +97,13 @@ class Collector:
         self._by_calls: dict[object, Claim] = {}
         self._in_words: list[Claim] = []
 
-    def add(self, thread: Thread) -> None:
-        found = claims_of(thread, self.rules)
-        self.thread_ids.add(thread.id)
-        self.calls += len(thread.tool_calls)
-        self.replies += len(thread.model_calls)
-        self.failed.update([call.name or "" for call in thread.tool_calls if call.outcome not in _MAY_HAVE_WORKED])
-        self.without_rule |= {(call.thread_id, call.seq): call.name or "" for call in found.without_rule}
+    def add(self, found: Claimed) -> None:
+        self.thread_ids.add(found.thread_id)
+        self.calls += found.calls
+        self.replies += found.replies
+        for tool in found.failed:
+            self.failed[tool] += 1
+        self.without_rule |= found.without_rule
         self._in_words += found.in_words
         for claim in found.by_calls:
             _keep_if_last(claim, self._by_calls)

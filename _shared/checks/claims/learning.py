@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from ...activity.sources import Activity
 from ...display.text import counted
-from ...events.threads import Thread, ThreadSource
+from ...events.threads import ThreadSource
 from ...times import Period
 from ..effects.audited import Audited
-from ..effects.calls import Call, CallsRead
+from ..effects.calls import Call, CallsRead, ThreadCalls
 from ..effects.changes import Change
 from ..effects.linking import LinkedTables
 from ..effects.links import Support
@@ -32,7 +32,7 @@ class Learned:
 
 
 class Learning:
-    """Add every thread that is read, whole."""
+    """Add the calls of every thread that is read, whole."""
 
     def __init__(self, checker: Checker, activity: Activity) -> None:
         self.checker = checker
@@ -42,10 +42,15 @@ class Learning:
         database = checker.database
         self.linked = LinkedTables(checker.backend, database, may_scan=activity.selection.scan) if database else None
 
-    def add(self, thread: Thread) -> None:
-        if self.linked and self.linked.tables:
-            self.read.add(thread)
-            self.tools.update(call.name or "" for call in thread.tool_calls)
+    @property
+    def has_tables(self) -> bool:
+        """Without any there is nothing to learn, and no calls are needed."""
+        return bool(self.linked and self.linked.tables)
+
+    def add(self, of_thread: ThreadCalls | None) -> None:
+        if of_thread:
+            self.read.add(of_thread)
+            self.tools.update(of_thread.tools)
 
     def add_others(self, source: ThreadSource) -> None:
         """Where only some threads are chosen, their tools may have too few calls to learn from."""

@@ -89,6 +89,18 @@ class Call:
         return values[0] if len(values) == 1 else None
 
 
+class ThreadCalls(NamedTuple):
+    calls: list[Call]
+    tools: list[str]  # of each call, also of those that never ran
+    period: Period | None  # of its events
+
+
+def calls_in(thread: Thread) -> ThreadCalls:
+    moments = [event.time for event in thread.events if event.time is not None]
+    tools = [call.name or "" for call in thread.tool_calls]
+    return ThreadCalls(list(calls_of(thread)), tools, Period(min(moments), max(moments)) if moments else None)
+
+
 @dataclass
 class CallsRead:
     """Those of whole threads, since links are learned from all of them."""
@@ -99,14 +111,15 @@ class CallsRead:
     first_time: float | None = None
     oldest_end: float | None = None  # of a thread
 
-    def add(self, thread: Thread) -> None:
+    def add(self, of_thread: ThreadCalls) -> None:
         if len(self.calls) >= _MOST_CALLS:
-            self.left_out += len(thread.tool_calls)
+            self.left_out += len(of_thread.tools)
             return
-        self.calls += calls_of(thread)
-        if moments := [event.time for event in thread.events if event.time is not None]:
-            self.first_time = min(min(moments), self.first_time or moments[0])
-            self.oldest_end = min(max(moments), self.oldest_end or max(moments))
+        self.calls += of_thread.calls
+        if of_thread.period:
+            start, end = of_thread.period
+            self.first_time = min(start, self.first_time or start)
+            self.oldest_end = min(end, self.oldest_end or end)
 
     def add_to_learn_from(self, others: Iterator[Thread]) -> None:
         """Until each tool that may write has calls enough."""

@@ -48,7 +48,7 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
     from claim_report.report import report_of
 
     question = Question(
-        selection=selection_of(args),
+        selection=selection_of(args, must_be_current=True),
         claim_files=args.claim_files,
         root=Path(args.root).expanduser().absolute() if args.root else None,
         within=args.within.total_seconds() if args.within else None,

@@ -95,7 +95,7 @@ def review(args: argparse.Namespace, backend: Backend) -> int:
     for flag in ("prometheus", "stop_run", "alert_unknown", "max_silence"):
         if getattr(args, flag):
             raise WrongCall(f"--{flag.replace('_', '-')} does not go with --review", "leave one of them out")
-    question = Question(args.agent, args.window or WINDOW, None, selection_of(args))
+    question = Question(args.agent, args.window or WINDOW, None, selection_of(args, must_be_current=True))
     began = time.time()
     reviewed = reviewing.review(backend, question, args.show_secrets and not args.on_alert)
     incidents = listed_incidents(reviewed, began - args.window.total_seconds() if args.window else None)
@@ -118,7 +118,9 @@ def show(args: argparse.Namespace, backend: Backend) -> int:
     from agent_health.examining import examine
     from agent_health.report import report_of
 
-    healths = examine(backend, Question(args.agent, args.window or WINDOW, args.max_silence, selection_of(args)))
+    healths = examine(
+        backend, Question(args.agent, args.window or WINDOW, args.max_silence, selection_of(args, must_be_current=True))
+    )
     report = partial(report_of, backend, healths, command_of=partial(command_of, args))
     actions = Actions(
         stop_run=args.stop_run,

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Find the threads that said something, belong to a user or called a tool; or ask their events in SQL. Reads only."""
+"""Find the threads that said something, belong to a user or called a tool; or ask their events in SQL."""
 
 import argparse
 import dataclasses
@@ -13,6 +13,7 @@ sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to insta
 
 from _shared import cli
 from _shared.activity.flags import SOURCE_FLAGS, add_activity_flags, selection_of
+from _shared.backend.cluster import add_cluster_flag
 from _shared.errors import WrongCall
 from _shared.settings import Backend
 
@@ -24,7 +25,8 @@ EXAMPLES = """examples:
   %(prog)s --sql "SELECT name, count(*) FROM events WHERE kind = 'tool' GROUP BY 1"
   %(prog)s --with paid="SELECT id FROM orders WHERE status = 'paid'" \\
     --sql "SELECT thread_id, id FROM events JOIN paid ON id = json_extract(arguments, '$.order_id')"
-  %(prog)s --since 1d --export events.jsonl"""
+  %(prog)s --since 1d --export events.jsonl
+  %(prog)s --index --since 30d"""
 
 
 def make_parser() -> cli.Parser:
@@ -49,6 +51,14 @@ def make_parser() -> cli.Parser:
     )
     what.add_argument("--own-check", metavar="NAME", help="the --sql and --with of this entry of the setting `checks`")
     what.add_argument("--export", metavar="FILE", help="write them to a new file, as JSON lines")
+    index = parser.add_argument_group("an index: a masked copy of the chosen threads, in your cache folder")
+    either = index.add_mutually_exclusive_group()
+    either.add_argument("--index", action="store_true", help="make it; every skill then reads only what has changed")
+    either.add_argument("--drop-index", action="store_true", help="remove it")
+    index.add_argument(
+        "--index-encrypted", action="store_true", help="--index, though that decrypts the store's threads"
+    )
+    add_cluster_flag(index, "for --index, read the threads")
     parser.add_argument("--limit", type=cli.positive, metavar="N", help="threads (default 10; JSON 100) or rows")
     add_activity_flags(parser, check_window=None)
     cli.add_output_flags(parser, check="a thread or a row is found")
@@ -56,6 +66,29 @@ def make_parser() -> cli.Parser:
 
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
+    is_indexing = args.index or args.index_encrypted
+    if args.cluster and not is_indexing:
+        raise WrongCall("--cluster is for making an index", "add --index")
+    if not (is_indexing or args.drop_index):
+        return search(args, backend)
+    from thread_search.indexing import drop_index, make_index
+
+    asks_more = args.find or args.tool or args.failed or args.sql or args.own_check or args.export or args.check
+    selection = selection_of(args, with_metadata=True)
+    if args.drop_index:
+        if asks_more or is_indexing:
+            raise WrongCall("--drop-index does nothing else", "give it alone, with the flags that name the source")
+        return cli.show(args, drop_index(backend, selection))
+    if not selection.uses_index:
+        raise WrongCall("an index has no secrets to show, and --no-index uses none", "leave that flag or --index out")
+    drop = cli.command_line(__file__, args, SOURCE_FLAGS, more=["--drop-index"])
+    made = make_index(
+        backend, selection, may_be_encrypted=args.index_encrypted, cluster=args.cluster, drop_command=drop
+    )
+    return search(args, backend) if asks_more else cli.show(args, made)
+
+
+def search(args: argparse.Namespace, backend: Backend) -> int:
     from _shared.activity.sources import Activity
     from _shared.checks.backend_queries import own_check, parse_queries
     from _shared.display.report import Report
@@ -75,18 +108,18 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
     if backend_queries and not sql:
         raise WrongCall("--with needs --sql", f"add one, such as --sql 'SELECT * FROM {backend_queries[0].name}'")
     selection = dataclasses.replace(selection_of(args, with_metadata=True), mentions=criteria.mentions)
-    search = Search(Activity(backend, selection), criteria, cli.form_of(args))
+    searching = Search(Activity(backend, selection), criteria, cli.form_of(args))
     result: Listing | Table
     if sql or args.export:
-        result = search.table(sql, args.export, backend_queries)
+        result = searching.table(sql, args.export, backend_queries)
         parts = table_parts(result)
         is_found = bool(result.row_count if sql else result.total)
     else:
-        result = search.listing(cli.command_line(__file__, args, SOURCE_FLAGS, topic="transcript"))
+        result = searching.listing(cli.command_line(__file__, args, SOURCE_FLAGS, topic="transcript"))
         parts = listing_parts(result, criteria.texts)
         is_found = bool(result.total)
-    doubt = search.activity.doubt()
-    return cli.show(args, Report(result, parts, search.about(), check_code=int(is_found), unknown=doubt))
+    doubt = searching.activity.doubt()
+    return cli.show(args, Report(result, parts, searching.about(), check_code=int(is_found), unknown=doubt))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -92,7 +92,7 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
     from thread_transcript.reading import read_thread
 
     check_flags(args)
-    activity = Activity(backend, selection_of(args, with_metadata=True))
+    activity = Activity(backend, selection_of(args, with_metadata=True, must_be_current=args.follow))
     is_one_event = args.event is not None and len(args.event) == 1
     view = View(
         activity.selection,

@@ -6,21 +6,25 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from _shared.activity.answering import ThreadQuestion
 from _shared.activity.sources import Activity
 from _shared.checks.audit.log import Filter
 from _shared.checks.claims.checking import Checker, Noted
-from _shared.checks.claims.from_activity import Collector
+from _shared.checks.claims.from_activity import Claimed, Collector, claimed_in
 from _shared.checks.claims.from_file import kind_of, read_claims
 from _shared.checks.claims.learning import Learned, Learning
 from _shared.checks.claims.records import Checked, Claim, Status
+from _shared.checks.effects.calls import ThreadCalls, calls_in
 from _shared.checks.progress import Note
 from _shared.display.report import origin_with
 from _shared.display.text import counted, listed
 from _shared.errors import NotThere, SkillError, Unreadable
 from _shared.events.selection import Selection
+from _shared.events.threads import Thread
 from _shared.files.decoding import opened_as_text
 from _shared.files.inputs import Skipped, find_files
 from _shared.files.json_stream import parsed
@@ -131,11 +135,19 @@ def _gathered(backend: Backend, question: Question, checker: Checker) -> Gathere
 def _read(activity: Activity, collector: Collector, learning: Learning) -> None:
     with contextlib.ExitStack() as exits:
         source = activity.open(exits)
-        for thread in activity.read(source):
-            learning.add(thread)
-            if (part := activity.selection.part_of(thread)).events:
-                collector.add(part)
+        question = ThreadQuestion(partial(_calls_and_claims, learning.has_tables, collector.rules))
+        for answer in activity.answers(source, question):
+            calls, claimed = answer.value
+            learning.add(calls)
+            if claimed:
+                collector.add(claimed)
         learning.add_others(source)
+
+
+def _calls_and_claims(
+    has_tables: bool, rules: Mapping[str, Any], whole: Thread, part: Thread
+) -> tuple[ThreadCalls | None, Claimed | None]:
+    return calls_in(whole) if has_tables else None, claimed_in(part, rules) if part.events else None
 
 
 def _noted(checker: Checker, selection: Selection, collector: Collector) -> Noted:

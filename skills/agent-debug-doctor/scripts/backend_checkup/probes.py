@@ -22,10 +22,11 @@ from _shared.checkpoints.sources import open_langgraph, open_source
 from _shared.databases.discovery import connect, connect_postgres
 from _shared.databases.tables import find_table
 from _shared.databases.urls import PostgresAddress, StoreAddress
-from _shared.display.text import counted, listed
+from _shared.display.text import byte_size, counted, listed
 from _shared.errors import STARTED_BY, NotThere, SkillError, WrongCall, did_you_mean, require
 from _shared.events.selection import Selection
 from _shared.host import debuggers
+from _shared.index.places import places_of
 from _shared.replay.runs import require_a_release_that_replays
 from _shared.sessions.stores import find_store, shared_folder_advice
 from _shared.settings import Backend, Setting
@@ -63,6 +64,7 @@ def probe_all(backend: Backend, *, no_graph: bool) -> dict[str, Probed]:
         "database": _database,
         "saver": functools.partial(_saver, no_graph=no_graph),
         **{name: record.probe for name, record in RECORDS.items()},
+        "index": _index,
         "caches": _caches,
         "jsonschema": _jsonschema,
         "debug adapters": _debuggers,
@@ -226,6 +228,12 @@ def _store(backend: Backend, *, no_graph: bool) -> tuple[str, str | None]:
             state = f"{counted(listing.total or 1, 'thread')}, the newest {listing.threads[0].thread_id!r}"
         origin = source.origin()
     return "; ".join(filter(None, (state, source.part, origin.get("reader"), origin["decoder"]))), None
+
+
+def _index(backend: Backend) -> tuple[str, str | None]:
+    """Also those of sources that the settings no longer name."""
+    found = [f"{place.path} ({byte_size(place.size)}, {place.age})" for place in places_of(backend)]
+    return "; ".join(found) or "none; search --index makes one", None
 
 
 def _caches(backend: Backend) -> tuple[str, str | None]:

@@ -53,9 +53,9 @@ def _traces(backend: Backend) -> Found:
 
 
 def _logs(backend: Backend) -> Found:
-    activity = Activity(backend, Selection(since=datetime.now(UTC) - timedelta(days=1)))
+    activity = Activity(backend, Selection(since=datetime.now(UTC) - timedelta(days=1), uses_index=False))
     if activity.options.keys() & {"files", "table"}:
-        activity = Activity(backend, Selection())
+        activity = Activity(backend, Selection(uses_index=False))
         has_calls = any(itertools.islice(activity.events(), 1))
         return Found(activity.about()["source"] + ("" if has_calls else ": no calls yet"))
     if not (tables := _own_tables(backend, activity.options.get("columns", {}))).tables:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from _shared import times
+from _shared.activity.answering import ThreadQuestion
 from _shared.activity.sources import Activity
 from _shared.analysis.common_values import COMMON_VALUE_TABLES, common_line
-from _shared.analysis.facts import Facts
+from _shared.analysis.facts import Facts, ThreadFacts, ThreadRows
 from _shared.analysis.failures import FAILURES, FailureGroup, find_failures, place_of
 from _shared.analysis.findings import Finding
 from _shared.analysis.outlines import OUTLINES
@@ -24,8 +26,9 @@ from _shared.errors import Unreadable
 from _shared.events.coverage import Ability
 from _shared.events.records import Status
 from _shared.events.statuses import A_MOMENT
+from _shared.events.threads import Thread
 
-from .groups import Group, LatestErrors, group_of, names_in
+from .groups import Group, LatestErrors, Raised, group_of, names_in, raised_in
 from .thresholds import Threshold
 from .uncounted import (
     MADE_REPLY_TABLES,
@@ -66,7 +69,13 @@ def failure_report(activity: Activity, rules: Rules, form: Form, threshold: Thre
     facts = Facts((*_TABLES, RELEASES), rules)
     errors = LatestErrors(find_log(activity.backend, activity.selection))
     with output.progress("reading", activity.coverage.progress):
-        facts.read(errors.noting(activity.threads()))
+        if errors.log.files:
+            for rows, raised in activity.ask(ThreadQuestion(partial(_with_raised, facts.of_thread))):
+                facts.insert(rows)
+                if raised:
+                    errors.note(raised)
+        else:
+            facts.read(activity)
     read, first, last = facts.row("SELECT count(*), min(first_time), max(last_time) FROM outlines")
     if threshold and not read:
         source = activity.about()["source"]
@@ -113,6 +122,10 @@ def failure_report(activity: Activity, rules: Rules, form: Form, threshold: Thre
     )
     origin = history.with_warnings(errors.log.added_to(activity.about()))
     return Report(summary, parts, origin, check_code=int(is_crossed), unknown=activity.doubt())
+
+
+def _with_raised(facts_of: ThreadFacts, whole: Thread, part: Thread) -> tuple[ThreadRows, Raised | None]:
+    return facts_of(whole, part), raised_in(part)
 
 
 def _timestamp(seconds: float) -> str:

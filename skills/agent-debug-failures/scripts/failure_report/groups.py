@@ -2,9 +2,10 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from _shared.analysis.common_values import Common, common_values
 from _shared.analysis.facts import Facts
@@ -62,19 +63,26 @@ class Group:
     raised_at: RaisedAt | None = None  # of the first example, by the application's log
 
 
+class Raised(NamedTuple):
+    thread: Thread  # as much of it as finds a traceback
+    failures: Sequence[Failure]
+
+
 class LatestErrors:
-    """The example of each group of raised errors, with as much of its thread as finds its traceback."""
+    """The example of each group of raised errors."""
 
     def __init__(self, log: AppLog) -> None:
         self.log = log
         self._examples: dict[str, tuple[Thread, Event]] = {}  # by the group's message
 
-    def noting(self, threads: Iterable[Thread]) -> Iterator[Thread]:
-        for thread in threads:
-            if self.log.files and any(event.kind == ERROR for event in thread.events):
-                for failure in failures_of(thread):
-                    self._note(thread, failure)
-            yield thread
+    def note(self, raised: Raised) -> None:
+        for failure in raised.failures:
+            kept = self._examples.get(failure.message)
+            if kept is None and len(self._examples) >= _MOST_ERRORS:
+                continue
+            if kept is None or (failure.time or -math.inf) >= (kept[1].time or -math.inf):
+                error = next(event for event in raised.thread.events if event.seq == failure.seq)
+                self._examples[failure.message] = raised.thread, error
 
     def with_frames(self, groups: Sequence[Group]) -> list[Group]:
         wanted = [group.message for group in groups if group.kind == RAISED and group.message in self._examples]
@@ -82,14 +90,12 @@ class LatestErrors:
         by_group = {(RAISED, message): raised_at for message, raised_at in zip(wanted, found, strict=True)}
         return [dataclasses.replace(group, raised_at=by_group.get((group.kind, group.message))) for group in groups]
 
-    def _note(self, thread: Thread, failure: Failure) -> None:
-        kept = self._examples.get(failure.message)
-        if failure.kind != RAISED or (kept is None and len(self._examples) >= _MOST_ERRORS):
-            return
-        if kept is None or (failure.time or -math.inf) >= (kept[1].time or -math.inf):
-            events = tuple(map(_without_content, thread.events))
-            error = next(event for event in events if event.seq == failure.seq)
-            self._examples[failure.message] = dataclasses.replace(thread, events=events), error
+
+def raised_in(thread: Thread) -> Raised | None:
+    if not any(event.kind == ERROR for event in thread.events):
+        return None
+    outline = dataclasses.replace(thread, events=tuple(map(_without_content, thread.events)))
+    return Raised(outline, [failure for failure in failures_of(thread) if failure.kind == RAISED])
 
 
 def _without_content(event: Event) -> Event:

@@ -49,10 +49,12 @@ def latency_report(activity: Activity, rules: Rules, form: Form) -> Report:
     is_one_thread = activity.selection.thread_id is not None
     events: list[Event] = []
     with output.progress("reading", coverage.progress):
-        for thread in activity.threads():
-            facts.add(thread)
-            if is_one_thread:
+        if is_one_thread:
+            for thread in activity.threads():
+                facts.add(thread)
                 events += thread.events
+        else:
+            facts.read(activity)
     if Ability.STEPS in coverage.can_tell and Ability.EVERY_MODEL_CALL not in coverage.can_tell:
         coverage.remark("checkpoints time steps, so a tool's or a model's time is that of its step")
 

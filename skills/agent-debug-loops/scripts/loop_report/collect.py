@@ -33,7 +33,7 @@ class Repetition:
 
 def read_facts(activity: Activity, rule: LoopRule) -> Facts:
     facts = Facts([LOOPS, REPEATS, *BAD_STOP_TABLES], Rules(loops=rule))
-    facts.read(activity.threads())
+    facts.read(activity)
     return facts
 
 

@@ -2,18 +2,21 @@
 
 import contextlib
 import dataclasses
-import functools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Any, NamedTuple
 
 from _shared import times
+from _shared.activity.answering import ThreadQuestion
 from _shared.activity.sources import Activity
-from _shared.analysis.facts import Facts
+from _shared.analysis.facts import Facts, ThreadFacts, ThreadRows
 from _shared.analysis.rules import LoopRule, Rules, allowances_of, token_limits
 from _shared.checks.claims.checking import Checker
-from _shared.checks.claims.from_activity import Collector
+from _shared.checks.claims.from_activity import Claimed, Collector, claimed_in
 from _shared.checks.claims.learning import Learned, Learning
+from _shared.checks.effects.calls import ThreadCalls, calls_in
 from _shared.checks.progress import Note
 from _shared.display import output
 from _shared.display.wording import Line
@@ -52,9 +55,11 @@ def read_health(backend: Backend, question: Question, agents: Sequence[Agent]) -
         watches = [_Watch(activity, question, agent, exits) for agent in agents]
         try:
             with output.progress("reading", activity.coverage.progress):
-                for thread in activity.whole_threads():
-                    for watch in watches:
-                        watch.add(thread)
+                # It is about the present moment, so an index cannot keep it.
+                of_all = ThreadQuestion(partial(_seen_by_each, [watch.seeing for watch in watches]), is_kept=False)
+                for seen_by_each in activity.ask(of_all):
+                    for watch, seen in zip(watches, seen_by_each, strict=True):
+                        watch.add(seen)
         except SkillError as error:
             return [watch.unread(f"{error.cause}; {error.remedy}") for watch in watches]
         return [watch.health(since.timestamp()) for watch in watches]
@@ -64,6 +69,35 @@ def unread(agent: Agent, why: str) -> Health:
     return Health(
         agent, dict.fromkeys(NEED_ACTIVITY, Check(UNKNOWN, why)), dict.fromkeys(TRENDS, "no activity was read")
     )
+
+
+class Seen(NamedTuple):
+    """What the checks take of one thread."""
+
+    rows: ThreadRows
+    claimed: Claimed | None
+    calls: ThreadCalls | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Seeing:
+    facts_of: ThreadFacts
+    claim_rules: Mapping[str, Any]
+    has_tables: bool
+    is_own: Callable[[Event], bool] | None
+    claims_from: float = 0
+
+    def of(self, whole: Thread, selected: Thread) -> Seen:
+        calls = calls_in(whole) if self.has_tables else None
+        own = selected if self.is_own is None else selected.part(self.is_own)
+        if not own.events:
+            return Seen([], None, calls)
+        recent = own.part(lambda event: (event.time or 0) >= self.claims_from) if self.claims_from else own
+        return Seen(self.facts_of.of(own), claimed_in(recent, self.claim_rules), calls)
+
+
+def _seen_by_each(watches: Sequence[Seeing], whole: Thread, _selected: Thread) -> list[Seen]:
+    return [seeing.of(whole, whole) for seeing in watches]
 
 
 class _Watch:
@@ -77,17 +111,18 @@ class _Watch:
         flags = list(source_flags(activity, question.selection, agent))
         self.activity = activity
         self.window = Window(agent, facts, activity.coverage, start, now, flags)
-        self.is_own = owner_of_events(backend, agent)
         self.checker = Checker(backend, exits, None, None, None, agent.options.get("role"))
         self.claims = Collector(self.checker.options.get("tools", {}))
         self.learning = Learning(self.checker, activity)
+        self.seeing = Seeing(
+            facts.of_thread, self.claims.rules, self.learning.has_tables, owner_of_events(backend, agent), start
+        )
 
-    def add(self, thread: Thread) -> None:
-        self.learning.add(thread)
-        own = thread if self.is_own is None else thread.part(self.is_own)
-        if own.events:
-            self.window.facts.add(own)
-            self.claims.add(own.part(lambda event: (event.time or 0) >= self.window.start))
+    def add(self, seen: Seen) -> None:
+        self.learning.add(seen.calls)
+        self.window.facts.insert(seen.rows)
+        if seen.claimed:
+            self.claims.add(seen.claimed)
 
     def health(self, since: float) -> Health:
         window = self.window
@@ -146,10 +181,17 @@ class _Watch:
 
 def owner_of_events(backend: Backend, agent: Agent) -> Callable[[Event], bool] | None:
     if agent.listed("threads"):
-        owns = functools.cache(agent.owns)
-        return lambda event: owns(event.thread_id)
-    others = set(backend.get("agents") or ()) - {agent.name}  # in a log that several of them share
-    return (lambda event: event.agent not in others) if others else None
+        return partial(_is_of_own_thread, agent)
+    others = sorted(set(backend.get("agents") or ()) - {agent.name})  # in a log that several of them share
+    return partial(_is_of_none, others) if others else None
+
+
+def _is_of_own_thread(agent: Agent, event: Event) -> bool:
+    return agent.owns(event.thread_id)
+
+
+def _is_of_none(agents: Sequence[str], event: Event) -> bool:
+    return event.agent not in agents
 
 
 def source_flags(activity: Activity, given: Selection, agent: Agent) -> Iterator[str]:

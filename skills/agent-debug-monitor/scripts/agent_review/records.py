@@ -3,8 +3,9 @@
 import contextlib
 import time
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
+from _shared.activity.answering import ThreadQuestion
 from _shared.activity.sources import Activity
 from _shared.analysis.facts import Facts, Table
 from _shared.analysis.outlines import OUTLINES
@@ -14,13 +15,15 @@ from _shared.checks.claims.checking import Checker
 from _shared.checks.claims.from_activity import Collector
 from _shared.checks.claims.learning import Learning
 from _shared.checks.event_table import EventTable
-from _shared.checks.masked_events import masked_events
+from _shared.checks.masked_events import Columns, masked_columns
 from _shared.checks.releases import RELEASES, Release, releases_in
 from _shared.display import output
+from _shared.events.serial import COLUMNS
 from _shared.events.threads import Thread
+from _shared.files.inputs import Doubt, Skipped
 from _shared.times import HOUR, MINUTE, Period, timestamp
 from agent_health.agents import Agent
-from agent_health.reading import owner_of_events, source_flags
+from agent_health.reading import Seeing, Seen, owner_of_events, source_flags
 
 from .log_lines import LogLines
 from .series import Series, Traffic, in_utc, thread_series, traffic_of
@@ -51,20 +54,19 @@ class Records:
 
     def read(self) -> None:
         is_own = owner_of_events(self.backend, self.agent) if self.agent.name else None
+        seeing = Seeing(self.facts.of_thread, self.claims.rules, self.learning.has_tables, is_own)
+        question = ThreadQuestion(partial(_reviewed, seeing, self.event_table is not None, self.show_secrets))
         with output.progress("reading", self.activity.coverage.progress):
-            for thread in self.activity.read(self.source):
-                with self.activity.coverage.skipped.if_damaged("threads", repr(thread.id)):
-                    self._add(thread, thread.part(is_own) if is_own else thread)
+            for answer in self.activity.answers(self.source, question):
+                seen, columns, doubts = answer.value
+                self.activity.coverage.skipped.add_doubts(doubts)
+                self.learning.add(seen.calls)
+                self.facts.insert(seen.rows)
+                if seen.claimed:
+                    self.claims.add(seen.claimed)
+                if self.event_table and columns:
+                    self.event_table.add(columns)
         self.learning.add_others(self.source)
-
-    def _add(self, whole: Thread, own: Thread) -> None:
-        selection = self.activity.selection
-        self.learning.add(whole)
-        if self.event_table:
-            self.event_table.add(masked_events(selection.part_of(whole), self.show_secrets))
-        if (part := selection.part_of(own)).events:
-            self.facts.add(part)
-            self.claims.add(part)
 
     @cached_property
     def thread_count(self) -> int:
@@ -121,3 +123,12 @@ class Records:
 
     def transcript(self, thread_id: str, turn: int | None = None, *words: str) -> list[str]:
         return self.skill("transcript", f"--thread-id={thread_id}", *([f"--turn={turn}"] if turn else []), *words)
+
+
+def _reviewed(
+    seeing: Seeing, with_columns: bool, show_secrets: bool, whole: Thread, part: Thread
+) -> tuple[Seen, Columns, list[Doubt]]:
+    skipped = Skipped()
+    with skipped.if_damaged("threads", repr(whole.id)):
+        return seeing.of(whole, part), masked_columns(COLUMNS, show_secrets, whole, part) if with_columns else {}, []
+    return Seen([], None, None), {}, list(skipped.found.values())

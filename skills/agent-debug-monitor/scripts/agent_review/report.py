@@ -81,7 +81,8 @@ def report_of(
 def _origin(reviewed: Sequence[Reviewed]) -> dict[str, Any]:
     origins = [source.origin for source in reviewed if source.origin]
     lists = {name: list(dict.fromkeys(line for origin in origins for line in origin[name])) for name in _LISTS}
-    return {"source": "; ".join(origin["source"] for origin in origins), **lists}
+    index = next(({"index": origin["index"]} for origin in origins if "index" in origin), {})
+    return {"source": "; ".join(origin["source"] for origin in origins), **lists, **index}
 
 
 def _finding(incident: Incident, command_of: CommandOf) -> Mapping[str, Any]:

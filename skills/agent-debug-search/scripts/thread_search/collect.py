@@ -4,12 +4,14 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
+from _shared.activity.answering import ThreadQuestion
 from _shared.activity.sources import Activity
 from _shared.checks.backend_queries import Query, fetch
 from _shared.checks.event_table import EventTable
-from _shared.checks.masked_events import masked_events, masked_table
+from _shared.checks.masked_events import ALL_COLUMNS, masked_columns, masked_table
 from _shared.display import output
 from _shared.display.report import Form
 from _shared.display.values import Masked
@@ -96,22 +98,15 @@ class Search:
         )
 
     def table(self, query: str | None, file_name: str | None, backend_queries: Sequence[Query]) -> Table:
-        from .export import Export
-
         table = EventTable() if query else None
         brought = [self._bring(asked, table) for asked in backend_queries] if table else []
-        event_count = 0
-        with contextlib.ExitStack() as exits, output.progress("searching", self._progress):
-            export = Export(exits.enter_context(new_file(file_name)), self._form.show_secrets) if file_name else None
-            for found in self._found():
-                events = masked_events(found.selected, self._form.show_secrets)
-                event_count += len(events)
-                if table:
-                    table.add(events)
-                if export:
-                    export.add(found.selected, events)
-            if export:
-                export.finish(self.activity.coverage)
+        if table and query:
+            table.fill_only_for(query)
+        with output.progress("searching", self._progress):
+            if table and self._criteria.are_none and not (file_name or self.activity.selection.meta):
+                event_count = self._fill_with_all(table)
+            else:
+                event_count = self._fill_with_found(table, file_name)
         answer = None
         if table and query:
             answer = table.ask(query, self._form.most_rows(200, None), self.activity.backend.timeout)
@@ -124,6 +119,39 @@ class Search:
             rows=Masked(answer.rows) if answer else None,
             row_count=answer.total if answer else None,
         )
+
+    def _fill_with_all(self, table: EventTable) -> int:
+        """Gives the number of events. No thread need come here whole, and an index has every column ready."""
+        activity = self.activity
+        event_count = 0
+        with contextlib.ExitStack() as exits:
+            source = activity.open(exits)
+            own = ThreadQuestion(partial(masked_columns, table.filled, self._form.show_secrets), is_kept=False)
+            for answer in activity.answers(source, ALL_COLUMNS if activity.keeps_answers(source) else own):
+                if answer.value:
+                    added = table.add(answer.value)
+                    event_count += added
+                    self._threads_read += 1
+                    self._total += bool(added)
+                    self._outside_window += not added
+        return event_count
+
+    def _fill_with_found(self, table: EventTable | None, file_name: str | None) -> int:
+        from .export import Export
+
+        show_secrets = self._form.show_secrets
+        event_count = 0
+        with contextlib.ExitStack() as exits:
+            export = Export(exits.enter_context(new_file(file_name)), show_secrets) if file_name else None
+            for found in self._found():
+                event_count += len(found.selected.events)
+                if table:
+                    table.add(masked_columns(table.filled, show_secrets, found.whole, found.selected))
+                if export:
+                    export.add(found.selected)
+            if export:
+                export.finish(self.activity.coverage)
+        return event_count
 
     def _bring(self, query: Query, table: EventTable) -> BroughtTable:
         zone = self.activity.selection.timezone or self.activity.options.get("timezone")
@@ -206,13 +234,15 @@ class Search:
     def _searched(self) -> Searched:
         """A store leaves out threads that ended before the window, and those that certainly do not match."""
         coverage = self.activity.coverage
-        listed = self._threads_read if coverage.threads_in_window is None else coverage.threads_in_window
+        read = self._threads_read + coverage.threads_passed_over
+        outside_window = self._outside_window + coverage.passed_over_outside
+        listed = read if coverage.threads_in_window is None else coverage.threads_in_window
         not_listed = (coverage.threads_in_store or listed) - listed
         is_meta_unmet = bool(self.activity.selection.meta) and not self._total
         return Searched(
             total=self._total,
-            searched=listed - self._outside_window,
-            outside_window=self._outside_window + not_listed,
+            searched=listed - outside_window,
+            outside_window=outside_window + not_listed,
             metadata_keys=sorted(self._metadata_keys) if is_meta_unmet else None,
             followed=self._followed,
         )

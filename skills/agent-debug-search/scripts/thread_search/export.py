@@ -6,9 +6,9 @@ import json
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
-from _shared.checks.masked_events import COLUMNS, MaskedEvent
+from _shared.checks.masked_events import masked_events
 from _shared.databases.temporary import storable
 from _shared.display import Display
 from _shared.display.values import Record, as_text
@@ -23,12 +23,17 @@ from _shared.events.coverage import (
 )
 from _shared.events.likeness import measures_of
 from _shared.events.records import Event
-from _shared.events.serial import FORMAT, FORMAT_KEY
+from _shared.events.serial import COLUMNS, FORMAT, FORMAT_KEY, column_of
 from _shared.events.threads import Thread
 
 # Every line has every column, as DuckDB needs it.
 _EMPTY_LINE = dict.fromkeys([*COLUMNS, "refusal", "tools", "unmasked", "thread", "source"]) | {FORMAT_KEY: FORMAT}
 _COUNTED_FROM_EVENTS = {NO_TIME, NO_USAGE, NO_INPUT_COUNT, NO_OUTPUT_COUNT, NO_ARGUMENTS, NO_RESULT}
+
+
+class MaskedEvent(NamedTuple):
+    original: Event
+    masked: Event
 
 
 class Export:
@@ -39,9 +44,12 @@ class Export:
         self._last_line: dict[str, Any] | None = None  # held back: the file's last gets `source`
         self._doubts_written: Counter[str] = Counter()
 
-    def add(self, thread: Thread, events: Sequence[MaskedEvent]) -> None:
-        for event, unmasked in zip(events, self._unmasked(events), strict=True):
-            line = _EMPTY_LINE | event.row
+    def add(self, thread: Thread) -> None:
+        masked = masked_events(thread.events, self._display.show_secrets)
+        events = list(map(MaskedEvent, thread.events, masked))
+        rows = zip(*(column_of(masked, name) for name in COLUMNS), strict=True)
+        for event, row, unmasked in zip(events, rows, self._unmasked(events), strict=True):
+            line = _EMPTY_LINE | dict(zip(COLUMNS, row, strict=True))
             if refusal := event.original.refusal:
                 line["refusal"] = self._masked_json(refusal._asdict())
             if tools := event.original.tools:

@@ -1,17 +1,19 @@
 """From an agent's activity to what it spent. The fields' names are those of the JSON."""
 
+import contextlib
 import heapq
 import itertools
-import operator
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeVar
 
+from _shared.activity.answering import Answer, ThreadQuestion
 from _shared.activity.sources import Activity
 from _shared.analysis.bad_stops import BAD_STOP_TABLES, BadStop, bad_stops
-from _shared.analysis.facts import Facts, Table
-from _shared.analysis.jumps import JUMPS, Jump, contexts_of, find_jumps, growths_in, jump_of
+from _shared.analysis.facts import Facts, Table, ThreadFacts, ThreadRows
+from _shared.analysis.jumps import JUMPS, Growth, Jump, contexts_of, find_jumps, growths_in, jump_of
 from _shared.analysis.measures import AGENT_TURNS, OF_TURNS, Figures, ShiftedSeries, by_cause, find_shifts
 from _shared.analysis.prices import Prices
 from _shared.analysis.prompts import SETUP_TABLES, SetupChange, changes_at
@@ -133,22 +135,36 @@ def read_facts(activity: Activity, rules: Rules, form: Form) -> tuple[Facts, lis
     """With the largest jumps that are not flagged."""
     facts = Facts([*_TABLES, *SPLIT_TABLES] if rules.by else _TABLES, rules)
     most = form.most_rows(_SMALLER_JUMPS) or sys.maxsize
-    by_tokens = operator.attrgetter("tokens")
-    largest: list[Jump] = []
-    at_least = 1
-    for thread in activity.threads():
-        facts.add(thread)
-        smaller = [growth for growth in growths_in(contexts_of(thread), at_least) if growth.tokens < rules.tokens.jump]
-        largest += (jump_of(thread, growth, rules) for growth in heapq.nlargest(most, smaller, key=by_tokens))
-        if len(largest) > most:
-            largest = heapq.nlargest(most, largest, key=by_tokens)
-            at_least = largest[-1].tokens + 1
+    largest: list[tuple[int, int, Answer]] = []  # a heap of threads, by their largest such jump and then their order
+    with contextlib.ExitStack() as exits:
+        source = activity.open(exits)
+        for number, answer in enumerate(
+            activity.answers(source, ThreadQuestion(partial(_spent, facts.of_thread, rules)))
+        ):
+            rows, tokens = answer.value
+            facts.insert(rows)
+            if tokens:
+                heapq.heappush(largest, (tokens, -number, answer._replace(value=None)))
+            if len(largest) > most:
+                heapq.heappop(largest)
+        in_order = [answer for *_, answer in sorted(largest, key=lambda entry: -entry[1])]
+        threads = map(activity.selection.part_of, activity.threads_of(source, in_order))
+        growths = ((growth, thread) for thread in threads for growth in _smaller_growths(thread, rules))
+        chosen = heapq.nlargest(most, growths, key=lambda pair: pair[0].tokens)
     coverage = activity.coverage
     if Ability.STEPS in coverage.can_tell and Ability.EVERY_MODEL_CALL not in coverage.can_tell:
         coverage.remark("a model call whose reply is not in the state, such as a summary's, shows only in traces")
     if copies := count_copies(facts):
         coverage.remark(f"the usage on {counted(copies, 'tool result')} is that of another thread, and counts there")
-    return facts, sorted(largest, key=by_tokens, reverse=True)
+    return facts, [jump_of(thread, growth, rules) for growth, thread in chosen]
+
+
+def _spent(facts_of: ThreadFacts, rules: Rules, whole: Thread, part: Thread) -> tuple[ThreadRows, int]:
+    return facts_of(whole, part), max((growth.tokens for growth in _smaller_growths(part, rules)), default=0)
+
+
+def _smaller_growths(thread: Thread, rules: Rules) -> list[Growth]:
+    return [growth for growth in growths_in(contexts_of(thread), 1) if growth.tokens < rules.tokens.jump]
 
 
 def spending_in(
@@ -203,6 +219,7 @@ def _counts(share: Share) -> dict[str, int | None]:
 
 
 def _cost(facts: Facts, total: Share, prices: Prices) -> Cost:
+    prices.note_origins(model for (model,) in facts.rows("SELECT model FROM spending GROUP BY 1 ORDER BY min(rowid)"))
     unknown = {
         model or "calls that name no model": prices.why_unknown(model)
         for (model,) in facts.rows("SELECT DISTINCT model FROM spending WHERE calls_without_price > 0")

@@ -9,7 +9,7 @@ from typing import Any
 
 from _shared import times
 from _shared.activity.sources import Activity
-from _shared.checks.effects.calls import Call, CallsRead
+from _shared.checks.effects.calls import Call, CallsRead, calls_in
 from _shared.checks.effects.changes import Change
 from _shared.checks.effects.linking import LinkedTables
 from _shared.checks.effects.links import Effect, Link
@@ -72,7 +72,7 @@ def effects_of(thread: Thread, others: Iterator[Thread], activity: Activity, exi
     if not linked.tables:
         return Effects(notes=linked.doubts)
     read = CallsRead()
-    read.add(thread)
+    read.add(calls_in(thread))
     own = set(read.calls)
     read.add_to_learn_from(others)
     tools = {call.tool for call in own}

@@ -1,0 +1,246 @@
+"""A source's threads, a slice at a time: from its index where that is up to date, else from workers or from here."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..events.coverage import Coverage, Tally
+from ..events.matching import Finder
+from ..events.selection import Selection
+from ..events.threads import Thread, ThreadSource
+from ..events.verdicts import Verdicts
+from ..index.file import FIRST, KeptRecord
+from ..index.places import Request
+from ..index.ties import kind_of
+from .answering import (
+    WHOLE_THREADS,
+    WORDS,
+    Answer,
+    Answerer,
+    Asked,
+    Source,
+    ThreadQuestion,
+    Wanted,
+    in_order,
+    kept_answers,
+)
+from .choosing import Reading
+from .from_checkpoints import SelectedThreads
+from .workers import Worker, source_of, start_workers
+
+_SLICE = 250  # threads
+_PAGE = 2000  # threads whose versions are asked for at once
+_WORTH_WORKERS = 1000  # threads: about as long to read as a worker takes to start
+_SLICES_AHEAD = 2  # for each worker
+
+
+class _Slice(NamedTuple):
+    ids: Sequence[str]
+    kept: Mapping[str, Answer]
+    wanted: Sequence[Wanted]  # the others
+    worker: Worker | None = None
+
+
+class SlicedThreads:
+    def __init__(
+        self,
+        source: ThreadSource,
+        reading: Reading,
+        coverage: Coverage,
+        exits: contextlib.ExitStack,
+        kept: KeptRecord | None = None,
+        request: Request | None = None,
+    ) -> None:
+        self.source = source
+        self.store = source.store if isinstance(source, SelectedThreads) else None
+        self.kept = kept
+        self.refreshed: set[str] = set()  # the threads that were read into the index
+        self.has_met_encrypted = False
+        self._reading = reading
+        self._coverage = coverage
+        self._exits = exits
+        self._request = request
+        self._verdicts = Verdicts(reading.backend)
+        self._unchecked = kept.last_times() if kept else {}  # the index's threads whose version was not yet asked for
+        self._workers: list[Worker] | None = None
+
+    def versions(self) -> Mapping[str, str]:
+        return self.source.versions()
+
+    def read(self, ids: Sequence[str]) -> Iterator[Thread]:
+        for answer in self.answers(ids, Asked(None)):
+            self._coverage.add(answer.tally)
+            yield answer.value
+
+    def expect(self, count: int) -> None:
+        """Of threads. Workers can be started only before the backend's code runs here."""
+        if count - len(self._unchecked) >= _WORTH_WORKERS:
+            self._start_workers()
+
+    def answers(self, ids: Sequence[str], asked: Asked) -> Iterator[Answer]:
+        answerer = Answerer(self.with_index(asked), self._verdicts)
+        begun: deque[_Slice] = deque()
+        left = len(ids)
+        try:
+            for number, part in enumerate(self._slices(ids, answerer.asked)):
+                if left * _share_of_work(part, asked.question) >= _WORTH_WORKERS:
+                    self._start_workers()
+                left -= len(part.ids)
+                workers = [worker for worker in self._workers or () if not worker.has_failed]
+                if workers and _share_of_work(part, asked.question) and len(ids) > _SLICE:
+                    worker = workers[number % len(workers)]
+                    worker.begin(answerer.asked, part.wanted)
+                    part = part._replace(worker=worker)
+                begun.append(part)
+                if len(begun) > _SLICES_AHEAD * len(workers):
+                    yield from self._finish(begun[0], answerer)
+                    begun.popleft()
+            while begun:
+                yield from self._finish(begun[0], answerer)
+                begun.popleft()
+        finally:
+            for part in begun:  # the caller has left early, and their answers must not pass for a later slice's
+                if part.worker:
+                    part.worker.has_failed = True
+
+    def with_index(self, asked: Asked) -> Asked:
+        if not self.kept:
+            return asked
+        question = asked.question
+        kind = kind_of((question, asked.selection.meta)) if question and question.is_kept else None
+        return dataclasses.replace(asked, request=self._request, kind=kind)
+
+    def outdated(self, ids: Sequence[str]) -> Iterator[Wanted]:
+        """Those that the index lacks, or has in another version."""
+        return (wanted for page in _pages(ids, _PAGE) for wanted in self._checked(page) if not wanted.is_in_index)
+
+    def keep(self, answer: Answer) -> None:
+        self.has_met_encrypted |= answer.is_encrypted
+        if self.kept and answer.entries:
+            self.kept.keep(answer.entries)
+            if answer.entries.has_copy:
+                self.refreshed.add(answer.thread_id)
+
+    def narrowed(self, ids: Sequence[str], mentions: Sequence[str]) -> Sequence[str]:
+        """As the store's `narrowed`, which is left only the threads whose words the index lacks."""
+        assert self.kept and self.store
+        checked = [wanted for page in _pages(ids, _PAGE) for wanted in self._checked(page)]
+        for _ in self.answers(self._to_refresh(checked), Asked(None)):
+            pass
+        self.kept.file.flush()
+        finders = [Finder(text) for text in mentions]
+        may_match: dict[str, bool] = {}
+        for page in _pages(checked, _SLICE):
+            words = kept_answers(self.kept, WORDS, {one.thread_id: one.version for one in page}, Selection())
+            may_match |= {thread_id: _may_match(answer, finders) for thread_id, answer in words.items()}
+        without_words = [thread_id for thread_id in ids if thread_id not in may_match]
+        by_store = set(self.store.narrowed(without_words, mentions, {}))
+        return [thread_id for thread_id in ids if may_match.get(thread_id) or thread_id in by_store]
+
+    def wipe_deleted(self) -> bool:
+        """After the reading. Gives whether the versions of all the index's other threads were checked."""
+        assert self.kept
+        if self.store:
+            unlisted = self._unchecked.keys() - self._reading.narrowing.listed
+            gone = unlisted - set(self.store.thread_ids(None) or ()) if unlisted else unlisted
+        else:  # a table or a server lists only those of the window
+            selection = self._reading.selection
+            listed = self.source.versions()
+            unlisted = {thread_id for thread_id in self._unchecked if thread_id not in listed}
+            times = {thread_id: self._unchecked[thread_id] for thread_id in unlisted}
+            is_whole = self._reading.choice.kind == "files" and self.kept.name == FIRST
+            gone = {name for name, time in times.items() if is_whole or not time or selection.spans((time, time))}
+        self.kept.wipe(gone)
+        return not self._unchecked.keys() - gone
+
+    def _to_refresh(self, checked: Sequence[Wanted]) -> list[str]:
+        """Those that have changed, and new ones where the request takes in whatever is new. They come oldest first."""
+        assert self.kept and self._request
+        known = self.kept.last_times()
+        chosen = self._request.threads
+        takes_new = not (chosen.thread_id or chosen.until or chosen.meta)
+        from_first = itertools.dropwhile(lambda wanted: bool(known) and wanted.thread_id not in known, checked)
+        outdated = [wanted.thread_id for wanted in from_first if not wanted.is_in_index]
+        return [thread_id for thread_id in outdated if takes_new or thread_id in known]
+
+    def _slices(self, ids: Sequence[str], asked: Asked) -> Iterator[_Slice]:
+        for page in _pages(ids, _PAGE):
+            for wanted in _pages(self._checked(page) if self.kept else list(map(Wanted, page)), _SLICE):
+                kept = self._kept_answers(wanted, asked)
+                others = [one for one in wanted if one.thread_id not in kept]
+                yield _Slice([one.thread_id for one in wanted], kept, others)
+
+    def _checked(self, ids: Sequence[str]) -> list[Wanted]:
+        """Their versions are taken before they are read, so a change in between is seen next time."""
+        assert self.kept
+        versions = self.store.versions(ids) if self.store else self._listed
+        in_index = self.kept.versions(ids)
+        checked = []
+        for thread_id in ids:
+            version = versions.get(thread_id, "")
+            checked.append(Wanted(thread_id, version, bool(version) and in_index.get(thread_id) == version))
+            if version:
+                self._unchecked.pop(thread_id, None)
+        return checked
+
+    @functools.cached_property
+    def _listed(self) -> Mapping[str, str]:
+        return self.source.versions()
+
+    def _kept_answers(self, wanted: Sequence[Wanted], asked: Asked) -> Mapping[str, Answer]:
+        if not self.kept:
+            return {}
+        versions = {one.thread_id: one.version for one in wanted if one.is_in_index}
+        if not asked.mentions:
+            return kept_answers(self.kept, asked.kind, versions, asked.selection) if asked.kind else {}
+        finders = [Finder(text) for text in asked.mentions]
+        return {
+            thread_id: answer._replace(value=None, is_passed_over=True)
+            for thread_id, answer in kept_answers(self.kept, WORDS, versions, asked.selection).items()
+            if not _may_match(answer, finders)
+        }
+
+    def _finish(self, part: _Slice, answerer: Answerer) -> Iterator[Answer]:
+        for thread_id, made in in_order(part.ids, self._made(part, answerer), skipping=part.kept):
+            if answer := made or part.kept.get(thread_id):
+                self.keep(answer)
+                yield answer
+
+    def _made(self, part: _Slice, answerer: Answerer) -> Iterator[tuple[str, Answer]]:
+        rest = part.wanted
+        if part.worker:
+            places = {one.thread_id: place for place, one in enumerate(part.wanted, 1)}
+            for answer in part.worker.answers():
+                rest = part.wanted[places[answer.thread_id] :]
+                yield answer.thread_id, answer
+            if not part.worker.has_failed:
+                return
+        source = source_of(self.store, self._coverage) if self.store else Source(self._one_by_one)
+        yield from ((answer.thread_id, answer) for answer in answerer.answers(rest, source, self.kept))
+
+    def _one_by_one(self, ids: Sequence[str]) -> Iterator[tuple[Thread, Tally]]:
+        """What is noted of an id that gives no thread must not come with the next."""
+        for thread_id in ids:
+            yield from self._coverage.with_tallies(self.source.read([thread_id]))
+
+    def _start_workers(self) -> None:
+        if self._workers is None and self.store and self.store.can_be_read_in_slices:
+            self._workers = start_workers(self._reading.backend, self.kept, self._exits)
+
+
+def _share_of_work(part: _Slice, question: ThreadQuestion[Any] | None) -> float:
+    """Of its threads, for a worker. It would be no help with passing on a whole thread from the index."""
+    is_for_whole = question is None or question is WHOLE_THREADS
+    return sum(not (is_for_whole and one.is_in_index) for one in part.wanted) / len(part.ids)
+
+
+def _may_match(words: Answer, finders: Sequence[Finder]) -> bool:
+    return all(finder.may_be_among(words.value) for finder in finders)
+
+
+def _pages(items: Sequence[Any], size: int) -> Iterator[Sequence[Any]]:
+    return (items[start : start + size] for start in range(0, len(items), size))

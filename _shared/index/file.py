@@ -1,0 +1,285 @@
+"""The index's SQLite file: entries by thread and kind, each trusted only for the version that it was made from.
+
+Nothing in it is needed. An entry that is missing, old or damaged is made again from the source, so no failure here
+can change an answer, and commands that run at once need no more than SQLite's own locks.
+"""
+
+import contextlib
+import os
+import pickle
+import sqlite3
+import time
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..backend.guard.state import guard
+
+FIRST = "first"  # the record that is the source itself
+COPY = "thread"  # the kind of a thread as it was read
+MASKED_COPY = "masked thread"  # in its place, where that holds a secret or was not read whole
+
+_SCHEMA = """
+PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;
+CREATE TABLE IF NOT EXISTS threads (
+    record TEXT, id BLOB, version TEXT, last_time REAL, PRIMARY KEY (record, id)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS entries (record TEXT, kind TEXT, id BLOB, checksum INTEGER, data BLOB);
+CREATE UNIQUE INDEX IF NOT EXISTS entry_of_thread ON entries (record, kind, id);
+CREATE TABLE IF NOT EXISTS kinds (kind TEXT PRIMARY KEY, last_used REAL)"""
+_OF_EACH_KIND = "DELETE FROM entries WHERE record = ? AND kind IN (SELECT kind FROM kinds) AND id = ?"
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT)
+_WAIT = 10.0  # seconds, for another command's write
+_WRITE_AFTER = 8_000_000  # bytes
+_MOST_KINDS = 24
+_PAGE = 500  # ids
+_OF_NO_THREAD = ""
+
+
+class Entries(NamedTuple):
+    """What is to be kept of one thread."""
+
+    thread_id: str
+    version: str
+    last_time: float | None
+    by_kind: Mapping[str, bytes]  # with a copy, they replace all that was kept of it; with nothing, that is wiped
+
+    @property
+    def has_copy(self) -> bool:
+        return COPY in self.by_kind or MASKED_COPY in self.by_kind
+
+
+class IndexFile:
+    def __init__(self, path: Path, tie: str, *, may_write: bool = True) -> None:
+        self.path = path
+        self.tie = tie
+        self.failure: str | None = None  # why it cannot be written
+        self.may_write = may_write
+        self._connection: sqlite3.Connection | None = None
+        self._waiting: list[tuple[str, Entries]] = []
+        self._waiting_bytes = 0
+        self._kinds_used = {COPY, MASKED_COPY}
+        self._has_wiped = False
+        with self._failures():
+            self._connect()
+        found = self.record("").recall("tie")
+        if found != tie and may_write:
+            if self.rows("SELECT 1 FROM entries LIMIT 1"):
+                self._start_again()
+            self.record("").remember("tie", tie)
+
+    def record(self, name: str) -> "KeptRecord":
+        return KeptRecord(self, name)
+
+    def rows(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        with self._failures():
+            if self._connection:
+                return self._connection.execute(query, parameters).fetchall()
+        return []
+
+    def write(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
+        with self._transaction() as connection:
+            if connection:
+                connection.executemany(statement, rows)
+
+    def checksum(self, record: str, kind: str, thread_id: str, version: str, data: bytes) -> int:
+        """SQLite has none of its own. This one also fails for another thread, version or tie."""
+        return zlib.crc32(data, zlib.crc32(_as_bytes(f"{self.tie} {record} {kind} {thread_id} {version}")))
+
+    def use(self, kind: str) -> None:
+        self._kinds_used.add(kind)
+
+    def keep(self, record: str, entries: Entries) -> None:
+        self._waiting.append((record, entries))
+        self._waiting_bytes += sum(map(len, entries.by_kind.values()))
+        if self._waiting_bytes > _WRITE_AFTER:
+            self.flush()
+
+    def flush(self) -> None:
+        waiting = self._waiting
+        self._waiting = []
+        self._waiting_bytes = 0
+        with self._transaction() as connection:
+            if connection and waiting:
+                self._kinds_used.update(kind for _, entries in waiting for kind in entries.by_kind)
+                self._note_kinds(connection)
+                for record, entries in waiting:
+                    self._put(connection, record, entries)
+
+    def wipe_before(self, moment: float) -> None:
+        """The threads that had ended by then."""
+        for name, key in self.rows("SELECT record, id FROM threads WHERE last_time < ?", [moment]):
+            self.keep(name, Entries(_as_text(key), "", None, {}))
+        self.flush()
+
+    def wipe_records_but(self, names: Sequence[str]) -> None:
+        """A second record may have been switched off, or its files deleted."""
+        for (name,) in self.rows("SELECT DISTINCT record FROM threads"):
+            if name not in names:
+                self.write("DELETE FROM entries WHERE record = ?", [[name]])
+                self.write("DELETE FROM threads WHERE record = ?", [[name]])
+                self._has_wiped = True
+
+    def close(self) -> None:
+        """The answers to questions that were not asked for longest make room for others."""
+        self.flush()
+        with self._transaction() as connection:
+            if connection:
+                self._note_kinds(connection)
+                unused = f"SELECT kind FROM kinds ORDER BY last_used DESC LIMIT -1 OFFSET {_MOST_KINDS}"
+                if connection.execute(unused).fetchone():
+                    connection.execute(f"DELETE FROM entries WHERE kind IN ({unused})")
+                    connection.execute(f"DELETE FROM kinds WHERE kind IN ({unused})")
+        if self._has_wiped:  # until then, both files hold the pages as they were
+            self.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+        self._disconnect()
+
+    def _put(self, connection: sqlite3.Connection, record: str, entries: Entries) -> None:
+        thread_id, version, last_time, by_kind = entries
+        key = _as_bytes(thread_id)
+        if entries.has_copy or not by_kind:
+            self._has_wiped |= connection.execute(_OF_EACH_KIND, (record, key)).rowcount > 0
+            connection.execute("DELETE FROM threads WHERE record = ? AND id = ?", (record, key))
+        if entries.has_copy:
+            connection.execute("INSERT INTO threads VALUES (?, ?, ?, ?)", (record, key, version, last_time))
+        # Only beside that version of its thread, which another command may have wiped or replaced meanwhile.
+        connection.executemany(
+            """INSERT OR REPLACE INTO entries SELECT record, ?, id, ?, ? FROM threads
+            WHERE record = ? AND id = ? AND version = ?""",
+            (
+                (kind, self.checksum(record, kind, thread_id, version, data), data, record, key, version)
+                for kind, data in by_kind.items()
+            ),
+        )
+
+    def _note_kinds(self, connection: sqlite3.Connection) -> None:
+        now = time.time()
+        connection.executemany("REPLACE INTO kinds VALUES (?, ?)", [(kind, now) for kind in self._kinds_used])
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection | None]:
+        connection = self._connection if self.may_write and not self.failure else None
+        with self._failures(), connection or contextlib.nullcontext():
+            yield connection
+
+    @contextlib.contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
+            is_damaged = isinstance(error, sqlite3.Error) and code in _DAMAGE
+            has_failed_before = self.failure is not None
+            self.failure = getattr(error, "strerror", None) or str(error)
+            if is_damaged and self.may_write and not has_failed_before:
+                self._start_again()
+
+    def _start_again(self) -> None:
+        self._disconnect()
+        if guard.is_on:  # it lets no file be made
+            return
+        self.failure = self.failure or "it could not be made anew"
+        with self._failures():
+            remove_database(self.path)
+            self._connect()
+            self.failure = None
+        self.record("").remember("tie", self.tie)
+
+    def _connect(self) -> None:
+        if self.may_write:
+            with contextlib.suppress(FileExistsError):  # SQLite gives its other two files the same permissions
+                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+        address = f"{self.path.as_uri()}?mode={'rw' if self.may_write else 'ro'}"
+        self._connection = sqlite3.connect(address, _WAIT, isolation_level="IMMEDIATE", uri=True)
+        if self.may_write:
+            self._connection.executescript(_SCHEMA)
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+
+class KeptRecord:
+    """What the file holds of one record of the threads, such as the store or the traces beside it."""
+
+    def __init__(self, file: IndexFile, name: str) -> None:
+        self.file = file
+        self.name = name
+
+    def count(self) -> int:
+        return sum(count for (count,) in self.file.rows("SELECT count(*) FROM threads WHERE record = ?", [self.name]))
+
+    def last_times(self) -> dict[str, float | None]:
+        """Of all its threads."""
+        query = "SELECT id, last_time FROM threads WHERE record = ? AND typeof(id) = 'blob'"
+        found = self.file.rows(query, [self.name])
+        return {_as_text(key): moment if isinstance(moment, float) else None for key, moment in found}
+
+    def versions(self, thread_ids: Iterable[str]) -> dict[str, str]:
+        return dict(self._of_threads("version FROM threads WHERE", [], thread_ids))
+
+    def holding(self, kind: str, thread_ids: Iterable[str]) -> set[str]:
+        return {thread_id for thread_id, _ in self._of_threads("1 FROM entries WHERE kind = ? AND", [kind], thread_ids)}
+
+    def entries(self, kind: str, versions: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
+        """Those that were made from these versions of their threads, in any order."""
+        self.file.use(kind)
+        found = self._of_threads("checksum, data FROM entries WHERE kind = ? AND", [kind], versions)
+        for thread_id, checksum, data in found:
+            if self._is_sound(kind, thread_id, versions[thread_id], checksum, data):
+                yield thread_id, pickle.loads(data)
+
+    def entry(self, kind: str, thread_id: str, version: str) -> Any:
+        return dict(self.entries(kind, {thread_id: version})).get(thread_id)
+
+    def keep(self, entries: Entries) -> None:
+        self.file.keep(self.name, entries)
+
+    def wipe(self, thread_ids: Iterable[str]) -> None:
+        for thread_id in thread_ids:
+            self.keep(Entries(thread_id, "", None, {}))
+        self.file.flush()
+
+    def recall(self, name: str) -> Any:
+        query = "SELECT checksum, data FROM entries WHERE record = ? AND kind = ? AND id = ''"
+        for checksum, data in self.file.rows(query, [self.name, f"memory {name}"]):
+            if self._is_sound(name, _OF_NO_THREAD, "", checksum, data):
+                return pickle.loads(data)
+        return None
+
+    def remember(self, name: str, value: Any) -> None:
+        data = pickle.dumps(value)
+        checksum = self.file.checksum(self.name, name, _OF_NO_THREAD, "", data)
+        self.file.write("REPLACE INTO entries VALUES (?, ?, '', ?, ?)", [(self.name, f"memory {name}", checksum, data)])
+
+    def _is_sound(self, kind: str, thread_id: str, version: str, checksum: int, data: object) -> bool:
+        return isinstance(data, bytes) and checksum == self.file.checksum(self.name, kind, thread_id, version, data)
+
+    def _of_threads(self, select: str, parameters: Sequence[str], thread_ids: Iterable[str]) -> Iterator[Any]:
+        """Rows that begin with their thread's id."""
+        by_key = {_as_bytes(thread_id): thread_id for thread_id in thread_ids}
+        keys = list(by_key)
+        for start in range(0, len(keys), _PAGE):
+            page = keys[start : start + _PAGE]
+            query = f"SELECT id, {select} record = ? AND id IN ({', '.join('?' * len(page))})"
+            for key, *values in self.file.rows(query, [*parameters, self.name, *page]):
+                if key in by_key:
+                    yield by_key[key], *values
+
+
+def remove_database(path: Path) -> None:
+    for ending in ("-wal", "-shm", ""):
+        path.with_name(path.name + ending).unlink(missing_ok=True)
+
+
+def _as_text(key: bytes) -> str:
+    with contextlib.suppress(UnicodeError):  # else it is damaged
+        return key.decode(errors="surrogatepass")
+    return key.hex()
+
+
+def _as_bytes(text: str) -> bytes:
+    """SQLite takes no lone surrogate in a text."""
+    return text.encode(errors="surrogatepass")
