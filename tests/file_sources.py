@@ -19,6 +19,7 @@ from _shared.settings import find_backend
 from support import ROOT
 
 FOLDER = "logs"
+IMPORTS = {"PYTHONPATH": f"{ROOT}:{ROOT / 'tests'}"}  # for another process that uses this module
 
 
 class KeptInPickles(dict):
@@ -40,19 +41,23 @@ class Found:
     origins: dict
 
 
-def read(way, memory=None, *, only=None, stored=(), **flags):
+@contextlib.contextmanager
+def opened(way, memory=None, stored=()):
     """The files in FOLDER as `files`, as `traces`, or as traces `beside` a store that has the threads `stored`."""
     coverage = Coverage()
     choice = Choice({"beside": "checkpoints"}.get(way, way), [FOLDER], Path.cwd())
-    backend = find_backend(flags)
+    backend = find_backend({})
     reading = Reading(backend, Selection(file=[FOLDER]), choice, Log(coverage, Dates(coverage), {}), memory=memory)
-    origins = {}
     with contextlib.ExitStack() as exits:
         if way == "beside":
             second = traces_beside(reading, stored.__contains__, exits)
-            source, coverage, origins = second.source, second.coverage, second.origins
+            yield second.source, second.coverage, second.origins
         else:
-            source = {"files": open_files, "traces": open_traces}[way](reading, exits)
+            yield {"files": open_files, "traces": open_traces}[way](reading, exits), coverage, {}
+
+
+def read(way, memory=None, *, only=None, stored=()):
+    with opened(way, memory, stored) as (source, coverage, origins):
         tokens = dict(source.versions())
         threads = [thread for name in (tokens if only is None else only) for thread in source.read([name])]
     return Found(list(tokens.items()), threads, coverage, [*coverage.skipped.found, *coverage.remarks], origins)

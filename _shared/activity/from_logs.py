@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -26,7 +25,7 @@ from ..logs.log import Log
 from ..logs.row_events import CleanRow, linked_to_replies
 from ..logs.rows import Rows
 from ..settings import Backend
-from ..spans.files import TraceFiles, holds_spans
+from ..spans.files import TraceFiles, begins_as_traces
 from .choosing import Reading
 from .from_traces import drafts_of_spans
 from .joined import HasThread, SecondRecord
@@ -41,7 +40,12 @@ def open_files(reading: Reading, exits: contextlib.ExitStack) -> ThreadSource:
     rows = Rows(reading.log)
     log = reading.log
     items = _read_files(reading, files, rows)
-    return SortedLog(items, log.coverage, log.recorded, rows.drafts_of, log.mark_branches, rows.context_of)
+    plain = SortedLog(items, log.coverage, log.recorded, rows.drafts_of, log.mark_branches, rows.context_of)
+    if reading.memory is None:
+        return plain
+    from .remembered_logs import RememberedLog
+
+    return RememberedLog(reading, reading.memory, files, rows, plain, exits)
 
 
 def open_table(reading: Reading, exits: contextlib.ExitStack) -> ThreadSource:
@@ -128,11 +132,10 @@ def _read_files(reading: Reading, files: Sequence[InputFile], rows: Rows) -> Ite
             coverage.remark(f"decoder: {store.decoder.label}")
     for file in files:
         with file.open(skipped := Skipped()) as stream:
-            if holds_spans(stream.peek(1)[:65536] or b" "):
+            if begins_as_traces(stream):
                 traces.append(file)
             else:
-                lines = file.lines(stream, functools.partial(_note_code_page, coverage, file))
-                yield from logs.read(file, lines, skipped)
+                yield from logs.read(file, stream, skipped)
     yield from logs.finish()
     if traces:
         yield from drafts_of_spans(reading, source := TraceFiles(traces, "", reading.log.dates))
@@ -142,12 +145,6 @@ def _read_files(reading: Reading, files: Sequence[InputFile], rows: Rows) -> Ite
         why = listed(coverage.skipped.lines(), 600, "; ") if coverage.skipped.found else _EMPTY
         refusal = Unreadable if coverage.skipped.found else NoEvents
         raise refusal(f"no calls in {label}: {why}", f"give {_FORMS}; --column tool=NAME maps another name")
-
-
-def _note_code_page(coverage: Coverage, file: InputFile, name: str) -> None:
-    coverage.remark(
-        f"{file.name} has lines that are not UTF-8, read as {name}; if letters look wrong, save it as UTF-8"
-    )
 
 
 def _read_tables(reading: Reading, rows: Rows) -> Iterator[Draft | CleanRow]:

@@ -28,7 +28,7 @@ def open_traces(reading: Reading, exits: contextlib.ExitStack) -> ThreadSource:
 
     if (source := find_spans(reading.backend, reading.selection, reading.log.dates)) is None:
         raise WrongCall("no traces are named, and none were found", "give --file or --url, or set `traces`")
-    threads = SpanThreads(reading.backend, source, reading.selection, reading.coverage, exits)
+    threads = SpanThreads(reading.backend, source, reading.selection, reading.coverage, exits, reading.memory)
     reading.coverage.label = source.label
     return threads
 
@@ -41,19 +41,33 @@ def traces_beside(reading: Reading, has_thread: HasThread, exits: contextlib.Exi
         return None
     if wanted is None and is_a_server(backend):
         reading.coverage.remark("the trace server is asked only with --thread-id, or alone with --source traces")
+        _forget_spans(reading)
         return None
-    source = find_spans(backend, reading.selection, reading.log.dates)
-    if isinstance(source, TraceFiles):
-        source = _worth_reading(source, reading)
+    source = None
+    try:
+        found = find_spans(backend, reading.selection, reading.log.dates)
+        source = _worth_reading(found, reading) if isinstance(found, TraceFiles) else found
+    finally:
+        if source is None:
+            _forget_spans(reading)
     if source is None:
         return None
     from ..spans.threads import SpansBeside
 
     coverage = Coverage()
-    threads = SpansBeside(reading.backend, source, wanted, has_thread, coverage, exits)
+    threads = SpansBeside(reading.backend, source, wanted, has_thread, coverage, exits, reading.memory)
     coverage.label = f"traces in {source.label}"
     kind = RecordKind("the traces", is_exact=True, has_steps=True)
     return SecondRecord(kind, threads, coverage, _FLAG, threads.origins, threads.may_hold)
+
+
+def _forget_spans(reading: Reading) -> None:
+    """Their files are gone, or no longer read."""
+    if reading.memory is not None:
+        from ..events.pieces import forget
+        from ..spans.threads import KEPT_AS
+
+        forget(reading.memory, KEPT_AS)
 
 
 def _worth_reading(source: TraceFiles, reading: Reading) -> TraceFiles | None:

@@ -66,17 +66,21 @@ class SortedLog:
         """The first call reads the log."""
         if self._is_sorted:
             return self._parts
-        size = 1
-        while page := list(itertools.islice(self._items, size)):
-            written = self._parts.add(self._parts_of(page))
-            size = min(_PAGE_ITEMS, 2 * size, 1 + size * _PAGE_BYTES // written)
-            page.clear()
+        self.add(self._items)
         self._parts.sort()
         self._is_sorted = True
         for thread_id, recorded in self._recorded.items():
             if thread_id not in self._parts:
                 self._coverage.skipped.add_doubts(recorded.doubts)
         return self._parts
+
+    def add(self, items: Iterable[Draft | Row]) -> None:
+        remaining = iter(items)
+        size = len(items) if isinstance(items, list) else 1  # a list is in memory already
+        while page := list(itertools.islice(remaining, size)):
+            written = self._parts.add(self._parts_of(page))
+            size = min(_PAGE_ITEMS, 2 * size, 1 + size * _PAGE_BYTES // written)
+            page.clear()
 
     def read(self, ids: Sequence[str]) -> Iterator[Thread]:
         for thread_id in ids:

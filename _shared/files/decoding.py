@@ -43,6 +43,15 @@ def decode(data: bytes) -> str:
     return CodePage().read(unicode_in(data))
 
 
+def plain_line(data: bytes, *, is_first: bool) -> str | None:
+    """As `opened_as_text` gives it. None unless it is one line of UTF-8, which can be read without the others."""
+    try:
+        line = data.decode("utf-8-sig" if is_first else "utf-8").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        return None
+    return None if "\r" in line or "\0" in line else line
+
+
 def is_unicode(text: str) -> bool:
     try:
         return text.isascii() or bool(text.encode())

@@ -83,11 +83,16 @@ class InputFile:
     @contextlib.contextmanager
     def open(self, skipped: Skipped) -> Iterator[io.BufferedReader]:
         """Decompressed. `lines` reads it as text."""
+        with self.open_as_stored() as file:
+            yield self._decompressed(file, skipped)
+
+    @contextlib.contextmanager
+    def open_as_stored(self) -> Iterator["io.BufferedReader[Any]"]:
         try:
             raw = io.FileIO(self.spool.fileno(), closefd=False) if self.spool else io.FileIO(self.path)
             with io.BufferedReader(raw, _BUFFER) as file:
                 file.seek(0)
-                yield self._decompressed(file, skipped)
+                yield file
         except OSError as error:
             raise Unreadable(
                 f"cannot read {self.name}: {error.strerror}", "check the path and its permissions"

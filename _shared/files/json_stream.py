@@ -17,11 +17,19 @@ _LOG_PREFIX = re.compile(r"^[\w.-]+ +\| ", re.MULTILINE)  # as `docker compose l
 
 
 def json_documents(
-    file: InputFile, lines: Iterator[str], skipped: Skipped, keep: Callable[[bytes], bool] | None = None
+    file: InputFile,
+    lines: Iterator[str],
+    skipped: Skipped,
+    keep: Callable[[bytes], bool] | None = None,
+    before: int = 0,
+    is_enough: Callable[[], bool] | None = None,
 ) -> Iterator[tuple[int, Any]]:
-    """Each object or array, with its line. One on a line of its own is not parsed if `keep` turns it down."""
-    number = 0
-    for line in lines:
+    """Each object or array, with its line. One on a line of its own is not parsed if `keep` turns it down.
+
+    `before` lines of the file were read earlier. `is_enough` is asked wherever a later reading could go on.
+    """
+    number = before
+    while not (is_enough and is_enough()) and (line := next(lines, None)) is not None:
         number += 1
         if keep and line.startswith("{") and line.endswith("}\n") and not keep(line.encode()):
             continue

@@ -2,7 +2,8 @@
 
 import csv
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..events.drafts import Draft
@@ -22,6 +23,16 @@ class Header(NamedTuple):
     separator: str
 
 
+@dataclass
+class Position:
+    """What a reader knows of the file that it is in."""
+
+    header: Header | None  # None in JSON
+    names: list[str] | None = None  # once the header has been read
+    totals: Totals = field(default_factory=Totals)
+    sampled: int = 0  # JSON documents
+
+
 def find_header(lines: Iterator[str], mapping: Mapping[str, str]) -> tuple[Header | None, Iterator[str]]:
     """With all the lines again."""
     head = []
@@ -39,21 +50,34 @@ def find_header(lines: Iterator[str], mapping: Mapping[str, str]) -> tuple[Heade
     return header, itertools.chain(head, lines)
 
 
-def csv_rows(rows: Rows, file: InputFile, lines: Iterator[str], header: Header) -> Iterator[Draft | CleanRow]:
+def csv_rows(
+    rows: Rows,
+    file: InputFile,
+    lines: Iterator[str],
+    position: Position,
+    before: int = 0,
+    is_enough: Callable[[], bool] | None = None,
+) -> Iterator[Draft | CleanRow]:
+    """`before` lines of the file were read earlier. `is_enough` is asked between rows."""
+    header = position.header
+    assert header is not None
     csv.field_size_limit(min(file.limit, 2**31 - 1))  # a context bomb is far over the default
     rows.coverage.forms.add("CSV")
     skipped = rows.coverage.skipped
     place = f"{file.name}:"
-    above = itertools.islice(lines, header.line - 1)
-    if titles := sum(bool(line.strip(f"{header.separator} \r\n")) for line in above):
-        skipped.add("lines above the header", f"{place}1", titles, loses_data=False)
-    names = next(csv.reader([next(lines)], delimiter=header.separator, skipinitialspace=True))
+    if position.names is None:
+        above = itertools.islice(lines, header.line - 1)
+        if titles := sum(bool(line.strip(f"{header.separator} \r\n")) for line in above):
+            skipped.add("lines above the header", f"{place}1", titles, loses_data=False)
+        position.names = next(csv.reader([next(lines)], delimiter=header.separator, skipinitialspace=True))
+        before = header.line
+    names = position.names
     reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
     shape = rows.shape([name.strip() for name in names], has_decimal_commas=header.separator != ",")
     assert shape is not None
-    totals = Totals()
-    while True:
-        line = header.line + reader.line_num + 1
+    totals = position.totals
+    while not (is_enough and is_enough()):
+        line = before + reader.line_num + 1
         try:
             row: Sequence[str] | None = next(reader, None)
         except csv.Error:

@@ -1,11 +1,14 @@
 """Log files, each recognised by its content."""
 
+import io
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ..errors import DAMAGE
+from ..events.coverage import Coverage
 from ..events.drafts import Draft
+from ..events.pieces import Lines
 from ..events.records import ASSISTANT, TOOL, USER
 from ..events.shapes.openai_responses import BOOKKEEPING
 from ..events.unread import kind_of
@@ -14,7 +17,7 @@ from ..files.json_stream import json_documents
 from .atif import Atif
 from .claude_code import ClaudeCode, Preamble
 from .codex import Codex
-from .csv_files import csv_rows, find_header
+from .csv_files import Position, csv_rows, find_header
 from .exported import Exported
 from .gemini_cli import GeminiCli
 from .log import FormatReader, Line, Log
@@ -64,19 +67,47 @@ class LogFiles:
         self.unknown_lines = Skipped()  # in that file, those that name their kind
         self.has_messages = False  # that file
 
-    def read(self, file: InputFile, lines: Iterator[str], skipped: Skipped) -> Iterator[Draft | CleanRow]:
+    def read(self, file: InputFile, stream: io.BufferedReader, skipped: Skipped) -> Iterator[Draft | CleanRow]:
         """`skipped` is the file's own. If the file is one session, what it lost is that thread's doubt."""
+
+        def note_code_page(name: str) -> None:
+            self.log.coverage.remark(
+                f"{file.name} has lines that are not UTF-8, read as {name}; if letters look wrong, save it as UTF-8"
+            )
+
         self.skipped = skipped
         self.log.sessions.clear()
-        header, lines = find_header(lines, self.log.mapping)
+        header, lines = find_header(file.lines(stream, note_code_page), self.log.mapping)
         if header:
-            yield from csv_rows(self.rows, file, lines, header)
+            yield from csv_rows(self.rows, file, lines, Position(header))
         else:
             yield from self._json(file, lines)
         if skipped.found and len(self.log.sessions) == 1:
             self.log.add_doubts(self.log.sessions.pop(), skipped.found.values())
         else:
             self.log.coverage.skipped.update(skipped)
+
+    def read_on(
+        self, file: InputFile, lines: Lines, position: Position, skipped: Skipped
+    ) -> Iterator[Draft | CleanRow]:
+        """One piece of a file. That is what `read` gives only as long as it `has_read_only_rows`."""
+        self.skipped = skipped
+        if position.header:
+            yield from csv_rows(self.rows, file, lines, position, lines.before, lines.is_full)
+            return
+        for number, document in json_documents(file, lines, skipped, None, lines.before, lines.is_full):
+            if position.sampled < _SAMPLE:
+                position.sampled += 1
+            elif type(document) is dict and (shape := self.rows.known_shapes.get(tuple(document))):
+                self.rows.add(shape, (*document.values(), None), f"{file.name}:", number)
+                continue
+            self._take(document, Line(file.name, number))
+        yield from self.log.drain()
+
+    def has_read_only_rows(self, notes: Coverage) -> bool:
+        """Then no reader but that of rows has kept anything."""
+        has_others = notes.forms - {"JSON rows", "CSV"} or notes.can_tell or self.unknown_lines.found
+        return not (has_others or self.log.conversations or any(self._counts()))
 
     def finish(self) -> list[Draft | CleanRow]:
         for _, reader in self.readers:

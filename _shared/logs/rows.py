@@ -4,7 +4,7 @@ import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import DAMAGE
 from ..events.drafts import Draft
@@ -34,6 +34,16 @@ class Shape:
         return Row._make(self.pick(values))
 
 
+class Learned(NamedTuple):
+    """What the rows so far have shown, by which later ones are read."""
+
+    shapes: tuple[tuple[str, ...], ...]
+    columns: dict[str, dict[str, str]]
+    has_rows_of_results: bool
+    unusual_status: str | None
+    date_order: str | None
+
+
 class Rows:
     """The one reader of a log's rows, whether they come as JSON, as CSV or from a table."""
 
@@ -42,10 +52,26 @@ class Rows:
         self.coverage = log.coverage
         self.known_shapes: dict[tuple[str, ...], Shape] = {}
         self._columns: dict[str, dict[str, str]] = {}  # those that were used, by table if there are several
-        self._count = 0
+        self.count = 0
         self._has_rows_of_results = False
         self._unusual_status: str | None = None
         self._among_messages = RowEvents(log.ledger)
+
+    def learned(self) -> Learned:
+        shapes = tuple(self.known_shapes)
+        return Learned(
+            shapes, dict(self._columns), self._has_rows_of_results, self._unusual_status, self.log.dates.order
+        )
+
+    def resume(self, learned: Learned, count: int) -> None:
+        """As if it had read the rows that showed that."""
+        shapes = {names: self.known_shapes.get(names) or self.shape(names) for names in learned.shapes}
+        self.known_shapes = {names: shape for names, shape in shapes.items() if shape}
+        self._columns = dict(learned.columns)
+        self._has_rows_of_results = learned.has_rows_of_results
+        self._unusual_status = learned.unusual_status
+        self.log.dates.order = learned.date_order
+        self.count = count
 
     def shape(self, names: Sequence[str], *, has_decimal_commas: bool = False) -> Shape | None:
         columns = find_columns(names, self.log.mapping)
@@ -70,7 +96,7 @@ class Rows:
         return Shape(nested if paths else flat, has_results, _is_anthropic(columns), has_decimal_commas, others)
 
     def add(self, shape: Shape, values: Sequence[Any], place: str, position: int | str) -> None:
-        self._count += 1
+        self.count += 1
         row = shape.read(values)
         thread_id = place.rstrip(": ").partition(", row")[0] if row.run is None else str(row.run)
         try:
@@ -110,7 +136,7 @@ class Rows:
             if column and field not in columns:
                 self.coverage.remark(f"no column {column!r} was found for {field}")
         if columns.isdisjoint(("input_tokens", "output_tokens", "usage")):
-            self.coverage.lacks["rows with no column for tokens"] = self._count
+            self.coverage.lacks["rows with no column for tokens"] = self.count
         if "run" not in columns:
             self.coverage.remark("no column names the thread, so all rows are one; --column run=NAME names it")
 

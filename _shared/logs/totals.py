@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ..events.likeness import exact_text
@@ -24,15 +25,15 @@ _TIME = re.compile(r"\d")
 _SAME_MODEL_CALL = 120  # seconds: one table may have its start, and another its end
 
 
+@dataclass
 class Totals:
     """Tells a row of totals by its label, or else by how it differs from the calls before it in its file."""
 
-    def __init__(self) -> None:
-        self.calls = 0
-        self.of_all = 0  # input tokens
-        self.of_group = 0  # since the last row of totals
-        self.all_have_words = True  # several
-        self.all_have_times = True
+    calls: int = 0
+    of_all: int = 0  # input tokens
+    of_group: int = 0  # since the last row of totals
+    all_have_words: bool = True  # several
+    all_have_times: bool = True
 
     def count_call(self, cells: Cells, fields: Row) -> None:
         tokens = count_in_cell(fields.input_tokens) or 0

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
+from typing import Literal
 
 from ..display.text import counted, listed
 from ..errors import NoEvents, Unreadable
@@ -56,7 +57,7 @@ class TraceFiles:
 
     def everything(self, since: datetime | None = None) -> Iterator[Span]:
         """All spans: `since` is for sources that can filter whole traces."""
-        spans = self._read(None)
+        spans = self.read()
         if (first := next(spans, None)) is None:
             what = self.files[0].name if len(self.files) == 1 else counted(len(self.files), "file")
             why = listed(self.skipped.lines(), 600, "; ") if self.skipped.found else "it is empty"
@@ -68,14 +69,14 @@ class TraceFiles:
     def of_thread(self, thread_id: str, holds: Callable[[Span], bool]) -> list[Span]:
         """Two passes, since some spans of a thread's traces carry no thread id."""
         needle = max(_NEVER_ESCAPED.findall(thread_id), key=len, default="").encode()
-        return self.of_traces({span.trace_id for span in self._read(lambda data: needle in data) if holds(span)})
+        return self.of_traces({span.trace_id for span in self.read(lambda data: needle in data) if holds(span)})
 
     def of_traces(self, trace_ids: Collection[str]) -> list[Span]:
         if not trace_ids:
             return []
-        return [span for span in self._read(_mentioning(trace_ids)) if span.trace_id in trace_ids]
+        return [span for span in self.read(_mentioning(trace_ids)) if span.trace_id in trace_ids]
 
-    def _read(self, keep: Keep) -> Iterator[Span]:
+    def read(self, keep: Keep = None) -> Iterator[Span]:
         self.skipped = skipped = Skipped()
         for file in self.files:
             with file.open(skipped) as stream:
@@ -87,13 +88,35 @@ class TraceFiles:
                     self.forms.add("Phoenix CSV")
                     yield from phoenix_csv.spans_in(file, file.lines(stream), header, self.dates, skipped)
                 else:
-                    for line, document in json_documents(file, file.lines(stream), skipped, keep):
-                        yield from json_forms.spans_in(document, f"{file.name}:{line}", skipped, self.forms)
+                    yield from self.read_json(file, file.lines(stream), keep=keep)
+
+    def read_json(
+        self,
+        file: InputFile,
+        lines: Iterator[str],
+        before: int = 0,
+        is_enough: Callable[[], bool] | None = None,
+        keep: Keep = None,
+    ) -> Iterator[Span]:
+        for line, document in json_documents(file, lines, self.skipped, keep, before, is_enough):
+            yield from json_forms.spans_in(document, f"{file.name}:{line}", self.skipped, self.forms)
 
     def _message(self, data: bytes, where: str) -> Iterator[Span]:
         if data.startswith(b"{"):
             return json_forms.spans_in(parsed(decode(data)), where, self.skipped, self.forms)
         return protobuf.spans_in(data, where, self.skipped, self.forms)
+
+
+def begins_as_traces(stream: io.BufferedReader) -> bool:
+    return holds_spans(stream.peek(1)[:65536] or b" ")
+
+
+def form_of(stream: io.BufferedReader) -> Literal["frames", "CSV", "JSON"]:
+    """Of a trace file."""
+    head = stream.peek(1)[:65536]
+    if _framing(head):
+        return "frames"
+    return "CSV" if phoenix_csv.find_header(unicode_in(head)) else "JSON"
 
 
 def holds_spans(head: bytes) -> bool:

@@ -5,7 +5,7 @@ import marshal
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..databases.temporary import Blobs, private_database, within_the_file
 from ..errors import DAMAGE, SkillError
@@ -50,7 +50,7 @@ class Entry:
 
 
 @dataclass(slots=True)
-class _Seen:
+class Seen:
     """Of a trace, or of one thread's share of it."""
 
     part: int
@@ -61,6 +61,15 @@ class _Seen:
     thread_id: str | None = None
     names_several: bool = False
     has_work: bool = False  # a thread, node, model call or tool call
+
+
+class ModelCall(NamedTuple):
+    part: int
+    likeness: int
+    response: int | None
+    emitter: int
+    start: float
+    end: float
 
 
 class Spool:
@@ -74,19 +83,16 @@ class Spool:
         self._database.executescript(_SCHEMA)
         self._own_key = backend.get("thread_attribute")
         self._emitters: set[int] = set()
-        self._traces: dict[str, _Seen] = {}
+        self._traces: dict[str, Seen] = {}
         self._mapper = find_mapper(backend)
         self.entries: dict[str, Entry] = {}  # by the thread's id, or else the trace's
         with within_the_file():
-            for span in spans:
-                try:
-                    self._add(span)
-                except DAMAGE as error:
-                    source.skipped.add_damaged("spans", span.span_id[:64], error)
+            self._gather(spans, source)
             # With no agent in sight, every trace is a run.
             runs = {trace_id: seen for trace_id, seen in self._traces.items() if seen.has_work} or self._traces
             for trace_id, seen in runs.items():
-                self._enter_trace(trace_id, seen)
+                for share in self._shares(trace_id, seen):
+                    self._enter(trace_id, share)
         self.spans = sum(seen.spans for seen in self._traces.values())
         self.other_traces = len(self._traces) - len(runs)
         self._join_twins()
@@ -106,20 +112,27 @@ class Spool:
         return digest_of([self._digest(part) for part in self.entries[name].parts])
 
     def _digest(self, part: int) -> str:
-        return digest_of_spans(map(_unpacked, self._packed([part])), self._mapper)
+        return digest_of_spans(map(unpacked_span, self._packed([part])), self._mapper)
 
     def _forest(self, parts: Iterable[int]) -> Forest:
-        return Forest(map(_unpacked, self._packed(parts)))
+        return Forest(map(unpacked_span, self._packed(parts)))
 
     def _packed(self, parts: Iterable[int]) -> Iterator[bytes]:
         query = "SELECT data_start, data_size FROM spans WHERE part = ?"
         places = [place for part in parts for place in self._database.execute(query, [part])]
         return (self._blobs.get(*place) for place in places)
 
+    def _gather(self, spans: Iterable[Span], source: SpanSource) -> None:
+        for span in spans:
+            try:
+                self._add(span)
+            except DAMAGE as error:
+                source.skipped.add_damaged("spans", span.span_id[:64], error)
+
     def _add(self, span: Span) -> None:
         thread_id = next(iter(conventions.threads_of(span, self._own_key)), None)
         kind = conventions.kind_of(span)
-        seen = self._traces.get(span.trace_id) or _Seen(_number(span.trace_id))
+        seen = self._traces.get(span.trace_id) or Seen(_number(span.trace_id))
         self._store(seen.part, span, kind)
         self._traces[span.trace_id] = seen
         seen.spans += 1
@@ -137,7 +150,7 @@ class Spool:
         return bool(conventions.namespace_of(span) or node_named_by(span, self._mapper))
 
     def _store(self, part: int, span: Span, kind: Kind) -> None:
-        data = _packed(span)  # first, so that a span which cannot be packed leaves no row
+        data = packed_span(span)  # first, so that a span which cannot be packed leaves no row
         if kind is Kind.MODEL or "gen_ai.response.id" in span.attributes:
             self._store_call(part, span)
         self._database.execute("INSERT INTO spans VALUES (?, ?, ?)", (part, *self._blobs.add(data)))
@@ -148,15 +161,23 @@ class Spool:
         if likeness is None:
             return
         emitter = _number(span.scope, span.name)
-        self._emitters.add(emitter)
         times = span.start / 1e9, (span.end or 0) / 1e9
-        call = _number(likeness), _number(response) if response else None, emitter, *times
-        self._database.execute("INSERT INTO model_calls VALUES (?, ?, ?, ?, ?, ?)", (part, *call))
+        self._store_calls(
+            [ModelCall(part, _number(likeness), _number(response) if response else None, emitter, *times)]
+        )
 
-    def _enter_trace(self, trace_id: str, seen: _Seen) -> None:
+    def _store_calls(self, calls: Iterable[ModelCall]) -> None:
+        for call in calls:
+            self._emitters.add(call.emitter)
+            self._database.execute("INSERT INTO model_calls VALUES (?, ?, ?, ?, ?, ?)", call)
+
+    def _calls_of(self, part: int) -> Iterator[ModelCall]:
+        return map(ModelCall._make, self._database.execute("SELECT * FROM model_calls WHERE part = ?", [part]))
+
+    def _shares(self, trace_id: str, seen: Seen) -> list[Seen]:
         if not seen.names_several:
-            self._enter(seen.thread_id, trace_id, seen)
-            return
+            return [seen]
+        shares = []
         threads = self._forest([seen.part]).by_thread(self._own_key, is_apart=self._is_apart)
         self._database.execute("DELETE FROM model_calls WHERE part = ?", [seen.part])
         for thread_id, spans in threads.items():
@@ -164,10 +185,11 @@ class Spool:
             for span in spans:
                 self._store(part, span, conventions.kind_of(span))
             start = first_start(span for span in spans if not span.is_shared)
-            self._enter(thread_id, trace_id, _Seen(part, start, len(spans), seen.end, seen.service))
+            shares.append(Seen(part, start, len(spans), seen.end, seen.service, thread_id))
+        return shares
 
-    def _enter(self, thread_id: str | None, trace_id: str, seen: _Seen) -> None:
-        entry = self.entries.setdefault(thread_id or trace_id, Entry(thread_id, []))
+    def _enter(self, trace_id: str, seen: Seen) -> None:
+        entry = self.entries.setdefault(seen.thread_id or trace_id, Entry(seen.thread_id, []))
         entry.parts.append(seen.part)
         entry.start = max(entry.start, seen.start)
         entry.end = max(entry.end, seen.end)
@@ -206,7 +228,7 @@ def _number(*names: str | None) -> int:
     return int.from_bytes(hashlib.blake2b(ascii(names).encode(), digest_size=7).digest())
 
 
-def _packed(span: Span) -> bytes:
+def packed_span(span: Span) -> bytes:
     """Attributes hold only what JSON can, and marshal writes that several times faster than pickle writes a class."""
     return marshal.dumps(_plain(span))
 
@@ -218,7 +240,7 @@ def _plain(span: Span) -> tuple[Any, ...]:
     return (*head, *rest, span.other_status), events
 
 
-def _unpacked(data: bytes) -> Span:
+def unpacked_span(data: bytes) -> Span:
     fields, events = marshal.loads(data)
     span = Span(*fields)
     span.events = tuple(SpanEvent(*event) for event in events)

@@ -9,17 +9,19 @@ from ..errors import NoThread, WrongCall, did_you_mean
 from ..events.coverage import HIDDEN_REPLIES, Ability, Coverage
 from ..events.matching import other_letters, stored_words
 from ..events.selection import Selection
-from ..events.threads import LazyVersions, Thread, ThreadOrigin, digest_of
+from ..events.threads import LazyVersions, Memory, Thread, ThreadOrigin, digest_of
 from ..settings import Backend
 from .conventions import Kind, kind_of, threads_of
 from .events import NO_TEXT, SpanEvents
 from .nodes import find_mapper
 from .records import TRACE_ID, Span, hex_id
+from .remembered import spool_of
 from .sources import SpanSource
-from .spool import Spool, digest_of_spans
+from .spool import digest_of_spans
 from .traces import Traced
 from .tree import Forest
 
+KEPT_AS = "spans"  # in a memory
 _SAMPLE = 1000  # spans
 _SAMPLED_THREADS = 10
 
@@ -28,11 +30,19 @@ class SpanThreads:
     _traced: Callable[[str], Traced]
 
     def __init__(
-        self, backend: Backend, source: SpanSource, wanted: Selection, coverage: Coverage, exits: contextlib.ExitStack
+        self,
+        backend: Backend,
+        source: SpanSource,
+        wanted: Selection,
+        coverage: Coverage,
+        exits: contextlib.ExitStack,
+        memory: Memory | None = None,
+        kept_as: str = KEPT_AS,
     ) -> None:
         self._coverage = coverage
         if wanted.thread_id is None:
-            spool = exits.enter_context(contextlib.closing(Spool(backend, source.everything(wanted.since), source)))
+            spool = spool_of(backend, source.everything(wanted.since), source, memory, kept_as)
+            exits.callback(spool.close)
             self._versions = LazyVersions(list(spool.entries), spool.token)
             self._traced = spool.traced
         else:
@@ -76,10 +86,12 @@ class SpansBeside(SpanThreads):
         is_stored: Callable[[str], bool],
         coverage: Coverage,
         exits: contextlib.ExitStack,
+        memory: Memory | None = None,
     ) -> None:
         own_key = backend.get("thread_attribute")
         spans = source.everything() if wanted is None else _spans_for(source, wanted, own_key, is_stored)
-        spool = exits.enter_context(contextlib.closing(Spool(backend, spans, source, is_stored)))
+        spool = spool_of(backend, spans, source, memory if wanted is None else None, KEPT_AS, is_stored)
+        exits.callback(spool.close)
         self._coverage = coverage
         self._versions = LazyVersions(list(spool.entries), spool.token)
         self._traced = spool.traced

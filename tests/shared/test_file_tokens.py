@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from file_sources import as_lines, coding_agent, read, write
+from file_sources import IMPORTS, as_lines, coding_agent, read, write
 from logs import when
-from support import ROOT, run_cold
+from support import run_cold
 from tracing import agent, line, span, tool
 
 PRINT_TOKENS = "import sys, file_sources; print(file_sources.read(sys.argv[1]).tokens)"
@@ -31,7 +31,7 @@ def test_another_process_gives_the_same(way, trace_sets):
     if way == "files":
         for number, data in enumerate([*coding_agent("claude_code"), *coding_agent("codex")]):
             write(f"{number}.jsonl", data)
-    environment = {"PYTHONPATH": f"{ROOT}:{ROOT / 'tests'}", "PYTHONHASHSEED": "7"}
+    environment = {**IMPORTS, "PYTHONHASHSEED": "7"}
     other = run_cold([sys.executable, "-c", PRINT_TOKENS, way], cwd=Path.cwd(), env=environment)
     assert other.lines == [str(read(way).tokens)]
 
