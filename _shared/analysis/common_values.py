@@ -11,6 +11,7 @@ from ..databases.temporary import storable
 from ..display.wording import Joined, Line, Listed, Pair
 from ..events.threads import Thread
 from .facts import Facts, Table
+from .late_indexes import need_index
 from .rules import Rules
 
 Fields: TypeAlias = Mapping[str, str | float]
@@ -71,8 +72,8 @@ def _count_totals(thread: Thread, _rules: Rules) -> Iterator[Total]:
 
 
 COMMON_VALUE_TABLES = (
-    Table("value_counts", ValueCount, _count_values, index="tool, key, value"),
-    Table("value_totals", Total, _count_totals, index="tool"),
+    Table("value_counts", ValueCount, _count_values),
+    Table("value_totals", Total, _count_totals),
 )
 
 
@@ -106,6 +107,8 @@ def common_line(common: Common) -> Line:
 
 
 def _share(facts: Facts, tool: str | None, key: str, value: Any) -> float:
+    need_index(facts, "value_counts_by_value", "value_counts (tool, key, value, uses)")
+    need_index(facts, "value_totals_by_tool", "value_totals (tool, uses)")
     query = "SELECT total(uses) FROM value_counts WHERE tool IS ? AND key = ? AND value = ?"
     uses: float = facts.value(query, tool, storable(key), repr(value))
     total: float = facts.value("SELECT total(uses) FROM value_totals WHERE tool IS ?", tool)

@@ -2,54 +2,76 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..events.records import ASSISTANT, STEP, TOOL, UNANSWERED, Event, Note
 from ..events.threads import Thread
+from ..times import HOUR
 from .facts import Facts, Table
 from .rules import Rules
-from .splits import values_of
+from .samples import SERIES, Columns, draws_of
 
 KINDS = {STEP: "node", TOOL: "tool", ASSISTANT: "model"}
 _ROUGH = frozenset({Note.STEP_TIME, Note.SHARED_STEP})
 
 
-class Duration(NamedTuple):
+class Durations(NamedTuple):
+    """A draw, as `samples.py` has it. Those that were resumed, or that the source does not time, have a row too."""
+
     kind: str
-    name: str  # with `kind`, its series
+    name: str
+    part: int  # whether it is timed exactly: traces may cover only a part of the time, and a store has rougher times
     thread_id: str
     time: float | None
-    seconds: float | None  # None if it was resumed, or the source does not time it
-    value: str | None  # of the key to split by
-    is_shared: bool  # its time is that of a step which ran others too
-    holds_steps: bool
-    is_exact: bool  # traces may cover only a part of the time, and a store has rougher times
-    turn: int
+    turn: int | None
     about: str | None  # the tool that tells what kind of work it was
+    samples: Columns | None
+    seconds: float | None
+    longest: float | None
+    last_time: float | None
+    untimed: int
+    shared: int  # those whose time is that of a step which ran others too
+    holding_steps: int
 
 
-def durations_of(thread: Thread, rules: Rules) -> Iterator[Duration]:
-    values = values_of(thread, rules)
+def _durations_of(thread: Thread, _rules: Rules) -> Iterator[tuple[Any, ...]]:
     by_turn = first_tools(thread)
     by_step = {call.parent_seq: call.name for call in reversed(thread.tool_calls)}
+    hours: dict[tuple[tuple[str, str], bool, float | None], list[Event]] = {}
+    untimed: dict[tuple[str, str], int] = {}
     for event in work_in(thread):
-        name = event.path if event.kind == STEP else event.name
-        yield Duration(
-            KINDS[event.kind],
-            name or "not named",
-            thread.id,
-            event.time,
-            event.seconds,
-            values.get(event.seq),
-            Note.SHARED_STEP in event.notes,
-            Note.HOLDS_STEPS in event.notes,
-            is_timed_exactly(event),
-            event.turn,
-            None if event.kind == TOOL else by_step.get(event.seq) or by_turn.get(event.turn),
-        )
+        series = series_of(event)
+        if is_timed(event):
+            hour = None if event.time is None else event.time // HOUR
+            hours.setdefault((series, _ROUGH.isdisjoint(event.notes), hour), []).append(event)
+        else:
+            untimed[series] = untimed.get(series, 0) + 1
+    for (series, is_exact, hour), events in hours.items():
+        measured = []
+        notes: list[Note] = []
+        for event in events:
+            about = None if event.kind == TOOL else by_step.get(event.seq) or by_turn.get(event.turn)
+            measured.append((event.time, event.turn, about, event.seconds))
+            notes += event.notes
+        (draw,) = draws_of(measured)
+        times, _turns, _abouts, seconds = draw[3]
+        last_time = None if hour is None else max(times)
+        counts = 0, notes.count(Note.SHARED_STEP), notes.count(Note.HOLDS_STEPS)
+        yield *series, int(is_exact), thread.id, *draw, max(seconds), last_time, *counts
+    for series, count in untimed.items():
+        yield Durations(*series, 0, thread.id, None, None, None, None, None, None, None, count, 0, 0)
 
 
-DURATIONS = Table("durations", Duration, durations_of, index="kind, name")
+DURATIONS = Table("durations", Durations, _durations_of, index=SERIES)
+
+
+def series_of(event: Event) -> tuple[str, str]:
+    """The kind and the name."""
+    return KINDS[event.kind], (event.path if event.kind == STEP else event.name) or "not named"
+
+
+def is_timed(event: Event) -> bool:
+    return event.seconds is not None and not math.isnan(event.seconds)
 
 
 def first_tools(thread: Thread) -> dict[int, str | None]:
@@ -85,8 +107,8 @@ def working_time(thread: Thread) -> float | None:
 
 
 def timed_series(facts: Facts, since: float | None = None) -> list[tuple[str, str]]:
-    query = "SELECT kind, name FROM durations WHERE seconds NOT NULL GROUP BY 1, 2 HAVING ?1 IS NULL OR max(time) >= ?1"
-    return list(facts.rows(query, since))
+    query = "SELECT DISTINCT kind, name FROM durations WHERE seconds NOT NULL AND (?1 IS NULL OR last_time >= ?1)"
+    return sorted(facts.rows(query, since))
 
 
 def percentile(ordered: Sequence[float], share: float) -> float:

@@ -2,24 +2,25 @@
 
 import itertools
 import math
+import operator
 import re
-import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..display.wording import Joined, Line, Text
 from ..events.forms import count_of_changes, value_of
 from ..events.records import OK, Event, Note
 from ..events.threads import Thread
-from ..times import Period, elapsed, from_epoch
+from ..times import HOUR, Period, elapsed, from_epoch
 from .facts import Facts, Table
 from .latency import DURATIONS, first_tools, is_timed_exactly
 from .rules import Rules
-from .shifts import Sample, Scale, Shift, can_tell, shifts_in
+from .samples import SERIES, Columns, Measured, Samples, Series, draws_of
+from .shifts import Scale, Shift, can_tell, shifts_in
 
 ALL_AGENTS = "all agents"
 UNNAMED_AGENT = "not named"
@@ -28,34 +29,72 @@ _NO_ROWS = re.compile(r"(?i).*(error|warning|fail|problem|issue|missing|skipped|
 _MOST = 0.75  # of the time or the threads of two shifts
 
 
-class AgentTurn(NamedTuple):
-    """One agent's part in a turn."""
+class AgentTurns(NamedTuple):
+    """A draw, as `samples.py` has it. A sample is one agent's part in a turn."""
 
-    agent: str
-    is_exact: bool  # traces know more calls than a store does, and may cover only a part of the time
-    time: float
+    kind: str
+    name: str
+    part: int  # whether it is timed exactly: traces know more calls than a store does, and may cover only some time
     thread_id: str
+    time: float
+    turn: int
+    about: str | None
+    samples: Columns
+    tokens: int | None
+    cached_share: float | None
+    cost: float | None
+    model_calls: int | None
+    tool_calls: int | None
+
+
+class RowCounts(NamedTuple):
+    """A draw, as `samples.py` has it. A sample is one call."""
+
+    kind: str
+    name: str
+    part: str | None  # the field of the result that has the list
+    thread_id: str
+    time: float
+    turn: int
+    about: str | None
+    samples: Columns
+    returned: int | None
+    changed: int | None
+
+
+class _AgentTurn(NamedTuple):
+    agent: str
+    is_exact: bool
+    time: float
     turn: int
     about: str | None
     tokens: int | None
-    input: int | None
-    cached: int | None
+    cached_share: float | None
     cost: float | None
     model_calls: int | None
     tool_calls: int
 
 
-class RowCount(NamedTuple):
-    tool: str
-    field: str | None  # of the result, that has the list
-    time: float
-    thread_id: str
-    turn: int
-    returned: int | None
-    changed: int | None
+def _agent_turns(thread: Thread, rules: Rules) -> Iterator[tuple[Any, ...]]:
+    parts = list(_parts_of_turns(thread, rules))
+    by_turn = defaultdict(list)
+    for part in parts:
+        by_turn[part.turn].append(part)
+    wholes = (_whole_turn(by_turn[turn]) for turn in sorted(by_turn))
+    return _draws(thread, "agent", ((turn.agent, int(turn.is_exact), turn[2:]) for turn in (*parts, *wholes)))
 
 
-def _turns_of(thread: Thread, rules: Rules) -> Iterator[AgentTurn]:
+def _draws(thread: Thread, kind: str, samples: Iterable[tuple[str, object, Measured]]) -> Iterator[tuple[Any, ...]]:
+    """Each sample comes with the `name` and the `part` of its series."""
+    hours = defaultdict(list)
+    for name, part, measured in samples:
+        hours[name, part, measured[0] // HOUR].append(measured)
+    for (name, part, _hour), of_hour in hours.items():
+        for draw in draws_of(of_hour):
+            yield kind, name, part, thread.id, *draw
+
+
+def _parts_of_turns(thread: Thread, rules: Rules) -> Iterator[_AgentTurn]:
     replies: dict[tuple[int, str], list[Event]] = defaultdict(list)
     calls: dict[tuple[int, str], list[Event]] = defaultdict(list)
     for reply in thread.billed:
@@ -71,36 +110,57 @@ def _turns_of(thread: Thread, rules: Rules) -> Iterator[AgentTurn]:
             is_exact = any(map(is_timed_exactly, own))
             request = tools[0].name if tools else about.get(turn)
             model_calls = sum(reply.is_model_call for reply in own) or None
-            yield AgentTurn(
-                agent, is_exact, first.time, thread.id, turn, request, *_spent(own, rules), model_calls, len(tools)
-            )
+            yield _AgentTurn(agent, is_exact, first.time, turn, request, *_spent(own, rules), model_calls, len(tools))
 
 
-def _spent(replies: Sequence[Event], rules: Rules) -> tuple[int | None, int | None, int | None, float | None]:
-    """The tokens, the input, its cached part and the cost. A count that is not recorded is not zero."""
+def _whole_turn(parts: Sequence[_AgentTurn]) -> _AgentTurn:
+    """It may grow by an agent that is new, while each of the others stays as it was."""
+    first = min(parts, key=operator.attrgetter("time"))
+    tokens = [part.tokens for part in parts if part.tokens is not None]
+    costs = [part.cost for part in parts if part.cost is not None]
+    return _AgentTurn(
+        agent=ALL_AGENTS,
+        is_exact=any(part.is_exact for part in parts),
+        time=first.time,
+        turn=first.turn,
+        about=f"{first.agent} {first.about or ''}",
+        tokens=sum(tokens) if tokens else None,
+        cached_share=None,
+        cost=sum(costs) if costs and len(costs) == len(tokens) else None,
+        model_calls=sum([part.model_calls or 0 for part in parts]) or None,
+        tool_calls=sum([part.tool_calls for part in parts]),
+    )
+
+
+def _spent(replies: Sequence[Event], rules: Rules) -> tuple[int | None, float | None, float | None]:
+    """The tokens, the cached share of the input, and the cost. A count that is not recorded is not zero."""
     usages = [reply.usage for reply in replies if reply.usage]
     if not usages:
-        return None, None, None, None
+        return None, None, None
     given = sum(usage.input or 0 for usage in usages)
     reads = [usage.cache_read for usage in usages if usage.cache_read is not None]
     costs = [cost.input + cost.output for cost in map(rules.cost_of, replies) if cost]
     tokens = given + sum(usage.output or 0 for usage in usages)
-    return tokens, given, sum(reads) if reads else None, sum(costs) if len(costs) == len(usages) else None
+    return tokens, sum(reads) / given if reads and given else None, sum(costs) if len(costs) == len(usages) else None
 
 
 def agent_of(event: Event) -> str:
     return event.agent or UNNAMED_AGENT
 
 
-def _row_counts(thread: Thread, _rules: Rules) -> Iterator[RowCount]:
+def _row_counts(thread: Thread, _rules: Rules) -> Iterator[tuple[Any, ...]]:
+    return _draws(thread, "tool", _counts_in(thread))
+
+
+def _counts_in(thread: Thread) -> Iterator[tuple[str, str | None, Measured]]:
     for call in thread.tool_calls:
         if call.outcome != OK or call.time is None or call.name is None or Note.CUT_SHORT in call.notes:
             continue
         value = value_of(call.result)
         if (changed := count_of_changes(value)) is not None:
-            yield RowCount(call.name, None, call.time, thread.id, call.turn, None, changed)
+            yield call.name, None, (call.time, call.turn, None, None, changed)
         for field, rows in itertools.islice(_lists_in(value), _MOST_LISTS):
-            yield RowCount(call.name, field, call.time, thread.id, call.turn, rows, None)
+            yield call.name, field, (call.time, call.turn, None, rows, None)
 
 
 def _lists_in(value: object) -> Iterator[tuple[str | None, int]]:
@@ -112,13 +172,11 @@ def _lists_in(value: object) -> Iterator[tuple[str | None, int]]:
                 yield str(key), len(item)
 
 
-# A whole turn may grow by an agent that is new, while each of the others stays as it was.
-_WHOLE_TURNS = f"""INSERT INTO agent_turns SELECT '{ALL_AGENTS}', total(is_exact) > 0, min(time), thread_id, turn,
-    agent || ' ' || coalesce(about, ''), sum(tokens), NULL, NULL,
-    CASE WHEN count(cost) = count(tokens) THEN sum(cost) END, sum(model_calls), sum(tool_calls)
-    FROM agent_turns WHERE (SELECT count(DISTINCT agent) FROM agent_turns) > 1 GROUP BY thread_id, turn"""
-AGENT_TURNS = Table("agent_turns", AgentTurn, _turns_of, index="agent", finish=_WHOLE_TURNS)
-ROW_COUNTS = Table("row_counts", RowCount, _row_counts, index="tool")
+# Where there is one agent, its part is the whole.
+_WITHOUT_COPIES = f"""DELETE FROM agent_turns WHERE (SELECT count(DISTINCT name) FROM agent_turns) <= 2
+    AND kind = 'agent' AND name = '{ALL_AGENTS}'"""
+AGENT_TURNS = Table("agent_turns", AgentTurns, _agent_turns, index=SERIES, finish=_WITHOUT_COPIES)
+ROW_COUNTS = Table("row_counts", RowCounts, _row_counts, index=SERIES)
 
 
 class Bar(NamedTuple):
@@ -132,17 +190,10 @@ class Bar(NamedTuple):
 class Measure:
     name: str
     table: Table
-    series: str  # SQL: the kind, the name, and what else tells two series apart
-    value: str  # SQL
+    column: str
     scale: Scale
     serious: Sequence[Bar]  # any of them
     unit: str = ""  # seconds, share or dollars; else a count
-    about: str = "about"  # SQL
-
-    @property
-    def known(self) -> str:
-        """SQL: the rows that have a time and a value."""
-        return f"FROM {self.table.name} WHERE time + {self.value} NOT NULL"
 
     def spelled(self, value: float) -> str:
         return in_unit(value, self.unit)
@@ -158,15 +209,12 @@ def in_unit(value: float, unit: str) -> str:
     return f"{round(value, 0 if value > 20 else 1):,.10g}"
 
 
-_BY_AGENT = "'agent', agent, is_exact"
-_BY_TOOL = "'tool', tool, field"
 _CALLS = Scale(least=1, far=3)
 _ROWS = Scale(least=1, far=0.5)
 DOUBLED = Bar(2, 0.1)  # seconds
 LATENCY = Measure(
     "latency",
     DURATIONS,
-    "kind, name, is_exact",
     "seconds",
     Scale(least=0.02, far=0.2, is_seen_in_one_thread=True),
     serious=[DOUBLED, Bar(1.5, 1)],
@@ -175,20 +223,16 @@ LATENCY = Measure(
 CACHED_SHARE = Measure(
     "cached share",
     AGENT_TURNS,
-    _BY_AGENT,
-    "1.0 * cached / input",
+    "cached_share",
     Scale(least=0.2, far=0.2, is_more_worse=False, grows_for=3),
     serious=[Bar(1.5, 0.25)],
     unit="share",
 )
-MODEL_CALLS = Measure(
-    "model calls for each turn", AGENT_TURNS, _BY_AGENT, "model_calls", _CALLS, [Bar(2, 1), Bar(1.5, 2)]
-)
-TOOL_CALLS = Measure("tool calls for each turn", AGENT_TURNS, _BY_AGENT, "tool_calls", _CALLS, [Bar(1.5, 2)])
+MODEL_CALLS = Measure("model calls for each turn", AGENT_TURNS, "model_calls", _CALLS, [Bar(2, 1), Bar(1.5, 2)])
+TOOL_CALLS = Measure("tool calls for each turn", AGENT_TURNS, "tool_calls", _CALLS, [Bar(1.5, 2)])
 TOKENS = Measure(
     "tokens for each turn",
     AGENT_TURNS,
-    _BY_AGENT,
     "tokens",
     Scale(least=50, far=500, grows_for=math.inf),
     [Bar(1.5, 300)],
@@ -196,14 +240,13 @@ TOKENS = Measure(
 COST = Measure(
     "cost for each turn",
     AGENT_TURNS,
-    _BY_AGENT,
     "cost",
     Scale(least=1e-5, far=1e-4, grows_for=math.inf),
     serious=[Bar(1.5, 2e-4)],
     unit="dollars",
 )
-ROWS_RETURNED = Measure("rows for each call", ROW_COUNTS, _BY_TOOL, "returned", _ROWS, [Bar(3, 10)], about="NULL")
-ROWS_CHANGED = Measure("rows changed by a call", ROW_COUNTS, _BY_TOOL, "changed", _ROWS, [Bar(3, 2)], about="NULL")
+ROWS_RETURNED = Measure("rows for each call", ROW_COUNTS, "returned", _ROWS, [Bar(3, 10)])
+ROWS_CHANGED = Measure("rows changed by a call", ROW_COUNTS, "changed", _ROWS, [Bar(3, 2)])
 
 # What explains another comes before it.
 OF_TURNS = (MODEL_CALLS, TOOL_CALLS, TOKENS, CACHED_SHARE, COST)
@@ -268,7 +311,7 @@ class ShiftedSeries:
     name: str
     field: str | None
     shift: Shift
-    samples: Sequence[Sample]  # of the whole series
+    samples: Samples  # of the whole series
 
     @property
     def is_worse(self) -> bool:
@@ -287,13 +330,14 @@ class ShiftedSeries:
         return Period(self.shift.after[0].time, self.shift.until or self.samples[-1].time)
 
     @cached_property
-    def affected(self) -> list[Sample]:
+    def affected(self) -> Samples:
         """Those after it that are beyond its level."""
-        return self.shift.difference.level.beyond(self.shift.after)
+        return self.shift.after.where(self.shift.difference.level.passed_by(self.shift.after))
 
     @cached_property
-    def threads(self) -> set[str]:
-        return {sample.thread_id for sample in self.affected}
+    def threads(self) -> Sequence[str]:
+        """Each once. A set would take several times the memory."""
+        return tuple(set(self.affected.thread_ids()))
 
     @cached_property
     def figures(self) -> Figures:
@@ -334,11 +378,10 @@ class ShiftedSeries:
 
     def _far_values(self) -> FarValues:
         level = self.shift.difference.level
-        earlier = level.beyond(self.shift.before)
+        earlier = self.shift.before.where(level.passed_by(self.shift.before))
         most = self.affected if level.is_above == self.shift.difference.is_up else earlier or self.affected
-        median = statistics.median(sample.value for sample in most)
         side = "over" if level.is_above else "under"
-        return FarValues(round(level.value, 6), side, len(earlier), len(self.affected), round(median, 6))
+        return FarValues(round(level.value, 6), side, len(earlier), len(self.affected), round(most.median, 6))
 
 
 class Shifted(NamedTuple):
@@ -351,28 +394,27 @@ def find_shifts(facts: Facts, measures: Iterable[Measure], since: float | None =
     found = []
     examined = 0
     for measure in measures:
-        results = [_shifts_of(facts, measure, series, since) for series in _series_of(facts, measure)]
+        keys = facts.rows(f"SELECT DISTINCT {SERIES} FROM {measure.table.name} ORDER BY 1, 2, 3")
+        results = [_shifts_of(facts, measure, key, since) for key in keys]
         examined += sum(result is not None for result in results)
         found += sorted((series for result in results for series in result or ()), key=lambda series: -series.size)
     return Shifted(found, examined)
 
 
-def _series_of(facts: Facts, measure: Measure) -> Iterator[tuple[str, str, object]]:
-    return facts.rows(f"SELECT DISTINCT {measure.series} {measure.known} ORDER BY 1, 2, 3")
-
-
 def _shifts_of(
-    facts: Facts, measure: Measure, series: tuple[str, str, object], since: float | None
+    facts: Facts, measure: Measure, key: tuple[str, str, object], since: float | None
 ) -> list[ShiftedSeries] | None:
-    """None if it cannot be examined. Its samples are let go before the next is read, unless it has a shift."""
-    columns = f"time, {measure.value}, thread_id, turn, {measure.about}"
-    query = f"SELECT {columns} {measure.known} AND ({measure.series}) IS (?, ?, ?) ORDER BY 1, 2, 3"
-    samples = list(map(Sample._make, facts.rows(query, *series)))
-    if not can_tell(samples, measure.scale) or (since is not None and samples[-1].time < since):
+    """None if it cannot be examined."""
+    series = Series(facts, measure.table, measure.column, key, are_counts=not measure.unit)
+    if not can_tell(series, measure.scale):
         return None
-    kind, name, part = series
+    if since is not None and series[-1].time < since and series.samples[-1].time < since:
+        return None
+    kind, name, part = key
     field = part if isinstance(part, str) else None
-    return [ShiftedSeries(measure, kind, name, field, shift, samples) for shift in shifts_in(samples, measure.scale)]
+    return [
+        ShiftedSeries(measure, kind, name, field, shift, series.samples) for shift in shifts_in(series, measure.scale)
+    ]
 
 
 def by_cause(shifted: Iterable[ShiftedSeries]) -> list[list[ShiftedSeries]]:
@@ -403,7 +445,7 @@ def _have_one_cause(one: ShiftedSeries, other: ShiftedSeries) -> bool:
     if are_one_series or one.is_lasting != other.is_lasting:
         return False
     came_together = one.shift.began.meets(other.shift.began)
-    shared = len(one.threads & other.threads)
+    shared = len(set(one.threads).intersection(other.threads))
     fewer, more = sorted((len(one.threads), len(other.threads)))
     share_threads = 2 * shared >= fewer
     if one.measure.table is not other.measure.table:

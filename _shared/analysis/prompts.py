@@ -18,6 +18,7 @@ from ..events.records import ASSISTANT, SYSTEM, USER, Event, Note
 from ..events.threads import Thread
 from ..times import Period
 from .facts import Facts, Table
+from .late_indexes import need_index
 from .measures import ALL_AGENTS, LATENCY, UNNAMED_AGENT, ShiftedSeries, agent_of
 from .rules import Rules
 
@@ -114,7 +115,7 @@ def _texts_of(thread: Thread, _rules: Rules) -> Iterator[SetupText]:
 
 
 SETUP_TABLES = (
-    Table("setups", Setup, _setups_of, index="agent, time"),
+    Table("setups", Setup, _setups_of),
     Table("setup_texts", SetupText, _texts_of, key="digest"),
 )
 
@@ -192,6 +193,7 @@ class _Around:
 
     def _sides(self, column: str) -> tuple[list[str], list[str]] | None:
         """None if either has too few."""
+        need_index(self._facts, f"setups_with_{column}", f"setups (agent, time) WHERE {column} NOT NULL")
         query = f"SELECT {column} FROM setups WHERE agent = ? AND {column} NOT NULL AND time"
         agent = storable(self._agent)
         before = self._facts.rows(f"{query} <= ? ORDER BY time DESC LIMIT {_NEAR}", agent, self._period.start)

@@ -4,6 +4,7 @@ The series is cut where the share of samples beyond some level changes, and each
 """
 
 import bisect
+import functools
 import itertools
 import math
 import operator
@@ -11,9 +12,10 @@ import statistics
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from ..times import DAY, HOUR, Period
+from .samples import Sample, Samples, Series
 
 _FEWEST = 8  # samples on each side
 _FEWEST_THREADS = 5
@@ -32,18 +34,13 @@ _NEAR = 40  # draws, within which a clear cut is placed more exactly
 _LEANING = 2  # draws
 _MOST_CUTS = 12
 _COMPARABLE = 0.3  # the part of a comparison that must be left within groups
+_VALUE = operator.attrgetter("value")
 RULE = (
     f"medians {_RATIO}x apart, or {_FAR}x the share of far values; beyond chance, in {_FEWEST_THREADS} threads or "
     "more, and also against the same hours and like turns"
 )
 
-
-class Sample(NamedTuple):
-    time: float
-    value: float
-    thread_id: str
-    turn: int = 1
-    about: str | None = None  # the same for samples that can be expected to be alike
+_Kind: TypeAlias = tuple[str | None, float]  # of a sample: what it is about, and which four hours of the day
 
 
 @dataclass(frozen=True)
@@ -63,15 +60,16 @@ class Level(NamedTuple):
 
     def passed_by(self, samples: Sequence[Sample]) -> list[bool]:
         limit = self.value
+        values = samples.values() if isinstance(samples, Samples) else map(_VALUE, samples)
         if self.is_above:
-            return [sample.value > limit for sample in samples]
-        return [sample.value < limit for sample in samples]
+            return [value > limit for value in values]
+        return [value < limit for value in values]
 
-    def beyond(self, samples: Sequence[Sample]) -> list[Sample]:
-        return list(itertools.compress(samples, self.passed_by(samples)))
+    def beyond(self, draws: Sequence[Sample]) -> list[Sample]:
+        return list(itertools.compress(draws, self.passed_by(draws)))
 
     def share_in(self, samples: Sequence[Sample]) -> float:
-        return sum(self.passed_by(samples)) / len(samples)
+        return self.passed_by(samples).count(True) / len(samples)
 
 
 class Difference(NamedTuple):
@@ -83,19 +81,19 @@ class Difference(NamedTuple):
 @dataclass(frozen=True)
 class Shift:
     difference: Difference
-    before: Sequence[Sample]
-    after: Sequence[Sample]  # up to the next shift
+    before: Samples
+    after: Samples  # up to the next shift
     began: Period  # the time within which it came
     medians: tuple[float, float]
     until: float | None = None  # the first sample after it, if it is over
 
 
 class _Part(NamedTuple):
-    samples: Sequence[Sample]
+    samples: Samples
     draws: Sequence[Sample]
 
     def joined(self, later: "_Part") -> "_Part":
-        return _Part([*self.samples, *later.samples], [*self.draws, *later.draws])
+        return _Part(self.samples + later.samples, [*self.draws, *later.draws])
 
 
 class _Cut(NamedTuple):
@@ -103,15 +101,17 @@ class _Cut(NamedTuple):
     within: Period
 
 
-def shifts_in(samples: Sequence[Sample], scale: Scale) -> list[Shift]:
-    """Both are in order of time."""
-    if not can_tell(samples, scale):
+def shifts_in(series: Series, scale: Scale) -> list[Shift]:
+    """In order of time."""
+    if not can_tell(series, scale):
         return []
-    search = _Search(samples, scale)
+    search = _Search(series, scale)
     cuts = sorted(itertools.islice(search.cuts_in(search.draws), _MOST_CUTS))
+    if not cuts:
+        return []
     edges = [-math.inf, *(cut.time for cut in cuts), math.inf]
     usual, *later = (
-        _Part(_during(samples, start, end), _during(search.draws, start, end))
+        _Part(series.samples[_during(series.samples, start, end)], search.draws[_during(search.draws, start, end)])
         for start, end in itertools.pairwise(edges)
     )
     course = _Course(search, usual)
@@ -120,22 +120,21 @@ def shifts_in(samples: Sequence[Sample], scale: Scale) -> list[Shift]:
     return course.shifts
 
 
-def can_tell(samples: Sequence[Sample], scale: Scale) -> bool:
-    """Whether they are enough for a shift to show."""
-    return len(samples) >= 2 * _FEWEST and (scale.is_seen_in_one_thread or _has_many_threads(samples))
+def can_tell(series: Series, scale: Scale) -> bool:
+    """Whether its samples are enough for a shift to show."""
+    if not (scale.is_seen_in_one_thread or _has_many_threads(series)):
+        return False
+    return len(series) >= 2 * _FEWEST or len(series.samples) >= 2 * _FEWEST
 
 
 class _Search:
-    """The samples of one conversation go together, so the search is among draws: one for a thread and an hour."""
+    """Among the draws; or, where there are few threads, among all samples."""
 
-    def __init__(self, samples: Sequence[Sample], scale: Scale) -> None:
-        self.samples = samples
+    def __init__(self, series: Series, scale: Scale) -> None:
+        self.series = series
         self.scale = scale
-        self.has_many_threads = _has_many_threads(samples)
-        draws = samples
-        if self.has_many_threads:
-            draws = _one_of_each(samples, [(sample.thread_id, sample.time // HOUR) for sample in samples])
-        self.all_draws = draws
+        self.has_many_threads = _has_many_threads(series)
+        draws = self.all_draws = series if self.has_many_threads else series.samples
         self.draws = [*draws[: -_LATEST : len(draws) // _MOST_DRAWS + 1], *draws[-_LATEST:]]
 
     def cuts_in(self, draws: Sequence[Sample]) -> Iterator[_Cut]:
@@ -147,14 +146,14 @@ class _Search:
                 cuts = [self._cut_between(*pair, difference.level) for pair in itertools.pairwise(parts)]
                 yield from cuts
                 for first, last in itertools.pairwise([-math.inf, *(cut.time for cut in cuts), math.inf]):
-                    if len(part := _during(draws, first, last)) < len(draws):
+                    if len(part := draws[_during(draws, first, last)]) < len(draws):
                         yield from self.cuts_in(part)
                 return
 
     def difference(self, usual: Sequence[Sample], other: Sequence[Sample], sure: float) -> Difference | None:
         """If there is one that is large, and that neither chance nor the mix of the traffic explains."""
         if self.has_many_threads:
-            usual, other = (_one_of_each(side, [draw.thread_id for draw in side]) for side in (usual, other))
+            usual, other = _one_of_each_thread(usual), _one_of_each_thread(other)
             if min(len(usual), len(other)) < _FEWEST_THREADS:
                 return None
         elif not _has_a_thread_on_both_sides(usual, other):
@@ -169,34 +168,41 @@ class _Search:
 
     def _holds_among_alike(self, usual: Sequence[Sample], other: Sequence[Sample], level: Level, sure: float) -> bool:
         """Nights differ from days, one request from another, and a thread's late turns from its first."""
-        for group_of in (_two_hours, _half_hour, operator.attrgetter("about")):
-            sureness = _sureness_within(group_of, usual, other, level)
+        beyond = level.beyond(usual), level.beyond(other)
+        for groups_of in (_two_hours, _half_hours, _abouts):
+            sureness = _sureness_within(*(Counter(groups_of(draws)) for draws in (usual, other, *beyond)))
             if sureness is not None and sureness < sure:
                 return False
-        by_turn = _sureness_within(lambda draw: min(draw.turn, self.scale.grows_for), usual, other, level)
+        by_turn = _sureness_within(*(Counter(self._turns(draws)) for draws in (usual, other, *beyond)))
         return by_turn is not None and by_turn >= _LIKELY
+
+    def _turns(self, draws: Sequence[Sample]) -> list[float]:
+        last = self.scale.grows_for
+        return [draw.turn if draw.turn < last else last for draw in draws]
 
     def _cut_between(self, earlier: Sequence[Sample], later: Sequence[Sample], level: Level) -> _Cut:
         """The draws near it say within what time it came, and all samples of that time say when."""
         old = _chances(earlier, level)
         new = _chances(later, level)
 
-        def weight(sample: Sample, is_beyond: bool) -> float:
-            return math.log(old(sample) / new(sample) if is_beyond else (1 - old(sample)) / (1 - new(sample)))
+        @functools.cache
+        def weight(kind: _Kind, is_beyond: bool) -> float:
+            return math.log(old(kind) / new(kind) if is_beyond else (1 - old(kind)) / (1 - new(kind)))
 
-        def scored(samples: Sequence[Sample], period: Period) -> list[tuple[float, Period]]:
-            """How likely it is to lie between each two."""
-            near = _during(samples, period.start, math.nextafter(period.end, math.inf))
-            scores = itertools.accumulate(map(weight, near, level.passed_by(near)))
-            gaps = (Period(one.time, other.time) for one, other in itertools.pairwise(near))
-            return list(zip(scores, gaps, strict=False))
+        def scored(samples: Sequence[Sample], period: Period) -> list[tuple[float, float, float]]:
+            """How likely it is to lie between each two, and their times."""
+            near = samples[_during(samples, period.start, math.nextafter(period.end, math.inf))]
+            scores = itertools.accumulate(map(weight, _kinds_of(near), level.passed_by(near)))
+            times = [sample.time for sample in near]
+            return list(zip(scores, times, times[1:], strict=False))
 
         reach = math.ceil(_NEAR / max(abs(level.share_in(earlier) - level.share_in(later)), 0.05))
         gaps = scored(self.all_draws, Period(earlier[-reach:][0].time, later[:reach][-1].time))
-        best, _ = max(gaps)
-        plausible = [gap for score, gap in gaps if score > best - _PLAUSIBLE]
+        best, _start, _end = max(gaps)
+        plausible = [Period(start, end) for score, start, end in gaps if score > best - _PLAUSIBLE]
         within = Period(plausible[0].start, plausible[-1].end)
-        return _Cut(max(scored(self.samples, within))[1].end, within)
+        _score, _start, end = max(scored(self.series.samples, within))
+        return _Cut(end, within)
 
 
 class _Course:
@@ -234,8 +240,8 @@ class _Course:
         if not self._lasting:
             return False
         place, earlier = self._lasting[-1]
-        hours = set(map(_half_hour, part.draws))
-        then = [draw for draw in earlier.draws if _half_hour(draw) in hours]
+        hours = set(_half_hours(part.draws))
+        then = list(itertools.compress(earlier.draws, map(hours.__contains__, _half_hours(earlier.draws))))
         if len(then) < _FEWEST_THREADS or self._search.difference(earlier.draws, part.draws, _LIKELY):
             return False
         shift = self.shifts[place]
@@ -322,42 +328,44 @@ def _large_differences(usual: Sequence[Sample], other: Sequence[Sample], scale: 
 
 
 def _sureness_within(
-    group_of: Callable[[Sample], Hashable], usual: Sequence[Sample], other: Sequence[Sample], level: Level
+    sizes: Counter[Any], other_sizes: Counter[Any], hits: Counter[Any], other_hits: Counter[Any]
 ) -> float | None:
     """Weighted as by Mantel and Haenszel. 0: the groups explain most of the difference. None: too few share one."""
-    sizes, other_sizes = (Counter(map(group_of, side)) for side in (usual, other))
-    hits, other_hits = (Counter(map(group_of, level.beyond(side))) for side in (usual, other))
+    usual, other = sizes.total(), other_sizes.total()
     weights = {group: _weight(size, sizes[group]) for group, size in other_sizes.items() if group in sizes}
     total = sum(weights.values())
     if total < _FEWEST_THREADS / 2:
         return None
     old = sum(weight * hits[group] / sizes[group] for group, weight in weights.items()) / total
     new = sum(weight * other_hits[group] / other_sizes[group] for group, weight in weights.items()) / total
-    if (new - old) / (other_hits.total() / len(other) - hits.total() / len(usual)) < 0.5:
+    if (new - old) / (other_hits.total() / other - hits.total() / usual) < 0.5:
         return 0
-    if total < _COMPARABLE * _weight(len(usual), len(other)):
+    if total < _COMPARABLE * _weight(usual, other):
         return None
-    return sureness_of(new * len(other), len(other), old * len(usual), len(usual))
+    return sureness_of(new * other, other, old * usual, usual)
 
 
-def _chances(draws: Sequence[Sample], level: Level) -> Callable[[Sample], float]:
+def _chances(draws: Sequence[Sample], level: Level) -> Callable[[_Kind], float]:
     """That a sample is beyond the level, by the draws that are like it. Some kinds are beyond it at all times."""
-    sizes = Counter(kind for draw in draws for kind in _kinds_of(draw))
-    hits = Counter(kind for draw in level.beyond(draws) for kind in _kinds_of(draw))
+    sizes: Counter[Hashable] = Counter()
+    hits: Counter[Hashable] = Counter()
+    for (kind, is_beyond), count in Counter(zip(_kinds_of(draws), level.passed_by(draws), strict=True)).items():
+        for wider in (), kind[:1], kind:
+            sizes[wider] += count
+            hits[wider] += count * is_beyond
 
-    def chance_of(sample: Sample) -> float:
+    def chance_of(kind: _Kind) -> float:
         """A narrow kind with few draws leans on the wider one."""
         chance = 0.5
-        for kind in _kinds_of(sample):
-            chance = (hits[kind] + _LEANING * chance) / (sizes[kind] + _LEANING)
+        for wider in (), kind[:1], kind:
+            chance = (hits[wider] + _LEANING * chance) / (sizes[wider] + _LEANING)
         return min(max(chance, 0.001), 0.999)
 
     return chance_of
 
 
-def _kinds_of(sample: Sample) -> tuple[Hashable, ...]:
-    """The widest first."""
-    return (), (sample.about,), (sample.about, _two_hours(sample) // 2)
+def _kinds_of(samples: Sequence[Sample]) -> list[_Kind]:
+    return [(sample.about, sample.time % DAY // (4 * HOUR)) for sample in samples]
 
 
 def _weight(one: int, other: int) -> float:
@@ -375,13 +383,17 @@ def _likelihood(hits: float, tries: int) -> float:
     return sum(part * math.log(part / tries) for part in (hits, tries - hits) if part > 0)
 
 
-def _half_hour(sample: Sample) -> float:
+def _half_hours(draws: Sequence[Sample]) -> list[float]:
     """Of the day."""
-    return sample.time % DAY // (HOUR / 2)
+    return [draw.time % DAY // (HOUR / 2) for draw in draws]
 
 
-def _two_hours(sample: Sample) -> float:
-    return _half_hour(sample) // 4
+def _two_hours(draws: Sequence[Sample]) -> list[float]:
+    return [draw.time % DAY // (2 * HOUR) for draw in draws]
+
+
+def _abouts(draws: Sequence[Sample]) -> list[str | None]:
+    return [draw.about for draw in draws]
 
 
 def _levels_around(median: float, times: float, least: float) -> tuple[Level, Level]:
@@ -390,22 +402,24 @@ def _levels_around(median: float, times: float, least: float) -> tuple[Level, Le
 
 def _medians(before: _Part, after: _Part) -> tuple[float, float]:
     """Of all samples, unless a few long threads hide in those what the draws show."""
-    of_all = _median(before.samples), _median(after.samples)
+    of_all = before.samples.median, after.samples.median
     of_draws = _median(before.draws), _median(after.draws)
     agree = _are_apart(*of_all) == _are_apart(*of_draws) and operator.lt(*of_all) == operator.lt(*of_draws)
     return of_all if agree else of_draws
 
 
-def _one_of_each(samples: Sequence[Sample], keys: Sequence[Hashable]) -> list[Sample]:
-    """The middle one of those with the same key, in order of time."""
-    places: dict[Hashable, list[int]] = {}
-    for place, key in enumerate(keys):
-        places.setdefault(key, []).append(place)
-    return [samples[place] for place in sorted([same[len(same) // 2] for same in places.values()])]
+def _one_of_each_thread(draws: Sequence[Sample]) -> list[Sample]:
+    """The middle one, in order of time."""
+    if len({draw.thread_id for draw in draws}) == len(draws):
+        return list(draws)
+    places: dict[str, list[int]] = {}
+    for place, draw in enumerate(draws):
+        places.setdefault(draw.thread_id, []).append(place)
+    return [draws[place] for place in sorted([same[len(same) // 2] for same in places.values()])]
 
 
-def _has_many_threads(samples: Sequence[Sample]) -> bool:
-    return len({sample.thread_id for sample in samples}) >= 2 * _FEWEST_THREADS
+def _has_many_threads(series: Series) -> bool:
+    return series.has_threads(2 * _FEWEST_THREADS)
 
 
 def _has_a_thread_on_both_sides(one: Sequence[Sample], other: Sequence[Sample]) -> bool:
@@ -414,8 +428,8 @@ def _has_a_thread_on_both_sides(one: Sequence[Sample], other: Sequence[Sample]) 
     return max(in_both.values(), default=0) >= _FEWEST
 
 
-def _during(samples: Sequence[Sample], start: float, end: float) -> Sequence[Sample]:
-    return samples[bisect.bisect_left(samples, (start,)) : bisect.bisect_left(samples, (end,))]
+def _during(samples: Sequence[Sample], start: float, end: float) -> slice:
+    return slice(bisect.bisect_left(samples, (start,)), bisect.bisect_left(samples, (end,)))
 
 
 def _are_apart(one: float, other: float, ratio: float = _RATIO) -> bool:

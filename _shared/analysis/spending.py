@@ -1,5 +1,7 @@
 """Where tokens went and how fast, and the detectors of a budget and a rate that are passed."""
 
+import json
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -45,13 +47,13 @@ class Spent(NamedTuple):
 
 
 class TimedTokens(NamedTuple):
-    """Of one model call, or of the agent that a tool call ran."""
+    """Of all a thread's model calls, or of the agent that one tool call ran."""
 
-    time: float
-    counted: int
     thread_id: str
-    input: int | None
-    output: int | None
+    time: float
+    last_time: float
+    counted: int
+    calls: str  # JSON, so that SQL can read it: the time, the counted tokens, the input and the output of each
     call_seq: int | None  # of the tool call
     until: float | None  # when that ended
 
@@ -133,26 +135,42 @@ def _by_model(event: Event) -> Iterator[Event]:
 
 
 def _timed_tokens(thread: Thread, _rules: Rules) -> Iterator[TimedTokens]:
-    for call in (*thread.billed, *_calls_with_usage(thread)):
+    if calls := _usage_by_time(thread.billed):
+        times, counted, _inputs, _outputs = zip(*calls, strict=True)
+        yield TimedTokens(thread.id, min(times), max(times), sum(counted), json.dumps(calls), None, None)
+    for call in _calls_with_usage(thread):
         if call.usage and call.time is not None:
-            seq = None if call.kind == ASSISTANT else call.seq
-            until = call.time + call.seconds if seq and call.seconds is not None else None
-            yield TimedTokens(call.time, call.usage.spent, thread.id, call.usage.input, call.usage.output, seq, until)
+            until = call.time + call.seconds if call.seq and call.seconds is not None else None
+            listed = json.dumps(_usage_by_time([call]))
+            yield TimedTokens(thread.id, call.time, call.time, call.usage.spent, listed, call.seq, until)
+
+
+def _usage_by_time(calls: Sequence[Event]) -> list[tuple[float, int, int | None, int | None]]:
+    return [
+        (call.time, call.usage.spent, call.usage.input, call.usage.output)
+        for call in calls
+        if call.usage and call.time is not None
+    ]
 
 
 # The agent that a tool runs may have a thread of its own. That one's calls, while the tool ran, add up to the same.
+# SQLite may read a time from JSON with another last digit, so the period is half a microsecond wider.
 _WITHOUT_COPIES = """
-    CREATE TABLE copied_usage AS SELECT thread_id, call_seq FROM timed_tokens stored WHERE until NOT NULL AND EXISTS (
-        SELECT 1 FROM timed_tokens part
-        WHERE part.time BETWEEN stored.time AND stored.until AND part.thread_id != stored.thread_id
+    CREATE TABLE call_usage AS SELECT thread_id, call_seq, until, json_extract(value, '$[0]') AS time,
+        json_extract(value, '$[2]') AS input, json_extract(value, '$[3]') AS output
+    FROM timed_tokens, json_each(calls) WHERE EXISTS (SELECT 1 FROM timed_tokens WHERE until NOT NULL);
+    CREATE INDEX call_usage_by_time ON call_usage (time);
+    CREATE TABLE copied_usage AS SELECT thread_id, call_seq FROM call_usage stored WHERE until NOT NULL AND EXISTS (
+        SELECT 1 FROM call_usage part
+        WHERE part.time BETWEEN stored.time AND stored.until + 5e-7 AND part.thread_id != stored.thread_id
         GROUP BY part.thread_id HAVING sum(part.input) = stored.input AND sum(part.output) = stored.output
         AND count(*) > count(part.call_seq)
     );
-    DELETE FROM spending WHERE (thread_id, call_seq) IN copied_usage;
-    DELETE FROM timed_tokens WHERE (thread_id, call_seq) IN copied_usage;
+    DELETE FROM spending WHERE call_seq NOT NULL AND (thread_id, call_seq) IN copied_usage;
+    DELETE FROM timed_tokens WHERE call_seq NOT NULL AND (thread_id, call_seq) IN copied_usage;
 """
 SPENDING = Table("spending", Spent, spending_of)
-TIMED_TOKENS = Table("timed_tokens", TimedTokens, _timed_tokens, "time", _WITHOUT_COPIES)  # needs SPENDING
+TIMED_TOKENS = Table("timed_tokens", TimedTokens, _timed_tokens, finish=_WITHOUT_COPIES)  # needs SPENDING
 
 # The fields of a `Share` after its name. A sum is NULL only if none of its parts is known.
 _SUMS = """coalesce(sum(calls), 0), sum(input), sum(cache_read), sum(cache_write), sum(output),
@@ -199,15 +217,26 @@ def find_over_budget(facts: Facts, since: float | None = None) -> list[Finding[S
     return findings
 
 
+def tokens_by_period(facts: Facts, end: float, seconds: int, latest: float = math.inf) -> Counter[int]:
+    """By how many periods lie between each and the `end`. Calls after that count to the last, up to `latest`."""
+    first, last = (f"CAST(max(0, ?1 - {time}) / ?2 AS INTEGER)" for time in ("time", "last_time"))
+    is_in_one = f"{first} = {last} AND last_time <= ?3"
+    whole = f"SELECT {first}, sum(counted) FROM timed_tokens WHERE {is_in_one} GROUP BY 1"
+    tokens = Counter(dict(facts.rows(whole, end, seconds, latest)))
+    for (calls,) in facts.rows(f"SELECT calls FROM timed_tokens WHERE NOT ({is_in_one})", end, seconds, latest):
+        for time, counted, _input, _output in json.loads(calls):
+            if time <= latest:
+                tokens[int(max(0, end - time) / seconds)] += counted
+    return tokens
+
+
 def rate_of(facts: Facts, now: float | None) -> Rate | None:
     """None without times. Without `now`, up to the last call. Idle half hours would drag a baseline down."""
-    last_call = facts.value("SELECT max(time) FROM timed_tokens")
+    last_call = facts.value("SELECT max(last_time) FROM timed_tokens")
     if last_call is None:
         return None
     end = last_call if now is None else now
-    query = f"""SELECT CAST(max(0, ?1 - time) / {_HALF_HOUR} AS INTEGER), sum(counted) FROM timed_tokens
-        WHERE time <= ?1 + {_CLOCK_SLACK} GROUP BY 1"""
-    half_hours = Counter(dict(facts.rows(query, end)))  # by how many lie between each and the end
+    half_hours = tokens_by_period(facts, end, _HALF_HOUR, end + _CLOCK_SLACK)
     earlier = [tokens for back, tokens in half_hours.items() if back and tokens]
     baseline = sum(earlier) // len(earlier) if len(earlier) >= _BASELINE_WINDOWS else None
     last_hour = half_hours[0] + half_hours[1]

@@ -11,7 +11,7 @@ from _shared.analysis.facts import Facts
 from _shared.analysis.failures import FAILURES, failures_of, find_failures, message_of
 from _shared.analysis.invented_tools import TOOL_TABLES, find_invented_tools, unproven_tools
 from _shared.analysis.jumps import JUMPS, find_jumps, jumps_of
-from _shared.analysis.latency import DURATIONS, durations_of, working_time
+from _shared.analysis.latency import DURATIONS, working_time
 from _shared.analysis.loops import LOOPS, find_loops, loops_of
 from _shared.analysis.measures import LATENCY, find_shifts
 from _shared.analysis.recoveries import recovered_in
@@ -211,7 +211,9 @@ def test_another_agents_context_is_no_jump():
 
 def test_a_call_that_never_ran_has_no_duration():
     thread = thread_of(tool("look", {}, seconds=2.0), tool("pay", {}, None, "unanswered"), step("chat", seconds=3.0))
-    durations = [(duration.kind, duration.name, duration.seconds) for duration in durations_of(thread, RULES)]
+    facts = Facts([DURATIONS], RULES)
+    facts.add(thread)
+    durations = list(facts.rows("SELECT kind, name, seconds FROM durations"))
     assert durations == [("tool", "look", 2), ("node", "chat", 3)]
 
 
@@ -226,7 +228,7 @@ def test_a_shift_names_the_threads_after_it():
         for number in range(60)
     ]
     (series,) = find_shifts(facts_of([DURATIONS], *threads), [LATENCY]).series
-    assert series.threads == {str(number) for number in range(37, 60)}
+    assert set(series.threads) == {str(number) for number in range(37, 60)}
 
 
 def test_a_tool_is_invented_only_if_the_runtime_says_so():

@@ -1,13 +1,44 @@
 import math
 import random
+from collections import defaultdict
+from typing import NamedTuple
 
 import pytest
 
+from _shared.analysis.facts import Facts, Table
 from _shared.analysis.measures import CACHED_SHARE, LATENCY, TOKENS, TOOL_CALLS
-from _shared.analysis.shifts import Sample, shifts_in
+from _shared.analysis.rules import Rules
+from _shared.analysis.samples import Sample, Series, draws_of
+from _shared.analysis.shifts import shifts_in
 
 HOUR = 3600
 DAY = 24 * HOUR
+
+
+class Draw(NamedTuple):
+    kind: str
+    name: str
+    part: int
+    thread_id: str
+    time: float
+    turn: int
+    about: str | None
+    samples: tuple
+    value: float
+
+
+def draws_in(samples, _rules):
+    hours = defaultdict(list)
+    for time, value, thread_id, turn, about in samples:
+        hours[thread_id, time // HOUR].append((time, turn, about, value))
+    return [("tool", "look", 1, thread_id, *draw) for (thread_id, _), hour in hours.items() for draw in draws_of(hour)]
+
+
+def shifts_of(samples, measure=LATENCY):
+    table = Table("draws", Draw, draws_in)
+    facts = Facts([table], Rules())
+    facts.add(samples)
+    return shifts_in(Series(facts, table, "value", ("tool", "look", 1), are_counts=False), measure.scale)
 
 
 def one_a_minute(values):
@@ -18,7 +49,7 @@ def courses(samples, measure=LATENCY):
     """Each shift's first minute, its end, and its medians."""
     return [
         (shift.after[0].time // 60, shift.until and shift.until // 60, *shift.medians)
-        for shift in shifts_in(samples, measure.scale)
+        for shift in shifts_of(samples, measure)
     ]
 
 
@@ -92,7 +123,7 @@ def test_a_shift_shows_through_such_traffic(name):
     samples = traffic(
         random.Random(name), 600, lambda sample, chance: value_of(sample, chance) * (1 + 3 * (sample.time > start))
     )
-    (shift,) = shifts_in(samples, measure.scale)
+    (shift,) = shifts_of(samples, measure)
     assert shift.after[0].time == pytest.approx(start, abs=HOUR)
 
 
@@ -130,7 +161,7 @@ def test_the_end_of_a_long_good_time_is_a_shift():
 
 
 def test_a_shift_of_only_some():
-    (shift,) = shifts_in(one_a_minute([1] * 100 + [20, 1, 1] * 17), LATENCY.scale)
+    (shift,) = shifts_of(one_a_minute([1] * 100 + [20, 1, 1] * 17))
     assert (shift.difference.is_partial, len(shift.before), len(shift.after), shift.until) == (True, 100, 51, None)
 
 
@@ -171,7 +202,7 @@ def test_a_long_series_is_thinned_and_still_cut_at_the_sample():
 
 
 def test_a_clear_shift_began_between_two_samples():
-    (shift,) = shifts_in(one_a_minute([1] * 100 + [9] * 30), LATENCY.scale)
+    (shift,) = shifts_of(one_a_minute([1] * 100 + [9] * 30))
     assert shift.began == (99 * 60, 100 * 60)
 
 
@@ -182,5 +213,5 @@ def test_any_series_gives_shifts_in_order_and_with_samples_on_both_sides():
         values = [level * chance.choice([1, 1, 1, 9]) for level in levels for _ in range(chance.randint(1, 50))]
         ties, threads = chance.choice([1, 7, 100]), chance.choice([1, 12, 1000])
         samples = sorted(Sample(600 * (n // ties), value, f"t{n % threads}") for n, value in enumerate(values))
-        for shift in shifts_in(samples, LATENCY.scale):
+        for shift in shifts_of(samples):
             assert shift.before[-1].time < shift.after[0].time < (shift.until or math.inf)

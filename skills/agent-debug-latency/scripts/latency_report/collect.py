@@ -25,7 +25,7 @@ from _shared.events.records import RESUME, STEP, TOOL, Event, Note
 from _shared.events.threads import Thread
 from _shared.times import elapsed
 
-from .groups import TIMED_CALLS, Cause, Group, groups_of, names_in
+from .groups import GROUP_TABLES, Cause, Group, groups_of, names_in
 
 _SLOWEST = 5
 
@@ -40,7 +40,7 @@ def _working(thread: Thread, _rules: Rules) -> list[Working]:
     return [] if seconds is None else [Working(thread.id, seconds)]
 
 
-_TABLES = (DURATIONS, TIMED_CALLS, Table("working", Working, _working), RELEASES, *SETUP_TABLES, *SPLIT_TABLES)
+_TABLES = (DURATIONS, *GROUP_TABLES, Table("working", Working, _working), RELEASES, *SETUP_TABLES, *SPLIT_TABLES)
 
 
 def latency_report(activity: Activity, rules: Rules, form: Form) -> Report:
@@ -73,7 +73,7 @@ def latency_report(activity: Activity, rules: Rules, form: Form) -> Report:
     limit = form.most_rows(8)
     by_kind = {kind: [group for group in groups if group.kind == kind] for kind in KINDS.values()}
     thread_count, working = facts.row("SELECT count(*), total(seconds) FROM working")
-    untimed = facts.value("SELECT count(*) FROM durations WHERE seconds IS NULL")
+    untimed = facts.value("SELECT coalesce(sum(untimed), 0) FROM durations")
     slowest = list(facts.rows(f"SELECT * FROM working ORDER BY seconds DESC, rowid LIMIT {_SLOWEST}"))
     data = {
         "thread_count": thread_count,

@@ -4,16 +4,19 @@ Every agent fails now and then, so only a rise is an alert. Where too little cam
 """
 
 import math
+from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from _shared import times
+from _shared.analysis.columns import in_order
 from _shared.analysis.facts import Facts
 from _shared.analysis.failures import RAISED, STOPPED, find_failures
 from _shared.analysis.latency import percentile, timed_series
 from _shared.analysis.measures import DOUBLED, LATENCY, find_shifts
+from _shared.analysis.spending import tokens_by_period
 from _shared.display.text import counted
 from _shared.display.wording import Joined, Line, Listed, MaskedId, Text
 from _shared.events.coverage import Ability
@@ -43,7 +46,7 @@ _HOURS_BACK = f"CAST(max(0, ?1 - time) / {_HOUR} AS INTEGER)"
 def failed_threads(window: Window) -> Check:
     if Ability.RAISED_ERRORS not in window.coverage.can_tell:
         return Check(UNKNOWN, "the source records no raised errors")
-    active = len(_ended(window, _ANY, window.start, math.inf))
+    active = _count_ended(window, _ANY, window.start, math.inf)
     failed = _ended(window, _FAILED, window.start, math.inf)
     # An older thread may have been tried again since, so its errors count rather than how it ended.
     earlier = window.facts.value(f"{_THREADS_BEFORE} AND is_fatal", window.start, RAISED)
@@ -67,11 +70,11 @@ def stalled_threads(window: Window) -> Check:
     start = window.start - silence
     end = window.now - silence
     stalled = _ended(window, _MIDWAY, start, end)
-    unsure = len(_ended(window, _AT_A_RESULT, start, end))
-    earlier = len(_ended(window, _MIDWAY, 0, start))
-    active = len(_ended(window, _ANY, start, end))
-    status = _status_of_threads(len(stalled), active, earlier, active / max(1, len(_ended(window, _ANY, 0, end))))
-    waiting = len(_ended(window, _WAITING, 0, math.inf))
+    unsure = _count_ended(window, _AT_A_RESULT, start, end)
+    earlier = _count_ended(window, _MIDWAY, 0, start)
+    active = _count_ended(window, _ANY, start, end)
+    status = _status_of_threads(len(stalled), active, earlier, active / max(1, _count_ended(window, _ANY, 0, end)))
+    waiting = _count_ended(window, _WAITING, 0, math.inf)
     detail = Joined(
         f"{len(stalled) or 'none'} in {window.span} stopped midway for over {times.span(silence)}",
         _before(window, earlier),
@@ -148,6 +151,11 @@ def _ended(window: Window, condition: str, start: float, end: float) -> list[tup
     return list(window.facts.rows(query, start, end))
 
 
+def _count_ended(window: Window, condition: str, start: float, end: float) -> int:
+    query = f"SELECT count(*) FROM outlines WHERE {condition} AND last_time >= ? AND last_time < ?"
+    return int(window.facts.value(query, start, end))
+
+
 def _the_last(threads: Sequence[tuple[str, str | None]]) -> Line | None:
     if not threads:
         return None
@@ -212,14 +220,15 @@ class Hour:
 def hours_of(facts: Facts, since: float, now: float) -> list[Hour]:
     """They are counted back from now, and the oldest comes first."""
     failures = dict(facts.rows(f"SELECT {_HOURS_BACK}, count(*) FROM failures GROUP BY 1", now))
-    tokens = dict(facts.rows(f"SELECT {_HOURS_BACK}, sum(counted) FROM timed_tokens GROUP BY 1", now))
-    durations = defaultdict(list)
-    query = f"SELECT {_HOURS_BACK}, seconds FROM durations WHERE kind != 'node' AND seconds NOT NULL"
-    for back, seconds in facts.rows(query, now):
-        durations[back].append(seconds)
+    tokens = tokens_by_period(facts, now, _HOUR)
+    durations: dict[int, array[float]] = defaultdict(lambda: array("d"))
+    query = "SELECT samples FROM durations WHERE kind != 'node' AND time NOT NULL"
+    for ((moments, _turns, _abouts, seconds),) in facts.rows(query):
+        for moment, taken in zip(moments, seconds, strict=True):
+            durations[int(max(0, now - moment) / _HOUR)].append(taken)
     hours = []
     for back in reversed(range(min(_MOST_HOURS, max(1, round((now - since) / _HOUR))))):
-        ordered = sorted(durations[back])
+        ordered = in_order(durations[back])
         p50, p95 = (round(percentile(ordered, share), 3) if ordered else None for share in (0.5, 0.95))
         hours.append(Hour(from_epoch(now - (back + 1) * _HOUR), failures.get(back, 0), tokens.get(back, 0), p50, p95))
     return hours

@@ -14,10 +14,10 @@ from _shared.checks.effects.names import may_write, only_reads
 from _shared.display.values import as_text
 from _shared.events.forms import changed_nothing, form_of, value_of
 from _shared.events.likeness import exact_text, request_key
-from _shared.events.records import ASSISTANT, DECLINED, ERROR, OK, RESUME, STEP, TOOL, Event
+from _shared.events.records import ASSISTANT, OK, RESUME, STEP, TOOL, Event
 from _shared.events.threads import Thread
 
-from .leads import Sighting
+from .leads import Sighting, Sightings
 from .occasions import Occasions
 from .records import Records
 
@@ -27,7 +27,7 @@ _VERDICT = re.compile(
     r"""(?i)(?:^|: )["']?(?:(?P<yes>true|yes|approved?|accept(?:ed)?)|(?P<no>false|no|den(?:y|ied)|reject(?:ed)?"""
     r"""|declined?))["']?(?=$|[,}])"""
 )
-_EMPTY_FORMS = ("[]", "{}", "null", '""', "(empty)")
+EMPTY_FORMS = ("[]", "{}", "null", '""', "(empty)")
 
 
 class Call(NamedTuple):
@@ -50,12 +50,8 @@ class Call(NamedTuple):
         return Sighting(self.thread_id, self.turn, self.time)
 
     @property
-    def has_failed(self) -> bool:
-        return self.outcome in (ERROR, DECLINED) or bool(self.changed_nothing)
-
-    @property
     def is_empty(self) -> bool:
-        return self.form in _EMPTY_FORMS
+        return self.form in EMPTY_FORMS
 
 
 def _calls_of(thread: Thread, _rules: Rules) -> Iterator[Call]:
@@ -77,7 +73,7 @@ def _calls_of(thread: Thread, _rules: Rules) -> Iterator[Call]:
             # Another tool may have given what a reading one did not.
             later = max(last_good.values(), default=0) if only_reads(tool) else last_good.get(call.name, 0)
             reply = replies.get(call.seq) if later <= call.seq else None
-            gave_nothing = call.outcome != OK or form in _EMPTY_FORMS
+            gave_nothing = call.outcome != OK or form in EMPTY_FORMS
             yield Call(
                 tool,
                 thread.id,
@@ -151,7 +147,7 @@ def tools_in(records: Records) -> list[str]:
 
 def calls_of(records: Records, tool: str) -> Occasions:
     rows = records.facts.rows("SELECT thread_id, turn, time FROM calls WHERE tool = ?", tool)
-    return Occasions(records, "call", itertools.starmap(Sighting, rows))
+    return Occasions(records, "call", Sightings(rows))
 
 
 def call_at(records: Records, tool: str, sighting: Sighting, form: str) -> Call:

@@ -1,6 +1,5 @@
 """Loops, context jumps and blown budgets. Those of one tool are one lead."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -14,7 +13,7 @@ from _shared.display.wording import Joined, Text
 from _shared.events.coverage import NO_ARGUMENTS
 from _shared.times import epoch_seconds
 
-from .leads import Lead, NotChecked, Sighting, Weight
+from .leads import Lead, NotChecked, Sighting, Sightings, Weight
 from .occasions import Occasions, Tally
 from .records import Records
 from .turns import all_turns, name_in
@@ -109,7 +108,7 @@ def _turns_with(records: Records, tool: str | None) -> Occasions:
     if tool is None:
         return all_turns(records)
     rows = records.facts.rows("SELECT thread_id, turn, min(time) FROM calls WHERE tool = ? GROUP BY 1, 2", tool)
-    return Occasions(records, "such turn", itertools.starmap(Sighting, rows))
+    return Occasions(records, "such turn", Sightings(rows))
 
 
 def _is_usual(tally: Tally) -> bool:

@@ -39,7 +39,6 @@ _FEWEST_IN_A_ROW = 3  # turns
 
 
 def failures(records: Records) -> Iterator[Lead | NotChecked]:
-    turns = all_turns(records)
     calls = functools.cache(functools.partial(calls_of, records))
     for family in _families(find_failures(records.facts)):
         (group,) = family[0].evidence
@@ -50,8 +49,10 @@ def failures(records: Records) -> Iterator[Lead | NotChecked]:
         if tool:
             tally = calls(tool).tally(map(_sighting, found))
         else:
-            tally = turns.tally({(failure.thread_id, failure.turn): _sighting(failure) for failure in found}.values())
-        example = next(failure for failure in found if _sighting(failure) == tally.hits[0])
+            turns = {(failure.thread_id, failure.turn): _sighting(failure) for failure in found}
+            tally = all_turns(records).tally(turns.values())
+        latest = tally.hits[0]
+        example = next(failure for failure in found if _sighting(failure) == latest)
         yield tally.lead(
             kind="cut reply" if group.kind == BAD_REPLY else "failure",
             key=f"{group.kind}: {group.message}",

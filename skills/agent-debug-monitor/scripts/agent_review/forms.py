@@ -1,6 +1,8 @@
 """A form of result, or of what a node writes, that begins, rises or stops."""
 
+import itertools
 import re
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -11,7 +13,7 @@ from _shared.events.forms import adds_to, set_against
 from _shared.events.records import OK
 
 from .calls import call_at, tools_in
-from .leads import Lead, Sighting, Weight
+from .leads import Lead, Sightings, Weight
 from .occasions import LARGE_SHARE, SURE_IF_HARMLESS, Occasions, Tally
 from .older_keys import OTHER_VALUE, Value
 from .onsets import Course, Onset
@@ -31,45 +33,53 @@ class _Change(NamedTuple):
 
 def result_forms(records: Records) -> Iterator[Lead]:
     """Of results that were taken as good. Those that failed are failures."""
-    query = "SELECT form, thread_id, turn, time FROM calls WHERE tool = ? AND outcome = ? AND form NOT NULL"
+    good = "FROM calls WHERE tool = ? AND outcome = ? AND form NOT NULL"
     for tool in tools_in(records):
-        by_form: dict[str, list[Sighting]] = defaultdict(list)
-        for form, *sighting in records.facts.rows(query, tool, OK):
-            by_form[form].append(Sighting(*sighting))
-        for change in _changes(records, "call", by_form):
+        if records.facts.value(f"SELECT count(DISTINCT form) {good}", tool, OK) < 2:
+            continue
+        by_form: dict[str, array[int]] = defaultdict(_no_places)
+        for place, (form,) in enumerate(records.facts.rows(f"SELECT form {good} ORDER BY rowid", tool, OK)):
+            by_form[form].append(place)
+        calls = Sightings(records.facts.rows(f"SELECT thread_id, turn, time {good} ORDER BY rowid", tool, OK))
+        for change in _changes(records, "call", calls, by_form):
             yield _result_lead(records, tool, change)
 
 
 def write_forms(records: Records) -> Iterator[Lead]:
     """Of what a node writes to a key of the state: the value, if it has only a few, or else whether it is empty."""
-    by_key: dict[tuple[str, str], dict[Value, list[Sighting]]] = defaultdict(lambda: defaultdict(list))
-    query = "SELECT path, wrote, inner_fields, thread_id, turn, time FROM routings"
-    for path, wrote, inner_fields, *step in records.facts.rows(query):
-        sighting = Sighting(*step)
+    by_key: dict[tuple[str, str], dict[Value, array[int]]] = defaultdict(lambda: defaultdict(_no_places))
+    writes = records.facts.rows("SELECT path, wrote, inner_fields FROM routings ORDER BY rowid")
+    for place, (path, wrote, inner_fields) in enumerate(writes):
         for key, value in (wrote | inner_fields).items():
-            by_key[path, key][value].append(sighting)
+            by_key[path, key][value].append(place)
+    steps = Sightings(records.facts.rows("SELECT thread_id, turn, time FROM routings ORDER BY rowid"))
     for (path, key), by_value in by_key.items():
         is_data = any(isinstance(value, str) and re.search(r"\d", value) for value in by_value)  # as today's date is
         is_a_choice = len(by_value) <= _MOST_FORMS and not (is_data or is_secret_name(key))
-        by_form: dict[str, list[Sighting]] = defaultdict(list)
-        for value, sightings in by_value.items():
+        by_form: dict[str, array[int]] = defaultdict(_no_places)
+        for value, places in by_value.items():
             is_named = is_a_choice and isinstance(value, str | bool) and value not in ("", OTHER_VALUE)
-            by_form[repr(value) if is_named else "a value" if value else _EMPTY] += sightings
-        for change in _changes(records, "step", by_form):
+            by_form[repr(value) if is_named else "a value" if value else _EMPTY] += places
+        for change in _changes(records, "step", steps, by_form):
             yield _write_lead(records, path, key, change)
 
 
-def _changes(records: Records, noun: str, by_form: Mapping[str, Sequence[Sighting]]) -> Iterator[_Change]:
-    if len(by_form) < 2:
+def _no_places() -> "array[int]":
+    return array("I")
+
+
+def _changes(records: Records, noun: str, seen: Sightings, places: Mapping[str, Sequence[int]]) -> Iterator[_Change]:
+    """`places` says which of those that were seen have each form."""
+    if len(places) < 2:
         return
-    occasions = Occasions(records, noun, (sighting for sightings in by_form.values() for sighting in sightings))
-    forms = sorted(by_form, key=lambda form: -len(by_form[form]))[:_MOST_FORMS]
-    tallies = {form: occasions.tally(by_form[form], SURE_IF_HARMLESS) for form in forms}
+    occasions = Occasions(records, noun, seen.at(array("I", itertools.chain.from_iterable(places.values()))))
+    forms = sorted(places, key=lambda form: -len(places[form]))[:_MOST_FORMS]
+    tallies = {form: occasions.tally(seen.at(places[form]), SURE_IF_HARMLESS) for form in forms}
     onsets = {form: tally.onset for form, tally in tallies.items() if tally.onset}
     for form in _worth_telling(onsets, forms[0]):
         onset = onsets[form]
         outside = {
-            other: sum(not onset.first <= (sighting.time or 0) <= onset.last for sighting in by_form[other])
+            other: sum(not onset.first <= (time or 0) <= onset.last for time in tallies[other].all_hits.times())
             for other in forms
             if other != form
         }

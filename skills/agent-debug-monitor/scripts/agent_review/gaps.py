@@ -167,7 +167,9 @@ class Gaps:
         )
 
     def _in_traffic(self) -> Iterator[Silence]:
-        for start, end in itertools.pairwise([*self._traffic.turns, self.end]):
+        for start, end in itertools.pairwise(itertools.chain(self._traffic.turns, [self.end])):
+            if end - start < SHORTEST_GAP:
+                continue
             expected = self._conversations_due(Period(start, end))
             if expected < _FEWEST_EXPECTED or not self._was_busy_before(start):
                 continue

@@ -1,6 +1,6 @@
 """Makes one incident of the leads that are about the same thing, and names the release at its start."""
 
-from collections import defaultdict
+import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +9,7 @@ from _shared.checks.releases import Changes, GitHistory, Release
 from _shared.display.report import Form
 from _shared.times import HOUR, Period, epoch_seconds
 
-from .leads import Lead, Sighting, Weight
+from .leads import Lead, Sighting, Sightings, Weight
 from .records import Records
 
 _MOST = 1 / 2  # of a lead's sightings
@@ -57,14 +57,23 @@ class _Seen:
     def __init__(self, lead: Lead) -> None:
         self.lead = lead
         self.names = set(lead.names)
-        self.by_thread: dict[str, list[Sighting]] = defaultdict(list)
-        for sighting in lead.sightings:
-            self.by_thread[sighting.thread_id].append(sighting)
+        sightings = Sightings.of(lead.sightings)
+        self._by_thread = sightings.at(sorted(range(len(sightings)), key=sightings.thread_ids.__getitem__))
 
-    def share_within(self, other: "_Seen") -> float:
-        threads = self.by_thread.keys() & other.by_thread.keys()
-        shared = sum(_count_near(self.by_thread[name], other.by_thread[name]) for name in threads)
-        return shared / (len(self.lead.sightings) or 1)
+    def shares_with(self, other: "_Seen") -> tuple[float, float]:
+        """Of its sightings, the share that is near the other's; and the same the other way round."""
+        fewer, more = sorted((self._by_thread.thread_ids, other._by_thread.thread_ids), key=len)
+        own = others = 0
+        for thread_id in set(fewer).intersection(more):
+            ours, theirs = self._in(thread_id), other._in(thread_id)
+            own += _count_near(ours, theirs)
+            others += _count_near(theirs, ours)
+        return own / (len(self._by_thread) or 1), others / (len(other._by_thread) or 1)
+
+    def _in(self, thread_id: str) -> list[Sighting]:
+        thread_ids = self._by_thread.thread_ids
+        places = range(bisect.bisect_left(thread_ids, thread_id), bisect.bisect_right(thread_ids, thread_id))
+        return [self._by_thread[place] for place in places]
 
 
 def _count_near(sightings: Sequence[Sighting], others: Sequence[Sighting]) -> int:
@@ -124,9 +133,11 @@ def _is_one_incident(one: _Seen, other: _Seen) -> bool:
 
 
 def _are_in_the_same_turns(one: _Seen, other: _Seen, shares_a_name: bool) -> bool:
-    own, others = one.share_within(other), other.share_within(one)
+    if one.lead.is_broad and other.lead.is_broad:
+        return False
+    own, others = one.shares_with(other)
     if one.lead.is_broad or other.lead.is_broad:
-        return one.lead.is_broad != other.lead.is_broad and min(own, others) >= _MOST
+        return min(own, others) >= _MOST
     if one.lead.weight <= Weight.RARE:
         return own >= _MOST and others >= _SOME
     # Any call may fall into a period in which most calls of its tool were affected, so that makes it no part.
@@ -170,7 +181,7 @@ def _began_in(release: Release, period: Period) -> bool:
 
 def _release_at_start(lead: Lead, change: Period | None, records: Records) -> str | None:
     """That of the first turn in which it was seen, since two releases may run side by side. Else the latest turn's."""
-    timed = [sighting for sighting in lead.sightings if sighting.time is not None and not lead.is_broad]
+    timed = () if lead.is_broad else (sighting for sighting in lead.sightings if sighting.time is not None)
     first = min(timed, key=lambda sighting: sighting.time or 0, default=None)
     latest = "SELECT release FROM turns WHERE release NOT NULL AND time <= ? {} ORDER BY time DESC LIMIT 1"
     slack = _slack(records)

@@ -1,15 +1,20 @@
 """What a detector of the review gives."""
 
-from collections.abc import Sequence
+import itertools
+import math
+import sys
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, overload
 
 from _shared.display.wording import Line
 from _shared.times import Period
 
 FEWEST_STEADY = 5  # cases of trouble that did not begin or rise, for it to be background
 NAMED = 3  # threads; the report names no more than these by itself
+_BATCH = 1000  # sightings
 
 
 class Weight(IntEnum):
@@ -29,6 +34,58 @@ class Sighting(NamedTuple):
     thread_id: str
     turn: int | None = None
     time: float | None = None
+
+
+class Sightings(Sequence[Sighting]):
+    """Many, in an eighth of the memory that a list of them takes."""
+
+    def __init__(self, sightings: Iterable[tuple[str, int | None, float | None]] = ()) -> None:
+        self.thread_ids: list[str] = []
+        self._turns: list[int | None] = []
+        self._times = array("d")  # NaN for None
+        rest = iter(sightings)
+        while batch := list(itertools.islice(rest, _BATCH)):
+            thread_ids, turns, times = zip(*batch, strict=True)
+            self.thread_ids += map(sys.intern, map(str, thread_ids))
+            self._turns += turns
+            self._times.extend([math.nan if time is None else time for time in times])
+
+    def __len__(self) -> int:
+        return len(self.thread_ids)
+
+    @overload
+    def __getitem__(self, index: int) -> Sighting: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Sightings": ...
+    def __getitem__(self, index: int | slice) -> "Sighting | Sightings":
+        if isinstance(index, slice):
+            return self.at(range(len(self))[index])
+        time = self._times[index]
+        return Sighting(self.thread_ids[index], self._turns[index], None if math.isnan(time) else time)
+
+    def __iter__(self) -> Iterator[Sighting]:
+        return map(Sighting, self.thread_ids, self._turns, self.times())
+
+    def times(self) -> Iterator[float | None]:
+        return (None if math.isnan(time) else time for time in self._times)
+
+    def known_times(self) -> Iterator[float]:
+        return itertools.filterfalse(math.isnan, self._times)
+
+    def at(self, places: Sequence[int]) -> "Sightings":
+        chosen = Sightings()
+        chosen.thread_ids += map(self.thread_ids.__getitem__, places)
+        chosen._turns += map(self._turns.__getitem__, places)
+        chosen._times.extend(map(self._times.__getitem__, places))
+        return chosen
+
+    def latest_first(self) -> "Sightings":
+        times = [time or 0 for time in self.times()]
+        return self.at(sorted(range(len(times)), key=times.__getitem__, reverse=True))
+
+    @classmethod
+    def of(cls, sightings: Iterable[tuple[str, int | None, float | None]]) -> "Sightings":
+        return sightings if isinstance(sightings, cls) else cls(sightings)
 
 
 @dataclass(frozen=True)
@@ -69,7 +126,7 @@ class Lead:
 
     @property
     def threads(self) -> list[str]:
-        return list(dict.fromkeys(sighting.thread_id for sighting in self.sightings))
+        return list(dict.fromkeys(Sightings.of(self.sightings).thread_ids))
 
 
 class NotChecked(NamedTuple):

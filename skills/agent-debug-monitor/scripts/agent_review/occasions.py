@@ -2,16 +2,19 @@
 
 import bisect
 import dataclasses
-from collections.abc import Iterable, Sequence
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from _shared import times
+from _shared.analysis.columns import in_order
 from _shared.display.text import counted
 from _shared.display.wording import Id, Line, Text
 from _shared.times import HOUR, Period
 
-from .leads import Chart, Lead, Sighting, Weight
+from .leads import Chart, Lead, Sighting, Sightings, Weight
 from .onsets import SURE, Course, Onset, find_onset, goes_on
 from .records import Records
 
@@ -26,23 +29,34 @@ class Occasions:
     def __init__(self, records: Records, noun: str, sightings: Iterable[Sighting]) -> None:
         self.records = records
         self.noun = noun
-        self.sightings = list(sightings)
+        self.sightings = Sightings.of(sightings)
 
     @cached_property
-    def times(self) -> list[float]:
-        return _times(self.sightings)
+    def times(self) -> Sequence[float]:
+        return in_order(self.sightings.known_times())
 
     @cached_property
-    def draws(self) -> dict[tuple[str, float], float]:
-        return _draws(self.sightings)
+    def _draws(self) -> dict[float, tuple[Sequence[str], Sequence[float]]]:
+        """By the hour, the threads and their times."""
+        return {hour: (tuple(draws), array("d", draws.values())) for hour, draws in _draws(self.sightings).items()}
+
+    def _tries(self, hits: Mapping[float, Mapping[str, float]]) -> Sequence[float]:
+        """The time of each draw, in order. A hit stands for its thread and hour."""
+        tries = array("d")
+        for hour in sorted(self._draws.keys() | hits.keys()):
+            thread_ids, moments = self._draws.get(hour, ((), ()))
+            if hour in hits:
+                moments = list({**dict(zip(thread_ids, moments, strict=True)), **hits[hour]}.values())
+            tries.extend(sorted(moments))
+        return tries
 
     def tally(self, hits: Iterable[Sighting], sure: float = SURE) -> "Tally":
-        latest_first = sorted(hits, key=lambda hit: hit.time or 0, reverse=True)
+        latest_first = Sightings.of(hits).latest_first()
         draws = _draws(latest_first)
-        if len(draws) < _FEWEST_TO_TELL:
+        hit_times = sorted(time for of_hour in draws.values() for time in of_hour.values())
+        if len(hit_times) < _FEWEST_TO_TELL:
             return Tally(self, latest_first, None, None)
-        hit_times = sorted(draws.values())
-        tries = sorted((self.draws | draws).values())
+        tries = self._tries(draws)
         onset = find_onset(hit_times, tries, self.records.release_times, sure)
         if onset:
             hit_times = [time for time in hit_times if onset.first <= time <= onset.last]
@@ -55,14 +69,18 @@ class Occasions:
 @dataclass(frozen=True)
 class Tally:
     occasions: Occasions
-    all_hits: Sequence[Sighting]  # the latest first
+    all_hits: Sightings  # the latest first
     onset: Onset | None
     goes_on: bool | None
 
     @cached_property
-    def hits(self) -> Sequence[Sighting]:
+    def hits(self) -> Sightings:
         """Those of the onset's period, if there is one."""
-        return [hit for hit in self.all_hits if self._is_inside(hit.time)] if self.onset else self.all_hits
+        if self.onset is None:
+            return self.all_hits
+        start, end = self._period
+        moments = enumerate(self.all_hits.times())
+        return self.all_hits.at([place for place, time in moments if time is not None and start <= time <= end])
 
     @property
     def share(self) -> float:
@@ -71,7 +89,7 @@ class Tally:
 
     @cached_property
     def thread_count(self) -> int:
-        return len({hit.thread_id for hit in self.hits})
+        return len(set(self.hits.thread_ids))
 
     @property
     def usual(self) -> str:
@@ -116,7 +134,6 @@ class Tally:
         skill: Sequence[str],
     ) -> Lead:
         tally = self._dated() if weight > Weight.RARE else self
-        moments = _times(tally.hits)
         onset = tally.onset
         return Lead(
             kind=kind,
@@ -126,8 +143,8 @@ class Tally:
             count=len(tally.hits),
             usual=tally.usual,
             sightings=tally.hits,
-            first_seen=moments[0] if moments else None,
-            last_seen=moments[-1] if moments else None,
+            first_seen=min(tally.hits.known_times(), default=None),
+            last_seen=max(tally.hits.known_times(), default=None),
             goes_on=self.goes_on,
             change=onset.change if onset and not onset.is_loss else None,
             ending=onset.ending if onset else None,
@@ -155,9 +172,6 @@ class Tally:
         others = len(self.all_hits) - len(self.hits)
         return f"{others:,} of {max(others, len(self.occasions.sightings) - self._tries):,}"
 
-    def _is_inside(self, time: float | None) -> bool:
-        return time is not None and self._period.start <= time <= self._period.end
-
     @cached_property
     def _period(self) -> Period:
         onset = self.onset
@@ -166,7 +180,7 @@ class Tally:
         if onset.course in (Course.BEGINS, Course.RISES):
             return Period(start=onset.first)
         end = onset.last - onset.last % HOUR + HOUR  # its last draw may stand for later hits
-        last = max(time for time in _times(self.all_hits) if time < end)
+        last = max(time for time in self.all_hits.known_times() if time < end)
         return Period(end=last) if onset.is_loss else Period(onset.first, last)
 
     @cached_property
@@ -181,20 +195,19 @@ class Tally:
         period = self.occasions.records.period
         if period is None or period.start == period.end:
             return None
-        return share_chart(f"share of {self.occasions.noun}s", _times(self.all_hits), self.occasions.times, period)
+        return share_chart(
+            f"share of {self.occasions.noun}s", self.all_hits.known_times(), self.occasions.times, period
+        )
 
 
-def _times(sightings: Iterable[Sighting]) -> list[float]:
-    return sorted(sighting.time for sighting in sightings if sighting.time is not None)
-
-
-def _draws(sightings: Iterable[Sighting]) -> dict[tuple[str, float], float]:
+def _draws(sightings: Sightings) -> dict[float, dict[str, float]]:
     """What one thread does within an hour counts once, at its first time: a user who tries again is no new case."""
-    draws: dict[tuple[str, float], float] = {}
-    for thread_id, _turn, time in sightings:
+    draws: dict[float, dict[str, float]] = defaultdict(dict)
+    for thread_id, time in zip(sightings.thread_ids, sightings.times(), strict=True):
         if time is not None:
-            key = thread_id, time // HOUR
-            draws[key] = min(time, draws.get(key, time))
+            of_hour = draws[time // HOUR]
+            if time <= of_hour.get(thread_id, time):
+                of_hour[thread_id] = time
     return draws
 
 

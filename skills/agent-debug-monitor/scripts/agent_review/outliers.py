@@ -1,7 +1,7 @@
 """What lies far beyond all the rest: the calls of a turn, the turns of a thread, or a number given to a tool."""
 
 import itertools
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ _MANY_TURNS = 25  # in an hour
 _LONGER = 5  # times what 95% stay within
 _LARGER = 10  # times the largest of the rest
 _USUAL_SHARE = 0.7
+_HOUR_OF = f"CAST(time AS INTEGER) / {HOUR:.0f}"
 
 
 class Number(NamedTuple):
@@ -58,6 +59,8 @@ def outliers(records: Records) -> Iterator[Lead]:
 
 
 def _long_turns(records: Records) -> Iterator[Lead]:
+    if not records.facts.row("SELECT 1 FROM turns WHERE calls >= ?", _MANY_CALLS):
+        return
     counts = [calls for (calls,) in records.facts.rows("SELECT calls FROM turns WHERE calls ORDER BY 1")]
     if len(counts) < _FEWEST_USUAL:
         return
@@ -78,20 +81,26 @@ def _long_turns(records: Records) -> Iterator[Lead]:
 
 def _busy_threads(records: Records) -> Iterator[Lead]:
     """As when two programs answer each other. A worker's thread that is always so busy is none."""
-    by_hour: dict[tuple[str, float], list[Sighting]] = defaultdict(list)
-    for turn in turns_where(records, "time NOT NULL"):
-        by_hour[turn.thread_id, (turn.time or 0) // HOUR].append(turn)
-    counts = sorted(map(len, by_hour.values()))
+    facts = records.facts
+    if not facts.row("SELECT 1 FROM turns GROUP BY thread_id HAVING count(*) >= ?", _MANY_TURNS):
+        return
+    by_hour = f"FROM turns WHERE time NOT NULL GROUP BY thread_id, {_HOUR_OF}"
+    counts = sorted(count for (count,) in facts.rows(f"SELECT count(*) {by_hour}"))
     if len(counts) < _FEWEST_USUAL:
         return
     usual = percentile(counts, 0.95)
-    busy = {place: turns for place, turns in by_hour.items() if len(turns) >= max(_MANY_TURNS, _LONGER * usual)}
-    hours = len({hour for _thread_id, hour in by_hour})
-    busy_hours = Counter(thread_id for thread_id, _hour in busy)
-    busy = {place: turns for place, turns in busy.items() if 2 * busy_hours[place[0]] < hours}
+    query = f"SELECT thread_id, {_HOUR_OF} {by_hour} HAVING count(*) >= ? ORDER BY min(rowid)"
+    places = list(facts.rows(query, max(_MANY_TURNS, _LONGER * usual)))
+    hours = facts.value(f"SELECT count(DISTINCT {_HOUR_OF}) FROM turns")
+    busy_hours = Counter(thread_id for thread_id, _hour in places)
+    busy = [
+        turns_where(records, f"thread_id = ? AND {_HOUR_OF} = ?", thread_id, hour)
+        for thread_id, hour in places
+        if 2 * busy_hours[thread_id] < hours
+    ]
     if busy:
-        busiest = max(busy.values(), key=len)
-        tally = all_turns(records).tally(turn for turns in busy.values() for turn in turns)
+        busiest = max(busy, key=len)
+        tally = all_turns(records).tally(turn for turns in busy for turn in turns)
         yield tally.lead(
             kind="busy thread",
             key="",

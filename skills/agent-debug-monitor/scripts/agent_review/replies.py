@@ -3,13 +3,13 @@
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from _shared.display.wording import Cut, Id, Line, Text
 from _shared.events.forms import set_against
-from _shared.events.records import DECLINED, OK
+from _shared.events.records import DECLINED, ERROR, OK
 
-from .calls import Call, tools_in
+from .calls import EMPTY_FORMS, Call, tools_in
 from .leads import Lead, NotChecked, Weight
 from .occasions import Occasions
 from .records import Records
@@ -70,16 +70,23 @@ def _results_of(records: Records, tool: str) -> _Results:
     usual_form, rare_forms = _forms_of(records, tool)
     # After a no, the agent may rightly do something else: so only a tool that usually follows a yes counts.
     needs_approval = facts.value("SELECT total(was_approved) FROM calls WHERE tool = ?", tool) >= _FEWEST_SUCCESSES
-    results = _Results(tool, usual_form, [], [], defaultdict(list))
-    query = "SELECT * FROM calls WHERE tool = ? AND reply NOT NULL ORDER BY time DESC"
-    for call in map(Call._make, facts.rows(query, tool)):
-        ran_anyway = needs_approval and call.was_approved == 0 and call.form == usual_form
-        if call.has_failed or ran_anyway:
-            _keep(results.failed, call)
-        elif call.outcome == OK and call.form and call.form in rare_forms:
-            _keep(results.rare[call.form], call)
-        elif call.outcome == OK and not call.is_empty and len(results.after_success) < _MOST_COMPARED:
-            results.after_success.append(words_in(call.reply))
+    has_failed = f"(outcome IN ('{ERROR}', '{DECLINED}') OR changed_nothing OR (?2 AND was_approved = 0 AND form = ?3))"
+    is_good = f"outcome = '{OK}' AND NOT coalesce({has_failed}, false)"
+    is_rare = f"form IN ({', '.join(f'?{number}' for number in range(4, 4 + len(rare_forms)))})"
+    empty = ", ".join(f"'{form}'" for form in EMPTY_FORMS)
+
+    def latest(columns: str, condition: str, *forms: str, most: int = _MOST_COMPARED) -> Iterator[Any]:
+        query = f"""SELECT {columns} FROM calls WHERE tool = ?1 AND reply NOT NULL AND {condition}
+            ORDER BY time DESC, rowid LIMIT {most}"""
+        return facts.rows(query, tool, needs_approval, usual_form, *forms)
+
+    is_usual = f"NOT coalesce({is_rare} OR form IN ({empty}), false)"
+    after_success = [words_in(reply) for (reply,) in latest("reply", f"{is_good} AND {is_usual}", *rare_forms)]
+    results = _Results(
+        tool, usual_form, after_success, list(map(Call._make, latest("*", has_failed))), defaultdict(list)
+    )
+    for call in map(Call._make, latest("*", f"{is_good} AND {is_rare}", *rare_forms, most=-1)):
+        _keep(results.rare[call.form or ""], call)
     return results
 
 
@@ -96,7 +103,7 @@ def _forms_of(records: Records, tool: str) -> tuple[str, Collection[str]]:
     commonest = next(iter(counts), "")
     most = _RARE_SHARE * sum(counts.values())
     rare = [form for form, count in counts.items() if count <= most]
-    return commonest, () if commonest in rare else set(rare[:_MOST_RARE_FORMS])
+    return commonest, () if commonest in rare else list(filter(None, rare[:_MOST_RARE_FORMS]))
 
 
 def _words_of_trouble(by_tool: Iterable[_Results]) -> Words:

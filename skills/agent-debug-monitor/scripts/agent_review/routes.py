@@ -1,18 +1,21 @@
 """A route that begins, rises or stops: a move from one node to the next, or from one tool to the next."""
 
+import itertools
+from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from _shared.analysis.turn_shapes import CALL, SEPARATOR
 from _shared.display.wording import Listed, Text
 from _shared.events.records import graph_around
 
-from .leads import Lead, Sighting, Weight
+from .leads import Lead, Sightings, Weight
 from .occasions import LARGE_SHARE, SURE_IF_HARMLESS, Occasions, Tally
 from .onsets import Onset
 from .records import Records
-from .turns import END, START, name_in
+from .turns import END, START, all_turns, name_in
 
 _MOST_MOVES = 200
 
@@ -24,36 +27,70 @@ class _Change(NamedTuple):
     is_target_new: bool
 
 
+class _Moves:
+    """The turns by their moves. Which turns those are is read only where there is a choice."""
+
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self._counts = dict(records.facts.rows("SELECT moves, count(*) FROM turns GROUP BY 1 ORDER BY min(rowid)"))
+        self.making: dict[tuple[str, str], list[str]] = defaultdict(list)  # by source and target
+        self.leaving: dict[tuple[str, str], list[str]] = defaultdict(list)  # by place
+        for moves in self._counts:
+            pairs = [
+                (source, target) for source, _, target in (move.partition(SEPARATOR) for move in moves.splitlines())
+            ]
+            for pair in pairs:
+                self.making[pair].append(moves)
+            for place in {_place_of(*pair) for pair in pairs}:
+                self.leaving[place].append(moves)
+
+    def count(self, ways: Iterable[str]) -> int:
+        return sum(self._counts[moves] for moves in ways)
+
+    def turns(self, ways: Iterable[str]) -> Sightings:
+        places = array("I", itertools.chain.from_iterable(self._places[moves] for moves in ways))
+        return all_turns(self._records).sightings.at(places)
+
+    def is_new(self, target: str, onset: Onset) -> bool:
+        """No route led there before."""
+        visits = (self.turns(ways) for (_source, other), ways in self.making.items() if other == target)
+        return not onset.is_loss and all(time >= onset.change.start for turns in visits for time in turns.known_times())
+
+    @cached_property
+    def _places(self) -> Mapping[str, Sequence[int]]:
+        """Among all turns."""
+        places = {moves: array("I") for moves in self._counts}
+        for place, (moves,) in enumerate(self._records.facts.rows("SELECT moves FROM turns ORDER BY rowid")):
+            places[moves].append(place)
+        return places
+
+
 def route_onsets(records: Records) -> Iterator[Lead]:
-    by_moves: dict[str, list[Sighting]] = defaultdict(list)
-    for moves, *turn in records.facts.rows("SELECT moves, thread_id, turn, time FROM turns"):
-        by_moves[moves].append(Sighting(*turn))
-    turns: dict[tuple[str, str], list[Sighting]] = defaultdict(list)
-    leaving: dict[tuple[str, str], list[Sighting]] = defaultdict(list)
-    for moves, sightings in by_moves.items():
-        pairs = [(source, target) for source, _, target in (move.partition(SEPARATOR) for move in moves.splitlines())]
-        for pair in pairs:
-            turns[pair] += sightings
-        for place in {_place_of(*pair) for pair in pairs}:
-            leaving[place] += sightings
-    occasions = {place: Occasions(records, "turn", sightings) for place, sightings in leaving.items()}
-    changes: dict[tuple[str, str], list[_Change]] = defaultdict(list)
-    for source, target in sorted(turns, key=lambda pair: -len(turns[pair]))[:_MOST_MOVES]:
+    moves = _Moves(records)
+    commonest = sorted(moves.making, key=lambda pair: -moves.count(moves.making[pair]))[:_MOST_MOVES]
+    choices: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for source, target in commonest:
         place = _place_of(source, target)
-        if len(turns[source, target]) == len(occasions[place].sightings):
-            continue  # the only way on from there
-        tally = occasions[place].tally(turns[source, target], SURE_IF_HARMLESS)
+        if moves.count(moves.making[source, target]) != moves.count(moves.leaving[place]):  # or it is the only way on
+            choices[place].append(target)
+    leads = {}
+    for place, targets in choices.items():
+        source, _graph = place
+        if changes := list(_changes_at(records, moves, place, targets)):
+            rank = commonest.index((source, changes[0].target))
+            leads[rank] = [_lead(records, source, together) for together in _by_time(changes)]
+    for rank in sorted(leads):
+        yield from leads[rank]
+
+
+def _changes_at(records: Records, moves: _Moves, place: tuple[str, str], targets: Sequence[str]) -> Iterator[_Change]:
+    source, _graph = place
+    occasions = Occasions(records, "turn", moves.turns(moves.leaving[place]))
+    for target in targets:
+        tally = occasions.tally(moves.turns(moves.making[source, target]), SURE_IF_HARMLESS)
         # If fewer turns end here, more go on somewhere, and that is the news.
         if tally.onset and not (target == END and (source == START or tally.onset.is_loss)):
-            changes[place].append(_Change(target, tally, tally.onset, _is_new(target, turns, tally.onset)))
-    for (source, _graph), of_source in changes.items():
-        yield from (_lead(records, source, together) for together in _by_time(of_source))
-
-
-def _is_new(target: str, turns: Mapping[tuple[str, str], Sequence[Sighting]], onset: Onset) -> bool:
-    """No route led there before."""
-    visits = (turn for (_source, other), sightings in turns.items() if other == target for turn in sightings)
-    return not onset.is_loss and all(turn.time is None or turn.time >= onset.change.start for turn in visits)
+            yield _Change(target, tally, tally.onset, moves.is_new(target, tally.onset))
 
 
 def _by_time(changes: Sequence[_Change]) -> list[list[_Change]]:

@@ -6,6 +6,8 @@ import math
 import operator
 import re
 import statistics
+import sys
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
@@ -23,6 +25,7 @@ CHANCE = 0.01  # what is less likely than this is taken for no accident
 FEWEST_TICKS = 10  # of threads and lines. There are many kinds of those, and a few may be regular by chance
 TICKS_APART = 20  # seconds; what is nearer belongs to one tick
 _FARTHEST = 28  # days
+_DATA = re.compile(r"\S*\d\S*")
 _KIND_OF_ID = re.compile(r"[^\W\d_]{3,}(?=[-_:/]|$)")
 
 
@@ -31,7 +34,7 @@ class TurnTime(NamedTuple):
     turn: int
     began: float
     ended: float
-    opening: str  # the start of what began it
+    opening: str  # the first words of what began it, without numbers and ids
 
 
 def _turn_times_of(thread: Thread, _rules: Rules) -> Iterator[TurnTime]:
@@ -39,7 +42,7 @@ def _turn_times_of(thread: Thread, _rules: Rules) -> Iterator[TurnTime]:
         events = list(grouped)
         if period := period_of(events):
             opening = events[0].text if events[0].kind == USER else None
-            yield TurnTime(thread.id, turn, *period, (opening or "")[:60])
+            yield TurnTime(thread.id, turn, *period, " ".join(_DATA.sub("#", (opening or "")[:60]).split()[:4]))
 
 
 TURN_TIMES = Table(
@@ -69,29 +72,32 @@ class Traffic(NamedTuple):
 
 def thread_series(facts: Facts) -> Iterator[Series]:
     """By how their ids begin; else by their first words, as a scheduler fills in one template."""
-    by_id = defaultdict(list)
-    for turn in _turns(facts):
-        prefix = _KIND_OF_ID.match(turn.thread_id)
-        by_id[prefix[0] if prefix else ""].append(turn)
+    by_id: dict[str, _Turns] = defaultdict(_Turns)
+    for began, thread_id, opening in facts.rows("SELECT began, thread_id, opening FROM turn_times ORDER BY began"):
+        prefix = _KIND_OF_ID.match(thread_id)
+        turns = by_id[prefix[0] if prefix else ""]
+        turns.moments.append(began)
+        turns.threads.append(sys.intern(thread_id))
+        turns.openings.append(sys.intern(opening))
     for kind, turns in by_id.items():
-        series = _series_of(turns, Text("the threads named {:.40}…", kind) if kind else "the threads", kind)
-        if is_regular(series.moments):
-            yield series
+        if is_regular(turns.moments):
+            what = Text("the threads named {:.40}…", kind) if kind else "the threads"
+            yield Series(what, kind, turns.moments, turns.threads)
             continue
-        by_opening = defaultdict(list)
-        for turn in turns:
-            words = re.sub(r"\S*\d\S*", "#", turn.opening).split()
-            by_opening[" ".join(words[:4])].append(turn)
+        by_opening: dict[str, _Turns] = defaultdict(_Turns)
+        for began, thread_id, opening in zip(turns.moments, turns.threads, turns.openings, strict=True):
+            alike = by_opening[opening]
+            alike.moments.append(began)
+            alike.threads.append(thread_id)
         for opening, alike in by_opening.items():
-            yield _series_of(alike, Text("the turns that begin {!r:.60}", opening), opening)
+            yield Series(Text("the turns that begin {!r:.60}", opening), opening, alike.moments, alike.threads)
 
 
-def _turns(facts: Facts) -> Iterator[TurnTime]:
-    return map(TurnTime._make, facts.rows("SELECT * FROM turn_times ORDER BY began"))
-
-
-def _series_of(turns: Sequence[TurnTime], what: Line, key: str) -> Series:
-    return Series(what, key, [turn.began for turn in turns], [turn.thread_id for turn in turns])
+class _Turns:
+    def __init__(self) -> None:
+        self.moments = array("d")
+        self.threads: list[str] = []
+        self.openings: list[str] = []
 
 
 def traffic_of(facts: Facts, all_series: Iterable[Series]) -> Traffic:
@@ -99,15 +105,16 @@ def traffic_of(facts: Facts, all_series: Iterable[Series]) -> Traffic:
     for series in all_series:
         if is_regular(series.moments):
             scheduled.update(zip(series.moments, series.threads, strict=True))
-    turns = []
-    conversations = []
+    turns = array("d")
+    conversations = array("d")
     latest: dict[str, float] = {}
-    for turn in _turns(facts):
-        if (turn.began, turn.thread_id) not in scheduled:
-            turns.append(turn.began)
-            if turn.began - latest.get(turn.thread_id, -math.inf) > HOUR:
-                conversations.append(turn.began)
-            latest[turn.thread_id] = turn.began
+    for turn in facts.rows("SELECT began, thread_id FROM turn_times ORDER BY began"):
+        if turn not in scheduled:
+            began, thread_id = turn
+            turns.append(began)
+            if began - latest.get(thread_id, -math.inf) > HOUR:
+                conversations.append(began)
+            latest[sys.intern(thread_id)] = began
     return Traffic(turns, conversations)
 
 

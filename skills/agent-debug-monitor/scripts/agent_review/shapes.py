@@ -1,6 +1,5 @@
 """Rare shapes of turns. Rarity alone makes no item: a turn must also break a rule that the others keep."""
 
-import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from _shared.display.wording import Line, Listed, Text
 from _shared.events.threads import Thread
 
 from .calls import calls_of
-from .leads import Lead, NotChecked, Sighting, Weight
+from .leads import Lead, NotChecked, Sighting, Sightings, Weight
 from .occasions import Occasions, Tally
 from .records import Records
 from .turns import all_turns, name_in, turns_where
@@ -42,16 +41,16 @@ FIRSTS = Table("firsts", Firsts, _firsts_of)
 
 
 def rare_shapes(records: Records) -> Iterator[Lead | NotChecked]:
-    turns = all_turns(records)
-    if len(turns.sightings) < _FEWEST_TURNS:
+    turn_count = records.facts.value("SELECT count(*) FROM turns")
+    if turn_count < _FEWEST_TURNS:
         yield NotChecked(
             f"it takes {_FEWEST_TURNS} turns to tell what is rare, and with fewer only a stark onset shows"
         )
         return
-    yield from _without_a_reply(records, turns)
+    yield from _without_a_reply(records)
     yield from _done_twice(records)
     yield from _without_what_comes_first(records)
-    yield from _with_a_rare_part(records, turns)
+    yield from _with_a_rare_part(records, turn_count)
 
 
 def _lead(records: Records, tally: Tally, key: str, weight: Weight, summary: Line, names: Sequence[str] = ()) -> Lead:
@@ -69,22 +68,18 @@ def _lead(records: Records, tally: Tally, key: str, weight: Weight, summary: Lin
     )
 
 
-def _without_a_reply(records: Records, turns: Occasions) -> Iterator[Lead]:
+def _without_a_reply(records: Records) -> Iterator[Lead]:
     """Among those that end as they do: a node that hands over to people may never answer."""
-    rows = records.facts.rows(
-        "SELECT shape, reply NOT NULL, thread_id, turn, time FROM turns WHERE is_whole AND is_asked"
-    )
+    asked = "FROM turns WHERE is_whole AND is_asked"
+    if not records.facts.row(f"SELECT 1 {asked} AND reply IS NULL"):
+        return
     answered = Counter[str]()
-    unanswered = []
-    for shape, is_answered, *turn in rows:
-        last_part = shape.rpartition(SEPARATOR)[2]
-        if is_answered:
-            answered[last_part] += 1
-        else:
-            unanswered.append((last_part, Sighting(*turn)))
-    hits = [turn for last_part, turn in unanswered if answered[last_part] >= _FEWEST_FOR_A_RULE]
+    for shape, count in records.facts.rows(f"SELECT shape, count(reply) {asked} GROUP BY 1"):
+        answered[shape.rpartition(SEPARATOR)[2]] += count
+    unanswered = records.facts.rows(f"SELECT shape, thread_id, turn, time {asked} AND reply IS NULL")
+    hits = Sightings(row[1:] for row in unanswered if answered[row[0].rpartition(SEPARATOR)[2]] >= _FEWEST_FOR_A_RULE)
     if hits:
-        tally = turns.tally(hits)
+        tally = all_turns(records).tally(hits)
         weight = Weight.WORSE if tally.onset else Weight.ODD if tally.share <= _RARE_SHARE else Weight.STEADY
         yield _lead(records, tally, "no reply", weight, "a turn ended with no reply, and nothing was raised")
 
@@ -104,23 +99,22 @@ def _done_twice(records: Records) -> Iterator[Lead]:
 
 def _without_what_comes_first(records: Records) -> Iterator[Lead]:
     """A call that may write, in a thread that lacks the check or the approval which nearly all others had by then."""
-    threads: dict[str, list[str]] = defaultdict(list)
-    for thread_id, parts in records.facts.rows("SELECT thread_id, parts FROM firsts"):
-        threads[parts].append(thread_id)
-    earlier: dict[str, list[tuple[set[str], list[str]]]] = defaultdict(list)
-    for parts, thread_ids in threads.items():
+    threads = dict(records.facts.rows("SELECT parts, count(*) FROM firsts GROUP BY 1 ORDER BY min(rowid)"))
+    earlier: dict[str, dict[str, list[str]]] = defaultdict(dict)  # by the call, and by the parts of its threads
+    for parts in threads:
         order = parts.split(SEPARATOR)
         for place, part in enumerate(order):
             if part.endswith(CALL) and may_write(name_in(part)):
-                earlier[part].append((set(order[:place]), thread_ids))
+                earlier[part][parts] = order[:place]
     for call, cases in earlier.items():
-        total = sum(len(thread_ids) for _, thread_ids in cases)
+        total = sum(threads[parts] for parts in cases)
         had = Counter[str]()
-        for before, thread_ids in cases:
-            had.update({part: len(thread_ids) for part in before if _is_a_check(part)})
+        for parts, before in cases.items():
+            had.update({part: threads[parts] for part in before if _is_a_check(part)})
         for needed, count in had.items():
             if count >= _FEWEST_FOR_A_RULE and 0 < total - count <= _RARE_SHARE * total:
-                lacking = {name for before, thread_ids in cases if needed not in before for name in thread_ids}
+                rows = records.facts.rows("SELECT thread_id, parts FROM firsts")
+                lacking = {thread_id for thread_id, parts in rows if parts in cases and needed not in cases[parts]}
                 yield _lacking_lead(records, call, needed, lacking)
 
 
@@ -131,13 +125,13 @@ def _is_a_check(part: str) -> bool:
 def _lacking_lead(records: Records, call: str, needed: str, lacking: set[str]) -> Lead:
     tool = call.removesuffix(CALL)
     query = "SELECT thread_id, min(turn), time FROM calls WHERE tool = ? AND outcome IN ('ok', 'unknown') GROUP BY 1"
-    threads = Occasions(records, "thread", itertools.starmap(Sighting, records.facts.rows(query, tool)))
+    threads = Occasions(records, "thread", Sightings(records.facts.rows(query, tool)))
     tally = threads.tally(sighting for sighting in threads.sightings if sighting.thread_id in lacking)
     summary = Text("{:.60} ran without {:.60} before it, which the other threads have", call, needed)
     return _lead(records, tally, f"{call} without {needed}", Weight.ODD, summary, [tool])
 
 
-def _with_a_rare_part(records: Records, turns: Occasions) -> Iterator[Lead]:
+def _with_a_rare_part(records: Records, turn_count: int) -> Iterator[Lead]:
     """The shapes of each of the rarest nodes, tools and the like. A failure is told elsewhere."""
     shapes = dict(records.facts.rows("SELECT shape, count(*) FROM turns WHERE shape != '' GROUP BY 1"))
     counts = Counter[str]()
@@ -148,8 +142,8 @@ def _with_a_rare_part(records: Records, turns: Occasions) -> Iterator[Lead]:
         parts = shape.split(SEPARATOR)
         rarest = min(parts, key=counts.__getitem__)
         has_failed = RAISED in parts or f"{CALL} " in shape
-        if not has_failed and counts[rarest] <= max(1, min(_MOST_TURNS, _RAREST_SHARE * len(turns.sightings))):
+        if not has_failed and counts[rarest] <= max(1, min(_MOST_TURNS, _RAREST_SHARE * turn_count)):
             by_part[rarest].append(shape)
     for part in sorted(by_part, key=counts.__getitem__)[:_MOST_RARE]:
         hits = [turn for shape in by_part[part] for turn in turns_where(records, "shape = ?", shape)]
-        yield _lead(records, turns.tally(hits), part, Weight.RARE, Text("a turn with {:.60}", part))
+        yield _lead(records, all_turns(records).tally(hits), part, Weight.RARE, Text("a turn with {:.60}", part))

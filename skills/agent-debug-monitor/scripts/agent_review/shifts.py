@@ -1,8 +1,11 @@
 """Shifts for the worse, in any measure. Those of one cause are one lead."""
 
-import statistics
+import bisect
+import itertools
+import operator
 from collections.abc import Iterator, Sequence
 
+from _shared.analysis.columns import in_order
 from _shared.analysis.measures import (
     CACHED_SHARE,
     LATENCY,
@@ -15,10 +18,10 @@ from _shared.analysis.measures import (
     names_in_code,
 )
 from _shared.analysis.prompts import SETUP_TABLES, changes_at
-from _shared.analysis.shifts import Sample
+from _shared.analysis.samples import Sample, Samples
 from _shared.display.wording import Joined, Line, Listed, Text
 
-from .leads import Chart, Lead, NotChecked, Sighting, Weight
+from .leads import Chart, Lead, NotChecked, Sightings, Weight
 from .records import Records
 
 SHIFT_TABLES = (*(measure.table for measure in MEASURES), *SETUP_TABLES)
@@ -56,7 +59,6 @@ def _lead(cause: Sequence[ShiftedSeries], records: Records) -> Lead:
     first = cause[0]
     affected = first.affected
     example = _example(first)
-    seen = dict.fromkeys((example, *reversed(affected)))
     return Lead(
         kind="shift",
         key=f"{first.measure.name} of {first.kind} {first.name} {first.field or ''}",
@@ -64,7 +66,7 @@ def _lead(cause: Sequence[ShiftedSeries], records: Records) -> Lead:
         summary=_summary(cause),
         count=len(affected),
         usual=_usual(first),
-        sightings=[Sighting(sample.thread_id, sample.turn, sample.time) for sample in seen],
+        sightings=Sightings((sample.thread_id, sample.turn, sample.time) for sample in _each_once(example, affected)),
         first_seen=first.period.start,
         last_seen=first.period.end,
         goes_on=first.is_lasting,
@@ -80,8 +82,18 @@ def _lead(cause: Sequence[ShiftedSeries], records: Records) -> Lead:
 
 def _example(series: ShiftedSeries) -> Sample:
     """A typical one."""
-    ordered = sorted(series.affected or series.shift.after, key=lambda sample: sample.value)
-    return ordered[len(ordered) // 2]
+    samples = series.affected or series.shift.after
+    ordered = in_order(samples.values())
+    middle = len(ordered) // 2
+    equal = samples.where(value == ordered[middle] for value in samples.values())
+    return equal[middle - bisect.bisect_left(ordered, ordered[middle])]
+
+
+def _each_once(example: Sample, samples: Samples) -> Iterator[Sample]:
+    """The example, and then the latest first."""
+    yield example
+    for _time, at_once in itertools.groupby(samples[::-1], operator.attrgetter("time")):
+        yield from (sample for sample in dict.fromkeys(at_once) if sample != example)
 
 
 def _summary(cause: Sequence[ShiftedSeries]) -> Line:
@@ -119,14 +131,17 @@ def _chart(series: ShiftedSeries) -> Chart:
     start = series.samples[0].time
     end = series.samples[-1].time
     count = min(_BARS, len(series.samples) // 2)
-    periods: list[list[Sample]] = [[] for _ in range(count)]
-    for sample in series.samples:
-        periods[min(count - 1, int(count * (sample.time - start) / (end - start or 1)))].append(sample)
+
+    def bar_of(sample: Sample) -> int:
+        return min(count - 1, int(count * (sample.time - start) / (end - start or 1)))
+
+    edges = [bisect.bisect_left(series.samples, bar, key=bar_of) for bar in range(count + 1)]
+    periods = [series.samples[first:last] for first, last in itertools.pairwise(edges)]
     measure = series.measure
     if some := series.figures.only_some:
         shares = [series.shift.difference.level.share_in(samples) if samples else None for samples in periods]
         return Chart(
             f"share with {measure.name} {some.side} {measure.spelled(some.level)}", start, end, shares, "share"
         )
-    medians = [statistics.median(sample.value for sample in samples) if samples else None for samples in periods]
+    medians = [samples.median if samples else None for samples in periods]
     return Chart(f"median {measure.name}", start, end, medians, measure.unit)

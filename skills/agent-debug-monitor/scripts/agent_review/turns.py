@@ -28,7 +28,7 @@ from _shared.events.records import (
 from _shared.events.releases import release_in
 from _shared.events.threads import Thread
 
-from .leads import Sighting
+from .leads import Sightings
 from .occasions import Occasions
 from .records import Records
 
@@ -110,11 +110,12 @@ def _is_a_reply(event: Event) -> bool:
 TURNS = Table("turns", Turn, _turns_of, index="thread_id")
 
 
-def turns_where(records: Records, condition: str, *parameters: object) -> list[Sighting]:
-    rows = records.facts.rows(f"SELECT thread_id, turn, time FROM turns WHERE {condition}", *parameters)
-    return list(itertools.starmap(Sighting, rows))
+def turns_where(records: Records, condition: str, *parameters: object) -> Sightings:
+    query = f"SELECT thread_id, turn, time FROM turns WHERE {condition} ORDER BY rowid"
+    return Sightings(records.facts.rows(query, *parameters))
 
 
+@functools.lru_cache(maxsize=1)  # most detectors count among them
 def all_turns(records: Records) -> Occasions:
     return Occasions(records, "turn", turns_where(records, "true"))
 

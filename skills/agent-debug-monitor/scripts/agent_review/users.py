@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from _shared.display.wording import Id, Listed, Pair, Text
 from _shared.events.records import USER, Event
 from _shared.events.threads import Thread
 
-from .leads import Lead, NotChecked, Sighting, Weight
+from .leads import Lead, NotChecked, Sighting, Sightings, Weight
 from .occasions import Occasions
 from .records import Records
 
@@ -61,16 +60,15 @@ USERS = Table("users", UsersOfThread, _users_of)
 
 
 def several_users(records: Records) -> Iterator[Lead | NotChecked]:
-    by_key: dict[str, list[UsersOfThread]] = defaultdict(list)
-    for row in itertools.starmap(UsersOfThread, records.facts.rows("SELECT * FROM users WHERE turns > 1")):
-        by_key[row.key].append(row)
-    if not records.facts.row("SELECT 1 FROM users"):
+    facts = records.facts
+    if not facts.row("SELECT 1 FROM users"):
         yield NotChecked("no run's metadata names a user")
-    for key, rows in by_key.items():
-        shared = sorted((row for row in rows if row.users), key=lambda row: row.time or 0, reverse=True)
-        if not shared:
-            continue
-        tally = Occasions(records, "longer thread", map(_sighting, rows)).tally(map(_sighting, shared))
+    longer = "FROM users WHERE turns > 1"
+    for (key,) in facts.rows(f"SELECT key {longer} GROUP BY 1 HAVING count(users) ORDER BY min(rowid)"):
+        rows = itertools.starmap(UsersOfThread, facts.rows(f"SELECT * {longer} AND key = ? AND users NOT NULL", key))
+        shared = sorted(rows, key=lambda row: row.time or 0, reverse=True)
+        threads = Sightings(facts.rows(f"SELECT thread_id, turn, time {longer} AND key = ?", key))
+        tally = Occasions(records, "longer thread", threads).tally(map(_sighting, shared))
         is_meant = not tally.onset and tally.share >= _USUAL_SHARE and len(shared) >= _FEWEST_USUAL
         yield tally.lead(
             kind="several users",

@@ -40,11 +40,13 @@ class _Replies:
         self.words = {turn: words_in(text) for turn, text in self.texts.items()}
         self.counts = Counter(word for words in self.words.values() for word in words)
         calls = records.facts.rows("SELECT tool, thread_id, turn FROM calls")
-        self.writing_turns = {(thread_id, turn) for tool, thread_id, turn in calls if tool in writing_tools}
+        self.turns = {turn[:2] for turn in self.texts}
+        self.writing_turns = self.turns.intersection(call[1:] for call in calls if call[0] in writing_tools)
 
     def lead_for(self, tool: str) -> Lead | None:
         facts = self.records.facts
-        worked = set(facts.rows("SELECT thread_id, turn FROM calls WHERE tool = ? AND outcome = 'ok'", tool))
+        calls = facts.rows("SELECT thread_id, turn FROM calls WHERE tool = ? AND outcome = 'ok'", tool)
+        worked = self.turns.intersection(calls)
         after = [turn for turn in self.words if turn[:2] in worked]
         if len(after) < _FEWEST_SUCCESSES:
             return None
