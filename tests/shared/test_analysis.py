@@ -53,7 +53,8 @@ def raised(path, text, **more):
 
 def facts_of(tables, *threads):
     facts = Facts(tables, RULES)
-    facts.read(threads)
+    for thread in threads:
+        facts.add(thread)
     return facts
 
 
