@@ -98,6 +98,18 @@ def add_backend_flags(parser: argparse.ArgumentParser, *, graph: bool = True, da
     )
 
 
+def add_cluster_flag(parser: "argparse._ActionsContainer", does: str) -> None:
+    parser.add_argument(
+        "--cluster", type=_scheduler_address, metavar="ADDRESS", help=f"{does} on the workers of this Dask scheduler"
+    )
+
+
+def _scheduler_address(text: str) -> str:
+    if not text.rpartition(":")[2].isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a scheduler's address, such as tcp://scheduler:8786")
+    return text
+
+
 def add_output_flags(parser: argparse.ArgumentParser, check: str | None) -> None:
     group = parser.add_argument_group("output")
     form = group.add_mutually_exclusive_group()

@@ -15,12 +15,10 @@ from ..events.statuses import may_yet_change
 from ..events.threads import Thread
 from ..events.verdicts import Verdicts
 from ..index.copies import masked_doubt, masked_thread
-from ..index.file import COPY, MASKED_COPY, Entries, KeptRecord
+from ..index.file import COPY, MASKED_COPY, WORDS, Entries, KeptRecord
 from ..index.places import Request
 
 T = TypeVar("T")
-
-WORDS = "words"  # the kind of entry in which texts are looked for
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ class Answerer:
     def __init__(self, asked: Asked, verdicts: Verdicts) -> None:
         self.asked = asked
         self._verdicts = verdicts
-        self._finders = [Finder(text) for text in asked.mentions]
+        self.finders = [Finder(text) for text in asked.mentions]
 
     def answers(self, wanted: Sequence[Wanted], source: Source, kept: KeptRecord | None) -> Iterator[Answer]:
         """In order. The source is asked only for the threads of which the index has no whole copy."""
@@ -101,7 +99,7 @@ class Answerer:
             return Answer(thread.id, noted, (), thread)
         judged = self._verdicts.marked(thread)
         answer = Answer(thread.id, tally_of(thread, noted), working_tools(judged), thread=judged)
-        lacks_a_text = not all(finder.in_thread(judged) for finder in self._finders)
+        lacks_a_text = not all(finder.in_thread(judged) for finder in self.finders)
         if lacks_a_text and thread.events and not answer.tally.has_loss:
             is_in_window = any(map(self.asked.selection.is_in_window, thread.events))
             return answer._replace(is_passed_over=True, is_in_window=is_in_window)
@@ -194,13 +192,12 @@ def in_order(
         raise AssertionError("a source has given a thread out of order, or one that was not asked for")
 
 
-def kept_answers(kept: KeptRecord, kind: str, versions: Mapping[str, str], selection: Selection) -> dict[str, Answer]:
-    """Of the threads that lie wholly within the selection's times."""
-    return {
-        thread_id: Answer(thread_id, Tally._make(tally), tools, value)
-        for thread_id, (period, tally, tools, value) in kept.entries(kind, versions)
-        if selection.spans(period)
-    }
+def kept_answer(kept: KeptRecord, kind: str, wanted: Wanted, selection: Selection) -> Answer | None:
+    """Only for a thread that lies wholly within the selection's times."""
+    if (entry := kept.entry(kind, wanted.thread_id, wanted.version)) is None:
+        return None
+    period, tally, tools, value = entry
+    return Answer(wanted.thread_id, Tally._make(tally), tools, value) if selection.spans(period) else None
 
 
 def _packed(thread: Thread, tally: Tally, tools: tuple[str, ...], value: Any) -> bytes:

@@ -13,12 +13,11 @@ from ..events.matching import Finder
 from ..events.selection import Selection
 from ..events.threads import Thread, ThreadSource
 from ..events.verdicts import Verdicts
-from ..index.file import FIRST, KeptRecord
+from ..index.file import FIRST, WORDS, KeptRecord
 from ..index.places import Request
 from ..index.ties import kind_of
 from .answering import (
     WHOLE_THREADS,
-    WORDS,
     Answer,
     Answerer,
     Asked,
@@ -26,7 +25,7 @@ from .answering import (
     ThreadQuestion,
     Wanted,
     in_order,
-    kept_answers,
+    kept_answer,
 )
 from .choosing import Reading
 from .from_checkpoints import SelectedThreads
@@ -35,13 +34,13 @@ from .workers import Worker, source_of, start_workers
 _SLICE = 250  # threads
 _PAGE = 2000  # threads whose versions are asked for at once
 _WORTH_WORKERS = 1000  # threads: about as long to read as a worker takes to start
+_AT_ANY_TIME = Selection()
 _SLICES_AHEAD = 2  # for each worker
 
 
 class _Slice(NamedTuple):
-    ids: Sequence[str]
-    kept: Mapping[str, Answer]
-    wanted: Sequence[Wanted]  # the others
+    threads: Sequence[Wanted]
+    wanted: Sequence[Wanted]  # those of them for which the index has no answer
     worker: Worker | None = None
 
 
@@ -64,6 +63,7 @@ class SlicedThreads:
         self._coverage = coverage
         self._exits = exits
         self._request = request
+        self._source = source_of(self.store, coverage) if self.store else Source(self._one_by_one)
         self._verdicts = Verdicts(reading.backend)
         self._unchecked = kept.last_times() if kept else {}  # the index's threads whose version was not yet asked for
         self._workers: list[Worker] | None = None
@@ -89,7 +89,7 @@ class SlicedThreads:
             for number, part in enumerate(self._slices(ids, answerer.asked)):
                 if left * _share_of_work(part, asked.question) >= _WORTH_WORKERS:
                     self._start_workers()
-                left -= len(part.ids)
+                left -= len(part.threads)
                 workers = [worker for worker in self._workers or () if not worker.has_failed]
                 if workers and _share_of_work(part, asked.question) and len(ids) > _SLICE:
                     worker = workers[number % len(workers)]
@@ -134,9 +134,9 @@ class SlicedThreads:
         self.kept.file.flush()
         finders = [Finder(text) for text in mentions]
         may_match: dict[str, bool] = {}
-        for page in _pages(checked, _SLICE):
-            words = kept_answers(self.kept, WORDS, {one.thread_id: one.version for one in page}, Selection())
-            may_match |= {thread_id: _may_match(answer, finders) for thread_id, answer in words.items()}
+        for one in checked:
+            if words := kept_answer(self.kept, WORDS, one, _AT_ANY_TIME):
+                may_match[one.thread_id] = _may_match(words, finders)
         without_words = [thread_id for thread_id in ids if thread_id not in may_match]
         by_store = set(self.store.narrowed(without_words, mentions, {}))
         return [thread_id for thread_id in ids if may_match.get(thread_id) or thread_id in by_store]
@@ -155,6 +155,7 @@ class SlicedThreads:
             is_whole = self._reading.choice.kind == "files" and self.kept.name == FIRST
             gone = {name for name, time in times.items() if is_whole or not time or selection.spans((time, time))}
         self.kept.wipe(gone)
+        self.kept.file.flush()
         return not self._unchecked.keys() - gone
 
     def _to_refresh(self, checked: Sequence[Wanted]) -> list[str]:
@@ -168,11 +169,15 @@ class SlicedThreads:
         return [thread_id for thread_id in outdated if takes_new or thread_id in known]
 
     def _slices(self, ids: Sequence[str], asked: Asked) -> Iterator[_Slice]:
+        kind = WORDS if asked.mentions else asked.kind
         for page in _pages(ids, _PAGE):
-            for wanted in _pages(self._checked(page) if self.kept else list(map(Wanted, page)), _SLICE):
-                kept = self._kept_answers(wanted, asked)
-                others = [one for one in wanted if one.thread_id not in kept]
-                yield _Slice([one.thread_id for one in wanted], kept, others)
+            threads = self._checked(page) if self.kept else list(map(Wanted, page))
+            answered: set[str] = set()
+            if self.kept and kind:
+                answered = self.kept.holding(kind, [one.thread_id for one in threads if one.is_in_index])
+            is_little_work = len(threads) - len(answered) <= _SLICE
+            for part in _pages(threads, _PAGE if is_little_work else _SLICE):
+                yield _Slice(part, [one for one in part if one.thread_id not in answered])
 
     def _checked(self, ids: Sequence[str]) -> list[Wanted]:
         """Their versions are taken before they are read, so a change in between is seen next time."""
@@ -191,36 +196,47 @@ class SlicedThreads:
     def _listed(self) -> Mapping[str, str]:
         return self.source.versions()
 
-    def _kept_answers(self, wanted: Sequence[Wanted], asked: Asked) -> Mapping[str, Answer]:
-        if not self.kept:
-            return {}
-        versions = {one.thread_id: one.version for one in wanted if one.is_in_index}
-        if not asked.mentions:
-            return kept_answers(self.kept, asked.kind, versions, asked.selection) if asked.kind else {}
-        finders = [Finder(text) for text in asked.mentions]
-        return {
-            thread_id: answer._replace(value=None, is_passed_over=True)
-            for thread_id, answer in kept_answers(self.kept, WORDS, versions, asked.selection).items()
-            if not _may_match(answer, finders)
-        }
-
     def _finish(self, part: _Slice, answerer: Answerer) -> Iterator[Answer]:
-        for thread_id, made in in_order(part.ids, self._made(part, answerer), skipping=part.kept):
-            if answer := made or part.kept.get(thread_id):
-                self.keep(answer)
+        by_id = {one.thread_id: one for one in part.threads}
+        answered = by_id.keys() - {one.thread_id for one in part.wanted}
+        just_read = []
+        for thread_id, answer in in_order(by_id, self._made(part, answerer), skipping=answered):
+            if thread_id in answered:
+                answer = self._kept_answer(by_id[thread_id], answerer)
+            if answer:
+                if answer.entries:
+                    self.keep(answer)
+                    just_read += [by_id[thread_id]] if answer.entries.has_copy else []
                 yield answer
+        self._wipe_if_changed(just_read)
+
+    def _kept_answer(self, one: Wanted, answerer: Answerer) -> Answer | None:
+        """It is made again if it is damaged, or does not hold for this window or these texts."""
+        assert self.kept
+        asked = answerer.asked
+        answer = kept_answer(self.kept, WORDS if asked.mentions else asked.kind or "", one, asked.selection)
+        if answer and not asked.mentions:
+            return answer
+        if answer and not _may_match(answer, answerer.finders):
+            return answer._replace(value=None, is_passed_over=True)
+        return next(answerer.answers([one], self._source, self.kept), None)
 
     def _made(self, part: _Slice, answerer: Answerer) -> Iterator[tuple[str, Answer]]:
         rest = part.wanted
         if part.worker:
             places = {one.thread_id: place for place, one in enumerate(part.wanted, 1)}
+            done = 0
             for answer in part.worker.answers():
-                rest = part.wanted[places[answer.thread_id] :]
+                done = places[answer.thread_id]
                 yield answer.thread_id, answer
-            if not part.worker.has_failed:
-                return
-        source = source_of(self.store, self._coverage) if self.store else Source(self._one_by_one)
-        yield from ((answer.thread_id, answer) for answer in answerer.answers(rest, source, self.kept))
+            rest = part.wanted[done:] if part.worker.has_failed else []
+        yield from ((answer.thread_id, answer) for answer in answerer.answers(rest, self._source, self.kept))
+
+    def _wipe_if_changed(self, just_read: Sequence[Wanted]) -> None:
+        """What was added while a thread was read may be taken back, which would bring its version back too."""
+        if self.kept and self.store and just_read:
+            now = self.store.versions([one.thread_id for one in just_read])
+            self.kept.wipe([one.thread_id for one in just_read if now.get(one.thread_id) != one.version])
 
     def _one_by_one(self, ids: Sequence[str]) -> Iterator[tuple[Thread, Tally]]:
         """What is noted of an id that gives no thread must not come with the next."""
@@ -235,7 +251,7 @@ class SlicedThreads:
 def _share_of_work(part: _Slice, question: ThreadQuestion[Any] | None) -> float:
     """Of its threads, for a worker. It would be no help with passing on a whole thread from the index."""
     is_for_whole = question is None or question is WHOLE_THREADS
-    return sum(not (is_for_whole and one.is_in_index) for one in part.wanted) / len(part.ids)
+    return sum(not (is_for_whole and one.is_in_index) for one in part.wanted) / len(part.threads)
 
 
 def _may_match(words: Answer, finders: Sequence[Finder]) -> bool:

@@ -21,6 +21,7 @@ from ..backend.interpreter import Lender
 from ..checkpoints.records import ThreadStore
 from ..events.coverage import Coverage
 from ..events.verdicts import Verdicts
+from ..host.processes import cores
 from ..index.file import IndexFile, KeptRecord
 from ..settings import Backend
 from .answering import Answer, Answerer, Asked, Source, Wanted
@@ -94,10 +95,6 @@ def start_workers(backend: Backend, kept: KeptRecord | None, exits: contextlib.E
         for _ in range(count):
             workers.append(exits.enter_context(contextlib.closing(Worker(start))))
     return workers
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def source_of(store: ThreadStore, coverage: Coverage) -> Source:

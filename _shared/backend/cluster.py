@@ -3,7 +3,6 @@
 Dask places the slices, and runs one again if its worker dies.
 """
 
-import argparse
 import contextlib
 import dataclasses
 import io
@@ -52,18 +51,6 @@ do_slice()
 """
 _SLICES_A_THREAD = 2  # in flight, so that a worker has its next one at hand
 _LOOK_AGAIN = 0.5  # seconds
-
-
-def add_cluster_flag(parser: "argparse._ActionsContainer", does: str) -> None:
-    parser.add_argument(
-        "--cluster", type=_address, metavar="ADDRESS", help=f"{does} on the workers of this Dask scheduler"
-    )
-
-
-def _address(text: str) -> str:
-    if not text.rpartition(":")[2].isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a scheduler's address, such as tcp://scheduler:8786")
-    return text
 
 
 def sent_settings(backend: Backend, folder: Path) -> dict[str, Setting]:

@@ -9,7 +9,7 @@ import resource
 import sqlite3
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..databases import temporary
@@ -22,7 +22,6 @@ from .masked_events import Columns, MaskedTable
 _NUMBERS = {"turn", "seq", "exit_code", "parent_seq", "reply_seq", "calls_asked", "result_is_json"}
 _LONGEST_VALUE = 200_000_000
 _QUERY_BYTES = 1_000_000_000  # of temporary files and memory together
-_TO_REFUSE = 1.0  # seconds
 _LOOK_EVERY = 0.02  # seconds
 
 
@@ -40,7 +39,7 @@ class EventTable:
         self.filled: Sequence[str] = COLUMNS  # the others stay NULL
         self._columns: dict[str, Sequence[str]] = {"events": COLUMNS}  # by table
 
-    def fill_only_for(self, query: str) -> None:
+    def fill_only_for(self, query: str, seconds: float) -> None:
         """After its other tables are added, and before the first event. A query that is wrong is refused here.
 
         SQLite tells which columns a `*` reads, but not those that a join compares by USING or NATURAL.
@@ -51,14 +50,10 @@ class EventTable:
             if table == "events":
                 words.add(column)
 
-        allow_only_reading(self.connection, note)
-        try:
-            self.connection.execute(f"EXPLAIN {query}").close()
-        except (sqlite3.Error, sqlite3.Warning):
-            self.ask(query, 1, _TO_REFUSE)
-            return  # it is itself an EXPLAIN
-        finally:
-            self.connection.set_authorizer(None)
+        budget = _Budget(seconds)
+        with _confined(self.connection, budget, note), _explained(budget, self._columns):
+            is_explained = re.match(r"(?i)\s*explain\b", query)
+            self.connection.execute(query if is_explained else f"EXPLAIN {query}").close()
         if "natural" not in words:
             self.filled = [name for name in COLUMNS if name in words or name == "seq"]
 
@@ -127,8 +122,10 @@ class _Budget:
 
 
 @contextlib.contextmanager
-def _confined(connection: sqlite3.Connection, budget: _Budget) -> Iterator[None]:
-    allow_only_reading(connection)
+def _confined(
+    connection: sqlite3.Connection, budget: _Budget, on_read: Callable[[str, str], None] | None = None
+) -> Iterator[None]:
+    allow_only_reading(connection, on_read)
     connection.set_progress_handler(budget.is_spent, 100)
     connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
     try:

@@ -116,10 +116,13 @@ def same(left: Any, right: Any) -> bool:
     return bool(left == right or (left != left and right != right))
 
 
+_OURS = {*LEAVES, bool, Shortened, Stored, Secret, Undecodable}
+
+
 def inert(value: Any, _above: tuple[int, ...] = ()) -> Any:
     """Turn live objects, from a user's decoder or reducer, into dicts, lists, leaves and the records above."""
     if isinstance(value, (*LEAVES, Stored, Secret, Undecodable)) and not isinstance(value, Enum):
-        return value
+        return value if type(value) in _OURS else _without_subclass(value)
     if id(value) in _above:
         return Undecodable("refers to itself")
     if len(_above) >= MAX_DEPTH:
@@ -128,7 +131,7 @@ def inert(value: Any, _above: tuple[int, ...] = ()) -> Any:
     class_name = f"{type(value).__module__}.{type(value).__name__}"
     try:
         if isinstance(value, Mapping):
-            return {key: inert(item, above) for key, item in value.items()}
+            return {_inert_key(key): inert(item, above) for key, item in value.items()}
         if isinstance(value, bytearray | memoryview):
             return bytes(value)
         if hasattr(value, "get_secret_value"):
@@ -140,6 +143,22 @@ def inert(value: Any, _above: tuple[int, ...] = ()) -> Any:
         return Stored(class_name, inert(_contents(value), above))
     except Exception as error:
         return Undecodable(f"{class_name} raised {type(error).__name__} when read")
+
+
+def _without_subclass(leaf: Any) -> Any:
+    """A pickle would name the backend's class, and loading that would import it outside the guard."""
+    if isinstance(leaf, str):
+        return str.__str__(leaf)
+    kinds: tuple[type, ...] = (int, float, bytes)
+    return next((kind(leaf) for kind in kinds if isinstance(leaf, kind)), leaf)
+
+
+def _inert_key(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return tuple(map(_inert_key, key))
+    if isinstance(key, Enum):
+        return _inert_key(key.value)
+    return inert(key) if isinstance(key, LEAVES) else str(key)
 
 
 def _contents(value: Any) -> Any:

@@ -130,3 +130,7 @@ def _by_ps(*selection: str) -> list[Process]:
         if not state.startswith("Z"):
             found.append(Process(int(pid), start, time.time() - time.mktime(time.strptime(start)), name, int(parent)))
     return found
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

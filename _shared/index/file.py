@@ -19,6 +19,7 @@ from ..backend.guard.state import guard
 FIRST = "first"  # the record that is the source itself
 COPY = "thread"  # the kind of a thread as it was read
 MASKED_COPY = "masked thread"  # in its place, where that holds a secret or was not read whole
+WORDS = "words"  # of a thread that has a copy: the full text, each word once
 
 _SCHEMA = """
 PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
@@ -59,7 +60,7 @@ class IndexFile:
         self._connection: sqlite3.Connection | None = None
         self._waiting: list[tuple[str, Entries]] = []
         self._waiting_bytes = 0
-        self._kinds_used = {COPY, MASKED_COPY}
+        self._kinds_used = {COPY, MASKED_COPY, WORDS}
         self._has_wiped = False
         with self._failures():
             self._connect()
@@ -73,10 +74,11 @@ class IndexFile:
         return KeptRecord(self, name)
 
     def rows(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        with self._failures():
-            if self._connection:
-                return self._connection.execute(query, parameters).fetchall()
-        return []
+        try:
+            return self._connection.execute(query, parameters).fetchall() if self._connection else []
+        except sqlite3.Error as error:
+            self._fail(error)
+            return []
 
     def write(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
         with self._transaction() as connection:
@@ -168,12 +170,15 @@ class IndexFile:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
-            is_damaged = isinstance(error, sqlite3.Error) and code in _DAMAGE
-            has_failed_before = self.failure is not None
-            self.failure = getattr(error, "strerror", None) or str(error)
-            if is_damaged and self.may_write and not has_failed_before:
-                self._start_again()
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
+        is_damaged = isinstance(error, sqlite3.Error) and code in _DAMAGE
+        has_failed_before = self.failure is not None
+        self.failure = getattr(error, "strerror", None) or str(error)
+        if is_damaged and self.may_write and not has_failed_before:
+            self._start_again()
 
     def _start_again(self) -> None:
         self._disconnect()
@@ -221,18 +226,16 @@ class KeptRecord:
         return dict(self._of_threads("version FROM threads WHERE", [], thread_ids))
 
     def holding(self, kind: str, thread_ids: Iterable[str]) -> set[str]:
+        self.file.use(kind)
         return {thread_id for thread_id, _ in self._of_threads("1 FROM entries WHERE kind = ? AND", [kind], thread_ids)}
 
-    def entries(self, kind: str, versions: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
-        """Those that were made from these versions of their threads, in any order."""
-        self.file.use(kind)
-        found = self._of_threads("checksum, data FROM entries WHERE kind = ? AND", [kind], versions)
-        for thread_id, checksum, data in found:
-            if self._is_sound(kind, thread_id, versions[thread_id], checksum, data):
-                yield thread_id, pickle.loads(data)
-
     def entry(self, kind: str, thread_id: str, version: str) -> Any:
-        return dict(self.entries(kind, {thread_id: version})).get(thread_id)
+        """None unless it was made from this version of the thread, and is sound."""
+        query = "SELECT checksum, data FROM entries WHERE record = ? AND kind = ? AND id = ?"
+        for checksum, data in self.file.rows(query, (self.name, kind, _as_bytes(thread_id))):
+            if type(data) is bytes and checksum == self.file.checksum(self.name, kind, thread_id, version, data):
+                return pickle.loads(data)
+        return None
 
     def keep(self, entries: Entries) -> None:
         self.file.keep(self.name, entries)
@@ -240,22 +243,16 @@ class KeptRecord:
     def wipe(self, thread_ids: Iterable[str]) -> None:
         for thread_id in thread_ids:
             self.keep(Entries(thread_id, "", None, {}))
-        self.file.flush()
 
     def recall(self, name: str) -> Any:
-        query = "SELECT checksum, data FROM entries WHERE record = ? AND kind = ? AND id = ''"
-        for checksum, data in self.file.rows(query, [self.name, f"memory {name}"]):
-            if self._is_sound(name, _OF_NO_THREAD, "", checksum, data):
-                return pickle.loads(data)
-        return None
+        return self.entry(f"memory {name}", _OF_NO_THREAD, "")
 
     def remember(self, name: str, value: Any) -> None:
+        kind = f"memory {name}"
         data = pickle.dumps(value)
-        checksum = self.file.checksum(self.name, name, _OF_NO_THREAD, "", data)
-        self.file.write("REPLACE INTO entries VALUES (?, ?, '', ?, ?)", [(self.name, f"memory {name}", checksum, data)])
-
-    def _is_sound(self, kind: str, thread_id: str, version: str, checksum: int, data: object) -> bool:
-        return isinstance(data, bytes) and checksum == self.file.checksum(self.name, kind, thread_id, version, data)
+        checksum = self.file.checksum(self.name, kind, _OF_NO_THREAD, "", data)
+        row = self.name, kind, _as_bytes(_OF_NO_THREAD), checksum, data
+        self.file.write("REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", [row])
 
     def _of_threads(self, select: str, parameters: Sequence[str], thread_ids: Iterable[str]) -> Iterator[Any]:
         """Rows that begin with their thread's id."""

@@ -1,5 +1,7 @@
 import argparse
+import enum
 import json
+import pickle
 import subprocess
 
 from hypothesis import given
@@ -47,3 +49,12 @@ def test_a_value_that_holds_itself():
     loop = []
     loop.append(loop)
     assert inert(loop) == [Undecodable("refers to itself")]
+
+
+def test_no_class_of_the_backends_is_left_in_an_inert_value():
+    class Name(str):
+        pass
+
+    color = enum.Enum("Color", {"RED": "red"})
+    value = inert({color.RED: Name("a"), (Name("b"), 2): True})
+    assert pickle.loads(pickle.dumps(value)) == {"red": "a", ("b", 2): True}

@@ -13,7 +13,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import RetryPolicy
 
-from _shared.activity.from_checkpoints import SelectedThreads
+from _shared.checkpoints.langgraph.source import LangGraphSource
 from instrumented import traced_into
 from scripted import Scripted
 from support import call, free_port, thread, threads
@@ -225,8 +225,8 @@ def found_by(*flags):
 @pytest.fixture
 def read_in_store(monkeypatch):
     asked = []
-    read = SelectedThreads.read
-    monkeypatch.setattr(SelectedThreads, "read", lambda self, ids: asked.extend(ids) or read(self, ids))
+    read = LangGraphSource.read
+    monkeypatch.setattr(LangGraphSource, "read", lambda self, ids, *more: asked.extend(ids) or read(self, ids, *more))
     return asked
 
 

@@ -15,9 +15,9 @@ SKILLS = SCRIPTS.parent.parent
 sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to install puts _shared in one of these
 
 from _shared import cli, times
-from _shared.backend.cluster import add_cluster_flag
 from _shared.errors import WrongCall
 from _shared.events.selection import Selection
+from _shared.host.processes import cores
 from _shared.replay import flags
 from _shared.settings import Backend
 from regression_check.plan import Plan
@@ -63,7 +63,7 @@ def make_parser() -> cli.Parser:
     )
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--processes", type=cli.positive, metavar="N", help="at work at once (default: one a core)")
-    add_cluster_flag(where, "replay")
+    cli.add_cluster_flag(where, "replay")
     parser.add_argument("--limit", type=cli.positive, metavar="N", help="rows of each kind in the text (default 30)")
     threads = parser.add_argument_group("the threads (default: all if they have few steps, else a sample)")
     threads.add_argument("--all", action="store_true", help="no sample: every one")
@@ -105,8 +105,8 @@ def plan_of(args: argparse.Namespace) -> Plan:
         meta=cli.pairs(args.meta, "--meta"),
         most_threads=0 if args.all else Selection.most_threads,
         source="checkpoints",
+        uses_index=cli.uses_index(args),
     )
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return Plan(
         selection,
         files=[Path(name).expanduser().resolve() for name in args.file or _folder_of_exports(args.db)],
@@ -114,7 +114,7 @@ def plan_of(args: argparse.Namespace) -> Plan:
         node=args.node,
         options=options,
         accepted={(word.rpartition(":")[0], word.rpartition(":")[2]) for word in args.accept},
-        processes=args.processes or cores,
+        processes=args.processes or cores(),
         cluster=args.cluster,
         began=datetime.now(UTC),
     )

@@ -13,7 +13,6 @@ sys.path += [str(SCRIPTS), str(SKILLS), str(SKILLS.parent)]  # each way to insta
 
 from _shared import cli
 from _shared.activity.flags import SOURCE_FLAGS, add_activity_flags, selection_of
-from _shared.backend.cluster import add_cluster_flag
 from _shared.errors import WrongCall
 from _shared.settings import Backend
 
@@ -58,7 +57,7 @@ def make_parser() -> cli.Parser:
     index.add_argument(
         "--index-encrypted", action="store_true", help="--index, though that decrypts the store's threads"
     )
-    add_cluster_flag(index, "for --index, read the threads")
+    cli.add_cluster_flag(index, "for --index, read the threads")
     parser.add_argument("--limit", type=cli.positive, metavar="N", help="threads (default 10; JSON 100) or rows")
     add_activity_flags(parser, check_window=None)
     cli.add_output_flags(parser, check="a thread or a row is found")

@@ -101,7 +101,7 @@ class Search:
         table = EventTable() if query else None
         brought = [self._bring(asked, table) for asked in backend_queries] if table else []
         if table and query:
-            table.fill_only_for(query)
+            table.fill_only_for(query, self.activity.backend.timeout)
         with output.progress("searching", self._progress):
             if table and self._criteria.are_none and not (file_name or self.activity.selection.meta):
                 event_count = self._fill_with_all(table)
