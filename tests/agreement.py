@@ -1,4 +1,4 @@
-"""One question has one answer: in every skill, in text, JSON and HTML, and from an export.
+"""One question has one answer: in every skill, in text, JSON and HTML, and from an export or an index.
 
 The skills are compared with each other here. Each reader's own tests compare one of them with the truth.
 """
@@ -8,8 +8,10 @@ import re
 import tempfile
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
-from support import call
+from indexed import without_index_and_ages
+from support import ENVIRONMENT, call
 
 EVERYTHING = "--limit", 100_000
 # What says how or when a source was read, and not what is in it.
@@ -60,7 +62,21 @@ def assert_skills_agree(*flags, has_checkpoints=False):
         listed = skills.data("checkpoint", "--threads", *EVERYTHING)["threads"]
         assert {thread["thread_id"]: thread["status"] for thread in listed} == skills.statuses()
     assert_same_from_an_export(skills)
+    assert_same_from_an_index(skills)
     return skills
+
+
+def assert_same_from_an_index(skills):
+    """The second round has the facts that the first one kept."""
+    questions = [(topic,) for topic in ("failures", "tokens", "loops", "latency", "tool-calls")]
+    questions += [("search", "--sql", EVENTS, *EVERYTHING), ("search", "--find", "error")]
+    plain = [without_index_and_ages(skills.data(*question) | {"rate": None}) for question in questions]
+    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(ENVIRONMENT, XDG_CACHE_HOME=cache):
+        assert skills.text("search", "--index-encrypted", "--json").data["index"]["threads"]
+        for question, expected in [*zip(questions, plain, strict=True), (questions[0], plain[0])]:
+            indexed = skills.text(*question, "--json").data
+            assert indexed["index"]["refreshed"] == 0, question
+            assert without_index_and_ages(indexed | {"rate": None}).splitlines() == expected.splitlines(), question
 
 
 def assert_same_counts(skills):

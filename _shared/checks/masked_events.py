@@ -45,7 +45,8 @@ def masked_events(events: Sequence[Event], show_secrets: bool, columns: Collecti
         for field in fields:
             if (value := getattr(event, field)) is not None:
                 if id(value) not in known:
-                    known[id(value)] = display.data(value)
+                    data = display.data(value)
+                    known[id(value)] = value if data == value else data
                 if known[id(value)] is not value:
                     changed[field] = known[id(value)]
         if event.usage and event.usage.inner:

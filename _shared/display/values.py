@@ -74,7 +74,7 @@ def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     try:
-        return json.dumps(value, ensure_ascii=False, default=_as_json)
+        return _ENCODER.encode(value)
     except (TypeError, ValueError, RecursionError):  # a key that JSON cannot have
         return repr(value)
 
@@ -85,6 +85,9 @@ def _as_json(value: Any) -> Any:
     if isinstance(value, Undecodable):
         return f"<undecodable: {value.reason}>"
     return "***" if isinstance(value, Secret) else str(value)
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=_as_json)
 
 
 def find_within(value: Any, kind: type) -> list[Any]:

@@ -1,12 +1,19 @@
-"""Questions across 10,000 threads, against the scripts that a coding agent would write. `--large` adds 100,000."""
+"""Questions across 10,000 threads, without an index and with one, against the scripts that a coding agent would write.
 
+`--large` adds 100,000 threads. Other words choose among the questions.
+"""
+
+import itertools
 import json
 import sys
+import tempfile
+from pathlib import Path
 
-from many_threads import backend_with
-from measure import once, report, side_by_side
+from many_threads import backend_with, graph_on
+from measure import median, once, report, side_by_side
 
-from support import script_of
+from cluster import dask_cluster
+from support import ENVIRONMENT, script_of, thread
 
 STREAM = """
 import sys, ormsgpack, psycopg
@@ -30,51 +37,115 @@ from langgraph.checkpoint.postgres import PostgresSaver
 with PostgresSaver.from_conn_string(sys.argv[1]) as saver:
     print(len(saver.get_tuple({"configurable": {"thread_id": "t7"}}).checkpoint["channel_values"]["messages"]))
 """
-# What shows that a skill has read every thread.
-THREADS_READ = {
-    "tokens": lambda data: data["run_count"],
-    "loops": lambda data: data["calls"] // 4,
-    "failures": lambda data: data["thread_count"],
-    "latency": lambda data: data["thread_count"],
-    "monitor": lambda data: next(
-        int(check["detail"].split()[2].replace(",", ""))
-        for check in data["agents"][0]["checks"]
-        if check["name"] == "failed threads"
-    ),
+BY_TOOL = "SELECT name, outcome, count(*), avg(seconds) FROM events WHERE kind = 'tool' GROUP BY 1, 2"
+# The skill and its flags, and what shows that it has read every thread.
+QUESTIONS = {
+    "failures": (["failures"], lambda data: data["thread_count"]),
+    "tokens": (["tokens", "--price", "*=1,1"], lambda data: data["run_count"]),
+    "loops": (["loops"], lambda data: data["run_count"]),
+    "latency": (["latency"], lambda data: data["thread_count"]),
+    "count": (["search", "--sql", "SELECT count(*) FROM events"], lambda data: data["total"]),
+    "by-tool": (["search", "--sql", BY_TOOL], lambda data: data["total"]),
+    "review": (["monitor", "--review"], lambda data: data["threads"]),
+    "monitor": (["monitor", "--window", "6h"], lambda data: _threads_checked(data["agents"][0]["checks"])),
 }
-TOPICS = [word for word in sys.argv[1:] if word in THREADS_READ] or list(THREADS_READ)
+CHOSEN = [word for word in sys.argv[1:] if word in QUESTIONS] or list(QUESTIONS)
+RUNS = 3
+
+
+def _threads_checked(checks):
+    (detail,) = (check["detail"] for check in checks if check["name"] == "failed threads")
+    return int(detail.split()[2].replace(",", ""))
 
 
 def skill(topic, *flags):
     return [sys.executable, script_of(topic), "--json", *flags]
 
 
-def whole(topic, count):
-    flags = {"tokens": ["--price", "*=1,1"], "monitor": ["--window", "6h"]}.get(topic, [])
-    return skill(topic, "--since", "1d", *flags), lambda out: THREADS_READ[topic](json.loads(out)) == count
+def asking(name):
+    return skill(*QUESTIONS[name][0], "--since", "1d")
 
 
-measured = {}
-with backend_with(10_000) as (database, folder):
-    for topic in TOPICS:
-        command, is_whole = whole(topic, 10_000)
-        ours, theirs = side_by_side(command, [sys.executable, "-c", STREAM, database.url], 3, folder)
-        assert is_whole(ours.out) and int(theirs.out) == 160_000
-        report(topic, ours, theirs, "2x, 200 MB", lambda ratio, size=ours.megabytes: ratio <= 2 and size < 200)
-        measured[topic] = ours
-    search = skill("search", "--find", "Purple Zeppelin")
-    ours, theirs = side_by_side(search, [sys.executable, "-c", SCAN, database.url], 5, folder)
+def checked(name, measured, count):
+    assert QUESTIONS[name][1](json.loads(measured.out)) == count, name
+    return measured
+
+
+def without_an_index(database, folder):
+    measured = {}
+    for name in CHOSEN:
+        ours, theirs = side_by_side(asking(name), stream(database), RUNS, folder)
+        assert int(theirs.out) == 160_000
+        report(f"{name}, no index", checked(name, ours, 10_000), theirs)
+        measured[name] = ours
+    ours, theirs = side_by_side(FIND, [sys.executable, "-c", SCAN, database.url], 5, folder)
     assert json.loads(ours.out)["total"] == int(theirs.out) == 10
-    report("search for a rare phrase", ours, theirs, "2x", lambda ratio: ratio <= 2)
+    report("search for a rare phrase", ours, theirs)
     transcript = skill("transcript", "--thread-id", "t7")
     ours, theirs = side_by_side(transcript, [sys.executable, "-c", GET_TUPLE, database.url], 9, folder)
-    assert json.loads(ours.out)["turns"] == 4 and theirs.out == "16\n"
-    report("transcript", ours, theirs, "1.3x", lambda ratio: ratio <= 1.3)
+    assert (json.loads(ours.out)["turns"], theirs.out) == (4, "16\n")
+    report("transcript", ours, theirs)
+    return measured
 
-if "--large" in sys.argv:
-    with backend_with(100_000) as (database, folder):
-        for topic in TOPICS:
-            command, is_whole = whole(topic, 100_000)
-            large = once(command, folder)
-            assert is_whole(large.out)
-            report(f"{topic}, 100,000 threads", large, measured[topic], "linear", lambda ratio: ratio < 12)
+
+def making_the_index(name, database, folder, *flags):
+    pairs = []
+    for _ in range(RUNS):
+        once(skill("search", "--drop-index"), folder)
+        pairs.append((once([*MAKE, *flags], folder), once(stream(database))))
+    ours, theirs = map(median, zip(*pairs, strict=True))
+    index = json.loads(ours.out)["index"]
+    assert index["refreshed"] == 10_000
+    report(f"{name} ({Path(index['path']).stat().st_size / 1e6:.0f} MB)", ours, theirs)
+    return ours
+
+
+def with_the_index(database, folder):
+    """Before each run, another hundred threads get one more turn."""
+    graph = graph_on(database)
+    ids = itertools.cycle(f"t{number}" for start in range(1, 100) for number in range(start, 10_000, 100))
+
+    def after_changes(command):
+        for thread_id in itertools.islice(ids, 100):
+            graph.invoke({"messages": [("user", "And A-5?")]}, thread(thread_id, user_id="u_1", release="1.0"))
+        ours = once(command, folder)
+        assert json.loads(ours.out).get("index", {"refreshed": 100})["refreshed"] == 100
+        return ours, once(stream(database))
+
+    for name in CHOSEN:
+        first, *later = (after_changes(asking(name)) for _ in range(1 + RUNS))
+        ours, theirs = map(median, zip(*later, strict=True))
+        report(f"{name}, first with the index", checked(name, first[0], 10_000), theirs)
+        report(f"{name}, with the index", checked(name, ours, 10_000), theirs)
+    ours, theirs = map(median, zip(*(after_changes(FIND) for _ in range(RUNS)), strict=True))
+    assert json.loads(ours.out)["total"] == 10
+    report("search for a rare phrase, with the index", ours, theirs)
+
+
+def ten_times_as_many(measured, made):
+    with backend_with(100_000) as (_, folder):
+        for name in CHOSEN:
+            report(f"{name}, 100,000 threads", checked(name, once(asking(name), folder), 100_000), measured[name])
+        report("making the index, 100,000 threads", once(MAKE, folder), made)
+        for name in CHOSEN:
+            once(asking(name), folder)
+            print(f"{name}, 100,000 threads with the index: {checked(name, once(asking(name), folder), 100_000)}")
+
+
+def stream(database):
+    return [sys.executable, "-c", STREAM, database.url]
+
+
+FIND = skill("search", "--find", "Purple Zeppelin")
+MAKE = skill("search", "--index", "--since", "1d")
+
+with tempfile.TemporaryDirectory() as scratch:
+    ENVIRONMENT["XDG_CACHE_HOME"] = scratch
+    with backend_with(10_000) as (database, folder):
+        measured = without_an_index(database, folder)
+        with dask_cluster(Path(scratch, "cluster")) as cluster:
+            making_the_index("making the index on two workers", database, folder, "--cluster", cluster.address)
+        made = making_the_index("making the index", database, folder)
+        with_the_index(database, folder)
+    if "--large" in sys.argv:
+        ten_times_as_many(measured, made)

@@ -38,11 +38,15 @@ COLUMNS = {
 }
 
 
-def fill(database, count, waiting=0):
-    """One thread in 1,000 is the rare one, and `waiting` of them wait."""
+def graph_on(database):
     names = {}
     exec(GRAPH, names)
-    graph = names["builder"].compile(database.saver())
+    return names["builder"].compile(database.saver())
+
+
+def fill(database, count, waiting=0):
+    """One thread in 1,000 is the rare one, and `waiting` of them wait."""
+    graph = graph_on(database)
     for name, last in LAST_TURNS.items():
         for text in ("Where is order A-1?", "And A-2?", "And A-3?", last):
             graph.invoke({"messages": [("user", text)]}, thread(name, user_id="u_1", release="1.0"))

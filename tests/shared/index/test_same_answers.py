@@ -1,8 +1,10 @@
 """An index never changes an answer."""
 
+import json
 import random
 import sqlite3
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -84,3 +86,23 @@ def test_on_the_demo_with_its_traces_and_tables(demo, monkeypatch, tmp_path):
     threads = make_index(*flags)["threads"]
     assert threads > 20
     assert {said["threads"] for said in assert_same_answers(*flags, questions=QUESTIONS[:8])} == {threads}
+
+
+def test_a_log_that_grows_and_is_rotated(monkeypatch, tmp_path):
+    def rows(thread_id, *results):
+        return "".join(
+            json.dumps({"thread_id": thread_id, "time": 1.8e9 + number, "tool": "lookup", "result": result}) + "\n"
+            for number, result in enumerate(results)
+        )
+
+    first = rows("a", "Error: missing B-2", "Quillfeather") + rows("b", f"Error: {SECRET}") + "not JSON\n"
+    cache = with_cache(monkeypatch, tmp_path, {".env": "", "calls.jsonl": first})
+    questions = [question for question in OF_EVENTS if "user_id" not in question]
+    assert make_index("--file", "calls.jsonl")["threads"] == 2
+    assert_same_answers("--file", "calls.jsonl", questions=questions)
+    Path("calls.jsonl").write_text(first + rows("b", "order found") + rows("c", "Straße"))
+    assert assert_same_answers("--file", "calls.jsonl", questions=questions)[0]["refreshed"] == 2
+    Path("calls.jsonl").write_text(rows("c", "Straße"))
+    assert assert_same_answers("--file", "calls.jsonl", questions=questions)[0]["threads"] == 1
+    assert b"quillfeather" not in bytes_in(cache).lower()
+    assert SECRET.encode() not in bytes_in(cache)
