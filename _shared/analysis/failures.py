@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..display.masking import mask_text
 from ..display.notes import NOTE_WORDS
 from ..display.values import as_text
-from ..events.records import ASSISTANT, ERROR, INTERRUPT, OK, STEP, SYSTEM, TOOL, UNANSWERED, Event, Note
+from ..events.records import ASSISTANT, BAD_STOPS, ERROR, INTERRUPT, OK, STEP, SYSTEM, TOOL, UNANSWERED, Event, Note
 from ..events.threads import Thread
 from ..events.written_calls import written_call
 from ..times import from_epoch
@@ -31,6 +31,7 @@ STOPPED = "stopped"
 _NEVER_FINISHED = "was due, and never finished: cancelled, killed, at a limit or a breakpoint, or very slow"
 _KEPT = 1000  # characters
 _READ = 4000  # for a status that stands late
+_BAD_STOPS = frozenset(BAD_STOPS)
 _NO_SPLIT = Rules()
 _WIDTH = 300
 _BEFORE_A_STATUS = 200  # so that a report still has room for it
@@ -100,7 +101,9 @@ class _Trouble(NamedTuple):
 def failures_of(thread: Thread, rules: Rules = _NO_SPLIT) -> list[Failure]:
     """In order. An error that a tool raised has the error's `seq`, and the call's `tool` and `arguments`."""
     suspects = [
-        event for event in thread.events if event.outcome not in (None, OK) or event.notes or event.kind == ERROR
+        event
+        for event in thread.events
+        if event.outcome not in (None, OK) or event.kind == ERROR or not _BAD_STOPS.isdisjoint(event.notes)
     ]
     troubles = [trouble for trouble in map(_trouble_in, suspects) if trouble]
     if not troubles:
@@ -113,7 +116,8 @@ def failures_of(thread: Thread, rules: Rules = _NO_SPLIT) -> list[Failure]:
     values = values_of(thread, rules)
     replies = final_replies(thread)
     # What the runtime says of a bad reply, in the reply's own record.
-    reasons = {(event.seq - 1, event.where): f": {event.text}" for event in suspects if event.kind == SYSTEM}
+    remarks = (event for event in thread.events if event.kind == SYSTEM and event.notes)
+    reasons = {(event.seq - 1, event.where): f": {event.text}" for event in remarks}
     failures: list[Failure] = []
     for trouble in _causes(thread, troubles):
         event = trouble.event

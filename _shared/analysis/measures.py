@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..display.wording import Joined, Line, Text
@@ -19,7 +18,7 @@ from ..times import HOUR, Period, elapsed, from_epoch
 from .facts import Facts, Table
 from .latency import DURATIONS, first_tools, is_timed_exactly
 from .rules import Rules
-from .samples import SERIES, Columns, Measured, Samples, Series, draws_of
+from .samples import SERIES, Columns, Measured, Series, draws_of
 from .shifts import Scale, Shift, can_tell, shifts_in
 
 ALL_AGENTS = "all agents"
@@ -27,6 +26,7 @@ UNNAMED_AGENT = "not named"
 _MOST_LISTS = 3  # of one result
 _NO_ROWS = re.compile(r"(?i).*(error|warning|fail|problem|issue|missing|skipped|invalid|conflict)")
 _MOST = 0.75  # of the time or the threads of two shifts
+_TIME = operator.attrgetter("time")
 
 
 class AgentTurns(NamedTuple):
@@ -115,7 +115,21 @@ def _parts_of_turns(thread: Thread, rules: Rules) -> Iterator[_AgentTurn]:
 
 def _whole_turn(parts: Sequence[_AgentTurn]) -> _AgentTurn:
     """It may grow by an agent that is new, while each of the others stays as it was."""
-    first = min(parts, key=operator.attrgetter("time"))
+    first = min(parts, key=_TIME)
+    about = f"{first.agent} {first.about or ''}"
+    if len(parts) == 1:
+        return _AgentTurn(
+            ALL_AGENTS,
+            first.is_exact,
+            first.time,
+            first.turn,
+            about,
+            first.tokens,
+            None,
+            first.cost,
+            first.model_calls,
+            first.tool_calls,
+        )
     tokens = [part.tokens for part in parts if part.tokens is not None]
     costs = [part.cost for part in parts if part.cost is not None]
     return _AgentTurn(
@@ -123,7 +137,7 @@ def _whole_turn(parts: Sequence[_AgentTurn]) -> _AgentTurn:
         is_exact=any(part.is_exact for part in parts),
         time=first.time,
         turn=first.turn,
-        about=f"{first.agent} {first.about or ''}",
+        about=about,
         tokens=sum(tokens) if tokens else None,
         cached_share=None,
         cost=sum(costs) if costs and len(costs) == len(tokens) else None,
@@ -304,14 +318,21 @@ class Figures:
         return f"{how_many} are {beyond}. {level}: {counts} (their median {spelled(some.median)})"
 
 
-@dataclass(frozen=True, eq=False)
 class ShiftedSeries:
-    measure: Measure
-    kind: str  # node, tool, model or agent
-    name: str
-    field: str | None
-    shift: Shift
-    samples: Samples  # of the whole series
+    """What compares it with others is worked out at once, while the samples are at hand."""
+
+    def __init__(self, measure: Measure, series: Series, shift: Shift) -> None:
+        self.measure = measure
+        self.series = series  # the whole
+        self.shift = shift
+        kind, name, part = series.key
+        self.kind: str = kind  # node, tool, model or agent
+        self.name: str = name
+        self.field = part if isinstance(part, str) else None
+        self.period = Period(shift.after[0].time, shift.until or series.samples[-1].time)
+        self.affected = shift.after.where(shift.difference.level.passed_by(shift.after))  # beyond its level
+        self.threads = tuple(set(self.affected.thread_ids()))  # a set would take several times the memory
+        self.figures = self._figures()
 
     @property
     def is_worse(self) -> bool:
@@ -325,22 +346,7 @@ class ShiftedSeries:
     def holds_others(self) -> bool:
         return self.kind == "node" or self.name == ALL_AGENTS
 
-    @property
-    def period(self) -> Period:
-        return Period(self.shift.after[0].time, self.shift.until or self.samples[-1].time)
-
-    @cached_property
-    def affected(self) -> Samples:
-        """Those after it that are beyond its level."""
-        return self.shift.after.where(self.shift.difference.level.passed_by(self.shift.after))
-
-    @cached_property
-    def threads(self) -> Sequence[str]:
-        """Each once. A set would take several times the memory."""
-        return tuple(set(self.affected.thread_ids()))
-
-    @cached_property
-    def figures(self) -> Figures:
+    def _figures(self) -> Figures:
         shift = self.shift
         return Figures(
             measure=self.measure.name,
@@ -406,15 +412,16 @@ def _shifts_of(
 ) -> list[ShiftedSeries] | None:
     """None if it cannot be examined."""
     series = Series(facts, measure.table, measure.column, key, are_counts=not measure.unit)
-    if not can_tell(series, measure.scale):
-        return None
-    if since is not None and series[-1].time < since and series.samples[-1].time < since:
-        return None
-    kind, name, part = key
-    field = part if isinstance(part, str) else None
-    return [
-        ShiftedSeries(measure, kind, name, field, shift, series.samples) for shift in shifts_in(series, measure.scale)
-    ]
+    if not can_tell(series, measure.scale) or (since is not None and not _ran_since(series, since)):
+        found = None
+    else:
+        found = [ShiftedSeries(measure, series, shift) for shift in shifts_in(series, measure.scale)]
+    series.let_go()
+    return found
+
+
+def _ran_since(series: Series, since: float) -> bool:
+    return series[-1].time >= since or series.samples[-1].time >= since
 
 
 def by_cause(shifted: Iterable[ShiftedSeries]) -> list[list[ShiftedSeries]]:
@@ -441,7 +448,7 @@ def _telling(series: ShiftedSeries) -> tuple[int, ...]:
 
 
 def _have_one_cause(one: ShiftedSeries, other: ShiftedSeries) -> bool:
-    are_one_series = one.samples is other.samples
+    are_one_series = one.series is other.series
     if are_one_series or one.is_lasting != other.is_lasting:
         return False
     came_together = one.shift.began.meets(other.shift.began)

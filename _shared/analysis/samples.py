@@ -59,20 +59,11 @@ class _SampleColumns(NamedTuple):
 
 
 class Samples(Sequence[Sample]):
-    """Some of a series, in order of time. Its parts share the series' columns."""
+    """Some of a series, in order of time. It holds only their places there."""
 
-    def __init__(self, columns: _SampleColumns, places: Sequence[int]) -> None:
-        self._columns = columns
+    def __init__(self, series: "Series", places: Sequence[int]) -> None:
+        self._series = series
         self._places = places
-
-    @classmethod
-    def of(cls, batches: Iterable[Sequence[tuple[Any, ...]]], *, are_counts: bool = False) -> "Samples":
-        """Each batch has one or more samples, in order."""
-        columns = _SampleColumns(array("d"), array("q" if are_counts else "d"), [], array("I"), [])
-        for batch in batches:
-            for column, more in zip(columns, zip(*batch, strict=True), strict=True):
-                column.extend(more)  # type: ignore[attr-defined]
-        return cls(columns, range(len(columns.times)))
 
     def __len__(self) -> int:
         return len(self._places)
@@ -83,36 +74,30 @@ class Samples(Sequence[Sample]):
     def __getitem__(self, index: slice) -> "Samples": ...
     def __getitem__(self, index: int | slice) -> "Sample | Samples":
         if isinstance(index, slice):
-            return Samples(self._columns, self._places[index])
+            return Samples(self._series, self._places[index])
         place = self._places[index]
-        times, values, thread_ids, turns, abouts = self._columns
+        times, values, thread_ids, turns, abouts = self._series.columns
         return Sample(times[place], values[place], thread_ids[place], turns[place], abouts[place])
 
     def __iter__(self) -> Iterator[Sample]:
-        return map(Sample, *map(self._chosen, self._columns))
+        return map(Sample, *map(self._chosen, self._series.columns))
 
     def __add__(self, later: "Samples") -> "Samples":
-        return Samples(self._columns, array("I", itertools.chain(self._places, later._places)))
+        return Samples(self._series, array("I", itertools.chain(self._places, later._places)))
 
     def where(self, are_chosen: Iterable[bool]) -> "Samples":
-        return Samples(self._columns, array("I", itertools.compress(self._places, are_chosen)))
-
-    def times(self) -> Iterable[float]:
-        return self._chosen(self._columns.times)
+        return Samples(self._series, array("I", itertools.compress(self._places, are_chosen)))
 
     def values(self) -> Iterable[float]:
-        return self._chosen(self._columns.values)
+        return self._chosen(self._series.columns.values)
 
     def thread_ids(self) -> Iterable[str]:
-        return self._chosen(self._columns.thread_ids)
-
-    def turns(self) -> Iterable[int]:
-        return self._chosen(self._columns.turns)
+        return self._chosen(self._series.columns.thread_ids)
 
     @cached_property
     def median(self) -> float:
         median = median_of(in_order(self.values()))
-        return int(median) if self._columns.values.typecode == "q" and len(self) % 2 else median
+        return int(median) if self._series.are_counts and len(self) % 2 else median
 
     def _chosen(self, column: Any) -> Iterable[Any]:
         places = self._places
@@ -128,8 +113,8 @@ class Series(Sequence[Sample]):
         self._facts = facts
         self._table = table
         self._column = column
-        self._key = key
-        self._are_counts = are_counts
+        self.key = key
+        self.are_counts = are_counts
         self._known = f"FROM {table.name} WHERE ({SERIES}) IS (?, ?, ?) AND time + {column} NOT NULL"
 
     def __len__(self) -> int:
@@ -147,24 +132,37 @@ class Series(Sequence[Sample]):
         return Sample(*self._facts.row(f"{query} = ?", self._rowids[index]))
 
     def has_threads(self, fewest: int) -> bool:
-        threads = self._facts.rows(f"SELECT DISTINCT thread_id {self._known} LIMIT ?", *self._key, fewest)
+        threads = self._facts.rows(f"SELECT DISTINCT thread_id {self._known} LIMIT ?", *self.key, fewest)
         return len(list(threads)) == fewest
 
     @cached_property
     def samples(self) -> Samples:
         """All that the draws stand for."""
-        return Samples.of(self._by_hour(), are_counts=self._are_counts)
+        return Samples(self, range(len(self.columns.times)))
+
+    @cached_property
+    def columns(self) -> _SampleColumns:
+        columns = _SampleColumns(array("d"), array("q" if self.are_counts else "d"), [], array("I"), [])
+        for samples in self._by_hour():
+            for column, more in zip(columns, zip(*samples, strict=True), strict=True):
+                column.extend(more)  # type: ignore[attr-defined]
+        return columns
+
+    def let_go(self) -> None:
+        """Of what it has read, so that only one series at a time is in memory. What is asked for is read again."""
+        vars(self).pop("columns", None)
+        vars(self).pop("_rowids", None)
 
     @cached_property
     def _rowids(self) -> Sequence[int]:
         query = f"SELECT rowid {self._known} ORDER BY time, {self._column}, thread_id"
-        return array("q", itertools.chain.from_iterable(self._facts.rows(query, *self._key)))
+        return array("q", itertools.chain.from_iterable(self._facts.rows(query, *self.key)))
 
     def _by_hour(self) -> Iterator[list[tuple[Any, ...]]]:
         fields = self._table.row._fields
         place = _FIRST_VALUE + fields.index(self._column) - fields.index("samples") - 1
         abouts: dict[str | None, str | None] = {}  # equal texts are kept once, as the ids are
-        rows = self._facts.rows(f"SELECT time, thread_id, samples {self._known} ORDER BY time", *self._key)
+        rows = self._facts.rows(f"SELECT time, thread_id, samples {self._known} ORDER BY time", *self.key)
         for _hour, draws in itertools.groupby(rows, lambda row: row[0] // HOUR):
             samples = [
                 (time, value, sys.intern(thread_id), turn, abouts.setdefault(about, about))

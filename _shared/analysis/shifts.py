@@ -9,6 +9,7 @@ import itertools
 import math
 import operator
 import statistics
+from array import array
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -33,6 +34,7 @@ _LATEST = 300  # draws, which are never thinned out
 _NEAR = 40  # draws, within which a clear cut is placed more exactly
 _LEANING = 2  # draws
 _MOST_CUTS = 12
+_AT_ONCE = 2000  # samples, that are in memory as objects
 _COMPARABLE = 0.3  # the part of a comparison that must be left within groups
 _VALUE = operator.attrgetter("value")
 RULE = (
@@ -189,20 +191,24 @@ class _Search:
         def weight(kind: _Kind, is_beyond: bool) -> float:
             return math.log(old(kind) / new(kind) if is_beyond else (1 - old(kind)) / (1 - new(kind)))
 
-        def scored(samples: Sequence[Sample], period: Period) -> list[tuple[float, float, float]]:
+        def scored(samples: Sequence[Sample], period: Period) -> tuple[Sequence[float], Sequence[float]]:
             """How likely it is to lie between each two, and their times."""
-            near = samples[_during(samples, period.start, math.nextafter(period.end, math.inf))]
-            scores = itertools.accumulate(map(weight, _kinds_of(near), level.passed_by(near)))
-            times = [sample.time for sample in near]
-            return list(zip(scores, times, times[1:], strict=False))
+            weights, times = array("d"), array("d")
+            during = _during(samples, period.start, math.nextafter(period.end, math.inf))
+            for start in range(during.start, during.stop, _AT_ONCE):
+                near = list(samples[start : min(start + _AT_ONCE, during.stop)])
+                weights.extend(map(weight, _kinds_of(near), level.passed_by(near)))
+                times.extend([sample.time for sample in near])
+            return array("d", itertools.accumulate(weights[:-1])), times
 
         reach = math.ceil(_NEAR / max(abs(level.share_in(earlier) - level.share_in(later)), 0.05))
-        gaps = scored(self.all_draws, Period(earlier[-reach:][0].time, later[:reach][-1].time))
-        best, _start, _end = max(gaps)
-        plausible = [Period(start, end) for score, start, end in gaps if score > best - _PLAUSIBLE]
-        within = Period(plausible[0].start, plausible[-1].end)
-        _score, _start, end = max(scored(self.series.samples, within))
-        return _Cut(end, within)
+        scores, times = scored(self.all_draws, Period(earlier[-reach:][0].time, later[:reach][-1].time))
+        lowest = max(scores) - _PLAUSIBLE
+        plausible = [place for place, score in enumerate(scores) if score > lowest]
+        within = Period(times[plausible[0]], times[plausible[-1] + 1])
+        scores, times = scored(self.series.samples, within)
+        _score, first_after = max(zip(scores, times[1:], strict=True))
+        return _Cut(first_after, within)
 
 
 class _Course:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
+from ..databases.temporary import storable
 from ..display.masking import MASK
 from ..display.report import Field
 from ..display.secret_names import is_secret
@@ -30,8 +31,8 @@ class ValueInThread(NamedTuple):
     last_time: float | None
 
 
-class MetadataKey(NamedTuple):
-    key: str
+class MetadataKeys(NamedTuple):
+    keys: Sequence[str]  # most threads have the same
 
 
 @dataclass(frozen=True)
@@ -75,13 +76,15 @@ def _values_in(thread: Thread, rules: Rules) -> Iterator[ValueInThread]:
         yield ValueInThread(value, min(known, default=None), max(known, default=None))
 
 
-def _keys_in(thread: Thread, _rules: Rules) -> Iterator[MetadataKey]:
+def _keys_in(thread: Thread, _rules: Rules) -> list[MetadataKeys]:
     runs = list(metadata_of_runs(thread))
     keys = {str(key) for metadata in runs for key in metadata}
-    return map(MetadataKey, sorted(keys | {RELEASE for metadata in runs if names_for(RELEASE, metadata)}))
+    if any(names_for(RELEASE, metadata) for metadata in runs):
+        keys.add(RELEASE)
+    return [MetadataKeys(sorted(map(storable, keys)))] if keys else []
 
 
-SPLIT_TABLES = (Table("split_values", ValueInThread, _values_in), Table("metadata_keys", MetadataKey, _keys_in))
+SPLIT_TABLES = (Table("split_values", ValueInThread, _values_in), Table("metadata_keys", MetadataKeys, _keys_in))
 
 
 def split_values(facts: Facts, besides: Sequence[str] = _OF_EVENTS) -> list[Value]:
@@ -116,4 +119,4 @@ def values_field(facts: Facts) -> Field:
 
 
 def _metadata_keys(facts: Facts) -> list[str]:
-    return [key for (key,) in facts.rows("SELECT DISTINCT key FROM metadata_keys ORDER BY 1")]
+    return sorted({key for (keys,) in facts.rows("SELECT DISTINCT keys FROM metadata_keys") for key in keys})

@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple, overload
 
 from _shared.display.wording import Line
@@ -124,7 +125,7 @@ class Lead:
     chart: Chart | None = None
     subjects: Sequence[str] = ()  # if each is news of its own for --on-alert, as the rows of a user's check are
 
-    @property
+    @cached_property
     def threads(self) -> list[str]:
         return list(dict.fromkeys(Sightings.of(self.sightings).thread_ids))
 

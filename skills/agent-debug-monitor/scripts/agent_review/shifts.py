@@ -33,8 +33,12 @@ def shifts(records: Records) -> Iterator[Lead | NotChecked]:
     found = find_shifts(records.facts, MEASURES)
     if not found.examined:
         yield NotChecked("too few timed calls or turns")
-    for cause in by_cause(series for series in found.series if series.is_worse or _is_a_loss(series)):
-        yield _lead(cause, records)
+    causes = by_cause(series for series in found.series if series.is_worse or _is_a_loss(series))
+    leads: dict[int, Lead] = {}
+    for series in dict.fromkeys(cause[0].series for cause in causes):  # each is read again, once
+        leads |= {place: _lead(cause, records) for place, cause in enumerate(causes) if cause[0].series is series}
+        series.let_go()
+    yield from (leads[place] for place in sorted(leads))
 
 
 def _is_a_loss(series: ShiftedSeries) -> bool:
@@ -128,15 +132,16 @@ def _skill(series: ShiftedSeries, example: Sample, records: Records) -> Sequence
 
 
 def _chart(series: ShiftedSeries) -> Chart:
-    start = series.samples[0].time
-    end = series.samples[-1].time
-    count = min(_BARS, len(series.samples) // 2)
+    whole = series.series.samples
+    start = whole[0].time
+    end = whole[-1].time
+    count = min(_BARS, len(whole) // 2)
 
     def bar_of(sample: Sample) -> int:
         return min(count - 1, int(count * (sample.time - start) / (end - start or 1)))
 
-    edges = [bisect.bisect_left(series.samples, bar, key=bar_of) for bar in range(count + 1)]
-    periods = [series.samples[first:last] for first, last in itertools.pairwise(edges)]
+    edges = [bisect.bisect_left(whole, bar, key=bar_of) for bar in range(count + 1)]
+    periods = [whole[first:last] for first, last in itertools.pairwise(edges)]
     measure = series.measure
     if some := series.figures.only_some:
         shares = [series.shift.difference.level.share_in(samples) if samples else None for samples in periods]
