@@ -37,6 +37,10 @@ class NoThread(WrongCall):
     """No thread has the id, or an id that starts so. One may yet begin."""
 
 
+class NoFile(WrongCall):
+    """What is named is not there, or no longer."""
+
+
 class Unreadable(SkillError):
     """The source could not be read."""
 

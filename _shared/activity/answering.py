@@ -6,15 +6,15 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ..errors import DAMAGE
+from ..errors import DAMAGE, WrongCall
 from ..events.coverage import Tally, tally_of
+from ..events.masked import masked_doubt, masked_thread
 from ..events.matching import Finder, words_of
 from ..events.same_refusals import working_tools
 from ..events.selection import Selection
 from ..events.statuses import may_yet_change
 from ..events.threads import Thread
 from ..events.verdicts import Verdicts
-from ..index.copies import masked_doubt, masked_thread
 from ..index.file import COPY, MASKED_COPY, WORDS, Entries, KeptRecord
 from ..index.places import Request
 
@@ -46,7 +46,10 @@ class Answer(NamedTuple):
     is_passed_over: bool = False  # it lacks a text that is asked for, so it has no `value`
     is_in_window: bool = True  # of one that is passed over
     entries: Entries | None = None  # for the index
-    is_encrypted: bool = False
+
+    @property
+    def waits(self) -> bool:
+        return self.tools is None
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,11 @@ class Wanted(NamedTuple):
 
 class Source(NamedTuple):
     read: Callable[[Sequence[str]], Iterator[tuple[Thread, Tally]]]  # in the order of the ids
-    has_read_encrypted: Callable[[], bool] = bool
+    has_read_encrypted: Callable[[], bool] = lambda: False
+
+
+class Encrypted(WrongCall):
+    """An index was asked for, and would hold in clear text what the store does not."""
 
 
 class Answerer:
@@ -87,7 +94,10 @@ class Answerer:
         for thread_id, found in in_order(by_id, of_source, skipping=with_copy):
             one = by_id[thread_id]
             if found:
-                yield self._of_read(*found, one, source.has_read_encrypted())
+                thread, noted = found
+                answer = self.answer(thread, noted)
+                may_keep = one.version and self._may_keep(thread, source.has_read_encrypted())
+                yield self._with_entries(answer, thread, noted, one, kept) if may_keep else answer
             elif kept and thread_id in with_copy:
                 if copy := kept.entry(COPY, thread_id, one.version):
                     yield self._of_copy(copy, one.version)
@@ -103,7 +113,7 @@ class Answerer:
         if lacks_a_text and thread.events and not answer.tally.has_loss:
             is_in_window = any(map(self.asked.selection.is_in_window, thread.events))
             return answer._replace(is_passed_over=True, is_in_window=is_in_window)
-        return answer if answer.tools is None else answer._replace(value=self.value_of(judged))
+        return answer if answer.waits else answer._replace(value=self.value_of(judged))
 
     def value_of(self, judged: Thread) -> Any:
         assert self.asked.question
@@ -115,27 +125,28 @@ class Answerer:
         entry = self._entry_for(answer)
         return answer._replace(entries=Entries(thread.id, version, None, entry)) if entry else answer
 
-    def _of_read(self, thread: Thread, noted: Tally, wanted: Wanted, is_encrypted: bool) -> Answer:
-        answer = self.answer(thread, noted)
+    def _may_keep(self, thread: Thread, is_encrypted: bool) -> bool:
         request = self.asked.request
-        if request is None or not wanted.version:
-            return answer
-        by_kind = {}
-        if self._is_in_request(thread) and (request.may_be_encrypted or not is_encrypted):
-            with contextlib.suppress(RecursionError):  # too deep for a pickle, so it is read each time
-                by_kind = self._all_entries(thread, noted, answer)
-        if wanted.is_in_index and MASKED_COPY in by_kind:  # what is kept for other questions still holds
-            del by_kind[MASKED_COPY]
-            if not by_kind:
-                return answer
-        entries = Entries(thread.id, wanted.version, thread.last_time, by_kind)
-        return answer._replace(entries=entries, is_encrypted=is_encrypted)
+        if request and is_encrypted and not request.may_be_encrypted:
+            if request.is_new:
+                raise Encrypted(
+                    "this store is encrypted, and an index would hold its conversations in clear text; none was kept",
+                    "if that is acceptable on this machine, add --index-encrypted",
+                )
+            return False
+        return request is not None and request.takes(thread)
 
-    def _is_in_request(self, thread: Thread) -> bool:
-        assert self.asked.request
-        chosen = self.asked.request.threads
-        return thread.id.startswith(chosen.thread_id or "") and (
-            self.asked.request.is_for_all or bool(chosen.part_of(thread).events)
+    def _with_entries(
+        self, answer: Answer, thread: Thread, noted: Tally, wanted: Wanted, kept: KeptRecord | None
+    ) -> Answer:
+        try:
+            by_kind = self._all_entries(thread, noted, answer)
+        except RecursionError:  # too deep for a pickle, so it is read each time
+            return answer
+        if kept and wanted.is_in_index and kept.entry(MASKED_COPY, thread.id, wanted.version):
+            by_kind.pop(MASKED_COPY, None)
+        return answer._replace(
+            entries=Entries(thread.id, wanted.version, thread.last_time, by_kind) if by_kind else None
         )
 
     def _all_entries(self, thread: Thread, noted: Tally, answer: Answer) -> dict[str, bytes]:
@@ -168,7 +179,7 @@ class Answerer:
     def _entry_for(self, answer: Answer) -> Mapping[str, bytes]:
         """Only of an answer that another day and another window would not change."""
         thread = answer.thread
-        if not (self.asked.kind and thread) or answer.tools is None or answer.is_passed_over:
+        if not (self.asked.kind and thread) or answer.waits or answer.is_passed_over:
             return {}
         if not self.asked.selection.spans(_period_of(thread)) or may_yet_change(thread):
             return {}
@@ -200,7 +211,7 @@ def kept_answer(kept: KeptRecord, kind: str, wanted: Wanted, selection: Selectio
     return Answer(wanted.thread_id, Tally._make(tally), tools, value) if selection.spans(period) else None
 
 
-def _packed(thread: Thread, tally: Tally, tools: tuple[str, ...], value: Any) -> bytes:
+def _packed(thread: Thread, tally: Tally, tools: tuple[str, ...] | None, value: Any) -> bytes:
     """Plain tuples load several times as fast as named ones."""
     return pickle.dumps((_period_of(thread), tuple(tally), tools, value))
 

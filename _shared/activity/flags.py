@@ -52,6 +52,7 @@ def selection_of(args: argparse.Namespace, *, with_metadata: bool = False, must_
         field.name: getattr(args, field.name) for field in dataclasses.fields(Selection) if hasattr(args, field.name)
     }
     given["meta"] = cli.pairs(args.meta, "--meta")
+    index_command = cli.command_line(sys.argv[0], args, FLAGS, topic="search", more=["--index"])
     return Selection(
         **given,
         columns=cli.pairs(args.column, "--column"),
@@ -59,6 +60,6 @@ def selection_of(args: argparse.Namespace, *, with_metadata: bool = False, must_
         with_metadata=with_metadata,
         uses_index=cli.uses_index(args),
         may_be_out_of_date=not must_be_current,
-        index_command=cli.command_line(sys.argv[0], args, FLAGS, topic="search", more=["--index"]),
+        index_command=index_command if cli.uses_index(args) else "",
         usual_window=args.check_window if getattr(args, "check", False) else None,
     )

@@ -4,8 +4,9 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..events.coverage import Coverage, Tally
@@ -13,7 +14,7 @@ from ..events.matching import Finder
 from ..events.selection import Selection
 from ..events.threads import Thread, ThreadSource
 from ..events.verdicts import Verdicts
-from ..index.file import FIRST, WORDS, KeptRecord
+from ..index.file import FIRST, WORDS, Entries, KeptRecord
 from ..index.places import Request
 from ..index.ties import kind_of
 from .answering import (
@@ -58,7 +59,6 @@ class SlicedThreads:
         self.store = source.store if isinstance(source, SelectedThreads) else None
         self.kept = kept
         self.refreshed: set[str] = set()  # the threads that were read into the index
-        self.has_met_encrypted = False
         self._reading = reading
         self._coverage = coverage
         self._exits = exits
@@ -118,18 +118,18 @@ class SlicedThreads:
         """Those that the index lacks, or has in another version."""
         return (wanted for page in _pages(ids, _PAGE) for wanted in self._checked(page) if not wanted.is_in_index)
 
-    def keep(self, answer: Answer) -> None:
-        self.has_met_encrypted |= answer.is_encrypted
-        if self.kept and answer.entries:
-            self.kept.keep(answer.entries)
-            if answer.entries.has_copy:
-                self.refreshed.add(answer.thread_id)
+    def keep(self, entries: Entries) -> None:
+        assert self.kept
+        self.kept.keep(entries)
+        if entries.has_copy:
+            self.refreshed.add(entries.thread_id)
 
     def narrowed(self, ids: Sequence[str], mentions: Sequence[str]) -> Sequence[str]:
         """As the store's `narrowed`, which is left only the threads whose words the index lacks."""
         assert self.kept and self.store
+        known = set(self._unchecked)
         checked = [wanted for page in _pages(ids, _PAGE) for wanted in self._checked(page)]
-        for _ in self.answers(self._to_refresh(checked), Asked(None)):
+        for _ in self.answers(self._to_refresh(checked, known), Asked(None)):
             pass
         self.kept.file.flush()
         finders = [Finder(text) for text in mentions]
@@ -147,21 +147,26 @@ class SlicedThreads:
         if self.store:
             unlisted = self._unchecked.keys() - self._reading.narrowing.listed
             gone = unlisted - set(self.store.thread_ids(None) or ()) if unlisted else unlisted
-        else:  # a table or a server lists only those of the window
-            selection = self._reading.selection
-            listed = self.source.versions()
-            unlisted = {thread_id for thread_id in self._unchecked if thread_id not in listed}
-            times = {thread_id: self._unchecked[thread_id] for thread_id in unlisted}
-            is_whole = self._reading.choice.kind == "files" and self.kept.name == FIRST
-            gone = {name for name, time in times.items() if is_whole or not time or selection.spans((time, time))}
+        else:
+            gone = {
+                name for name, moment in self._unchecked.items() if name not in self._listed and self._lists(moment)
+            }
         self.kept.wipe(gone)
-        self.kept.file.flush()
         return not self._unchecked.keys() - gone
 
-    def _to_refresh(self, checked: Sequence[Wanted]) -> list[str]:
+    def _lists(self, last_time: float | None) -> bool:
+        """Whether a source that is no store would list such a thread. Tables and traces may keep to the window."""
+        assert self.kept
+        if last_time is None or (self._reading.choice.kind == "files" and self.kept.name == FIRST):
+            return True
+        selection = self._reading.selection
+        if selection.usual_window and not (selection.since or selection.until):
+            return last_time > time.time() - selection.usual_window.total_seconds()
+        return selection.spans((last_time, last_time))
+
+    def _to_refresh(self, checked: Sequence[Wanted], known: Collection[str]) -> list[str]:
         """Those that have changed, and new ones where the request takes in whatever is new. They come oldest first."""
-        assert self.kept and self._request
-        known = self.kept.last_times()
+        assert self._request
         chosen = self._request.threads
         takes_new = not (chosen.thread_id or chosen.until or chosen.meta)
         from_first = itertools.dropwhile(lambda wanted: bool(known) and wanted.thread_id not in known, checked)
@@ -180,7 +185,10 @@ class SlicedThreads:
                 yield _Slice(part, [one for one in part if one.thread_id not in answered])
 
     def _checked(self, ids: Sequence[str]) -> list[Wanted]:
-        """Their versions are taken before they are read, so a change in between is seen next time."""
+        """Their versions are taken before they are read, so a change in between is seen next time.
+
+        What the index has of another version is wiped.
+        """
         assert self.kept
         versions = self.store.versions(ids) if self.store else self._listed
         in_index = self.kept.versions(ids)
@@ -190,6 +198,7 @@ class SlicedThreads:
             checked.append(Wanted(thread_id, version, bool(version) and in_index.get(thread_id) == version))
             if version:
                 self._unchecked.pop(thread_id, None)
+        self.kept.wipe(one.thread_id for one in checked if one.thread_id in in_index and not one.is_in_index)
         return checked
 
     @functools.cached_property
@@ -205,7 +214,7 @@ class SlicedThreads:
                 answer = self._kept_answer(by_id[thread_id], answerer)
             if answer:
                 if answer.entries:
-                    self.keep(answer)
+                    self.keep(answer.entries)
                     just_read += [by_id[thread_id]] if answer.entries.has_copy else []
                 yield answer
         self._wipe_if_changed(just_read)

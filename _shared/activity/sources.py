@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from .. import times
 from ..checkpoints.records import ThreadStore
 from ..display.text import listed
-from ..errors import NoEvents, NoThread, NotThere, SkillError, Unreadable, WrongCall, did_you_mean
+from ..errors import NoEvents, NoFile, NoThread, NotThere, SkillError, Unreadable, WrongCall, did_you_mean
 from ..events.coverage import Coverage, Tally
 from ..events.dates import Dates
 from ..events.records import Event
@@ -61,9 +61,7 @@ class Activity:
         self._log = Log(self.coverage, dates, mapping, selection.with_metadata or bool(selection.meta))
         self._ids: list[str] = []
         self.index: Index | None = None  # once the source is open
-        self._records: list[SlicedThreads] = []
         self._has_all_records = False
-        self._about_index: dict[str, Any] = {}
         self._index_warning: str | None = None
         self._index_advice: str | None = None
 
@@ -85,10 +83,10 @@ class Activity:
     def open(self, exits: contextlib.ExitStack, *, alone: bool = False, to_index: bool = False) -> ThreadSource:
         """`alone` leaves out the second records. One thread is read without the index, unless that is being made."""
         if self.selection.thread_id is None or to_index:
-            self._open_index(exits)
+            self._open_index(exits, is_new=to_index)
         try:
             return self._open_records(exits, alone=alone)
-        except (NotThere, NoEvents):
+        except (NotThere, NoEvents, NoFile):
             if self.index:
                 self.index.file.wipe_records_but([])
             raise
@@ -96,13 +94,11 @@ class Activity:
             index = (self.index or self._open_index(exits)) if self.selection.may_be_out_of_date else None
             if index is None or (kept := index.in_place_of_source(error, self.selection, self.coverage)) is None:
                 raise
-            self._about_index = {"index": index.about(0) | {"is_out_of_date": True}}
-            self.index = None
             return kept
 
-    def _open_index(self, exits: contextlib.ExitStack) -> Index | None:
+    def _open_index(self, exits: contextlib.ExitStack, *, is_new: bool = False) -> Index | None:
         try:
-            self.index = open_index(self.backend, self.selection, self.options, exits)
+            self.index = open_index(self.backend, self.selection, self.options, exits, is_new=is_new)
         except SkillError as error:
             self._index_warning = f"{error.cause}; {error.remedy}"
         self._log.with_metadata |= self.index is not None  # what it keeps is for every skill
@@ -125,9 +121,9 @@ class Activity:
             alone = True
         has_thread = functools.cache(first.has if isinstance(first, SelectedThreads) else first.versions().__contains__)
         sliced = SlicedThreads(first, reading, self.coverage, exits, kept, index.request if index else None)
-        self._records = [sliced]
         self._has_all_records = not alone
         if index:
+            index.records.append(sliced)
             index.note_source(self.coverage)
             reading.narrowing.by_index = sliced.narrowed
         source: ThreadSource = sliced
@@ -144,8 +140,9 @@ class Activity:
         second = opener(dataclasses.replace(reading, memory=kept), has_thread, exits)
         if second is None:
             return None
-        self._records.append(SlicedThreads(second.source, reading, second.coverage, exits, kept, self.index.request))
-        return dataclasses.replace(second, source=self._records[-1])
+        sliced = SlicedThreads(second.source, reading, second.coverage, exits, kept, self.index.request)
+        self.index.records.append(sliced)
+        return dataclasses.replace(second, source=sliced)
 
     def _is_read_alone(self) -> bool:
         is_flagged = self.selection.names_one_source or self.backend.is_flagged("db")
@@ -159,7 +156,7 @@ class Activity:
         """For each thread of an open source."""
         began = time.monotonic()
         self._ids = self.chosen(source)
-        for record in self._records[:1]:
+        if isinstance(record := sliced_record(source), SlicedThreads):
             record.expect(len(self._ids))
         return self._settled(source, Answerer(self._asked(source, question), self._verdicts), began)
 
@@ -208,13 +205,14 @@ class Activity:
         since += f", until {times.timestamp(selection.until)}" if selection.until else ""
         since += "".join(f", {key}={value}" for key, value in selection.meta.items())
         warnings = [coverage.out_of_date, coverage.hidden, coverage.disagreement(), self._index_warning]
+        index = self.index
         return {
             "source": f"{coverage.label}{forms}{since}",
             "skipped": coverage.skipped.lines(),
-            "warnings": [*self.backend.warnings, *filter(None, warnings)],
+            "warnings": [*self.backend.warnings, *filter(None, [*warnings, index.warning if index else None])],
             "notes": [*coverage.remarks, *filter(None, [self._index_advice])],
             "cannot_tell": [f"{what}: {count:,}" for what, count in sorted(coverage.lacks.items())],
-            **self._about_index,
+            **(index.about if index else {}),
         }
 
     def doubt(self) -> str | None:
@@ -241,7 +239,7 @@ class Activity:
                     yield answer._replace(value=answerer.value_of(thread), thread=thread)
 
         for answer in self._counted(source, answerer):
-            if answer.tools is None and answer.thread:
+            if answer.waits and answer.thread:
                 waiting[answer.thread_id] = answer
                 yield from settled(refusals.add(answer.thread))
                 continue
@@ -270,25 +268,13 @@ class Activity:
 
     def _finish(self, seconds: float) -> None:
         selection = self.selection
-        index = self.index
-        if index is None:
-            if seconds > _LONG and len(self._ids) >= _MANY and selection.uses_index and selection.index_command:
-                self._index_advice = (
-                    "an index would answer far sooner next time. It keeps a masked copy of these conversations "
-                    f"in your cache folder: {selection.index_command}"
-                )
-            return
-        is_all_checked, *_ = [record.wipe_deleted() for record in self._records]
-        if self._has_all_records:
-            index.file.wipe_records_but([record.kept.name for record in self._records if record.kept])
-        if index.file.failure:
-            self._index_warning = (
-                f"the index, {index.place.age}, cannot be written ({index.file.failure}); "
-                "what it lacks was read from the source, and search --drop-index removes it"
+        if self.index and self.index.records:
+            self.index.finish(selection, has_all_records=self._has_all_records)
+        elif not self.index and seconds > _LONG and len(self._ids) >= _MANY and selection.index_command:
+            self._index_advice = (
+                "an index would answer far sooner next time. It keeps a masked copy of these conversations "
+                f"in your cache folder: {selection.index_command}"
             )
-        elif is_all_checked or not (selection.since or selection.until or selection.meta or selection.usual_window):
-            index.place.mark_refreshed(index.began)
-        self._about_index = {"index": index.about(len(self._records[0].refreshed))}
 
     def _of_thread_id(self, ids: list[str]) -> list[str]:
         """A subagent's thread is named `session/agent`, and belongs to the session."""
@@ -304,6 +290,8 @@ class Activity:
             return sessions[wanted]
         if len(sessions) == 1:
             return sessions.popitem()[1]
+        if self.coverage.out_of_date and not sessions:
+            raise Unreadable(f"{wanted!r} is not found, but {self.coverage.out_of_date}", "try again when it is back")
         cause = f"{self.coverage.label} has no thread {wanted!r}{did_you_mean(wanted, ids[:1000])}"
         refusal = WrongCall if sessions else NoThread
         raise refusal(cause, f"it has {listed([*map(repr, dict.fromkeys((*sessions, *ids)))])}")

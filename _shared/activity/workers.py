@@ -21,6 +21,7 @@ from ..backend.interpreter import Lender
 from ..checkpoints.records import ThreadStore
 from ..events.coverage import Coverage
 from ..events.verdicts import Verdicts
+from ..host.forked import end, take_jobs
 from ..host.processes import cores
 from ..index.file import IndexFile, KeptRecord
 from ..settings import Backend
@@ -35,7 +36,6 @@ serve()"""
 _BATCH_BYTES = 4_000_000
 _BATCHES_AHEAD = 2
 _GC_THRESHOLD = 100_000
-_ending = threading.Lock()  # so that no thread exits while another tidies up
 
 
 class Start(NamedTuple):
@@ -101,10 +101,6 @@ def source_of(store: ThreadStore, coverage: Coverage) -> Source:
     return Source(lambda ids: coverage.with_tallies(store.read(ids, coverage)), store.has_read_encrypted)
 
 
-def for_another_process(answer: Answer) -> Answer:
-    return answer if answer.tools is None else answer._replace(thread=None)
-
-
 def serve() -> NoReturn:
     """Threads of its own take the slices and send the answers, so that neither side waits for the other."""
     import gc
@@ -116,7 +112,7 @@ def serve() -> NoReturn:
     os.dup2(2, 1)  # the backend's code may print
     jobs: SimpleQueue[Any] = SimpleQueue()
     batches: Queue[bytes] = Queue(_BATCHES_AHEAD)
-    threading.Thread(target=_take, args=(sys.stdin.buffer, jobs), daemon=True).start()
+    threading.Thread(target=take_jobs, args=(sys.stdin.buffer, jobs, guard.tidy_up), daemon=True).start()
     threading.Thread(target=_give, args=(batches, to_parent), daemon=True).start()
     try:
         backend, lent, index = jobs.get()
@@ -132,14 +128,14 @@ def serve() -> NoReturn:
                 store.release()
     except BaseException:
         sys.excepthook(*sys.exc_info())
-    _end()
+    end(guard.tidy_up)
 
 
 def _batches(answers: Iterator[Answer]) -> Iterator[bytes]:
     batch: list[bytes] = []
     size = 0
     for answer in answers:
-        batch.append(pickle.dumps(for_another_process(answer)))
+        batch.append(pickle.dumps(answer if answer.waits else answer._replace(thread=None)))
         size += len(batch[-1])
         if size > _BATCH_BYTES:
             yield pickle.dumps((batch, False, None))
@@ -148,26 +144,10 @@ def _batches(answers: Iterator[Answer]) -> Iterator[bytes]:
     yield pickle.dumps((batch, True, account()))
 
 
-def _take(from_parent: IO[bytes], jobs: SimpleQueue[Any]) -> None:
-    try:
-        while True:
-            jobs.put(pickle.load(from_parent))
-    finally:
-        _end()
-
-
 def _give(batches: Queue[bytes], to_parent: IO[bytes]) -> None:
     try:
         while True:
             to_parent.write(batches.get())
             to_parent.flush()
     finally:
-        _end()
-
-
-def _end() -> NoReturn:
-    try:
-        with _ending:
-            guard.tidy_up()
-    finally:
-        os._exit(0)
+        end(guard.tidy_up)

@@ -11,7 +11,6 @@ from ..databases.temporary import storable
 from ..display.wording import Joined, Line, Listed, Pair
 from ..events.threads import Thread
 from .facts import Facts, Table
-from .late_indexes import need_index
 from .rules import Rules
 
 Fields: TypeAlias = Mapping[str, str | float]
@@ -107,8 +106,8 @@ def common_line(common: Common) -> Line:
 
 
 def _share(facts: Facts, tool: str | None, key: str, value: Any) -> float:
-    need_index(facts, "value_counts_by_value", "value_counts (tool, key, value, uses)")
-    need_index(facts, "value_totals_by_tool", "value_totals (tool, uses)")
+    facts.need_index("value_counts_by_value", "value_counts (tool, key, value, uses)")
+    facts.need_index("value_totals_by_tool", "value_totals (tool, uses)")
     query = "SELECT total(uses) FROM value_counts WHERE tool IS ? AND key = ? AND value = ?"
     uses: float = facts.value(query, tool, storable(key), repr(value))
     total: float = facts.value("SELECT total(uses) FROM value_totals WHERE tool IS ?", tool)

@@ -83,6 +83,11 @@ class Facts:
     def value(self, query: str, *parameters: Any) -> Any:
         return self.row(query, *parameters)[0]
 
+    def need_index(self, name: str, on: str) -> None:
+        """One that only a rare question needs is built when that is asked."""
+        with within_the_file():
+            self.rows(f"CREATE INDEX IF NOT EXISTS {name} ON {on}")
+
     def _prepare(self) -> None:
         """An index is built faster from all rows than with each."""
         for writer in self._writers:

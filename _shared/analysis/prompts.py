@@ -18,7 +18,6 @@ from ..events.records import ASSISTANT, SYSTEM, USER, Event, Note
 from ..events.threads import Thread
 from ..times import Period
 from .facts import Facts, Table
-from .late_indexes import need_index
 from .measures import ALL_AGENTS, LATENCY, UNNAMED_AGENT, ShiftedSeries, agent_of
 from .rules import Rules
 
@@ -193,7 +192,7 @@ class _Around:
 
     def _sides(self, column: str) -> tuple[list[str], list[str]] | None:
         """None if either has too few."""
-        need_index(self._facts, f"setups_with_{column}", f"setups (agent, time) WHERE {column} NOT NULL")
+        self._facts.need_index(f"setups_with_{column}", f"setups (agent, time) WHERE {column} NOT NULL")
         query = f"SELECT {column} FROM setups WHERE agent = ? AND {column} NOT NULL AND time"
         agent = storable(self._agent)
         before = self._facts.rows(f"{query} <= ? ORDER BY time DESC LIMIT {_NEAR}", agent, self._period.start)

@@ -30,7 +30,7 @@ from .records import (
     ThreadSummary,
     errors_of,
 )
-from .versions import digest_of
+from .versions import digest_of_stored
 
 _LATEST = "latest"
 _PAGE = 100
@@ -72,7 +72,7 @@ class SessionSource(ThreadStore):
         return [name for name, time in reversed(self._times.items()) if not since or time is None or time >= since]
 
     def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
-        return {name: digest_of(parts) for name, parts in self.store.versions(thread_ids).items()}
+        return {name: digest_of_stored(parts) for name, parts in self.store.versions(thread_ids).items()}
 
     def version_now(self, thread_id: str) -> str | None:
         if not (isinstance(self.store, TableStore) and self.store.stays_current and thread_id in self._times):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 _PLAIN = (str, bytes, int, float, type(None))
 
 
-def digest_of(value: object) -> str:
+def digest_of_stored(value: object) -> str:
     """Of stored or decoded values, but no live objects."""
     return hashlib.sha256(repr(_spelled_out(value)).encode(errors="backslashreplace")).hexdigest()[:32]
 

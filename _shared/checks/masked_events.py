@@ -2,7 +2,7 @@
 
 import json
 import pickle
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,14 +10,14 @@ from ..activity.answering import ThreadQuestion
 from ..databases.temporary import storable
 from ..display import Display
 from ..display.masking import name_of_field
-from ..events.records import STORED_FIELDS, Event
+from ..events.masked import masked_events
 from ..events.serial import COLUMNS, column_of
 from ..events.threads import Thread
 from ..files.json_stream import parsed
 from .backend_queries import Column, Fetched
 
 # The fields of an event that a column is made from, if not the one of its own name.
-_MADE_FROM = {"text": ("text", "writes"), "result_is_json": ("result",), "inner_usage": ("usage",)}
+_MADE_FROM = {"text": ("text", "writes"), "result_is_json": ("result",)}
 # Events have these as they are, so a masked one would not join.
 _IDS_OF_EVENTS = ("thread_id", "session_id", "conversation_id", "run_id", "call_id", "tool_call_id")
 _INTEGERS = range(-(2**63), 2**63)
@@ -33,34 +33,12 @@ class MaskedTable(NamedTuple):
     masked_columns: list[str]  # those in which something was hidden
 
 
-def masked_events(events: Sequence[Event], show_secrets: bool, columns: Collection[str] = COLUMNS) -> list[Event]:
-    """Masked only as far as these columns are made from them."""
-    display = Display(show_secrets)
-    needed = {field for column in columns for field in _MADE_FROM.get(column, (column,))}
-    fields = [field for field in STORED_FIELDS if field in needed]
-    known: dict[int, Any] = {}  # by id: the events of a run share their metadata, and most share names
-    masked = []
-    for event in events:
-        changed: dict[str, Any] = {"unmasked": None} if event.unmasked else {}
-        for field in fields:
-            if (value := getattr(event, field)) is not None:
-                if id(value) not in known:
-                    data = display.data(value)
-                    known[id(value)] = value if data == value else data
-                if known[id(value)] is not value:
-                    changed[field] = known[id(value)]
-        if event.usage and event.usage.inner:
-            inner = tuple(part._replace(model=display.data(part.model)) for part in event.usage.inner)
-            changed["usage"] = event.usage._replace(inner=inner)
-        masked.append(event._replace(**changed) if changed else event)
-    return masked
-
-
 def masked_columns(names: Sequence[str], show_secrets: bool, whole: Thread, part: Thread) -> Columns:
     """No columns for a thread that has no events at all."""
     if not whole.events:
         return {}
-    masked = masked_events(part.events, show_secrets, names)
+    fields = {field for name in names for field in _MADE_FROM.get(name, (name,))}
+    masked = masked_events(part.events, Display(show_secrets), fields)
     return {name: pickle.dumps(column_of(masked, name)) for name in names}
 
 

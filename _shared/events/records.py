@@ -151,13 +151,6 @@ class Event(NamedTuple):
         return next((note for note in self.notes if note in BAD_STOPS), None)
 
 
-# Those that hold stored values, and so may hold a secret. Ids are shown as they are.
-STORED_FIELDS = (
-    *("text", "arguments", "result", "writes", "metadata"),
-    *("name", "path", "agent", "stop_reason", "disagreement"),
-)
-
-
 def graph_around(path: str | None) -> str:
     """The path of the graph that a node is in. The root graph's is empty."""
     return (path or "").rpartition("/")[0]

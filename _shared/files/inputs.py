@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..display.text import byte_size
-from ..errors import DAMAGE, Unreadable, WrongCall, describe, require
+from ..errors import DAMAGE, NoEvents, NoFile, Unreadable, WrongCall, describe, require
 from .decoding import CodePage, is_unicode, opened_as_text
 
 MAX_RECORD_MB = 512
@@ -153,7 +153,7 @@ def find_files(names: Sequence[str], base: Path, max_mb: int = MAX_RECORD_MB) ->
             elif path.is_dir():
                 inside = [file.relative_to(path) for file in _files_under(path)]
                 if not inside:
-                    raise Unreadable(f"the folder {name} holds no files", "check the path")
+                    raise NoEvents(f"the folder {name} holds no files", "check the path")
                 for file in inside:
                     found.setdefault((path / file).resolve(), InputFile(str(name / file), path / file, limit))
             elif path.is_file():
@@ -164,7 +164,7 @@ def find_files(names: Sequence[str], base: Path, max_mb: int = MAX_RECORD_MB) ->
                 with path.open("rb") as pipe:
                     found[path] = InputFile(name, path, limit, _spooled(pipe))
         except FileNotFoundError:
-            raise WrongCall(f"there is no file {path}", "check the path") from None
+            raise NoFile(f"there is no file {path}", "check the path") from None
         except OSError as error:
             raise Unreadable(f"cannot read {error.filename}: {error.strerror}", "check its permissions") from None
     return list(found.values())

@@ -32,7 +32,7 @@ class Child(Generic[Job, T]):
                 self._line.close()
                 _serve(theirs, work, tidy_up)
             finally:
-                _end(tidy_up)
+                end(tidy_up)
         theirs.close()
         self._answers = self._line.makefile("rb")
 
@@ -70,7 +70,7 @@ def in_child(work: Callable[[], T], tidy_up: Callable[[], None] = lambda: None) 
 
 def _serve(line: socket.socket, work: Callable[[Any], object], tidy_up: Callable[[], None]) -> None:
     jobs: SimpleQueue[object] = SimpleQueue()
-    threading.Thread(target=_take_jobs, args=(line.makefile("rb"), jobs, tidy_up), daemon=True).start()
+    threading.Thread(target=take_jobs, args=(line.makefile("rb"), jobs, tidy_up), daemon=True).start()
     while True:
         line.sendall(_answer_of(work, jobs.get()))
 
@@ -93,16 +93,16 @@ def as_failure(error: Exception) -> Exception:
     return Unreadable(f"unexpected {describe(error)}", "report this")
 
 
-def _take_jobs(line: BinaryIO, jobs: SimpleQueue[object], tidy_up: Callable[[], None]) -> None:
+def take_jobs(line: BinaryIO, jobs: SimpleQueue[object], tidy_up: Callable[[], None]) -> None:
     """On a thread of its own, so that the child ends with its parent even in the middle of a job."""
     try:
         while True:
             jobs.put(pickle.load(line))
     finally:
-        _end(tidy_up)
+        end(tidy_up)
 
 
-def _end(tidy_up: Callable[[], None]) -> NoReturn:
+def end(tidy_up: Callable[[], None]) -> NoReturn:
     try:
         with _ending:
             tidy_up()

@@ -39,12 +39,12 @@ _OF_NO_THREAD = ""
 
 
 class Entries(NamedTuple):
-    """What is to be kept of one thread."""
+    """What is to be kept of one thread. Without a copy among them, they are kept only beside one."""
 
     thread_id: str
     version: str
     last_time: float | None
-    by_kind: Mapping[str, bytes]  # with a copy, they replace all that was kept of it; with nothing, that is wiped
+    by_kind: Mapping[str, bytes]
 
     @property
     def has_copy(self) -> bool:
@@ -109,11 +109,20 @@ class IndexFile:
                 for record, entries in waiting:
                     self._put(connection, record, entries)
 
+    def wipe(self, record: str, thread_ids: Iterable[str]) -> None:
+        if keys := [(record, _as_bytes(thread_id)) for thread_id in thread_ids]:
+            self.flush()
+            self._has_wiped = True
+            with self._transaction() as connection:
+                if connection:
+                    connection.executemany(_OF_EACH_KIND, keys)
+                    connection.executemany("DELETE FROM threads WHERE record = ? AND id = ?", keys)
+
     def wipe_before(self, moment: float) -> None:
         """The threads that had ended by then."""
-        for name, key in self.rows("SELECT record, id FROM threads WHERE last_time < ?", [moment]):
-            self.keep(name, Entries(_as_text(key), "", None, {}))
-        self.flush()
+        for (name,) in self.rows("SELECT DISTINCT record FROM threads"):
+            last_times = self.record(name).last_times()
+            self.wipe(name, [thread_id for thread_id, last in last_times.items() if last and last < moment])
 
     def wipe_records_but(self, names: Sequence[str]) -> None:
         """A second record may have been switched off, or its files deleted."""
@@ -140,11 +149,8 @@ class IndexFile:
     def _put(self, connection: sqlite3.Connection, record: str, entries: Entries) -> None:
         thread_id, version, last_time, by_kind = entries
         key = _as_bytes(thread_id)
-        if entries.has_copy or not by_kind:
-            self._has_wiped |= connection.execute(_OF_EACH_KIND, (record, key)).rowcount > 0
-            connection.execute("DELETE FROM threads WHERE record = ? AND id = ?", (record, key))
         if entries.has_copy:
-            connection.execute("INSERT INTO threads VALUES (?, ?, ?, ?)", (record, key, version, last_time))
+            connection.execute("REPLACE INTO threads VALUES (?, ?, ?, ?)", (record, key, version, last_time))
         # Only beside that version of its thread, which another command may have wiped or replaced meanwhile.
         connection.executemany(
             """INSERT OR REPLACE INTO entries SELECT record, ?, id, ?, ? FROM threads
@@ -241,8 +247,7 @@ class KeptRecord:
         self.file.keep(self.name, entries)
 
     def wipe(self, thread_ids: Iterable[str]) -> None:
-        for thread_id in thread_ids:
-            self.keep(Entries(thread_id, "", None, {}))
+        self.file.wipe(self.name, thread_ids)
 
     def recall(self, name: str) -> Any:
         return self.entry(f"memory {name}", _OF_NO_THREAD, "")

@@ -1,7 +1,6 @@
 """Where an index lies, and what the user asked to have kept in it."""
 
 import contextlib
-import hashlib
 import json
 import os
 import sys
@@ -16,8 +15,10 @@ from typing import Any
 from .. import times
 from ..errors import DAMAGE, SkillError, Unreadable
 from ..events.selection import Selection
+from ..events.threads import Thread
 from ..sessions.stores import find_store
 from ..settings import Backend
+from .ties import short_digest
 
 FORMAT = 1
 
@@ -28,10 +29,14 @@ class Request:
 
     threads: Selection  # by id, times and metadata
     may_be_encrypted: bool = False
+    is_new: bool = False  # this command has made it
 
-    @property
-    def is_for_all(self) -> bool:
-        return not (self.threads.thread_id or self.threads.since or self.threads.until or self.threads.meta)
+    def takes(self, thread: Thread) -> bool:
+        """A subagent's thread is named `session/agent`, and belongs to the session."""
+        chosen = self.threads
+        if chosen.thread_id is not None and not f"{thread.id}/".startswith(f"{chosen.thread_id}/"):
+            return False
+        return bool(chosen.part_of(thread).events) or not (chosen.since or chosen.until or chosen.meta)
 
 
 @dataclass(frozen=True)
@@ -111,7 +116,8 @@ class Place:
 
 
 def place_for(backend: Backend, selection: Selection, options: Mapping[str, Any]) -> Place:
-    """One for each project and source, whatever the role. It is found without asking the source, which may be down.
+    """One for each project and source, and for the flags that say how that is read, whatever
+    the role. It is found without asking the source, which may be down.
 
     `options` are the `activity` settings.
     """
@@ -125,14 +131,15 @@ def place_for(backend: Backend, selection: Selection, options: Mapping[str, Any]
         is_usual = selection.source == "checkpoints" and store and not any(named)
         flagged = [None if is_usual else selection.source, selection.log_table, backend.get("schema")]
         source = store, named, flagged, selection.prefers_database and "files" in options
-    return Place(_folder(backend) / f"{_digest(backend.root)}-{_digest(source)}.sqlite")
+    read_as = selection.columns, selection.timezone, selection.date_order, selection.max_mb
+    return Place(_folder(backend) / f"{short_digest(backend.root)}-{short_digest(source, read_as)}.sqlite")
 
 
 def places_of(backend: Backend) -> list[Place]:
     """Of all of this project's indexes."""
     with contextlib.suppress(OSError, RuntimeError):  # there may be no home folder
         folder = _folder(backend)
-        names = {file.name.partition(".")[0] for file in folder.glob(f"{_digest(backend.root)}-*")}
+        names = {file.name.partition(".")[0] for file in folder.glob(f"{short_digest(backend.root)}-*")}
         return [Place(folder / f"{name}.sqlite") for name in sorted(names)]
     return []
 
@@ -148,7 +155,3 @@ def _folder(backend: Backend) -> Path:
     named = backend.process_environment.get("XDG_CACHE_HOME", "")
     usual = "Library/Caches" if sys.platform == "darwin" else ".cache"
     return (Path(named) if os.path.isabs(named) else Path.home() / usual) / "agent-debug-skills"
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]

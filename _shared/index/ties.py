@@ -35,11 +35,11 @@ def tie_of(backend: Backend, selection: Selection, options: Mapping[str, Any]) -
     with contextlib.suppress(SkillError):
         address = None if selection.file or selection.url else find_store(backend)
         role = address and address.shown
-    return _digest(
+    return short_digest(
         role,
         [backend.environment.get(name) for name in _VARIABLES],
         {name: backend.get(name) for name in sorted(backend.settings.keys() - _WITHOUT_BEARING)},
-        [options, selection.columns, selection.timezone, selection.date_order, selection.max_mb],
+        options,
         reading_code(backend),
         backend.env_files if reading_code(backend) else None,
         sys.version,
@@ -55,7 +55,7 @@ def reading_code(backend: Backend) -> list[str]:
 
 def kind_of(question: object) -> str:
     """Under which its answers are kept. A pickle names a function, so the running skill's code counts too."""
-    return _digest(pickle.dumps(question), _skill_and_packages())
+    return short_digest(pickle.dumps(question), _skill_and_packages())
 
 
 @functools.cache
@@ -68,7 +68,7 @@ def _release() -> str:
 def _skill_and_packages() -> str:
     folder = Path(getattr(sys.modules["__main__"], "__file__", "")).resolve().parent
     files = folder.rglob("*.py") if folder.name == "scripts" else ()
-    return _digest(_code_in(files), _packages_in([*site.getsitepackages(), *packs_packages()]))
+    return short_digest(_code_in(files), _packages_in([*site.getsitepackages(), *packs_packages()]))
 
 
 def _files_near(backend: Backend, setting: Setting) -> Iterator[Path]:
@@ -94,5 +94,5 @@ def _packages_in(folders: Iterable[str]) -> list[str]:
     return sorted({name for name in names if name.endswith(".dist-info")})
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
+def short_digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]

@@ -17,7 +17,7 @@ SCRIPT = f"""
 import json, sys
 sys.path.append({str(ROOT)!r})
 from _shared import cli
-from _shared.backend.cluster import add_cluster_flag, on_cluster
+from _shared.backend.cluster import on_cluster
 from probing.slices import work
 
 def report(args, backend):
@@ -26,7 +26,7 @@ def report(args, backend):
 
 parser = cli.Parser()
 parser.add_argument("jobs", nargs="*")
-add_cluster_flag(parser, "probe")
+cli.add_cluster_flag(parser, "probe")
 cli.add_backend_flags(parser)
 cli.add_output_flags(parser, None)
 cli.leave(cli.run_on_backend(__file__, parser, report, None))

@@ -11,7 +11,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 from _shared.checkpoints.sources import open_source
-from _shared.checkpoints.versions import digest_of
+from _shared.checkpoints.versions import digest_of_stored
 from _shared.display.values import Secret
 from _shared.events.coverage import Coverage
 from _shared.settings import find_backend
@@ -127,4 +127,4 @@ def test_a_table_of_the_users_with_a_blob_replaced(kind, database, sqlite_saver)
 
 
 def test_a_digest_tells_secrets_apart():
-    assert digest_of({"key": Secret("one")}) != digest_of({"key": Secret("two")})
+    assert digest_of_stored({"key": Secret("one")}) != digest_of_stored({"key": Secret("two")})

@@ -31,7 +31,7 @@ from ..records import (
     ThreadSummary,
 )
 from ..thread_messages import Origin, ThreadMessages, read_thread
-from ..versions import digest_of
+from ..versions import digest_of_stored
 
 # `fetch_recent` has no way to ask for everything.
 HISTORY_LIMIT = 10_000
@@ -184,7 +184,7 @@ class OwnThread(StoredThread):
         for id_, row in self.rows.items():
             is_raw = isinstance(row.blob, str | bytes | bytearray | memoryview)
             rows.append((id_, row.time, row.step, inert(row.blob) if is_raw else self._state(id_)))
-        return digest_of(rows)
+        return digest_of_stored(rows)
 
     def ancestry(self, checkpoint_id: str) -> list[str]:
         return self.ids[self.ids.index(checkpoint_id) :]

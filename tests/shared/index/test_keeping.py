@@ -4,6 +4,7 @@ import json
 import os
 import random
 import resource
+import shutil
 import signal
 import stat
 import subprocess
@@ -107,6 +108,43 @@ def test_only_the_chosen_threads_are_kept(desk, cache):
     assert b"where is A-1" not in bytes_in(cache)
 
 
+def test_one_thread_is_kept_and_not_those_that_start_alike(desk):
+    desk.say("t10", "hello")
+    desk.say("customer-17", "hello")
+    assert make_index("--thread-id", "t1")["threads"] == 1
+    assert index_of("search")["threads"] == 1
+    assert make_index("--thread-id", "cust")["threads"] == 1
+    desk.say("customer-18", "hello")
+    assert index_of("search")["threads"] == 1
+
+
+@pytest.mark.parametrize("remove", [lambda: Path("logs/a.jsonl").unlink(), lambda: shutil.rmtree("logs")])
+def test_deleted_files_are_wiped(remove, cache):
+    write_files(Path(), {"logs/a.jsonl": {"thread_id": "t", "tool": "lookup", "result": "Quillfeather"}})
+    make_index("--file", "logs")
+    remove()
+    assert call("search", "--file", "logs").out == ""
+    assert b"quillfeather" not in bytes_in(cache).lower()
+
+
+def test_a_flag_on_how_to_read_leaves_it_as_it_is(desk):
+    make_index()
+    assert index_of("failures", "--timezone", "UTC") is None
+    assert index_of("failures")["refreshed"] == 0
+
+
+def test_a_long_reading_says_how_to_make_one(desk, monkeypatch):
+    assert call("failures", "--json").data["notes"] == []
+    monkeypatch.setattr("_shared.activity.sources._LONG", 0)
+    monkeypatch.setattr("_shared.activity.sources._MANY", 5)
+    assert call("failures", "--json", "--no-index").data["notes"] == []
+    monkeypatch.setattr(sys, "argv", [str(script_of("failures"))])
+    monkeypatch.setattr("_shared.cli._STARTED_IN", os.getcwd())
+    pasted = call("failures").line("note:").rpartition(": ")[2]
+    assert run(["bash", "-c", pasted]).line("threads:") == "threads: 5, of which 5 were read now"
+    assert call("failures", "--json").data["notes"] == []
+
+
 def test_another_database_is_not_kept(desk, new_database, cache):
     make_index()
     with new_database() as other:
@@ -185,6 +223,7 @@ def test_with_the_source_down_it_says_its_age(desk, database):
     for question in (["failures"], ["loops"], ["search", "--find", "missing"], ["tokens"]):
         assert call(*question, "--check").code == 3
     assert "where is A-1" in call("transcript", "--thread-id", "t0").out
+    assert call("transcript", "--thread-id", "newer").is_refusal(3, "is not permitted to log in")
     assert call("failures", "--no-index").is_refusal(3)
     assert call("search", "--index").is_refusal(3)
     assert call("monitor", "--review").is_refusal(3)

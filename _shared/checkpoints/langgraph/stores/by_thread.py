@@ -9,7 +9,7 @@ from ....databases.batches import BATCH_BYTES
 from ....display.text import BriefLabel
 from ....errors import DAMAGE, Unreadable, describe
 from ...records import ALL_THREADS, ThreadFilter
-from ...versions import digest_of
+from ...versions import digest_of_stored
 from ..decoders import Decoder
 from ..entries import (
     ERROR,
@@ -159,7 +159,7 @@ class ByThread(Store):
             if thread.damage or thread.checkpoints:
                 rows = [thread.checkpoints[key].as_stored() for key in sorted(thread.checkpoints)]
                 apart = self.threads.stored_apart(thread_id)
-                versions[thread_id] = digest_of([thread.damage, self.loss(thread_id), rows, apart])
+                versions[thread_id] = digest_of_stored([thread.damage, self.loss(thread_id), rows, apart])
         return versions
 
     def loss(self, thread_id: str) -> str | None:

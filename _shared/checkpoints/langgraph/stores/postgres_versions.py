@@ -8,7 +8,7 @@ also names the server, and holds the newest checkpoint's id, which no other run 
 from collections.abc import Iterable, Sequence
 
 from ....databases.postgres import quoted
-from ...versions import digest_of
+from ...versions import digest_of_stored
 from .postgres_tables import TABLES, Tables
 
 # A view, a foreign table or partition, and storage other than the heap (2) have no xmin that tells anything.
@@ -42,7 +42,7 @@ def versions(tables: Tables, schema: str, thread_ids: Sequence[str]) -> dict[str
     if has_xmin:
         ((server,),) = tables.query(_SERVER if may_identify else _SERVER_START, ())
         sql = _BY_XMIN
-        origin = digest_of((server, table_ids))[:16]
+        origin = digest_of_stored((server, table_ids))[:16]
         pages = (list(thread_ids[start : start + _PAGE]) for start in range(0, len(thread_ids), _PAGE))
     else:
         sql = _BY_CONTENT

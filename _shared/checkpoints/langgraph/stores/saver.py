@@ -11,7 +11,7 @@ from ....display.values import inert
 from ....errors import Unreadable
 from ....settings import Backend
 from ...records import ThreadFilter
-from ...versions import digest_of
+from ...versions import digest_of_stored
 from ..decoders import Decoder
 from ..entries import ERROR, Contents, Entry, History, Key, ListedWrite, Store, contents_of, whole_entry
 from ..histories import one_by_one
@@ -93,7 +93,7 @@ class SaverStore(Store):
     def versions(self, thread_ids: Sequence[str]) -> dict[str, str]:
         """The API has no way to tell but to read them."""
         histories = self.histories(thread_ids)
-        return {history.thread_id: digest_of(history) for history in histories}
+        return {history.thread_id: digest_of_stored(history) for history in histories}
 
     def _list(self, config: dict[str, Any] | None, limit: int | None) -> list[Entry]:
         async def from_async() -> list[Entry]:

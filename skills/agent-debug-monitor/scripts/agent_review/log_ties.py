@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from _shared.analysis.facts import Facts, Table
-from _shared.analysis.late_indexes import need_index
 from _shared.analysis.rules import Rules
 from _shared.app_log.belonging import LONGEST_STEP, SAME_CLOCK, SLACK
 from _shared.display.secret_names import words_of
@@ -82,7 +81,7 @@ class Ties:
     def _calls_at(self, line: LogLine) -> list[CallTime]:
         if line.time is None or line.grain is None:
             return []
-        need_index(self._facts, "call_times_by_time", "call_times (began)")
+        self._facts.need_index("call_times_by_time", "call_times (began)")
         query = """SELECT * FROM call_times WHERE began BETWEEN ?1 AND ?2 AND ended >= ?3
             AND coalesce(thread_id = ?4, true)"""
         latest = line.time + line.grain + SAME_CLOCK

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from array import array
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 
@@ -80,7 +81,9 @@ class Records:
 
     @cached_property
     def turn_times(self) -> Sequence[float]:
-        return [time for (time,) in self.facts.rows("SELECT time FROM turns WHERE time NOT NULL ORDER BY 1")]
+        return array(
+            "d", (time for (time,) in self.facts.rows("SELECT time FROM turns WHERE time NOT NULL ORDER BY 1"))
+        )
 
     @cached_property
     def releases(self) -> Sequence[Release]:

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
-from _shared.checks.masked_events import masked_events
 from _shared.databases.temporary import storable
 from _shared.display import Display
 from _shared.display.values import Record, as_text
@@ -22,6 +21,7 @@ from _shared.events.coverage import (
     Coverage,
 )
 from _shared.events.likeness import measures_of
+from _shared.events.masked import masked_events
 from _shared.events.records import Event
 from _shared.events.serial import COLUMNS, FORMAT, FORMAT_KEY, column_of
 from _shared.events.threads import Thread
@@ -45,7 +45,7 @@ class Export:
         self._doubts_written: Counter[str] = Counter()
 
     def add(self, thread: Thread) -> None:
-        masked = masked_events(thread.events, self._display.show_secrets)
+        masked = [event._replace(unmasked=None) for event in masked_events(thread.events, self._display)]
         events = list(map(MaskedEvent, thread.events, masked))
         rows = zip(*(column_of(masked, name) for name in COLUMNS), strict=True)
         for event, row, unmasked in zip(events, rows, self._unmasked(events), strict=True):

@@ -6,11 +6,12 @@ import itertools
 from collections.abc import Sequence
 from functools import partial
 
-from _shared.activity.answering import WHOLE_THREADS, Answer, Answerer, Asked, Wanted
+from _shared.activity.answering import WHOLE_THREADS, Answerer, Asked, Encrypted, Wanted
 from _shared.activity.slices import SlicedThreads
 from _shared.activity.sources import Activity, sliced_record
 from _shared.activity.workers import source_of
 from _shared.backend.cluster import on_cluster
+from _shared.backend.guard.account import in_guarded_child
 from _shared.checkpoints.sources import open_source
 from _shared.checks.masked_events import ALL_COLUMNS
 from _shared.display import output
@@ -19,10 +20,10 @@ from _shared.display.text import byte_size, counted
 from _shared.display.values import Record
 from _shared.display.wording import Text, Verbatim
 from _shared.errors import SkillError, Unreadable, WrongCall
-from _shared.events.coverage import Coverage, Tally
+from _shared.events.coverage import Coverage
 from _shared.events.selection import Selection
 from _shared.events.verdicts import Verdicts
-from _shared.index.file import remove_database
+from _shared.index.file import Entries, remove_database
 from _shared.index.places import Place, Request, place_for, places_of
 from _shared.index.ties import reading_code
 from _shared.settings import Backend
@@ -32,10 +33,6 @@ _FEWEST_SLICES = 8  # so that a small store is shared out too
 _MAY_ALL_CHANGE = 20  # threads, between our look at them and a worker's
 
 
-class _Encrypted(WrongCall):
-    pass
-
-
 def make_index(
     backend: Backend, selection: Selection, *, may_be_encrypted: bool, cluster: str | None, drop_command: str
 ) -> Report:
@@ -43,7 +40,7 @@ def make_index(
         raise WrongCall("stdin cannot be indexed", "save it as a file")
     activity = Activity(backend, dataclasses.replace(selection, may_be_out_of_date=False))
     place = place_for(backend, selection, activity.options)
-    chosen = Selection(selection.thread_id, selection.since, until=selection.until, meta=selection.meta)
+    chosen = Selection(_whole_id(backend, selection), selection.since, until=selection.until, meta=selection.meta)
     earlier = _earlier_request(place)
     request = Request(chosen, may_be_encrypted or bool(earlier and earlier.may_be_encrypted))
     if not (earlier and _differs_only_in_since(earlier.threads, chosen)):
@@ -53,7 +50,7 @@ def make_index(
     try:
         _fill(activity, cluster)
     except SkillError as error:
-        if isinstance(error, _Encrypted) or not (earlier or activity.coverage.threads_read):
+        if isinstance(error, Encrypted) or not (earlier or activity.coverage.threads_read):
             place.remove()
         raise
     about = activity.about()
@@ -83,6 +80,19 @@ def drop_index(backend: Backend, selection: Selection) -> Report:
     return Report({"index": index, "removed": paths}, [*(parts or ["removed: none, as there is no index"]), *others])
 
 
+def _whole_id(backend: Backend, selection: Selection) -> str | None:
+    """The start of an id will do for --thread-id, but other threads may come to start so too."""
+    if selection.thread_id is None:
+        return None
+    activity = Activity(backend, dataclasses.replace(selection, uses_index=False))
+
+    def whole_id() -> str | None:
+        with contextlib.ExitStack() as exits:
+            return min(activity.chosen(activity.open(exits)), key=len, default=selection.thread_id)
+
+    return in_guarded_child(whole_id)
+
+
 def _earlier_request(place: Place) -> Request | None:
     with contextlib.suppress(Unreadable):
         return place.request()
@@ -105,18 +115,12 @@ def _fill(activity: Activity, cluster: str | None) -> None:
         if cluster:
             _fill_on_cluster(activity, record, activity.chosen(record), cluster)
         for _ in activity.answers(source, ALL_COLUMNS if activity.keeps_answers(source) else WHOLE_THREADS):
-            _refuse_if_stopped(activity, record)
-        index.file.flush()
-        _refuse_if_stopped(activity, record)
+            _refuse_if_unwritten(activity)
+        _refuse_if_unwritten(activity)
 
 
-def _refuse_if_stopped(activity: Activity, record: SlicedThreads) -> None:
+def _refuse_if_unwritten(activity: Activity) -> None:
     assert activity.index
-    if record.has_met_encrypted and not activity.index.request.may_be_encrypted:
-        raise _Encrypted(
-            "this store is encrypted, and an index would hold its conversations in clear text; none was kept",
-            "if that is acceptable on this machine, add --index-encrypted",
-        )
     if failure := activity.index.file.failure:
         raise Unreadable(
             f"the index cannot be written in {activity.index.place.path.parent}: {failure}",
@@ -134,14 +138,14 @@ def _fill_on_cluster(activity: Activity, record: SlicedThreads, ids: Sequence[st
     asked = record.with_index(Asked(ALL_COLUMNS, Selection(meta=activity.selection.meta)))
     work = partial(_entries_of_slice, asked, reading_code(activity.backend))
     activity.coverage.threads_to_read = len(ids)
-    for answers in on_cluster(address, activity.backend, work, slices):
-        activity.coverage.threads_read += len(answers)
-        for answer in answers:
-            record.keep(answer)
-        _refuse_if_stopped(activity, record)
+    for of_slice in on_cluster(address, activity.backend, work, slices):
+        activity.coverage.threads_read += len(of_slice)
+        for entries in of_slice:
+            record.keep(entries)
+        _refuse_if_unwritten(activity)
 
 
-def _entries_of_slice(asked: Asked, code: Sequence[str], backend: Backend, wanted: Sequence[Wanted]) -> list[Answer]:
+def _entries_of_slice(asked: Asked, code: Sequence[str], backend: Backend, wanted: Sequence[Wanted]) -> list[Entries]:
     """On a worker. Only what the index may keep travels back, so no secret does."""
     if reading_code(backend) != code:
         raise Unreadable("its code for reading threads is not the same as here", "give it the same commit")
@@ -155,7 +159,4 @@ def _entries_of_slice(asked: Asked, code: Sequence[str], backend: Backend, wante
             )
         store.describe(coverage := Coverage())
         answers = Answerer(asked, Verdicts(backend)).answers(same, source_of(store, coverage), None)
-        return [
-            Answer(answer.thread_id, Tally(), (), entries=answer.entries, is_encrypted=answer.is_encrypted)
-            for answer in answers
-        ]
+        return [answer.entries for answer in answers if answer.entries]

@@ -1,0 +1,1 @@
+"""Choosing the source of an agent's events, once for all skills."""

@@ -1,0 +1,1 @@
+"""The application's own log: its entries, its tracebacks, and the thread of each. Start at `files`."""

@@ -1,0 +1,1 @@
+"""The checkpoints of a runtime of the user's own."""

@@ -1,0 +1,1 @@
+"""The places where LangGraph keeps its checkpoints."""

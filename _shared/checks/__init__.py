@@ -1,0 +1,1 @@
+"""What a skill and the monitor both measure."""

@@ -1,0 +1,1 @@
+"""Locks of every kind -> Lock records. Start at `sources`."""

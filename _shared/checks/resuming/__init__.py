@@ -1,0 +1,1 @@
+"""Whether a LangGraph thread can go on under today's code."""

@@ -1,0 +1,1 @@
+"""One record of what an agent did, and one parser of its messages."""

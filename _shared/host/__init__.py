@@ -1,0 +1,1 @@
+"""Processes and debug adapters on this machine."""

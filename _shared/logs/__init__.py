@@ -1,0 +1,1 @@
+"""Log files and tables, read as events."""

@@ -1,0 +1,1 @@
+"""The `agent-debug-skills` command and its installer."""

@@ -1,0 +1,1 @@
+"""The stores in which runtimes other than LangGraph keep their conversations."""
