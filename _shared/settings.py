@@ -12,7 +12,7 @@ from typing import Any
 
 from .errors import SkillError, WrongCall, did_you_mean
 from .files import env
-from .files.small import read_text
+from .files.decoding import read_text
 
 KNOWN_SETTINGS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("graph", "db", "schema", "python", "env_file", "step_key", "messages_key"), str),

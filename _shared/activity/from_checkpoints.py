@@ -11,8 +11,7 @@ from ..display.text import listed
 from ..errors import NoThread, NotThere, SkillError, WrongCall
 from ..events.coverage import Coverage
 from ..events.matching import Finder
-from ..events.releases import RELEASE
-from ..events.selection import Selection
+from ..events.selection import RELEASE, Selection
 from ..events.threads import LazyVersions, Thread, ThreadSource
 from ..sessions.stores import find_store
 from .choosing import Criterion, Narrowing, Reading

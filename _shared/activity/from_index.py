@@ -64,8 +64,8 @@ class Index:
             return None
         vars(coverage).update(vars(source))
         coverage.out_of_date = (
-            f"this is from the index of {counted(self.first.count(), 'thread')}, {self.place.age}, "
-            f"and without other records. It cannot be refreshed: {error.cause}"
+            f"this is from the index of {counted(self.first.count(), 'thread')}, {self.place.age}"
+            f"{self.request.limits}, and without other records. It cannot be refreshed: {error.cause}"
         )
         self._describe(0, is_out_of_date=True)
         return KeptThreads(self, selection, coverage)

@@ -120,6 +120,8 @@ class Activity:
             first = open_traces(reading, exits)
             alone = True
         has_thread = functools.cache(first.has if isinstance(first, SelectedThreads) else first.versions().__contains__)
+        if index:
+            index.file.wipe_if_of_another_tie()
         sliced = SlicedThreads(first, reading, self.coverage, exits, kept, index.request if index else None)
         self._has_all_records = not alone
         if index:

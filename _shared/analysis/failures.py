@@ -16,10 +16,9 @@ from ..events.written_calls import written_call
 from ..times import from_epoch
 from .common_values import Fields, plain_fields
 from .facts import Facts, Table
-from .final_replies import final_replies
 from .findings import Finding
 from .outlines import is_end_lost
-from .recoveries import calls_that_raised, calls_that_relayed, ended_its_run, recovered_in
+from .recoveries import calls_that_raised, calls_that_relayed, ended_its_run, final_replies, recovered_in
 from .rules import Rules
 from .splits import values_of
 

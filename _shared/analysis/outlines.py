@@ -1,12 +1,19 @@
-"""One row for each thread: how it stands, and when it ran."""
+"""A thread in outline: one row for how it stands and when it ran, and the shape of each turn."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..events.records import TOOL, UNANSWERED, Note, Status
+from ..events.records import ERROR, INTERRUPT, OK, STEP, SUMMARY, TOOL, UNANSWERED, UNKNOWN, Event, Note, Status
 from ..events.statuses import error_as_reply
 from ..events.threads import Thread
 from .facts import Table
 from .rules import Rules
+
+SEPARATOR = "\x1f"  # between the parts of a shape
+ASKED = "a question to a person"
+RAISED = "an error"
+CALL = "()"  # after a tool's name
+_OTHER_PARTS = {SUMMARY: "a summary of the history", INTERRUPT: ASKED, ERROR: RAISED}
 
 
 class Outline(NamedTuple):
@@ -47,3 +54,15 @@ def _outline_of(thread: Thread, _rules: Rules) -> list[Outline]:
 
 
 OUTLINES = Table("outlines", Outline, _outline_of, index="thread_id")
+
+
+def shape_of(events: Iterable[Event]) -> str:
+    return SEPARATOR.join(dict.fromkeys(filter(None, map(_part_of, events))))
+
+
+def _part_of(event: Event) -> str | None:
+    if event.kind == STEP:
+        return event.path
+    if event.kind == TOOL:
+        return f"{event.name}{CALL}" + ("" if event.outcome in (OK, UNKNOWN) else f" {event.outcome}")
+    return _OTHER_PARTS.get(event.kind)

@@ -5,8 +5,10 @@ hour. A table has a row for each draw, with the samples of its hour in one cell.
 
 Such a table begins with the columns `kind, name, part` (the series), `thread_id, time, turn, about` (the draw) and
 `samples`. Then comes a column for each of its measures, which is NULL unless the row is the draw of that measure.
+Many numbers are held in arrays: as an object in a list, a number takes four times the memory.
 """
 
+import heapq
 import itertools
 import operator
 import sys
@@ -16,15 +18,28 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, overload
 
 from ..times import HOUR
-from .columns import in_order, median_of
 from .facts import Facts, Table
 
+_SORTED_AT_ONCE = 100_000
 SERIES = "kind, name, part"
 Measured: TypeAlias = tuple[Any, ...]  # the time, the turn, what it is about, and a value or None for each measure
 Columns: TypeAlias = tuple[tuple[Any, ...], ...]  # the same of several samples: their times, their turns, and so on
 
 _FIRST_VALUE = 3
 _BY_TIME_VALUE_THREAD = operator.itemgetter(0, 1, 2)
+
+
+def in_order(numbers: Iterable[float]) -> Sequence[float]:
+    rest = iter(numbers)
+    runs = []
+    while run := sorted(itertools.islice(rest, _SORTED_AT_ONCE)):
+        runs.append(array("d", run))
+    return runs[0] if len(runs) == 1 else array("d", heapq.merge(*runs))
+
+
+def median_of(ordered: Sequence[float]) -> float:
+    middle = len(ordered) // 2
+    return ordered[middle] if len(ordered) % 2 else (ordered[middle - 1] + ordered[middle]) / 2
 
 
 class Sample(NamedTuple):

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from ..display.text import cut, listed, shell_word
 from ..errors import Unreadable, WrongCall
+from ..files.decoding import read_text
 from ..files.project import source_files
-from ..files.small import read_text
 from ..settings import Backend, Setting, find_backend, manifest_in, project_name
 from .git import CommitHeader, Repository, open_repository
 from .modules import import_roots, module_is_in

@@ -11,7 +11,7 @@ from ..display.values import as_text
 from ..events.coverage import Coverage
 from ..events.drafts import Draft, Recorded, thread_of
 from ..events.records import ASSISTANT, ERROR, INTERRUPT, STEP, SYSTEM, TOOL, UNANSWERED, USER, Event, Note, Status
-from ..events.threads import Thread
+from ..events.threads import Thread, digest_of_stored
 from ..events.verdicts import Verdicts
 from ..files.json_stream import parsed
 from ..sessions.session import Session, SessionStore
@@ -30,7 +30,6 @@ from .records import (
     ThreadSummary,
     errors_of,
 )
-from .versions import digest_of_stored
 
 _LATEST = "latest"
 _PAGE = 100

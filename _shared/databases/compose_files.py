@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import Unreadable, require
 from ..files import env
-from ..files.small import read_text
+from ..files.decoding import read_text
 from ..settings import Backend
 
 _FILES = "*compose*.y*ml"

@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 from ..display.text import listed
 from ..errors import SkillError, WrongCall
 from ..files import env
-from ..files.small import read_text
+from ..files.decoding import read_text
 from ..settings import Backend, Setting
 from .compose import application_variables, from_this_host
 from .postgres import Postgres

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..display.values import as_text
 from .drafts import Draft
-from .raised import name_and_text
+from .outcomes import name_and_text
 from .records import ASSISTANT, BAD_STOPS, ERROR, OK, TOOL, UNANSWERED, UNKNOWN, Note
 from .usage import Usage, of_counts, total
 

@@ -1,13 +1,15 @@
 """What was read of a source, and what was not. It is complete once its threads have been read."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..display.text import counted
+from ..display.values import fields_of
 from ..files.inputs import Doubt, Skipped
 from .records import OK, UNKNOWN
 from .threads import Thread
@@ -19,6 +21,7 @@ NO_OUTPUT_COUNT = "model calls with no count of output tokens"
 NO_ARGUMENTS = "tool calls whose arguments are hidden or not recorded"
 NO_RESULT = "tool calls whose result is hidden or not recorded"
 HIDDEN_REPLIES = "model replies that are hidden, so a call that never ran is not seen"
+_CALL_WORDS = re.compile(r"(?i)(tool|function)[_-]?(call|use|name|result|response|return|invocation)|^observation$")
 
 
 class Ability(StrEnum):
@@ -147,3 +150,22 @@ def tally_of(thread: Thread, noted: Tally) -> Tally:
         disagreements=len(differing),
         first_disagreement=f"{thread.id!r} #{differing[0].seq}: {differing[0].disagreement}" if differing else "",
     )
+
+
+def holds_calls(value: Any, depth: int = 3) -> bool:
+    """Whether a value in an unknown shape speaks of tool calls, by its keys or its type."""
+    if isinstance(value, list):
+        return depth > 0 and any(holds_calls(item, depth - 1) for item in value[:50])
+    for key, item in (fields_of(value) or {}).items():
+        word = item if key in ("type", "kind", "part_kind") else key
+        if item and isinstance(word, str) and _CALL_WORDS.search(word[:100]):
+            return True
+        if depth > 0 and holds_calls(item, depth - 1):
+            return True
+    return False
+
+
+def kind_of(record: Any) -> str | None:
+    """What a record calls itself."""
+    fields: Mapping[str, Any] = fields_of(record) or {}
+    return next((fields[key] for key in ("type", "kind", "event") if isinstance(fields.get(key), str)), None)

@@ -4,17 +4,15 @@ from typing import Any, NamedTuple
 
 from ..display.values import fields_of
 from .conversations import Conversation, Location
-from .coverage import Coverage
+from .coverage import Coverage, holds_calls, kind_of
 from .drafts import Draft
 from .messages import Message, ToolResult
-from .outcomes import judge, replacement
+from .outcomes import judge, note_stop, replacement
 from .pairing import EarlyResults
 from .records import ASSISTANT, DECLINED, ERROR, SUMMARY, SYSTEM, TOOL, UNANSWERED, USER, Note, Status
 from .runtimes.coding_agents import shell_ending
 from .runtimes.table import caught_in, prompt_row
 from .speakers import words_of
-from .stops import note_stop
-from .unread import holds_calls, kind_of
 from .usage import Usage
 
 _HELD = 512  # events; a log completes a reply over several lines

@@ -1,11 +1,14 @@
-"""Whether a tool call failed, by its result alone."""
+"""How a thing ended, alike for every source: whether a call failed, why a model stopped, and what was raised."""
 
+import ast
 import re
 from typing import Any
 
 from ..files.json_stream import parsed
+from .drafts import Draft
 from .forms import value_of
-from .records import ERROR, OK
+from .messages import Message
+from .records import ERROR, NO_CALL_OF_ITS_OWN, OK, Note
 from .runtimes.table import caught_in, result_row
 
 _EXIT = r"(?:Exit code:?|exit_code:|Process exited with code|Command (?:\w+ with exit|exited with) code) (-?\d+)"
@@ -54,6 +57,17 @@ _SENTENCE = re.compile(rf"{_NO_QUESTION}{_LEAD}(?:{'|'.join(_SENTENCES)})", re.I
 _READ = 300  # characters
 _SHORT = 1500
 _FEW_LINES = 6
+_REPR = re.compile(r"([A-Za-z_][\w.]*)\((.*)\)", re.DOTALL)
+_NAMED = re.compile(r"([A-Za-z_][\w.]*)(?:: |$)")
+_REASONS = {
+    Note.CUT: "length max_tokens max_output_tokens model_length model_context_window_exceeded token_limit incomplete",
+    Note.FILTERED: "content_filter content_filtered refusal safety recitation blocklist prohibited_content spii "
+    "image_safety image_prohibited_content guardrail_intervened error_toxic model_armor language image_recitation",
+    Note.MALFORMED: "malformed_function_call malformed_tool_use malformed_model_output unexpected_tool_call "
+    "malformed_response missing_thought_signature schema_enforcement_failed",
+    Note.ABORTED: "error other image_other no_image too_many_tool_calls server_timeout interrupted",
+}
+_NOTES = {reason: note for note, reasons in _REASONS.items() for reason in reasons.split()}
 
 
 def replacement(result: Any) -> tuple[str, Any, str] | None:
@@ -124,3 +138,57 @@ def _says_it_failed(text: str) -> bool:
     if _LABEL.match(text, 0, _READ):
         return True
     return len(text) < _SHORT and text.count("\n") < _FEW_LINES and _SENTENCE.match(text, 0, _READ) is not None
+
+
+def name_and_text(error: str) -> tuple[str | None, str]:
+    """From `KeyError('id')` or `KeyError: 'id'`, the name and the text as a traceback's last line has them."""
+    if spelled := _REPR.fullmatch(error):
+        name, message = spelled.groups()
+        if name != "KeyError" and len(message) < 10_000:
+            message = _string_in(message)
+        return name, f"{name}: {message}" if message else name
+    named = _NAMED.match(error)
+    return named[1] if named else None, error
+
+
+def has_type_of(described: str, recorded: str) -> bool:
+    """Whether `KeyError: 'id'` is of a stored error's type. Any is, where that names none."""
+    name, _ = name_and_text(recorded)
+    return described.startswith((name or "").rpartition(".")[2])
+
+
+def _string_in(literal: str) -> str:
+    try:
+        value = ast.literal_eval(literal)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return literal
+    return value if isinstance(value, str) else literal
+
+
+def note_stop(reply: Draft) -> None:
+    """Marks a finished reply that was cut, filtered, malformed or empty."""
+    if reply.stop_reason and (note := _by_reason(reply.stop_reason)):
+        reply.notes = (note, *(other for other in reply.notes if other is not note))
+    elif _holds_nothing(reply) and NO_CALL_OF_ITS_OWN.isdisjoint(reply.notes):
+        reply.note(Note.EMPTY)
+
+
+def bad_stop_of(message: Message) -> Note | None:
+    """The same, of a stored message."""
+    if message.role != "assistant" or message.is_hand_made:
+        return Note.MALFORMED if message.is_malformed else None
+    holds_something = message.text.strip() or message.requests or message.attachments or message.unknown_parts
+    if note := _by_reason(message.stop_reason):
+        return note
+    if message.is_malformed:
+        return Note.MALFORMED
+    return None if holds_something else Note.EMPTY
+
+
+def _holds_nothing(reply: Draft) -> bool:
+    """Text that is None was not recorded."""
+    return reply.text is not None and not reply.text.strip() and not reply.requests
+
+
+def _by_reason(reason: object) -> Note | None:
+    return _NOTES.get(reason.rpartition(".")[2].lower()) if isinstance(reason, str) else None

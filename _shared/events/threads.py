@@ -1,4 +1,4 @@
-"""A thread as a value: whole, in order, and never changed once a reader has made it."""
+"""A thread as a value, which never changes once a reader has made it; and what a source of threads gives."""
 
 import dataclasses
 import hashlib
@@ -12,6 +12,8 @@ from typing import Any, Protocol
 
 from ..files.inputs import Doubt
 from .records import ASSISTANT, TOOL, Event, Status
+
+_PLAIN = (str, bytes, int, float, type(None))
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,3 +126,23 @@ class ThreadSource(Protocol):
 
     def read(self, ids: Sequence[str]) -> Iterator[Thread]:
         """Only a page of them is in memory at a time."""
+
+
+def digest_of_stored(value: object) -> str:
+    """Of stored or decoded values, but no live objects."""
+    return hashlib.sha256(repr(_spelled_out(value)).encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+def _spelled_out(value: object) -> object:
+    """A `repr` leaves out what a secret holds, and a set's order differs from process to process."""
+    if isinstance(value, _PLAIN):
+        return value
+    if isinstance(value, Mapping):
+        return {repr(key): _spelled_out(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_spelled_out, value)]
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, value))
+    if dataclasses.is_dataclass(value):
+        return type(value).__name__, [_spelled_out(getattr(value, field.name)) for field in dataclasses.fields(value)]
+    return value

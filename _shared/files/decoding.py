@@ -3,10 +3,12 @@
 import io
 import json
 import re
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import IO, Any
 
-from ..errors import require
+from ..errors import Unreadable, WrongCall, require
 
 # What Windows and its spreadsheets save in.
 _CODE_PAGES = [
@@ -26,6 +28,7 @@ _CLEAR_LEAD = 0.035  # with less, short Western texts are taken for others
 _BYTE = re.compile("[\udc80-\udcff]")  # that is not UTF-8
 _LINE_NOT_UNICODE = re.compile(r"^.*[\udc80-\udcff].*", re.MULTILINE)
 _LONG_ASCII = re.compile(rb"([\0-\x7f]{12})[\0-\x7f]+([\0-\x7f]{12})")
+MAX_BYTES = 10_000_000
 
 
 def opened_as_text(stream: io.BufferedReader) -> IO[str]:
@@ -98,3 +101,38 @@ def _guess(lines: bytes) -> str:
 
     best = max(matches, key=fit, default=None)
     return "cp1252" if best is None or "cp1252" in best.could_be_from_charset else str(best.encoding)
+
+
+def read_text(path: Path) -> str:
+    """Every line ends in a newline, whatever it ended in."""
+    return decode(read_bytes(path))
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise Unreadable(f"cannot read {path}: {error.strerror}", "check the path and its permissions") from None
+    if len(data) > MAX_BYTES:
+        raise Unreadable(f"{path} is larger than {MAX_BYTES:,} bytes", "check that this is the right file")
+    return data
+
+
+def read_json(given: str, flag: str) -> Any:
+    """A flag's JSON: written out, in `@file`, or on stdin for `-`."""
+    if given in ("-", "@-"):
+        text = decode(sys.stdin.buffer.read(MAX_BYTES))
+    else:
+        text = read_text(Path(given[1:]).expanduser()) if given.startswith("@") else given
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise WrongCall(f"{flag} is not JSON: {error}", """write it like '{"key": "value"}', or give @file""") from None
+
+
+def read_json_object(given: str | None, flag: str) -> dict[str, Any] | None:
+    found = None if given is None else read_json(given, flag)
+    if given is not None and not isinstance(found, dict):
+        raise WrongCall(f"{flag} is JSON, but not an object", """write it like '{"key": "value"}'""")
+    return found

@@ -4,8 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from .decoding import CodePage, unicode_in
-from .small import read_bytes
+from .decoding import CodePage, read_bytes, unicode_in
 
 _LINE = re.compile(
     r"""^[^\S\n]*(?:export[^\S\n]+)?('[^'\n]+'|[^=\#\s']+)[^\S\n]*=([^\S\n]*+)

@@ -64,11 +64,16 @@ class IndexFile:
         self._has_wiped = False
         with self._failures():
             self._connect()
-        found = self.record("").recall("tie")
-        if found != tie and may_write:
-            if self.rows("SELECT 1 FROM entries LIMIT 1"):
-                self._start_again()
+        if not self.rows("SELECT 1 FROM entries LIMIT 1"):
             self.record("").remember("tie", tie)
+
+    def wipe_if_of_another_tie(self) -> None:
+        """Only once the source has been reached: until then it may be all that a command with that tie has."""
+        if self.record("").recall("tie") != self.tie:
+            self._has_wiped = True
+            self.write("DELETE FROM entries", [()])
+            self.write("DELETE FROM threads", [()])
+            self.record("").remember("tie", self.tie)
 
     def record(self, name: str) -> "KeptRecord":
         return KeptRecord(self, name)
@@ -273,7 +278,8 @@ class KeptRecord:
 
 def remove_database(path: Path) -> None:
     for ending in ("-wal", "-shm", ""):
-        path.with_name(path.name + ending).unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            path.with_name(path.name + ending).unlink()
 
 
 def _as_text(key: bytes) -> str:

@@ -31,6 +31,16 @@ class Request:
     may_be_encrypted: bool = False
     is_new: bool = False  # this command has made it
 
+    @property
+    def limits(self) -> str:
+        """To follow other words; empty if it is for all threads."""
+        chosen = self.threads
+        named = [f"the id {chosen.thread_id!r}"] if chosen.thread_id else []
+        named += [f"events since {times.timestamp(chosen.since)}"] if chosen.since else []
+        named += [f"events until {times.timestamp(chosen.until)}"] if chosen.until else []
+        named += [f"{key}={value}" for key, value in chosen.meta.items()]
+        return f", only of threads with {' and '.join(named)}" if named else ""
+
     def takes(self, thread: Thread) -> bool:
         """A subagent's thread is named `session/agent`, and belongs to the session."""
         chosen = self.threads

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from .. import VERSION
 from ..backend.interpreter import packs_packages
 from ..backend.modules import import_roots
 from ..errors import SkillError
@@ -26,7 +27,7 @@ _WITHOUT_BEARING = {
     *("token_budget", "token_ceiling", "token_jump", "loop_allowances", "prices"),
     *("locks", "progress", "audit", "claims", "agents", "checks"),
 }
-_VARIABLES = ("LANGGRAPH_AES_KEY", "PGUSER", "PGSERVICE", "PGOPTIONS", "TZ")
+_VARIABLES = ("LANGGRAPH_AES_KEY", "PGUSER", "PGSERVICE", "PGOPTIONS")
 
 
 def tie_of(backend: Backend, selection: Selection, options: Mapping[str, Any]) -> str:
@@ -60,15 +61,20 @@ def kind_of(question: object) -> str:
 
 @functools.cache
 def _release() -> str:
-    """By content: the pack is mostly installed from a commit, and a skill may have a copy of its own."""
-    return _code_in(Path(__file__).parents[1].rglob("*.py"))
+    """By content, as the pack is mostly installed from a commit. It is the same for each way to install it."""
+    shared = Path(__file__).parents[1]
+    return VERSION + _code_in(file for file in _modules_in(shared) if file.parent != shared / "pack")
 
 
 @functools.cache
 def _skill_and_packages() -> str:
     folder = Path(getattr(sys.modules["__main__"], "__file__", "")).resolve().parent
-    files = folder.rglob("*.py") if folder.name == "scripts" else ()
+    files = [file for file in _modules_in(folder) if "_shared" not in file.parts] if folder.name == "scripts" else []
     return short_digest(_code_in(files), _packages_in([*site.getsitepackages(), *packs_packages()]))
+
+
+def _modules_in(folder: Path) -> Iterator[Path]:
+    return (file for file in folder.rglob("*.py") if file.name != "__init__.py")
 
 
 def _files_near(backend: Backend, setting: Setting) -> Iterator[Path]:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..display.values import as_text
+from ..events.coverage import kind_of
 from ..events.messages import Message, as_id, first
 from ..events.parser import read_message
 from ..events.shapes.openai_responses import BOOKKEEPING
-from ..events.unread import kind_of
 from ..events.usage import Usage, usage_of
 from .log import object_in
 

@@ -6,12 +6,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ..errors import DAMAGE
-from ..events.coverage import Coverage
+from ..events.coverage import Coverage, kind_of
 from ..events.drafts import Draft
 from ..events.pieces import Lines
 from ..events.records import ASSISTANT, TOOL, USER
 from ..events.shapes.openai_responses import BOOKKEEPING
-from ..events.unread import kind_of
 from ..files.inputs import InputFile, Skipped
 from ..files.json_stream import json_documents
 from .atif import Atif

@@ -4,12 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..events.conversations import Conversation, Location
-from ..events.coverage import Ability
+from ..events.coverage import Ability, kind_of
 from ..events.messages import Fields, Message, ToolResult, as_id
 from ..events.parser import read_message
 from ..events.records import DECLINED, SUMMARY, Note
 from ..events.runtimes.table import prompt_row
-from ..events.unread import kind_of
 from ..events.usage import Usage, count
 from .log import FormatReader, Line, Log, object_in, objects_in
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..events.conversations import Conversation, Location
+from ..events.coverage import holds_calls, kind_of
 from ..events.drafts import Draft
 from ..events.messages import Fields, Message
 from ..events.offered_tools import tools_of_request
 from ..events.parser import read_message
 from ..events.records import UNKNOWN, Status
 from ..events.shapes.openai_responses import BOOKKEEPING
-from ..events.unread import holds_calls, kind_of
 from ..events.usage import usage_of
 from .exchanges import REQUEST_KEYS, Response, error_in, is_message, messages_in, request_of, response_in
 from .log import FormatReader, Line, Log, objects_in

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..cli import positive
 from ..errors import WrongCall, did_you_mean
-from ..files.small import read_json_object
+from ..files.decoding import read_json_object
 
 _MOCK_FILE = '{"model": [replies], "tools": {name: result}, "functions": {name: result}}'
 

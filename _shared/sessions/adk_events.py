@@ -8,10 +8,10 @@ from ..display.values import as_text
 from ..events.conversations import Location
 from ..events.drafts import Draft
 from ..events.messages import Message, ToolRequest, ToolResult
+from ..events.outcomes import bad_stop_of
 from ..events.parser import read_message
 from ..events.records import ASSISTANT, DECLINED, ERROR, OK, STEP, SUMMARY, UNANSWERED, Note, Status
 from ..events.runtimes.table import prompt_row
-from ..events.stops import bad_stop_of
 from ..events.usage import usage_of
 from ..files.json_stream import parsed
 from .adk_stored import BY_USER, EXITS, REQUESTS, Stored, actions_of, name_of, not_rewound, parts_of, step_ends

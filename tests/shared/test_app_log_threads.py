@@ -9,7 +9,7 @@ import pytest
 
 from _shared.app_log.files import find_log
 from _shared.app_log.raised_at import read_for_thread
-from _shared.events.raised import name_and_text
+from _shared.events.outcomes import name_and_text
 from _shared.events.records import Event, Status
 from _shared.events.threads import Thread
 from _shared.settings import find_backend

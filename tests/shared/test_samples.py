@@ -6,11 +6,10 @@ from collections import Counter, defaultdict
 from hypothesis import given
 from hypothesis import strategies as st
 
-from _shared.analysis.columns import in_order
 from _shared.analysis.facts import Facts
 from _shared.analysis.measures import AGENT_TURNS, ALL_AGENTS
 from _shared.analysis.rules import Rules
-from _shared.analysis.samples import Sample, Series
+from _shared.analysis.samples import Sample, Series, in_order
 from _shared.analysis.spending import SPENDING, TIMED_TOKENS, tokens_by_period
 from _shared.events.records import Event, Status
 from _shared.events.threads import Thread

@@ -11,9 +11,9 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 from _shared.checkpoints.sources import open_source
-from _shared.checkpoints.versions import digest_of_stored
 from _shared.display.values import Secret
 from _shared.events.coverage import Coverage
+from _shared.events.threads import digest_of_stored
 from _shared.settings import find_backend
 from promises import assert_keeps_its_promises, changed, read_elsewhere, reading
 from support import AES_KEY, thread, write_files

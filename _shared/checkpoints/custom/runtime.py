@@ -14,7 +14,7 @@ from ...events.conversations import Location
 from ...events.coverage import Coverage
 from ...events.drafts import Recorded
 from ...events.records import Status
-from ...events.threads import Thread
+from ...events.threads import Thread, digest_of_stored
 from ...times import aware, epoch_seconds
 from ..langgraph.entries import Header
 from ..langgraph.formats import decode_untagged
@@ -31,7 +31,6 @@ from ..records import (
     ThreadSummary,
 )
 from ..thread_messages import Origin, ThreadMessages, read_thread
-from ..versions import digest_of_stored
 
 # `fetch_recent` has no way to ask for everything.
 HISTORY_LIMIT = 10_000

@@ -7,7 +7,7 @@ from typing import Any
 from ...display.values import fields_of
 from ...events.conversations import Location
 from ...events.drafts import Draft
-from ...events.raised import name_and_text
+from ...events.outcomes import name_and_text
 from ...events.records import DECLINED, ERROR, OK, UNANSWERED, Note, graph_around
 from ..records import Task
 from ..thread_messages import ThreadMessages

@@ -10,7 +10,7 @@ from typing import Any
 from ...display.values import as_text
 from ...events.conversations import Location
 from ...events.drafts import Draft
-from ...events.raised import name_and_text
+from ...events.outcomes import name_and_text
 from ...events.records import ERROR, INTERRUPT, OK, RESUME, UNANSWERED, UNKNOWN, Note
 from ..records import Task
 from ..thread_messages import ThreadMessages

@@ -22,8 +22,8 @@ from ...display.text import listed
 from ...errors import did_you_mean
 from ...events.histories import PAIRING_RULES, Rule
 from ...events.messages import Message
+from ...events.outcomes import name_and_text
 from ...events.parser import read_message
-from ...events.raised import name_and_text
 from ...events.records import Status
 from ...replay.subject import decoding_live
 from ...settings import Backend

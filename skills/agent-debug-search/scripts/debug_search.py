@@ -84,13 +84,17 @@ def report(args: argparse.Namespace, backend: Backend) -> int:
     made = make_index(
         backend, selection, may_be_encrypted=args.index_encrypted, cluster=args.cluster, drop_command=drop
     )
-    return search(args, backend) if asks_more else cli.show(args, made)
+    if not asks_more:
+        return cli.show(args, made)
+    return search(
+        args, backend, f"a masked copy of these threads is now kept in your cache folder; to remove it: {drop}"
+    )
 
 
-def search(args: argparse.Namespace, backend: Backend) -> int:
+def search(args: argparse.Namespace, backend: Backend, *notes: str) -> int:
     from _shared.activity.sources import Activity
     from _shared.checks.backend_queries import own_check, parse_queries
-    from _shared.display.report import Report
+    from _shared.display.report import Report, origin_with
     from thread_search.collect import Listing, Search, Table
     from thread_search.matches import Criteria
     from thread_search.report import listing_parts, table_parts
@@ -118,7 +122,8 @@ def search(args: argparse.Namespace, backend: Backend) -> int:
         parts = listing_parts(result, criteria.texts)
         is_found = bool(result.total)
     doubt = searching.activity.doubt()
-    return cli.show(args, Report(result, parts, searching.about(), check_code=int(is_found), unknown=doubt))
+    origin = origin_with(searching.about(), notes=notes)
+    return cli.show(args, Report(result, parts, origin, check_code=int(is_found), unknown=doubt))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -34,7 +34,7 @@ def make_parser() -> cli.Parser:
 
 def report(args: argparse.Namespace, backend: Backend) -> int:
     from _shared.display.report import Report
-    from _shared.files.small import read_json_object
+    from _shared.files.decoding import read_json_object
     from _shared.replay.reports import replayed, with_origin
     from _shared.replay.subject import open_subject
     from state_merge import key_writes, merges

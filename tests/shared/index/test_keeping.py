@@ -145,6 +145,31 @@ def test_a_long_reading_says_how_to_make_one(desk, monkeypatch):
     assert call("failures", "--json").data["notes"] == []
 
 
+def test_an_installed_skill_shares_it_with_the_packs_own(desk):
+    assert run([Path(sys.executable).with_name("agent-debug-skills"), "install"]).code == 0
+    make_index()
+    installed = run([sys.executable, ".agents/skills/agent-debug-loops/scripts/debug_loops.py", "--json"])
+    assert installed.data["index"]["refreshed"] == 0
+
+
+def test_an_outage_keeps_it_from_other_settings_and_shows_its_limits(desk, database):
+    make_index("--meta", "user_id=u_1")
+    database.sql(f"ALTER ROLE {database.name}_reader NOLOGIN")
+    write_files(Path(), {"agent-debug.toml": 'failed_results = "shipped"'})
+    assert call("failures").is_refusal(3)
+    Path("agent-debug.toml").unlink()
+    assert "only of threads with user_id=u_1" in call("failures").line("warning: this is from the index of 2 threads")
+
+
+def test_wrong_calls(desk, cache, monkeypatch):
+    assert call("search", "--index", "--meta", "api_key=Key99887766").is_refusal(2, "names a secret")
+    assert call("search", "--index", "--show-secrets").is_refusal(2)
+    assert call("search", "--cluster", "127.0.0.1:1").is_refusal(2, "add --index")
+    assert not cache.exists()
+    monkeypatch.setitem(ENVIRONMENT, "XDG_CACHE_HOME", str(Path(".env").absolute()))
+    assert call("search", "--index").is_refusal(3, "XDG_CACHE_HOME")
+
+
 def test_another_database_is_not_kept(desk, new_database, cache):
     make_index()
     with new_database() as other:

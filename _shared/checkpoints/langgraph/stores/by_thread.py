@@ -8,8 +8,8 @@ from typing import Any, Protocol
 from ....databases.batches import BATCH_BYTES
 from ....display.text import BriefLabel
 from ....errors import DAMAGE, Unreadable, describe
+from ....events.threads import digest_of_stored
 from ...records import ALL_THREADS, ThreadFilter
-from ...versions import digest_of_stored
 from ..decoders import Decoder
 from ..entries import (
     ERROR,

@@ -19,8 +19,7 @@ from ..decoders import Decoder
 from ..entries import Key, StoredWrite, time_in_id
 from .by_thread import ByThread, Loads, Saved, Threads
 from .dev_files import SERVERS, Server
-from .run_errors import with_run_error
-from .server_states import as_checkpoints, state_in
+from .server_states import as_checkpoints, state_in, with_run_error
 
 _CLOCK_GRAIN = timedelta(milliseconds=1)  # JavaScript has no finer times, and counts on in its ids
 

@@ -8,7 +8,7 @@ also names the server, and holds the newest checkpoint's id, which no other run 
 from collections.abc import Iterable, Sequence
 
 from ....databases.postgres import quoted
-from ...versions import digest_of_stored
+from ....events.threads import digest_of_stored
 from .postgres_tables import TABLES, Tables
 
 # A view, a foreign table or partition, and storage other than the heap (2) have no xmin that tells anything.

@@ -9,9 +9,9 @@ from typing import Any
 from ....backend_imports import running, wait_for
 from ....display.values import inert
 from ....errors import Unreadable
+from ....events.threads import digest_of_stored
 from ....settings import Backend
 from ...records import ThreadFilter
-from ...versions import digest_of_stored
 from ..decoders import Decoder
 from ..entries import ERROR, Contents, Entry, History, Key, ListedWrite, Store, contents_of, whole_entry
 from ..histories import one_by_one

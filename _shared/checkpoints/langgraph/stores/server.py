@@ -16,8 +16,7 @@ from ...records import ThreadFilter
 from ..decoders import Decoder
 from ..entries import Key
 from .by_thread import ByThread, Saved, Threads
-from .run_errors import with_run_error
-from .server_states import as_checkpoints, state_in, with_waiting_tasks
+from .server_states import as_checkpoints, state_in, with_run_error, with_waiting_tasks
 
 if TYPE_CHECKING:
     from ....host.http import Client

@@ -12,13 +12,12 @@ from _shared.display.showing import json_size
 from _shared.display.values import Record
 from _shared.display.wording import Text
 from _shared.events.histories import Rule, is_conversation, messages_keys, unanswered_calls, value_at
+from _shared.events.outcomes import bad_stop_of, name_and_text
 from _shared.events.parser import read_message
 from _shared.events.previews import Brief
 from _shared.events.provider_rules import faults_in
-from _shared.events.raised import name_and_text
 from _shared.events.records import ERROR, Event, Status
 from _shared.events.selection import Selection
-from _shared.events.stops import bad_stop_of
 from _shared.events.threads import Thread
 from _shared.settings import Backend
 from _shared.times import epoch_seconds

@@ -10,7 +10,7 @@ from _shared.display.text import counted, shell_word
 from _shared.display.wording import Id, Text, Verbatim
 from _shared.settings import Backend
 
-from . import differences, history, key_values, summary, threads
+from . import differences, history, key_paths, summary, threads
 
 _DEFAULT_CHECKPOINTS = 3
 _HISTORY_LINES = 100  # more than a summary has room for
@@ -47,7 +47,7 @@ def show_thread(source: Source, backend: Backend, question: Question, form: Form
         before, after = (thread.checkpoint(select_checkpoint(thread, wanted)) for wanted in question.diff)
         view = differences.report(before, after, question.key, form)
     elif question.key:
-        view = key_values.report([thread.checkpoint(id_) for id_ in ids], question.key, show_secrets=form.show_secrets)
+        view = key_paths.report([thread.checkpoint(id_) for id_ in ids], question.key, show_secrets=form.show_secrets)
     else:
         view = summary.report(source, thread, ids, selected, backend, question.expect, form)
     where = Verbatim(f", subgraph {namespace}" if namespace else "")

@@ -14,7 +14,7 @@ from _shared.events.records import Status
 from _shared.settings import Backend
 from _shared.times import age, timestamp
 
-from .key_values import value_at
+from .key_paths import value_at
 from .phrases import outcome
 
 _LONGEST_COMMAND = 1000

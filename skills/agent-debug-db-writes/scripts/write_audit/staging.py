@@ -17,7 +17,7 @@ from _shared.display.report import Field, Part, Report, Rows, Section
 from _shared.display.text import counted, listed
 from _shared.display.wording import Text
 from _shared.errors import Unreadable, WrongCall
-from _shared.files.small import read_text
+from _shared.files.decoding import read_text
 from _shared.settings import Backend
 
 from .definitions import marked

@@ -232,7 +232,11 @@ def _store(backend: Backend, *, no_graph: bool) -> tuple[str, str | None]:
 
 def _index(backend: Backend) -> tuple[str, str | None]:
     """Also those of sources that the settings no longer name."""
-    found = [f"{place.path} ({byte_size(place.size)}, {place.age})" for place in places_of(backend)]
+    found = []
+    for place in places_of(backend):
+        request = place.request()
+        limits = request.limits if request else ", and no longer used"
+        found.append(f"{place.path} ({byte_size(place.size)}, {place.age}{limits})")
     return "; ".join(found) or "none; search --index makes one", None
 
 

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from _shared.analysis.columns import in_order
 from _shared.analysis.common_values import Common, Fields, beyond_chance, plain_fields
 from _shared.analysis.facts import Facts, Table
 from _shared.analysis.latency import KINDS, is_timed, percentile, series_of, work_in
 from _shared.analysis.measures import Figures, ShiftedSeries
 from _shared.analysis.prompts import SetupChange
 from _shared.analysis.rules import Rules
+from _shared.analysis.samples import in_order
 from _shared.analysis.splits import Value, values_of
 from _shared.checks.releases import Changes
 from _shared.events.records import TOOL

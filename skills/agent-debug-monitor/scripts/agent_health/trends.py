@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from _shared import times
-from _shared.analysis.columns import in_order
 from _shared.analysis.facts import Facts
 from _shared.analysis.failures import RAISED, STOPPED, find_failures
 from _shared.analysis.latency import percentile, timed_series
 from _shared.analysis.measures import DOUBLED, LATENCY, find_shifts
+from _shared.analysis.samples import in_order
 from _shared.analysis.spending import tokens_by_period
 from _shared.display.text import counted
 from _shared.display.wording import Joined, Line, Listed, MaskedId, Text

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from _shared.analysis.excerpts import shortened
 from _shared.analysis.facts import Table
-from _shared.analysis.final_replies import final_replies
+from _shared.analysis.recoveries import final_replies
 from _shared.analysis.rules import Rules
 from _shared.checks.effects.names import may_write, only_reads
 from _shared.display.values import as_text

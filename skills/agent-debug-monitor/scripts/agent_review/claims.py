@@ -15,7 +15,7 @@ from _shared.times import MINUTE, epoch_seconds
 from .leads import Lead, NotChecked, Sighting, Weight
 from .occasions import Occasions
 from .records import Records
-from .words import admits_trouble
+from .replies import admits_trouble
 
 _EXAMPLES = 10
 _SHORTEST_ID = 5

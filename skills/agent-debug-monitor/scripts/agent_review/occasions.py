@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from _shared import times
-from _shared.analysis.columns import in_order
+from _shared.analysis.samples import in_order
 from _shared.display.text import counted
 from _shared.display.wording import Id, Line, Text
 from _shared.times import HOUR, Period

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from _shared.analysis.turn_shapes import CALL, SEPARATOR
+from _shared.analysis.outlines import CALL, SEPARATOR
 from _shared.display.wording import Listed, Text
 from _shared.events.records import graph_around
 

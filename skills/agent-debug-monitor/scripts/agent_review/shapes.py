@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from _shared.analysis.facts import Table
+from _shared.analysis.outlines import ASKED, CALL, RAISED, SEPARATOR, shape_of
 from _shared.analysis.rules import Rules
-from _shared.analysis.turn_shapes import ASKED, CALL, RAISED, SEPARATOR, shape_of
 from _shared.checks.effects.names import may_write, only_reads
 from _shared.display.wording import Line, Listed, Text
 from _shared.events.threads import Thread

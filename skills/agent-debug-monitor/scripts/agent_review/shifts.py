@@ -5,7 +5,6 @@ import itertools
 import operator
 from collections.abc import Iterator, Sequence
 
-from _shared.analysis.columns import in_order
 from _shared.analysis.measures import (
     CACHED_SHARE,
     LATENCY,
@@ -18,7 +17,7 @@ from _shared.analysis.measures import (
     names_in_code,
 )
 from _shared.analysis.prompts import SETUP_TABLES, changes_at
-from _shared.analysis.samples import Sample, Samples
+from _shared.analysis.samples import Sample, Samples, in_order
 from _shared.display.wording import Joined, Line, Listed, Text
 
 from .leads import Chart, Lead, NotChecked, Sightings, Weight

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from _shared.analysis.excerpts import shortened
 from _shared.analysis.facts import Table
+from _shared.analysis.outlines import CALL, SEPARATOR, shape_of
 from _shared.analysis.recoveries import ended_its_run
 from _shared.analysis.rules import Rules
-from _shared.analysis.turn_shapes import CALL, SEPARATOR, shape_of
 from _shared.checks.effects.names import is_a_handoff
 from _shared.events.records import (
     ASSISTANT,
@@ -25,7 +25,7 @@ from _shared.events.records import (
     Status,
     graph_around,
 )
-from _shared.events.releases import release_in
+from _shared.events.selection import release_in
 from _shared.events.threads import Thread
 
 from .leads import Sightings

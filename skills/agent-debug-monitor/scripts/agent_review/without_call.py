@@ -11,7 +11,7 @@ from .calls import tools_in
 from .leads import Lead, Sighting, Weight
 from .occasions import Occasions
 from .records import Records
-from .words import admits_trouble, has_trouble, nearest, words_in
+from .replies import admits_trouble, has_trouble, nearest, words_in
 
 _ALIKE = 0.6
 _FEWEST_SUCCESSES = 5

@@ -11,8 +11,8 @@ from _shared.checkpoints.records import WaitingJoin
 from _shared.display.text import listed
 from _shared.display.values import Secret, Stored, Undecodable, same
 from _shared.display.wording import Line
+from _shared.events.outcomes import has_type_of, name_and_text
 from _shared.events.parser import read_message
-from _shared.events.raised import has_type_of, name_and_text
 from _shared.replay.request_sizes import Misfit
 from _shared.replay.runs import Replay, Run, Step
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from _shared.activity.sources import Activity, store_of
-from _shared.analysis.turn_shapes import shape_of
+from _shared.analysis.outlines import shape_of
 from _shared.backend.graphs import declared_graphs
 from _shared.display import output
 from _shared.display.text import counted

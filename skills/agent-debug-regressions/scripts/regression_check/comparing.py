@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from _shared.events.raised import has_type_of
+from _shared.events.outcomes import has_type_of
 
 from .changes import ABSENT, UNTOUCHED, Change, changes_in, gist_of
 from .outcomes import CALLED, MODEL, STOPPED, SUB_AGENT, Cut, Outcome, Reason, StepId

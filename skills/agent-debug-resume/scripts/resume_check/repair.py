@@ -1,19 +1,25 @@
-"""The script of --repair. It is printed only if its update works on a copy of the thread, and loses nothing."""
+"""The script of --repair. It is printed only if its update works on a copy of the thread, and loses nothing.
+
+An update begins the unfinished step afresh, so it may lose that step's work or run it again.
+"""
 
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from _shared.backend.candidates import how_to_name_a_graph
+from _shared.backend.graphs import node_path, subgraph_of
 from _shared.backend_imports import enter_replay, running
-from _shared.checkpoints.langgraph.entries import Entry
+from _shared.checkpoints.langgraph.entries import SENDS, Entry
 from _shared.checkpoints.langgraph.source import LangGraphSource
+from _shared.checkpoints.records import Checkpoint, Task
 from _shared.checkpoints.selection import select_thread
 from _shared.checkpoints.sources import open_langgraph
 from _shared.checks.resuming.graphs import Graphs
 from _shared.checks.resuming.heads import head_key
+from _shared.checks.resuming.reruns import calls_before_interrupt, runs_tools
 from _shared.display import output
 from _shared.display.text import escape, listed, shell_word
 from _shared.errors import Unreadable, WrongCall
@@ -21,9 +27,8 @@ from _shared.replay.starts import exact_start
 from _shared.replay.subject import Subject
 from _shared.settings import Backend
 
-from . import losses
 from .fingerprints import fingerprint
-from .trial import Trial, examine
+from .trial import Trial, Update, examine
 
 _SCRIPT = '''\
 """Mends a thread's history with a new checkpoint. The earlier ones stay."""
@@ -43,6 +48,11 @@ with repairing(config, {fingerprint!r}, settings) as graph:
     due = graph.get_state(config).next
 print("Mended. It takes a new message" + (f", or goes on at {{', '.join(due)}} with invoke(None)." if due else "."))
 '''
+
+
+class Loss(NamedTuple):
+    node: str  # the name by which --accept-loss accepts it
+    what: str
 
 
 def script(backend: Backend, wanted: str, accepted: Sequence[str]) -> str:
@@ -70,9 +80,9 @@ def script(backend: Backend, wanted: str, accepted: Sequence[str]) -> str:
             broken = examine(source, graph, start, thread_id, tasks)
             trial = Trial(graph, start, thread_id, broken)
             update = trial.best()
-        lost = [*losses.of_the_step(subject, checkpoint, graph, broken.open_calls)]
-        lost += losses.of_the_update(update, trial, tasks)
-        lost += losses.of_an_approval(subject, checkpoint, trial)
+        lost = [*losses_of_the_step(subject, checkpoint, graph, broken.open_calls)]
+        lost += losses_of_the_update(update, trial, tasks)
+        lost += losses_of_an_approval(subject, checkpoint, trial)
     _require_accepted(lost, accepted, broken.waits)
     notes = [f"the update loses {loss.what}" for loss in dict.fromkeys(lost)]
     if broken.waits:
@@ -115,7 +125,7 @@ def _graph(source: LangGraphSource, newest: Entry) -> tuple[str, Any]:
     return choice.name, choice.graph
 
 
-def _require_accepted(lost: Sequence[losses.Loss], accepted: Sequence[str], waits: bool) -> None:
+def _require_accepted(lost: Sequence[Loss], accepted: Sequence[str], waits: bool) -> None:
     if refused := [loss for loss in dict.fromkeys(lost) if loss.node not in accepted]:
         go_on = "answer the interrupt that waits" if waits else "resume the thread with invoke(None)"
         names = " ".join(map(shell_word, dict.fromkeys(loss.node for loss in lost)))
@@ -131,3 +141,73 @@ def _settings(backend: Backend, source: LangGraphSource) -> dict[str, Any]:
     if env_file := backend.settings.get("env_file"):
         settings["env_file"] = str(env_file.path)
     return settings | source.store.settings()
+
+
+def losses_of_the_step(
+    subject: Subject, checkpoint: Checkpoint, graph: Any, open_calls: Sequence[str]
+) -> Iterator[Loss]:
+    """What only the unfinished step holds, beside the state. `open_calls` names the last reply's tools."""
+    tasks = checkpoint.tasks or ()
+    yield from _inside_tasks(tasks, graph, "", open_calls)
+    finished = [task.id for task in tasks if task.finished]
+    for inner in subject.called_from(checkpoint.id):
+        if any(task_id in inner.namespace for task_id in finished):
+            continue
+        path = "/".join(node_path(inner.namespace))
+        newest = inner.checkpoint(inner.ids[0])
+        has_ended_a_node = any(task.finished and not task.node.startswith("__") for task in newest.tasks or ())
+        if (newest.step or 0) > 0 or has_ended_a_node:
+            yield Loss(path, f"the steps done in {path!r}, which would run again")
+        yield from _inside_tasks(newest.tasks or (), subgraph_of(graph, inner.namespace), f"{path}/", ())
+
+
+def losses_of_the_update(update: Update, trial: Trial, tasks: Sequence[Task]) -> Iterator[Loss]:
+    for node in update.dropped:
+        yield Loss(node, f"the run of {node!r} that is due")
+    for node in update.added:
+        yield Loss(node, f"its place: {node!r} is not due, and would run")
+    edges = getattr(getattr(trial.graph, "builder", None), "edges", ())
+    leads_to = {end for start, end in edges if start in update.due}
+    leads_to.update(update.due if trial.broken.stood_in_for else ())
+    _, contents = trial.start.exact[0]
+    # A join counts who has arrived, and a Send has an input of its own, so no other task makes up for those.
+    unique = {write.task_id for write in contents.writes if write.channel == SENDS or write.channel.startswith("join:")}
+    for task in (task for task in tasks if task.finished and not task.is_call):
+        # A tool node's router takes no notice of which of its calls came last.
+        is_routed_again = task.node in update.due and runs_tools(trial.graph, task.node)
+        lost = [target for target in task.route if task.id in unique or not (is_routed_again or target in leads_to)]
+        if lost:
+            yield Loss(
+                task.node, f"that {task.node!r} has finished, so that {listed([*map(repr, lost)])} would not run"
+            )
+
+
+def losses_of_an_approval(subject: Subject, checkpoint: Checkpoint, trial: Trial) -> Iterator[Loss]:
+    """Calls that get an error as their result, although a person's answer has just let them go ahead."""
+    if trial.broken.stood_in_for and checkpoint.parent_id in subject.thread.ids:
+        before = subject.thread.checkpoint(checkpoint.parent_id)
+        if any(task.answers for task in before.tasks or ()):
+            for node in trial.broken.stood_in_for:
+                yield Loss(node, f"the approved calls of {node!r}, which would not run")
+
+
+def _inside_tasks(tasks: Sequence[Task], graph: Any, above: str, open_calls: Sequence[str]) -> Iterator[Loss]:
+    for task in tasks:
+        node = above + task.node
+        if task.is_call and task.finished:
+            caller = above + task.node.rpartition(" of ")[2]
+            yield Loss(caller, f"the results of the tasks that {caller!r} has called, which would run again")
+        elif task.finished:
+            continue
+        elif task.answers or task.unapplied_answers:
+            yield Loss(node, f"the answers that {node!r} was given")
+        elif task.interrupts and (calls := _run_before_asking(graph, task, open_calls)):
+            yield Loss(node, f"the question of {node!r}, and to ask it again runs {listed(calls, 150)} once more")
+
+
+def _run_before_asking(graph: Any, task: Task, open_calls: Sequence[str]) -> Sequence[str]:
+    if graph is None or task.node not in graph.nodes:
+        return ()
+    if runs_tools(graph, task.node) and task.sent is None and len(open_calls) > 1:
+        return open_calls
+    return calls_before_interrupt(graph.nodes[task.node], open_calls)

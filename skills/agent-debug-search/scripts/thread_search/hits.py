@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from _shared import times
-from _shared.analysis.final_replies import final_replies
+from _shared.analysis.recoveries import final_replies
 from _shared.display.notes import NOTE_WORDS
 from _shared.display.report import Form
 from _shared.display.showing import Display, Wording

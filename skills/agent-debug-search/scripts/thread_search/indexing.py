@@ -15,7 +15,9 @@ from _shared.backend.guard.account import in_guarded_child
 from _shared.checkpoints.sources import open_source
 from _shared.checks.masked_events import ALL_COLUMNS
 from _shared.display import output
+from _shared.display.masking import mask_text
 from _shared.display.report import Field, Part, Report
+from _shared.display.secret_names import is_secret
 from _shared.display.text import byte_size, counted
 from _shared.display.values import Record
 from _shared.display.wording import Text, Verbatim
@@ -38,6 +40,10 @@ def make_index(
 ) -> Report:
     if "-" in (selection.file or ()):
         raise WrongCall("stdin cannot be indexed", "save it as a file")
+    if any(is_secret(key, value) or mask_text(value) != value for key, value in selection.meta.items()):
+        raise WrongCall(
+            "--meta names a secret, which the index would have to keep", "choose the threads by another key"
+        )
     activity = Activity(backend, dataclasses.replace(selection, may_be_out_of_date=False))
     place = place_for(backend, selection, activity.options)
     chosen = Selection(_whole_id(backend, selection), selection.since, until=selection.until, meta=selection.meta)

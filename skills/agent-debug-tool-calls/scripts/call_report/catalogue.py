@@ -11,11 +11,11 @@ from typing import Any
 from _shared.backend.graphs import LazyGraph
 from _shared.backend_imports import running
 from _shared.errors import SkillError, Unreadable, WrongCall
-from _shared.files.small import read_json
+from _shared.files.decoding import read_json
 from _shared.settings import Backend
 
 from . import mcp_client
-from .mcp_servers import Server, flagged_servers, servers_in_settings
+from .mcp_client import Server, flagged_servers, servers_in_settings
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _QUALIFIED = re.compile(r"(?:mcp__)?(.+?)(?:__|[./:])(.+)")

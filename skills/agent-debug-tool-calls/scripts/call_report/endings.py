@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from _shared.analysis.excerpts import KEPT, CallShown, shown
 from _shared.analysis.facts import Facts
-from _shared.analysis.final_replies import final_replies
-from _shared.analysis.recoveries import recovered_in
+from _shared.analysis.recoveries import final_replies, recovered_in
 from _shared.analysis.rules import Rules
 from _shared.events.records import ERROR, OK, Event
 from _shared.events.threads import Thread

@@ -1,20 +1,25 @@
-"""Asks an MCP server over stdio for its tools, and for nothing else."""
+"""The MCP servers that flags, settings and clients' files name. Each is asked over stdio for its tools, and no more."""
 
 import contextlib
 import json
 import os
+import re
 import select
+import shlex
 import signal
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from _shared.errors import Unreadable
+from _shared.errors import Unreadable, WrongCall
+from _shared.files.decoding import read_json
 from _shared.host import processes
 from _shared.host.children import ending_with_us
+from _shared.settings import Backend
 
 _CLIENT = {"name": "agent-debug-skills", "version": "1"}
 _HANDSHAKE = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": _CLIENT}
@@ -25,6 +30,8 @@ _META = {  # since 2026-07-28 there is no handshake, and each request says this
 }
 _NO_SUCH_METHOD = -32601
 _MAX_REPLY = 50_000_000
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+_CLIENTS_FOLDERS = (".cursor", ".vscode", ".gemini", ".claude")  # their servers start in the project
 
 
 def list_tools(
@@ -129,3 +136,58 @@ class _Session:
             if isinstance(message := json.loads(line), dict):
                 return message
         return {}
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str
+    entry: Any  # a command line, or its entry in a file
+    folder: Path
+
+    @property
+    def is_disabled(self) -> bool:
+        return isinstance(self.entry, dict) and bool(self.entry.get("disabled") or self.entry.get("enabled") is False)
+
+    def command(self, environment: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+        """With the environment to run it in."""
+        known = {**environment, "workspaceFolder": str(self.folder), "userHome": str(Path.home())}
+
+        def value(variable: re.Match[str]) -> str:
+            return known.get(variable[1]) or (variable[0] if variable[2] is None else variable[2])
+
+        try:
+            if isinstance(self.entry, str):
+                program, *arguments = shlex.split(self.entry)
+                return [program, *arguments], dict(environment)
+            words = [_VARIABLE.sub(value, word) for word in (self.entry["command"], *self.entry.get("args", ()))]
+            own = {
+                key: os.path.expandvars(_VARIABLE.sub(value, text)) for key, text in self.entry.get("env", {}).items()
+            }
+            return words, {**environment, **own}
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise WrongCall(
+                f"the MCP server {self.name!r} has no command that can be run",
+                "only stdio servers are started; save another's tools/list reply, and give it with --tools",
+            ) from None
+
+
+def servers_in_settings(backend: Backend) -> list[Server]:
+    setting = backend.settings.get("mcp_servers")
+    return [Server(name, entry, setting.base) for name, entry in setting.value.items()] if setting else []
+
+
+def flagged_servers(commands: Sequence[str], config_file: str | None) -> list[Server]:
+    servers: list[Server] = []
+    for given in commands:
+        named = re.fullmatch(r"([\w.-]+)=(.+)", given, re.DOTALL)
+        name, command = named.groups() if named else (f"server{len(servers) + 1}", given)
+        servers.append(Server(name, command, Path.cwd()))
+    if config_file:
+        config = read_json(f"@{config_file}", config_file)
+        entries = config.get("mcpServers") or config.get("servers") if isinstance(config, dict) else None
+        if not isinstance(entries, dict):
+            raise WrongCall(f"{config_file} has no mcpServers", "give a file such as .mcp.json")
+        folder = Path(config_file).resolve().parent
+        folder = folder.parent if folder.name in _CLIENTS_FOLDERS else folder
+        servers += [Server(name, entry, folder) for name, entry in entries.items()]
+    return servers

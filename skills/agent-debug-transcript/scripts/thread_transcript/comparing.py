@@ -19,8 +19,7 @@ from _shared.display.wording import Id, Joined, Line, Listed, Text, worded
 from _shared.errors import Unreadable, WrongCall
 from _shared.events.likeness import result_size
 from _shared.events.records import ASSISTANT, ERROR, OK, STEP, SYSTEM, TOOL, UNANSWERED, UNKNOWN, Event
-from _shared.events.releases import release_in
-from _shared.events.selection import Selection
+from _shared.events.selection import Selection, release_in
 from _shared.events.threads import Thread
 
 from .collect import View, chosen_turns
