@@ -1,10 +1,8 @@
-"""Breakpoints as the user asked for them, what the adapter made of each, and why one may never stop the program."""
+"""Breakpoints as the user asked for them, and what the adapter made of each."""
 
-import contextlib
 import os
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 from _shared.display.text import listed
 from _shared.errors import WrongCall
@@ -13,16 +11,12 @@ from _shared.files.project import source_files
 from .messages import Request
 from .places import Place, project_folder
 from .protocol import Message
-from .session import Session
 
 # Adapters send log messages in the same category as their own chatter; this tells them apart.
 LOG_MARK = "[log] "
 _LOCATION = re.compile(r"(.+?):(\d+)(?: +if +(.+))?", re.DOTALL)
 _FUNCTION = re.compile(r"((?:[\w()*/]+(?:\.|::))*[A-Za-z_]\w*)(?: +if +(.+))?", re.DOTALL)
 _SOURCE_NAME = re.compile(r".*\.(py|go|rs|c|cc|cpp|cxx|h|dart)")
-_FLAG = re.compile(r"--reload(?!-)|--workers(?:[= ](?!1\b)\S+)")
-_IN_SOURCE = re.compile(rb"\breload\s*=\s*True|\bworkers\s*=\s*(?!1\b)\w+|\bmultiprocessing\b|\bProcessPoolExecutor\b")
-_FREE = "a breakpoint does not stop code that runs in a child process"
 
 
 @dataclass
@@ -135,29 +129,3 @@ def _checked(request: Request, name: str, line: int, condition: str | None) -> B
         except SyntaxError as error:
             raise WrongCall(f"the condition {condition!r} is not Python: {error.msg}", "correct it") from None
     return Breakpoint(path, line, condition, request.get("hit_count"), request.get("log_message"))
-
-
-def child_process_warning(session: Session) -> str | None:
-    unhit = [each for each in session.breakpoints if not each.hits and not each.log_message and each.file]
-    if not unhit or not session.adapter.can_be_probed:
-        return None
-    if flag := _FLAG.search(" ".join(session.job.arguments)):
-        return f"{_FREE}, and with {flag[0]} the application does: drop that flag, and launch again"
-    for file in filter(None, (session.job.program, *(Path(each.file) for each in unhit))):
-        with contextlib.suppress(OSError):
-            if word := _IN_SOURCE.search(file.read_bytes()):
-                return f"{_FREE}, and {file.name} has {word[0].decode()}: drop that, or call the function directly"
-    if session.pid and not session.ending and (pids := _python_children(session.pid)):
-        return f"{_FREE}, and the program has some ({', '.join(pids[:5])}): drop --reload or --workers, or attach --pid"
-    return None
-
-
-def _python_children(pid: int) -> list[str]:
-    found = []
-    with contextlib.suppress(OSError):
-        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-            for child in listing.read_text().split():
-                command = Path(f"/proc/{child}/cmdline").read_bytes()
-                if b"python" in command and b"debugpy/adapter" not in command:
-                    found.append(child)
-    return found

@@ -8,7 +8,7 @@ import time
 from _shared.display.text import VALUE_WIDTH
 from _shared.errors import Unreadable, WrongCall
 
-from . import breakpoints
+from . import breakpoints, child_processes
 from .adapters.base import Children
 from .inspection import MAX_FRAMES, Inspector, References, focus
 from .messages import Request
@@ -68,7 +68,7 @@ class Operations:
             self.stops.describe(view, stop, look)
             with contextlib.suppress(NoReply):
                 self._drop_temporary(look)
-        elif warning := breakpoints.child_process_warning(session):
+        elif warning := child_processes.warning(session):
             view.notes.append(warning)
         if session.ending:
             view.breakpoints = copy.deepcopy(session.breakpoints)
