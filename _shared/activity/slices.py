@@ -32,7 +32,7 @@ from .choosing import Reading
 from .from_checkpoints import SelectedThreads
 from .workers import Worker, source_of, start_workers
 
-_SLICE = 250  # threads
+_SLICE = 100  # threads
 _PAGE = 2000  # threads whose versions are asked for at once
 _WORTH_WORKERS = 1000  # threads: about as long to read as a worker takes to start
 _AT_ANY_TIME = Selection()

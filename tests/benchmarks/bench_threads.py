@@ -126,6 +126,11 @@ def ten_times_as_many(measured, made):
     with backend_with(100_000) as (_, folder):
         for name in CHOSEN:
             report(f"{name}, 100,000 threads", checked(name, once(asking(name), folder), 100_000), measured[name])
+        with tempfile.TemporaryDirectory() as logs, dask_cluster(Path(logs)) as cluster:
+            print(
+                f"making the index on two workers, 100,000 threads: {once([*MAKE, '--cluster', cluster.address], folder)}"
+            )
+        once(skill("search", "--drop-index"), folder)
         report("making the index, 100,000 threads", once(MAKE, folder), made)
         for name in CHOSEN:
             once(asking(name), folder)

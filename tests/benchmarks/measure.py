@@ -12,7 +12,8 @@ _TIMER = """
 import os, subprocess, sys, time
 start = time.perf_counter()
 _, status, usage = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)
-print(time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3), file=sys.stderr)
+megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+print(time.perf_counter() - start, megabytes, usage.ru_utime + usage.ru_stime, file=sys.stderr)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 
@@ -20,22 +21,25 @@ sys.exit(os.waitstatus_to_exitcode(status))
 @dataclass
 class Measured:
     seconds: float
-    megabytes: float
+    megabytes: float  # of its largest process
+    processor_seconds: float  # with those of its children
     out: str
 
     def __str__(self):
-        return f"{self.seconds:.3f} s, {self.megabytes:.0f} MB"
+        return f"{self.seconds:.3f} s, {self.megabytes:.0f} MB ({self.processor_seconds:.1f} s of processor)"
 
 
 def once(command, cwd=None):
     timed = [sys.executable, "-S", "-c", _TIMER, *map(str, command)]
     done = subprocess.run(timed, cwd=cwd, env=ENVIRONMENT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return Measured(*map(float, done.stderr.split()[-2:]), done.stdout)
+    return Measured(*map(float, done.stderr.split()[-3:]), done.stdout)
 
 
 def median(runs):
-    return Measured(statistics.median(run.seconds for run in runs), max(run.megabytes for run in runs), runs[-1].out)
+    seconds = statistics.median(run.seconds for run in runs)
+    processor_seconds = statistics.median(run.processor_seconds for run in runs)
+    return Measured(seconds, max(run.megabytes for run in runs), processor_seconds, runs[-1].out)
 
 
 def side_by_side(ours, theirs, runs, cwd=None):
