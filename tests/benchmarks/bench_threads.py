@@ -127,9 +127,8 @@ def ten_times_as_many(measured, made):
         for name in CHOSEN:
             report(f"{name}, 100,000 threads", checked(name, once(asking(name), folder), 100_000), measured[name])
         with tempfile.TemporaryDirectory() as logs, dask_cluster(Path(logs)) as cluster:
-            print(
-                f"making the index on two workers, 100,000 threads: {once([*MAKE, '--cluster', cluster.address], folder)}"
-            )
+            on_workers = once([*MAKE, "--cluster", cluster.address], folder)
+        print(f"making the index on two workers, 100,000 threads: {on_workers}")
         once(skill("search", "--drop-index"), folder)
         report("making the index, 100,000 threads", once(MAKE, folder), made)
         for name in CHOSEN:
