@@ -107,6 +107,12 @@ class SlicedThreads:
                 if part.worker:
                     part.worker.has_failed = True
 
+    def end_workers(self) -> None:
+        """The skill may go on for long, and need their connections."""
+        for worker in self._workers or ():
+            worker.close()
+        self._workers = []
+
     def with_index(self, asked: Asked) -> Asked:
         if not self.kept:
             return asked

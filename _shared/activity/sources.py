@@ -121,6 +121,8 @@ class Activity:
             alone = True
         has_thread = functools.cache(first.has if isinstance(first, SelectedThreads) else first.versions().__contains__)
         if index:
+            if isinstance(first, SelectedThreads) and first.store.can_be_read_in_slices:
+                first.store.versions([""])  # a table that is locked or withheld fails now, while the index can stand in
             index.file.wipe_if_of_another_tie()
         sliced = SlicedThreads(first, reading, self.coverage, exits, kept, index.request if index else None)
         self._has_all_records = not alone
@@ -249,6 +251,8 @@ class Activity:
             if not answer.is_passed_over:
                 yield answer
         yield from settled(refusals.rest(self.others(source)))
+        if isinstance(record := sliced_record(source), SlicedThreads):
+            record.end_workers()
         self._finish(time.monotonic() - began)
 
     def _counted(self, source: ThreadSource, answerer: Answerer) -> Iterator[Answer]:

@@ -1,10 +1,14 @@
 """Slices that other processes read give what one process does."""
 
+import contextlib
 import sys
 from pathlib import Path
 
 import pytest
 
+from _shared.activity.sources import Activity
+from _shared.events.selection import Selection
+from _shared.settings import find_backend
 from benchmarks.many_threads import fill
 from indexed import QUESTIONS, SAYINGS, Desk, make_index, with_cache, without_index_and_ages
 from support import call, run, script_of, until, write_files
@@ -42,6 +46,15 @@ def test_one_connection_for_each_worker(threads, database):
         answer_with(processes, "loops")
         counts.append(sessions(database))
     assert (counts[2] - counts[1]) - (counts[1] - counts[0]) == 3
+
+
+def test_their_connections_end_with_the_reading(threads, database):
+    write_files(Path(), {"agent-debug.toml": "processes = 3"})
+    activity = Activity(find_backend({}), Selection())
+    ours = "SELECT count(*) FROM pg_stat_activity WHERE usename = %s", [f"{database.name}_reader"]
+    with contextlib.ExitStack() as exits:
+        assert len(list(activity.read(activity.open(exits)))) == 23
+        assert until(lambda: database.sql(*ours) == [(1,)])
 
 
 def test_workers_fill_an_index_and_read_its_copies(threads):

@@ -161,6 +161,14 @@ def test_an_outage_keeps_it_from_other_settings_and_shows_its_limits(desk, datab
     assert "only of threads with user_id=u_1" in call("failures").line("warning: this is from the index of 2 threads")
 
 
+def test_with_a_table_withheld_it_says_its_age(desk, database):
+    make_index()
+    database.sql(f"REVOKE SELECT ON checkpoint_writes FROM {database.name}_reader")
+    shown = call("loops", "--check")
+    assert shown.code == 3
+    assert "permission denied" in shown.line("warning: this is from the index of 5 threads, last refreshed")
+
+
 def test_wrong_calls(desk, cache, monkeypatch):
     assert call("search", "--index", "--meta", "api_key=Key99887766").is_refusal(2, "names a secret")
     assert call("search", "--index", "--show-secrets").is_refusal(2)
