@@ -207,7 +207,7 @@ class IndexFile:
             with contextlib.suppress(FileExistsError):  # SQLite gives its other two files the same permissions
                 os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
         address = f"{self.path.as_uri()}?mode={'rw' if self.may_write else 'ro'}"
-        self._connection = sqlite3.connect(address, _WAIT, isolation_level="IMMEDIATE", uri=True)
+        self._connection = sqlite3.connect(address, timeout=_WAIT, isolation_level="IMMEDIATE", uri=True)
         if self.may_write:
             self._connection.executescript(_SCHEMA)
 
