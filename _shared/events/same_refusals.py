@@ -13,7 +13,8 @@ from .threads import Thread
 _SHORT = 300  # characters
 _NAME = "\0"  # in the place of the name
 _MOST_HELD = 500  # threads
-_SPEAKS_OF_TOOLS = re.compile(r"(?i)\b(?:tool|function|capability|handler|operation)s?\b")
+_TOOL_WORDS = ("tool", "function", "capability", "handler", "operation")
+_SPEAKS_OF_TOOLS = re.compile(rf"(?i)\b(?:{'|'.join(_TOOL_WORDS)})s?\b")
 _DENIES = re.compile(
     r"(?i)\b(?:no|not|none|nothing|nobody|never|cannot|missing|absent|lacks?|beyond|outside|invalid|unknown"
     r"|unrecogni[sz]ed|unregistered|unsupported|undefined|unimplemented|unlisted"
@@ -108,6 +109,9 @@ def _words_about_the_call(call: Event, name: str) -> str | None:
         return None
     text = _text_of(call.result)
     if text is None or len(text) > _SHORT:
+        return None
+    lower = text.lower()
+    if name not in text and not any(word in lower for word in _TOOL_WORDS):  # as for nearly every call
         return None
     # A name that is a plain word, such as `refund`, also stands in what that tool has to say.
     quoted = re.escape(name)
