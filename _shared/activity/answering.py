@@ -181,7 +181,7 @@ class Answerer:
         thread = answer.thread
         if not (self.asked.kind and thread) or answer.waits or answer.is_passed_over:
             return {}
-        if not self.asked.selection.spans(_period_of(thread)) or may_yet_change(thread):
+        if not self.asked.selection.spans(thread.period) or may_yet_change(thread):
             return {}
         return {self.asked.kind: _packed(thread, answer.tally, answer.tools, answer.value)}
 
@@ -213,9 +213,5 @@ def kept_answer(kept: KeptRecord, kind: str, wanted: Wanted, selection: Selectio
 
 def _packed(thread: Thread, tally: Tally, tools: tuple[str, ...] | None, value: Any) -> bytes:
     """Plain tuples load several times as fast as named ones."""
-    return pickle.dumps((_period_of(thread), tuple(tally), tools, value))
-
-
-def _period_of(thread: Thread) -> tuple[float, float] | None:
-    moments = [event.time for event in thread.events if event.time is not None]
-    return (min(moments), max(moments)) if moments else None
+    period = thread.period
+    return pickle.dumps((period and tuple(period), tuple(tally), tools, value))

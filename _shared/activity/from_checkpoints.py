@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from ..checkpoints.records import ThreadFilter, ThreadStore
+from ..databases.batches import pages_of
 from ..display.text import listed
 from ..errors import NoThread, NotThere, SkillError, WrongCall
 from ..events.coverage import Coverage
 from ..events.matching import Finder
-from ..events.selection import RELEASE, Selection
+from ..events.releases import RELEASE
+from ..events.selection import Selection
 from ..events.threads import LazyVersions, Thread, ThreadSource
 from ..sessions.stores import find_store
 from .choosing import Criterion, Narrowing, Reading
@@ -61,8 +63,8 @@ class SelectedThreads:
             listing = self.store.threads(ThreadFilter(count))
             known = set(read)
             ids = [found.thread_id for found in listing.threads if found.thread_id not in known] if listing else []
-        for start in range(0, len(ids), _FEW):
-            yield from self.store.read(ids[start : start + _FEW], Coverage())
+        for page in pages_of(ids, _FEW):
+            yield from self.store.read(page, Coverage())
 
 
 def _has_thread(store: ThreadStore, thread_id: str) -> bool:

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..databases.batches import pages_of
 from ..events.coverage import Coverage, Tally
 from ..events.matching import Finder
 from ..events.selection import Selection
@@ -122,7 +123,7 @@ class SlicedThreads:
 
     def outdated(self, ids: Sequence[str]) -> Iterator[Wanted]:
         """Those that the index lacks, or has in another version."""
-        return (wanted for page in _pages(ids, _PAGE) for wanted in self._checked(page) if not wanted.is_in_index)
+        return (wanted for page in pages_of(ids, _PAGE) for wanted in self._checked(page) if not wanted.is_in_index)
 
     def keep(self, entries: Entries) -> None:
         assert self.kept
@@ -134,7 +135,7 @@ class SlicedThreads:
         """As the store's `narrowed`, which is left only the threads whose words the index lacks."""
         assert self.kept and self.store
         known = set(self._unchecked)
-        checked = [wanted for page in _pages(ids, _PAGE) for wanted in self._checked(page)]
+        checked = [wanted for page in pages_of(ids, _PAGE) for wanted in self._checked(page)]
         for _ in self.answers(self._to_refresh(checked, known), Asked(None)):
             pass
         self.kept.file.flush()
@@ -181,13 +182,13 @@ class SlicedThreads:
 
     def _slices(self, ids: Sequence[str], asked: Asked) -> Iterator[_Slice]:
         kind = WORDS if asked.mentions else asked.kind
-        for page in _pages(ids, _PAGE):
+        for page in pages_of(ids, _PAGE):
             threads = self._checked(page) if self.kept else list(map(Wanted, page))
             answered: set[str] = set()
             if self.kept and kind:
                 answered = self.kept.holding(kind, [one.thread_id for one in threads if one.is_in_index])
             is_little_work = len(threads) - len(answered) <= _SLICE
-            for part in _pages(threads, _PAGE if is_little_work else _SLICE):
+            for part in pages_of(threads, _PAGE if is_little_work else _SLICE):
                 yield _Slice(part, [one for one in part if one.thread_id not in answered])
 
     def _checked(self, ids: Sequence[str]) -> list[Wanted]:
@@ -271,7 +272,3 @@ def _share_of_work(part: _Slice, question: ThreadQuestion[Any] | None) -> float:
 
 def _may_match(words: Answer, finders: Sequence[Finder]) -> bool:
     return all(finder.may_be_among(words.value) for finder in finders)
-
-
-def _pages(items: Sequence[Any], size: int) -> Iterator[Sequence[Any]]:
-    return (items[start : start + size] for start in range(0, len(items), size))

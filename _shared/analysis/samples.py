@@ -17,6 +17,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, overload
 
+from ..databases.batches import pages_of
 from ..times import HOUR
 from .facts import Facts, Table
 
@@ -30,10 +31,7 @@ _BY_TIME_VALUE_THREAD = operator.itemgetter(0, 1, 2)
 
 
 def in_order(numbers: Iterable[float]) -> Sequence[float]:
-    rest = iter(numbers)
-    runs = []
-    while run := sorted(itertools.islice(rest, _SORTED_AT_ONCE)):
-        runs.append(array("d", run))
+    runs = [array("d", sorted(page)) for page in pages_of(numbers, _SORTED_AT_ONCE)]
     return runs[0] if len(runs) == 1 else array("d", heapq.merge(*runs))
 
 
@@ -159,8 +157,12 @@ class Series(Sequence[Sample]):
     def columns(self) -> _SampleColumns:
         columns = _SampleColumns(array("d"), array("q" if self.are_counts else "d"), [], array("I"), [])
         for samples in self._by_hour():
-            for column, more in zip(columns, zip(*samples, strict=True), strict=True):
-                column.extend(more)  # type: ignore[attr-defined]
+            times, values, thread_ids, turns, abouts = zip(*samples, strict=True)
+            columns.times.extend(times)
+            columns.values.extend(values)
+            columns.thread_ids.extend(thread_ids)
+            columns.turns.extend(turns)
+            columns.abouts.extend(abouts)
         return columns
 
     def let_go(self) -> None:

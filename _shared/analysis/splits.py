@@ -15,7 +15,7 @@ from ..display.values import as_text
 from ..display.wording import Listed, Text
 from ..errors import WrongCall, did_you_mean
 from ..events.records import TOOL
-from ..events.selection import RELEASE, names_for
+from ..events.releases import RELEASE, names_for
 from ..events.threads import Thread
 from ..times import from_epoch, timestamp
 from .common_values import metadata_of_runs

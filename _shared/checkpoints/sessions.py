@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
+from ..databases.batches import pages_of
 from ..display.text import BriefLabel
 from ..display.values import as_text
 from ..events.coverage import Coverage
@@ -105,8 +106,8 @@ class SessionSource(ThreadStore):
         return dict(self.store.threads())
 
     def _stored(self, names: Sequence[str]) -> Iterator["_SessionThread"]:
-        for start in range(0, len(names), _PAGE):
-            for session in self.store.read(names[start : start + _PAGE], Coverage()):
+        for page in pages_of(names, _PAGE):
+            for session in self.store.read(page, Coverage()):
                 thread = self.verdicts.marked(_whole(session))
                 yield _SessionThread(session, thread, self._times[session.thread_id], self.store.cannot_tell)
 

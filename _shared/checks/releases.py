@@ -20,7 +20,7 @@ from ..databases.temporary import storable
 from ..display.report import Form, Part, Rows, Section, origin_with
 from ..display.text import counted
 from ..display.wording import Joined, Line, Listed, Text, Verbatim
-from ..events.selection import release_in
+from ..events.releases import release_in
 from ..events.threads import Thread
 from ..settings import Backend
 from ..times import DAY, epoch_seconds, from_epoch

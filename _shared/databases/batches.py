@@ -1,5 +1,6 @@
-"""Reading in batches that are bounded by bytes, so that neither memory nor a query's time grows with large values."""
+"""Reading in batches that are bounded by number or by bytes, so that neither memory nor a query's time grows."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -7,6 +8,12 @@ T = TypeVar("T")
 
 BATCH_BYTES = 20_000_000
 ROW_BYTES = 700  # that a row takes in memory, beside its values
+
+
+def pages_of(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    while page := list(itertools.islice(rest, size)):
+        yield page
 
 
 def by_bytes(sized: Iterable[tuple[T, int | None]]) -> Iterator[list[T]]:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from ..display.secret_names import words_of
 from ..display.text import byte_size, counted, listed
 from ..settings import Backend
+from .batches import pages_of
 from .postgres import Postgres, identifier, literal
 from .tables import Table, find_table, readable_tables
 
@@ -124,7 +125,7 @@ class Lookups:
             of_one_key = f"SELECT {row} AS row FROM {table.sql} t WHERE {test} LIMIT %s"
             sql = f"SELECT ARRAY[{key}], found.row FROM {asked}, LATERAL ({of_one_key}) found"
             query = self.database.query_by_index
-            batches = [wanted[start : start + _BATCH] for start in range(0, len(wanted), _BATCH)]
+            batches = list(pages_of(wanted, _BATCH))
         else:
             numbered = f"SELECT ARRAY[{key}] AS key, {row} AS row, row_number() OVER (PARTITION BY {key}) AS place"
             sql = f"SELECT key, row FROM ({numbered} FROM {asked} JOIN {table.sql} t ON {test}) found WHERE place <= %s"

@@ -72,3 +72,8 @@ def within_the_file() -> Iterator[None]:
 def storable(value: Any) -> Any:
     """SQLite takes no lone surrogate."""
     return value.encode(errors="replace").decode() if isinstance(value, str) and not value.isascii() else value
+
+
+def as_key(text: str) -> bytes:
+    """Unlike `storable`, it keeps texts apart that differ only in their lone surrogates."""
+    return text.encode(errors="surrogatepass")

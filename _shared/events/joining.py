@@ -12,7 +12,7 @@ from .completing import RecordKind, complete, disagree, is_sum, less_what_is_cou
 from .counterparts import Counterparts, by_id, is_inner, is_model_call, is_work, period_of
 from .drafts import Draft, Recorded, drafts_of, thread_of
 from .records import ASSISTANT, ERROR, INTERRUPT, OK, RESUME, STEP, TOOL, UNANSWERED, USER, Note, Status, graph_around
-from .selection import with_both
+from .releases import with_both
 from .threads import Thread
 
 _WORK = (USER, ASSISTANT, TOOL, STEP)

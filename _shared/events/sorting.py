@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from ..databases.temporary import Blobs, private_database, sort_in_temporary_folder, within_the_file
+from ..databases.temporary import Blobs, as_key, private_database, sort_in_temporary_folder, within_the_file
 from .coverage import Coverage
 from .drafts import Draft, Recorded, thread_of
 from .threads import Thread, digest_of
@@ -150,7 +150,7 @@ class _Parts(Mapping[str, str]):
         """Gives the number of bytes written."""
         before = self._pickles.size
         with within_the_file():
-            entries = [(_as_bytes(thread), time, *self._pickles.add(_pickled(part))) for thread, time, part in parts]
+            entries = [(as_key(thread), time, *self._pickles.add(_pickled(part))) for thread, time, part in parts]
             self._index.executemany("INSERT INTO parts VALUES (?, ?, ?, ?)", entries)
         return self._pickles.size - before
 
@@ -180,7 +180,7 @@ class _Parts(Mapping[str, str]):
 
     def _places(self, thread_id: str) -> list[tuple[int, int]]:
         query = "SELECT start, size FROM parts WHERE thread = ? ORDER BY start"
-        return self._index.execute(query, [_as_bytes(thread_id)]).fetchall()
+        return self._index.execute(query, [as_key(thread_id)]).fetchall()
 
 
 def _pickled(part: Any) -> bytes:
@@ -214,8 +214,3 @@ def _unpacked(packed: list[list[Any]], after: int) -> list[Draft]:
         if draft.usage:
             draft.usage = Usage._make(values[_USAGE])
     return drafts
-
-
-def _as_bytes(thread_id: str) -> bytes:
-    """SQLite takes no lone surrogate in a text."""
-    return thread_id.encode(errors="surrogatepass")

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from ..files.inputs import Doubt
+from ..times import Period
 from .records import ASSISTANT, TOOL, Event, Status
 
 _PLAIN = (str, bytes, int, float, type(None))
@@ -58,6 +59,12 @@ class Thread:
     @property
     def last_time(self) -> float | None:
         return max([event.time for event in self.events if event.time is not None], default=None)
+
+    @property
+    def period(self) -> Period | None:
+        """From the start of its first event to the start of its last."""
+        moments = [event.time for event in self.events if event.time is not None]
+        return Period(min(moments), max(moments)) if moments else None
 
     def part(self, holds: Callable[[Event], bool]) -> "Thread":
         """With only some of its events. They keep their numbers, and the status is still that of the whole."""

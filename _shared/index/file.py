@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..backend.guard.state import guard
+from ..databases.batches import pages_of
+from ..databases.temporary import as_key
 
 FIRST = "first"  # the record that is the source itself
 COPY = "thread"  # the kind of a thread as it was read
@@ -92,7 +94,7 @@ class IndexFile:
 
     def checksum(self, record: str, kind: str, thread_id: str, version: str, data: bytes) -> int:
         """SQLite has none of its own. This one also fails for another thread, version or tie."""
-        return zlib.crc32(data, zlib.crc32(_as_bytes(f"{self.tie} {record} {kind} {thread_id} {version}")))
+        return zlib.crc32(data, zlib.crc32(as_key(f"{self.tie} {record} {kind} {thread_id} {version}")))
 
     def use(self, kind: str) -> None:
         self._kinds_used.add(kind)
@@ -115,7 +117,7 @@ class IndexFile:
                     self._put(connection, record, entries)
 
     def wipe(self, record: str, thread_ids: Iterable[str]) -> None:
-        if keys := [(record, _as_bytes(thread_id)) for thread_id in thread_ids]:
+        if keys := [(record, as_key(thread_id)) for thread_id in thread_ids]:
             self.flush()
             self._has_wiped = True
             with self._transaction() as connection:
@@ -153,7 +155,7 @@ class IndexFile:
 
     def _put(self, connection: sqlite3.Connection, record: str, entries: Entries) -> None:
         thread_id, version, last_time, by_kind = entries
-        key = _as_bytes(thread_id)
+        key = as_key(thread_id)
         if entries.has_copy:
             connection.execute("REPLACE INTO threads VALUES (?, ?, ?, ?)", (record, key, version, last_time))
         # Only beside that version of its thread, which another command may have wiped or replaced meanwhile.
@@ -243,7 +245,7 @@ class KeptRecord:
     def entry(self, kind: str, thread_id: str, version: str) -> Any:
         """None unless it was made from this version of the thread, and is sound."""
         query = "SELECT checksum, data FROM entries WHERE record = ? AND kind = ? AND id = ?"
-        for checksum, data in self.file.rows(query, (self.name, kind, _as_bytes(thread_id))):
+        for checksum, data in self.file.rows(query, (self.name, kind, as_key(thread_id))):
             if type(data) is bytes and checksum == self.file.checksum(self.name, kind, thread_id, version, data):
                 return pickle.loads(data)
         return None
@@ -261,15 +263,13 @@ class KeptRecord:
         kind = f"memory {name}"
         data = pickle.dumps(value)
         checksum = self.file.checksum(self.name, kind, _OF_NO_THREAD, "", data)
-        row = self.name, kind, _as_bytes(_OF_NO_THREAD), checksum, data
+        row = self.name, kind, as_key(_OF_NO_THREAD), checksum, data
         self.file.write("REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", [row])
 
     def _of_threads(self, select: str, parameters: Sequence[str], thread_ids: Iterable[str]) -> Iterator[Any]:
         """Rows that begin with their thread's id."""
-        by_key = {_as_bytes(thread_id): thread_id for thread_id in thread_ids}
-        keys = list(by_key)
-        for start in range(0, len(keys), _PAGE):
-            page = keys[start : start + _PAGE]
+        by_key = {as_key(thread_id): thread_id for thread_id in thread_ids}
+        for page in pages_of(by_key, _PAGE):
             query = f"SELECT id, {select} record = ? AND id IN ({', '.join('?' * len(page))})"
             for key, *values in self.file.rows(query, [*parameters, self.name, *page]):
                 if key in by_key:
@@ -286,8 +286,3 @@ def _as_text(key: bytes) -> str:
     with contextlib.suppress(UnicodeError):  # else it is damaged
         return key.decode(errors="surrogatepass")
     return key.hex()
-
-
-def _as_bytes(text: str) -> bytes:
-    """SQLite takes no lone surrogate in a text."""
-    return text.encode(errors="surrogatepass")

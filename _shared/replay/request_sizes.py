@@ -13,7 +13,7 @@ from ..backend.guard.state import guard
 from ..display.values import as_text, fields_of, inert
 from ..events.messages import Message
 from ..events.parser import read_message
-from ..events.selection import release_in
+from ..events.releases import release_in
 from ..events.usage import usage_of
 from ..settings import Backend
 from .external_calls import ModelRequest

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
-from ..databases.batches import ROW_BYTES, by_bytes, size_in_postgres
+from ..databases.batches import ROW_BYTES, by_bytes, pages_of, size_in_postgres
 from ..databases.postgres import Postgres, identifier
 from ..databases.sqlite import Sqlite
 from ..times import aware, stored_time
@@ -104,7 +104,7 @@ class Table:
     def holding(self, text: str, key: str, thread_ids: Sequence[str], column: str) -> Iterator[tuple[str, Any]]:
         """Those values of a column in which a plain word occurs, each with its thread."""
         find = "strpos" if isinstance(self.database, Postgres) else "instr"
-        for page in self._pages(thread_ids):
+        for page in pages_of(thread_ids, _PAGE):
             rest = f"{self._where(key, page)} AND {find}(CAST(t.{self._quoted(column)} AS TEXT), '{text}') > 0"
             yield from self.rows([key, column], rest, self._fitting(key, page))
 
@@ -122,7 +122,7 @@ class Table:
         """A row that is added or changed gets its transaction's number, so no value has to be read."""
         names = ", ".join(map(self._as_text, keys))
         writers = "sha256(string_agg(xidsend(t.xmin), '' ORDER BY t.ctid))"
-        for page in self._pages(thread_ids):
+        for page in pages_of(thread_ids, _PAGE):
             sql = f"SELECT {names}, {writers} FROM {self._sql} t {self._where(keys[0], page)} GROUP BY {names}"
             for *thread, written in self.database.query(sql, self._fitting(keys[0], page)):
                 yield tuple(thread), digest_of_rows([tuple(self.columns), (self._cluster, written)])
@@ -134,11 +134,8 @@ class Table:
             return None
         return int(self.database.query("SELECT system_identifier FROM pg_control_system()")[0][0])
 
-    def _pages(self, thread_ids: Sequence[str]) -> Iterator[Sequence[str]]:
-        return (thread_ids[start : start + _PAGE] for start in range(0, len(thread_ids), _PAGE))
-
     def _batches(self, key: str, thread_ids: Sequence[str], columns: Sequence[str | None]) -> Iterator[list[str]]:
-        for page in self._pages(thread_ids):
+        for page in pages_of(thread_ids, _PAGE):
             size = " + ".join([str(ROW_BYTES), *(self._size(column) for column in columns if column)])
             sql = f"SELECT {self._as_text(key)}, sum({size}) FROM {self._sql} t {self._where(key, page)} GROUP BY 1"
             sizes = dict(self.database.query(sql, self._fitting(key, page)))

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Any
 
 from ..events.messages import first
-from ..events.selection import RELEASE, names_for
+from ..events.releases import RELEASE, names_for
 from ..files.json_stream import parsed
 from .cut_values import start_of
 from .records import Span

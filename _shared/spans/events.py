@@ -13,8 +13,8 @@ from ..events.drafts import Draft, Recorded, thread_of
 from ..events.messages import ToolResult
 from ..events.outcomes import name_and_text, note_stop, replacement
 from ..events.records import ASSISTANT, ERROR, INTERRUPT, OK, RESUME, STEP, SYSTEM, TOOL, UNANSWERED, USER, Note, Status
+from ..events.releases import RELEASE, with_both
 from ..events.runtimes.table import caught_in, prompt_row
-from ..events.selection import RELEASE, with_both
 from ..events.threads import Thread
 from ..files.inputs import Skipped
 from . import contents, conventions, inputs

@@ -5,7 +5,7 @@ read. Nothing changes them.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, Protocol
 
@@ -128,9 +128,6 @@ class Link:
     source: str | None
     metadata: Mapping[str, Any]
     resumed_at: Any  # the versions that were there when a run last took the thread up
-
-    def _replace(self, **changes: Any) -> "Link":
-        return replace(self, **changes)
 
 
 @dataclass(frozen=True)

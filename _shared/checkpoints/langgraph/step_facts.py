@@ -29,9 +29,6 @@ class Step:
     update_writes: Sequence[Write]  # of the `update_state` that followed
     is_resumed: bool
 
-    def _replace(self, **changes: Any) -> "Step":
-        return replace(self, **changes)
-
     @property
     def due(self) -> tuple[str, ...] | None:
         """For a step with no result. A history has the entry of each of those at which anything may be due."""
@@ -74,7 +71,7 @@ def steps_of(layout: Layout) -> dict[Key, Step]:
     for key, step in steps.items():
         if step.tasks and step.result is None:
             runs = with_inner_answers([*step.runs.values()], inner_heads)
-            steps[key] = step._replace(runs={run.id: run for run in runs})
+            steps[key] = replace(step, runs={run.id: run for run in runs})
     return steps
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from ...backend.graphs import LazyGraph, stored_config, subgraph_of
+from ...databases.batches import pages_of
 from ...display.text import counted, listed
 from ...display.values import Undecodable, find_within
 from ...errors import did_you_mean
@@ -118,8 +119,7 @@ class LangGraphThread(StoredThread):
 
     def history(self, ids: Sequence[str]) -> Iterator[HistoryLine]:
         newest_line = set(self.ancestry(self.ids[0])) if ids else set()
-        for start in range(0, len(ids), _HISTORY_PAGE):
-            page = ids[start : start + _HISTORY_PAGE]
+        for page in pages_of(ids, _HISTORY_PAGE):
             found = self.store.entries(self._keys([*page, *(self.parents[id_] for id_ in page)]))
             for entry in (found[key] for key in map(self._key, page) if key in found):
                 parent = found.get(entry.parent)

@@ -96,9 +96,8 @@ class ThreadCalls(NamedTuple):
 
 
 def calls_in(thread: Thread) -> ThreadCalls:
-    moments = [event.time for event in thread.events if event.time is not None]
     tools = [call.name or "" for call in thread.tool_calls]
-    return ThreadCalls(list(calls_of(thread)), tools, Period(min(moments), max(moments)) if moments else None)
+    return ThreadCalls(list(calls_of(thread)), tools, thread.period)
 
 
 @dataclass

@@ -17,7 +17,7 @@ from ...checkpoints.langgraph.steps import next_nodes
 from ...checkpoints.langgraph.tasks import Standing, due_nodes, has_reducer, standing_of, tasks_of
 from ...checkpoints.records import Task, WaitingJoin
 from ...checkpoints.sources import open_source
-from ...databases.batches import by_bytes
+from ...databases.batches import by_bytes, pages_of
 from ...display.text import listed
 from ...errors import did_you_mean
 from ...events.histories import PAIRING_RULES, Rule
@@ -161,8 +161,8 @@ def judge_threads(backend: Backend, thread_ids: Sequence[str]) -> list[Verdict] 
             return None
         judge = Judge(backend, source, Graphs(source))
         verdicts: list[Verdict] = []
-        for start in range(0, len(thread_ids), _PAGE):
-            threads = (source.thread(name, depth=1) for name in thread_ids[start : start + _PAGE])
+        for page in pages_of(thread_ids, _PAGE):
+            threads = (source.thread(name, depth=1) for name in page)
             verdicts += judge.verdicts([Key(thread.thread_id, "", thread.ids[0]) for thread in threads if thread.ids])
         return verdicts
 

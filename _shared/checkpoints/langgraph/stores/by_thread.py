@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Protocol
 
-from ....databases.batches import BATCH_BYTES
+from ....databases.batches import BATCH_BYTES, pages_of
 from ....display.text import BriefLabel
 from ....errors import DAMAGE, Unreadable, describe
 from ....events.threads import digest_of_stored
@@ -118,8 +118,8 @@ class ByThread(Store):
 
     def heads(self, wanted: ThreadFilter) -> Iterator[tuple[list[Key], int | None]]:
         keys = self._listed(wanted)
-        for start in range(0, len(keys), _PAGE):
-            page = [key for key in map(self._with_id, keys[start : start + _PAGE]) if key.id]
+        for listed_keys in pages_of(keys, _PAGE):
+            page = [key for key in map(self._with_id, listed_keys) if key.id]
             yield page, None if wanted.statuses and self.lacks else len(keys)
 
     def thread_ids(self, since: datetime | None) -> list[str]:

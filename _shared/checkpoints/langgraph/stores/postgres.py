@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from ....databases.batches import by_bytes
+from ....databases.batches import by_bytes, pages_of
 from ....databases.discovery import connect
 from ....databases.postgres import Postgres, identifier
 from ....databases.urls import PostgresAddress
@@ -208,8 +208,8 @@ class PostgresStore(Store):
         limit = wanted.limit + 1
         while True:
             rows = self.query(_HEADS, {**parameters, "offset": offset, "limit": limit})
-            for start in range(0, len(rows), _PAGE):
-                yield [Key(thread_id, "", id_) for thread_id, id_, _ in rows[start : start + _PAGE]], rows[0][2]
+            for page in pages_of(rows, _PAGE):
+                yield [Key(thread_id, "", id_) for thread_id, id_, _ in page], rows[0][2]
             if len(rows) < limit:
                 return
             offset += limit

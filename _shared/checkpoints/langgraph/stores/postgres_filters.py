@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from ....databases.batches import pages_of
 from ....events.matching import other_letters, stored_words
 from ....events.selection import fold
 from .postgres_tables import Tables
@@ -51,7 +52,9 @@ def with_metadata(tables: Tables, thread_ids: Sequence[str], meta: Mapping[str, 
     for key, value in meta.items():
         wanted = {"key": key, "value": fold(value), "is_plain": value.isalnum() and value != "null"}
         kept = {
-            row[0] for page in _pages(thread_ids) for row in tables.query(_BY_METADATA, {**wanted, "threads": page})
+            row[0]
+            for page in pages_of(thread_ids, _PAGE)
+            for row in tables.query(_BY_METADATA, {**wanted, "threads": page})
         }
         thread_ids = [thread_id for thread_id in thread_ids if thread_id in kept]
     return list(thread_ids)
@@ -81,7 +84,3 @@ def _other_spellings(words: list[str]) -> list[str]:
         *("".join(f"\\{byte:o}" for byte in other.encode()) for other in others if not other.isascii()),
     ]
     return ["%" + spelling.replace("\\", "\\\\") + "%" for spelling in spellings]
-
-
-def _pages(thread_ids: Sequence[str]) -> list[list[str]]:
-    return [list(thread_ids[start : start + _PAGE]) for start in range(0, len(thread_ids), _PAGE)]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ....databases.batches import ROW_BYTES, by_bytes, size_in_postgres
+from ....databases.batches import ROW_BYTES, by_bytes, pages_of, size_in_postgres
 from ....databases.postgres import Postgres, identifier
 from ....display.text import listed
 from ....errors import NotThere, Unreadable, WrongCall, did_you_mean
@@ -56,8 +56,7 @@ class Tables:
 
     def thread_batches(self, thread_ids: Sequence[str], *, with_states: bool = False) -> Iterator[list[str]]:
         """By the bytes of their checkpoints and write rows."""
-        for start in range(0, len(thread_ids), _THREADS_MEASURED):
-            page = list(thread_ids[start : start + _THREADS_MEASURED])
+        for page in pages_of(thread_ids, _THREADS_MEASURED):
             parameters = {"threads": page, "with_states": with_states}
             sizes = dict(self.query(_THREAD_SIZES, parameters)) if len(page) > 1 else {}
             yield from by_bytes((thread_id, sizes.get(thread_id)) for thread_id in page)

@@ -5,8 +5,9 @@ Transactions are numbered anew in another server, and again after a server's fil
 also names the server, and holds the newest checkpoint's id, which no other run has.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
+from ....databases.batches import pages_of
 from ....databases.postgres import quoted
 from ....events.threads import digest_of_stored
 from .postgres_tables import TABLES, Tables
@@ -38,12 +39,11 @@ _PAGE = 500
 
 def versions(tables: Tables, schema: str, thread_ids: Sequence[str]) -> dict[str, str]:
     ((table_ids, has_xmin, may_identify),) = tables.query(_TABLES, [[quoted(schema, table) for table in TABLES]])
-    pages: Iterable[list[str]]
     if has_xmin:
         ((server,),) = tables.query(_SERVER if may_identify else _SERVER_START, ())
         sql = _BY_XMIN
         origin = digest_of_stored((server, table_ids))[:16]
-        pages = (list(thread_ids[start : start + _PAGE]) for start in range(0, len(thread_ids), _PAGE))
+        pages = pages_of(thread_ids, _PAGE)
     else:
         sql = _BY_CONTENT
         origin = "content"

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from ....databases.batches import pages_of
 from ....databases.urls import StoreAddress
 from ....display.masking import mask_text
 from ....errors import Unreadable, describe, require
@@ -134,7 +135,7 @@ class _Keys(Threads):
     def _get(self, names: Sequence[str], path: str = ".") -> dict[str, Any]:
         """Without the keys that have expired since they were listed, or hold no JSON."""
         with self._explained():
-            batches = (names[first : first + _BATCH] for first in range(0, len(names), _BATCH))
+            batches = pages_of(names, _BATCH)
             texts = [text for batch in batches for text in self.client.execute_command("JSON.MGET", *batch, path)]
         return {name: json.loads(text) for name, text in zip(names, texts, strict=True) if text}
 

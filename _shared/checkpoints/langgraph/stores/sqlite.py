@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from ....databases.batches import pages_of
 from ....databases.sqlite import Sqlite
 from ....databases.urls import SqliteAddress
 from ....display.text import BriefLabel, listed
@@ -96,8 +97,8 @@ class SqliteStore(Store):
         keys = [
             Key(thread, "", id_) for thread, id_ in self.database.query(sql) if wanted.is_in_age_range(time_in_id(id_))
         ]
-        for start in range(0, len(keys), _PAGE):
-            yield keys[start : start + _PAGE], len(keys)
+        for page in pages_of(keys, _PAGE):
+            yield page, len(keys)
 
     def namespaces(self, thread_id: str) -> list[tuple[Key, int]]:
         sql = f"""SELECT CAST(checkpoint_ns AS TEXT), max({_ID}), count(*) FROM checkpoints

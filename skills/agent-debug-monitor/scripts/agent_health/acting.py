@@ -14,7 +14,7 @@ from _shared.settings import Backend
 from . import page
 from .agents import Health
 from .alerts import Alerter, notify
-from .page import write_prometheus
+from .prometheus import write_prometheus
 from .stopping import stop_run
 
 

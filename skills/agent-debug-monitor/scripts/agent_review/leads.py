@@ -10,6 +10,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple, overload
 
+from _shared.databases.batches import pages_of
 from _shared.display.wording import Line
 from _shared.times import Period
 
@@ -44,8 +45,7 @@ class Sightings(Sequence[Sighting]):
         self.thread_ids: list[str] = []
         self._turns: list[int | None] = []
         self._times = array("d")  # NaN for None
-        rest = iter(sightings)
-        while batch := list(itertools.islice(rest, _BATCH)):
+        for batch in pages_of(sightings, _BATCH):
             thread_ids, turns, times = zip(*batch, strict=True)
             self.thread_ids += map(sys.intern, map(str, thread_ids))
             self._turns += turns

@@ -25,7 +25,7 @@ from _shared.events.records import (
     Status,
     graph_around,
 )
-from _shared.events.selection import release_in
+from _shared.events.releases import release_in
 from _shared.events.threads import Thread
 
 from .leads import Sightings

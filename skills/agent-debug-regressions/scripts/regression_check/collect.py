@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from _shared.backend.versions import Version, changed_files, unpacked, working_tree
+from _shared.databases.batches import pages_of
 from _shared.display import output
 from _shared.display.report import origin_with
 from _shared.display.text import listed
@@ -122,8 +123,8 @@ def require_node(node: str | None, steps: int, nodes: set[str]) -> None:
 def _jobs(threads: Sequence[Chosen]) -> Iterator[Job]:
     for file, of_file in itertools.groupby(threads, operator.attrgetter("file")):
         ids = [chosen.thread_id for chosen in of_file]
-        for start in range(0, len(ids), _THREADS_A_JOB):
-            yield Job(file, ids[start : start + _THREADS_A_JOB])
+        for page in pages_of(ids, _THREADS_A_JOB):
+            yield Job(file, page)
 
 
 def _replay(jobs: Sequence[Job], pairs: Sequence[Pair], totals: Totals) -> None:

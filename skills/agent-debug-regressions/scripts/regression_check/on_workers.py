@@ -17,6 +17,7 @@ from _shared.backend.cluster import on_cluster, sent_settings, with_sent_setting
 from _shared.backend.guard.account import in_guarded_child
 from _shared.backend.unpacking import link_local_file
 from _shared.backend.versions import Version, backend_in, files_of, local_files_of
+from _shared.databases.batches import pages_of
 from _shared.databases.discovery import find_database
 from _shared.databases.urls import Address
 from _shared.display.masking import MASK, mask_from_now_on, mask_text
@@ -78,7 +79,7 @@ def replay(
 ) -> Iterator[Replayed]:
     """A slice at a time, in the jobs' order."""
     size = min(max(len(jobs) // _SLICES, _FEWEST_JOBS), _MOST_JOBS)
-    slices = [jobs[start : start + size] for start in range(0, len(jobs), size)]
+    slices = pages_of(jobs, size)
     ours = _database_of(backend)
     work = functools.partial(_replay_slice, _change(backend, old, new), plan, ours.identity if ours else None)
     for replayed in on_cluster(address, backend, work, slices, enters_backend=False):

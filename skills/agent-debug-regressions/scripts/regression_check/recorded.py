@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from _shared.checkpoints.langgraph.entries import INPUT_TASK, RUN_TASK, START, History, Key, Link, Write, caller_of
@@ -58,8 +58,8 @@ class RecordedThread:
         self._steps = steps_of(Layout(history))
         for key, step in self._steps.items():  # oldest first
             if step.link.source in BY_HAND and (parent := self._steps.get(step.link.parent)):  # that needs no config
-                link = step.link._replace(metadata={**parent.link.metadata, **step.link.metadata})
-                self._steps[key] = step._replace(link=link)
+                link = replace(step.link, metadata={**parent.link.metadata, **step.link.metadata})
+                self._steps[key] = replace(step, link=link)
         # By the calling checkpoint, then by namespace: a subgraph with a memory keeps one namespace for all its calls.
         self._inside: dict[Key, dict[str, list[Step]]] = defaultdict(lambda: defaultdict(list))
         for key, step in self._steps.items():

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 from collections.abc import Sequence
 from functools import partial
 
@@ -14,6 +13,7 @@ from _shared.backend.cluster import on_cluster
 from _shared.backend.guard.account import in_guarded_child
 from _shared.checkpoints.sources import open_source
 from _shared.checks.masked_events import ALL_COLUMNS
+from _shared.databases.batches import pages_of
 from _shared.display import output
 from _shared.display.masking import mask_text
 from _shared.display.report import Field, Part, Report
@@ -138,9 +138,8 @@ def _fill_on_cluster(activity: Activity, record: SlicedThreads, ids: Sequence[st
     """Whatever the workers leave out is read here afterwards."""
     if not (record.store and record.store.can_be_read_in_slices):
         raise WrongCall("a cluster reads only a store in Postgres or SQLite", "leave out --cluster")
-    outdated = record.outdated(ids)
     size = max(1, min(_CLUSTER_SLICE, len(ids) // _FEWEST_SLICES))
-    slices = iter(lambda: list(itertools.islice(outdated, size)), [])
+    slices = pages_of(record.outdated(ids), size)
     asked = record.with_index(Asked(ALL_COLUMNS, Selection(meta=activity.selection.meta)))
     work = partial(_entries_of_slice, asked, reading_code(activity.backend))
     activity.coverage.threads_to_read = len(ids)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from _shared import times
 from _shared.activity.sources import Activity, store_of
+from _shared.databases.batches import pages_of
 from _shared.display import output
 from _shared.display.report import Field, Part, Report, Rows, Section, origin_with
 from _shared.display.showing import Display, Wording
@@ -19,7 +20,8 @@ from _shared.display.wording import Id, Joined, Line, Listed, Text, worded
 from _shared.errors import Unreadable, WrongCall
 from _shared.events.likeness import result_size
 from _shared.events.records import ASSISTANT, ERROR, OK, STEP, SYSTEM, TOOL, UNANSWERED, UNKNOWN, Event
-from _shared.events.selection import Selection, release_in
+from _shared.events.releases import release_in
+from _shared.events.selection import Selection
 from _shared.events.threads import Thread
 
 from .collect import View, chosen_turns
@@ -158,7 +160,7 @@ def _choice_for(activity: Activity, turns_a: Sequence[Turn]) -> _Choice:
         ids = store.neighbours(a.id, _MOST_THREADS) if store and not _narrows(selection) else None
         listed = source.versions() if ids is None else ()
         ids = [name for name in ids or _spread(list(listed)) if name != a.id and not name.startswith(f"{a.id}/")]
-        pages = (everything.read_some(source, ids[start : start + _PAGE]) for start in range(0, len(ids), _PAGE))
+        pages = (everything.read_some(source, page) for page in pages_of(ids, _PAGE))
         for thread in itertools.chain.from_iterable(pages):
             found += filter(None, [_selected_turns(thread, selection)])
             events += len(thread.events)
