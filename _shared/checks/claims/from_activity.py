@@ -66,7 +66,8 @@ class Claimed(NamedTuple):
     calls: int
     replies: int
     failed: list[str]  # tools
-    without_rule: dict[tuple[str, int], str]
+    without_rule: list[str]  # tools
+    left_to_links: tuple[int, ...]  # the seq of each such call, unless its tool's rule is `false`
     by_calls: list[Claim]
     in_words: list[Claim]
 
@@ -78,7 +79,8 @@ def claimed_in(thread: Thread, rules: Mapping[str, Any]) -> Claimed:
         calls=len(thread.tool_calls),
         replies=len(thread.model_calls),
         failed=[call.name or "" for call in thread.tool_calls if call.outcome not in _MAY_HAVE_WORKED],
-        without_rule={(call.thread_id, call.seq): call.name or "" for call in found.without_rule},
+        without_rule=[call.name or "" for call in found.without_rule],
+        left_to_links=tuple(call.seq for call in found.without_rule if _rule_for(call.name or "", rules) is None),
         by_calls=found.by_calls,
         in_words=found.in_words,
     )
@@ -92,25 +94,30 @@ class Collector:
         self.calls = 0
         self.replies = 0
         self.failed: Counter[str] = Counter()  # by tool; with those declined or never answered
-        self.without_rule: dict[tuple[str, int], str] = {}  # the tool of each such call, by its thread and seq
-        self.thread_ids: set[str] = set()
+        self.without_rule: Counter[str] = Counter()  # by tool
+        self.left_to_links: dict[str, tuple[int, ...]] = {}  # for every thread
         self._by_calls: dict[object, Claim] = {}
         self._in_words: list[Claim] = []
 
     def add(self, found: Claimed) -> None:
-        self.thread_ids.add(found.thread_id)
+        self.left_to_links[found.thread_id] = found.left_to_links
         self.calls += found.calls
         self.replies += found.replies
         for tool in found.failed:
             self.failed[tool] += 1
-        self.without_rule |= found.without_rule
+        for tool in found.without_rule:
+            self.without_rule[tool] += 1
         self._in_words += found.in_words
         for claim in found.by_calls:
             _keep_if_last(claim, self._by_calls)
 
-    def left_to_links(self) -> dict[tuple[str, int], str]:
-        """The calls with no claim, but for those of a tool whose rule is `false`."""
-        return {call: tool for call, tool in self.without_rule.items() if _rule_for(tool, self.rules) is None}
+    def tools_left_to_links(self) -> Counter[str]:
+        return Counter(
+            {tool: calls for tool, calls in self.without_rule.items() if _rule_for(tool, self.rules) is None}
+        )
+
+    def has_thread_of(self, note: Note) -> bool:
+        return note.thread in self.left_to_links or note.run in self.left_to_links
 
     def claims(self, in_notes: Iterable[Claim] = ()) -> list[Claim]:
         """With those of a table of notes. A file is one claim, however many records name it."""

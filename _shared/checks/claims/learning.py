@@ -57,7 +57,7 @@ class Learning:
         if self.activity.selection.thread_id or not self._is_all_read:
             self.read.add_to_learn_from(self.activity.others(source, _MOST_OTHERS))
 
-    def learned(self, wanted: Container[tuple[str, int]]) -> Learned:
+    def learned(self, wanted: Mapping[str, Container[int]]) -> Learned:
         """Only the calls with these threads and numbers are checked."""
         linked = self.linked
         if linked is None or not self.read.calls:
@@ -114,8 +114,8 @@ class Learning:
         return Period(max(start, since), min(read.began, until))
 
 
-def _is_among(call: Call, wanted: Container[tuple[str, int]]) -> bool:
-    return (call.thread_id, call.seq) in wanted
+def _is_among(call: Call, wanted: Mapping[str, Container[int]]) -> bool:
+    return call.seq in wanted.get(call.thread_id, ())
 
 
 def _only_role(made: Mapping[Call, Sequence[Change]]) -> str | None:

@@ -117,7 +117,7 @@ def _gathered(backend: Backend, question: Question, checker: Checker) -> Gathere
         return Gathered(collector.claims(noted.claims), {"source": ", ".join(noted.sources)}, [error.cause])
     origin = activity.about()
     noted = _noted(checker, selection, collector)
-    learned = learning.learned(collector.left_to_links())
+    learned = learning.learned(collector.left_to_links)
     read = [counted(collector.calls, "tool call"), counted(collector.replies, "model call")]
     origin = origin_with(
         origin,
@@ -125,8 +125,8 @@ def _gathered(backend: Backend, question: Question, checker: Checker) -> Gathere
         warnings=[*noted.doubts, *learned.doubts],
         notes=learned.notes,
     )
-    linked = {(one.claim.run, one.claim.seq) for one in learned.checked}
-    unchecked = Counter(tool for call, tool in collector.without_rule.items() if call not in linked)
+    linked = {(one.claim.run, one.claim.seq): one.claim.tool or "" for one in learned.checked}
+    unchecked = collector.without_rule - Counter(linked.values())
     without_claim = {"failed_calls": collector.failed, "calls_without_rule": unchecked}
     doubts = [*activity.coverage.doubts(), *noted.doubts, *learned.doubts]
     return Gathered(collector.claims(noted.claims), origin, doubts, without_claim, learned)
@@ -159,7 +159,7 @@ def _noted(checker: Checker, selection: Selection, collector: Collector) -> Note
         if selection.until and note.time > selection.until:
             return False
         is_narrowed = selection.thread_id or selection.meta
-        return not is_narrowed or not collector.thread_ids.isdisjoint((note.thread, note.run))
+        return not is_narrowed or collector.has_thread_of(note)
 
     return checker.noted(selection.since, is_selected, may_scan=selection.scan)
 

@@ -168,15 +168,14 @@ class _Watch:
 
     def _side_effects(self) -> Check:
         noted = self.checker.noted(times.from_epoch(self.window.start), self._is_own_note)
-        calls = self.claims.left_to_links()
-        learned = self.learning.learned(calls) if calls else Learned()
-        check = side_effects(self.window, self.checker, self.claims.claims(noted.claims), learned, [*calls.values()])
+        unruled = self.claims.tools_left_to_links()
+        learned = self.learning.learned(self.claims.left_to_links) if unruled else Learned()
+        check = side_effects(self.window, self.checker, self.claims.claims(noted.claims), learned, unruled)
         doubts = [*noted.doubts, *learned.doubts]
         return Check(UNKNOWN, doubts[0]) if doubts and check.status == OK else check
 
     def _is_own_note(self, note: Note) -> bool:
-        is_of_own_thread = not self.claims.thread_ids.isdisjoint((note.thread, note.run))
-        return is_of_own_thread or self.window.agent.name in (None, note.agent)
+        return self.claims.has_thread_of(note) or self.window.agent.name in (None, note.agent)
 
 
 def owner_of_events(backend: Backend, agent: Agent) -> Callable[[Event], bool] | None:

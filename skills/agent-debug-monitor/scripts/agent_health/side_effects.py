@@ -1,6 +1,6 @@
 """What the agent claimed to have done within the window, against the world."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from _shared.checks.claims.checking import Checker
 from _shared.checks.claims.from_file import read_claims
@@ -19,9 +19,9 @@ _ORDINARY = (Reason.CHANGED_LATER, Reason.NOT_YET, Reason.MAY_BE_IDLE)  # these 
 
 
 def side_effects(
-    window: Window, checker: Checker, in_activity: Sequence[Claim], learned: Learned, unruled_tools: Sequence[str]
+    window: Window, checker: Checker, in_activity: Sequence[Claim], learned: Learned, unruled: Mapping[str, int]
 ) -> Check:
-    """The agent's files of claims are checked too. `unruled_tools` has the tool of each call with no rule."""
+    """The agent's files of claims are checked too. `unruled` counts the calls with no rule, by tool."""
     root = checker.backend.root
     claims = list(in_activity)
     skill = window.skill("claims")
@@ -42,11 +42,11 @@ def side_effects(
     if window.newest and not (checked or window.work.calls or is_in_doubt):
         return Check(UNKNOWN, "the source has no tool calls", values=values)
     if window.work.recent_events and not (checked or is_in_doubt):
-        writing = [tool for tool in unruled_tools if not only_reads(tool)]
+        writing = sum(calls for tool, calls in unruled.items() if not only_reads(tool))
         if not writing:
             why = f"no call that succeeded in {window.span} is of a tool that may write"
             return Check(UNKNOWN, f"nothing was checked: {why}", values=values, counts=False)
-        why = f"{counted(len(writing), 'call')} in {window.span}, with no rule and no link to a table"
+        why = f"{counted(writing, 'call')} in {window.span}, with no rule and no link to a table"
         return Check(UNKNOWN, f"nothing was checked: {why}", skill, values=values)
     tally = ", ".join(f"{len(found):,} {status}" for status, found in by_status.items())
     detail = Joined(

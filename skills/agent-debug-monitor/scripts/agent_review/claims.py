@@ -24,16 +24,15 @@ _SHORTEST_ID = 5
 def claims(records: Records) -> Iterator[Lead | NotChecked]:
     checker = records.checker
     selection = records.activity.selection
-    unruled = records.claims.left_to_links()
     is_whole = not (selection.names_one_source or selection.thread_id or selection.meta or records.agent.name)
     noted = checker.noted(
         selection.since,
         lambda note: (
             (selection.until is None or note.time <= selection.until)
-            and (is_whole or not records.claims.thread_ids.isdisjoint((note.thread, note.run)))
+            and (is_whole or records.claims.has_thread_of(note))
         ),
     )
-    learned = records.learning.learned(unruled)
+    learned = records.learning.learned(records.claims.left_to_links)
     checked = [*map(checker.check, records.claims.claims(noted.claims)), *learned.checked]
     by_subject: dict[tuple[str | None, str], list[Checked]] = defaultdict(list)
     for one in checked:
@@ -47,11 +46,10 @@ def claims(records: Records) -> Iterator[Lead | NotChecked]:
         elif rows:
             yield dataclasses.replace(_unexplained(records, table, rows), weight=Weight.STEADY)
     yield from map(NotChecked, (*noted.doubts, *learned.doubts))
-    verified = {(one.claim.run, one.claim.seq) for one in checked if one.status is not Status.UNVERIFIABLE}
-    linked = {unruled[call] for call in unruled.keys() & verified}
-    unlinked = Counter(tool for tool in unruled.values() if tool not in linked and may_write(tool))
-    if unlinked:
-        tools = Listed((Text("{:.60}", tool) for tool, _count in unlinked.most_common()), 100)
+    linked = {one.claim.tool for one in learned.checked if one.status is not Status.UNVERIFIABLE}
+    unruled = records.claims.tools_left_to_links().most_common()
+    if unlinked := [tool for tool, _count in unruled if tool not in linked and may_write(tool)]:
+        tools = Listed((Text("{:.60}", tool) for tool in unlinked), 100)
         yield NotChecked(Text("no table or file shows what these did: {}", tools))
 
 
