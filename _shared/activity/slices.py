@@ -6,7 +6,7 @@ import functools
 import itertools
 import time
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..databases.batches import pages_of
@@ -123,7 +123,7 @@ class SlicedThreads:
 
     def outdated(self, ids: Sequence[str]) -> Iterator[Wanted]:
         """Those that the index lacks, or has in another version."""
-        return (wanted for page in pages_of(ids, _PAGE) for wanted in self._checked(page) if not wanted.is_in_index)
+        return (wanted for page in self._checked(ids) for wanted in page if not wanted.is_in_index)
 
     def keep(self, entries: Entries) -> None:
         assert self.kept
@@ -135,7 +135,7 @@ class SlicedThreads:
         """As the store's `narrowed`, which is left only the threads whose words the index lacks."""
         assert self.kept and self.store
         known = set(self._unchecked)
-        checked = [wanted for page in pages_of(ids, _PAGE) for wanted in self._checked(page)]
+        checked = [wanted for page in self._checked(ids) for wanted in page]
         for _ in self.answers(self._to_refresh(checked, known), Asked(None)):
             pass
         self.kept.file.flush()
@@ -182,8 +182,7 @@ class SlicedThreads:
 
     def _slices(self, ids: Sequence[str], asked: Asked) -> Iterator[_Slice]:
         kind = WORDS if asked.mentions else asked.kind
-        for page in pages_of(ids, _PAGE):
-            threads = self._checked(page) if self.kept else list(map(Wanted, page))
+        for threads in self._checked(ids) if self.kept else pages_of(map(Wanted, ids), _PAGE):
             answered: set[str] = set()
             if self.kept and kind:
                 answered = self.kept.holding(kind, [one.thread_id for one in threads if one.is_in_index])
@@ -191,13 +190,17 @@ class SlicedThreads:
             for part in pages_of(threads, _PAGE if is_little_work else _SLICE):
                 yield _Slice(part, [one for one in part if one.thread_id not in answered])
 
-    def _checked(self, ids: Sequence[str]) -> list[Wanted]:
-        """Their versions are taken before they are read, so a change in between is seen next time.
+    def _checked(self, ids: Sequence[str]) -> Iterator[list[Wanted]]:
+        """In pages. Their versions are taken before they are read, so a change in between is seen next time."""
+        pages = list(pages_of(ids, _PAGE))
+        if self.store is None:
+            return (self._with_versions(page, self._listed) for page in pages)
+        ask = _one_ahead if self.store.can_be_asked_meanwhile else map
+        return map(self._with_versions, pages, ask(self.store.versions, pages))
 
-        What the index has of another version is wiped.
-        """
+    def _with_versions(self, ids: Sequence[str], versions: Mapping[str, str]) -> list[Wanted]:
+        """What the index has of another version is wiped."""
         assert self.kept
-        versions = self.store.versions(ids) if self.store else self._listed
         in_index = self.kept.versions(ids)
         checked = []
         for thread_id in ids:
@@ -272,3 +275,17 @@ def _share_of_work(part: _Slice, question: ThreadQuestion[Any] | None) -> float:
 
 def _may_match(words: Answer, finders: Sequence[Finder]) -> bool:
     return all(finder.may_be_among(words.value) for finder in finders)
+
+
+def _one_ahead(
+    versions_of: Callable[[Sequence[str]], Mapping[str, str]], pages: Sequence[Sequence[str]]
+) -> Iterator[Mapping[str, str]]:
+    """The server works out the next page's while the caller is busy with this one."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as helper:
+        asked = deque(helper.submit(versions_of, page) for page in pages[:1])
+        for page in pages[1:]:
+            asked.append(helper.submit(versions_of, page))
+            yield asked.popleft().result()
+        yield from (last.result() for last in asked)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..activity.answering import ThreadQuestion
 from ..activity.sources import Activity
-from ..databases.temporary import private_database, sort_in_temporary_folder, storable, within_the_file
+from ..databases.temporary import insert_rows, private_database, sort_in_temporary_folder, within_the_file
 from ..events.threads import Thread
 from .rules import Rules
 
@@ -112,7 +112,6 @@ class _Writer:
         columns = (f'"{name}"' if kind in _SQL_VALUES else f'"{name}" PICKLED' for name, kind in kinds.items())
         unique = f", UNIQUE ({table.key}) ON CONFLICT IGNORE" if table.key else ""
         connection.execute(f"CREATE TABLE {table.name} ({', '.join(columns)}{unique})")
-        self._insert = f"INSERT INTO {table.name} VALUES ({', '.join('?' * len(kinds))})"
 
     def write(self, rows: Sequence[tuple[Any, ...]]) -> None:
         self._waiting += rows
@@ -122,16 +121,9 @@ class _Writer:
             self.flush()
 
     def flush(self) -> None:
-        rows = self._waiting
+        insert_rows(self._connection, self.table.name, self.table.row._fields, self._waiting)
         self._waiting = []
         self._pickled_bytes = 0
-        before = self._connection.total_changes
-        with within_the_file():
-            try:
-                self._connection.executemany(self._insert, rows)
-            except UnicodeEncodeError:
-                rest = rows[self._connection.total_changes - before :]
-                self._connection.executemany(self._insert, (tuple(map(storable, row)) for row in rest))
 
 
 def _pickled_places(table: Table) -> list[int]:

@@ -219,6 +219,7 @@ class ThreadStore(Source, Protocol):
     """The same source, for reading whole threads."""
 
     can_be_read_in_slices: bool = False  # another process opens it cheaply, and reads a few threads without the rest
+    can_be_asked_meanwhile: bool = False  # for `versions`, while another call is under way
     narrows: bool = False  # `narrowed` can leave out threads by `mentions`
 
     def describe(self, coverage: Coverage) -> None:

@@ -78,9 +78,7 @@ class EventTable:
     def add(self, columns: Columns) -> int:
         """Gives the number of events."""
         cells = [pickle.loads(columns[name]) for name in self.filled]
-        insert = f"INSERT INTO events ({', '.join(self.filled)}) VALUES ({', '.join('?' * len(cells))})"
-        with temporary.within_the_file():
-            self.connection.executemany(insert, zip(*cells, strict=True))
+        temporary.insert_rows(self.connection, "events", self.filled, zip(*cells, strict=True))
         return len(cells[0])
 
     def turn_and_time(self, thread_id: str, seq: Any) -> tuple[int | None, str | None]:

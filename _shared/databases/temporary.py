@@ -1,18 +1,21 @@
 """Files of our own that last as long as the process: a SQLite database, and a place for large values."""
 
 import contextlib
+import itertools
 import os
 import sqlite3
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ..display.text import byte_size
 from ..errors import Unreadable
+from .batches import pages_of
 
 MOST_BYTES = 8_000_000_000
 _PAGE_BYTES = 4096
 _BUFFER = 1 << 20
+_MOST_VALUES = 999  # in one statement, before SQLite 3.32
 
 
 def private_database() -> sqlite3.Connection:
@@ -25,6 +28,22 @@ def private_database() -> sqlite3.Connection:
             PRAGMA secure_delete = OFF; PRAGMA user_version = 1"""
         )
     return connection
+
+
+def insert_rows(
+    connection: sqlite3.Connection, table: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]
+) -> None:
+    """Many to a statement, which takes about a third less time than `executemany`."""
+    start = f"INSERT INTO {table} ([{'], ['.join(columns)}]) VALUES "
+    marks = f"({','.join('?' * len(columns))})"
+    with within_the_file():
+        for page in pages_of(rows, _MOST_VALUES // len(columns)):
+            statement = start + ",".join([marks] * len(page))
+            values = list(itertools.chain.from_iterable(page))
+            try:
+                connection.execute(statement, values)
+            except UnicodeEncodeError:
+                connection.execute(statement, list(map(storable, values)))
 
 
 class Blobs:

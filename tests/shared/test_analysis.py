@@ -239,6 +239,15 @@ def test_a_tool_is_invented_only_if_the_runtime_says_so():
     assert unproven_tools(facts) == ["pay"]
 
 
+def test_more_facts_than_one_statement_takes():
+    threads = [
+        thread_of(failed("pay", {}, "no \ud800" if number == 700 else "no"), name=f"t{number}")
+        for number in range(1201)
+    ]
+    stored = facts_of([FAILURES], *threads).rows("SELECT thread_id FROM failures ORDER BY rowid")
+    assert [thread_id for (thread_id,) in stored] == [thread.id for thread in threads]
+
+
 def test_a_lone_surrogate_loses_no_fact():
     threads = [thread_of(failed("pay", {}, text), name=name) for name, text in zip("abc", "x\ud800z", strict=True)]
     assert [finding.threads for finding in find_failures(facts_of([FAILURES], *threads))] == [["a"], ["b"], ["c"]]

@@ -33,6 +33,7 @@ class LangGraphSource(ThreadStore):
         self.named_key = named_key
         self.messages_key = named_key or "messages"
         self.can_be_read_in_slices = store.kind in ("postgres", "sqlite")
+        self.can_be_asked_meanwhile = store.kind == "postgres"
         self.narrows = store.kind == "postgres" and decoder.own is None
         graph.before_import = store.release
 

@@ -32,6 +32,8 @@ def change(desk, chance):
 def test_after_runs_resumes_retries_forks_and_deletions(store, seed, database, monkeypatch, tmp_path):
     url = database.url if store == "postgres" else f"sqlite:///{tmp_path}/app/threads.db"
     cache = with_cache(monkeypatch, tmp_path, {".env": f"DATABASE_URL={url}"})
+    if seed > 1:  # so that versions are asked for in several pages
+        monkeypatch.setattr("_shared.activity.slices._PAGE", seed)
     desk = Desk(
         database.saver() if store == "postgres" else SqliteSaver(sqlite3.connect("threads.db", check_same_thread=False))
     )

@@ -67,11 +67,12 @@ ORDER BY n, {{path}} COLLATE "C", task_id, idx"""
 _MAY_CONFLICT = """EXISTS (
     SELECT FROM {checkpoint_writes} WHERE thread_id = h.thread_id AND checkpoint_ns = ''
     AND checkpoint_id = h.id COLLATE "default" AND idx >= 0 GROUP BY channel HAVING count(DISTINCT task_id) > 1)"""
+# A BETWEEN outside the subquery would run that twice.
 _IN_WINDOW = """(%(any_age)s OR (
-    SELECT CASE WHEN checkpoint ->> 'ts' ~ %(time)s THEN (checkpoint ->> 'ts')::timestamptz END FROM {checkpoints}
-    WHERE thread_id = h.thread_id AND checkpoint_ns = '' AND {id} = h.id COLLATE "default"
-) BETWEEN coalesce(%(since)s::timestamptz, '-infinity') AND coalesce(%(until)s::timestamptz, 'infinity')
-IS NOT FALSE)"""
+    SELECT CASE WHEN checkpoint ->> 'ts' ~ %(time)s THEN (checkpoint ->> 'ts')::timestamptz
+        BETWEEN coalesce(%(since)s::timestamptz, '-infinity') AND coalesce(%(until)s::timestamptz, 'infinity') END
+    FROM {checkpoints} WHERE thread_id = h.thread_id AND checkpoint_ns = '' AND {id} = h.id COLLATE "default"
+) IS NOT FALSE)"""
 _HEADS = f"""
 SELECT thread_id, id, total FROM (
     SELECT *, count(*) OVER () AS total FROM (
