@@ -64,6 +64,7 @@ class Activity:
         self._has_all_records = False
         self._index_warning: str | None = None
         self._index_advice: str | None = None
+        self._index_command = "" if setting else selection.index_command  # search reads no agent's own source
 
     def choice(self) -> Choice:
         return choose_source(self.backend, self.selection, self.options, self.setting.base)
@@ -208,14 +209,23 @@ class Activity:
         since = f", since {times.timestamp(selection.since)}" if selection.since else ""
         since += f", until {times.timestamp(selection.until)}" if selection.until else ""
         since += "".join(f", {key}={value}" for key, value in selection.meta.items())
-        warnings = [coverage.out_of_date, coverage.hidden, coverage.disagreement(), self._index_warning]
-        index = self.index
+        warnings = [coverage.out_of_date, coverage.hidden, coverage.disagreement()]
+        of_index = self.about_index()
         return {
             "source": f"{coverage.label}{forms}{since}",
             "skipped": coverage.skipped.lines(),
-            "warnings": [*self.backend.warnings, *filter(None, [*warnings, index.warning if index else None])],
-            "notes": [*coverage.remarks, *filter(None, [self._index_advice])],
+            "warnings": [*self.backend.warnings, *filter(None, warnings), *of_index.pop("warnings")],
+            "notes": [*coverage.remarks, *of_index.pop("notes")],
             "cannot_tell": [f"{what}: {count:,}" for what, count in sorted(coverage.lacks.items())],
+            **of_index,
+        }
+
+    def about_index(self) -> dict[str, Any]:
+        """That part of `about`."""
+        index = self.index
+        return {
+            "warnings": list(filter(None, [self._index_warning, index and index.warning])),
+            "notes": list(filter(None, [self._index_advice])),
             **(index.about if index else {}),
         }
 
@@ -273,13 +283,12 @@ class Activity:
             yield answer
 
     def _finish(self, seconds: float) -> None:
-        selection = self.selection
         if self.index and self.index.records:
-            self.index.finish(selection, has_all_records=self._has_all_records)
-        elif not self.index and seconds > _LONG and len(self._ids) >= _MANY and selection.index_command:
+            self.index.finish(self.selection, has_all_records=self._has_all_records)
+        elif not self.index and seconds > _LONG and len(self._ids) >= _MANY and self._index_command:
             self._index_advice = (
                 "an index would answer far sooner next time. It keeps a masked copy of these conversations "
-                f"in your cache folder: {selection.index_command}"
+                f"in your cache folder: {self._index_command}"
             )
 
     def _of_thread_id(self, ids: list[str]) -> list[str]:

@@ -122,6 +122,13 @@ def with_the_index(database, folder):
     report("search for a rare phrase, with the index", ours, theirs)
 
 
+def only_the_changed_threads(database):
+    """No index can make a question take less than this."""
+    with backend_with(100) as (_, folder):
+        ours, theirs = side_by_side(asking("failures"), stream(database), RUNS, folder)
+    report("failures on a store of only 100 threads", checked("failures", ours, 100), theirs)
+
+
 def ten_times_as_many(measured, made):
     with backend_with(100_000) as (_, folder):
         for name in CHOSEN:
@@ -151,5 +158,6 @@ with tempfile.TemporaryDirectory() as scratch:
             making_the_index("making the index on two workers", database, folder, "--cluster", cluster.address)
         made = making_the_index("making the index", database, folder)
         with_the_index(database, folder)
+        only_the_changed_threads(database)
     if "--large" in sys.argv:
         ten_times_as_many(measured, made)

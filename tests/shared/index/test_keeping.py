@@ -145,6 +145,27 @@ def test_a_long_reading_says_how_to_make_one(desk, monkeypatch):
     assert call("failures", "--json").data["notes"] == []
 
 
+def test_the_monitor_speaks_of_it_too(desk, monkeypatch):
+    monkeypatch.setattr("_shared.activity.sources._LONG", 0)
+    monkeypatch.setattr("_shared.activity.sources._MANY", 5)
+    assert call("monitor").line("note:").endswith("--index")
+    path = Path(make_index()["path"])
+    desk.say("t5", "where is F-6")
+    index = index_of("monitor")
+    assert (index["threads"], index["refreshed"]) == (6, 1)
+    path.with_suffix(".json").write_text("{")
+    assert "the index is not used" in call("monitor").line("warning:")
+
+
+def test_none_is_advised_for_a_source_that_search_does_not_read(desk, monkeypatch):
+    monkeypatch.setattr("_shared.activity.sources._LONG", 0)
+    monkeypatch.setattr("_shared.activity.sources._MANY", 5)
+    write_files(Path(), {"agent-debug.toml": '[agents.desk.activity]\nsource = "checkpoints"'})
+    data = call("monitor", "--json").data
+    assert data["agents"][0]["activity"].startswith("checkpoints in")
+    assert "notes" not in data
+
+
 def test_an_installed_skill_shares_it_with_the_packs_own(desk):
     assert run([Path(sys.executable).with_name("agent-debug-skills"), "install"]).code == 0
     make_index()

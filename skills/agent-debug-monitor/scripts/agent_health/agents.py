@@ -72,6 +72,7 @@ class Health:
     last_activity: float | None = None
     is_idle: bool = False  # nothing happened within the window
     hours: Sequence[Any] = ()
+    about_index: Mapping[str, Any] = field(default_factory=dict)  # of its source, as `Activity` gives it
 
 
 class NotSetUp(Unreadable):

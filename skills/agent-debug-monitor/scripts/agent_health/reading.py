@@ -62,7 +62,8 @@ def read_health(backend: Backend, question: Question, agents: Sequence[Agent]) -
                         watch.add(seen)
         except SkillError as error:
             return [watch.unread(f"{error.cause}; {error.remedy}") for watch in watches]
-        return [watch.health(since.timestamp()) for watch in watches]
+        healths = (watch.health(since.timestamp()) for watch in watches)
+        return [dataclasses.replace(health, about_index=activity.about_index()) for health in healths]
 
 
 def unread(agent: Agent, why: str) -> Health:

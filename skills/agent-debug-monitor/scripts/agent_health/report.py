@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
 from _shared import times
-from _shared.display.report import Field, Part, Report, Rows, Section
+from _shared.display.report import Field, Part, Report, Rows, Section, origin_with
 from _shared.display.values import Record
 from _shared.display.wording import Id, Joined, Line, Text, Verbatim
 from _shared.errors import Unreadable
@@ -34,7 +34,16 @@ def report_of(backend: Backend, healths: Sequence[Health], done: Sequence[str], 
     origin = {"source": f"{backend.root}, at {times.timestamp(now)}", "warnings": backend.warnings}
     review = Field("this is the present; for all that went wrong lately", Verbatim(command_of(["monitor", "--review"])))
     parts: list[Part] = [_status(status, statuses, healths), *done, agents, review]
-    return Report(data, parts, origin, check_code=_CHECK_CODES[status])
+    return Report(data, parts, _with_indexes(origin, healths), check_code=_CHECK_CODES[status])
+
+
+def _with_indexes(origin: Mapping[str, Any], healths: Sequence[Health]) -> dict[str, Any]:
+    """Agents may share a source. As in the review, `index` is the first one's."""
+    abouts = [health.about_index for health in healths if health.about_index]
+    warnings = dict.fromkeys(line for about in abouts for line in about["warnings"])
+    notes = dict.fromkeys(line for about in abouts for line in about["notes"])
+    index = next(({"index": about["index"]} for about in abouts if "index" in about), {})
+    return origin_with(origin, warnings=warnings, notes=notes) | index
 
 
 def _data(health: Health, command_of: CommandOf) -> dict[str, Any]:
