@@ -4,11 +4,11 @@ from typing import Any
 
 from ..display.values import fields_of
 from .messages import Fields, Message
-from .shapes import anthropic, bedrock, gemini, langchain, openai_chat, openai_responses, others
+from .shapes import anthropic, gemini, langchain, openai_chat, openai_responses, others
 
 _ENVELOPES = (langchain.envelope, openai_responses.envelope, openai_chat.envelope)
 _PARTS = langchain.PARTS | openai_chat.PARTS | openai_responses.PARTS | anthropic.PARTS | others.PARTS
-_KEYED_PARTS = gemini.KEYED_PARTS | bedrock.KEYED_PARTS
+_KEYED_PARTS = gemini.KEYED_PARTS | others.KEYED_PARTS
 
 
 def read_message(value: Any) -> Message | None:

@@ -1,9 +1,9 @@
-"""What pi, Cline, the Vercel AI SDK and OpenTelemetry's GenAI conventions add to the chat envelope."""
+"""What Bedrock, pi, Cline, the Vercel AI SDK and OpenTelemetry's GenAI conventions add to the chat envelope."""
 
 import re
 
 from ...display.values import fields_of
-from ..messages import Fields, Message, PartReader, as_id, attachment_part, first, ignored_part
+from ..messages import Fields, Message, PartReader, as_id, attachment_part, first, ignored_part, plain
 from ..usage import usage_of
 
 _CLINE_RESULT = re.compile(r"\[([\w.-]+)(?: (?:for|in|to) .{0,2000}?)?\] Result:\s*", re.DOTALL)
@@ -42,4 +42,31 @@ PARTS: dict[str, PartReader] = {
     **dict.fromkeys(("tool_call_response", "tool-result"), _result),
     **dict.fromkeys(("blob", "uri"), attachment_part),
     **dict.fromkeys(("step-start", "source", "source-url", "source-document", "redacted-reasoning"), ignored_part),
+}
+
+
+def _converse_call(message: Message, block: Fields) -> None:
+    call = fields_of(block["toolUse"]) or {}
+    message.ask(call.get("toolUseId"), call.get("name"), call.get("input"))
+
+
+def _converse_result(message: Message, block: Fields) -> None:
+    result = fields_of(block["toolResult"]) or {}
+    content = result.get("content")
+    if isinstance(content, list) and len(content) == 1:
+        content = (fields_of(content[0]) or {}).get("json", content)
+    message.answer(result.get("toolUseId"), content, result.get("status") == "error" or None)
+
+
+def _cited_text(message: Message, block: Fields) -> None:
+    message.say(plain((fields_of(block["citationsContent"]) or {}).get("content")))
+
+
+# The content blocks of Bedrock's Converse API
+KEYED_PARTS: dict[str, PartReader] = {
+    "toolUse": _converse_call,
+    "toolResult": _converse_result,
+    "citationsContent": _cited_text,
+    **dict.fromkeys(("image", "document", "video", "audio", "searchResult"), attachment_part),
+    **dict.fromkeys(("reasoningContent", "cachePoint", "guardContent"), ignored_part),
 }
