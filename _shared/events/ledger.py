@@ -10,7 +10,7 @@ from .messages import Message, ToolResult
 from .outcomes import judge, note_stop, replacement
 from .pairing import EarlyResults
 from .records import ASSISTANT, DECLINED, ERROR, SUMMARY, SYSTEM, TOOL, UNANSWERED, USER, Note, Status
-from .runtimes.coding_agents import shell_ending
+from .runtimes.frameworks import shell_ending
 from .runtimes.table import caught_in, prompt_row
 from .speakers import words_of
 from .usage import Usage

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from .messages import Message
-from .runtimes.coding_agents import IDE_CONTEXT, ROWS, TAGS
+from .runtimes.frameworks import CODING_AGENTS, IDE_CONTEXT, TAGS
 from .runtimes.table import prompt_row
 
 _OPENING = re.compile(r"\s*<([\w-]+)(?: [^<>\n]*)?>")
@@ -20,7 +20,7 @@ class Words(NamedTuple):
 def words_of(message: Message) -> Words:
     """Only the coding agents put their own texts and the user's into one message."""
     row = prompt_row(message.text)
-    if (row and row not in ROWS) or message.is_from_runtime:
+    if (row and row not in CODING_AGENTS) or message.is_from_runtime:
         return Words(message.text, "", "")
     if message.role == "system" and not row:
         return Words("", message.text, "")

@@ -4,7 +4,7 @@ import functools
 import re
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from . import coding_agents, frameworks
+from . import frameworks
 from .rows import Prompt, Reply, Result
 
 Kind = TypeVar("Kind", Result, Reply, Prompt)
@@ -20,7 +20,7 @@ class Caught(NamedTuple):
 
 class _Rows(Generic[Kind]):
     def __init__(self, kind: type[Kind]) -> None:
-        self._rows: list[Kind] = [row for row in (*frameworks.ROWS, *coding_agents.ROWS) if isinstance(row, kind)]
+        self._rows: list[Kind] = [row for row in frameworks.ROWS if isinstance(row, kind)]
 
     def match(self, text: str) -> tuple[Kind, re.Match[str]] | None:
         if not self._any.match(text, 0, _READ):

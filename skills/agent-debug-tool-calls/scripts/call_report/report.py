@@ -14,8 +14,7 @@ from _shared.events.forms import set_against
 from _shared.events.records import OK, OUTCOMES
 
 from .catalogue import Catalogue
-from .collect import Calls, Summary, ToolForms
-from .endings import Ending
+from .collect import Calls, Ending, Summary, ToolForms
 from .names import Unknown
 
 _UNPROVEN = "a name that never worked may not exist"
