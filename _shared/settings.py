@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -210,6 +211,14 @@ def project_name(folder: Path) -> str | None:
         about = document["project"] if "name" in document.get("project", ()) else document["tool"]["poetry"]
         return str(about["name"])
     return None
+
+
+def project_dependencies(folder: Path) -> list[str]:
+    """The names of those that its pyproject.toml needs on every platform."""
+    with contextlib.suppress(OSError, SkillError, ValueError, LookupError, TypeError):
+        requirements = tomllib.loads(read_text(folder / "pyproject.toml"))["project"]["dependencies"]
+        return [re.split(r"[^\w.-]", each.strip())[0] for each in requirements if ";" not in each]
+    return []
 
 
 def manifest_in(root: Path) -> Path:

@@ -24,9 +24,12 @@ _LENT |= {"jsonschema", "jsonschema_specifications", "referencing", "rpds", "att
 
 
 def project_python(folders: Sequence[Path]) -> Path | None:
-    """`.venv`, `venv`, a uv workspace's, the active environment, Poetry's, then one further down."""
-    environments = [folder / name for folder in folders for name in (".venv", "venv")]
+    """uv's, `.venv`, `venv`, a uv workspace's, the active environment, Poetry's, then one further down."""
     uv_folder = os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv"
+    environments = []
+    for folder in folders:
+        environments += [folder / uv_folder] if (folder / "uv.lock").is_file() else []
+        environments += [folder / ".venv", folder / "venv"]
     environments += [workspace / uv_folder for workspace in map(workspace_of, folders) if workspace]
     environments += [Path(os.environ[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(name)]
     if os.environ.get("CONDA_DEFAULT_ENV") == "base" and os.environ.get("CONDA_PREFIX"):

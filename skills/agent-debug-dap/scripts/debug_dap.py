@@ -17,13 +17,14 @@ from _shared import cli
 from _shared.display import output
 from _shared.errors import SkillError
 from dap_session import client, options
+from dap_session.messages import OPENS
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words, program_arguments = options.split(sys.argv[1:] if argv is None else argv)
 
     def ask_and_print(args: argparse.Namespace) -> int:
-        if args.operation in ("launch", "attach", "adapters"):  # the others must be quick, and read no setting
+        if args.operation in (*OPENS, "adapters"):  # the others must be quick, and read no setting
             from _shared.settings import find_backend
 
             with contextlib.suppress(SkillError):

@@ -136,8 +136,8 @@ def test_a_build_error_is_the_cause(dap):
 
 
 @pytest.mark.parametrize(
-    ("dap", "said"), [("python", "moved to line"), ("c", "moved to line"), ("go", "not placed")], indirect=["dap"]
+    ("dap", "said"), [("python", "not placed"), ("c", "moved to line"), ("go", "not placed")], indirect=["dap"]
 )
 def test_a_breakpoint_on_a_blank_line(dap, said):
-    blank = dap.line("result") + (1 if dap.language == "python" else 2)
+    blank = dap.line("result") + 2
     assert said in dap.launch("plain", "--break", f"{dap.source}:{blank}").line(f"  {dap.source}:{blank}")

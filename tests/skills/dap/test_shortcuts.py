@@ -37,7 +37,7 @@ def test_names_that_are_not_one_place(python):
     write_files(python.folder, {"a/twin.py": "def twin():\n    pass", "b/twin.py": "def twin():\n    pass"})
     assert python.launch("plain", "--break", "twin.py:2").is_refusal(2, "a/twin.py", "b/twin.py")
     ended = python.launch("plain", "--break", "twin", "--break", "typo", "--break", "a.twin.twin")
-    assert "b/twin.py:2" in ended.line("  twin") and "no such function" in ended.line("  typo")
+    assert "b/twin.py:1" in ended.line("  twin") and "no such function" in ended.line("  typo")
     assert ended.line("  a.twin.twin at a/twin.py:2")
 
 

@@ -2,18 +2,17 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from _shared.display.text import listed
 from _shared.errors import WrongCall
 from _shared.files.project import source_files
 
-from .messages import Request
+from . import log_points
+from .messages import ONE_SHOT, Request
 from .places import Place, project_folder
 from .protocol import Message
 
-# Adapters send log messages in the same category as their own chatter; this tells them apart.
-LOG_MARK = "[log] "
 _LOCATION = re.compile(r"(.+?):(\d+)(?: +if +(.+))?", re.DOTALL)
 _FUNCTION = re.compile(r"((?:[\w()*/]+(?:\.|::))*[A-Za-z_]\w*)(?: +if +(.+))?", re.DOTALL)
 _SOURCE_NAME = re.compile(r".*\.(py|go|rs|c|cc|cpp|cxx|h|dart)")
@@ -34,6 +33,16 @@ class Breakpoint:
     function: str | None = None  # with one, `file` is empty until its place is known
     is_unknown: bool = False  # no one function has that name
     is_temporary: bool = False
+    column: int | None = None  # where the line's start would be too early
+    expressions: list[str] | None = None  # of a watch
+
+    @property
+    def is_watched(self) -> bool:
+        return self.expressions is not None
+
+    @property
+    def stops(self) -> bool:
+        return not (self.log_message or self.is_watched)
 
     def as_requested(self) -> "Breakpoint":
         """Without what a session made of it. A function may have moved."""
@@ -42,16 +51,6 @@ class Breakpoint:
 
     def is_at_function(self, frame_name: str) -> bool:
         return bool(self.function and re.search(rf"(^|[ .:/]){re.escape(self.function)}($|[(<])", frame_name))
-
-    def for_adapter(self, *, counts_hits: bool) -> Message:
-        wanted = {
-            "line": self.requested_line if self.file else None,
-            "name": None if self.file else self.function,
-            "condition": self.condition,
-            "hitCondition": str(self.hit_count) if self.hit_count and counts_hits else None,
-            "logMessage": self.log_message and f"{LOG_MARK}{self.log_message}",
-        }
-        return {name: value for name, value in wanted.items() if value is not None}
 
     def update(self, answer: Message) -> None:
         self.id = answer.get("id", self.id)
@@ -66,6 +65,7 @@ def saved_in(place: Place) -> list[Breakpoint]:
 
 
 def at_place(text: str, request: Request, flag: str) -> Breakpoint:
+    log_points.template(request.get("log_message") or "")
     if (location := _LOCATION.fullmatch(text)) and int(location[2]):
         return _checked(request, location[1], int(location[2]), location[3])
     if (named := _FUNCTION.fullmatch(text)) and not _SOURCE_NAME.fullmatch(named[1]):
@@ -76,11 +76,16 @@ def at_place(text: str, request: Request, flag: str) -> Breakpoint:
     )
 
 
-def from_break_flags(request: Request) -> list[Breakpoint]:
-    found = [at_place(text, request, "--break") for text in request["breaks"]]
-    if not found and (request["condition"] or request["hit_count"] or request["log_message"]):
+def at_start(place: Place, request: Request) -> list[Breakpoint]:
+    """A new session's. One that closes at once leaves the saved ones for the next."""
+    found = [at_place(text, request, "--break") for text in request.get("breaks", ())]
+    watched = [at_place(text, request, "--at") for text in request.get("at", ())]
+    has_details = request.get("condition") or request.get("hit_count")
+    if not found and (request.get("log_message") or (has_details and not watched)):
         raise WrongCall("there is no breakpoint to apply that to", "add --break FILE:LINE")
-    return found
+    # A table counts all hits, and --hit-count only chooses its row.
+    found += [replace(each, expressions=request["expressions"], hit_count=None, log_message=None) for each in watched]
+    return merged([] if request["operation"] in ONE_SHOT else saved_in(place), found)
 
 
 def edited(current: list[Breakpoint], request: Request) -> list[Breakpoint]:
@@ -96,6 +101,7 @@ def edited(current: list[Breakpoint], request: Request) -> list[Breakpoint]:
         raise WrongCall("these flags name no breakpoints to set", "give --file F --lines 7,9, or --clear [--file F]")
     if lines is None and not request["clear"]:
         return current
+    log_points.template(request["log_message"] or "")
     added = [_checked(request, name, line, None) for line in lines or ()]
     path = name and _resolve(request, name)
     return merged([kept for kept in current if request["add"] or (path and kept.file != path)], added)

@@ -1,4 +1,4 @@
-"""Why a Python breakpoint may never stop the program: its code runs in a child process."""
+"""A Python program's child processes, which its breakpoints do not stop and its dump does not show."""
 
 import contextlib
 import re
@@ -24,6 +24,12 @@ def warning(session: Session) -> str | None:
     if session.pid and not session.ending and (pids := _python_children(session.pid)):
         return f"{_FREE}, and the program has some ({', '.join(pids[:5])}): drop --reload or --workers, or attach --pid"
     return None
+
+
+def left_out(session: Session) -> str | None:
+    """Of a dump. Under a reloader or a pool, the work is done there."""
+    pids = _python_children(session.pid) if session.pid else []
+    return f"it has Python child processes, which are not shown: dump --pid {' or '.join(pids[:8])}" if pids else None
 
 
 def _python_children(pid: int) -> list[str]:

@@ -6,7 +6,7 @@ import time
 
 from _shared.errors import SkillError, Unreadable, WrongCall
 
-from .messages import Reply, Request
+from .messages import ONE_SHOT, OPENS, Reply, Request
 from .places import Place, project_folder
 
 
@@ -18,7 +18,7 @@ def perform(request: Request) -> Reply:
 
         live = _raising(_ask(place, request) or {})  # a live session ends, and says how it began
         request = start_again(place, request, live.get("recipe"))
-    elif operation in ("launch", "attach"):
+    elif operation in OPENS:
         from .daemon import start_session
 
         start_session(place, request, time.time() + request["ttl"])
@@ -54,6 +54,8 @@ def _ask(place: Place, request: Request) -> Reply | None:
                 from .offline import still_starting
 
                 return still_starting(place, request)
+            if request["operation"] in ONE_SHOT:  # its session ends as this connection closes
+                raise Unreadable("there was no answer within --wait", "raise --wait") from None
             if request["operation"] != "terminate":
                 raise Unreadable("the session did not answer in time", "raise --wait, or end it: terminate") from None
         except OSError:

@@ -183,11 +183,14 @@ class Inspector:
         return self.result(expression, items[0], frame["id"], start)
 
     def result(self, expression: str, item: Message, frame_id: int | None, start: int | None) -> Variable:
-        names = re.findall(r"[A-Za-z_]\w*", expression)
-        names_a_secret = any(_is_secret(name, item["value"]) for name in names)
-        is_secret = names_a_secret and not re.fullmatch(r"\s*(len|type|bool)\([^()]*\)\s*", expression)
-        found = self.variable(item, frame_id, is_secret=is_secret, start=start or 0)
+        found = self.variable(item, frame_id, is_secret=_gives_a_secret(expression, item["value"]), start=start or 0)
         return replace(found, name=expression)
+
+    def masked(self, expression: str, value: str, kind: str | None) -> str:
+        """All of an expression's value."""
+        if self.hides({"name": "result", "value": value, "type": kind}, is_secret=_gives_a_secret(expression, value)):
+            return MASK
+        return value if self.show_secrets else mask_text(value)
 
     def expanded(self, variables: Sequence[Variable], depth: int) -> list[Variable]:
         """With their children down to `depth`, level by level while there is room."""
@@ -224,6 +227,11 @@ def failed(expression: str, function: str, error: str) -> WrongCall:
             "an await runs on a new event loop, so what is tied to the program's fails; step over the program's own"
         )
     return WrongCall(f"{expression} failed in {function}: {error}", remedy)
+
+
+def _gives_a_secret(expression: str, value: str) -> bool:
+    names_one = any(_is_secret(name, value) for name in re.findall(r"[A-Za-z_]\w*", expression))
+    return names_one and not re.fullmatch(r"\s*(len|type|bool)\([^()]*\)\s*", expression)
 
 
 def _holds_a_secret(item: Message) -> bool:

@@ -3,6 +3,10 @@
 from typing import Any, TypedDict
 
 Reply = dict[str, Any]  # `lines` or `data`, or `error` and `code`
+# The operations that open a session, each with what it asks of the adapter.
+OPENS = {"launch": "launch", "watch": "launch", "attach": "attach", "dump": "attach"}
+ONE_SHOT = ("watch", "dump")  # they also close it
+STOP_ON = ("crash", "raised", "none")  # or else an exception's name
 
 
 class Request(TypedDict, total=False):
@@ -48,6 +52,8 @@ class Request(TypedDict, total=False):
     hit_count: int | None
     log_message: str | None
     to: str | None
+    at: list[str]
+    expressions: list[str]
 
     start: int | None
     thread: int | None

@@ -11,7 +11,7 @@ from _shared.host import processes
 from . import breakpoints, warden
 from .adapters.base import Adapter
 from .adapters.choosing import ADAPTERS, marker_of
-from .messages import Reply, Request, SessionRecord
+from .messages import ONE_SHOT, OPENS, Reply, Request, SessionRecord
 from .places import MARKERS, Place
 from .render import reply_for
 from .transcript import Transcript, output_page
@@ -38,7 +38,9 @@ def answer(place: Place, request: Request) -> Reply:
     elif operation == "output" and "output" in ended:
         view.state = "exited"
         view.output, view.output_page = output_page(Transcript(*ended["output"]), request["start"])
-    elif operation in ("launch", "attach") or (operation == "status" and "lines" in ended):
+    elif operation in OPENS or (operation == "status" and "lines" in ended):
+        if operation in ONE_SHOT and "data" in ended:
+            raise Unreadable(f"the session ended with no answer: {ended['data']['reason']}", "run this again")
         if not ended:
             raise Unreadable("the session's process died as it started", f"see {place.folder / 'log'}")
         return ended

@@ -1,27 +1,32 @@
 """What each command does to a live session, and the report that it gives."""
 
+import builtins
 import contextlib
 import copy
 import os
 import time
 
-from _shared.display.text import VALUE_WIDTH
-from _shared.errors import Unreadable, WrongCall
+from _shared.display.text import VALUE_WIDTH, counted
+from _shared.errors import Unreadable, WrongCall, did_you_mean
 
 from . import breakpoints, child_processes
 from .adapters.base import Children
 from .inspection import MAX_FRAMES, Inspector, References, focus
-from .messages import Request
+from .messages import STOP_ON, Request
 from .protocol import Gone, Message, NoReply, Refused
 from .session import FIRST_FRAMES, Session, Stop
-from .stops import THREADS_PAGE, WEDGED, Stops
+from .stops import WEDGED, Stops
 from .transcript import output_page
-from .views import Frame, Page, Stack, View
-from .waiting import ROOM, Waiting
+from .views import Frame, Page, View
+from .waiting import ROOM, Waiting, add_stopped_threads
+from .watching import Watching
 
 _OUTPUT_AT_STOP = 5
 _OUTPUT_AT_EXIT = 15
 _PAUSE_PATIENCE = 1.5
+_DUMP_PATIENCE = 5.0
+_DETACHED = "detached; the program keeps running"
+_ATTACHES_BY = ("pid", "port", "vm_service")
 _STEPS = {"continue": "continue", "step_over": "next", "step_in": "stepIn", "step_out": "stepOut"}
 
 
@@ -38,9 +43,10 @@ class Operations:
 
     def perform(self, request: Request) -> View:
         look = Inspector(self.session, self.references, request["deadline"], show_secrets=request["show_secrets"])
-        name = {**dict.fromkeys(_STEPS, "resume"), "launch": "start", "attach": "start"}.get(request["operation"])
+        operation = request["operation"]
+        name = {**dict.fromkeys(_STEPS, "resume"), "launch": "start", "attach": "start"}.get(operation, operation)
         try:
-            view: View = getattr(self, f"_{name or request['operation']}")(request, look)
+            view: View = getattr(self, f"_{name}")(request, look)
         except Gone:
             self.session.wait(lambda: self.session.ending, request["deadline"])
             view = self.summary(look)
@@ -64,6 +70,7 @@ class Operations:
             raise session.failure
         stop = session.stop
         view = self._bare()
+        name = session.job.request["stop_on"]
         if stop and look:
             self.stops.describe(view, stop, look)
             with contextlib.suppress(NoReply):
@@ -72,6 +79,8 @@ class Operations:
             view.notes.append(warning)
         if session.ending:
             view.breakpoints = copy.deepcopy(session.breakpoints)
+        if session.ended_by_itself and not session.has_stopped_on_exception and name not in STOP_ON:
+            view.notes.append(_never_raised(name))
         with session.changed:
             total = session.transcript.total
             start = total - _OUTPUT_AT_EXIT if session.ending else max(self._output_shown, total - _OUTPUT_AT_STOP)
@@ -107,7 +116,7 @@ class Operations:
 
     def _start(self, request: Request, look: Inspector) -> View:
         session = self.session
-        expects_a_stop = not session.is_attached or any(not each.log_message for each in session.breakpoints)
+        expects_a_stop = not session.is_attached or any(each.stops for each in session.breakpoints)
         session.wait(lambda: session.is_started, look.deadline)
         if expects_a_stop:
             self._await_stop(look)
@@ -115,6 +124,58 @@ class Operations:
         view.breakpoints = copy.deepcopy(session.breakpoints) if session.breakpoints or session.ending else None
         if request.get("has_piped_input"):
             view.notes.append("what was piped in does not reach the program; give --stdin FILE")
+        return view
+
+    def _watch(self, request: Request, look: Inspector) -> View:
+        """The first stop is shown. The program then runs on, so that the count is whole."""
+        session = self.session
+        watching = Watching(request, look.within(look.deadline - time.time() - min(1.5, request["wait"] / 5)))
+        first: View | None = None
+        counts_then: list[int] = []
+        stops = 0
+        while stop := watching.run():
+            stops += 1
+            if first is None:
+                first = self.summary(look)
+                counts_then = watching.counts()
+            if stop.is_wedged:
+                break
+            session.resume("continue", stop.thread)
+        watches = watching.watches(look, None if request["json"] else ROOM // 2 if first else ROOM)
+        ending = session.ending
+        last = self.summary(None)
+        view = self._introduced(first or last)
+        view.watches = watches
+        view.breakpoints = [each for each in session.breakpoints if not each.is_watched] or None
+        view.exit_code = last.exit_code
+        if first:
+            view.notes += [*last.notes, _after_the_stop(counts_then, watching.counts(), stops, last)]
+        else:
+            view.detail = None
+        if ending is None:
+            session.end("ended at --wait")
+            view.state, view.reason = (view.state, view.reason) if first else ("exited", session.ending)
+            view.notes.append("the program had not finished, so the counts are not whole: raise --wait")
+        return view
+
+    def _dump(self, request: Request, look: Inspector) -> View:
+        """A Python program is read as it runs. Any other is paused for as long as its stacks take."""
+        session = self.session
+        session.wait(lambda: session.is_started, session.expires)
+        if session.failure or session.ending:
+            return self.summary(None)
+        view = self._introduced(View("running", str(session.job.project), _DETACHED))
+        if session.adapter.can_be_probed:
+            Waiting(look).add_threads(view, 0, ROOM // 2)
+            Waiting(look).add_tasks(view, 0, ROOM // 2)
+            view.notes += filter(None, [child_processes.left_out(session)])
+        else:
+            session.pause(look.deadline)
+            self._await_stop(look.within(_DUMP_PATIENCE))
+            self._list_threads(view, look.within(_DUMP_PATIENCE), 0)
+        target = next(f"--{flag.replace('_', '-')} {request.get(flag)}" for flag in _ATTACHES_BY if request.get(flag))
+        view.threads_page = view.threads_page and view.threads_page.after(f"attach {target}, pause")
+        view.tasks_page = view.tasks_page and view.tasks_page.after(f"attach {target}")
         return view
 
     def _status(self, request: Request, look: Inspector) -> View:
@@ -212,7 +273,7 @@ class Operations:
 
     def _check_for_tasks(self) -> None:
         if not self.session.adapter.can_be_probed:
-            raise WrongCall("only Python programs have asyncio tasks", "use threads, which lists goroutines too")
+            raise WrongCall("only Python programs have tasks", "use threads, which lists goroutines too")
         if not self.session.is_started:
             raise WrongCall("the program is still starting", "wait for it: status --wait 10s")
 
@@ -289,7 +350,8 @@ class Operations:
             frame, shown = self._frame(request, look)
             self._stopped().locals = None  # it may change them
             view.frame = shown.id
-            view.result = look.evaluate(request["expression"], frame, request["start"])
+            result = look.evaluate(request["expression"], frame, request["start"])
+            (view.result,) = look.expanded([result], request["depth"] + 1)
         assert view.result is not None
         if request["start"] and not view.result.value:
             view.notes.append("the adapter gives no more of this value; evaluate a slice of it")
@@ -317,7 +379,7 @@ class Operations:
         return view
 
     def _terminate(self, request: Request, look: Inspector) -> View:
-        self.session.end("detached; the program keeps running" if self.session.is_attached else "terminated")
+        self.session.end(_DETACHED if self.session.is_attached else "terminated")
         return self._bare()
 
     def _await_stop(self, look: Inspector) -> None:
@@ -355,23 +417,20 @@ class Operations:
         if look.adapter.can_be_probed and not (stop and stop.reason == "exception"):  # whose frames have unwound
             Waiting(look).add_threads(view, start, ROOM // 3 if unless_alone else ROOM)
             return
-        page = everyone[start : start + THREADS_PAGE]
-        has_stacks = self.session.stop is not None
-        asked = [
-            self.session.send("stackTrace", {"threadId": thread["id"], "levels": MAX_FRAMES})
-            for thread in page
-            if has_stacks
-        ]
-        stacks: list[list[Frame]] = [[] for _ in page]
-        for index, pending in enumerate(asked):
-            with contextlib.suppress(NoReply, Refused):
-                frames = look.frames(self.session.adapter.frames(pending.result(look.deadline)["stackFrames"]))
-                stacks[index] = [frame for frame in frames if frame.in_project][:3] or frames[:1]
-        view.threads = [
-            Stack(thread["name"], stack, look.source_line(stack), id=thread["id"])
-            for thread, stack in zip(page, stacks, strict=True)
-        ]
-        view.threads_page = Page.of("threads", start, len(page), len(everyone))
+        add_stopped_threads(view, look, everyone, start)
+
+
+def _after_the_stop(counts_then: list[int], counts: list[int], stops: int, last: View) -> str:
+    when = "after the last hit" if counts_then == counts else f"after hit {', '.join(map(str, counts_then))}"
+    others = f", past {counted(stops - 1, 'more stop')}" if stops > 1 else ""
+    ending = "" if last.exit_code is None else f", to exit code {last.exit_code}"
+    return f"that stop came {when}; the program then ran on{others}{ending}. To stay at it, use launch"
+
+
+def _never_raised(name: str) -> str:
+    known = [*STOP_ON, *(each for each in vars(builtins) if each.endswith("Error"))]
+    hint = "" if name in known else did_you_mean(name, known)
+    return f"no {name}{hint} reached the project's code; --libraries also sees those that a library catches"
 
 
 def _thread(request: Request, stop: Stop) -> int:

@@ -10,15 +10,20 @@ from typing import cast
 from _shared import cli, times
 from _shared.errors import WrongCall
 
-from .messages import Request
+from .messages import ONE_SHOT, OPENS, STOP_ON, Request
 
 CONVERSATION_VARIABLE = "AGENT_DEBUG_CONVERSATION"
 MAX_TTL = 3600
+_WAITS = {"watch": 60.0, "dump": 30.0}  # seconds; for the others, 10
+_TIME_TO_CLOSE = 30.0
 _PLACE = "FILE:LINE or a function's name, perhaps followed by ' if CONDITION'"
 EXAMPLES = """examples:
   %(prog)s launch --pytest tests/test_cart.py::test_total
   %(prog)s launch --program app.py --break 'app.py:42 if total < 0' -- --verbose input.csv
   %(prog)s launch --go-test TestTotal --program ./cart
+  %(prog)s watch --pytest tests/test_cart.py --at cart.total
+  %(prog)s watch --program app.py --at app.py:42 --expression row.id total
+  %(prog)s dump --pid 4242
   %(prog)s attach --port 5678 --break app.py:42
   %(prog)s evaluate --expression 'order.items[:3]' --frame-id 2
   %(prog)s terminate
@@ -41,6 +46,12 @@ def whole(text: str) -> int:
     return 0 if text == "0" else cli.positive(text)
 
 
+def stop_on(text: str) -> str:
+    if not all(part.isidentifier() for part in text.split(".")):
+        raise ValueError(f"give {', '.join(STOP_ON)} or one exception's name")
+    return text.lower() if text.lower() in STOP_ON else text
+
+
 def _breakpoint_details(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--condition", metavar="EXPRESSION", help="stop only if this is true")
     parser.add_argument("--hit-count", type=cli.positive, metavar="N", help="stop at the Nth hit only")
@@ -56,18 +67,26 @@ def _breakpoints(parser: argparse.ArgumentParser) -> None:
     _breakpoint_details(parser)
 
 
-def _starting(parser: argparse.ArgumentParser, stop_on: str) -> None:
+def _stopping(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument("--break", dest="breaks", action="append", default=[], metavar="PLACE", help=_PLACE)
     _breakpoint_details(parser)
-    parser.add_argument("--stop-on", choices=("crash", "raised", "none"), default=stop_on, help=f"default: {stop_on}")
-    parser.add_argument("--libraries", action="store_true", help="also step and break in library code")
-    parser.add_argument("--adapter", help="python, go, lldb, dart or flutter; this also waives the project marker")
-    parser.add_argument("--python", metavar="PATH", help="default: .venv, venv, the active environment, PATH")
+    kinds = f"{', '.join(STOP_ON)}, or a Python exception's name, even if it is caught (default: {default})"
+    parser.add_argument("--stop-on", type=cli.checked(stop_on), default=default, metavar="WHAT", help=kinds)
     parser.add_argument("--ttl", type=cli.checked(seconds), default="10m", help="the session's life (10m; at most 60m)")
 
 
+def _opening(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--libraries", action="store_true", help="also step and break in library code")
+    parser.add_argument("--adapter", help="python, go, lldb, dart or flutter; this also waives the project marker")
+    parser.add_argument("--python", metavar="PATH", help="default: .venv, venv, the active environment, PATH")
+
+
 def _launch(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--program", metavar="PATH", help="a source file, a Go package, or a built C or Rust program")
+    parser.add_argument(
+        "--program",
+        metavar="PATH",
+        help="a source file, a console script's name, a Go package, or a built C or Rust program",
+    )
     kind = parser.add_mutually_exclusive_group()
     kind.add_argument("--module", help="as python -m")
     kind.add_argument("--pytest", metavar="TEST_ID", help="stops at the first failure")
@@ -77,15 +96,31 @@ def _launch(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--args", default="", metavar="TEXT", help="the program's arguments; or put them after --")
     parser.add_argument("--env", action="append", default=[], metavar="NAME=VALUE")
     parser.add_argument("--cwd", metavar="DIR", help="the program's working directory (default: here)")
-    _starting(parser, "crash")
+    _stopping(parser, "crash")
+
+
+def _watch(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--at", action="append", required=True, metavar="PLACE", help=f"{_PLACE}; repeatable")
+    columns = "read before the line runs, or as the function begins; it really runs"
+    parser.add_argument(
+        "--expression", dest="expressions", action="extend", nargs="+", default=[], metavar="E", help=columns
+    )
+    parser.add_argument("--start", type=whole, metavar="N", help="show the hits after the Nth, in order")
 
 
 def _attach(parser: argparse.ArgumentParser) -> None:
+    _stopping(parser, "none")
+
+
+def _dump(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(stop_on="none", ttl=MAX_TTL)
+
+
+def _running_program(parser: argparse.ArgumentParser) -> None:
     target = parser.add_mutually_exclusive_group(required=True)
     target.add_argument("--port", type=cli.positive, help="a debug server on 127.0.0.1")
     target.add_argument("--pid", type=cli.positive)
     target.add_argument("--vm-service", metavar="URI", help="the loopback URI that a Dart program prints")
-    _starting(parser, "none")
 
 
 def _paged(parser: argparse.ArgumentParser) -> None:
@@ -97,7 +132,7 @@ def _threaded(parser: argparse.ArgumentParser) -> None:
 
 
 def _of_task(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--task", metavar="NAME", help="an asyncio task, as `tasks` names it")
+    parser.add_argument("--task", metavar="NAME", help="a task of asyncio or trio, as `tasks` names it")
 
 
 def _continue(parser: argparse.ArgumentParser) -> None:
@@ -116,17 +151,20 @@ def _variables(parser: argparse.ArgumentParser) -> None:
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--expression", required=True, help="it really runs, side effects included")
+    parser.add_argument("--depth", type=whole, default=0, metavar="N", help="levels of its children to show too")
 
 
 OPERATIONS: dict[str, tuple[str, Sequence[Callable[[argparse.ArgumentParser], None]]]] = {
     "adapters": ("which debuggers are usable here, and how to install the others", ()),
     "breakpoints": ("set or list breakpoints, before or during a session", (_breakpoints,)),
-    "launch": ("start a program, and wait for its first stop", (_launch,)),
-    "attach": ("join a running program; it keeps running afterwards", (_attach,)),
+    "launch": ("start a program, and wait for its first stop", (_launch, _opening)),
+    "watch": ("run a program to its end, and give the values at each hit of a place", (_watch, _launch, _opening)),
+    "dump": ("a running program's threads and tasks, with what they wait on", (_running_program, _dump, _opening)),
+    "attach": ("join a running program; it keeps running afterwards", (_running_program, _attach, _opening)),
     "status": ("where the program is; with --wait, wait for it to stop", ()),
     "stack": ("the frames of a thread", (_threaded, _paged)),
     "threads": ("each thread, with where it is", (_paged,)),
-    "tasks": ("each asyncio task: what it waits on, where, and its locals", (_of_task, _paged)),
+    "tasks": ("each task of asyncio or trio: what it waits on, where, and its locals", (_of_task, _paged)),
     "scopes": ("a frame's source and variables", (_framed, _of_task)),
     "variables": ("what is behind a reference", (_variables, _paged)),
     "evaluate": ("an expression's value in a frame", (_evaluate, _framed, _of_task, _paged)),
@@ -143,7 +181,9 @@ OPERATIONS: dict[str, tuple[str, Sequence[Callable[[argparse.ArgumentParser], No
 
 def _common(parser: argparse.ArgumentParser) -> None:
     absent = argparse.SUPPRESS  # so that they may stand before or after the operation
-    parser.add_argument("--wait", type=cli.checked(seconds), default=absent, help="reply within this (default 10s)")
+    parser.add_argument(
+        "--wait", type=cli.checked(seconds), default=absent, help="reply within this (10s; watch 60s, dump 30s)"
+    )
     parser.add_argument(
         "--conversation", metavar="ID", default=absent, help=f"default: ${CONVERSATION_VARIABLE}, else the project"
     )
@@ -174,7 +214,7 @@ def split(words: Sequence[str]) -> tuple[list[str], list[str]]:
     own: list[str] = []
     for word in words[:end]:
         # argparse would take a value such as `-v` or `-x` for a flag.
-        if own and own[-1] in ("--args", "--expression", "--condition"):
+        if own and own[-1] in ("--args", "--expression", "--condition") and word.startswith("-"):
             own[-1] += f"={word}"
         else:
             own.append(word)
@@ -183,14 +223,17 @@ def split(words: Sequence[str]) -> tuple[list[str], list[str]]:
 
 def as_request(args: argparse.Namespace, program_arguments: list[str], started: float) -> Request:
     request = {**vars(args), "operation": args.operation.replace("-", "_"), "here": os.getcwd()}
-    if program_arguments and args.operation != "launch":
-        raise WrongCall("only launch takes arguments after --", "leave them out")
+    is_launch = OPENS.get(args.operation) == "launch"
+    if program_arguments and not is_launch:
+        raise WrongCall("only launch and watch take arguments after --", "leave them out")
     if request.get("ttl", 0) > MAX_TTL:
         raise WrongCall("--ttl is longer than the most that a session may live", "give 60m or less")
-    wait = args.wait or 10.0
+    wait = args.wait or _WAITS.get(args.operation, 10.0)
+    if args.operation in ONE_SHOT:
+        request["ttl"] = min(request["ttl"], wait + _TIME_TO_CLOSE)
     request["conversation"] = args.conversation or os.environ.get(CONVERSATION_VARIABLE)
     request |= {
-        "has_piped_input": args.operation == "launch" and not args.stdin and _has_piped_input(),
+        "has_piped_input": is_launch and not args.stdin and _has_piped_input(),
         "arguments": program_arguments,
         "waits": args.wait is not None,
         "wait": wait,

@@ -13,10 +13,11 @@ from _shared.times import span
 
 from .breakpoints import Breakpoint
 from .messages import Reply, Request
-from .views import AdapterState, Change, Frame, Page, Stack, Variable, View
+from .views import AdapterState, Change, Frame, Hits, Page, Stack, Variable, View, Watch, WatchedValue
 
 # Only a line with one can hold a secret: `token = next(tokens)` is code, and hides nothing.
 _STRING_LITERAL = re.compile(r"""["'][^"']{4,}["']""")
+_WIDEST_TABLE = 160  # characters; past that, each value has a line of its own
 
 
 def reply_for(view: View, request: Request) -> Reply:
@@ -47,6 +48,8 @@ def _parts(view: View, notes: Sequence[str]) -> Iterator[Part]:
     yield from (Field(label, text) for label, text in labelled.items() if text)
     if view.breakpoints is not None:
         yield from _breakpoints(view, view.breakpoints)
+    for watch in view.watches or ():
+        yield from _watch(view, watch)
     yield from _place(view)
     yield from _values(view)
     yield from _threads_and_tasks(view)
@@ -65,6 +68,7 @@ def _parts(view: View, notes: Sequence[str]) -> Iterator[Part]:
 def _state(view: View) -> Text:
     reason = f"exit code {view.exit_code}" if view.ended_by_itself and view.exit_code is not None else view.reason
     left = "" if view.ttl_seconds is None else f"; {span(view.ttl_seconds)} left"
+    left = "; the session is closed" if view.is_closed and view.state == "stopped" else left
     state = "no session" if view.state == "none" else view.state
     return Text("state: {}{}{}", state, f" ({reason})" if reason else "", left)
 
@@ -78,18 +82,32 @@ def _breakpoints(view: View, breakpoints: Sequence[Breakpoint]) -> Iterator[Part
 
 
 def _breakpoint(view: View, breakpoint: Breakpoint) -> Text:
+    hits = None
+    if breakpoint.placed and breakpoint.stops and (breakpoint.hits or view.state == "exited"):
+        hits = f"hit {counted(breakpoint.hits, 'time')}" if breakpoint.hits else "never stopped there"
+    return Text("  {}", _described(view, breakpoint, hits))
+
+
+def _described(view: View, breakpoint: Breakpoint, last_remark: str | None = None) -> Line:
     remarks: list[Line] = []
-    if breakpoint.file and breakpoint.placed and breakpoint.line != breakpoint.requested_line:
+    number = breakpoint.line if breakpoint.function and breakpoint.line else breakpoint.requested_line
+    if breakpoint.file and breakpoint.placed and breakpoint.line != number:
         remarks.append(f"moved to line {breakpoint.line}")
     if breakpoint.placed is False:
         remarks.append(Text("not placed: {:.200}", breakpoint.message or "no code there, or not loaded yet"))
     wishes = {"if": breakpoint.condition, "at hit": breakpoint.hit_count, "logs": breakpoint.log_message}
     remarks += [Text("{} {:.100}", label, str(wish)) for label, wish in wishes.items() if wish]
-    if breakpoint.placed and not breakpoint.log_message and (breakpoint.hits or view.state == "exited"):
-        remarks.append(f"hit {counted(breakpoint.hits, 'time')}" if breakpoint.hits else "never stopped there")
-    line = Verbatim(f"{_path(view, breakpoint.file)}:{breakpoint.requested_line}") if breakpoint.file else None
+    remarks += filter(None, [last_remark])
+    line = Verbatim(f"{_path(view, breakpoint.file)}:{number}") if breakpoint.file else None
     place = Joined(breakpoint.function, line, separator=" at ")
-    return Text("  {} ({})", place, Listed(remarks)) if remarks else Text("  {}", place)
+    return Text("{} ({})", place, Listed(remarks)) if remarks else place
+
+
+def _watch(view: View, watch: Watch) -> Iterator[Part]:
+    hits = "hits unknown" if watch.hits is None else counted(watch.hits, "hit")
+    yield Text("watch {}: {}", _described(view, watch.place), hits)
+    if watch.hits and watch.columns:
+        yield from _table(watch)
 
 
 def _place(view: View) -> Iterator[Part]:
@@ -102,7 +120,7 @@ def _place(view: View) -> Iterator[Part]:
             yield Joined(Verbatim(margin), code if text else None, separator="  ")
     page = view.frames_page
     if page and view.are_frames_chosen:
-        yield f"frames: {len(view.frames)} of {page.total or 'many'}; all: stack"
+        yield f"frames: {len(view.frames)} of {page.total or 'many'}; all: {'launch, then ' * view.is_closed}stack"
     elif page:
         yield Field("frames", _extent(page, len(view.frames)))
     elif view.scopes is not None:
@@ -133,7 +151,7 @@ def _values(view: View) -> Iterator[Part]:
     if view.scopes:
         yield Field("scopes", Listed(f"{scope.name}{_expand(scope.reference)}" for scope in view.scopes))
     if view.result:
-        yield _variable(view.result, "")
+        yield from _tree([view.result], "")
 
 
 def _threads_and_tasks(view: View) -> Iterator[Part]:
@@ -192,7 +210,8 @@ def _tree(variables: Sequence[Variable], indent: str) -> Iterator[Part]:
         yield _variable(variable, indent)
         yield from _tree(variable.children or (), f"{indent}  ")
         if variable.more_children:
-            yield f"{indent}  … more: variables --reference {variable.reference}"
+            more = f"variables --reference {variable.reference}" if variable.reference else "evaluate a slice of it"
+            yield f"{indent}  … more: {more}"
 
 
 def _variable(variable: Variable, indent: str) -> Text:
@@ -221,7 +240,9 @@ def _is_any_masked(view: View) -> bool:
     pending += [variable for stack in stacks for frame in stack.locals for variable in frame.variables]
     for variable in pending:
         pending += variable.children or ()
-    return any(variable.is_masked for variable in pending)
+    rows = [row for watch in view.watches or () for row in watch.rows]
+    watched = [value for row in rows for value in filter(None, (*row.values, row.returned))]
+    return any(variable.is_masked for variable in pending) or any(value.is_masked for value in watched)
 
 
 def _expand(reference: int | None) -> str:
@@ -247,3 +268,51 @@ def _adapter(adapter: AdapterState) -> Text:
     binary = f"at {adapter.binary}" if adapter.binary else f"not found; to install: {adapter.install}"
     mark = "✓" if adapter.usable else "✗"
     return Text("{} {} ({}): {}; {} {}", mark, adapter.name, adapter.languages, marker, adapter.tool, binary)
+
+
+def _table(watch: Watch) -> Iterator[Part]:
+    values = [[*row.values, *filter(None, [row.returned])] for row in watch.rows]
+    texts = [[_hit_numbers(row), *map(_cell, own)] for row, own in zip(watch.rows, values, strict=True)]
+    heading = ["hit", *watch.columns]
+    widths = [max(map(len, column)) for column in zip(heading, *texts, strict=True)]
+    is_narrow = sum(widths) <= _WIDEST_TABLE
+    if is_narrow:
+        yield _table_line(heading, widths)
+    shown_to = 0
+    for row, own in zip(watch.rows, texts, strict=True):
+        yield from _gap(shown_to, row.first - 1)
+        if is_narrow:
+            yield _table_line(own, widths)
+        else:
+            yield f"  hit {own[0]}"
+            yield from (Text("    {:.60} = {:.1000}", *pair) for pair in zip(watch.columns, own[1:], strict=True))
+        shown_to = row.last
+    yield from _gap(shown_to, watch.hits or 0)
+    if sum(row.count for row in watch.rows) != watch.hits:
+        changes = zip(watch.columns, watch.changes, strict=True)
+        yield Field("  changed", Listed(Text("{:.60} {}", name, counted(count, "time")) for name, count in changes))
+        yield "  more: --start N runs it again, and shows the hits after the Nth"
+    if any(value.chars_left_out or value.start for own in values for value in own):
+        yield "  to read a cut value: --hit-count N shows more of that hit, or watch a slice"
+
+
+def _table_line(texts: list[str], widths: list[int]) -> Text:
+    """Each is masked alone, so that a heading such as `password` does not hide its neighbour."""
+    cells = [Text("{:.1000}", text) for text in texts]
+    paddings = [" " * (width - len(text) + 2) for text, width in zip(texts[:-1], widths, strict=False)]
+    return Text("  {}", Joined(*(piece for pair in zip(cells, [*paddings, ""], strict=True) for piece in pair)))
+
+
+def _gap(after: int, last: int) -> Iterator[Part]:
+    if last > after:
+        yield f"  … {counted(last - after, 'hit')}"
+
+
+def _hit_numbers(row: Hits) -> str:
+    return str(row.first) if row.count == 1 else f"{row.first}-{row.last} (x{row.count:,})"
+
+
+def _cell(value: WatchedValue) -> str:
+    rest = f"… (+{value.chars_left_out:,})" if value.chars_left_out else ""
+    text = f"{'…' if value.start else ''}{value.value}{rest}"
+    return f"<{text}>" if value.is_error else text

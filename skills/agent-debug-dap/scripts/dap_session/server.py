@@ -14,7 +14,7 @@ from _shared.errors import SkillError, WrongCall, describe
 
 from . import breakpoints, warden
 from .adapters.choosing import prepare
-from .messages import Recipe, Reply, Request, SessionRecord
+from .messages import ONE_SHOT, Recipe, Reply, Request, SessionRecord
 from .places import Place
 from .protocol import Connection
 from .session import Session
@@ -66,18 +66,18 @@ class _Server:
                 session.end(self.stop_reason + detached)
         (self.place.scratch / warden.FAREWELL).unlink(missing_ok=True)
         self._leave_record()
-        give_up = time.time() + 1
+        give_up = max(time.time() + 1, request["deadline"] if request["operation"] in ONE_SHOT else 0)
         while (not self.handlers or any(handler.is_alive() for handler in self.handlers)) and time.time() < give_up:
             time.sleep(0.005)
 
     def _start(self, request: Request) -> Session:
-        wanted = breakpoints.merged(breakpoints.saved_in(self.place), breakpoints.from_break_flags(request))
+        wanted = breakpoints.at_start(self.place, request)
         session = Session(*prepare(self.place, request), wanted, self.live["expires"])
         environment = {**os.environ, warden.MARKER: self.live["token"]}
 
         def start() -> None:
             session.start(environment, self._brief_warden)
-            if session.failure is None:  # they are the session's now
+            if session.failure is None and request["operation"] not in ONE_SHOT:  # they are the session's now
                 self.place.write("breakpoints", None)
 
         threading.Thread(target=start, daemon=True).start()
@@ -101,18 +101,39 @@ class _Server:
             self.handlers = [*(other for other in self.handlers if other.is_alive()), handler]
 
     def _answer(self, connection: socket.socket) -> None:
-        from .render import reply_for
-
         with connection, contextlib.suppress(OSError, ValueError):
             request = json.loads(connection.makefile("rb").readline())
+            is_one_shot = request["operation"] in ONE_SHOT
+            if is_one_shot:
+                threading.Thread(target=self._end_with_client, args=(connection,), daemon=True).start()
             try:
-                is_restart = request["operation"] == "restart"
-                reply = self._end_for_restart() if is_restart else reply_for(self.operations.perform(request), request)
+                reply = self._end_for_restart() if request["operation"] == "restart" else self._perform(request)
             except Exception as error:
                 reply = _failure(error)
+            if is_one_shot:
+                self._close(f"{request['operation']} had its answer")
             connection.sendall(json.dumps({**reply, "is_last": self.session.ending is not None}).encode() + b"\n")
 
+    def _perform(self, request: Request) -> Reply:
+        from .render import reply_for
+
+        view = self.operations.perform(request)
+        return reply_for(view.closed() if request["operation"] in ONE_SHOT else view, request)
+
+    def _end_with_client(self, connection: socket.socket) -> None:
+        with contextlib.suppress(OSError):
+            connection.recv(1)
+        self._close("its command was ended")
+
+    def _close(self, reason: str) -> None:
+        """A debugger that is killed while it enters a process can leave that broken."""
+        session = self.session
+        session.wait(lambda: session.is_started or not session.is_attached, self.live["expires"])
+        session.end(reason)
+
     def _end_for_restart(self) -> Reply:
+        if self.session.job.request["operation"] == "watch":
+            raise WrongCall("this session is a watch, which ends by itself", "wait for it, or terminate")
         if self.session.is_attached:
             raise WrongCall("an attached program is not ours to restart", "terminate, start it yourself, and attach")
         self.session.end("restarted")
@@ -139,7 +160,11 @@ class _Server:
         with session.changed:
             output = Display().data(session.transcript.read(0, KEPT_LINES + 3))
         launch = session.job.request
-        typed = " ".join([launch["args"], *launch["arguments"], *launch["env"]]) if not session.is_attached else None
+        typed = (
+            " ".join([launch["args"], *launch["arguments"], *launch["env"]])
+            if launch["operation"] == "launch"
+            else None
+        )
         if typed is not None and mask_text(typed) == typed:
             record["recipe"] = self._recipe()
         self.place.write("ended", {**record, "output": output})

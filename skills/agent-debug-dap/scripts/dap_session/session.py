@@ -2,19 +2,22 @@
 
 import contextlib
 import os
+import re
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from _shared.display.text import listed
-from _shared.errors import SkillError, Unreadable, describe
+from _shared.errors import SkillError, Unreadable, WrongCall, describe
 
-from . import warden
+from . import log_points, warden
 from .adapter_process import AdapterProcess
 from .adapters import probe
 from .adapters.base import Adapter, Ask, Children, Job, Plan
-from .breakpoints import LOG_MARK, Breakpoint
+from .breakpoints import Breakpoint
+from .messages import OPENS
+from .placing import Placing
 from .protocol import Connection, Gone, Message, NoReply, Pending, Refused, frame
 from .transcript import Transcript
 
@@ -47,14 +50,18 @@ class Session:
         self.adapter = adapter
         self.job = job
         self.plan = plan
-        self.breakpoints = breakpoints
         self.expires = expires
-        self.is_attached = job.request["operation"] == "attach"
+        self.opening = OPENS[job.request["operation"]]
+        self.is_attached = self.opening == "attach"
         self.changed = threading.Condition()
+        self.placing = Placing(adapter, job, plan, self.changed)
+        self.placing.want(breakpoints)
+        self.logged: deque[tuple[Breakpoint, list[str]]] = deque()  # by the log points of a watch
         self.is_started = False
         self.stop: Stop | None = None
         self.stop_count = 0
         self.last_failure: str | None = None
+        self.has_stopped_on_exception = False
         self.ending: str | None = None
         self.ended_by_itself = False
         self.failure: SkillError | None = None
@@ -64,10 +71,8 @@ class Session:
         self.process: AdapterProcess | None = None
         self.connection: Connection | None = None
         self._chatter = Transcript()
-        self._capabilities: Message = {}
         self._is_initialized = False
         self._epoch = 0  # of the latest stop or resume: what was learnt in an earlier one is stale
-        self._early_answers: dict[int, Message] = {}
         self._is_over = False
         self.pid = job.request.get("pid")  # the program's
         self._token = ""
@@ -82,12 +87,12 @@ class Session:
             self.process = AdapterProcess(self.plan, self.job.scratch, environment, self._on_chatter)
             self.connection = Connection(*self.process.descriptors, self._on_event)
             hello = {**_INITIALIZE, "adapterID": self.adapter.name}
-            self._capabilities = self.send("initialize", hello).result(time.time() + _HELLO_TIMEOUT)
+            self.placing.capabilities = self.send("initialize", hello).result(time.time() + _HELLO_TIMEOUT)
             if self.is_attached:
                 self._leave_farewell()
                 on_attach(self.connection)
             # Some adapters answer this only after configurationDone, and some announce `initialized` only after it.
-            starting = self.connection.send(self.job.request["operation"], arguments)
+            starting = self.connection.send(self.opening, arguments)
             while not self.wait(lambda: self._is_initialized or self.ending is not None, time.time() + 0.02):
                 with contextlib.suppress(NoReply):
                     starting.result(0)
@@ -138,64 +143,19 @@ class Session:
         else:  # older releases would answer a `continue`, and all after it, only once a thread has moved
             self.asker(deadline)("evaluate", probe.call("objects.withdraw_pause"))
 
+    @property
+    def breakpoints(self) -> list[Breakpoint]:
+        return self.placing.breakpoints
+
     def place(self, breakpoints: list[Breakpoint], deadline: float) -> None:
-        """Make these the session's breakpoints. The protocol sets a whole file's at a time."""
-        for breakpoint in breakpoints:
-            self._find_function(breakpoint)
-        with self.changed:
-            files = {each.file for each in breakpoints if each.placed is None}
-            files |= {each.file for each in self.breakpoints if each not in breakpoints}
-            self.breakpoints = breakpoints
+        self.placing.want(breakpoints)
         self._leave_farewell()
-        if not self._is_initialized:
-            return
-        for file in files:
-            own = [
-                each
-                for each in breakpoints
-                if each.file == file and not each.is_unknown and not self._is_past_the_end(each)
-            ]
-            if file:
-                self._set_lines(file, own, deadline)
-            else:
-                self._set_functions(own, deadline)
+        if self._is_initialized:
+            self.placing.send(self.asker(deadline))
 
-    def _set_lines(self, file: str, breakpoints: list[Breakpoint], deadline: float) -> None:
-        ask = self.asker(deadline)
-        wanted = [each.for_adapter(counts_hits=self._counts_hits) for each in breakpoints]
-        try:
-            for request in self.adapter.before_breaking_in(file) if breakpoints else ():
-                ask(*request)
-            answers = ask("setBreakpoints", {"source": {"path": file}, "breakpoints": wanted})
-        except Refused as refusal:
-            answers = {"breakpoints": [{"message": str(refusal)}] * len(wanted)}
-        with self.changed:
-            for breakpoint, answer in zip(breakpoints, answers["breakpoints"], strict=False):
-                breakpoint.update(answer | self._early_answers.pop(answer.get("id"), {}))
-
-    def _set_functions(self, breakpoints: list[Breakpoint], deadline: float) -> None:
-        """Each is first tried alone, since lldb answers a list in another order."""
-        ask = self.asker(deadline)
-        wanted = [each.for_adapter(counts_hits=self._counts_hits) for each in breakpoints]
-        wanted += [{"name": name} for name in self.plan.crash_functions]
-        with contextlib.suppress(Refused):
-            for breakpoint, alone in zip(breakpoints, wanted, strict=False):
-                answer = ask("setFunctionBreakpoints", {"breakpoints": [alone]})["breakpoints"][0]
-                breakpoint.update(answer | {"id": None})
-            if wanted or self._capabilities.get("supportsFunctionBreakpoints"):
-                ask("setFunctionBreakpoints", {"breakpoints": wanted})
-
-    def _find_function(self, breakpoint: Breakpoint) -> None:
-        if not breakpoint.function or breakpoint.file or breakpoint.placed is not None:
-            return
-        found = self.adapter.find_function(breakpoint.function, self.job.project)
-        if found and len(found) == 1:
-            breakpoint.file = os.path.realpath(found[0][0])
-            breakpoint.requested_line = found[0][1]
-        elif found is not None:
-            places = listed([f"{os.path.relpath(file, self.job.project)}:{line}" for file, line in found], 160)
-            breakpoint.is_unknown = True
-            breakpoint.update({"message": f"it may be {places}" if found else "the project has no such function"})
+    def note(self, text: str) -> None:
+        if len(self.notes) < 5:
+            self.notes[text] = None
 
     def end(self, reason: str) -> None:
         """An attached program is let go. A launched one is killed with everything else, by whoever sweeps."""
@@ -225,26 +185,26 @@ class Session:
             frames = [frame({"seq": number, **request}) for number, request in enumerate(requests, 1 << 30)]
             (self.job.scratch / warden.FAREWELL).write_bytes(b"\0".join(frames))
 
-    @property
-    def _counts_hits(self) -> bool:
-        return bool(self._capabilities.get("supportsHitConditionalBreakpoints"))
-
     def _on_chatter(self, text: str) -> None:
         with self.changed:
             self._chatter.add(text, "process")
 
     def _configure(self) -> None:
         plan = self.plan
-        offered = {offer["filter"] for offer in self._capabilities.get("exceptionBreakpointFilters", ())}
+        offered = {offer["filter"] for offer in self.placing.capabilities.get("exceptionBreakpointFilters", ())}
         filters = {"filters": [name for name in plan.exception_filters if name in offered]}
         optional = [*plan.setup, ("setExceptionBreakpoints", filters)] if offered else plan.setup
         sent = [self.send(*request) for request in optional]
-        if plan.crash_functions:
-            self._set_functions([], self.expires)
-        self.place(self.breakpoints, self.expires)
         for pending in sent:
             with contextlib.suppress(Refused):
                 pending.result(self.expires)
+        if plan.crash_functions:
+            self.placing.set_functions([], self.asker(self.expires))
+        self.place(self.breakpoints, self.expires)
+        for each in self.breakpoints:
+            if each.is_watched and each.message:  # the run would tell nothing
+                where = each.function or f"{os.path.relpath(each.file, self.job.project)}:{each.requested_line}"
+                raise WrongCall(f"it cannot watch {where}: {each.message}", "correct --at or --expression")
         self.asker(self.expires)("configurationDone", {})
 
     def _fail(self, error: Exception) -> None:
@@ -258,7 +218,7 @@ class Session:
         remedy = "fix what it reports, and launch again"
         if self.is_attached:
             remedy = "check that a debug server listens on that port, or that you may trace that pid (ptrace_scope)"
-        self.failure = Unreadable(f"{self.adapter.tool} could not {self.job.request['operation']}: {cause}", remedy)
+        self.failure = Unreadable(f"{self.adapter.tool} could not {self.opening}: {cause}", remedy)
         self._finish("it did not start")
 
     def _finish(self, reason: str, *, by_itself: bool = False) -> None:
@@ -279,13 +239,7 @@ class Session:
             elif event == "output":
                 self._on_output(body.get("output", ""), body.get("category", "console"))
             elif event == "breakpoint":
-                answer = body["breakpoint"]
-                known = [each for each in self.breakpoints if each.id == answer.get("id") and each.placed is not None]
-                if not known:  # it overtook the reply that gives the id
-                    self._early_answers[answer.get("id")] = answer
-                elif body.get("reason") != "removed":
-                    for breakpoint in known:
-                        breakpoint.update(answer)
+                self.placing.on_event(body)
             elif event == "stopped" and not self.adapter.resumes_itself(body) and not self._is_over:
                 threading.Thread(target=self._on_stop, args=(body, self._epoch), daemon=True).start()
             elif event == "process" and body.get("systemProcessId") and not self.is_attached:
@@ -300,17 +254,28 @@ class Session:
             self.changed.notify_all()
 
     def _on_output(self, text: str, category: str) -> None:
-        if LOG_MARK in text[:40] and category != "stderr":
-            self.transcript.add(text[text.index(LOG_MARK) :].removesuffix("\n") + "\n", "log")
+        if record := log_points.read(text):
+            self._on_record(*record)
+        elif category == "important" or re.match(self.adapter.warning, text):
+            self.note(" ".join(line.strip() for line in text.splitlines() if not line.startswith(" ")))
         elif category in ("stdout", "stderr"):
             self.transcript.add(text, category)
-        elif category == "important" or "error evaluating condition" in text.lower():
-            if len(self.notes) < 5:
-                self.notes[" ".join(line.strip() for line in text.splitlines() if not line.startswith(" "))] = None
+        elif failure := self.adapter.failed_log(text):
+            self.transcript.add(f"{log_points.MARK}<{failure}>\n", "log")
         elif category != "telemetry":
             self._chatter.add(text, category)
             if (code := self.adapter.exit_code_in(text)) is not None:
                 self.exit_code = code
+
+    def _on_record(self, number: int, values: list[str]) -> None:
+        breakpoint = self.placing.numbered[number]
+        for index, value in enumerate(values):
+            if failure := self.adapter.log_failure and re.fullmatch(self.adapter.log_failure, value):
+                values[index] = log_points.FAILED + " ".join(self.adapter.evaluation_error(failure[1]).split())
+        if breakpoint.is_watched:
+            self.logged.append((breakpoint, values))
+        else:
+            self.transcript.add(log_points.template(breakpoint.log_message or "").filled(values) + "\n", "log")
 
     def _outlive(self, pid: int) -> None:
         """An adapter reports the exit only when the output ends, and the program's children keep that open."""
@@ -351,13 +316,14 @@ class Session:
                 reason = "pause"
             is_mid_line = self._is_mid_line(frames) and reason in ("step", "breakpoint")
             is_wanted = not is_mid_line and not self.adapter.is_not_worth_a_stop(stopped, frames)
-            if is_wanted and self._count_hit(reason, stopped, frames):
+            if is_wanted and (reason != "breakpoint" or not frames or self.placing.count_hit(stopped, frames)):
                 is_whole = len(stack.get("stackFrames", [])) < FIRST_FRAMES
                 total = len(frames) if is_whole else self.adapter.total_frames(stack)
                 self.stop = Stop(thread, reason, detail, frames, total)
                 self._is_pausing = False
                 self.stop_count += 1
                 self.last_failure = detail
+                self.has_stopped_on_exception |= reason == "exception"
                 self.changed.notify_all()
                 return
         self.resume("next" if is_mid_line else "continue", thread)
@@ -371,29 +337,3 @@ class Session:
         is_new_part = old == new and frames[0].get("column") not in self._columns
         self._columns.add(frames[0].get("column"))
         return is_new_part
-
-    def _count_hit(self, reason: str, stopped: Message, frames: list[Message]) -> bool:
-        """Whether to stay stopped: not every adapter can count hits, and lldb stops at all from the Nth on."""
-        if reason != "breakpoint" or not frames:
-            return True
-        where = (os.path.realpath((frames[0].get("source") or {}).get("path") or ""), frames[0].get("line"))
-        hit = [each for each in self.breakpoints if each.id in (stopped.get("hitBreakpointIds") or ())]
-        hit += [each for each in self.breakpoints if not each.file and each.is_at_function(frames[0]["name"])]
-        stays = []
-        for breakpoint in hit or [
-            each for each in self.breakpoints if (each.file, each.line or each.requested_line) == where
-        ]:
-            breakpoint.hits = max(breakpoint.hits + 1, (breakpoint.hit_count or 0) * self._counts_hits)
-            breakpoint.placed = True
-            breakpoint.line = breakpoint.line or where[1]
-            breakpoint.message = None
-            stays.append(breakpoint.hit_count in (None, breakpoint.hits))
-        return any(stays) or not stays
-
-    def _is_past_the_end(self, breakpoint: Breakpoint) -> bool:
-        """debugpy would move it to the last line and call it placed."""
-        with contextlib.suppress(OSError), open(breakpoint.file, "rb") as file:
-            if breakpoint.requested_line > (length := sum(1 for _ in file)):
-                breakpoint.update({"message": f"the file has only {length} lines"})
-                return True
-        return False

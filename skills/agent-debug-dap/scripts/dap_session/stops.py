@@ -10,10 +10,9 @@ from .inspection import Inspector, focus
 from .protocol import Message, NoReply, Refused
 from .session import FIRST_FRAMES, Stop
 from .views import Frame, Page, View
-from .waiting import Waiting
+from .waiting import THREADS_PAGE, Waiting
 
 TOP_FRAMES = 5
-THREADS_PAGE = 15
 WEDGED = "the program does not answer; a __repr__ or property may be hanging"
 _LOCALS_PATIENCE = 4.0
 

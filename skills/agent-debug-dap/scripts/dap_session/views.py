@@ -1,7 +1,7 @@
 """What a reply shows of a session. Field names are the JSON names."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .breakpoints import Breakpoint
 
@@ -41,6 +41,10 @@ class Page:
         end = start + count
         return cls(start, total, f"{command} --start {end}" if total is None or end < total else None)
 
+    def after(self, commands: str) -> "Page":
+        """For a session that is closed, and must be opened again first."""
+        return Page(self.start, self.total, self.next_command and f"{commands}, then {self.next_command}")
+
 
 @dataclass(frozen=True)
 class Change:
@@ -65,7 +69,7 @@ class FrameLocals:
 
 @dataclass(frozen=True)
 class Stack:
-    """Of a thread, an asyncio task, or a member of an exception group."""
+    """Of a thread, a task, or a member of an exception group."""
 
     name: str
     frames: Sequence[Frame]
@@ -75,6 +79,36 @@ class Stack:
     count: int = 1  # of those with this very stack
     id: int | None = None  # a thread's
     same_as: int | None = None  # the thread that stands for it
+
+
+@dataclass(frozen=True)
+class WatchedValue:
+    value: str
+    type: str | None
+    start: int  # of the part that is shown
+    chars_left_out: int  # after it
+    is_masked: bool
+    is_error: bool
+
+
+@dataclass(frozen=True)
+class Hits:
+    """A row of a watch: one hit, or several in a row with the same values."""
+
+    first: int
+    last: int
+    count: int
+    values: Sequence[WatchedValue]
+    returned: WatchedValue | None
+
+
+@dataclass(frozen=True)
+class Watch:
+    place: Breakpoint
+    hits: int | None  # None: it was never placed
+    columns: Sequence[str]
+    changes: Sequence[int]  # how often each column's value changed
+    rows: Sequence[Hits]
 
 
 @dataclass(frozen=True)
@@ -124,8 +158,16 @@ class View:
     task_count: int | None = None
     members: Sequence[Stack] | None = None
     returned: Variable | None = None  # named for its function
+    watches: Sequence[Watch] | None = None
+    is_closed: bool = False  # the session ended with this reply
     breakpoints: Sequence[Breakpoint] | None = None
     output: Sequence[str] | None = None
     output_page: Page | None = None
     adapters: Sequence[AdapterState] | None = None
     notes: list[str] = field(default_factory=list)
+
+    def closed(self) -> "View":
+        """Without what only a live session could follow up."""
+        variables = [replace(variable, reference=None) for variable in self.locals]
+        page = self.locals_page and self.locals_page.after("launch")
+        return replace(self, is_closed=True, ttl_seconds=None, locals=variables, locals_page=page)

@@ -1,22 +1,38 @@
-"""A Python program's threads and tasks, seen by the probe: they need not be stopped, and are not woken."""
+"""Threads and tasks, with what they wait on. The probe sees a Python program's, which need not be stopped or woken."""
 
+import contextlib
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from _shared.display.masking import MASK
 from _shared.errors import WrongCall
 
 from .adapters import probe
-from .inspection import Inspector, failed
+from .inspection import MAX_FRAMES, Inspector, failed
 from .messages import Request
-from .protocol import Message
+from .protocol import Message, NoReply, Refused
 from .views import Frame, FrameLocals, Page, Stack, Variable, View
 
 ROOM = 6500  # characters
+THREADS_PAGE = 15
+_FOLDS_FROM = 4
 _THREAD_FRAMES = 3
 _TASK_FRAMES = 8
 _LOCALS = 12
 _VALUE_WIDTH = 100
+# By a function of Go's runtime or of the C library, anywhere below the user's line.
+_NATIVE_WAITS = {
+    r"runtime\.chanrecv": "a channel, to receive",
+    r"runtime\.chansend": "a channel, to send",
+    r"runtime\.selectgo": "a select",
+    r"Cond\)\.Wait|pthread_cond_": "a condition",
+    r"Mutex\)\.R?Lock|pthread_(mutex|rwlock)_|Mutex::lock": "a lock",
+    r"WaitGroup\)\.Wait|pthread_\w*join": "other threads",
+    r"time\.Sleep|nanosleep": "a sleep",
+    r"runtime\.netpollblock": "a socket or pipe",
+}
 
 
 class Waiting:
@@ -40,6 +56,7 @@ class Waiting:
         tasks = [self._stack(stack, _TASK_FRAMES) for stack in answer["stacks"]]
         view.tasks = tasks[: _fitting(tasks, room)]
         view.task_count = answer["count"]
+        view.notes += [f"the program uses {library}, whose tasks are not read" for library in answer["unread"]]
         view.tasks_page = Page.of("tasks", start, len(view.tasks), answer["total"])
 
     def has_tasks(self) -> bool:
@@ -79,10 +96,18 @@ class Waiting:
     def _evaluate(self, request: Request, frame: Frame) -> Variable:
         expression = request["expression"]
         place = (request["thread"], request["task"], self.libraries, frame.id)
-        answer = probe.answer(self.look.ask, "stacks.evaluate", *place, expression, min(5, request["wait"] / 3))
+        patience = min(5, request["wait"] / 3)
+        answer = probe.answer(self.look.ask, "stacks.evaluate", *place, expression, request["depth"], patience)
         if answer.get("error"):
             raise failed(expression, frame.name, answer["error"])
-        return self.look.result(expression, {"name": "result", **answer}, None, request["start"])
+        result = self.look.result(expression, {"name": "result", **answer}, None, request["start"])
+        return self._with_children(result, answer)
+
+    def _with_children(self, variable: Variable, item: Message) -> Variable:
+        if not item["children"] or variable.value == MASK:
+            return variable
+        children = [self._with_children(self.look.variable(child, None), child) for child in item["children"]]
+        return replace(variable, children=children, more_children=item["is_cut"])
 
     def _stack(self, stack: Message, most: int) -> Stack:
         frames = self.look.frames(stack["frames"])
@@ -104,6 +129,44 @@ class Waiting:
             for variable in variables
         ]
         return FrameLocals(number, short, frame["total"] - len(short))
+
+
+def add_stopped_threads(view: View, look: Inspector, everyone: list[Message], start: int) -> None:
+    """By the adapter's account, and in the probe's order: those that only repeat another's stack come last."""
+    session = look.session
+    asked = [
+        session.send("stackTrace", {"threadId": each["id"], "levels": MAX_FRAMES}) for each in everyone if session.stop
+    ]
+    stacks: list[list[Frame]] = [[] for _ in everyone]
+    for index, pending in enumerate(asked):
+        with contextlib.suppress(NoReply, Refused):
+            stacks[index] = look.frames(look.adapter.frames(pending.result(look.deadline)["stackFrames"]))
+    alike: dict[tuple[Frame, ...], list[Message]] = {}
+    for thread, frames in zip(everyone, stacks, strict=True):
+        alike.setdefault(tuple(frames), []).append(thread)
+    firsts = []
+    repeats = []
+    for stack, threads in sorted(alike.items(), key=lambda pair: not any(frame.in_project for frame in pair[0])):
+        shown = [frame for frame in stack if frame.in_project][:_THREAD_FRAMES] or stack[:1]
+        like = Stack("", shown, look.source_line(shown), waits_on=_call_below(stack))
+        group = [replace(like, name=thread["name"], id=thread["id"]) for thread in threads]
+        if len(group) < _FOLDS_FROM or not stack:
+            firsts += group
+        else:
+            firsts.append(replace(group[0], count=len(group)))
+            repeats += [replace(thread, same_as=group[0].id) for thread in group[1:]]
+    view.threads = [*firsts, *repeats][start : start + THREADS_PAGE]
+    view.threads_page = Page.of("threads", start, len(view.threads), len(everyone))
+
+
+def _call_below(frames: Sequence[Frame]) -> str | None:
+    """What the user's line called in a library, and whatever that is doing now."""
+    below = next((frames[:index] for index, frame in enumerate(frames) if frame.in_project), ())
+    if not below:
+        return None
+    names = " ".join(frame.name for frame in below)
+    kind = next((kind for pattern, kind in _NATIVE_WAITS.items() if re.search(pattern, names)), "a call")
+    return f"{kind}, in {below[-1].name}"
 
 
 def _fitting(stacks: Sequence[Stack], room: int) -> int | None:

@@ -46,6 +46,7 @@ class Plan:
     crash_functions: list[str] = field(default_factory=list)
     setup: list[tuple[str, Message]] = field(default_factory=list)
     runs_with: str = ""
+    pipe: Path | None = None  # through which the program itself sends what is watched
     build: Callable[[dict[str, str]], Message] | None = None  # given the environment, makes the rest of `arguments`
 
 
@@ -67,6 +68,8 @@ class Adapter:
     empty_value: ClassVar[str] = r"^(\[\]|\{\})$"
     cut_value: ClassVar[str | None] = None  # how a value ends that the adapter itself has cut short
     own_traceback_line: ClassVar[str | None] = None
+    warning: ClassVar[str] = r"(?is).{0,60}error evaluating (breakpoint )?condition"  # its output that is for the user
+    log_failure: ClassVar[str | None] = None  # what it logs for a field that fails, with the reason as a group
     ignored_scopes: ClassVar[tuple[str, ...]] = ("Registers",)
 
     def locate(self, project: Path, request: Request) -> str | None:
@@ -90,9 +93,21 @@ class Adapter:
         """The files and lines at which functions of that name begin. None leaves it to the adapter."""
         return None
 
-    def before_breaking_in(self, file: str) -> list[tuple[str, Message]]:
-        """Requests without which a breakpoint in that file would not stop the program."""
+    def similar_functions(self, name: str, project: Path) -> list[str]:
+        """For a name that was not found."""
         return []
+
+    def take_breakpoints(self, file: str, wanted: list[Message], ask: Ask) -> list[Message] | None:
+        """For a probe that carries them out: what to ask the adapter for each, or else a `message`."""
+        return None
+
+    def column_after_prologue(self, answer: Message, ask: Ask) -> int | None:
+        """For a breakpoint that was placed where the function's arguments are not stored yet."""
+        return None
+
+    def failed_log(self, text: str) -> str | None:
+        """The reason, if this output says that a whole log message failed."""
+        return None
 
     def returned(self, frame: Message, ask: Ask, function: str) -> Message | None:
         """What the function that was just stepped out of gave."""

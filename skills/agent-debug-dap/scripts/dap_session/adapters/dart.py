@@ -65,6 +65,11 @@ class Dart(Adapter):
         declaration = rf"\s*(?!\s|return|await|else)[\w<>?,() ]+ {re.escape(name)}(<.*>)?\(.*(\{{$|=>)"
         return lines_matching(declaration, project, ".dart")
 
+    def failed_log(self, text: str) -> str | None:
+        found = re.match(r"(?s)Debugger failed to evaluate breakpoint log message .*?Error: (.*?)\n", text)
+        fields = re.findall(r"\$\{(.*?)\}\\u001f", text.partition("\n")[0])
+        return found and f"{', '.join(fields)} failed: {found[1]}"
+
     def resumes_itself(self, stopped: Message) -> bool:
         return stopped["reason"] in ("entry", "exit")
 

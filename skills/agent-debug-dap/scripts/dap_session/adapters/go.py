@@ -19,6 +19,8 @@ class Go(Adapter):
     languages, tool, install = DEBUGGERS[name]
     suffixes = (".go",)
     empty_value = r"^\S* ?(nil( <nil>)?|len: 0, cap: \d+, (\[\]|nil)|\[\]|\{\})$"
+    warning = "Too many goroutines"
+    log_failure = r"(?s)\{eval err: (.*)\}"
 
     def launch(self, binary: str, job: Job) -> Plan:
         test = job.request["go_test"]
@@ -89,6 +91,11 @@ class Go(Adapter):
         cleared = [("setBreakpoints", {"source": {"path": file}, "breakpoints": []}) for file in files if file]
         cleared += [("setFunctionBreakpoints", {"breakpoints": []})] if "" in files else []
         return [*cleared, ("continue", {"threadId": 1})]
+
+    def evaluation_error(self, message: str) -> str:
+        """In a log message it comes inside the marks of a wrong format."""
+        found = re.search(r"%!e\((?:string=|.*?&\{\{.*?\} )(.*?)\}?\)[]}]*$", message)
+        return found[1] if found else message.removeprefix("Unable to evaluate expression: ")
 
     def exit_code_in(self, console_text: str) -> int | None:
         found = re.search(r"has exited with status (-?\d+)", console_text)

@@ -19,6 +19,7 @@ from .base import Adapter, Ask, Children, Job, Plan, program_of
 
 _RUST_PANIC = "rust_panic"
 _RAW_ENUMS = "enums are raw with this Rust: only the variant that $discr$ selects is valid, and the others are noise"
+_LONGEST_PROLOGUE = 40  # instructions
 _OPTIONS = {"enableAutoVariableSummaries": True}
 
 
@@ -27,6 +28,7 @@ class Lldb(Adapter):
     languages, tool, install = DEBUGGERS[name]
     suffixes = (".rs", ".c", ".cc", ".cpp", ".cxx")
     empty_value = r'^(0x0+|<null>|\{\}|(.* )?size=0|None|(0x[0-9a-f]+ )?".*)$'
+    log_failure = r"(?s)<error: (.*)>"
 
     def launch(self, binary: str, job: Job) -> Plan:
         program = None if job.request["cargo_test"] else program_of(job)
@@ -85,10 +87,22 @@ class Lldb(Adapter):
 
     def returned(self, frame: Message, ask: Ask, function: str) -> Message | None:
         said = ask("evaluate", {"expression": "`thread info", "context": "repl", "frameId": frame["id"]})["result"]
-        found = re.search(r"Return value: \((.*?)\) \$\d+ = (.*)", said, re.DOTALL)
-        # It goes by C's rules, and Rust returns anything but a number in its own way.
-        is_sure = found and ("::" not in function or re.fullmatch(r"-?[\d.]+|true|false", found[2].strip()))
-        return {"type": found[1], "value": " ".join(found[2].split())} if found and is_sure else None
+        return returned_in(said, function)
+
+    def column_after_prologue(self, answer: Message, ask: Ask) -> int | None:
+        """gcc does not mark a prologue's end, and lldb finds none in a function that is all on one line."""
+        listing = ask("evaluate", {"expression": f"`breakpoint list {answer['id']}", "context": "repl"})["result"]
+        if not re.search(r"locations = 1,", listing) or re.search(r"where = .* \+ \d+ at ", listing):
+            return None
+        asked = {"memoryReference": answer.get("instructionReference"), "instructionCount": _LONGEST_PROLOGUE}
+        for each in ask("disassemble", asked)["instructions"] if answer.get("column") else ():
+            if each.get("line", answer["line"]) != answer["line"]:
+                break
+            if each.get("column", answer["column"]) != answer["column"]:
+                return int(each["column"])
+            if re.match(r"\s*(j|b|cb|tb|call|ret)", each["instruction"]):  # what follows may not run
+                break
+        return None
 
     def note_on(self, variables: list[Message]) -> str | None:
         texts = (f"{variable['name']} {variable.get('value')}" for variable in variables)
@@ -114,6 +128,13 @@ class Lldb(Adapter):
 
     def tidy(self, variables: list[Message], parent: Message | None) -> list[Message]:
         return [variable for variable in variables if variable["name"] != "[raw]"]
+
+
+def returned_in(thread_info: str, function: str) -> Message | None:
+    """lldb goes by C's rules, and Rust returns anything but a number in its own way."""
+    found = re.search(r"Return value: \((.*?)\) \$\d+ = (.*)", thread_info, re.DOTALL)
+    is_sure = found and ("::" not in function or re.fullmatch(r"-?[\d.]+|true|false", found[2].strip()))
+    return {"type": found[1], "value": " ".join(found[2].split())} if found and is_sure else None
 
 
 def _rust_formatters(job: Job, program: Path | None) -> list[str]:

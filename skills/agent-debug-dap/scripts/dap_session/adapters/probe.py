@@ -10,19 +10,32 @@ from ..protocol import Message, Refused
 from .base import Ask
 
 FOLDER = Path(__file__).parents[1] / "in_debuggee"
-_NEEDS = {"objects": ["objects"], "values": ["values"], "stacks": ["objects", "values", "stacks"]}
+_NEEDS = {
+    "objects": ["objects"],
+    "values": ["values"],
+    "stacks": ["objects", "values", "stacks"],
+    "hits": ["objects", "values", "lines", "following", "hits"],
+}
+_RESIDENT = "__import__('sys').modules['pydevd'].agent_debug"
 _MARK = "answer "
 _RUN = """(lambda builtins, names, arguments:
     [builtins.exec(builtins.compile(text, "<agent-debug>", "exec"), names) for text in {texts}]
     and names[{name}](*arguments))"""
 
 
-def call(function: str, *arguments: object, frame_id: int | None = None, with_locals: bool = False) -> Message:
-    """The `evaluate` for `module.function`. With no frame, debugpy answers it while the program runs or is blocked."""
+def expression(function: str, *arguments: object, with_locals: bool = False) -> str:
+    """For `module.function`, or for `resident.method` of what `hits.install` left in the program."""
     module, name = function.split(".")
-    run = _RUN.format(texts=ascii([_text(needed) for needed in _NEEDS[module]]), name=ascii(name))
     given = "[__import__('builtins').locals()]" if with_locals else ascii(arguments)
-    question = {"expression": f"{run}(__import__('builtins'), {{}}, {given})", "context": "watch"}
+    if module == "resident":
+        return f"{_RESIDENT}.{name}(*{given})"
+    run = _RUN.format(texts=ascii([_text(needed) for needed in _NEEDS[module]]), name=ascii(name))
+    return f"{run}(__import__('builtins'), {{}}, {given})"
+
+
+def call(function: str, *arguments: object, frame_id: int | None = None, with_locals: bool = False) -> Message:
+    """Its `evaluate`. With no frame, debugpy answers it while the program runs or is blocked."""
+    question = {"expression": expression(function, *arguments, with_locals=with_locals), "context": "watch"}
     return question | {"format": {"rawString": True}} | ({} if frame_id is None else {"frameId": frame_id})
 
 

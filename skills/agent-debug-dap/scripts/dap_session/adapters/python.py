@@ -1,6 +1,5 @@
 """debugpy. It may come from any interpreter: the program's own needs nothing installed."""
 
-import ast
 import contextlib
 import dataclasses
 import os
@@ -8,17 +7,16 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 from _shared.errors import Unreadable
-from _shared.files.project import source_files
 from _shared.host.debuggers import DEBUGGERS, debugpy_of, locate
 
-from ..messages import Request
+from ..messages import STOP_ON, Request
 from ..protocol import Message, Refused
-from . import probe
+from . import probe, python_functions
 from .base import Adapter, Ask, Children, Job, Plan, program_of
+from .python_environment import interpreter, interpreter_to_launch
 
 _RUNNERS = ("pytest", "unittest")
 _PLUGINS = "agent_debug_plugins"
@@ -28,6 +26,7 @@ _CALLABLES = {"function", "builtin_function_or_method", "method", "method-wrappe
 _DEFINITIONS = {"module", "type", "ABCMeta", "EnumType", "ModelMetaclass", "_TypedDictMeta", "_Feature", *_CALLABLES}
 _CONTAINERS = {"list", "tuple", "dict", "set", "frozenset", "deque", "defaultdict", "OrderedDict", "Counter"}
 _NOT_FAILURES = ("SystemExit", "GeneratorExit", "StopIteration", "StopAsyncIteration", "Skipped", "XFailed", "SkipTest")
+_FILTERS: dict[str, list[str]] = {"crash": ["uncaught"], "raised": ["raised", "uncaught"], "none": []}
 _PRESENTATION = {"special": "hide", "function": "inline", "class": "inline", "protected": "inline"}
 
 
@@ -44,24 +43,19 @@ class Python(Adapter):
 
     def launch(self, binary: str, job: Job) -> Plan:
         request = job.request
-        python = interpreter(job.home if _has_environment(job.home) else job.project, job.request)
+        python = interpreter_to_launch(job.home, job.project, job.program, request)
         version, own_copy = debugpy_of(python)
         if own_copy is None and version and version < _OLDEST:
             cause = f"{python} is Python {version[0]}.{version[1]}, which the debugpy in {binary} does not run on"
             raise Unreadable(cause, f"{python} -m pip install debugpy")
-        if (
-            own_copy
-            and (request["pytest"] or request["module"] in _RUNNERS)
-            and _cannot_stop_on_tests(own_copy, version)
-        ):
+        module = "pytest" if request["pytest"] or (job.program and job.program.name == "pytest") else request["module"]
+        if own_copy and module in _RUNNERS and _cannot_stop_on_tests(own_copy, version):
             own_copy = None
             binary = locate(self.tool) or binary
         binary = own_copy or binary
-        module = "pytest" if request["pytest"] else request["module"]
         environment = {"PYTHONDONTWRITEBYTECODE": "1", "PYDEVD_INTERRUPT_THREAD_TIMEOUT": "5", **job.environment}
         environment.setdefault("PATH", f"{os.path.dirname(python)}{os.pathsep}{os.environ.get('PATH', '')}")
         arguments = job.arguments
-        filters = _filters(request)
         if module in _RUNNERS:  # they catch a failure, so our plugins must report it
             shutil.copytree(probe.FOLDER, job.scratch / _PLUGINS, ignore=shutil.ignore_patterns("__pycache__"))
             inherited = environment.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
@@ -80,7 +74,7 @@ class Python(Adapter):
             "console": "internalConsole",
             "redirectOutput": True,
         }
-        plan = self._plan(binary, launch, request, filters, runs_with=f"{python} (debugpy from {Path(binary).parent})")
+        plan = self._plan(binary, launch, job, runs_with=f"{python} (debugpy from {Path(binary).parent})")
         if job.stdin:
             plan.setup.append(("evaluate", probe.call("objects.read_input_from", str(job.stdin))))
         return dataclasses.replace(plan, command=[python, os.path.join(binary, "adapter")]) if own_copy else plan
@@ -88,31 +82,26 @@ class Python(Adapter):
     def attach(self, binary: str | None, job: Job) -> Plan:
         request = job.request
         if request["port"]:
-            return self._plan(
-                None, {"connect": {"host": "127.0.0.1", "port": request["port"]}}, request, _filters(request)
-            )
+            return self._plan(None, {"connect": {"host": "127.0.0.1", "port": request["port"]}}, job)
         if sys.platform == "linux":
             _require_working_gdb()
-        plan = self._plan(binary, {"processId": request["pid"]}, request, _filters(request))
+        plan = self._plan(binary, {"processId": request["pid"]}, job)
         return dataclasses.replace(plan, command=[sys.executable, "-P", str(_ENTRY), str(binary), "adapter"])
 
     def needs_binary_to_attach(self, request: Request) -> bool:
         return not request["port"]
 
     def find_function(self, name: str, project: Path) -> list[tuple[str, int]]:
-        """debugpy would call any name placed, and knows no class or module."""
-        found = []
-        for file in (path for path in source_files(project) if path.endswith(".py")):
-            with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
-                if f"def {name.rpartition('.')[2]}".encode() in (source := Path(file).read_bytes()):
-                    module = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-                    functions = _functions_in(ast.parse(source), module)
-                    found += [(file, line) for dotted, line in functions if dotted.endswith(f".{name}")]
-        return found
+        return python_functions.find(name, project)
 
-    def before_breaking_in(self, file: str) -> list[tuple[str, Message]]:
-        is_library = re.search(r"/(site-packages|dist-packages|lib(64)?/python[\d.]+t?)/", file)
-        return [("evaluate", probe.call("objects.enter_libraries"))] if is_library else []
+    def similar_functions(self, name: str, project: Path) -> list[str]:
+        return python_functions.similar(name, project)
+
+    def take_breakpoints(self, file: str, wanted: list[Message], ask: Ask) -> list[Message]:
+        if wanted and re.search(r"/(site-packages|dist-packages|lib(64)?/python[\d.]+t?)/", file):
+            ask("evaluate", probe.call("objects.enter_libraries"))
+        condition = {"condition": probe.expression("resident.hit", file)}
+        return [answer | condition for answer in probe.answer(ask, "resident.set", file, wanted)]
 
     def returned(self, frame: Message, ask: Ask, function: str) -> Message | None:
         scope = ask("scopes", {"frameId": frame["id"]})["scopes"][0]
@@ -195,9 +184,19 @@ class Python(Adapter):
                 if preview and " object at 0x" in variable["value"]:
                     variable["value"] = preview
 
-    def _plan(
-        self, binary: str | None, arguments: Message, request: Request, filters: list[str], runs_with: str = ""
-    ) -> Plan:
+    def _plan(self, binary: str | None, arguments: Message, job: Job, runs_with: str = "") -> Plan:
+        request = job.request
+        pipe = job.scratch / "watched" if request["operation"] == "watch" else None
+        if pipe:
+            os.mkfifo(pipe)
+        exception_name = None if request["stop_on"] in STOP_ON else request["stop_on"]
+        setup = [
+            # Otherwise a failure in a condition is skipped without a word.
+            ("setDebuggerProperty", {"skipPrintBreakpointException": []}),
+            ("evaluate", probe.call("objects.release_forked_children")),
+        ]
+        if request["operation"] != "dump":
+            setup.append(("evaluate", probe.call("hits.install", exception_name, pipe and str(pipe))))
         # With subProcess on, each child waits for a client of its own, and the program waits for the child.
         common = {
             "justMyCode": not request["libraries"],
@@ -209,46 +208,17 @@ class Python(Adapter):
             {**arguments, **common},
             command=[sys.executable, os.path.join(binary, "adapter")] if binary else None,
             port=request.get("port"),
-            exception_filters=filters,
-            setup=[
-                # Otherwise a condition with a misspelt name is skipped without a word.
-                ("setDebuggerProperty", {"skipPrintBreakpointException": []}),
-                ("evaluate", probe.call("objects.release_forked_children")),
-            ],
+            exception_filters=_FILTERS.get(request["stop_on"], _FILTERS["raised"]),
+            setup=setup,
             runs_with=runs_with,
+            pipe=pipe,
         )
-
-
-def interpreter(project: Path, request: Request) -> str:
-    from _shared.backend.interpreter import backend_python
-    from _shared.settings import find_backend
-
-    found = backend_python(find_backend({"backend": str(project), "python": request.get("python")}))
-    return str(found or shutil.which("python3") or shutil.which("python") or sys.executable)
 
 
 def _cannot_stop_on_tests(debugpy: str, python: tuple[int, int] | None) -> bool:
     """From Python 3.12 that takes a call which older releases lack."""
     has_call = "def trigger_exception_handler" in Path(debugpy, "public_api.py").read_text()
     return python is not None and python >= (3, 12) and not has_call
-
-
-def _has_environment(folder: Path) -> bool:
-    from _shared.settings import workspace_of
-
-    return any((folder / name).exists() for name in (".venv", "venv", "poetry.lock")) or bool(workspace_of(folder))
-
-
-def _functions_in(node: ast.AST, prefix: str) -> Iterator[tuple[str, int]]:
-    """Each one's dotted name, and the line of its first statement."""
-    for child in ast.iter_child_nodes(node):
-        is_named = isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
-        name = f"{prefix}.{vars(child)['name']}" if is_named else prefix
-        if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
-            body = child.body[1:] if ast.get_docstring(child) is not None else child.body
-            running = [statement for statement in body if not isinstance(statement, ast.Global | ast.Nonlocal)]
-            yield name, (running or child.body)[0].lineno
-        yield from _functions_in(child, name)
 
 
 def _require_working_gdb() -> None:
@@ -265,10 +235,6 @@ def _require_working_gdb() -> None:
             f"{gdb} cannot set this processor's registers, and could crash the program; it was not touched",
             "put gdb 14 or newer first on PATH, or attach by --port",
         )
-
-
-def _filters(request: Request) -> list[str]:
-    return {"crash": ["uncaught"], "raised": ["raised", "uncaught"], "none": list[str]()}[request["stop_on"]]
 
 
 def _test_id(job: Job) -> str:

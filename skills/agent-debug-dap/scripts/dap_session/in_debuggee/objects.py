@@ -1,4 +1,4 @@
-"""What debugpy does not offer: pages of a large container, what an object holds, and free child processes.
+"""What debugpy does not offer: pages of a large container, what an object holds, a say in where it stops, and more.
 
 Evaluating the user's expression again could have side effects,
 so objects are found by their references, through private names of debugpy's that only this file uses.
@@ -6,6 +6,7 @@ so objects are found by their references, through private names of debugpy's tha
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 import os
@@ -62,6 +63,75 @@ def release_forked_children() -> None:
 def enter_libraries() -> None:
     """As `justMyCode: false`, which a request can set only at the start."""
     sys.modules["pydevd"].get_global_debugger().set_use_libraries_filter(False)
+
+
+def keep(resident: object) -> None:
+    """Where later expressions find it, and the program does not."""
+    vars(sys.modules["pydevd"])["agent_debug"] = resident
+
+
+def say(text: str) -> None:
+    """To the session, apart from the program's own output."""
+    debugger = sys.modules["pydevd"].get_global_debugger()
+    debugger.writer.add_command(debugger.cmd_factory.make_warning_message(text))
+
+
+def is_debuggers(path: str) -> bool:
+    return "/debugpy/" in path or "pydevd" in path or path.startswith("<agent-debug")
+
+
+def programs_frame(frame: types.FrameType) -> types.FrameType:
+    """The one that debugpy was called from."""
+    while frame.f_back and is_debuggers(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+def skip_steps(is_skipped: Callable[[types.FrameType], bool]) -> None:
+    """A step goes on past such a place. debugpy stops in two calls: it marks the thread, and then it waits."""
+    debugger = sys.modules["pydevd"].get_global_debugger()
+    commands = vars(sys.modules["_pydevd_bundle.pydevd_comm_constants"])
+    steps = {number for name, number in commands.items() if name.startswith(("CMD_STEP_OVER", "CMD_STEP_INTO"))}
+    skipping = set()
+
+    def set_suspend(thread: threading.Thread, stop_reason: int, *arguments: Any, **options: Any) -> None:
+        if stop_reason in steps and is_skipped(programs_frame(sys._getframe())):
+            skipping.add(thread)
+        else:
+            type(debugger).set_suspend(debugger, thread, stop_reason, *arguments, **options)
+
+    def do_wait_suspend(thread: threading.Thread, *arguments: Any, **options: Any) -> None:
+        if thread in skipping:
+            skipping.remove(thread)
+        else:
+            type(debugger).do_wait_suspend(debugger, thread, *arguments, **options)
+
+    vars(debugger).update(set_suspend=set_suspend, do_wait_suspend=do_wait_suspend)
+
+
+def filter_exceptions(is_wanted: Callable[[type], bool]) -> None:
+    """Of those that are raised, it stops on the wanted ones, and not again in each frame that they pass through.
+
+    debugpy's own filter knows no subclass of a class that is not imported yet.
+    """
+    debugger = sys.modules["pydevd"].get_global_debugger()
+    find = sys.modules["_pydevd_bundle.pydevd_breakpoints"].get_exception_breakpoint
+
+    def get_exception_breakpoint(kind: type, breakpoints: Any) -> Any:
+        is_unwanted = breakpoints is debugger.break_on_caught_exceptions and not is_wanted(kind)
+        return None if is_unwanted else find(kind, breakpoints)
+
+    def exclude_exception_by_filter(breakpoint: Any, trace: Any) -> bool:
+        is_excluded = functools.partial(type(debugger).exclude_exception_by_filter, debugger, breakpoint)
+        is_passing = trace and trace.tb_frame is programs_frame(sys._getframe())
+        deeper = trace.tb_next if is_passing and breakpoint in debugger.break_on_caught_exceptions.values() else None
+        while deeper and is_excluded(deeper):
+            deeper = deeper.tb_next
+        return bool(deeper or is_excluded(trace))
+
+    vars(debugger).update(
+        get_exception_breakpoint=get_exception_breakpoint, exclude_exception_by_filter=exclude_exception_by_filter
+    )
 
 
 def withdraw_pause() -> None:

@@ -1,18 +1,20 @@
-"""Where threads and asyncio tasks wait, read on the debugger's own thread while the program stays as it is."""
+"""Where threads and tasks wait, read on the debugger's own thread while the program stays as it is."""
 
 from __future__ import annotations
 
 import functools
 import gc
 import json
+import linecache
 import os
+import re
 import sys
 import threading
 import types
 from typing import Any
 
-from .objects import adapter_id, debuggers_thread
-from .values import fields_of, preview, variables_in
+from .objects import adapter_id, debuggers_thread, is_debuggers
+from .values import fields_of, in_full, preview, tree, variables_in
 
 _STANDARD_LIBRARY = os.path.join(os.path.dirname(threading.__file__), "")
 _FOLDS_FROM = 4  # fewer stacks than this that are alike are each shown, for their locals
@@ -39,6 +41,21 @@ _WAITS = {
     "threading.py _shutdown": "another thread",
     "threading.py wait": "a condition or event",
 }
+# By the name of its class, or of a base class.
+_WAITED_ON = {
+    "Lock": "a lock",
+    "StrictFIFOLock": "a lock",
+    "Event": "an event",
+    "Condition": "a condition",
+    "Semaphore": "a semaphore",
+    "Barrier": "a barrier",
+    "CapacityLimiter": "a capacity limiter",
+    "MemoryReceiveChannel": "a channel",
+    "MemorySendChannel": "a channel",
+}
+_UNREAD_TASKS = {"gevent.hub": "gevent", "eventlet.hubs": "eventlet", "curio": "curio"}
+_UNREAD_TASKS["twisted.internet.reactor"] = "Twisted"
+_NATIVE_LOCKS = (type(threading.Lock()), type(threading.RLock()))
 
 
 def threads(start: int, libraries: bool) -> str:
@@ -52,7 +69,7 @@ def threads(start: int, libraries: bool) -> str:
             "name": thread.name,
             "count": count,
             "same_as": same_as,
-            "waits_on": _waits_in(chain, "a call"),
+            "waits_on": _waits_in(chain, "a call") or _native_lock(chain[0]),
             "frames": _frames(chain, libraries, with_locals=0 if same_as else _FRAMES_WITH_LOCALS),
         }
         for (thread, chain), count, same_as in listed[start : start + _MOST_STACKS]
@@ -72,7 +89,8 @@ def tasks(start: int, libraries: bool, name: str | None) -> str:
         (label, task), chain = group[0]
         frames = _frames(chain, libraries, with_locals=_FRAMES_WITH_LOCALS)
         page.append({"name": label, "count": len(group), "waits_on": _task_waits(task, chain), "frames": frames})
-    return json.dumps({"stacks": page, "total": len(groups), "count": len(named)})
+    unread = [library for module, library in _UNREAD_TASKS.items() if module in sys.modules]
+    return json.dumps({"stacks": page, "total": len(groups), "count": len(named), "unread": unread})
 
 
 def members(names: Any) -> str:
@@ -106,22 +124,23 @@ def stack(thread: int | None, task: str | None, libraries: bool) -> str:
     return json.dumps({"frames": _frames(chain, libraries, None), "is_held": is_held, "is_in_library": is_in_library})
 
 
-def evaluate(thread: int | None, task: str | None, libraries: bool, number: int, text: str, seconds: float) -> str:
+def evaluate(
+    thread: int | None, task: str | None, libraries: bool, number: int, text: str, depth: int, seconds: float
+) -> str:
     """On a copy of the frame's names, and on a thread of its own, so that a hang stops nothing else."""
     frame = _shown(_chain_of(thread, task) or [], libraries)[number - 1]
     names = {**frame.f_globals, **frame.f_locals}
     answer: dict[str, Any] = {}
 
-    loops = {each._loop for label, each in _tasks().items() if task in (None, label)}
+    loops = {each._loop for label, each in _tasks().items() if task in (None, label) and not _is_trios(each)}
 
     def run() -> None:
         try:
             if len(loops) == 1:  # for this thread only, so that `asyncio.all_tasks()` works
                 sys.modules["asyncio.events"]._set_running_loop(loops.pop())
             value = eval(compile(text.strip(), "<expression>", "eval"), names)
-            answer.update(type=type(value).__name__, value=preview(value))
-            if any("__repr__" in vars(base) for base in type(value).__mro__[:-1]):
-                answer["value"] = repr(value)[:1_000_000]
+            answer.update(tree(value, depth))
+            answer["value"] = in_full(value)[:1_000_000]
         except BaseException as error:
             answer.setdefault("error", None if "value" in answer else f"{type(error).__name__}: {error}")
 
@@ -148,33 +167,53 @@ def _threads() -> list[tuple[threading.Thread, list[types.FrameType]]]:
 
 def _tasks() -> dict[str, Any]:
     """Of every loop, by name. A name that several have gets their addresses."""
-    module = sys.modules.get("asyncio.tasks")
-    if module is None:
-        return {}
-    if sys.version_info < (3, 14):
-        registry = module._all_tasks if sys.version_info < (3, 12) else module._scheduled_tasks
-        found = [reference() for reference in list(registry.data)]
-    else:
-        loops = [
-            found for found in gc.get_objects() if issubclass(type(found), sys.modules["asyncio"].AbstractEventLoop)
-        ]
-        found = [task for loop in loops for task in module.all_tasks(loop)]
     by_name: dict[str, list[Any]] = {}
-    for task in found:
-        if task is not None and not task.done():
-            by_name.setdefault(_name(task), []).append(task)
+    for task in (*_asyncio_tasks(), *_trio_tasks()):
+        by_name.setdefault(_name(task), []).append(task)
     ordered = sorted(by_name.items(), key=lambda pair: (len(pair[0]), pair[0]))
     return {name if len(alike) == 1 else f"{name}@{id(task):x}": task for name, alike in ordered for task in alike}
 
 
+def _asyncio_tasks() -> list[Any]:
+    module = sys.modules.get("asyncio.tasks")
+    if module is None:
+        return []
+    if sys.version_info < (3, 14):
+        registry = module._all_tasks if sys.version_info < (3, 12) else module._scheduled_tasks
+        found = [reference() for reference in list(registry.data)]
+    else:
+        found = [
+            task for loop in _instances(sys.modules["asyncio"].AbstractEventLoop) for task in module.all_tasks(loop)
+        ]
+    return [task for task in found if task is not None and not task.done()]
+
+
+def _trio_tasks() -> list[Any]:
+    """Without those that trio runs for itself."""
+    if "trio.lowlevel" not in sys.modules:
+        return []
+    found = _instances(sys.modules["trio.lowlevel"].Task)
+    return [task for task in found if task.coro.cr_frame and not task.name.startswith(("<init>", "<TrioToken"))]
+
+
+def _instances(kind: type) -> list[Any]:
+    return [found for found in gc.get_objects() if issubclass(type(found), kind)]
+
+
+def _is_trios(task: Any) -> bool:
+    return type(task).__module__.startswith("trio.")
+
+
 def _name(task: Any) -> str:
+    if _is_trios(task):
+        return str(task.name)
     return str(task.get_name()) if hasattr(task, "get_name") else "Task"
 
 
 def _awaits(task: Any) -> list[types.FrameType]:
     """From the innermost. What `async for` and `async with` await shows its generator only to the collector."""
     chain = []
-    awaited = task._coro
+    awaited = task.coro if _is_trios(task) else task._coro
     while awaited is not None:
         if type(awaited) not in _RUNNABLES:
             awaited = next((referent for referent in gc.get_referents(awaited) if type(referent) in _RUNNABLES), None)
@@ -207,7 +246,7 @@ def _grouped(stacks: list[tuple[Any, list[types.FrameType]]]) -> list[list[tuple
 
 @functools.lru_cache(maxsize=None)  # noqa: UP033 - for Python 3.7
 def _place_of(path: str) -> str:
-    if "/debugpy/" in path or "pydevd" in path or path.startswith("<agent-debug"):
+    if is_debuggers(path):
         return "debugger"
     is_library = path.startswith((_STANDARD_LIBRARY, "<")) or "/site-packages/" in path or "/dist-packages/" in path
     return "library" if is_library else "own"
@@ -250,30 +289,57 @@ def _waits_in(chain: list[types.FrameType], unnamed: str) -> str | None:
         if _place_of(frame.f_code.co_filename) != "library":
             break
         below.append(frame)
-    if not below or not below[0].f_code.co_filename.startswith(_STANDARD_LIBRARY):
-        return f"{unnamed}{_through(below)}" if below else None
-    file = os.path.basename(below[0].f_code.co_filename)
-    function = below[0].f_code.co_name
-    subject = below[0].f_locals.get("self")
-    if file == "locks.py":
-        kind = type(subject).__name__.lower()
-        what = f"{'an' if kind == 'event' else 'a'} {kind}"
-    else:
-        what = _WAITS.get(f"{file} {function}") or _WAITS.get(file) or f"{function} in {file}"
-    if len(below) < len(chain) and subject is not None:
-        what += _name_for(subject, chain[len(below)])
-    return what + _through(below)
+    if not below:
+        return None
+    what, subject = _waited_on(below)
+    if what and subject is not None and len(below) < len(chain):
+        what += _name_for(subject, below, chain[len(below)])
+    return (what or unnamed) + _through(below)
 
 
-def _name_for(subject: Any, frame: types.FrameType) -> str:
-    """What the user's code calls it."""
+def _waited_on(below: list[types.FrameType]) -> tuple[str | None, Any]:
+    """Its kind, and the object itself."""
+    for frame in below:
+        subject = frame.f_locals.get("self")
+        classes = (base for base in type(subject).__mro__ if base.__module__.startswith(("asyncio.", "trio", "anyio")))
+        kind = next((_WAITED_ON[base.__name__] for base in classes if base.__name__ in _WAITED_ON), None)
+        if kind:
+            return kind, subject
+    code = below[0].f_code
+    if not code.co_filename.startswith(_STANDARD_LIBRARY) or "-packages/" in code.co_filename:
+        return None, None
+    file = os.path.basename(code.co_filename)
+    kind = _WAITS.get(f"{file} {code.co_name}") or _WAITS.get(file) or f"{code.co_name} in {file}"
+    return kind, below[0].f_locals.get("self")
+
+
+def _native_lock(frame: types.FrameType) -> str | None:
+    """Taking one leaves no frame. So this is a lock that is held, and that the line takes."""
+    text = linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()
+    taken = re.findall(r"[\w.]+", text)[1:] if text.startswith("with ") else re.findall(r"([\w.]+)\.acquire\(", text)
+    names = {**frame.f_globals, **frame.f_locals}
+    held = []
+    for dotted in taken:
+        first, *fields = dotted.split(".")
+        value = names.get(first)
+        for field in fields:
+            value = fields_of(value).get(field)
+        if type(value) in _NATIVE_LOCKS and repr(value).startswith("<locked"):
+            owners = [thread.name for thread in threading.enumerate() if f"owner={thread.ident} " in repr(value)]
+            held.append(f"{dotted}, held by {owners[0]}" if owners else dotted)
+    return f"a lock ({' or '.join(held)})" if held else None
+
+
+def _name_for(subject: Any, below: list[types.FrameType], frame: types.FrameType) -> str:
+    """What the user's code calls it, or else the object whose method it called."""
+    called = below[-1].f_locals.get("self")
     names = {**variables_in(frame.f_globals), **variables_in(frame.f_locals)}
     inside = (
         (f"{name}.{field}", member) for name, value in names.items() for field, member in fields_of(value).items()
     )
     for pairs in (names.items(), inside):
         for name, value in pairs:
-            if value is subject:
+            if value is subject or (value is called and called is not None):
                 return f" ({name})"
     return ""
 
@@ -288,6 +354,9 @@ def _through(below: list[types.FrameType]) -> str:
 
 
 def _awaited_tasks(task: Any, chain: list[types.FrameType]) -> list[Any]:
+    if _is_trios(task):
+        is_joining = any(frame.f_code.co_name == "_nested_child_finished" for frame in chain)
+        return list(task.child_nurseries[-1].child_tasks) if is_joining and task.child_nurseries else []
     waiter = task._fut_waiter
     held = [waiter, *getattr(waiter, "_children", ())]
     if chain and chain[0].f_code.co_filename.startswith(_STANDARD_LIBRARY):
@@ -301,6 +370,7 @@ def _task_waits(task: Any, chain: list[types.FrameType]) -> str:
     if others:
         rest = f" and {len(others) - 3:,} more" if len(others) > 3 else ""
         return f"task{'s' if len(others) > 1 else ''} {', '.join(others[:3])}{rest}"
-    if task._fut_waiter is None:
+    if (task._abort_func if _is_trios(task) else task._fut_waiter) is None:
         return "nothing: it is running, or ready to"
-    return _waits_in(chain, "a future") or "a future"
+    unnamed = "a call" if _is_trios(task) else "a future"
+    return _waits_in(chain, unnamed) or unnamed

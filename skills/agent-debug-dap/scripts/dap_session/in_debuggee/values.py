@@ -1,4 +1,4 @@
-"""Values as text, made without running any of the program's code, so that nothing can hang or change."""
+"""Values as text. Only `in_full` runs any of the program's code, so nothing else can hang or change it."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _HARMLESS_REPRS = {"_thread", "asyncio.locks", "datetime", "decimal", "pathlib",
 _SHOWN_ITEMS = 6
 _LONGEST_TEXT = 4500  # the server masks it, then cuts it
 _MOST_LEAVES = 20_000
+_MOST_CHILDREN = 50
 _DEEPEST = 8
 
 
@@ -47,6 +48,30 @@ def preview(value: Any, depth: int = 2) -> str:
     ]
     name = "" if kind in (dict, list, tuple, set) else kind.__name__
     return f"{name}{ends[0]}{', '.join([*shown, '...'] if len(shown) < len(items) else shown)}{ends[1]}"
+
+
+def in_full(value: Any) -> str:
+    """Its repr. Where that is only an address or it fails, as in `__init__`, its fields."""
+    has_own_repr = any("__repr__" in vars(base) for base in type(value).__mro__[:-1])
+    with contextlib.suppress(Exception):
+        if has_own_repr:
+            return repr(value)
+        if fields_of(value) and "Secret" not in type(value).__name__:
+            fields = (f"{name}={member!r}" for name, member in fields_of(value).items())
+            return f"{type(value).__name__}({', '.join(fields)})"
+    return preview(value)
+
+
+def tree(value: Any, depth: int) -> dict[str, Any]:
+    """A preview, with its items down to `depth`."""
+    kind = type(value)
+    is_whole = not depth or issubclass(kind, enum.Enum) or "Secret" in kind.__name__ or _has_harmless_repr(kind)
+    items = [] if is_whole else items_of(value, _MOST_CHILDREN + 1)
+    children = [
+        {"name": preview(key, 1) if issubclass(kind, dict) else str(key), **tree(item, depth - 1)}
+        for key, item in items[: _MOST_CHILDREN if len(items) ** depth < _MOST_LEAVES else _SHOWN_ITEMS]
+    ]
+    return {"type": kind.__name__, "value": preview(value), "children": children, "is_cut": len(children) < len(items)}
 
 
 def fields_of(value: Any) -> dict[str, Any]:

@@ -1,0 +1,106 @@
+"""What debugpy does not tell of a frame, seen without stopping it: how its call ends, and a loop on one line."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+MISSES_LOOPS = sys.version_info >= (3, 13)  # there debugpy does not report a jump back within a line
+_MONITORING: Any = getattr(sys, "monitoring", None)
+_RETURN_VALUE = dis.opmap["RETURN_VALUE"]
+_SUSPENDS = (dis.opmap["YIELD_VALUE"], dis.opmap.get("YIELD_FROM"))
+_SPARE_TOOL_IDS = (4, 3)  # Python gives the others to debuggers, coverage, profilers and optimizers
+
+
+class Returns:
+    def __init__(self, on_end: Callable[[int, Any, BaseException | None], None]) -> None:
+        """`on_end` gets a call's number, and what it returned or else raised."""
+        self._on_end = on_end
+        self.open: dict[types.FrameType, int] = {}
+
+    def follow(self, frame: types.FrameType, number: int) -> None:
+        self.open[frame] = number
+        if _MONITORING is None:
+            _Tracer(self, frame)
+            return
+        _listen("PY_RETURN", self._on_return, frame.f_code)
+        _listen("PY_UNWIND", self._on_unwind, None)
+
+    def end(self, frame: types.FrameType, value: Any, error: BaseException | None) -> None:
+        if frame in self.open:
+            self._on_end(self.open.pop(frame), value, error)
+
+    def _on_return(self, code: types.CodeType, offset: int, value: Any) -> None:
+        self.end(sys._getframe(1), value, None)
+
+    def _on_unwind(self, code: types.CodeType, offset: int, error: BaseException) -> None:
+        self.end(sys._getframe(1), None, error)
+
+
+def follow_loops(code: types.CodeType, on_jump: Callable[[types.CodeType, int, int], Any]) -> None:
+    _listen("JUMP", on_jump, code)
+
+
+def is_loop_on_one_line(code: types.CodeType, source: int, target: int) -> bool:
+    lines = {line for start, end, line in code.co_lines() if start <= source < end or start <= target < end}
+    return target < source and len(lines) == 1
+
+
+def _listen(name: str, callback: Callable[..., Any], code: types.CodeType | None) -> None:
+    event = getattr(_MONITORING.events, name)
+    _MONITORING.register_callback(_tool(), event, callback)
+    if code is None:
+        _MONITORING.set_events(_tool(), event)
+    else:
+        _MONITORING.set_local_events(_tool(), code, _MONITORING.get_local_events(_tool(), code) | event)
+
+
+@functools.lru_cache(maxsize=1)
+def _tool() -> int:
+    tool = next(tool for tool in _SPARE_TOOL_IDS if _MONITORING.get_tool(tool) is None)
+    _MONITORING.use_tool_id(tool, "agent-debug")
+    return tool
+
+
+class _Tracer:
+    """Before Python 3.12 a frame has one trace function, and debugpy needs it too. This one passes all events on.
+
+    debugpy's takes the frame back after a breakpoint and after each await. That drops the only reference to this one,
+    which then steps in front of it again.
+    """
+
+    def __init__(self, returns: Returns, frame: types.FrameType, error: BaseException | None = None) -> None:
+        self.returns = returns
+        self.frame = frame
+        self.error = error  # the latest in this frame
+        self.has_just_raised = False
+        self.debuggers = frame.f_trace
+        frame.f_trace = self
+
+    def __del__(self) -> None:
+        if self.frame in self.returns.open and not sys.is_finalizing():
+            _Tracer(self.returns, self.frame, self.error)
+
+    def __call__(self, frame: types.FrameType, event: str, argument: Any) -> _Tracer:
+        if self.debuggers:
+            self.debuggers = self.debuggers(frame, event, argument) or self.debuggers
+        if event == "return":
+            self._on_leaving(argument)
+        is_coroutine = frame.f_code.co_flags & inspect.CO_COROUTINE
+        # An await that ends is reported as a StopIteration.
+        self.has_just_raised = event == "exception" and not (is_coroutine and argument[0] is StopIteration)
+        if self.has_just_raised:
+            self.error = argument[1]
+        return self
+
+    def _on_leaving(self, value: Any) -> None:
+        this, *following = self.frame.f_code.co_code[self.frame.f_lasti :: 2][:2]
+        if this == _RETURN_VALUE:
+            self.returns.end(self.frame, value, None)
+        elif self.has_just_raised or not (this in _SUSPENDS or following == [_SUSPENDS[1]]):
+            self.returns.end(self.frame, None, self.error)
