@@ -110,6 +110,11 @@ def project_in(language, folder):
             assert [path.read_text() for path in project.home.glob("*/log") if path.read_text()] == []
 
 
+def may_trace():
+    scope = Path("/proc/sys/kernel/yama/ptrace_scope")
+    return shutil.which("gdb") and (os.geteuid() == 0 or not scope.exists() or scope.read_text().strip() == "0")
+
+
 def can_call_functions(gdb):
     if gdb is None:
         return False

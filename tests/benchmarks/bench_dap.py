@@ -1,5 +1,6 @@
 """The debugger skill against a bare client on the same adapter, and against a bare Python start."""
 
+import os
 import sys
 import tempfile
 import time
@@ -7,10 +8,12 @@ from pathlib import Path
 
 from measure import median, once, report, side_by_side
 
-from debugging import project_in
-from support import script_of
+from debugging import PATH, project_in
+from support import ENVIRONMENT, script_of
 
 SKILL = [sys.executable, script_of("dap")]
+BARE = [sys.executable, Path(__file__).with_name("bare_dap_client.py").resolve()]
+ENVIRONMENT["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{PATH}"
 WORKERS = """
 import asyncio
 async def worker(number, jobs):
@@ -22,7 +25,7 @@ loop.run_forever()
 
 with tempfile.TemporaryDirectory() as folder, project_in("python", Path(folder)) as dap:
     launch = [*SKILL, "launch", "--python", sys.executable, "--program", "main.py", "--break", dap.at("product")]
-    bare = [sys.executable, Path(__file__).with_name("bare_dap_client.py").resolve(), "main.py", dap.line("product")]
+    bare = [*BARE, "python", "main.py", "main.py", dap.line("product")]
     ours, theirs = [], []
     for _ in range(15):
         ours.append(once([*launch, "--", "plain"], dap.folder))
@@ -48,3 +51,19 @@ with tempfile.TemporaryDirectory() as folder, project_in("python", Path(folder))
     assert "tasks: 1,000" in ours.out and "= 1000" in theirs.out
     report("tasks", ours, theirs, "3x", lambda ratio: ratio <= 3)
     once([*SKILL, "terminate"], dap.folder)
+
+for language in ("python", "c", "go"):
+    with tempfile.TemporaryDirectory() as folder, project_in(language, Path(folder)) as dap:
+        source = dap.folder / dap.source
+        source.write_text(source.read_text().replace("range(10)", "range(1000)").replace("< 10;", "< 1000;"))
+        dap.build()
+        watch = [*SKILL, "watch", "--program", dap.program, "--at", dap.at("loop"), "--expression", "index", "total"]
+        bare = [*BARE, language, dap.program, dap.source, dap.line("loop"), "hit {index} {total}"]
+        ours, theirs = [], []
+        for _ in range(11):
+            ours.append(once([*watch, "--", "plain"], dap.folder))
+            theirs.append(once(bare, dap.folder))
+            time.sleep(1)  # for its adapter to wind down
+            assert "1,000 hits" in ours[-1].out
+            assert theirs[-1].out.count("hit ") == 1000
+        report(f"watch, {language}", median(ours), median(theirs), "1.5x", lambda ratio: ratio <= 1.5)

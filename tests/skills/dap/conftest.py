@@ -1,6 +1,11 @@
+import sys
+
 import pytest
 
 from debugging import LANGUAGES, project_in
+from support import script_of
+
+sys.path.append(str(script_of("dap").parent))
 
 
 @pytest.fixture(scope="session")

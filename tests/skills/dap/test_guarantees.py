@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 from _shared.host import processes
-from debugging import PATH, can_call_functions, named
-from support import absent, run, script_of, snapshot, until, write_files
+from debugging import PATH, can_call_functions, may_trace, named
+from support import absent, free_port, run, script_of, snapshot, until, write_files
 
 
 def parent_of(pid):
@@ -146,11 +146,6 @@ def test_a_folder_that_others_can_enter_is_refused(python):
     python.home.chmod(0o700)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 def target_for(dap, how):
     """The command of a program to attach to, and the flags that attach to it."""
     port = free_port()
@@ -193,10 +188,7 @@ def test_an_attached_program_outlives_the_session(dap, how):
     if (dap.language, how) == ("python", "--pid"):
         dap.require_gdb()
     command, port = target_for(dap, how)
-    # debugpy enters a process only once.
-    endings = (
-        ["terminate"] if (dap.language, how) == ("python", "--pid") else ["terminate", signal.SIGKILL, signal.SIGTERM]
-    )
+    endings = ["terminate", signal.SIGKILL, signal.SIGTERM]
     with dap.running(*command) as target:
         turns = -1
         for ending in endings:
@@ -222,11 +214,6 @@ def test_an_attached_program_outlives_a_sigterm_to_its_adapter(dap):
         send(dap, roles(dap)["adapter"], signal.SIGTERM)
         assert_nothing_is_left(dap)
         assert_keeps_running(target)
-
-
-def may_trace():
-    scope = Path("/proc/sys/kernel/yama/ptrace_scope")
-    return shutil.which("gdb") and (os.geteuid() == 0 or not scope.exists() or scope.read_text().strip() == "0")
 
 
 def test_attaching_to_nothing(python):

@@ -1,15 +1,9 @@
-import sys
-
-from hypothesis import given
-from hypothesis import strategies as st
-
-from support import script_of
-
-sys.path.append(str(script_of("dap").parent))
-
 import ast
 import graphlib
 from pathlib import Path
+
+from hypothesis import given
+from hypothesis import strategies as st
 
 import dap_session
 from dap_session.protocol import frame, unframe

@@ -62,6 +62,7 @@ def test_a_library_breakpoint_depth_and_piped_input(python):
     assert "--stdin" in stop["notes"][0]
     deep = python("variables", "--reference", named(stop["locals"])["row"]["reference"], "--depth", "3")
     assert "      0 (int) = 7" in deep.lines
+    assert python("evaluate", "--expression", "row", "--depth", "3").lines[-1] == "      0 (int) = 7"
     line = json.JSONEncoder.encode.__code__.co_firstlineno + 9
     assert "#1 encode" in python("continue", "--to", f"{json.encoder.__file__}:{line}").line("* ")
 

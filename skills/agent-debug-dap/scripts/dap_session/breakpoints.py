@@ -44,6 +44,11 @@ class Breakpoint:
     def stops(self) -> bool:
         return not (self.log_message or self.is_watched)
 
+    @property
+    def test(self) -> str:
+        """The condition as an expression that gives `true` or `false`, outside Python."""
+        return f"!!({self.condition})"
+
     def as_requested(self) -> "Breakpoint":
         """Without what a session made of it. A function may have moved."""
         where = ("", 0) if self.function else (self.file, self.requested_line)

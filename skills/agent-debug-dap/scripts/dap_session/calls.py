@@ -75,7 +75,7 @@ class Calls:
         return [each for each in placing.at(frame) if each.is_watched and not placing.is_watched_by_log(each)]
 
     def _table(self, breakpoint: Breakpoint, frame: Message) -> Table | None:
-        condition = self._evaluate(f"!!({breakpoint.condition})", frame) if breakpoint.condition else None
+        condition = self._evaluate(breakpoint.test, frame) if breakpoint.condition else None
         return self.table_if_wanted(breakpoint, condition)
 
     def _begin(self, thread: int, frame: Message, depth: int, arguments: dict[str, Cell]) -> bool:
@@ -178,17 +178,20 @@ class GoCalls(Calls):
 def go_parameters(declaration: str) -> set[str]:
     """The names of the receiver and the parameters, in the source that begins with a function's `func`."""
     names = set()
-    depth = 0
+    opened: list[str] = []
     previous = ""
     is_receiver = bool(re.match(r"\s*func\s*\([^()]*\)\s*\w+\s*\(", declaration))
     for found in re.finditer(r"//.*|/\*(?s:.*?)\*/|\w+\.?|\S", declaration):
         token = found[0]
         if token.startswith(("//", "/*")):
             continue
-        if depth == 1 and previous in ("(", ",") and token.isidentifier():
+        if opened == ["("] and previous in ("(", ",") and token.isidentifier():
             names.add(token)
-        depth += (token in "([{") - (token in ")]}")
-        if token == ")" and depth == 0:
+        elif token in ("(", "[", "{"):
+            opened.append(token)
+        elif token in (")", "]", "}"):
+            del opened[-1:]
+        if token == ")" and not opened:
             if not is_receiver:
                 break
             is_receiver = False

@@ -94,6 +94,11 @@ class Placing:
     def is_watched_by_log(self, breakpoint: Breakpoint) -> bool:
         return breakpoint.is_watched and not breakpoint.function and self.adapter.log_failure is not None
 
+    def tests_for_itself(self, breakpoint: Breakpoint) -> bool:
+        """Whether the condition's value is logged too. One that fails is true for lldb, and a crash for dlv."""
+        is_ignored = breakpoint.log_message and self.adapter.logs_unconditionally
+        return bool(breakpoint.condition and (breakpoint.is_watched or is_ignored))
+
     @property
     def _counts_hits(self) -> bool:
         return bool(self.capabilities.get("supportsHitConditionalBreakpoints"))
@@ -122,19 +127,17 @@ class Placing:
             breakpoint.column = column
 
     def _for_adapter(self, breakpoint: Breakpoint) -> Message:
-        """A watch tests its own condition: where one fails, lldb takes it for true and dlv for a crash."""
         number = self.number_of(breakpoint) or 0
         wanted: Message = {"name": breakpoint.function}
         if breakpoint.column:
             wanted = {"line": breakpoint.line, "column": breakpoint.column}
         elif breakpoint.file:
             wanted = {"line": breakpoint.requested_line}
-        if self.is_watched_by_log(breakpoint):
-            test = f"!!({breakpoint.condition})" if breakpoint.condition else None
-            wanted["logMessage"] = log_points.record(number, filter(None, (*(breakpoint.expressions or ()), test)))
-        elif breakpoint.log_message:
-            wanted["logMessage"] = log_points.record(number, log_points.template(breakpoint.log_message).fields)
-        if breakpoint.condition and not breakpoint.is_watched:
+        if breakpoint.log_message or self.is_watched_by_log(breakpoint):
+            fields = breakpoint.expressions or log_points.template(breakpoint.log_message or "").fields
+            test = [breakpoint.test] if self.tests_for_itself(breakpoint) else []
+            wanted["logMessage"] = log_points.record(number, [*fields, *test])
+        if breakpoint.condition and not self.tests_for_itself(breakpoint):
             wanted["condition"] = breakpoint.condition
         if breakpoint.hit_count and self._counts_hits:
             wanted["hitCondition"] = str(breakpoint.hit_count)

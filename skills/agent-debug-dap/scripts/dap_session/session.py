@@ -45,6 +45,33 @@ class Stop:
     is_wedged: bool = False  # they were asked for, and have not come
 
 
+@dataclass
+class _Step:
+    """What the program was last told to do. An adapter may stop before that is done."""
+
+    command: str
+    frames: list[Message]  # where it began
+    columns: set[int | None]  # of that line, that it has been at
+    is_interrupted: bool = False
+
+    def goes_on_with(self, adapter: Adapter, reason: str, frames: list[Message]) -> str | None:
+        """The next command, if this stop is only on the way."""
+        old, new = ([(entry["name"], entry["line"]) for entry in stack] for stack in (self.frames, frames))
+        if self.is_interrupted and reason == "step" and old[0] in new:
+            self.is_interrupted = new[0] != old[0]
+            return "stepOut" if self.is_interrupted else self.command
+        if not (adapter.steps_within_lines and self.command == "next" and frames and reason in ("step", "breakpoint")):
+            return None
+        is_new_part = old == new and frames[0].get("column") not in self.columns  # one seen twice is a loop
+        self.columns.add(frames[0].get("column"))
+        return "next" if is_new_part else None
+
+    def after_interruption(self, adapter: Adapter) -> str:
+        """By a breakpoint that is not wanted. If the adapter has dropped the step, we climb back to where it began."""
+        self.is_interrupted = adapter.drops_steps and self.command in ("next", "stepOut")
+        return "stepOut" if self.is_interrupted else "continue"
+
+
 class Session:
     def __init__(self, adapter: Adapter, job: Job, plan: Plan, breakpoints: list[Breakpoint], expires: float) -> None:
         self.adapter = adapter
@@ -77,8 +104,7 @@ class Session:
         self.pid = job.request.get("pid")  # the program's
         self._token = ""
         self._is_pausing = False
-        self._stepping_from: list[Message] | None = None
-        self._columns: set[int | None] = set()
+        self._step = _Step("continue", [], set())
 
     def start(self, environment: dict[str, str], on_attach: Callable[[Connection], None]) -> None:
         self._token = environment[warden.MARKER]
@@ -124,8 +150,7 @@ class Session:
         with self.changed:
             self._epoch += 1
             if self.stop and self.stop.frames:
-                self._stepping_from = self.stop.frames if command == "next" else None
-                self._columns = {self.stop.frames[0].get("column")}
+                self._step = _Step(command, self.stop.frames, {self.stop.frames[0].get("column")})
             self.stop = None
         return self.send(command, {"threadId": thread})
 
@@ -274,7 +299,7 @@ class Session:
                 values[index] = log_points.FAILED + " ".join(self.adapter.evaluation_error(failure[1]).split())
         if breakpoint.is_watched:
             self.logged.append((breakpoint, values))
-        else:
+        elif not self.placing.tests_for_itself(breakpoint) or values[-1] == "true":
             self.transcript.add(log_points.template(breakpoint.log_message or "").filled(values) + "\n", "log")
 
     def _outlive(self, pid: int) -> None:
@@ -314,9 +339,10 @@ class Session:
                 return
             if reason == "step" and self._is_pausing:
                 reason = "pause"
-            is_mid_line = self._is_mid_line(frames) and reason in ("step", "breakpoint")
-            is_wanted = not is_mid_line and not self.adapter.is_not_worth_a_stop(stopped, frames)
-            if is_wanted and (reason != "breakpoint" or not frames or self.placing.count_hit(stopped, frames)):
+            command = self._step.goes_on_with(self.adapter, reason, frames)
+            if command is None and not self._is_worth_a_stop(reason, stopped, frames):
+                command = self._step.after_interruption(self.adapter)
+            if command is None:
                 is_whole = len(stack.get("stackFrames", [])) < FIRST_FRAMES
                 total = len(frames) if is_whole else self.adapter.total_frames(stack)
                 self.stop = Stop(thread, reason, detail, frames, total)
@@ -326,14 +352,9 @@ class Session:
                 self.has_stopped_on_exception |= reason == "exception"
                 self.changed.notify_all()
                 return
-        self.resume("next" if is_mid_line else "continue", thread)
+        self.resume(command, thread)
 
-    def _is_mid_line(self, frames: list[Message]) -> bool:
-        """A step over that only got to another part of its line. A part seen twice is a loop on one line."""
-        before = self._stepping_from
-        if not (self.adapter.steps_within_lines and before and frames):
+    def _is_worth_a_stop(self, reason: str, stopped: Message, frames: list[Message]) -> bool:
+        if self.adapter.is_not_worth_a_stop(stopped, frames):
             return False
-        old, new = ([(entry["name"], entry["line"]) for entry in stack] for stack in (before, frames))
-        is_new_part = old == new and frames[0].get("column") not in self._columns
-        self._columns.add(frames[0].get("column"))
-        return is_new_part
+        return reason != "breakpoint" or not frames or self.placing.count_hit(stopped, frames)

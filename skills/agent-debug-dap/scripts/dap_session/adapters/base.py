@@ -65,10 +65,12 @@ class Adapter:
     suffixes: ClassVar[tuple[str, ...]]
     can_be_probed: ClassVar[bool] = False  # it runs `in_debuggee`, even while the program is blocked
     steps_within_lines: ClassVar[bool] = False
+    logs_unconditionally: ClassVar[bool] = False
+    drops_steps: ClassVar[bool] = False  # when a breakpoint is hit on the way
     empty_value: ClassVar[str] = r"^(\[\]|\{\})$"
     cut_value: ClassVar[str | None] = None  # how a value ends that the adapter itself has cut short
     own_traceback_line: ClassVar[str | None] = None
-    warning: ClassVar[str] = r"(?is).{0,60}error evaluating (breakpoint )?condition"  # its output that is for the user
+    warning: ClassVar[str] = r"(?i).{0,60}evaluat\w+ (breakpoint )?condition"  # its output that is for the user
     log_failure: ClassVar[str | None] = None  # what it logs for a field that fails, with the reason as a group
     ignored_scopes: ClassVar[tuple[str, ...]] = ("Registers",)
 

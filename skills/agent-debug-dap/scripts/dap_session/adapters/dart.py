@@ -35,6 +35,7 @@ class Dart(Adapter):
     languages, tool, install = DEBUGGERS[name]
     suffixes = (".dart",)
     steps_within_lines = True
+    logs_unconditionally = True
     cut_value = '…"$'
     empty_value = r"\(0 items\)$"
 

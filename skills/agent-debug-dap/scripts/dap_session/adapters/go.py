@@ -19,6 +19,7 @@ class Go(Adapter):
     languages, tool, install = DEBUGGERS[name]
     suffixes = (".go",)
     empty_value = r"^\S* ?(nil( <nil>)?|len: 0, cap: \d+, (\[\]|nil)|\[\]|\{\})$"
+    drops_steps = True
     warning = "Too many goroutines"
     log_failure = r"(?s)\{eval err: (.*)\}"
 

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _NAMELESS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>", "<lambda>")
 _ADDS_AN_ELEMENT = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
@@ -31,6 +32,7 @@ class Spot(NamedTuple):
     line: int
     statement: range  # its lines. A `with` has those of its block too, and another block's header has not
     function: str | None = None  # the one whose start it is
+    is_loop: bool = False
     is_only_nested: bool = False  # only a comprehension or a lambda has code on the line
     nested_names: frozenset[str] = frozenset()  # that a comprehension or a lambda binds, within the line
 
@@ -52,13 +54,14 @@ class Source:
         """A line of a `def` stands for the function's start. One with no code moves on within its block."""
         for node in self._nodes:
             if isinstance(node, _FUNCTIONS) and (line == node.lineno or node.lineno < line < _first_line(node.body[0])):
-                if line not in self._with_code and self._texts[line - 1].lstrip()[:1] in (b"#", b""):
+                if self._is_blank(line):
                     break
                 return self._start_of(node)
         line = self._line_with_code(line)
         named = (code for code in self._codes if code.co_name not in _NAMELESS)
         is_only_nested = not any(line == other for code in named for _, other in dis.findlinestarts(code))
-        return Spot(line, self._statement_at(line), None, is_only_nested, frozenset(self._nested_names(line)))
+        is_loop = any(isinstance(node, _LOOPS) and node.lineno == line for node in self._nodes)
+        return Spot(line, self._statement_at(line), None, is_loop, is_only_nested, frozenset(self._nested_names(line)))
 
     def _start_of(self, node: Any) -> Spot:
         code = next((code for code in self._codes if _is_code_of(code, node)), None)
@@ -79,9 +82,14 @@ class Source:
         if earlier and following not in statement:  # a closing bracket, or the rest of a string
             return earlier[0]
         definitions = {_first_line(node) for node in self._nodes if isinstance(node, (*_FUNCTIONS, ast.ClassDef))}
-        if following is None or following in definitions or self._indent(following) < self._indent(line):
+        after = next((other for other in range(line, len(self._texts) + 1) if not self._is_blank(other)), line)
+        if following is None or following in definitions or self._indent(after) < self._indent(line):
             raise NoCode("that line has no code, and no statement follows it in its block")
         return following
+
+    def _is_blank(self, line: int) -> bool:
+        """Or a comment."""
+        return self._texts[line - 1].lstrip()[:1] in (b"#", b"")
 
     def _indent(self, line: int) -> int:
         text = self._texts[line - 1]
@@ -96,7 +104,7 @@ class Source:
             if not block:
                 return whole
             header = range(node.lineno, max(node.lineno + 1, _first_line(block[0])))
-            if line in header and self._texts[line - 1].lstrip()[:1] not in (b"#", b""):
+            if line in header and not self._is_blank(line):
                 return whole if isinstance(node, (ast.With, ast.AsyncWith)) else header
         return range(line, line + 1)
 
@@ -146,7 +154,7 @@ def _beginnings(code: types.CodeType, spot: Spot) -> set[int]:
     loops_back = {
         (each.offset, each.argval)
         for each in instructions
-        if _is_loop_end(each) and lines[each.argval] == spot.line and not spot.function
+        if spot.is_loop and _is_loop_end(each) and lines[each.argval] == spot.line
         if not any(each.argval in loop for loop in comprehensions)
     }
     found = {offset for offset, _ in loops_back if lines[offset] == spot.line}  # Python 3.13 reports the jump itself
@@ -164,7 +172,7 @@ def _beginnings(code: types.CodeType, spot: Spot) -> set[int]:
         fresh = {(after, has_begun and (offset, after) not in loops_back) for after in successors[offset]} - seen
         seen |= fresh
         pending += fresh
-    return found
+    return found - {each.offset for each in instructions if each.opname == "WITH_EXCEPT_START"}  # 3.9 gives it a line
 
 
 def _successors(code: types.CodeType) -> dict[int, list[int]]:
