@@ -104,6 +104,12 @@ ENDINGS = """
             seconds = 0
         try:
             return {"slow": 1, "quick": 2}[name]
+        except KeyError:
+            try:
+                int(name)
+            except ValueError:
+                pass
+            raise
         finally:
             await asyncio.sleep(0)
 

@@ -13,7 +13,8 @@ from typing import Any
 MISSES_LOOPS = sys.version_info >= (3, 13)  # there debugpy does not report a jump back within a line
 _MONITORING: Any = getattr(sys, "monitoring", None)
 _RETURN_VALUE = dis.opmap["RETURN_VALUE"]
-_SUSPENDS = (dis.opmap["YIELD_VALUE"], dis.opmap.get("YIELD_FROM"))
+_YIELD_VALUE = dis.opmap["YIELD_VALUE"]
+_YIELD_FROM = dis.opmap.get("YIELD_FROM")  # before Python 3.11, where an await waits just before it
 _SPARE_TOOL_IDS = (4, 3)  # Python gives the others to debuggers, coverage, profilers and optimizers
 
 
@@ -94,13 +95,17 @@ class _Tracer:
         is_coroutine = frame.f_code.co_flags & inspect.CO_COROUTINE
         # An await that ends is reported as a StopIteration.
         self.has_just_raised = event == "exception" and not (is_coroutine and argument[0] is StopIteration)
+        _, handled, trace = sys.exc_info()
         if self.has_just_raised:
             self.error = argument[1]
+        elif trace and trace.tb_frame is frame:  # raising it again is not reported
+            self.error = handled
         return self
 
     def _on_leaving(self, value: Any) -> None:
         this, *following = self.frame.f_code.co_code[self.frame.f_lasti :: 2][:2]
+        is_suspended = not self.has_just_raised and (this == _YIELD_VALUE or following == [_YIELD_FROM])
         if this == _RETURN_VALUE:
             self.returns.end(self.frame, value, None)
-        elif self.has_just_raised or not (this in _SUSPENDS or following == [_SUSPENDS[1]]):
-            self.returns.end(self.frame, None, self.error)
+        elif not is_suspended:
+            self.returns.end(self.frame, value, self.error if value is None else None)
