@@ -33,7 +33,7 @@ def test_a_long_run_keeps_its_ends_and_each_change_of_a_steady_value(changes):
 
 
 def test_a_value_that_always_changes_shows_its_odd_ones():
-    odd = {230: None, 400: -7, 523: 10**6, 700: float("nan")}
+    odd = {100: "text", 170: "", 230: None, 400: -7, 523: 10**6, 700: float("nan")}
     assert set(odd) < set(firsts(table_of({"n": odd.get(hit, hit / 2)} for hit in range(1, 1001))))
     assert 523 in firsts(table_of({"side": "up" if hit == 523 else "lr"[hit % 2]} for hit in range(1, 1001)))
 

@@ -24,17 +24,7 @@ FILES = {
     """,
     "src/other.py": "def total():\n    pass",
 }
-NAMES = [
-    "total",
-    "add_up",
-    "tax",
-    "deep.tax",
-    "prices.total",
-    "Basket.add",
-    "Basket.clear",
-    "Basket.__init__",
-    "prices.Cart.clear",
-]
+NAMES = ["total", "add_up", "tax", "deep.tax", "prices.total", "Basket.add", "prices.Holder.__init__"]
 
 
 def test_each_name_that_the_program_could_call_it_by(tmp_path):
@@ -49,4 +39,6 @@ def test_a_name_that_leads_nowhere_is_offered_others(tmp_path):
     write_files(tmp_path, FILES)
     assert find("shop.vat", tmp_path) == []
     assert similar("shop.vat", tmp_path) == ["shop.deep.taxes.vat"]
+    assert find("Cart.clear", tmp_path) == []  # it would stop in the calls of other classes too
+    assert similar("Cart.clear", tmp_path) == ["shop.base.Holder.clear"]
     assert similar("totl", tmp_path) == ["other.total", "shop.prices.total"]

@@ -76,7 +76,8 @@ def test_a_step_leaves_the_closure_of_its_line(dap):
 def test_a_field_that_fails_is_named_in_the_log(dap):
     dap("breakpoints", "--file", dap.source, "--lines", dap.line("product"), "--log-message", "{a} {idnex}")
     ended = dap.launch("plain", "--break", f"{dap.at('loop')} if index == 2", "--log-message", "5% {index}")
-    failed, logged, printed = [line for line in ended.lines if line.startswith("  | ")]
+    failed, logged = [line for line in ended.lines if line.startswith("  | [log]")]
+    (printed,) = {line for line in ended.lines if line.startswith("  | ")} - {failed, logged}
     assert failed.startswith(
         "  | [log] <a, idnex failed: " if dap.language == "dart" else "  | [log] 6 <idnex failed: "
     )
@@ -90,6 +91,25 @@ def test_a_log_message_takes_formats_and_a_hit_count_goes_with_its_condition(pyt
         "plain", "--break", place, "--hit-count", 3, "--log-message", "{index=} {mode!r} {index/7:.2f}"
     )
     assert [line for line in ended.lines if "[log]" in line] == ["  | [log] index=5 'plain' 0.71"]
+
+
+def test_a_logged_secret_is_masked_by_its_name_and_a_raise_is_no_return(python):
+    text = """
+        def log_in(password):
+            password += "2"
+            raise KeyError  # raise
+        try:
+            log_in("hunter")
+        except KeyError:
+            pass
+    """
+    write_files(python.folder, {"main.py": text})
+    python("breakpoints", "--file", "main.py", "--lines", python.line("raise") - 1, "--log-message", "got {password!r}")
+    assert "  | [log] got ***" in python.launch("", "--break", python.at("raise")).lines
+    assert "  | [log] got 'hunter'" in python("output", "--show-secrets").lines
+    assert "returned None" not in python("step_out").out
+    python("terminate")
+    assert not any("'hunter'" in path.read_text() for path in python.home.glob("*/*.json"))
 
 
 RAISING = """
@@ -124,6 +144,7 @@ def test_one_type_of_exception_with_its_subclasses_once_each(python):
     )
     assert python.launch("", "--stop-on", "json.JSONDecodeError").line(">").endswith("library")
     python("terminate")
+    assert python.launch("", "--stop-on", "StopIteration").is_refusal(2, "--break")
     assert "did you mean 'ValueError'" in python.launch("", "--stop-on", "VaueError").line("note:")
 
 

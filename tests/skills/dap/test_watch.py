@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dap_session.calls import go_parameters
+from dap_session.adapters.go import parameters_in
 from support import ENVIRONMENT, script_of, snapshot, until, write_files
 
 
@@ -132,7 +132,9 @@ ENDINGS = """
 
 def test_each_way_in_which_a_python_call_ends(python):
     write_files(python.folder, {"main.py": ENDINGS})
-    fetch, numbers, last = watch(python, "--at", "fetch", "--at", "numbers", "--at", "last", "--json").data["watches"]
+    killed = watch(python, "--at", "fetch", "--at", "numbers", "--at", "last", "--json").data
+    fetch, numbers, last = killed["watches"]
+    assert "SIGKILL" in killed["notes"][0]
     assert [row[-1] for row in rows(fetch)] == ["1", "2", "raised KeyError: 'odd'", "raised CancelledError"]
     assert rows(numbers) == [["1", "(0, 3)", "<generator>"]]
     assert rows(last) == [["Cart(owner='ana')", "(did not return)"]]
@@ -175,6 +177,79 @@ def test_a_long_run_long_values_and_secrets(python):
     assert len(shown.out) <= 8000
     page = watch(python, "--at", python.at("comprehension"), "--expression", "n", "--start", 20, "--json").data
     assert rows(page["watches"][0]) == [["20"], ["21"], ["22"]]
+    assert page["watches"][0]["changes"] == [22]
+
+
+AFTERWARDS = """
+    class Box:
+        def __init__(self, inside):
+            self.inside = inside
+    def save(file, box, password):
+        file.write("data")
+        if box.inside[0].inside:
+            raise ValueError(f"bad {password}")
+    def endless():
+        endless()
+    box, headers = Box([Box(0)]), {"X-Api-Key": "hunter2-" + "header"}
+    for box.inside[0].inside in (0, 1):
+        try:
+            save(open("saved", "w"), box, "hunter2-" + "password")
+        except ValueError:
+            pass
+        print("read", open("saved").read())
+    try:
+        endless()
+    except RecursionError:
+        save(open("saved", "w"), Box([Box(0)]), "")
+"""
+
+
+def test_watching_changes_nothing_hides_secrets_and_says_what_it_missed(python):
+    write_files(python.folder, {"main.py": AFTERWARDS})
+    shown = watch(python, "--at", "save", "--expression", "headers['X-Api-Key']", "int(password)", "--json")
+    (table,) = shown.data["watches"]
+    assert shown.data["output"] == ["read data"] * 2
+    assert [row[1] for row in rows(table)[:2]] == [f"Box(inside=[Box(inside={n})])" for n in (0, 1)]
+    assert rows(table)[1][-1] == "raised ValueError: bad ***"
+    assert "hunter2" not in shown.out
+    is_traced = sys.version_info >= (3, 12)
+    assert (table["hits"], "hits are missing" in shown.out) == ((3, False) if is_traced else (2, True))
+
+
+AWKWARD = """
+    import os, resource, threading
+    class Pool:
+        lock = threading.Lock()
+        def __repr__(self):
+            with self.lock:
+                return "Pool"
+        def get_token(self, n):  # def
+            return os.devnull
+    def drain(n):
+        while n:
+            n -= 1
+            if n % 2:
+                continue
+            yield n
+    list(drain(6))
+    print("rule 7: error evaluating condition")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (60, 60))
+    kept = []
+    for n in range(100):
+        with Pool.lock:
+            try:
+                kept.append(open(Pool().get_token(n)))
+            except OSError:
+                pass
+"""
+
+
+def test_a_program_with_a_locking_repr_a_loop_at_a_start_and_no_descriptors_left(python):
+    write_files(python.folder, {"main.py": AWKWARD})
+    shown = watch(python, "--at", "drain", "--at", "get_token", "--at", python.at("def"), "--json").data
+    assert [table["hits"] for table in shown["watches"]] == [1, 100, 100]
+    assert [rows(table)[-1] for table in shown["watches"][1:]] == [["<Pool>", "99", "***"]] * 2
+    assert (shown["exit_code"], shown["output"]) == (0, ["rule 7: error evaluating condition"])
 
 
 def test_the_tests_after_a_failure_count_too(python):
@@ -197,6 +272,7 @@ def test_what_cannot_be_watched_is_refused_before_the_program_runs(python):
     write_files(python.folder, {"main.py": "def total():\n    pass\nopen('ran', 'w')"})
     assert watch(python, "--at", "totl").is_refusal(2, "main.total")
     assert watch(python, "--at", "total", "--expression", "a +").is_refusal(2, "a +", "not a Python expression")
+    assert watch(python, "--at", "total if a", "--at", "total if b").is_refusal(2, "twice")
     assert not (python.folder / "ran").exists()
 
 
@@ -225,4 +301,4 @@ def test_the_parameters_of_a_go_function(names, kind, is_method, comma):
     receiver, result, *parameters = names
     head = f"func ({receiver} *Shop[T]) Add" if is_method else "func Add[T any, U interface{ M(w int) }]"
     declaration = f"{head}({comma.join(parameters)} {kind}) ({result} int, _ error) {{\n\tcall(v)\n}}"
-    assert go_parameters(declaration) == {*parameters, *[receiver] * is_method}
+    assert parameters_in(declaration) == {*parameters, *[receiver] * is_method}

@@ -33,6 +33,7 @@ class Breakpoint:
     function: str | None = None  # with one, `file` is empty until its place is known
     is_unknown: bool = False  # no one function has that name
     is_temporary: bool = False
+    number: int = 0  # in its session, from 1
     column: int | None = None  # where the line's start would be too early
     expressions: list[str] | None = None  # of a watch
 
@@ -90,6 +91,8 @@ def at_start(place: Place, request: Request) -> list[Breakpoint]:
         raise WrongCall("there is no breakpoint to apply that to", "add --break FILE:LINE")
     # A table counts all hits, and --hit-count only chooses its row.
     found += [replace(each, expressions=request["expressions"], hit_count=None, log_message=None) for each in watched]
+    if watched and len(merged([], found)) < len(found):
+        raise WrongCall("a place is given twice", "give it once, and join its conditions")
     return merged([] if request["operation"] in ONE_SHOT else saved_in(place), found)
 
 

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from .adapters.lldb import returned_in
+from .adapters.go import parameters_in
+from .adapters.lldb import STEP_OUT_LATER, returned_in
 from .breakpoints import Breakpoint
 from .hit_table import NOT_RETURNED, RETURN, Cell, Run, Table
 from .inspection import Inspector
@@ -16,24 +17,6 @@ from .session import Stop
 _NO_VALUE = Cell("(no value given)")
 _NOT_SEEN = Cell("(not seen)")
 _LONGEST_FUNCTION = 5000  # instructions
-# A step lets the program run, so of several threads that stop together only one can be given it in the usual way.
-_STEP_OUT_LATER = """
-class StepOut:
-    def __init__(self, plan, *_):
-        self.plan = plan
-        self.step = plan.QueueThreadPlanForStepOut(0, False)
-        plan.SetStopOthers(False)
-    def explains_stop(self, _):
-        return self.step.IsPlanComplete()
-    def should_stop(self, _):
-        if self.step.IsPlanComplete():
-            self.plan.SetPlanComplete(True)
-        return self.step.IsPlanComplete()
-    def should_step(self):
-        return False
-def step_out_later(thread):
-    lldb.process.GetThreadByID(thread).StepUsingScriptedThreadPlan("StepOut", False)
-"""
 
 
 @dataclass
@@ -107,6 +90,11 @@ class Calls:
     def _expressions(self, breakpoint: Breakpoint, frame: Message) -> dict[str, Cell]:
         return {expression: self._evaluate(expression, frame) for expression in breakpoint.expressions or ()}
 
+    def _number(self, expression: str, frame: Message) -> int:
+        if (cell := self._evaluate(expression, frame)).is_error:
+            raise Refused(cell.text)
+        return int(cell.text, 0)
+
     def _evaluate(self, expression: str, frame: Message) -> Cell:
         try:
             answer = self.look.ask("evaluate", {"expression": expression, "frameId": frame["id"], "context": "watch"})
@@ -146,7 +134,7 @@ class GoCalls(Calls):
         return list(dict.fromkeys([stop.thread, *running]))
 
     def _read(self, goroutine: int, frame: Message) -> None:
-        depth = -int(self._evaluate("runtime.frameoff", frame).text)
+        depth = -self._number("runtime.frameoff", frame)
         variables = self._variables(frame)
         results = self._results[frame["name"]]
         if _address(frame) in self._entries:
@@ -162,7 +150,7 @@ class GoCalls(Calls):
         """Where a function returns, and which of its variables are results."""
         self._entries.add(_address(frame))
         lines = Path(frame["source"]["path"]).read_text(errors="replace").splitlines()
-        parameters = go_parameters("\n".join(lines[frame["line"] - 1 :]))
+        parameters = parameters_in("\n".join(lines[frame["line"] - 1 :]))
         names = self._variables(frame)
         self._results[frame["name"]] = [name for name in names if name not in parameters and name[:2] != "~p"]
         asked = {"memoryReference": frame["instructionPointerReference"], "instructionCount": _LONGEST_FUNCTION}
@@ -173,30 +161,6 @@ class GoCalls(Calls):
                 self._returns.add(int(instruction["address"], 16))
         wanted = [{"instructionReference": hex(address)} for address in self._returns]
         self.look.ask("setInstructionBreakpoints", {"breakpoints": wanted})
-
-
-def go_parameters(declaration: str) -> set[str]:
-    """The names of the receiver and the parameters, in the source that begins with a function's `func`."""
-    names = set()
-    opened: list[str] = []
-    previous = ""
-    is_receiver = bool(re.match(r"\s*func\s*\([^()]*\)\s*\w+\s*\(", declaration))
-    for found in re.finditer(r"//.*|/\*(?s:.*?)\*/|\w+\.?|\S", declaration):
-        token = found[0]
-        if token.startswith(("//", "/*")):
-            continue
-        if opened == ["("] and previous in ("(", ",") and token.isidentifier():
-            names.add(token)
-        elif token in ("(", "[", "{"):
-            opened.append(token)
-        elif token in (")", "]", "}"):
-            del opened[-1:]
-        if token == ")" and not opened:
-            if not is_receiver:
-                break
-            is_receiver = False
-        previous = token
-    return names
 
 
 class LldbCalls(Calls):
@@ -213,7 +177,7 @@ class LldbCalls(Calls):
             if found and self._read(stop, int(found[2], 0), found[1], None if found[3] == "breakpoint" else listing):
                 entered.append(int(found[2], 0))
         for thread in entered[1:]:
-            said = self._command(f"script exec({_STEP_OUT_LATER!r}); step_out_later({thread})", stop.frames[0])
+            said = self._command(f"script exec({STEP_OUT_LATER!r}); step_out_later({thread})", stop.frames[0])
             if "error" in said.lower():  # an lldb without Python
                 self._end(thread, self._open[thread][-1].depth, lambda _: _NOT_SEEN)
         self.session.resume("stepOut" if entered else "continue", entered[0] if entered else stop.thread)
@@ -222,7 +186,7 @@ class LldbCalls(Calls):
     def _read(self, stop: Stop, thread: int, index: str, stepped_out: str | None) -> bool:
         """Whether the thread has entered a call that is wanted."""
         frame = self._top_frame(stop, thread)
-        depth = -int(self._evaluate("$sp", frame).text, 0)
+        depth = -self._number("$sp", frame)
         if stepped_out:
             self._end(thread, depth + 1, lambda function: _returned(stepped_out, function))
         if stepped_out or not self._watched_at(frame):

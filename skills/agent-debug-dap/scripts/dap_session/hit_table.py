@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 RETURN = "return"  # the column of what a call gave. No argument or expression can have this name
 MOST_ROWS = 40
 _AT_EACH_END = 5
+_EMPTY = ("''", '""', "[]", "{}", "()")
 _FEW = 20
 _MOST_WAITING = 10_000
 
@@ -40,7 +41,7 @@ class _Column:
     changes: int = 0
     changed_at: list[Run] = field(default_factory=list)
     first_of_value: dict[Cell, Run] = field(default_factory=dict)
-    first_of_type: dict[tuple[str | None, bool], Run] = field(default_factory=dict)
+    first_of_type: dict[object, Run] = field(default_factory=dict)
     least: tuple[float, Run] | None = None
     greatest: tuple[float, Run] | None = None
 
@@ -51,10 +52,10 @@ class _Column:
         if len(self.first_of_value) <= _FEW:
             self.first_of_value.setdefault(cell, run)
         if len(self.first_of_type) <= _FEW:
-            self.first_of_type.setdefault((cell.type, cell.is_error), run)
+            self.first_of_type.setdefault((cell.type, cell.is_error, cell.text in _EMPTY), run)
         with contextlib.suppress(ValueError):
             if math.isnan(number := float(cell.text)):
-                self.first_of_type.setdefault(("nan", False), run)
+                self.first_of_type.setdefault("nan", run)
                 return
             if self.least is None or number < self.least[0]:
                 self.least = number, run
@@ -112,17 +113,17 @@ class Table:
             self._fold(self._waiting.popleft(), may_return=True)
 
     def _fold(self, hit: Run, *, may_return: bool = False) -> None:
-        if self.page and hit.first not in self.page:
-            return
         before = self._last[-1] if self._last else None
-        if before and before.cells == hit.cells and not (may_return and _is_open(hit)):
+        is_on_page = self.page is None or hit.first in self.page
+        is_at_edge = self.page is not None and hit.first in (self.page.start, self.page.stop)
+        if before and before.cells == hit.cells and not is_at_edge and not (may_return and _is_open(hit)):
             before.last = hit.last
             return
         for name, cell in hit.cells.items():
             if before is None or before.cells.get(name) != cell:
                 self.columns[name].change(cell, hit)
         self._last.append(hit)
-        if len(self._first) <= MOST_ROWS:
+        if is_on_page and len(self._first) <= MOST_ROWS:
             self._first.append(hit)
 
 

@@ -7,12 +7,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from _shared.display import secret_names
 from _shared.display.masking import MASK, mask_text
 from _shared.display.text import VALUE_WIDTH
 from _shared.errors import WrongCall
 
 from .adapters.base import Ask, Children
+from .log_points import gives_a_secret, is_secret_value
 from .protocol import Message, Refused
 from .session import Session
 from .views import Frame, Page, Scope, Variable
@@ -183,12 +183,12 @@ class Inspector:
         return self.result(expression, items[0], frame["id"], start)
 
     def result(self, expression: str, item: Message, frame_id: int | None, start: int | None) -> Variable:
-        found = self.variable(item, frame_id, is_secret=_gives_a_secret(expression, item["value"]), start=start or 0)
+        found = self.variable(item, frame_id, is_secret=gives_a_secret(expression, item["value"]), start=start or 0)
         return replace(found, name=expression)
 
     def masked(self, expression: str, value: str, kind: str | None) -> str:
         """All of an expression's value."""
-        if self.hides({"name": "result", "value": value, "type": kind}, is_secret=_gives_a_secret(expression, value)):
+        if self.hides({"name": "result", "value": value, "type": kind}, is_secret=gives_a_secret(expression, value)):
             return MASK
         return value if self.show_secrets else mask_text(value)
 
@@ -229,19 +229,8 @@ def failed(expression: str, function: str, error: str) -> WrongCall:
     return WrongCall(f"{expression} failed in {function}: {error}", remedy)
 
 
-def _gives_a_secret(expression: str, value: str) -> bool:
-    names_one = any(_is_secret(name, value) for name in re.findall(r"[A-Za-z_]\w*", expression))
-    return names_one and not re.fullmatch(r"\s*(len|type|bool)\([^()]*\)\s*", expression)
-
-
 def _holds_a_secret(item: Message) -> bool:
-    return _is_secret(item["name"], item.get("value", "")) or "Secret" in (item.get("type") or "")
-
-
-def _is_secret(name: str, value: str) -> bool:
-    """A number under a name like `token` is a lexer's or a count."""
-    is_number = re.fullmatch(r"-?[\d.]+", value) and not re.search(r"(?i)pass|pwd|secret|pin|otp|cvv|key", name)
-    return secret_names.is_secret(name, value) and not (is_number and len(value) < 6)
+    return is_secret_value(item["name"], item.get("value", "")) or "Secret" in (item.get("type") or "")
 
 
 def _size(variables: Sequence[Variable]) -> int:

@@ -6,7 +6,7 @@ import copy
 import os
 import time
 
-from _shared.display.text import VALUE_WIDTH, counted
+from _shared.display.text import VALUE_WIDTH
 from _shared.errors import Unreadable, WrongCall, did_you_mean
 
 from . import breakpoints, child_processes
@@ -19,7 +19,7 @@ from .stops import WEDGED, Stops
 from .transcript import output_page
 from .views import Frame, Page, View
 from .waiting import ROOM, Waiting, add_stopped_threads
-from .watching import Watching
+from .watching import run_to_end
 
 _OUTPUT_AT_STOP = 5
 _OUTPUT_AT_EXIT = 15
@@ -79,12 +79,15 @@ class Operations:
             view.notes.append(warning)
         if session.ending:
             view.breakpoints = copy.deepcopy(session.breakpoints)
+            view.notes += filter(None, [session.adapter.note_on_exit(session.exit_code or 0)])
         if session.ended_by_itself and not session.has_stopped_on_exception and name not in STOP_ON:
             view.notes.append(_never_raised(name))
         with session.changed:
             total = session.transcript.total
             start = total - _OUTPUT_AT_EXIT if session.ending else max(self._output_shown, total - _OUTPUT_AT_STOP)
-            start, lines = session.transcript.read(start, _OUTPUT_AT_EXIT)
+            start, lines = session.transcript.read(
+                start, _OUTPUT_AT_EXIT, show_secrets=bool(look and look.show_secrets)
+            )
         if lines or session.ending:
             view.output = lines
             view.output_page = Page(start, total)
@@ -127,36 +130,7 @@ class Operations:
         return view
 
     def _watch(self, request: Request, look: Inspector) -> View:
-        """The first stop is shown. The program then runs on, so that the count is whole."""
-        session = self.session
-        watching = Watching(request, look.within(look.deadline - time.time() - min(1.5, request["wait"] / 5)))
-        first: View | None = None
-        counts_then: list[int] = []
-        stops = 0
-        while stop := watching.run():
-            stops += 1
-            if first is None:
-                first = self.summary(look)
-                counts_then = watching.counts()
-            if stop.is_wedged:
-                break
-            session.resume("continue", stop.thread)
-        watches = watching.watches(look, None if request["json"] else ROOM // 2 if first else ROOM)
-        ending = session.ending
-        last = self.summary(None)
-        view = self._introduced(first or last)
-        view.watches = watches
-        view.breakpoints = [each for each in session.breakpoints if not each.is_watched] or None
-        view.exit_code = last.exit_code
-        if first:
-            view.notes += [*last.notes, _after_the_stop(counts_then, watching.counts(), stops, last)]
-        else:
-            view.detail = None
-        if ending is None:
-            session.end("ended at --wait")
-            view.state, view.reason = (view.state, view.reason) if first else ("exited", session.ending)
-            view.notes.append("the program had not finished, so the counts are not whole: raise --wait")
-        return view
+        return self._introduced(run_to_end(request, look, self.summary))
 
     def _dump(self, request: Request, look: Inspector) -> View:
         """A Python program is read as it runs. Any other is paused for as long as its stacks take."""
@@ -170,8 +144,10 @@ class Operations:
             Waiting(look).add_tasks(view, 0, ROOM // 2)
             view.notes += filter(None, [child_processes.left_out(session)])
         else:
-            session.pause(look.deadline)
-            self._await_stop(look.within(_DUMP_PATIENCE))
+            pausing = look.within(_DUMP_PATIENCE)
+            while not (session.stop or session.ending) and time.time() < pausing.deadline:
+                session.pause(look.deadline)  # lldb loses one that comes as it lets the program go on
+                self._await_stop(pausing.within(0.5))
             self._list_threads(view, look.within(_DUMP_PATIENCE), 0)
         target = next(f"--{flag.replace('_', '-')} {request.get(flag)}" for flag in _ATTACHES_BY if request.get(flag))
         view.threads_page = view.threads_page and view.threads_page.after(f"attach {target}, pause")
@@ -375,7 +351,9 @@ class Operations:
     def _output(self, request: Request, look: Inspector) -> View:
         view = self._bare()
         with self.session.changed:
-            view.output, view.output_page = output_page(self.session.transcript, request["start"])
+            view.output, view.output_page = output_page(
+                self.session.transcript, request["start"], show_secrets=look.show_secrets
+            )
         return view
 
     def _terminate(self, request: Request, look: Inspector) -> View:
@@ -418,13 +396,6 @@ class Operations:
             Waiting(look).add_threads(view, start, ROOM // 3 if unless_alone else ROOM)
             return
         add_stopped_threads(view, look, everyone, start)
-
-
-def _after_the_stop(counts_then: list[int], counts: list[int], stops: int, last: View) -> str:
-    when = "after the last hit" if counts_then == counts else f"after hit {', '.join(map(str, counts_then))}"
-    others = f", past {counted(stops - 1, 'more stop')}" if stops > 1 else ""
-    ending = "" if last.exit_code is None else f", to exit code {last.exit_code}"
-    return f"that stop came {when}; the program then ran on{others}{ending}. To stay at it, use launch"
 
 
 def _never_raised(name: str) -> str:

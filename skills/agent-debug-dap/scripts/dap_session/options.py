@@ -106,6 +106,7 @@ def _watch(parser: argparse.ArgumentParser) -> None:
         "--expression", dest="expressions", action="extend", nargs="+", default=[], metavar="E", help=columns
     )
     parser.add_argument("--start", type=whole, metavar="N", help="show the hits after the Nth, in order")
+    parser.set_defaults(ttl=MAX_TTL)  # so that it lasts as long as --wait
 
 
 def _attach(parser: argparse.ArgumentParser) -> None:
@@ -158,7 +159,7 @@ OPERATIONS: dict[str, tuple[str, Sequence[Callable[[argparse.ArgumentParser], No
     "adapters": ("which debuggers are usable here, and how to install the others", ()),
     "breakpoints": ("set or list breakpoints, before or during a session", (_breakpoints,)),
     "launch": ("start a program, and wait for its first stop", (_launch, _opening)),
-    "watch": ("run a program to its end, and give the values at each hit of a place", (_watch, _launch, _opening)),
+    "watch": ("run a program to its end, and give the values at each hit of a place", (_launch, _watch, _opening)),
     "dump": ("a running program's threads and tasks, with what they wait on", (_running_program, _dump, _opening)),
     "attach": ("join a running program; it keeps running afterwards", (_running_program, _attach, _opening)),
     "status": ("where the program is; with --wait, wait for it to stop", ()),

@@ -20,7 +20,7 @@ class Placing:
         self.changed = changed
         self.breakpoints: list[Breakpoint] = []
         self.capabilities: Message = {}
-        self.numbered: list[Breakpoint] = []  # all that the session has had; a record names one by its place here
+        self.numbered: dict[int, Breakpoint] = {}  # all that the session has had
         self._stale_files: set[str] = set()  # "" stands for the functions that the adapter finds
         self._early_answers: dict[int, Message] = {}
 
@@ -29,7 +29,9 @@ class Placing:
         for breakpoint in breakpoints:
             self._find_function(breakpoint)
         with self.changed:
-            self.numbered += [each for each in breakpoints if self.number_of(each) is None]
+            for breakpoint in (each for each in breakpoints if not each.number):
+                breakpoint.number = len(self.numbered) + 1
+                self.numbered[breakpoint.number] = breakpoint
             self._stale_files |= {each.file for each in breakpoints if each.placed is None}
             self._stale_files |= {each.file for each in self.breakpoints if each not in breakpoints}
             self.breakpoints = breakpoints
@@ -43,9 +45,6 @@ class Placing:
                 self._set_lines(file, [each for each in own if not _is_past_the_end(each)], ask)
             else:
                 self.set_functions(own, ask)
-
-    def number_of(self, breakpoint: Breakpoint) -> int | None:
-        return next((number for number, each in enumerate(self.numbered) if each is breakpoint), None)
 
     def set_functions(self, breakpoints: list[Breakpoint], ask: Ask) -> None:
         """Each is first tried alone, since lldb answers a list in another order."""
@@ -127,7 +126,6 @@ class Placing:
             breakpoint.column = column
 
     def _for_adapter(self, breakpoint: Breakpoint) -> Message:
-        number = self.number_of(breakpoint) or 0
         wanted: Message = {"name": breakpoint.function}
         if breakpoint.column:
             wanted = {"line": breakpoint.line, "column": breakpoint.column}
@@ -136,7 +134,7 @@ class Placing:
         if breakpoint.log_message or self.is_watched_by_log(breakpoint):
             fields = breakpoint.expressions or log_points.template(breakpoint.log_message or "").fields
             test = [breakpoint.test] if self.tests_for_itself(breakpoint) else []
-            wanted["logMessage"] = log_points.record(number, [*fields, *test])
+            wanted["logMessage"] = log_points.record(breakpoint.number, [*fields, *test])
         if breakpoint.condition and not self.tests_for_itself(breakpoint):
             wanted["condition"] = breakpoint.condition
         if breakpoint.hit_count and self._counts_hits:
@@ -144,15 +142,14 @@ class Placing:
         return wanted
 
     def _for_probe(self, breakpoint: Breakpoint) -> Message:
-        number = self.number_of(breakpoint) or 0
         fields = log_points.template(breakpoint.log_message or "").fields
         return {
-            "number": number,
+            "number": breakpoint.number,
             "line": breakpoint.requested_line,
             "condition": breakpoint.condition,
             "hit_count": breakpoint.hit_count,
             "expressions": breakpoint.expressions,
-            "log": breakpoint.log_message and log_points.record(number, [""] * len(fields)),
+            "log": breakpoint.log_message and log_points.record(breakpoint.number, [""] * len(fields)),
             "fields": fields,
         }
 

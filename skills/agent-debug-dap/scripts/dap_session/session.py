@@ -229,7 +229,10 @@ class Session:
         for each in self.breakpoints:
             if each.is_watched and each.message:  # the run would tell nothing
                 where = each.function or f"{os.path.relpath(each.file, self.job.project)}:{each.requested_line}"
-                raise WrongCall(f"it cannot watch {where}: {each.message}", "correct --at or --expression")
+                raise WrongCall(
+                    f"it cannot watch {where}: {each.message}",
+                    "give --at one function or FILE:LINE, and valid expressions",
+                )
         self.asker(self.expires)("configurationDone", {})
 
     def _fail(self, error: Exception) -> None:
@@ -281,7 +284,7 @@ class Session:
     def _on_output(self, text: str, category: str) -> None:
         if record := log_points.read(text):
             self._on_record(*record)
-        elif category == "important" or re.match(self.adapter.warning, text):
+        elif category == "important" or (self.adapter.warning and text.startswith(self.adapter.warning)):
             self.note(" ".join(line.strip() for line in text.splitlines() if not line.startswith(" ")))
         elif category in ("stdout", "stderr"):
             self.transcript.add(text, category)

@@ -7,6 +7,7 @@ from itertools import islice
 
 from _shared.display.text import VALUE_WIDTH
 
+from .log_points import masked
 from .views import Page
 
 KEPT_LINES = 5000
@@ -37,21 +38,24 @@ class Transcript:
         self._finished += len(whole)
         self._open[stream] = rest[:_LONGEST_LINE]
 
-    def read(self, start: int, count: int) -> tuple[int, list[str]]:
+    def read(self, start: int, count: int, *, show_secrets: bool = False) -> tuple[int, list[str]]:
         """The number of the first line returned, which is later than `start` if that one is gone, and the lines."""
         oldest = self._finished - len(self._lines)
         start = max(start, oldest)
         lines = [*self._lines, *filter(None, self._open.values())]
-        return start, [_COLOUR.sub("", line) for line in islice(lines, start - oldest, start - oldest + count)]
+        page = islice(lines, start - oldest, start - oldest + count)
+        return start, [masked(_COLOUR.sub("", line), show_secrets) for line in page]
 
     def _hides(self, line: str, hidden: re.Pattern[str]) -> bool:
         self._is_hiding = bool(hidden.match(line)) or (self._is_hiding and line.startswith("    "))
         return self._is_hiding
 
 
-def output_page(transcript: Transcript, start: int | None) -> tuple[list[str], Page]:
+def output_page(transcript: Transcript, start: int | None, *, show_secrets: bool = False) -> tuple[list[str], Page]:
     """From `start`, or else the end; as many lines as a summary has room for."""
-    first, lines = transcript.read(transcript.total - _PAGE_LINES if start is None else start, _PAGE_LINES)
+    first, lines = transcript.read(
+        transcript.total - _PAGE_LINES if start is None else start, _PAGE_LINES, show_secrets=show_secrets
+    )
     while sum(min(len(line), VALUE_WIDTH) + 25 for line in lines) > _PAGE_CHARS:
         if start is None:
             first += 1

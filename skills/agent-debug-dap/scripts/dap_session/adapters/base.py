@@ -70,7 +70,7 @@ class Adapter:
     empty_value: ClassVar[str] = r"^(\[\]|\{\})$"
     cut_value: ClassVar[str | None] = None  # how a value ends that the adapter itself has cut short
     own_traceback_line: ClassVar[str | None] = None
-    warning: ClassVar[str] = r"(?i).{0,60}evaluat\w+ (breakpoint )?condition"  # its output that is for the user
+    warning: ClassVar[str | None] = None  # how a message of its own begins that is for the user
     log_failure: ClassVar[str | None] = None  # what it logs for a field that fails, with the reason as a group
     ignored_scopes: ClassVar[tuple[str, ...]] = ("Registers",)
 
@@ -135,6 +135,9 @@ class Adapter:
 
     def note_on(self, variables: list[Message]) -> str | None:
         """What a reader must know so as not to misread them."""
+        return None
+
+    def note_on_exit(self, code: int) -> str | None:
         return None
 
     def evaluation_error(self, message: str) -> str:

@@ -152,7 +152,7 @@ def _refuse_a_launcher(pid: int, job: Job) -> None:
         named = ", ".join(f"{child} ({language})" for child, language in children[:8])
         raise WrongCall(
             f"process {pid} is {process.name}, and the program is probably its child: {named}",
-            f"{job.request['operation']} --pid {children[0][0]}",
+            f"{job.request['operation']} --pid {children[0][0]}, or add --adapter if {process.name} itself is meant",
         )
 
 
@@ -161,7 +161,9 @@ def _executable(pid: int) -> Path:
 
 
 def _folder_of(pid: int | None) -> Path | None:
-    return Path(f"/proc/{pid}/cwd").resolve() if pid and os.path.isdir(f"/proc/{pid}/cwd") else None
+    """A service's working directory is often no project."""
+    folder = Path(os.path.realpath(f"/proc/{pid}/cwd"))
+    return folder if os.path.isdir(folder) and not Path.home().is_relative_to(folder) else None
 
 
 def _adapter_of_process(pid: int) -> str | None:

@@ -36,6 +36,7 @@ class Dart(Adapter):
     suffixes = (".dart",)
     steps_within_lines = True
     logs_unconditionally = True
+    warning = "Debugger failed to evaluate breakpoint condition"
     cut_value = '…"$'
     empty_value = r"\(0 items\)$"
 

@@ -106,6 +106,30 @@ class Go(Adapter):
         return [variable for variable in variables if not variable["name"].startswith(("~r", "len()", "string()"))]
 
 
+def parameters_in(declaration: str) -> set[str]:
+    """The names of the receiver and the parameters, in the source that begins with a function's `func`."""
+    names = set()
+    opened: list[str] = []
+    previous = ""
+    is_receiver = bool(re.match(r"\s*func\s*\([^()]*\)\s*\w+\s*\(", declaration))
+    for found in re.finditer(r"//.*|/\*(?s:.*?)\*/|\w+\.?|\S", declaration):
+        token = found[0]
+        if token.startswith(("//", "/*")):
+            continue
+        if opened == ["("] and previous in ("(", ",") and token.isidentifier():
+            names.add(token)
+        elif token in ("(", "[", "{"):
+            opened.append(token)
+        elif token in (")", "]", "}"):
+            del opened[-1:]
+        if token == ")" and not opened:
+            if not is_receiver:
+                break
+            is_receiver = False
+        previous = token
+    return names
+
+
 def _count_mains(folder: Path) -> int:
     return sum(b"\nfunc main()" in path.read_bytes() for path in folder.glob("*.go"))
 

@@ -21,6 +21,24 @@ _RUST_PANIC = "rust_panic"
 _RAW_ENUMS = "enums are raw with this Rust: only the variant that $discr$ selects is valid, and the others are noise"
 _LONGEST_PROLOGUE = 40  # instructions
 _OPTIONS = {"enableAutoVariableSummaries": True}
+# A step lets the program run, so of several threads that stop together only one can be given it in the usual way.
+STEP_OUT_LATER = """
+class StepOut:
+    def __init__(self, plan, *_):
+        self.plan = plan
+        self.step = plan.QueueThreadPlanForStepOut(0, False)
+        plan.SetStopOthers(False)
+    def explains_stop(self, _):
+        return self.step.IsPlanComplete()
+    def should_stop(self, _):
+        if self.step.IsPlanComplete():
+            self.plan.SetPlanComplete(True)
+        return self.step.IsPlanComplete()
+    def should_step(self):
+        return False
+def step_out_later(thread):
+    lldb.process.GetThreadByID(thread).StepUsingScriptedThreadPlan("StepOut", False)
+"""
 
 
 class Lldb(Adapter):
@@ -28,6 +46,7 @@ class Lldb(Adapter):
     languages, tool, install = DEBUGGERS[name]
     suffixes = (".rs", ".c", ".cc", ".cpp", ".cxx")
     empty_value = r'^(0x0+|<null>|\{\}|(.* )?size=0|None|(0x[0-9a-f]+ )?".*)$'
+    warning = "error: stopped due to an error evaluating condition"
     log_failure = r"(?s)<error: (.*)>"
 
     def launch(self, binary: str, job: Job) -> Plan:

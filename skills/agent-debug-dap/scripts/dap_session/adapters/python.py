@@ -5,14 +5,15 @@ import dataclasses
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
-from _shared.errors import Unreadable
+from _shared.errors import Unreadable, WrongCall
 from _shared.host.debuggers import DEBUGGERS, debugpy_of, locate
 
-from ..messages import STOP_ON, Request
+from ..messages import OPENS, STOP_ON, Request
 from ..protocol import Message, Refused
 from . import probe, python_functions
 from .base import Adapter, Ask, Children, Job, Plan, program_of
@@ -27,6 +28,7 @@ _DEFINITIONS = {"module", "type", "ABCMeta", "EnumType", "ModelMetaclass", "_Typ
 _CONTAINERS = {"list", "tuple", "dict", "set", "frozenset", "deque", "defaultdict", "OrderedDict", "Counter"}
 _NOT_FAILURES = ("SystemExit", "GeneratorExit", "StopIteration", "StopAsyncIteration", "Skipped", "XFailed", "SkipTest")
 _FILTERS: dict[str, list[str]] = {"crash": ["uncaught"], "raised": ["raised", "uncaught"], "none": []}
+_FATAL_SIGNALS = ("SIGILL", "SIGABRT", "SIGBUS", "SIGFPE", "SIGKILL", "SIGSEGV", "SIGTERM")
 _PRESENTATION = {"special": "hide", "function": "inline", "class": "inline", "protected": "inline"}
 
 
@@ -104,6 +106,8 @@ class Python(Adapter):
         return [answer | condition for answer in probe.answer(ask, "resident.set", file, wanted)]
 
     def returned(self, frame: Message, ask: Ask, function: str) -> Message | None:
+        if probe.answer(ask, "resident.has_raised", function, frame_id=frame["id"]):
+            return {"value": "nothing: it raised an exception"}
         scope = ask("scopes", {"frameId": frame["id"]})["scopes"][0]
         listed = ask("variables", {"variablesReference": scope["variablesReference"]})["variables"]
         return next(
@@ -118,13 +122,23 @@ class Python(Adapter):
         if stopped["reason"] != "exception":
             return stopped["reason"], None
         kind = stopped.get("text", "").partition(" ")[0]
-        return "exception", f"{kind}: {stopped.get('description', '')}".removesuffix(": ")
+        return "exception", f"{kind}: {stopped.get('description', '')}".removesuffix(
+            ": exception: no description"
+        ).removesuffix(": ")
 
     def frames(self, frames: list[Message]) -> list[Message]:
         return [{**frame, "name": frame["name"].removesuffix(" (Current frame)"), "column": 0} for frame in frames]
 
     def total_frames(self, stack: Message) -> int | None:
         return stack.get("totalFrames")
+
+    def note_on_exit(self, code: int) -> str | None:
+        fatal = {256 - each: each.name for each in signal.Signals if each.name in _FATAL_SIGNALS}
+        return f"debugpy gives this exit code for a program that {fatal[code]} killed" if code in fatal else None
+
+    def before_detaching(self, files: set[str]) -> list[tuple[str, Message]]:
+        """Another client may come to that port."""
+        return [("evaluate", probe.call("objects.restore"))]
 
     def evaluation_error(self, message: str) -> str:
         return message.splitlines()[-1] if message.startswith("Traceback") else message
@@ -190,13 +204,15 @@ class Python(Adapter):
         if pipe:
             os.mkfifo(pipe)
         exception_name = None if request["stop_on"] in STOP_ON else request["stop_on"]
-        setup = [
-            # Otherwise a failure in a condition is skipped without a word.
-            ("setDebuggerProperty", {"skipPrintBreakpointException": []}),
-            ("evaluate", probe.call("objects.release_forked_children")),
-        ]
+        if exception_name and exception_name.rpartition(".")[2] in _NOT_FAILURES:
+            raise WrongCall(
+                f"{exception_name} is no failure, and never stops it", "give --break the line that raises it"
+            )
+        # Otherwise a failure in a condition is skipped without a word.
+        setup: list[tuple[str, Message]] = [("setDebuggerProperty", {"skipPrintBreakpointException": []})]
         if request["operation"] != "dump":
-            setup.append(("evaluate", probe.call("hits.install", exception_name, pipe and str(pipe))))
+            is_launched = OPENS[request["operation"]] == "launch"
+            setup.append(("evaluate", probe.call("hits.install", exception_name, pipe and str(pipe), is_launched)))
         # With subProcess on, each child waits for a client of its own, and the program waits for the child.
         common = {
             "justMyCode": not request["libraries"],

@@ -82,8 +82,6 @@ def _bindings(tree: ast.Module, module: str) -> Iterator[tuple[str, str]]:
                 yield (own, origin) if is_all else (f"{own}.{alias.asname or alias.name}", f"{origin}.{alias.name}")
         elif isinstance(node, ast.Assign) and node in tree.body and isinstance(node.value, ast.Name | ast.Attribute):
             yield f"{own}.{ast.unparse(node.targets[0])}", f"{own}.{ast.unparse(node.value)}"
-        elif isinstance(node, ast.ClassDef):
-            yield from ((f"{own}.{node.name}", f"{own}.{ast.unparse(base)}") for base in node.bases)
 
 
 def _other_names(name: str, bindings: list[tuple[str, str]]) -> Iterator[str]:

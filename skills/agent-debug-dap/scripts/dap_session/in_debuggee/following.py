@@ -19,28 +19,36 @@ _SPARE_TOOL_IDS = (4, 3)  # Python gives the others to debuggers, coverage, prof
 
 
 class Returns:
-    def __init__(self, on_end: Callable[[int, Any, BaseException | None], None]) -> None:
-        """`on_end` gets a call's number, and what it returned or else raised."""
-        self._on_end = on_end
-        self.open: dict[types.FrameType, int] = {}
+    def __init__(self) -> None:
+        self.open: dict[types.FrameType, list[Callable[[Any, BaseException | None], None]]] = {}
 
-    def follow(self, frame: types.FrameType, number: int) -> None:
-        self.open[frame] = number
-        if _MONITORING is None:
-            _Tracer(self, frame)
-            return
-        _listen("PY_RETURN", self._on_return, frame.f_code)
-        _listen("PY_UNWIND", self._on_unwind, None)
+    def follow(self, frame: types.FrameType, on_end: Callable[[Any, BaseException | None], None]) -> None:
+        """`on_end` gets what the call returned, or else what it raised."""
+        is_new = frame not in self.open
+        self.open.setdefault(frame, []).append(on_end)
+        if _MONITORING is not None:
+            _listen("PY_RETURN", self._on_return, frame.f_code)
+            _listen("PY_UNWIND", self._on_unwind, None)
+        elif is_new:
+            _Tracer(self, frame, None).stand_in_front()
 
     def end(self, frame: types.FrameType, value: Any, error: BaseException | None) -> None:
-        if frame in self.open:
-            self._on_end(self.open.pop(frame), value, error)
+        try:
+            for on_end in self.open.pop(frame, ()):
+                on_end(value, error)
+        except Exception:  # it would be raised in the program
+            pass
 
     def _on_return(self, code: types.CodeType, offset: int, value: Any) -> None:
         self.end(sys._getframe(1), value, None)
 
     def _on_unwind(self, code: types.CodeType, offset: int, error: BaseException) -> None:
         self.end(sys._getframe(1), None, error)
+
+
+def is_unwinding(frame: types.FrameType) -> bool:
+    """Of a frame that is being left. Before Python 3.12, debugpy takes that for a return of None."""
+    return _MONITORING is None and frame.f_code.co_code[frame.f_lasti] not in (_RETURN_VALUE, _YIELD_VALUE)
 
 
 def follow_loops(code: types.CodeType, on_jump: Callable[[types.CodeType, int, int], Any]) -> None:
@@ -75,23 +83,28 @@ class _Tracer:
     which then steps in front of it again.
     """
 
-    def __init__(self, returns: Returns, frame: types.FrameType, error: BaseException | None = None) -> None:
+    def __init__(self, returns: Returns, frame: types.FrameType, error: BaseException | None) -> None:
         self.returns = returns
-        self.frame = frame
+        self.frame: Any = frame
         self.error = error  # the latest in this frame
         self.has_just_raised = False
-        self.debuggers = frame.f_trace
-        frame.f_trace = self
+        self.debuggers_trace = frame.f_trace
+
+    def stand_in_front(self) -> None:
+        self.frame.f_trace = self
 
     def __del__(self) -> None:
         if self.frame in self.returns.open and not sys.is_finalizing():
-            _Tracer(self.returns, self.frame, self.error)
+            _Tracer(self.returns, self.frame, self.error).stand_in_front()
 
     def __call__(self, frame: types.FrameType, event: str, argument: Any) -> _Tracer:
-        if self.debuggers:
-            self.debuggers = self.debuggers(frame, event, argument) or self.debuggers
+        if self.debuggers_trace:
+            self.debuggers_trace = self.debuggers_trace(frame, event, argument) or self.debuggers_trace
         if event == "return":
             self._on_leaving(argument)
+        if frame not in self.returns.open:  # a cycle would keep the call's files open and its objects alive
+            self.frame = self.error = None
+            return self
         is_coroutine = frame.f_code.co_flags & inspect.CO_COROUTINE
         # An await that ends is reported as a StopIteration.
         self.has_just_raised = event == "exception" and not (is_coroutine and argument[0] is StopIteration)
@@ -103,8 +116,10 @@ class _Tracer:
         return self
 
     def _on_leaving(self, value: Any) -> None:
-        this, *following = self.frame.f_code.co_code[self.frame.f_lasti :: 2][:2]
-        is_suspended = not self.has_just_raised and (this == _YIELD_VALUE or following == [_YIELD_FROM])
+        code = self.frame.f_code.co_code
+        this = code[self.frame.f_lasti]
+        following = code[min(self.frame.f_lasti + 2, len(code) - 2)]
+        is_suspended = not self.has_just_raised and (this == _YIELD_VALUE or following == _YIELD_FROM)
         if this == _RETURN_VALUE:
             self.returns.end(self.frame, value, None)
         elif not is_suspended:

@@ -13,29 +13,40 @@ import os
 import sys
 import threading
 import types
+from collections.abc import Callable
 from json import dumps  # by name, since a test may replace a module's functions with mocks
-from os import close, getpid, write
+from os import fstat, getpid, write
 from os import open as open_descriptor
 from typing import Any
 
-from .following import MISSES_LOOPS, Returns, follow_loops, is_loop_on_one_line
+from .following import MISSES_LOOPS, Returns, follow_loops, is_loop_on_one_line, is_unwinding
 from .lines import NoCode, Source, Spot, is_a_run, is_in_a_comprehension, is_nested
-from .objects import filter_exceptions, keep, programs_frame, say, skip_steps
-from .values import in_full, preview
+from .objects import filter_exceptions, keep, programs_frame, release_forked_children, say, skip_steps
+from .values import LONGEST_TEXT, by_fields, in_full, preview
 
-_LONGEST_VALUE = 4500  # the server masks it, then cuts it
+_FAILED = "\x15"  # these two are the marks of a log record
+_SEPARATOR = "\x1f"
 _GENERATORS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_UNTRACED = "a RecursionError or the program's own sys.settrace turned the debugger off, so later hits are missing"
 _PER_ELEMENT = (
     "line {} is hit for each element, since an expression names a variable of its comprehension or lambda; "
     "an element that raises, or ends a generator early, is missing"
 )
 
 
-def install(exception_name: str | None, pipe: str | None) -> None:
+def install(exception_name: str | None, pipe: str | None, is_launched: bool) -> None:
     """`pipe` takes the watched values. Unlike debugpy's output, it loses none when the program dies."""
-    keep(Breakpoints(pipe))
+    keep(Breakpoints(_Pipe(pipe) if pipe else None))
+    release_forked_children()
+    if is_launched and (3, 9) <= sys.version_info < (3, 12):
+        vars(threading)["_register_atexit"](_say_if_untraced)  # by the time of `atexit`, debugpy may be gone
     skip_steps(is_in_a_comprehension)
     filter_exceptions(lambda kind: exception_name is None or _is_called(exception_name, kind))
+
+
+def _say_if_untraced() -> None:
+    if sys.gettrace() is None:
+        say(_UNTRACED)
 
 
 class _Point:
@@ -49,6 +60,7 @@ class _Point:
         used = {name for tree in trees for name in _free_names(tree)}
         self.nested_names = used & spot.nested_names
         self.has_complained = False
+        self.looping: set[types.FrameType] = set()  # open calls of a function that begins with a loop
 
     def is_reached(self, frame: types.FrameType) -> bool:
         if frame.f_lineno != self.spot.line:
@@ -69,15 +81,39 @@ class _Point:
         return self.wanted["hit_count"] in (None, next(self.hits))
 
 
-class Breakpoints:
-    def __init__(self, pipe: str | None) -> None:
-        self._pipe = pipe
+class _Pipe:
+    def __init__(self, path: str) -> None:
+        self._path = path
         self._pid = getpid()
         self._lock = threading.RLock()
+        self._descriptor = open_descriptor(path, os.O_RDWR)
+        self._identity = self._opened()
+
+    def send(self, record: dict[str, Any]) -> None:
+        if getpid() != self._pid:
+            return
+        data = f"{dumps(record)}\n".encode()
+        with self._lock:
+            if self._opened() != self._identity:  # the program has closed it, and may have a file there now
+                self._descriptor = open_descriptor(self._path, os.O_RDWR)
+            while data:
+                data = data[write(self._descriptor, data) :]
+
+    def _opened(self) -> tuple[int, int] | None:
+        try:
+            found = fstat(self._descriptor)
+        except OSError:
+            return None
+        return found.st_dev, found.st_ino
+
+
+class Breakpoints:
+    def __init__(self, pipe: _Pipe | None) -> None:
+        self._pipe = pipe
         self._points: dict[str, list[_Point]] = {}
         self._paths: dict[types.CodeType, str] = {}  # as the session names them
         self._calls = itertools.count()
-        self._returns = Returns(self._on_end)
+        self._returns = Returns()
 
     def set(self, path: str, wanted: list[dict[str, Any]]) -> str:
         """Replaces a file's. For each, the line that it goes on or else a message."""
@@ -110,6 +146,11 @@ class Breakpoints:
             follow_loops(frame.f_code, self._on_jump)
         return self._reach(path, frame)
 
+    def has_raised(self, function: str) -> str:
+        """After a step out of it, while its frame is still on this thread's stack."""
+        frame = programs_frame(sys._getframe(2))
+        return json.dumps(frame.f_code.co_name == function and is_unwinding(frame))
+
     def _on_jump(self, code: types.CodeType, source: int, target: int) -> Any:
         if not is_loop_on_one_line(code, source, target):
             return vars(sys)["monitoring"].DISABLE
@@ -118,53 +159,52 @@ class Breakpoints:
     def _reach(self, path: str, frame: types.FrameType) -> bool:
         stops = False
         for point in self._points.get(path, ()):
-            if not point.is_reached(frame):
+            if not point.is_reached(frame) or self._has_looped(point, frame):
                 continue
             names = _names_in(frame)
             if not point.is_wanted(names):
                 continue
-            if point.wanted["expressions"] is not None:
-                self._watch(point, frame, names)
+            if self._pipe and point.wanted["expressions"] is not None:
+                self._watch(point, frame, names, self._pipe)
             elif point.wanted["log"]:
                 say(point.wanted["log"].format(*(_logged(field, names) for field in point.wanted["fields"])))
             else:
                 stops = True
         return stops
 
-    def _watch(self, point: _Point, frame: types.FrameType, names: dict[str, Any]) -> None:
-        is_call = point.spot.function is not None
-        if is_call and frame in self._returns.open:  # it begins with a loop
-            return
-        values = {name: _cell(names[name]) for name in _parameters(frame.f_code) if is_call and name in names}
+    def _has_looped(self, point: _Point, frame: types.FrameType) -> bool:
+        """Back to its function's first line, within one call."""
+        if frame in point.looping:
+            return True
+        if point.spot.function and point.spot.is_loop:
+            point.looping.add(frame)
+            self._returns.follow(frame, lambda *_: point.looping.remove(frame))
+        return False
+
+    def _watch(self, point: _Point, frame: types.FrameType, names: dict[str, Any], pipe: _Pipe) -> None:
+        function = point.spot.function
+        parameters = _parameters(frame.f_code) if function else []
+        # In its own method, an object's `__repr__` may need a lock that is held, or fields that are not set yet.
+        values = {name: _cell(names[name], by_fields if name == "self" else in_full) for name in parameters}
         for text, code in point.expressions.items():
             try:
                 values[text] = _cell(eval(code, names))
             except Exception as error:
                 values[text] = {"text": _error(error), "is_error": True}
-        record = {"point": point.wanted["number"], "values": values}
-        if is_call and frame.f_code.co_flags & _GENERATORS:
+        record = {"point": point.wanted["number"], "function": function or "", "values": values}
+        if not function:
+            pipe.send(record)
+        elif frame.f_code.co_flags & _GENERATORS:
             values["return"] = {"text": "<generator>"}
-        elif is_call:
-            record["call"] = next(self._calls)
-            self._returns.follow(frame, record["call"])
-        self._send(record)
+            pipe.send(record)
+        else:
+            call = next(self._calls)
+            pipe.send({**record, "call": call})
+            self._returns.follow(frame, lambda *ending: pipe.send({"call": call, "ending": _ending(*ending)}))
 
-    def _on_end(self, call: int, value: Any, error: BaseException | None) -> None:
-        ending = _cell(value) if error is None else {"text": f"raised {_error(error)}", "is_error": True}
-        self._send({"call": call, "ending": ending})
 
-    def _send(self, record: dict[str, Any]) -> None:
-        """The pipe is opened each time: a program may close descriptors, and give ours to a file."""
-        if self._pipe is None or getpid() != self._pid:
-            return
-        data = f"{dumps(record)}\n".encode()
-        with self._lock:
-            descriptor = open_descriptor(self._pipe, os.O_WRONLY)
-            try:
-                while data:
-                    data = data[write(descriptor, data) :]
-            finally:
-                close(descriptor)
+def _ending(value: Any, error: BaseException | None) -> dict[str, Any]:
+    return _cell(value) if error is None else {"text": f"raised {_error(error)}", "is_error": True}
 
 
 def _compiled(expression: str) -> types.CodeType:
@@ -185,7 +225,7 @@ def _names_in(frame: types.FrameType) -> dict[str, Any]:
     """As one copy, which a comprehension in an expression can see, and an assignment in one cannot change."""
     is_part_of_caller = frame.f_code.co_name.endswith("comp>") and frame.f_back
     around = _names_in(frame.f_back) if is_part_of_caller and frame.f_back else frame.f_globals
-    return {**around, **frame.f_locals}
+    return {"locals": lambda: dict(frame.f_locals), **around, **frame.f_locals}
 
 
 def _parameters(code: types.CodeType) -> list[str]:
@@ -193,10 +233,10 @@ def _parameters(code: types.CodeType) -> list[str]:
     return [*arguments.args, *filter(None, (arguments.varargs, arguments.varkw))]
 
 
-def _cell(value: Any) -> dict[str, Any]:
+def _cell(value: Any, as_text: Callable[[Any], str] = in_full) -> dict[str, Any]:
     """The digest tells long values apart that differ only past the cut."""
-    text = in_full(value)
-    return {"text": text[:_LONGEST_VALUE], "type": type(value).__name__, "length": len(text), "digest": hash(text)}
+    text = as_text(value)
+    return {"text": text[:LONGEST_TEXT], "type": type(value).__name__, "length": len(text), "digest": hash(text)}
 
 
 def _logged(field: str, names: dict[str, Any]) -> str:
@@ -206,9 +246,9 @@ def _logged(field: str, names: dict[str, Any]) -> str:
             code = _compiled(field)
         except NoCode:
             code = compile("f'''{" + field + "}'''", "<agent-debug expression>", "eval", dont_inherit=True)
-        return str(eval(code, names))[:_LONGEST_VALUE].replace("\x1f", " ")
+        return str(eval(code, names))[:LONGEST_TEXT].replace(_SEPARATOR, " ")
     except Exception as error:
-        return f"\x15{_error(error)}"
+        return _FAILED + _error(error)
 
 
 def _error(error: BaseException) -> str:
@@ -216,7 +256,7 @@ def _error(error: BaseException) -> str:
         text = str(error)
     except Exception:
         text = preview(error.args)
-    return f"{type(error).__name__}: {text}"[:_LONGEST_VALUE] if text else type(error).__name__
+    return f"{type(error).__name__}: {text}"[:LONGEST_TEXT] if text else type(error).__name__
 
 
 def _is_called(name: str, kind: type) -> bool:

@@ -32,7 +32,7 @@ class Spot(NamedTuple):
     line: int
     statement: range  # its lines. A `with` has those of its block too, and another block's header has not
     function: str | None = None  # the one whose start it is
-    is_loop: bool = False
+    is_loop: bool = False  # at the start of a function, it is reached more than once in a call
     is_only_nested: bool = False  # only a comprehension or a lambda has code on the line
     nested_names: frozenset[str] = frozenset()  # that a comprehension or a lambda binds, within the line
 
@@ -69,9 +69,10 @@ class Source:
             raise NoCode(f"{node.name} is never defined")
         lines = _lines_of(code)
         instructions = list(dis.get_instructions(code))
-        preamble = next((each.offset for each in instructions if each.opname in ("RESUME", "GEN_START")), -1)
+        preamble = _end_of_preamble(instructions)
         first = next(filter(None, (lines[each.offset] for each in instructions if each.offset > preamble)))
-        return Spot(first, range(_first_line(node), _last_line(node) + 1), node.name)
+        is_loop = any(isinstance(part, ast.While) and part.lineno <= first <= _last_line(part) for part in node.body)
+        return Spot(first, range(_first_line(node), _last_line(node) + 1), node.name, is_loop)
 
     def _line_with_code(self, line: int) -> int:
         if line in self._with_code:
@@ -122,8 +123,8 @@ def is_a_run(spot: Spot, frame: types.FrameType) -> bool:
     code = frame.f_code
     if spot.function not in (None, code.co_name):
         return False
-    is_nested = code.co_name in _NAMELESS and not spot.is_only_nested
-    if is_nested and (code.co_name != "<lambda>" or _is_called_from(spot, frame)):
+    is_part_of_the_line = code.co_name in _NAMELESS and not spot.is_only_nested
+    if is_part_of_the_line and (code.co_name != "<lambda>" or _is_called_from(spot, frame)):
         return False
     return frame.f_lasti in _beginnings(code, spot)
 
@@ -149,7 +150,7 @@ def _beginnings(code: types.CodeType, spot: Spot) -> set[int]:
     instructions = list(dis.get_instructions(code))
     lines = _lines_of(code)
     successors = _successors(code)
-    preamble = next((each.offset for each in instructions if each.opname in ("RESUME", "GEN_START")), -1)
+    preamble = _end_of_preamble(instructions)
     comprehensions = _comprehension_loops(code)
     loops_back = {
         (each.offset, each.argval)
@@ -204,6 +205,11 @@ def _comprehension_loops(code: types.CodeType) -> list[range]:
         if each.opname in _ADDS_AN_ELEMENT:
             found += sorted((loop for loop in loops if each.offset in loop), key=len)[: each.argval - 1]
     return found
+
+
+def _end_of_preamble(instructions: list[dis.Instruction]) -> int:
+    """Up to that offset they have the line of the `def`, which is not reported."""
+    return next((each.offset for each in instructions if each.opname in ("RESUME", "GEN_START")), -1)
 
 
 def _is_loop_end(instruction: dis.Instruction) -> bool:

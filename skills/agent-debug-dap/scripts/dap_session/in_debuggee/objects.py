@@ -134,6 +134,14 @@ def filter_exceptions(is_wanted: Callable[[type], bool]) -> None:
     )
 
 
+def restore() -> None:
+    """Undoes `skip_steps` and `filter_exceptions`."""
+    debugger = sys.modules["pydevd"].get_global_debugger()
+    for name in ("set_suspend", "do_wait_suspend", "exclude_exception_by_filter"):
+        vars(debugger).pop(name, None)
+    debugger.get_exception_breakpoint = sys.modules["_pydevd_bundle.pydevd_breakpoints"].get_exception_breakpoint
+
+
 def withdraw_pause() -> None:
     sys.modules["_pydevd_bundle.pydevd_thread_lifecycle"].resume_threads("*")
 

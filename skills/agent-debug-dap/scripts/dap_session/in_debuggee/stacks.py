@@ -316,7 +316,8 @@ def _waited_on(below: list[types.FrameType]) -> tuple[str | None, Any]:
 def _native_lock(frame: types.FrameType) -> str | None:
     """Taking one leaves no frame. So this is a lock that is held, and that the line takes."""
     text = linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()
-    taken = re.findall(r"[\w.]+", text)[1:] if text.startswith("with ") else re.findall(r"([\w.]+)\.acquire\(", text)
+    header = re.fullmatch(r"with ([^#]*):\s*(#.*)?", text)
+    taken = re.findall(r"[\w.]+", header[1]) if header else re.findall(r"([\w.]+)\.acquire\(", text)
     names = {**frame.f_globals, **frame.f_locals}
     held = []
     for dotted in taken:

@@ -1,4 +1,4 @@
-"""Values as text. Only `in_full` runs any of the program's code, so nothing else can hang or change it."""
+"""Values as text. Only `in_full` and `by_fields` run any of the program's code, so nothing else can hang."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ import types
 from typing import Any
 
 _PLAIN = (int, float, complex, bool, type(None), range)
-_BRACKETS = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", collections.deque: "[]"}
+_BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", collections.deque: "[]"}
 _DEFINITIONS = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType)
 _HARMLESS_REPRS = {"_thread", "asyncio.locks", "datetime", "decimal", "pathlib", "pathlib._local", "socket", "uuid"}
 _SHOWN_ITEMS = 6
-_LONGEST_TEXT = 4500  # the server masks it, then cuts it
+LONGEST_TEXT = 4500  # the server masks it, then cuts it
 _MOST_LEAVES = 20_000
 _MOST_CHILDREN = 50
 _DEEPEST = 8
@@ -24,7 +24,7 @@ _DEEPEST = 8
 def preview(value: Any, depth: int = 2) -> str:
     kind = type(value)
     if kind in (str, bytes):
-        return repr(value[:_LONGEST_TEXT])
+        return repr(value[:LONGEST_TEXT])
     if kind in _PLAIN or _has_harmless_repr(kind):
         with contextlib.suppress(Exception):
             return repr(value)
@@ -50,16 +50,29 @@ def preview(value: Any, depth: int = 2) -> str:
     return f"{name}{ends[0]}{', '.join([*shown, '...'] if len(shown) < len(items) else shown)}{ends[1]}"
 
 
-def in_full(value: Any) -> str:
-    """Its repr. Where that is only an address or it fails, as in `__init__`, its fields."""
-    has_own_repr = any("__repr__" in vars(base) for base in type(value).__mro__[:-1])
+def in_full(value: Any, depth: int = 3) -> str:
+    """Its repr, with fields in place of each one that is only an address. A preview if that fails, as in `__init__`."""
+    kind = type(value)
     with contextlib.suppress(Exception):
-        if has_own_repr:
-            return repr(value)
-        if fields_of(value) and "Secret" not in type(value).__name__:
-            fields = (f"{name}={member!r}" for name, member in fields_of(value).items())
-            return f"{type(value).__name__}({', '.join(fields)})"
+        text = repr(value)
+        is_bare = not any("__repr__" in vars(base) for base in kind.__mro__[:-1])
+        if not depth or " object at 0x" not in text or "Secret" in kind.__name__:
+            return text
+        if kind is dict:
+            return "{" + ", ".join(f"{key!r}: {in_full(item, depth - 1)}" for key, item in value.items()) + "}"
+        if kind in (list, tuple):
+            return _BRACKETS[kind][0] + ", ".join(in_full(item, depth - 1) for item in value) + _BRACKETS[kind][1]
+        return by_fields(value, depth) if is_bare else text
     return preview(value)
+
+
+def by_fields(value: Any, depth: int = 3) -> str:
+    """Without its own `__repr__`."""
+    fields = [f"{name}={in_full(member, depth - 1)}" for name, member in fields_of(value).items()]
+    is_plain = (
+        fields and not issubclass(type(value), (dict, enum.Enum, *_BRACKETS)) and "Secret" not in type(value).__name__
+    )
+    return f"{type(value).__name__}({', '.join(fields)})" if is_plain else preview(value)
 
 
 def tree(value: Any, depth: int) -> dict[str, Any]:
