@@ -14,7 +14,7 @@ from .places import Place, project_folder
 from .protocol import Message
 
 _LOCATION = re.compile(r"(.+?):(\d+)(?: +if +(.+))?", re.DOTALL)
-_FUNCTION = re.compile(r"((?:[\w()*/]+(?:\.|::))*[A-Za-z_]\w*)(?: +if +(.+))?", re.DOTALL)
+_FUNCTION = re.compile(r"((?:[\w()*/]+(?:\.|::))*[^\W\d]\w*)(?: +if +(.+))?", re.DOTALL)
 _SOURCE_NAME = re.compile(r".*\.(py|go|rs|c|cc|cpp|cxx|h|dart)")
 
 
