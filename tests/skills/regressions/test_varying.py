@@ -12,8 +12,7 @@ from support import script_of
 
 sys.path.append(str(script_of("regressions").parent))
 
-from regression_check.changes import changes_in
-from regression_check.varying import VARIES, levelled, pieces, steady
+from regression_check.changes import VARIES, changes_in, levelled, pieces, steady
 
 THREADS = [f"t{number}" for number in range(12)]
 NODE = """

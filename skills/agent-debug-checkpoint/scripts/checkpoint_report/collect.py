@@ -12,7 +12,7 @@ from _shared.settings import Backend
 from _shared.times import timestamp
 
 from . import differences, key_paths, summary, threads
-from .render_blocks import nodes
+from .phrases import nodes
 
 _DEFAULT_CHECKPOINTS = 3
 _HISTORY_LINES = 100  # more than a summary has room for

@@ -13,7 +13,7 @@ from _shared.errors import WrongCall
 from _shared.events.previews import MessageLine
 
 from . import key_paths
-from .render_blocks import id_and_step
+from .phrases import id_and_step
 
 Path = tuple[Any, ...]
 

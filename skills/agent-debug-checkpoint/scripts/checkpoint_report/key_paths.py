@@ -17,7 +17,7 @@ from _shared.errors import WrongCall, did_you_mean
 from _shared.events.histories import is_conversation
 from _shared.events.previews import Brief, MessageLine
 
-from .render_blocks import id_and_step, title
+from .phrases import id_and_step, title
 
 Step = str | int | slice
 

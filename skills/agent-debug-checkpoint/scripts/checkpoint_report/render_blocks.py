@@ -1,23 +1,18 @@
-"""One checkpoint's section of a summary, and the phrases that other views share with it.
+"""One checkpoint's section of a summary. Where that is full, the keys of older checkpoints give way first."""
 
-Where a summary is full, the keys of older checkpoints give way first.
-"""
-
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from _shared.app_log.raised_at import origin_lines
-from _shared.checkpoints.records import Checkpoint, NodeError, Storage, ThreadSummary
+from _shared.checkpoints.records import Checkpoint, NodeError, Storage
 from _shared.display.report import Field, Part, Rows, Section
 from _shared.display.showing import Display, Wording
 from _shared.display.text import byte_size
 from _shared.display.values import same
 from _shared.display.wording import Joined, Line, Listed, Text, Verbatim
 from _shared.events.previews import Brief
-from _shared.events.records import Status
-from _shared.times import timestamp
 
 from .blocks import PREVIEW_WIDTH, Block, ExpectedKey, NodeInterrupt
+from .phrases import nodes, title
 
 _NOT_RECORDED = "unknown (not recorded)"
 _KEYS_ALWAYS_SHOWN = 4
@@ -188,26 +183,3 @@ def _value(block: Block, key: str, above: Checkpoint | None) -> Line:
     if not field.known or field.storage is Storage.NULL:
         return Text("{}: {}", label, state)
     return Joined(label, ": ", Brief(field.value, PREVIEW_WIDTH, key), Text(" [{}]", state) if state.pieces else None)
-
-
-def title(checkpoint: Checkpoint) -> Line:
-    return Text("checkpoint @ {}", timestamp(checkpoint.time))
-
-
-def id_and_step(checkpoint: Checkpoint) -> Line:
-    return Verbatim(checkpoint.id if checkpoint.step is None else f"{checkpoint.id} (step {checkpoint.step})")
-
-
-def nodes(names: Sequence[str]) -> Line:
-    return Listed(name if count == 1 else Text("{} x{}", name, count) for name, count in Counter(names).items())
-
-
-def outcome(thread: ThreadSummary) -> Line:
-    status = thread.status if thread.step is None else f"{thread.status} after step {thread.step}"
-    if thread.detail:
-        return Text("{}: {:.200}", status, thread.detail)
-    if thread.waiting_joins:
-        return Text("{}, but {}", status, Listed(map(str, thread.waiting_joins), 200, "; "))
-    if thread.status in (Status.NO_OUTCOME, Status.RUNNING) and thread.next:
-        return Text("{}, next: {}", status, nodes(thread.next))
-    return status

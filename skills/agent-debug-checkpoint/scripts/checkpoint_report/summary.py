@@ -13,7 +13,8 @@ from _shared.settings import Backend
 from _shared.times import age
 
 from .blocks import Block, add_frames
-from .render_blocks import error_line, outcome, section
+from .phrases import outcome
+from .render_blocks import error_line, section
 
 _SUBGRAPHS_LISTED = 10
 _DEEPEST_SUBGRAPH = 20

@@ -15,7 +15,7 @@ from _shared.settings import Backend
 from _shared.times import age, timestamp
 
 from .key_paths import value_at
-from .render_blocks import outcome
+from .phrases import outcome
 
 _LONGEST_COMMAND = 1000
 

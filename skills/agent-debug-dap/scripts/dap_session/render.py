@@ -145,7 +145,7 @@ def _values(view: View) -> Iterator[Part]:
     if view.locals_problem:
         yield Text("locals: unavailable ({})", view.locals_problem)
     if view.locals_page:
-        yield from _variables("locals", view.locals, view.locals_page)
+        yield from _variables("locals", view.locals, view.locals_page, is_closed=view.is_closed)
     if view.variables_page:
         yield from _variables("variables", view.variables or (), view.variables_page)
     if view.scopes:
@@ -197,11 +197,11 @@ def _path(view: View, path: str | None) -> str:
     return inside if len(inside) <= 100 else f"…{inside[-100:]}"
 
 
-def _variables(label: str, variables: Sequence[Variable], page: Page) -> Iterator[Part]:
+def _variables(label: str, variables: Sequence[Variable], page: Page, *, is_closed: bool = False) -> Iterator[Part]:
     yield Field(label, _extent(page, len(variables)))
     yield from _tree(variables, "  ")
     yield from _more(page)
-    if any(variable.chars_left_out for variable in variables):
+    if any(variable.chars_left_out for variable in variables) and not is_closed:
         yield "  to read a cut value: evaluate --expression NAME --start 0, then as that says"
 
 

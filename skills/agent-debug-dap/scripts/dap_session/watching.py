@@ -23,7 +23,8 @@ from .stops import WEDGED
 from .views import Hits, View, Watch, WatchedValue
 from .waiting import ROOM, Waiting
 
-_POLL = 0.01  # seconds
+_POLL = 0.002  # seconds
+_LARGEST_PIPE = 1 << 20  # bytes
 _TIME_TO_REPLY = 2.0
 _WIDTHS = (VALUE_WIDTH, 200, 120, 80, 50, 30)
 _ROW_OVERHEAD = 25  # characters: its hits, and its share of the lines for gaps
@@ -49,12 +50,14 @@ def run_to_end(request: Request, look: Inspector, summary: Callable[[Inspector |
             watching.failure = WEDGED
             break
         session.resume("continue", stop.thread)
+    is_whole = session.ended_by_itself
+    watching.read_sent()
     watches = watching.watches(look, None if request["json"] else ROOM // 2 if first else ROOM)
     last = summary(look if session.ending else None)
     if last.state != "exited":
         _cut_short(last, look, watching.failure)
-    if not last.ended_by_itself:
-        last.notes.append(f"the program did not finish, so the counts are not whole: {last.reason}")
+    if not is_whole:
+        last.notes.append(f"the program had not finished, so the counts are not whole: {last.reason}")
     view = first or replace(last, detail=None)
     if first:
         view.notes += [*last.notes, _after_the_stop(counts_then, watching.counts(), stops, last)]
@@ -110,14 +113,16 @@ class _Watching:
         while time.time() < self.look.deadline:
             session.wait(lambda: session.stop or session.ending, time.time() + _POLL)
             stop = session.stop
-            has_ended = session.ending is not None
-            self._read_logged()
-            self._read_pipe()
-            if has_ended:
+            if session.ending:
                 break
+            self.read_sent()
             if stop and (self._pipe is not None or not self._calls.take(stop)):
                 return stop
         return None
+
+    def read_sent(self) -> None:
+        self._read_logged()
+        self._read_pipe()
 
     def counts(self) -> list[int]:
         return [table.count for table in self.tables.values()]
@@ -152,12 +157,13 @@ class _Watching:
                 table.add(dict(zip(breakpoint.expressions or (), cells, strict=False)))
 
     def _read_pipe(self) -> None:
-        """What a Python program sent."""
+        """What a Python program sent. One read empties the pipe."""
+        if self._pipe is None:
+            return
         with contextlib.suppress(BlockingIOError):
-            while self._pipe is not None and time.time() < self.look.deadline:
-                *lines, self._unread = (self._unread + os.read(self._pipe, 1 << 16)).split(b"\n")
-                for line in lines:
-                    self._add(json.loads(line))
+            *lines, self._unread = (self._unread + os.read(self._pipe, _LARGEST_PIPE)).split(b"\n")
+            for line in lines:
+                self._add(json.loads(line))
 
     def _add(self, record: Message) -> None:
         if "ending" in record:

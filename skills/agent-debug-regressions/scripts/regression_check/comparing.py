@@ -10,9 +10,8 @@ from typing import Any
 
 from _shared.events.outcomes import has_type_of
 
-from .changes import ABSENT, UNTOUCHED, Change, changes_in, gist_of
+from .changes import ABSENT, UNTOUCHED, VARIES, Change, changes_in, gist_of, levelled, steady, varying_places
 from .outcomes import CALLED, MODEL, STOPPED, SUB_AGENT, Cut, Outcome, Reason, StepId
-from .varying import VARIES, levelled, steady, varying_places
 
 ERROR, ROUTE, UPDATE, REQUEST = KINDS = ("error", "route", "update", "request")
 NO_ERROR = "no error"
