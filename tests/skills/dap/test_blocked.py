@@ -71,7 +71,9 @@ def test_tasks_say_where_and_on_what_they_wait(python):
     assert [(it["count"], it["waits_on"]) for it in tasks.values() if it["count"] > 1] == [(1000, "a queue (jobs)")]
     assert locals_of(tasks["fetch"])["request_id"] == "77" and locals_of(tasks["one"])["rude"] == "<Rude>"
     assert python("evaluate", "--task", "fetch", "--expression", "request_id + 1").line("request_id").endswith("= 78")
-    deep = python("evaluate", "--task", "fetch", "--expression", "{'a': [request_id], 'token': ['x1']}", "--depth", 2)
+    deep = python(
+        "evaluate", "--task", "fetch", "--expression", "{'a': [request_id], 'tok' 'en': ['x1']}", "--depth", 2
+    )
     assert deep.lines[-3:-1] == ["    0 (int) = 77", "  'token' (list) = ***"]
     assert "= 1004" in python("evaluate", "--expression", "len(asyncio.all_tasks())").out
     in_writer = "--task", "one", "--frame-id", "2"
