@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .adapters.go import parameters_in
-from .adapters.lldb import STEP_OUT_LATER, returned_in
+from .adapters.lldb import STEP_OUT_LATER, returned_in, run_command
 from .breakpoints import Breakpoint
 from .hit_table import NOT_RETURNED, RETURN, Cell, Run, Table
 from .inspection import Inspector
@@ -170,14 +170,18 @@ class LldbCalls(Calls):
         if not self._is_ours(stop):
             return False
         entered = []
-        for listing in re.split(r"(?m)^[* ] (?=thread #)", self._command("thread list", stop.frames[0]))[1:]:
+        for listing in re.split(r"(?m)^[* ] (?=thread #)", run_command(self.look.ask, "thread list", stop.frames[0]))[
+            1:
+        ]:
             found = re.match(
                 r"(?s)thread #(\d+): tid = (\w+),.*stop reason = (step out|\w+ thread plan|breakpoint)", listing
             )
             if found and self._read(stop, int(found[2], 0), found[1], None if found[3] == "breakpoint" else listing):
                 entered.append(int(found[2], 0))
         for thread in entered[1:]:
-            said = self._command(f"script exec({STEP_OUT_LATER!r}); step_out_later({thread})", stop.frames[0])
+            said = run_command(
+                self.look.ask, f"script exec({STEP_OUT_LATER!r}); step_out_later({thread})", stop.frames[0]
+            )
             if "error" in said.lower():  # an lldb without Python
                 self._end(thread, self._open[thread][-1].depth, lambda _: _NOT_SEEN)
         self.session.resume("stepOut" if entered else "continue", entered[0] if entered else stop.thread)
@@ -191,14 +195,10 @@ class LldbCalls(Calls):
             self._end(thread, depth + 1, lambda function: _returned(stepped_out, function))
         if stepped_out or not self._watched_at(frame):
             return False
-        self._command(f"thread select {index}", frame)
-        names = re.findall(r"(?m)^\(.*?\) (\w+) =", self._command("frame variable --no-locals", frame))
+        run_command(self.look.ask, f"thread select {index}", frame)
+        names = re.findall(r"(?m)^\(.*?\) (\w+) =", run_command(self.look.ask, "frame variable --no-locals", frame))
         variables = self._variables(frame)
         return self._begin(thread, frame, depth, {name: variables[name] for name in names if name in variables})
-
-    def _command(self, text: str, frame: Message) -> str:
-        answer = self.look.ask("evaluate", {"expression": f"`{text}", "context": "repl", "frameId": frame["id"]})
-        return str(answer["result"])
 
 
 def _returned(listing: str, function: str) -> Cell:

@@ -79,3 +79,7 @@ class Recipe(TypedDict):
     request: Request
     breakpoints: list[dict[str, Any]]
     expires: float
+
+
+def launches(operation: str) -> bool:
+    return OPENS.get(operation) == "launch"

@@ -10,7 +10,7 @@ from typing import cast
 from _shared import cli, times
 from _shared.errors import WrongCall
 
-from .messages import ONE_SHOT, OPENS, STOP_ON, Request
+from .messages import ONE_SHOT, STOP_ON, Request, launches
 
 CONVERSATION_VARIABLE = "AGENT_DEBUG_CONVERSATION"
 MAX_TTL = 3600
@@ -224,7 +224,7 @@ def split(words: Sequence[str]) -> tuple[list[str], list[str]]:
 
 def as_request(args: argparse.Namespace, program_arguments: list[str], started: float) -> Request:
     request = {**vars(args), "operation": args.operation.replace("-", "_"), "here": os.getcwd()}
-    is_launch = OPENS.get(args.operation) == "launch"
+    is_launch = launches(args.operation)
     if program_arguments and not is_launch:
         raise WrongCall("only launch and watch take arguments after --", "leave them out")
     if request.get("ttl", 0) > MAX_TTL:

@@ -9,7 +9,7 @@ from pathlib import Path
 from _shared.errors import Unreadable, WrongCall, did_you_mean
 from _shared.host import processes
 
-from ..messages import OPENS, STOP_ON, Request
+from ..messages import STOP_ON, Request, launches
 from ..places import MARKERS, Place
 from .base import Adapter, Job, Plan
 from .dart import Dart, Flutter
@@ -53,7 +53,7 @@ def prepare(place: Place, request: Request) -> tuple[Adapter, Job, Plan]:
     evidence = marker or job.program
     home = evidence.parent if evidence else _folder_of(request.get("pid")) or place.project
     job = replace(job, project=place.project if home.is_relative_to(place.project) else home, home=home)
-    is_launch = OPENS[request["operation"]] == "launch"
+    is_launch = launches(request["operation"])
     binary = None
     if is_launch or adapter.needs_binary_to_attach(request):
         binary = adapter.locate(job.project, request)
@@ -67,7 +67,7 @@ def _job(place: Place, request: Request) -> Job:
     cwd = Path(named).expanduser().resolve() if (named := request.get("cwd")) else here
     if not cwd.is_dir():
         raise WrongCall(f"--cwd: {cwd} is not a folder", "give the folder that the program runs in")
-    if OPENS[request["operation"]] == "attach":
+    if not launches(request["operation"]):
         return Job(request, place.project, place.project, place.scratch, cwd)
     if request["program"] and (request["module"] or request["pytest"]):
         raise WrongCall("--program does not go with --module or --pytest", "give one of them")
@@ -104,7 +104,7 @@ def _choose(job: Job, folders: list[Path]) -> Adapter:
         if named not in ADAPTERS:
             raise WrongCall(f"there is no adapter {named!r}", f"use one of: {', '.join(ADAPTERS)}")
         return ADAPTERS[named]
-    if OPENS[request["operation"]] == "launch" and not any(map(request.get, _TARGETS)):
+    if launches(request["operation"]) and not any(map(request.get, _TARGETS)):
         raise WrongCall("launch has nothing to run", "give --program, --module, --pytest, --go-test or --cargo-test")
     name = _evident(job)
     marked = [

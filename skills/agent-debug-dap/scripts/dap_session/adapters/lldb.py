@@ -105,12 +105,11 @@ class Lldb(Adapter):
         return [{**frame, "name": re.sub(r"::h[0-9a-f]{16}\b", "", frame["name"])} for frame in frames]
 
     def returned(self, frame: Message, ask: Ask, function: str) -> Message | None:
-        said = ask("evaluate", {"expression": "`thread info", "context": "repl", "frameId": frame["id"]})["result"]
-        return returned_in(said, function)
+        return returned_in(run_command(ask, "thread info", frame), function)
 
     def column_after_prologue(self, answer: Message, ask: Ask) -> int | None:
         """gcc does not mark a prologue's end, and lldb finds none in a function that is all on one line."""
-        listing = ask("evaluate", {"expression": f"`breakpoint list {answer['id']}", "context": "repl"})["result"]
+        listing = run_command(ask, f"breakpoint list {answer['id']}")
         if not re.search(r"locations = 1,", listing) or re.search(r"where = .* \+ \d+ at ", listing):
             return None
         asked = {"memoryReference": answer.get("instructionReference"), "instructionCount": _LONGEST_PROLOGUE}
@@ -147,6 +146,12 @@ class Lldb(Adapter):
 
     def tidy(self, variables: list[Message], parent: Message | None) -> list[Message]:
         return [variable for variable in variables if variable["name"] != "[raw]"]
+
+
+def run_command(ask: Ask, command: str, frame: Message | None = None) -> str:
+    """One of lldb's own."""
+    in_frame = {"frameId": frame["id"]} if frame else {}
+    return str(ask("evaluate", {"expression": f"`{command}", "context": "repl", **in_frame})["result"])
 
 
 def returned_in(thread_info: str, function: str) -> Message | None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from _shared.errors import Unreadable, WrongCall
 from _shared.host.debuggers import DEBUGGERS, debugpy_of, locate
 
-from ..messages import OPENS, STOP_ON, Request
+from ..messages import STOP_ON, Request, launches
 from ..protocol import Message, Refused
 from . import probe, python_functions
 from .base import Adapter, Ask, Children, Job, Plan, program_of
@@ -122,9 +122,8 @@ class Python(Adapter):
         if stopped["reason"] != "exception":
             return stopped["reason"], None
         kind = stopped.get("text", "").partition(" ")[0]
-        return "exception", f"{kind}: {stopped.get('description', '')}".removesuffix(
-            ": exception: no description"
-        ).removesuffix(": ")
+        detail = f"{kind}: {stopped.get('description', '')}"
+        return "exception", detail.removesuffix(": exception: no description").removesuffix(": ")
 
     def frames(self, frames: list[Message]) -> list[Message]:
         return [{**frame, "name": frame["name"].removesuffix(" (Current frame)"), "column": 0} for frame in frames]
@@ -211,7 +210,7 @@ class Python(Adapter):
         # Otherwise a failure in a condition is skipped without a word.
         setup: list[tuple[str, Message]] = [("setDebuggerProperty", {"skipPrintBreakpointException": []})]
         if request["operation"] != "dump":
-            is_launched = OPENS[request["operation"]] == "launch"
+            is_launched = launches(request["operation"])
             setup.append(("evaluate", probe.call("hits.install", exception_name, pipe and str(pipe), is_launched)))
         # With subProcess on, each child waits for a client of its own, and the program waits for the child.
         common = {

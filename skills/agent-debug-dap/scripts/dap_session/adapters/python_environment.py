@@ -22,18 +22,20 @@ _SHEBANG = re.compile(rb"""#!(?:/bin/sh\n'''exec' ["']?(.*?python[^/"' ]*)["' ]|
 
 
 def interpreter(project: Path, request: Request) -> str:
-    return _projects_own(project, request) or shutil.which("python3") or shutil.which("python") or sys.executable
+    return _projects_own(project, request) or _on_path()
 
 
 def interpreter_to_launch(home: Path, project: Path, program: Path | None, request: Request) -> str:
     """A project that is locked but not installed would only stop at a false ModuleNotFoundError."""
     has_own = any((home / name).exists() for name in (".venv", "venv", *_MAKES_THE_ENVIRONMENT)) or workspace_of(home)
     folder = home if has_own else project
-    is_installed_elsewhere = program and not program.is_relative_to(project) and not request["python"]
-    scripts = _named_in(program) if program and is_installed_elsewhere and not program.suffix else None
-    if own := scripts or _projects_own(folder, request) or _projects_own(project, request):
+    is_installed_elsewhere = program and not program.suffix and not program.is_relative_to(project)
+    if program and is_installed_elsewhere and not request["python"] and (own := _named_in(program)):
         return own
-    python = interpreter(project, request)
+    for each in dict.fromkeys((folder, project)):
+        if own := _projects_own(each, request):
+            return own
+    python = _on_path()
     lock = next((name for name in _MAKES_THE_ENVIRONMENT if ((workspace_of(folder) or folder) / name).is_file()), None)
     if lock and (missing := _missing(python, folder, request)):
         raise Unreadable(
@@ -68,6 +70,10 @@ def _named_in(script: Path) -> str | None:
 def _projects_own(project: Path, request: Request) -> str | None:
     found = backend_python(find_backend({"backend": str(project), "python": request.get("python")}))
     return str(found) if found else None
+
+
+def _on_path() -> str:
+    return shutil.which("python3") or shutil.which("python") or sys.executable
 
 
 def _missing(python: str, folder: Path, request: Request) -> list[str]:

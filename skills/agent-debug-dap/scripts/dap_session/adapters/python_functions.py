@@ -17,10 +17,9 @@ def find(name: str, project: Path) -> list[tuple[str, int]]:
     names = {name}
     for _ in range(_MOST_HOPS):
         words = {part for each in names for part in each.split(".")[-2:]}
-        modules = list(_modules(project, {each.rpartition(".")[2] for each in names}))
         found = [
             (file, line)
-            for file, module, tree in modules
+            for file, module, tree in _modules(project, {each.rpartition(".")[2] for each in names})
             for dotted, line in _functions_in(tree, module)
             if any(dotted.endswith(f".{each.lstrip('.')}") for each in names)
         ]
@@ -32,6 +31,8 @@ def find(name: str, project: Path) -> list[tuple[str, int]]:
             for binding in _bindings(tree, module)
         ]
         names = {other for each in names for other in _other_names(each, bindings)}
+        if not names:
+            break
     return []
 
 
@@ -46,7 +47,7 @@ def similar(name: str, project: Path) -> list[str]:
 
 def _modules(project: Path, words: set[str]) -> Iterator[tuple[str, str, ast.Module]]:
     """The file, dotted path and tree of each that holds one of the words."""
-    for file in (path for path in source_files(project) if path.endswith(".py") and words):
+    for file in (path for path in source_files(project) if path.endswith(".py")):
         with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             source = Path(file).read_bytes()

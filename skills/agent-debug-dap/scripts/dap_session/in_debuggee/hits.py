@@ -223,8 +223,8 @@ def _free_names(tree: ast.AST) -> set[str]:
 
 def _names_in(frame: types.FrameType) -> dict[str, Any]:
     """As one copy, which a comprehension in an expression can see, and an assignment in one cannot change."""
-    is_part_of_caller = frame.f_code.co_name.endswith("comp>") and frame.f_back
-    around = _names_in(frame.f_back) if is_part_of_caller and frame.f_back else frame.f_globals
+    caller = frame.f_back if frame.f_code.co_name.endswith("comp>") else None  # a comprehension is part of it
+    around = _names_in(caller) if caller else frame.f_globals
     return {"locals": lambda: dict(frame.f_locals), **around, **frame.f_locals}
 
 

@@ -62,7 +62,7 @@ def release_forked_children() -> None:
 
 def enter_libraries() -> None:
     """As `justMyCode: false`, which a request can set only at the start."""
-    sys.modules["pydevd"].get_global_debugger().set_use_libraries_filter(False)
+    _debugger().set_use_libraries_filter(False)
 
 
 def keep(resident: object) -> None:
@@ -72,7 +72,7 @@ def keep(resident: object) -> None:
 
 def say(text: str) -> None:
     """To the session, apart from the program's own output."""
-    debugger = sys.modules["pydevd"].get_global_debugger()
+    debugger = _debugger()
     debugger.writer.add_command(debugger.cmd_factory.make_warning_message(text))
 
 
@@ -89,7 +89,7 @@ def programs_frame(frame: types.FrameType) -> types.FrameType:
 
 def skip_steps(is_skipped: Callable[[types.FrameType], bool]) -> None:
     """A step goes on past such a place. debugpy stops in two calls: it marks the thread, and then it waits."""
-    debugger = sys.modules["pydevd"].get_global_debugger()
+    debugger = _debugger()
     commands = vars(sys.modules["_pydevd_bundle.pydevd_comm_constants"])
     steps = {number for name, number in commands.items() if name.startswith(("CMD_STEP_OVER", "CMD_STEP_INTO"))}
     skipping = set()
@@ -114,7 +114,7 @@ def filter_exceptions(is_wanted: Callable[[type], bool]) -> None:
 
     debugpy's own filter knows no subclass of a class that is not imported yet.
     """
-    debugger = sys.modules["pydevd"].get_global_debugger()
+    debugger = _debugger()
     find = sys.modules["_pydevd_bundle.pydevd_breakpoints"].get_exception_breakpoint
 
     def get_exception_breakpoint(kind: type, breakpoints: Any) -> Any:
@@ -136,7 +136,7 @@ def filter_exceptions(is_wanted: Callable[[type], bool]) -> None:
 
 def restore() -> None:
     """Undoes `skip_steps` and `filter_exceptions`."""
-    debugger = sys.modules["pydevd"].get_global_debugger()
+    debugger = _debugger()
     for name in ("set_suspend", "do_wait_suspend", "exclude_exception_by_filter"):
         vars(debugger).pop(name, None)
     debugger.get_exception_breakpoint = sys.modules["_pydevd_bundle.pydevd_breakpoints"].get_exception_breakpoint
@@ -169,7 +169,7 @@ def stop_on(error: BaseException) -> None:
     if hasattr(debugpy, "trigger_exception_handler"):
         debugpy.trigger_exception_handler(error)
         return
-    debugger = sys.modules["pydevd"].get_global_debugger()
+    debugger = _debugger()
     thread = threading.current_thread()
     state = debugger.set_additional_thread_info(thread)
     state.is_tracing += 1
@@ -177,6 +177,10 @@ def stop_on(error: BaseException) -> None:
         debugger.stop_on_unhandled_exception(debugger, thread, state, (type(error), error, error.__traceback__))
     finally:
         state.is_tracing -= 1
+
+
+def _debugger() -> Any:
+    return sys.modules["pydevd"].get_global_debugger()
 
 
 def _brief(value: Any) -> str:
@@ -188,5 +192,5 @@ def _brief(value: Any) -> str:
 
 def _object(reference: int) -> Any:
     schema = sys.modules["_pydevd_bundle._debug_adapter.pydevd_base_schema"].BaseSchema
-    frames = sys.modules["pydevd"].get_global_debugger().suspended_frames_manager
+    frames = _debugger().suspended_frames_manager
     return frames.get_variable(schema._translate_id_from_dap(reference)).value

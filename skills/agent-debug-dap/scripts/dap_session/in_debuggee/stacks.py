@@ -53,8 +53,12 @@ _WAITED_ON = {
     "MemoryReceiveChannel": "a channel",
     "MemorySendChannel": "a channel",
 }
-_UNREAD_TASKS = {"gevent.hub": "gevent", "eventlet.hubs": "eventlet", "curio": "curio"}
-_UNREAD_TASKS["twisted.internet.reactor"] = "Twisted"
+_UNREAD_TASKS = {
+    "gevent.hub": "gevent",
+    "eventlet.hubs": "eventlet",
+    "curio": "curio",
+    "twisted.internet.reactor": "Twisted",
+}
 _NATIVE_LOCKS = (type(threading.Lock()), type(threading.RLock()))
 
 
