@@ -46,7 +46,7 @@ def work(backend, job):
             os.remove("langgraph.json")
     if job == "crash":
         os.kill(os.getpid(), 9)
-    if job == "wait":
+    if job.startswith("wait"):
         with open(os.path.join(os.environ["TMPDIR"], "pids"), "w") as file:
             file.write(f"{os.getpid()} {os.getppid()}")
         while not os.path.exists(backend.root / "go"):
@@ -117,8 +117,13 @@ def has_ended(pid):
 
 
 def test_slices_run_on_both_workers_under_the_guard_and_come_back_in_order(cluster, ours, theirs):
-    jobs = ["a", "write", "b", "c", "d"]
-    done = probe(ours, cluster.address, *jobs)
+    """Dask gives the first slices to one worker and shares them out later, so they wait until each worker has one."""
+    jobs = ["wait-a", "write", "wait-b", "wait-c", "d"]
+    process = begin(ours, cluster.address, *jobs)
+    folder, _, _ = waiting_slice(cluster)
+    waiting_slice(cluster, besides=folder)
+    (theirs / "go").touch()
+    done = result_of(process)
     assert [met["job"] for met in done.data["results"]] == jobs
     assert {met["worker"] for met in done.data["results"]} == {worker.pid for worker in cluster.workers}
     assert {met["root"] for met in done.data["results"]} == {str(theirs)}
