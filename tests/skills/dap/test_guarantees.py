@@ -205,6 +205,17 @@ def test_an_attached_program_outlives_the_session(dap, how):
             assert Path(f"/proc/{target.pid}/stat").read_text().rpartition(")")[2].split()[0] in "RS"
 
 
+@pytest.mark.parametrize("dap", ["go", "dart"], indirect=True)
+def test_a_dump_by_port_leaves_the_program_running(dap):
+    command, port = target_for(dap, "--port")
+    with dap.running(*command) as target:
+        threads = dap("dump", "--port", port, "--json").data["threads"]
+        files = {Path(frame["file"] or "").name for thread in threads for frame in thread["frames"]}
+        assert Path(dap.source).name in files
+        assert_nothing_is_left(dap)
+        assert_keeps_running(target)
+
+
 @pytest.mark.parametrize("dap", ["go", "c"], indirect=True)
 def test_an_attached_program_outlives_a_sigterm_to_its_adapter(dap):
     if not may_trace():

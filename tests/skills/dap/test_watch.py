@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dap_session.adapters.go import parameters_in
-from support import ENVIRONMENT, script_of, snapshot, until, write_files
+from support import ENVIRONMENT, run, script_of, snapshot, until, write_files
 
 
 def watch(dap, *flags, **options):
@@ -266,6 +266,86 @@ def test_the_tests_after_a_failure_count_too(python):
     assert (shown["reason"], shown["exit_code"]) == ("exception", 1)
     assert rows(shown["watches"][0]) == [["3", "1"], ["4", "2"]]
     assert "after hit 1" in shown["notes"][-1]
+
+
+NAMESAKES = {
+    "python": """
+        class Cart:
+            def total(self, n):
+                return n + 1
+        class Order:
+            def total(self, n):
+                return n * 10
+        Cart().total(1), Order().total(2), Order().total(3)
+    """,
+    "go": """
+        package main
+        type Cart struct{}
+        type Order struct{}
+        func (Cart) total(n int) int {
+            return n + 1
+        }
+        func (Order) total(n int) int {
+            return n * 10
+        }
+        func main() { println(Cart{}.total(1), Order{}.total(2), Order{}.total(3)) }
+    """,
+}
+
+
+@pytest.mark.parametrize("dap", NAMESAKES, indirect=True)
+def test_each_function_of_one_name_gets_a_table(dap):
+    write_files(dap.folder, {dap.source: NAMESAKES[dap.language]})
+    tables = watch(dap, "--at", "total", "--json").data["watches"]
+    assert [[row[-2:] for row in rows(table)] for table in tables] == [[["1", "2"]], [["2", "20"], ["3", "30"]]]
+
+
+def test_a_name_that_too_many_functions_have_is_refused(python):
+    write_files(python.folder, {f"part{number}.py": "def total():\n    pass" for number in range(9)})
+    assert watch(python, "--at", "total").is_refusal(2, "it may be", "part0.py:1")
+
+
+@pytest.mark.parametrize("operation", [["watch", "--at"], ["launch", "--break"]])
+def test_a_program_that_imports_another_copy_of_the_file(python, operation, tmp_path):
+    package = {"shop/__init__.py": "", "shop/cart.py": "def total():\n    return 3"}
+    write_files(python.folder / "src", package)
+    write_files(tmp_path, package)
+    write_files(python.folder, {"main.py": "import shop.cart"})
+
+    def notes(folder):
+        flags = "--program", "main.py", "--env", f"PYTHONPATH={folder}", "--json"
+        return python(*operation, "src/shop/cart.py:2", *flags).data["notes"]
+
+    ours = python.folder / "src/shop/cart.py"
+    assert notes(tmp_path) == [f"the program imported shop.cart from {tmp_path}/shop/cart.py, not from {ours}"]
+    assert notes(python.folder / "src") == []
+
+
+FORKS = """
+    import multiprocessing, os, sys, threading, time
+    def finish_late():
+        time.sleep(0.2)
+        print("the child's thread finished", flush=True)
+    def child():
+        threading.Thread(target=finish_late).start()
+    def split():
+        return os.fork()
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join()
+    print("exit code", process.exitcode, flush=True)
+    if split():
+        print("status", os.wait()[1])
+"""
+
+
+@pytest.mark.parametrize("operation", [["watch", "--at", "split"], ["launch"]])
+def test_forked_children_end_as_they_do_without_a_debugger(python, operation):
+    write_files(python.folder, {"main.py": FORKS})
+    alone = run([sys.executable, "main.py"], cwd=python.folder)
+    ended = python(*operation, "--program", "main.py", "--env", "PYTHONWARNINGS=ignore", "--json").data
+    assert ended["output"] == alone.lines
+    assert ended["notes"] == []
 
 
 def test_what_cannot_be_watched_is_refused_before_the_program_runs(python):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import threading
+from dataclasses import replace
 
 from _shared.display.text import listed
 
@@ -10,6 +11,8 @@ from . import log_points
 from .adapters.base import Adapter, Ask, Job, Plan
 from .breakpoints import Breakpoint
 from .protocol import Message, Refused
+
+_MOST_NAMESAKES = 8
 
 
 class Placing:
@@ -26,8 +29,7 @@ class Placing:
 
     def want(self, breakpoints: list[Breakpoint]) -> None:
         """Make these the session's breakpoints."""
-        for breakpoint in breakpoints:
-            self._find_function(breakpoint)
+        breakpoints = [located for each in breakpoints for located in self._located(each)]
         with self.changed:
             for breakpoint in (each for each in breakpoints if not each.number):
                 breakpoint.number = len(self.numbered) + 1
@@ -153,17 +155,20 @@ class Placing:
             "fields": fields,
         }
 
-    def _find_function(self, breakpoint: Breakpoint) -> None:
+    def _located(self, breakpoint: Breakpoint) -> list[Breakpoint]:
+        """With its function's place. A watch stops nothing, so it takes each function of that name."""
         if not breakpoint.function or breakpoint.file or breakpoint.placed is not None:
-            return
+            return [breakpoint]
         project = self.job.project
         found = self.adapter.find_function(breakpoint.function, project)
         if found is None:
-            return
+            return [breakpoint]
         if len(found) == 1:
             breakpoint.file = os.path.realpath(found[0][0])
             breakpoint.requested_line = found[0][1]
-            return
+            return [breakpoint]
+        if breakpoint.is_watched and 1 < len(found) <= _MOST_NAMESAKES:
+            return [replace(breakpoint, file=os.path.realpath(file), requested_line=line) for file, line in found]
         breakpoint.is_unknown = True
         if found:
             message = f"it may be {listed([f'{os.path.relpath(file, project)}:{line}' for file, line in found], 160)}"
@@ -172,6 +177,7 @@ class Placing:
         else:
             message = "the project has no such function"
         breakpoint.update({"message": message})
+        return [breakpoint]
 
 
 def _place_of(frame: Message) -> tuple[str, int | None]:

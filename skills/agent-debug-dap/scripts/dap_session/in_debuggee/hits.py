@@ -20,7 +20,7 @@ from os import open as open_descriptor
 from typing import Any
 
 from .following import MISSES_LOOPS, Returns, follow_loops, is_loop_on_one_line, is_unwinding
-from .lines import NoCode, Source, Spot, is_a_run, is_in_a_comprehension, is_nested
+from .lines import NoCode, Source, Spot, imported_instead_of, is_a_run, is_in_a_comprehension, is_nested
 from .objects import filter_exceptions, keep, programs_frame, release_forked_children, say, skip_steps
 from .values import LONGEST_TEXT, by_fields, in_full, preview
 
@@ -28,6 +28,7 @@ _FAILED = "\x15"  # these two are the marks of a log record
 _SEPARATOR = "\x1f"
 _GENERATORS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _UNTRACED = "a RecursionError or the program's own sys.settrace turned the debugger off, so later hits are missing"
+_OTHER_COPY = "the program imported {} from {}, not from {}"
 _PER_ELEMENT = (
     "line {} is hit for each element, since an expression names a variable of its comprehension or lambda; "
     "an element that raises, or ends a generator early, is missing"
@@ -36,17 +37,13 @@ _PER_ELEMENT = (
 
 def install(exception_name: str | None, pipe: str | None, is_launched: bool) -> None:
     """`pipe` takes the watched values. Unlike debugpy's output, it loses none when the program dies."""
-    keep(Breakpoints(_Pipe(pipe) if pipe else None))
+    breakpoints = Breakpoints(_Pipe(pipe) if pipe else None)
+    keep(breakpoints)
     release_forked_children()
-    if is_launched and (3, 9) <= sys.version_info < (3, 12):
-        vars(threading)["_register_atexit"](_say_if_untraced)  # by the time of `atexit`, debugpy may be gone
+    if is_launched and sys.version_info >= (3, 9):
+        vars(threading)["_register_atexit"](breakpoints.say_what_was_missed)  # by `atexit`, debugpy may be gone
     skip_steps(is_in_a_comprehension)
     filter_exceptions(lambda kind: exception_name is None or _is_called(exception_name, kind))
-
-
-def _say_if_untraced() -> None:
-    if sys.gettrace() is None:
-        say(_UNTRACED)
 
 
 class _Point:
@@ -111,6 +108,7 @@ class Breakpoints:
     def __init__(self, pipe: _Pipe | None) -> None:
         self._pipe = pipe
         self._points: dict[str, list[_Point]] = {}
+        self._reached: set[str] = set()
         self._paths: dict[types.CodeType, str] = {}  # as the session names them
         self._calls = itertools.count()
         self._returns = Returns()
@@ -141,6 +139,7 @@ class Breakpoints:
     def hit(self, path: str) -> bool:
         """Whether to stop."""
         frame = programs_frame(sys._getframe(2))
+        self._reached.add(path)
         if MISSES_LOOPS and self._pipe:
             self._paths[frame.f_code] = path
             follow_loops(frame.f_code, self._on_jump)
@@ -150,6 +149,14 @@ class Breakpoints:
         """After a step out of it, while its frame is still on this thread's stack."""
         frame = programs_frame(sys._getframe(2))
         return json.dumps(frame.f_code.co_name == function and is_unwinding(frame))
+
+    def say_what_was_missed(self) -> None:
+        if sys.version_info < (3, 12) and sys.gettrace() is None:
+            say(_UNTRACED)
+        for path, points in list(self._points.items()):
+            copy = imported_instead_of(path) if points and path not in self._reached else None
+            if copy:
+                say(_OTHER_COPY.format(*copy, path))
 
     def _on_jump(self, code: types.CodeType, source: int, target: int) -> Any:
         if not is_loop_on_one_line(code, source, target):

@@ -9,6 +9,8 @@ from __future__ import annotations
 import ast
 import dis
 import functools
+import os
+import sys
 import types
 import warnings
 from collections.abc import Iterator
@@ -116,6 +118,27 @@ class Source:
             elif isinstance(node, _COMPREHENSIONS) and node.lineno == line == _last_line(node):
                 targets = (part for loop in node.generators for part in ast.walk(loop.target))
                 yield from (part.id for part in targets if isinstance(part, ast.Name))
+
+
+def imported_instead_of(path: str) -> tuple[str, str] | None:
+    """The name and file of a module that has this file's name but is another, such as an installed copy."""
+    folder, last = os.path.split(os.path.splitext(path)[0])
+    parts = [] if last == "__init__" else [last]
+    while os.path.isfile(os.path.join(folder, "__init__.py")) and folder != os.sep:
+        folder, package = os.path.split(folder)
+        parts.insert(0, package)
+    name = ".".join(parts)
+    files = {key: _file_of(module) for key, module in sys.modules.copy().items()}
+    if not files.get(name) or any(os.path.realpath(file) == path for file in files.values()):
+        return None
+    return name, files[name]
+
+
+def _file_of(module: object) -> str:
+    """Past any `__getattribute__`, which would load a lazy module."""
+    names = vars(types.ModuleType)["__dict__"].__get__(module) if issubclass(type(module), types.ModuleType) else {}
+    file = names.get("__file__")
+    return file if type(file) is str else ""
 
 
 def is_a_run(spot: Spot, frame: types.FrameType) -> bool:

@@ -71,9 +71,10 @@ def keep(resident: object) -> None:
 
 
 def say(text: str) -> None:
-    """To the session, apart from the program's own output."""
+    """To the session, apart from the program's own output. A forked child has no session."""
     debugger = _debugger()
-    debugger.writer.add_command(debugger.cmd_factory.make_warning_message(text))
+    if debugger and debugger.writer:
+        debugger.writer.add_command(debugger.cmd_factory.make_warning_message(text))
 
 
 def is_debuggers(path: str) -> bool:

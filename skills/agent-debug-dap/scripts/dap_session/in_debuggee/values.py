@@ -46,6 +46,10 @@ def preview(value: Any, depth: int = 2) -> str:
         form.format(preview(key, 0) if ends == "{}" else key, preview(item, depth - 1))
         for key, item in items[: _SHOWN_ITEMS if depth else 0]
     ]
+    if kind is tuple and len(shown) == 1:
+        return f"({shown[0]},)"
+    if kind is set and not items:
+        return "set()"
     name = "" if kind in (dict, list, tuple, set) else kind.__name__
     return f"{name}{ends[0]}{', '.join([*shown, '...'] if len(shown) < len(items) else shown)}{ends[1]}"
 
@@ -60,6 +64,8 @@ def in_full(value: Any, depth: int = 3) -> str:
             return text
         if kind is dict:
             return "{" + ", ".join(f"{key!r}: {in_full(item, depth - 1)}" for key, item in value.items()) + "}"
+        if kind is tuple and len(value) == 1:
+            return f"({in_full(value[0], depth - 1)},)"
         if kind in (list, tuple):
             return _BRACKETS[kind][0] + ", ".join(in_full(item, depth - 1) for item in value) + _BRACKETS[kind][1]
         return by_fields(value, depth) if is_bare else text
