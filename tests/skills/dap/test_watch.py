@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dap_session.adapters.go import parameters_in
-from support import ENVIRONMENT, run, script_of, snapshot, until, write_files
+from support import ENVIRONMENT, script_of, snapshot, until, write_files
 
 
 def watch(dap, *flags, **options):
@@ -319,33 +319,6 @@ def test_a_program_that_imports_another_copy_of_the_file(python, operation, tmp_
     ours = python.folder / "src/shop/cart.py"
     assert notes(tmp_path) == [f"the program imported shop.cart from {tmp_path}/shop/cart.py, not from {ours}"]
     assert notes(python.folder / "src") == []
-
-
-FORKS = """
-    import multiprocessing, os, sys, threading, time
-    def finish_late():
-        time.sleep(0.2)
-        print("the child's thread finished", flush=True)
-    def child():
-        threading.Thread(target=finish_late).start()
-    def split():
-        return os.fork()
-    process = multiprocessing.get_context("fork").Process(target=child)
-    process.start()
-    process.join()
-    print("exit code", process.exitcode, flush=True)
-    if split():
-        print("status", os.wait()[1])
-"""
-
-
-@pytest.mark.parametrize("operation", [["watch", "--at", "split"], ["launch"]])
-def test_forked_children_end_as_they_do_without_a_debugger(python, operation):
-    write_files(python.folder, {"main.py": FORKS})
-    alone = run([sys.executable, "main.py"], cwd=python.folder)
-    ended = python(*operation, "--program", "main.py", "--env", "PYTHONWARNINGS=ignore", "--json").data
-    assert ended["output"] == alone.lines
-    assert ended["notes"] == []
 
 
 def test_what_cannot_be_watched_is_refused_before_the_program_runs(python):

@@ -23,7 +23,7 @@ _RUN = """(lambda builtins, names, arguments:
     and names[{name}](*arguments))"""
 
 
-def expression(function: str, *arguments: object, with_locals: bool = False) -> str:
+def _expression(function: str, *arguments: object, with_locals: bool = False) -> str:
     """For `module.function`, or for `resident.method` of what `hits.install` left in the program."""
     module, name = function.split(".")
     given = "[__import__('builtins').locals()]" if with_locals else ascii(arguments)
@@ -35,7 +35,7 @@ def expression(function: str, *arguments: object, with_locals: bool = False) -> 
 
 def call(function: str, *arguments: object, frame_id: int | None = None, with_locals: bool = False) -> Message:
     """Its `evaluate`. With no frame, debugpy answers it while the program runs or is blocked."""
-    question = {"expression": expression(function, *arguments, with_locals=with_locals), "context": "watch"}
+    question = {"expression": _expression(function, *arguments, with_locals=with_locals), "context": "watch"}
     return question | {"format": {"rawString": True}} | ({} if frame_id is None else {"frameId": frame_id})
 
 
@@ -57,4 +57,4 @@ def answer(ask: Ask, function: str, *arguments: object, frame_id: int | None = N
 @functools.cache
 def _text(module: str) -> str:
     """They share one namespace there, so they need not import one another."""
-    return re.sub(r"(?m)^from \..*", "", (FOLDER / f"{module}.py").read_text())
+    return re.sub(r"(?m)^from \.\w+ import (\([^)]*\)|.*)", "", (FOLDER / f"{module}.py").read_text())

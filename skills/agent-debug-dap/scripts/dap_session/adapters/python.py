@@ -102,8 +102,8 @@ class Python(Adapter):
     def take_breakpoints(self, file: str, wanted: list[Message], ask: Ask) -> list[Message]:
         if wanted and re.search(r"/(site-packages|dist-packages|lib(64)?/python[\d.]+t?)/", file):
             ask("evaluate", probe.call("objects.enter_libraries"))
-        condition = {"condition": probe.expression("resident.hit", file)}
-        return [answer | condition for answer in probe.answer(ask, "resident.set", file, wanted)]
+        answers: list[Message] = probe.answer(ask, "resident.set", file, wanted)
+        return answers
 
     def returned(self, frame: Message, ask: Ask, function: str) -> Message | None:
         if probe.answer(ask, "resident.has_raised", function, frame_id=frame["id"]):

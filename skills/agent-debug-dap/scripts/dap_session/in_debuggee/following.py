@@ -1,4 +1,4 @@
-"""What debugpy does not tell of a frame, seen without stopping it: how its call ends, and a loop on one line."""
+"""What is seen of a frame without stopping it: its locals, how its call ends, and a loop on one line."""
 
 from __future__ import annotations
 
@@ -10,12 +10,34 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from .values import raise_if_signalled
+
 MISSES_LOOPS = sys.version_info >= (3, 13)  # there debugpy does not report a jump back within a line
 _MONITORING: Any = getattr(sys, "monitoring", None)
 _RETURN_VALUE = dis.opmap["RETURN_VALUE"]
 _YIELD_VALUE = dis.opmap["YIELD_VALUE"]
 _YIELD_FROM = dis.opmap.get("YIELD_FROM")  # before Python 3.11, where an await waits just before it
+_RERAISES = {dis.opmap.get(name) for name in ("RERAISE", "END_FINALLY")}
+_CLEANUP = bytes([dis.opmap["RERAISE"], 1]) if sys.version_info >= (3, 11) else None  # of an exception not in exc_info
+_UNSHARED = 3  # references to a frame's copy of its locals: the frame's, ours, and that of `getrefcount`
 _SPARE_TOOL_IDS = (4, 3)  # Python gives the others to debuggers, coverage, profilers and optimizers
+
+
+def locals_of(frame: types.FrameType) -> dict[str, Any]:
+    """Before Python 3.13 the frame keeps a copy, which would hold on to what the function lets go of, such as a file.
+
+    It is emptied unless the program has it too, from `locals()`. Before 3.11 that would empty the frame itself.
+    """
+    kept = frame.f_locals
+    names = dict(kept)
+    code = frame.f_code
+    ctypes = sys.modules.get("ctypes")  # debugpy has imported it, if this Python has it
+    is_a_copy = (3, 11) <= sys.version_info < (3, 13) and code.co_flags & inspect.CO_OPTIMIZED
+    if is_a_copy and sys.getrefcount(kept) == _UNSHARED and ctypes:
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)  # else tracing writes the emptied copy back
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            kept.pop(name, None)
+    return names
 
 
 class Returns:
@@ -36,8 +58,8 @@ class Returns:
         try:
             for on_end in self.open.pop(frame, ()):
                 on_end(value, error)
-        except Exception:  # it would be raised in the program
-            pass
+        except Exception as failure:  # ours would be raised in the program
+            raise_if_signalled(failure)
 
     def _on_return(self, code: types.CodeType, offset: int, value: Any) -> None:
         self.end(sys._getframe(1), value, None)
@@ -94,10 +116,17 @@ class _Tracer:
         self.frame.f_trace = self
 
     def __del__(self) -> None:
-        if self.frame in self.returns.open and not sys.is_finalizing():
-            _Tracer(self.returns, self.frame, self.error).stand_in_front()
+        try:
+            if self.frame in self.returns.open and not sys.is_finalizing():
+                _Tracer(self.returns, self.frame, self.error).stand_in_front()
+        except BaseException as error:  # a signal handler's, which Python would drop here
+            if self.frame:
+                self.frame.f_trace = functools.partial(_raise, error)
 
     def __call__(self, frame: types.FrameType, event: str, argument: Any) -> _Tracer:
+        if event == "opcode":
+            self._on_instruction(frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2])
+            return self
         if self.debuggers_trace:
             self.debuggers_trace = self.debuggers_trace(frame, event, argument) or self.debuggers_trace
         if event == "return":
@@ -109,11 +138,18 @@ class _Tracer:
         # An await that ends is reported as a StopIteration.
         self.has_just_raised = event == "exception" and not (is_coroutine and argument[0] is StopIteration)
         _, handled, trace = sys.exc_info()
+        is_handling = bool(trace and trace.tb_frame is frame)
         if self.has_just_raised:
             self.error = argument[1]
-        elif trace and trace.tb_frame is frame:  # raising it again is not reported
+        elif is_handling:  # raising it again is not reported
             self.error = handled
+        frame.f_trace_opcodes = self.has_just_raised or is_handling
         return self
+
+    def _on_instruction(self, instruction: bytes) -> None:
+        """A `finally` block may catch another exception, and then raise its own again with no line between."""
+        if instruction[0] in _RERAISES and instruction != _CLEANUP:
+            self.error = sys.exc_info()[1] or self.error
 
     def _on_leaving(self, value: Any) -> None:
         code = self.frame.f_code.co_code
@@ -124,3 +160,7 @@ class _Tracer:
             self.returns.end(self.frame, value, None)
         elif not is_suspended:
             self.returns.end(self.frame, value, self.error if value is None else None)
+
+
+def _raise(error: BaseException, *_: Any) -> None:
+    raise error

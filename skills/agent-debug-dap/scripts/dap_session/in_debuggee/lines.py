@@ -144,7 +144,7 @@ def _file_of(module: object) -> str:
 def is_a_run(spot: Spot, frame: types.FrameType) -> bool:
     """Whether this report of the line begins a run of it. A lambda's counts if it is called from elsewhere."""
     code = frame.f_code
-    if spot.function not in (None, code.co_name):
+    if spot.function and (code.co_name, code.co_firstlineno) != (spot.function, spot.statement.start):
         return False
     is_part_of_the_line = code.co_name in _NAMELESS and not spot.is_only_nested
     if is_part_of_the_line and (code.co_name != "<lambda>" or _is_called_from(spot, frame)):

@@ -110,6 +110,38 @@ def skip_steps(is_skipped: Callable[[types.FrameType], bool]) -> None:
     vars(debugger).update(set_suspend=set_suspend, do_wait_suspend=do_wait_suspend)
 
 
+def decide_breakpoints(
+    stops_at: Callable[[str, types.FrameType], bool | None], on_skipped: Callable[[types.FrameType], None]
+) -> None:
+    """`stops_at` is given a condition, and gives None if it is not ours. Call this after `skip_steps`.
+
+    debugpy would drop what a signal handler raises while it evaluates a condition. And it skips the breakpoint of a
+    line at which a thread waits for another's stop: that is for `on_skipped`.
+    """
+    debugger = _debugger()
+    wait = debugger.do_wait_suspend
+    is_suspended = sys.modules["_pydevd_bundle.pydevd_constants"].STATE_SUSPEND
+    for_another = sys.modules["_pydevd_bundle.pydevd_comm_constants"].CMD_THREAD_SUSPEND
+    decided = set()  # frames that are about to wait, though their breakpoint was not skipped
+
+    def handle_breakpoint_condition(state: Any, breakpoint: Any, frame: types.FrameType) -> Any:
+        stops = stops_at(breakpoint.condition, frame)
+        if state.pydev_state == is_suspended:
+            decided.add(frame)
+        if stops is None:
+            return type(debugger).handle_breakpoint_condition(debugger, state, breakpoint, frame)
+        return stops
+
+    def do_wait_suspend(thread: Any, frame: types.FrameType, event: str, *arguments: Any, **options: Any) -> None:
+        was_skipped = event == "line" and getattr(thread, "stop_reason", None) == for_another and frame not in decided
+        decided.discard(frame)
+        wait(thread, frame, event, *arguments, **options)
+        if was_skipped:
+            on_skipped(frame)
+
+    vars(debugger).update(handle_breakpoint_condition=handle_breakpoint_condition, do_wait_suspend=do_wait_suspend)
+
+
 def filter_exceptions(is_wanted: Callable[[type], bool]) -> None:
     """Of those that are raised, it stops on the wanted ones, and not again in each frame that they pass through.
 
@@ -136,9 +168,9 @@ def filter_exceptions(is_wanted: Callable[[type], bool]) -> None:
 
 
 def restore() -> None:
-    """Undoes `skip_steps` and `filter_exceptions`."""
+    """Undoes `skip_steps`, `decide_breakpoints` and `filter_exceptions`."""
     debugger = _debugger()
-    for name in ("set_suspend", "do_wait_suspend", "exclude_exception_by_filter"):
+    for name in ("set_suspend", "do_wait_suspend", "handle_breakpoint_condition", "exclude_exception_by_filter"):
         vars(debugger).pop(name, None)
     debugger.get_exception_breakpoint = sys.modules["_pydevd_bundle.pydevd_breakpoints"].get_exception_breakpoint
 

@@ -7,13 +7,18 @@ import contextlib
 import enum
 import itertools
 import json
+import re
+import signal
+import sys
 import types
+from collections.abc import Iterator
 from typing import Any
 
 _PLAIN = (int, float, complex, bool, type(None), range)
 _BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", collections.deque: "[]"}
 _DEFINITIONS = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType)
 _HARMLESS_REPRS = {"_thread", "asyncio.locks", "datetime", "decimal", "pathlib", "pathlib._local", "socket", "uuid"}
+_ADDRESS = re.compile(r"<\w[\w.<>]* object at 0x([0-9a-f]+)>")
 _SHOWN_ITEMS = 6
 LONGEST_TEXT = 4500  # the server masks it, then cuts it
 _MOST_LEAVES = 20_000
@@ -26,8 +31,10 @@ def preview(value: Any, depth: int = 2) -> str:
     if kind in (str, bytes):
         return repr(value[:LONGEST_TEXT])
     if kind in _PLAIN or _has_harmless_repr(kind):
-        with contextlib.suppress(Exception):
+        try:
             return repr(value)
+        except Exception as error:
+            raise_if_signalled(error)
     if "Secret" in kind.__name__:
         return f"{kind.__name__}(***)"
     if issubclass(kind, enum.Enum):
@@ -56,29 +63,54 @@ def preview(value: Any, depth: int = 2) -> str:
 
 def in_full(value: Any, depth: int = 3) -> str:
     """Its repr, with fields in place of each one that is only an address. A preview if that fails, as in `__init__`."""
-    kind = type(value)
-    with contextlib.suppress(Exception):
+    try:
         text = repr(value)
-        is_bare = not any("__repr__" in vars(base) for base in kind.__mro__[:-1])
-        if not depth or " object at 0x" not in text or "Secret" in kind.__name__:
+        if " object at 0x" not in text:
             return text
-        if kind is dict:
-            return "{" + ", ".join(f"{key!r}: {in_full(item, depth - 1)}" for key, item in value.items()) + "}"
-        if kind is tuple and len(value) == 1:
-            return f"({in_full(value[0], depth - 1)},)"
-        if kind in (list, tuple):
-            return _BRACKETS[kind][0] + ", ".join(in_full(item, depth - 1) for item in value) + _BRACKETS[kind][1]
-        return by_fields(value, depth) if is_bare else text
-    return preview(value)
+        bare = {f"{id(found):x}": (found, room) for found, room in _bare_objects_in(value, depth)}
+        return _ADDRESS.sub(lambda address: by_fields(*bare[address[1]]) if address[1] in bare else address[0], text)
+    except Exception as error:
+        raise_if_signalled(error)
+        return preview(value)
+
+
+def _bare_objects_in(value: Any, depth: int) -> Iterator[tuple[Any, int]]:
+    """Those with no `__repr__`, each with the depth that is left for it."""
+    kind = type(value)
+    if depth < 1 or "Secret" in kind.__name__:
+        return
+    if not any("__repr__" in vars(base) for base in kind.__mro__[:-1]):
+        yield value, depth
+    elif depth > 1:
+        for _, item in items_of(value, _MOST_LEAVES):
+            yield from _bare_objects_in(item, depth - 1)
 
 
 def by_fields(value: Any, depth: int = 3) -> str:
-    """Without its own `__repr__`."""
-    fields = [f"{name}={in_full(member, depth - 1)}" for name, member in fields_of(value).items()]
-    is_plain = (
-        fields and not issubclass(type(value), (dict, enum.Enum, *_BRACKETS)) and "Secret" not in type(value).__name__
-    )
-    return f"{type(value).__name__}({', '.join(fields)})" if is_plain else preview(value)
+    """Without its own `__repr__`. What it holds as a subclass of a built-in type comes first."""
+    kind = type(value)
+    if issubclass(kind, enum.Enum) or "Secret" in kind.__name__:
+        return preview(value)
+    parts = [base.__repr__(value) for base in kind.__mro__ if base in (str, bytes, int, float)]
+    if issubclass(kind, dict):
+        parts.append(in_full(dict(items_of(value, sys.maxsize)), depth))
+    elif issubclass(kind, tuple(_BRACKETS)):
+        parts.append(in_full([item for _, item in items_of(value, sys.maxsize)], depth))
+    parts += [f"{name}={in_full(member, depth - 1)}" for name, member in fields_of(value).items()]
+    return f"{kind.__name__}({', '.join(parts)})" if parts else preview(value)
+
+
+def raise_if_signalled(error: BaseException) -> None:
+    """A signal's handler runs wherever the main thread is, also in our code. What it raises is the program's."""
+    handlers = [signal.getsignal(number) for number in range(1, signal.NSIG)]
+    functions = [getattr(handler, "func", handler) for handler in handlers if callable(handler)]  # past a partial
+    functions += [type(function).__call__ for function in functions]
+    codes = {getattr(function, "__code__", None) for function in functions}
+    trace = error.__traceback__
+    while trace:
+        if trace.tb_frame.f_code in codes:
+            raise error
+        trace = trace.tb_next
 
 
 def tree(value: Any, depth: int) -> dict[str, Any]:
