@@ -45,3 +45,11 @@ def test_a_subclass_of_a_built_in_type_shows_all_that_it_holds(contents):
     value = type("Own", (type(contents),), {})(contents)
     value.extra = 1
     assert by_fields(value) == f"Own({contents!r}, extra=1)"
+
+
+def test_a_text_that_hides_itself_stays_hidden():
+    class Password(str):
+        def __repr__(self):
+            return "***"
+
+    assert by_fields(Password("hunter2")) == "<Password>"

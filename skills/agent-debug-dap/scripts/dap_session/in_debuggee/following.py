@@ -34,9 +34,12 @@ def locals_of(frame: types.FrameType) -> dict[str, Any]:
     ctypes = sys.modules.get("ctypes")  # debugpy has imported it, if this Python has it
     is_a_copy = (3, 11) <= sys.version_info < (3, 13) and code.co_flags & inspect.CO_OPTIMIZED
     if is_a_copy and sys.getrefcount(kept) == _UNSHARED and ctypes:
-        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)  # else tracing writes the emptied copy back
+        # Tracing writes back a copy that is marked as read, and unbinds what it lacks. This call takes the mark off.
+        unmark = functools.partial(ctypes.pythonapi.PyFrame_LocalsToFast, ctypes.py_object(frame), 0)
+        unmark()
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             kept.pop(name, None)
+        unmark()  # another thread may have read it meanwhile
     return names
 
 
@@ -71,6 +74,12 @@ class Returns:
 def is_unwinding(frame: types.FrameType) -> bool:
     """Of a frame that is being left. Before Python 3.12, debugpy takes that for a return of None."""
     return _MONITORING is None and frame.f_code.co_code[frame.f_lasti] not in (_RETURN_VALUE, _YIELD_VALUE)
+
+
+def is_untraced() -> bool:
+    """An exception in a trace function turns tracing off. Older releases of debugpy trace on Python 3.12 too."""
+    is_monitored = _MONITORING is not None and _MONITORING.get_tool(_MONITORING.DEBUGGER_ID)
+    return not is_monitored and sys.gettrace() is None
 
 
 def follow_loops(code: types.CodeType, on_jump: Callable[[types.CodeType, int, int], Any]) -> None:

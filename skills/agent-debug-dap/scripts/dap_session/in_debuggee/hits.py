@@ -21,7 +21,7 @@ from os import fstat, getpid, write
 from os import open as open_descriptor
 from typing import Any
 
-from .following import MISSES_LOOPS, Returns, follow_loops, is_loop_on_one_line, is_unwinding, locals_of
+from .following import MISSES_LOOPS, Returns, follow_loops, is_loop_on_one_line, is_untraced, is_unwinding, locals_of
 from .lines import NoCode, Source, Spot, imported_instead_of, is_a_run, is_in_a_comprehension, is_nested
 from .objects import (
     decide_breakpoints,
@@ -188,7 +188,7 @@ class Breakpoints:
         return json.dumps(frame.f_code.co_name == function and is_unwinding(frame))
 
     def say_what_was_missed(self, sees_atexit: bool) -> None:
-        if sys.version_info < (3, 12) and sys.gettrace() is None:
+        if is_untraced():
             say(_UNTRACED)
         for path, points in list(self._points.items()):
             unreached = [point for point in points if not point.was_reached]

@@ -88,10 +88,11 @@ def _bare_objects_in(value: Any, depth: int) -> Iterator[tuple[Any, int]]:
 
 def by_fields(value: Any, depth: int = 3) -> str:
     """Without its own `__repr__`. What it holds as a subclass of a built-in type comes first."""
-    kind = type(value)
+    kind: Any = type(value)
     if issubclass(kind, enum.Enum) or "Secret" in kind.__name__:
         return preview(value)
-    parts = [base.__repr__(value) for base in kind.__mro__ if base in (str, bytes, int, float)]
+    # A text with a `__repr__` of its own may be hiding a password.
+    parts = [repr(value)] if any(kind.__repr__ is base.__repr__ for base in (str, bytes, int, float)) else []
     if issubclass(kind, dict):
         parts.append(in_full(dict(items_of(value, sys.maxsize)), depth))
     elif issubclass(kind, tuple(_BRACKETS)):
