@@ -170,9 +170,8 @@ class LldbCalls(Calls):
         if not self._is_ours(stop):
             return False
         entered = []
-        for listing in re.split(r"(?m)^[* ] (?=thread #)", run_command(self.look.ask, "thread list", stop.frames[0]))[
-            1:
-        ]:
+        threads = run_command(self.look.ask, "thread list", stop.frames[0])
+        for listing in re.split(r"(?m)^[* ] (?=thread #)", threads)[1:]:
             found = re.match(
                 r"(?s)thread #(\d+): tid = (\w+),.*stop reason = (step out|\w+ thread plan|breakpoint)", listing
             )

@@ -207,8 +207,7 @@ class Python(Adapter):
             raise WrongCall(
                 f"{exception_name} is no failure, and never stops it", "give --break the line that raises it"
             )
-        # Otherwise a failure in a condition is skipped without a word.
-        setup: list[tuple[str, Message]] = [("setDebuggerProperty", {"skipPrintBreakpointException": []})]
+        setup: list[tuple[str, Message]] = []
         if request["operation"] != "dump":
             is_launched = launches(request["operation"])
             setup.append(("evaluate", probe.call("hits.install", exception_name, pipe and str(pipe), is_launched)))

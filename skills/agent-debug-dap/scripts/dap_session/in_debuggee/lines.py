@@ -128,10 +128,10 @@ def imported_instead_of(path: str) -> tuple[str, str] | None:
         folder, package = os.path.split(folder)
         parts.insert(0, package)
     name = ".".join(parts)
-    files = {key: _file_of(module) for key, module in sys.modules.copy().items()}
-    if not files.get(name) or any(os.path.realpath(file) == path for file in files.values()):
+    imported = _file_of(sys.modules.get(name))
+    if not imported or any(os.path.realpath(_file_of(module)) == path for module in sys.modules.copy().values()):
         return None
-    return name, files[name]
+    return name, imported
 
 
 def _file_of(module: object) -> str:
